@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dataplane/base/clock.h"
+
+namespace weft {
+
+// What a polling loop does when it finds no work: spin, then yield, then ask to sleep.
+// Spinning stops by itself while other threads want this core, as one of them may be the very
+// thread that we wait for.
+class Idler {
+ public:
+  // `patience` is how long to stay awake without work.
+  explicit Idler(Duration patience) : patience_(patience) {}
+
+  void OnWork() { idle_passes_ = 0; }
+
+  // True: keep polling. False: sleep, then call OnWork. Reads the clock only after spinning.
+  bool OnIdle() {
+    if (++idle_passes_ > spin_passes_) return Yield();
+    Relax();
+    return true;
+  }
+
+  // Whether the last OnIdle read the clock, and what it read.
+  bool yielding() const { return idle_passes_ > spin_passes_; }
+  Instant last_yield() const { return last_yield_; }
+
+ private:
+  static constexpr uint32_t kSpinPasses = 256;
+
+  static void Relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  bool Yield();
+
+  Duration patience_;
+  uint32_t idle_passes_ = 0;
+  uint32_t spin_passes_ = kSpinPasses;
+  uint32_t lonely_yields_ = 0;
+  Instant idle_since_;
+  Instant last_yield_;
+};
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+#include "dataplane/base/memory.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+
+#include "dataplane/base/system_error.h"
+#include "dataplane/base/text.h"
+
+namespace weft {
+
+Result<UniqueFd> CreateSealedMemory(const char* name, uint64_t size) {
+  UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd.valid()) return SystemError("creating shared memory");
+  if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0) {
+    return SystemError(Concat("sizing shared memory to ", size, " bytes"));
+  }
+  if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return SystemError("sealing shared memory");
+  }
+  return fd;
+}
+
+Status AllocatePages(int fd, uint64_t offset, uint64_t length) {
+  // A signal undoes the whole call, so short steps keep a profiled program moving.
+  constexpr uint64_t kStep = 2 * kMiB;
+  for (uint64_t done = 0; done < length;) {
+    const uint64_t step = std::min(kStep, length - done);
+    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(step)) == 0) {
+      done += step;
+    } else if (const int error = errno; error != EINTR) {
+      return SystemError(Concat("allocating ", length, " bytes"), error);
+    }
+  }
+  return {};
+}
+
+Status VerifySealedMemory(int fd, uint64_t size) {
+  const int seals = fcntl(fd, F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
+    return {ErrorCode::kInvalidArgument, "the memory is not a memfd sealed against shrinking"};
+  }
+  // A hole punched in a huge-page memfd raises SIGBUS once the pool is empty, seals or not.
+  struct statfs file_system {};
+  if (fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC) {
+    return {ErrorCode::kInvalidArgument, "the memory is not a memfd of ordinary pages"};
+  }
+  struct stat file {};
+  if (fstat(fd, &file) != 0) return SystemError("examining shared memory");
+  if (static_cast<uint64_t>(file.st_size) < size) {
+    return {ErrorCode::kInvalidArgument,
+            Concat("the memory has ", file.st_size, " bytes and needs ", size)};
+  }
+  return {};
+}
+
+Result<Mapping> Mapping::Map(int fd, uint64_t size) {
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (address == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+    const int error = errno;
+    return SystemError(Concat("mapping ", size, " bytes"), error);
+  }
+  return Mapping({static_cast<std::byte*>(address), size});
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(data(), size());
+}
+
+void Mapping::HideFromChildren() const { madvise(data(), size(), MADV_DONTFORK); }
+
+}  // namespace weft

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cerrno>
+#include <string_view>
+
+#include "weft/status.h"
+
+namespace weft {
+
+// "`what`: No such file or directory", with the nearest ErrorCode.
+Status SystemError(std::string_view what, int error = errno);
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+// SOCK_SEQPACKET sockets that carry descriptors. No call here blocks or raises SIGPIPE.
+#pragma once
+
+#include <sys/un.h>
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "dataplane/base/unique_fd.h"
+#include "weft/status.h"
+
+namespace weft {
+
+inline constexpr size_t kMaxPacketBytes = 4096;
+inline constexpr size_t kMaxPacketFds = 4;
+
+struct Packet {
+  std::string bytes;
+  std::vector<UniqueFd> fds;  // Fewer than were sent, if this process is out of descriptors.
+};
+
+Result<std::pair<UniqueFd, UniqueFd>> CreateSocketPair();
+
+// These two take paths longer than sockaddr_un holds, too.
+Result<UniqueFd> ConnectUnix(const std::string& path);
+Result<UniqueFd> ListenUnix(const std::string& path);
+
+// kTryAgain if the socket is full, kClosed if the other end is.
+Status SendPacket(int socket, std::string_view bytes, std::span<const int> fds = {});
+// kTryAgain if nothing waits, kClosed after the last packet of a closed socket.
+Result<Packet> ReceivePacket(int socket);
+
+}  // namespace weft

@@ -1,0 +1,156 @@
+// A ring of variable-length records in shared memory, with one writer and one reader.
+//
+// A record starts on a cache line, with an 8-byte header that is stored last:
+//
+//   bits 63..32  stamp: the record's line number since the ring began, with the top bit set
+//   bits 31..8   payload size
+//   bits  7..0   kind; 0 pads to the end of the ring
+//
+// So one cache miss brings both the news and up to 56 bytes. The reader never writes a record's
+// line. Neither side trusts the other: each keeps its own position, and the worst that a scribbler
+// achieves is a full ring or a corrupt one.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "dataplane/base/bytes.h"
+
+namespace weft {
+
+// How far the reader has come. It fills two lines, which processors prefetch as a pair.
+struct alignas(2 * kCacheLine) RingCursor {
+  std::atomic<uint64_t> position{0};
+};
+
+struct RingMemory {
+  std::byte* data = nullptr;
+  size_t capacity = 0;  // A power of two.
+  RingCursor* cursor = nullptr;
+
+  static constexpr size_t kHeaderBytes = 8;
+
+  // The room that a payload takes in the ring.
+  static constexpr size_t Footprint(size_t size) {
+    return RoundUp(kHeaderBytes + size, kCacheLine);
+  }
+  static constexpr uint32_t Stamp(uint64_t position) {
+    return static_cast<uint32_t>(position / kCacheLine) | 0x80000000U;
+  }
+
+  size_t Offset(uint64_t position) const { return position & (capacity - 1); }
+  std::atomic<uint64_t>& Header(uint64_t position) const {
+    return *reinterpret_cast<std::atomic<uint64_t>*>(data + Offset(position));
+  }
+};
+
+struct RingRecord {
+  uint8_t kind = 0;
+  ConstBytes payload;  // Still shared: copy what you check.
+};
+
+class RingReader {
+ public:
+  enum class Peeked : uint8_t { kEmpty, kRecord, kCorrupt };
+
+  RingReader() = default;
+  // Starts where the last reader released the ring.
+  explicit RingReader(RingMemory memory);
+
+  bool HasRecord() const {
+    return memory_.Header(position_).load(std::memory_order_acquire) >> 32 ==
+           RingMemory::Stamp(position_);
+  }
+
+  // Shows the next record, which stays valid until Release.
+  Peeked Peek(RingRecord& record) {
+    for (;;) {
+      const uint64_t header = memory_.Header(position_).load(std::memory_order_acquire);
+      if (header >> 32 != RingMemory::Stamp(position_)) return Peeked::kEmpty;
+      const size_t offset = memory_.Offset(position_);
+      const size_t size = static_cast<uint32_t>(header) >> 8;
+      record.kind = static_cast<uint8_t>(header);
+      if (record.kind == 0) [[unlikely]] {
+        if (offset == 0) return Peeked::kCorrupt;
+        position_ += memory_.capacity - offset;
+        continue;
+      }
+      if (RingMemory::Footprint(size) > memory_.capacity - offset) return Peeked::kCorrupt;
+      record.payload = {memory_.data + offset + RingMemory::kHeaderBytes, size};
+      return Peeked::kRecord;
+    }
+  }
+
+  // Steps past the record that Peek showed.
+  void Pop(const RingRecord& record) { position_ += RingMemory::Footprint(record.payload.size()); }
+
+  // Gives the room of all popped records back to the writer. Once a batch is enough.
+  void Release() { memory_.cursor->position.store(position_, std::memory_order_release); }
+
+  // Pops all that has been written, one lap at most.
+  void SkipAll();
+
+  uint64_t position() const { return position_; }
+
+ private:
+  RingMemory memory_;
+  uint64_t position_ = 0;
+};
+
+class RingWriter {
+ public:
+  RingWriter() = default;
+  // For a ring that has never been written.
+  explicit RingWriter(RingMemory memory) : memory_(memory) {}
+  // Carries on after the last record of a writer that may have died at any point.
+  static RingWriter Resume(RingMemory memory);
+
+  // Room for a payload of `size` bytes, at most a quarter of the ring. Null if the ring is full.
+  std::byte* Reserve(size_t size) {
+    // One line more than the record, as Commit may clear the header after it.
+    const size_t needed = RingMemory::Footprint(size) + kCacheLine;
+    if (position_ + needed > limit_) [[unlikely]] {
+      if (!MakeRoom(needed)) return nullptr;
+    }
+    return memory_.data + memory_.Offset(position_) + RingMemory::kHeaderBytes;
+  }
+
+  // Publishes the reserved record. `kind` is not 0, and `size` is at most what was reserved.
+  void Commit(uint8_t kind, size_t size) { Publish(kind, size, RingMemory::Footprint(size)); }
+
+  // Copies a struct and the bytes after it into one record. False if the ring is full.
+  template <typename Kind, WireStruct T>
+  [[nodiscard]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
+    std::byte* room = Reserve(sizeof head + tail.size());
+    if (room == nullptr) return false;
+    std::memcpy(room, &head, sizeof head);
+    CopyBytes(room + sizeof head, tail.data(), tail.size());
+    Commit(static_cast<uint8_t>(kind), sizeof head + tail.size());
+    return true;
+  }
+
+  // Bytes that the reader has not released. Reads the reader's cache line.
+  size_t Unread() const;
+
+ private:
+  void Publish(uint8_t kind, size_t size, size_t footprint) {
+    const uint64_t next = position_ + footprint;
+    // Old payload could pass for a header. Old headers cannot, so a ring of one-line records
+    // spares the second cache line.
+    if (next < payload_until_) memory_.Header(next).store(0, std::memory_order_relaxed);
+    if (footprint > kCacheLine) payload_until_ = next + memory_.capacity;
+    memory_.Header(position_).store(uint64_t{RingMemory::Stamp(position_)} << 32 | size << 8 | kind,
+                                    std::memory_order_release);
+    position_ = next;
+  }
+
+  bool MakeRoom(size_t needed);
+
+  RingMemory memory_;
+  uint64_t position_ = 0;
+  uint64_t limit_ = 0;          // Room known to be free and in one piece ends here.
+  uint64_t payload_until_ = 0;  // Lines before this position may begin with old payload.
+};
+
+}  // namespace weft

@@ -1,0 +1,79 @@
+// The memory that an endpoint shares with its gateway. The library makes it, and hands the same
+// memory to each gateway process that it attaches to. uplink_records.h says what the rings carry.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/shm/doorbell.h"
+#include "dataplane/shm/endpoint_counters.h"
+#include "dataplane/shm/region_layout.h"
+#include "dataplane/shm/ring.h"
+
+namespace weft {
+
+// In place of a region's key: the endpoint's own staging area.
+inline constexpr RegionKey kStagingKey = 0;
+
+// A range that the endpoint lets other gateways read, while it sends or writes from it. Offers
+// live here so that they outlast the gateway process, and so that sending from a region does not
+// give its key away.
+struct Offer {
+  // Random, but for the low bits, which are the slot's index. 0 while the slot is free. The library
+  // stores it last; the gateway loads it before and after it copies the other fields, each time
+  // that it is about to read the range.
+  std::atomic<uint64_t> key;
+  std::atomic<RegionKey> region;  // A key of the endpoint's fabric on this node, or kStagingKey.
+  std::atomic<uint64_t> offset;
+  std::atomic<uint64_t> length;
+};
+
+struct UplinkHeader {
+  RingCursor up_cursor;
+  RingCursor down_cursor;
+  // The library rings the gateway after it writes the up ring or releases the down ring, and the
+  // gateway rings the library likewise.
+  SleepFlag library_sleep_flag;
+  SleepFlag gateway_sleep_flag;
+};
+
+// A view of the mapped memory. Its layout is that of the attach protocol's version.
+class UplinkLayout {
+ public:
+  static constexpr size_t kOffers = 4096;
+  static constexpr size_t kUpRingBytes = 256 * kKiB;
+  static constexpr size_t kDownRingBytes = 1 * kMiB;
+  static constexpr size_t kStagingSlotBytes = 256 * kKiB;
+  static constexpr size_t kStagingSlots = 1024;  // Sparse: only slots that get used have pages.
+
+  static constexpr size_t kCountersOffset = 4 * kKiB;
+  static constexpr size_t kOffersOffset = 8 * kKiB;
+  static constexpr size_t kUpRingOffset = kOffersOffset + kOffers * sizeof(Offer);
+  static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
+  static constexpr size_t kStagingOffset = 2 * kMiB;
+  static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
+  static_assert(kDownRingOffset + kDownRingBytes <= kStagingOffset);
+  static_assert(sizeof(EndpointCounters) <= kOffersOffset - kCountersOffset);
+
+  explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()) {}
+
+  UplinkHeader& header() const { return *reinterpret_cast<UplinkHeader*>(base_); }
+  EndpointCounters& counters() const {
+    return *reinterpret_cast<EndpointCounters*>(base_ + kCountersOffset);
+  }
+  Offer& offer(uint64_t key) const {
+    return reinterpret_cast<Offer*>(base_ + kOffersOffset)[key % kOffers];
+  }
+  RingMemory up_ring() const { return {base_ + kUpRingOffset, kUpRingBytes, &header().up_cursor}; }
+  RingMemory down_ring() const {
+    return {base_ + kDownRingOffset, kDownRingBytes, &header().down_cursor};
+  }
+  MutableBytes staging() const { return {base_ + kStagingOffset, kFileBytes - kStagingOffset}; }
+
+ private:
+  std::byte* base_;
+};
+
+}  // namespace weft

@@ -39,6 +39,7 @@ find_package(absl REQUIRED)
 
 add_subdirectory(dataplane/base)
 add_subdirectory(dataplane/shm)
+add_subdirectory(dataplane/poller)
 
 if(NOT WEFT_DATAPLANE_ONLY)
 endif()

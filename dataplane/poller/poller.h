@@ -1,0 +1,97 @@
+// The gateway's dataplane, as the service sees it.
+//
+// One thread owns all dataplane state. Any thread may call any method: the call runs between two
+// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run one
+// at a time on a second thread, so they may take locks and call the Poller.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/poller/poller_types.h"
+#include "dataplane/shm/address.h"
+#include "dataplane/shm/region_layout.h"
+#include "weft/status.h"
+
+namespace weft {
+
+class Poller {
+ public:
+  // Binds the link. No peer is answered before Serve, so that reservations can be added first.
+  static Result<std::unique_ptr<Poller>> Create(const PollerOptions& options);
+  ~Poller();
+
+  void Serve();
+  // Drains the uplinks, flushes for at most `flush_time` and says goodbye to the peers. Nobody is
+  // answered afterwards, so endpoints that are removed then are not reported as gone. Call this
+  // before taking the attachments down.
+  void Stop(Duration flush_time = std::chrono::seconds(1));
+
+  const IpPort& listen_address() const;
+  const IpPort& advertised_address() const;
+
+  // Each replaces the earlier handler, and returns once that is no longer running. Clear yours
+  // (with nullptr) before what it uses goes away, and not under a lock that it takes.
+  void OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler);
+  void OnPeerEvent(std::function<void(const PeerEvent&)> handler);
+  // The endpoint broke the uplink's protocol and is served no more. RemoveEndpoint is still due.
+  void OnEndpointBroken(std::function<void(EndpointId, const std::string& reason)> handler);
+  // The region's file lost pages, so every access answers kDataLoss. RemoveRegion is still due.
+  void OnRegionFaulted(std::function<void(RegionKey write_key)> handler);
+
+  // Adds the fabric, or updates it.
+  void SetFabric(const FabricConfig& fabric);
+  // Ends its connections. Its endpoints and regions are removed separately, before or after.
+  void RemoveFabric(FabricId fabric);
+
+  // Keeps the place of an endpoint that has yet to re-attach: peers hear "try again", not "gone".
+  void ReserveEndpoint(FabricId fabric, EndpointId id);
+  // Takes over a reservation, if there is one. kAlreadyExists if the id is being served.
+  Status AddEndpoint(EndpointConfig endpoint);
+  // Relays what the up ring still holds, then tells the peers that the endpoint is gone. Also ends
+  // a reservation. The poller's hold on the mapping is dropped on the calling thread.
+  void RemoveEndpoint(EndpointId id);
+
+  void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key);
+  // Takes over a reservation, if there is one. kAlreadyExists if a key is being served.
+  Status AddRegion(RegionConfig region);
+  // While a region is not readable, reads answer kDataLoss. Writes go on.
+  void SetRegionReadable(RegionKey write_key, bool readable);
+  // Also ends a reservation. The poller's hold on the mapping is dropped on the calling thread.
+  void RemoveRegion(RegionKey write_key);
+
+  // The handshake. The dialler sends what BeginHandshake gives, the other gateway passes that to
+  // FinishHandshake and answers with the result, and the dialler passes that to FinishHandshake.
+  // Each OnDialNeeded is answered by FinishHandshake or FailDial; none is repeated until then.
+  Result<ConnectionId> BeginHandshake(FabricId fabric, const IpPort& peer);
+  // Returns our id. kTryAgain before Serve and after Stop.
+  Result<ConnectionId> FinishHandshake(const Handshake& handshake);
+  // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
+  void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
+
+  // Copies between two regions, dialling if need be. `done` is called once, when the local memory
+  // is no longer touched, with an error of CommandResult or that of the route. After kTryAgain the
+  // copy may be repeated.
+  CopyId Copy(const RegionCopy& copy, std::function<void(Status)> done);
+  void CancelCopy(CopyId id);
+
+  // One round trip through the dataplane, dialling if need be. Blocks for up to `timeout`.
+  Result<PingReply> Ping(FabricId fabric, const IpPort& peer, Duration timeout);
+
+  // Collected in short steps between polls.
+  PollerStats GetStats();
+
+ private:
+  class Impl;
+  explicit Poller(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

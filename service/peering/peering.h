@@ -1,0 +1,76 @@
+// Gateway-to-gateway control: serves weft.v1.PeeringService, and dials whom the poller asks for.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/poller/poller_types.h"
+#include "dataplane/shm/address.h"
+#include "dataplane/shm/region_layout.h"
+#include "weft/types.h"
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace weft {
+
+class PeerClient;
+class Poller;
+class ResourceManager;
+
+// "HOST:PORT/F/D/NAME", in parts.
+struct RemoteName {
+  std::string gateway;  // "HOST:PORT", where HOST is a name or an address.
+  std::string fabric;
+  std::string domain;
+  std::string name;
+};
+
+struct RemoteRegion {
+  IpPort gateway;  // As advertised.
+  RegionKey key = 0;
+  uint64_t size = 0;
+  Access access = Access::kNone;
+};
+
+struct PingResult {
+  IpPort gateway;  // As advertised.
+  std::string gateway_id;
+  PingReply reply;
+};
+
+// The calls are thread-safe and block for up to `timeout`. Their errors name the peer:
+//   UNAVAILABLE         it does not answer
+//   ABORTED             the region's owner has yet to re-attach: ask again
+//   NOT_FOUND           no such fabric here, or no such endpoint or region there
+//   PERMISSION_DENIED   it lacks the fabric, has another secret, or its policy forbids
+class Peering {
+ public:
+  // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
+  Peering(Poller& poller, ResourceManager& resources, std::string gateway_id);
+  ~Peering();
+
+  // To be registered with the gRPC server, which must shut down before this is destroyed.
+  grpc::Service* service();
+  // Stops dialling, and fails the calls in progress and all later ones.
+  void Stop();
+
+  absl::StatusOr<EndpointAddress> ResolveEndpoint(const RemoteName& endpoint, Duration timeout);
+  absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, Duration timeout);
+  absl::StatusOr<PingResult> Ping(const std::string& gateway, const std::string& fabric,
+                                  Duration timeout);
+
+  // For transfers.
+  PeerClient& client();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,61 @@
+// Runs region-to-region copies, of which either end or neither is on another gateway.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "service/peering/peering.h"
+#include "weft/types.h"
+
+namespace weft {
+
+// An empty `gateway` means this one. Both ends are in one fabric.
+struct TransferSpec {
+  RemoteName source;
+  RemoteName destination;
+};
+
+struct TransferProgress {
+  enum class Phase : uint8_t { kCopying, kVerifying, kDone };
+  Phase phase = Phase::kCopying;
+  absl::Status status;  // For kDone: OK, CANCELLED, or why it failed.
+  uint64_t total_bytes = 0;
+  uint64_t copied_bytes = 0;
+  uint64_t checksum = 0;  // After success: the 64-bit XXH3 that both ends computed.
+  Transport transport = Transport::kNone;
+};
+
+// Thread-safe. Destroying it cancels it and waits for its last report.
+class RunningTransfer {
+ public:
+  virtual ~RunningTransfer() = default;
+  virtual TransferProgress progress() const = 0;
+  // Returns at once. kDone follows when neither region is touched any more.
+  virtual void Cancel() = 0;
+};
+
+class TransferEngine {
+ public:
+  // Called on the transfer's own thread, about ten times a second and last with kDone. It must not
+  // destroy the transfer.
+  using Report = std::function<void(const TransferProgress&)>;
+
+  // All three must outlive every transfer.
+  TransferEngine(Poller& poller, ResourceManager& resources, Peering& peering)
+      : poller_(poller), resources_(resources), peering_(peering) {}
+
+  // Opens the source, makes the destination (retained, of the source's size) if it is missing,
+  // marks it as filling and starts copying. This calls the peer, so hold no lock. A failure leaves
+  // nothing behind. A transfer that fails later leaves its destination marked as partly filled.
+  absl::StatusOr<std::unique_ptr<RunningTransfer>> Start(const TransferSpec& spec, Report report);
+
+ private:
+  Poller& poller_;
+  ResourceManager& resources_;
+  Peering& peering_;
+};
+
+}  // namespace weft

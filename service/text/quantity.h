@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft::text {
+
+// Reads "4096", "1Gi", "1.5GiB" or "1 gib" (powers of 1024), and "1G" or "1GB" (powers of 1000),
+// in any case. Refuses negatives, fractions of a byte and anything above INT64_MAX.
+absl::StatusOr<uint64_t> ParseSize(std::string_view text);
+
+// The shortest exact spelling, which ParseSize reads back: "1GiB", "5MB", "4097".
+std::string FormatSize(uint64_t bytes);
+
+// Rounded for people: "1.5 GiB", "12 B".
+std::string FormatApproximateSize(double bytes);
+
+// Reads "30s", "1.5 h", "2m30s" or "0". Refuses negatives and other numbers with no unit.
+absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text);
+
+// Exact, and read back by ParseDuration: "2m30s".
+std::string FormatDuration(std::chrono::nanoseconds duration);
+
+// Rounded for people: "41.2 us", "3.0 s", "12 min".
+std::string FormatApproximateDuration(std::chrono::nanoseconds duration);
+
+}  // namespace weft::text

@@ -1,0 +1,112 @@
+#include "service/text/quote.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+namespace weft::text {
+namespace {
+
+constexpr size_t kQuotedBytesMax = 120;
+
+struct Character {
+  char32_t code = 0;
+  size_t bytes = 0;  // 0 if the text does not begin with valid UTF-8.
+};
+
+Character FirstCharacter(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const size_t bytes = std::countl_one(lead);
+  if (bytes == 0) return {lead, 1};
+  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
+  char32_t code = lead & (0x7fU >> bytes);
+  for (const char next : text.substr(1, bytes - 1)) {
+    if ((next & 0xc0) != 0x80) return {};
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
+  if (code < kSmallest[bytes] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
+  return {code, bytes};
+}
+
+bool IsInvisible(char32_t code) {
+  return (code >= 0x80 && code <= 0xa0) || code == 0x61c || (code >= 0x200b && code <= 0x200f) ||
+         (code >= 0x2028 && code <= 0x202f) || (code >= 0x2060 && code <= 0x2069) || code == 0xfeff;
+}
+
+size_t EditDistance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 0; i < to.size(); ++i) {
+      const bool same = absl::ascii_tolower(letter) == absl::ascii_tolower(to[i]);
+      const size_t best = std::min({row[i] + 1, row[i + 1] + 1, diagonal + (same ? 0 : 1)});
+      diagonal = std::exchange(row[i + 1], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    const size_t bytes = FirstCharacter(text).bytes;
+    if (bytes == 0) return false;
+    text.remove_prefix(bytes);
+  }
+  return true;
+}
+
+std::string Printable(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const auto [code, bytes] = FirstCharacter(text);
+    if (code == '\n') {
+      out += "\\n";
+    } else if (code == '\t') {
+      out += "\\t";
+    } else if (code < 0x20 || code == 0x7f) {
+      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(text.front()));
+    } else if (IsInvisible(code)) {
+      absl::StrAppendFormat(&out, "\\u%04x", static_cast<uint32_t>(code));
+    } else {
+      out += text.substr(0, bytes);
+    }
+    text.remove_prefix(std::max<size_t>(bytes, 1));
+  }
+  return out;
+}
+
+std::string Quote(std::string_view text) {
+  const std::string escaped = absl::StrReplaceAll(std::string(text.substr(0, kQuotedBytesMax)),
+                                                  {{"\\", "\\\\"}, {"\"", "\\\""}});
+  return absl::StrCat("\"", Printable(escaped), text.size() > kQuotedBytesMax ? "\"..." : "\"");
+}
+
+std::string Suggest(std::string_view word, std::span<const std::string> known) {
+  word = word.substr(0, kQuotedBytesMax);
+  const std::string* nearest = nullptr;
+  size_t least = std::max<size_t>(2, word.size() / 3) + 1;
+  for (const std::string& candidate : known) {
+    const size_t distance = EditDistance(word, candidate);
+    if (distance < least) {
+      least = distance;
+      nearest = &candidate;
+    }
+  }
+  if (nearest != nullptr) return absl::StrCat("did you mean ", Quote(*nearest), "?");
+  return absl::StrCat("use one of ", absl::StrJoin(known, ", "));
+}
+
+}  // namespace weft::text

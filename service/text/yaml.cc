@@ -1,0 +1,222 @@
+#include "service/text/yaml.h"
+
+#include <fcntl.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <sstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "dataplane/base/unique_fd.h"
+#include "service/text/quote.h"
+
+namespace weft::text {
+namespace {
+
+using Type = YamlNode::Type;
+
+// Builds trees from the parser's events. yaml-cpp's own tree accepts duplicate keys, and lets
+// aliases make it cyclic or exponentially large. Like the parser, this reports errors by throwing.
+class TreeBuilder : public YAML::EventHandler {
+ public:
+  std::vector<YamlNode> TakeDocuments() { return std::move(documents_); }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    // On some stray punctuation the parser yields empty documents for ever, consuming nothing.
+    if (mark.pos == document_position_) throw YAML::ParserException(mark, "unexpected character");
+    document_position_ = mark.pos;
+    anchors_.clear();
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    Add({.line = mark.line + 1}, anchor);
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) throw YAML::ParserException(mark, "an alias cannot hold itself");
+    YamlNode copy = found->second;
+    copy.line = mark.line + 1;
+    ChargeTree(copy, open_.size());
+    Add(std::move(copy), YAML::NullAnchor);
+  }
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& value) override {
+    if (!IsUtf8(value)) Fail(mark.line + 1, Quote(value) + " is not UTF-8: save the file as UTF-8");
+    Add({.type = Type::kScalar, .line = mark.line + 1, .text = value, .is_string = tag != "?"},
+        anchor);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value) override {
+    Open(Type::kList, mark, anchor);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value) override {
+    Open(Type::kMap, mark, anchor);
+  }
+  void OnSequenceEnd() override { Close(); }
+  void OnMapEnd() override { Close(); }
+
+ private:
+  struct Unfinished {
+    YamlNode node;  // A map's children are still keys and values by turns.
+    YAML::anchor_t anchor;
+  };
+
+  [[noreturn]] static void Fail(int line, const std::string& message) {
+    YAML::Mark mark;
+    mark.line = line - 1;
+    throw YAML::ParserException(mark, message);
+  }
+
+  static std::vector<YamlNode> PairUp(std::vector<YamlNode> parts) {
+    std::vector<YamlNode> entries;
+    std::vector<YamlNode> merged;
+    std::map<std::string, int> lines;
+    for (size_t i = 0; i + 1 < parts.size(); i += 2) {
+      const YamlNode& key = parts[i];
+      YamlNode& value = parts[i + 1];
+      if (key.type != Type::kScalar) Fail(key.line, "a key must be text");
+      const auto [first, is_new] = lines.emplace(key.text, key.line);
+      if (!is_new) {
+        Fail(key.line, absl::StrCat("duplicate key ", Quote(key.text), ": it is also on line ",
+                                    first->second, " (separate documents with ---)"));
+      }
+      value.key = key.text;
+      value.line = key.line;
+      if (key.text != "<<" || key.is_string) {
+        entries.push_back(std::move(value));
+      } else if (value.type == Type::kList) {
+        merged = std::move(value.children);
+      } else {
+        merged.push_back(std::move(value));
+      }
+    }
+    for (YamlNode& map : merged) {
+      if (map.type != Type::kMap) Fail(map.line, "<< takes a map or a list of maps");
+      for (YamlNode& entry : map.children) {
+        if (lines.emplace(entry.key, entry.line).second) entries.push_back(std::move(entry));
+      }
+    }
+    return entries;
+  }
+
+  void Charge(const YamlNode& node, size_t depth) {
+    bytes_ += node.key.size() + node.text.size();
+    if (++nodes_ > kYamlNodesMax || bytes_ > kYamlBytesMax) {
+      Fail(node.line, "too much content, counting what aliases repeat: split the file");
+    }
+    if (depth > kYamlDepthMax) {
+      Fail(node.line, absl::StrCat("nested more than ", kYamlDepthMax, " levels deep"));
+    }
+  }
+
+  void ChargeTree(const YamlNode& node, size_t depth) {
+    Charge(node, depth);
+    for (const YamlNode& child : node.children) ChargeTree(child, depth + 1);
+  }
+
+  void Open(Type type, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    open_.push_back({{.type = type, .line = mark.line + 1}, anchor});
+    Charge(open_.back().node, open_.size());
+  }
+
+  void Close() {
+    auto [node, anchor] = std::move(open_.back());
+    open_.pop_back();
+    if (node.type == Type::kMap) node.children = PairUp(std::move(node.children));
+    Add(std::move(node), anchor);
+  }
+
+  void Add(YamlNode node, YAML::anchor_t anchor) {
+    Charge(node, open_.size());
+    if (anchor != YAML::NullAnchor) {
+      ChargeTree(node, open_.size());
+      anchors_[anchor] = node;
+    }
+    if (!open_.empty()) {
+      open_.back().node.children.push_back(std::move(node));
+    } else if (node.type != Type::kNull) {
+      documents_.push_back(std::move(node));
+    }
+  }
+
+  std::vector<YamlNode> documents_;
+  std::vector<Unfinished> open_;
+  std::map<YAML::anchor_t, YamlNode> anchors_;
+  int document_position_ = -1;
+  size_t nodes_ = 0;
+  size_t bytes_ = 0;
+};
+
+// yaml-cpp reads UTF-16, a leading BOM and CRLF by itself, but neither a lone CR nor the BOMs that
+// joining files leaves in the middle.
+std::string WithPlainLines(std::string_view content) {
+  const std::string text(content);
+  const bool is_wide = content.find('\0') != std::string_view::npos;
+  if (is_wide) return std::string(content);
+  return absl::StrReplaceAll(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}),
+                             {{"\n\xef\xbb\xbf", "\n"}});
+}
+
+}  // namespace
+
+const YamlNode* YamlNode::Find(std::string_view wanted) const {
+  const auto found = std::ranges::find(children, wanted, &YamlNode::key);
+  return type == Type::kMap && found != children.end() ? &*found : nullptr;
+}
+
+absl::StatusOr<std::vector<YamlNode>> ParseYaml(std::string_view content, std::string_view file) {
+  if (content.size() > kYamlBytesMax) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Printable(file), ": larger than the limit of ", kYamlBytesMax >> 20, "MiB"));
+  }
+  std::istringstream stream(WithPlainLines(content));
+  TreeBuilder builder;
+  try {
+    YAML::Parser parser(stream);
+    while (parser.HandleNextDocument(builder)) {
+    }
+  } catch (const YAML::Exception& error) {
+    return ErrorAt(file, std::max(error.mark.line, 0) + 1, Printable(error.msg));
+  }
+  return builder.TakeDocuments();
+}
+
+absl::StatusOr<std::vector<YamlNode>> LoadYamlFile(const std::string& path) {
+  const auto unreadable = [&] {
+    const std::string cause = std::strerror(errno);
+    return absl::InvalidArgumentError(absl::StrCat("cannot read ", Quote(path), ": ", cause));
+  };
+  const UniqueFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return unreadable();
+  std::string content;
+  std::array<char, 65536> buffer;
+  while (content.size() <= kYamlBytesMax) {
+    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return unreadable();
+    if (count > 0) content.append(buffer.data(), count);
+  }
+  return ParseYaml(content, path);
+}
+
+absl::Status ErrorAt(std::string_view file, int line, std::string_view message) {
+  return absl::InvalidArgumentError(absl::StrCat(file == "-" ? "<stdin>" : Printable(file), ":",
+                                                 line, ": ", std::string(message)));
+}
+
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(std::string(text));
+  if (lower == "true" || lower == "yes" || lower == "on") return true;
+  if (lower == "false" || lower == "no" || lower == "off") return false;
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is neither true nor false"));
+}
+
+}  // namespace weft::text

@@ -42,6 +42,7 @@ add_subdirectory(dataplane/shm)
 add_subdirectory(dataplane/poller)
 
 if(NOT WEFT_DATAPLANE_ONLY)
+  add_subdirectory(api/proto)
   add_subdirectory(service/text)
 endif()
 

@@ -1,0 +1,81 @@
+// A link is a batched datagram device. It keeps no order, and knows nothing of connections.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/counter.h"
+
+namespace weft {
+
+// The most that one burst holds.
+inline constexpr size_t kMaxBurstDatagrams = 64;
+inline constexpr size_t kMaxBurstBytes = 65000;
+inline constexpr size_t kMaxBurstPieces = 3 * kMaxBurstDatagrams;
+
+// Where datagrams go or came from. Only the link that made it can read it.
+struct LinkAddress {
+  std::array<std::byte, 40> opaque{};
+};
+
+enum class SendOutcome : uint8_t {
+  kSent,       // The device took the burst. The network may still lose it.
+  kBlocked,    // The device's queue is full.
+  kTooLarge,   // The device carries no datagram of this size.
+  kBadMemory,  // A piece could not be read: its file was truncated.
+};
+
+// Datagrams for one address: the pieces joined, then cut every `datagram_size` bytes. Only the last
+// may be shorter. No piece lies across a cut.
+struct OutgoingBurst {
+  std::span<const iovec> pieces;
+  uint32_t size = 0;  // Of all pieces.
+  uint32_t datagram_size = 0;
+  SendOutcome outcome = SendOutcome::kSent;  // Set by Link::Send().
+};
+
+// Datagrams from one address, end to end. Only the last may be shorter than `datagram_size`.
+struct IncomingBurst {
+  ConstBytes bytes;
+  uint32_t datagram_size = 0;
+  LinkAddress from;
+};
+
+struct LinkCounters {
+  Counter datagrams_sent;
+  Counter bytes_sent;
+  Counter datagrams_received;
+  Counter bytes_received;
+  Counter sends_blocked;      // Bursts that met a full queue.
+  Counter send_errors;        // Bursts that the system refused: no route, a firewall, bad memory.
+  Counter receive_overflows;  // Arrivals that the system dropped for lack of buffer space.
+};
+
+// For one thread, except that any thread may read the counters.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Never blocks. Sets every burst's outcome, and is finished with their memory when it returns.
+  virtual void Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) = 0;
+
+  // Some of what has arrived, valid until the next call. Never blocks.
+  virtual std::span<const IncomingBurst> Receive() = 0;
+
+  // Readable while Receive() has something to return.
+  virtual int wait_descriptor() const = 0;
+
+  // The largest datagram worth trying. The path may carry less.
+  virtual size_t MaxDatagramSize(const LinkAddress& to) const = 0;
+
+  // How many bytes can wait for Receive() before the device drops some.
+  virtual size_t receive_capacity() const = 0;
+
+  virtual const LinkCounters& counters() const = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,74 @@
+// Reliable transport to one peer: an ordered stream of small messages, and pulls of bulk memory.
+// It owns no socket, thread or clock. docs/wire-protocol.md describes what it sends.
+//
+//   for (IncomingBurst burst : link.Receive()) {
+//     while (auto run = TakeRun(burst)) Find(*run).Receive(now, *run);  // Or SendReset().
+//   }
+//   ... SendMessage(), StartPull() ...
+//   if (connection.NextDeadline() <= now) connection.Transmit(now, link, address);
+//   if (connection.state() != ConnectionState::kOpen) ... destroy it ...
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/link/link.h"
+#include "dataplane/transport/connection_types.h"
+#include "dataplane/transport/dispatch.h"
+#include "dataplane/transport/transport_resources.h"
+
+namespace weft {
+
+class Connection {
+ public:
+  // The three references must outlive the connection.
+  Connection(const ConnectionOptions& options, ConnectionHandler& handler,
+             TransportResources& resources, ConnectionCounters& counters, Instant now);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  // Drops all messages and pulls, and calls no handler.
+  ~Connection();
+
+  // Queues `head` and `body` as one message of at most kMaxMessageSize bytes. False if the queue
+  // is full or the connection has ended.
+  [[nodiscard]] bool SendMessage(ConstBytes head, ConstBytes body = {});
+  // A message of up to this size would be accepted now. Negative if none would.
+  int64_t message_room() const;
+  // Once acknowledged_position() reaches what queued_position() was, the peer's handler has had
+  // every message queued until then.
+  uint64_t queued_position() const;
+  uint64_t acknowledged_position() const;
+  bool all_acknowledged() const { return acknowledged_position() == queued_position(); }
+
+  // The peer resolves `source` after it has had the messages queued so far, even if the length is
+  // 0. False if kMaxPulls are in progress, `id` is in use or the connection has ended.
+  [[nodiscard]] bool StartPull(PullId id, const PullSource& source);
+  // The handler hears no more of this pull, not even OnPullDone(). False if it was not in progress.
+  bool CancelPull(PullId id);
+
+  void Receive(Instant now, const PacketRun& run);
+  // Runs the timers and sends a bounded batch.
+  void Transmit(Instant now, Link& link, const LinkAddress& to);
+  // When Transmit() is next due: in the past while there may be something to send, and kNever once
+  // the connection has ended. Every call that is not const can change it.
+  Instant NextDeadline() const;
+
+  // Ends the connection at once: wait for all_acknowledged() first if that matters. The goodbye is
+  // sent a few times and never acknowledged.
+  void SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress& to);
+
+  ConnectionState state() const;
+  const ConnectionOptions& options() const;
+  // When a new packet last came, and when one last showed that the peer hears us. Both begin at
+  // the time of construction, and heartbeats keep both fresh. The owner decides when to give up.
+  Instant last_heard() const;
+  Instant last_acknowledged() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,126 @@
+// What a Connection and its owner exchange.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/base/counter.h"
+#include "weft/status.h"
+
+namespace weft {
+
+using ConnectionId = uint64_t;
+
+// The versions of the packet format that this build speaks. The handshake picks the highest shared.
+inline constexpr uint8_t kOldestWireVersion = 1;
+inline constexpr uint8_t kWireVersion = 1;
+
+inline constexpr size_t kMaxMessageSize = 9 * kKiB;
+// Messages that the peer has yet to acknowledge, with two bytes of framing each.
+inline constexpr size_t kMaxQueuedMessageBytes = 2 * kMiB;
+// Pulls of one connection that have started and not ended.
+inline constexpr size_t kMaxPulls = 65536;
+
+struct ConnectionOptions {
+  ConnectionId local_id = 0;   // Arriving packets carry it.
+  ConnectionId remote_id = 0;  // Departing packets carry it, and so does the peer's reset.
+  uint8_t version = kWireVersion;
+  size_t max_datagram_size = 1452;  // From Link::MaxDatagramSize().
+  Duration heartbeat_interval = std::chrono::seconds(1);
+};
+
+enum class ConnectionState : uint8_t {
+  kOpen,
+  kClosed,          // SayGoodbye() was called.
+  kPeerClosed,      // The peer said goodbye.
+  kPeerRestarting,  // The peer said goodbye, and that it will be back.
+  kReset,           // The peer does not know this connection.
+  kBroken,          // The peer's stream made no sense, or the packet numbers ran out.
+};
+
+enum class GoodbyeReason : uint8_t { kClosing = 0, kRestarting = 1 };
+
+// The caller's name for a pull. No two in progress on one connection have the same.
+using PullId = uint64_t;
+
+// The bytes that a pull asks for. Only the source's ConnectionHandler gives `name` a meaning.
+struct PullSource {
+  std::array<uint64_t, 2> name{};
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+struct ResolvedSource {
+  ErrorCode error = ErrorCode::kOk;
+  const std::byte* data = nullptr;  // The byte at PullSource::offset.
+};
+
+// Consecutive bytes of a pull, still lying in the datagrams that brought them.
+struct PullData {
+  uint64_t offset = 0;  // From the start of the pull. `offset + size` is within its length.
+  size_t size = 0;
+  const std::byte* first_piece = nullptr;
+  size_t piece_size = 0;
+  size_t stride = 0;
+
+  // `destination` is where the pull's first byte belongs. This only copies, so a SIGBUS handler may
+  // jump out of it.
+  void CopyTo(std::byte* destination) const {
+    std::byte* to = destination + offset;
+    for (size_t done = 0, from = 0; done < size; done += piece_size, from += stride) {
+      std::memcpy(to + done, first_piece + from, std::min(piece_size, size - done));
+    }
+  }
+};
+
+// The owner's side of one connection. The first three run within Receive(), and may call
+// SendMessage(), StartPull() and CancelPull(). The last two run within Transmit(), and may call
+// nothing of the connection. None may destroy it.
+class ConnectionHandler {
+ public:
+  virtual ~ConnectionHandler() = default;
+
+  // Each message once, in the order sent. The bytes last until the call returns.
+  virtual void OnMessage(ConstBytes message) = 0;
+
+  // Finds the destination and calls data.CopyTo(). Parts come in any order, and may repeat. An
+  // error ends the pull with that error.
+  virtual ErrorCode OnPullData(PullId id, const PullData& data) = 0;
+
+  // Once for each pull, unless it is cancelled or the connection ends first.
+  virtual void OnPullDone(PullId id, ErrorCode error) = 0;
+
+  // Checks the whole of a range that the peer pulls (all of `source` is untrusted), before every
+  // burst. The memory must stay mapped until Transmit() returns. Only the link reads it: if it
+  // cannot, the pull fails with kDataLoss.
+  virtual ResolvedSource ResolveSource(const PullSource& source) = 0;
+
+  // For accounting: `bytes` more of `source` have left. Retransmissions are not reported.
+  virtual void OnSourceRead(const PullSource& source, uint64_t bytes) = 0;
+};
+
+// Kept by the owner, so that they can outlast a connection. Any thread may read them.
+struct ConnectionCounters {
+  Counter packets_sent;
+  Counter bytes_sent;
+  Counter packets_received;
+  Counter bytes_received;
+  Counter packets_lost;
+  Counter packets_retransmitted;
+  Counter bytes_retransmitted;
+  Counter duplicate_packets;
+  Counter rejected_packets;  // Malformed, or beyond what was granted.
+  Counter tail_probes;
+  Counter black_holes;
+
+  // Gauges.
+  Counter smoothed_rtt_ns;
+  Counter congestion_window_bytes;
+  Counter datagram_size;  // The path's MTU, less the link's own headers.
+};
+
+}  // namespace weft

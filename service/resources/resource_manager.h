@@ -1,0 +1,119 @@
+// The one authority on what a gateway holds. It keeps the store and the poller in step with itself.
+// This header serves the attach service, peering and the metrics; provisioner.h serves gRPC.
+//
+// Any thread may call any method. A call that fails changes nothing. Besides the obvious codes:
+//   ABORTED              reserved for a program that has yet to re-attach, or in flux: ask again
+//   FAILED_PRECONDITION  in use
+//   DATA_LOSS            the region is being filled, was left incomplete, or lost its memory
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "service/resources/resource_types.h"
+
+namespace weft {
+
+class Poller;
+
+namespace resources {
+class Catalog;
+class Dataplane;
+}  // namespace resources
+
+class ResourceManager {
+ public:
+  // Restores the stored resources and the reservations, and tells the poller of them: call
+  // Poller::Serve afterwards. Takes the poller's OnRegionFaulted. The poller must outlive this.
+  static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(const ResourceOptions& options,
+                                                               Poller& poller);
+  static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(
+      const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane);
+  // What is still attached stays reserved for the next process, so do not Detach when stopping.
+  ~ResourceManager();
+
+  const std::string& gateway_id() const;
+  const IpPort& advertised_address() const;
+
+  // Each replaces the earlier handler, and returns once that is no longer running.
+  // This one runs on the deleting thread, with none of the manager's locks held.
+  void OnRevoked(std::function<void(const Revocation&)> handler);
+  // This one runs under the manager's lock, in the step that takes an endpoint out of
+  // ListOpenEndpoints. It must be quick, and must not call the manager or wait for a caller of it.
+  void OnEndpointClosed(std::function<void(const EndpointInfo&)> handler);
+
+  // For the attach service. None of these waits for the disk.
+
+  // `domain` is "F/D".
+  absl::StatusOr<AttachmentInfo> Attach(std::string_view domain);
+  // Those that an earlier process left and nobody has resumed. Detach each whose lock is free.
+  std::vector<AttachmentId> ListReservedAttachments() const;
+  // NOT_FOUND if it is gone. The caller has checked the ticket. Also takes over a live attachment
+  // whose client has reconnected: what it had open goes back to being reserved.
+  absl::StatusOr<AttachmentInfo> Resume(AttachmentId attachment);
+  // Frees what is still only reserved for it.
+  void FinishResuming(AttachmentId attachment);
+  // Frees all that it holds or has reserved. Unknown ids are ignored.
+  void Detach(AttachmentId attachment);
+
+  // An empty `id` lets the gateway choose.
+  absl::StatusOr<EndpointInfo> CreateEndpoint(AttachmentId attachment, std::string_view id,
+                                              const EndpointLimits& limits, Uplink uplink);
+  absl::StatusOr<EndpointInfo> OpenProvisionedEndpoint(AttachmentId attachment, std::string_view id,
+                                                       Uplink uplink);
+  absl::StatusOr<EndpointInfo> ResumeEndpoint(AttachmentId attachment, EndpointId id,
+                                              Uplink uplink);
+  absl::Status CloseEndpoint(AttachmentId attachment, EndpointId id);
+  // `name` is "E" or "F/D/E". Finds open and reserved endpoints, in the attachment's fabric only.
+  absl::StatusOr<EndpointInfo> ResolveEndpoint(AttachmentId attachment,
+                                               std::string_view name) const;
+  // For introductions. NOT_FOUND unless it is open or reserved in that fabric.
+  absl::StatusOr<EndpointInfo> FindEndpoint(FabricId fabric, EndpointId id) const;
+
+  // The grant has the read-write key and no descriptor.
+  absl::StatusOr<RegionGrant> CreateRegion(AttachmentId attachment, ClientRegion region);
+  absl::Status CloseRegion(AttachmentId attachment, RegionKey write_key);
+  // `name` is "R" or "F/D/R", in the attachment's fabric.
+  absl::StatusOr<RegionGrant> OpenRegion(AttachmentId attachment, std::string_view name);
+
+  // For peering and transfers. The caller has checked that a peer belongs to the name's fabric.
+
+  absl::StatusOr<FabricInfo> FindFabric(std::string_view name) const;  // "F".
+  absl::StatusOr<FabricInfo> FindFabric(FabricId id) const;
+  // Finds open and reserved endpoints.
+  absl::StatusOr<EndpointInfo> ResolveEndpoint(const ShortName& name) const;
+  // For a peer's program, or as a transfer's source. The grant has no descriptor.
+  absl::StatusOr<RegionGrant> OpenRegion(const ShortName& name, Requester requester);
+
+  // Makes a retained region of `size` if there is none, which may take long, and marks it as
+  // filling. Safe to repeat with one `fill_id` (not 0). Another id takes the region over and
+  // changes its keys, since the earlier transfer's gateway may have died.
+  absl::StatusOr<RegionGrant> BeginFill(const ShortName& name, uint64_t size, uint64_t fill_id,
+                                        Requester requester);
+  // Safe to repeat. ABORTED if another fill took over.
+  absl::Status EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome);
+  // For checksums, in any state. NOT_FOUND unless `key` is one of the region's.
+  absl::StatusOr<RegionView> ViewRegion(const ShortName& name, RegionKey key) const;
+  // Touching the region with this key (either) raised SIGBUS: it comes back empty, with new keys.
+  void ReportRegionFaulted(RegionKey key);
+
+  // For the metrics.
+
+  // In order of name, without those that are only reserved.
+  std::vector<EndpointInfo> ListOpenEndpoints() const;
+  std::vector<DomainUsage> ListDomainUsage() const;
+  BudgetUsage region_budget() const;
+
+ private:
+  friend class Provisioner;
+  explicit ResourceManager(std::unique_ptr<resources::Catalog> catalog);
+
+  std::unique_ptr<resources::Catalog> catalog_;
+};
+
+}  // namespace weft

@@ -1,0 +1,136 @@
+// What the ResourceManager's methods take and return.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/base/unique_fd.h"
+#include "dataplane/shm/address.h"
+#include "dataplane/shm/region_layout.h"
+#include "weft/types.h"
+
+namespace weft {
+
+struct ResourceOptions {
+  std::string state_dir;             // Must exist. Holds resources.db and reservations.db.
+  std::string region_dir;            // For retained regions. Made if it is missing.
+  uint64_t region_budget_bytes = 0;  // For provisioned regions. 0: half the memory we may use.
+  // Makes default/default if it is missing, and gives fabrics with no secret a well-known one.
+  bool dev = false;
+};
+
+// The ids in "F/D/E" or "F/D/R".
+struct ShortName {
+  std::string fabric;
+  std::string domain;
+  std::string id;
+
+  std::string ToString() const { return fabric + "/" + domain + "/" + id; }
+};
+
+struct FabricInfo {
+  FabricId id = 0;
+  std::string name;    // "F".
+  std::string secret;  // Empty: the fabric stays on this node, so refuse to peer.
+  Duration peer_timeout{};
+  Duration restart_grace{};
+  uint64_t max_unexpected_bytes = 0;
+  uint32_t max_unexpected_messages = 0;
+};
+
+// One program's stay in a domain, across restarts of the gateway. Random, and never 0.
+using AttachmentId = uint64_t;
+
+struct AttachmentInfo {
+  AttachmentId id = 0;
+  std::string domain;  // "D".
+  FabricInfo fabric;
+};
+
+struct EndpointLimits {
+  Capabilities capabilities = Capabilities::kAll;
+  uint32_t send_queue_size = 0;
+  uint32_t receive_queue_size = 0;
+};
+
+// What the poller needs of an endpoint. The caller has verified both.
+struct Uplink {
+  std::shared_ptr<const Mapping> memory;  // Of UplinkLayout::kFileBytes.
+  UniqueFd doorbell;
+};
+
+// An endpoint that a program has open.
+struct EndpointInfo {
+  ShortName name;
+  FabricId fabric = 0;
+  EndpointId id = 0;
+  AttachmentId attachment = 0;
+  EndpointLimits limits;
+  bool ephemeral = false;
+  std::shared_ptr<const Mapping> uplink;  // Holds its counters. Null while it is only reserved.
+};
+
+struct ClientRegion {
+  std::string id;  // Empty lets the gateway choose.
+  uint64_t size = 0;
+  Access domain_access = Access::kNone;
+  Access fabric_access = Access::kNone;
+  RegionKey resume_key = 0;  // Not 0: takes over the reservation with this read-write key.
+  UniqueFd memory;           // Untrusted: the manager verifies and maps it.
+};
+
+// A region, as one caller may use it.
+struct RegionGrant {
+  ShortName name;
+  FabricId fabric = 0;
+  RegionKey key = 0;  // The one that `access` earns.
+  uint64_t size = 0;
+  Access access = Access::kNone;
+  UniqueFd memory;  // Only for a program of its own domain that may write it.
+};
+
+// Who asks on behalf of a transfer. A peer is bound by fabric_access; the operator is not.
+enum class Requester : uint8_t { kOperator, kPeer };
+
+enum class FillOutcome : uint8_t {
+  kWhole,      // The region is ready.
+  kPartial,    // It is incomplete.
+  kUntouched,  // It is as it was, or gone if BeginFill made it.
+};
+
+// A region's bytes, kept mapped for as long as this is held.
+struct RegionView {
+  std::shared_ptr<const Mapping> mapping;
+  uint64_t size = 0;
+  bool guarded = false;  // Touch it only under GuardAgainstSigbus.
+};
+
+// An operator deleted something that a program was using. The manager and the poller have let go.
+struct Revocation {
+  AttachmentId attachment = 0;
+  EndpointId endpoint = 0;  // 0: the attachment itself, which comes after each of its endpoints.
+  std::string reason;
+};
+
+struct DomainUsage {
+  std::string fabric;
+  std::string domain;
+  uint32_t endpoints = 0;
+  uint32_t regions = 0;
+  uint64_t registered_bytes = 0;
+  uint32_t max_endpoints = 0;  // The domain's quota. 0 means none.
+  uint64_t max_registered_bytes = 0;
+  uint64_t failed_transfers = 0;  // Since this process started.
+};
+
+struct BudgetUsage {
+  uint64_t limit_bytes = 0;
+  uint64_t used_bytes = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,60 @@
+// The gRPC server: weft.v1.GatewayService, health and reflection.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace weft {
+
+class Peering;
+class Poller;
+class ResourceManager;
+
+// Called on a gRPC thread as each call of a registered method ends. `method` is such as
+// "weft.v1.GatewayService/GetNode", and `code` such as "OK" or "NOT_FOUND".
+using RpcObserver =
+    std::function<void(std::string_view method, std::string_view code, Duration latency)>;
+
+struct RpcServerOptions {
+  IpPort listen;                               // Port 0 takes a free one.
+  std::string version;                         // For GetNode.
+  std::vector<grpc::Service*> extra_services;  // Such as Peering::service().
+  RpcObserver observer;                        // May be empty.
+  std::string device_dir = "/sys/class/infiniband";
+};
+
+class RpcServer {
+ public:
+  // Serves at once, and starts again the transfers that the last process left running. A port in
+  // use is ALREADY_EXISTS. All three must outlive the server.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(RpcServerOptions options,
+                                                          ResourceManager& resources,
+                                                          Poller& poller, Peering& peering);
+  ~RpcServer();
+
+  uint16_t port() const;
+
+  // Ends watches and streams, and halts transfers so that the next process takes them up. Prompt,
+  // and safe to repeat. Call it before Peering::Stop and Poller::Stop.
+  void Stop();
+
+ private:
+  class Impl;
+  explicit RpcServer(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -13,3 +13,6 @@ function(weft_test name)
 endfunction()
 
 add_subdirectory(unit)
+if(TARGET weft)
+  add_subdirectory(support/exercise)
+endif()

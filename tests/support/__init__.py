@@ -1,0 +1,32 @@
+"""Runs Weft's real programs for the system tests, the demo and the benchmark."""
+
+from .exercise import Event, Exercise
+from .gateway import Gateway, free_port
+from .metrics import Metrics, Sample
+from .network import Namespace, Network, namespaces_unavailable
+from .process import BIN_DIR, BUILD_DIR, LOCAL, ROOT, Host, Process, clean_environment, find_tool
+from .testbed import Testbed
+from .waiting import TIMEOUT, wait_until
+
+__all__ = [
+    "BIN_DIR",
+    "BUILD_DIR",
+    "LOCAL",
+    "ROOT",
+    "TIMEOUT",
+    "Event",
+    "Exercise",
+    "Gateway",
+    "Host",
+    "Metrics",
+    "Namespace",
+    "Network",
+    "Process",
+    "Sample",
+    "Testbed",
+    "clean_environment",
+    "find_tool",
+    "free_port",
+    "namespaces_unavailable",
+    "wait_until",
+]

@@ -1,0 +1,19 @@
+// The modes that main.cc lists. Each throws on failure.
+#pragma once
+
+#include "tests/support/exercise/session.h"
+
+namespace weft::exercise {
+
+void SendStream(Session& session);
+void ReceiveStream(Session& session);
+void Ping(Session& session);
+void Pong(Session& session);
+void AwaitPending(Session& session);
+
+void Hold(Session& session);
+void WriteRegion(Session& session);
+void ReadRegion(Session& session);
+void WriteAndReadBack(Session& session);
+
+}  // namespace weft::exercise

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace weft::exercise {
+
+// The command line. main.cc describes each flag.
+struct Options {
+  std::string domain;
+  std::string name;
+  bool provisioned = false;
+  std::string peer;
+  std::string region;
+  size_t region_size = 0;
+  uint64_t count = 0;
+  uint64_t seed = 0;
+  size_t min_size = 0;
+  size_t max_size = 0;
+  size_t window = 0;
+  bool tagged = false;
+  bool shared = false;
+  bool linger = false;
+};
+
+}  // namespace weft::exercise

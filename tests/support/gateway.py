@@ -1,0 +1,130 @@
+"""A real weftd, and the ways to talk to it."""
+
+import ipaddress
+import json
+import random
+import signal
+import socket
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .metrics import Metrics
+from .process import BIN_DIR, LOCAL, Host, Process
+from .waiting import TIMEOUT, wait_until
+
+# Below the kernel's ephemeral range, so that no outgoing connection takes a gateway's port while
+# it restarts.
+_PORTS = range(12000, 32000)
+_ports_given: set[int] = set()
+
+
+def free_port() -> int:
+    """A port that is free on loopback for both TCP and UDP."""
+    for port in random.SystemRandom().sample(_PORTS, 1000):
+        if port in _ports_given:
+            continue
+        with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+            try:
+                tcp.bind(("127.0.0.1", port))
+                udp.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        _ports_given.add(port)
+        return port
+    raise RuntimeError(f"no free port in {_PORTS}")
+
+
+class Gateway:
+    """A --dev gateway that keeps its directory and ports across restarts."""
+
+    def __init__(
+        self,
+        state_dir: Path,
+        flags: Sequence[object] = (),
+        host: Host = LOCAL,
+        ip: str = "127.0.0.1",
+    ) -> None:
+        self.state_dir = state_dir
+        self.socket = state_dir / "weft.sock"
+        self.log_path = state_dir.with_name(f"{state_dir.name}.log")
+        self.flags = list(flags)
+        if not ipaddress.ip_address(ip).is_loopback and "--insecure" not in self.flags:
+            self.flags.append("--insecure")
+        self.host = host
+        self.port = free_port()
+        self.address = f"[{ip}]:{self.port}" if ":" in ip else f"{ip}:{self.port}"
+        self.metrics_address = f"127.0.0.1:{free_port()}"
+        self._process: Process | None = None
+
+    @property
+    def process(self) -> Process:
+        assert self._process is not None, "the gateway was never started"
+        return self._process
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.running
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that point libweft and weftctl at this gateway."""
+        return {"WEFT_SOCKET": str(self.socket), "WEFT_GATEWAY": self.address}
+
+    def command(self) -> list[str]:
+        return self.host.command(
+            *(BIN_DIR / "weftd", "--dev", "--state-dir", self.state_dir),
+            *("--listen", self.address, "--metrics-listen", self.metrics_address),
+            *self.flags,
+        )
+
+    def start(self) -> None:
+        """Starts weftd and waits until it is ready."""
+        assert not self.running
+        self._process = Process(self.command(), self.log_path)
+        wait_until(self._ready, f"the gateway at {self.address} to be ready")
+
+    def stop(self, number: int = signal.SIGTERM) -> int:
+        """Signals weftd and returns its exit status."""
+        self.process.send_signal(number)
+        return self.process.wait()
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+
+    def restart(self, number: int = signal.SIGTERM) -> None:
+        self.stop(number)
+        self.start()
+
+    def log(self) -> str:
+        return self.process.log()
+
+    def ctl(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[Any]:
+        """Runs weftctl against this gateway. `options` are those of Host.run."""
+        return self.host.run(BIN_DIR / "weftctl", "--gateway", self.address, *arguments, **options)
+
+    def ctl_json(self, *arguments: object) -> Any:
+        return json.loads(self.ctl(*arguments, "-o", "json").stdout)
+
+    def http_get(self, path: str) -> tuple[int, str]:
+        """The status and body from the metrics port. The status is 0 if nothing answers."""
+        # curl can be run inside the gateway's network namespace, where this process is not.
+        output = self.host.run(
+            *("curl", "--disable", "--silent", "--max-time", TIMEOUT / 2),
+            *("--write-out", "%{http_code}", f"http://{self.metrics_address}{path}"),
+            check=False,
+        ).stdout
+        return int(output[-3:]), output[:-3]
+
+    def metrics(self) -> Metrics:
+        status, body = self.http_get("/metrics")
+        if status != 200:
+            raise RuntimeError(f"/metrics of {self.address} answered {status}: {body}")
+        return Metrics(body)
+
+    def _ready(self) -> bool:
+        if not self.running:
+            raise RuntimeError(f"weftd exited with {self.process.wait()}:\n{self.log()}")
+        return self.http_get("/readyz")[0] == 200

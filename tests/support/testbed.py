@@ -1,0 +1,80 @@
+"""Owns a temporary directory and everything started in it."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from .exercise import PROGRAM, Exercise
+from .gateway import Gateway
+from .network import Network
+from .process import LOCAL, Host, Process
+
+
+class Testbed:
+    __test__ = False  # Despite the name, there is nothing here for pytest to collect.
+
+    def __init__(self, prefix: str = "weft-") -> None:
+        # Not pytest's tmp_path: a socket's path must fit in 107 bytes.
+        self.directory = Path(tempfile.mkdtemp(prefix=prefix))
+        self.network = Network(self.directory)
+        self._gateways: list[Gateway] = []
+        self._processes: list[Process] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def gateway(
+        self, *flags: object, host: Host = LOCAL, ip: str = "127.0.0.1", start: bool = True
+    ) -> Gateway:
+        """A new gateway, ready unless `start` is false. `flags` are added to weftd's."""
+        gateway = Gateway(self.directory / f"gateway-{len(self._gateways) + 1}", flags, host, ip)
+        self._gateways.append(gateway)
+        if start:
+            gateway.start()
+        return gateway
+
+    def exercise(
+        self,
+        gateway: Gateway,
+        mode: str,
+        *,
+        host: Host | None = None,
+        program: Path = PROGRAM,
+        **flags: object,
+    ) -> Exercise:
+        """Starts weft-exercise as a client of `gateway`, by default on the gateway's host."""
+        log_path = self._log_path(mode)
+        exercise = Exercise(mode, flags, log_path, gateway.env, host or gateway.host, program)
+        self._processes.append(exercise)
+        return exercise
+
+    def spawn(
+        self, command: Sequence[object], env: Mapping[str, str] | None = None, host: Host = LOCAL
+    ) -> Process:
+        """Starts any other program in the background."""
+        process = Process(host.command(*command), self._log_path(Path(str(command[0])).name), env)
+        self._processes.append(process)
+        return process
+
+    def logs(self, last_lines: int = 60) -> dict[str, str]:
+        """The end of every log, by file name."""
+        return {
+            path.name: "\n".join(path.read_text(errors="replace").splitlines()[-last_lines:])
+            for path in sorted(self.directory.glob("*.log"))
+        }
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+        for gateway in self._gateways:
+            gateway.kill()
+        self.network.close()
+        shutil.rmtree(self.directory)
+
+    def _log_path(self, name: str) -> Path:
+        return self.directory / f"{name}-{len(self._processes) + 1}.log"

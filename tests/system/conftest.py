@@ -1,0 +1,58 @@
+"""Fixtures of the system tests. Each test gets its own gateways, directory and ports."""
+
+import os
+import random
+
+import pytest
+
+from support import Testbed, find_tool, namespaces_unavailable
+
+
+@pytest.fixture
+def testbed():
+    """Starts gateways, clients and other programs, and ends them after the test."""
+    with Testbed() as testbed:
+        yield testbed
+
+
+@pytest.fixture
+def gateway(testbed):
+    return testbed.gateway()
+
+
+@pytest.fixture
+def remote(testbed):
+    """A second gateway."""
+    return testbed.gateway()
+
+
+@pytest.fixture
+def network(testbed):
+    if reason := namespaces_unavailable():
+        pytest.skip(reason)
+    return testbed.network
+
+
+@pytest.fixture
+def tool():
+    """tool("grpcurl") is that program's path. Skips the test if it is not installed."""
+    return lambda name: find_tool(name) or pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture
+def seed():
+    seed = int(os.environ.get("WEFT_TEST_SEED", random.randrange(2**32)))
+    print(f"WEFT_TEST_SEED={seed}")
+    return seed
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the programs' logs with a failure. In CI, where all must run, a skip is a failure."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"every test must run when CI=true: {report.longrepr}"
+    testbed = item.funcargs.get("testbed")
+    if report.failed and testbed:
+        report.sections.extend(testbed.logs().items())

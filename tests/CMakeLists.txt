@@ -14,5 +14,6 @@ endfunction()
 
 add_subdirectory(unit)
 if(TARGET weft)
-  add_subdirectory(support/exercise)
+  add_subdirectory(support)
+  add_subdirectory(bench)
 endif()

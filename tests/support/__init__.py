@@ -2,18 +2,32 @@
 
 from .exercise import Event, Exercise
 from .gateway import Gateway, free_port
+from .main import run_main
 from .metrics import Metrics, Sample
 from .network import Namespace, Network, namespaces_unavailable
-from .process import BIN_DIR, BUILD_DIR, LOCAL, ROOT, Host, Process, clean_environment, find_tool
+from .process import (
+    BIN_DIR,
+    BUILD_DIR,
+    CACHE_DIR,
+    LOCAL,
+    ROOT,
+    WITHOUT_CMA,
+    Host,
+    Process,
+    clean_environment,
+    find_tool,
+)
 from .testbed import Testbed
 from .waiting import TIMEOUT, wait_until
 
 __all__ = [
     "BIN_DIR",
     "BUILD_DIR",
+    "CACHE_DIR",
     "LOCAL",
     "ROOT",
     "TIMEOUT",
+    "WITHOUT_CMA",
     "Event",
     "Exercise",
     "Gateway",
@@ -28,5 +42,6 @@ __all__ = [
     "find_tool",
     "free_port",
     "namespaces_unavailable",
+    "run_main",
     "wait_until",
 ]

@@ -15,6 +15,7 @@ from .waiting import TIMEOUT
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("WEFT_BUILD_DIR", ROOT / "build"))
 BIN_DIR = Path(os.environ.get("WEFT_BIN_DIR", BUILD_DIR / "bin"))
+WITHOUT_CMA = BUILD_DIR / "tests/weft-without-cma"
 CACHE_DIR = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weft"
 
 # Debian keeps ip and nft off the PATH of ordinary users.
@@ -23,7 +24,7 @@ _PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
 def find_tool(name: str) -> str | None:
     """Looks on the PATH, then among the tools that ./dev installed."""
-    return shutil.which(name, path=f"{_PATH}:{CACHE_DIR / 'tools/bin'}")
+    return shutil.which(name, path=f"{_PATH}:{CACHE_DIR}/tools/bin:{CACHE_DIR}/debian/usr/bin")
 
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

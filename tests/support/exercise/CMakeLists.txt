@@ -1,4 +1,3 @@
 add_executable(weft-exercise main.cc messages.cc pattern.cc regions.cc reporter.cc session.cc)
 target_include_directories(weft-exercise PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(weft-exercise PRIVATE weft absl::flags absl::flags_parse absl::str_format)
-set_target_properties(weft-exercise PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Installs what ./dev needs, and only what is missing. Sourced by ./dev.
+
+package_list=$(dirname "${BASH_SOURCE[0]}")/packages.txt
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+# Last, so that conda-forge's Python and its other dependencies shadow nothing.
+export PATH=$PATH:$cache/debian/usr/bin:$cache/tools/bin
+
+fail() {
+  echo "dev: $*" >&2
+  exit 1
+}
+
+apt_as_root() {
+  local sudo=()
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+}
+
+# install_packages GROUP...
+install_packages() {
+  local group packages package missing=()
+  command -v dpkg-query >/dev/null || {
+    echo "This is not Debian: install the equivalents of $package_list yourself." >&2
+    return
+  }
+  while read -r group packages; do
+    [[ -n $group && " $* " == *" $group "* ]] || continue
+    for package in $packages; do
+      [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+        missing+=("$package")
+    done
+  done <"$package_list"
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    fail "sudo is not installed. As root, run: apt-get install ${missing[*]}"
+  apt_as_root update
+  apt_as_root install --yes --no-install-recommends "${missing[@]}"
+}
+
+# Installing Debian's prometheus package would start a server, so only promtool is taken from it.
+install_promtool() {
+  ! command -v promtool >/dev/null || return 0
+  echo "Unpacking promtool into $cache/debian"
+  mkdir -p "$cache/debian"
+  (
+    cd "$cache/debian" || exit
+    apt-get -qq download prometheus || { apt_as_root update && apt-get -qq download prometheus; }
+    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool
+    rm prometheus_*.deb
+  )
+}
+
+# from_conda_forge DIRECTORY PACKAGE...
+from_conda_forge() {
+  command -v micromamba >/dev/null || {
+    echo "micromamba is not installed, so these cannot be fetched from conda-forge: ${*:2}" >&2
+    return 1
+  }
+  echo "Installing ${*:2} into $1"
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# Debian 12 has none of these.
+install_tools() {
+  hash buf grpcurl ruff 2>/dev/null || from_conda_forge "$cache/tools" buf=1 grpcurl=1 ruff=0.16
+}
+
+# Newer than Debian's, and faster in some rows.
+install_peers() {
+  [[ -x $cache/peers/bin/ucx_perftest && -e $cache/peers/lib/libfabric.so.1 ]] ||
+    from_conda_forge "$cache/peers" ucx libfabric
+}

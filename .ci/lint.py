@@ -1,0 +1,81 @@
+"""Runs every linter on the given files, or on all, and fails if any of them has a complaint."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tidy import run_clang_tidy
+
+ROOT = Path(__file__).resolve().parents[1]
+
+_CONTROL_PLANE = r"grpc|google/protobuf/|prometheus/|weft/v1/|service/"
+# For the files under each folder, the includes that would point the wrong way.
+_FORBIDDEN_INCLUDES = {
+    "api/include/": rf"{_CONTROL_PLANE}|absl/|dataplane/|tests/",
+    "dataplane/": rf"{_CONTROL_PLANE}|tests/",
+    "service/": r"tests/",
+    # These show what a user's program can do.
+    "docs/examples/": r"dataplane/|service/|tests/",
+    "tests/bench/": r"dataplane/|service/",
+    "tests/support/exercise/": r"dataplane/|service/",
+}
+
+
+def _project_files() -> list[str]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    listing = subprocess.check_output(command, cwd=ROOT, text=True)
+    return sorted({name for name in listing.split("\0") if (ROOT / name).is_file()})
+
+
+def _check_includes(files: Sequence[str]) -> bool:
+    clean = True
+    for name in files:
+        rules = [rule for folder, rule in _FORBIDDEN_INCLUDES.items() if name.startswith(folder)]
+        forbidden = re.compile(rf'\s*#\s*include\s*[<"]({"|".join([*rules, r"[.][.]/"])})')
+        for number, line in enumerate((ROOT / name).read_text().splitlines(), 1):
+            if forbidden.match(line):
+                print(f"{name}:{number}: this include points the wrong way: {line}")
+                clean = False
+    return clean
+
+
+def _tool(*command: str) -> Callable[[Sequence[str]], bool]:
+    return lambda files: subprocess.run([*command, *files], cwd=ROOT).returncode == 0
+
+
+def _is_shell_script(name: str) -> bool:
+    with (ROOT / name).open("rb") as file:
+        return name.endswith(".sh") or re.match(rb"#!.*sh\b", file.readline(80)) is not None
+
+
+def main() -> None:
+    chosen = [str(Path(name).resolve().relative_to(ROOT)) for name in sys.argv[1:]]
+    files = chosen or _project_files()
+    cpp = [name for name in files if name.endswith((".cc", ".h"))]
+    python = [name for name in files if name.endswith(".py")]
+    typed = [name for name in python if not name.startswith("tests/system/")]
+    protos = ["api/proto"] if any(name.endswith(".proto") for name in files) else []
+    checks = [
+        ("clang-format", _tool("clang-format", "--dry-run", "--Werror"), cpp),
+        ("includes", _check_includes, cpp),
+        ("ruff check", _tool("ruff", "check", "--quiet"), python),
+        ("ruff format", _tool("ruff", "format", "--quiet", "--diff"), python),
+        ("mypy", _tool(sys.executable, "-m", "mypy", "--no-error-summary"), typed),
+        ("shellcheck", _tool("shellcheck", "-x"), list(filter(_is_shell_script, files))),
+        ("buf lint", _tool("buf", "lint"), protos),
+        ("clang-tidy", lambda names: run_clang_tidy(ROOT, names), cpp),
+    ]
+    failed = []
+    for title, check, inputs in checks:
+        if inputs:
+            print(f"== {title}", flush=True)
+            if not check(inputs):
+                failed.append(title)
+    if failed:
+        sys.exit(f"lint failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_library(weft_bench STATIC pair.cc)
+target_include_directories(weft_bench PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(weft_bench PUBLIC absl::flags absl::flags_parse)
+
+add_executable(weft-bench-bare bare.cc)
+target_link_libraries(weft-bench-bare PRIVATE weft_bench)
+
+add_executable(weft-bench-libweft libweft.cc)
+target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
+
+add_custom_target(bench-programs)
+add_dependencies(bench-programs weft-bench-bare weft-bench-libweft weft-exercise weft-without-cma)
+
+pkg_check_modules(LIBFABRIC IMPORTED_TARGET libfabric)
+if(LIBFABRIC_FOUND)
+  add_executable(weft-bench-libfabric libfabric.cc)
+  target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABRIC)
+  add_dependencies(bench-programs weft-bench-libfabric)
+endif()

@@ -1,0 +1,181 @@
+"""How Weft, each peer and each bare loop runs a row."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from support import BUILD_DIR, CACHE_DIR, LOCAL, Process, find_tool, free_port, wait_until
+
+from .rig import BARE, Rig, RunError, output_of
+from .rows import MIB, Row
+
+_LIBWEFT = BUILD_DIR / "tests/weft-bench-libweft"
+_LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
+_NEWER_PEERS = CACHE_DIR / "peers"
+_WINDOW = 32  # As in message_loops.h.
+
+Role = Literal["weft", "best peer", "bare", "Weft without loss"]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    role: Role  # For all but Weft, the reference that it competes to be.
+    run: Callable[[int], float]  # From a count of operations to the seconds that each took.
+
+
+@dataclass(frozen=True)
+class Peers:
+    """The installed versions, by name."""
+
+    ucx: dict[str, Path]  # Each one's ucx_perftest.
+    libfabric: dict[str, dict[str, str]]  # The environment that selects each one's library.
+
+
+def find_peers() -> Peers:
+    peers = Peers({}, {})
+    for program in (find_tool("ucx_perftest"), _NEWER_PEERS / "bin/ucx_perftest"):
+        if program and Path(program).exists():
+            about = LOCAL.run(Path(program).with_name("ucx_info"), "-v").stdout
+            peers.ucx["UCX " + re.findall(r"\d+\.\d+", about)[0]] = Path(program)
+    if find_tool("fi_pingpong") and _LIBFABRIC.exists():
+        environments: list[dict[str, str]] = [{}]
+        if (_NEWER_PEERS / "lib/libfabric.so.1").exists():
+            environments.append({"LD_LIBRARY_PATH": str(_NEWER_PEERS / "lib")})
+        for env in environments:
+            about = LOCAL.run("fi_info", "--version", env=env).stdout
+            peers.libfabric["libfabric " + re.findall(r"libfabric: (\d+\.\d+)", about)[0]] = env
+    return peers
+
+
+def _warm_up(count: int) -> int:
+    return max(2, count // 10)
+
+
+def _workload(loop: str, row: Row, count: int) -> list[str]:
+    flags = {"loop": loop, "size": row.size, "count": count, "warm_up": _warm_up(count)}
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+def _run_weft(rig: Rig, row: Row, count: int) -> float:
+    active, passive = rig.gateways(row)
+    flags = [
+        *_workload(row.loop, row, count),
+        *(f"--active_socket={active.socket}", f"--passive_socket={passive.socket}"),
+        *(f"--shared={row.shared}", f"--wait={row.remote}"),
+    ]
+    with rig.losing(row.loss_percent):
+        return rig.run_pair(_LIBWEFT, flags, rig.host(row))
+
+
+def _run_bare(rig: Rig, row: Row, loop: str, count: int) -> float:
+    return rig.run_pair(BARE, _workload(loop, row, count), rig.host(row))
+
+
+def _listens(server: Process, port: int) -> bool:
+    if not server.running:
+        raise RunError(f"the server ended early: {server.log().strip()}")
+    sockets = "".join(path.read_text() for path in Path(f"/proc/{server.pid}/net").glob("tcp*"))
+    return re.search(rf":{port:04X} 0+:0000 0A ", sockets) is not None
+
+
+def _run_tool(
+    rig: Rig,
+    row: Row,
+    command: Sequence[object],
+    port_flags: tuple[str, str],
+    env: Mapping[str, str],
+) -> list[str]:
+    """Runs a peer's own tool as server and client. Returns the fields of the client's last line."""
+    port = free_port()
+    active, passive = (rig.host(row).within("taskset", "--cpu-list", core) for core in rig.cores)
+    server = rig.testbed.spawn([*command, port_flags[0], port], env, passive)
+    try:
+        wait_until(lambda: _listens(server, port), "a peer's server to listen")
+        client = rig.testbed.spawn([*command, port_flags[1], port, "127.0.0.1"], env, active)
+        lines = output_of(client).splitlines()
+        output_of(server)
+    finally:
+        server.kill()
+    return [line for line in lines if re.match(r"\s*\d", line)][-1].split()
+
+
+def _run_ucx(rig: Rig, row: Row, program: Path, count: int) -> float:
+    test = {"pingpong": "tag_lat", "stream": "tag_bw", "write": "ucp_put_bw"}[row.loop]
+    command = [program, "-t", test, "-s", row.size, "-n", count, "-w", _warm_up(count), "-f"]
+    if row.loop != "pingpong":
+        command += ["-O", _WINDOW]
+    if row.remote:
+        env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+    else:
+        env = {"UCX_TLS": "sm,self" if row.cma else "posix,self"}
+    fields = _run_tool(rig, row, command, ("-p", "-p"), env)
+    # The overall time and the overall rate say the same. The larger has more digits.
+    microseconds, per_second = float(fields[3]), float(fields[-1])
+    return microseconds / 1e6 if microseconds * 1e3 > per_second else 1 / per_second
+
+
+def _run_libfabric(rig: Rig, row: Row, provider: str, env: dict[str, str], count: int) -> float:
+    env = env if row.cma else env | {"FI_SHM_DISABLE_CMA": "1"}
+    if row.loop == "stream":
+        flags = [*_workload("stream", row, count), f"--provider={provider}"]
+        flags += ["--fabric_domain=lo"] if row.remote else []
+        return rig.run_pair(_LIBFABRIC, flags, rig.host(row), env)
+    command = ["fi_pingpong", "-p", provider, "-e", "rdm", "-m", "tagged", "-S", row.size]
+    command += ["-I", count, *(["-d", "lo"] if row.remote else [])]
+    fields = _run_tool(rig, row, command, ("-B", "-P"), env)
+    # Both have two decimals, so again the larger is the more exact.
+    megabytes_per_second, microseconds = float(fields[-3]), float(fields[-2])
+    if microseconds > megabytes_per_second:
+        return microseconds / 1e6
+    return row.size / 1e6 / megabytes_per_second
+
+
+def contestants_of(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
+    found = [Contestant("Weft", "weft", functools.partial(_run_weft, rig, row))]
+    if row.loss_percent:
+        run = functools.partial(_run_weft, rig, dataclasses.replace(row, loss_percent=0))
+        return [*found, Contestant("Weft without loss", "Weft without loss", run)]
+    for name, program in peers.ucx.items():
+        run = functools.partial(_run_ucx, rig, row, program)
+        found.append(Contestant(f"{name} tcp" if row.remote else name, "best peer", run))
+    if row.loop != "write":
+        for name, env in peers.libfabric.items():
+            for provider in ("tcp", "udp;ofi_rxd") if row.remote else ("shm",):
+                run = functools.partial(_run_libfabric, rig, row, provider, env)
+                found.append(Contestant(f"{name} {provider}", "best peer", run))
+    if row.bare:
+        run = functools.partial(_run_bare, rig, row, row.bare)
+        found.append(Contestant(f"bare {row.bare}", "bare", run))
+    return found
+
+
+def verify_weft(rig: Rig, row: Row) -> None:
+    """Runs the row's kind of traffic untimed, checking every byte and the transport."""
+    active, passive = rig.gateways(row)
+    start = functools.partial(rig.testbed.exercise, host=rig.host(row))
+    flags = {
+        "min_size": row.size,
+        "max_size": row.size,
+        "shared": row.shared,
+        "count": max(3, min(1000, 32 * MIB // row.size)),
+        "window": max(2, min(_WINDOW, 32 * MIB // row.size)),
+    }
+    if row.loop == "write":
+        owner = start(passive, "hold", region=row.id, region_size=row.size)
+        owner.expect("ready")
+        start(active, "rma", region=row.id, **flags).result()
+        owner.stop()
+        return
+    modes = ("ping", "pong") if row.loop == "pingpong" else ("send", "receive")
+    peer = f"{passive.address}/default/default/{row.id}" if row.remote else row.id
+    with rig.losing(row.loss_percent):
+        listener = start(passive, modes[1], name=row.id, **flags)
+        transport = start(active, modes[0], peer=peer, **flags).result()["transport"]
+        listener.result()
+    if transport != ("udp" if row.remote else "shm"):
+        raise RunError(f"{row.id} went over {transport}")

@@ -1,0 +1,125 @@
+// Weft's loops, on the public API: --loop=pingpong, stream or write.
+
+#include <array>
+#include <cstring>
+#include <stdexcept>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "tests/bench/message_loops.h"
+#include "tests/bench/pair.h"
+#include "weft/weft.h"
+
+ABSL_FLAG(std::string, active_socket, "", "The gateway of the side that sends first");
+ABSL_FLAG(std::string, passive_socket, "", "The gateway of the other side");
+ABSL_FLAG(bool, shared, false, "Keep the buffers in shared regions");
+ABSL_FLAG(bool, wait, false, "Call Wait, which gives the core to a gateway, instead of Poll");
+
+namespace weft::bench {
+namespace {
+
+class Messenger {
+ public:
+  Messenger(const Side& side, size_t size)
+      : domain_(Domain::Attach({.socket = absl::GetFlag(side.active() ? FLAGS_active_socket
+                                                                      : FLAGS_passive_socket)})
+                    .OrThrow()),
+        outgoing_(Allocate(size)),
+        incoming_(Allocate(size)),
+        endpoint_(domain_.CreateEndpoint().OrThrow()) {
+    Address address = endpoint_.address();
+    const std::string theirs =
+        side.Exchange({reinterpret_cast<const char*>(address.bytes.data()), Address::kSize});
+    std::memcpy(address.bytes.data(), theirs.data(), Address::kSize);
+    peer_ = endpoint_.Resolve(address).OrThrow();
+  }
+
+  Domain& domain() { return domain_; }
+
+  void Send(size_t size) {
+    Post([&] { return endpoint_.Send(peer_, {outgoing_, size}, {.tag = kTag}); });
+    ++sends_in_flight;
+  }
+
+  void Receive(size_t size) {
+    Post([&] { return endpoint_.Receive({incoming_, size}, {.tag = kTag}); });
+    ++receives_in_flight;
+  }
+
+  void Write(const Region& to, size_t size) {
+    Post([&] { return endpoint_.Write(to, 0, {outgoing_, size}); });
+    ++sends_in_flight;
+  }
+
+  void Progress() {
+    const size_t count = wait_ ? endpoint_.Wait(completions_) : endpoint_.Poll(completions_);
+    for (const Completion& completion : std::span(completions_).first(count)) {
+      completion.status.OrThrow();
+      --(completion.operation == Operation::kReceive ? receives_in_flight : sends_in_flight);
+    }
+  }
+
+  uint64_t sends_in_flight = 0;
+  uint64_t receives_in_flight = 0;
+
+ private:
+  std::byte* Allocate(size_t size) {
+    if (!absl::GetFlag(FLAGS_shared)) return Touch(MapMemory(size)).data();
+    return Touch(regions_.emplace_back(domain_.CreateRegion(size).OrThrow()).bytes()).data();
+  }
+
+  template <typename Call>
+  void Post(Call call) {
+    Status status = call();
+    for (; status.code() == ErrorCode::kTryAgain; status = call()) Progress();
+    status.OrThrow();
+  }
+
+  bool wait_ = absl::GetFlag(FLAGS_wait);
+  Domain domain_;
+  std::vector<Region> regions_;
+  std::byte* outgoing_;
+  std::byte* incoming_;
+  Endpoint endpoint_;
+  Peer peer_;
+  std::array<Completion, kWindow> completions_;
+};
+
+void MeasureWrites(const Side& side, const Workload& workload, Messenger& messenger) {
+  Region region;
+  if (side.active()) {
+    region = messenger.domain().OpenRegion(side.Exchange({})).OrThrow();
+  } else {
+    region = messenger.domain().CreateRegion(workload.size).OrThrow();
+    side.Exchange(region.name());
+  }
+  Measure(side, workload, [&](uint64_t count) {
+    for (uint64_t i = 0; side.active() && i < count; ++i) {
+      while (messenger.sends_in_flight >= kWindow) messenger.Progress();
+      messenger.Write(region, workload.size);
+    }
+    Drain(messenger);
+  });
+  side.Barrier();
+}
+
+void Run(const Workload& workload) {
+  const Side side;
+  Messenger messenger(side, workload.size);
+  const size_t size = workload.size;
+  if (workload.loop == "pingpong") {
+    const auto loop = [&](uint64_t count) { PingPong(messenger, side.active(), size, count); };
+    Measure(side, workload, loop, /*passes=*/2);
+  } else if (workload.loop == "stream") {
+    Measure(side, workload, [&](uint64_t count) { Stream(messenger, side.active(), size, count); });
+  } else if (workload.loop == "write") {
+    MeasureWrites(side, workload, messenger);
+  } else {
+    throw std::invalid_argument("--loop must be pingpong, stream or write");
+  }
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int argc, char** argv) { return weft::bench::Main(argc, argv, weft::bench::Run); }

@@ -1,0 +1,55 @@
+// The loops that libweft and libfabric both run. Like ucx_perftest's, they reuse one buffer for
+// each direction, keep a window of operations in flight and never look at the bytes.
+//
+// A Messenger has:
+//   void Send(size_t size), void Receive(size_t size)  post a tagged operation
+//   void Progress()                                    collect completions
+//   uint64_t sends_in_flight, receives_in_flight
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::bench {
+
+// ucx_perftest is given the same.
+inline constexpr uint64_t kWindow = 32;
+inline constexpr uint64_t kTag = 7;
+
+template <typename Messenger>
+void Drain(Messenger& messenger) {
+  while (messenger.sends_in_flight + messenger.receives_in_flight > 0) messenger.Progress();
+}
+
+template <typename Messenger>
+void PingPong(Messenger& messenger, bool active, size_t size, uint64_t count) {
+  for (uint64_t i = 0; i < count; ++i) {
+    if (active) messenger.Send(size);
+    messenger.Receive(size);
+    while (messenger.receives_in_flight > 0) messenger.Progress();
+    if (!active) messenger.Send(size);
+  }
+  Drain(messenger);
+}
+
+// Ends only when the receiver has everything, so that no buffer can flatter the rate.
+template <typename Messenger>
+void Stream(Messenger& messenger, bool active, size_t size, uint64_t count) {
+  if (active) {
+    for (uint64_t i = 0; i < count; ++i) {
+      while (messenger.sends_in_flight >= kWindow) messenger.Progress();
+      messenger.Send(size);
+    }
+    messenger.Receive(1);
+  } else {
+    for (uint64_t i = 0; i < count; ++i) {
+      while (messenger.receives_in_flight >= kWindow) messenger.Progress();
+      messenger.Receive(size);
+    }
+    Drain(messenger);
+    messenger.Send(1);
+  }
+  Drain(messenger);
+}
+
+}  // namespace weft::bench

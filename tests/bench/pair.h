@@ -1,0 +1,73 @@
+// What the benchmark's programs share: their flags, and two pinned processes.
+// Each program prints one number: the seconds that one operation took.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace weft::bench {
+
+struct Workload {
+  std::string loop;
+  size_t size = 0;
+  uint64_t count = 0;
+  uint64_t warm_up = 0;
+};
+
+// One of two processes, each pinned to a core of its own. The active one starts and times the work.
+class Side {
+ public:
+  // Forks, and so returns in both processes.
+  Side();
+  Side(const Side&) = delete;
+  Side& operator=(const Side&) = delete;
+  ~Side();
+
+  bool active() const { return active_; }
+  pid_t other_pid() const { return other_pid_; }
+
+  // Swaps a few bytes with the other side.
+  std::string Exchange(std::string_view mine) const;
+  void Barrier() const { Exchange({}); }
+
+ private:
+  bool active_ = false;
+  pid_t other_pid_ = 0;
+  int socket_ = -1;
+};
+
+// Throws with errno if `result` is negative.
+ssize_t CheckSystemCall(ssize_t result, const char* what);
+
+// Page-aligned zeroes that last as long as the process. Shared ones stay shared across a fork.
+std::span<std::byte> MapMemory(size_t size, bool shared = false);
+
+// Writes every page, so that none is the kernel's one zero page and none faults while timed.
+std::span<std::byte> Touch(std::span<std::byte> memory);
+
+// Runs `loop(n)` to warm up, then again timed. `passes` is how many operations one turn makes.
+template <typename Loop>
+void Measure(const Side& side, const Workload& workload, Loop loop, int passes = 1) {
+  using Clock = std::chrono::steady_clock;
+  side.Barrier();
+  loop(workload.warm_up);
+  const Clock::time_point start = Clock::now();
+  loop(workload.count);
+  const std::chrono::duration<double> elapsed = Clock::now() - start;
+  if (side.active()) {
+    std::printf("%g\n", elapsed.count() / static_cast<double>(workload.count) / passes);
+  }
+}
+
+// Parses the flags, runs `body` and turns exceptions into an exit status.
+int Main(int argc, char** argv, const std::function<void(const Workload&)>& body);
+
+}  // namespace weft::bench

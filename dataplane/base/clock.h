@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace weft {
 
@@ -9,6 +10,13 @@ using Instant = std::chrono::steady_clock::time_point;
 inline constexpr Instant kNever = Instant::max();
 
 inline Instant Now() { return std::chrono::steady_clock::now(); }
+
+// The same clock, a few milliseconds behind and several times cheaper.
+inline Instant RoughlyNow() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return Instant(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
+}
 
 // `start + span`, saturating at kNever.
 inline Instant After(Instant start, Duration span) {

@@ -123,9 +123,8 @@ struct Resolve {
   };
 };
 
-// Asks for an Introduction to be sent to both ends, `to` first. When `from` is `to` it gets one,
-// with both ends of the socket pair. kPeerGone if `to` does not exist in this fabric; kTryAgain if
-// it has yet to re-attach or is not reading its socket.
+// Asks for an Introduction to be sent to two different endpoints, `to` first. kPeerGone if `to`
+// does not exist in this fabric; kTryAgain if it has yet to re-attach or is not reading its socket.
 struct Introduce {
   static constexpr Type kType = Type::kIntroduce;
   EndpointId from = 0;

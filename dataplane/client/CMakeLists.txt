@@ -1,0 +1,10 @@
+add_library(weft SHARED attachment.cc domain.cc endpoint.cc gateway_socket.cc region.cc)
+target_link_libraries(weft PRIVATE weft_endpoint)
+target_include_directories(weft PUBLIC ${PROJECT_SOURCE_DIR}/api/include)
+target_compile_features(weft PUBLIC cxx_std_20)
+# The map hides what the standard library's templates would export. The library's thread and fork
+# handlers must not be unloaded under a running program.
+target_link_options(weft PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

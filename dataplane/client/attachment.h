@@ -1,0 +1,135 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/client/gateway_socket.h"
+#include "dataplane/endpoint/mailbox.h"
+#include "dataplane/endpoint/region_handle.h"
+#include "weft/domain.h"
+
+namespace weft::internal {
+
+// What a gateway is given of an endpoint, the first time and after each restart.
+struct EndpointFiles {
+  static Result<std::shared_ptr<EndpointFiles>> Create();
+
+  PrivateFd uplink_fd;
+  Mapping uplink;
+  PrivateFd doorbell;
+  PrivateFd gateway_doorbell;  // Kept for the next gateway, and to wake the endpoint with.
+  PrivateFd epoll;
+  std::optional<Mailbox> mailbox;
+};
+
+// A program's standing with its gateway. One sleeping thread reads the attach socket and, when the
+// gateway goes, presents the endpoints and regions to the next. Any thread may call.
+class Attachment {
+ public:
+  static Result<std::shared_ptr<Attachment>> Create(const AttachOptions& options);
+  explicit Attachment(AttachOptions options) : options_(std::move(options)) {}
+  ~Attachment();
+
+  bool inherited() const { return process_.inherited(); }
+  const std::string& domain() const { return options_.domain; }
+  RegionDirectory& regions() { return regions_; }
+  attach::Hello::Reply welcome() const;
+  Instant CallDeadline() const { return After(Now(), options_.timeout); }
+
+  Result<attach::OpenEndpoint::Reply> OpenEndpoint(const attach::OpenEndpoint& request,
+                                                   const std::shared_ptr<EndpointFiles>& files);
+  // By its return, no gateway touches the endpoint's memory, unless it says otherwise.
+  Status CloseEndpoint(EndpointId id);
+  // `fd` stays open until CloseRegion.
+  Result<attach::CreateRegion::Reply> CreateRegion(const attach::CreateRegion& request, int fd);
+  Status CloseRegion(RegionKey key);
+  Result<Answer<attach::OpenRegion>> OpenRegion(const std::string& name);
+  Result<attach::Resolve::Reply> Resolve(const std::string& name, Instant deadline);
+  // Never blocks. The answer goes to the endpoint's mailbox.
+  void AskForIntroduction(EndpointId from, EndpointId to);
+
+ private:
+  enum class State : uint8_t { kDown, kResuming, kUp, kRefused };
+  struct OwnEndpoint {
+    std::string name;
+    std::shared_ptr<EndpointFiles> files;
+  };
+  struct OwnRegion {
+    attach::CreateRegion request;
+    int fd;
+  };
+  using Lock = std::unique_lock<std::mutex>;
+  // Runs on the thread, before any later packet is read. `wanted`: the caller still waits.
+  template <typename Request>
+  using OnSuccess = std::function<void(const typename Request::Reply&, bool wanted)>;
+
+  // Waits for a gateway, and asks its successor too if it goes before it has answered.
+  template <typename Request>
+  Result<Answer<Request>> Call(const Request& request, std::span<const int> fds, Instant deadline,
+                               const OnSuccess<Request>& on_success = {});
+  template <typename Request>
+  Result<Answer<Request>> CallOnce(Lock& lock, const Request& request, std::span<const int> fds,
+                                   Instant deadline, const OnSuccess<Request>& on_success);
+  template <typename Request, typename Forget>
+  Status Close(const Request& request, Forget forget);
+  Status Unavailable() const;
+
+  // The thread's side. It holds the lock except while it sleeps.
+  void Run();
+  Status Attach(Lock& lock);
+  Status Resume(Lock& lock);
+  template <typename Request>
+  Result<Answer<Request>> Exchange(Lock& lock, const Request& request, std::span<const int> fds = {});
+  // Sleeps until the socket has packets, and handles them. False if it ended or we are stopping.
+  bool Pump(Lock& lock);
+  void OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds);
+  void OnIntroduction(const attach::Introduction& introduction, std::vector<PrivateFd> fds);
+  void OnDeleted(EndpointId id, std::string_view reason);
+  void SetGatewayDeadline(Instant deadline);
+
+  const AttachOptions options_;
+  const ProcessStamp process_;
+  RegionDirectory regions_;
+  PrivateFd stop_event_;
+  std::thread thread_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  State state_ = State::kDown;
+  Status trouble_;  // Why the state is kDown or kRefused.
+  uint64_t connections_ = 0;  // Gateway processes that have taken us in.
+  bool stopping_ = false;
+  bool restart_announced_ = false;
+  GatewaySocket socket_;
+  attach::Hello::Reply welcome_;
+  PrivateFd lock_file_;
+  std::map<EndpointId, OwnEndpoint> endpoints_;
+  std::map<RegionKey, OwnRegion> own_regions_;
+};
+
+// The error of every call on a handle that is closed, moved from or inherited.
+inline Status NotOpen(std::string_view what) {
+  return {ErrorCode::kClosed,
+          "the " + std::string(what) + " is closed, or belongs to the process that forked this one"};
+}
+
+// Frees a handle's state, unless the handle came through fork(): its locks, descriptors and thread
+// are then the parent's business.
+template <typename Pointer>
+void Drop(Pointer& state) {
+  if (state != nullptr && state->inherited()) {
+    // Moved into storage that is never destroyed.
+    alignas(Pointer) std::byte grave[sizeof(Pointer)];
+    new (grave) Pointer(std::move(state));
+  }
+  state = nullptr;
+}
+
+}  // namespace weft::internal

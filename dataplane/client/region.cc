@@ -1,0 +1,125 @@
+#include "weft/region.h"
+
+#include <sys/sysinfo.h>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
+#include "dataplane/client/handles.h"
+
+namespace weft {
+namespace internal {
+namespace {
+
+struct AttachedRegion : RegionHandle {
+  explicit AttachedRegion(std::shared_ptr<Attachment> owner) : attachment(std::move(owner)) {
+    fabric = attachment->welcome().fabric;
+  }
+  AttachedRegion(const AttachedRegion&) = delete;
+  AttachedRegion& operator=(const AttachedRegion&) = delete;
+
+  ~AttachedRegion() {
+    if (!created_here) return;
+    // Those who map it learn at once, gateway or none.
+    memory.Revoke();
+    attachment->CloseRegion(key).IgnoreError();
+  }
+
+  const std::shared_ptr<Attachment> attachment;
+  bool created_here = false;
+};
+
+// Allocating more than the machine has would wake the OOM killer rather than fail.
+Status CheckSize(size_t size) {
+  if (size == 0) return {ErrorCode::kInvalidArgument, "a region needs a size of at least 1 byte"};
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  const uint64_t most = std::min<uint64_t>(kMaxRegionBytes, machine.totalram * machine.mem_unit);
+  if (size <= most) return {};
+  return {ErrorCode::kResourceExhausted,
+          Concat("a region of ", size, " bytes exceeds this machine's memory of ", most)};
+}
+
+}  // namespace
+
+Result<std::shared_ptr<RegionState>> RegionState::Create(
+    const std::shared_ptr<Attachment>& attachment, size_t size, const RegionOptions& options) {
+  WEFT_RETURN_IF_ERROR(CheckSize(size));
+  auto region = std::make_shared<AttachedRegion>(attachment);
+  WEFT_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemory("weft-region", RegionFileSize(size)));
+  region->fd = PrivateFd(std::move(fd));
+  WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), size));
+
+  // The trailer is all that the gateway touches now, so its quota gets a say before the memory
+  // is spent.
+  WEFT_RETURN_IF_ERROR(AllocatePages(region->fd.get(), RegionTrailerOffset(size), 1));
+  const attach::CreateRegion request{.name = options.name,
+                                     .size = size,
+                                     .domain_access = options.domain_access,
+                                     .fabric_access = options.fabric_access};
+  WEFT_ASSIGN_OR_RETURN(auto reply, attachment->CreateRegion(request, region->fd.get()));
+  region->created_here = true;
+  region->name = std::move(reply.name);
+  region->gateway = attachment->welcome().gateway;
+  region->key = reply.key;
+  region->size = size;
+  region->access = Access::kReadWrite;
+  region->domain_may_map = options.domain_access == Access::kReadWrite;
+  WEFT_RETURN_IF_ERROR(AllocatePages(region->fd.get(), 0, size));
+  attachment->regions().Add(region);
+  return std::make_shared<RegionState>(std::move(region));
+}
+
+Result<std::shared_ptr<RegionState>> RegionState::Open(
+    const std::shared_ptr<Attachment>& attachment, std::string_view name) {
+  WEFT_ASSIGN_OR_RETURN(auto answer, attachment->OpenRegion(std::string(name)));
+  auto region = std::make_shared<AttachedRegion>(attachment);
+  region->name = std::move(answer.reply.name);
+  region->gateway = answer.reply.gateway;
+  region->key = answer.reply.key;
+  region->size = answer.reply.size;
+  region->access = answer.reply.access;
+  if (!answer.fds.empty()) {
+    region->fd = std::move(answer.fds[0]);
+    region->domain_may_map = true;
+    WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), region->size));
+    attachment->regions().Add(region);
+  }
+  return std::make_shared<RegionState>(std::move(region));
+}
+
+}  // namespace internal
+
+Region::Region() = default;
+Region::Region(std::shared_ptr<internal::RegionState> state) : state_(std::move(state)) {}
+Region::Region(Region&&) noexcept = default;
+Region::~Region() { internal::Drop(state_); }
+
+Region& Region::operator=(Region&& other) noexcept {
+  Region old(std::move(other));
+  std::swap(state_, old.state_);
+  return *this;
+}
+
+const std::string& Region::name() const {
+  return state_ != nullptr ? state_->handle()->name : internal::NoName();
+}
+
+size_t Region::size() const { return state_ != nullptr ? state_->handle()->size : 0; }
+
+Access Region::access() const {
+  return state_ != nullptr ? state_->handle()->access : Access::kNone;
+}
+
+std::span<std::byte> Region::bytes() const {
+  return state_ != nullptr ? state_->handle()->memory.bytes() : std::span<std::byte>();
+}
+
+Status Region::Close() {
+  if (internal::IsOpen(state_) && state_->handle().use_count() > 1) {
+    return {ErrorCode::kBusy, Concat("operations still use ", name(), "; wait for them first")};
+  }
+  internal::Drop(state_);
+  return {};
+}
+
+}  // namespace weft

@@ -1,0 +1,49 @@
+#pragma once
+
+namespace weft {
+
+template <typename T>
+struct ListLinks {
+  T* previous = nullptr;
+  T* next = nullptr;
+};
+
+// A queue of objects that carry their own links, so that joining it allocates nothing.
+template <typename T, ListLinks<T> T::*kLinks>
+class List {
+ public:
+  bool empty() const { return first_ == nullptr; }
+  T* first() const { return first_; }
+  static T* Next(const T& item) { return (item.*kLinks).next; }
+
+  // For an item that is in this list or in none.
+  bool Contains(const T& item) const {
+    return first_ == &item || (item.*kLinks).previous != nullptr;
+  }
+
+  void PushBack(T& item) {
+    item.*kLinks = {last_, nullptr};
+    (last_ != nullptr ? (last_->*kLinks).next : first_) = &item;
+    last_ = &item;
+  }
+
+  void Remove(T& item) {
+    const ListLinks<T> links = item.*kLinks;
+    (links.previous != nullptr ? (links.previous->*kLinks).next : first_) = links.next;
+    (links.next != nullptr ? (links.next->*kLinks).previous : last_) = links.previous;
+    item.*kLinks = {};
+  }
+
+  void Include(T& item) {
+    if (!Contains(item)) PushBack(item);
+  }
+  void Exclude(T& item) {
+    if (Contains(item)) Remove(item);
+  }
+
+ private:
+  T* first_ = nullptr;
+  T* last_ = nullptr;
+};
+
+}  // namespace weft

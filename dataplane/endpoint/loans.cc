@@ -1,0 +1,51 @@
+#include "dataplane/endpoint/loans.h"
+
+namespace weft {
+namespace {
+
+// Enough to keep a link busy, and few enough to stay in the cache.
+constexpr size_t kSlotsPerHolder = 8;
+constexpr size_t kSharedSlots = 64;
+constexpr size_t kOffersPerHolder = 256;
+
+}  // namespace
+
+uint32_t SlotNumbers::Acquire() {
+  if (free_.empty()) return fresh_++;
+  const uint32_t number = free_.back();
+  free_.pop_back();
+  return number;
+}
+
+std::optional<uint64_t> Staging::Acquire(size_t held) {
+  const size_t bound = held == 0 ? UplinkLayout::kStagingSlots : kSharedSlots;
+  if (held >= kSlotsPerHolder || numbers_.in_use() >= bound) return std::nullopt;
+  const bool fresh = numbers_.next_is_fresh();
+  const uint64_t offset = numbers_.Acquire() * kSlotBytes;
+  // Charges the pages to us and not to the gateway. If it fails, the first touch tries again.
+  if (fresh) AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kSlotBytes).IgnoreError();
+  return offset;
+}
+
+bool Offers::HasRoom(size_t held) const {
+  const size_t bound = held == 0 ? UplinkLayout::kOffers : UplinkLayout::kOffers / 2;
+  return held < kOffersPerHolder && numbers_.in_use() < bound;
+}
+
+uint64_t Offers::Make(RegionKey region, uint64_t offset, uint64_t length) {
+  const uint32_t slot = numbers_.Acquire();
+  const uint64_t key = (random_.Next() | 1) * UplinkLayout::kOffers + slot;
+  Offer& offer = layout_.offer(key);
+  offer.region.store(region, std::memory_order_release);
+  offer.offset.store(offset, std::memory_order_release);
+  offer.length.store(length, std::memory_order_release);
+  offer.key.store(key, std::memory_order_release);
+  return key;
+}
+
+void Offers::Withdraw(uint64_t key) {
+  layout_.offer(key).key.store(0, std::memory_order_release);
+  numbers_.Release(key % UplinkLayout::kOffers);
+}
+
+}  // namespace weft

@@ -1,0 +1,204 @@
+#include "dataplane/endpoint/local_channel.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dataplane/base/unix_socket.h"
+
+namespace weft {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+constexpr size_t kBatchRecords = 64;
+constexpr size_t kMaxSharedRegions = 1024;
+constexpr size_t kMaxPacketsRead = 1024;
+constexpr uint32_t kMaxFailedPairings = 20;
+constexpr Duration kAskInterval = 100ms;
+// How long the memory of a region that its owner closed may stay mapped in a sleeping peer.
+constexpr Duration kUnmapInterval = 1000ms;
+
+// A packet on the socket, with the region's descriptor.
+struct SharedRegion {
+  RegionKey key;
+  uint64_t size;
+};
+
+}  // namespace
+
+LocalChannel::LocalChannel(ChannelEvents& events, PeerState& peer, std::function<void()> ask)
+    : events_(events), peer_(peer), ask_(std::move(ask)) {}
+
+LocalChannel::~LocalChannel() {
+  if (paired()) WithdrawLoans();
+}
+
+void LocalChannel::Pair(Pairing pairing) {
+  pairing_ = std::move(pairing);
+  const Mapping& memory = pairing_.memory;
+  const size_t side = pairing_.side;
+  const size_t other = pairing_.socket.valid() ? 1 - side : side;
+  mine_ = &memory.At<PairSide>(PairLayout::SideOffset(side));
+  theirs_ = &memory.At<PairSide>(PairLayout::SideOffset(other));
+  writer_ = RingWriter(RingMemory{memory.data() + PairLayout::RingOffset(side),
+                                  PairLayout::kRingBytes, &theirs_->read_cursor});
+  reader_ = RingReader(RingMemory{memory.data() + PairLayout::RingOffset(other),
+                                  PairLayout::kRingBytes, &mine_->read_cursor});
+  bounce_out_ = memory.data() + PairLayout::BounceOffset(side);
+  bounce_in_ = memory.data() + PairLayout::BounceOffset(other);
+  doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
+  mine_->sleep_flag.Adopt();
+  mine_->joined.store(1);
+}
+
+void LocalChannel::Unpair() {
+  pairing_ = {};
+  mine_ = nullptr;
+  theirs_ = nullptr;
+  if (++failed_pairings_ % kMaxFailedPairings == 0) {
+    events_.OnPeerUnreachable(
+        peer_, {ErrorCode::kResourceExhausted,
+                "it does not take up new channels; it may be out of file descriptors"});
+  }
+}
+
+bool LocalChannel::Open() {
+  Watch();
+  // Until the peer holds its half, what we wrote would vanish if the gateway died with it.
+  open_ = paired() && theirs_->joined.load(std::memory_order_acquire) != 0;
+  return open_;
+}
+
+void LocalChannel::Watch() {
+  if (paired() || std::exchange(asked_, true)) return;
+  next_ask_ = RoughlyNow() + kAskInterval;
+  ask_();
+}
+
+bool LocalChannel::HasRoom() {
+  return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
+         writer_.Reserve(kCacheLine) != nullptr;
+}
+
+size_t LocalChannel::Drain() {
+  size_t count = 0;
+  RingRecord record;
+  for (bool more = true; more && count < kBatchRecords; ++count) {
+    const RingReader::Peeked peeked = reader_.Peek(record);
+    if (peeked == RingReader::Peeked::kEmpty) break;
+    if (peeked == RingReader::Peeked::kCorrupt) [[unlikely]] {
+      events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "its ring is corrupt"});
+      break;
+    }
+    more = events_.OnRecord(peer_, static_cast<RecordKind>(record.kind), record.payload);
+    reader_.Pop(record);
+  }
+  reader_.Release();
+  doorbell_.RingIfAsleep();
+  return count;
+}
+
+LocalChannel::Health LocalChannel::CheckSocket() {
+  if (ReadSocket()) return Health::kAlive;
+  if (!open_ && !Open()) return Health::kNeverJoined;
+  // One lap at most: a peer that only shut its socket could write for ever.
+  const uint64_t start = reader_.position();
+  while (reader_.position() - start < PairLayout::kRingBytes && Drain() != 0) continue;
+  return Health::kDead;
+}
+
+bool LocalChannel::ReadSocket() {
+  const auto fork_lock = HoldOffFork();
+  for (size_t i = 0; i < kMaxPacketsRead; ++i) {
+    const Result<Packet> packet = ReceivePacket(socket());
+    if (!packet.ok()) return packet.status().code() != ErrorCode::kClosed;
+    ConstBytes bytes = std::as_bytes(std::span(packet->bytes));
+    SharedRegion region{};
+    // Another domain's file could be truncated under us, so we never map one.
+    if (!pairing_.same_domain || packet->fds.size() != 1 || !Take(bytes, region)) continue;
+    if (shared_by_peer_.size() >= kMaxSharedRegions) continue;
+    Result<RegionMapping> mapping = RegionMapping::Map(packet->fds[0].get(), region.size);
+    if (mapping.ok()) shared_by_peer_.insert_or_assign(region.key, *std::move(mapping));
+  }
+  return true;
+}
+
+void LocalChannel::SetPressure(Pressure pressure) {
+  mine_->pressure.store(static_cast<uint32_t>(pressure), std::memory_order_release);
+  doorbell_.RingIfAsleep();
+}
+
+bool LocalChannel::Share(const std::shared_ptr<const RegionHandle>& region) {
+  if (shared_with_peer_.contains(region->key)) return true;
+  if (shared_with_peer_.size() >= kMaxSharedRegions) return false;
+  const SharedRegion packet{region->key, region->size};
+  const int fd = region->fd.get();
+  if (!SendPacket(socket(), {reinterpret_cast<const char*>(&packet), sizeof packet}, {&fd, 1}).ok()) {
+    return false;
+  }
+  shared_with_peer_.emplace(region->key, region);
+  return true;
+}
+
+std::optional<Loan> LocalChannel::LendInPlace(Op& send, bool announcing) {
+  // A descriptor opens the whole region, so it goes only to those who could open it by name.
+  const bool allowed = pairing_.same_domain && send.region && send.region->domain_may_map;
+  if (!announcing || !allowed || !Share(send.region)) return std::nullopt;
+  return Loan{send.region->key, send.region->OffsetOf(send.buffer.data()), send.length};
+}
+
+std::optional<Loan> LocalChannel::LendCopy(Op& send) {
+  if (slots_filled_ - theirs_->slots_freed.load(std::memory_order_acquire) >= PairLayout::kSlots) {
+    return std::nullopt;
+  }
+  const Loan loan{.offset = slots_filled_++ % PairLayout::kSlots * PairLayout::kSlotBytes,
+                  .length = std::min(PairLayout::kSlotBytes, send.length - send.announced)};
+  std::memcpy(bounce_out_ + loan.offset, send.buffer.data() + send.announced, loan.length);
+  return loan;
+}
+
+Channel::Fetched LocalChannel::Fetch(const Loan& loan, Op& receive) {
+  std::byte* to = receive.buffer.data() + receive.announced;
+  return loan.key == 0 ? FetchFromBounce(loan, to) : FetchFromRegion(loan, to);
+}
+
+Channel::Fetched LocalChannel::FetchFromBounce(const Loan& loan, std::byte* to) {
+  if (!RangeFits(loan.offset, loan.length, PairLayout::kSlots * PairLayout::kSlotBytes)) {
+    return Fetched::kOutOfReach;
+  }
+  std::memcpy(to, bounce_in_ + loan.offset, loan.length);
+  // Slot by slot, so that the sender fills one while we empty the next.
+  mine_->slots_freed.store(++slots_emptied_, std::memory_order_release);
+  doorbell_.RingIfAsleep();
+  return Fetched::kDone;
+}
+
+Channel::Fetched LocalChannel::FetchFromRegion(const Loan& loan, std::byte* to) {
+  auto region = shared_by_peer_.find(loan.key);
+  if (region == shared_by_peer_.end() && pairing_.same_domain) {
+    ReadSocket();
+    region = shared_by_peer_.find(loan.key);
+  }
+  if (region == shared_by_peer_.end()) return Fetched::kOutOfReach;
+  const ConstBytes bytes = region->second.bytes();
+  if (!RangeFits(loan.offset, loan.length, bytes.size())) return Fetched::kOutOfReach;
+  std::memcpy(to, bytes.data() + loan.offset, loan.length);
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return theirs_->closed.load() == 0 ? Fetched::kDone : Fetched::kWithdrawn;
+}
+
+Instant LocalChannel::Tick(Instant now, bool in_use) {
+  if (!paired()) {
+    if (!in_use) return kNever;
+    // The request may have died with a gateway, or found the peer between two.
+    if (now >= next_ask_) asked_ = false;
+    Watch();
+    return next_ask_;
+  }
+  std::erase_if(shared_with_peer_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(shared_by_peer_,
+                [](const auto& entry) { return !entry.second.IsLive(entry.first); });
+  return shared_by_peer_.empty() ? kNever : now + kUnmapInterval;
+}
+
+}  // namespace weft

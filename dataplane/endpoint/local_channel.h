@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+#include "dataplane/endpoint/channel.h"
+#include "dataplane/endpoint/mailbox.h"
+#include "dataplane/shm/doorbell.h"
+#include "dataplane/shm/pair_layout.h"
+#include "dataplane/shm/ring.h"
+
+namespace weft {
+
+// A channel to an endpoint of this node: two rings and two bounce buffers, with no gateway on the
+// path. The socket beside them carries wake-ups and regions' descriptors, and tells of death.
+class LocalChannel final : public Channel {
+ public:
+  // `ask` requests an introduction from the gateway.
+  LocalChannel(ChannelEvents& events, PeerState& peer, std::function<void()> ask);
+  ~LocalChannel() override;
+
+  // Starts to use `pairing`. One without a socket joins an endpoint to itself.
+  void Pair(Pairing pairing);
+  bool paired() const { return mine_ != nullptr; }
+  int socket() const { return pairing_.socket.get(); }
+
+  bool HasRecord() const { return reader_.HasRecord(); }
+  // Delivers one batch of records, and returns their number.
+  size_t Drain();
+
+  enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
+  // Reads the socket. By kDead, all that the peer sent has been delivered.
+  Health CheckSocket();
+  // Forgets a pairing that the peer never joined, and so that nobody has written.
+  void Unpair();
+
+  // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
+  void WithdrawLoans() const { mine_->closed.store(1); }
+
+  SleepFlag& sleep_flag() const { return mine_->sleep_flag; }
+
+  Transport transport() const override { return Transport::kShm; }
+  bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) override {
+    if (!open_ && !Open()) return false;
+    if (theirs_->closed.load(std::memory_order_relaxed) != 0) return false;
+    if (pressure() > tolerated) return false;
+    if (!writer_.Write(kind, word, rest)) return false;
+    doorbell_.RingIfAsleep();
+    return true;
+  }
+  bool HasRoom() override;
+  void Watch() override;
+  Pressure pressure() const override {
+    if (!open_) return Pressure::kNone;
+    const uint32_t asked = theirs_->pressure.load(std::memory_order_relaxed);
+    return static_cast<Pressure>(std::min(asked, static_cast<uint32_t>(Pressure::kStop)));
+  }
+  void SetPressure(Pressure pressure) override;
+  std::optional<Loan> LendInPlace(Op& send, bool announcing) override;
+  std::optional<Loan> LendCopy(Op& send) override;
+  bool Reclaim(const Op& /*send*/, uint64_t /*key*/) override { return true; }
+  // A send here fails only when its peer is dead, or is cut off and will see `closed`.
+  void Recall(Op& /*send*/) override {}
+  Fetched Fetch(const Loan& loan, Op& receive) override;
+  bool Flush() override { return true; }
+  Instant Tick(Instant now, bool in_use) override;
+
+ private:
+  bool Open();
+  // False if the socket has hung up.
+  bool ReadSocket();
+  bool Share(const std::shared_ptr<const RegionHandle>& region);
+  Fetched FetchFromBounce(const Loan& loan, std::byte* to);
+  Fetched FetchFromRegion(const Loan& loan, std::byte* to);
+
+  RingReader reader_;
+  RingWriter writer_;
+  Doorbell doorbell_;
+  PairSide* mine_ = nullptr;
+  PairSide* theirs_ = nullptr;
+  bool open_ = false;  // The peer has joined.
+
+  ChannelEvents& events_;
+  PeerState& peer_;
+  Pairing pairing_;
+
+  std::byte* bounce_out_ = nullptr;
+  const std::byte* bounce_in_ = nullptr;
+  uint32_t slots_filled_ = 0;
+  uint32_t slots_emptied_ = 0;
+
+  std::unordered_map<RegionKey, std::weak_ptr<const RegionHandle>> shared_with_peer_;
+  std::unordered_map<RegionKey, RegionMapping> shared_by_peer_;
+
+  std::function<void()> ask_;
+  bool asked_ = false;
+  Instant next_ask_;
+  uint32_t failed_pairings_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "dataplane/base/fork.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/shm/address.h"
+#include "dataplane/shm/region_layout.h"
+#include "weft/types.h"
+
+namespace weft {
+
+// A region's file, mapped into this process.
+class RegionMapping {
+ public:
+  static Result<RegionMapping> Map(int fd, uint64_t size);
+  RegionMapping() = default;
+
+  bool mapped() const { return mapping_.data() != nullptr; }
+  MutableBytes bytes() const { return {mapping_.data(), size_}; }
+  // False once the region has been deleted or has changed its keys.
+  bool IsLive(RegionKey key) const { return live_key().load(std::memory_order_acquire) == key; }
+  void Revoke() const { live_key().store(0); }
+
+ private:
+  std::atomic<RegionKey>& live_key() const {
+    return mapping_.At<RegionTrailer>(RegionTrailerOffset(size_)).live_key;
+  }
+
+  Mapping mapping_;
+  uint64_t size_ = 0;
+};
+
+// What an endpoint needs to know of an open region. Operations that use it share its ownership.
+struct RegionHandle {
+  std::string name;
+  IpPort gateway;
+  FabricId fabric = 0;
+  RegionKey key = 0;
+  uint64_t size = 0;
+  Access access = Access::kNone;
+  RegionMapping memory;
+  PrivateFd fd;
+  bool domain_may_map = false;
+
+  uint64_t OffsetOf(const std::byte* address) const { return address - memory.bytes().data(); }
+};
+
+// The regions that one attachment has mapped. Any thread may use it.
+class RegionDirectory {
+ public:
+  void Add(const std::shared_ptr<const RegionHandle>& region);
+
+ private:
+  friend class RegionFinder;
+  struct Entry {
+    uintptr_t start;
+    uint64_t size;
+    std::weak_ptr<const RegionHandle> region;
+  };
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;  // By `start`.
+  std::atomic<uint64_t> version_{0};
+};
+
+// One thread's view of a directory. It takes the lock only after a region was added.
+class RegionFinder {
+ public:
+  explicit RegionFinder(RegionDirectory& directory) : directory_(directory) {}
+
+  // The live region that holds all of `bytes`, or null.
+  std::shared_ptr<const RegionHandle> Find(ConstBytes bytes);
+
+ private:
+  RegionDirectory& directory_;
+  std::vector<RegionDirectory::Entry> entries_;
+  uint64_t version_ = 0;
+};
+
+}  // namespace weft

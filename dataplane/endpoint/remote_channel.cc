@@ -1,0 +1,366 @@
+#include "dataplane/endpoint/remote_channel.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dataplane/endpoint/uplink.h"
+
+namespace weft {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+// Just below the wrap, so that every channel crosses it at once and no rare path hides there.
+constexpr uint32_t kFirstSequence = 0xffffff00;
+// Replies and pieces may exceed the window by this, so that they never wait behind messages.
+constexpr size_t kReservedRoom = 2 * kKiB;
+constexpr Duration kFirstProbe = 20ms;
+constexpr Duration kLongestProbe = 1000ms;
+constexpr Duration kAcknowledgeDelay = 10ms;
+constexpr Duration kGrantLifetime = 500ms;
+
+// ChannelHeader::flags.
+constexpr uint8_t kPressureBits = 3;
+constexpr uint8_t kAcknowledgeNow = 4;  // On data.
+constexpr uint8_t kProbe = 8;           // On a signal: say whether you have all before `sequence`.
+constexpr uint8_t kAnswer = 16;         // On a signal: the reply to a probe.
+constexpr uint8_t kReplay = 32;         // On a signal: my route broke, so send again.
+
+struct Signal {
+  uint32_t window;
+  uint32_t replay_round;
+  uint32_t probed_sequence;  // With kAnswer, these two repeat the probe's.
+  uint32_t probed_round;
+};
+
+// Precedes each record in `kept_`.
+struct Kept {
+  uint16_t size;
+  RecordKind kind;
+  uint8_t reserved;
+};
+
+Kept KeptAt(const std::vector<std::byte>& kept, size_t offset) {
+  Kept head{};
+  std::memcpy(&head, &kept[offset], sizeof head);
+  return head;
+}
+
+// What a record takes of the peer's ring, and so of the window.
+size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
+
+bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+
+}  // namespace
+
+RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
+                             EndpointId peer_id)
+    : events_(events),
+      peer_(peer),
+      uplink_(uplink),
+      route_(route),
+      peer_id_(peer_id),
+      acknowledged_(kFirstSequence),
+      transmitted_(kFirstSequence),
+      next_(kFirstSequence),
+      flushed_(kFirstSequence),
+      probe_interval_(kFirstProbe),
+      expected_(kFirstSequence),
+      expected_as_told_(kFirstSequence) {
+  route_.channels.emplace(peer_id_, this);
+}
+
+RemoteChannel::~RemoteChannel() {
+  uplink_.credits().Surrender(granted_);
+  uplink_.Forget(*this);
+  route_.channels.erase(peer_id_);
+}
+
+void RemoteChannel::Watch() { uplink_.Open(route_); }
+
+bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
+  if (route_.id == 0) [[unlikely]] {
+    Watch();
+    return false;
+  }
+  if (!introduced_) [[unlikely]] {
+    introduced_ = true;
+    Keep(RecordKind::kName, 0, std::as_bytes(std::span(uplink_.endpoint_name())));
+    uplink_.Schedule(*this);
+  }
+  if (transmitted_ != next_ && !CatchUp()) return false;
+  if (in_flight_bytes_ >= window_ + beyond_window) {
+    if (std::exchange(bytes_since_asking_, 0) != 0) Owe(kProbe);
+    return false;
+  }
+  return uplink_.ring().Reserve(sizeof(ChannelHeader) + size) != nullptr;
+}
+
+bool RemoteChannel::HasRoom() { return MaySend(kCacheLine, 0); }
+
+bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) {
+  const size_t beyond_window = tolerated == Pressure::kStop ? kReservedRoom : 0;
+  if (their_pressure_ > tolerated || !MaySend(sizeof word + rest.size(), beyond_window)) {
+    return false;
+  }
+  Keep(kind, word, rest);
+  TransmitNext();
+  uplink_.doorbell().RingIfAsleep();
+  return true;
+}
+
+void RemoteChannel::Keep(RecordKind kind, uint64_t word, ConstBytes rest) {
+  const Kept head{static_cast<uint16_t>(sizeof word + rest.size()), kind, 0};
+  const size_t bytes = sizeof head + head.size;
+  if (kept_end_ + bytes > kept_.size()) [[unlikely]] {
+    std::copy(kept_.data() + acknowledged_at_, kept_.data() + kept_end_, kept_.data());
+    transmitted_at_ -= acknowledged_at_;
+    kept_end_ -= std::exchange(acknowledged_at_, 0);
+    // At most half full, so that each byte is moved once on average.
+    kept_.resize(std::max(kept_.size(), 2 * (kept_end_ + bytes)));
+  }
+  std::byte* at = kept_.data() + kept_end_;
+  std::memcpy(at, &head, sizeof head);
+  std::memcpy(at + sizeof head, &word, sizeof word);
+  CopyBytes(at + sizeof head + sizeof word, rest.data(), rest.size());
+  kept_end_ += bytes;
+  in_flight_bytes_ += Cost(head.size);
+  ++next_;
+}
+
+ChannelHeader RemoteChannel::Header(uint8_t kind, uint8_t flags) const {
+  return {.route = route_.id,
+          .kind = kind,
+          .flags = static_cast<uint8_t>(flags | static_cast<uint8_t>(our_pressure_)),
+          .peer = peer_id_,
+          .sequence = transmitted_,
+          .acknowledged = expected_};
+}
+
+bool RemoteChannel::TransmitNext() {
+  const Kept head = KeptAt(kept_, transmitted_at_);
+  const size_t since_asking = bytes_since_asking_ + Cost(head.size);
+  const bool ask = since_asking >= window_ / 4;
+  if (!uplink_.ring().Write(UplinkKind::kData,
+                            Header(static_cast<uint8_t>(head.kind), ask ? kAcknowledgeNow : 0),
+                            {kept_.data() + transmitted_at_ + sizeof head, head.size})) {
+    return false;
+  }
+  bytes_since_asking_ = ask ? 0 : since_asking;
+  expected_as_told_ = expected_;
+  transmitted_at_ += sizeof head + head.size;
+  ++transmitted_;
+  return true;
+}
+
+void RemoteChannel::Owe(uint8_t flags) {
+  signal_owed_ = true;
+  owed_flags_ |= flags;
+  uplink_.Schedule(*this);
+}
+
+bool RemoteChannel::CatchUp() {
+  // OnRouteUp starts over.
+  if (route_.id == 0) return true;
+  while (transmitted_ != next_) {
+    if (!TransmitNext()) return false;
+  }
+  if (!signal_owed_) return true;
+  const Signal signal{std::max(granted_, kFirstWindow), replay_round_, probed_sequence_,
+                      probed_round_};
+  if (!uplink_.ring().Write(UplinkKind::kSignal, Header(0, owed_flags_), AsBytes(signal))) {
+    return false;
+  }
+  signal_owed_ = false;
+  owed_flags_ = 0;
+  expected_as_told_ = expected_;
+  return true;
+}
+
+void RemoteChannel::Rewind() {
+  ++replay_round_;
+  transmitted_ = acknowledged_;
+  transmitted_at_ = acknowledged_at_;
+  flush_sent_ = false;
+  uplink_.Schedule(*this);
+}
+
+void RemoteChannel::RestartProbes() {
+  probe_interval_ = kFirstProbe;
+  next_probe_ = kNever;
+}
+
+void RemoteChannel::OnHeader(const ChannelHeader& header) {
+  their_pressure_ = std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
+  if (!Before(acknowledged_, header.acknowledged) || Before(next_, header.acknowledged)) return;
+  for (; acknowledged_ != header.acknowledged; ++acknowledged_) {
+    const Kept head = KeptAt(kept_, acknowledged_at_);
+    acknowledged_at_ += sizeof head + head.size;
+    in_flight_bytes_ -= Cost(head.size);
+  }
+  if (Before(transmitted_, acknowledged_)) {
+    transmitted_ = acknowledged_;
+    transmitted_at_ = acknowledged_at_;
+  }
+  if (acknowledged_ == next_) acknowledged_at_ = transmitted_at_ = kept_end_ = 0;
+  RestartProbes();
+}
+
+bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
+  OnHeader(header);
+  if ((header.flags & kAcknowledgeNow) != 0) {
+    uplink_.credits().Regrant(granted_);
+    Owe(0);
+  }
+  // A duplicate, or one that follows a loss. The sender's probe sorts out both.
+  if (header.sequence != expected_) return true;
+  ++expected_;
+  heard_ = true;
+  return events_.OnRecord(peer_, static_cast<RecordKind>(header.kind), record);
+}
+
+void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
+  Signal signal{};
+  if (!Take(payload, signal)) {
+    events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "it sent a short acknowledgement"});
+    return;
+  }
+  OnHeader(header);
+  window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kLargestGrant);
+  if ((header.flags & kProbe) != 0) {
+    probed_sequence_ = header.sequence;
+    probed_round_ = signal.replay_round;
+    Owe(kAnswer);
+  }
+  // A probe travels behind the records that it asks about, so what it finds missing is lost.
+  const bool lost = (header.flags & kAnswer) != 0 && signal.probed_round == replay_round_ &&
+                    Before(acknowledged_, signal.probed_sequence);
+  if (lost || (header.flags & kReplay) != 0) Rewind();
+}
+
+void RemoteChannel::OnRouteUp() {
+  RestartProbes();
+  if (!introduced_ && expected_ == kFirstSequence) return;
+  Rewind();
+  Owe(kReplay);
+}
+
+void RemoteChannel::OnRouteFailed(const Status& cause) { events_.OnPeerUnreachable(peer_, cause); }
+
+void RemoteChannel::OnPeerGone() {
+  events_.OnPeerLost(peer_, PeerGone());
+}
+
+void RemoteChannel::SetPressure(Pressure pressure) {
+  our_pressure_ = pressure;
+  Owe(0);
+}
+
+std::optional<Loan> RemoteChannel::LendInPlace(Op& send, bool announcing) {
+  // Unmatched envelopes must leave offers for the messages that are matched.
+  constexpr size_t kMostAnnounced = 128;
+  if (send.region == nullptr || (announcing && lent_.size() >= kMostAnnounced) ||
+      !uplink_.offers().HasRoom(lent_.size())) {
+    return std::nullopt;
+  }
+  const uint64_t length = send.length - send.announced;
+  const uint64_t offset = send.region->OffsetOf(send.buffer.data()) + send.announced;
+  lent_.push_back({uplink_.offers().Make(send.region->key, offset, length), send.id, std::nullopt});
+  return Loan{lent_.back().offer, 0, length};
+}
+
+std::optional<Loan> RemoteChannel::LendCopy(Op& send) {
+  if (!uplink_.offers().HasRoom(slots_lent_)) return std::nullopt;
+  const std::optional<uint64_t> slot = uplink_.staging().Acquire(slots_lent_);
+  if (!slot) return std::nullopt;
+  ++slots_lent_;
+  const uint64_t length = std::min(Staging::kSlotBytes, send.length - send.announced);
+  std::memcpy(uplink_.staging().At(*slot), send.buffer.data() + send.announced, length);
+  lent_.push_back({uplink_.offers().Make(kStagingKey, *slot, length), send.id, slot});
+  return Loan{lent_.back().offer, 0, length};
+}
+
+bool RemoteChannel::Reclaim(const Op& send, uint64_t key) {
+  const auto lent = std::find_if(lent_.begin(), lent_.end(), [&](const Lent& candidate) {
+    return candidate.offer == key && candidate.send_id == send.id;
+  });
+  if (lent == lent_.end()) return false;
+  uplink_.offers().Withdraw(key);
+  if (lent->slot) {
+    uplink_.staging().Release(*lent->slot);
+    --slots_lent_;
+  }
+  lent_.erase(lent);
+  return true;
+}
+
+void RemoteChannel::Recall(Op& send) {
+  std::erase_if(lent_, [&](const Lent& lent) {
+    if (lent.send_id != send.id) return false;
+    slots_lent_ -= lent.slot ? 1 : 0;
+    uplink_.copier().Recall(send, lent.offer, lent.slot);
+    return true;
+  });
+}
+
+Channel::Fetched RemoteChannel::Fetch(const Loan& loan, Op& receive) {
+  if (loan.key == 0) return Fetched::kOutOfReach;
+  uplink_.Open(route_);
+  uplink_.copier().Start({.op = &receive,
+                          .route = &route_,
+                          .buffer_offset = receive.announced,
+                          .length = loan.length,
+                          .remote_endpoint = peer_id_,
+                          .remote_key = loan.key,
+                          .remote_offset = loan.offset});
+  return Fetched::kStarted;
+}
+
+void RemoteChannel::OnFlushed(const ChannelHeader& header) { flushed_ = header.sequence; }
+
+bool RemoteChannel::Flush() {
+  if (expected_as_told_ != expected_) Owe(0);
+  if (acknowledged_ == next_ || flushed_ == next_) return true;
+  Watch();
+  if (route_.id != 0 && !flush_sent_ && transmitted_ == next_) {
+    // The peer may not be polling, so its gateway is asked in its place.
+    ChannelHeader header = Header(0, 0);
+    header.acknowledged = acknowledged_;
+    flush_sent_ = uplink_.ring().Write(UplinkKind::kFlush, header);
+    uplink_.doorbell().RingIfAsleep();
+  }
+  return false;
+}
+
+Instant RemoteChannel::Tick(Instant now, bool in_use) {
+  if (std::exchange(heard_, false)) last_heard_ = now;
+  if (granted_ != 0 && now - last_heard_ > kGrantLifetime) {
+    uplink_.credits().Surrender(granted_);
+    Owe(0);
+  }
+  Instant due = kNever;
+  if (expected_as_told_ != expected_ && route_.id != 0) {
+    Owe(0);
+    due = now + kAcknowledgeDelay;
+  }
+  if (!in_use && acknowledged_ == next_) {
+    RestartProbes();
+    return due;
+  }
+
+  if (route_.id == 0) {
+    if (in_use || now - route_.failed_at >= kLongestProbe) Watch();
+    return std::min(due, now + kLongestProbe);
+  }
+  // A probe finds lost records, lost credit, and a death whose news was lost.
+  if (now >= next_probe_) {
+    Owe(kProbe);
+    flush_sent_ = false;
+    probe_interval_ = std::min(2 * probe_interval_, kLongestProbe);
+    next_probe_ = kNever;
+  }
+  if (next_probe_ == kNever) next_probe_ = now + probe_interval_;
+  return std::min(due, next_probe_);
+}
+
+}  // namespace weft

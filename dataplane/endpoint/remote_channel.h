@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dataplane/endpoint/channel.h"
+#include "dataplane/endpoint/route.h"
+
+namespace weft {
+
+class Uplink;
+
+// A channel to an endpoint of another node, through the uplink and two gateways.
+//
+// Gateways keep records in order but lose them when a connection or a process ends. So each record
+// has a number, stays here until the peer's library acknowledges it, and is sent again when the
+// route returns or a probe shows a gap. Acknowledgements bring the credit for more.
+class RemoteChannel final : public Channel {
+ public:
+  // Bytes of the peer's ring that a channel may fill before it has been granted any.
+  static constexpr uint32_t kFirstWindow = 2 * kKiB;
+
+  RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
+                EndpointId peer_id);
+  ~RemoteChannel() override;
+
+  // From the uplink. OnData returns what ChannelEvents::OnRecord does.
+  bool OnData(const ChannelHeader& header, ConstBytes record);
+  void OnSignal(const ChannelHeader& header, ConstBytes payload);
+  void OnFlushed(const ChannelHeader& header);
+  void OnRouteUp();
+  void OnRouteFailed(const Status& cause);
+  void OnPeerGone();
+  // Sends what is owed or is to be replayed. False if some is left.
+  bool CatchUp();
+
+  Transport transport() const override { return route_.transport; }
+  bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) override;
+  bool HasRoom() override;
+  void Watch() override;
+  Pressure pressure() const override { return their_pressure_; }
+  void SetPressure(Pressure pressure) override;
+  std::optional<Loan> LendInPlace(Op& send, bool announcing) override;
+  std::optional<Loan> LendCopy(Op& send) override;
+  bool Reclaim(const Op& send, uint64_t key) override;
+  void Recall(Op& send) override;
+  Fetched Fetch(const Loan& loan, Op& receive) override;
+  bool Flush() override;
+  Instant Tick(Instant now, bool in_use) override;
+
+  ListLinks<RemoteChannel> links;  // In the uplink's list of those that must catch up.
+
+ private:
+  struct Lent {
+    uint64_t offer;
+    uint64_t send_id;
+    std::optional<uint64_t> slot;
+  };
+
+  bool MaySend(size_t size, size_t beyond_window);
+  void Keep(RecordKind kind, uint64_t word, ConstBytes rest);
+  bool TransmitNext();
+  ChannelHeader Header(uint8_t kind, uint8_t flags) const;
+  void OnHeader(const ChannelHeader& header);
+  void Owe(uint8_t flags);
+  void Rewind();
+  void RestartProbes();
+
+  ChannelEvents& events_;
+  PeerState& peer_;
+  Uplink& uplink_;
+  Route& route_;
+  const EndpointId peer_id_;
+
+  // Sending. The offsets into `kept_` go with the numbers: acknowledged <= transmitted <= next.
+  std::vector<std::byte> kept_;
+  size_t acknowledged_at_ = 0;
+  size_t transmitted_at_ = 0;
+  size_t kept_end_ = 0;
+  uint32_t acknowledged_;
+  uint32_t transmitted_;
+  uint32_t next_;
+  uint32_t flushed_;
+  size_t in_flight_bytes_ = 0;
+  size_t bytes_since_asking_ = 0;  // For an acknowledgement.
+  uint32_t window_ = kFirstWindow;
+  uint32_t replay_round_ = 0;
+  Pressure their_pressure_ = Pressure::kNone;
+  bool introduced_ = false;  // Our name is among the records.
+  bool flush_sent_ = false;
+  Duration probe_interval_;
+  Instant next_probe_ = kNever;
+
+  // Receiving.
+  uint32_t expected_;
+  uint32_t expected_as_told_;
+  uint32_t granted_ = 0;  // From the uplink's pool.
+  bool heard_ = false;    // Since the last tick.
+  Instant last_heard_;
+  Pressure our_pressure_ = Pressure::kNone;
+  bool signal_owed_ = false;
+  uint8_t owed_flags_ = 0;
+  uint32_t probed_sequence_ = 0;
+  uint32_t probed_round_ = 0;
+
+  std::vector<Lent> lent_;
+  size_t slots_lent_ = 0;
+};
+
+}  // namespace weft

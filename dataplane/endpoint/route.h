@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/endpoint/list.h"
+#include "dataplane/endpoint/op.h"
+#include "dataplane/shm/uplink_records.h"
+
+namespace weft {
+
+class RemoteChannel;
+struct Route;
+
+// Part of an operation that the gateway carries out: a read, a write, or one loan of a receive.
+struct CopyTask {
+  ListLinks<CopyTask> links;
+  uint64_t id = 0;
+  Op* op = nullptr;
+  Route* route = nullptr;
+  uint64_t buffer_offset = 0;
+  uint64_t length = 0;
+  EndpointId remote_endpoint = 0;
+  uint64_t remote_key = 0;
+  uint64_t remote_offset = 0;
+
+  uint64_t issued = 0;  // Commands cover the bytes before this.
+  uint32_t commands = 0;
+  ErrorCode error = ErrorCode::kOk;
+};
+
+// An endpoint's way to one gateway, across any number of connections to it.
+struct Route {
+  IpPort gateway;
+  RouteId id = 0;  // 0 while it is down.
+  Transport transport = Transport::kNone;
+  bool requested = false;  // The gateway is dialling, or is about to be asked to.
+  Instant failed_at;
+  std::unordered_map<EndpointId, RemoteChannel*> channels;
+  uint32_t unfinished_rma = 0;
+  ListLinks<Route> request_links;
+
+  // The Copier's.
+  ListLinks<Route> copy_links;
+  List<CopyTask, &CopyTask::links> tasks;  // Those with a command to issue.
+  uint32_t commands = 0;
+  uint32_t staging_slots = 0;
+  bool paused = false;  // Until the next tick, after a kTryAgain.
+};
+
+}  // namespace weft

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "dataplane/endpoint/copier.h"
+#include "dataplane/endpoint/credit_pool.h"
+#include "dataplane/endpoint/loans.h"
+#include "dataplane/endpoint/remote_channel.h"
+#include "dataplane/endpoint/route.h"
+#include "dataplane/shm/doorbell.h"
+#include "dataplane/shm/ring.h"
+#include "dataplane/shm/uplink_layout.h"
+
+namespace weft {
+
+inline Status TooManyRoutes() {
+  return {ErrorCode::kResourceExhausted,
+          "an endpoint talks to " + std::to_string(kMaxRoutes) + " gateways at most"};
+}
+
+class UplinkEvents : public CopierEvents {
+ public:
+  // An endpoint that has no channel spoke. Returns its new one, or null to ignore it.
+  virtual RemoteChannel* OnNewRemotePeer(const IpPort& gateway, EndpointId peer) = 0;
+  // Reads and writes by this route must fail. Its channels have been told.
+  virtual void OnRouteFailed(const Route& route, const Status& cause) = 0;
+
+ protected:
+  ~UplinkEvents() = default;
+};
+
+// The library's end of an endpoint's rings to its gateway: keeps the routes, and hands what comes
+// down to the channels and the copier.
+class Uplink {
+ public:
+  Uplink(UplinkEvents& events, UplinkLayout layout, int memory_fd, int doorbell,
+         std::string endpoint_name);
+
+  bool HasWork() const {
+    return down_.HasRecord() || !behind_.empty() || !to_request_.empty() || copier_.has_work();
+  }
+  // Returns the amount of work done.
+  size_t Poll();
+  // The half of Poll that writes to the gateway. It calls nothing in the engine.
+  size_t Submit();
+  // Runs timers. `gateway_deadline` is the mailbox's, read just before. Returns when next due.
+  Instant Tick(Instant now, Instant gateway_deadline);
+
+  // The gateway has dropped the endpoint.
+  void Disconnect();
+
+  // Null once there are kMaxRoutes.
+  Route* RouteTo(const IpPort& gateway);
+  // Asks for the route unless it is up or on its way.
+  void Open(Route& route);
+
+  // For channels.
+  void Schedule(RemoteChannel& channel) { behind_.Include(channel); }
+  void Forget(RemoteChannel& channel) { behind_.Exclude(channel); }
+  RingWriter& ring() { return up_; }
+  const Doorbell& doorbell() const { return doorbell_; }
+  Staging& staging() { return staging_; }
+  Offers& offers() { return offers_; }
+  Copier& copier() { return copier_; }
+  CreditPool& credits() { return credits_; }
+  const std::string& endpoint_name() const { return endpoint_name_; }
+
+  SleepFlag& sleep_flag() const { return layout_.header().library_sleep_flag; }
+
+ private:
+  size_t Drain();
+  bool Dispatch(const RingRecord& record);
+  RemoteChannel* ChannelOf(const ChannelHeader& header, bool create);
+  void OnRouteNotice(UplinkKind kind, ConstBytes payload);
+  void OnGatewayChanged(bool connected);
+  void SetDown(Route& route);
+  void Fail(Route& route, const Status& cause);
+
+  RingReader down_;
+  RingWriter up_;
+  Doorbell doorbell_;
+  List<RemoteChannel, &RemoteChannel::links> behind_;
+  List<Route, &Route::request_links> to_request_;
+
+  UplinkEvents& events_;
+  const UplinkLayout layout_;
+  const int memory_fd_;
+  const std::string endpoint_name_;
+  Staging staging_;
+  Offers offers_;
+  Copier copier_;
+  CreditPool credits_;
+  std::map<IpPort, Route> routes_;
+  std::unordered_map<RouteId, Route*> routes_up_;
+  bool connected_ = false;
+  uint32_t hellos_ = 0;
+};
+
+}  // namespace weft

@@ -66,12 +66,14 @@ class Poller {
   // Also ends a reservation. The poller's hold on the mapping is dropped on the calling thread.
   void RemoveRegion(RegionKey write_key);
 
-  // The handshake. The dialler sends what BeginHandshake gives, the other gateway passes that to
-  // FinishHandshake and answers with the result, and the dialler passes that to FinishHandshake.
-  // Each OnDialNeeded is answered by FinishHandshake or FailDial; none is repeated until then.
-  Result<ConnectionId> BeginHandshake(FabricId fabric, const IpPort& peer);
-  // Returns our id. kTryAgain before Serve and after Stop.
-  Result<ConnectionId> FinishHandshake(const Handshake& handshake);
+  // The handshake: the dialler makes an offer, the other gateway answers it, and the dialler
+  // finishes. Each OnDialNeeded ends in FinishHandshake or FailDial, and is not repeated till then.
+  Result<HandshakeIds> OfferHandshake(FabricId fabric, const IpPort& peer);
+  // kTryAgain before Serve and after Stop.
+  Result<ConnectionId> AnswerHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
+                                       uint8_t version);
+  void FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer, ConnectionId answer,
+                       uint8_t version);
   // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
   void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
 

@@ -14,19 +14,16 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
+#include "dataplane/transport/connection_types.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
 namespace weft {
 
-// One number covers the datagrams and the messages between gateways.
-inline constexpr uint32_t kOldestWireVersion = 1;
-inline constexpr uint32_t kNewestWireVersion = 1;
-
 struct PollerOptions {
   IpPort listen;         // Port 0 takes a free one.
-  IpPort advertise;      // Port 0: the address that was bound.
-  uint32_t max_mtu = 0;  // The largest IP packet to send. 0 leaves it to the path.
+  IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
+  uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
 };
 
@@ -55,17 +52,12 @@ struct RegionConfig {
   bool readable = true;
 };
 
-// Random, chosen by the side that receives datagrams under it. Never 0.
-using ConnectionId = uint64_t;
-
-struct Handshake {
-  FabricId fabric = 0;
-  IpPort peer;  // As advertised.
-  ConnectionId peer_id = 0;
-  // For the dialler: what BeginHandshake gave. If that connection has ended since, the answer is
-  // ignored and the peer is dialled again.
-  ConnectionId local_id = 0;
-  uint32_t version = kNewestWireVersion;
+// What the dialler offers. The answer is the other gateway's id.
+struct HandshakeIds {
+  ConnectionId dialler = 0;
+  // Not 0: the dialler has a connection to this id, and only asks whether it still exists. If it
+  // does not, the answer is 0.
+  ConnectionId callee = 0;
 };
 
 struct PeerEvent {
@@ -111,7 +103,9 @@ struct LinkStats {
   uint32_t max_mtu = 0;
   TrafficStats traffic;
   uint64_t send_errors = 0;
-  uint64_t packets_rejected = 0;  // Malformed, or for no connection of ours.
+  uint64_t sends_blocked = 0;      // Bursts that met a full queue.
+  uint64_t receive_overflows = 0;  // Arrivals dropped for lack of buffer space.
+  uint64_t packets_rejected = 0;   // Malformed, or for no connection of ours.
 };
 
 // Counters run on across the connections to one peer.

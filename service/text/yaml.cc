@@ -156,13 +156,25 @@ class TreeBuilder : public YAML::EventHandler {
 };
 
 // yaml-cpp reads UTF-16, a leading BOM and CRLF by itself, but neither a lone CR nor the BOMs that
-// joining files leaves in the middle.
-std::string WithPlainLines(std::string_view content) {
-  const std::string text(content);
-  const bool is_wide = content.find('\0') != std::string_view::npos;
-  if (is_wide) return std::string(content);
-  return absl::StrReplaceAll(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}),
-                             {{"\n\xef\xbb\xbf", "\n"}});
+// joining files leaves in the middle. It also lets an unclosed quote swallow the rest of a file
+// that ends in a newline, so a comment is put last.
+std::string ForParser(std::string_view content) {
+  std::string text(content);
+  const bool is_utf16 = content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff");
+  if (is_utf16) return text;
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  absl::StrReplaceAll({{"\n\xef\xbb\xbf", "\n"}}, &text);
+  return text + (text.ends_with('\n') ? "#" : "\n#");
+}
+
+std::string Explain(const YAML::Exception& error) {
+  if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR || error.msg == YAML::ErrorMsg::DOC_IN_SCALAR) {
+    return "a quote above this line is never closed";
+  }
+  if (error.msg == YAML::ErrorMsg::END_OF_MAP || error.msg == YAML::ErrorMsg::MAP_VALUE) {
+    return error.msg + ": check the indentation (spaces, not tabs), and quote text that has \": \"";
+  }
+  return Printable(error.msg);
 }
 
 }  // namespace
@@ -177,14 +189,14 @@ absl::StatusOr<std::vector<YamlNode>> ParseYaml(std::string_view content, std::s
     return absl::InvalidArgumentError(
         absl::StrCat(Printable(file), ": larger than the limit of ", kYamlBytesMax >> 20, "MiB"));
   }
-  std::istringstream stream(WithPlainLines(content));
+  std::istringstream stream(ForParser(content));
   TreeBuilder builder;
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    return ErrorAt(file, std::max(error.mark.line, 0) + 1, Printable(error.msg));
+    return ErrorAt(file, std::max(error.mark.line, 0) + 1, Explain(error));
   }
   return builder.TakeDocuments();
 }

@@ -1,1 +1,4 @@
 # One folder of tests for each folder of the product.
+if(NOT WEFT_DATAPLANE_ONLY)
+  add_subdirectory(text)
+endif()

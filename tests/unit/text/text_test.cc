@@ -1,0 +1,175 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "service/text/host_port.h"
+#include "service/text/quantity.h"
+#include "service/text/quote.h"
+#include "service/text/yaml.h"
+
+namespace weft::text {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using testing::HasSubstr;
+
+template <typename T>
+std::string ErrorOf(const absl::StatusOr<T>& result) {
+  return std::string(result.status().message());
+}
+
+TEST(SizeTest, ReadsEverySpelling) {
+  const std::map<std::string, uint64_t> cases = {{"0", 0},
+                                                 {"4096", 4096},
+                                                 {"010", 10},
+                                                 {"12 bytes", 12},
+                                                 {"1Gi", 1 << 30},
+                                                 {"1GiB", 1 << 30},
+                                                 {" 1 gib ", 1 << 30},
+                                                 {"1.5GiB", 3 << 29},
+                                                 {".5Ki", 512},
+                                                 {"1.000", 1},
+                                                 {"1G", 1000000000},
+                                                 {"1GB", 1000000000},
+                                                 {"1.001k", 1001},
+                                                 {"7EiB", 7ULL << 60},
+                                                 {"9223372036854775807", INT64_MAX}};
+  for (const auto& [text, bytes] : cases) EXPECT_EQ(ParseSize(text).value_or(77), bytes) << text;
+}
+
+TEST(SizeTest, SaysWhatIsWrong) {
+  const std::map<std::string, std::string> cases = {{"", "a number"},
+                                                    {"GiB", "a number"},
+                                                    {".", "a number"},
+                                                    {"1 XB", "a number"},
+                                                    {"1,5Gi", "a number"},
+                                                    {"1 000", "a number"},
+                                                    {"0x10", "a number"},
+                                                    {"1e3", "a number"},
+                                                    {"-1", "negative"},
+                                                    {"1.5", "whole"},
+                                                    {"0.1KiB", "whole"},
+                                                    {"8EiB", "below 8EiB"},
+                                                    {"18446744073709551617", "below 8EiB"},
+                                                    {"99999999999999999999Ei", "below 8EiB"},
+                                                    {std::string(60, '9'), "digits"}};
+  for (const auto& [text, why] : cases)
+    EXPECT_THAT(ErrorOf(ParseSize(text)), HasSubstr(why)) << text;
+}
+
+TEST(SizeTest, FormatsExactlyOrRounded) {
+  const std::map<uint64_t, std::string> cases = {
+      {0, "0"}, {4097, "4097"}, {4096, "4KiB"}, {3 << 29, "1536MiB"}, {5000000, "5MB"}};
+  for (const auto& [bytes, text] : cases) {
+    EXPECT_EQ(FormatSize(bytes), text);
+    EXPECT_EQ(ParseSize(text).value(), bytes);
+  }
+  EXPECT_EQ(FormatApproximateSize(12), "12 B");
+  EXPECT_EQ(FormatApproximateSize(3 << 29), "1.5 GiB");
+  EXPECT_EQ(FormatApproximateSize((1 << 20) - 1), "1.0 MiB");
+}
+
+TEST(DurationTest, NeedsAUnitAndABound) {
+  EXPECT_EQ(ParseDuration("2m30s").value(), 150s);
+  EXPECT_EQ(ParseDuration("1.5 H").value(), 90min);
+  EXPECT_EQ(ParseDuration("5 min").value(), 5min);
+  EXPECT_EQ(ParseDuration("0").value(), 0s);
+  EXPECT_EQ(FormatDuration(150s), "2m30s");
+  for (const char* text : {"", "30", "-1s", "inf", "1 5s", "soon", "9999999999h"}) {
+    EXPECT_THAT(ErrorOf(ParseDuration(text)), HasSubstr("not a duration")) << text;
+  }
+}
+
+TEST(HostPortTest, ChecksTheForm) {
+  for (const char* text : {"node-1.example:1", "10.0.0.1:65535", "[::1]:7470"}) {
+    EXPECT_EQ(ParseHostPort(text).value().ToString(), text);
+  }
+  EXPECT_EQ(ParseHostPort("[::1]:7470").value().host, "::1");
+  EXPECT_EQ(ParseHostPort("a:0", PortZero::kAllowed).value().port, 0);
+  for (const char* text : {"", "a", "a:", ":1", "a:0", "a:65536", "a:-1", "a:1x", "::1:5", "[::1]",
+                           "[a]:1", "10.1:5", "a b:1", "http://a:1", "unix:/a", "a/b:1"}) {
+    EXPECT_THAT(ErrorOf(ParseHostPort(text)), HasSubstr("not HOST:PORT")) << text;
+  }
+}
+
+TEST(QuoteTest, EscapesWhatCouldDriveATerminal) {
+  EXPECT_EQ(Printable("caf\u00e9 \U0001f9f5"), "caf\u00e9 \U0001f9f5");
+  EXPECT_EQ(Printable("a\n\x1b[2J\0"s), R"(a\n\x1b[2J\x00)");
+  EXPECT_EQ(Printable("\xc2\x9b\xe2\x80\xa8"), "\\u009b\\u2028");
+  EXPECT_EQ(Printable("\xff\xc0\x80\xed\xa0\x80\xe2"), R"(\xff\xc0\x80\xed\xa0\x80\xe2)");
+  EXPECT_EQ(Quote(R"(a"\)"), R"("a\"\\")");
+  EXPECT_LT(Quote(std::string(9999, 'a')).size(), 200U);
+}
+
+TEST(QuoteTest, SuggestsOnlyWhatIsNear) {
+  const std::vector<std::string> known = {"size", "labels"};
+  EXPECT_EQ(Suggest("Lables", known), "did you mean \"labels\"?");
+  EXPECT_EQ(Suggest("colour", known), "use one of size, labels");
+}
+
+std::string Flatten(const YamlNode& node) {
+  std::string out = (node.key.empty() ? "" : node.key + "=") + node.text;
+  for (const YamlNode& child : node.children) out += "(" + Flatten(child) + ")";
+  return out;
+}
+
+TEST(YamlTest, HowAFileWasSavedMakesNoDifference) {
+  for (const std::string& content :
+       {"a: 1\nb: [x]"s, "\xef\xbb\xbf# note\r\na: 1 # note\r\nb:\r\n- x\r\n"s, "a: 1\rb: [x]\r"s,
+        "---\n---\na: 1\nb: [x]\n...\n---\n# nothing\n"s, "{\n\t\"a\": 1,\n\t\"b\":[\"x\"]\n}"s,
+        "---\n\xef\xbb\xbf"
+        "a: 1\nb: [x]"s,
+        "\xff\xfe"
+        "a\0:\0 \0"
+        "1\0\n\0b\0:\0 \0[\0x\0]\0"s}) {
+    const auto documents = ParseYaml(content, "f");
+    ASSERT_TRUE(documents.ok()) << documents.status();
+    ASSERT_EQ(documents->size(), 1U) << content;
+    EXPECT_EQ(Flatten(documents->front()), "(a=1)(b=(x))") << content;
+  }
+}
+
+TEST(YamlTest, KeepsLinesAcrossDocuments) {
+  const auto documents = ParseYaml("a: 1\r\n---\r\n\r\nb:\r\n  c: 2\r\n", "f").value();
+  ASSERT_EQ(documents.size(), 2U);
+  EXPECT_EQ(documents[1].Find("b")->line, 4);
+  EXPECT_EQ(documents[1].Find("b")->Find("c")->line, 5);
+}
+
+TEST(YamlTest, ExpandsAliasesAndMerges) {
+  const auto documents = ParseYaml("a: &m {x: 1, y: 2}\nb: {<<: *m, y: 3}", "f").value();
+  EXPECT_EQ(Flatten(*documents[0].Find("b")), "b=(y=3)(x=1)");
+}
+
+TEST(YamlTest, ErrorsNameTheFileAndLine) {
+  const std::map<std::string, std::string> cases = {
+      {"a: 1\nb: 2\na: 3", "f:3: duplicate key \"a\": it is also on line 1"},
+      {"a: 1\nb: ]\nc: 3", "f:2: "},
+      {"a: 1\nb: caf\xe9", "f:2: \"caf\\xe9\" is not UTF-8"},
+      {"a: 1\nb: \"open\nc: 2\n", "f:4: a quote above this line is never closed"},
+      {"[a]: 1", "f:1: a key must be text"},
+      {"&a [*a]", "f:1: an alias cannot hold itself"},
+      {",", "f:1: unexpected character"},
+      {std::string(99, '[') + std::string(99, ']'), "f:1: nested more than"}};
+  for (const auto& [content, error] : cases) {
+    EXPECT_THAT(ErrorOf(ParseYaml(content, "f")), HasSubstr(error));
+  }
+}
+
+TEST(YamlTest, BoundsWhatItReads) {
+  std::string content = "k0: &k0 [a, a]\n";
+  for (int i = 1; i < 28; ++i) {
+    const std::string name = "k" + std::to_string(i);
+    const std::string last = "*k" + std::to_string(i - 1);
+    content.append(name).append(": &").append(name).append(" [").append(last).append(", ");
+    content.append(last).append("]\n");
+  }
+  EXPECT_THAT(ErrorOf(ParseYaml(content, "f")), HasSubstr("too much content"));
+  EXPECT_THAT(ErrorOf(LoadYamlFile("/dev/zero")), HasSubstr("larger than the limit"));
+  EXPECT_THAT(ErrorOf(LoadYamlFile("/")), HasSubstr("Is a directory"));
+}
+
+}  // namespace
+}  // namespace weft::text

@@ -53,8 +53,7 @@ class ResourceManager {
   absl::StatusOr<AttachmentInfo> Attach(std::string_view domain);
   // Those that an earlier process left and nobody has resumed. Detach each whose lock is free.
   std::vector<AttachmentId> ListReservedAttachments() const;
-  // NOT_FOUND if it is gone. The caller has checked the ticket. Also takes over a live attachment
-  // whose client has reconnected: what it had open goes back to being reserved.
+  // NOT_FOUND if it is gone, ABORTED if it is live. The caller has checked the ticket.
   absl::StatusOr<AttachmentInfo> Resume(AttachmentId attachment);
   // Frees what is still only reserved for it.
   void FinishResuming(AttachmentId attachment);

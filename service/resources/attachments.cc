@@ -1,0 +1,286 @@
+// The part of ResourceManager that holds programs' attachments, endpoints and regions.
+#include "dataplane/base/check.h"
+#include "dataplane/base/random.h"
+#include "service/resources/edit.h"
+#include "service/resources/errors.h"
+#include "service/resources/resource_manager.h"
+#include "service/text/quote.h"
+
+namespace weft {
+namespace resources {
+namespace {
+
+absl::StatusOr<EntryPtr> DomainOf(const Catalog& catalog, AttachmentId id) {
+  const auto found = catalog.attachments.find(id);
+  if (found == catalog.attachments.end()) {
+    return absl::NotFoundError("the attachment has ended, or its domain was deleted");
+  }
+  return found->second.domain;
+}
+
+AttachmentInfo DescribeAttachment(const Catalog& catalog, AttachmentId id, const Entry& domain) {
+  return {id, Shorten(domain.name).domain, catalog.DescribeFabric(domain.fabric())};
+}
+
+// Claims an entry that belongs to `owner`.
+absl::StatusOr<EntryPtr> ClaimEphemeral(Catalog& catalog, Edit& edit, AttachmentId owner,
+                                        std::string_view id, const Resource& wanted) {
+  const Kind kind = KindOf(wanted);
+  const std::string chosen =
+      id.empty() ? KindName(kind).substr(0, 1) + "-" + HexId(RandomId()) : std::string(id);
+  WEFT_RETURN_IF_ERROR(CheckId("name", chosen));
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, DomainOf(catalog, owner));
+  WEFT_ASSIGN_OR_RETURN(Resource made, MakeResource(ChildName(domain->name, kind, chosen), wanted));
+  if (auto* endpoint = std::get_if<v1::Endpoint>(&made)) endpoint->set_ephemeral(true);
+  if (auto* region = std::get_if<v1::Region>(&made)) region->set_ephemeral(true);
+  auto entry = std::make_shared<Entry>(std::move(made));
+  entry->handles.attachment = owner;
+  WEFT_RETURN_IF_ERROR(edit.Claim(entry));
+  return entry;
+}
+
+absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id, Uplink& uplink) {
+  return ToCanonical(catalog.dataplane->AddEndpoint(
+      {endpoint.fabric().fabric_id, id, uplink.memory, std::move(uplink.doorbell)}));
+}
+
+absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,
+                                      const EntryPtr& endpoint, Uplink& uplink) {
+  const EndpointId id = RandomId();
+  WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, uplink));
+  absl::Status reserved =
+      catalog.reservations->Put({.name = endpoint->name,
+                                 .body = Serialize(endpoint->resource),
+                                 .handles = {.attachment = attachment, .endpoint_id = id}});
+  if (!reserved.ok()) {
+    catalog.dataplane->RemoveEndpoint(id);
+    return reserved;
+  }
+  const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
+  edit.AddOpening(endpoint, {attachment, id, limits, uplink.memory});
+  return DescribeOpening(*endpoint);
+}
+
+absl::StatusOr<EntryPtr> FindHeldEndpoint(const Catalog& catalog, AttachmentId attachment,
+                                          EndpointId id) {
+  const auto holder = catalog.attachments.find(attachment);
+  if (holder == catalog.attachments.end() || !holder->second.endpoints.contains(id)) {
+    return absl::NotFoundError("the endpoint was closed or deleted");
+  }
+  return catalog.endpoints_by_id.at(id);
+}
+
+absl::StatusOr<EntryPtr> FindOwnedRegion(const Catalog& catalog, AttachmentId attachment,
+                                         RegionKey write_key) {
+  const auto found = catalog.regions_by_key.find(write_key);
+  if (found == catalog.regions_by_key.end() || !found->second->ephemeral() ||
+      found->second->handles.attachment != attachment ||
+      found->second->handles.write_key != write_key) {
+    return absl::NotFoundError("the region was closed or deleted");
+  }
+  return found->second;
+}
+
+absl::StatusOr<EntryPtr> ResumeRegion(Catalog& catalog, AttachmentId attachment, RegionKey key,
+                                      const std::shared_ptr<RegionMemory>& memory, Edit& edit) {
+  WEFT_ASSIGN_OR_RETURN(EntryPtr region, FindOwnedRegion(catalog, attachment, key));
+  if (region->memory != nullptr) {
+    return absl::AlreadyExistsError(Describe(region->name) + " has already been resumed");
+  }
+  if (region->region().size_bytes() != memory->size()) {
+    return BadField("size", Describe(region->name), " was reserved with ",
+                    region->region().size_bytes(), " bytes");
+  }
+  region->memory = memory;
+  if (absl::Status served = edit.Serve(region); !served.ok()) {
+    region->memory = nullptr;
+    return served;
+  }
+  return region;
+}
+
+absl::StatusOr<EntryPtr> AddRegion(Catalog& catalog, AttachmentId attachment,
+                                   const ClientRegion& request,
+                                   const std::shared_ptr<RegionMemory>& memory, Edit& edit) {
+  WEFT_ASSIGN_OR_RETURN(const auto domain_access, ToProto("domain_access", request.domain_access));
+  WEFT_ASSIGN_OR_RETURN(const auto fabric_access, ToProto("fabric_access", request.fabric_access));
+  v1::Region wanted;
+  wanted.set_size_bytes(request.size);
+  wanted.set_domain_access(domain_access);
+  wanted.set_fabric_access(fabric_access);
+  WEFT_ASSIGN_OR_RETURN(EntryPtr region,
+                        ClaimEphemeral(catalog, edit, attachment, request.id, wanted));
+  DrawKeys(region->handles);
+  region->memory = memory;
+  WEFT_RETURN_IF_ERROR(edit.Commit(region));
+  return region;
+}
+
+}  // namespace
+
+absl::StatusOr<ShortName> NameWithin(const Catalog& catalog, AttachmentId attachment,
+                                     std::string_view text) {
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, DomainOf(catalog, attachment));
+  ShortName own = Shorten(domain->name);
+  if (text.find('/') == std::string_view::npos) {
+    WEFT_RETURN_IF_ERROR(CheckId("name", text));
+    own.id = text;
+    return own;
+  }
+  WEFT_ASSIGN_OR_RETURN(ShortName name, ParseShortName("name", text));
+  if (name.fabric != own.fabric) {
+    return Error(absl::StatusCode::kPermissionDenied, name.ToString(), " is not in fabric ",
+                 own.fabric, ", and nothing crosses between fabrics");
+  }
+  return name;
+}
+
+}  // namespace resources
+
+using resources::Edit;
+using resources::EntryPtr;
+using resources::Kind;
+
+absl::StatusOr<AttachmentInfo> ResourceManager::Attach(std::string_view domain) {
+  const size_t slash = domain.find('/');
+  if (slash == std::string_view::npos) {
+    return resources::BadField("domain", text::Quote(domain), " is not of the form FABRIC/DOMAIN");
+  }
+  WEFT_RETURN_IF_ERROR(resources::CheckId("domain", domain.substr(0, slash)));
+  WEFT_RETURN_IF_ERROR(resources::CheckId("domain", domain.substr(slash + 1)));
+  const std::string name = resources::DomainName(domain.substr(0, slash), domain.substr(slash + 1));
+  const std::lock_guard lock(catalog_->mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_->FindToUse(Kind::kDomain, name));
+  const AttachmentId id = RandomId();
+  WEFT_RETURN_IF_ERROR(catalog_->reservations->Put(
+      {.name = resources::AttachmentRecordName(id), .body = name, .handles = {.attachment = id}}));
+  catalog_->attachments[id].domain = entry;
+  return resources::DescribeAttachment(*catalog_, id, *entry);
+}
+
+std::vector<AttachmentId> ResourceManager::ListReservedAttachments() const {
+  const std::lock_guard lock(catalog_->mutex);
+  std::vector<AttachmentId> reserved;
+  for (const auto& [id, attachment] : catalog_->attachments) {
+    if (attachment.reserved) reserved.push_back(id);
+  }
+  return reserved;
+}
+
+absl::StatusOr<AttachmentInfo> ResourceManager::Resume(AttachmentId attachment) {
+  const std::lock_guard lock(catalog_->mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, resources::DomainOf(*catalog_, attachment));
+  if (!std::exchange(catalog_->attachments.at(attachment).reserved, false)) {
+    return absl::AbortedError("the attachment is in use on another connection");
+  }
+  return resources::DescribeAttachment(*catalog_, attachment, *domain);
+}
+
+void ResourceManager::FinishResuming(AttachmentId attachment) {
+  Edit edit(*catalog_);
+  const auto found = catalog_->attachments.find(attachment);
+  if (found == catalog_->attachments.end()) return;
+  const resources::Attachment held = found->second;
+  for (const EndpointId id : held.endpoints) {
+    const EntryPtr endpoint = catalog_->endpoints_by_id.at(id);
+    if (DescribeOpening(*endpoint).uplink == nullptr) edit.CloseOpening(endpoint);
+  }
+  for (const std::string& name : held.regions) {
+    const EntryPtr region = catalog_->table(Kind::kRegion).at(name);
+    if (region->memory == nullptr) edit.Remove(region);
+  }
+}
+
+void ResourceManager::Detach(AttachmentId attachment) {
+  Edit(*catalog_).RemoveAttachment(attachment);
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::CreateEndpoint(AttachmentId attachment,
+                                                             std::string_view id,
+                                                             const EndpointLimits& limits,
+                                                             Uplink uplink) {
+  v1::Endpoint wanted;
+  WEFT_RETURN_IF_ERROR(resources::SetLimits(limits, wanted));
+  if (wanted.capabilities().empty()) {
+    return resources::BadField("capabilities", "ask for at least one");
+  }
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
+                        resources::ClaimEphemeral(*catalog_, edit, attachment, id, wanted));
+  auto opened = resources::OpenAnew(*catalog_, edit, attachment, endpoint, uplink);
+  if (!opened.ok()) edit.Remove(endpoint);
+  return opened;
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::OpenProvisionedEndpoint(AttachmentId attachment,
+                                                                      std::string_view id,
+                                                                      Uplink uplink) {
+  WEFT_RETURN_IF_ERROR(resources::CheckId("name", id));
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, resources::DomainOf(*catalog_, attachment));
+  const std::string name = ChildName(domain->name, Kind::kEndpoint, id);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint, catalog_->FindToUse(Kind::kEndpoint, name));
+  if (endpoint->opening) {
+    return absl::FailedPreconditionError(resources::Describe(name) +
+                                         " is already open, and takes one program at a time");
+  }
+  return resources::OpenAnew(*catalog_, edit, attachment, endpoint, uplink);
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::ResumeEndpoint(AttachmentId attachment, EndpointId id,
+                                                             Uplink uplink) {
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
+                        resources::FindHeldEndpoint(*catalog_, attachment, id));
+  const EndpointInfo reserved = DescribeOpening(*endpoint);
+  if (reserved.uplink != nullptr) {
+    return absl::AlreadyExistsError(resources::Describe(endpoint->name) + " is already open");
+  }
+  WEFT_RETURN_IF_ERROR(resources::ServeOpening(*catalog_, *endpoint, id, uplink));
+  edit.AddOpening(endpoint, {attachment, id, reserved.limits, uplink.memory});
+  return DescribeOpening(*endpoint);
+}
+
+absl::Status ResourceManager::CloseEndpoint(AttachmentId attachment, EndpointId id) {
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
+                        resources::FindHeldEndpoint(*catalog_, attachment, id));
+  edit.CloseOpening(endpoint);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::ResolveEndpoint(AttachmentId attachment,
+                                                              std::string_view name) const {
+  std::unique_lock lock(catalog_->mutex);
+  WEFT_ASSIGN_OR_RETURN(const ShortName found, NameWithin(*catalog_, attachment, name));
+  lock.unlock();
+  return ResolveEndpoint(found);
+}
+
+absl::StatusOr<RegionGrant> ResourceManager::CreateRegion(AttachmentId attachment,
+                                                          ClientRegion region) {
+  WEFT_RETURN_IF_ERROR(resources::CheckRegionSize(region.size));
+  WEFT_ASSIGN_OR_RETURN(const auto memory,
+                        resources::RegionMemory::Adopt(std::move(region.memory), region.size));
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(
+      const EntryPtr entry,
+      region.resume_key != 0
+          ? resources::ResumeRegion(*catalog_, attachment, region.resume_key, memory, edit)
+          : resources::AddRegion(*catalog_, attachment, region, memory, edit));
+  return RegionGrant{.name = resources::Shorten(entry->name),
+                     .fabric = entry->fabric().fabric_id,
+                     .key = entry->handles.write_key,
+                     .size = region.size,
+                     .access = Access::kReadWrite};
+}
+
+absl::Status ResourceManager::CloseRegion(AttachmentId attachment, RegionKey write_key) {
+  Edit edit(*catalog_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr region,
+                        resources::FindOwnedRegion(*catalog_, attachment, write_key));
+  edit.Remove(region);
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,145 @@
+// The state behind ResourceManager and Provisioner. Edit (edit.h) changes it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "service/resources/dataplane.h"
+#include "service/resources/region_memory.h"
+#include "service/resources/settings.h"
+#include "service/resources/store.h"
+#include "service/resources/watch.h"
+
+namespace weft::resources {
+
+struct Usage {
+  uint32_t endpoints = 0;
+  uint32_t regions = 0;
+  uint64_t bytes = 0;
+};
+
+// A program's hold on an endpoint.
+struct Opening {
+  AttachmentId attachment = 0;
+  EndpointId id = 0;
+  EndpointLimits limits;
+  std::shared_ptr<const Mapping> uplink;  // Null while it is only reserved.
+};
+
+// How a region's current fill began.
+struct Fill {
+  v1::Region::State earlier_state = v1::Region::STATE_INCOMPLETE;
+  bool made_region = false;
+  bool exclusive = false;  // Its writer is in this process, so it cannot have died unnoticed.
+};
+
+// One resource.
+struct Entry {
+  // A claimed entry holds its name and quota while it is being made, and is not shown.
+  enum class Stage : uint8_t { kNew, kClaimed, kLive, kRemoved };
+
+  explicit Entry(Resource stored) : name(NameOf(stored)), resource(std::move(stored)) {}
+
+  Kind kind() const { return KindOf(resource); }
+  const v1::Region& region() const { return std::get<v1::Region>(resource); }
+  bool live() const { return stage == Stage::kLive; }
+  bool ephemeral() const { return handles.attachment != 0; }
+  const Entry& fabric() const { return parent == nullptr ? *this : parent->fabric(); }
+
+  const std::string name;
+  Resource resource;  // As stored: with a fabric's secret, and without usage or attachment.
+  std::string request_id;
+  Handles handles;
+  Stage stage = Stage::kNew;
+  std::shared_ptr<Entry> parent;
+  Usage usage;          // Its own, and that of all that it holds.
+  bool served = false;  // The dataplane knows of this fabric or region.
+
+  FabricId fabric_id = 0;                // A fabric's.
+  uint64_t failed_transfers = 0;         // A domain's.
+  std::optional<Opening> opening;        // An endpoint's.
+  std::shared_ptr<RegionMemory> memory;  // A region's. Null while it is reserved, or has none.
+  Fill fill;
+};
+using EntryPtr = std::shared_ptr<Entry>;
+
+struct Attachment {
+  EntryPtr domain;
+  bool reserved = false;
+  std::set<EndpointId> endpoints;
+  std::set<std::string> regions;
+};
+
+// The resource as callers see it.
+Resource Render(const Entry& entry, const IpPort& gateway);
+// `endpoint` has an opening.
+EndpointInfo DescribeOpening(const Entry& endpoint);
+// Whether programs and peers may read it.
+bool IsReadable(const v1::Region& region);
+
+absl::Status NotFound(std::string_view name);
+std::string AttachmentRecordName(AttachmentId id);
+
+// Each mutex guards the members below it, and `mutex` the entries too. That one is never held across
+// anything slow. Changes to provisioned resources also hold `provisioning_mutex`, which is taken first, so
+// that they can let go of `mutex` while the disk syncs.
+class Catalog {
+ public:
+  using Table = std::map<std::string, EntryPtr, std::less<>>;
+
+  Table& table(Kind kind) { return tables_[static_cast<size_t>(kind)]; }
+  const Table& table(Kind kind) const { return tables_[static_cast<size_t>(kind)]; }
+
+  // A live entry. The error names the outermost part of `name` that is missing.
+  absl::StatusOr<EntryPtr> Find(Kind kind, std::string_view name) const;
+  // The same, with ABORTED while it is being deleted.
+  absl::StatusOr<EntryPtr> FindToUse(Kind kind, std::string_view name) const;
+  // What a fabric or a domain holds, claimed or live, with children before their parents.
+  std::vector<EntryPtr> Descendants(const Entry& entry) const;
+  // The attachments to a domain, or to any domain of a fabric.
+  std::vector<AttachmentId> AttachmentsWithin(const Entry& entry) const;
+  FabricInfo DescribeFabric(const Entry& fabric) const;
+  Resource Show(const Entry& entry) const { return Render(entry, dataplane->advertised_address()); }
+
+  // Fixed once it is restored.
+  bool dev = false;
+  std::string gateway_id;
+  std::unique_ptr<Dataplane> dataplane;
+  std::shared_ptr<MemoryPool> pool;
+
+  std::mutex provisioning_mutex;
+  std::unique_ptr<Store> store;
+
+  mutable std::mutex mutex;
+  std::unique_ptr<Store> reservations;
+  std::map<FabricId, EntryPtr> fabrics_by_id;
+  std::map<EndpointId, EntryPtr> endpoints_by_id;
+  std::map<RegionKey, EntryPtr> regions_by_key;  // By both keys.
+  std::map<AttachmentId, Attachment> attachments;
+  std::vector<std::weak_ptr<Watch>> watches;
+  std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.
+  std::function<void(const EndpointInfo&)> on_endpoint_closed;
+
+  std::mutex revocation_mutex;
+  std::function<void(const Revocation&)> on_revoked;
+
+ private:
+  std::array<Table, kKindCount> tables_;
+};
+
+// What a program means by "ID" or "F/D/ID". PERMISSION_DENIED outside its own fabric.
+absl::StatusOr<ShortName> NameWithin(const Catalog& catalog, AttachmentId attachment,
+                                     std::string_view text);
+
+// Opens the stores and brings back what they hold.
+absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& options,
+                                                        std::unique_ptr<Dataplane> dataplane);
+
+}  // namespace weft::resources

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "dataplane/poller/poller_types.h"
+
+namespace weft::resources {
+
+// The part of the Poller that follows the resources. See there for what each call does.
+class Dataplane {
+ public:
+  virtual ~Dataplane() = default;
+
+  virtual const IpPort& advertised_address() const = 0;
+  virtual void OnRegionFaulted(std::function<void(RegionKey)> handler) = 0;
+
+  virtual void SetFabric(const FabricConfig& fabric) = 0;
+  virtual void RemoveFabric(FabricId fabric) = 0;
+
+  virtual void ReserveEndpoint(FabricId fabric, EndpointId id) = 0;
+  virtual Status AddEndpoint(EndpointConfig endpoint) = 0;
+  virtual void RemoveEndpoint(EndpointId id) = 0;
+
+  virtual void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) = 0;
+  virtual Status AddRegion(RegionConfig region) = 0;
+  virtual void SetRegionReadable(RegionKey write_key, bool readable) = 0;
+  virtual void RemoveRegion(RegionKey write_key) = 0;
+};
+
+}  // namespace weft::resources

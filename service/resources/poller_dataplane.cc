@@ -1,0 +1,50 @@
+#include <utility>
+
+#include "dataplane/poller/poller.h"
+#include "service/resources/dataplane.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft {
+namespace {
+
+class PollerDataplane final : public resources::Dataplane {
+ public:
+  explicit PollerDataplane(Poller& poller) : poller_(poller) {}
+
+  const IpPort& advertised_address() const override { return poller_.advertised_address(); }
+  void OnRegionFaulted(std::function<void(RegionKey)> handler) override {
+    poller_.OnRegionFaulted(std::move(handler));
+  }
+
+  void SetFabric(const FabricConfig& fabric) override { poller_.SetFabric(fabric); }
+  void RemoveFabric(FabricId fabric) override { poller_.RemoveFabric(fabric); }
+
+  void ReserveEndpoint(FabricId fabric, EndpointId id) override {
+    poller_.ReserveEndpoint(fabric, id);
+  }
+  Status AddEndpoint(EndpointConfig endpoint) override {
+    return poller_.AddEndpoint(std::move(endpoint));
+  }
+  void RemoveEndpoint(EndpointId id) override { poller_.RemoveEndpoint(id); }
+
+  void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) override {
+    poller_.ReserveRegion(fabric, read_key, write_key);
+  }
+  Status AddRegion(RegionConfig region) override { return poller_.AddRegion(std::move(region)); }
+  void SetRegionReadable(RegionKey write_key, bool readable) override {
+    poller_.SetRegionReadable(write_key, readable);
+  }
+  void RemoveRegion(RegionKey write_key) override { poller_.RemoveRegion(write_key); }
+
+ private:
+  Poller& poller_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ResourceManager>> ResourceManager::Open(
+    const ResourceOptions& options, Poller& poller) {
+  return Open(options, std::make_unique<PollerDataplane>(poller));
+}
+
+}  // namespace weft

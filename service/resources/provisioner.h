@@ -1,0 +1,95 @@
+// The operator's side of the resource manager, in the terms of the gRPC API. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "service/resources/region_streams.h"
+#include "service/resources/resource_manager.h"
+#include "service/resources/settings.h"
+#include "service/resources/watch.h"
+
+namespace weft {
+
+struct CreateRequest {
+  std::string parent;
+  std::string id;
+  resources::Resource resource;
+  std::string request_id;
+  bool validate_only = false;
+};
+
+struct Created {
+  resources::Resource resource;
+  bool is_new = false;  // False for a repeated request, and with validate_only.
+};
+
+struct ListRequest {
+  resources::Kind kind = resources::Kind::kFabric;
+  std::string parent;
+  std::string filter;
+  int32_t page_size = 0;
+  std::string page_token;
+};
+
+struct Page {
+  std::vector<resources::Resource> resources;
+  std::string next_page_token;
+};
+
+struct DeleteRequest {
+  resources::Kind kind = resources::Kind::kFabric;
+  std::string name;
+  bool force = false;
+  std::string etag;
+  bool allow_missing = false;
+  bool validate_only = false;
+};
+
+class Provisioner {
+ public:
+  static constexpr size_t kMaxWatches = 256;
+  static constexpr size_t kMaxRunningTransfers = 64;
+  // Beyond this, the transfers that ended first are forgotten.
+  static constexpr size_t kMaxEndedTransfers = 1000;
+
+  explicit Provisioner(ResourceManager& manager) : catalog_(*manager.catalog_) {}
+
+  // For a transfer this makes only the record: the caller runs it.
+  absl::StatusOr<Created> Create(const CreateRequest& request);
+  absl::StatusOr<resources::Resource> Get(resources::Kind kind, const std::string& name) const;
+  absl::StatusOr<Page> List(const ListRequest& request) const;
+  absl::StatusOr<resources::Resource> Update(const resources::Resource& wanted,
+                                             const google::protobuf::FieldMask& mask,
+                                             bool validate_only);
+  absl::Status Delete(const DeleteRequest& request);
+
+  // Lasts as long as the pointer is held.
+  absl::StatusOr<std::shared_ptr<resources::Watch>> Watch(resources::Kind kind,
+                                                          const std::string& name,
+                                                          const std::string& filter);
+  void EndWatches(const absl::Status& reason);
+
+  // A `length` of 0 reads to the end.
+  absl::StatusOr<resources::RegionReader> ReadRegion(const std::string& name, uint64_t offset,
+                                                     uint64_t length, bool allow_incomplete);
+  absl::StatusOr<std::unique_ptr<resources::RegionWriter>> WriteRegion(const std::string& name,
+                                                                       uint64_t offset);
+  // The region appears when the writer finishes. With a size of 0 it is as long as what is written.
+  absl::StatusOr<std::unique_ptr<resources::RegionWriter>> WriteNewRegion(
+      const CreateRequest& request);
+
+  std::vector<v1::Transfer> ListRunningTransfers() const;
+  // Takes the output fields of `report`, whose name and uid say which transfer. Only its end is
+  // stored. False if the transfer is gone, or had already ended.
+  bool ReportTransfer(const v1::Transfer& report);
+
+ private:
+  resources::Catalog& catalog_;
+};
+
+}  // namespace weft

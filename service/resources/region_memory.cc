@@ -1,0 +1,266 @@
+#include "service/resources/region_memory.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/random.h"
+#include "dataplane/base/system_error.h"
+#include "dataplane/poller/bus_guard.h"
+#include "service/resources/errors.h"
+#include "service/resources/names.h"
+#include "service/text/quantity.h"
+
+namespace weft::resources {
+namespace {
+
+using enum absl::StatusCode;
+
+// The machine's memory, or the container's limit if that is lower.
+uint64_t UsableMemory() {
+  auto bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+std::string Amount(uint64_t bytes) {
+  return text::FormatApproximateSize(static_cast<double>(bytes));
+}
+
+absl::Status CutShort() { return {kDataLoss, "its file was cut short"}; }
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(const ResourceOptions& options,
+                                                             const std::string& gateway_id) {
+  const std::string& directory = options.region_dir;
+  std::error_code error;
+  std::filesystem::create_directories(directory, error);
+  struct statfs file_system {};
+  if (!error && (access(directory.c_str(), R_OK | W_OK | X_OK) != 0 ||
+                 statfs(directory.c_str(), &file_system) != 0)) {
+    error.assign(errno, std::generic_category());
+  }
+  if (error) {
+    return Error(kFailedPrecondition, "cannot keep regions in ", directory, ": ", error.message(),
+                 "; give --region-dir a writable directory");
+  }
+  std::shared_ptr<MemoryPool> pool(new MemoryPool);
+  pool->directory_ = directory;
+  pool->file_prefix_ = "weft-" + gateway_id + "-";
+  if (file_system.f_type == HUGETLBFS_MAGIC) pool->huge_page_bytes_ = file_system.f_bsize;
+  pool->limit_bytes_ =
+      options.region_budget_bytes != 0 ? options.region_budget_bytes : UsableMemory() / 2;
+  return pool;
+}
+
+absl::Status MemoryPool::CheckRoom(uint64_t bytes, bool retain) const {
+  if (const uint64_t used = used_bytes_; used + bytes > limit_bytes_) {
+    return OverBudget(bytes, used);
+  }
+  // Asking first spares others a disk that fills up for a request that cannot succeed.
+  struct statfs file_system {};
+  if (!retain || statfs(directory_.c_str(), &file_system) != 0 || file_system.f_blocks == 0) {
+    return absl::OkStatus();
+  }
+  const uint64_t free_bytes = file_system.f_bavail * file_system.f_bsize;
+  if (bytes <= free_bytes) return absl::OkStatus();
+  return Error(kResourceExhausted, "no space left in ", directory_, ": ", Amount(bytes),
+               " more is needed and ", Amount(free_bytes),
+               " is free; delete regions or give --region-dir more room");
+}
+
+absl::Status MemoryPool::Charge(uint64_t bytes) {
+  uint64_t used = used_bytes_;
+  do {
+    if (used + bytes > limit_bytes_) return OverBudget(bytes, used);
+  } while (!used_bytes_.compare_exchange_weak(used, used + bytes));
+  return absl::OkStatus();
+}
+
+absl::Status MemoryPool::OverBudget(uint64_t bytes, uint64_t used) const {
+  return Error(kResourceExhausted, Amount(bytes), " more would exceed the node's region budget of ",
+               Amount(limit_bytes_), ", of which ", Amount(used),
+               " is in use; delete regions or raise --region-budget");
+}
+
+std::string MemoryPool::PathOf(uint64_t memory_id) const {
+  return directory_ + "/" + file_prefix_ + HexId(memory_id);
+}
+
+size_t MemoryPool::RemoveOrphans(const std::set<uint64_t>& wanted) const {
+  std::set<std::string> wanted_names;
+  for (const uint64_t memory_id : wanted) wanted_names.insert(file_prefix_ + HexId(memory_id));
+  size_t removed = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(directory_, error), end; !error && file != end;
+       file.increment(error)) {
+    const std::string name = file->path().filename();
+    if (name.starts_with(file_prefix_) && !wanted_names.contains(name) &&
+        unlink(file->path().c_str()) == 0) {
+      ++removed;
+    }
+  }
+  return removed;
+}
+
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Begin(std::shared_ptr<MemoryPool> pool,
+                                                                  bool retain) {
+  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  memory->pool_ = std::move(pool);
+  if (retain) memory->memory_id_ = RandomId();
+  const std::string path = memory->pool_->PathOf(memory->memory_id_);
+  memory->fd_.Reset(retain ? open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+                           : memfd_create("weft-region", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (const int error = errno; !memory->fd_.valid()) return memory->Failure("creating", error);
+  return memory;
+}
+
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Allocate(
+    std::shared_ptr<MemoryPool> pool, bool retain, uint64_t size) {
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<RegionMemory> memory, Begin(std::move(pool), retain));
+  WEFT_RETURN_IF_ERROR(memory->Grow(size));
+  WEFT_RETURN_IF_ERROR(memory->Seal());
+  return memory;
+}
+
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_ptr<MemoryPool> pool,
+                                                                   uint64_t memory_id,
+                                                                   uint64_t size) {
+  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  memory->pool_ = std::move(pool);
+  memory->memory_id_ = memory_id;
+  memory->keep_file_ = true;
+  const std::string path = memory->pool_->PathOf(memory_id);
+  memory->fd_.Reset(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+  if (const int error = errno; !memory->fd_.valid()) {
+    return error == ENOENT ? absl::DataLossError("its file is gone")
+                           : memory->Failure("opening", error);
+  }
+  // Bytes that exist are kept even if the budget has shrunk since.
+  memory->size_ = size;
+  memory->pool_->used_bytes_ += size;
+  WEFT_RETURN_IF_ERROR(memory->CheckIntact());
+  WEFT_RETURN_IF_ERROR(memory->Map(size));
+  return memory;
+}
+
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Adopt(UniqueFd fd, uint64_t size) {
+  WEFT_RETURN_IF_ERROR(ToCanonical(VerifySealedMemory(fd.get(), RegionFileSize(size))));
+  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  memory->fd_ = std::move(fd);
+  memory->size_ = size;
+  WEFT_RETURN_IF_ERROR(memory->Map(size));
+  return memory;
+}
+
+RegionMemory::~RegionMemory() {
+  if (retained() && fd_.valid() && !keep_file_) unlink(pool_->PathOf(memory_id_).c_str());
+  mapping_ = {};
+  fd_.Reset();
+  if (pool_ != nullptr) pool_->used_bytes_ -= size_;
+}
+
+uint64_t RegionMemory::FileSize(uint64_t size) const {
+  return RoundUp(RegionFileSize(size), on_huge_pages() ? pool_->huge_page_bytes_ : 1);
+}
+
+absl::Status RegionMemory::Grow(uint64_t size) {
+  WEFT_RETURN_IF_ERROR(pool_->CheckRoom(size - size_, retained()));
+  WEFT_RETURN_IF_ERROR(pool_->Charge(size - size_));
+  size_ = size;
+  WEFT_RETURN_IF_ERROR(Extend(FileSize(size)));
+  return Map(size);
+}
+
+absl::Status RegionMemory::Extend(uint64_t file_size) {
+  // A signal undoes a whole call, so each is kept short.
+  const uint64_t step = RoundUp(16 * kMiB, on_huge_pages() ? pool_->huge_page_bytes_ : 1);
+  for (uint64_t done = mapping_.size(); done < file_size;) {
+    const uint64_t length = std::min(step, file_size - done);
+    const int error = posix_fallocate(fd_.get(), done, length);
+    if (error == EINTR) continue;
+    if (error != 0) return Failure("allocating " + Amount(size_) + " for", error);
+    done += length;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RegionMemory::Map(uint64_t size) {
+  Result<Mapping> mapping = Mapping::Map(fd_.get(), FileSize(size));
+  if (!mapping.ok()) return ToCanonical(mapping.status());
+  mapping_ = *std::move(mapping);
+  return absl::OkStatus();
+}
+
+absl::Status RegionMemory::Seal() {
+  if (retained() || fcntl(fd_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  return Failure("sealing", error);
+}
+
+void RegionMemory::SetLiveKey(RegionKey key) const {
+  auto& trailer = mapping_.At<RegionTrailer>(RegionTrailerOffset(size_));
+  // A trailer that was cut off has no reader left to tell.
+  std::ignore = GuardAgainstSigbus([&] { trailer.live_key.store(key); });
+}
+
+absl::Status RegionMemory::CheckIntact() const {
+  struct stat file {};
+  if (fstat(fd_.get(), &file) != 0) return ToCanonical(SystemError("examining a region's file"));
+  return static_cast<uint64_t>(file.st_size) < FileSize(size_) ? CutShort() : absl::OkStatus();
+}
+
+// System calls fault no page into our mapping, and turn a full disk into an error.
+absl::Status RegionMemory::Read(uint64_t offset, MutableBytes out) const {
+  while (!out.empty()) {
+    const ssize_t count = pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    if (count == 0) return CutShort();
+    if (const int error = errno; count < 0 && error != EINTR) return Failure("reading", error);
+    if (count < 0) continue;
+    out = out.subspan(count);
+    offset += count;
+  }
+  return CheckIntact();
+}
+
+absl::Status RegionMemory::Write(uint64_t offset, std::string_view bytes) const {
+  WEFT_RETURN_IF_ERROR(CheckIntact());
+  if (on_huge_pages()) {  // That file system has no write().
+    const auto copy = [&] { std::memcpy(mapping_.data() + offset, bytes.data(), bytes.size()); };
+    return GuardAgainstSigbus(copy) ? absl::OkStatus() : CutShort();
+  }
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (const int error = errno; count < 0 && error != EINTR) return Failure("writing", error);
+    if (count < 0) continue;
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UniqueFd> RegionMemory::Share() const {
+  UniqueFd copy(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return ToCanonical(SystemError("sharing a region's memory"));
+  return copy;
+}
+
+absl::Status RegionMemory::Failure(const std::string& action, int error) const {
+  const std::string place = retained() ? "file in " + pool_->directory_ : "memory";
+  return ToCanonical(SystemError(action + " a region's " + place, error));
+}
+
+}  // namespace weft::resources

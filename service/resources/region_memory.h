@@ -1,0 +1,100 @@
+// The memory behind regions.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "service/resources/resource_types.h"
+
+namespace weft::resources {
+
+// The node's budget and its directory of retained files. Thread-safe.
+class MemoryPool {
+ public:
+  // Files carry the gateway's id, so that gateways can share a directory.
+  static absl::StatusOr<std::shared_ptr<MemoryPool>> Open(const ResourceOptions& options,
+                                                          const std::string& gateway_id);
+
+  BudgetUsage usage() const { return {limit_bytes_, used_bytes_.load()}; }
+  // Whether `bytes` more would fit now.
+  absl::Status CheckRoom(uint64_t bytes, bool retain) const;
+  // Removes this gateway's files, except those with these memory ids. Returns how many.
+  size_t RemoveOrphans(const std::set<uint64_t>& wanted) const;
+
+ private:
+  friend class RegionMemory;
+  MemoryPool() = default;
+
+  absl::Status Charge(uint64_t bytes);
+  absl::Status OverBudget(uint64_t bytes, uint64_t used) const;
+  std::string PathOf(uint64_t memory_id) const;
+
+  std::string directory_;
+  std::string file_prefix_;
+  uint64_t huge_page_bytes_ = 0;  // Not 0 on hugetlbfs.
+  uint64_t limit_bytes_ = 0;
+  std::atomic<uint64_t> used_bytes_ = 0;
+};
+
+// One region's file and mapping. Making and destroying one may take long, so hold no lock.
+class RegionMemory {
+ public:
+  // With no bytes yet: Grow it, then Seal it.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> Begin(std::shared_ptr<MemoryPool> pool,
+                                                             bool retain);
+  // Zeroed, with every page allocated.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> Allocate(std::shared_ptr<MemoryPool> pool,
+                                                                bool retain, uint64_t size);
+  // A file that an earlier process retained. DATA_LOSS if it is missing or short.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> Reopen(std::shared_ptr<MemoryPool> pool,
+                                                              uint64_t memory_id, uint64_t size);
+  // A client's memory, which is checked. It takes nothing from the budget.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> Adopt(UniqueFd memory, uint64_t size);
+  ~RegionMemory();
+
+  absl::Status Grow(uint64_t size);
+  absl::Status Seal();
+
+  // A retained file is removed with this object, unless it is to be kept.
+  void KeepFile(bool keep) { keep_file_ = keep; }
+  void SetLiveKey(RegionKey key) const;
+
+  // The range must fit. DATA_LOSS if someone cut the file short.
+  absl::Status Read(uint64_t offset, MutableBytes out) const;
+  absl::Status Write(uint64_t offset, std::string_view bytes) const;
+
+  absl::StatusOr<UniqueFd> Share() const;
+  const Mapping& mapping() const { return mapping_; }
+  uint64_t size() const { return size_; }
+  uint64_t memory_id() const { return memory_id_; }
+  bool retained() const { return memory_id_ != 0; }
+
+ private:
+  RegionMemory() = default;
+
+  bool on_huge_pages() const { return retained() && pool_->huge_page_bytes_ != 0; }
+  uint64_t FileSize(uint64_t size) const;
+  absl::Status Extend(uint64_t file_size);
+  absl::Status Map(uint64_t size);
+  absl::Status CheckIntact() const;
+  absl::Status Failure(const std::string& action, int error) const;
+
+  std::shared_ptr<MemoryPool> pool_;  // Null for a client's.
+  UniqueFd fd_;
+  Mapping mapping_;
+  uint64_t size_ = 0;
+  uint64_t memory_id_ = 0;
+  std::atomic<bool> keep_file_ = false;
+};
+
+// The mapping, as a pointer that keeps all of `memory` alive.
+inline std::shared_ptr<const Mapping> ShareMapping(const std::shared_ptr<RegionMemory>& memory) {
+  return {memory, &memory->mapping()};
+}
+
+}  // namespace weft::resources

@@ -1,0 +1,120 @@
+// The manager's own life, and its look-ups. attachments.cc and region_access.cc have the rest.
+#include "service/resources/resource_manager.h"
+
+#include "dataplane/base/check.h"
+#include "service/resources/catalog.h"
+#include "service/resources/errors.h"
+
+namespace weft {
+
+using resources::Catalog;
+using resources::EntryPtr;
+using resources::Kind;
+
+absl::StatusOr<std::unique_ptr<ResourceManager>> ResourceManager::Open(
+    const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane) {
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Catalog> catalog,
+                        resources::RestoreCatalog(options, std::move(dataplane)));
+  return std::unique_ptr<ResourceManager>(new ResourceManager(std::move(catalog)));
+}
+
+ResourceManager::ResourceManager(std::unique_ptr<Catalog> catalog) : catalog_(std::move(catalog)) {
+  catalog_->dataplane->OnRegionFaulted([this](RegionKey key) { ReportRegionFaulted(key); });
+}
+
+ResourceManager::~ResourceManager() {
+  catalog_->dataplane->OnRegionFaulted(nullptr);
+  // The next process gives these regions other memory, so those who map this one must stop.
+  for (const auto& [name, region] : catalog_->table(Kind::kRegion)) {
+    if (region->memory != nullptr && !region->ephemeral() && !region->memory->retained()) {
+      region->memory->SetLiveKey(0);
+    }
+  }
+}
+
+const std::string& ResourceManager::gateway_id() const { return catalog_->gateway_id; }
+
+const IpPort& ResourceManager::advertised_address() const {
+  return catalog_->dataplane->advertised_address();
+}
+
+void ResourceManager::OnRevoked(std::function<void(const Revocation&)> handler) {
+  const std::lock_guard lock(catalog_->revocation_mutex);
+  catalog_->on_revoked = std::move(handler);
+}
+
+void ResourceManager::OnEndpointClosed(std::function<void(const EndpointInfo&)> handler) {
+  const std::lock_guard lock(catalog_->mutex);
+  catalog_->on_endpoint_closed = std::move(handler);
+}
+
+absl::StatusOr<FabricInfo> ResourceManager::FindFabric(std::string_view name) const {
+  WEFT_RETURN_IF_ERROR(resources::CheckId("fabric", name));
+  const std::lock_guard lock(catalog_->mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr fabric,
+                        catalog_->Find(Kind::kFabric, ChildName("", Kind::kFabric, name)));
+  return catalog_->DescribeFabric(*fabric);
+}
+
+absl::StatusOr<FabricInfo> ResourceManager::FindFabric(FabricId id) const {
+  const std::lock_guard lock(catalog_->mutex);
+  const auto found = catalog_->fabrics_by_id.find(id);
+  if (found == catalog_->fabrics_by_id.end() || !found->second->live()) {
+    return absl::NotFoundError("no fabric has the id " + resources::HexId(id));
+  }
+  return catalog_->DescribeFabric(*found->second);
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::ResolveEndpoint(const ShortName& name) const {
+  const std::string full_name = FullName(Kind::kEndpoint, name);
+  WEFT_RETURN_IF_ERROR(CheckName("name", Kind::kEndpoint, full_name));
+  const std::lock_guard lock(catalog_->mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint, catalog_->Find(Kind::kEndpoint, full_name));
+  if (!endpoint->opening) {
+    return absl::NotFoundError("no program has " + resources::Describe(full_name) + " open");
+  }
+  return DescribeOpening(*endpoint);
+}
+
+absl::StatusOr<EndpointInfo> ResourceManager::FindEndpoint(FabricId fabric, EndpointId id) const {
+  const std::lock_guard lock(catalog_->mutex);
+  const auto found = catalog_->endpoints_by_id.find(id);
+  if (found == catalog_->endpoints_by_id.end() || found->second->fabric().fabric_id != fabric) {
+    return absl::NotFoundError("the endpoint is not open in this fabric");
+  }
+  return DescribeOpening(*found->second);
+}
+
+std::vector<EndpointInfo> ResourceManager::ListOpenEndpoints() const {
+  const std::lock_guard lock(catalog_->mutex);
+  std::vector<EndpointInfo> open;
+  for (const auto& [name, endpoint] : catalog_->table(Kind::kEndpoint)) {
+    if (const auto& opening = endpoint->opening; opening && opening->uplink != nullptr) {
+      open.push_back(DescribeOpening(*endpoint));
+    }
+  }
+  return open;
+}
+
+std::vector<DomainUsage> ResourceManager::ListDomainUsage() const {
+  const std::lock_guard lock(catalog_->mutex);
+  std::vector<DomainUsage> domains;
+  for (const auto& [name, domain] : catalog_->table(Kind::kDomain)) {
+    if (!domain->live()) continue;
+    const ShortName ids = resources::Shorten(name);
+    const v1::Quota& quota = std::get<v1::Domain>(domain->resource).quota();
+    domains.push_back({.fabric = ids.fabric,
+                       .domain = ids.domain,
+                       .endpoints = domain->usage.endpoints,
+                       .regions = domain->usage.regions,
+                       .registered_bytes = domain->usage.bytes,
+                       .max_endpoints = quota.max_endpoints(),
+                       .max_registered_bytes = quota.max_registered_bytes(),
+                       .failed_transfers = domain->failed_transfers});
+  }
+  return domains;
+}
+
+BudgetUsage ResourceManager::region_budget() const { return catalog_->pool->usage(); }
+
+}  // namespace weft

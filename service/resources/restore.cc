@@ -1,0 +1,161 @@
+// Brings back what an earlier process stored and reserved.
+#include <spdlog/spdlog.h>
+
+#include <set>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/random.h"
+#include "service/resources/edit.h"
+#include "service/resources/errors.h"
+#include "service/resources/regions.h"
+
+namespace weft::resources {
+namespace {
+
+constexpr char kNodeRecord[] = "node";
+
+absl::StatusOr<EntryPtr> ReadEntry(const Record& record) {
+  WEFT_ASSIGN_OR_RETURN(Resource resource, Deserialize(record.name, record.body));
+  if (auto* region = std::get_if<v1::Region>(&resource);
+      region != nullptr && region->state() == v1::Region::STATE_FILLING) {
+    region->set_state(v1::Region::STATE_INCOMPLETE);
+  }
+  auto entry = std::make_shared<Entry>(std::move(resource));
+  entry->request_id = record.request_id;
+  entry->handles = record.handles;
+  return entry;
+}
+
+absl::Status RestoreEntry(Edit& edit, const EntryPtr& entry) {
+  WEFT_RETURN_IF_ERROR(edit.Claim(entry, Edit::Quota::kIgnored));
+  edit.Publish(*entry);
+  return edit.Serve(entry);
+}
+
+// Writes nothing before every record has been read, so that a damaged store stays as it was.
+absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path) {
+  std::vector<Record> records;
+  WEFT_ASSIGN_OR_RETURN(catalog.store, Store::Open(path, Store::Survives::kPowerLoss, records));
+  if (records.empty()) {
+    catalog.gateway_id = HexId(RandomId());
+    return catalog.store->Put({kNodeRecord, catalog.gateway_id});
+  }
+  Edit edit(catalog);
+  for (const Record& record : records) {  // In order of name, parents come first.
+    if (record.name == kNodeRecord) {
+      catalog.gateway_id = record.body;
+      continue;
+    }
+    const absl::StatusOr<EntryPtr> entry = ReadEntry(record);
+    const absl::Status status = entry.ok() ? RestoreEntry(edit, *entry) : entry.status();
+    if (!status.ok()) return catalog.store->Damaged(std::string(status.message()));
+  }
+  return catalog.gateway_id.empty() ? catalog.store->Damaged("it lacks the gateway's id")
+                                    : absl::OkStatus();
+}
+
+absl::Status RestoreMemory(Catalog& catalog) {
+  std::set<uint64_t> kept;
+  std::vector<std::pair<EntryPtr, std::string>> lost;
+  for (const auto& [name, region] : catalog.table(Kind::kRegion)) {
+    if (!region->region().retain()) {
+      lost.emplace_back(region, "it is not retained");
+      continue;
+    }
+    absl::StatusOr<std::shared_ptr<RegionMemory>> memory = RegionMemory::Reopen(
+        catalog.pool, region->handles.memory_id, region->region().size_bytes());
+    if (absl::IsDataLoss(memory.status())) {
+      lost.emplace_back(region, memory.status().message());
+      continue;
+    }
+    // The bytes may well be there still, so starting without them would destroy them.
+    if (!memory.ok()) {
+      return Error(memory.status().code(), Describe(name), ": ", memory.status().message());
+    }
+    kept.insert(region->handles.memory_id);
+    region->memory = *std::move(memory);
+    WEFT_RETURN_IF_ERROR(Edit(catalog).Serve(region));
+  }
+  if (const size_t removed = catalog.pool->RemoveOrphans(kept); removed > 0) {
+    spdlog::info("removed {} region files that belong to no region", removed);
+  }
+  for (const auto& [region, cause] : lost) ReplaceLostMemory(catalog, region, nullptr, cause);
+  return absl::OkStatus();
+}
+
+absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
+  Edit edit(catalog);
+  const AttachmentId owner = record.handles.attachment;
+  if (record.name == AttachmentRecordName(owner)) {
+    WEFT_RETURN_IF_ERROR(CheckName("domain", Kind::kDomain, record.body));
+    WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, catalog.Find(Kind::kDomain, record.body));
+    catalog.attachments[owner] = {.domain = domain, .reserved = true};
+    return absl::OkStatus();
+  }
+  if (!catalog.attachments.contains(owner)) return absl::NotFoundError("its attachment is gone");
+  WEFT_ASSIGN_OR_RETURN(EntryPtr entry, ReadEntry(record));
+  const auto* endpoint = std::get_if<v1::Endpoint>(&entry->resource);
+  if (endpoint == nullptr) return RestoreEntry(edit, entry);
+
+  const Opening opening{owner, record.handles.endpoint_id, LimitsOf(*endpoint)};
+  if (endpoint->ephemeral()) {
+    WEFT_RETURN_IF_ERROR(edit.Claim(entry, Edit::Quota::kIgnored));
+  } else {
+    WEFT_ASSIGN_OR_RETURN(entry, catalog.Find(Kind::kEndpoint, record.name));
+  }
+  catalog.dataplane->ReserveEndpoint(entry->fabric().fabric_id, opening.id);
+  edit.AddOpening(entry, opening);
+  return absl::OkStatus();
+}
+
+absl::Status OpenReservations(Catalog& catalog, const std::string& path,
+                              std::vector<Record>& records) {
+  auto store = Store::Open(path, Store::Survives::kProcessDeath, records);
+  if (absl::IsDataLoss(store.status())) {
+    // It is never synced, so a power cut may tear it. That ended the programs that it lists, too.
+    spdlog::warn("{} is damaged: starting with no reservations", path);
+    for (const char* suffix : {"-wal", ""}) unlink((path + suffix).c_str());
+    store = Store::Open(path, Store::Survives::kProcessDeath, records);
+  }
+  WEFT_ASSIGN_OR_RETURN(catalog.reservations, std::move(store));
+  return absl::OkStatus();
+}
+
+absl::Status EnsureDefaults(Catalog& catalog) {
+  const std::pair<std::string, Resource> defaults[] = {
+      {"fabrics/default", v1::Fabric()}, {DomainName("default", "default"), v1::Domain()}};
+  for (const auto& [name, blank] : defaults) {
+    Edit edit(catalog, Edit::Scope::kProvisioning);
+    if (catalog.Find(KindOf(blank), name).ok()) continue;
+    WEFT_ASSIGN_OR_RETURN(Resource resource, MakeResource(name, blank));
+    const auto entry = std::make_shared<Entry>(std::move(resource));
+    WEFT_RETURN_IF_ERROR(edit.Claim(entry));
+    WEFT_RETURN_IF_ERROR(edit.Commit(entry));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& options,
+                                                        std::unique_ptr<Dataplane> dataplane) {
+  auto catalog = std::make_unique<Catalog>();
+  catalog->dev = options.dev;
+  catalog->dataplane = std::move(dataplane);
+  WEFT_RETURN_IF_ERROR(RestoreProvisioned(*catalog, options.state_dir + "/resources.db"));
+  std::vector<Record> reserved;
+  WEFT_RETURN_IF_ERROR(
+      OpenReservations(*catalog, options.state_dir + "/reservations.db", reserved));
+  WEFT_ASSIGN_OR_RETURN(catalog->pool, MemoryPool::Open(options, catalog->gateway_id));
+  WEFT_RETURN_IF_ERROR(RestoreMemory(*catalog));
+  for (const Record& record : reserved) {  // In order of name, attachments come first.
+    // It fails if the last process died between deleting a resource and forgetting its users.
+    if (!RestoreReservation(*catalog, record).ok()) {
+      catalog->reservations->Erase(record.name).IgnoreError();
+    }
+  }
+  if (options.dev) WEFT_RETURN_IF_ERROR(EnsureDefaults(*catalog));
+  return catalog;
+}
+
+}  // namespace weft::resources

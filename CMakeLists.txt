@@ -44,6 +44,7 @@ add_subdirectory(dataplane/poller)
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(api/proto)
   add_subdirectory(service/text)
+  add_subdirectory(service/weftctl)
 endif()
 
 if(WEFT_BUILD_TESTS)

@@ -1,0 +1,378 @@
+#include "service/weftctl/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "dataplane/base/check.h"
+#include "service/text/quantity.h"
+#include "service/text/quote.h"
+#include "service/weftctl/commands.h"
+#include "service/weftctl/completion.h"
+#include "service/weftctl/console.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr const char* kDefaultGateway = "127.0.0.1:7470";
+constexpr std::chrono::seconds kDefaultTimeout{60};
+
+constexpr const char* kFooter =
+    R"(Names are F (fabric), F/D (domain), and F/D/E (endpoint, region or transfer).
+
+Examples:
+  weftctl create region default/default/scratch --size 1GiB
+  weftctl put model.bin default/default/model
+  weftctl copy default/default/model node-2:7470/default/default/model
+  weftctl COMMAND --help
+
+Exit codes: 0 success, 1 other failure, 2 bad input, 3 not found, 4 conflict,
+5 unreachable or timed out, 6 out of space or quota, 128+N ended by signal N.)";
+
+int ExitCode(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kOutOfRange:
+      return 2;
+    case absl::StatusCode::kNotFound:
+      return 3;
+    case absl::StatusCode::kAlreadyExists:
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kAborted:
+      return 4;
+    case absl::StatusCode::kUnavailable:
+    case absl::StatusCode::kDeadlineExceeded:
+      return 5;
+    case absl::StatusCode::kResourceExhausted:
+      return 6;
+    default:
+      return InterruptingSignal() != 0 ? 128 + InterruptingSignal() : 1;
+  }
+}
+
+absl::StatusOr<Format> ParseFormat(std::string_view word) {
+  if (word == "table") return Format::kTable;
+  if (word == "json") return Format::kJson;
+  if (word == "yaml") return Format::kYaml;
+  if (word == "name") return Format::kName;
+  return absl::InvalidArgumentError(text::Quote(word) + " is not table, json, yaml or name");
+}
+
+absl::StatusOr<uint32_t> ParseCount(std::string_view word) {
+  uint32_t count = 0;
+  if (absl::SimpleAtoi(std::string(word), &count)) return count;
+  return absl::InvalidArgumentError(text::Quote(word) + " is not a count");
+}
+
+// Takes "2" as well as "2s", as ping and top do elsewhere.
+absl::StatusOr<std::chrono::nanoseconds> ParseSeconds(std::string_view word) {
+  const bool is_bare = !word.empty() && word.find_first_not_of("0123456789.") == word.npos;
+  return text::ParseDuration(std::string(word) + (is_bare ? "s" : ""));
+}
+
+absl::StatusOr<std::string> ParseText(std::string_view word) {
+  if (text::IsUtf8(word)) return std::string(word);
+  return absl::InvalidArgumentError(text::Quote(word) + " is not UTF-8");
+}
+
+// Adds a flag whose value `parse` turns into `target`.
+template <typename Target, typename Parse>
+void AddValue(CLI::App& app, const std::string& flags, const char* value_name, Target& target,
+              Parse parse, const char* help) {
+  const auto store = [&target, parse, flags](const std::string& word) {
+    auto value = parse(word);
+    if (!value.ok()) {
+      throw CLI::ValidationError(flags.substr(flags.find("--")),
+                                 std::string(value.status().message()));
+    }
+    target = *std::move(value);
+  };
+  app.add_option_function<std::string>(flags, store, help)->type_name(value_name);
+}
+
+CLI::Option* AddArgument(CLI::App& app, const char* name, std::string& target, const char* help) {
+  return app.add_option(name, target, help)->type_name("")->required();
+}
+
+class CommandLine {
+ public:
+  CommandLine() : app_("Provisions a Weft gateway, moves regions and shows traffic.", "weftctl") {
+    app_.require_subcommand(0, 1)->fallthrough()->footer(kFooter);
+    app_.get_formatter()->column_width(34);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.get_formatter()->label("Positionals", "Arguments");
+    app_.set_version_flag("--version", "weftctl " WEFT_VERSION);
+    const char* from_environment = std::getenv("WEFT_GATEWAY");
+    if (from_environment != nullptr && *from_environment != '\0') gateway_ = from_environment;
+
+    // The last one wins, so that an alias's flags can be overridden.
+    app_.option_defaults()->take_last();
+    AddValue(app_, "--gateway", "HOST:PORT", gateway_, ParseText,
+             "Default: $WEFT_GATEWAY, or 127.0.0.1:7470");
+    AddValue(app_, "-o,--output", "FORMAT", options_.format, ParseFormat,
+             "table (default), json, yaml or name");
+    AddValue(app_, "--timeout", "DURATION", timeout_, ParseSeconds,
+             "Longest wait for an answer (default 60s; 0: none)");
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+
+    AddReadingCommands();
+    AddChangingCommands();
+    AddDataCommands();
+    AddTrafficCommands();
+    CLI::App& completion = AddCommand("completion", "Print a shell's completion script", nullptr,
+                                      {"completion bash >/etc/bash_completion.d/weftctl"});
+    AddArgument(completion, "SHELL", shell_, "bash or zsh");
+  }
+
+  absl::Status Run(std::vector<std::string> arguments) {
+    if (arguments.empty()) arguments = {"--help"};
+    if (arguments[0] == "__complete") return PrintCompletions(std::span(arguments).subspan(1));
+    if (arguments[0] == "help") {
+      arguments.erase(arguments.begin());
+      arguments.emplace_back("--help");
+    }
+    try {
+      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::CallForVersion& version) {
+      return Print(absl::StrCat(version.what(), "\n"));
+    } catch (const CLI::CallForHelp&) {
+      return Print(app_.help());
+    } catch (const CLI::ParseError& error) {
+      return UsageError(error.what());
+    }
+    if (app_.get_subcommands().empty()) return UsageError("a command is required");
+
+    const Command command = commands_.at(app_.get_subcommands()[0]->get_name());
+    if (command == nullptr) {
+      WEFT_ASSIGN_OR_RETURN(const std::string script, CompletionScript(shell_));
+      return Print(script);
+    }
+    const absl::StatusOr<text::HostPort> address = text::ParseHostPort(gateway_);
+    if (!address.ok()) {
+      return Annotate(app_.count("--gateway") > 0 ? "--gateway: " : "WEFT_GATEWAY: ",
+                      address.status());
+    }
+    Gateway gateway(*address, timeout_);
+    return command(gateway, options_);
+  }
+
+ private:
+  using Command = absl::Status (*)(Gateway&, const Options&);
+
+  CLI::App& AddCommand(const std::string& name, const char* summary, Command command,
+                       const std::vector<std::string>& examples) {
+    commands_[name] = command;
+    return *app_.add_subcommand(name, summary)
+                ->group("Commands")
+                ->footer("Also takes --gateway, --output and --timeout.\n\nExamples:\n  weftctl " +
+                         absl::StrJoin(examples, "\n  weftctl "));
+  }
+
+  CLI::Option* AddKindAndName(CLI::App& app, const char* kinds) {
+    AddArgument(app, "KIND", options_.kind, kinds);
+    return AddArgument(app, "NAME", options_.name, "F, F/D or F/D/ID");
+  }
+
+  void AddSelector(CLI::App& app) {
+    AddValue(app, "-l,--selector", "SELECTOR", options_.selector, ParseText,
+             "Labels to match, as in team=ml,tier!=test,owner,!retired");
+  }
+
+  void AddLabels(CLI::App& app) {
+    app.add_option("-l,--label", options_.labels, "Set a label; may be repeated")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+
+  void AddDryRun(CLI::App& app) {
+    app.add_flag("--dry-run", options_.dry_run, "Check and report, but change nothing");
+  }
+
+  void AddEtag(CLI::App& app) {
+    AddValue(app, "--etag", "ETAG", options_.etag, ParseText, "Fail if it has changed since");
+  }
+
+  void AddSettings(CLI::App& app, const Kind& kind, bool with_immutable) {
+    for (const Setting& setting : kind.settings) {
+      if (setting.immutable && !with_immutable) continue;
+      if (CLI::Option* shared = app.get_option_no_throw(setting.flag)) {
+        shared->group(shared->get_group() + " and " + kind.plural);
+        continue;
+      }
+      const auto store = [this, &setting](const std::string& value) {
+        options_.settings[setting.flag] = value;
+      };
+      CLI::Option* option =
+          setting.value_name.empty()
+              ? app.add_flag_callback(
+                    setting.flag, [store] { store("true"); }, setting.help)
+              : app.add_option_function<std::string>(setting.flag, store, setting.help)
+                    ->type_name(setting.value_name);
+      option->group("For " + kind.plural);
+    }
+  }
+
+  void AddReadingCommands() {
+    constexpr const char* kKinds = "fabric, domain, endpoint, region, transfer or node";
+    CLI::App& get = AddCommand("get", "Show one resource, or all of a kind", Get,
+                               {"get region ml/train/weights -o yaml", "get node"});
+    AddKindAndName(get, kKinds)->required(false);
+
+    CLI::App& list =
+        AddCommand("list", "List resources", List,
+                   {"list regions ml/train", "list endpoints -l team=ml", "list peers"});
+    AddArgument(list, "KINDS", options_.kind,
+                "fabrics, domains, endpoints, regions, transfers, devices, links or peers");
+    AddArgument(list, "PARENT", options_.name, "F or F/D (default: all)")->required(false);
+    AddSelector(list);
+
+    CLI::App& describe = AddCommand("describe", "Show every field of a resource, and what it holds",
+                                    Describe, {"describe domain ml/train", "describe node"});
+    AddKindAndName(describe, kKinds)->required(false);
+
+    CLI::App& watch = AddCommand("watch", "List resources, then print each change", Watch,
+                                 {"watch endpoints ml/train", "watch transfers -o json"});
+    AddArgument(watch, "KINDS", options_.kind, "fabrics, domains, endpoints, regions or transfers");
+    AddArgument(watch, "PARENT", options_.name, "A parent or one name (default: all)")
+        ->required(false);
+    AddSelector(watch);
+  }
+
+  void AddChangingCommands() {
+    constexpr const char* kKinds = "fabric, domain, endpoint, region or transfer";
+    CLI::App& create = AddCommand(
+        "create", "Make a fabric, a domain, an endpoint or a region", Create,
+        {"create fabric ml", "create domain ml/train --max-registered 8GiB",
+         "create endpoint ml/train/rank0", "create region ml/train/weights --size 1GiB --retain"});
+    CLI::App& update = AddCommand("update", "Change a resource's settings", Update,
+                                  {"update region ml/train/weights --fabric-access read"});
+    AddKindAndName(create, "fabric, domain, endpoint or region");
+    AddKindAndName(update, kKinds);
+    AddEtag(update);
+    for (CLI::App* app : {&create, &update}) {
+      AddLabels(*app);
+      AddDryRun(*app);
+      for (const Kind* kind : AllKinds()) AddSettings(*app, *kind, app == &create);
+    }
+
+    CLI::App& label = AddCommand("label", "Set or remove labels", Update,
+                                 {"label domain ml/train team=vision owner-"});
+    AddKindAndName(label, kKinds);
+    label.add_option("LABEL", options_.labels, "KEY=VALUE to set, or KEY- to remove")
+        ->type_name("")
+        ->required();
+
+    CLI::App& remove = AddCommand("delete", "Delete a resource", Delete,
+                                  {"delete region ml/train/weights", "delete fabric ml --force"});
+    AddKindAndName(remove, kKinds);
+    remove.add_flag("--force", options_.force, "Even if it is in use, and with all that it holds");
+    remove.add_flag("--ignore-missing", options_.ignore_missing, "Succeed if it does not exist");
+    AddEtag(remove);
+    AddDryRun(remove);
+
+    CLI::App& apply = AddCommand("apply", "Make resources match a manifest", Apply,
+                                 {"apply -f fabric.yaml --dry-run", "apply -f - <fabric.json"});
+    AddArgument(apply, "-f,--file", options_.file, "YAML or JSON; - is standard input")
+        ->type_name("FILE");
+    apply.add_flag("--dry-run", options_.dry_run, "Show the difference, but change nothing");
+  }
+
+  void AddDataCommands() {
+    CLI::App& put = AddCommand("put", "Make a retained region from a file", Put,
+                               {"put model.bin ml/train/weights", "put - ml/train/data <data.tar"});
+    AddArgument(put, "FILE", options_.file, "- is standard input");
+    AddArgument(put, "REGION", options_.name, "F/D/R, which must not exist");
+    AddLabels(put);
+    AddSettings(put, RegionKind(), false);
+
+    CLI::App& cat = AddCommand("cat", "Write a region's bytes to standard output", Cat,
+                               {"cat ml/train/weights >model.bin"});
+    AddArgument(cat, "REGION", options_.name, "F/D/R");
+    AddValue(cat, "--offset", "SIZE", options_.offset, text::ParseSize, "Where to start");
+    AddValue(cat, "--length", "SIZE", options_.length, text::ParseSize, "Default: to the end");
+    cat.add_flag("--allow-incomplete", options_.allow_incomplete,
+                 "Read it even if it is not ready");
+
+    CLI::App& copy = AddCommand("copy", "Copy a region between gateways, with a checksum", Copy,
+                                {"copy ml/train/weights node-2:7470/ml/train/weights",
+                                 "copy node-2:7470/ml/train/result ml/train/result"});
+    AddArgument(copy, "SOURCE", options_.name, "F/D/R or HOST:PORT/F/D/R");
+    AddArgument(copy, "DESTINATION", options_.destination, "Likewise; made if it is missing");
+    copy.add_flag("--no-wait", options_.no_wait, "Print the transfer's name and leave it running");
+    AddLabels(copy);
+
+    CLI::App& cancel =
+        AddCommand("cancel", "Stop a transfer", Cancel, {"cancel transfer ml/train/ID"});
+    AddKindAndName(cancel, "transfer");
+  }
+
+  void AddTrafficCommands() {
+    CLI::App& ping = AddCommand("ping", "Time round trips to another gateway's dataplane", Ping,
+                                {"ping node-2:7470", "ping node-2:7470 --fabric ml --count 10"});
+    AddArgument(ping, "PEER", options_.destination, "The other gateway, as HOST:PORT");
+    AddValue(ping, "--fabric", "F", options_.fabric, ParseText, "Held by both (default: default)");
+    AddValue(ping, "-c,--count", "N", options_.count, ParseCount, "Default 3; 0: until Ctrl-C");
+    AddValue(ping, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 200ms");
+
+    CLI::App& top = AddCommand("top", "Show live rates per endpoint", Top,
+                               {"top", "top ml/train --count 5 --interval 2s -o json"});
+    AddArgument(top, "PARENT", options_.name, "F or F/D (default: all)")->required(false);
+    AddValue(top, "-c,--count", "N", options_.count, ParseCount,
+             "Reports to print (default: live on a terminal, else 1; 0: until Ctrl-C)");
+    AddValue(top, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 1s");
+  }
+
+  absl::Status UsageError(std::string message) const {
+    std::string help = "weftctl";
+    if (!app_.get_subcommands().empty()) {
+      help += " " + app_.get_subcommands()[0]->get_name();
+    } else if (const auto words = app_.remaining(); !words.empty() && !words[0].starts_with('-')) {
+      std::vector<std::string> known;
+      for (const auto& [name, command] : commands_) known.push_back(name);
+      message = "unknown command " + text::Quote(words[0]) + ": " + text::Suggest(words[0], known);
+    }
+    return absl::InvalidArgumentError(absl::StrCat(message, " (see `", help, " --help`)"));
+  }
+
+  static CommandSyntax SyntaxOf(const CLI::App& app) {
+    CommandSyntax syntax;
+    for (const CLI::Option* option : app.get_options()) {
+      const bool takes_value = option->get_items_expected_max() > 0;
+      if (option->get_positional()) syntax.arguments.push_back(option->get_name(true));
+      for (const std::string& name : option->get_snames()) syntax.flags["-" + name] = takes_value;
+      for (const std::string& name : option->get_lnames()) syntax.flags["--" + name] = takes_value;
+    }
+    return syntax;
+  }
+
+  absl::Status PrintCompletions(std::span<const std::string> words) const {
+    Syntax syntax = {{"", SyntaxOf(app_)}};
+    for (const auto& [name, command] : commands_)
+      syntax[name] = SyntaxOf(*app_.get_subcommand(name));
+    std::string out;
+    for (const std::string& word : Complete(syntax, words, gateway_)) out += word + "\n";
+    return Print(out);
+  }
+
+  CLI::App app_;
+  std::map<std::string, Command> commands_;
+  Options options_;
+  std::string gateway_ = kDefaultGateway;
+  std::chrono::nanoseconds timeout_ = kDefaultTimeout;
+  std::string shell_;
+};
+
+}  // namespace
+
+int RunCommandLine(const std::vector<std::string>& arguments) {
+  ReserveStandardStreams();
+  const absl::Status status = CommandLine().Run(arguments);
+  if (!status.ok()) Tell("weftctl: " + text::Printable(std::string(status.message())) + "\n");
+  return ExitCode(status);
+}
+
+}  // namespace weft::ctl

@@ -1,0 +1,71 @@
+// One function for each subcommand.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "service/weftctl/document.h"
+#include "service/weftctl/gateway.h"
+
+namespace weft::ctl {
+
+// What the command line said. Each command reads the members that it has arguments for.
+struct Options {
+  Format format = Format::kTable;
+  std::string kind;
+  std::string name;
+  std::string destination;
+  std::string file;
+  std::string selector;
+  std::string etag;
+  std::string fabric = "default";
+  std::vector<std::string> labels;              // "KEY=VALUE", or "KEY-" to remove one.
+  std::map<std::string, std::string> settings;  // By flag.
+  uint64_t offset = 0;
+  std::optional<uint64_t> length;
+  std::optional<uint32_t> count;
+  std::optional<std::chrono::nanoseconds> interval;
+  bool dry_run = false;
+  bool force = false;
+  bool ignore_missing = false;
+  bool allow_incomplete = false;
+  bool no_wait = false;
+
+  bool wants_data() const { return format == Format::kJson || format == Format::kYaml; }
+};
+
+absl::Status Create(Gateway& gateway, const Options& options);
+absl::Status Get(Gateway& gateway, const Options& options);
+absl::Status List(Gateway& gateway, const Options& options);
+absl::Status Describe(Gateway& gateway, const Options& options);
+absl::Status Update(Gateway& gateway, const Options& options);
+absl::Status Delete(Gateway& gateway, const Options& options);
+absl::Status Watch(Gateway& gateway, const Options& options);
+absl::Status Apply(Gateway& gateway, const Options& options);
+absl::Status Put(Gateway& gateway, const Options& options);
+absl::Status Cat(Gateway& gateway, const Options& options);
+absl::Status Copy(Gateway& gateway, const Options& options);
+absl::Status Cancel(Gateway& gateway, const Options& options);
+absl::Status Ping(Gateway& gateway, const Options& options);
+absl::Status Top(Gateway& gateway, const Options& options);
+
+// "node", "devices", "links" and "peers", which get, list and describe take in place of a kind.
+std::vector<std::string> NodeWords();
+bool IsNodeWord(const std::string& word);
+absl::Status ShowNode(Gateway& gateway, const Options& options);
+absl::Status DescribeNode(Gateway& gateway, const Options& options);
+
+// Shared by the commands that make or change one resource.
+
+// Fills in the settings and labels that were given, and returns the paths of those fields.
+absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Options& options,
+                                                      Message& resource);
+// Prints `sentence`, or the resource if --output asks for it.
+absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
+                    const Options& options);
+
+}  // namespace weft::ctl

@@ -1,0 +1,173 @@
+#include "service/weftctl/gateway.h"
+
+#include <google/protobuf/message.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include "absl/strings/str_cat.h"
+#include "service/text/quantity.h"
+#include "service/weftctl/console.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr int kConnectTimeoutMs = 10000;
+constexpr int kResponseBytesMax = 64 << 20;
+
+}  // namespace
+
+// The asynchronous API, used one step at a time, so that each step can time out or be interrupted.
+class Gateway::GrpcStream : public Stream {
+ public:
+  GrpcStream(Gateway& gateway, const std::string& method, Until until)
+      : gateway_(gateway), until_(until) {
+    call_ = grpc::TemplatedGenericStub<Message, Message>(gateway.channel_)
+                .PrepareCall(&context_, "/weft.v1.GatewayService/" + method, &queue_);
+    call_->StartCall(this);
+    started_ = writable_ = Await();
+  }
+
+  ~GrpcStream() override {
+    if (!finished_) {
+      context_.TryCancel();
+      GrpcStream::Finish().IgnoreError();
+    }
+    queue_.Shutdown();
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_.Next(&tag, &ok)) {
+    }
+  }
+
+  bool Write(const Message& request) override {
+    if (!writable_) return false;
+    call_->Write(request, this);
+    return writable_ = Await();
+  }
+
+  void CloseWrites() override {
+    if (!std::exchange(writable_, false)) return;
+    call_->WritesDone(this);
+    Await();
+  }
+
+  bool Read(Message& response) override {
+    if (!started_) return false;
+    call_->Read(&response, this);
+    return Await();
+  }
+
+  absl::Status Finish() override {
+    grpc::Status status;
+    call_->Finish(&status, this);
+    Await();
+    finished_ = true;
+    if (status.ok()) return absl::OkStatus();
+    if (!given_up_.ok()) return given_up_;
+    if (status.error_code() == grpc::UNAVAILABLE &&
+        gateway_.channel_->GetState(false) != GRPC_CHANNEL_READY) {
+      return Unreachable(status.error_message());
+    }
+    if (status.error_code() == grpc::UNIMPLEMENTED && status.error_message().empty()) {
+      return absl::UnimplementedError(absl::StrCat(
+          gateway_.address_, " does not know this call: it is an older gateway, or none at all"));
+    }
+    return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+
+  void set_until(Until until) override { until_ = until; }
+
+ private:
+  absl::Status Unreachable(const std::string& detail) const {
+    if (started_) {
+      return absl::UnavailableError(
+          absl::StrCat("lost the gateway at ", gateway_.address_, ": ", detail));
+    }
+    // gRPC puts the cause last, after the layers that it passed through.
+    const size_t last = detail.rfind(": ");
+    return absl::UnavailableError(
+        absl::StrCat("cannot reach a gateway at ", gateway_.address_, ": ",
+                     last == std::string::npos ? detail : detail.substr(last + 2),
+                     ". Start weftd, or name another gateway with --gateway or WEFT_GATEWAY"));
+  }
+
+  absl::Status ReasonToGiveUp(std::chrono::nanoseconds waited) const {
+    if (until_ != Until::kInterrupt && gateway_.timeout_.count() > 0 &&
+        waited >= gateway_.timeout_) {
+      return absl::DeadlineExceededError(
+          absl::StrCat("the gateway at ", gateway_.address_, " did not answer within ",
+                       text::FormatDuration(gateway_.timeout_), " (see --timeout)"));
+    }
+    return until_ == Until::kTimeout ? absl::OkStatus() : CheckInterrupt();
+  }
+
+  bool Await() {
+    const auto start = std::chrono::steady_clock::now();
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kInterruptCheckPeriod) ==
+           grpc::CompletionQueue::TIMEOUT) {
+      given_up_.Update(ReasonToGiveUp(std::chrono::steady_clock::now() - start));
+      if (!given_up_.ok()) context_.TryCancel();
+    }
+    return ok;
+  }
+
+  Gateway& gateway_;
+  Until until_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<Message, Message>> call_;
+  absl::Status given_up_;
+  bool started_ = false;
+  bool writable_ = false;
+  bool finished_ = false;
+};
+
+absl::Status Stream::Conclude(Message& response) {
+  CloseWrites();
+  const bool answered = Read(response);
+  absl::Status status = Finish();
+  if (status.ok() && !answered) return absl::InternalError("the gateway's answer was unreadable");
+  return status;
+}
+
+Gateway::Gateway(const text::HostPort& address, std::chrono::nanoseconds timeout)
+    : address_(address.ToString()), timeout_(timeout) {
+  grpc::ChannelArguments arguments;
+  // A proxy set for the web has no way into a cluster's nodes, least of all to loopback.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Despite its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
+  arguments.SetMaxReceiveMessageSize(kResponseBytesMax);
+  channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(),
+                                       arguments);
+}
+
+std::unique_ptr<Stream> Gateway::Open(const std::string& method, Until until) {
+  return std::make_unique<GrpcStream>(*this, method, until);
+}
+
+std::unique_ptr<Stream> Gateway::Subscribe(const std::string& method, const Message& request) {
+  std::unique_ptr<Stream> stream = Open(method);
+  stream->Write(request);
+  stream->CloseWrites();
+  return stream;
+}
+
+absl::Status Gateway::Call(const std::string& method, const Message& request, Message& response,
+                           Until until) {
+  const std::unique_ptr<Stream> stream = Open(method, until);
+  stream->Write(request);
+  return stream->Conclude(response);
+}
+
+absl::Status Annotate(const std::string& before, const absl::Status& status,
+                      const std::string& after) {
+  return {status.code(), absl::StrCat(before, status.message(), after)};
+}
+
+}  // namespace weft::ctl

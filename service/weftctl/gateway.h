@@ -1,0 +1,64 @@
+// Calls to one gateway's GatewayService, by method name. The only part that sees gRPC.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "service/text/host_port.h"
+
+namespace google::protobuf {
+class Message;
+}
+namespace grpc {
+class Channel;
+}
+
+namespace weft::ctl {
+
+using Message = google::protobuf::Message;
+
+// What may end a wait for the gateway, besides its answer.
+enum class Until : uint8_t { kTimeout, kInterrupt, kTimeoutOrInterrupt };
+
+// One call. Once Write or Read has returned false, Finish says why. Destruction cancels the call.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual bool Write(const Message& request) = 0;
+  virtual void CloseWrites() = 0;
+  virtual bool Read(Message& response) = 0;
+  virtual absl::Status Finish() = 0;
+  virtual void set_until(Until until) = 0;
+
+  // Ends a call that has a single response.
+  absl::Status Conclude(Message& response);
+};
+
+class Gateway {
+ public:
+  // `timeout` bounds each wait, not a whole stream, and 0 means none. Connects on the first call.
+  Gateway(const text::HostPort& address, std::chrono::nanoseconds timeout);
+
+  std::unique_ptr<Stream> Open(const std::string& method, Until until = Until::kTimeout);
+  // For methods that take one request and stream their responses.
+  std::unique_ptr<Stream> Subscribe(const std::string& method, const Message& request);
+  absl::Status Call(const std::string& method, const Message& request, Message& response,
+                    Until until = Until::kTimeout);
+
+  const std::string& address() const { return address_; }
+
+ private:
+  class GrpcStream;
+
+  std::string address_;
+  std::chrono::nanoseconds timeout_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+// `status` with text before and after its message.
+absl::Status Annotate(const std::string& before, const absl::Status& status,
+                      const std::string& after = "");
+
+}  // namespace weft::ctl

@@ -1,0 +1,233 @@
+#include "service/weftctl/kinds.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "dataplane/base/check.h"
+#include "service/text/host_port.h"
+#include "service/text/quote.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr size_t kIdBytesMax = 63;
+
+Setting EndpointQuota() {
+  return {"quota.max_endpoints", "--max-endpoints", "N", "Quota of endpoints (0: none)"};
+}
+
+Setting MemoryQuota() {
+  return {"quota.max_registered_bytes", "--max-registered", "SIZE", "Quota of memory (0: none)"};
+}
+
+bool IsId(const std::string& id) {
+  return id.size() <= kIdBytesMax && absl::ascii_isalnum(id[0]) &&
+         std::ranges::all_of(
+             id, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; });
+}
+
+const std::string& Collection(const Kind& kind, size_t level) {
+  return level + 1 == kind.depth ? kind.plural : AllKinds()[level]->plural;
+}
+
+// The ids of `text` if it is the full name of a `kind` or of an ancestor, or else its parts.
+std::vector<std::string> Ids(const Kind& kind, std::string_view text) {
+  std::vector<std::string> parts = absl::StrSplit(std::string(text), '/');
+  if (parts.size() % 2 != 0 || parts.size() > 2 * kind.depth) return parts;
+  std::vector<std::string> ids;
+  for (size_t i = 0; i < parts.size(); i += 2) {
+    if (parts[i] != Collection(kind, i / 2)) return parts;
+    ids.push_back(parts[i + 1]);
+  }
+  return ids;
+}
+
+absl::Status BadName(const Kind& kind, std::string_view text, const std::string& why) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("invalid ", kind.singular, " name ", text::Quote(text), ": ", why));
+}
+
+absl::Status BadId(const Kind& kind, std::string_view text, const std::string& id) {
+  return BadName(
+      kind, text,
+      absl::StrCat("the id ", text::Quote(id), " must have 1 to ", kIdBytesMax,
+                   " letters, digits, '-', '_' or '.', and start with a letter or digit"));
+}
+
+}  // namespace
+
+const Kind& FabricKind() {
+  static const Kind kind{
+      "fabric",
+      "fabrics",
+      "Fabric",
+      "F",
+      1,
+      {{"secret", "--secret-file", "FILE", "Holds the secret that its gateways share"},
+       {"transport_policy", "--transport-policy", "LIST", "Such as shm,udp or ^udp"},
+       {"peer_timeout", "--peer-timeout", "DURATION", "How long a peer may be silent"},
+       {"restart_grace", "--restart-grace", "DURATION", "The same, after announcing a restart"},
+       {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},
+       {"max_unexpected_messages", "--max-unexpected-messages", "N",
+        "Unmatched messages, likewise"},
+       EndpointQuota(),
+       MemoryQuota()},
+      {{"TRANSPORTS", "transport_policy"},
+       {"ENDPOINTS", "usage.endpoints"},
+       {"REGIONS", "usage.regions"},
+       {"MEMORY", "usage.registered_bytes"}}};
+  return kind;
+}
+
+const Kind& DomainKind() {
+  static const Kind kind{"domain",
+                         "domains",
+                         "Domain",
+                         "F/D",
+                         2,
+                         {EndpointQuota(), MemoryQuota()},
+                         {{"ENDPOINTS", "usage.endpoints"},
+                          {"REGIONS", "usage.regions"},
+                          {"MEMORY", "usage.registered_bytes"}}};
+  return kind;
+}
+
+const Kind& EndpointKind() {
+  static const Kind kind{
+      "endpoint",
+      "endpoints",
+      "Endpoint",
+      "F/D/E",
+      3,
+      {{"capabilities", "--capabilities", "LIST", "Of messages,tagged,rma"},
+       {"send_queue_size", "--send-queue-size", "N", "Sends that may be pending"},
+       {"receive_queue_size", "--receive-queue-size", "N", "Receives that may be pending"}},
+      {{"STATE", "state"}, {"CAPABILITIES", "capabilities"}, {"EPHEMERAL", "ephemeral"}}};
+  return kind;
+}
+
+const Kind& RegionKind() {
+  static const Kind kind{
+      "region",
+      "regions",
+      "Region",
+      "F/D/R",
+      3,
+      {{"size_bytes", "--size", "SIZE", "Required, such as 1GiB", true},
+       {"retain", "--retain", "", "Keep its bytes when the gateway restarts", true},
+       {"domain_access", "--domain-access", "ACCESS", "none, read or read-write, in its domain"},
+       {"fabric_access", "--fabric-access", "ACCESS", "The same, for other domains and nodes"}},
+      {{"SIZE", "size_bytes"},
+       {"STATE", "state"},
+       {"RETAIN", "retain"},
+       {"EPHEMERAL", "ephemeral"}}};
+  return kind;
+}
+
+const Kind& TransferKind() {
+  static const Kind kind{"transfer",
+                         "transfers",
+                         "Transfer",
+                         "F/D/T",
+                         3,
+                         {},
+                         {{"SOURCE", "source"},
+                          {"DESTINATION", "destination"},
+                          {"STATE", "state"},
+                          {"COPIED", "transferred_bytes"},
+                          {"SIZE", "total_bytes"},
+                          {"TRANSPORT", "transport"}}};
+  return kind;
+}
+
+std::span<const Kind* const> AllKinds() {
+  static const std::array kinds = {&FabricKind(), &DomainKind(), &EndpointKind(), &RegionKind(),
+                                   &TransferKind()};
+  return kinds;
+}
+
+std::span<const Kind* const> ProvisionedKinds() { return AllKinds().first(AllKinds().size() - 1); }
+
+absl::StatusOr<const Kind*> FindKind(std::string_view word, std::span<const Kind* const> among,
+                                     std::vector<std::string> other_words) {
+  const std::string lower = absl::AsciiStrToLower(std::string(word));
+  std::vector<std::string> known;
+  for (const Kind* kind : among) {
+    if (lower == kind->singular || lower == kind->plural) return kind;
+    known.push_back(kind->singular);
+  }
+  std::ranges::move(other_words, std::back_inserter(known));
+  const bool is_transfer = lower == TransferKind().singular || lower == TransferKind().plural;
+  return absl::InvalidArgumentError(
+      is_transfer
+          ? "transfers are not provisioned: start one with `weftctl copy`"
+          : absl::StrCat("unknown kind ", text::Quote(word), ": ", text::Suggest(word, known)));
+}
+
+std::string Name::Full() const {
+  std::string full;
+  for (size_t level = 0; level < ids.size(); ++level) {
+    absl::StrAppend(&full, level == 0 ? "" : "/", Collection(*kind, level), "/", ids[level]);
+  }
+  return full;
+}
+
+std::string Name::Short() const { return absl::StrJoin(ids, "/"); }
+
+std::string Name::Described() const { return kind->singular + " " + Short(); }
+
+Name Name::Parent() const { return {AllKinds()[kind->depth - 2], {ids.begin(), ids.end() - 1}}; }
+
+absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text) {
+  Name name{&kind, absl::StrSplit(std::string(text), '/')};
+  // Counting first keeps "fabrics/x" a domain of the fabric named "fabrics".
+  if (name.ids.size() != kind.depth) name.ids = Ids(kind, text);
+  if (name.ids.size() != kind.depth) return BadName(kind, text, "write it as " + kind.form);
+  for (const std::string& id : name.ids) {
+    if (!IsId(id)) return BadId(kind, text, id);
+  }
+  return name;
+}
+
+absl::StatusOr<Name> ParsePattern(const Kind& kind, std::string_view text) {
+  Name name{&kind};
+  if (!text.empty()) name.ids = Ids(kind, text);
+  if (name.ids.size() > kind.depth) return BadName(kind, text, "write it as " + kind.form);
+  for (const std::string& id : name.ids) {
+    if (id != "-" && !IsId(id)) return BadId(kind, text, id);
+  }
+  name.ids.resize(kind.depth, "-");
+  return name;
+}
+
+std::string Shorten(std::string_view full_name) {
+  const std::vector<std::string> parts = absl::StrSplit(std::string(full_name), '/');
+  std::vector<std::string> ids;
+  for (size_t i = 1; i < parts.size(); i += 2) ids.push_back(parts[i]);
+  return absl::StrJoin(ids, "/");
+}
+
+std::string RegionLocation::ToString() const {
+  return gateway.empty() ? name.Short() : gateway + "/" + name.Short();
+}
+
+absl::StatusOr<RegionLocation> ParseRegionLocation(std::string_view text) {
+  RegionLocation location;
+  const std::string_view first = text.substr(0, text.find('/'));
+  const bool has_gateway =
+      first.find(':') != std::string_view::npos || std::ranges::count(text, '/') == 3;
+  if (has_gateway) {
+    if (first == text) return BadName(RegionKind(), text, "write it as HOST:PORT/F/D/R");
+    WEFT_ASSIGN_OR_RETURN(const text::HostPort gateway, text::ParseHostPort(first));
+    location.gateway = gateway.ToString();
+    text.remove_prefix(first.size() + 1);
+  }
+  WEFT_ASSIGN_OR_RETURN(location.name, ParseName(RegionKind(), text));
+  return location;
+}
+
+}  // namespace weft::ctl

@@ -1,0 +1,82 @@
+// What weftctl knows of each kind of resource beyond its protobuf message, and their names.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace weft::ctl {
+
+struct Column {
+  std::string header;
+  std::string path;  // Of a field, such as "usage.endpoints".
+};
+
+// A field that an operator sets, by flag or in a manifest. Labels are common to all kinds.
+struct Setting {
+  std::string path;
+  std::string flag;
+  std::string value_name;  // For help. Empty for a switch.
+  std::string help;
+  bool immutable = false;
+};
+
+struct Kind {
+  std::string singular;  // "region"
+  std::string plural;    // "regions"
+  std::string type;      // "Region", as the API spells it.
+  std::string form;      // "F/D/R"
+  size_t depth = 0;      // The number of ids in a name.
+  std::vector<Setting> settings;
+  std::vector<Column> columns;
+};
+
+// The gateway never gives this setting back, so it can be neither shown nor restored.
+inline constexpr std::string_view kSecretPath = "secret";
+
+const Kind& FabricKind();
+const Kind& DomainKind();
+const Kind& EndpointKind();
+const Kind& RegionKind();
+const Kind& TransferKind();
+// Parents first.
+std::span<const Kind* const> AllKinds();
+// Those that `create` and `apply` make: all but transfers.
+std::span<const Kind* const> ProvisionedKinds();
+
+// Singular or plural, in any case. `other_words` only improves the error's suggestion.
+absl::StatusOr<const Kind*> FindKind(std::string_view word, std::span<const Kind* const> among,
+                                     std::vector<std::string> other_words = {});
+
+struct Name {
+  const Kind* kind = nullptr;
+  std::vector<std::string> ids;  // "-" matches all.
+
+  std::string Full() const;       // "fabrics/F/domains/D/regions/R"
+  std::string Short() const;      // "F/D/R"
+  std::string Described() const;  // "region F/D/R"
+  Name Parent() const;            // Not for a fabric.
+};
+
+// Takes the short form or the full one.
+absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text);
+
+// Takes a name, the name of any ancestor, or nothing, and fills in the missing ids with "-".
+absl::StatusOr<Name> ParsePattern(const Kind& kind, std::string_view text);
+
+// The short form of a full name that the gateway gave.
+std::string Shorten(std::string_view full_name);
+
+// "F/D/R" on the gateway being called, or "HOST:PORT/F/D/R".
+struct RegionLocation {
+  std::string gateway;
+  Name name;
+
+  std::string ToString() const;
+};
+absl::StatusOr<RegionLocation> ParseRegionLocation(std::string_view text);
+
+}  // namespace weft::ctl

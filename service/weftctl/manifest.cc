@@ -1,0 +1,186 @@
+#include "service/weftctl/manifest.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "dataplane/base/check.h"
+#include "service/text/quote.h"
+
+namespace weft::ctl {
+namespace {
+
+using Type = Tree::Type;
+
+// Every key that a message accepts: size_bytes, size, and sizeBytes as grpcurl prints it.
+std::map<std::string, const Field*> Spellings(const Message& message) {
+  std::map<std::string, const Field*> spellings;
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const Field* field = message.GetDescriptor()->field(i);
+    spellings.emplace(field->name(), field);
+    spellings.emplace(absl::StripSuffix(field->name(), "_bytes"), field);
+    spellings.emplace(field->json_name(), field);
+  }
+  return spellings;
+}
+
+// The keys that are worth suggesting under `prefix`, which is empty or ends in a dot.
+std::vector<std::string> SettableKeys(std::span<const Kind* const> kinds,
+                                      const std::string& prefix) {
+  std::vector<std::string> keys;
+  if (prefix.empty()) keys = {"kind", "name", "labels"};
+  const auto add = [&](const std::string& key) {
+    if (std::ranges::find(keys, key) == keys.end()) keys.push_back(key);
+  };
+  for (const Kind* kind : kinds) {
+    for (const Setting& setting : kind->settings) {
+      if (!setting.path.starts_with(prefix)) continue;
+      const std::string rest = setting.path.substr(prefix.size());
+      const std::string key = rest.substr(0, rest.find('.'));
+      add(std::string(absl::StripSuffix(key, "_bytes")));
+      add(key);
+    }
+  }
+  return keys;
+}
+
+class ResourceReader {
+ public:
+  ResourceReader(const Tree& tree, const std::string& file) : tree_(tree), file_(file) {}
+
+  absl::StatusOr<Declaration> Read() {
+    if (tree_.type != Type::kMap)
+      return Error(tree_, "expected a resource, with a kind and a name");
+    WEFT_RETURN_IF_ERROR(ReadKind());
+    Declaration declaration{
+        .resource = NewMessage(kind_->type),
+        .place = absl::StrCat(file_ == "-" ? "<stdin>" : file_, ":", tree_.line)};
+    WEFT_RETURN_IF_ERROR(ReadMap(tree_, "", *declaration.resource));
+
+    const Tree* name = tree_.Find("name");
+    if (name == nullptr || name->type != Type::kScalar) {
+      return Error(name != nullptr ? *name : tree_,
+                   absl::StrCat("this ", kind_->singular, " needs a name, as ", kind_->form));
+    }
+    const absl::StatusOr<Name> parsed = ParseName(*kind_, name->text);
+    if (!parsed.ok()) return Error(*name, std::string(parsed.status().message()));
+    declaration.name = *parsed;
+    if (kind_ == &RegionKind() && !has_size_) {
+      return Error(tree_, parsed->Described() + " needs a size, such as `size: 1GiB`");
+    }
+    declaration.ephemeral = TextAt(tree_, "ephemeral") == "true";
+    return declaration;
+  }
+
+ private:
+  absl::Status Error(const Tree& node, const std::string& message) const {
+    return text::ErrorAt(file_, node.line, message);
+  }
+
+  absl::Status UnknownKey(const Tree& entry, std::span<const std::string> known) const {
+    return Error(entry, absl::StrCat("unknown key ", text::Quote(entry.key), ": ",
+                                     text::Suggest(entry.key, known)));
+  }
+
+  absl::Status ReadKind() {
+    const Tree* kind = tree_.Find("kind");
+    if (kind == nullptr) {
+      // The likeliest cause is that "kind" itself is misspelt.
+      const std::vector<std::string> known = SettableKeys(ProvisionedKinds(), "");
+      for (const Tree& entry : tree_.children) {
+        const bool is_known = std::ranges::any_of(ProvisionedKinds(), [&](const Kind* other) {
+          return Spellings(*NewMessage(other->type)).contains(entry.key);
+        });
+        if (!is_known) return UnknownKey(entry, known);
+      }
+      return Error(tree_, "this resource needs a kind: Fabric, Domain, Endpoint or Region");
+    }
+    const absl::StatusOr<const Kind*> found = FindKind(kind->text, ProvisionedKinds());
+    if (!found.ok()) return Error(*kind, std::string(found.status().message()));
+    kind_ = *found;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadMap(const Tree& map, const std::string& prefix, Message& message) {
+    const std::map<std::string, const Field*> spellings = Spellings(message);
+    std::map<const Field*, const Tree*> seen;
+    for (const Tree& entry : map.children) {
+      if (prefix.empty() && entry.key == "kind") continue;
+      const auto found = spellings.find(entry.key);
+      if (found == spellings.end()) return UnknownKey(entry, SettableKeys({&kind_, 1}, prefix));
+      const Field& field = *found->second;
+      if (const auto [first, is_new] = seen.emplace(&field, &entry); !is_new) {
+        return Error(entry, absl::StrCat(entry.key, " repeats ", first->second->key, " on line ",
+                                         first->second->line, ": keep one"));
+      }
+      if (entry.type == Type::kNull) continue;
+      WEFT_RETURN_IF_ERROR(ReadField(entry, prefix + field.name(), field, message));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadField(const Tree& entry, const std::string& path, const Field& field,
+                         Message& message) {
+    const bool is_group = !SettableKeys({&kind_, 1}, path + ".").empty();
+    if (is_group || path == "labels") {
+      if (entry.type != Type::kMap) return Error(entry, entry.key + " takes a map of KEY: VALUE");
+      return is_group ? ReadMap(entry, path + ".", MutableMessage(message, field.name()))
+                      : ReadLabels(entry, message);
+    }
+    if (std::ranges::find(kind_->settings, path, &Setting::path) == kind_->settings.end()) {
+      return absl::OkStatus();
+    }
+    has_size_ |= path == "size_bytes";
+    const bool is_list = field.is_repeated() && entry.type == Type::kList;
+    for (const Tree& value : is_list ? std::span(entry.children) : std::span(&entry, 1)) {
+      if (value.type != Type::kScalar) return Error(value, entry.key + " takes a plain value here");
+      const absl::Status status = SetFromText(message, field, value.text);
+      if (!status.ok()) return Error(value, absl::StrCat(entry.key, ": ", status.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadLabels(const Tree& labels, Message& resource) const {
+    for (const Tree& label : labels.children) {
+      if (label.type == Type::kList || label.type == Type::kMap) {
+        return Error(label, absl::StrCat("the label ", text::Quote(label.key),
+                                         " takes text: check the indentation, or add quotes"));
+      }
+      AddLabel(resource, label.key, label.text);
+    }
+    return absl::OkStatus();
+  }
+
+  const Tree& tree_;
+  const std::string& file_;
+  const Kind* kind_ = nullptr;
+  bool has_size_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> documents,
+                                                      const std::string& file) {
+  if (documents.empty()) return text::ErrorAt(file, 1, "the manifest is empty");
+  std::vector<Declaration> declarations;
+  std::map<std::string, int> lines;
+  for (const Tree& document : documents) {
+    const bool is_list = document.type == Type::kList;
+    for (const Tree& tree : is_list ? std::span(document.children) : std::span(&document, 1)) {
+      WEFT_ASSIGN_OR_RETURN(Declaration declaration, ResourceReader(tree, file).Read());
+      const auto [first, is_new] = lines.emplace(declaration.name.Described(), tree.line);
+      if (!is_new) {
+        return text::ErrorAt(
+            file, tree.line,
+            absl::StrCat(first->first, " is also declared on line ", first->second, ": keep one"));
+      }
+      declarations.push_back(std::move(declaration));
+    }
+  }
+  std::ranges::stable_sort(declarations, {},
+                           [](const Declaration& each) { return each.name.kind->depth; });
+  return declarations;
+}
+
+}  // namespace weft::ctl

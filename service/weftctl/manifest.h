@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "service/weftctl/fields.h"
+#include "service/weftctl/kinds.h"
+
+namespace weft::ctl {
+
+// One resource as a manifest wants it.
+struct Declaration {
+  Name name;
+  MessagePtr resource;     // Its labels and settings.
+  std::string place;       // "FILE:LINE".
+  bool ephemeral = false;  // A program's own, which only a saved listing would mention.
+};
+
+// Each document is a resource or a list of them. What only the gateway sets is accepted and
+// ignored, so that its output can be applied. The result has parents first.
+absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> documents,
+                                                      const std::string& file);
+
+}  // namespace weft::ctl

@@ -1,0 +1,150 @@
+// The node, its devices, links and peers, and ping.
+#include <google/protobuf/util/time_util.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
+#include "service/text/quantity.h"
+#include "service/text/quote.h"
+#include "service/weftctl/commands.h"
+#include "service/weftctl/console.h"
+#include "service/weftctl/fields.h"
+#include "weft/v1/gateway.pb.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr uint32_t kDefaultPings = 3;
+constexpr std::chrono::milliseconds kDefaultPingInterval{200};
+
+// The node itself, or one of its lists. The first column names a row.
+struct Part {
+  std::string word;
+  std::vector<Column> columns;
+};
+
+const std::vector<Part>& Parts() {
+  static const std::vector<Part> parts = {{"node",
+                                           {{"ADDRESS", "advertised_address"},
+                                            {"ID", "id"},
+                                            {"VERSION", "version"},
+                                            {"UPTIME", "start_time"},
+                                            {"MEMORY", "region_used_bytes"},
+                                            {"BUDGET", "region_budget_bytes"}}},
+                                          {"devices",
+                                           {{"NAME", "name"},
+                                            {"DRIVER", "driver"},
+                                            {"GUID", "guid"},
+                                            {"NUMA", "numa_node"},
+                                            {"PORTS", "ports"}}},
+                                          {"links",
+                                           {{"ADDRESS", "address"},
+                                            {"TRANSPORT", "transport"},
+                                            {"SENT", "sent_bytes"},
+                                            {"RECEIVED", "received_bytes"},
+                                            {"PACKETS-OUT", "sent_packets"},
+                                            {"PACKETS-IN", "received_packets"}}},
+                                          {"peers",
+                                           {{"ADDRESS", "address"},
+                                            {"FABRIC", "fabric"},
+                                            {"TRANSPORT", "transport"},
+                                            {"RTT", "round_trip_time"},
+                                            {"MTU", "path_mtu_bytes"},
+                                            {"PACKETS-OUT", "sent_packets"},
+                                            {"PACKETS-IN", "received_packets"},
+                                            {"RETRANSMITTED", "retransmitted_packets"}}}};
+  return parts;
+}
+
+const Part* FindPart(const std::string& word) {
+  const std::string lower = absl::AsciiStrToLower(word);
+  for (const Part& part : Parts()) {
+    if (lower == part.word || lower + "s" == part.word || lower == part.word + "s") return &part;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<v1::Node> GetNode(Gateway& gateway, const Options& options) {
+  if (!options.name.empty() || !options.selector.empty()) {
+    return absl::InvalidArgumentError(options.kind +
+                                      " takes no name or selector: choose the node with --gateway");
+  }
+  v1::Node node;
+  WEFT_RETURN_IF_ERROR(gateway.Call("GetNode", v1::GetNodeRequest(), node));
+  return node;
+}
+
+}  // namespace
+
+std::vector<std::string> NodeWords() {
+  std::vector<std::string> words(Parts().size());
+  std::ranges::transform(Parts(), words.begin(), &Part::word);
+  return words;
+}
+
+bool IsNodeWord(const std::string& word) { return FindPart(word) != nullptr; }
+
+absl::Status ShowNode(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
+  const Part& part = *FindPart(options.kind);
+  const Tree tree = ToTree(node, options.wants_data() ? Style::kData : Style::kRounded);
+  const Tree* list = tree.Find(part.word);
+  if (options.wants_data()) {
+    return Print(FormatDocument(list != nullptr ? *list : tree, options.format));
+  }
+  const auto rows = list != nullptr ? std::span(list->children) : std::span(&tree, 1);
+  if (options.format == Format::kTable) return Print(FormatTable(part.columns, rows));
+  std::string names;
+  for (const Tree& row : rows) names += text::Printable(TextAt(row, part.columns[0].path)) + "\n";
+  return Print(names);
+}
+
+absl::Status DescribeNode(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
+  const Tree tree = ToTree(node, Style::kExact);
+  const Tree* list = tree.Find(FindPart(options.kind)->word);
+  return Print(FormatDocument(list != nullptr ? *list : tree, Format::kYaml));
+}
+
+absl::Status Ping(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const text::HostPort peer, text::ParseHostPort(options.destination));
+  WEFT_ASSIGN_OR_RETURN(const Name fabric, ParseName(FabricKind(), options.fabric));
+  v1::PingRequest request;
+  request.set_address(peer.ToString());
+  request.set_fabric(fabric.Full());
+
+  CatchInterrupts();
+  const uint32_t count = options.count.value_or(kDefaultPings);
+  uint64_t replies = 0;
+  std::chrono::nanoseconds least = std::chrono::nanoseconds::max();
+  std::chrono::nanoseconds most{0};
+  std::chrono::nanoseconds sum{0};
+  do {
+    v1::PingResponse reply;
+    const absl::Status status = gateway.Call("Ping", request, reply, Until::kTimeoutOrInterrupt);
+    if (InterruptingSignal() != 0 && replies > 0) break;
+    WEFT_RETURN_IF_ERROR(status);
+    const std::chrono::nanoseconds time(
+        google::protobuf::util::TimeUtil::DurationToNanoseconds(reply.round_trip_time()));
+    ++replies;
+    least = std::min(least, time);
+    most = std::max(most, time);
+    sum += time;
+    const std::string line =
+        absl::StrCat("reply from ", reply.address(), " over ", reply.transport(), " in ",
+                     text::FormatApproximateDuration(time));
+    WEFT_RETURN_IF_ERROR(Print(options.wants_data()
+                                   ? FormatRecord(ToTree(reply, Style::kData), options.format)
+                                   : text::Printable(line) + "\n"));
+  } while (replies != count &&
+           SleepUnlessInterrupted(options.interval.value_or(kDefaultPingInterval)));
+
+  if (options.wants_data() || replies == 1) return absl::OkStatus();
+  return Print(absl::StrCat(replies, " replies: min ", text::FormatApproximateDuration(least),
+                            ", mean ", text::FormatApproximateDuration(sum / replies), ", max ",
+                            text::FormatApproximateDuration(most), "\n"));
+}
+
+}  // namespace weft::ctl

@@ -1,0 +1,141 @@
+// put and cat.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
+#include "dataplane/base/unique_fd.h"
+#include "service/text/quantity.h"
+#include "service/text/quote.h"
+#include "service/weftctl/commands.h"
+#include "service/weftctl/console.h"
+#include "weft/v1/gateway.pb.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr size_t kChunkBytes = 1 << 20;
+
+// A file, a pipe or a device.
+class Source {
+ public:
+  absl::Status Open(const std::string& path) {
+    name_ = path == "-" ? "standard input" : text::Quote(path);
+    fd_.Reset(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    struct stat about {};
+    if (!fd_.valid() || fstat(fd_.get(), &about) != 0) return Unreadable(errno);
+    if (S_ISDIR(about.st_mode)) return Unreadable(EISDIR);
+    // Files of /proc and /sys have no blocks, and sizes that mean nothing.
+    const bool size_is_real = about.st_blocks > 0 || about.st_size > off_t{kChunkBytes};
+    if (S_ISREG(about.st_mode) && size_is_real) {
+      size_ = std::max<off_t>(0, about.st_size - lseek(fd_.get(), 0, SEEK_CUR));
+    }
+    return absl::OkStatus();
+  }
+
+  // 0 if it is not known in advance.
+  uint64_t size() const { return size_; }
+
+  // Leaves `chunk` short only at the end.
+  absl::Status Read(std::string& chunk) {
+    chunk.resize(kChunkBytes);
+    size_t filled = 0;
+    while (filled < chunk.size()) {
+      pollfd readable{.fd = fd_.get(), .events = POLLIN};
+      const int ready = poll(&readable, 1, kInterruptCheckPeriod.count());
+      WEFT_RETURN_IF_ERROR(CheckInterrupt());
+      if (ready <= 0) continue;
+      const ssize_t count = read(fd_.get(), chunk.data() + filled, chunk.size() - filled);
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR && errno != EAGAIN) return Unreadable(errno);
+      if (count > 0) filled += count;
+    }
+    chunk.resize(filled);
+    total_ += filled;
+    if (size_ != 0 && (total_ > size_ || (filled < kChunkBytes && total_ < size_))) {
+      return absl::AbortedError(name_ + " changed its size while it was being read");
+    }
+    // Ctrl-C also ends the pipe's writer, and that end must not pass for the end of the data.
+    return CheckInterrupt();
+  }
+
+ private:
+  absl::Status Unreadable(int error) const {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", name_, ": ", std::generic_category().message(error)));
+  }
+
+  std::string name_;
+  UniqueFd fd_;
+  uint64_t size_ = 0;
+  uint64_t total_ = 0;
+};
+
+absl::StatusOr<Name> ParseLocalRegion(const std::string& text) {
+  if (text.substr(0, text.find('/')).find(':') != std::string::npos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("invalid region name ", text::Quote(text),
+                     ": write it as F/D/R, and name another gateway with --gateway HOST:PORT"));
+  }
+  return ParseName(RegionKind(), text);
+}
+
+// Fails only for the source's faults: the gateway's are for the stream to tell.
+absl::Status Upload(Source& source, v1::WriteRegionRequest request, Stream& stream) {
+  while (stream.Write(request) && !request.finish()) {
+    request.clear_target();
+    WEFT_RETURN_IF_ERROR(source.Read(*request.mutable_data()));
+    request.set_finish(request.data().size() < kChunkBytes);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Put(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+  v1::WriteRegionRequest first;
+  v1::CreateRegionRequest& create = *first.mutable_create();
+  WEFT_RETURN_IF_ERROR(ReadSettings(RegionKind(), options, *create.mutable_region()).status());
+  Source source;
+  WEFT_RETURN_IF_ERROR(source.Open(options.file));
+  create.set_parent(name.Parent().Full());
+  create.set_region_id(name.ids.back());
+  create.mutable_region()->set_size_bytes(source.size());
+  create.mutable_region()->set_retain(true);
+
+  CatchInterrupts();
+  const std::unique_ptr<Stream> stream = gateway.Open("WriteRegion");
+  const absl::Status uploaded = Upload(source, std::move(first), *stream);
+  // Ending the stream unfinished, and not just dropping it, waits until the gateway has cleaned up.
+  v1::Region region;
+  const absl::Status stored = stream->Conclude(region);
+  if (!uploaded.ok()) return Annotate("", uploaded, ". The region was not made");
+  WEFT_RETURN_IF_ERROR(stored);
+  return Report(RegionKind(), region,
+                absl::StrCat(name.Described(), " created (",
+                             text::FormatApproximateSize(region.size_bytes()), ")"),
+                options);
+}
+
+absl::Status Cat(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+  if (options.length == 0U) {
+    return absl::InvalidArgumentError("--length must be above 0: leave it out to read to the end");
+  }
+  v1::ReadRegionRequest request;
+  request.set_name(name.Full());
+  request.set_offset(options.offset);
+  request.set_length(options.length.value_or(0));
+  request.set_allow_incomplete(options.allow_incomplete);
+  const std::unique_ptr<Stream> stream = gateway.Subscribe("ReadRegion", request);
+  v1::ReadRegionResponse response;
+  while (stream->Read(response)) WEFT_RETURN_IF_ERROR(Print(response.data()));
+  return stream->Finish();
+}
+
+}  // namespace weft::ctl

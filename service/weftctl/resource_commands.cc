@@ -1,0 +1,227 @@
+// create, get, list, describe, update, label, delete and watch.
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
+#include "service/text/quote.h"
+#include "service/weftctl/commands.h"
+#include "service/weftctl/console.h"
+#include "service/weftctl/resource_client.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr size_t kSecretFileBytesMax = 4096;
+
+Effect EffectOf(const Options& options) {
+  return options.dry_run ? Effect::kValidateOnly : Effect::kReal;
+}
+
+std::string Outcome(const Name& name, const char* what, const Options& options) {
+  return absl::StrCat(name.Described(), " ", what, options.dry_run ? " (dry run)" : "");
+}
+
+absl::StatusOr<Name> NamedResource(const Options& options, std::span<const Kind* const> kinds,
+                                   std::vector<std::string> other_words = {}) {
+  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, kinds, std::move(other_words)));
+  return ParseName(*kind, options.name);
+}
+
+// A secret comes from a file because other users can read a process's arguments.
+absl::StatusOr<std::string> ReadSecret(const std::string& path) {
+  std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
+  std::string secret(kSecretFileBytesMax + 1, '\0');
+  if (!file || file.read(secret.data(), std::ssize(secret)).bad()) {
+    const std::string cause = std::generic_category().message(errno);
+    return absl::InvalidArgumentError(absl::StrCat("cannot read ", text::Quote(path), ": ", cause));
+  }
+  secret.resize(file.gcount());
+  const bool is_too_long = secret.size() > kSecretFileBytesMax;
+  if (secret.starts_with("\xef\xbb\xbf")) secret.erase(0, 3);
+  absl::StripAsciiWhitespace(&secret);
+  if (secret.empty() || is_too_long) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(text::Quote(path), " must hold 1 to ", kSecretFileBytesMax, " bytes of text"));
+  }
+  return secret;
+}
+
+absl::Status ReadSetting(const Setting& setting, std::string value, Message& resource) {
+  if (setting.path == kSecretPath) {
+    WEFT_ASSIGN_OR_RETURN(value, ReadSecret(value));
+  }
+  return SetPathFromText(resource, setting.path, value);
+}
+
+std::vector<Column> ColumnsOf(const Kind& kind) {
+  std::vector<Column> columns = {{"NAME", "name"}};
+  columns.insert(columns.end(), kind.columns.begin(), kind.columns.end());
+  columns.insert(columns.end(), {{"AGE", "create_time"}, {"LABELS", "labels"}});
+  return columns;
+}
+
+std::string FormatResources(const Kind& kind, std::span<const MessagePtr> resources,
+                            Format format) {
+  std::vector<Tree> trees;
+  std::string names;
+  for (const MessagePtr& resource : resources) {
+    trees.push_back(
+        ResourceTree(kind, *resource, format == Format::kTable ? Style::kRounded : Style::kData));
+    names += text::Printable(Shorten(GetString(*resource, "name"))) + "\n";
+  }
+  if (format == Format::kName) return names;
+  if (format == Format::kTable) return FormatTable(ColumnsOf(kind), trees);
+  return FormatDocument(ListOf(std::move(trees)), format);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Options& options,
+                                                      Message& resource) {
+  std::vector<std::string> paths;
+  for (const auto& [flag, value] : options.settings) {
+    const auto setting = std::ranges::find(kind.settings, flag, &Setting::flag);
+    if (setting == kind.settings.end()) {
+      return absl::InvalidArgumentError(absl::StrCat(flag, " does not apply to ", kind.plural));
+    }
+    const absl::Status status = ReadSetting(*setting, value, resource);
+    if (!status.ok()) return Annotate(flag + ": ", status);
+    paths.push_back(setting->path);
+  }
+  std::set<std::string> keys;
+  for (const std::string& label : options.labels) {
+    const size_t equals = label.find('=');
+    const bool removes = equals == std::string::npos && label.ends_with('-');
+    const std::string key = label.substr(0, removes ? label.size() - 1 : equals);
+    if (key.empty() || key == label || !text::IsUtf8(label)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("invalid label ", text::Quote(label),
+                       ": write KEY=VALUE in UTF-8, or KEY- to remove it"));
+    }
+    if (!keys.insert(key).second) {
+      return absl::InvalidArgumentError("the label " + text::Quote(key) + " is given twice");
+    }
+    if (!removes) AddLabel(resource, key, label.substr(equals + 1));
+    paths.push_back("labels." + key);
+  }
+  return paths;
+}
+
+absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
+                    const Options& options) {
+  if (options.wants_data()) {
+    return Print(FormatDocument(ResourceTree(kind, resource, Style::kData), options.format));
+  }
+  const bool only_name = options.format == Format::kName;
+  return Print(text::Printable(only_name ? Shorten(GetString(resource, "name")) : sentence) + "\n");
+}
+
+absl::Status Create(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, ProvisionedKinds()));
+  const MessagePtr wanted = NewMessage(name.kind->type);
+  WEFT_RETURN_IF_ERROR(ReadSettings(*name.kind, options, *wanted).status());
+  if (name.kind == &RegionKind() && !options.settings.contains("--size")) {
+    return absl::InvalidArgumentError("a region needs a size, such as --size 1GiB");
+  }
+  WEFT_ASSIGN_OR_RETURN(const MessagePtr made,
+                        CreateResource(gateway, name, *wanted, EffectOf(options)));
+  return Report(*name.kind, *made, Outcome(name, "created", options), options);
+}
+
+absl::Status Get(Gateway& gateway, const Options& options) {
+  if (IsNodeWord(options.kind) || options.name.empty()) return List(gateway, options);
+  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const MessagePtr resource, GetResource(gateway, name));
+  if (options.wants_data()) return Report(*name.kind, *resource, "", options);
+  return Print(FormatResources(*name.kind, {&resource, 1}, options.format));
+}
+
+absl::Status List(Gateway& gateway, const Options& options) {
+  if (IsNodeWord(options.kind)) return ShowNode(gateway, options);
+  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));
+  if (pattern.ids.back() != "-") {
+    return absl::InvalidArgumentError(
+        absl::StrCat(text::Quote(options.name), " is not a parent of ", kind->plural, ": for one ",
+                     kind->singular, ", use `weftctl get`"));
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto resources, ListResources(gateway, pattern, options.selector));
+  return Print(FormatResources(*kind, resources, options.format));
+}
+
+absl::Status Describe(Gateway& gateway, const Options& options) {
+  if (options.format != Format::kTable) return Get(gateway, options);
+  if (IsNodeWord(options.kind)) return DescribeNode(gateway, options);
+  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const MessagePtr resource, GetResource(gateway, name));
+  std::string out =
+      FormatDocument(ResourceTree(*name.kind, *resource, Style::kExact), Format::kYaml);
+  for (const Kind* kind : AllKinds()) {
+    if (kind->depth <= name.kind->depth) continue;
+    WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, name.Full()));
+    WEFT_ASSIGN_OR_RETURN(const auto children, ListResources(gateway, pattern, ""));
+    if (children.empty()) continue;
+    absl::StrAppend(&out, "\n", kind->type, "s:\n",
+                    FormatResources(*kind, children, Format::kTable));
+  }
+  return Print(out);
+}
+
+absl::Status Update(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds()));
+  const MessagePtr wanted = NewMessage(name.kind->type);
+  WEFT_ASSIGN_OR_RETURN(const auto paths, ReadSettings(*name.kind, options, *wanted));
+  if (paths.empty()) {
+    return absl::InvalidArgumentError("nothing to update: give a setting or a --label");
+  }
+  WEFT_ASSIGN_OR_RETURN(const MessagePtr updated, UpdateResource(gateway, name, *wanted, paths,
+                                                                 options.etag, EffectOf(options)));
+  return Report(*name.kind, *updated, Outcome(name, "updated", options), options);
+}
+
+absl::Status Delete(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds()));
+  WEFT_RETURN_IF_ERROR(DeleteResource(
+      gateway, name, {options.force, options.ignore_missing, options.etag, EffectOf(options)}));
+  if (options.format == Format::kName) return Print(name.Short() + "\n");
+  if (!options.wants_data()) return Print(Outcome(name, "deleted", options) + "\n");
+  const Tree result = MapOf({StringEntry("kind", name.kind->type), StringEntry("name", name.Full()),
+                             StringEntry("result", "deleted")});
+  return Print(FormatDocument(result, options.format));
+}
+
+absl::Status Watch(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, AllKinds()));
+  WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));
+  std::vector<Column> columns = ColumnsOf(*kind);
+  columns.insert(columns.begin(), {"CHANGE", "change"});
+  Table table(std::move(columns));
+
+  const std::unique_ptr<Stream> stream = WatchResources(gateway, pattern, options.selector);
+  const MessagePtr event = NewMessage("Watch" + kind->type + "sResponse");
+  while (stream->Read(*event)) {
+    stream->set_until(Until::kInterrupt);  // Silence is normal from here on.
+    const std::string change = TextAt(ToTree(*event, Style::kData), "type");
+    const bool has_resource = change != "synced";
+    const Style style = options.wants_data() ? Style::kData : Style::kRounded;
+    Tree record =
+        has_resource ? ResourceTree(*kind, GetMessage(*event, kind->singular), style) : MapOf({});
+    record.children.insert(record.children.begin(), StringEntry("change", change));
+    if (options.wants_data()) {
+      WEFT_RETURN_IF_ERROR(Print(FormatRecord(record, options.format)));
+    } else if (options.format == Format::kName) {
+      if (has_resource) WEFT_RETURN_IF_ERROR(Print(text::Printable(TextAt(record, "name")) + "\n"));
+    } else {
+      if (has_resource) table.Add(record);
+      // What was there at the start is held back, to be aligned as one block.
+      if (change != "existing") WEFT_RETURN_IF_ERROR(Print(table.Take()));
+    }
+  }
+  return stream->Finish();
+}
+
+}  // namespace weft::ctl

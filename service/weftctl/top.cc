@@ -1,0 +1,156 @@
+#include "service/weftctl/top.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "dataplane/base/check.h"
+#include "service/text/quantity.h"
+#include "service/weftctl/commands.h"
+#include "service/weftctl/console.h"
+#include "weft/v1/gateway.pb.h"
+
+namespace weft::ctl {
+namespace {
+
+constexpr std::array kOperations = {"send", "receive", "read", "write"};
+constexpr std::chrono::seconds kDefaultInterval{1};
+
+struct Totals {
+  std::map<std::string, uint64_t> bytes;  // By operation.
+  std::set<std::string> transports;
+  uint64_t operations = 0;
+  uint64_t errors = 0;
+};
+
+Totals Sum(const v1::EndpointStats& stats) {
+  Totals totals;
+  for (const v1::EndpointStats::Traffic& traffic : stats.traffic()) {
+    totals.bytes[traffic.operation()] += traffic.bytes();
+    totals.operations += traffic.operations();
+    totals.transports.insert(traffic.transport());
+  }
+  for (const auto& [cause, count] : stats.errors()) totals.errors += count;
+  return totals;
+}
+
+absl::StatusOr<Sample> TakeSample(Gateway& gateway, const Name& domains) {
+  v1::ListEndpointStatsRequest request;
+  request.set_parent(domains.Full());
+  Sample sample;
+  do {
+    v1::ListEndpointStatsResponse page;
+    WEFT_RETURN_IF_ERROR(
+        gateway.Call("ListEndpointStats", request, page, Until::kTimeoutOrInterrupt));
+    for (const v1::EndpointStats& stats : page.endpoint_stats()) {
+      sample.endpoints[stats.name()] = stats;
+    }
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  sample.time = std::chrono::steady_clock::now();
+  return sample;
+}
+
+std::string RatesTable(std::span<const Tree> rows) {
+  return FormatTable({{"ENDPOINT", "name"},
+                      {"TRANSPORT", "transports"},
+                      {"SEND/s", "send_bytes_per_second"},
+                      {"RECEIVE/s", "receive_bytes_per_second"},
+                      {"READ/s", "read_bytes_per_second"},
+                      {"WRITE/s", "write_bytes_per_second"},
+                      {"OPS/s", "operations_per_second"},
+                      {"ERRORS", "errors"},
+                      {"UNEXPECTED", "unexpected_messages"}},
+                     rows);
+}
+
+// Draws over the last frame, cut to the window so that nothing wraps or scrolls.
+std::string Frame(const Gateway& gateway, std::span<const Tree> rows) {
+  const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
+  const std::string page =
+      absl::StrCat("Gateway ", gateway.address(), ", open endpoints: ", rows.size(),
+                   ". Ctrl-C quits.\n", RatesTable(rows.first(std::min(rows.size(), size.rows))));
+  std::string frame = "\x1b[H";
+  size_t lines = 0;
+  for (const absl::string_view line : absl::StrSplit(page, '\n', absl::SkipEmpty())) {
+    if (++lines == size.rows) break;
+    absl::StrAppend(&frame, line.substr(0, size.columns - 1), "\x1b[K\n");
+  }
+  return frame + "\x1b[J";
+}
+
+}  // namespace
+
+std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style style) {
+  const double seconds = std::chrono::duration<double>(now.time - before.time).count();
+  // A program writes its own counters, so they may go backwards.
+  const auto rate = [&](uint64_t from, uint64_t to) {
+    return to > from ? (to - from) / seconds : 0;
+  };
+  const bool rounded = style == Style::kRounded;
+
+  std::multimap<double, Tree, std::greater<>> by_rate;
+  for (const auto& [name, stats] : now.endpoints) {
+    const auto earlier = before.endpoints.find(name);
+    const bool continues =
+        earlier != before.endpoints.end() && earlier->second.generation() == stats.generation();
+    Totals from = continues ? Sum(earlier->second) : Totals();
+    Totals to = Sum(stats);
+
+    Tree transports = ListOf({});
+    transports.key = "transports";
+    for (const std::string& each : to.transports)
+      transports.children.push_back(StringEntry("", each));
+    std::vector<Tree> row = {StringEntry("name", rounded ? Shorten(name) : name), transports};
+    double all_bytes = 0;
+    for (const char* operation : kOperations) {
+      const double bytes = rate(from.bytes[operation], to.bytes[operation]);
+      all_bytes += bytes;
+      row.push_back(LiteralEntry(
+          absl::StrCat(operation, "_bytes_per_second"),
+          rounded ? text::FormatApproximateSize(bytes) : absl::StrFormat("%.0f", bytes)));
+    }
+    row.push_back(LiteralEntry("operations_per_second",
+                               absl::StrFormat("%.1f", rate(from.operations, to.operations))));
+    row.push_back(LiteralEntry("errors", absl::StrCat(to.errors)));
+    row.push_back(LiteralEntry("unexpected_messages", absl::StrCat(stats.unexpected_messages())));
+    by_rate.emplace(all_bytes, MapOf(std::move(row)));
+  }
+  std::vector<Tree> rows;
+  rows.reserve(by_rate.size());
+  for (auto& [bytes, row] : by_rate) rows.push_back(std::move(row));
+  return rows;
+}
+
+absl::Status Top(Gateway& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const Name domains, ParsePattern(DomainKind(), options.name));
+  const bool is_live = !options.wants_data() && !options.count && isatty(STDOUT_FILENO) != 0;
+  const uint32_t count = options.count.value_or(is_live ? 0 : 1);
+  const Style style = options.wants_data() ? Style::kData : Style::kRounded;
+
+  WEFT_ASSIGN_OR_RETURN(Sample before, TakeSample(gateway, domains));
+  CatchInterrupts();
+  if (is_live) WEFT_RETURN_IF_ERROR(Print(Frame(gateway, {})));
+  for (uint64_t shown = 0; count == 0 || shown < count; ++shown) {
+    if (!SleepUnlessInterrupted(options.interval.value_or(kDefaultInterval))) break;
+    absl::StatusOr<Sample> now = TakeSample(gateway, domains);
+    if (InterruptingSignal() != 0) break;
+    WEFT_RETURN_IF_ERROR(now.status());
+    std::vector<Tree> rows = RatesBetween(before, *now, style);
+    before = *std::move(now);
+    if (options.wants_data()) {
+      WEFT_RETURN_IF_ERROR(Print(FormatRecord(ListOf(std::move(rows)), options.format)));
+    } else {
+      WEFT_RETURN_IF_ERROR(
+          Print(is_live ? Frame(gateway, rows) : (shown > 0 ? "\n" : "") + RatesTable(rows)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::ctl

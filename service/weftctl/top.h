@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "service/weftctl/document.h"
+#include "service/weftctl/fields.h"
+#include "weft/v1/resources.pb.h"
+
+namespace weft::ctl {
+
+// Every open endpoint's counters at one moment.
+struct Sample {
+  std::chrono::steady_clock::time_point time;
+  std::map<std::string, v1::EndpointStats> endpoints;  // By name.
+};
+
+// A row for each endpoint of `now`, the busiest first.
+std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style style);
+
+}  // namespace weft::ctl

@@ -39,6 +39,8 @@ find_package(absl REQUIRED)
 
 add_subdirectory(dataplane/base)
 add_subdirectory(dataplane/shm)
+add_subdirectory(dataplane/endpoint)
+add_subdirectory(dataplane/client)
 add_subdirectory(dataplane/poller)
 
 if(NOT WEFT_DATAPLANE_ONLY)

@@ -55,7 +55,8 @@ Result<std::thread> StartThreadWithoutSignals(std::function<void()> body) {
 Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create() {
   const auto fork_lock = HoldOffFork();
   auto files = std::make_shared<EndpointFiles>();
-  WEFT_ASSIGN_OR_RETURN(UniqueFd memory, CreateSealedMemory("weft-uplink", UplinkLayout::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(UniqueFd memory,
+                        CreateSealedMemory("weft-uplink", UplinkLayout::kFileBytes));
   WEFT_RETURN_IF_ERROR(AllocatePages(memory.get(), 0, UplinkLayout::kOffersOffset));
   WEFT_ASSIGN_OR_RETURN(files->uplink, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
   files->uplink.HideFromChildren();
@@ -81,7 +82,9 @@ Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& opti
   WEFT_ASSIGN_OR_RETURN(self->thread_, StartThreadWithoutSignals([self] { self->Run(); }));
 
   Lock lock(self->mutex_);
-  const auto settled = [self] { return self->state_ == State::kUp || self->state_ == State::kRefused; };
+  const auto settled = [self] {
+    return self->state_ == State::kUp || self->state_ == State::kRefused;
+  };
   // Even with no patience, one attempt is seen through.
   self->changed_.wait_for(lock, kAnswerTime, [&] { return settled() || !self->trouble_.ok(); });
   self->changed_.wait_until(lock, self->CallDeadline(), settled);
@@ -257,8 +260,8 @@ Status Attachment::Attach(Lock& lock) {
     if (mistake) return connected;
     return {ErrorCode::kGatewayUnavailable, std::string(connected.message())};
   }
-  WEFT_ASSIGN_OR_RETURN(
-      auto hello, Exchange(lock, attach::Hello{.domain = options_.domain, .ticket = welcome_.ticket}));
+  WEFT_ASSIGN_OR_RETURN(auto hello, Exchange(lock, attach::Hello{.domain = options_.domain,
+                                                                 .ticket = welcome_.ticket}));
   if (connections_ != 0 && !(hello.reply.gateway == welcome_.gateway)) {
     return {ErrorCode::kProtocolError,
             Concat("its address changed from ", welcome_.gateway.ToString(), " to ",
@@ -347,8 +350,8 @@ void Attachment::OnDeleted(EndpointId id, std::string_view reason) {
   const auto endpoint = endpoints_.extract(id);
   if (endpoint.empty()) return;
   endpoint.mapped().files->mailbox->PostDeleted(
-      {ErrorCode::kClosed, Concat("the gateway closed ", options_.domain, "/",
-                                  endpoint.mapped().name, ": ", reason)});
+      {ErrorCode::kClosed,
+       Concat("the gateway closed ", options_.domain, "/", endpoint.mapped().name, ": ", reason)});
 }
 
 void Attachment::SetGatewayDeadline(Instant deadline) {

@@ -86,7 +86,8 @@ class Attachment {
   Status Attach(Lock& lock);
   Status Resume(Lock& lock);
   template <typename Request>
-  Result<Answer<Request>> Exchange(Lock& lock, const Request& request, std::span<const int> fds = {});
+  Result<Answer<Request>> Exchange(Lock& lock, const Request& request,
+                                   std::span<const int> fds = {});
   // Sleeps until the socket has packets, and handles them. False if it ended or we are stopping.
   bool Pump(Lock& lock);
   void OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds);
@@ -103,7 +104,7 @@ class Attachment {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   State state_ = State::kDown;
-  Status trouble_;  // Why the state is kDown or kRefused.
+  Status trouble_;            // Why the state is kDown or kRefused.
   uint64_t connections_ = 0;  // Gateway processes that have taken us in.
   bool stopping_ = false;
   bool restart_announced_ = false;
@@ -116,8 +117,8 @@ class Attachment {
 
 // The error of every call on a handle that is closed, moved from or inherited.
 inline Status NotOpen(std::string_view what) {
-  return {ErrorCode::kClosed,
-          "the " + std::string(what) + " is closed, or belongs to the process that forked this one"};
+  return {ErrorCode::kClosed, "the " + std::string(what) +
+                                  " is closed, or belongs to the process that forked this one"};
 }
 
 // Frees a handle's state, unless the handle came through fork(): its locks, descriptors and thread

@@ -29,7 +29,8 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .regions = &attachment->regions(),
       .ask_for_introduction =
           std::bind_front(&Attachment::AskForIntroduction, attachment.get(), reply.id)};
-  return std::make_unique<EndpointState>(std::move(attachment), std::move(files), std::move(config));
+  return std::make_unique<EndpointState>(std::move(attachment), std::move(files),
+                                         std::move(config));
 }
 
 }  // namespace internal

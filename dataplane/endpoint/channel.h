@@ -36,9 +36,9 @@ class Channel {
  public:
   enum class Fetched : uint8_t {
     kDone,
-    kStarted,      // Copier reports the end.
-    kOutOfReach,   // Ask for the bytes another way.
-    kWithdrawn,    // The peer closed meanwhile, so the bytes may be wrong.
+    kStarted,     // Copier reports the end.
+    kOutOfReach,  // Ask for the bytes another way.
+    kWithdrawn,   // The peer closed meanwhile, so the bytes may be wrong.
   };
 
   virtual ~Channel() = default;

@@ -75,7 +75,8 @@ bool Copier::IssueNext(CopyTask& task) {
 
   const bool write = task.op->operation == Operation::kWrite;
   const bool inline_write = write && task.length <= kMaxInlineWrite;
-  if (ring_.Reserve(sizeof(CopyCommand) + (inline_write ? task.length : 0)) == nullptr) return false;
+  if (ring_.Reserve(sizeof(CopyCommand) + (inline_write ? task.length : 0)) == nullptr)
+    return false;
   if (write && !inline_write && !offers_.HasRoom(route.commands)) return false;
   std::optional<uint64_t> slot;
   if (!inline_write && task.op->region == nullptr) {

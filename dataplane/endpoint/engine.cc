@@ -121,7 +121,8 @@ void Engine::Sleep(Instant deadline, Done done) {
 size_t Engine::Wait(std::span<Completion> completions, Timeout timeout) {
   const size_t count = Poll(completions);
   if (count != 0 || timeout <= Timeout::zero() || completions.empty()) return count;
-  WaitUntil(timeout, [this] { return !completions_.empty() || (!closed_.ok() && ops_.in_use() == 0); });
+  WaitUntil(timeout,
+            [this] { return !completions_.empty() || (!closed_.ok() && ops_.in_use() == 0); });
   return TakeCompletions(completions);
 }
 
@@ -133,8 +134,9 @@ Status Engine::ExplainSilence() const {
   if (!closed_.ok()) return closed_;
   std::string message = Concat("no operation of ", config_.name, " completed in time");
   if (pressure_ != Pressure::kNone) {
-    message += Concat("; it holds ", unexpected_messages_, " unexpected messages (",
-                      unexpected_bytes_, " bytes), so senders are held back until it receives them");
+    message +=
+        Concat("; it holds ", unexpected_messages_, " unexpected messages (", unexpected_bytes_,
+               " bytes), so senders are held back until it receives them");
   }
   if (const PeerState* peer = backlog_.first()) {
     message += Concat("; sends are waiting for ", peer->name);
@@ -309,7 +311,8 @@ void Engine::Complete(Op& op) {
     ++unpolled_sends_;
   }
   if (op.target != nullptr) --uplink_.RouteTo(op.target->gateway)->unfinished_rma;
-  if (PeerState* peer = Find(op.peer)) --(receive ? peer->unfinished_receives : peer->unfinished_sends);
+  if (PeerState* peer = Find(op.peer))
+    --(receive ? peer->unfinished_receives : peer->unfinished_sends);
   // Those who acquire it count on all but the common members being clear.
   op = {.id = op.id};
   ops_.Release(op);

@@ -44,7 +44,7 @@ struct PeerState {
   EndpointAddress address;
   std::string name;
   bool resolved = false;  // The name came from a gateway.
-  Status lost;  // Why it is gone for good.
+  Status lost;            // Why it is gone for good.
 };
 
 struct EngineConfig {

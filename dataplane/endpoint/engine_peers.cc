@@ -74,7 +74,8 @@ Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id) {
   peer->name = Concat("endpoint ", id, " at ", gateway.ToString());
   const bool reuse = buried_.size() > kLostPeersRemembered;
   if (!reuse && peers_.size() >= kMaxPeers) {
-    return Status(ErrorCode::kResourceExhausted, Concat("an endpoint has ", kMaxPeers, " peers at most"));
+    return Status(ErrorCode::kResourceExhausted,
+                  Concat("an endpoint has ", kMaxPeers, " peers at most"));
   }
   WEFT_RETURN_IF_ERROR(OpenChannel(*peer));
 
@@ -106,7 +107,8 @@ Status Engine::OpenChannel(PeerState& peer) {
   auto channel = std::make_unique<LocalChannel>(events, peer,
                                                 [this, id] { config_.ask_for_introduction(id); });
   if (id == config_.address.endpoint) {
-    WEFT_ASSIGN_OR_RETURN(const UniqueFd fd, CreateSealedMemory("weft-self", PairLayout::kFileBytes));
+    WEFT_ASSIGN_OR_RETURN(const UniqueFd fd,
+                          CreateSealedMemory("weft-self", PairLayout::kFileBytes));
     WEFT_ASSIGN_OR_RETURN(Mapping memory, Mapping::Map(fd.get(), PairLayout::kFileBytes));
     memory.HideFromChildren();
     channel->Pair({.memory = std::move(memory)});

@@ -20,8 +20,10 @@ constexpr uint32_t kMaxPiecesInFlight = 1024;
 constexpr size_t kMaxNameBytes = 256;
 
 std::string Printable(ConstBytes bytes) {
-  std::string text(reinterpret_cast<const char*>(bytes.data()), std::min(bytes.size(), kMaxNameBytes));
-  std::replace_if(text.begin(), text.end(), [](char c) { return c <= ' ' || c > '~'; }, '?');
+  std::string text(reinterpret_cast<const char*>(bytes.data()),
+                   std::min(bytes.size(), kMaxNameBytes));
+  std::replace_if(
+      text.begin(), text.end(), [](char c) { return c <= ' ' || c > '~'; }, '?');
   return text;
 }
 
@@ -110,8 +112,8 @@ bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
     Hold(peer, tagged, tag, false, record);
     return true;
   }
-  Deliver(*receive, peer.handle, peer.local != nullptr ? Transport::kShm : peer.channel->transport(),
-          tag, record);
+  Deliver(*receive, peer.handle,
+          peer.local != nullptr ? Transport::kShm : peer.channel->transport(), tag, record);
   return matchers_[tagged].has_receives();
 }
 
@@ -197,22 +199,26 @@ bool Engine::Fetch(PeerState& peer, Op& receive, const Loan& loan) {
 }
 
 void Engine::OnFetched(PeerState& peer, Op& receive, const Loan& loan) {
-  if (loan.key != 0) SendReply(peer, RecordKind::kReturned, {receive.peer_op, receive.id, loan.key});
+  if (loan.key != 0)
+    SendReply(peer, RecordKind::kReturned, {receive.peer_op, receive.id, loan.key});
   receive.moved += loan.length;
   if (receive.moved == receive.length) Succeed(receive);
 }
 
 Pressure Engine::PressureAt(uint64_t percent) const {
-  if (unexpected_messages_ * 100 >= config_.max_unexpected_messages * percent) return Pressure::kStop;
-  return unexpected_bytes_ >= config_.max_unexpected_bytes / 100 * percent ? Pressure::kEnvelopesOnly
-                                                                           : Pressure::kNone;
+  if (unexpected_messages_ * 100 >= config_.max_unexpected_messages * percent)
+    return Pressure::kStop;
+  return unexpected_bytes_ >= config_.max_unexpected_bytes / 100 * percent
+             ? Pressure::kEnvelopesOnly
+             : Pressure::kNone;
 }
 
 void Engine::Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope, ConstBytes stored) {
   if (!closed_.ok()) return;
   const size_t bytes = sizeof(Unexpected) + stored.size();
-  const bool forbidden = peer.pressure_asked == Pressure::kStop ||
-                         (peer.pressure_asked != Pressure::kNone && stored.size() > sizeof(Envelope));
+  const bool forbidden =
+      peer.pressure_asked == Pressure::kStop ||
+      (peer.pressure_asked != Pressure::kNone && stored.size() > sizeof(Envelope));
   peer.bytes_despite_pressure += forbidden ? bytes : 0;
   if (peer.bytes_despite_pressure > kMaxBytesDespitePressure) {
     OnBrokenProtocol(peer, "it ignores back-pressure");
@@ -251,7 +257,8 @@ void Engine::Consume(Op& receive, Unexpected& message) {
     Deliver(receive, message.peer, message.transport, message.tag, stored);
     unexpected_bytes_ -= stored.size();
   }
-  unexpected_memory_.deallocate(&message, sizeof message + message.stored_bytes, alignof(Unexpected));
+  unexpected_memory_.deallocate(&message, sizeof message + message.stored_bytes,
+                                alignof(Unexpected));
   if (--unexpected_messages_ == 0 && std::exchange(unexpected_peak_, 0) > kUnexpectedMemoryKept) {
     unexpected_memory_.release();
   }

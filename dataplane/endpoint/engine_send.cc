@@ -41,8 +41,9 @@ Status Engine::Send(Peer to, ConstBytes message, const SendOptions& options) {
   if (message.size() <= kEagerLimit && peer->waiting.empty()) [[likely]] {
     const Pressure tolerated = ToleratedByWholeMessage(message.size());
     // Through `local`, the call is inlined.
-    if (peer->local != nullptr ? peer->local->TrySend(MessageKind(tagged), tolerated, tag, message)
-                               : peer->channel->TrySend(MessageKind(tagged), tolerated, tag, message)) {
+    if (peer->local != nullptr
+            ? peer->local->TrySend(MessageKind(tagged), tolerated, tag, message)
+            : peer->channel->TrySend(MessageKind(tagged), tolerated, tag, message)) {
       Completion& completion = NewCompletion(Operation::kSend, options.context);
       completion.size = completion.message_size = message.size();
       completion.tag = tag;

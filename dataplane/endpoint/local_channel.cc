@@ -133,7 +133,8 @@ bool LocalChannel::Share(const std::shared_ptr<const RegionHandle>& region) {
   if (shared_with_peer_.size() >= kMaxSharedRegions) return false;
   const SharedRegion packet{region->key, region->size};
   const int fd = region->fd.get();
-  if (!SendPacket(socket(), {reinterpret_cast<const char*>(&packet), sizeof packet}, {&fd, 1}).ok()) {
+  if (!SendPacket(socket(), {reinterpret_cast<const char*>(&packet), sizeof packet}, {&fd, 1})
+           .ok()) {
     return false;
   }
   shared_with_peer_.emplace(region->key, region);

@@ -41,7 +41,7 @@ struct Op {
   uint64_t announced = 0;  // Bytes covered by loans so far.
   uint64_t moved = 0;
   uint64_t announced_key = 0;  // Of the loan in the envelope.
-  uint64_t peer_op = 0;  // The id of the other half, or 0 while that is unknown.
+  uint64_t peer_op = 0;        // The id of the other half, or 0 while that is unknown.
   Status status;
   std::shared_ptr<const RegionHandle> region;  // Holds `buffer`, if any does.
   std::shared_ptr<const RegionHandle> target;  // Of a read or a write.

@@ -19,7 +19,7 @@ enum class RecordKind : uint8_t {
   kMessage = 1,        // A tag of 0, then the bytes.
   kTaggedMessage = 2,  // The tag, then the bytes.
   kEnvelope = 3,
-  kAccept = 4,    // Reply: the receive, and how many bytes it takes. Voids the envelope's loan.
+  kAccept = 4,  // Reply: the receive, and how many bytes it takes. Voids the envelope's loan.
   kPiece = 5,
   kReturned = 6,  // Reply: `value` is the loan's key.
   kAbort = 7,     // Reply: the sender's half of the operation has failed.

@@ -247,9 +247,7 @@ void RemoteChannel::OnRouteUp() {
 
 void RemoteChannel::OnRouteFailed(const Status& cause) { events_.OnPeerUnreachable(peer_, cause); }
 
-void RemoteChannel::OnPeerGone() {
-  events_.OnPeerLost(peer_, PeerGone());
-}
+void RemoteChannel::OnPeerGone() { events_.OnPeerLost(peer_, PeerGone()); }
 
 void RemoteChannel::SetPressure(Pressure pressure) {
   our_pressure_ = pressure;

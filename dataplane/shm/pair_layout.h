@@ -17,7 +17,7 @@ struct PairSide {
   SleepFlag sleep_flag;
   alignas(2 * kCacheLine) std::atomic<uint32_t> slots_freed;  // Of the other side's bounce buffer.
   alignas(2 * kCacheLine) std::atomic<uint32_t> joined;       // This side holds its descriptors.
-  std::atomic<uint32_t> closed;  // This side's buffers are no longer on offer.
+  std::atomic<uint32_t> closed;    // This side's buffers are no longer on offer.
   std::atomic<uint32_t> pressure;  // What this side asks of the other's messages.
 };
 

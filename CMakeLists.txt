@@ -41,6 +41,8 @@ add_subdirectory(dataplane/base)
 add_subdirectory(dataplane/shm)
 add_subdirectory(dataplane/endpoint)
 add_subdirectory(dataplane/client)
+add_subdirectory(dataplane/link)
+add_subdirectory(dataplane/transport)
 add_subdirectory(dataplane/poller)
 
 if(NOT WEFT_DATAPLANE_ONLY)

@@ -49,7 +49,7 @@ using PullId = uint64_t;
 
 // The bytes that a pull asks for. Only the source's ConnectionHandler gives `name` a meaning.
 struct PullSource {
-  std::array<uint64_t, 2> name{};
+  std::array<uint64_t, 3> name{};
   uint64_t offset = 0;
   uint64_t length = 0;
 };

@@ -1,0 +1,2 @@
+add_library(weft_link STATIC udp_link.cc)
+target_link_libraries(weft_link PUBLIC weft_base)

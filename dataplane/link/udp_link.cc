@@ -1,0 +1,406 @@
+#include "dataplane/link/udp_link.h"
+
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <climits>
+#include <cstring>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/system_error.h"
+#include "dataplane/base/text.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kSendBatch = 16;
+constexpr size_t kReceiveBatch = 8;
+constexpr size_t kReceiveBufferSize = 64 * kKiB;
+constexpr size_t kV4HeadersSize = 28;
+constexpr size_t kV6HeadersSize = 48;
+constexpr size_t kV4Offset = 12;  // Within a mapped address.
+
+using Ip = decltype(IpPort::ip);
+
+// What a LinkAddress holds.
+struct UdpAddress {
+  Ip remote_ip{};
+  Ip local_ip{};  // All zeros lets the kernel choose.
+  uint32_t scope = 0;
+  uint32_t port = 0;
+};
+
+// Room for the local address, the size of a burst's datagrams, and the count of overflows.
+struct alignas(cmsghdr) ControlBuffer {
+  std::byte bytes[CMSG_SPACE(sizeof(in6_pktinfo)) + 2 * CMSG_SPACE(sizeof(int))];
+};
+
+template <typename T>
+void AppendControl(msghdr& message, int level, int type, const T& value) {
+  std::byte* end = static_cast<std::byte*>(message.msg_control) + message.msg_controllen;
+  std::memset(end, 0, CMSG_SPACE(sizeof value));
+  auto* control = reinterpret_cast<cmsghdr*>(end);
+  control->cmsg_len = CMSG_LEN(sizeof value);
+  control->cmsg_level = level;
+  control->cmsg_type = type;
+  std::memcpy(CMSG_DATA(control), &value, sizeof value);
+  message.msg_controllen += CMSG_SPACE(sizeof value);
+}
+
+template <typename T>
+T ReadControl(const cmsghdr* control) {
+  T value;
+  std::memcpy(&value, CMSG_DATA(control), sizeof value);
+  return value;
+}
+
+bool SetOption(int fd, int level, int name, int value) {
+  return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+int Bind(int fd, const IpPort& address) {
+  sockaddr_storage storage;
+  const socklen_t length = address.ToSockaddr(storage);
+  return bind(fd, reinterpret_cast<sockaddr*>(&storage), length);
+}
+
+UniqueFd OpenSocket(const IpPort& address) {
+  return UniqueFd(
+      socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+bool IsOwnIp(const IpPort& address) {
+  const UniqueFd fd = OpenSocket(address);
+  return fd.valid() && Bind(fd.get(), IpPort{.ip = address.ip}) == 0;
+}
+
+Status Configure(int fd, const IpPort& local, const UdpLinkOptions& options) {
+  // "Probe" sets don't-fragment and ignores ICMP, which anyone can forge and many networks drop.
+  bool ok = SetOption(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+  if (local.is_v4()) {
+    ok = ok && SetOption(fd, IPPROTO_IP, IP_PKTINFO, local.is_wildcard());
+  } else {
+    ok = ok && SetOption(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0) &&
+         SetOption(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE) &&
+         SetOption(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1) &&
+         SetOption(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, local.is_wildcard());
+  }
+  if (!ok) return SystemError("cannot configure the UDP socket");
+
+  // The link works without any of these.
+  const int buffer = static_cast<int>(std::min<uint32_t>(options.socket_buffer_bytes, INT_MAX / 2));
+  if (!SetOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, buffer)) {
+    SetOption(fd, SOL_SOCKET, SO_RCVBUF, buffer);
+  }
+  if (!SetOption(fd, SOL_SOCKET, SO_SNDBUFFORCE, buffer)) {
+    SetOption(fd, SOL_SOCKET, SO_SNDBUF, buffer);
+  }
+  SetOption(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
+  if (options.offload) SetOption(fd, SOL_UDP, UDP_GRO, 1);
+  return {};
+}
+
+Status BindError(const IpPort& local, int error) {
+  const std::string what = Concat("cannot listen for UDP on ", local.ToString());
+  if (error == EADDRINUSE) {
+    return {ErrorCode::kAlreadyExists,
+            what + ": the port is in use; stop the program that has it, or choose another port"};
+  }
+  if (error == EADDRNOTAVAIL) {
+    return {ErrorCode::kInvalidArgument,
+            what + ": this host has no such address; choose one of its own, or a wildcard"};
+  }
+  return SystemError(what, error);
+}
+
+size_t DatagramCount(size_t size, size_t datagram_size) {
+  return size <= datagram_size ? 1 : (size + datagram_size - 1) / datagram_size;
+}
+
+}  // namespace
+
+// A destination in the form that the socket takes.
+class UdpLink::Envelope {
+ public:
+  Envelope(const LinkAddress& to, bool v4_socket)
+      : address_(std::bit_cast<UdpAddress>(to)), v4_socket_(v4_socket) {
+    if (v4_socket) {
+      name_.v4 = {.sin_family = AF_INET, .sin_port = htons(address_.port)};
+      std::memcpy(&name_.v4.sin_addr, &address_.remote_ip[kV4Offset], sizeof(in_addr));
+    } else {
+      name_.v6 = {.sin6_family = AF_INET6,
+                  .sin6_port = htons(address_.port),
+                  .sin6_addr = std::bit_cast<in6_addr>(address_.remote_ip),
+                  .sin6_scope_id = address_.scope};
+    }
+  }
+
+  msghdr Wrap(std::span<const iovec> pieces, ControlBuffer& control) {
+    msghdr message{.msg_name = &name_,
+                   .msg_namelen = socklen_t{v4_socket_ ? kV4NameSize : kV6NameSize},
+                   .msg_iov = const_cast<iovec*>(pieces.data()),
+                   .msg_iovlen = pieces.size(),
+                   .msg_control = control.bytes};
+    if (address_.local_ip == Ip{}) return message;
+    if (v4_socket_) {
+      in_pktinfo source{};
+      std::memcpy(&source.ipi_spec_dst, &address_.local_ip[kV4Offset], sizeof(in_addr));
+      AppendControl(message, IPPROTO_IP, IP_PKTINFO, source);
+    } else {
+      AppendControl(message, IPPROTO_IPV6, IPV6_PKTINFO,
+                    in6_pktinfo{.ipi6_addr = std::bit_cast<in6_addr>(address_.local_ip)});
+    }
+    return message;
+  }
+
+ private:
+  static constexpr socklen_t kV4NameSize = sizeof(sockaddr_in);
+  static constexpr socklen_t kV6NameSize = sizeof(sockaddr_in6);
+
+  UdpAddress address_;
+  bool v4_socket_;
+  union {
+    sockaddr_in v4;
+    sockaddr_in6 v6;
+  } name_;
+};
+
+struct UdpLink::Inbox {
+  Inbox() {
+    for (size_t i = 0; i < kReceiveBatch; ++i) Arm(i);
+  }
+
+  void Arm(size_t i) {
+    pieces[i] = {buffers[i], kReceiveBufferSize};
+    messages[i].msg_hdr = {.msg_name = &names[i],
+                           .msg_namelen = sizeof names[i],
+                           .msg_iov = &pieces[i],
+                           .msg_iovlen = 1,
+                           .msg_control = controls[i].bytes,
+                           .msg_controllen = sizeof controls[i].bytes};
+  }
+
+  IncomingBurst Read(size_t i, LinkCounters& counters) {
+    msghdr& message = messages[i].msg_hdr;
+    const IpPort sender =
+        IpPort::FromSockaddr(reinterpret_cast<sockaddr*>(&names[i])).value_or(IpPort{});
+    UdpAddress from{.remote_ip = sender.ip, .port = sender.port};
+    if (names[i].sin6_family == AF_INET6) from.scope = names[i].sin6_scope_id;
+
+    uint32_t datagram_size = messages[i].msg_len;
+    for (cmsghdr* control = CMSG_FIRSTHDR(&message); control != nullptr;
+         control = CMSG_NXTHDR(&message, control)) {
+      const auto is = [&](int level, int type) {
+        return control->cmsg_level == level && control->cmsg_type == type;
+      };
+      if (is(SOL_UDP, UDP_GRO)) {
+        datagram_size = ReadControl<int>(control);
+      } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
+        from.local_ip = std::bit_cast<Ip>(ReadControl<in6_pktinfo>(control).ipi6_addr);
+      } else if (is(IPPROTO_IP, IP_PKTINFO)) {
+        const in_addr local = ReadControl<in_pktinfo>(control).ipi_spec_dst;
+        from.local_ip = sender.ip;  // For the prefix of a mapped address.
+        std::memcpy(&from.local_ip[kV4Offset], &local, sizeof local);
+      } else if (is(SOL_SOCKET, SO_RXQ_OVFL)) {
+        const auto total = ReadControl<uint32_t>(control);
+        counters.receive_overflows.Add(total - std::exchange(overflows, total));
+      }
+    }
+    return {{buffers[i], messages[i].msg_len}, datagram_size, std::bit_cast<LinkAddress>(from)};
+  }
+
+  alignas(kCacheLine) std::byte buffers[kReceiveBatch][kReceiveBufferSize];
+  mmsghdr messages[kReceiveBatch];
+  iovec pieces[kReceiveBatch];
+  sockaddr_in6 names[kReceiveBatch];
+  ControlBuffer controls[kReceiveBatch];
+  IncomingBurst bursts[kReceiveBatch];
+  uint32_t overflows = 0;  // The kernel's count, which wraps.
+};
+
+Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
+  if (options.max_mtu < kMinUdpMtu || options.max_mtu > kMaxUdpMtu) {
+    return Status(ErrorCode::kInvalidArgument,
+                  Concat("an MTU of ", options.max_mtu, " is out of range: choose one from ",
+                         kMinUdpMtu, " to ", kMaxUdpMtu));
+  }
+  IpPort local = options.listen;
+  UniqueFd fd = OpenSocket(local);
+  if (!fd.valid() && errno == EAFNOSUPPORT && local.is_wildcard()) {
+    // On a host without IPv6, "every address" means every IPv4 address.
+    local.ip[kV4Offset - 2] = local.ip[kV4Offset - 1] = 0xff;
+    fd = OpenSocket(local);
+  }
+  if (!fd.valid()) return BindError(local, errno);
+  WEFT_RETURN_IF_ERROR(Configure(fd.get(), local, options));
+  if (Bind(fd.get(), local) != 0) return BindError(local, errno);
+
+  sockaddr_storage bound;
+  socklen_t length = sizeof bound;
+  if (getsockname(fd.get(), reinterpret_cast<sockaddr*>(&bound), &length) != 0) {
+    return SystemError("cannot read the UDP socket's address");
+  }
+  local = IpPort::FromSockaddr(reinterpret_cast<sockaddr*>(&bound)).value_or(local);
+  return std::unique_ptr<UdpLink>(new UdpLink(std::move(fd), local, options));
+}
+
+UdpLink::UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options)
+    : socket_(std::move(socket)),
+      local_(local),
+      max_mtu_(options.max_mtu),
+      inbox_(std::make_unique<Inbox>()) {
+  if (local.is_wildcard() && options.advertise && !options.advertise->is_wildcard() &&
+      IsOwnIp(*options.advertise)) {
+    source_ = options.advertise;
+  }
+  segmentation_offload_ = options.offload && SetOption(socket_.get(), SOL_UDP, UDP_SEGMENT, 0);
+
+  int buffer = 0;
+  socklen_t length = sizeof buffer;
+  getsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &buffer, &length);
+  receive_capacity_ = buffer / 2;  // The other half pays for the kernel's bookkeeping.
+}
+
+UdpLink::~UdpLink() = default;
+
+Result<LinkAddress> UdpLink::AddressOf(const IpPort& peer) const {
+  const bool serves_both = !local_.is_v4() && local_.is_wildcard();
+  if (peer.is_v4() != local_.is_v4() && !serves_both) {
+    return Status(ErrorCode::kInvalidArgument,
+                  Concat("cannot reach ", peer.ToString(), " from ", local_.ToString(),
+                         ": listen on [::] to use both IPv4 and IPv6"));
+  }
+  UdpAddress address{.remote_ip = peer.ip, .port = peer.port};
+  if (source_ && source_->is_v4() == peer.is_v4() && source_->is_loopback() == peer.is_loopback()) {
+    address.local_ip = source_->ip;
+  }
+  return std::bit_cast<LinkAddress>(address);
+}
+
+size_t UdpLink::MaxDatagramSize(const LinkAddress& to) const {
+  const bool v4 = IpPort{.ip = std::bit_cast<UdpAddress>(to).remote_ip}.is_v4();
+  return std::min(kMaxBurstBytes, max_mtu_ - (v4 ? kV4HeadersSize : kV6HeadersSize));
+}
+
+void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
+  Envelope envelope(to, local_.is_v4());
+  while (!bursts.empty()) {
+    const size_t settled =
+        segmentation_offload_ ? SendWhole(envelope, bursts) : SendCut(envelope, bursts);
+    const bool blocked = bursts[settled - 1].outcome == SendOutcome::kBlocked;
+    bursts = bursts.subspan(settled);
+    if (blocked) {
+      // One that slipped in after a blocked one would only arrive out of order.
+      for (OutgoingBurst& burst : bursts) Settle(burst, EAGAIN);
+      return;
+    }
+  }
+}
+
+size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
+  mmsghdr messages[kSendBatch];
+  ControlBuffer controls[kSendBatch];
+  const size_t count = std::min(bursts.size(), kSendBatch);
+  for (size_t i = 0; i < count; ++i) {
+    messages[i].msg_hdr = envelope.Wrap(bursts[i].pieces, controls[i]);
+    if (bursts[i].size > bursts[i].datagram_size) {
+      AppendControl(messages[i].msg_hdr, SOL_UDP, UDP_SEGMENT,
+                    static_cast<uint16_t>(bursts[i].datagram_size));
+    }
+  }
+  const int sent = sendmmsg(socket_.get(), messages, count, 0);
+  if (sent > 0) {
+    for (OutgoingBurst& burst : bursts.first(sent)) Settle(burst, 0);
+    return sent;
+  }
+
+  const int error = errno;
+  OutgoingBurst& first = bursts.front();
+  if (first.size <= first.datagram_size || (error != EIO && error != EINVAL)) {
+    Settle(first, error);
+    return 1;
+  }
+  // These errors have other causes too. The offload is to blame if the same bytes go without it.
+  const uint64_t sent_before = counters_.datagrams_sent.Get();
+  SendCut(envelope, bursts);
+  if (counters_.datagrams_sent.Get() != sent_before) segmentation_offload_ = false;
+  return 1;
+}
+
+size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
+  OutgoingBurst& burst = bursts.front();
+  mmsghdr messages[kMaxBurstDatagrams];
+  ControlBuffer controls[kMaxBurstDatagrams];
+  size_t count = 0;
+  for (std::span<const iovec> rest = burst.pieces; !rest.empty(); ++count) {
+    WEFT_CHECK(count < kMaxBurstDatagrams);
+    size_t taken = 0;
+    for (size_t size = 0; taken < rest.size() && size < burst.datagram_size; ++taken) {
+      size += rest[taken].iov_len;
+    }
+    messages[count].msg_hdr = envelope.Wrap(rest.first(taken), controls[count]);
+    rest = rest.subspan(taken);
+  }
+  int error = 0;
+  for (size_t done = 0; done < count && error == 0;) {
+    const int sent = sendmmsg(socket_.get(), messages + done, count - done, 0);
+    if (sent > 0) {
+      done += sent;
+    } else if (errno == EPERM) {
+      // A firewall dropped this datagram, which says nothing about the next.
+      counters_.send_errors.Add();
+      ++done;
+    } else {
+      error = errno;
+    }
+  }
+  Settle(burst, error);
+  return 1;
+}
+
+void UdpLink::Settle(OutgoingBurst& burst, int error) {
+  burst.outcome = SendOutcome::kSent;
+  switch (error) {
+    case 0:
+      counters_.datagrams_sent.Add(DatagramCount(burst.size, burst.datagram_size));
+      counters_.bytes_sent.Add(burst.size);
+      break;
+    case EAGAIN:
+    case EINTR:
+    case ENOBUFS:
+    case ENOMEM:
+      burst.outcome = SendOutcome::kBlocked;
+      counters_.sends_blocked.Add();
+      break;
+    case EMSGSIZE:
+      burst.outcome = SendOutcome::kTooLarge;
+      break;
+    case EFAULT:
+      burst.outcome = SendOutcome::kBadMemory;
+      counters_.send_errors.Add();
+      break;
+    default:  // No route, or a firewall: to the caller it is a loss like any other.
+      counters_.send_errors.Add();
+  }
+}
+
+std::span<const IncomingBurst> UdpLink::Receive() {
+  const int received = recvmmsg(socket_.get(), inbox_->messages, kReceiveBatch, 0, nullptr);
+  size_t count = 0;
+  for (int i = 0; i < received; ++i) {
+    const IncomingBurst burst = inbox_->Read(i, counters_);
+    const bool truncated = (inbox_->messages[i].msg_hdr.msg_flags & MSG_TRUNC) != 0;
+    inbox_->Arm(i);
+    if (burst.bytes.empty() || truncated) continue;
+    counters_.datagrams_received.Add(DatagramCount(burst.bytes.size(), burst.datagram_size));
+    counters_.bytes_received.Add(burst.bytes.size());
+    inbox_->bursts[count++] = burst;
+  }
+  return {inbox_->bursts, count};
+}
+
+}  // namespace weft

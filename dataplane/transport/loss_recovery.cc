@@ -1,0 +1,142 @@
+#include "dataplane/transport/loss_recovery.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace weft {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+// On a path that keeps order, a packet is lost once one this much later has arrived.
+constexpr uint64_t kPacketThreshold = 3;
+constexpr Duration kReorderingMemory = std::chrono::seconds(2);
+constexpr Duration kTimerSlack = microseconds(100);
+constexpr Duration kMaxProbeInterval = milliseconds(250);
+constexpr unsigned kMaxBackoffShift = 12;
+constexpr size_t kFirstRingSize = 8;
+
+// The bits of the packets in `burst` whose numbers are below `number`.
+uint64_t MaskBelow(const SentBurst& burst, uint64_t number) {
+  if (number <= burst.first_number) return 0;
+  const uint64_t count = number - burst.first_number;
+  return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+}
+
+}  // namespace
+
+void LossRecovery::OnSent(const SentBurst& burst) {
+  last_sent_at_ = burst.sent_at;
+  if (room() == 0) return;
+  if (count_ == bursts_.size()) {
+    std::rotate(bursts_.begin(), bursts_.begin() + head_, bursts_.end());
+    head_ = 0;
+    bursts_.resize(std::max(kFirstRingSize, 2 * count_));
+  }
+  SentBurst& kept = At(count_++) = burst;
+  kept.pending = MaskBelow(burst, burst.first_number + burst.packets);
+  const uint64_t weight = burst.Weight(0, burst.packets);
+  in_flight_ += weight;
+  if (burst.cargo == Cargo::kBulk) bulk_in_flight_ += weight;
+}
+
+Duration LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
+  const uint64_t end = ack.header.largest + 1;
+  const bool is_newest = end > acknowledged_end_;
+  if (is_newest) {
+    acknowledged_end_ = end;
+    probes_unanswered_ = 0;
+  }
+  if ((ack.header.flags & wire::kSawReordering) != 0) reordering_until_ = now + kReorderingMemory;
+
+  // Both the ranges and the bursts are walked from the oldest.
+  uint64_t begin = end;
+  const std::span ranges(ack.ranges, ack.header.range_count);
+  for (const wire::AckRange& range : ranges) begin -= range.received + range.missing;
+  Instant newest_sent_at = kNever;
+  size_t index = 0;
+  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
+    const Range numbers{begin + range->missing, begin + range->missing + range->received};
+    begin = numbers.end;
+    for (; index < count_ && At(index).first_number < numbers.end; ++index) {
+      SentBurst& burst = At(index);
+      const uint64_t mask =
+          burst.pending & MaskBelow(burst, numbers.end) & ~MaskBelow(burst, numbers.begin);
+      if (mask != 0) newest_sent_at = burst.sent_at;
+      Settle(burst, mask, /*arrived=*/true);
+      if (burst.first_number + burst.packets > numbers.end) break;  // The next range may have more.
+    }
+  }
+  if (!is_newest || newest_sent_at == kNever) return Duration::zero();
+  return SampleRtt(now - newest_sent_at, microseconds(ack.header.delay_us));
+}
+
+Duration LossRecovery::SampleRtt(Duration elapsed, Duration ack_delay) {
+  latest_rtt_ = std::max<Duration>(ack_delay < elapsed ? elapsed - ack_delay : elapsed,  //
+                                   microseconds(1));
+  if (!has_rtt_) {
+    has_rtt_ = true;
+    smoothed_rtt_ = latest_rtt_;
+    rtt_variation_ = latest_rtt_ / 2;
+  }
+  rtt_variation_ += (std::chrono::abs(smoothed_rtt_ - latest_rtt_) - rtt_variation_) / 4;
+  smoothed_rtt_ += (latest_rtt_ - smoothed_rtt_) / 8;
+  return latest_rtt_;
+}
+
+void LossRecovery::DetectLosses(Instant now) {
+  const bool reorders = now < reordering_until_;
+  const Duration rtt = std::max(smoothed_rtt_, latest_rtt_);
+  const Duration patience = reorders ? rtt + rtt / 4 + 4 * rtt_variation_ : rtt + rtt / 8;
+  const uint64_t overtaken =
+      reorders ? 0 : acknowledged_end_ - std::min(acknowledged_end_, kPacketThreshold);
+
+  // Only a packet that a later one has passed can be lost, so a peer that is merely descheduled
+  // causes no retransmission.
+  loss_deadline_ = kNever;
+  for (size_t index = 0; index < count_ && At(index).first_number < acknowledged_end_; ++index) {
+    SentBurst& burst = At(index);
+    const uint64_t passed = MaskBelow(burst, acknowledged_end_);
+    const Instant overdue_at = burst.sent_at + patience;
+    const uint64_t lost = overdue_at <= now ? passed : MaskBelow(burst, overtaken);
+    Settle(burst, burst.pending & lost, /*arrived=*/false);
+    if ((burst.pending & passed) != 0) {
+      loss_deadline_ = overdue_at;
+      break;
+    }
+  }
+  for (; count_ > 0 && At(0).pending == 0; --count_) head_ = (head_ + 1) & (bursts_.size() - 1);
+}
+
+void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
+  burst.pending &= ~mask;
+  while (mask != 0) {
+    const size_t first = std::countr_zero(mask);
+    const size_t last = first + std::countr_one(mask >> first);
+    mask &= ~MaskBelow(burst, burst.first_number + last);
+    if (arrived) {
+      observer_.OnAcknowledged(burst, first, last);
+    } else {
+      observer_.OnLost(burst, first, last);
+    }
+    const uint64_t weight = burst.Weight(first, last);
+    in_flight_ -= weight;
+    if (burst.cargo == Cargo::kBulk) bulk_in_flight_ -= weight;
+  }
+}
+
+Instant LossRecovery::probe_deadline() const {
+  if (count_ == 0) return kNever;
+  const Duration first = 2 * smoothed_rtt_ + wire::kMaxAckDelay + kTimerSlack;
+  const Duration backed_off = first * (1 << std::min(probes_unanswered_, kMaxBackoffShift));
+  return last_sent_at_ + std::min(backed_off, kMaxProbeInterval);
+}
+
+void LossRecovery::Trim() {
+  if (count_ != 0 || bursts_.size() <= kFirstRingSize) return;
+  bursts_ = decltype(bursts_)();
+  head_ = 0;
+}
+
+}  // namespace weft

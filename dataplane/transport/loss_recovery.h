@@ -1,0 +1,114 @@
+// Remembers packets in flight, a burst at a time, and decides which arrived and which were lost.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/transport/range_set.h"
+#include "dataplane/transport/wire.h"
+
+namespace weft {
+
+enum class Cargo : uint8_t { kAckOnly, kStream, kBulk, kPing, kMtuProbe };
+
+// Packets with consecutive numbers that carry consecutive bytes.
+struct SentBurst {
+  bool has_data() const { return cargo == Cargo::kStream || cargo == Cargo::kBulk; }
+  // The bytes in packets `first` up to `last`, counted from the start of the burst.
+  Range Payload(size_t first, size_t last) const { return {OffsetOf(first), OffsetOf(last)}; }
+  uint64_t OffsetOf(size_t packet) const {
+    if (packet == 0) return offset;
+    return offset + std::min<uint64_t>(payload_size, first_payload + (packet - 1) * later_payload);
+  }
+  size_t SizeOf(size_t packet) const {
+    return packet + 1 < packets ? datagram_size : size - packet * datagram_size;
+  }
+  // What packets count for against the congestion window. Tiny ones are not free.
+  uint64_t Weight(size_t first, size_t last) const {
+    return Payload(first, last).size() + (last - first) * 64;
+  }
+
+  uint64_t first_number = 0;
+  uint64_t pending = 0;  // A bit for each packet whose fate is unknown.
+  Instant sent_at;
+  uint64_t grant = 0;
+  uint64_t offset = 0;  // In the stream, or in the grant's pull.
+  uint16_t payload_size = 0;
+  uint16_t first_payload = 0;
+  uint16_t later_payload = 0;
+  uint16_t size = 0;  // With headers.
+  uint16_t datagram_size = 0;
+  uint8_t packets = 1;
+  Cargo cargo = Cargo::kAckOnly;
+  bool has_credit = false;  // In the first packet.
+  bool is_resend = false;
+};
+
+class LossRecovery {
+ public:
+  // Told of each packet once: of those from `first` up to `last` within `burst`.
+  class Observer {
+   public:
+    virtual void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) = 0;
+    virtual void OnLost(const SentBurst& burst, size_t first, size_t last) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  static constexpr size_t kMaxBursts = 4096;
+
+  explicit LossRecovery(Observer& observer) : observer_(observer) {}
+
+  size_t room() const { return kMaxBursts - count_; }
+  // A burst that finds no room is not remembered, which is harmless only for a ping.
+  void OnSent(const SentBurst& burst);
+
+  // `ack` is well formed and names only packets that were sent. Returns a sample of the round-trip
+  // time, or zero. DetectLosses() should follow.
+  Duration OnAck(Instant now, const wire::Ack& ack);
+  void DetectLosses(Instant now);
+
+  Instant loss_deadline() const { return loss_deadline_; }
+  // When silence calls for a ping, whose acknowledgement will show what was lost.
+  Instant probe_deadline() const;
+  void OnProbeTimeout() { ++probes_unanswered_; }
+
+  uint64_t OldestPending(uint64_t next_number) const {
+    return count_ == 0 ? next_number : bursts_[head_].first_number;
+  }
+  // One past the largest number acknowledged.
+  uint64_t acknowledged_end() const { return acknowledged_end_; }
+  uint64_t in_flight() const { return in_flight_; }
+  uint64_t bulk_in_flight() const { return bulk_in_flight_; }
+  Duration smoothed_rtt() const { return smoothed_rtt_; }
+
+  void Trim();
+
+ private:
+  SentBurst& At(size_t index) { return bursts_[(head_ + index) & (bursts_.size() - 1)]; }
+  void Settle(SentBurst& burst, uint64_t mask, bool arrived);
+  Duration SampleRtt(Duration elapsed, Duration ack_delay);
+
+  Observer& observer_;
+  std::vector<SentBurst> bursts_;  // A ring, whose size is a power of two.
+  size_t head_ = 0;
+  size_t count_ = 0;
+  uint64_t in_flight_ = 0;
+  uint64_t bulk_in_flight_ = 0;
+  uint64_t acknowledged_end_ = 0;
+
+  bool has_rtt_ = false;
+  Duration latest_rtt_ = std::chrono::milliseconds(1);
+  Duration smoothed_rtt_ = latest_rtt_;
+  Duration rtt_variation_ = latest_rtt_ / 2;
+
+  Instant last_sent_at_;
+  Instant loss_deadline_ = kNever;
+  Instant reordering_until_;
+  unsigned probes_unanswered_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,102 @@
+#include "dataplane/transport/path_mtu.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "dataplane/link/link.h"
+#include "dataplane/transport/wire.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kFirstSize = 1200;
+// What MTUs of 9000 and 1500 leave over IPv4 and IPv6. Tried before bisecting.
+constexpr size_t kLikelySizes[] = {8972, 8952, 1472, 1452};
+constexpr unsigned kProbeAttempts = 3;
+constexpr unsigned kDatagramRounds = 4;
+// More, so that smaller datagrams are tried first.
+constexpr unsigned kBurstRounds = 8;
+// Bursts from this size up count as alike, since their size changes with that of their datagrams.
+constexpr size_t kLargeBurst = 8 * kKiB;
+constexpr Duration kSearchInterval = std::chrono::seconds(30);
+constexpr Duration kBurstPause = std::chrono::seconds(10);
+
+}  // namespace
+
+bool BlackHoleDetector::OnLost(size_t size, uint64_t number, uint64_t next_number) {
+  smallest_lost_ = std::min(smallest_lost_, size);
+  if (number < next_round_) return false;
+  next_round_ = next_number;
+  if (++strikes_ < rounds_) return false;
+  Reset();
+  return true;
+}
+
+PathMtu::PathMtu(size_t max_datagram_size)
+    : max_size_(std::clamp(max_datagram_size, wire::kMinDatagramSize, kMaxBurstBytes)),
+      size_(std::min(kFirstSize, max_size_)),
+      ceiling_(max_size_),
+      large_datagrams_(kDatagramRounds),
+      bursts_(kBurstRounds) {}
+
+size_t PathMtu::ProbeSize() const {
+  if (probe_is_out_ || ceiling_ <= size_) return 0;
+  if (ceiling_ == max_size_) return ceiling_;
+  for (const size_t likely : kLikelySizes) {
+    if (likely > size_ && likely <= ceiling_) return likely;
+    if (likely == size_) return size_ + 1;  // Its failure ends the search.
+  }
+  return (size_ + ceiling_ + 1) / 2;
+}
+
+void PathMtu::OnProbeAcknowledged(size_t size) {
+  probe_is_out_ = false;
+  probes_lost_ = 0;
+  size_ = std::max(size_, size);
+}
+
+void PathMtu::OnProbeLost(size_t size) {
+  probe_is_out_ = false;
+  if (++probes_lost_ < kProbeAttempts) return;
+  probes_lost_ = 0;
+  ceiling_ = std::min(ceiling_, size - 1);
+}
+
+void PathMtu::OnTooLarge(size_t size) {
+  probes_lost_ = 0;
+  ceiling_ = std::min(ceiling_, size - 1);
+  if (size <= size_) size_ = wire::kMinDatagramSize;
+}
+
+void PathMtu::OnDataSent(Instant now) {
+  if (ceiling_ > size_ || size_ == max_size_) {
+    search_again_at_ = kNever;
+  } else if (search_again_at_ == kNever) {
+    search_again_at_ = now + kSearchInterval;
+  } else if (now >= search_again_at_) {
+    ceiling_ = max_size_;
+    search_again_at_ = kNever;
+  }
+}
+
+void PathMtu::OnDataAcknowledged(size_t size, size_t burst_size) {
+  large_datagrams_.OnArrived(size);
+  bursts_.OnArrived(burst_size);
+}
+
+bool PathMtu::OnDataLost(Instant now, size_t size, size_t burst_size, uint64_t number,
+                         uint64_t next_number) {
+  if (burst_size != 0 && bursts_.OnLost(std::min(burst_size, kLargeBurst), number, next_number)) {
+    bursts_resume_at_ = now + kBurstPause;
+    return true;
+  }
+  if (size <= wire::kMinDatagramSize || size > size_) return false;
+  if (!large_datagrams_.OnLost(size, number, next_number)) return false;
+  // If it was only bad luck, the first probe puts things right.
+  size_ = wire::kMinDatagramSize;
+  ceiling_ = max_size_;
+  probes_lost_ = 0;
+  return true;
+}
+
+}  // namespace weft

@@ -1,0 +1,115 @@
+#include "dataplane/transport/pull_server.h"
+
+#include <algorithm>
+
+namespace weft {
+
+bool PullServer::OnGrant(const wire::Grant& grant) {
+  if (grant.size > wire::kMaxGrantSize) return false;
+  if (!RangeFits(grant.offset, grant.size, grant.source.length)) return false;
+  // Packets of an earlier grant may be in flight, and must not be taken for this one's.
+  if (grant.id <= last_grant_id_) return false;
+  last_grant_id_ = grant.id;
+
+  const size_t index = grant.id % wire::kGrantSlots;
+  if (index >= slots_.size()) slots_.resize(index + 1);
+  Slot& slot = slots_[index];
+
+  Leave(slot, State::kServing);
+  slot.grant = grant;
+  slot.unsent = {grant.offset, grant.offset + grant.size};
+  slot.lost.Clear();
+  slot.unacknowledged = grant.size;
+  slot.is_ready = true;
+  ready_.push_back(index);
+  return true;
+}
+
+void PullServer::OnRevoke(uint64_t grant_id) {
+  if (Slot* slot = FindServing(grant_id)) Leave(*slot, State::kFree);
+}
+
+std::optional<PullServer::Sendable> PullServer::Next() {
+  while (!ready_.empty()) {
+    Slot& slot = slots_[ready_.front()];
+    const ResolvedSource source = handler_.ResolveSource(slot.grant.source);
+    if (source.error != ErrorCode::kOk || slot.grant.size == 0) {
+      Judge(slot, source.error);
+      continue;
+    }
+    const Range range = slot.lost.empty() ? slot.unsent : slot.lost.front();
+    return Sendable{slot.grant.id, range, source.data + range.begin, !slot.lost.empty()};
+  }
+  return std::nullopt;
+}
+
+void PullServer::MarkSent(uint64_t end) {
+  Slot& slot = slots_[ready_.front()];
+  if (slot.lost.empty()) {
+    handler_.OnSourceRead(slot.grant.source, end - slot.unsent.begin);
+    slot.unsent.begin = end;
+  } else {
+    slot.lost.RemoveBelow(end);
+  }
+  if (slot.lost.empty() && slot.unsent.size() == 0) Leave(slot, State::kServing);
+}
+
+void PullServer::OnAcknowledged(uint64_t grant_id, Range range) {
+  Slot* slot = FindServing(grant_id);
+  if (slot == nullptr) return;
+  slot->unacknowledged -= range.size();
+  if (slot->unacknowledged == 0) Leave(*slot, State::kFree);
+}
+
+void PullServer::OnLost(uint64_t grant_id, Range range) {
+  Slot* slot = FindServing(grant_id);
+  if (slot == nullptr) return;
+  slot->lost.Add(range);
+  // Repairs go first: the peer grants no more in place of a grant that has a hole.
+  if (!slot->is_ready) ready_.insert(ready_.begin(), grant_id % wire::kGrantSlots);
+  slot->is_ready = true;
+}
+
+void PullServer::OnUnreadable(uint64_t grant_id) {
+  if (Slot* slot = FindServing(grant_id)) Judge(*slot, ErrorCode::kDataLoss);
+}
+
+bool PullServer::SendVerdicts() {
+  const size_t owed = verdicts_owed_;
+  for (size_t i = 0; verdicts_owed_ > 0 && stream_.has_control_room(); ++i) {
+    Slot& slot = slots_[i];
+    if (slot.state != State::kJudged) continue;
+    stream_.Append(wire::RecordKind::kVerdict,
+                   AsBytes(wire::Verdict{slot.grant.id, static_cast<uint64_t>(slot.verdict)}));
+    Leave(slot, State::kFree);
+  }
+  return verdicts_owed_ != owed;
+}
+
+PullServer::Slot* PullServer::FindServing(uint64_t grant_id) {
+  const size_t index = grant_id % wire::kGrantSlots;
+  if (index >= slots_.size()) return nullptr;
+  Slot& slot = slots_[index];
+  return slot.state == State::kServing && slot.grant.id == grant_id ? &slot : nullptr;
+}
+
+// Takes the slot out of whichever queue it is in.
+void PullServer::Leave(Slot& slot, State next) {
+  if (slot.is_ready) ready_.erase(std::find(ready_.begin(), ready_.end(), &slot - slots_.data()));
+  if (slot.state == State::kJudged) --verdicts_owed_;
+  slot.is_ready = false;
+  slot.state = next;
+}
+
+void PullServer::Judge(Slot& slot, ErrorCode verdict) {
+  Leave(slot, State::kJudged);
+  slot.verdict = verdict;
+  ++verdicts_owed_;
+}
+
+void PullServer::Trim() {
+  const auto is_free = [](const Slot& slot) { return slot.state == State::kFree; };
+  if (std::all_of(slots_.begin(), slots_.end(), is_free)) slots_ = decltype(slots_)();
+}
+
+}  // namespace weft

@@ -1,0 +1,135 @@
+// The bytes on the wire, as docs/wire-protocol.md describes them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/transport/connection_types.h"
+
+namespace weft::wire {
+
+// Every path is taken to carry this much.
+inline constexpr size_t kMinDatagramSize = 512;
+inline constexpr uint64_t kPacketNumberLimit = uint64_t{1} << 48;
+inline constexpr Duration kMaxAckDelay = std::chrono::microseconds(200);
+
+enum class PacketKind : uint8_t { kFrames = 0, kBulk = 1, kProbe = 2, kGoodbye = 3, kReset = 4 };
+
+// The other flags must be 0. The top two are kept for sealed packets.
+inline constexpr uint8_t kAckNow = 0x10;
+inline constexpr uint8_t kReservedFlags = 0xe0;
+
+struct PacketHeader {
+  static constexpr int kNumberShift = 16;
+
+  static PacketHeader Make(uint8_t version, PacketKind kind, uint8_t flags, uint64_t number,
+                           ConnectionId id) {
+    const uint64_t kind_and_flags = static_cast<uint8_t>(kind) | flags;
+    return {version | kind_and_flags << 8 | number << kNumberShift, id};
+  }
+
+  uint8_t version() const { return word & 0xff; }
+  PacketKind kind() const { return static_cast<PacketKind>(word >> 8 & 0x0f); }
+  uint8_t flags() const { return word >> 8 & 0xf0; }
+  uint64_t number() const { return word >> kNumberShift; }
+  PacketHeader Later(uint64_t packets) const {
+    return {word + (packets << kNumberShift), connection_id};
+  }
+
+  uint64_t word;
+  ConnectionId connection_id;
+};
+
+// A kFrames packet holds each frame at most once, in this order: a type, then its fields.
+enum class FrameType : uint8_t {
+  kAck = 1,     // AckHeader, then its AckRanges.
+  kCredit = 2,  // The 64-bit stream offset that the peer may send up to.
+  kStream = 3,  // A 64-bit stream offset, then bytes to the end of the packet.
+};
+
+inline constexpr size_t kMaxAckRanges = 96;
+inline constexpr uint16_t kSawReordering = 1;
+
+struct AckHeader {
+  uint64_t largest;
+  uint64_t oldest_pending;  // Of the acknowledger's own packets: it needs no news of earlier ones.
+  uint32_t delay_us;        // Since `largest` arrived.
+  uint16_t range_count;
+  uint16_t flags;
+};
+
+// Counting down from `largest`: this many packets arrived, and this many before them did not.
+struct AckRange {
+  uint16_t received;
+  uint16_t missing;
+};
+
+struct Ack {
+  AckHeader header;
+  AckRange ranges[kMaxAckRanges];
+};
+
+// The most that precedes the stream's bytes in a packet.
+inline constexpr size_t kMaxFramesOverhead =
+    sizeof(PacketHeader) + 1 + sizeof(Ack) + 2 * (1 + sizeof(uint64_t));
+static_assert(kMaxFramesOverhead < kMinDatagramSize);
+
+struct Frames {
+  bool has_ack = false;
+  Ack ack;
+  std::optional<uint64_t> credit;
+  uint64_t stream_offset = 0;
+  ConstBytes stream;
+};
+
+// Reads what follows the header of a kFrames packet. False if it is malformed.
+[[nodiscard]] bool ParseFrames(ConstBytes body, Frames& frames);
+
+// A kBulk packet: this, then bytes to its end.
+struct BulkHeader {
+  PacketHeader packet;
+  uint64_t grant;
+  uint64_t offset;  // Within the pull.
+};
+
+// The stream is a series of records, each after 16 bits that hold its kind and size.
+enum class RecordKind : uint8_t {
+  kMessage = 0,
+  kGrant = 1,    // Grant.
+  kRevoke = 2,   // A grant's id.
+  kVerdict = 3,  // Verdict.
+};
+using RecordPrefix = uint16_t;
+inline constexpr int kRecordKindShift = 14;
+// How far past what it has delivered a receiver accepts the stream, and so the first credit.
+inline constexpr uint64_t kStreamWindow = 1 * kMiB;
+
+// A grant's id is a serial number times this, plus a slot. It replaces the last one in its slot.
+inline constexpr size_t kGrantSlots = 256;
+inline constexpr uint64_t kMaxGrantSize = 1 * kMiB;
+
+// Leave to send part of a pull.
+struct Grant {
+  uint64_t id;
+  PullSource source;
+  uint64_t offset;  // Within the pull.
+  uint64_t size;
+};
+
+// Why a grant's bytes will not come: an ErrorCode, which is kOk if it asked for none.
+struct Verdict {
+  uint64_t grant;
+  uint64_t error;
+};
+
+// Writes `value` at `out`, and returns what follows.
+template <WireStruct T>
+std::byte* Put(std::byte* out, const T& value) {
+  std::memcpy(out, &value, sizeof value);
+  return out + sizeof value;
+}
+
+}  // namespace weft::wire

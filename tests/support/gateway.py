@@ -47,9 +47,11 @@ class Gateway:
         ip: str = "127.0.0.1",
     ) -> None:
         self.state_dir = state_dir
-        self.socket = state_dir / "weft.sock"
         self.log_path = state_dir.with_name(f"{state_dir.name}.log")
         self.flags = list(flags)
+        self.socket = state_dir / "weft.sock"
+        if "--socket" in self.flags:
+            self.socket = Path(str(self.flags[self.flags.index("--socket") + 1]))
         if not ipaddress.ip_address(ip).is_loopback and "--insecure" not in self.flags:
             self.flags.append("--insecure")
         self.host = host

@@ -14,6 +14,8 @@ constexpr Duration kBaseRttLifetime = std::chrono::seconds(10);
 // With fewer of both, random loss of 5% would often look heavy.
 constexpr uint32_t kEpochReports = 64;
 constexpr uint32_t kEpochLosses = 8;
+constexpr uint32_t kSuspicionEpochs = 2;
+constexpr Duration kOverflowRttLifetime = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -21,6 +23,7 @@ void CongestionControl::OnAcknowledged(uint64_t number, uint64_t bytes, uint64_t
   if (!Count(number, bytes)) return;
   const bool window_in_use = in_flight >= window_ / 2;
   if (!window_in_use || loss_is_heavy() || queue_is_standing()) return;
+  if (latest_rtt_ >= overflow_rtt_) return;
   if (slow_start_) {
     window_ += bytes;
   } else if (bytes_toward_growth_ += bytes; bytes_toward_growth_ >= window_) {
@@ -44,14 +47,25 @@ void CongestionControl::OnRtt(Instant now, Duration sample) {
     next_base_rtt_ = Duration::max();
     base_rtt_expires_ = now + kBaseRttLifetime;
   }
+  if (now >= overflow_rtt_expires_) overflow_rtt_ = Duration::max();
+  latest_rtt_ = sample;
   base_rtt_ = std::min(base_rtt_, sample);
   next_base_rtt_ = std::min(next_base_rtt_, sample);
   epoch_.least_rtt = std::min(epoch_.least_rtt, sample);
 }
 
-void CongestionControl::Review(uint64_t next_number) {
+void CongestionControl::Review(Instant now, uint64_t next_number) {
   if (!epoch_.spans_round_trip) return;
   if (epoch_.reports < kEpochReports && epoch_.losses < kEpochLosses) return;
+  if (loss_is_heavy()) {
+    if (epochs_of_suspicion_ > 0 && base_rtt_ != Duration::max()) {
+      overflow_rtt_ = base_rtt_ + std::max((latest_rtt_ - base_rtt_) / 2, base_rtt_ / 4);
+      overflow_rtt_expires_ = now + kOverflowRttLifetime;
+    }
+    epochs_of_suspicion_ = kSuspicionEpochs;
+  } else if (epochs_of_suspicion_ > 0) {
+    --epochs_of_suspicion_;
+  }
   uint64_t counts_from = epoch_.counts_from;
   if (loss_is_heavy() || (epoch_.losses > 0 && queue_is_standing())) {
     const uint64_t delivered = window_ * (epoch_.bytes - epoch_.lost_bytes) / epoch_.bytes;

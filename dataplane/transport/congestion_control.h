@@ -23,7 +23,7 @@ class CongestionControl {
   void OnRtt(Instant now, Duration sample);
 
   // Judges the epoch, if it has seen enough. `next_number` is that of the next packet to be sent.
-  void Review(uint64_t next_number);
+  void Review(Instant now, uint64_t next_number);
 
  private:
   // The evidence for one decision.
@@ -49,6 +49,12 @@ class CongestionControl {
   Duration base_rtt_ = Duration::max();
   Duration next_base_rtt_ = Duration::max();
   Instant base_rtt_expires_;
+  Duration latest_rtt_{};
+  // A shallow queue overflows long before it counts as standing. Heavy loss that recurs shows at
+  // what round-trip time, and the window then stops growing short of that.
+  Duration overflow_rtt_ = Duration::max();
+  Instant overflow_rtt_expires_;
+  uint32_t epochs_of_suspicion_ = 0;
 };
 
 }  // namespace weft

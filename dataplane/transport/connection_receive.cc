@@ -156,7 +156,7 @@ void Connection::Impl::ReceiveAck(const wire::Ack& ack) {
     counters_.smoothed_rtt_ns.Set(recovery_.smoothed_rtt().count());
   }
   recovery_.DetectLosses(now_);
-  congestion_.Review(next_number_);
+  congestion_.Review(now_, next_number_);
 }
 
 void Connection::Impl::OnAcknowledged(const SentBurst& burst, size_t first, size_t last) {

@@ -12,6 +12,7 @@ function(weft_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
+add_subdirectory(simulation)
 add_subdirectory(unit)
 if(TARGET weft)
   add_subdirectory(support)

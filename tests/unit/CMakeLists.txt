@@ -2,3 +2,5 @@
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(text)
 endif()
+add_subdirectory(link)
+add_subdirectory(transport)

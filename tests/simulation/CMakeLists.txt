@@ -1,0 +1,5 @@
+# The network and its nodes are optimised: they move and check every byte.
+add_library(weft_simulation STATIC simulated_link.cc simulation.cc)
+target_link_libraries(weft_simulation PUBLIC weft_transport)
+
+weft_test(simulation_test SOURCES simulation_test.cc LIBRARIES weft_simulation)

@@ -1,0 +1,91 @@
+#include "tests/simulation/simulated_link.h"
+
+#include <algorithm>
+
+#include "dataplane/base/check.h"
+
+namespace weft::simulation {
+namespace {
+
+// Arrivals are rounded up to this, so that neighbours come together as they do from a real device.
+constexpr Duration kInterruptInterval = std::chrono::microseconds(4);
+
+}  // namespace
+
+void SimulatedLink::Send(const LinkAddress&, std::span<OutgoingBurst> bursts) {
+  for (OutgoingBurst& burst : bursts) burst.outcome = SendBurst(burst);
+}
+
+SendOutcome SimulatedLink::SendBurst(const OutgoingBurst& burst) {
+  WEFT_CHECK(burst.size <= kMaxBurstBytes && burst.pieces.size() <= kMaxBurstPieces);
+  if (burst.datagram_size > path_.device_limit) return SendOutcome::kTooLarge;
+  if (Chance(path_.blocking)) return SendOutcome::kBlocked;
+
+  std::vector<Datagram> datagrams(1);
+  size_t size = 0;
+  for (const iovec& piece : burst.pieces) {
+    const auto* begin = static_cast<const std::byte*>(piece.iov_base);
+    const std::byte* end = begin + piece.iov_len;
+    if (std::less()(unreadable_.data(), end) &&
+        std::less()(begin, unreadable_.data() + unreadable_.size())) {
+      return SendOutcome::kBadMemory;
+    }
+    if (datagrams.back().size() == burst.datagram_size) datagrams.emplace_back();
+    datagrams.back().insert(datagrams.back().end(), begin, end);
+    WEFT_CHECK(datagrams.back().size() <= burst.datagram_size);
+    size += piece.iov_len;
+  }
+  WEFT_CHECK(size == burst.size && datagrams.size() <= kMaxBurstDatagrams);
+  counters_.datagrams_sent.Add(datagrams.size());
+  counters_.bytes_sent.Add(size);
+
+  if (path_.cut || size > path_.largest_burst || Chance(path_.burst_loss)) {
+    return SendOutcome::kSent;
+  }
+  for (const Datagram& datagram : datagrams) {
+    if (datagram.size() > path_.largest_datagram || Chance(path_.loss)) continue;
+    Launch(datagram);
+    if (Chance(path_.duplication)) Launch(datagram);
+  }
+  return SendOutcome::kSent;
+}
+
+void SimulatedLink::Launch(const Datagram& datagram) {
+  const auto time_for = [&](size_t bytes) {
+    return Duration(static_cast<int64_t>(static_cast<double>(bytes) / path_.bytes_per_ns));
+  };
+  const Instant start = std::max(now_, bottleneck_free_at_);
+  if (start - now_ > time_for(path_.queue_bytes)) {
+    counters_.receive_overflows.Add();
+    return;
+  }
+  bottleneck_free_at_ = start + time_for(datagram.size());
+  const Instant arrival =
+      bottleneck_free_at_ + path_.delay + Duration(random_() % (path_.jitter.count() + 1));
+  flying_.emplace(arrival + kInterruptInterval - arrival.time_since_epoch() % kInterruptInterval,
+                  datagram);
+}
+
+std::span<const IncomingBurst> SimulatedLink::Receive() {
+  if (next_arrival() > now_) return {};
+  const size_t size = flying_.begin()->second.size();
+  joined_.clear();
+  while (next_arrival() <= now_ && joined_.size() % size == 0) {
+    const Datagram& next = flying_.begin()->second;
+    if (next.size() > size || joined_.size() + next.size() > kMaxBurstBytes) break;
+    joined_.insert(joined_.end(), next.begin(), next.end());
+    flying_.erase(flying_.begin());
+  }
+  incoming_ = {.bytes = joined_, .datagram_size = static_cast<uint32_t>(size)};
+  return {&incoming_, 1};
+}
+
+std::vector<Datagram> SimulatedLink::Intercept() {
+  std::vector<Datagram> datagrams;
+  datagrams.reserve(flying_.size());
+  for (auto& [arrival, datagram] : flying_) datagrams.push_back(std::move(datagram));
+  flying_.clear();
+  return datagrams;
+}
+
+}  // namespace weft::simulation

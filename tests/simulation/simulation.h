@@ -1,0 +1,97 @@
+// Two Connections on a simulated network, with owners that make traffic and check all of it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "dataplane/transport/connection.h"
+#include "tests/simulation/simulated_link.h"
+
+namespace weft::simulation {
+
+// Every node serves the same bytes, under any name but kMissingSource.
+ConstBytes SourceMemory();
+inline constexpr uint64_t kMissingSource = 404;
+
+class Node final : public ConnectionHandler {
+ public:
+  struct Pull {
+    PullSource source;
+    std::vector<std::byte> destination;  // Freed once the pull has ended and been checked.
+    std::optional<ErrorCode> result;
+    bool cancelled = false;
+  };
+
+  Node(const ConnectionOptions& options, const Instant& now, uint64_t seed);
+
+  // Messages of random sizes up to `max_size`, sent as the connection takes them.
+  void QueueMessages(size_t count, size_t max_size);
+  PullId StartPull(uint64_t offset, uint64_t length, uint64_t name = 0);
+  void CancelPull(PullId id);
+
+  // Receives all that has arrived on `inbound`, and transmits if that is due.
+  void Poll(SimulatedLink& inbound);
+  // Everything that it was asked to do has ended, and its messages are acknowledged.
+  bool is_done() const;
+
+  void OnMessage(ConstBytes message) override;
+  ErrorCode OnPullData(PullId id, const PullData& data) override;
+  void OnPullDone(PullId id, ErrorCode error) override;
+  ResolvedSource ResolveSource(const PullSource& source) override;
+  void OnSourceRead(const PullSource&, uint64_t bytes) override { bytes_served += bytes; }
+
+  SimulatedLink link;  // Outbound.
+  TransportResources resources;
+  ConnectionCounters counters;
+  std::optional<Connection> connection;  // Without one, the node answers with resets.
+
+  Node* peer = nullptr;
+  Instant paused_until;
+  std::function<void()> after_message;
+  std::function<ErrorCode(PullId)> before_pull_data;
+  ErrorCode source_error = ErrorCode::kOk;
+
+  std::map<PullId, Pull> pulls;
+  std::vector<PullId> completion_order;
+  std::deque<ConstBytes> undelivered;  // Accepted by the connection, and yet to reach the peer.
+  size_t messages_received = 0;
+  uint64_t bytes_served = 0;
+  std::vector<std::string> violations;
+
+ private:
+  void SendBacklog();
+
+  const Instant& now_;
+  std::mt19937_64 random_;
+  std::deque<ConstBytes> backlog_;
+  size_t open_pulls_ = 0;
+};
+
+class Simulation {
+ public:
+  static constexpr ConnectionId kLeftId = 0x1111;
+  static constexpr ConnectionId kRightId = 0x2222;
+
+  explicit Simulation(uint64_t seed, const Path& path = {}, size_t max_datagram_size = 1472);
+
+  void SetPaths(const Path& path) { left.link.path() = right.link.path() = path; }
+  // False if `limit` passes first.
+  bool RunUntil(const std::function<bool()>& condition, Duration limit = std::chrono::seconds(60));
+  void RunFor(Duration span);
+
+  // Runs until both nodes are done. Returns what went wrong on the way, and what was not given
+  // back.
+  std::vector<std::string> Finish();
+
+  Instant now = Instant() + std::chrono::hours(1);
+  Node left;
+  Node right;
+};
+
+}  // namespace weft::simulation

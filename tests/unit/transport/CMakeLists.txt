@@ -1,0 +1,1 @@
+weft_test(transport_test SOURCES packet_test.cc LIBRARIES weft_simulation)

@@ -174,7 +174,9 @@ class CommandLine {
 
   CLI::Option* AddKindAndName(CLI::App& app, const char* kinds) {
     AddArgument(app, "KIND", options_.kind, kinds);
-    return AddArgument(app, "NAME", options_.name, "F, F/D or F/D/ID");
+    // An unset shell variable must not turn `get KIND NAME` into a listing.
+    return AddArgument(app, "NAME", options_.name, "F, F/D or F/D/ID")
+        ->check([](const std::string& name) { return name.empty() ? "it is empty" : ""; });
   }
 
   void AddSelector(CLI::App& app) {

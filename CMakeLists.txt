@@ -53,5 +53,6 @@ endif()
 
 if(WEFT_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(docs/examples)
   add_subdirectory(tests)
 endif()

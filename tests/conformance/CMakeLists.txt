@@ -1,0 +1,11 @@
+# The gateway comes from $WEFT_BIN_DIR, or else from this build.
+weft_test(conformance_test
+  SOURCES fixture.cc lifecycle_test.cc messages_test.cc regions_test.cc test_gateway.cc
+  LIBRARIES weft weft_base)
+set_tests_properties(conformance_test PROPERTIES ENVIRONMENT GTEST_FILTER=-*Huge*)
+if(NOT WEFT_DATAPLANE_ONLY)
+  add_dependencies(conformance_test weftd weftctl)
+endif()
+
+add_test(NAME conformance_huge_test COMMAND conformance_test --gtest_filter=*Huge*)
+set_tests_properties(conformance_huge_test PROPERTIES LABELS slow TIMEOUT 900)

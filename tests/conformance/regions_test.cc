@@ -1,0 +1,131 @@
+#include "tests/conformance/fixture.h"
+
+namespace weft::testing {
+namespace {
+
+constexpr size_t kMiB = 1 << 20;
+
+TEST_P(Conformance, RegionsAreWrittenAndReadWithoutTheirOwnerPolling) {
+  b().polling = false;
+  const Region owned = far_domain_.CreateRegion(20 * kMiB, {.name = "r"}).OrThrow();
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  EXPECT_EQ(opened.name(), Far("r"));
+  EXPECT_EQ(opened.size(), owned.size());
+  EXPECT_EQ(opened.bytes().empty(), GetParam() != Path::kSameDomain);
+
+  const Region own = near_domain_.CreateRegion(20 * kMiB).OrThrow();
+  Bytes heap(20 * kMiB);
+  uint64_t seed = 0;
+  for (const size_t size : {0, 1, 1024, 1025, 256 << 10, (256 << 10) + 1, (16 << 20) + 1}) {
+    for (const std::span<std::byte> memory : {std::span(heap), own.bytes()}) {
+      SCOPED_TRACE(size);
+      const auto local = memory.subspan(1, size);
+      const size_t offset = owned.size() - size;
+      Fill(local, ++seed);
+      ASSERT_OK(a()->Write(opened, offset, local, {.context = seed}));
+      const Completion written = Next(a());
+      ASSERT_OK(written.status);
+      EXPECT_EQ(written.operation, Operation::kWrite);
+      EXPECT_EQ(written.context, seed);
+      EXPECT_EQ(written.size, size);
+      EXPECT_TRUE(HasPattern(owned.bytes().subspan(offset), seed));
+
+      Fill(owned.bytes().subspan(offset), ++seed);
+      ASSERT_OK(a()->Read(opened, offset, local));
+      ASSERT_OK(Next(a()).status);
+      EXPECT_TRUE(HasPattern(local, seed));
+    }
+  }
+}
+
+TEST_P(Conformance, AFullQueueOfWritesAllLand) {
+  constexpr size_t kSize = 2048;
+  constexpr size_t kCount = 1024;
+  const Region owned = far_domain_.CreateRegion(kCount * kSize, {.name = "r"}).OrThrow();
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  const Bytes source = Pattern(owned.size(), 3);
+  for (size_t at = 0; at < source.size(); at += kSize) {
+    ASSERT_OK(a()->Write(opened, at, {&source[at], kSize}));
+  }
+  EXPECT_TRUE(Fails(a()->Write(opened, 0, {}), ErrorCode::kTryAgain));
+  for (size_t i = 0; i < kCount; ++i) ASSERT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(owned.bytes(), 3));
+}
+
+TEST_P(Conformance, AProvisionedRegionNeedsNoProgramAtItsEnd) {
+  far().Control({"create", "region", far_domain_.name() + "/r", "--size", "1MiB"});
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  const Bytes source = Pattern(kMiB, 6);
+  ASSERT_OK(a()->Write(opened, 0, source));
+  ASSERT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(far_domain_.OpenRegion("r").OrThrow().bytes(), 6));
+
+  far().Control({"delete", "region", far_domain_.name() + "/r", "--force"});
+  ASSERT_OK(a()->Write(opened, 0, source));
+  EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kInvalidKey, Far("r")));
+}
+
+TEST_P(Conformance, RangesAndRightsAreEnforced) {
+  const Region readable =
+      far_domain_.CreateRegion(4096, {"r", Access::kRead, Access::kRead}).OrThrow();
+  const Region hidden =
+      far_domain_.CreateRegion(4096, {"h", Access::kNone, Access::kNone}).OrThrow();
+  Fill(readable.bytes(), 8);
+  EXPECT_TRUE(Fails(near_domain_.OpenRegion(Far("h")).status(), ErrorCode::kPermissionDenied));
+  EXPECT_TRUE(Fails(near_domain_.OpenRegion(Far("x")).status(), ErrorCode::kNotFound, "x"));
+
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  EXPECT_EQ(opened.access(), Access::kRead);
+  EXPECT_TRUE(opened.bytes().empty());
+  Bytes bytes(4096);
+  EXPECT_TRUE(Fails(a()->Write(opened, 0, bytes), ErrorCode::kPermissionDenied, Far("r")));
+  EXPECT_TRUE(Fails(a()->Read(opened, 1, bytes), ErrorCode::kOutOfRange, "4096"));
+  EXPECT_TRUE(Fails(a()->Read(opened, UINT64_MAX - 5, bytes), ErrorCode::kOutOfRange));
+  ASSERT_OK(a()->Read(opened, 0, bytes));
+  ASSERT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(bytes, 8));
+}
+
+TEST_P(Conformance, AnOldHandleNeverReachesANewRegionOfTheSameName) {
+  Region owned = far_domain_.CreateRegion(4096, {.name = "r"}).OrThrow();
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  ASSERT_OK(owned.Close());
+  owned = far_domain_.CreateRegion(4096, {.name = "r"}).OrThrow();
+  Fill(owned.bytes(), 1);
+  Bytes bytes(4096);
+  for (const size_t size : {0, 8, 4096}) {
+    ASSERT_OK(a()->Write(opened, 0, {bytes.data(), size}));
+    EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kInvalidKey, Far("r")));
+    ASSERT_OK(a()->Read(opened, 0, {bytes.data(), size}));
+    EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kInvalidKey, Far("r")));
+  }
+  EXPECT_TRUE(HasPattern(owned.bytes(), 1));
+  EXPECT_EQ(bytes, Bytes(4096));
+}
+
+TEST_P(Conformance, AReceiverPullsFromARegionWhileTheSenderDoesNotPoll) {
+  Exchange(a(), b());
+  const Region region = near_domain_.CreateRegion(2 * kMiB).OrThrow();
+  Fill(region.bytes(), 5);
+  ASSERT_OK(a()->Send(to_b_, region.bytes()));
+  // Another domain of the node may not map the region, so there the sender has to copy.
+  a().polling = GetParam() == Path::kOtherDomain;
+  Bytes into(region.size());
+  ASSERT_OK(b()->Receive(into));
+  ASSERT_OK(Next(b()).status);
+  EXPECT_TRUE(HasPattern(into, 5));
+}
+
+TEST_P(Conformance, ARegionThatCannotBeHadIsRefusedAndLeavesItsNameFree) {
+  EXPECT_TRUE(Fails(near_domain_.CreateRegion(0).status(), ErrorCode::kInvalidArgument, "size"));
+  EXPECT_TRUE(Fails(near_domain_.CreateRegion(size_t{1} << 45, {.name = "r"}).status(),
+                    ErrorCode::kResourceExhausted, "memory"));
+  near().Control({"update", "domain", "default/default", "--max-registered", "1MiB"});
+  EXPECT_TRUE(Fails(near_domain_.CreateRegion(2 * kMiB, {.name = "r"}).status(),
+                    ErrorCode::kResourceExhausted, "quota"));
+  const Region region = near_domain_.CreateRegion(kMiB, {.name = "r"}).OrThrow();
+  EXPECT_EQ(region.name(), "default/default/r");
+}
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,111 @@
+#include "tests/conformance/test_gateway.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/random.h"
+#include "dataplane/base/unique_fd.h"
+#include "weft/domain.h"
+
+namespace weft::testing {
+namespace {
+
+std::filesystem::path BinDirectory() {
+  const char* given = std::getenv("WEFT_BIN_DIR");
+  if (given != nullptr) return given;
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "bin";
+}
+
+// Below the ephemeral range, so that no outgoing connection takes it during a restart.
+std::string FreeAddress() {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    std::string text = "127.0.0.1:" + std::to_string(12000 + RandomId() % 20000);
+    sockaddr_storage address{};
+    const socklen_t size = IpPort::Parse(text)->ToSockaddr(address);
+    const auto binds = [&](int type) {
+      const UniqueFd probe(socket(AF_INET, type, 0));
+      return bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0;
+    };
+    if (binds(SOCK_STREAM) && binds(SOCK_DGRAM)) return text;
+  }
+  throw std::runtime_error("no port is free");
+}
+
+}  // namespace
+
+TestGateway::TestGateway()
+    : directory_(std::filesystem::temp_directory_path() / ("weft-" + std::to_string(RandomId()))),
+      address_(FreeAddress()),
+      metrics_address_(FreeAddress()) {
+  std::filesystem::create_directory(directory_);
+  Start();
+}
+
+TestGateway::~TestGateway() {
+  if (pid_ != 0) Stop(SIGKILL);
+  std::error_code ignored;
+  std::filesystem::remove_all(directory_, ignored);
+}
+
+pid_t TestGateway::Spawn(const std::string& program, std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), BinDirectory() / program);
+  std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+  const UniqueFd log(
+      open((directory_ / "log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  const pid_t pid = fork();
+  if (pid < 0) throw std::runtime_error("fork failed");
+  if (pid != 0) return pid;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(log.get(), STDOUT_FILENO);
+  dup2(log.get(), STDERR_FILENO);
+  execv(argv[0], argv.data());
+  _exit(127);
+}
+
+void TestGateway::Start() {
+  pid_ = Spawn("weftd", {"--dev", "--state-dir", directory_ / "state", "--listen", address_,
+                         "--metrics-listen", metrics_address_});
+  const Result<Domain> ready =
+      Domain::Attach({.socket = socket(), .timeout = std::chrono::seconds(30)});
+  if (!ready.ok()) throw std::runtime_error(ready.status().ToString() + "\n" + Log());
+}
+
+void TestGateway::Stop(int signal) {
+  kill(pid_, signal);
+  waitpid(std::exchange(pid_, 0), nullptr, 0);
+}
+
+void TestGateway::Freeze() const {
+  kill(pid_, SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
+void TestGateway::Thaw() const {
+  kill(pid_, SIGCONT);
+  waitpid(pid_, nullptr, WCONTINUED);
+}
+
+void TestGateway::Control(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), {"--gateway", address_});
+  int status = -1;
+  waitpid(Spawn("weftctl", std::move(arguments)), &status, 0);
+  if (status != 0) throw std::runtime_error("weftctl failed:\n" + Log());
+}
+
+std::string TestGateway::Log() const {
+  std::ostringstream text;
+  text << std::ifstream(directory_ / "log").rdbuf();
+  return text.str();
+}
+
+}  // namespace weft::testing

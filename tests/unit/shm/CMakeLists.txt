@@ -1,0 +1,1 @@
+weft_test(shm_test SOURCES shm_test.cc LIBRARIES weft_shm)

@@ -21,6 +21,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .receive_queue_size = reply.receive_queue_size,
       .max_unexpected_bytes = welcome.max_unexpected_bytes,
       .max_unexpected_messages = welcome.max_unexpected_messages,
+      .direct_local = welcome.direct_local != 0,
       .uplink = &files->uplink,
       .uplink_fd = files->uplink_fd.get(),
       .doorbell = files->doorbell.get(),

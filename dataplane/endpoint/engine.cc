@@ -178,7 +178,7 @@ void Engine::ReadMail() {
     if (known == peers_by_address_.end()) continue;
     PeerState& peer = *known->second;
     // One that is paired has a ring to drain, and its socket will tell.
-    if (!peer.lost.ok() || peer.local->paired()) continue;
+    if (!peer.lost.ok() || peer.local == nullptr || peer.local->paired()) continue;
     if (refusal.status.code() == ErrorCode::kPeerGone) {
       OnPeerLost(peer, PeerGone());
     } else {

@@ -55,6 +55,7 @@ struct EngineConfig {
   uint32_t receive_queue_size = 0;
   uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
+  bool direct_local = true;  // Else even peers of this node are reached through the gateway.
 
   // These outlive the engine.
   const Mapping* uplink = nullptr;
@@ -127,8 +128,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // engine_peers.cc.
   PeerState* Find(Peer peer) const;
   Status WhyUnusable(Peer peer) const;
-  Result<PeerState*> FindOrAdd(const IpPort& gateway, EndpointId id);
-  Status OpenChannel(PeerState& peer);
+  Result<PeerState*> FindOrAdd(const IpPort& gateway, EndpointId id, bool direct);
+  Status OpenChannel(PeerState& peer, bool direct);
   void OnPairing(Pairing pairing);
   void CheckSocket(PeerState& peer);
   void StopPolling(const LocalChannel& channel);

@@ -15,6 +15,12 @@ constexpr size_t kMaxPeers = 1 << 20;
 // Lost peers keep their names for error messages until this many more are lost.
 constexpr size_t kLostPeersRemembered = 1024;
 
+Status PoliciesDiffer() {
+  return {ErrorCode::kProtocolError,
+          "the fabric's policy on shm changed between its attaching and ours; restart the older "
+          "program"};
+}
+
 }  // namespace
 
 Result<Peer> Engine::AddPeer(const EndpointAddress& address, const std::string& name) {
@@ -31,7 +37,9 @@ Result<Peer> Engine::AddPeer(const EndpointAddress& address, const std::string& 
     return Refuse({ErrorCode::kPermissionDenied,
                    Concat("the address belongs to another fabric than ", config_.name)});
   }
-  const Result<PeerState*> peer = FindOrAdd(address.gateway, address.endpoint);
+  const bool direct = address.gateway == config_.address.gateway &&
+                      (config_.direct_local || address.endpoint == config_.address.endpoint);
+  const Result<PeerState*> peer = FindOrAdd(address.gateway, address.endpoint, direct);
   if (!peer.ok()) return Refuse(peer.status());
   if (!name.empty()) {
     (*peer)->name = name;
@@ -65,7 +73,7 @@ Status Engine::WhyUnusable(Peer peer) const {
           Concat("the peer is not one that ", config_.name, " resolved or received from")};
 }
 
-Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id) {
+Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id, bool direct) {
   if (const auto known = peers_by_address_.find({gateway, id}); known != peers_by_address_.end()) {
     return known->second;
   }
@@ -77,7 +85,7 @@ Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id) {
     return Status(ErrorCode::kResourceExhausted,
                   Concat("an endpoint has ", kMaxPeers, " peers at most"));
   }
-  WEFT_RETURN_IF_ERROR(OpenChannel(*peer));
+  WEFT_RETURN_IF_ERROR(OpenChannel(*peer, direct));
 
   if (reuse) {
     const PeerState& old = *peers_[buried_.front()];
@@ -94,10 +102,10 @@ Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id) {
   return added;
 }
 
-Status Engine::OpenChannel(PeerState& peer) {
+Status Engine::OpenChannel(PeerState& peer, bool direct) {
   const EndpointId id = peer.address.endpoint;
   ChannelEvents& events = *this;
-  if (!(peer.address.gateway == config_.address.gateway)) {
+  if (!direct) {
     Route* route = uplink_.RouteTo(peer.address.gateway);
     if (route == nullptr) return TooManyRoutes();
     peer.channel = std::make_unique<RemoteChannel>(events, peer, uplink_, *route, id);
@@ -121,16 +129,23 @@ Status Engine::OpenChannel(PeerState& peer) {
 }
 
 RemoteChannel* Engine::OnNewRemotePeer(const IpPort& gateway, EndpointId id) {
-  if (gateway == config_.address.gateway || !closed_.ok()) return nullptr;
-  const Result<PeerState*> peer = FindOrAdd(gateway, id);
-  return peer.ok() ? static_cast<RemoteChannel*>((*peer)->channel.get()) : nullptr;
+  if (!closed_.ok()) return nullptr;
+  const Result<PeerState*> peer = FindOrAdd(gateway, id, false);
+  if (!peer.ok()) return nullptr;
+  if ((*peer)->local == nullptr) return static_cast<RemoteChannel*>((*peer)->channel.get());
+  OnPeerLost(**peer, PoliciesDiffer());
+  return nullptr;
 }
 
 void Engine::OnPairing(Pairing pairing) {
   if (!closed_.ok()) return;
-  const Result<PeerState*> found = FindOrAdd(config_.address.gateway, pairing.peer);
+  const Result<PeerState*> found = FindOrAdd(config_.address.gateway, pairing.peer, true);
   if (!found.ok() || !(*found)->lost.ok()) return;
   PeerState& peer = **found;
+  if (peer.local == nullptr) {
+    OnPeerLost(peer, PoliciesDiffer());
+    return;
+  }
   // When both ends ask at once, both get two pairings in one order, and keep the first.
   if (peer.local->paired()) CheckSocket(peer);
   if (peer.local->paired()) return;

@@ -133,7 +133,10 @@ void Engine::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record
     case RecordKind::kName:
       if (uint64_t zero = 0; peer.local == nullptr && Take(record, zero)) {
         // A name that the gateways resolved is worth more than the peer's own word.
-        if (!peer.resolved) peer.name = peer.address.gateway.ToString() + "/" + Printable(record);
+        if (peer.resolved) return;
+        const IpPort& gateway = peer.address.gateway;
+        peer.name = (gateway == config_.address.gateway ? "" : gateway.ToString() + "/") +
+                    Printable(record);
         return;
       }
       break;

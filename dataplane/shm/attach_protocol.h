@@ -74,8 +74,10 @@ struct Hello {
     uint32_t restart_grace_ms = 0;
     uint64_t max_unexpected_bytes = 0;
     uint32_t max_unexpected_messages = 0;
+    // 0 if the fabric's policy leaves out shm: local peers are then reached through the gateway.
+    uint8_t direct_local = 1;
     WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
-                max_unexpected_bytes, max_unexpected_messages)
+                max_unexpected_bytes, max_unexpected_messages, direct_local)
   };
 };
 

@@ -60,7 +60,7 @@ class Poller {
 
   void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key);
   // Takes over a reservation, if there is one. kAlreadyExists if a key is being served.
-  Status AddRegion(RegionConfig region);
+  Status AddRegion(const RegionConfig& region);
   // While a region is not readable, reads answer kDataLoss. Writes go on.
   void SetRegionReadable(RegionKey write_key, bool readable);
   // Also ends a reservation. The poller's hold on the mapping is dropped on the calling thread.

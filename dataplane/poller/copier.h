@@ -1,0 +1,119 @@
+// Executes copies: endpoints' commands, the service's transfers and pings, and peers' pushes.
+//
+// All bulk is pulled by the gateway that has the destination, so a push asks the peer to pull.
+// Memory is looked up again for every piece, and no pointer is kept from one pass to the next:
+// that is why a fence or a removal has nothing to wait for.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/poller/messages.h"
+#include "dataplane/poller/peer_gateway.h"
+#include "dataplane/poller/region_table.h"
+#include "dataplane/poller/uplink_table.h"
+
+namespace weft::poller {
+
+class Copier {
+ public:
+  // Called on the poller thread. The reply is that of a ping.
+  using Done = std::function<void(Status, PingReply)>;
+
+  Copier(UplinkTable& uplinks, RegionTable& regions) : uplinks_(uplinks), regions_(regions) {}
+
+  // From an endpoint.
+  void Pull(Uplink& uplink, const CopyCommand& command);
+  void Push(Uplink& uplink, const CopyCommand& command);
+  void Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes);
+  void Cancel(Instant now, Uplink& uplink, CommandId id);
+  // Ends its commands at once.
+  void Retire(const Uplink& uplink);
+
+  // From the service.
+  JobId Transfer(PeerGateway& peer, const RegionCopy& copy, Done done);
+  JobId Ping(PeerGateway& peer, Done done);
+  void Cancel(Instant now, JobId id);
+  void FailAll(const Status& cause);
+  void ForgetCounts(FabricId fabric);
+  std::vector<TransferStats> transfer_stats() const;
+
+  // From a peer.
+  void OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes bytes);
+  ErrorCode OnPullData(JobId id, const PullData& data);
+  void OnPullDone(JobId id, ErrorCode error);
+  Memory ResolveSource(const PeerGateway& peer, const PullSource& source);
+  void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes);
+
+  void OnRouteUp(const PeerGateway& peer);
+  void OnRouteDown(const PeerGateway& peer);
+  void OnRouteFailed(const PeerGateway& peer, const Status& cause);
+
+  // Copies a bounded piece within the node, and runs the timers. Returns the work done.
+  size_t Poll(Instant now);
+  Instant NextDeadline() const;
+
+ private:
+  struct Job {
+    enum class Kind : uint8_t { kPull, kPush, kWrite, kPing };
+    enum class Origin : uint8_t { kEndpoint, kService, kPeer };
+
+    // Whose numbering `request` belongs to. Null for the service.
+    const void* requester() const {
+      return origin == Origin::kPeer ? static_cast<const void*>(peer) : uplink;
+    }
+
+    Kind kind = Kind::kPull;
+    Origin origin = Origin::kEndpoint;
+    bool is_transfer = false;
+    bool started = false;  // Only the service's jobs wait for a route.
+    bool cancelled = false;
+    PeerGateway* peer = nullptr;
+    Uplink* uplink = nullptr;
+    uint64_t request = 0;  // The CommandId, or the peer's JobId.
+    uint64_t local_key = 0;
+    uint64_t local_offset = 0;
+    PullSource remote;
+    uint64_t copied = 0;  // Within the node.
+    Instant sent_at;      // Of a ping.
+  };
+  using Request = std::pair<const void*, uint64_t>;
+  using CountKey = std::tuple<FabricId, std::string, Operation, Transport>;
+
+  // Answers the command itself if its route is stale, and then returns null.
+  static PeerGateway* Admit(Uplink& uplink, CommandId id, RouteId route);
+  void SubmitCommand(Job::Kind kind, Uplink& uplink, const CopyCommand& command);
+  JobId Add(const Job& job);
+  JobId SubmitForService(const Job& job, Done done);
+  void Start(JobId id);
+  ErrorCode Launch(JobId id, Job& job);
+  // Stops the job's work, without waiting for the peer, and finishes it.
+  void Abort(JobId id, ErrorCode error);
+  void Finish(JobId id, ErrorCode error, const Status& cause = {});
+  void Report(JobId id, const Job& job, ErrorCode error, const Status& cause);
+
+  Job* Find(JobId id);
+  JobId FindRequest(const void* requester, uint64_t request) const;
+  // In the order in which they were added.
+  std::vector<JobId> JobsWhere(const std::function<bool(const Job&)>& matches) const;
+  Memory LocalMemory(const Job& job, uint64_t offset, uint64_t length);
+  size_t CopyLocalPiece(JobId id, size_t most);
+  void OnResult(const PeerGateway& peer, const JobMessage& message);
+  void Count(const PeerGateway& peer, const Memory& memory, Operation operation, uint64_t bytes);
+
+  UplinkTable& uplinks_;
+  RegionTable& regions_;
+  JobId last_job_ = 0;
+  absl::flat_hash_map<JobId, Job> jobs_;
+  absl::flat_hash_map<Request, JobId> by_request_;
+  absl::flat_hash_map<JobId, Done> callbacks_;
+  std::deque<JobId> local_pulls_;
+  std::deque<std::pair<Instant, JobId>> cancel_deadlines_;
+  std::map<CountKey, TransferStats> counts_;
+};
+
+}  // namespace weft::poller

@@ -1,0 +1,277 @@
+#include "dataplane/poller/engine.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+
+#include "dataplane/base/idler.h"
+#include "dataplane/base/text.h"
+
+namespace weft::poller {
+namespace {
+
+// Of one up ring in one pass: a thousand small records, or about one full burst of large ones.
+constexpr size_t kUpRingBytesPerPass = 64 * kKiB;
+// How long a parked endpoint's doorbell may wait while the poller is awake.
+constexpr Duration kDoorbellInterval = std::chrono::microseconds(50);
+// Longer than a scheduler's time slice, so that a busy program is not parked for lack of a core.
+constexpr Duration kParkingInterval = std::chrono::milliseconds(10);
+constexpr unsigned long kTimerSlackNanoseconds = 5000;
+
+}  // namespace
+
+Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
+               Events& events)
+    : link_(link),
+      calls_(calls),
+      events_(events),
+      uplinks_(std::move(epoll)),
+      regions_(events),
+      peers_(link, own_address, *this, events),
+      relay_(uplinks_, peers_),
+      copier_(uplinks_, regions_) {}
+
+void Engine::Run(Duration spin_time) {
+  pthread_setname_np(pthread_self(), "weft-poller");
+  prctl(PR_SET_TIMERSLACK, kTimerSlackNanoseconds);
+  Idler idler(spin_time);
+  now_ = Now();
+  while (!exiting_) {
+    if (calls_.has_calls()) {
+      calls_.RunCalls();
+      Tick(busy_time_);
+    }
+    if (connected() && Poll() > 0) {
+      idler.OnWork();
+      Tick(busy_time_);
+    } else if (!drowsy_ && idler.OnIdle()) {
+      Tick(spin_time_);
+    } else if (!exiting_) {
+      Sleep();
+      idler.OnWork();
+    }
+  }
+}
+
+size_t Engine::Poll() {
+  size_t work = peers_.Receive(now_);
+  if (phase_ == Phase::kServing) work += PollUplinks();
+  work += peers_.Poll(now_);
+  work += copier_.Poll(now_);
+  if (phase_ == Phase::kFlushing) FinishStopping();
+  for (Uplink* uplink : uplinks_.hot()) uplink->RingLibrary();
+  return work;
+}
+
+void Engine::Tick(Duration& account) {
+  const Instant now = Now();
+  account += now - std::exchange(now_, now);
+}
+
+void Engine::Sleep() {
+  const bool serving = phase_ == Phase::kServing;
+  const Instant deadline =
+      connected() ? std::min({peers_.NextDeadline(), copier_.NextDeadline(), flush_deadline_})
+                  : kNever;
+  const bool ready = deadline > now_ && (!serving || uplinks_.ParkAll());
+  Tick(spin_time_);
+  if (!ready || deadline <= now_) return;
+
+  // The link stays out of the epoll set, where it would cost every arriving datagram a callback.
+  pollfd sources[] = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
+                      {.fd = serving ? uplinks_.wait_descriptor() : -1, .events = POLLIN},
+                      {.fd = connected() ? link_.wait_descriptor() : -1, .events = POLLIN}};
+  const auto span = std::lldiv((deadline - now_).count(), std::nano::den);
+  const timespec timeout{.tv_sec = span.quot, .tv_nsec = span.rem};
+  ppoll(sources, std::size(sources), deadline == kNever ? nullptr : &timeout, nullptr);
+  Tick(sleep_time_);
+  ++sleeps_;
+  drowsy_ = true;
+  if (sources[0].revents != 0) calls_.ClearWakeups();
+  next_doorbell_check_ = sources[1].revents != 0 ? now_ : now_ + kDoorbellInterval;
+  next_parking_ = now_ + kParkingInterval;
+}
+
+size_t Engine::PollUplinks() {
+  if (now_ >= next_doorbell_check_) {
+    next_doorbell_check_ = now_ + kDoorbellInterval;
+    uplinks_.AnswerDoorbells();
+  }
+  size_t work = 0;
+  // NOLINTNEXTLINE(modernize-loop-convert): the list may grow.
+  for (size_t i = 0; i < uplinks_.hot().size(); ++i) {
+    Uplink& uplink = *uplinks_.hot()[i];
+    if (uplink.has_waiting_notices() && uplink.WriteWaitingNotices()) ++work;
+    work += Drain(uplink, kUpRingBytesPerPass);
+    if (uplink.broken() && !uplink.retired) [[unlikely]] {
+      Retire(uplink);
+      events_.EndpointBroken(uplink.id(), uplink.broken_reason());
+    }
+  }
+  if (work > 0) drowsy_ = false;
+  if (now_ >= next_parking_) {
+    next_parking_ = now_ + kParkingInterval;
+    uplinks_.ParkQuiet();
+  }
+  return work;
+}
+
+size_t Engine::Drain(Uplink& uplink, size_t budget) {
+  return uplink.Drain(budget, [&](const RingRecord& record) { Handle(uplink, record); });
+}
+
+void Engine::Handle(Uplink& uplink, const RingRecord& record) {
+  const auto kind = static_cast<UplinkKind>(record.kind);
+  ConstBytes payload = record.payload;
+  if (kind == UplinkKind::kData || kind == UplinkKind::kSignal) [[likely]] {
+    if (ChannelHeader header; Take(payload, header) && payload.size() <= kMaxChannelPayload) {
+      const auto type = kind == UplinkKind::kData ? MessageType::kData : MessageType::kSignal;
+      return Relay::Forward(uplink, type, header, payload);
+    }
+  } else if (HandleCommand(uplink, kind, payload)) {
+    return;
+  }
+  uplink.Break(Concat("it wrote a record of kind ", int{record.kind}, " with ",
+                      record.payload.size(), " bytes, which the uplink's protocol does not have"));
+}
+
+bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) {
+  // Passes the payload's leading struct to `handle`, which then finds the rest in `payload`.
+  const auto with = [&payload](auto head, auto handle) {
+    if (!Take(payload, head)) return false;
+    handle(head);
+    return true;
+  };
+  switch (kind) {
+    case UplinkKind::kOpenRoute:
+      return with(RouteRequest(), [&](auto& route) { relay_.OpenRoute(uplink, route.gateway); });
+    case UplinkKind::kFlush:
+      return with(ChannelHeader(),
+                  [&](auto& header) { Relay::Forward(uplink, MessageType::kFlush, header, {}); });
+    case UplinkKind::kPull:
+      return with(CopyCommand(), [&](auto& command) { copier_.Pull(uplink, command); });
+    case UplinkKind::kPush:
+      return with(CopyCommand(), [&](auto& command) { copier_.Push(uplink, command); });
+    case UplinkKind::kWrite:
+      return payload.size() <= sizeof(WriteCommand) + kMaxInlineWrite &&
+             with(WriteCommand(), [&](auto& command) { copier_.Write(uplink, command, payload); });
+    case UplinkKind::kCancel:
+      return with(CommandId(), [&](CommandId id) { copier_.Cancel(now_, uplink, id); });
+    case UplinkKind::kFence:
+      // Offers are read only by this thread, and it is not reading one now.
+      return with(CommandId(), [&](CommandId id) {
+        if (uplink.AcceptCommand()) uplink.FinishCommand(id, ErrorCode::kOk);
+      });
+    default:
+      return false;
+  }
+}
+
+void Engine::Retire(Uplink& uplink) {
+  if (std::exchange(uplink.retired, true)) return;
+  copier_.Retire(uplink);
+  relay_.Retire(uplink);
+}
+
+std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id) {
+  if (const FabricId fabric = uplinks_.EndReservation(id)) relay_.AnnounceGone(fabric, id);
+  Uplink* uplink = uplinks_.FindAny(id);
+  if (uplink == nullptr) return nullptr;
+  if (connected()) Drain(*uplink, UplinkLayout::kUpRingBytes);
+  Retire(*uplink);
+  return uplinks_.Remove(*uplink);
+}
+
+void Engine::Serve() {
+  if (phase_ == Phase::kStarting) phase_ = Phase::kServing;
+}
+
+void Engine::Stop(Instant deadline, std::function<void()> stopped) {
+  if (!connected()) {
+    phase_ = Phase::kStopped;
+    return stopped();
+  }
+  for (const auto& [id, uplink] : uplinks_.all()) Drain(*uplink, UplinkLayout::kUpRingBytes);
+  phase_ = Phase::kFlushing;
+  flush_deadline_ = deadline;
+  on_stopped_ = std::move(stopped);
+}
+
+void Engine::FinishStopping() {
+  const auto flushed = [](const auto& entry) { return entry.second->flushed(); };
+  if (now_ < flush_deadline_ && !std::ranges::all_of(peers_.all(), flushed)) return;
+  phase_ = Phase::kStopped;
+  copier_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
+  for (const auto& [serial, peer] : peers_.all()) peer->SayRestarting(now_);
+  std::exchange(on_stopped_, nullptr)();
+}
+
+void Engine::FillLoad(PollerStats& stats) const {
+  stats.busy_time = busy_time_;
+  stats.spin_time = spin_time_;
+  stats.sleep_time = sleep_time_;
+  stats.sleeps = sleeps_;
+}
+
+void Engine::OnRouteUp(PeerGateway& peer) {
+  Relay::OnRouteUp(peer);
+  copier_.OnRouteUp(peer);
+}
+
+// The notice goes first, so that a library does not repeat its commands on the stale route.
+void Engine::OnRouteDown(PeerGateway& peer) {
+  Relay::OnRouteDown(peer);
+  copier_.OnRouteDown(peer);
+}
+
+void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
+  Relay::OnRouteFailed(peer, cause);
+  copier_.OnRouteFailed(peer, cause);
+}
+
+void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
+  drowsy_ = false;
+  if (message.empty()) return;
+  if (static_cast<MessageType>(message[0]) > MessageType::kWatch) {
+    if (JobMessage job; Take(message, job)) copier_.OnMessage(peer, job, message);
+    return;
+  }
+  ChannelMessage channel;
+  if (!Take(message, channel)) return;
+  switch (channel.type) {
+    case MessageType::kData:
+    case MessageType::kSignal:
+      return relay_.Deliver(peer, channel, message);
+    case MessageType::kFlush:
+      return relay_.OnFlush(peer, channel);
+    case MessageType::kFlushed:
+      return relay_.OnFlushed(peer, channel);
+    case MessageType::kGone:
+      return relay_.OnGone(peer, channel);
+    case MessageType::kWatch:
+      return relay_.OnWatch(peer, channel);
+    default:
+      return;
+  }
+}
+
+ErrorCode Engine::OnPullData(PullId id, const PullData& data) {
+  drowsy_ = false;
+  return copier_.OnPullData(id, data);
+}
+
+void Engine::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }
+
+ResolvedSource Engine::ResolveSource(PeerGateway& peer, const PullSource& source) {
+  drowsy_ = false;
+  const Memory memory = copier_.ResolveSource(peer, source);
+  return {.error = memory.error, .data = memory.data};
+}
+
+void Engine::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+  copier_.OnSourceRead(peer, source, bytes);
+}
+
+}  // namespace weft::poller

@@ -1,0 +1,93 @@
+// The poller thread: its loop, and the dispatch of records and messages to the parts that it owns.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "dataplane/link/udp_link.h"
+#include "dataplane/poller/call_queue.h"
+#include "dataplane/poller/copier.h"
+#include "dataplane/poller/events.h"
+#include "dataplane/poller/peer_table.h"
+#include "dataplane/poller/region_table.h"
+#include "dataplane/poller/relay.h"
+#include "dataplane/poller/uplink_table.h"
+
+namespace weft::poller {
+
+// Only the thread in Run may use it; others go through the CallQueue.
+class Engine final : private PeerObserver {
+ public:
+  enum class Phase : uint8_t { kStarting, kServing, kFlushing, kStopped };
+
+  Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
+         Events& events);
+
+  // Until Exit.
+  void Run(Duration spin_time);
+  void Exit() { exiting_ = true; }
+
+  Phase phase() const { return phase_; }
+  void Serve();
+  // `stopped` is called on this thread, perhaps at once.
+  void Stop(Instant deadline, std::function<void()> stopped);
+  std::unique_ptr<Uplink> RemoveEndpoint(EndpointId id);
+  void FillLoad(PollerStats& stats) const;
+
+  UplinkTable& uplinks() { return uplinks_; }
+  RegionTable& regions() { return regions_; }
+  PeerTable& peers() { return peers_; }
+  Copier& copier() { return copier_; }
+
+ private:
+  // Each returns the work done.
+  size_t Poll();
+  size_t PollUplinks();
+  size_t Drain(Uplink& uplink, size_t budget);
+
+  void Handle(Uplink& uplink, const RingRecord& record);
+  // False if the record is malformed.
+  bool HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload);
+  void Retire(Uplink& uplink);
+  void FinishStopping();
+  bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
+  void Sleep();
+  // Reads the clock, and adds the time since the last reading to `account`.
+  void Tick(Duration& account);
+
+  void OnRouteUp(PeerGateway& peer) override;
+  void OnRouteDown(PeerGateway& peer) override;
+  void OnRouteFailed(PeerGateway& peer, const Status& cause) override;
+  void OnMessage(PeerGateway& peer, ConstBytes message) override;
+  ErrorCode OnPullData(PullId id, const PullData& data) override;
+  void OnPullDone(PullId id, ErrorCode error) override;
+  ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) override;
+  void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
+
+  UdpLink& link_;
+  CallQueue& calls_;
+  Events& events_;
+  UplinkTable uplinks_;
+  RegionTable regions_;
+  PeerTable peers_;
+  Relay relay_;
+  Copier copier_;
+
+  Phase phase_ = Phase::kStarting;
+  bool exiting_ = false;
+  Instant flush_deadline_ = kNever;
+  std::function<void()> on_stopped_;
+
+  // Since the last sleep there have been only timers, heartbeats and calls: none is worth spinning
+  // after.
+  bool drowsy_ = true;
+  Instant now_;
+  Instant next_doorbell_check_;
+  Instant next_parking_;
+  Duration busy_time_{};
+  Duration spin_time_{};
+  Duration sleep_time_{};
+  uint64_t sleeps_ = 0;
+};
+
+}  // namespace weft::poller

@@ -1,0 +1,57 @@
+// What gateways say on a connection's ordered stream. docs/wire-protocol.md describes each.
+#pragma once
+
+#include <cstdint>
+
+#include "dataplane/shm/uplink_records.h"
+
+namespace weft::poller {
+
+// A message's first byte. Unknown types are ignored.
+enum class MessageType : uint8_t {
+  kData = 1,     // ChannelMessage and payload.
+  kSignal = 2,   // ChannelMessage and payload.
+  kFlush = 3,    // ChannelMessage.
+  kFlushed = 4,  // ChannelMessage: the kFlush, with its ends swapped.
+  kGone = 5,     // ChannelMessage: `source` no longer exists. `destination` 0 tells everyone.
+  kWatch = 6,    // ChannelMessage: `source` wants a kGone for `destination`, now or later.
+  kWrite = 7,    // JobMessage and the bytes. Answered by kResult.
+  kPush = 8,     // JobMessage: asks for a pull from kPushSource. Answered by kResult.
+  kCancel = 9,   // JobMessage: hastens the kResult of a kPush.
+  kPing = 10,    // JobMessage. Answered by kResult.
+  kResult = 11,  // JobMessage.
+  kPulled = 12,  // JobMessage: a transfer has read this range. For the metrics.
+};
+
+struct ChannelMessage {
+  MessageType type{};
+  uint8_t reserved[5] = {};
+  uint8_t kind = 0;
+  uint8_t flags = 0;
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint32_t sequence = 0;
+  uint32_t acknowledged = 0;
+};
+static_assert(sizeof(ChannelMessage) == 32);
+
+// Chosen by the gateway that asks. Never 0, except in a kPing whose answer nobody waits for.
+using JobId = uint64_t;
+
+struct JobMessage {
+  MessageType type{};
+  ErrorCode error = ErrorCode::kOk;  // For kResult.
+  uint8_t is_transfer = 0;           // For kPush.
+  uint8_t reserved[5] = {};
+  JobId job = 0;
+  RegionKey key = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+static_assert(sizeof(JobMessage) == 40);
+
+// A pull names {kRegionSource, key, 0}, {kPushSource, job, 0} or {endpoint, offer's key, 0}.
+inline constexpr uint64_t kRegionSource = 0;
+inline constexpr uint64_t kPushSource = ~uint64_t{0};
+
+}  // namespace weft::poller

@@ -1,0 +1,169 @@
+// Another gateway of one fabric: dialling it, the connection to it, and giving up on it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "dataplane/poller/events.h"
+#include "dataplane/poller/messages.h"
+#include "dataplane/poller/record_queue.h"
+#include "dataplane/transport/connection.h"
+
+namespace weft::poller {
+
+class PeerGateway;
+class Uplink;
+
+// Hears of all peers. The last five are those of ConnectionHandler.
+class PeerObserver {
+ public:
+  virtual ~PeerObserver() = default;
+
+  virtual void OnRouteUp(PeerGateway& peer) = 0;
+  virtual void OnRouteDown(PeerGateway& peer) = 0;
+  // Every hold must be released.
+  virtual void OnRouteFailed(PeerGateway& peer, const Status& cause) = 0;
+
+  virtual void OnMessage(PeerGateway& peer, ConstBytes message) = 0;
+  virtual ErrorCode OnPullData(PullId id, const PullData& data) = 0;
+  virtual void OnPullDone(PullId id, ErrorCode error) = 0;
+  virtual ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) = 0;
+  virtual void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) = 0;
+};
+
+// What all peers share.
+struct PeerContext {
+  RouteId NextRouteId() { return ++last_route_id != 0 ? last_route_id : ++last_route_id; }
+
+  Link& link;
+  PeerObserver& observer;
+  Events& events;
+  TransportResources resources;
+  RouteId last_route_id = 0;
+  size_t peer_count = 0;
+  std::vector<PeerGateway*> due;  // To be polled in this pass.
+  absl::flat_hash_map<ConnectionId, PeerGateway*> by_local_id;
+  absl::flat_hash_map<ConnectionId, PeerGateway*> by_remote_id;
+};
+
+class PeerGateway final : private ConnectionHandler {
+ public:
+  // The owner of messages that no local endpoint sent.
+  static constexpr EndpointId kGateway = 0;
+
+  // Without a `link_address` it is this gateway itself, which is always up and hands what is sent
+  // back to the observer. `fabric` must outlive it.
+  PeerGateway(PeerContext& context, const FabricConfig& fabric, const IpPort& address,
+              std::optional<LinkAddress> link_address);
+  ~PeerGateway() override;
+
+  const FabricConfig& fabric() const { return fabric_; }
+  const IpPort& address() const { return address_; }
+  bool is_local() const { return !link_address_.has_value(); }
+  Transport transport() const { return is_local() ? Transport::kShm : Transport::kUdp; }
+  bool up() const { return route_id_ != 0; }
+  RouteId route_id() const { return route_id_; }
+  uint32_t mtu() const;
+  PeerStats stats() const;
+
+  // False if the route is down, or `owner` has its share of the backlog.
+  bool Send(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
+    MarkDue();
+    if (connection_ != nullptr && backlog_.empty() && connection_->SendMessage(head, body))
+        [[likely]] {
+      return true;
+    }
+    return Defer(owner, head, body, kMaxBacklogOfEndpoint);
+  }
+  // For what nobody would repeat: it arrives, or the connection ends.
+  void SendSurely(ConstBytes message);
+  // These two need a connection.
+  bool StartPull(PullId id, const PullSource& source);
+  void CancelPull(PullId id);
+  // Whether the peer has had all that was sent, or never will.
+  bool flushed() const;
+
+  // The peer is dialled and redialled while anyone holds it.
+  void Hold();
+  void Release();
+
+  HandshakeIds OfferHandshake();
+  ConnectionId AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version);
+  void FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer, uint8_t version);
+  void FailDial(Instant now, const Status& cause, bool refused);
+
+  void Receive(Instant now, const PacketRun& run);
+  // Sends, and runs the timers. Returns when it is next due, or nothing if it may be forgotten.
+  std::optional<Instant> Poll(Instant now);
+  void MarkDue() {
+    if (!std::exchange(due_, true)) context_.due.push_back(this);
+  }
+
+  // Ends the connection and fails all that use the peer.
+  void Fail(Instant now, ErrorCode code, const std::string& problem);
+  // Ends the connection, as this gateway is stopping.
+  void SayRestarting(Instant now);
+
+  absl::flat_hash_set<Uplink*> users;  // Those with a route to it.
+  size_t jobs = 0;                     // The Copier's.
+  uint64_t serial = 0;                 // These two are the PeerTable's.
+  Instant alarm = kNever;
+
+ private:
+  // On top of the connection's own queue, which all endpoints share.
+  static constexpr size_t kMaxBacklogOfEndpoint = 2 * kMiB;
+  static constexpr size_t kMaxBacklogOfGateway = 16 * kMiB;
+
+  void OnMessage(ConstBytes message) override;
+  ErrorCode OnPullData(PullId id, const PullData& data) override;
+  void OnPullDone(PullId id, ErrorCode error) override;
+  ResolvedSource ResolveSource(const PullSource& source) override;
+  void OnSourceRead(const PullSource& source, uint64_t bytes) override;
+
+  bool Defer(EndpointId owner, ConstBytes head, ConstBytes body, size_t bound);
+  void SendBacklog();
+  void DeliverLocally();
+
+  void PollConnection(Instant now);
+  ConnectionId TakeLocalId();
+  void Connect(Instant now, ConnectionId remote_id, uint8_t version);
+  void Disconnect(Instant now, const std::string& cause);
+  void DropConnection(Instant now);
+  void GiveUp(Instant now);
+  Instant NextDial() const;
+  void EndDial(Instant now);
+  void Report(PeerEvent::Kind kind, const std::string& cause);
+
+  PeerContext& context_;
+  const FabricConfig& fabric_;
+  const IpPort address_;
+  const std::optional<LinkAddress> link_address_;
+
+  ConnectionCounters counters_;
+  std::unique_ptr<Connection> connection_;
+  ConnectionId local_id_ = 0;  // Kept from the first offer until its connection ends.
+  RouteId route_id_ = 0;
+  uint64_t connections_ = 0;
+  bool due_ = false;
+
+  RecordQueue backlog_;
+  RecordQueue delivering_;
+  absl::flat_hash_map<EndpointId, size_t> backlog_by_owner_;
+  bool backlog_overflowed_ = false;
+
+  size_t holds_ = 0;
+  bool dialling_ = false;
+  Duration dial_pause_{};
+  std::string dial_error_;
+  Instant next_dial_;
+  Instant last_proof_;  // That packets pass both ways, or else when the connection was made.
+  Instant waiting_since_ = kNever;
+  Instant restarting_until_;
+  Instant give_up_at_ = kNever;
+  Instant forget_at_;
+};
+
+}  // namespace weft::poller

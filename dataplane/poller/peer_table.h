@@ -1,0 +1,57 @@
+// The fabrics and their peers. A peer is polled only when something happened or its alarm is due.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <queue>
+#include <vector>
+
+#include "dataplane/link/udp_link.h"
+#include "dataplane/poller/peer_gateway.h"
+
+namespace weft::poller {
+
+class PeerTable {
+ public:
+  PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer, Events& events);
+
+  void SetFabric(const FabricConfig& config);
+  void RemoveFabric(Instant now, FabricId id);
+
+  PeerGateway* Find(FabricId fabric, const IpPort& address);
+  // One that nobody holds or connects to by the end of the pass is forgotten again.
+  Result<PeerGateway*> FindOrAdd(FabricId fabric, const IpPort& address);
+  // By serial number.
+  const std::map<uint64_t, std::unique_ptr<PeerGateway>>& all() const { return peers_; }
+  void SendToFabric(FabricId fabric, ConstBytes message);
+
+  // Each returns the work done.
+  size_t Receive(Instant now);
+  size_t Poll(Instant now);
+  Instant NextDeadline();
+
+  uint64_t packets_rejected() const { return packets_rejected_; }
+
+ private:
+  struct Fabric {
+    FabricConfig config;
+    std::map<IpPort, PeerGateway*> peers;
+  };
+  // Stale unless the peer's `alarm` is still this time.
+  using Alarm = std::pair<Instant, uint64_t>;
+
+  PeerGateway* OwnerOf(const Alarm& alarm);
+  void Forget(PeerGateway& peer);
+
+  UdpLink& link_;
+  IpPort own_address_;
+  PeerContext context_;
+  std::map<FabricId, Fabric> fabrics_;
+  std::map<uint64_t, std::unique_ptr<PeerGateway>> peers_;
+  std::priority_queue<Alarm, std::vector<Alarm>, std::greater<>> alarms_;
+  std::vector<PeerGateway*> polling_;
+  uint64_t last_serial_ = 0;
+  uint64_t packets_rejected_ = 0;
+};
+
+}  // namespace weft::poller

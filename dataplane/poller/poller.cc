@@ -1,0 +1,327 @@
+#include "dataplane/poller/poller.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <future>
+#include <optional>
+#include <thread>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/system_error.h"
+#include "dataplane/base/text.h"
+#include "dataplane/poller/engine.h"
+
+namespace weft {
+
+using poller::Engine;
+using poller::PeerGateway;
+
+namespace {
+
+constexpr size_t kStatsPerStep = 128;
+
+IpPort Advertised(IpPort wanted, const IpPort& bound) {
+  if (wanted.is_wildcard()) wanted.ip = bound.ip;
+  return {.ip = wanted.ip, .port = wanted.port == 0 ? bound.port : wanted.port};
+}
+
+Result<PeerGateway*> ReachPeer(Engine& engine, FabricId fabric, const IpPort& address) {
+  if (engine.phase() == Engine::Phase::kServing) return engine.peers().FindOrAdd(fabric, address);
+  return engine.phase() == Engine::Phase::kStarting
+             ? Status(ErrorCode::kTryAgain, "this gateway is starting")
+             : Status(ErrorCode::kGatewayUnavailable, "this gateway is stopping");
+}
+
+}  // namespace
+
+class Poller::Impl {
+ public:
+  Impl(const PollerOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, UniqueFd epoll,
+       UniqueFd event_fd)
+      : link(std::move(udp)),
+        max_mtu(mtu),
+        advertised(Advertised(options.advertise, link->local_address())),
+        events([this](FabricId fabric, const IpPort& peer) {
+          FailDial(fabric, peer, {ErrorCode::kPeerUnreachable, "this gateway is not dialling"},
+                   false);
+        }),
+        calls_(std::move(event_fd)),
+        engine_(*link, advertised, std::move(epoll), calls_, events),
+        thread_([this, spin_time = options.spin_time] { engine_.Run(spin_time); }) {}
+
+  ~Impl() {
+    events.Finish();
+    Call([](Engine& engine) { engine.Exit(); });
+    thread_.join();
+  }
+
+  // Runs `function(engine)` on the poller thread. What it returns is destroyed on ours.
+  template <typename Function>
+  auto Call(Function function) -> decltype(function(std::declval<Engine&>())) {
+    using Returned = decltype(function(engine_));
+    if constexpr (std::is_void_v<Returned>) {
+      calls_.Call([&] { function(engine_); });
+    } else {
+      std::optional<Returned> returned;
+      calls_.Call([&] { returned.emplace(function(engine_)); });
+      return *std::move(returned);
+    }
+  }
+
+  // Visits the values of an ordered map a few at a time, with polls in between.
+  template <typename GetMap, typename Visit>
+  void VisitInSteps(GetMap get_map, Visit visit) {
+    uint64_t last_key = 0;
+    const auto step = [&](Engine& engine) {
+      const auto& map = get_map(engine);
+      auto at = map.upper_bound(last_key);
+      for (size_t count = 0; at != map.end() && count < kStatsPerStep; ++at, ++count) {
+        visit(*at->second);
+        last_key = at->first;
+      }
+      return at != map.end();
+    };
+    while (Call(step)) continue;
+  }
+
+  void FailDial(FabricId fabric, const IpPort& address, const Status& cause, bool refused) {
+    Call([&](Engine& engine) {
+      PeerGateway* peer = engine.peers().Find(fabric, address);
+      if (peer != nullptr && !peer->is_local()) peer->FailDial(Now(), cause, refused);
+    });
+  }
+
+  const std::unique_ptr<UdpLink> link;
+  const uint32_t max_mtu;
+  const IpPort advertised;
+  poller::Events events;
+  std::mutex stopping;
+
+ private:
+  poller::CallQueue calls_;
+  Engine engine_;
+  std::thread thread_;
+};
+
+Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
+  UdpLinkOptions link_options{.listen = options.listen};
+  if (!options.advertise.is_wildcard()) link_options.advertise = options.advertise;
+  if (options.max_mtu != 0) link_options.max_mtu = options.max_mtu;
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<UdpLink> link, UdpLink::Open(link_options));
+  UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll.valid()) return SystemError("creating the poller's epoll set");
+  UniqueFd event_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!event_fd.valid()) return SystemError("creating the poller's eventfd");
+  EnableCheapWakeups();
+  return std::unique_ptr<Poller>(new Poller(std::make_unique<Impl>(
+      options, std::move(link), link_options.max_mtu, std::move(epoll), std::move(event_fd))));
+}
+
+Poller::Poller(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Poller::~Poller() {
+  Stop(Duration::zero());
+  // Handlers that are still queued may call us, and need `impl_` for that.
+  impl_->events.Finish();
+}
+
+void Poller::Serve() {
+  impl_->Call([](Engine& engine) { engine.Serve(); });
+}
+
+void Poller::Stop(Duration flush_time) {
+  const std::lock_guard lock(impl_->stopping);
+  const auto stopped = std::make_shared<std::promise<void>>();
+  std::future<void> future = stopped->get_future();
+  impl_->Call([&](Engine& engine) {
+    engine.Stop(After(Now(), flush_time), [stopped] { stopped->set_value(); });
+  });
+  future.wait();
+}
+
+const IpPort& Poller::listen_address() const { return impl_->link->local_address(); }
+const IpPort& Poller::advertised_address() const { return impl_->advertised; }
+
+void Poller::OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler) {
+  impl_->events.on_dial_needed.Set(std::move(handler));
+}
+
+void Poller::OnPeerEvent(std::function<void(const PeerEvent&)> handler) {
+  impl_->events.on_peer_event.Set(std::move(handler));
+}
+
+void Poller::OnEndpointBroken(std::function<void(EndpointId, const std::string& reason)> handler) {
+  impl_->events.on_endpoint_broken.Set(std::move(handler));
+}
+
+void Poller::OnRegionFaulted(std::function<void(RegionKey write_key)> handler) {
+  impl_->events.on_region_faulted.Set(std::move(handler));
+}
+
+void Poller::SetFabric(const FabricConfig& fabric) {
+  impl_->Call([&](Engine& engine) { engine.peers().SetFabric(fabric); });
+}
+
+void Poller::RemoveFabric(FabricId fabric) {
+  impl_->Call([&](Engine& engine) {
+    engine.peers().RemoveFabric(Now(), fabric);
+    engine.copier().ForgetCounts(fabric);
+  });
+}
+
+void Poller::ReserveEndpoint(FabricId fabric, EndpointId id) {
+  impl_->Call([&](Engine& engine) { engine.uplinks().Reserve(fabric, id); });
+}
+
+Status Poller::AddEndpoint(EndpointConfig endpoint) {
+  if (endpoint.id == poller::kRegionSource || endpoint.id == poller::kPushSource ||
+      endpoint.uplink == nullptr || endpoint.uplink->size() < UplinkLayout::kFileBytes) {
+    return {ErrorCode::kInvalidArgument, "the endpoint lacks an id or a whole uplink"};
+  }
+  std::unique_ptr<poller::Uplink> refused;  // Unmapped here, not on the poller thread.
+  return impl_->Call([&](Engine& engine) {
+    refused = engine.uplinks().Prepare(std::move(endpoint));
+    return engine.uplinks().Add(refused);
+  });
+}
+
+void Poller::RemoveEndpoint(EndpointId id) {
+  impl_->Call([&](Engine& engine) { return engine.RemoveEndpoint(id); });
+}
+
+void Poller::ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) {
+  const RegionConfig config{.fabric = fabric, .read_key = read_key, .write_key = write_key};
+  // A key that is being served needs no reservation.
+  impl_->Call([&](Engine& engine) { engine.regions().Add(config).IgnoreError(); });
+}
+
+Status Poller::AddRegion(const RegionConfig& region) {
+  if (region.read_key == 0 || region.write_key == 0 || region.mapping == nullptr ||
+      region.mapping->size() < region.size) {
+    return {ErrorCode::kInvalidArgument, "the region lacks a key or a mapping of its size"};
+  }
+  return impl_->Call([&](Engine& engine) { return engine.regions().Add(region); });
+}
+
+void Poller::SetRegionReadable(RegionKey write_key, bool readable) {
+  impl_->Call([&](Engine& engine) { engine.regions().SetReadable(write_key, readable); });
+}
+
+void Poller::RemoveRegion(RegionKey write_key) {
+  impl_->Call([&](Engine& engine) { return engine.regions().Remove(write_key); });
+}
+
+Result<HandshakeIds> Poller::OfferHandshake(FabricId fabric, const IpPort& peer) {
+  return impl_->Call([&](Engine& engine) -> Result<HandshakeIds> {
+    WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
+    return gateway->OfferHandshake();
+  });
+}
+
+Result<ConnectionId> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer,
+                                             HandshakeIds offer, uint8_t version) {
+  if (peer == impl_->advertised) {
+    return Status(ErrorCode::kInvalidArgument, Concat("both gateways advertise ", peer.ToString(),
+                                                      "; give each its own with --advertise"));
+  }
+  if (offer.dialler == 0) return Status(ErrorCode::kInvalidArgument, "the connection id is 0");
+  return impl_->Call([&](Engine& engine) -> Result<ConnectionId> {
+    if (engine.phase() != Engine::Phase::kServing) {
+      return Status(ErrorCode::kTryAgain, "it is starting or stopping");
+    }
+    WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
+    return gateway->AnswerHandshake(Now(), offer, version);
+  });
+}
+
+void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
+                             ConnectionId answer, uint8_t version) {
+  impl_->Call([&](Engine& engine) {
+    PeerGateway* gateway = engine.peers().Find(fabric, peer);
+    if (gateway == nullptr || gateway->is_local()) return;
+    if (engine.phase() != Engine::Phase::kServing) return;
+    gateway->FinishHandshake(Now(), offer, answer, version);
+  });
+}
+
+void Poller::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused) {
+  impl_->FailDial(fabric, peer, cause, refused);
+}
+
+CopyId Poller::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
+  poller::Copier::Done report = [&events = impl_->events, done = std::move(done)](
+                                    Status status, const PingReply& /*reply*/) mutable {
+    // Moved, so that whatever `done` holds is not released on the poller thread.
+    events.Post([done = std::move(done), status = std::move(status)] { done(status); });
+  };
+  return impl_->Call([&](Engine& engine) -> CopyId {
+    const Result<PeerGateway*> peer = ReachPeer(engine, copy.fabric, copy.peer);
+    if (peer.ok()) return engine.copier().Transfer(**peer, copy, std::move(report));
+    report(peer.status(), {});
+    return 0;
+  });
+}
+
+void Poller::CancelCopy(CopyId id) {
+  impl_->Call([&](Engine& engine) { engine.copier().Cancel(Now(), id); });
+}
+
+Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
+  const Instant deadline = After(Now(), timeout);
+  for (;;) {
+    const auto answer = std::make_shared<std::promise<Result<PingReply>>>();
+    std::future<Result<PingReply>> future = answer->get_future();
+    const Result<CopyId> id = impl_->Call([&](Engine& engine) -> Result<CopyId> {
+      WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
+      return engine.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
+        answer->set_value(status.ok() ? Result<PingReply>(reply) : std::move(status));
+      });
+    });
+    if (!id.ok()) return id.status();
+    if (future.wait_until(deadline) != std::future_status::ready) {
+      CancelCopy(*id);
+      return Status(ErrorCode::kPeerUnreachable,
+                    Concat("gateway ", peer.ToString(),
+                           " did not answer on the dataplane; check that UDP port ", peer.port,
+                           " is open both ways"));
+    }
+    if (Result<PingReply> reply = future.get(); reply.status().code() != ErrorCode::kTryAgain) {
+      return reply;
+    }
+  }
+}
+
+PollerStats Poller::GetStats() {
+  const LinkCounters& counters = impl_->link->counters();
+  PollerStats stats;
+  LinkStats& link = stats.links.emplace_back(LinkStats{
+      .name = std::string(TransportName(Transport::kUdp)),
+      .transport = Transport::kUdp,
+      .address = listen_address(),
+      .max_mtu = impl_->max_mtu,
+      .traffic = {.packets_sent = counters.datagrams_sent.Get(),
+                  .packets_received = counters.datagrams_received.Get(),
+                  .bytes_sent = counters.bytes_sent.Get(),
+                  .bytes_received = counters.bytes_received.Get()},
+      .send_errors = counters.send_errors.Get(),
+      .sends_blocked = counters.sends_blocked.Get(),
+      .receive_overflows = counters.receive_overflows.Get(),
+  });
+  impl_->Call([&](Engine& engine) {
+    engine.FillLoad(stats);
+    link.packets_rejected = engine.peers().packets_rejected();
+    stats.transfers = engine.copier().transfer_stats();
+  });
+  impl_->VisitInSteps(
+      [](Engine & engine) -> auto& { return engine.peers().all(); },
+      [&](const PeerGateway& peer) {
+        if (!peer.is_local()) stats.peers.push_back(peer.stats());
+      });
+  impl_->VisitInSteps(
+      [](Engine & engine) -> auto& { return engine.uplinks().all(); },
+      [&](const poller::Uplink& uplink) { stats.endpoints.push_back(uplink.stats); });
+  return stats;
+}
+
+}  // namespace weft

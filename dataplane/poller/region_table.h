@@ -1,0 +1,66 @@
+// Who may touch which memory, and touching it safely.
+#pragma once
+
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/poller/bus_guard.h"
+#include "dataplane/poller/events.h"
+#include "dataplane/poller/poller_types.h"
+#include "dataplane/shm/uplink_layout.h"
+
+namespace weft::poller {
+
+struct RegionEntry {
+  RegionConfig config;  // Without a mapping while the region is only reserved.
+  bool faulted = false;
+};
+
+// A checked range, or why there is none. Good until the pass ends.
+struct Memory {
+  ErrorCode error = ErrorCode::kOk;
+  std::byte* data = nullptr;
+  RegionEntry* region = nullptr;  // Null for staging.
+
+  bool ok() const { return error == ErrorCode::kOk; }
+  bool guarded() const { return region != nullptr && region->config.guarded; }
+};
+
+class RegionTable {
+ public:
+  explicit RegionTable(Events& events) : events_(events) {}
+
+  // Takes over a reservation. A config without a mapping makes one.
+  Status Add(const RegionConfig& config);
+  void SetReadable(RegionKey write_key, bool readable);
+  std::shared_ptr<RegionEntry> Remove(RegionKey write_key);
+
+  Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
+  Memory ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
+  static Memory InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length);
+  // `offset` counts from the start of the offer.
+  Memory InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_t key, uint64_t offset,
+                 uint64_t length);
+
+  // Runs `touch`, which reaches no guarded memory but `memory`. kDataLoss if that faults.
+  template <typename Function>
+  ErrorCode Touch(const Memory& memory, Function touch) {
+    if (!memory.guarded()) {
+      touch();
+    } else if (!GuardAgainstSigbus(touch)) {
+      return Fault(*memory.region);
+    }
+    return ErrorCode::kOk;
+  }
+  // Copies `size` bytes, `offset` into both. They may overlap.
+  ErrorCode Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size);
+
+ private:
+  Memory Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length, Access access);
+  ErrorCode Fault(RegionEntry& region);
+
+  Events& events_;
+  absl::flat_hash_map<RegionKey, std::shared_ptr<RegionEntry>> by_key_;
+};
+
+}  // namespace weft::poller

@@ -1,0 +1,203 @@
+#include "dataplane/poller/relay.h"
+
+#include "dataplane/base/text.h"
+
+namespace weft::poller {
+namespace {
+
+static_assert(sizeof(ChannelMessage) + kMaxChannelPayload <= kMaxMessageSize);
+
+constexpr size_t kMaxCauseBytes = 1024;
+
+ChannelHeader HeaderOf(const ChannelMessage& message, RouteId route) {
+  return {.route = route,
+          .kind = message.kind,
+          .flags = message.flags,
+          .peer = message.source,
+          .sequence = message.sequence,
+          .acknowledged = message.acknowledged};
+}
+
+void AnnounceUp(Uplink& uplink, Route& route) {
+  const PeerGateway& peer = route.peer;
+  uplink.SetRouteId(route, peer.route_id());
+  const RouteNotice notice{
+      .gateway = peer.address(), .route = route.id, .transport = peer.transport()};
+  uplink.Notify(UplinkKind::kRouteUp, AsBytes(notice));
+}
+
+void AnnounceFailed(Uplink& uplink, const IpPort& gateway, const Status& cause) {
+  const RouteNotice notice{.gateway = gateway, .error = cause.code()};
+  const std::string_view text = cause.message().substr(0, kMaxCauseBytes);
+  uplink.Notify(UplinkKind::kRouteFailed, AsBytes(notice), std::as_bytes(std::span(text)));
+}
+
+// Null past kMaxRoutes.
+Route* AddRoute(Uplink& uplink, PeerGateway& peer) {
+  if (uplink.routes().size() >= kMaxRoutes) return nullptr;
+  peer.users.insert(&uplink);
+  peer.Hold();
+  return &uplink.AddRoute(peer);
+}
+
+void DropRoute(Uplink& uplink, Route& route) {
+  route.peer.users.erase(&uplink);
+  route.peer.Release();
+  uplink.EraseRoute(route);
+}
+
+bool Place(Uplink& to, PeerGateway& peer, const ChannelMessage& message, ConstBytes payload) {
+  // Adding no route or flow while notices wait keeps a peer from making ever more of them.
+  if (to.has_waiting_notices()) [[unlikely]] {
+    if (to.WriteWaitingNotices(); to.has_waiting_notices()) return false;
+  }
+  Route* route = to.FindRoute(peer);
+  if (route == nullptr) [[unlikely]] {
+    if (route = AddRoute(to, peer); route == nullptr) return false;
+    AnnounceUp(to, *route);
+  }
+  Flow* flow = route->UseFlow(message.source);
+  const bool is_data = message.type == MessageType::kData;
+  if (flow == nullptr || !to.Deliver(is_data ? UplinkKind::kData : UplinkKind::kSignal,
+                                     HeaderOf(message, route->id), payload)) {
+    return false;
+  }
+  if (is_data) flow->OnPlaced(message.sequence);
+  return true;
+}
+
+void ReportGone(Uplink& uplink, const PeerGateway& peer, EndpointId gone) {
+  Route* route = uplink.FindRoute(peer);
+  if (route == nullptr || !route->EraseFlow(gone)) return;
+  uplink.Notify(UplinkKind::kPeerGone, AsBytes(ChannelHeader{.route = route->id, .peer = gone}));
+}
+
+}  // namespace
+
+void Relay::Forward(Uplink& from, MessageType type, const ChannelHeader& header,
+                    ConstBytes payload) {
+  const ChannelMessage message{.type = type,
+                               .kind = header.kind,
+                               .flags = header.flags,
+                               .source = from.id(),
+                               .destination = header.peer,
+                               .sequence = header.sequence,
+                               .acknowledged = header.acknowledged};
+  Route* route = from.FindRoute(header.route);
+  Flow* flow = route == nullptr ? nullptr : route->UseFlow(header.peer);
+  if (flow == nullptr || !route->peer.Send(from.id(), AsBytes(message), payload)) [[unlikely]] {
+    ++from.stats.records_dropped;
+    return;
+  }
+  if (type == MessageType::kFlush) ++flow->flushes_awaited;
+  from.stats.bytes_sent += payload.size();
+}
+
+void Relay::OpenRoute(Uplink& uplink, const IpPort& gateway) {
+  const Result<PeerGateway*> found = peers_.FindOrAdd(uplink.fabric(), gateway);
+  if (!found.ok()) return AnnounceFailed(uplink, gateway, found.status());
+  PeerGateway& peer = **found;
+  Route* route = uplink.FindRoute(peer);
+  if (route == nullptr) route = AddRoute(uplink, peer);
+  if (route == nullptr) return uplink.Break(Concat("it has more than ", kMaxRoutes, " routes"));
+  if (peer.up()) AnnounceUp(uplink, *route);
+}
+
+void Relay::Retire(Uplink& uplink) {
+  const ChannelMessage gone{.type = MessageType::kGone, .source = uplink.id()};
+  if (uplink.widely_known) AnnounceGone(uplink.fabric(), uplink.id());
+  while (!uplink.routes().empty()) {
+    Route& route = uplink.routes().begin()->second;
+    if (!uplink.widely_known) route.peer.SendSurely(AsBytes(gone));
+    DropRoute(uplink, route);
+  }
+}
+
+void Relay::AnnounceGone(FabricId fabric, EndpointId id) {
+  peers_.SendToFabric(fabric, AsBytes(ChannelMessage{.type = MessageType::kGone, .source = id}));
+}
+
+Uplink* Relay::FindDestination(PeerGateway& peer, const ChannelMessage& message) {
+  Uplink* uplink = uplinks_.Find(peer.fabric().id, message.destination);
+  if (uplink == nullptr && !uplinks_.IsReserved(peer.fabric().id, message.destination)) {
+    const ChannelMessage gone{
+        .type = MessageType::kGone, .source = message.destination, .destination = message.source};
+    peer.SendSurely(AsBytes(gone));
+  }
+  return uplink;
+}
+
+void Relay::Deliver(PeerGateway& peer, const ChannelMessage& message, ConstBytes payload) {
+  Uplink* to = FindDestination(peer, message);
+  if (to == nullptr) return;
+  if (payload.size() <= kMaxChannelPayload && Place(*to, peer, message, payload)) [[likely]] {
+    to->stats.bytes_received += payload.size();
+    return;
+  }
+  ++to->stats.records_dropped;
+  if (to->FindRoute(peer) == nullptr) to->widely_known = true;
+}
+
+void Relay::OnFlush(PeerGateway& peer, const ChannelMessage& message) {
+  Uplink* to = FindDestination(peer, message);
+  if (to == nullptr) return;
+  Route* route = to->FindRoute(peer);
+  const Flow* flow = route == nullptr ? nullptr : route->FindFlow(message.source);
+  if (!(flow == nullptr ? Flow() : *flow).HasPlaced(message.acknowledged, message.sequence)) {
+    return;
+  }
+  ChannelMessage answer = message;
+  answer.type = MessageType::kFlushed;
+  std::swap(answer.source, answer.destination);
+  peer.SendSurely(AsBytes(answer));
+}
+
+void Relay::OnFlushed(PeerGateway& peer, const ChannelMessage& message) {
+  Uplink* to = uplinks_.Find(peer.fabric().id, message.destination);
+  Route* route = to == nullptr ? nullptr : to->FindRoute(peer);
+  Flow* flow = route == nullptr ? nullptr : route->FindFlow(message.source);
+  if (flow == nullptr || flow->flushes_awaited == 0) return;
+  --flow->flushes_awaited;
+  to->Notify(UplinkKind::kFlushed, AsBytes(HeaderOf(message, route->id)));
+}
+
+void Relay::OnGone(PeerGateway& peer, const ChannelMessage& message) {
+  if (message.destination == 0) {
+    for (Uplink* user : peer.users) ReportGone(*user, peer, message.source);
+  } else if (Uplink* to = uplinks_.Find(peer.fabric().id, message.destination)) {
+    ReportGone(*to, peer, message.source);
+  }
+}
+
+void Relay::OnWatch(PeerGateway& peer, const ChannelMessage& message) {
+  Uplink* watched = FindDestination(peer, message);
+  if (watched != nullptr && watched->FindRoute(peer) == nullptr) watched->widely_known = true;
+}
+
+void Relay::OnRouteUp(PeerGateway& peer) {
+  for (Uplink* user : peer.users) {
+    Route& route = *user->FindRoute(peer);
+    AnnounceUp(*user, route);
+    // A kGone may have been lost with the last connection, or the peer may have forgotten us.
+    for (const auto& [other, flow] : route.flows()) {
+      peer.SendSurely(AsBytes(
+          ChannelMessage{.type = MessageType::kWatch, .source = user->id(), .destination = other}));
+    }
+  }
+}
+
+void Relay::OnRouteDown(PeerGateway& peer) {
+  for (Uplink* user : peer.users) {
+    user->SetRouteId(*user->FindRoute(peer), 0);
+    user->Notify(UplinkKind::kRouteDown, AsBytes(RouteNotice{.gateway = peer.address()}));
+  }
+}
+
+void Relay::OnRouteFailed(PeerGateway& peer, const Status& cause) {
+  for (Uplink* user : std::exchange(peer.users, {})) {
+    DropRoute(*user, *user->FindRoute(peer));
+    AnnounceFailed(*user, peer.address(), cause);
+  }
+}
+
+}  // namespace weft::poller

@@ -48,6 +48,8 @@ add_subdirectory(dataplane/poller)
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(api/proto)
   add_subdirectory(service/text)
+  add_subdirectory(service/resources)
+  add_subdirectory(service/rpc)
   add_subdirectory(service/weftctl)
 endif()
 

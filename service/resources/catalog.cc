@@ -116,7 +116,8 @@ FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {
           .peer_timeout = FromProto(settings.peer_timeout()),
           .restart_grace = FromProto(settings.restart_grace()),
           .max_unexpected_bytes = settings.max_unexpected_bytes(),
-          .max_unexpected_messages = settings.max_unexpected_messages()};
+          .max_unexpected_messages = settings.max_unexpected_messages(),
+          .direct_local = AllowsSharedMemory(settings)};
 }
 
 }  // namespace weft::resources

@@ -87,9 +87,9 @@ bool IsReadable(const v1::Region& region);
 absl::Status NotFound(std::string_view name);
 std::string AttachmentRecordName(AttachmentId id);
 
-// Each mutex guards the members below it, and `mutex` the entries too. That one is never held across
-// anything slow. Changes to provisioned resources also hold `provisioning_mutex`, which is taken first, so
-// that they can let go of `mutex` while the disk syncs.
+// Each mutex guards the members below it, and `mutex` the entries too. That one is never held
+// across anything slow. Changes to provisioned resources also hold `provisioning_mutex`, which is
+// taken first, so that they can let go of `mutex` while the disk syncs.
 class Catalog {
  public:
   using Table = std::map<std::string, EntryPtr, std::less<>>;

@@ -84,9 +84,9 @@ std::string DescribeUse(const Catalog& catalog, const Entry& entry) {
     return child->kind() == Kind::kTransfer && !IsRunningTransfer(*child);
   });
   if (!children.empty()) {
-    return absl::StrCat("still holds ", Describe(children.back()->name),
-                        children.size() > 1 ? absl::StrCat(" and ", children.size() - 1, " more")
-                                            : "");
+    return absl::StrCat(
+        "still holds ", Describe(children.back()->name),
+        children.size() > 1 ? absl::StrCat(" and ", children.size() - 1, " more") : "");
   }
   return catalog.AttachmentsWithin(entry).empty() ? "" : "has a program attached";
 }
@@ -186,7 +186,8 @@ absl::StatusOr<Page> Provisioner::List(const ListRequest& request) const {
       return false;
     }
     page.resources.push_back(catalog_.Show(entry));
-    bytes += std::visit([](const auto& each) { return each.ByteSizeLong(); }, page.resources.back());
+    bytes +=
+        std::visit([](const auto& each) { return each.ByteSizeLong(); }, page.resources.back());
     return true;
   });
   return page;

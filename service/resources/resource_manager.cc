@@ -96,6 +96,15 @@ std::vector<EndpointInfo> ResourceManager::ListOpenEndpoints() const {
   return open;
 }
 
+std::vector<ShortName> ResourceManager::ListProvisionedEndpoints() const {
+  const std::lock_guard lock(catalog_->mutex);
+  std::vector<ShortName> names;
+  for (const auto& [name, endpoint] : catalog_->table(Kind::kEndpoint)) {
+    if (endpoint->live() && !endpoint->ephemeral()) names.push_back(resources::Shorten(name));
+  }
+  return names;
+}
+
 std::vector<DomainUsage> ResourceManager::ListDomainUsage() const {
   const std::lock_guard lock(catalog_->mutex);
   std::vector<DomainUsage> domains;

@@ -105,6 +105,8 @@ class ResourceManager {
 
   // In order of name, without those that are only reserved.
   std::vector<EndpointInfo> ListOpenEndpoints() const;
+  // Open or not.
+  std::vector<ShortName> ListProvisionedEndpoints() const;
   std::vector<DomainUsage> ListDomainUsage() const;
   BudgetUsage region_budget() const;
 

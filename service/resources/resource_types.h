@@ -41,6 +41,7 @@ struct FabricInfo {
   Duration restart_grace{};
   uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
+  bool direct_local = true;  // False if its transport policy leaves out shm.
 };
 
 // One program's stay in a domain, across restarts of the gateway. Random, and never 0.

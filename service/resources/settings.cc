@@ -94,8 +94,8 @@ bool IsSet(const Message& message, const std::string& path) {
                               : reflection->HasField(message, field);
 }
 
-// This release has no RDMA link and no other path within a node, so only a policy that allows both
-// shm and udp, in that order, can be honoured.
+// This release has no RDMA link, so a policy must allow udp. Where shm is allowed it is always
+// used.
 absl::Status NormalizeTransportPolicy(std::string& policy) {
   constexpr std::string_view kField = "transport_policy";
   const std::string lowered = absl::AsciiStrToLower(policy);
@@ -113,10 +113,13 @@ absl::Status NormalizeTransportPolicy(std::string& policy) {
   }
   const bool has_shm = std::ranges::count(names, "shm") > 0;
   const bool has_udp = std::ranges::count(names, "udp") > 0;
-  if (excludes ? has_shm || has_udp : names.front() != "shm" || !has_udp) {
+  if (has_udp == excludes) {
     return BadField(kField, text::Quote(policy),
-                    " cannot be honoured: this gateway uses shm within a node and udp between "
-                    "nodes, so allow both, with shm first");
+                    " cannot be honoured: udp is this gateway's only link, so allow it");
+  }
+  if (!excludes && has_shm && names.front() != "shm") {
+    return BadField(kField, text::Quote(policy),
+                    " cannot be honoured: put shm first, or leave it out");
   }
   policy = absl::StrCat(excludes ? "^" : "", absl::StrJoin(names, ","));
   return absl::OkStatus();
@@ -388,6 +391,11 @@ absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint) {
     return BadField("capabilities", "this gateway has only messages, tagged and rma");
   }
   return absl::OkStatus();
+}
+
+bool AllowsSharedMemory(const v1::Fabric& fabric) {
+  const std::string& policy = fabric.transport_policy();
+  return (policy.find("shm") != std::string::npos) != policy.starts_with('^');
 }
 
 absl::Status CheckRegionSize(uint64_t size) {

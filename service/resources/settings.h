@@ -38,6 +38,7 @@ absl::StatusOr<v1::Access> ToProto(std::string_view field, Access access);
 EndpointLimits LimitsOf(const v1::Endpoint& endpoint);
 absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint);
 
+bool AllowsSharedMemory(const v1::Fabric& fabric);
 absl::Status CheckRegionSize(uint64_t size);
 
 }  // namespace weft::resources

@@ -63,18 +63,17 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& path, Surv
   WEFT_RETURN_IF_ERROR(store->Connect());
   // Holding the lock throughout needs no shared-memory file, and keeps a second gateway out.
   WEFT_RETURN_IF_ERROR(store->Execute("PRAGMA locking_mode = EXCLUSIVE"));
-  WEFT_RETURN_IF_ERROR(store->Execute(survives == Survives::kPowerLoss
-                                          ? "PRAGMA synchronous = FULL"
-                                          : "PRAGMA synchronous = OFF"));
+  WEFT_RETURN_IF_ERROR(store->Execute(
+      survives == Survives::kPowerLoss ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = OFF"));
   WEFT_RETURN_IF_ERROR(store->CheckOrCreate());
   WEFT_RETURN_IF_ERROR(store->Load(records));
-  WEFT_RETURN_IF_ERROR(store->Execute("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128"));
+  WEFT_RETURN_IF_ERROR(
+      store->Execute("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128"));
   WEFT_ASSIGN_OR_RETURN(
       store->put_, store->Prepare("INSERT OR REPLACE INTO records VALUES (?,?,?,?,?,?,?,?,?,?)"));
   // '0' is the character after '/'.
-  WEFT_ASSIGN_OR_RETURN(store->erase_,
-                        store->Prepare("DELETE FROM records WHERE name = ?1 OR "
-                                       "(name >= ?1 || '/' AND name < ?1 || '0')"));
+  WEFT_ASSIGN_OR_RETURN(store->erase_, store->Prepare("DELETE FROM records WHERE name = ?1 OR "
+                                                      "(name >= ?1 || '/' AND name < ?1 || '0')"));
   return store;
 }
 

@@ -47,7 +47,8 @@ class RpcServer {
   uint16_t port() const;
 
   // Ends watches and streams, and halts transfers so that the next process takes them up. Prompt,
-  // and safe to repeat. Call it before Peering::Stop and Poller::Stop.
+  // and safe to repeat. It stops the Peering too, since calls may be waiting for peers. Call it
+  // before Poller::Stop.
   void Stop();
 
  private:

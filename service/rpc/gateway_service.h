@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace weft {
+
+class Peering;
+class Provisioner;
+
+namespace rpc {
+
+class NodeReport;
+class TransferRunner;
+
+// weft.v1.GatewayService. All four must outlive it.
+std::unique_ptr<grpc::Service> MakeGatewayService(Provisioner& provisioner,
+                                                  TransferRunner& transfers, const NodeReport& node,
+                                                  Peering& peering);
+
+}  // namespace rpc
+}  // namespace weft

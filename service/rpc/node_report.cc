@@ -1,0 +1,140 @@
+#include "service/rpc/node_report.h"
+
+#include <map>
+
+#include "dataplane/base/check.h"
+#include "dataplane/poller/poller.h"
+#include "dataplane/shm/uplink_layout.h"
+#include "service/resources/settings.h"
+#include "service/rpc/devices.h"
+
+namespace weft::rpc {
+namespace {
+
+using resources::Kind;
+
+template <typename Message>
+void SetPackets(const TrafficStats& traffic, Message& message) {
+  message.set_sent_packets(traffic.packets_sent);
+  message.set_received_packets(traffic.packets_received);
+}
+
+void AddTraffic(Operation operation, Transport transport, uint64_t operations, uint64_t bytes,
+                v1::EndpointStats& stats) {
+  if (operations == 0 && bytes == 0) return;
+  v1::EndpointStats::Traffic& traffic = *stats.add_traffic();
+  traffic.set_operation(std::string(OperationName(operation)));
+  traffic.set_transport(std::string(TransportName(transport)));
+  traffic.set_operations(operations);
+  traffic.set_bytes(bytes);
+}
+
+void ReadCounters(const EndpointCounters& counters, v1::EndpointStats& stats) {
+  for (size_t transport = 0; transport < EndpointCounters::kTransportSlots; ++transport) {
+    for (size_t slot = 0; slot < EndpointCounters::kOperationSlots; ++slot) {
+      const auto operation = static_cast<Operation>(slot);
+      if (OperationName(operation) == OperationName(Operation::kNone)) continue;
+      const EndpointCounters::Traffic& traffic = counters.traffic[transport][slot];
+      AddTraffic(operation, static_cast<Transport>(transport), traffic.operations.Get(),
+                 traffic.bytes.Get(), stats);
+    }
+  }
+  for (size_t code = 1; code < kErrorCodeCount; ++code) {
+    if (const uint64_t count = counters.errors[code].Get(); count > 0) {
+      (*stats.mutable_errors())[std::string(ErrorCodeName(static_cast<ErrorCode>(code)))] = count;
+    }
+  }
+  stats.set_backpressure_events(counters.refused_queue_full.Get() + counters.stalled_on_peer.Get());
+  stats.set_send_queue_depth(counters.send_queue_depth.Get());
+  stats.set_receive_queue_depth(counters.receive_queue_depth.Get());
+  stats.set_completion_queue_depth(counters.completion_queue_depth.Get());
+  stats.set_unexpected_messages(counters.unexpected_messages.Get());
+  stats.set_unexpected_bytes(counters.unexpected_bytes.Get());
+  stats.set_peers(counters.peers.Get());
+}
+
+}  // namespace
+
+NodeReport::NodeReport(ResourceManager& resources, Poller& poller, std::string version,
+                       std::string device_dir)
+    : resources_(resources),
+      poller_(poller),
+      version_(std::move(version)),
+      device_dir_(std::move(device_dir)),
+      start_time_(resources::WallTime()) {}
+
+v1::Node NodeReport::DescribeNode() const {
+  v1::Node node;
+  node.set_id(resources_.gateway_id());
+  node.set_version(version_);
+  node.set_advertised_address(resources_.advertised_address().ToString());
+  *node.mutable_start_time() = start_time_;
+  const BudgetUsage budget = resources_.region_budget();
+  node.set_region_budget_bytes(budget.limit_bytes);
+  node.set_region_used_bytes(budget.used_bytes);
+  for (const v1::Device& device : ListDevices(device_dir_)) *node.add_devices() = device;
+
+  const PollerStats stats = poller_.GetStats();
+  for (const LinkStats& each : stats.links) {
+    v1::Link& link = *node.add_links();
+    link.set_transport(std::string(TransportName(each.transport)));
+    link.set_address(each.address.ToString());
+    SetPackets(each.traffic, link);
+    link.set_sent_bytes(each.traffic.bytes_sent);
+    link.set_received_bytes(each.traffic.bytes_received);
+  }
+  for (const PeerStats& each : stats.peers) {
+    v1::Peer& peer = *node.add_peers();
+    peer.set_fabric(ChildName("", Kind::kFabric, each.fabric));
+    peer.set_address(each.address.ToString());
+    peer.set_state(std::string(PeerStateName(each.state)));
+    peer.set_transport(std::string(TransportName(each.transport)));
+    *peer.mutable_round_trip_time() = resources::ToProto(each.round_trip);
+    peer.set_path_mtu_bytes(each.mtu);
+    SetPackets(each.traffic, peer);
+    peer.set_retransmitted_packets(each.retransmissions);
+  }
+  return node;
+}
+
+absl::StatusOr<v1::ListEndpointStatsResponse> NodeReport::ListEndpointStats(
+    const v1::ListEndpointStatsRequest& request) const {
+  const std::string query = "stats " + request.parent();
+  WEFT_ASSIGN_OR_RETURN(const auto pattern,
+                        resources::NamePattern::ForChildren(Kind::kEndpoint, request.parent()));
+  WEFT_ASSIGN_OR_RETURN(const size_t page_size, resources::ReadPageSize(request.page_size()));
+  WEFT_ASSIGN_OR_RETURN(const auto after, resources::ReadPageToken(query, request.page_token()));
+  const auto wanted = [&](const std::string& name) {
+    return name > after && pattern.Matches(name);
+  };
+
+  std::map<std::string, v1::EndpointStats> found;
+  for (const EndpointInfo& endpoint : resources_.ListOpenEndpoints()) {
+    const std::string name = FullName(Kind::kEndpoint, endpoint.name);
+    if (!wanted(name)) continue;
+    found[name].set_generation(endpoint.id);
+    ReadCounters(UplinkLayout(*endpoint.uplink).counters(), found[name]);
+    if (found.size() > page_size) break;  // They come in order of name.
+  }
+  for (const TransferStats& moved : poller_.GetStats().transfers) {
+    const std::string name = FullName(Kind::kEndpoint, {moved.fabric, moved.domain, "_gateway"});
+    if (!wanted(name)) continue;
+    found[name].set_generation(start_time_.seconds() * 1'000'000'000 + start_time_.nanos());
+    AddTraffic(moved.operation, moved.transport, moved.operations, moved.bytes, found[name]);
+  }
+
+  v1::ListEndpointStatsResponse response;
+  *response.mutable_read_time() = resources::WallTime();
+  for (auto& [name, stats] : found) {
+    if (static_cast<size_t>(response.endpoint_stats_size()) == page_size) {
+      response.set_next_page_token(
+          resources::MakePageToken(query, response.endpoint_stats().rbegin()->name()));
+      break;
+    }
+    stats.set_name(name);
+    *response.add_endpoint_stats() = std::move(stats);
+  }
+  return response;
+}
+
+}  // namespace weft::rpc

@@ -1,0 +1,29 @@
+// What the API tells of the node itself and of its traffic.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/resources/resource_manager.h"
+#include "weft/v1/gateway.pb.h"
+
+namespace weft::rpc {
+
+class NodeReport {
+ public:
+  NodeReport(ResourceManager& resources, Poller& poller, std::string version,
+             std::string device_dir);
+
+  v1::Node DescribeNode() const;
+  absl::StatusOr<v1::ListEndpointStatsResponse> ListEndpointStats(
+      const v1::ListEndpointStatsRequest& request) const;
+
+ private:
+  ResourceManager& resources_;
+  Poller& poller_;
+  const std::string version_;
+  const std::string device_dir_;
+  const google::protobuf::Timestamp start_time_;
+};
+
+}  // namespace weft::rpc

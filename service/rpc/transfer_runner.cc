@@ -1,0 +1,155 @@
+#include "service/rpc/transfer_runner.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "dataplane/base/check.h"
+#include "service/text/quote.h"
+
+namespace weft::rpc {
+namespace {
+
+constexpr Duration kRetryInterval = std::chrono::milliseconds(100);
+
+absl::StatusOr<RemoteName> ParseEnd(std::string_view field, const std::string& text) {
+  WEFT_ASSIGN_OR_RETURN(const auto location, resources::ParseRegionLocation(field, text));
+  const ShortName& region = location.region;
+  return RemoteName{location.gateway, region.fabric, region.domain, region.id};
+}
+
+void Describe(const TransferProgress& progress, v1::Transfer& transfer) {
+  transfer.set_total_bytes(progress.total_bytes);
+  transfer.set_transferred_bytes(progress.copied_bytes);
+  if (progress.transport != Transport::kNone) {
+    transfer.set_transport(std::string(TransportName(progress.transport)));
+  }
+  if (progress.phase != TransferProgress::Phase::kDone) return;
+  if (progress.status.ok()) {
+    transfer.set_state(v1::Transfer::STATE_SUCCEEDED);
+    transfer.set_checksum(resources::HexId(progress.checksum));
+  } else if (absl::IsCancelled(progress.status)) {
+    transfer.set_state(v1::Transfer::STATE_CANCELLED);
+  } else {
+    // It may quote a peer, and a stored string that is not UTF-8 could not be read back.
+    const std::string cause = text::Printable(std::string(progress.status.message()));
+    transfer.set_state(v1::Transfer::STATE_FAILED);
+    transfer.mutable_error()->set_code(progress.status.raw_code());
+    transfer.mutable_error()->set_message(cause);
+    spdlog::warn("{} failed: {}", resources::Describe(transfer.name()), cause);
+  }
+}
+
+}  // namespace
+
+TransferRunner::~TransferRunner() {
+  Halt({});
+  for (const std::shared_ptr<Job>& job : jobs_) job->thread.join();
+}
+
+void TransferRunner::Restart(const v1::Transfer& transfer) {
+  spdlog::info("starting {} again", resources::Describe(transfer.name()));
+  Launch(transfer, /*restarted=*/true);
+}
+
+absl::StatusOr<resources::Resource> TransferRunner::Create(const CreateRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const Created created, provisioner_.Create(request));
+  if (!created.is_new) return created.resource;
+  const auto& transfer = std::get<v1::Transfer>(created.resource);
+  const std::shared_ptr<Job> job = Launch(transfer, /*restarted=*/false);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return job->copying || job->ended; });
+  WEFT_RETURN_IF_ERROR(job->refusal);
+  lock.unlock();
+  return provisioner_.Get(resources::Kind::kTransfer, transfer.name());
+}
+
+void TransferRunner::Cancel(const std::string& name) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::shared_ptr<Job>> named;
+  for (const std::shared_ptr<Job>& job : jobs_) {
+    if (job->transfer.name() != name) continue;
+    job->should_end = true;
+    named.push_back(job);
+  }
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return std::ranges::all_of(named, &Job::ended); });
+}
+
+void TransferRunner::Halt(Duration patience) {
+  std::unique_lock lock(mutex_);
+  halting_ = true;
+  changed_.notify_all();
+  changed_.wait_for(lock, patience, [&] { return std::ranges::all_of(jobs_, &Job::ended); });
+}
+
+std::shared_ptr<TransferRunner::Job> TransferRunner::Launch(const v1::Transfer& transfer,
+                                                            bool restarted) {
+  auto job = std::make_shared<Job>();
+  job->transfer = transfer;
+  job->restarted = restarted;
+  const std::lock_guard lock(mutex_);
+  jobs_.remove_if([](const std::shared_ptr<Job>& earlier) {
+    if (earlier->ended) earlier->thread.join();
+    return earlier->ended;
+  });
+  job->thread = std::thread([this, &own = *job] { Run(own); });
+  jobs_.push_back(job);
+  return job;
+}
+
+void TransferRunner::Run(Job& job) {
+  absl::StatusOr<std::unique_ptr<RunningTransfer>> copy = StartCopy(job);
+  if (copy.ok()) {
+    std::unique_lock lock(mutex_);
+    job.copying = true;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return job.should_end || halting_; });
+    lock.unlock();
+    copy->reset();  // Cancels it if need be, and waits for its last report.
+  } else {
+    const DeleteRequest undo{
+        .kind = resources::Kind::kTransfer, .name = job.transfer.name(), .force = true};
+    if (job.restarted || !provisioner_.Delete(undo).ok()) {
+      Report(job, {.phase = TransferProgress::Phase::kDone, .status = copy.status()});
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  job.refusal = copy.status();
+  job.ended = true;
+  changed_.notify_all();
+}
+
+absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& job) {
+  TransferSpec spec;
+  WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", job.transfer.source()));
+  WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", job.transfer.destination()));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
+  // After a restart nobody is there to retry, and the peer or a region's owner may be back soon.
+  const Instant give_up = After(Now(), job.restarted ? fabric.peer_timeout : Duration());
+  while (true) {
+    auto copy = engine_.Start(spec, [this, &job](const auto& progress) { Report(job, progress); });
+    const bool may_pass = absl::IsUnavailable(copy.status()) || absl::IsAborted(copy.status());
+    if (!may_pass || Now() >= give_up) return copy;
+    std::unique_lock lock(mutex_);
+    if (changed_.wait_for(lock, kRetryInterval, [&] { return job.should_end || halting_; })) {
+      return absl::CancelledError("the transfer was cancelled");
+    }
+  }
+}
+
+void TransferRunner::Report(Job& job, const TransferProgress& progress) {
+  std::unique_lock lock(mutex_);
+  if (halting_ && !job.should_end && !progress.status.ok()) return;  // The next process goes on.
+  lock.unlock();
+  v1::Transfer report = job.transfer;
+  Describe(progress, report);
+  if (provisioner_.ReportTransfer(report) && progress.phase != TransferProgress::Phase::kDone) {
+    return;
+  }
+  lock.lock();
+  job.should_end = true;
+  changed_.notify_all();
+}
+
+}  // namespace weft::rpc

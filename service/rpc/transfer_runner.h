@@ -1,0 +1,61 @@
+// Keeps each transfer's record and its copy in step.
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "service/resources/provisioner.h"
+#include "service/transfers/transfer_engine.h"
+
+namespace weft::rpc {
+
+// Thread-safe.
+class TransferRunner {
+ public:
+  TransferRunner(Provisioner& provisioner, ResourceManager& resources, TransferEngine engine)
+      : provisioner_(provisioner), resources_(resources), engine_(engine) {}
+  // Halts what is running, and waits for that.
+  ~TransferRunner();
+
+  // Starts again one that the last process left running.
+  void Restart(const v1::Transfer& transfer);
+
+  // Returns once it is copying. One that cannot start leaves no record.
+  absl::StatusOr<resources::Resource> Create(const CreateRequest& request);
+  // Returns once no transfer of that name touches a region any more.
+  void Cancel(const std::string& name);
+
+  // Halts every transfer and leaves its record as running. Waits for at most `patience`.
+  void Halt(Duration patience);
+
+ private:
+  struct Job {
+    v1::Transfer transfer;
+    bool restarted = false;
+    bool copying = false;
+    bool should_end = false;
+    bool ended = false;
+    absl::Status refusal;  // Why a new one could not start.
+    std::thread thread;
+  };
+
+  std::shared_ptr<Job> Launch(const v1::Transfer& transfer, bool restarted);
+  void Run(Job& job);
+  absl::StatusOr<std::unique_ptr<RunningTransfer>> StartCopy(Job& job);
+  void Report(Job& job, const TransferProgress& progress);
+
+  Provisioner& provisioner_;
+  ResourceManager& resources_;
+  TransferEngine engine_;
+
+  std::mutex mutex_;  // Guards the jobs' flags too.
+  std::condition_variable changed_;
+  std::list<std::shared_ptr<Job>> jobs_;
+  bool halting_ = false;
+};
+
+}  // namespace weft::rpc

@@ -66,8 +66,15 @@ class Link {
   // Some of what has arrived, valid until the next call. Never blocks.
   virtual std::span<const IncomingBurst> Receive() = 0;
 
-  // Readable while Receive() has something to return.
+  // Call before each sleep on wait_descriptor(). False: do not sleep, Receive() has work.
+  virtual bool PrepareToSleep() { return true; }
+
+  // After PrepareToSleep(), readable once Receive() has work. It never changes.
   virtual int wait_descriptor() const = 0;
+
+  // Whether every datagram of a kSent burst arrives, once and in any order, unless the link reports
+  // a failure to its owner. Such a link also controls congestion.
+  virtual bool reliable() const { return false; }
 
   // The largest datagram worth trying. The path may carry less.
   virtual size_t MaxDatagramSize(const LinkAddress& to) const = 0;

@@ -1,0 +1,86 @@
+// One fabric's share of the node's devices of one kind.
+//
+//   off the poller   fabric = RdmaFabric::Open(discovery.OfKind(DeviceKind::kEfa), options)
+//                    link = fabric->OpenLink(0)
+//   handshake        swap link->local_address() and fabric->DescribeRails()
+//                    route = link->Connect(theirs); peer = fabric->ConnectRails(their_rails)
+//   poller           link->Send(route->address(), ...); engine->Start({peer, ...})
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "dataplane/link/rdma/device.h"
+#include "dataplane/link/rdma/rail_address.h"
+#include "dataplane/link/rdma/rdma_link.h"
+#include "dataplane/link/rdma/registration.h"
+#include "weft/status.h"
+
+namespace weft {
+
+class ReadPeer;
+struct ReadRail;
+
+struct RdmaOptions {
+  // Runs `touch(argument)`, and returns false if that raised SIGBUS. Link::Send() copies under it.
+  // Null if no memory that is sent can be truncated.
+  bool (*sigbus_guard)(void (*touch)(void*), void* argument) = nullptr;
+  // Buffers of one datagram each. A link takes fewer where the device or the memlock limit asks.
+  uint32_t send_buffers = 512;
+  uint32_t receive_buffers = 1024;
+  // For each device. Unused handles are kept up to this number too.
+  uint32_t max_address_handles = 4096;
+};
+
+// Any thread may call it, but only the calls marked as quick belong on the poller. Any thread may
+// drop it and all that it makes, in any order: a background thread does the slow part.
+class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
+ public:
+  // Makes a protection domain on each of the first kMaxRails devices, and a queue pair for reads
+  // on those that can read. A device that refuses is left out. Fails if all do.
+  static Result<std::shared_ptr<RdmaFabric>> Open(const RdmaDevices& devices,
+                                                  const RdmaOptions& options);
+  ~RdmaFabric();
+
+  // Quick.
+  size_t rail_count() const { return domains_.size(); }
+  const RdmaDevice& device(size_t rail) const;
+  const std::vector<UnusableDevice>& left_out() const { return left_out_; }
+  bool can_read() const;
+  // For the peer's ConnectRails() and ReadEngine::UpdatePeer(). One for each rail.
+  std::vector<RailAddress> DescribeRails() const;
+
+  // The link for messages on a rail: the same one for as long as somebody holds it. It has a queue
+  // pair of its own, so that messages never queue behind reads.
+  Result<std::shared_ptr<RdmaLink>> OpenLink(size_t rail);
+
+  // Makes the address handles for reads in both directions. Each side must hold its result before
+  // the other reads. kInvalidArgument, with the reason, if the two cannot read from each other.
+  Result<std::shared_ptr<ReadPeer>> ConnectRails(std::span<const RailAddress> peer_rails);
+
+  // Pins `memory` once for each rail that can read. `keep_alive` keeps it mapped.
+  Result<std::shared_ptr<const Registration>> Register(MutableBytes memory, MemoryAccess access,
+                                                       std::shared_ptr<const void> keep_alive);
+
+  // For the read engine. Null if that rail cannot read.
+  ReadRail* read_rail(size_t rail) const { return read_rails_[rail].get(); }
+
+ private:
+  explicit RdmaFabric(const RdmaOptions& options);
+  Status AddRail(const std::shared_ptr<RdmaDevice>& device);
+
+  RdmaOptions options_;
+  std::vector<std::shared_ptr<ProtectionDomain>> domains_;
+  std::vector<std::unique_ptr<ReadRail>> read_rails_;
+  std::vector<UnusableDevice> left_out_;
+  std::mutex links_mutex_;
+  std::vector<std::weak_ptr<RdmaLink>> links_;
+};
+
+// Waits until all that has been dropped so far is released and unpinned.
+void AwaitRdmaCleanup();
+
+}  // namespace weft

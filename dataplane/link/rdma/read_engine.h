@@ -1,0 +1,106 @@
+// RDMA reads, cut into pieces and striped over rails.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/link/rdma/rdma_fabric.h"
+#include "weft/status.h"
+
+namespace weft {
+
+// Reads of all peers that have started and not ended.
+inline constexpr size_t kMaxReads = 65536;
+
+struct ReadEngineOptions {
+  // The caller's thread counts as one. The others share out the devices, at least one each.
+  uint32_t pollers = 1;
+  // How long those others stay awake without work.
+  Duration spin = std::chrono::microseconds(200);
+  uint32_t piece_size = 512 * kKiB;
+  // In flight from one peer on one of our rails.
+  uint32_t pieces_per_rail = 8;
+  // How long a failed path rests at first. It doubles with each failure, up to 64 times this.
+  Duration path_rest = std::chrono::seconds(1);
+  // A rail that has pieces and completes none for this long is rebuilt.
+  Duration stall_timeout = std::chrono::seconds(30);
+};
+
+struct ReadRequest {
+  std::shared_ptr<ReadPeer> peer;
+  RemoteRange source;  // All of it is read.
+  std::shared_ptr<const Registration> destination;
+  uint64_t destination_offset = 0;
+  uint64_t cookie = 0;  // For the handler.
+};
+
+struct RailEvent {
+  enum class Kind : uint8_t {
+    kPathDown,     // Reads from `peer` avoid one pair of rails for a while.
+    kPathUp,       // That pair works again.
+    kPeerFailed,   // All reads from `peer` fail from now on. Handshake again.
+    kRailFailed,   // Our queue pair failed, and a rebuild has begun.
+    kRailRebuilt,  // Send fabric->DescribeRails() to the fabric's peers, for their UpdatePeer().
+  };
+
+  Kind kind = Kind::kPathDown;
+  const RdmaFabric* fabric = nullptr;
+  size_t rail = 0;
+  const ReadPeer* peer = nullptr;  // Null for the last two kinds.
+  Status cause;
+};
+
+// Called only from within ReadEngine::Poll(). It may call anything of the engine but Poll().
+class ReadHandler {
+ public:
+  virtual ~ReadHandler() = default;
+
+  // So many more bytes are in place, anywhere in the range.
+  virtual void OnReadProgress(uint64_t cookie, uint64_t bytes) = 0;
+
+  // Exactly once for each read, and only when no device can write its destination any more.
+  // kInvalidKey: the source refused the key or the range. kPeerUnreachable: no path works.
+  // kProtocolError: see kPeerFailed. kCancelled. kInternal: our own device refused.
+  virtual void OnReadDone(uint64_t cookie, ErrorCode error) = 0;
+
+  virtual void OnRailEvent(const RailEvent& event) = 0;
+};
+
+using ReadId = uint64_t;
+
+// One for the node. All calls but Create() belong to one thread, the home poller, and none blocks.
+class ReadEngine {
+ public:
+  // `devices` are all that fabrics will read with. `handler` must outlive the engine.
+  static Result<std::unique_ptr<ReadEngine>> Create(const RdmaDevices& devices,
+                                                    const ReadEngineOptions& options,
+                                                    ReadHandler& handler);
+  // Blocks until no device can write for it any more. Calls no handler.
+  virtual ~ReadEngine() = default;
+
+  // kTryAgain at kMaxReads. kInvalidArgument or kOutOfRange if the destination does not suit.
+  virtual Result<ReadId> Start(ReadRequest request) = 0;
+  // The read ends with kCancelled once its pieces in flight have. Ignores one that has ended.
+  virtual void Cancel(ReadId id) = 0;
+
+  // Takes the peer's new queue pairs after it rebuilt one. False if its devices have changed.
+  virtual bool UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) = 0;
+  // Has the fabric's queue pairs looked at, and rebuilt if they failed. One that only serves reads
+  // fails without a sign, so call this every few seconds while the fabric has peers.
+  virtual void CheckRails(const std::shared_ptr<RdmaFabric>& fabric) = 0;
+
+  // Returns the work done. Nearly free while there is no read.
+  virtual uint32_t Poll(Instant now) = 0;
+  // As those of Link. The descriptor covers the engine's timers too.
+  virtual bool PrepareToSleep() = 0;
+  virtual int wait_descriptor() const = 0;
+};
+
+// Keeps the calling thread on those of its CPUs that belong to a NUMA node. False, and no change,
+// if there are none or the node is unknown.
+bool PinThreadToNumaNode(int node);
+
+}  // namespace weft

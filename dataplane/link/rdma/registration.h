@@ -1,0 +1,82 @@
+// Memory that a fabric's devices may read into or serve. RdmaFabric::Register() makes it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/link/rdma/rail_address.h"
+#include "weft/status.h"
+
+struct ibv_mr;
+
+namespace weft {
+
+class ProtectionDomain;
+
+// Nothing is ever open to remote writes.
+struct MemoryAccess {
+  bool read_into = false;    // Our reads may land in it. The mapping must be writable.
+  bool remote_read = false;  // Whoever has a key may read all of it.
+};
+
+// What a peer needs to read a range.
+struct RemoteRange {
+  static constexpr size_t kMaxEncodedSize = 20 + 4 * kMaxRails;
+
+  // Writes 20 bytes and 4 for each rail, and returns that part of `out`.
+  ConstBytes Encode(std::span<std::byte, kMaxEncodedSize> out) const;
+  // Takes one off the front of `bytes`. Nothing if it is malformed.
+  static std::optional<RemoteRange> Decode(ConstBytes& bytes);
+
+  uint64_t address = 0;
+  uint64_t length = 0;
+  uint32_t rails = 0;  // A bit for each of the owner's rails that has a key.
+  std::array<uint32_t, kMaxRails> keys{};
+};
+
+// Immutable, so any thread may use it. Any may drop it too: a background thread deregisters it,
+// and only then drops its `keep_alive`. A read holds its destination until it ends, and a peer's
+// read of memory that has been deregistered fails with kInvalidKey.
+class Registration {
+ public:
+  // Null entries of `domains` are rails to leave out.
+  static Result<std::shared_ptr<const Registration>> Create(
+      std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
+      MemoryAccess access, std::shared_ptr<const void> keep_alive);
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  ~Registration();
+
+  MutableBytes memory() const { return memory_; }
+  MemoryAccess access() const { return access_; }
+
+  // The front of a range: all of it, unless it crosses from one of the device's registrations into
+  // the next. Then describe the rest separately. Nothing without remote_read, or out of bounds.
+  std::optional<RemoteRange> Describe(uint64_t offset, uint64_t length) const;
+
+  // For the read engine.
+  uint32_t rails() const { return rails_; }
+  const ProtectionDomain* domain(size_t rail) const { return domains_[rail].get(); }
+  uint64_t BytesToSplit(uint64_t offset) const { return part_size_ - offset % part_size_; }
+  uint32_t LocalKey(size_t rail, uint64_t offset) const;
+
+ private:
+  Registration() = default;
+  Status RegisterOn(size_t rail);
+  void DeregisterFrom(size_t rail);
+
+  std::shared_ptr<const void> keep_alive_;
+  std::vector<std::shared_ptr<ProtectionDomain>> domains_;
+  MutableBytes memory_;
+  MemoryAccess access_;
+  uint64_t part_size_ = 0;
+  uint32_t rails_ = 0;
+  std::vector<std::vector<ibv_mr*>> parts_;  // By rail.
+};
+
+}  // namespace weft

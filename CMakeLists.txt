@@ -50,6 +50,8 @@ if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(service/text)
   add_subdirectory(service/resources)
   add_subdirectory(service/rpc)
+  add_subdirectory(service/peering)
+  add_subdirectory(service/transfers)
   add_subdirectory(service/weftctl)
 endif()
 

@@ -1,0 +1,214 @@
+#include "service/peering/peer_client.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "dataplane/base/check.h"
+#include "service/peering/dialler.h"
+#include "service/peering/proven_call.h"
+#include "service/resources/resource_manager.h"
+#include "service/text/host_port.h"
+
+namespace weft {
+
+using peering::Stub;
+
+namespace {
+
+// Beyond these, the channel that has gone unused longest is closed.
+constexpr size_t kMaxChannels = 128;
+
+template <typename Request>
+Request RequestFor(const RemoteName& region) {
+  Request request;
+  request.set_fabric(region.fabric);
+  request.set_domain(region.domain);
+  request.set_region(region.name);
+  return request;
+}
+
+v1::EndFillRequest::Outcome ToProto(FillOutcome outcome) {
+  if (outcome == FillOutcome::kWhole) return v1::EndFillRequest::OUTCOME_WHOLE;
+  return outcome == FillOutcome::kPartial ? v1::EndFillRequest::OUTCOME_PARTIAL
+                                          : v1::EndFillRequest::OUTCOME_UNTOUCHED;
+}
+
+}  // namespace
+
+class PeerClient::Impl {
+ public:
+  template <typename Request, typename Response>
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+
+  Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self)
+      : resources_(resources), self_(std::move(self)), dialler_(poller, resources, self_) {}
+
+  void Stop() {
+    stopping_.request_stop();
+    dialler_.Stop();
+  }
+
+  ResourceManager& resources() { return resources_; }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(const std::string& gateway, Method<Request, Response> method,
+                                const Request& request, const CallLimits& limits) {
+    WEFT_ASSIGN_OR_RETURN(const text::HostPort address, text::ParseHostPort(gateway));
+    WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(request.fabric()));
+    WEFT_RETURN_IF_ERROR(peering::CheckHasSecret(fabric.name, fabric.secret));
+    const std::string target = address.ToString();
+    const Instant deadline = After(Now(), limits.timeout);
+
+    Response response;
+    const auto attempt = [&](const std::shared_ptr<Stub>& stub) {
+      peering::ProvenCall call(fabric.secret, request, deadline - Now());
+      const auto cancel = [&call] { call.context().TryCancel(); };
+      const std::stop_callback on_cancel(limits.cancel, cancel);
+      const std::stop_callback on_stop(stopping_.get_token(), cancel);
+      absl::Status status =
+          call.Verdict(((*stub).*method)(&call.context(), request, &response), response);
+      KeepChannel(target, absl::IsUnavailable(status) ? nullptr : stub);
+      return status;
+    };
+    // A kept channel may lead to a process that has since been replaced. Every call is safe to
+    // repeat.
+    const std::shared_ptr<Stub> kept = KeptChannel(target);
+    absl::Status status = attempt(kept != nullptr ? kept : peering::NewStub(target));
+    if (kept != nullptr && absl::IsUnavailable(status) && Now() < deadline) {
+      status = attempt(peering::NewStub(target));
+    }
+    if (status.ok()) return response;
+    return Explain(target, status, limits);
+  }
+
+  absl::StatusOr<GatewayIdentity> CheckIdentity(const std::string& gateway,
+                                                const v1::PeerIdentity& identity) const {
+    const std::optional<IpPort> address = IpPort::Parse(identity.address());
+    if (!address.has_value() || address->is_wildcard() || address->port == 0) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "gateway ", gateway, " advertises no usable address; start it with --advertise"));
+    }
+    if (*address == self_.address && identity.gateway_id() != self_.id) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("gateway ", gateway, " advertises ", address->ToString(),
+                       ", as this one does; give each its own with --advertise"));
+    }
+    return GatewayIdentity{.id = identity.gateway_id(), .address = *address};
+  }
+
+ private:
+  struct Channel {
+    std::shared_ptr<Stub> stub;
+    Instant last_used;
+  };
+
+  absl::Status Explain(const std::string& target, const absl::Status& status,
+                       const CallLimits& limits) const {
+    if (limits.cancel.stop_requested()) return absl::CancelledError("the call was cancelled");
+    if (stopping_.stop_requested()) return absl::UnavailableError("this gateway is stopping");
+    const char* what = absl::IsUnavailable(status) ? " is unreachable: " : ": ";
+    return {status.code(), absl::StrCat("gateway ", target, what, status.message())};
+  }
+
+  std::shared_ptr<Stub> KeptChannel(const std::string& target) {
+    const std::lock_guard lock(mutex_);
+    const auto found = channels_.find(target);
+    return found == channels_.end() ? nullptr : found->second.stub;
+  }
+
+  // A null `stub` drops the channel.
+  void KeepChannel(const std::string& target, const std::shared_ptr<Stub>& stub) {
+    const std::lock_guard lock(mutex_);
+    if (stub == nullptr) {
+      channels_.erase(target);
+      return;
+    }
+    channels_[target] = {stub, Now()};
+    if (channels_.size() > kMaxChannels) {
+      channels_.erase(std::ranges::min_element(
+          channels_, {}, [](const auto& entry) { return entry.second.last_used; }));
+    }
+  }
+
+  ResourceManager& resources_;
+  const GatewayIdentity self_;
+  std::stop_source stopping_;
+  std::mutex mutex_;
+  std::map<std::string, Channel> channels_;
+  peering::Dialler dialler_;
+};
+
+PeerClient::PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self)
+    : impl_(std::make_unique<Impl>(poller, resources, std::move(self))) {}
+
+PeerClient::~PeerClient() = default;
+
+void PeerClient::Stop() { impl_->Stop(); }
+
+absl::StatusOr<GatewayIdentity> PeerClient::Identify(const std::string& gateway,
+                                                     const std::string& fabric,
+                                                     const CallLimits& limits) {
+  v1::IdentifyRequest request;
+  request.set_fabric(fabric);
+  WEFT_ASSIGN_OR_RETURN(const auto response,
+                        impl_->Call(gateway, &Stub::Identify, request, limits));
+  return impl_->CheckIdentity(gateway, response.identity());
+}
+
+absl::StatusOr<EndpointAddress> PeerClient::ResolveEndpoint(const RemoteName& endpoint,
+                                                            const CallLimits& limits) {
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, impl_->resources().FindFabric(endpoint.fabric));
+  v1::ResolveEndpointRequest request;
+  request.set_fabric(endpoint.fabric);
+  request.set_domain(endpoint.domain);
+  request.set_endpoint(endpoint.name);
+  WEFT_ASSIGN_OR_RETURN(const auto response,
+                        impl_->Call(endpoint.gateway, &Stub::ResolveEndpoint, request, limits));
+  WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
+                        impl_->CheckIdentity(endpoint.gateway, response.identity()));
+  return EndpointAddress{
+      .gateway = identity.address, .fabric = fabric.id, .endpoint = response.endpoint_id()};
+}
+
+absl::StatusOr<RemoteRegion> PeerClient::OpenRegion(const RemoteName& region,
+                                                    const CallLimits& limits) {
+  const auto request = RequestFor<v1::OpenRegionRequest>(region);
+  WEFT_ASSIGN_OR_RETURN(const auto response,
+                        impl_->Call(region.gateway, &Stub::OpenRegion, request, limits));
+  WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
+                        impl_->CheckIdentity(region.gateway, response.identity()));
+  return RemoteRegion{.gateway = identity.address,
+                      .key = response.key(),
+                      .size = response.size_bytes(),
+                      .access = response.writable() ? Access::kReadWrite : Access::kRead};
+}
+
+absl::StatusOr<RegionKey> PeerClient::BeginFill(const RemoteName& region, uint64_t size,
+                                                uint64_t fill_id, const CallLimits& limits) {
+  auto request = RequestFor<v1::BeginFillRequest>(region);
+  request.set_size_bytes(size);
+  request.set_fill_id(fill_id);
+  WEFT_ASSIGN_OR_RETURN(const auto response,
+                        impl_->Call(region.gateway, &Stub::BeginFill, request, limits));
+  return response.key();
+}
+
+absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
+                                 const CallLimits& limits) {
+  auto request = RequestFor<v1::EndFillRequest>(region);
+  request.set_fill_id(fill_id);
+  request.set_outcome(ToProto(outcome));
+  return impl_->Call(region.gateway, &Stub::EndFill, request, limits).status();
+}
+
+absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region, RegionKey key,
+                                              const CallLimits& limits) {
+  auto request = RequestFor<v1::ChecksumRegionRequest>(region);
+  request.set_key(key);
+  WEFT_ASSIGN_OR_RETURN(const auto response,
+                        impl_->Call(region.gateway, &Stub::ChecksumRegion, request, limits));
+  return response.checksum();
+}
+
+}  // namespace weft

@@ -1,0 +1,52 @@
+// Calls other gateways' PeeringService, without showing gRPC to its users.
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/peering/peering.h"
+#include "service/resources/resource_types.h"
+
+namespace weft {
+
+struct GatewayIdentity {
+  std::string id;
+  IpPort address;  // As advertised.
+};
+
+struct CallLimits {
+  Duration timeout{};
+  std::stop_token cancel;
+};
+
+// Thread-safe. Errors are those of Peering, and CANCELLED.
+class PeerClient {
+ public:
+  // Also dials whom the poller asks for, each independently of the others.
+  PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self);
+  ~PeerClient();
+
+  // Stops dialling, and fails the calls in progress and all later ones.
+  void Stop();
+
+  absl::StatusOr<GatewayIdentity> Identify(const std::string& gateway, const std::string& fabric,
+                                           const CallLimits& limits);
+  absl::StatusOr<EndpointAddress> ResolveEndpoint(const RemoteName& endpoint,
+                                                  const CallLimits& limits);
+  absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, const CallLimits& limits);
+  // These three are the resource manager's, on the other gateway.
+  absl::StatusOr<RegionKey> BeginFill(const RemoteName& region, uint64_t size, uint64_t fill_id,
+                                      const CallLimits& limits);
+  absl::Status EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
+                       const CallLimits& limits);
+  absl::StatusOr<uint64_t> Checksum(const RemoteName& region, RegionKey key,
+                                    const CallLimits& limits);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

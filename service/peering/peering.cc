@@ -1,0 +1,83 @@
+#include "service/peering/peering.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/escaping.h"
+#include "dataplane/base/check.h"
+#include "dataplane/poller/poller.h"
+#include "service/peering/dataplane_status.h"
+#include "service/peering/peer_client.h"
+#include "service/peering/peering_service.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft {
+namespace {
+
+void Log(const PeerEvent& event) {
+  const std::string peer = event.peer.ToString();
+  // It may quote the peer.
+  const std::string cause = absl::Utf8SafeCEscape(event.cause);
+  switch (event.kind) {
+    case PeerEvent::Kind::kUp:
+      return spdlog::info("fabric {}: connected to gateway {} over {}", event.fabric, peer,
+                          TransportName(event.transport));
+    case PeerEvent::Kind::kDown:
+      return spdlog::info("fabric {}: disconnected from gateway {}: {}", event.fabric, peer, cause);
+    case PeerEvent::Kind::kFailed:
+      return spdlog::warn("fabric {}: gave up on gateway {}: {}", event.fabric, peer, cause);
+  }
+}
+
+}  // namespace
+
+class Peering::Impl {
+ public:
+  Impl(Poller& dataplane, ResourceManager& manager, const GatewayIdentity& self)
+      : poller(dataplane),
+        resources(manager),
+        client(poller, resources, self),
+        service(peering::NewPeeringService(poller, resources, self)) {
+    poller.OnPeerEvent(Log);
+  }
+  ~Impl() { poller.OnPeerEvent(nullptr); }
+
+  Poller& poller;
+  ResourceManager& resources;
+  PeerClient client;
+  const std::shared_ptr<grpc::Service> service;
+};
+
+Peering::Peering(Poller& poller, ResourceManager& resources, std::string gateway_id)
+    : impl_(std::make_unique<Impl>(
+          poller, resources, GatewayIdentity{std::move(gateway_id), poller.advertised_address()})) {
+}
+
+Peering::~Peering() = default;
+
+grpc::Service* Peering::service() { return impl_->service.get(); }
+
+void Peering::Stop() { impl_->client.Stop(); }
+
+PeerClient& Peering::client() { return impl_->client; }
+
+absl::StatusOr<EndpointAddress> Peering::ResolveEndpoint(const RemoteName& endpoint,
+                                                         Duration timeout) {
+  return impl_->client.ResolveEndpoint(endpoint, {timeout});
+}
+
+absl::StatusOr<RemoteRegion> Peering::OpenRegion(const RemoteName& region, Duration timeout) {
+  return impl_->client.OpenRegion(region, {timeout});
+}
+
+absl::StatusOr<PingResult> Peering::Ping(const std::string& gateway, const std::string& fabric,
+                                         Duration timeout) {
+  const Instant deadline = After(Now(), timeout);
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
+                        impl_->client.Identify(gateway, fabric, {timeout}));
+  const Result<PingReply> reply = impl_->poller.Ping(info.id, peer.address, deadline - Now());
+  if (!reply.ok()) return peering::FromDataplane(reply.status());
+  return PingResult{.gateway = peer.address, .gateway_id = peer.id, .reply = *reply};
+}
+
+}  // namespace weft

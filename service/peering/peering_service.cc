@@ -1,0 +1,189 @@
+#include "service/peering/peering_service.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
+#include "dataplane/poller/poller.h"
+#include "service/peering/checksum.h"
+#include "service/peering/proof.h"
+#include "service/resources/resource_manager.h"
+#include "weft/v1/peering.grpc.pb.h"
+
+namespace weft::peering {
+namespace {
+
+template <typename Request>
+ShortName RegionOf(const Request& request) {
+  return {request.fabric(), request.domain(), request.region()};
+}
+
+absl::StatusOr<FillOutcome> FromProto(v1::EndFillRequest::Outcome outcome) {
+  switch (outcome) {
+    case v1::EndFillRequest::OUTCOME_WHOLE:
+      return FillOutcome::kWhole;
+    case v1::EndFillRequest::OUTCOME_PARTIAL:
+      return FillOutcome::kPartial;
+    case v1::EndFillRequest::OUTCOME_UNTOUCHED:
+      return FillOutcome::kUntouched;
+    default:
+      return absl::InvalidArgumentError("outcome: set one of the known values");
+  }
+}
+
+class PeeringService final : public v1::PeeringService::Service {
+ public:
+  PeeringService(Poller& poller, ResourceManager& resources, const GatewayIdentity& self)
+      : poller_(poller), resources_(resources), address_(self.address) {
+    identity_.set_gateway_id(self.id);
+    identity_.set_address(self.address.ToString());
+  }
+
+  grpc::Status Identify(grpc::ServerContext* context, const v1::IdentifyRequest* request,
+                        v1::IdentifyResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
+      *response->mutable_identity() = identity_;
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Handshake(grpc::ServerContext* context, const v1::HandshakeRequest* request,
+                         v1::HandshakeResponse* response) override {
+    return Serve(*context, *request, *response,
+                 [&](FabricId fabric) { return AnswerHandshake(fabric, *request, *response); });
+  }
+
+  grpc::Status ResolveEndpoint(grpc::ServerContext* context,
+                               const v1::ResolveEndpointRequest* request,
+                               v1::ResolveEndpointResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      const ShortName name{request->fabric(), request->domain(), request->endpoint()};
+      WEFT_ASSIGN_OR_RETURN(const EndpointInfo endpoint, resources_.ResolveEndpoint(name));
+      *response->mutable_identity() = identity_;
+      response->set_endpoint_id(endpoint.id);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status OpenRegion(grpc::ServerContext* context, const v1::OpenRegionRequest* request,
+                          v1::OpenRegionResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+                            resources_.OpenRegion(RegionOf(*request), Requester::kPeer));
+      *response->mutable_identity() = identity_;
+      response->set_key(grant.key);
+      response->set_size_bytes(grant.size);
+      response->set_writable(grant.access == Access::kReadWrite);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status BeginFill(grpc::ServerContext* context, const v1::BeginFillRequest* request,
+                         v1::BeginFillResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
+      const ShortName name = RegionOf(*request);
+      WEFT_ASSIGN_OR_RETURN(
+          const RegionGrant grant,
+          resources_.BeginFill(name, request->size_bytes(), request->fill_id(), Requester::kPeer));
+      if (context->IsCancelled()) {
+        // The caller gave up while the region was being made, and will never hear of it.
+        resources_.EndFill(name, request->fill_id(), FillOutcome::kUntouched).IgnoreError();
+        return absl::CancelledError("the caller gave up");
+      }
+      response->set_key(grant.key);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status EndFill(grpc::ServerContext* context, const v1::EndFillRequest* request,
+                       v1::EndFillResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
+      WEFT_ASSIGN_OR_RETURN(const FillOutcome outcome, FromProto(request->outcome()));
+      return resources_.EndFill(RegionOf(*request), request->fill_id(), outcome);
+    });
+  }
+
+  grpc::Status ChecksumRegion(grpc::ServerContext* context,
+                              const v1::ChecksumRegionRequest* request,
+                              v1::ChecksumRegionResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const uint64_t checksum,
+                            peering::ChecksumRegion(resources_, RegionOf(*request), request->key(),
+                                                    [&] { return context->IsCancelled(); }));
+      response->set_checksum(checksum);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  // Runs `handle` only for a caller that proves the secret, and proves it in turn.
+  template <typename Request, typename Response, typename Handle>
+  grpc::Status Serve(grpc::ServerContext& context, const Request& request, const Response& response,
+                     Handle handle) {
+    const std::string_view nonce = MetadataValue(context.client_metadata(), kNonceKey);
+    const absl::StatusOr<FabricInfo> fabric = resources_.FindFabric(request.fabric());
+    if (!fabric.ok() || fabric->secret.empty() ||
+        !SameProof(MetadataValue(context.client_metadata(), kProofKey),
+                   Prove(fabric->secret, Prover::kCaller, nonce, request))) {
+      // One answer for all three, so that a stranger cannot learn the fabrics' names.
+      return {grpc::PERMISSION_DENIED,
+              "it lacks the fabric or has another secret for it; create the fabric on both "
+              "gateways with the same secret"};
+    }
+    if (const absl::Status status = handle(fabric->id); !status.ok()) {
+      return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+    }
+    context.AddTrailingMetadata(kProofKey, Prove(fabric->secret, Prover::kCallee, nonce, response));
+    return grpc::Status::OK;
+  }
+
+  absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,
+                               v1::HandshakeResponse& response) {
+    const uint32_t version = std::min<uint32_t>(request.newest_version(), kWireVersion);
+    if (version < std::max<uint32_t>(request.oldest_version(), kOldestWireVersion)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("it speaks wire versions ", int{kOldestWireVersion}, " to ",
+                       int{kWireVersion}, " and the caller ", request.oldest_version(), " to ",
+                       request.newest_version(), "; upgrade the older gateway"));
+    }
+    if (IpPort::Parse(request.callee_address()) != address_) {
+      return absl::FailedPreconditionError(absl::StrCat("it advertises ", identity_.address(),
+                                                        ", which is not the address dialled"));
+    }
+    const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
+    if (!peer.has_value())
+      return absl::FailedPreconditionError("the caller's address is no IP:PORT");
+
+    const Result<ConnectionId> answer = poller_.AnswerHandshake(
+        fabric, *peer,
+        {.dialler = request.connection_id(), .callee = request.callee_connection_id()},
+        static_cast<uint8_t>(version));
+    if (!answer.ok()) {
+      // A fabric is briefly missing from the poller while it is rekeyed.
+      const ErrorCode code = answer.status().code();
+      const bool passing = code == ErrorCode::kTryAgain || code == ErrorCode::kNotFound;
+      return {passing ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+              std::string(answer.status().message())};
+    }
+    *response.mutable_identity() = identity_;
+    response.set_connection_id(*answer);
+    response.set_version(version);
+    return absl::OkStatus();
+  }
+
+  Poller& poller_;
+  ResourceManager& resources_;
+  const IpPort address_;
+  v1::PeerIdentity identity_;
+};
+
+}  // namespace
+
+std::shared_ptr<grpc::Service> NewPeeringService(Poller& poller, ResourceManager& resources,
+                                                 const GatewayIdentity& self) {
+  return std::make_shared<PeeringService>(poller, resources, self);
+}
+
+}  // namespace weft::peering

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "service/peering/peer_client.h"
+
+namespace weft::peering {
+
+// The server's side of weft.v1.PeeringService. A shared_ptr, as its user sees no gRPC header.
+std::shared_ptr<grpc::Service> NewPeeringService(Poller& poller, ResourceManager& resources,
+                                                 const GatewayIdentity& self);
+
+}  // namespace weft::peering

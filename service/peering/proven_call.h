@@ -1,0 +1,97 @@
+// What the dialler and the client share: a channel to a peer, and one call that proves the secret.
+#pragma once
+
+#include <grpcpp/grpcpp.h>
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "service/peering/proof.h"
+#include "weft/v1/peering.grpc.pb.h"
+
+namespace weft::peering {
+
+using Stub = v1::PeeringService::Stub;
+
+// `gateway` is a well-formed "HOST:PORT". The channel shares no connection with any other, so a
+// new one connects at once, whatever back-off an older one has run into.
+inline std::shared_ptr<Stub> NewStub(const std::string& gateway) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // The dataplane goes straight to the peer, and so must we.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  const std::optional<IpPort> ip = IpPort::Parse(gateway);
+  const std::string target =
+      ip ? (ip->is_v4() ? "ipv4:" : "ipv6:") + ip->ToString() : "dns:///" + gateway;
+  return v1::PeeringService::NewStub(
+      grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
+}
+
+inline absl::Status CheckHasSecret(const std::string& fabric, const std::string& secret) {
+  if (!secret.empty()) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("fabric ", fabric,
+                   " has no secret here, so it stays on this node; set the same secret on both "
+                   "gateways"));
+}
+
+class ProvenCall {
+ public:
+  template <typename Request>
+  ProvenCall(std::string secret, const Request& request, Duration timeout)
+      : secret_(std::move(secret)) {
+    context_.set_deadline(std::chrono::system_clock::now() + std::min(timeout, kLongestCall));
+    context_.AddMetadata(kNonceKey, nonce_);
+    context_.AddMetadata(kProofKey, Prove(secret_, Prover::kCaller, nonce_, request));
+  }
+
+  grpc::ClientContext& context() { return context_; }
+
+  // How the call went. A peer that was not heard from gives UNAVAILABLE.
+  template <typename Response>
+  absl::Status Verdict(const grpc::Status& status, const Response& response) const {
+    if (!status.ok()) return Failure(status);
+    if (SameProof(MetadataValue(context_.GetServerTrailingMetadata(), kProofKey),
+                  Prove(secret_, Prover::kCallee, nonce_, response))) {
+      return absl::OkStatus();
+    }
+    return absl::PermissionDeniedError("its answer does not prove the fabric's secret");
+  }
+
+ private:
+  static constexpr Duration kLongestCall = std::chrono::hours(24);
+  static constexpr size_t kMaxErrorBytes = 600;
+
+  static absl::Status Failure(const grpc::Status& status) {
+    const std::string message = status.error_message().substr(0, kMaxErrorBytes);
+    switch (status.error_code()) {
+      case grpc::DEADLINE_EXCEEDED:
+        return absl::UnavailableError("no answer came in time");
+      case grpc::CANCELLED:
+        return absl::UnavailableError("the call was broken off");
+      case grpc::UNAVAILABLE: {
+        // gRPC's account of a failed connection is long, and ends with the system's error.
+        const size_t last = message.rfind(": ");
+        const bool verbose = message.starts_with("failed to connect") && last != std::string::npos;
+        return absl::UnavailableError(verbose ? message.substr(last + 2) : message);
+      }
+      case grpc::UNIMPLEMENTED:
+        return absl::FailedPreconditionError("what listens there is not a Weft gateway");
+      default:
+        return {static_cast<absl::StatusCode>(status.error_code()), message};
+    }
+  }
+
+  const std::string secret_;
+  const std::string nonce_ = NewNonce();
+  grpc::ClientContext context_;
+};
+
+}  // namespace weft::peering

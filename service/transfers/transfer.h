@@ -1,0 +1,74 @@
+// A transfer from the moment that its destination is ready: copy, compare checksums, mark whole.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "dataplane/poller/poller.h"
+#include "service/transfers/transfer_end.h"
+#include "service/transfers/transfer_engine.h"
+
+namespace weft::transfers {
+
+struct TransferPlan {
+  std::unique_ptr<TransferEnd> source;
+  std::unique_ptr<TransferEnd> destination;
+  RegionKey source_key = 0;
+  RegionKey destination_key = 0;
+  uint64_t size = 0;
+  uint64_t fill_id = 0;
+  FabricId fabric = 0;
+  IpPort peer;  // Of the end that is not here, or our own.
+  RegionCopy::Direction direction = RegionCopy::Direction::kPull;
+  Transport transport = Transport::kNone;
+  Duration peer_timeout{};
+};
+
+class Transfer final : public RunningTransfer {
+ public:
+  Transfer(Poller& poller, TransferPlan plan, TransferEngine::Report report);
+
+  TransferProgress progress() const override;
+  void Cancel() override { thread_.request_stop(); }
+
+ private:
+  struct Chunk {
+    uint64_t offset = 0;
+    uint64_t length = 0;
+  };
+  struct ChunkResult {
+    Chunk chunk;
+    Status status;
+  };
+
+  void Run(const std::stop_token& cancel);
+  absl::Status Complete(const std::stop_token& cancel);
+  // Copies the first `length` bytes, and returns when no chunk is in flight any more.
+  absl::Status Copy(uint64_t length, const std::stop_token& cancel);
+  CopyId Submit(Chunk chunk);
+  // Waits a short while for some to end, or for `cancel`.
+  std::deque<ChunkResult> AwaitChunks(const std::stop_token& cancel);
+  absl::StatusOr<uint64_t> Verify(const std::stop_token& cancel);
+  // Repeats `call` across a restart of the other gateway.
+  absl::Status Persist(const std::function<absl::Status()>& call, const std::stop_token& cancel);
+  void Pause(const std::stop_token& cancel);
+  void Update(const std::function<void(TransferProgress&)>& change);
+
+  Poller& poller_;
+  const TransferPlan plan_;
+  const TransferEngine::Report report_;
+  Instant next_report_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any chunk_ended_;
+  std::deque<ChunkResult> ended_;
+  TransferProgress progress_;
+
+  std::jthread thread_;  // Last, so that it is cancelled and joined first.
+};
+
+}  // namespace weft::transfers

@@ -1,0 +1,98 @@
+#include "service/transfers/transfer_end.h"
+
+#include "dataplane/base/check.h"
+#include "service/peering/checksum.h"
+
+namespace weft::transfers {
+namespace {
+
+constexpr Duration kCallTimeout = std::chrono::seconds(5);
+
+// For a call that allocates or reads a whole region, however slow its node.
+Duration TimeoutFor(uint64_t size) {
+  constexpr uint64_t kLeastBytesPerSecond = 32 * kMiB;
+  return 2 * kCallTimeout +
+         std::chrono::seconds(std::min(size, kMaxRegionBytes) / kLeastBytesPerSecond);
+}
+
+class LocalEnd final : public TransferEnd {
+ public:
+  LocalEnd(ResourceManager& resources, const RemoteName& region)
+      : resources_(resources), name_{region.fabric, region.domain, region.name} {}
+
+  absl::StatusOr<IpPort> Locate() override { return resources_.advertised_address(); }
+
+  absl::StatusOr<RemoteRegion> Open() override {
+    WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+                          resources_.OpenRegion(name_, Requester::kOperator));
+    return RemoteRegion{resources_.advertised_address(), grant.key, grant.size, grant.access};
+  }
+
+  absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) override {
+    WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+                          resources_.BeginFill(name_, size, fill_id, Requester::kOperator));
+    return grant.key;
+  }
+
+  absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
+    return resources_.EndFill(name_, fill_id, outcome);
+  }
+
+  absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t /*size*/,
+                                    const std::stop_token& cancel) override {
+    return peering::ChecksumRegion(resources_, name_, key, [&] { return cancel.stop_requested(); });
+  }
+
+ private:
+  ResourceManager& resources_;
+  const ShortName name_;
+};
+
+class RemoteEnd final : public TransferEnd {
+ public:
+  RemoteEnd(PeerClient& client, RemoteName region) : client_(client), region_(std::move(region)) {}
+
+  absl::StatusOr<IpPort> Locate() override {
+    WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
+                          client_.Identify(region_.gateway, region_.fabric, {kCallTimeout}));
+    // A host name may lead elsewhere next time.
+    region_.gateway = identity.address.ToString();
+    return identity.address;
+  }
+
+  absl::StatusOr<RemoteRegion> Open() override {
+    return client_.OpenRegion(region_, {kCallTimeout});
+  }
+
+  absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) override {
+    return client_.BeginFill(region_, size, fill_id, {TimeoutFor(size)});
+  }
+
+  absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
+    // A failure is reported without waiting long for a peer that may be its cause.
+    const Duration timeout = outcome == FillOutcome::kWhole ? kCallTimeout : kCallTimeout / 5;
+    return client_.EndFill(region_, fill_id, outcome, {timeout});
+  }
+
+  absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,
+                                    const std::stop_token& cancel) override {
+    return client_.Checksum(region_, key, {TimeoutFor(size), cancel});
+  }
+
+ private:
+  PeerClient& client_;
+  RemoteName region_;
+};
+
+}  // namespace
+
+std::unique_ptr<TransferEnd> TransferEnd::Local(ResourceManager& resources,
+                                                const RemoteName& region) {
+  return std::make_unique<LocalEnd>(resources, region);
+}
+
+std::unique_ptr<TransferEnd> TransferEnd::Remote(PeerClient& client, const RemoteName& region) {
+  return std::make_unique<RemoteEnd>(client, region);
+}
+
+}  // namespace weft::transfers

@@ -1,0 +1,29 @@
+// One end of a transfer: a region that is managed here, or through another gateway.
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/peering/peer_client.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft::transfers {
+
+class TransferEnd {
+ public:
+  static std::unique_ptr<TransferEnd> Local(ResourceManager& resources, const RemoteName& region);
+  static std::unique_ptr<TransferEnd> Remote(PeerClient& client, const RemoteName& region);
+  virtual ~TransferEnd() = default;
+
+  // The advertised address of the gateway that holds the region.
+  virtual absl::StatusOr<IpPort> Locate() = 0;
+  virtual absl::StatusOr<RemoteRegion> Open() = 0;
+  virtual absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) = 0;
+  virtual absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) = 0;
+  virtual absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,
+                                            const std::stop_token& cancel) = 0;
+};
+
+}  // namespace weft::transfers

@@ -208,8 +208,8 @@ absl::Status Store::Damaged(const std::string& detail) const {
 
 absl::Status Store::Failure(int result) const {
   using enum absl::StatusCode;
+  const int error = errno;  // sqlite3_system_errno is not set when a commit fails.
   const std::string cause = sqlite3_errmsg(database_.get());
-  const int error = sqlite3_system_errno(database_.get());
   if (result == SQLITE_FULL ||
       (result == SQLITE_IOERR && (error == ENOSPC || error == EDQUOT || error == EFBIG))) {
     return Error(kResourceExhausted, "no space left for ", path_,

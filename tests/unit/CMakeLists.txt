@@ -1,5 +1,6 @@
 # One folder of tests for each folder of the product.
 if(NOT WEFT_DATAPLANE_ONLY)
+  add_subdirectory(resources)
   add_subdirectory(text)
   add_subdirectory(weftctl)
 endif()

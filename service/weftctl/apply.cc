@@ -89,7 +89,7 @@ class Planner {
  private:
   absl::Status PlanCreation(Step& step) {
     const Name& name = step.name();
-    const absl::Status status =
+    absl::Status status =
         CreateResource(gateway_, name, *step.wanted->resource, Effect::kValidateOnly).status();
     const bool parent_is_new = name.kind->depth > 1 && created_.contains(name.Parent().Full());
     const bool may_pass_later = (absl::IsNotFound(status) && parent_is_new) ||

@@ -87,7 +87,7 @@ void AddValue(CLI::App& app, const std::string& flags, const char* value_name, T
     auto value = parse(word);
     if (!value.ok()) {
       throw CLI::ValidationError(flags.substr(flags.find("--")),
-                                 std::string(value.status().message()));
+                                 absl::StrCat(value.status().message()));
     }
     target = *std::move(value);
   };
@@ -373,7 +373,7 @@ class CommandLine {
 int RunCommandLine(const std::vector<std::string>& arguments) {
   ReserveStandardStreams();
   const absl::Status status = CommandLine().Run(arguments);
-  if (!status.ok()) Tell("weftctl: " + text::Printable(std::string(status.message())) + "\n");
+  if (!status.ok()) Tell("weftctl: " + text::Printable(absl::StrCat(status.message())) + "\n");
   return ExitCode(status);
 }
 

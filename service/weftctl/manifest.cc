@@ -64,7 +64,7 @@ class ResourceReader {
                    absl::StrCat("this ", kind_->singular, " needs a name, as ", kind_->form));
     }
     const absl::StatusOr<Name> parsed = ParseName(*kind_, name->text);
-    if (!parsed.ok()) return Error(*name, std::string(parsed.status().message()));
+    if (!parsed.ok()) return Error(*name, absl::StrCat(parsed.status().message()));
     declaration.name = *parsed;
     if (kind_ == &RegionKind() && !has_size_) {
       return Error(tree_, parsed->Described() + " needs a size, such as `size: 1GiB`");
@@ -97,7 +97,7 @@ class ResourceReader {
       return Error(tree_, "this resource needs a kind: Fabric, Domain, Endpoint or Region");
     }
     const absl::StatusOr<const Kind*> found = FindKind(kind->text, ProvisionedKinds());
-    if (!found.ok()) return Error(*kind, std::string(found.status().message()));
+    if (!found.ok()) return Error(*kind, absl::StrCat(found.status().message()));
     kind_ = *found;
     return absl::OkStatus();
   }

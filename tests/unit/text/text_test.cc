@@ -17,7 +17,7 @@ using testing::HasSubstr;
 
 template <typename T>
 std::string ErrorOf(const absl::StatusOr<T>& result) {
-  return std::string(result.status().message());
+  return result.ok() ? "" : result.status().ToString();
 }
 
 TEST(SizeTest, ReadsEverySpelling) {

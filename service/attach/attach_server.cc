@@ -1,0 +1,210 @@
+#include "service/attach/attach_server.h"
+
+#include <pthread.h>
+#include <spdlog/spdlog.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <map>
+#include <thread>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/system_error.h"
+#include "dataplane/poller/poller.h"
+#include "service/attach/dispatcher.h"
+#include "service/attach/listener.h"
+
+namespace weft {
+namespace {
+
+using attach::Listener;
+using attach::Session;
+
+constexpr size_t kMaxConnections = 16384;
+// How often dropped locks are looked for, and accepting is tried again after it failed.
+constexpr std::chrono::milliseconds kTick(50);
+// Epoll's tokens: a listener's is its index, and the sessions' follow.
+constexpr uint64_t kStopToken = ~uint64_t{0};
+
+absl::Status StartFailure(const Status& status) {
+  return absl::FailedPreconditionError(std::string(status.message()));
+}
+
+}  // namespace
+
+// Its thread moves packets and never waits for a client, the resource manager or the poller.
+class AttachServer::Impl {
+ public:
+  Impl(AttachServerOptions& options, ResourceManager& resources, Poller& poller, Peering& peering,
+       attach::TicketSigner signer, attach::LockFiles locks)
+      : resources_(resources),
+        poller_(poller),
+        endpoints_(resources, std::move(options.on_resuming)),
+        attachments_(resources, endpoints_, std::move(signer), std::move(locks)),
+        names_(resources, peering),
+        dispatcher_(resources, attachments_, endpoints_, names_) {
+    resources_.OnRevoked([this](const Revocation& revocation) {
+      endpoints_.AwaitOpeners();
+      if (revocation.endpoint == 0) return attachments_.Revoke(revocation.attachment);
+      endpoints_.Revoke(revocation.endpoint, revocation.reason);
+    });
+    poller_.OnEndpointBroken([this](EndpointId id, const std::string& reason) {
+      endpoints_.AwaitOpeners();
+      endpoints_.CloseBroken(id, reason);
+    });
+  }
+
+  ~Impl() {
+    Stop();
+    poller_.OnEndpointBroken(nullptr);
+    resources_.OnRevoked(nullptr);
+  }
+
+  Status Serve(const std::vector<std::filesystem::path>& sockets) {
+    if (!epoll_.valid() || !stop_.valid() || !Watch(stop_.get(), EPOLLIN, kStopToken)) {
+      return SystemError("starting the attach service");
+    }
+    for (const std::filesystem::path& path : sockets) {
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(path));
+      if (!Watch(listener->fd(), EPOLLIN, next_token_++)) return SystemError("watching a socket");
+      listeners_.push_back(std::move(listener));
+    }
+    thread_ = std::thread([this] { Run(); });
+    return {};
+  }
+
+  void Stop() {
+    if (!thread_.joinable()) return;
+    eventfd_write(stop_.get(), 1);
+    thread_.join();
+    listeners_.clear();
+    dispatcher_.Stop();
+    for (const auto& [token, session] : sessions_) {
+      if (session->attachment.id == 0) continue;
+      session->connection.Send(attach::EncodeEvent(attach::Restarting{})).IgnoreError();
+      session->connection.FlushLast();
+    }
+  }
+
+  AttachmentCounts counts() const {
+    return {.attached = attachments_.live_count(), .reserved = attachments_.reserved_count()};
+  }
+
+ private:
+  bool Watch(int fd, uint32_t events, uint64_t token, int operation = EPOLL_CTL_ADD) {
+    epoll_event event{.events = events, .data = {.u64 = token}};
+    return epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
+  }
+
+  void Run() {
+    pthread_setname_np(pthread_self(), "weft-attach");
+    std::array<epoll_event, 64> events{};
+    for (Instant next_tick = Now();;) {
+      const bool reserved = attachments_.reserved_count() > 0;
+      const bool ticking = reserved || !accepting_;
+      if (ticking && Now() >= next_tick) {
+        next_tick = Now() + kTick;
+        if (reserved) dispatcher_.CheckReservations();
+        SetAccepting(true);
+      }
+      const int count =
+          epoll_wait(epoll_.get(), events.data(), events.size(), ticking ? kTick.count() : -1);
+      for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
+        const uint64_t token = event.data.u64;
+        if (token == kStopToken) return;
+        if (token < listeners_.size()) {
+          Accept(*listeners_[token]);
+        } else {
+          Service(token, event.events);
+        }
+      }
+    }
+  }
+
+  void SetAccepting(bool accepting) {
+    if (std::exchange(accepting_, accepting) == accepting) return;
+    for (size_t index = 0; index < listeners_.size(); ++index) {
+      Watch(listeners_[index]->fd(), accepting ? uint32_t{EPOLLIN} : 0, index, EPOLL_CTL_MOD);
+    }
+  }
+
+  // Those that we cannot take now wait in the listener's backlog.
+  void PauseAccepting(std::string_view why) {
+    SetAccepting(false);
+    if (Now() < next_warning_) return;
+    next_warning_ = Now() + std::chrono::minutes(1);
+    spdlog::warn("new programs must wait to attach: {}", why);
+  }
+
+  void Accept(const Listener& listener) {
+    if (sessions_.size() >= kMaxConnections) return PauseAccepting("too many are connected");
+    UniqueFd socket(accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
+    const uint64_t token = next_token_++;
+    if (!socket.valid() || !Watch(socket.get(), 0, token)) {
+      return PauseAccepting(SystemError("accepting").message());
+    }
+    sessions_[token] = std::make_shared<Session>(std::move(socket), epoll_.get(), token);
+  }
+
+  void Service(uint64_t token, uint32_t events) {
+    const auto found = sessions_.find(token);
+    if (found == sessions_.end()) return;
+    attach::Connection& connection = found->second->connection;
+    bool open = (events & (EPOLLHUP | EPOLLRDHUP | EPOLLERR)) == 0;
+    if (open && (events & EPOLLOUT) != 0) open = connection.Flush();
+    if (open && (events & EPOLLIN) != 0) {
+      Result<Packet> packet = connection.Receive();
+      open = packet.ok() || packet.status().code() == ErrorCode::kTryAgain;
+      if (packet.ok()) dispatcher_.OnPacket(found->second, *std::move(packet));
+    }
+    if (open) return;
+    connection.HangUp();
+    connection.StopWatching();
+    dispatcher_.OnHangUp(std::move(found->second));
+    sessions_.erase(found);
+  }
+
+  ResourceManager& resources_;
+  Poller& poller_;
+  const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
+  const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
+  attach::Endpoints endpoints_;
+  attach::Attachments attachments_;
+  attach::Names names_;
+  attach::Dispatcher dispatcher_;
+
+  // The thread's own, while it runs.
+  std::vector<std::unique_ptr<Listener>> listeners_;
+  std::map<uint64_t, std::shared_ptr<Session>> sessions_;
+  uint64_t next_token_ = 0;
+  bool accepting_ = true;
+  Instant next_warning_;
+  std::thread thread_;
+};
+
+absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(AttachServerOptions options,
+                                                                  ResourceManager& resources,
+                                                                  Poller& poller,
+                                                                  Peering& peering) {
+  Result<attach::TicketSigner> signer = attach::TicketSigner::Open(options.key_file);
+  if (!signer.ok()) return StartFailure(signer.status());
+  Result<attach::LockFiles> locks = attach::LockFiles::Open(options.lock_dir);
+  if (!locks.ok()) return StartFailure(locks.status());
+  auto impl = std::make_unique<Impl>(options, resources, poller, peering, *std::move(signer),
+                                     *std::move(locks));
+  if (const Status serving = impl->Serve(options.sockets); !serving.ok()) {
+    return StartFailure(serving);
+  }
+  return std::unique_ptr<AttachServer>(new AttachServer(std::move(impl)));
+}
+
+AttachServer::AttachServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+AttachServer::~AttachServer() = default;
+
+void AttachServer::Stop() { impl_->Stop(); }
+
+AttachmentCounts AttachServer::counts() const { return impl_->counts(); }
+
+}  // namespace weft

@@ -1,0 +1,55 @@
+// The gateway's side of dataplane/shm/attach_protocol.h.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "service/resources/resource_types.h"
+
+namespace weft {
+
+class Peering;
+class Poller;
+class ResourceManager;
+
+struct AttachServerOptions {
+  std::filesystem::path key_file;              // Signs the tickets. Made if it is missing.
+  std::filesystem::path lock_dir;              // Made if it is missing.
+  std::vector<std::filesystem::path> sockets;  // Their directories must exist.
+  // Called just before an endpoint that was open under an earlier gateway process opens again.
+  std::function<void(const EndpointInfo&)> on_resuming;
+};
+
+struct AttachmentCounts {
+  size_t attached = 0;
+  size_t reserved = 0;  // For programs that have yet to reconnect after a restart.
+};
+
+class AttachServer {
+ public:
+  // Serves at once. Takes the manager's OnRevoked and the poller's OnEndpointBroken. All three must
+  // outlive the server.
+  static absl::StatusOr<std::unique_ptr<AttachServer>> Start(AttachServerOptions options,
+                                                             ResourceManager& resources,
+                                                             Poller& poller, Peering& peering);
+  // Closes the clients' sockets. Call Peering::Stop first, or it waits for calls to peers.
+  ~AttachServer();
+
+  // Takes no more requests, and tells the clients that the gateway is restarting. All that they
+  // hold stays reserved for the next process. Safe to repeat.
+  void Stop();
+
+  AttachmentCounts counts() const;
+
+ private:
+  class Impl;
+  explicit AttachServer(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,172 @@
+#include "service/attach/attachments.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
+
+namespace weft::attach {
+namespace {
+
+uint32_t Milliseconds(Duration span) {
+  return static_cast<uint32_t>(
+      std::min<int64_t>(std::chrono::ceil<std::chrono::milliseconds>(span).count(),
+                        std::numeric_limits<uint32_t>::max()));
+}
+
+Result<uint16_t> AgreeOnVersion(const Hello& hello) {
+  const uint16_t version = std::min(hello.newest_version, kNewestVersion);
+  if (version >= std::max(hello.oldest_version, kOldestVersion)) return version;
+  return Status(ErrorCode::kProtocolError,
+                Concat("the library speaks versions ", hello.oldest_version, " to ",
+                       hello.newest_version, " of the attach protocol and the gateway ",
+                       kOldestVersion, " to ", kNewestVersion, ": upgrade the older of the two"));
+}
+
+}  // namespace
+
+Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
+                         LockFiles locks)
+    : resources_(resources),
+      endpoints_(endpoints),
+      signer_(std::move(signer)),
+      locks_(std::move(locks)) {
+  const std::vector<AttachmentId> left = resources_.ListReservedAttachments();
+  locks_.RemoveAllBut(left);
+  reserved_.insert(left.begin(), left.end());
+  ReapReservations();
+  if (!reserved_.empty()) {
+    spdlog::info("attachments kept for programs that have yet to reconnect: {}", reserved_.size());
+  }
+}
+
+Status Attachments::Greet(const Request& request, const Hello& hello) {
+  Session& session = *request.session;
+  WEFT_ASSIGN_OR_RETURN(const uint16_t version, AgreeOnVersion(hello));
+  const auto opening = endpoints_.HoldRevocations();
+  const std::lock_guard lifecycle(session.lifecycle);
+  if (session.ended) return {ErrorCode::kClosed, "the socket is closed"};
+
+  UniqueFd lock_file;
+  if (hello.ticket.empty()) {
+    absl::StatusOr<AttachmentInfo> attached = resources_.Attach(hello.domain);
+    if (!attached.ok()) return ForClient(attached.status());
+    Result<UniqueFd> locked = locks_.CreateLocked(attached->id);
+    if (!locked.ok()) {
+      resources_.Detach(attached->id);
+      return locked.status();
+    }
+    lock_file = *std::move(locked);
+    session.attachment = *std::move(attached);
+  } else {
+    WEFT_ASSIGN_OR_RETURN(session.attachment, Resume(hello));
+  }
+  session.version = version;
+  const AttachmentInfo& attachment = session.attachment;
+  {
+    const std::lock_guard lock(mutex_);
+    live_[attachment.id] = request.session;
+  }
+  spdlog::debug("attachment {:016x} to {}/{} {}", attachment.id, attachment.fabric.name,
+                attachment.domain, hello.ticket.empty() ? "began" : "resumed");
+
+  const Hello::Reply reply{.version = version,
+                           .ticket = signer_.Sign(attachment.id, hello.domain),
+                           .gateway = resources_.advertised_address(),
+                           .fabric = attachment.fabric.id,
+                           .peer_timeout_ms = Milliseconds(attachment.fabric.peer_timeout),
+                           .restart_grace_ms = Milliseconds(attachment.fabric.restart_grace),
+                           .max_unexpected_bytes = attachment.fabric.max_unexpected_bytes,
+                           .max_unexpected_messages = attachment.fabric.max_unexpected_messages};
+  const int fd = lock_file.get();
+  if (const Status sent = request.Answer(reply, std::span(&fd, lock_file.valid() ? 1 : 0));
+      !sent.ok()) {
+    request.Refuse(sent);
+    session.connection.HangUp();
+  }
+  return {};
+}
+
+Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
+  const std::optional<AttachmentId> id = signer_.Verify(hello.ticket, hello.domain);
+  if (!id) {
+    return Status(ErrorCode::kNotFound,
+                  "the ticket is not one that this gateway gave for this domain: attach anew");
+  }
+  if (!locks_.IsLocked(*id) || !TakeReservation(*id)) {
+    return Status(ErrorCode::kNotFound, "the gateway keeps no place for this ticket: attach anew");
+  }
+  absl::StatusOr<AttachmentInfo> resumed = resources_.Resume(*id);
+  if (resumed.ok()) return *std::move(resumed);
+  Free(*id);
+  return Status(ErrorCode::kNotFound, std::string(resumed.status().message()));
+}
+
+void Attachments::End(Session& session) {
+  const std::lock_guard lifecycle(session.lifecycle);
+  const AttachmentId id = session.attachment.id;
+  if (session.ended.exchange(true) || id == 0) return;
+  endpoints_.Forget(id);
+  Free(id);
+  const std::lock_guard lock(mutex_);
+  live_.erase(id);
+}
+
+void Attachments::ReapReservations() {
+  std::unique_lock lock(mutex_);
+  const std::vector<AttachmentId> reserved(reserved_.begin(), reserved_.end());
+  lock.unlock();
+  for (const AttachmentId id : reserved) {
+    if (!locks_.IsLocked(id) && TakeReservation(id)) Free(id);
+  }
+}
+
+void Attachments::ReapDead(FabricId fabric) {
+  ReapReservations();
+  std::vector<std::shared_ptr<Session>> sessions;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, session] : live_) {
+      if (session->attachment.fabric.id == fabric) sessions.push_back(session);
+    }
+  }
+  for (const std::shared_ptr<Session>& session : sessions) {
+    if (session->connection.hung_up()) End(*session);
+  }
+}
+
+void Attachments::Revoke(AttachmentId id) {
+  if (TakeReservation(id)) return Free(id);
+  const std::lock_guard lock(mutex_);
+  if (const auto found = live_.find(id); found != live_.end()) {
+    found->second->connection.FlushLast();
+    found->second->connection.HangUp();
+  }
+}
+
+size_t Attachments::live_count() const {
+  const std::lock_guard lock(mutex_);
+  return live_.size();
+}
+
+size_t Attachments::reserved_count() const {
+  const std::lock_guard lock(mutex_);
+  return reserved_.size();
+}
+
+bool Attachments::TakeReservation(AttachmentId id) {
+  const std::lock_guard lock(mutex_);
+  return reserved_.erase(id) == 1;
+}
+
+void Attachments::Free(AttachmentId id) {
+  resources_.Detach(id);
+  locks_.Remove(id);
+  spdlog::debug("attachment {:016x} ended", id);
+}
+
+}  // namespace weft::attach

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "service/attach/endpoints.h"
+#include "service/attach/lock_files.h"
+#include "service/attach/session.h"
+#include "service/attach/ticket.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft::attach {
+
+// Decides when an attachment begins, resumes and ends. One is either live, with a session, or
+// reserved: left by an earlier gateway process, with its lock still held. Thread-safe.
+class Attachments {
+ public:
+  // Takes up the reservations of clients that are alive, and frees the others.
+  Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
+              LockFiles locks);
+
+  // Answers on success.
+  Status Greet(const Request& request, const Hello& hello);
+
+  // Returns once all that the session held is free, even if another thread got there first.
+  void End(Session& session);
+  // Frees the reservations whose locks have dropped.
+  void ReapReservations();
+  // Also ends the fabric's sessions that have hung up, without waiting to be told of them.
+  void ReapDead(FabricId fabric);
+
+  // The resource manager has let go of it.
+  void Revoke(AttachmentId id);
+
+  size_t live_count() const;
+  size_t reserved_count() const;
+
+ private:
+  Result<AttachmentInfo> Resume(const Hello& hello);
+  bool TakeReservation(AttachmentId id);
+  void Free(AttachmentId id);
+
+  ResourceManager& resources_;
+  Endpoints& endpoints_;
+  const TicketSigner signer_;
+  const LockFiles locks_;
+  mutable std::mutex mutex_;
+  std::map<AttachmentId, std::shared_ptr<Session>> live_;
+  std::set<AttachmentId> reserved_;
+};
+
+}  // namespace weft::attach

@@ -1,0 +1,107 @@
+#include "service/attach/connection.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/system_error.h"
+
+namespace weft::attach {
+namespace {
+
+// Descriptors that sit unread in a socket count against the sender's limit, so each client gets
+// room for only some dozens of packets.
+constexpr int kSendBufferBytes = 32 * kKiB;
+
+}  // namespace
+
+Connection::Connection(UniqueFd socket, int epoll, uint64_t token)
+    : socket_(std::move(socket)), epoll_(epoll), token_(token) {
+  setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof kSendBufferBytes);
+  UpdateInterest();
+}
+
+Status Connection::Send(const std::string& bytes, std::span<const int> fds) {
+  const std::lock_guard lock(mutex_);
+  if (outbox_.empty()) {
+    Status sent = SendPacket(socket_.get(), bytes, fds);
+    if (sent.code() != ErrorCode::kTryAgain) return sent;
+  }
+  Packet packet{.bytes = bytes};
+  for (const int fd : fds) {
+    if (!packet.fds.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, 0)).valid()) {
+      return SystemError("keeping a descriptor for the client");
+    }
+  }
+  outbox_.push_back(std::move(packet));
+  UpdateInterest();
+  return {};
+}
+
+Status Connection::SendIfReading(const std::string& bytes, std::span<const int> fds) {
+  const std::lock_guard lock(mutex_);
+  if (!outbox_.empty()) return {ErrorCode::kTryAgain, "the socket is full"};
+  return SendPacket(socket_.get(), bytes, fds);
+}
+
+Result<Packet> Connection::Receive() {
+  Result<Packet> packet = ReceivePacket(socket_.get());
+  if (packet.ok()) {
+    const std::lock_guard lock(mutex_);
+    handling_ = true;
+    UpdateInterest();
+  }
+  return packet;
+}
+
+void Connection::Proceed() {
+  const std::lock_guard lock(mutex_);
+  handling_ = false;
+  UpdateInterest();
+}
+
+bool Connection::Flush() {
+  const std::lock_guard lock(mutex_);
+  for (; !outbox_.empty(); outbox_.pop_front()) {
+    std::vector<int> fds;
+    for (const UniqueFd& fd : outbox_.front().fds) fds.push_back(fd.get());
+    const Status sent = SendPacket(socket_.get(), outbox_.front().bytes, fds);
+    if (!sent.ok()) return sent.code() == ErrorCode::kTryAgain;
+  }
+  UpdateInterest();
+  return true;
+}
+
+void Connection::FlushLast() {
+  const int room = 4 * kSendBufferBytes;
+  setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+  Flush();
+}
+
+void Connection::HangUp() const { shutdown(socket_.get(), SHUT_RDWR); }
+
+bool Connection::hung_up() const {
+  pollfd watch{.fd = socket_.get(), .events = POLLRDHUP};
+  return poll(&watch, 1, 0) > 0;
+}
+
+void Connection::StopWatching() const { epoll_ctl(epoll_, EPOLL_CTL_DEL, socket_.get(), nullptr); }
+
+void Connection::UpdateInterest() {
+  uint32_t interest = EPOLLRDHUP;
+  if (!outbox_.empty()) {
+    interest |= EPOLLOUT;
+  } else if (!handling_) {
+    interest |= EPOLLIN;
+  }
+  if (std::exchange(interest_, interest) == interest) return;
+  epoll_event event{.events = interest, .data = {.u64 = token_}};
+  // This fails only once the socket thread has seen the hang-up, and stopped watching.
+  epoll_ctl(epoll_, EPOLL_CTL_MOD, socket_.get(), &event);
+}
+
+}  // namespace weft::attach

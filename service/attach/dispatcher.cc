@@ -1,0 +1,200 @@
+#include "service/attach/dispatcher.h"
+
+#include <sys/eventfd.h>
+
+#include <thread>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
+
+namespace weft::attach {
+namespace {
+
+// With this many running, a client's next request waits in its socket.
+constexpr uint32_t kMaxSlowRequests = 8;
+// A killed program can still be exiting when its successor asks for its name. Pauses double up to
+// this one before the successor is refused.
+constexpr std::chrono::milliseconds kLongestPause(128);
+
+template <typename Message>
+Result<Message> Decode(const Request& request, Decoder& fields, size_t descriptors = 0) {
+  Message message;
+  if (!fields.Read(message)) return Status(ErrorCode::kProtocolError, "the request is cut short");
+  if (request.fds.size() == descriptors) return message;
+  // The kernel drops the descriptors for which we have no room.
+  if (request.fds.size() < descriptors && !UniqueFd(eventfd(0, EFD_CLOEXEC)).valid()) {
+    return Status(ErrorCode::kResourceExhausted,
+                  "the gateway is out of file descriptors: raise its RLIMIT_NOFILE");
+  }
+  return Status(ErrorCode::kProtocolError, Concat("the request carries ", request.fds.size(),
+                                                  " descriptors and needs ", descriptors));
+}
+
+// Whether another program's name or share of a quota could be the cause.
+bool IsConflict(const Status& status) {
+  const ErrorCode code = status.code();
+  return code == ErrorCode::kAlreadyExists || code == ErrorCode::kBusy ||
+         code == ErrorCode::kTryAgain || code == ErrorCode::kResourceExhausted;
+}
+
+bool IsAccess(Access access) {
+  return access == Access::kNone || access == Access::kRead || access == Access::kReadWrite;
+}
+
+}  // namespace
+
+void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet) {
+  auto shared = std::make_shared<Request>(std::move(session), Header{}, std::move(packet.fds));
+  quick_workers_.Post([this, request = std::move(shared), bytes = std::move(packet.bytes)] {
+    if (Handle(request, bytes) == Turn::kHandedOver) return;
+    // First, so that a client whose descriptors are slow to close holds one worker at most.
+    request->fds.clear();
+    request->session->connection.Proceed();
+  });
+}
+
+void Dispatcher::OnHangUp(std::shared_ptr<Session> session) {
+  reclaim_workers_.Post([this, session = std::move(session)] { attachments_.End(*session); });
+}
+
+void Dispatcher::CheckReservations() {
+  if (checking_reservations_.test_and_set()) return;
+  reclaim_workers_.Post([this] {
+    attachments_.ReapReservations();
+    checking_reservations_.clear();
+  });
+}
+
+void Dispatcher::Stop() {
+  stopping_ = true;
+  quick_workers_.Stop();
+  slow_workers_.Stop();
+  reclaim_workers_.Stop();
+}
+
+Dispatcher::Turn Dispatcher::Handle(const SharedRequest& request, const std::string& bytes) {
+  Decoder fields(bytes);
+  if (!fields.Read(request->header) || request->header.request == 0) {
+    request->session->connection.HangUp();  // There is no number to answer under.
+    return Turn::kFinished;
+  }
+  const Result<Turn> turn = Route(request, fields);
+  if (turn.ok()) return *turn;
+  request->Refuse(turn.status());
+  return Turn::kFinished;
+}
+
+Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder& fields) {
+  const AttachmentId attachment = request->attachment().id;
+  const FabricId fabric = request->attachment().fabric.id;
+  if ((request->header.type == Type::kHello) != (attachment == 0)) {
+    return Status(ErrorCode::kProtocolError, "Hello comes first, and only once");
+  }
+  const auto finished = [](const Status& status) {
+    return status.ok() ? Result<Turn>(Turn::kFinished) : status;
+  };
+  const auto look_up = [&](const std::string& name, const Action& action) {
+    return Names::IsRemote(name) ? RunSlowly(remote_workers_, request, action) : finished(action());
+  };
+  const auto claim = [&](const Action& action) {
+    return RunSlowly(slow_workers_, request,
+                     [=, this] { return OutlastDeadHolders(fabric, action); });
+  };
+
+  switch (request->header.type) {
+    case Type::kHello: {
+      WEFT_ASSIGN_OR_RETURN(const auto hello, Decode<Hello>(*request, fields));
+      return finished(attachments_.Greet(*request, hello));
+    }
+    case Type::kOpenEndpoint: {
+      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2));
+      const Action action = [=, this] { return endpoints_.Open(*request, open); };
+      const Status opened = action();
+      return IsConflict(opened) ? claim(action) : finished(opened);
+    }
+    case Type::kCloseEndpoint: {
+      WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseEndpoint>(*request, fields));
+      return finished(endpoints_.Close(*request, close));
+    }
+    case Type::kResolve: {
+      WEFT_ASSIGN_OR_RETURN(const auto resolve, Decode<Resolve>(*request, fields));
+      return look_up(resolve.name, [=, this] { return names_.FindEndpoint(*request, resolve); });
+    }
+    case Type::kIntroduce: {
+      WEFT_ASSIGN_OR_RETURN(const auto introduce, Decode<Introduce>(*request, fields));
+      return finished(endpoints_.IntroducePair(*request, introduce));
+    }
+    case Type::kCreateRegion: {
+      WEFT_ASSIGN_OR_RETURN(const auto create, Decode<CreateRegion>(*request, fields, 1));
+      return claim([=, this] { return AddRegion(*request, create); });
+    }
+    case Type::kCloseRegion: {
+      WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseRegion>(*request, fields));
+      return RunSlowly(slow_workers_, request, [=, this] {
+        WEFT_RETURN_IF_ERROR(ForClient(resources_.CloseRegion(attachment, close.key)));
+        return request->Answer(Empty{});
+      });
+    }
+    case Type::kOpenRegion: {
+      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenRegion>(*request, fields));
+      return look_up(open.name, [=, this] { return names_.FindRegion(*request, open); });
+    }
+    case Type::kResumed:
+      WEFT_RETURN_IF_ERROR(Decode<Resumed>(*request, fields).status());
+      resources_.FinishResuming(attachment);
+      return finished(request->Answer(Empty{}));
+    default:
+      return Status(ErrorCode::kProtocolError, Concat("this gateway knows no request of type ",
+                                                      static_cast<int>(request->header.type)));
+  }
+}
+
+Dispatcher::Turn Dispatcher::RunSlowly(WorkerPool& pool, const SharedRequest& request,
+                                       Action action) {
+  Session& session = *request->session;
+  // At the bound, the first of the session's slow requests to finish lets it proceed.
+  const bool has_room = ++session.slow_requests < kMaxSlowRequests;
+  pool.Post([this, request, action = std::move(action)] {
+    const Status status = request->session->ended ? Status() : action();
+    // What fails because we are stopping is asked again of the next gateway process.
+    if (!status.ok() && !stopping_) request->Refuse(status);
+    request->fds.clear();
+    if (request->session->slow_requests-- == kMaxSlowRequests) {
+      request->session->connection.Proceed();
+    }
+  });
+  if (has_room) session.connection.Proceed();
+  return Turn::kHandedOver;
+}
+
+Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action) {
+  Status status = action();
+  for (std::chrono::milliseconds pause(1); IsConflict(status) && pause <= kLongestPause;
+       pause *= 2) {
+    std::this_thread::sleep_for(pause);
+    attachments_.ReapDead(fabric);
+    status = action();
+  }
+  return status;
+}
+
+Status Dispatcher::AddRegion(const Request& request, const CreateRegion& create) {
+  if (!IsAccess(create.domain_access) || !IsAccess(create.fabric_access)) {
+    return {ErrorCode::kInvalidArgument, "a region's access is none, read or read-write"};
+  }
+  WEFT_ASSIGN_OR_RETURN(UniqueFd memory, Duplicate(request.fds[0]));
+  const absl::StatusOr<RegionGrant> grant =
+      resources_.CreateRegion(request.attachment().id, {.id = create.name,
+                                                        .size = create.size,
+                                                        .domain_access = create.domain_access,
+                                                        .fabric_access = create.fabric_access,
+                                                        .resume_key = create.resume_key,
+                                                        .memory = std::move(memory)});
+  if (!grant.ok()) return ForClient(grant.status());
+  if (!request.Answer(CreateRegion::Reply{grant->name.ToString(), grant->key}).ok()) {
+    request.session->connection.HangUp();
+  }
+  return {};
+}
+
+}  // namespace weft::attach

@@ -1,0 +1,196 @@
+#include "service/attach/endpoints.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
+#include "dataplane/shm/pair_layout.h"
+#include "dataplane/shm/uplink_layout.h"
+
+namespace weft::attach {
+namespace {
+
+using Mode = OpenEndpoint::Mode;
+
+// A named peer is refused because it could be our own attach socket: holding the client's end of
+// that would hide its death.
+Status VerifyDoorbell(int fd) {
+  int type = 0;
+  socklen_t type_size = sizeof type;
+  sockaddr_storage peer{};
+  socklen_t peer_size = sizeof peer;
+  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) == 0 && type == SOCK_SEQPACKET &&
+      getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &peer_size) == 0 &&
+      peer.ss_family == AF_UNIX && peer_size == sizeof(sa_family_t)) {
+    return {};
+  }
+  return {ErrorCode::kInvalidArgument, "the doorbell is not one end of a SOCK_SEQPACKET pair"};
+}
+
+Status CheckFields(const OpenEndpoint& open) {
+  if (open.mode > Mode::kResume) {
+    return {ErrorCode::kInvalidArgument,
+            Concat("there is no way number ", static_cast<int>(open.mode), " to open an endpoint")};
+  }
+  if (open.mode == Mode::kCreate &&
+      std::max(open.send_queue_size, open.receive_queue_size) > kMaxQueueSize) {
+    return {ErrorCode::kInvalidArgument, Concat("a queue's size is at most ", kMaxQueueSize)};
+  }
+  return {};
+}
+
+Result<Uplink> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbell) {
+  WEFT_RETURN_IF_ERROR(VerifySealedMemory(memory.get(), UplinkLayout::kFileBytes));
+  WEFT_RETURN_IF_ERROR(VerifyDoorbell(doorbell.get()));
+  WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
+  // The request keeps its own descriptors, since it may be tried again.
+  WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(doorbell));
+  return Uplink{std::make_shared<const Mapping>(std::move(mapping)), std::move(copy)};
+}
+
+Status Gone(const std::string& name) {
+  return {ErrorCode::kPeerGone, name + " has been closed, or its program has ended"};
+}
+
+}  // namespace
+
+Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
+  WEFT_RETURN_IF_ERROR(CheckFields(open));
+  WEFT_ASSIGN_OR_RETURN(Uplink uplink, AcceptUplink(request.fds[0], request.fds[1]));
+  const auto opening = HoldRevocations();
+  const absl::StatusOr<EndpointInfo> endpoint =
+      Register(request.attachment(), open, std::move(uplink));
+  if (!endpoint.ok()) return ForClient(endpoint.status());
+
+  const std::lock_guard lock(mutex_);
+  if (request.session->ended) return {};
+  entries_[endpoint->id] = {request.session, endpoint->name};
+  by_attachment_.emplace(endpoint->attachment, endpoint->id);
+  const Status sent = request.Answer(
+      OpenEndpoint::Reply{.name = endpoint->name.ToString(),
+                          .id = endpoint->id,
+                          .capabilities = endpoint->limits.capabilities,
+                          .send_queue_size = endpoint->limits.send_queue_size,
+                          .receive_queue_size = endpoint->limits.receive_queue_size});
+  if (!sent.ok()) request.session->connection.HangUp();
+  return {};
+}
+
+absl::StatusOr<EndpointInfo> Endpoints::Register(const AttachmentInfo& attachment,
+                                                 const OpenEndpoint& open, Uplink uplink) {
+  if (open.mode == Mode::kCreate) {
+    const EndpointLimits limits{open.capabilities, open.send_queue_size, open.receive_queue_size};
+    return resources_.CreateEndpoint(attachment.id, open.name, limits, std::move(uplink));
+  }
+  if (open.mode == Mode::kProvisioned) {
+    return resources_.OpenProvisionedEndpoint(attachment.id, open.name, std::move(uplink));
+  }
+  absl::StatusOr<EndpointInfo> reserved = resources_.FindEndpoint(attachment.fabric.id, open.id);
+  if (reserved.ok() && reserved->attachment == attachment.id && reserved->uplink == nullptr) {
+    reserved->uplink = uplink.memory;
+    on_resuming_(*reserved);
+  }
+  return resources_.ResumeEndpoint(attachment.id, open.id, std::move(uplink));
+}
+
+Status Endpoints::Close(const Request& request, const CloseEndpoint& close) {
+  {
+    const std::lock_guard lock(mutex_);
+    Erase(request.attachment().id, close.id);
+  }
+  WEFT_RETURN_IF_ERROR(ForClient(resources_.CloseEndpoint(request.attachment().id, close.id)));
+  return request.Answer(Empty{});
+}
+
+Status Endpoints::IntroducePair(const Request& request, const Introduce& introduce) {
+  const FabricId fabric = request.attachment().fabric.id;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto from = entries_.find(introduce.from);
+    if (from == entries_.end() || from->second.session != request.session) {
+      return {ErrorCode::kNotFound, "the endpoint that asks is not open in this attachment"};
+    }
+    const auto to = entries_.find(introduce.to);
+    if (to != entries_.end() && to->second.session->attachment.fabric.id == fabric) {
+      WEFT_RETURN_IF_ERROR(SendIntroductions(introduce, from->second, to->second));
+      return request.Answer(Empty{});
+    }
+  }
+  const absl::StatusOr<EndpointInfo> away = resources_.FindEndpoint(fabric, introduce.to);
+  if (!away.ok()) return Gone("the peer's endpoint");
+  return {ErrorCode::kTryAgain, away->name.ToString() + " has yet to re-attach"};
+}
+
+Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& from,
+                                    const Entry& to) {
+  WEFT_ASSIGN_OR_RETURN(const UniqueFd memory,
+                        CreateSealedMemory("weft-pair", PairLayout::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(const auto ends, CreateSocketPair());
+  Introduction event{.endpoint = introduce.from,
+                     .peer = introduce.to,
+                     .peer_name = to.name.ToString(),
+                     .side = 0,
+                     .same_domain = from.name.domain == to.name.domain,
+                     .version = std::min(from.session->version, to.session->version)};
+  const std::string for_asker = EncodeEvent(event);
+  if (introduce.from == introduce.to) {
+    return from.session->connection.Send(
+        for_asker, std::array{memory.get(), ends.first.get(), ends.second.get()});
+  }
+
+  std::swap(event.endpoint, event.peer);
+  event.peer_name = from.name.ToString();
+  event.side = 1;
+  Status told = to.session->connection.SendIfReading(EncodeEvent(event),
+                                                     std::array{memory.get(), ends.second.get()});
+  if (told.code() == ErrorCode::kClosed) return Gone(to.name.ToString());
+  if (told.code() == ErrorCode::kTryAgain) {
+    return {ErrorCode::kTryAgain, to.name.ToString() + " is not reading its attach socket"};
+  }
+  if (!told.ok()) return told;
+  // Pairs grow with the square of the programs, so only each program's first is logged by default.
+  spdlog::log(
+      from.session->logged_transport.test_and_set() ? spdlog::level::debug : spdlog::level::info,
+      "{} reaches {} over shm", from.name.ToString(), to.name.ToString());
+  return from.session->connection.Send(for_asker, std::array{memory.get(), ends.first.get()});
+}
+
+void Endpoints::Forget(AttachmentId attachment) {
+  const std::lock_guard lock(mutex_);
+  auto held = by_attachment_.lower_bound({attachment, 0});
+  while (held != by_attachment_.end() && held->first == attachment) {
+    entries_.erase(held->second);
+    held = by_attachment_.erase(held);
+  }
+}
+
+void Endpoints::Revoke(EndpointId id, const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  const std::shared_ptr<Session> session = found->second.session;
+  Erase(session->attachment.id, id);
+  if (!session->connection.Send(EncodeEvent(EndpointDeleted{id, reason})).ok()) {
+    session->connection.HangUp();
+  }
+}
+
+void Endpoints::CloseBroken(EndpointId id, const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  const Entry entry = found->second;
+  lock.unlock();
+  spdlog::warn("closing {}, which broke the uplink's protocol: {}", entry.name.ToString(), reason);
+  resources_.CloseEndpoint(entry.session->attachment.id, id).IgnoreError();
+  Revoke(id, reason);
+}
+
+void Endpoints::Erase(AttachmentId attachment, EndpointId id) {
+  if (by_attachment_.erase({attachment, id}) == 1) entries_.erase(id);
+}
+
+}  // namespace weft::attach

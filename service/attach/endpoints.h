@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <shared_mutex>
+#include <string>
+
+#include "service/attach/session.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft::attach {
+
+// The endpoints whose programs are connected, and the events that those programs hear of them.
+// Thread-safe. Methods that take a request answer it on success.
+class Endpoints {
+ public:
+  using ResumeObserver = std::function<void(const EndpointInfo&)>;
+
+  Endpoints(ResourceManager& resources, ResumeObserver on_resuming)
+      : resources_(resources), on_resuming_(std::move(on_resuming)) {}
+
+  Status Open(const Request& request, const OpenEndpoint& open);
+  Status Close(const Request& request, const CloseEndpoint& close);
+  Status IntroducePair(const Request& request, const Introduce& introduce);
+
+  // The session has ended.
+  void Forget(AttachmentId attachment);
+
+  // The resource manager may revoke a thing before its opener has recorded it here. So openers
+  // hold revocations back, and revokers wait for them.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> HoldRevocations() {
+    return std::shared_lock(opening_);
+  }
+  void AwaitOpeners() { const std::lock_guard barrier(opening_); }
+
+  // Tells the program that the resource manager has let go of its endpoint.
+  void Revoke(EndpointId id, const std::string& reason);
+  void CloseBroken(EndpointId id, const std::string& reason);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Session> session;
+    ShortName name;
+  };
+
+  absl::StatusOr<EndpointInfo> Register(const AttachmentInfo& attachment, const OpenEndpoint& open,
+                                        Uplink uplink);
+  // These two require mutex_.
+  Status SendIntroductions(const Introduce& introduce, const Entry& from, const Entry& to);
+  void Erase(AttachmentId attachment, EndpointId id);
+
+  ResourceManager& resources_;
+  const ResumeObserver on_resuming_;
+  std::shared_mutex opening_;
+  // Also held to send an endpoint's first reply and its events, which gives them one order.
+  std::mutex mutex_;
+  std::map<EndpointId, Entry> entries_;
+  std::set<std::pair<AttachmentId, EndpointId>> by_attachment_;
+};
+
+}  // namespace weft::attach

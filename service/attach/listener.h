@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "dataplane/base/unique_fd.h"
+#include "weft/status.h"
+
+namespace weft::attach {
+
+// An attach socket that any user may connect to. Its file goes with it; its directory never does,
+// because clients have that mounted.
+class Listener {
+ public:
+  // Whether Open would find `path` free, or holding only a dead gateway's socket.
+  static Status CheckAvailable(const std::filesystem::path& path);
+
+  // The directory must exist.
+  static Result<std::unique_ptr<Listener>> Open(const std::filesystem::path& path);
+
+  Listener(std::filesystem::path path, UniqueFd socket)
+      : path_(std::move(path)), socket_(std::move(socket)) {}
+  ~Listener() { unlink(path_.c_str()); }
+
+  int fd() const { return socket_.get(); }
+
+ private:
+  const std::filesystem::path path_;
+  const UniqueFd socket_;
+};
+
+}  // namespace weft::attach

@@ -1,0 +1,61 @@
+// One client's connection to this gateway process, and one request on it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "dataplane/shm/attach_protocol.h"
+#include "service/attach/connection.h"
+#include "service/resources/resource_types.h"
+#include "weft/status.h"
+
+namespace weft::attach {
+
+struct Session {
+  Session(UniqueFd socket, int epoll, uint64_t token)
+      : connection(std::move(socket), epoll, token) {}
+
+  Connection connection;
+
+  // Held while the session attaches and while it ends.
+  std::mutex lifecycle;
+  std::atomic<bool> ended = false;
+  // Set once, by Hello, before any other request is read.
+  AttachmentInfo attachment;
+  uint16_t version = 0;
+
+  std::atomic<uint32_t> slow_requests = 0;  // Running beside the one that is being handled.
+  std::atomic_flag logged_transport;
+};
+
+struct Request {
+  std::shared_ptr<Session> session;
+  Header header;
+  std::vector<UniqueFd> fds;
+
+  const AttachmentInfo& attachment() const { return session->attachment; }
+
+  template <typename Reply>
+  Status Answer(const Reply& reply, std::span<const int> reply_fds = {}) const {
+    return session->connection.Send(Encode(header, ReplyStatus{}, reply), reply_fds);
+  }
+  void Refuse(const Status& status) const;
+};
+
+template <typename Event>
+std::string EncodeEvent(const Event& event) {
+  return Encode(Header{.type = Event::kType}, event);
+}
+
+// A failure of the resource manager or of peering, as the library's users should see it.
+Status ForClient(const absl::Status& status);
+
+Result<UniqueFd> Duplicate(const UniqueFd& fd);
+
+}  // namespace weft::attach

@@ -1,0 +1,67 @@
+#include "service/metrics/collector.h"
+
+#include "dataplane/poller/poller.h"
+#include "service/attach/attach_server.h"
+#include "service/metrics/dataplane_series.h"
+#include "service/metrics/exposition.h"
+#include "service/metrics/tenant_series.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft::metrics {
+namespace {
+
+constexpr Metric kBuildInfo = {"weft_build_info", "Always 1. Its labels describe the build."};
+constexpr Metric kAttachments = {"weft_attachments", "Programs' attachments to the gateway."};
+constexpr Metric kBudget = {"weft_region_budget_bytes",
+                            "The most memory that provisioned regions may take."};
+constexpr Metric kBudgetUsed = {"weft_region_budget_used_bytes",
+                                "The memory that provisioned regions take."};
+
+}  // namespace
+
+Collector::Collector(std::string version, ResourceManager& resources, Poller& poller)
+    : version_(std::move(version)),
+      resources_(resources),
+      poller_(poller),
+      rpc_durations_("weft_rpc_duration_seconds", "How long gRPC calls took.", {}) {
+  resources_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
+}
+
+Collector::~Collector() { resources_.OnEndpointClosed(nullptr); }
+
+void Collector::OnRpc(std::string_view method, std::string_view code, Duration latency) {
+  // The caller reports only registered methods, so callers on the network cannot add series.
+  static const prometheus::Histogram::BucketBoundaries kBuckets = {
+      0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10};
+  rpc_durations_.Add({{"method", std::string(method)}, {"code", std::string(code)}}, kBuckets)
+      .Observe(std::chrono::duration<double>(latency).count());
+}
+
+std::vector<prometheus::MetricFamily> Collector::Collect() const {
+  const PollerStats poller = poller_.GetStats();
+  ledger_.BeginScrape();
+  const std::vector<EndpointInfo> open = resources_.ListOpenEndpoints();
+  const std::vector<ShortName> provisioned = resources_.ListProvisionedEndpoints();
+  const std::vector<DomainUsage> domains = resources_.ListDomainUsage();
+
+  Exposition out;
+  AddTenantSeries(ledger_.FinishScrape(open, provisioned, domains), domains, poller, out);
+  AddDataplaneSeries(poller, out);
+  const BudgetUsage budget = resources_.region_budget();
+  out.Add(kBudget, budget.limit_bytes);
+  out.Add(kBudgetUsed, budget.used_bytes);
+  if (const AttachServer* server = attach_server_; server != nullptr) {
+    const AttachmentCounts counts = server->counts();
+    out.Add(kAttachments, counts.attached, {{"state", "attached"}});
+    out.Add(kAttachments, counts.reserved, {{"state", "reserved"}});
+  }
+  out.Add(kBuildInfo, 1, {{"version", version_}, {"compiler", __VERSION__}});
+
+  std::vector<prometheus::MetricFamily> families = std::move(out).Finish();
+  for (prometheus::MetricFamily& family : rpc_durations_.Collect()) {
+    families.push_back(std::move(family));
+  }
+  return families;
+}
+
+}  // namespace weft::metrics

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <prometheus/collectable.h>
+#include <prometheus/family.h>
+#include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
+
+#include <atomic>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dataplane/base/clock.h"
+#include "service/metrics/endpoint_ledger.h"
+
+namespace weft {
+class AttachServer;
+class Poller;
+class ResourceManager;
+}  // namespace weft
+
+namespace weft::metrics {
+
+// All of the gateway's metrics, as docs/metrics.md describes them. One Collect runs at a time; the
+// other methods are thread-safe.
+class Collector : public prometheus::Collectable {
+ public:
+  // Takes the manager's OnEndpointClosed. Both must outlive this.
+  Collector(std::string version, ResourceManager& resources, Poller& poller);
+  ~Collector() override;
+
+  // It must outlive the last Collect.
+  void SetAttachServer(const AttachServer* server) { attach_server_ = server; }
+
+  void OnEndpointResuming(const EndpointInfo& endpoint) { ledger_.OnResuming(endpoint); }
+  void OnRpc(std::string_view method, std::string_view code, Duration latency);
+
+  std::vector<prometheus::MetricFamily> Collect() const override;
+
+ private:
+  const std::string version_;
+  ResourceManager& resources_;
+  Poller& poller_;
+  std::atomic<const AttachServer*> attach_server_ = nullptr;
+  mutable EndpointLedger ledger_;
+  prometheus::Family<prometheus::Histogram> rpc_durations_;
+};
+
+}  // namespace weft::metrics

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dataplane/shm/endpoint_counters.h"
+#include "service/resources/resource_types.h"
+
+namespace weft::metrics {
+
+// A private copy of an endpoint's rising counters, or a sum of such copies.
+class Counts {
+ public:
+  static constexpr size_t kTransports = 4;
+  static constexpr size_t kOperations = 4;
+
+  static constexpr size_t Bytes(size_t transport, size_t op) {
+    return 2 * (transport * kOperations + op);
+  }
+  static constexpr size_t Operations(size_t transport, size_t op) {
+    return Bytes(transport, op) + 1;
+  }
+  static constexpr size_t Errors(size_t code) { return kFirstError + code; }
+  static constexpr size_t kFirstError = 2 * kTransports * kOperations;
+  static constexpr size_t kQueueFull = kFirstError + kErrorCodeCount;
+  static constexpr size_t kStalledOnPeer = kQueueFull + 1;
+  static constexpr size_t kUnexpected = kStalledOnPeer + 1;
+
+  static Counts Read(const EndpointCounters& page);
+
+  uint64_t operator[](size_t index) const { return values_[index]; }
+
+  // Saturates, so that no sum ever falls.
+  void Add(size_t index, uint64_t amount);
+  void Add(const Counts& other);
+  // Raises each value to that in `latest`, and returns by how much each rose.
+  Counts RaiseTo(const Counts& latest);
+
+ private:
+  std::array<uint64_t, kUnexpected + 1> values_{};
+};
+
+using DomainName = std::pair<std::string, std::string>;  // "F" and "D".
+
+// Turns counter pages, which tenants write as they like and which vanish with their programs, into
+// counts that never fall. Thread-safe, for one scrape at a time.
+class EndpointLedger {
+ public:
+  struct Endpoint {
+    ShortName name;
+    Counts counts;
+    const EndpointInfo* open = nullptr;  // Null for a provisioned one that nobody has open.
+  };
+  struct Snapshot {
+    std::vector<Endpoint> endpoints;  // The open ones first.
+    std::map<DomainName, Counts> domains;
+  };
+
+  // What its page already holds was counted in the domain's totals by an earlier gateway process.
+  void OnResuming(const EndpointInfo& endpoint);
+  void OnClosed(const EndpointInfo& endpoint);
+
+  // Call BeginScrape, then list what exists, then FinishScrape. The ledger forgets what is not
+  // listed, and leaves out what closed in between. The result points into `open`.
+  void BeginScrape();
+  Snapshot FinishScrape(const std::vector<EndpointInfo>& open,
+                        const std::vector<ShortName>& provisioned,
+                        const std::vector<DomainUsage>& domains);
+
+ private:
+  // Adds what is new on the page to the domain's totals. Requires mutex_.
+  const Counts& Observe(const EndpointInfo& endpoint);
+
+  std::mutex mutex_;
+  std::map<EndpointId, Counts> seen_;
+  std::map<std::string, Counts> earlier_openings_;  // Of provisioned endpoints, by "F/D/E".
+  std::map<DomainName, Counts> domains_;
+  bool scraping_ = false;
+  std::map<EndpointId, ShortName> closed_while_scraping_;
+};
+
+}  // namespace weft::metrics

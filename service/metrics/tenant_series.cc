@@ -1,0 +1,163 @@
+#include "service/metrics/tenant_series.h"
+
+#include <algorithm>
+
+#include "dataplane/shm/uplink_layout.h"
+
+namespace weft::metrics {
+namespace {
+
+// Beyond this many, endpoints count only in their domains' totals.
+constexpr size_t kMaxListedEndpoints = 4096;
+constexpr const char* kGatewayEndpoint = "_gateway";
+
+struct CountMetrics {
+  Metric bytes;
+  Metric operations;
+  Metric errors;
+  Metric backpressure;
+  Metric unexpected;
+};
+
+constexpr CountMetrics kOfEndpoint = {
+    {"weft_endpoint_bytes_total", "Payload bytes of the endpoint's successful operations."},
+    {"weft_endpoint_operations_total", "The endpoint's successful operations."},
+    {"weft_endpoint_errors_total", "The endpoint's refused and failed operations."},
+    {"weft_endpoint_backpressure_total", "Times that the endpoint was pushed back."},
+    {"weft_endpoint_unexpected_messages_total", "Messages that arrived before their receive."}};
+constexpr CountMetrics kOfDomain = {
+    {"weft_domain_bytes_total", "Payload bytes of the domain's endpoints, open and closed."},
+    {"weft_domain_operations_total", "Successful operations of the domain's endpoints."},
+    {"weft_domain_errors_total", "Refused and failed operations of the domain's endpoints."},
+    {"weft_domain_backpressure_total", "Times that the domain's endpoints were pushed back."},
+    {"weft_domain_unexpected_messages_total", "The domain's messages that preceded a receive."}};
+
+constexpr Metric kQueueDepth = {"weft_endpoint_queue_depth", "Entries in the endpoint's queues."};
+constexpr Metric kUnexpectedBytes = {"weft_endpoint_unexpected_bytes",
+                                     "Payload held for messages that no receive has matched."};
+constexpr Metric kPeers = {"weft_endpoint_peers", "Peers that the endpoint has channels to."};
+constexpr Metric kStalledPeers = {"weft_endpoint_stalled_peers",
+                                  "Live peers that are holding the endpoint's sends back."};
+constexpr Metric kRelayedBytes = {"weft_endpoint_relayed_bytes_total",
+                                  "Bytes that the gateway itself carried for the endpoint."};
+constexpr Metric kDroppedRecords = {"weft_endpoint_dropped_records_total",
+                                    "The endpoint's records that the gateway dropped."};
+constexpr Metric kUnlisted = {"weft_unlisted_endpoints",
+                              "Endpoints that have no series because there are too many."};
+constexpr Metric kEndpoints = {"weft_domain_endpoints", "Endpoints in the domain."};
+constexpr Metric kRegions = {"weft_domain_regions", "Regions in the domain."};
+constexpr Metric kRegisteredBytes = {"weft_domain_registered_bytes",
+                                     "The size of the domain's regions."};
+constexpr Metric kEndpointsQuota = {"weft_domain_endpoints_quota",
+                                    "The most endpoints that the domain may have."};
+constexpr Metric kRegisteredQuota = {"weft_domain_registered_quota_bytes",
+                                     "The most memory that the domain may register."};
+
+void AddCounts(const CountMetrics& metrics, const Counts& counts, const Labels& labels,
+               Exposition& out) {
+  for (size_t transport = 0; transport < Counts::kTransports; ++transport) {
+    for (size_t op = 0; op < Counts::kOperations; ++op) {
+      const uint64_t bytes = counts[Counts::Bytes(transport, op)];
+      const uint64_t operations = counts[Counts::Operations(transport, op)];
+      if (bytes == 0 && operations == 0) continue;
+      const std::initializer_list<Label> kind = {
+          {"op", std::string(OperationName(static_cast<Operation>(op)))},
+          {"transport", std::string(TransportName(static_cast<Transport>(transport)))}};
+      out.Add(metrics.bytes, bytes, labels, kind);
+      out.Add(metrics.operations, operations, labels, kind);
+    }
+  }
+  for (size_t code = 0; code < kErrorCodeCount; ++code) {
+    if (counts[Counts::Errors(code)] == 0) continue;
+    out.Add(metrics.errors, counts[Counts::Errors(code)], labels,
+            {{"cause", std::string(ErrorCodeName(static_cast<ErrorCode>(code)))}});
+  }
+  out.Add(metrics.backpressure, counts[Counts::kQueueFull], labels, {{"reason", "queue_full"}});
+  out.Add(metrics.backpressure, counts[Counts::kStalledOnPeer], labels, {{"reason", "peer"}});
+  out.Add(metrics.unexpected, counts[Counts::kUnexpected], labels);
+}
+
+void AddLevels(const EndpointCounters& page, const Labels& labels, Exposition& out) {
+  out.Add(kQueueDepth, page.send_queue_depth.Get(), labels, {{"queue", "send"}});
+  out.Add(kQueueDepth, page.receive_queue_depth.Get(), labels, {{"queue", "receive"}});
+  out.Add(kQueueDepth, page.completion_queue_depth.Get(), labels, {{"queue", "completion"}});
+  out.Add(kQueueDepth, page.unexpected_messages.Get(), labels, {{"queue", "unexpected"}});
+  out.Add(kUnexpectedBytes, page.unexpected_bytes.Get(), labels);
+  out.Add(kPeers, page.peers.Get(), labels);
+  out.Add(kStalledPeers, page.stalled_peers.Get(), labels);
+}
+
+void AddRelay(const RelayStats& relay, const Labels& labels, Exposition& out) {
+  if (relay.bytes_sent == 0 && relay.bytes_received == 0 && relay.records_dropped == 0) return;
+  out.Add(kRelayedBytes, relay.bytes_sent, labels, {{"direction", "sent"}});
+  out.Add(kRelayedBytes, relay.bytes_received, labels, {{"direction", "received"}});
+  out.Add(kDroppedRecords, relay.records_dropped, labels);
+}
+
+void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints, const PollerStats& poller,
+                  Exposition& out) {
+  std::map<EndpointId, const RelayStats*> relays;
+  for (const RelayStats& relay : poller.endpoints) relays[relay.endpoint] = &relay;
+  const size_t listed = std::min(endpoints.size(), kMaxListedEndpoints);
+  for (const EndpointLedger::Endpoint& endpoint : endpoints.first(listed)) {
+    const Labels labels = {{"fabric", endpoint.name.fabric},
+                           {"domain", endpoint.name.domain},
+                           {"endpoint", endpoint.name.id}};
+    AddCounts(kOfEndpoint, endpoint.counts, labels, out);
+    if (endpoint.open == nullptr) continue;
+    AddLevels(UplinkLayout(*endpoint.open->uplink).counters(), labels, out);
+    if (const auto relay = relays.find(endpoint.open->id); relay != relays.end()) {
+      AddRelay(*relay->second, labels, out);
+    }
+  }
+  out.Add(kUnlisted, endpoints.size() - listed);
+}
+
+std::map<DomainName, Counts> CountTransfers(const PollerStats& poller) {
+  std::map<DomainName, Counts> transfers;
+  for (const TransferStats& moved : poller.transfers) {
+    const auto transport = static_cast<size_t>(moved.transport);
+    const auto op = static_cast<size_t>(moved.operation);
+    if (transport >= Counts::kTransports || op >= Counts::kOperations) continue;
+    Counts& counts = transfers[{moved.fabric, moved.domain}];
+    counts.Add(Counts::Bytes(transport, op), moved.bytes);
+    counts.Add(Counts::Operations(transport, op), moved.operations);
+  }
+  return transfers;
+}
+
+}  // namespace
+
+void AddTenantSeries(EndpointLedger::Snapshot snapshot, const std::vector<DomainUsage>& domains,
+                     const PollerStats& poller, Exposition& out) {
+  AddEndpoints(snapshot.endpoints, poller, out);
+  const std::map<DomainName, Counts> transfers = CountTransfers(poller);
+  for (const DomainUsage& domain : domains) {
+    const DomainName name(domain.fabric, domain.domain);
+    const Labels labels = {{"fabric", domain.fabric}, {"domain", domain.domain}};
+    Labels of_gateway = labels;
+    of_gateway.push_back({"endpoint", kGatewayEndpoint});
+
+    Counts& totals = snapshot.domains[name];
+    if (const auto moved = transfers.find(name); moved != transfers.end()) {
+      AddCounts(kOfEndpoint, moved->second, of_gateway, out);
+      totals.Add(moved->second);
+    }
+    AddCounts(kOfDomain, totals, labels, out);
+    if (domain.failed_transfers > 0) {
+      const Label cause = {"cause", "transfer_failed"};
+      out.Add(kOfEndpoint.errors, domain.failed_transfers, of_gateway, {cause});
+      out.Add(kOfDomain.errors, domain.failed_transfers, labels, {cause});
+    }
+
+    out.Add(kEndpoints, domain.endpoints, labels);
+    out.Add(kRegions, domain.regions, labels);
+    out.Add(kRegisteredBytes, domain.registered_bytes, labels);
+    if (domain.max_endpoints > 0) out.Add(kEndpointsQuota, domain.max_endpoints, labels);
+    if (domain.max_registered_bytes > 0) {
+      out.Add(kRegisteredQuota, domain.max_registered_bytes, labels);
+    }
+  }
+}
+
+}  // namespace weft::metrics

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/weftd/settings.h"
+
+namespace weft::weftd {
+
+struct CommandLine {
+  std::optional<std::string> answer;  // To --help or --version: print it, and do nothing else.
+  std::optional<std::string> config_file;
+  bool check = false;
+  GivenSettings flags;
+};
+
+absl::StatusOr<CommandLine> ParseCommandLine(int argc, const char* const* argv);
+
+}  // namespace weft::weftd

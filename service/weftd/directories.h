@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "dataplane/base/unique_fd.h"
+#include "service/weftd/settings.h"
+
+namespace weft::weftd {
+
+// The directories that a gateway works in. While it lives, no other gateway gets the same state
+// or region directory. Unless Keep is called, it removes what a failed start has added.
+class Directories {
+ public:
+  Directories() = default;
+  Directories(const Directories&) = delete;
+  Directories& operator=(const Directories&) = delete;
+  ~Directories();
+
+  // Locks those that exist, and changes nothing.
+  absl::Status LockExisting(const Settings& settings);
+  // Makes and locks the rest.
+  absl::Status Create(const Settings& settings);
+
+  // Says that a file or tree is about to be made, if it is missing. Returns whether it is.
+  bool Expect(const std::filesystem::path& path);
+
+  void Keep();
+
+ private:
+  absl::Status Make(const std::filesystem::path& directory, mode_t mode, const char* flag);
+  absl::Status Lock(const std::filesystem::path& directory, const char* flag, UniqueFd& lock);
+
+  UniqueFd state_lock_;
+  UniqueFd region_lock_;
+  std::vector<std::filesystem::path> new_directories_;
+  std::vector<std::filesystem::path> new_contents_;
+};
+
+}  // namespace weft::weftd

@@ -1,0 +1,133 @@
+#include "service/weftd/gateway.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
+#include "service/attach/listener.h"
+#include "service/weftd/host.h"
+
+namespace weft::weftd {
+namespace {
+
+constexpr const char* kKeyFile = "ticket.key";
+constexpr const char* kLockDirectory = "attachments";
+constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
+
+absl::Status StartFailure(const Status& status) {
+  return absl::FailedPreconditionError(std::string(status.message()));
+}
+
+IpPort AddressToAdvertise(const Settings& settings) {
+  IpPort address = settings.advertise.value_or(settings.listen);
+  if (address.is_wildcard()) {
+    address = ChooseOwnAddress(address);
+    address.port = settings.listen.port;
+    spdlog::warn("advertising {}: pass --advertise if other gateways cannot reach that address",
+                 address.ToString());
+  }
+  if (address.port == 0) address.port = settings.listen.port;
+  return address;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
+  std::unique_ptr<Gateway> gateway(new Gateway(std::move(settings)));
+  WEFT_RETURN_IF_ERROR(gateway->Claim());
+  WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
+  WEFT_RETURN_IF_ERROR(gateway->StartServices());
+  gateway->directories_.Keep();
+  gateway->LogReady();
+  gateway->http_->SetReady(true);
+  return gateway;
+}
+
+Gateway::~Gateway() {
+  if (http_) http_->SetReady(false);
+  if (attach_) attach_->Stop();
+  if (rpc_) rpc_->Stop();
+  // Before anything lets go of an endpoint, or peers would hear that it is gone.
+  if (poller_) poller_->Stop();
+  if (peering_) peering_->Stop();
+  if (http_) http_->SetSource(nullptr);
+}
+
+// Looks for every conflict with another program before the first change.
+absl::Status Gateway::Claim() {
+  WEFT_RETURN_IF_ERROR(directories_.LockExisting(settings_));
+  WEFT_RETURN_IF_ERROR(CheckPorts(settings_.listen, settings_.metrics_listen));
+  for (const std::filesystem::path& socket : settings_.sockets) {
+    const Status available = attach::Listener::CheckAvailable(socket);
+    if (!available.ok()) return StartFailure(available);
+  }
+  WEFT_RETURN_IF_ERROR(directories_.Create(settings_));
+  directories_.Expect(settings_.state_dir / kKeyFile);
+  directories_.Expect(settings_.state_dir / kLockDirectory);
+  for (const char* database : kDatabases) {
+    // An existing database's journal may hold committed changes, so it is never ours to remove.
+    if (!directories_.Expect(settings_.state_dir / database)) continue;
+    for (const char* suffix : {"-wal", "-shm", "-journal"}) {
+      directories_.Expect(settings_.state_dir / absl::StrCat(database, suffix));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Gateway::StartDataplane() {
+  WEFT_ASSIGN_OR_RETURN(http_, metrics::HttpServer::Start(settings_.metrics_listen));
+  Result<std::unique_ptr<Poller>> poller =
+      Poller::Create({.listen = settings_.listen,
+                      .advertise = AddressToAdvertise(settings_),
+                      .max_mtu = settings_.mtu,
+                      .spin_time = settings_.spin});
+  if (!poller.ok()) return StartFailure(poller.status());
+  poller_ = *std::move(poller);
+
+  const ResourceOptions options{.state_dir = settings_.state_dir,
+                                .region_dir = settings_.region_dir,
+                                .region_budget_bytes = settings_.region_budget,
+                                .dev = settings_.dev};
+  WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *poller_));
+  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);
+  http_->SetSource(collector_.get());
+  peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id());
+  poller_->Serve();
+  return absl::OkStatus();
+}
+
+absl::Status Gateway::StartServices() {
+  RpcServerOptions rpc{.listen = settings_.listen,
+                       .version = WEFT_VERSION,
+                       .extra_services = {peering_->service()},
+                       .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get())};
+  WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *poller_, *peering_));
+
+  AttachServerOptions attach{
+      .key_file = settings_.state_dir / kKeyFile,
+      .lock_dir = settings_.state_dir / kLockDirectory,
+      .sockets = settings_.sockets,
+      .on_resuming = std::bind_front(&metrics::Collector::OnEndpointResuming, collector_.get())};
+  WEFT_ASSIGN_OR_RETURN(attach_,
+                        AttachServer::Start(std::move(attach), *resources_, *poller_, *peering_));
+  collector_->SetAttachServer(attach_.get());
+  return absl::OkStatus();
+}
+
+void Gateway::LogReady() const {
+  const std::string listen = settings_.listen.ToString();
+  spdlog::info("weftd {}, gateway {}, state in {}", WEFT_VERSION, resources_->gateway_id(),
+               settings_.state_dir.string());
+  spdlog::info("gRPC and the udp link on {}, advertised as {}", listen,
+               poller_->advertised_address().ToString());
+  spdlog::info("metrics on http://{}/metrics", http_->address().ToString());
+  for (const std::filesystem::path& socket : settings_.sockets) {
+    spdlog::info("attach socket at {}", socket.string());
+  }
+  if (!settings_.listen.is_loopback()) {
+    spdlog::warn("whoever can reach {} can change every resource and read every region", listen);
+  }
+  spdlog::info("ready");
+}
+
+}  // namespace weft::weftd

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "dataplane/poller/poller.h"
+#include "service/attach/attach_server.h"
+#include "service/metrics/collector.h"
+#include "service/metrics/http_server.h"
+#include "service/peering/peering.h"
+#include "service/resources/resource_manager.h"
+#include "service/rpc/rpc_server.h"
+#include "service/weftd/directories.h"
+#include "service/weftd/settings.h"
+
+namespace weft::weftd {
+
+// The gateway's parts, started and stopped in order.
+class Gateway {
+ public:
+  // A failure leaves no new file behind.
+  static absl::StatusOr<std::unique_ptr<Gateway>> Start(Settings settings);
+  // Tells clients and peers that this is a restart, and keeps the clients' places.
+  ~Gateway();
+
+ private:
+  explicit Gateway(Settings settings) : settings_(std::move(settings)) {}
+
+  absl::Status Claim();
+  absl::Status StartDataplane();
+  absl::Status StartServices();
+  void LogReady() const;
+
+  Settings settings_;
+  Directories directories_;
+  std::unique_ptr<metrics::HttpServer> http_;
+  std::unique_ptr<Poller> poller_;
+  std::unique_ptr<ResourceManager> resources_;
+  std::unique_ptr<metrics::Collector> collector_;
+  std::unique_ptr<Peering> peering_;
+  std::unique_ptr<RpcServer> rpc_;
+  std::unique_ptr<AttachServer> attach_;
+};
+
+}  // namespace weft::weftd

@@ -1,0 +1,26 @@
+// What the gateway asks of its machine before it starts.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/ip_port.h"
+
+namespace weft::weftd {
+
+// Reads HOST:PORT. Of a name's addresses, it takes the first of IPv4, or else the first.
+absl::StatusOr<IpPort> LookUpAddress(const std::string& host_port);
+
+// Checks that every port is free, so that a conflict is reported before anything has changed. If
+// `listen` has port 0, gives it one that is free for both TCP and UDP.
+absl::Status CheckPorts(IpPort& listen, const IpPort& metrics_listen);
+
+// An address of this machine that a listener on `wildcard` serves: that of the first running
+// interface, or else loopback.
+IpPort ChooseOwnAddress(const IpPort& wildcard);
+
+// Raises the soft limit on open descriptors to the hard one, and returns it.
+uint64_t RaiseDescriptorLimit();
+
+}  // namespace weft::weftd

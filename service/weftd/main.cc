@@ -1,0 +1,82 @@
+// weftd: the gateway. docs/gateway.md describes its settings and its files.
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "dataplane/base/check.h"
+#include "service/weftd/command_line.h"
+#include "service/weftd/gateway.h"
+#include "service/weftd/host.h"
+#include "service/weftd/settings.h"
+
+namespace weft::weftd {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadSettings = 2;
+
+int Fail(int exit_code, const absl::Status& status) {
+  std::fprintf(stderr, "weftd: %s\n", std::string(status.message()).c_str());
+  return exit_code;
+}
+
+int Print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return 0;
+  return Fail(kFailure, absl::ErrnoToStatus(errno, "cannot write to standard output"));
+}
+
+absl::StatusOr<Settings> LoadSettings(const CommandLine& line) {
+  GivenSettings file;
+  if (line.config_file) {
+    WEFT_ASSIGN_OR_RETURN(file, ReadConfigFile(*line.config_file));
+  }
+  return ResolveSettings(file, line.flags);
+}
+
+void StartLogging(const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("weftd"));
+  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
+  spdlog::set_level(spdlog::level::from_str(level));
+}
+
+int Serve(const Settings& settings) {
+  // Blocked before any thread starts, so that only sigwait sees them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Clients of other users may share the state directory for the sake of its socket.
+  umask(077);
+  StartLogging(settings.log_level);
+  const uint64_t descriptors = RaiseDescriptorLimit();
+  spdlog::debug("the limit on open descriptors is {}", descriptors);
+
+  absl::StatusOr<std::unique_ptr<Gateway>> gateway = Gateway::Start(settings);
+  if (!gateway.ok()) return Fail(kFailure, gateway.status());
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");
+  gateway->reset();
+  spdlog::info("stopped");
+  return 0;
+}
+
+int Main(int argc, const char* const* argv) {
+  const absl::StatusOr<CommandLine> line = ParseCommandLine(argc, argv);
+  if (!line.ok()) return Fail(kBadSettings, line.status());
+  if (const std::optional<std::string>& answer = line->answer) return Print(*answer);
+  const absl::StatusOr<Settings> settings = LoadSettings(*line);
+  if (!settings.ok()) return Fail(kBadSettings, settings.status());
+  return line->check ? Print(FormatSettings(*settings)) : Serve(*settings);
+}
+
+}  // namespace
+}  // namespace weft::weftd
+
+int main(int argc, char** argv) { return weft::weftd::Main(argc, argv); }

@@ -1,0 +1,271 @@
+#include "service/weftd/settings.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "dataplane/base/check.h"
+#include "service/text/quantity.h"
+#include "service/text/quote.h"
+#include "service/text/yaml.h"
+#include "service/weftd/host.h"
+
+namespace weft::weftd {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = SettingSpec::Kind;
+
+constexpr uint32_t kMinMtu = 1280;
+constexpr uint32_t kMaxMtu = 65535;
+constexpr Duration kMaxSpin = std::chrono::minutes(1);
+
+template <typename Parsed, typename Field>
+absl::Status Store(absl::StatusOr<Parsed> parsed, Field& field) {
+  if (parsed.ok()) field = *std::move(parsed);
+  return parsed.status();
+}
+
+absl::Status Refuse(const Given& given, const std::string& why) {
+  return absl::InvalidArgumentError(absl::StrCat(text::Quote(given.text), " ", why));
+}
+
+absl::StatusOr<fs::path> ParsePath(const Given& given) {
+  if (given.text.empty() || std::ranges::any_of(given.text, absl::ascii_iscntrl)) {
+    return Refuse(given, "is not a path: it is empty or has a control character");
+  }
+  if (given.text == "~" || given.text.starts_with("~/")) {
+    return Refuse(given, "begins with ~, which only a shell expands: write the whole path");
+  }
+  std::error_code error;
+  const fs::path whole = fs::absolute(given.directory / given.text, error);
+  if (error) return Refuse(given, "cannot be located: " + error.message());
+  // Unlike lexically_normal, this keeps "..", which may follow a symbolic link.
+  fs::path path;
+  for (const fs::path& part : whole) {
+    if (!part.empty() && part != ".") path /= part;
+  }
+  return path;
+}
+
+absl::Status AddSocket(const Given& given, Settings& settings) {
+  WEFT_ASSIGN_OR_RETURN(fs::path path, ParsePath(given));
+  if (std::ranges::count(settings.sockets, path) == 0) settings.sockets.push_back(std::move(path));
+  return absl::OkStatus();
+}
+
+absl::Status SetAdvertise(const Given& given, Settings& settings) {
+  std::string address = given.text;
+  if (IpPort::Parse("[" + address + "]:0")) address = "[" + address + "]";
+  if (address.ends_with(']') || address.find(':') == std::string::npos) address += ":0";
+  WEFT_ASSIGN_OR_RETURN(const IpPort resolved, LookUpAddress(address));
+  if (resolved.is_wildcard()) return Refuse(given, "names no node: give an address of this one");
+  settings.advertise = resolved;
+  return absl::OkStatus();
+}
+
+absl::Status SetRegionBudget(const Given& given, Settings& settings) {
+  WEFT_RETURN_IF_ERROR(Store(text::ParseSize(given.text), settings.region_budget));
+  if (settings.region_budget > 0) return absl::OkStatus();
+  return Refuse(given, "leaves room for no region: give a size such as 64GiB");
+}
+
+absl::Status SetMtu(const Given& given, Settings& settings) {
+  if (absl::SimpleAtoi(given.text, &settings.mtu) &&
+      (settings.mtu == 0 || (settings.mtu >= kMinMtu && settings.mtu <= kMaxMtu))) {
+    return absl::OkStatus();
+  }
+  return Refuse(given, absl::StrCat("is not an MTU: give a whole number of bytes from ", kMinMtu,
+                                    " to ", kMaxMtu, ", or 0 to follow the path"));
+}
+
+absl::Status SetSpin(const Given& given, Settings& settings) {
+  WEFT_RETURN_IF_ERROR(Store(text::ParseDuration(given.text), settings.spin));
+  if (settings.spin <= kMaxSpin) return absl::OkStatus();
+  return Refuse(given, "is too long: the most is " + text::FormatDuration(kMaxSpin));
+}
+
+absl::Status SetLogLevel(const Given& given, Settings& settings) {
+  settings.log_level = absl::AsciiStrToLower(given.text);
+  if (settings.log_level == "warn") settings.log_level = "warning";
+  for (const char* level : {"debug", "info", "warning", "error"}) {
+    if (settings.log_level == level) return absl::OkStatus();
+  }
+  return Refuse(given, "is not a log level: use debug, info, warning or error");
+}
+
+constexpr SettingSpec kSpecs[] = {
+    {"dev", Kind::kSwitch, "", nullptr,
+     "Run for development: plaintext on loopback, the domain default/default, and the socket and "
+     "retained regions in the state directory",
+     [](const Given& g, Settings& s) { return Store(text::ParseBool(g.text), s.dev); }},
+    {"insecure", Kind::kSwitch, "", nullptr,
+     "Serve plaintext gRPC, without authentication, to all who can reach --listen",
+     [](const Given& g, Settings& s) { return Store(text::ParseBool(g.text), s.insecure); }},
+    {"state-dir", Kind::kValue, "DIR", "/var/lib/weft", "Where the gateway keeps its state",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.state_dir); }},
+    {"listen", Kind::kValue, "HOST:PORT", "127.0.0.1:7470",
+     "The address of gRPC (TCP) and of the link (UDP). Port 0 takes a free one",
+     [](const Given& g, Settings& s) { return Store(LookUpAddress(g.text), s.listen); }},
+    {"metrics-listen", Kind::kValue, "HOST:PORT", "127.0.0.1:9470",
+     "The address of /metrics, /healthz and /readyz",
+     [](const Given& g, Settings& s) { return Store(LookUpAddress(g.text), s.metrics_listen); }},
+    {"advertise", Kind::kValue, "HOST[:PORT]", nullptr,
+     "The address at which other gateways reach this one (default: that of --listen)",
+     SetAdvertise},
+    {"socket", Kind::kList, "PATH", nullptr,
+     "An attach socket; repeat for more (default: /run/weft/weft.sock; with --dev there is always "
+     "weft.sock in the state directory)",
+     AddSocket},
+    {"region-dir", Kind::kValue, "DIR", nullptr,
+     "Where retained regions live, best on tmpfs or hugetlbfs (default: /dev/shm/weft; with --dev, "
+     "regions in the state directory)",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.region_dir); }},
+    {"region-budget", Kind::kValue, "SIZE", nullptr,
+     "The most memory that provisioned regions may take (default: half of the gateway's memory "
+     "limit)",
+     SetRegionBudget},
+    {"mtu", Kind::kValue, "BYTES", "0",
+     "The largest IP packet that the UDP link sends; 0 follows the path", SetMtu},
+    {"spin", Kind::kValue, "DURATION", "200us",
+     "How long the poller stays awake after its last work", SetSpin},
+    {"log-level", Kind::kValue, "LEVEL", "info", "debug, info, warning or error", SetLogLevel},
+};
+
+absl::Status ReadEntry(const text::YamlNode& entry, const std::string& file, GivenSettings& given) {
+  using Type = text::YamlNode::Type;
+  const auto* spec = std::ranges::find(kSpecs, entry.key, &SettingSpec::name);
+  if (spec == std::end(kSpecs)) {
+    std::vector<std::string> known;
+    for (const SettingSpec& other : kSpecs) known.emplace_back(other.name);
+    return text::ErrorAt(file, entry.line,
+                         absl::StrCat("unknown key ", text::Quote(entry.key), ": ",
+                                      text::Suggest(entry.key, known)));
+  }
+  const auto [values, is_new] = given.try_emplace(entry.key);
+  if (!is_new) return text::ErrorAt(file, entry.line, entry.key + " is set twice: keep one");
+
+  const bool is_list = spec->kind == Kind::kList && entry.type == Type::kList;
+  for (const text::YamlNode& item : is_list ? std::span(entry.children) : std::span(&entry, 1)) {
+    if (item.type != Type::kScalar) {
+      const char* form = spec->kind == Kind::kSwitch ? "true or false" : spec->placeholder;
+      return text::ErrorAt(file, item.line, absl::StrCat(entry.key, " needs one value: ", form));
+    }
+    values->second.push_back(
+        {.text = item.text,
+         .origin = absl::StrCat(text::Printable(file), ":", item.line, ": ", entry.key),
+         .directory = fs::path(file).parent_path()});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Apply(const GivenSettings& given, Settings& settings) {
+  for (const SettingSpec& spec : kSpecs) {
+    const auto values = given.find(spec.name);
+    if (values == given.end()) continue;
+    for (const Given& value : values->second) {
+      if (const absl::Status applied = spec.apply(value, settings); !applied.ok()) {
+        return absl::InvalidArgumentError(absl::StrCat(value.origin, ": ", applied.message()));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAddresses(const Settings& settings) {
+  if (!settings.dev && !settings.insecure) {
+    return absl::InvalidArgumentError(
+        "gRPC is served in plaintext, without authentication: pass --insecure to accept that, or "
+        "--dev to try Weft on loopback");
+  }
+  for (const auto& [flag, address] : {std::pair("--listen ", settings.listen),
+                                      std::pair("--metrics-listen ", settings.metrics_listen)}) {
+    if (settings.insecure || address.is_loopback()) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        flag, address.ToString(),
+        " is not a loopback address, and --dev listens only on those: use 127.0.0.1, or add "
+        "--insecure to serve everyone who can reach it"));
+  }
+  const bool dual_stack = settings.listen.is_wildcard() && !settings.listen.is_v4();
+  if (settings.advertise && !dual_stack && settings.advertise->is_v4() != settings.listen.is_v4()) {
+    return absl::InvalidArgumentError(
+        "--advertise and --listen must both be IPv4 or both IPv6, unless --listen is [::]:PORT");
+  }
+  return absl::OkStatus();
+}
+
+std::string QuoteYaml(const std::string& text) {
+  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", "''"}}), "'");
+}
+
+}  // namespace
+
+std::span<const SettingSpec> SettingSpecs() { return kSpecs; }
+
+absl::StatusOr<GivenSettings> ReadConfigFile(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<text::YamlNode> documents, text::LoadYamlFile(path));
+  GivenSettings given;
+  for (const text::YamlNode& document : documents) {
+    if (document.type != text::YamlNode::Type::kMap) {
+      return text::ErrorAt(path, document.line,
+                           "expected settings in YAML, as in \"listen: 127.0.0.1:7470\"");
+    }
+    for (const text::YamlNode& entry : document.children) {
+      WEFT_RETURN_IF_ERROR(ReadEntry(entry, path, given));
+    }
+  }
+  return given;
+}
+
+absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenSettings& flags) {
+  GivenSettings defaults;
+  for (const SettingSpec& spec : kSpecs) {
+    if (spec.default_text != nullptr) defaults[spec.name] = {{spec.default_text, spec.name}};
+  }
+  Settings settings;
+  WEFT_RETURN_IF_ERROR(Apply(defaults, settings));
+  WEFT_RETURN_IF_ERROR(Apply(file, settings));
+  if (flags.contains("socket")) settings.sockets.clear();
+  WEFT_RETURN_IF_ERROR(Apply(flags, settings));
+
+  if (settings.dev) {
+    const fs::path socket = settings.state_dir / "weft.sock";
+    std::erase(settings.sockets, socket);
+    settings.sockets.insert(settings.sockets.begin(), socket);
+  }
+  if (settings.sockets.empty()) settings.sockets = {"/run/weft/weft.sock"};
+  if (settings.region_dir.empty()) {
+    settings.region_dir = settings.dev ? settings.state_dir / "regions" : "/dev/shm/weft";
+  }
+  WEFT_RETURN_IF_ERROR(CheckAddresses(settings));
+  return settings;
+}
+
+std::string FormatSettings(const Settings& settings) {
+  std::string out;
+  const auto add = [&out](const char* key, const absl::AlphaNum& value) {
+    absl::StrAppend(&out, key, ": ", value, "\n");
+  };
+  add("dev", settings.dev ? "true" : "false");
+  add("insecure", settings.insecure ? "true" : "false");
+  add("state-dir", QuoteYaml(settings.state_dir));
+  add("listen", QuoteYaml(settings.listen.ToString()));
+  add("metrics-listen", QuoteYaml(settings.metrics_listen.ToString()));
+  if (settings.advertise) {
+    IpPort advertise = *settings.advertise;
+    if (advertise.port == 0) advertise.port = settings.listen.port;
+    add("advertise", QuoteYaml(advertise.ToString()));
+  }
+  out += "socket:\n";
+  for (const fs::path& socket : settings.sockets) out += "  - " + QuoteYaml(socket) + "\n";
+  add("region-dir", QuoteYaml(settings.region_dir));
+  if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
+  add("mtu", settings.mtu);
+  add("spin", text::FormatDuration(settings.spin));
+  add("log-level", settings.log_level);
+  return out;
+}
+
+}  // namespace weft::weftd

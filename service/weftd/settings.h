@@ -1,0 +1,62 @@
+// weftd's settings. Each is a flag and a key of the config file, under one name.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+
+namespace weft::weftd {
+
+struct Settings {
+  bool dev = false;
+  bool insecure = false;
+  std::filesystem::path state_dir;  // Paths are absolute.
+  std::filesystem::path region_dir;
+  std::vector<std::filesystem::path> sockets;
+  IpPort listen;
+  IpPort metrics_listen;
+  std::optional<IpPort> advertise;  // Port 0: that of `listen`.
+  uint64_t region_budget = 0;       // 0: half of the gateway's memory limit.
+  uint32_t mtu = 0;
+  Duration spin{};
+  std::string log_level;
+};
+
+// What a user wrote for a setting, and where.
+struct Given {
+  std::string text;
+  std::string origin;               // "--mtu" or "FILE:LINE: mtu".
+  std::filesystem::path directory;  // What a relative path starts from. Empty: the working one.
+};
+using GivenSettings = std::map<std::string, std::vector<Given>>;
+
+struct SettingSpec {
+  enum class Kind : uint8_t { kSwitch, kValue, kList };
+
+  const char* name;
+  Kind kind;
+  const char* placeholder;
+  const char* default_text;  // Null if there is none, or it depends on other settings.
+  const char* help;
+  absl::Status (*apply)(const Given& given, Settings& settings);
+};
+
+std::span<const SettingSpec> SettingSpecs();
+
+absl::StatusOr<GivenSettings> ReadConfigFile(const std::string& path);
+
+// Checks every value, even one that a flag overrides, and fills in the defaults.
+absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenSettings& flags);
+
+// The settings as a config file that gives the same ones.
+std::string FormatSettings(const Settings& settings);
+
+}  // namespace weft::weftd

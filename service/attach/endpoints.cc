@@ -106,6 +106,9 @@ Status Endpoints::Close(const Request& request, const CloseEndpoint& close) {
 }
 
 Status Endpoints::IntroducePair(const Request& request, const Introduce& introduce) {
+  if (introduce.from == introduce.to) {
+    return {ErrorCode::kInvalidArgument, "an endpoint needs no introduction to itself"};
+  }
   const FabricId fabric = request.attachment().fabric.id;
   {
     const std::lock_guard lock(mutex_);
@@ -136,10 +139,6 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
                      .same_domain = from.name.domain == to.name.domain,
                      .version = std::min(from.session->version, to.session->version)};
   const std::string for_asker = EncodeEvent(event);
-  if (introduce.from == introduce.to) {
-    return from.session->connection.Send(
-        for_asker, std::array{memory.get(), ends.first.get(), ends.second.get()});
-  }
 
   std::swap(event.endpoint, event.peer);
   event.peer_name = from.name.ToString();

@@ -81,7 +81,8 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
                            .peer_timeout_ms = Milliseconds(attachment.fabric.peer_timeout),
                            .restart_grace_ms = Milliseconds(attachment.fabric.restart_grace),
                            .max_unexpected_bytes = attachment.fabric.max_unexpected_bytes,
-                           .max_unexpected_messages = attachment.fabric.max_unexpected_messages};
+                           .max_unexpected_messages = attachment.fabric.max_unexpected_messages,
+                           .direct_local = attachment.fabric.direct_local};
   const int fd = lock_file.get();
   if (const Status sent = request.Answer(reply, std::span(&fd, lock_file.valid() ? 1 : 0));
       !sent.ok()) {

@@ -109,6 +109,9 @@ Status Endpoints::IntroducePair(const Request& request, const Introduce& introdu
   if (introduce.from == introduce.to) {
     return {ErrorCode::kInvalidArgument, "an endpoint needs no introduction to itself"};
   }
+  if (!request.attachment().fabric.direct_local) {
+    return {ErrorCode::kPermissionDenied, "the fabric's transport policy leaves out shm"};
+  }
   const FabricId fabric = request.attachment().fabric.id;
   {
     const std::lock_guard lock(mutex_);

@@ -1,0 +1,286 @@
+// Peering and transfers between two gateways that run in this process, on loopback.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <xxhash.h>
+
+#include <filesystem>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "dataplane/base/check.h"
+#include "dataplane/poller/poller.h"
+#include "service/peering/proven_call.h"
+#include "service/resources/resource_manager.h"
+#include "service/transfers/transfer_engine.h"
+
+namespace weft {
+namespace {
+
+using absl::StatusCode;
+using testing::HasSubstr;
+using Phase = TransferProgress::Phase;
+
+constexpr Duration kPatience = std::chrono::seconds(60);
+constexpr uint64_t kSize = 41 * kMiB + 3;  // More chunks than are in flight at once.
+
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().ToString());
+  return *std::move(result);
+}
+
+ShortName Named(const std::string& region) { return {"default", "default", region}; }
+
+class Node {
+ public:
+  Node() {
+    WEFT_CHECK(mkdtemp(directory_.data()) != nullptr);
+    // A free UDP port may be taken for TCP.
+    while (!Start(*IpPort::Parse("127.0.0.1:0"))) Stop();
+  }
+  ~Node() {
+    Stop();
+    std::filesystem::remove_all(directory_);
+  }
+
+  bool Start(const IpPort& listen) {
+    poller = Poller::Create({.listen = listen}).OrThrow();
+    address = poller->advertised_address();
+    resources = Must(ResourceManager::Open(
+        {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *poller));
+    peering = std::make_unique<Peering>(*poller, *resources, resources->gateway_id());
+    server_ = grpc::ServerBuilder()
+                  .AddListeningPort(address.ToString(), grpc::InsecureServerCredentials())
+                  .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
+                  .RegisterService(peering->service())
+                  .BuildAndStart();
+    poller->Serve();
+    return server_ != nullptr;
+  }
+
+  void Stop() {
+    if (poller == nullptr) return;
+    poller->Stop();
+    peering->Stop();
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    server_.reset();
+    peering.reset();
+    resources.reset();
+    poller.reset();
+  }
+
+  RemoteName Remote(const std::string& region) const {
+    return {address.ToString(), "default", "default", region};
+  }
+  StatusCode Opens(const std::string& region) const {
+    return resources->OpenRegion(Named(region), Requester::kOperator).status().code();
+  }
+  RegionView View(const std::string& region) const {
+    const RegionKey key = Must(resources->OpenRegion(Named(region), Requester::kOperator)).key;
+    return Must(resources->ViewRegion(Named(region), key));
+  }
+  uint64_t Checksum(const std::string& region) const {
+    const RegionView view = View(region);
+    return XXH3_64bits(view.mapping->data(), view.size);
+  }
+
+  void Put(const std::string& region, uint64_t size) const {
+    Must(resources->BeginFill(Named(region), size, 1, Requester::kOperator));
+    ASSERT_TRUE(resources->EndFill(Named(region), 1, FillOutcome::kWhole).ok());
+    const int seed = testing::UnitTest::GetInstance()->random_seed();
+    std::printf("seed %d\n", seed);
+    std::mt19937_64 random(seed);
+    const RegionView view = View(region);
+    for (uint64_t at = 0; at + 8 <= size; at += 509) {
+      const uint64_t word = random();
+      std::memcpy(view.mapping->data() + at, &word, sizeof word);
+    }
+  }
+
+  IpPort address;
+  std::unique_ptr<Poller> poller;
+  std::unique_ptr<ResourceManager> resources;
+  std::unique_ptr<Peering> peering;
+
+ private:
+  std::string directory_ = std::filesystem::temp_directory_path() / "weft-peering-XXXXXX";
+  std::unique_ptr<grpc::Server> server_;
+};
+
+class PeeringTest : public testing::Test {
+ protected:
+  static RemoteName Local(const std::string& region) { return {"", "default", "default", region}; }
+
+  // Runs a transfer on `here_`. `before_verifying` runs between the copy and the checksums.
+  TransferProgress Copy(const RemoteName& from, const RemoteName& to,
+                        const std::function<void(RunningTransfer&)>& before_verifying = {}) {
+    std::promise<RunningTransfer*> started;
+    std::promise<TransferProgress> done;
+    const auto report = [&, self = started.get_future().share()](const TransferProgress& progress) {
+      if (progress.phase == Phase::kDone) done.set_value(progress);
+      if (progress.phase == Phase::kVerifying && before_verifying && !verifying_) {
+        verifying_ = true;
+        before_verifying(*self.get());
+      }
+    };
+    const auto transfer =
+        TransferEngine(*here_.poller, *here_.resources, *here_.peering).Start({from, to}, report);
+    if (!transfer.ok()) return {.status = transfer.status()};
+    started.set_value(transfer->get());
+    return done.get_future().get();
+  }
+
+  v1::HandshakeRequest Offer() const {
+    v1::HandshakeRequest request;
+    request.set_fabric("default");
+    request.mutable_identity()->set_address(here_.address.ToString());
+    request.set_connection_id(7);
+    request.set_oldest_version(1);
+    request.set_newest_version(9);
+    request.set_callee_address(there_.address.ToString());
+    return request;
+  }
+  // Sends `sent` with the proof of `proved`.
+  absl::StatusOr<v1::HandshakeResponse> Shake(const std::string& secret,
+                                              const v1::HandshakeRequest& proved,
+                                              const v1::HandshakeRequest& sent) const {
+    peering::ProvenCall call(secret, proved, kPatience);
+    v1::HandshakeResponse response;
+    const auto stub = peering::NewStub(there_.address.ToString());
+    WEFT_RETURN_IF_ERROR(call.Verdict(stub->Handshake(&call.context(), sent, &response), response));
+    return response;
+  }
+
+  Node here_;
+  Node there_;
+  const std::string secret_ = Must(here_.resources->FindFabric("default")).secret;
+  bool verifying_ = false;
+};
+
+TEST_F(PeeringTest, PingResolvesAHostNameAndIgnoresProxies) {
+  // The gateway itself is no HTTP proxy, so a call that went through it would fail.
+  setenv("grpc_proxy", ("http://" + here_.address.ToString()).c_str(), 1);
+  const auto result =
+      here_.peering->Ping("localhost:" + std::to_string(there_.address.port), "default", kPatience);
+  unsetenv("grpc_proxy");
+  EXPECT_EQ(Must(result).gateway, there_.address);
+  EXPECT_EQ(result->gateway_id, there_.resources->gateway_id());
+  EXPECT_EQ(result->reply.transport, Transport::kUdp);
+}
+
+TEST_F(PeeringTest, PeerIsReachedAsSoonAsItIsBack) {
+  const std::string address = there_.address.ToString();
+  Must(here_.peering->Ping(address, "default", kPatience));
+  there_.Stop();
+  const absl::Status status = here_.peering->Ping(address, "default", kPatience).status();
+  EXPECT_EQ(status.code(), StatusCode::kUnavailable);
+  EXPECT_THAT(status.ToString(), HasSubstr(address));
+  ASSERT_TRUE(there_.Start(there_.address));
+  Must(here_.peering->Ping(address, "default", kPatience));
+}
+
+TEST_F(PeeringTest, HandshakeNeedsTheSecretAndTheMessageThatWasProved) {
+  v1::HandshakeRequest changed = Offer();
+  changed.set_connection_id(8);
+  v1::HandshakeRequest unknown = Offer();
+  unknown.set_fabric("unknown");
+  const absl::Status wrong_secret = Shake("guess", Offer(), Offer()).status();
+  EXPECT_EQ(wrong_secret.code(), StatusCode::kPermissionDenied);
+  EXPECT_EQ(Shake(secret_, Offer(), changed).status(), wrong_secret);
+  EXPECT_EQ(Shake(secret_, unknown, unknown).status(), wrong_secret);
+  EXPECT_TRUE(there_.poller->GetStats().peers.empty());
+
+  // An answer without a proof, as an impostor would give.
+  EXPECT_EQ(peering::ProvenCall(secret_, Offer(), kPatience)
+                .Verdict(grpc::Status::OK, v1::HandshakeResponse())
+                .code(),
+            StatusCode::kPermissionDenied);
+}
+
+TEST_F(PeeringTest, HandshakeAgreesOnAVersionAndAnAddress) {
+  v1::HandshakeRequest newer = Offer();
+  newer.set_oldest_version(kWireVersion + 1);
+  EXPECT_THAT(Shake(secret_, newer, newer).status().ToString(), HasSubstr("upgrade"));
+  v1::HandshakeRequest misdirected = Offer();
+  misdirected.set_callee_address(here_.address.ToString());
+  EXPECT_THAT(Shake(secret_, misdirected, misdirected).status().ToString(),
+              HasSubstr("not the address dialled"));
+  EXPECT_EQ(Must(Shake(secret_, Offer(), Offer())).version(), kWireVersion);
+}
+
+TEST_F(PeeringTest, NamesAreLookedUpOnTheOtherGateway) {
+  there_.Put("r", 100);
+  const RemoteRegion region = Must(here_.peering->OpenRegion(there_.Remote("r"), kPatience));
+  EXPECT_EQ(std::tie(region.gateway, region.size, region.access),
+            std::tuple(there_.address, 100U, Access::kReadWrite));
+  EXPECT_TRUE(absl::IsNotFound(here_.peering->OpenRegion(there_.Remote("x"), kPatience).status()));
+  EXPECT_TRUE(
+      absl::IsNotFound(here_.peering->ResolveEndpoint(there_.Remote("x"), kPatience).status()));
+}
+
+TEST_F(PeeringTest, TransfersPushPullAndCopyLocally) {
+  for (const uint64_t size : {uint64_t{0}, kSize}) {
+    const std::string name = "r" + std::to_string(size);
+    here_.Put(name, size);
+    const uint64_t checksum = here_.Checksum(name);
+    for (const auto& [from, to, transport] :
+         {std::tuple(Local(name), there_.Remote(name), Transport::kUdp),
+          std::tuple(there_.Remote(name), Local(name + "-back"), Transport::kUdp),
+          std::tuple(Local(name + "-back"), Local(name + "-again"), Transport::kShm)}) {
+      const TransferProgress end = Copy(from, to);
+      ASSERT_EQ(end.status, absl::OkStatus());
+      EXPECT_EQ(std::tie(end.copied_bytes, end.total_bytes, end.checksum, end.transport),
+                std::tie(size, size, checksum, transport));
+    }
+    EXPECT_EQ(here_.Checksum(name + "-again"), checksum);
+  }
+}
+
+TEST_F(PeeringTest, TransferThatCannotStartChangesNothing) {
+  here_.Put("r", 1000);
+  there_.Put("small", 999);
+  EXPECT_FALSE(Copy(Local("r"), there_.Remote("small")).status.ok());
+  EXPECT_EQ(there_.Opens("small"), StatusCode::kOk);
+  EXPECT_THAT(Copy(Local("r"), here_.Remote("r")).status.ToString(), HasSubstr("same region"));
+  EXPECT_EQ(here_.Opens("r"), StatusCode::kOk);
+  EXPECT_THAT(Copy(there_.Remote("small"), there_.Remote("new")).status.ToString(),
+              HasSubstr("neither"));
+  EXPECT_TRUE(absl::IsNotFound(Copy(Local("missing"), there_.Remote("new")).status));
+  EXPECT_EQ(there_.Opens("new"), StatusCode::kNotFound);
+  there_.Stop();
+  EXPECT_TRUE(absl::IsUnavailable(Copy(there_.Remote("small"), Local("new")).status));
+  EXPECT_EQ(here_.Opens("new"), StatusCode::kNotFound);
+}
+
+TEST_F(PeeringTest, ChangedByteFailsTheChecksum) {
+  here_.Put("r", kSize);
+  const TransferProgress end = Copy(Local("r"), there_.Remote("r"), [&](RunningTransfer&) {
+    here_.View("r").mapping->data()[kSize - 1] ^= std::byte{1};
+  });
+  EXPECT_THAT(end.status.ToString(), HasSubstr("checksum"));
+  EXPECT_EQ(there_.Opens("r"), StatusCode::kDataLoss);
+}
+
+TEST_F(PeeringTest, CancelledTransferIsNotServedAsWhole) {
+  here_.Put("r", kSize);
+  const TransferProgress end = Copy(Local("r"), there_.Remote("r"), &RunningTransfer::Cancel);
+  EXPECT_TRUE(absl::IsCancelled(end.status));
+  EXPECT_EQ(there_.Opens("r"), StatusCode::kDataLoss);
+  EXPECT_EQ(Copy(Local("r"), there_.Remote("r")).status, absl::OkStatus());
+}
+
+TEST_F(PeeringTest, VerificationOutlivesARestartOfTheOtherGateway) {
+  here_.Put("r", kSize);
+  std::jthread restart;
+  const TransferProgress end = Copy(Local("r"), there_.Remote("r"), [&](RunningTransfer&) {
+    there_.Stop();
+    restart = std::jthread([&] { EXPECT_TRUE(there_.Start(there_.address)); });
+  });
+  restart.join();
+  EXPECT_EQ(end.status, absl::OkStatus());
+  EXPECT_EQ(there_.Checksum("r"), here_.Checksum("r"));
+}
+
+}  // namespace
+}  // namespace weft

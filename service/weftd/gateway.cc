@@ -67,7 +67,7 @@ absl::Status Gateway::Claim() {
   for (const char* database : kDatabases) {
     // An existing database's journal may hold committed changes, so it is never ours to remove.
     if (!directories_.Expect(settings_.state_dir / database)) continue;
-    for (const char* suffix : {"-wal", "-shm", "-journal"}) {
+    for (const char* suffix : {"-wal", "-shm", "-journal", "-spare"}) {
       directories_.Expect(settings_.state_dir / absl::StrCat(database, suffix));
     }
   }

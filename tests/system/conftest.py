@@ -6,6 +6,7 @@ import random
 import pytest
 
 from support import Testbed, find_tool, namespaces_unavailable
+from support.attach_client import AttachClient
 
 
 @pytest.fixture
@@ -24,6 +25,22 @@ def gateway(testbed):
 def remote(testbed):
     """A second gateway."""
     return testbed.gateway()
+
+
+@pytest.fixture
+def connect():
+    """connect(gateway) speaks the attach protocol by hand. With domain=None it says no Hello."""
+    clients = []
+
+    def connect(gateway, domain="default/default", path=None):
+        clients.append(AttachClient(path or gateway.socket))
+        if domain:
+            clients[-1].hello(domain).ok()
+        return clients[-1]
+
+    yield connect
+    for client in clients:
+        client.close()
 
 
 @pytest.fixture

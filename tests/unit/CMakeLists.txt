@@ -1,6 +1,7 @@
 # One folder of tests for each folder of the product.
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(resources)
+  add_subdirectory(metrics)
   add_subdirectory(text)
   add_subdirectory(weftctl)
 endif()

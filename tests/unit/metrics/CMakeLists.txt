@@ -1,0 +1,1 @@
+weft_test(metrics_test SOURCES endpoint_ledger_test.cc LIBRARIES weft_metrics)

@@ -202,6 +202,16 @@ absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, Fil
   return impl_->Call(region.gateway, &Stub::EndFill, request, limits).status();
 }
 
+absl::Status PeerClient::Prefault(const RemoteName& region, const RegionSpan& span,
+                                  const CallLimits& limits) {
+  auto request = RequestFor<v1::PrefaultRegionRequest>(region);
+  request.set_key(span.key);
+  request.set_offset(span.offset);
+  request.set_length(span.length);
+  request.set_for_writing(span.for_writing);
+  return impl_->Call(region.gateway, &Stub::PrefaultRegion, request, limits).status();
+}
+
 absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region, RegionKey key,
                                               const CallLimits& limits) {
   auto request = RequestFor<v1::ChecksumRegionRequest>(region);

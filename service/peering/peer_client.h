@@ -16,6 +16,13 @@ struct GatewayIdentity {
   IpPort address;  // As advertised.
 };
 
+struct RegionSpan {
+  RegionKey key = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  bool for_writing = false;
+};
+
 struct CallLimits {
   Duration timeout{};
   std::stop_token cancel;
@@ -36,11 +43,13 @@ class PeerClient {
   absl::StatusOr<EndpointAddress> ResolveEndpoint(const RemoteName& endpoint,
                                                   const CallLimits& limits);
   absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, const CallLimits& limits);
-  // These three are the resource manager's, on the other gateway.
+  // These two are the resource manager's, on the other gateway.
   absl::StatusOr<RegionKey> BeginFill(const RemoteName& region, uint64_t size, uint64_t fill_id,
                                       const CallLimits& limits);
   absl::Status EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
                        const CallLimits& limits);
+  // These two are those of region_work.h.
+  absl::Status Prefault(const RemoteName& region, const RegionSpan& span, const CallLimits& limits);
   absl::StatusOr<uint64_t> Checksum(const RemoteName& region, RegionKey key,
                                     const CallLimits& limits);
 

@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
-#include "service/peering/checksum.h"
 #include "service/peering/proof.h"
+#include "service/peering/region_work.h"
 #include "service/resources/resource_manager.h"
 #include "weft/v1/peering.grpc.pb.h"
 
@@ -102,6 +102,16 @@ class PeeringService final : public v1::PeeringService::Service {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       WEFT_ASSIGN_OR_RETURN(const FillOutcome outcome, FromProto(request->outcome()));
       return resources_.EndFill(RegionOf(*request), request->fill_id(), outcome);
+    });
+  }
+
+  grpc::Status PrefaultRegion(grpc::ServerContext* context,
+                              const v1::PrefaultRegionRequest* request,
+                              v1::PrefaultRegionResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
+      return peering::PrefaultRegion(
+          resources_, RegionOf(*request),
+          {request->key(), request->offset(), request->length(), request->for_writing()});
     });
   }
 

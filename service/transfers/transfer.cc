@@ -15,6 +15,7 @@ namespace {
 // Enough in flight to cover this thread's wake-ups, and little to repeat after a broken connection.
 constexpr uint64_t kChunkBytes = 8 * kMiB;
 constexpr size_t kChunksInFlight = 4;
+constexpr uint64_t kPrefaultBytes = 2 * kChunkBytes;
 constexpr Duration kReportInterval = std::chrono::milliseconds(100);
 constexpr Duration kRetryPause = std::chrono::milliseconds(20);
 
@@ -73,6 +74,12 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
   std::map<uint64_t, CopyId> in_flight;  // By offset.
   uint64_t next = 0;
   const auto submit_next = [&] {
+    if (const uint64_t ahead = std::min(kPrefaultBytes, length - next);
+        next % kPrefaultBytes == 0 && ahead > 0) {
+      plan_.source->Prefault({plan_.source_key, next, ahead, /*for_writing=*/false}, cancel);
+      plan_.destination->Prefault({plan_.destination_key, next, ahead, /*for_writing=*/true},
+                                  cancel);
+    }
     const Chunk chunk{next, std::min(kChunkBytes, length - next)};
     in_flight[chunk.offset] = Submit(chunk);
     next += chunk.length;

@@ -1,12 +1,13 @@
 #include "service/transfers/transfer_end.h"
 
 #include "dataplane/base/check.h"
-#include "service/peering/checksum.h"
+#include "service/peering/region_work.h"
 
 namespace weft::transfers {
 namespace {
 
 constexpr Duration kCallTimeout = std::chrono::seconds(5);
+constexpr Duration kBriefTimeout = std::chrono::seconds(1);
 
 // For a call that allocates or reads a whole region, however slow its node.
 Duration TimeoutFor(uint64_t size) {
@@ -36,6 +37,10 @@ class LocalEnd final : public TransferEnd {
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
     return resources_.EndFill(name_, fill_id, outcome);
+  }
+
+  void Prefault(const RegionSpan& span, const std::stop_token& /*cancel*/) override {
+    peering::PrefaultRegion(resources_, name_, span).IgnoreError();
   }
 
   absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t /*size*/,
@@ -70,8 +75,12 @@ class RemoteEnd final : public TransferEnd {
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
     // A failure is reported without waiting long for a peer that may be its cause.
-    const Duration timeout = outcome == FillOutcome::kWhole ? kCallTimeout : kCallTimeout / 5;
+    const Duration timeout = outcome == FillOutcome::kWhole ? kCallTimeout : kBriefTimeout;
     return client_.EndFill(region_, fill_id, outcome, {timeout});
+  }
+
+  void Prefault(const RegionSpan& span, const std::stop_token& cancel) override {
+    client_.Prefault(region_, span, {kBriefTimeout, cancel}).IgnoreError();
   }
 
   absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,

@@ -1,5 +1,7 @@
-#include "service/peering/checksum.h"
+#include "service/peering/region_work.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -28,6 +30,20 @@ absl::StatusOr<uint64_t> ChecksumRegion(ResourceManager& resources, const ShortN
     }
   }
   return XXH3_64bits_digest(state.get());
+}
+
+absl::Status PrefaultRegion(ResourceManager& resources, const ShortName& name,
+                            const RegionSpan& span) {
+  constexpr uint64_t kMostBytes = 64 * kMiB;
+  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources.ViewRegion(name, span.key));
+  if (span.length > kMostBytes || !RangeFits(span.offset, span.length, view.size)) {
+    return absl::OutOfRangeError("length: name at most 64 MiB, within the region");
+  }
+  const uint64_t into_page = span.offset % static_cast<uint64_t>(getpagesize());
+  // A page that cannot be had raises no signal here, and fails the copy that follows.
+  madvise(view.mapping->data() + span.offset - into_page, span.length + into_page,
+          span.for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+  return absl::OkStatus();
 }
 
 }  // namespace weft::peering

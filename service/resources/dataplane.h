@@ -22,7 +22,7 @@ class Dataplane {
   virtual void RemoveEndpoint(EndpointId id) = 0;
 
   virtual void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) = 0;
-  virtual Status AddRegion(RegionConfig region) = 0;
+  virtual Status AddRegion(const RegionConfig& region) = 0;
   virtual void SetRegionReadable(RegionKey write_key, bool readable) = 0;
   virtual void RemoveRegion(RegionKey write_key) = 0;
 };

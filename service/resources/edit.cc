@@ -325,7 +325,7 @@ void Edit::RemoveAttachment(AttachmentId id) {
 void Edit::EraseReservation(const std::string& name) {
   // Letting go cannot be refused. The next process frees what nobody resumes.
   if (const absl::Status status = catalog_.reservations->Erase(name); !status.ok()) {
-    spdlog::warn("the reservation of {} stays on disk: {}", name, std::string(status.message()));
+    spdlog::warn("the reservation of {} stays on disk: {}", name, MessageOf(status));
   }
 }
 

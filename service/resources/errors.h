@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -19,6 +20,8 @@ template <typename... Parts>
 [[gnu::cold]] absl::Status BadField(std::string_view field, const Parts&... problem) {
   return absl::InvalidArgumentError(absl::StrCat(std::string(field), ": ", problem...));
 }
+
+inline std::string MessageOf(const absl::Status& status) { return absl::StrCat(status.message()); }
 
 // The dataplane's status, with the nearest canonical code.
 inline absl::Status ToCanonical(const Status& status) {

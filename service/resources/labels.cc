@@ -51,13 +51,13 @@ absl::StatusOr<LabelFilter> LabelFilter::Parse(const std::string& filter) {
       key = key.substr(0, equals);
       condition.negated = absl::ConsumeSuffix(&key, "!");
       if (!condition.negated) absl::ConsumePrefix(&value, "=");
-      condition.value = std::string(absl::StripAsciiWhitespace(value));
+      condition.value = absl::StrCat(absl::StripAsciiWhitespace(value));
     } else {
       condition.negated = absl::ConsumePrefix(&key, "!");
     }
-    condition.key = std::string(absl::StripAsciiWhitespace(key));
+    condition.key = absl::StrCat(absl::StripAsciiWhitespace(key));
     if (!IsKey(condition.key)) {
-      return BadField("filter", text::Quote(std::string(term)),
+      return BadField("filter", text::Quote(absl::StrCat(term)),
                       " is not one of KEY=VALUE, KEY!=VALUE, KEY and !KEY");
     }
     if (parsed.conditions_.size() == kMaxLabels) {

@@ -30,7 +30,7 @@ class PollerDataplane final : public resources::Dataplane {
   void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) override {
     poller_.ReserveRegion(fabric, read_key, write_key);
   }
-  Status AddRegion(RegionConfig region) override { return poller_.AddRegion(std::move(region)); }
+  Status AddRegion(const RegionConfig& region) override { return poller_.AddRegion(region); }
   void SetRegionReadable(RegionKey write_key, bool readable) override {
     poller_.SetRegionReadable(write_key, readable);
   }

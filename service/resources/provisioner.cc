@@ -319,7 +319,7 @@ bool Provisioner::ReportTransfer(const v1::Transfer& report) {
   if (report.state() == v1::Transfer::STATE_FAILED) ++(*entry)->parent->failed_transfers;
   if (const absl::Status stored = edit.Revise(*entry, transfer, {}); !stored.ok()) {
     spdlog::warn("{} has ended, but will run again after a restart: {}",
-                 resources::Describe(report.name()), std::string(stored.message()));
+                 resources::Describe(report.name()), resources::MessageOf(stored));
     edit.Apply(*entry, transfer, {}).IgnoreError();
   }
   resources::ForgetOldTransfers(catalog_, edit);

@@ -74,7 +74,7 @@ void ReplaceLostMemory(Catalog& catalog, const EntryPtr& region, std::shared_ptr
   const absl::Status status =
       InstallNewMemory(catalog, region, marked.retain(), marked.size_bytes());
   if (!status.ok()) {
-    spdlog::error("{} has no memory: {}", Describe(region->name), std::string(status.message()));
+    spdlog::error("{} has no memory: {}", Describe(region->name), MessageOf(status));
   }
 }
 

@@ -48,7 +48,7 @@ absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path) {
     }
     const absl::StatusOr<EntryPtr> entry = ReadEntry(record);
     const absl::Status status = entry.ok() ? RestoreEntry(edit, *entry) : entry.status();
-    if (!status.ok()) return catalog.store->Damaged(std::string(status.message()));
+    if (!status.ok()) return catalog.store->Damaged(MessageOf(status));
   }
   return catalog.gateway_id.empty() ? catalog.store->Damaged("it lacks the gateway's id")
                                     : absl::OkStatus();

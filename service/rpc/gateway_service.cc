@@ -26,15 +26,16 @@ constexpr Duration kCancellationCheckInterval = std::chrono::milliseconds(200);
 constexpr Duration kPingTimeout = std::chrono::seconds(5);
 
 grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  return {static_cast<grpc::StatusCode>(status.code()), resources::MessageOf(status)};
 }
 
 absl::Status CallerLeft() { return absl::CancelledError("the call was cancelled"); }
 
 template <typename Message>
 grpc::Status Answer(absl::StatusOr<Resource> result, Message* reply) {
-  if (result.ok()) *reply = std::get<Message>(*std::move(result));
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *reply = std::get<Message>(*std::move(result));
+  return grpc::Status::OK;
 }
 
 v1::ChangeType ToProto(Change::Type type) {
@@ -224,8 +225,9 @@ class GatewayService final : public v1::GatewayService::Service {
   grpc::Status ListEndpointStats(Context*, const v1::ListEndpointStatsRequest* request,
                                  v1::ListEndpointStatsResponse* reply) override {
     absl::StatusOr<v1::ListEndpointStatsResponse> stats = node_.ListEndpointStats(*request);
-    if (stats.ok()) *reply = *std::move(stats);
-    return ToGrpc(stats.status());
+    if (!stats.ok()) return ToGrpc(stats.status());
+    *reply = *std::move(stats);
+    return grpc::Status::OK;
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "service/resources/errors.h"
 #include "service/text/quote.h"
 
 namespace weft::rpc {
@@ -32,7 +33,7 @@ void Describe(const TransferProgress& progress, v1::Transfer& transfer) {
     transfer.set_state(v1::Transfer::STATE_CANCELLED);
   } else {
     // It may quote a peer, and a stored string that is not UTF-8 could not be read back.
-    const std::string cause = text::Printable(std::string(progress.status.message()));
+    const std::string cause = text::Printable(resources::MessageOf(progress.status));
     transfer.set_state(v1::Transfer::STATE_FAILED);
     transfer.mutable_error()->set_code(progress.status.raw_code());
     transfer.mutable_error()->set_message(cause);

@@ -95,7 +95,7 @@ class FakeDataplane final : public Dataplane {
     EXPECT_EQ(notes_.endpoints.erase(id) + notes_.reserved.erase(id), 1U);
   }
   void ReserveRegion(FabricId, RegionKey, RegionKey key) override { notes_.reserved.insert(key); }
-  Status AddRegion(RegionConfig region) override {
+  Status AddRegion(const RegionConfig& region) override {
     if (notes_.refuse) return {ErrorCode::kInternal, "refused"};
     notes_.reserved.erase(region.write_key);
     notes_.regions[region.write_key] = region;

@@ -2,6 +2,7 @@
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(resources)
   add_subdirectory(metrics)
+  add_subdirectory(rpc)
   add_subdirectory(text)
   add_subdirectory(weftctl)
 endif()

@@ -1,0 +1,1 @@
+weft_test(rpc_test SOURCES devices_test.cc LIBRARIES weft_rpc)

@@ -14,7 +14,7 @@ endfunction()
 
 add_subdirectory(simulation)
 add_subdirectory(unit)
-if(TARGET weft)
+if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(support)
   add_subdirectory(bench)
 endif()

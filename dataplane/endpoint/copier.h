@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "dataplane/base/pool.h"
 #include "dataplane/endpoint/fifo.h"
 #include "dataplane/endpoint/loans.h"
-#include "dataplane/endpoint/pool.h"
 #include "dataplane/endpoint/route.h"
 #include "dataplane/shm/ring.h"
 

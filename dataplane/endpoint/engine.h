@@ -11,12 +11,12 @@
 #include <vector>
 
 #include "dataplane/base/idler.h"
+#include "dataplane/base/pool.h"
 #include "dataplane/endpoint/channel.h"
 #include "dataplane/endpoint/fifo.h"
 #include "dataplane/endpoint/local_channel.h"
 #include "dataplane/endpoint/mailbox.h"
 #include "dataplane/endpoint/matcher.h"
-#include "dataplane/endpoint/pool.h"
 #include "dataplane/endpoint/uplink.h"
 #include "weft/endpoint.h"
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "dataplane/endpoint/list.h"
+#include "dataplane/base/list.h"
 #include "dataplane/endpoint/op.h"
 #include "dataplane/endpoint/records.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "dataplane/endpoint/list.h"
+#include "dataplane/base/list.h"
 #include "dataplane/endpoint/region_handle.h"
 #include "weft/status.h"
 #include "weft/types.h"

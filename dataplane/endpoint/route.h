@@ -5,7 +5,7 @@
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
-#include "dataplane/endpoint/list.h"
+#include "dataplane/base/list.h"
 #include "dataplane/endpoint/op.h"
 #include "dataplane/shm/uplink_records.h"
 

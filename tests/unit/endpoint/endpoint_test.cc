@@ -4,10 +4,10 @@
 #include <list>
 #include <numeric>
 
+#include "dataplane/base/pool.h"
 #include "dataplane/endpoint/credit_pool.h"
 #include "dataplane/endpoint/fifo.h"
 #include "dataplane/endpoint/matcher.h"
-#include "dataplane/endpoint/pool.h"
 #include "tests/support/seed.h"
 
 namespace weft {

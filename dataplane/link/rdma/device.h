@@ -16,6 +16,8 @@ struct ibv_context;
 
 namespace weft {
 
+class AddressCache;
+
 // The numbers travel between gateways.
 enum class DeviceKind : uint8_t { kEfa = 1, kRoce = 2, kInfiniBand = 3 };
 
@@ -85,11 +87,13 @@ class RdmaDevice {
   RailCounters& counters() { return counters_; }
   const RailCounters& counters() const { return counters_; }
   ibv_context* context() const { return context_; }
+  AddressCache& address_cache() { return *address_cache_; }
 
  private:
   ibv_context* context_;
   DeviceInfo info_;
   RailCounters counters_;
+  std::unique_ptr<AddressCache> address_cache_;
 };
 
 using RdmaDevices = std::vector<std::shared_ptr<RdmaDevice>>;

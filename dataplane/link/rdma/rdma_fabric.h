@@ -50,6 +50,7 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   const RdmaDevice& device(size_t rail) const;
   const std::vector<UnusableDevice>& left_out() const { return left_out_; }
   bool can_read() const;
+  bool Owns(const Registration& registration) const;
   // For the peer's ConnectRails() and ReadEngine::UpdatePeer(). One for each rail.
   std::vector<RailAddress> DescribeRails() const;
 

@@ -42,6 +42,7 @@ struct RailEvent {
     kPathDown,     // Reads from `peer` avoid one pair of rails for a while.
     kPathUp,       // That pair works again.
     kPeerFailed,   // All reads from `peer` fail from now on. Handshake again.
+    kReadRefused,  // Our own device refused a piece, and its read fails.
     kRailFailed,   // Our queue pair failed, and a rebuild has begun.
     kRailRebuilt,  // Send fabric->DescribeRails() to the fabric's peers, for their UpdatePeer().
   };
@@ -78,7 +79,8 @@ class ReadEngine {
   static Result<std::unique_ptr<ReadEngine>> Create(const RdmaDevices& devices,
                                                     const ReadEngineOptions& options,
                                                     ReadHandler& handler);
-  // Blocks until no device can write for it any more. Calls no handler.
+  // Blocks until no device can write for it any more, and calls no handler. The fabrics that it
+  // has read with can serve no other engine.
   virtual ~ReadEngine() = default;
 
   // kTryAgain at kMaxReads. kInvalidArgument or kOutOfRange if the destination does not suit.

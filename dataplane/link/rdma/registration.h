@@ -67,7 +67,7 @@ class Registration {
 
  private:
   Registration() = default;
-  Status RegisterOn(size_t rail);
+  int RegisterOn(size_t rail);  // Returns 0 or an errno.
   void DeregisterFrom(size_t rail);
 
   std::shared_ptr<const void> keep_alive_;

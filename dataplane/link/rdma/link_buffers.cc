@@ -1,0 +1,85 @@
+#include "dataplane/link/rdma/link_buffers.h"
+
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "dataplane/base/text.h"
+
+namespace weft {
+namespace {
+
+// A burst is sent whole or not at all, so the largest must fit.
+constexpr uint32_t kMinBuffers = kMaxBurstDatagrams;
+// The rest of the memlock limit is left to regions and other fabrics.
+constexpr uint64_t kShareOfMemlock = 4;
+
+}  // namespace
+
+Result<std::unique_ptr<LinkBuffers>> LinkBuffers::Create(std::shared_ptr<ProtectionDomain> domain,
+                                                         const RdmaOptions& options) {
+  const DeviceInfo& device = domain->info();
+  std::unique_ptr<LinkBuffers> buffers(new LinkBuffers(std::move(domain)));
+  const auto fit = [&](uint32_t wanted, uint32_t depth) {
+    return std::min({std::max(wanted, kMinBuffers), depth, device.max_completions / 2});
+  };
+  buffers->send_count_ = fit(options.send_buffers, device.max_send_depth);
+  buffers->receive_count_ = fit(options.receive_buffers, device.max_receive_depth);
+  if (std::min(buffers->send_count_, buffers->receive_count_) < kMinBuffers) {
+    return Status(ErrorCode::kResourceExhausted,
+                  Concat("the queues of ", device.name, " hold fewer than the ", kMinBuffers,
+                         " requests that a link needs"));
+  }
+  buffers->receive_prefix_ = device.kind == DeviceKind::kEfa ? 0 : sizeof(ibv_grh);
+  buffers->buffer_size_ = RoundUp(buffers->receive_prefix_ + device.max_datagram_size, kCacheLine);
+
+  const uint64_t budget =
+      std::min(MemlockLimit().value_or(UINT64_MAX) / kShareOfMemlock, device.max_registration_size);
+  while (buffers->size() > budget && buffers->Halve()) {
+  }
+  int error = buffers->MapAndRegister();
+  while (error == ENOMEM && buffers->Halve()) error = buffers->MapAndRegister();
+  if (error == 0) return buffers;
+  return PinningError(Concat("the send and receive buffers of ", device.name), buffers->size(),
+                      error);
+}
+
+LinkBuffers::~LinkBuffers() {
+  if (registered_ == nullptr) return;
+  ibv_dereg_mr(registered_);
+  munmap(memory_, size());
+}
+
+uint64_t LinkBuffers::size() const {
+  return RoundUp(uint64_t{send_count_ + receive_count_} * buffer_size_, getpagesize());
+}
+
+bool LinkBuffers::Halve() {
+  if (send_count_ == kMinBuffers && receive_count_ == kMinBuffers) return false;
+  send_count_ = std::max(send_count_ / 2, kMinBuffers);
+  receive_count_ = std::max(receive_count_ / 2, kMinBuffers);
+  return true;
+}
+
+// Returns 0 or an errno.
+int LinkBuffers::MapAndRegister() {
+  void* const memory =
+      mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return errno;
+  // On older kernels a fork would copy these pages on write, away from under the device.
+  madvise(memory, size(), MADV_DONTFORK);
+  madvise(memory, size(), MADV_HUGEPAGE);
+  registered_ = ibv_reg_mr(domain_->get(), memory, size(), IBV_ACCESS_LOCAL_WRITE);
+  if (registered_ == nullptr) {
+    const int error = errno;
+    munmap(memory, size());
+    return error;
+  }
+  memory_ = static_cast<std::byte*>(memory);
+  key_ = registered_->lkey;
+  return 0;
+}
+
+}  // namespace weft

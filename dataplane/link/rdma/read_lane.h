@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "dataplane/link/rdma/read_state.h"
+#include "dataplane/link/rdma/spsc_queue.h"
+
+namespace weft {
+
+// Wakes a thread only if it is asleep.
+struct Sleeper {
+  // The sleeper calls this, and then looks for work once more.
+  void Announce() {
+    asleep.store(true, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+  // The waker publishes work, and then calls this.
+  void RingIfAsleep() {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (asleep.load(std::memory_order_relaxed) && asleep.exchange(false)) wake->Ring();
+  }
+
+  std::shared_ptr<WakeSet> wake;
+  std::atomic<bool> asleep{false};
+};
+
+// Posts pieces on some devices and collects their completions. It decides nothing. Either the home
+// poller runs it, or it has a thread of its own.
+class ReadLane {
+ public:
+  explicit ReadLane(Sleeper& home) : home_(home) {}
+  ReadLane(const ReadLane&) = delete;
+  ReadLane& operator=(const ReadLane&) = delete;
+  ~ReadLane();
+
+  Status StartThread(int number, int numa_node, Duration spin);
+  bool has_thread() const { return thread_.joinable(); }
+
+  // For the home poller.
+  void Submit(Piece& piece) { submitted_.Push(piece); }
+  void Publish();
+  void GiveUp(ReadRail& rail);
+  Piece* TakeFinished() { return finished_.Pop(); }
+  bool has_finished() const { return !finished_.empty(); }
+
+  // For whoever runs the lane. Arm() returns when to poll even if nothing wakes `wake`.
+  uint32_t Poll();
+  Instant Arm(WakeSet& wake);
+
+ private:
+  void Run(Duration spin);
+  uint32_t PostSubmitted();
+  uint32_t Collect(ReadRail& rail);
+  uint32_t Abandon(ReadRail& rail);
+
+  Sleeper& home_;
+  Sleeper self_;
+  List<ReadRail, &ReadRail::links> busy_;
+  std::atomic<bool> stop_{false};
+  std::thread thread_;
+  SpscQueue<Piece, kMaxPieces> submitted_;
+  SpscQueue<Piece, kMaxPieces> finished_;
+};
+
+}  // namespace weft

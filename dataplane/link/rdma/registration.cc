@@ -1,0 +1,124 @@
+#include "dataplane/link/rdma/registration.h"
+
+#include <infiniband/verbs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "dataplane/base/text.h"
+#include "dataplane/link/rdma/background.h"
+#include "dataplane/link/rdma/protection_domain.h"
+
+namespace weft {
+
+ConstBytes RemoteRange::Encode(std::span<std::byte, kMaxEncodedSize> out) const {
+  size_t size = 0;
+  const auto put = [&](const auto& field) {
+    std::memcpy(out.data() + size, &field, sizeof field);
+    size += sizeof field;
+  };
+  put(address);
+  put(length);
+  put(rails);
+  for (uint32_t left = rails; left != 0; left &= left - 1) put(keys[std::countr_zero(left)]);
+  return out.first(size);
+}
+
+std::optional<RemoteRange> RemoteRange::Decode(ConstBytes& bytes) {
+  RemoteRange range;
+  if (!Take(bytes, range.address) || !Take(bytes, range.length) || !Take(bytes, range.rails) ||
+      range.rails == 0 || !RangeFits(range.address, range.length, UINT64_MAX)) {
+    return std::nullopt;
+  }
+  for (uint32_t left = range.rails; left != 0; left &= left - 1) {
+    if (!Take(bytes, range.keys[std::countr_zero(left)])) return std::nullopt;
+  }
+  return range;
+}
+
+Result<std::shared_ptr<const Registration>> Registration::Create(
+    std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
+    MemoryAccess access, std::shared_ptr<const void> keep_alive) {
+  if (memory.empty()) return Status(ErrorCode::kInvalidArgument, "there is no memory to register");
+  std::unique_ptr<Registration> made(new Registration);
+  made->keep_alive_ = std::move(keep_alive);
+  made->domains_ = std::move(domains);
+  made->memory_ = memory;
+  made->access_ = access;
+  made->parts_.resize(made->domains_.size());
+
+  // All rails split at the same offsets, so that a piece can move from one to another.
+  uint64_t limit = UINT64_MAX;
+  size_t rail_count = 0;
+  for (const auto& domain : made->domains_) {
+    if (domain == nullptr) continue;
+    limit = std::min(limit, domain->info().max_registration_size);
+    ++rail_count;
+  }
+  // The device counts pages, and a part that starts within one touches one more.
+  const uint64_t page = getpagesize();
+  const bool aligned = reinterpret_cast<uintptr_t>(memory.data()) % page == 0;
+  made->part_size_ = std::max<uint64_t>(limit / page, 2) * page - (aligned ? 0 : page);
+
+  Status failure(ErrorCode::kInvalidArgument, "none of the fabric's devices has RDMA read");
+  for (size_t rail = 0; rail < made->domains_.size(); ++rail) {
+    if (made->domains_[rail] == nullptr) continue;
+    const int error = made->RegisterOn(rail);
+    if (error == 0) {
+      made->rails_ |= 1U << rail;
+    } else if (error == ENOMEM || error == EPERM) {
+      made.reset();  // So that the message counts only what others have pinned.
+      return PinningError(Concat("a region on ", rail_count, " device(s)"),
+                          RoundUp(memory.size(), page) * rail_count, error);
+    } else {
+      // A device that has failed must not take the others with it.
+      made->DeregisterFrom(rail);
+      failure = PinningError(Concat("a region on ", made->domains_[rail]->info().name),
+                             memory.size(), error);
+    }
+  }
+  if (made->rails_ == 0) return failure;
+  return std::shared_ptr<const Registration>(ShareForBackgroundDeletion(std::move(made)));
+}
+
+Registration::~Registration() {
+  for (size_t rail = 0; rail < parts_.size(); ++rail) DeregisterFrom(rail);
+}
+
+int Registration::RegisterOn(size_t rail) {
+  const int flags = (access_.read_into ? IBV_ACCESS_LOCAL_WRITE : 0) |
+                    (access_.remote_read ? IBV_ACCESS_REMOTE_READ : 0);
+  for (MutableBytes rest = memory_; !rest.empty();) {
+    const size_t size = std::min<uint64_t>(rest.size(), part_size_);
+    ibv_mr* const part = ibv_reg_mr(domains_[rail]->get(), rest.data(), size, flags);
+    if (part == nullptr) return errno;
+    parts_[rail].push_back(part);
+    rest = rest.subspan(size);
+  }
+  return 0;
+}
+
+void Registration::DeregisterFrom(size_t rail) {
+  for (ibv_mr* part : parts_[rail]) ibv_dereg_mr(part);
+  parts_[rail].clear();
+}
+
+std::optional<RemoteRange> Registration::Describe(uint64_t offset, uint64_t length) const {
+  if (!access_.remote_read || !RangeFits(offset, length, memory_.size())) return std::nullopt;
+  RemoteRange range{.address = reinterpret_cast<uintptr_t>(memory_.data()) + offset,
+                    .length = std::min(length, BytesToSplit(offset)),
+                    .rails = rails_};
+  if (length == 0) return range;
+  for (uint32_t left = rails_; left != 0; left &= left - 1) {
+    const int rail = std::countr_zero(left);
+    range.keys[rail] = parts_[rail][offset / part_size_]->rkey;
+  }
+  return range;
+}
+
+uint32_t Registration::LocalKey(size_t rail, uint64_t offset) const {
+  return parts_[rail][offset / part_size_]->lkey;
+}
+
+}  // namespace weft

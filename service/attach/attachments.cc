@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
@@ -104,7 +105,7 @@ Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   absl::StatusOr<AttachmentInfo> resumed = resources_.Resume(*id);
   if (resumed.ok()) return *std::move(resumed);
   Free(*id);
-  return Status(ErrorCode::kNotFound, std::string(resumed.status().message()));
+  return Status(ErrorCode::kNotFound, absl::StrCat(resumed.status().message()));
 }
 
 void Attachments::End(Session& session) {

@@ -44,7 +44,8 @@ bool IsAccess(Access access) {
 }  // namespace
 
 void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet) {
-  auto shared = std::make_shared<Request>(std::move(session), Header{}, std::move(packet.fds));
+  auto shared = std::make_shared<Request>(
+      Request{.session = std::move(session), .fds = std::move(packet.fds)});
   quick_workers_.Post([this, request = std::move(shared), bytes = std::move(packet.bytes)] {
     if (Handle(request, bytes) == Turn::kHandedOver) return;
     // First, so that a client whose descriptors are slow to close holds one worker at most.

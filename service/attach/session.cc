@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/system_error.h"
 
 namespace weft::attach {
@@ -49,7 +50,7 @@ void Request::Refuse(const Status& status) const {
 }
 
 Status ForClient(const absl::Status& status) {
-  return {CodeOf(status.code()), std::string(status.message())};
+  return {CodeOf(status.code()), absl::StrCat(status.message())};
 }
 
 Result<UniqueFd> Duplicate(const UniqueFd& fd) {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/weftd/command_line.h"
 #include "service/weftd/gateway.h"
@@ -19,7 +20,7 @@ constexpr int kFailure = 1;
 constexpr int kBadSettings = 2;
 
 int Fail(int exit_code, const absl::Status& status) {
-  std::fprintf(stderr, "weftd: %s\n", std::string(status.message()).c_str());
+  std::fprintf(stderr, "weftd: %s\n", absl::StrCat(status.message()).c_str());
   return exit_code;
 }
 

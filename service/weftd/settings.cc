@@ -24,8 +24,9 @@ constexpr Duration kMaxSpin = std::chrono::minutes(1);
 
 template <typename Parsed, typename Field>
 absl::Status Store(absl::StatusOr<Parsed> parsed, Field& field) {
-  if (parsed.ok()) field = *std::move(parsed);
-  return parsed.status();
+  if (!parsed.ok()) return parsed.status();
+  field = *std::move(parsed);
+  return absl::OkStatus();
 }
 
 absl::Status Refuse(const Given& given, const std::string& why) {

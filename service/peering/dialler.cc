@@ -105,7 +105,7 @@ void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& caus
   ErrorCode code = ErrorCode::kPeerUnreachable;
   if (absl::IsPermissionDenied(cause)) code = ErrorCode::kPermissionDenied;
   if (absl::IsFailedPrecondition(cause)) code = ErrorCode::kProtocolError;
-  poller_.FailDial(fabric, peer, {code, std::string(cause.message())},
+  poller_.FailDial(fabric, peer, {code, absl::StrCat(cause.message())},
                    /*refused=*/code != ErrorCode::kPeerUnreachable);
 }
 

@@ -143,7 +143,7 @@ class PeeringService final : public v1::PeeringService::Service {
               "gateways with the same secret"};
     }
     if (const absl::Status status = handle(fabric->id); !status.ok()) {
-      return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+      return {static_cast<grpc::StatusCode>(status.code()), absl::StrCat(status.message())};
     }
     context.AddTrailingMetadata(kProofKey, Prove(fabric->secret, Prover::kCallee, nonce, response));
     return grpc::Status::OK;

@@ -248,6 +248,7 @@ void Cq::Push(const Completion& completion) {
   eventfd_write(channel->fd, 1);
 }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_context,
@@ -323,4 +324,5 @@ void ibv_ack_cq_events(ibv_cq* handle, unsigned count) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace weft::efa_model

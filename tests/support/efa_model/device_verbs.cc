@@ -67,6 +67,7 @@ Context::Context(Device& opened) : verbs_context{}, device(opened), node(*opened
 Context::~Context() { close(context.async_fd); }
 
 // C linkage makes these the headers' functions, whatever the namespace.
+#pragma GCC visibility push(default)
 extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
@@ -162,7 +163,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_
 }
 
 // Private to rdma-core's own tools. 0 is the type of an InfiniBand GID.
-[[gnu::visibility("default")]] int ibv_query_gid_type(ibv_context*, uint8_t, unsigned, int* type) {
+int ibv_query_gid_type(ibv_context*, uint8_t, unsigned, int* type) {
   *type = 0;
   return 0;
 }
@@ -212,4 +213,5 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, uint64_t, size_t, uint64_t, int, int) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace weft::efa_model

@@ -94,6 +94,7 @@ Mr::Mr(Device& owner, uint64_t pinned_bytes, bool remote_read)
 
 Mr::~Mr() { device.node->ReleaseLocalKey(lkey); }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
@@ -215,4 +216,5 @@ int efadv_query_ah(ibv_ah* ah, efadv_ah_attr* out, uint32_t size) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace weft::efa_model

@@ -17,11 +17,8 @@
 //  - Limits on PDs, CQs, MRs, AHs and locked memory apply to each process, not to their sum.
 #pragma once
 
-// What the model defines of these headers is all that it exports.
-#pragma GCC visibility push(default)
 #include <infiniband/efadv.h>
 #include <infiniband/verbs.h>
-#pragma GCC visibility pop
 
 #include <cerrno>
 #include <cstddef>

@@ -189,6 +189,7 @@ void Qp::Service() {
   if (mailbox->killed && mailbox->killed.exchange(false)) Fail(kQpFault);
 }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
@@ -262,4 +263,5 @@ int ibv_destroy_qp(ibv_qp* qp) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace weft::efa_model

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstring>
 #include <map>
 #include <sstream>
@@ -155,6 +156,34 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
+// The UTF-16 code unit of a leading \uXXXX, or 0.
+uint32_t EscapedUnit(std::string_view text) {
+  uint32_t unit = 0;
+  if (text.size() >= 6 && text.starts_with("\\u"))
+    std::from_chars(&text[2], &text[5] + 1, unit, 16);
+  return unit;
+}
+
+// Rewrites what JSON files hold and YAML lacks: lines of // comments, and surrogate pairs.
+std::string JsonAsYaml(std::string_view rest) {
+  std::string out;
+  bool line_is_blank = true;
+  while (!rest.empty()) {
+    size_t taken = rest.starts_with("\\\\") ? 2 : 1;
+    const uint32_t high = EscapedUnit(rest) - 0xd800;
+    const uint32_t low = high < 0x400 ? EscapedUnit(rest.substr(6)) - 0xdc00 : 0x400;
+    if (low < 0x400) {
+      absl::StrAppend(&out, "\\U", absl::Hex(0x10000 + (high << 10) + low, absl::kZeroPad8));
+      taken = 12;
+    } else {
+      out += line_is_blank && rest.starts_with("//") ? "#" : rest.substr(0, taken);
+    }
+    line_is_blank = rest[0] == '\n' || (line_is_blank && absl::ascii_isblank(rest[0]));
+    rest.remove_prefix(taken);
+  }
+  return out;
+}
+
 // yaml-cpp reads UTF-16, a leading BOM and CRLF by itself, but neither a lone CR nor the BOMs that
 // joining files leaves in the middle. It also lets an unclosed quote swallow the rest of a file
 // that ends in a newline, so a comment is put last.
@@ -164,6 +193,10 @@ std::string ForParser(std::string_view content) {
   if (is_utf16) return text;
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   absl::StrReplaceAll({{"\n\xef\xbb\xbf", "\n"}}, &text);
+  const size_t first = text.find_first_not_of("\xef\xbb\xbf \t\n");
+  if (first != std::string::npos && std::strchr("{[/", text[first]) != nullptr) {
+    text = text.substr(0, first) + JsonAsYaml(std::string_view(text).substr(first));
+  }
   return text + (text.ends_with('\n') ? "#" : "\n#");
 }
 

@@ -371,7 +371,6 @@ class CommandLine {
 }  // namespace
 
 int RunCommandLine(const std::vector<std::string>& arguments) {
-  ReserveStandardStreams();
   const absl::Status status = CommandLine().Run(arguments);
   if (!status.ok()) Tell("weftctl: " + text::Printable(absl::StrCat(status.message())) + "\n");
   return ExitCode(status);

@@ -11,7 +11,7 @@ namespace weft::ctl {
 // How often a wait looks at InterruptingSignal(): a signal may land on one of gRPC's threads.
 inline constexpr std::chrono::milliseconds kInterruptCheckPeriod{50};
 
-// Call first. Keeps a socket from taking the number of a standard stream that was closed.
+// Keeps a socket from taking the number of a standard stream that was closed.
 void ReserveStandardStreams();
 
 // Writes to standard output. If its reader has gone, the process ends quietly by SIGPIPE.

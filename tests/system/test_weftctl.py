@@ -282,6 +282,15 @@ def test_put_and_cat_keep_every_byte(testbed, gateway, seed, size):
     fails(gateway, 2, "past the end", "cat", REGION, "--length", size + 1)
 
 
+def test_closed_standard_streams_are_errors(gateway):
+    put(gateway, REGION, bytes(8))
+    for script in ('exec "$0" put - "$1-2" <&-', 'exec "$0" cat "$1" >&-'):
+        result = LOCAL.run("sh", "-c", script, WEFTCTL, REGION, env=gateway.env, check=False)
+        assert result.returncode != 0
+        assert "Bad file descriptor" in result.stderr
+    assert names(gateway, "regions") == [REGION]
+
+
 def test_put_reads_a_file_whose_size_is_not_its_length(gateway):
     gateway.ctl("put", "/proc/sys/kernel/ostype", REGION)
     assert cat(gateway, REGION) == b"Linux\n"

@@ -131,6 +131,17 @@ TEST(YamlTest, HowAFileWasSavedMakesNoDifference) {
   }
 }
 
+TEST(YamlTest, ReadsJsonCommentsAndSurrogatePairs) {
+  const auto documents = ParseYaml(R"(// note: "one
+    {"a": "\ud83e\uddf5 \\ud83e\\uddf5",
+     // note
+     "b": "x // y"})",
+                                   "f");
+  ASSERT_TRUE(documents.ok()) << documents.status();
+  EXPECT_EQ(Flatten(documents->front()), "(a=\U0001f9f5 \\ud83e\\uddf5)(b=x // y)");
+  EXPECT_EQ(documents->front().Find("b")->line, 4);
+}
+
 TEST(YamlTest, KeepsLinesAcrossDocuments) {
   const auto documents = ParseYaml("a: 1\r\n---\r\n\r\nb:\r\n  c: 2\r\n", "f").value();
   ASSERT_EQ(documents.size(), 2U);

@@ -195,7 +195,7 @@ std::string ForParser(std::string_view content) {
   absl::StrReplaceAll({{"\n\xef\xbb\xbf", "\n"}}, &text);
   const size_t first = text.find_first_not_of("\xef\xbb\xbf \t\n");
   if (first != std::string::npos && std::strchr("{[/", text[first]) != nullptr) {
-    text = text.substr(0, first) + JsonAsYaml(std::string_view(text).substr(first));
+    text = text.substr(0, first) + JsonAsYaml(text.substr(first));
   }
   return text + (text.ends_with('\n') ? "#" : "\n#");
 }

@@ -1,0 +1,3 @@
+weft_test(efa_model_test
+  SOURCES misuse_test.cc traffic_test.cc
+  LIBRARIES weft-efa-model weft_efa_control)

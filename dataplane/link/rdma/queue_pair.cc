@@ -145,8 +145,14 @@ bool QueuePair::IsReadyToSend() const {
 
 bool QueuePair::Stop() {
   if (queue_pair_ == nullptr) return true;
+  // libefa frees its rings before it asks the kernel, so a destruction that failed cannot be
+  // repeated. A reset stops the queue pair too, and leaks it.
+  ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
+  const int error = std::exchange(destroy_tried_, true)
+                        ? ibv_modify_qp(queue_pair_, &reset, IBV_QP_STATE)
+                        : ibv_destroy_qp(queue_pair_);
   // EIO: the kernel has taken the device away, and destroyed all that was on it.
-  if (const int error = ibv_destroy_qp(queue_pair_); error != 0 && error != EIO) return false;
+  if (error != 0 && error != EIO) return false;
   queue_pair_ = nullptr;
   return true;
 }

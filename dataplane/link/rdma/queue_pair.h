@@ -81,7 +81,8 @@ class QueuePair {
   int Poll(std::span<ibv_wc> out) { return ibv_poll_cq(completions_, out.size(), out.data()); }
 
   // Has the next completion wake `wake`, which is always the same. Earlier ones will not, so poll
-  // once more. False if the device cannot: then poll every kUnarmedPollInterval.
+  // once more, and sleep only if that finds none: on EFA, taking a completion disarms the queue.
+  // False if the device cannot: then poll every kUnarmedPollInterval.
   [[nodiscard]] bool Arm(WakeSet& wake);
 
  private:
@@ -107,6 +108,7 @@ class QueuePair {
   uint32_t inline_size_ = 0;
   bool in_batch_ = false;
   bool watched_ = false;
+  bool destroy_tried_ = false;
 };
 
 // All of a device's address but the queue pair.

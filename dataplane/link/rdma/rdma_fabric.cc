@@ -43,8 +43,9 @@ Status RdmaFabric::AddRail(const std::shared_ptr<RdmaDevice>& device) {
     rail->index = rail_count();
     rail->device = device.get();
     rail->depth = std::min({kMaxPiecesPerRail, info.max_send_depth, info.max_completions / 2});
-    // Nothing is ever received on it.
-    const QueuePairShape shape{QueuePairShape::Use::kReads, rail->depth, 1};
+    // Nothing is ever received on it, but the least depth that firmware accepts is not published.
+    constexpr uint32_t kUnusedReceiveDepth = 32;
+    const QueuePairShape shape{QueuePairShape::Use::kReads, rail->depth, kUnusedReceiveDepth};
     WEFT_ASSIGN_OR_RETURN(rail->keeper, QueuePairKeeper::Create(domain, shape));
   }
   domains_.push_back(std::move(domain));

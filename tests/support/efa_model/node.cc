@@ -10,12 +10,9 @@
 namespace weft::efa_model {
 namespace {
 
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""us;
-
 // The device thread leaves this long for a polling caller to do the work, and to get the lock.
-constexpr auto kShortestSleep = 50us;
-constexpr auto kCounterFileLag = 100ms;
+constexpr std::chrono::microseconds kShortestSleep{50};
+constexpr std::chrono::milliseconds kCounterFileLag{100};
 
 template <size_t Size>
 void CopyName(const std::string& name, char (&field)[Size]) {

@@ -288,6 +288,10 @@ void PeerGateway::Receive(Instant now, const PacketRun& run) {
   connection_->Receive(now, run);
 }
 
+void PeerGateway::Excuse(Duration lateness) {
+  if (lateness > fabric_.peer_timeout / 8) give_up_at_ = After(give_up_at_, lateness);
+}
+
 std::optional<Instant> PeerGateway::Poll(Instant now) {
   if (is_local()) {
     DeliverLocally();

@@ -98,6 +98,8 @@ class PeerGateway final : private ConnectionHandler {
   void Receive(Instant now, const PacketRun& run);
   // Sends, and runs the timers. Returns when it is next due, or nothing if it may be forgotten.
   std::optional<Instant> Poll(Instant now);
+  // A timer fired this late. Time in which this process did not run is not the peer's silence.
+  void Excuse(Duration lateness);
   void MarkDue() {
     if (!std::exchange(due_, true)) context_.due.push_back(this);
   }

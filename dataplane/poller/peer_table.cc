@@ -97,6 +97,7 @@ size_t PeerTable::Poll(Instant now) {
   for (; !alarms_.empty() && alarms_.top().first <= now; alarms_.pop()) {
     if (PeerGateway* peer = OwnerOf(alarms_.top())) {
       peer->alarm = kNever;
+      peer->Excuse(now - alarms_.top().first);
       peer->MarkDue();
     }
   }

@@ -32,6 +32,13 @@ if(WEFT_SANITIZE)
   add_link_options(-fsanitize=${WEFT_SANITIZE})
 endif()
 
+# For libweft alone, where a message crosses several files in a few tens of nanoseconds.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT WEFT_LTO LANGUAGES CXX)
+if(WEFT_SANITIZE)
+  set(WEFT_LTO OFF)
+endif()
+
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

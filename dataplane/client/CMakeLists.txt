@@ -7,4 +7,5 @@ target_compile_features(weft PUBLIC cxx_std_20)
 target_link_options(weft PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  INTERPROCEDURAL_OPTIMIZATION ${WEFT_LTO}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -40,7 +40,7 @@ size_t Engine::Progress() {
     ++work;
   }
   for (LocalChannel* channel : paired_) {
-    if (channel->HasRecord()) work += channel->Drain();
+    if (channel->HasRecord()) work += Drain(*channel);
   }
   if (uplink_.HasWork()) work += uplink_.Poll();
   if (!backlog_.empty()) work += AdvanceBacklog();

@@ -151,6 +151,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
 
   // engine_receive.cc.
   bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
+  size_t Drain(LocalChannel& channel);
+  bool Dispatch(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
   void OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record);
   void OnEnvelope(PeerState& peer, const Envelope& envelope);
   void OnPiece(PeerState& peer, const Piece& piece);

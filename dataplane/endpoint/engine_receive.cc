@@ -68,14 +68,14 @@ Status Engine::Receive(MutableBytes into, const ReceiveOptions& options) {
   return {};
 }
 
-inline Op* Engine::Match(PeerState& peer, bool tagged, uint64_t tag) {
+[[gnu::always_inline]] inline Op* Engine::Match(PeerState& peer, bool tagged, uint64_t tag) {
   Op* receive = matchers_[tagged].TakeReceive(peer.handle, tag);
   if (receive != nullptr && receive->peer != kAnyPeer) --peer.unfinished_receives;
   return receive;
 }
 
-inline void Engine::Deliver(Op& receive, Peer from, Transport transport, uint64_t tag,
-                            ConstBytes message) {
+[[gnu::always_inline]] inline void Engine::Deliver(Op& receive, Peer from, Transport transport,
+                                                   uint64_t tag, ConstBytes message) {
   const size_t size = std::min(message.size(), receive.buffer.size());
   CopyBytes(receive.buffer.data(), message.data(), size);
   Completion& completion = NewCompletion(Operation::kReceive, receive.context);
@@ -92,7 +92,8 @@ inline void Engine::Deliver(Op& receive, Peer from, Transport transport, uint64_
   ops_.Release(receive);
 }
 
-bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
+[[gnu::always_inline]] inline bool Engine::Dispatch(PeerState& peer, Transport transport,
+                                                    RecordKind kind, ConstBytes record) {
   if (!peer.lost.ok()) [[unlikely]] {
     return false;
   }
@@ -112,9 +113,18 @@ bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
     Hold(peer, tagged, tag, false, record);
     return true;
   }
-  Deliver(*receive, peer.handle,
-          peer.local != nullptr ? Transport::kShm : peer.channel->transport(), tag, record);
+  Deliver(*receive, peer.handle, transport, tag, record);
   return matchers_[tagged].has_receives();
+}
+
+bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
+  return Dispatch(peer, peer.channel->transport(), kind, record);
+}
+
+size_t Engine::Drain(LocalChannel& channel) {
+  return channel.Drain(
+      [ this, &peer = channel.peer() ](RecordKind kind, ConstBytes record)
+          __attribute__((always_inline)) { return Dispatch(peer, Transport::kShm, kind, record); });
 }
 
 void Engine::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record) {

@@ -10,7 +10,6 @@ namespace {
 
 using std::chrono_literals::operator""ms;
 
-constexpr size_t kBatchRecords = 64;
 constexpr size_t kMaxSharedRegions = 1024;
 constexpr size_t kMaxPacketsRead = 1024;
 constexpr uint32_t kMaxFailedPairings = 20;
@@ -80,22 +79,8 @@ bool LocalChannel::HasRoom() {
          writer_.Reserve(kCacheLine) != nullptr;
 }
 
-size_t LocalChannel::Drain() {
-  size_t count = 0;
-  RingRecord record;
-  for (bool more = true; more && count < kBatchRecords; ++count) {
-    const RingReader::Peeked peeked = reader_.Peek(record);
-    if (peeked == RingReader::Peeked::kEmpty) break;
-    if (peeked == RingReader::Peeked::kCorrupt) [[unlikely]] {
-      events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "its ring is corrupt"});
-      break;
-    }
-    more = events_.OnRecord(peer_, static_cast<RecordKind>(record.kind), record.payload);
-    reader_.Pop(record);
-  }
-  reader_.Release();
-  doorbell_.RingIfAsleep();
-  return count;
+void LocalChannel::OnCorrupt() {
+  events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "its ring is corrupt"});
 }
 
 LocalChannel::Health LocalChannel::CheckSocket() {
@@ -103,7 +88,8 @@ LocalChannel::Health LocalChannel::CheckSocket() {
   if (!open_ && !Open()) return Health::kNeverJoined;
   // One lap at most: a peer that only shut its socket could write for ever.
   const uint64_t start = reader_.position();
-  while (reader_.position() - start < PairLayout::kRingBytes && Drain() != 0) continue;
+  const auto deliver = std::bind_front(&ChannelEvents::OnRecord, &events_, std::ref(peer_));
+  while (reader_.position() - start < PairLayout::kRingBytes && Drain(deliver) != 0) continue;
   return Health::kDead;
 }
 
@@ -154,7 +140,7 @@ std::optional<Loan> LocalChannel::LendCopy(Op& send) {
   }
   const Loan loan{.offset = slots_filled_++ % PairLayout::kSlots * PairLayout::kSlotBytes,
                   .length = std::min(PairLayout::kSlotBytes, send.length - send.announced)};
-  std::memcpy(bounce_out_ + loan.offset, send.buffer.data() + send.announced, loan.length);
+  copy_to_bounce_(bounce_out_ + loan.offset, send.buffer.data() + send.announced, loan.length);
   return loan;
 }
 

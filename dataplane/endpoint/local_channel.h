@@ -28,8 +28,11 @@ class LocalChannel final : public Channel {
   int socket() const { return pairing_.socket.get(); }
 
   bool HasRecord() const { return reader_.HasRecord(); }
-  // Delivers one batch of records, and returns their number.
-  size_t Drain();
+  // Passes one batch of records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
+  // Returns their number.
+  template <typename Deliver>
+  size_t Drain(Deliver deliver);
+  PeerState& peer() const { return peer_; }
 
   enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
   // Reads the socket. By kDead, all that the peer sent has been delivered.
@@ -43,7 +46,8 @@ class LocalChannel final : public Channel {
   SleepFlag& sleep_flag() const { return mine_->sleep_flag; }
 
   Transport transport() const override { return Transport::kShm; }
-  bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) override {
+  [[gnu::always_inline]] bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word,
+                                      ConstBytes rest) override {
     if (!open_ && !Open()) return false;
     if (theirs_->closed.load(std::memory_order_relaxed) != 0) return false;
     if (pressure() > tolerated) return false;
@@ -69,6 +73,7 @@ class LocalChannel final : public Channel {
   Instant Tick(Instant now, bool in_use) override;
 
  private:
+  void OnCorrupt();
   bool Open();
   // False if the socket has hung up.
   bool ReadSocket();
@@ -89,6 +94,7 @@ class LocalChannel final : public Channel {
 
   std::byte* bounce_out_ = nullptr;
   const std::byte* bounce_in_ = nullptr;
+  HandoverCopy copy_to_bounce_;
   uint32_t slots_filled_ = 0;
   uint32_t slots_emptied_ = 0;
 
@@ -100,5 +106,24 @@ class LocalChannel final : public Channel {
   Instant next_ask_;
   uint32_t failed_pairings_ = 0;
 };
+
+template <typename Deliver>
+size_t LocalChannel::Drain(Deliver deliver) {
+  constexpr size_t kBatchRecords = 64;
+  size_t count = 0;
+  RingRecord record;
+  for (bool more = true; more && count < kBatchRecords; ++count) {
+    const RingReader::Peeked peeked = reader_.Peek(record);
+    if (peeked != RingReader::Peeked::kRecord) {
+      if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
+      break;
+    }
+    more = deliver(static_cast<RecordKind>(record.kind), record.payload);
+    reader_.Pop(record);
+  }
+  reader_.Release();
+  doorbell_.RingIfAsleep();
+  return count;
+}
 
 }  // namespace weft

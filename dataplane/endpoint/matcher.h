@@ -78,7 +78,7 @@ class Matcher {
   }
 
   // Removes and returns the oldest receive that takes this message, or null.
-  Op* TakeReceive(Peer from, uint64_t tag) {
+  [[gnu::always_inline]] Op* TakeReceive(Peer from, uint64_t tag) {
     Op* oldest = exact_.BucketOf(tag).first();
     while (oldest != nullptr && !Takes(*oldest, from, tag)) oldest = OpList::Next(*oldest);
     for (Op* op = masked_.first(); op != nullptr; op = OpList::Next(*op)) {
@@ -96,7 +96,11 @@ class Matcher {
 
   // Removes and returns the oldest message that `receive` takes, or null.
   Unexpected* TakeMessage(const Op& receive) {
-    if (arrivals_.empty()) return nullptr;
+    return arrivals_.empty() ? nullptr : Search(receive);
+  }
+
+ private:
+  [[gnu::noinline]] Unexpected* Search(const Op& receive) {
     Unexpected* message = receive.ignore == 0 ? FirstFor(receive, messages_.BucketOf(receive.tag))
                                               : FirstFor(receive, arrivals_);
     if (message != nullptr) {
@@ -106,7 +110,6 @@ class Matcher {
     return message;
   }
 
- private:
   static bool Takes(const Op& receive, Peer from, uint64_t tag) {
     return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
            (receive.peer == kAnyPeer || receive.peer == from);

@@ -29,6 +29,43 @@ size_t RingWriter::Unread() const {
   return std::min<uint64_t>(unread, memory_.capacity);
 }
 
+bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
+  std::byte* room = Reserve(head.size() + tail.size());
+  if (room == nullptr) return false;
+  // The reader is polling the first line, so that is written last, and taken from it only once.
+  constexpr size_t kFirstLine = kCacheLine - RingMemory::kHeaderBytes;
+  const size_t beside = std::min(tail.size(), kFirstLine - std::min(kFirstLine, head.size()));
+  copy_(room + head.size() + beside, tail.data() + beside, tail.size() - beside);
+  CopyBytes(room + head.size(), tail.data(), beside);
+  CopyBytes(room, head.data(), head.size());
+  const bool at_claim = position_ % kClaimBytes == 0;
+  Commit(kind, head.size() + tail.size());
+  if (at_claim && beside == tail.size()) ClaimAhead();
+  return true;
+}
+
+// A store to a line that the reader has cached waits for that core, and holds up all stores behind
+// it. Stores in a row wait together, so we take a run of lines at once, well before they are
+// needed. A prefetch would not do: AMD's processors ignore one for a line that they hold shared.
+void RingWriter::ClaimAhead() {
+  const uint64_t begin = position_ - kCacheLine + kClaimBytes;
+  if (begin + kClaimBytes > free_until_) free_until_ = position_ + memory_.capacity - Unread();
+  const RingMemory memory = memory_;
+  const uint64_t end = std::min(begin + kClaimBytes, free_until_ & ~(kCacheLine - 1));
+  for (uint64_t line = begin; line < end; line += kCacheLine) {
+    memory.Header(line).store(0, std::memory_order_relaxed);
+  }
+}
+
+void RingWriter::Publish(uint8_t kind, size_t size, size_t footprint) {
+  const uint64_t next = position_ + footprint;
+  // Old payload could pass for a header. Old headers cannot, so a ring of one-line records spares
+  // the second cache line.
+  if (next < payload_until_) memory_.Header(next).store(0, std::memory_order_relaxed);
+  if (footprint > kCacheLine) payload_until_ = next + memory_.capacity;
+  memory_.Publish(std::exchange(position_, next), kind, size);
+}
+
 bool RingWriter::MakeRoom(size_t needed) {
   const size_t free = memory_.capacity - Unread();
   const size_t to_end = memory_.capacity - memory_.Offset(position_);

@@ -14,8 +14,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/shm/handover_copy.h"
 
 namespace weft {
 
@@ -42,6 +44,10 @@ struct RingMemory {
   size_t Offset(uint64_t position) const { return position & (capacity - 1); }
   std::atomic<uint64_t>& Header(uint64_t position) const {
     return *reinterpret_cast<std::atomic<uint64_t>*>(data + Offset(position));
+  }
+  void Publish(uint64_t position, uint8_t kind, size_t size) const {
+    Header(position).store(uint64_t{Stamp(position)} << 32 | size << 8 | kind,
+                           std::memory_order_release);
   }
 };
 
@@ -121,12 +127,21 @@ class RingWriter {
 
   // Copies a struct and the bytes after it into one record. False if the ring is full.
   template <typename Kind, WireStruct T>
-  [[nodiscard]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
-    std::byte* room = Reserve(sizeof head + tail.size());
-    if (room == nullptr) return false;
+  [[nodiscard, gnu::always_inline]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
+    const size_t size = sizeof head + tail.size();
+    // The quick case is one line that fits where we are, and needs no clearing after it.
+    if (size > kCacheLine - RingMemory::kHeaderBytes || position_ < payload_until_ ||
+        position_ + 2 * kCacheLine > limit_) [[unlikely]] {
+      return WriteAny(static_cast<uint8_t>(kind), AsBytes(head), tail);
+    }
+    const uint64_t position = std::exchange(position_, position_ + kCacheLine);
+    const RingMemory memory = memory_;
+
+    std::byte* room = memory.data + memory.Offset(position) + RingMemory::kHeaderBytes;
     std::memcpy(room, &head, sizeof head);
     CopyBytes(room + sizeof head, tail.data(), tail.size());
-    Commit(static_cast<uint8_t>(kind), sizeof head + tail.size());
+    memory.Publish(position, static_cast<uint8_t>(kind), size);
+    if (position % kClaimBytes == 0) ClaimAhead();
     return true;
   }
 
@@ -134,23 +149,20 @@ class RingWriter {
   size_t Unread() const;
 
  private:
-  void Publish(uint8_t kind, size_t size, size_t footprint) {
-    const uint64_t next = position_ + footprint;
-    // Old payload could pass for a header. Old headers cannot, so a ring of one-line records
-    // spares the second cache line.
-    if (next < payload_until_) memory_.Header(next).store(0, std::memory_order_relaxed);
-    if (footprint > kCacheLine) payload_until_ = next + memory_.capacity;
-    memory_.Header(position_).store(uint64_t{RingMemory::Stamp(position_)} << 32 | size << 8 | kind,
-                                    std::memory_order_release);
-    position_ = next;
-  }
+  static constexpr size_t kClaimBytes = 32 * kCacheLine;
 
+  void ClaimAhead();
+
+  bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail);
+  void Publish(uint8_t kind, size_t size, size_t footprint);
   bool MakeRoom(size_t needed);
 
   RingMemory memory_;
   uint64_t position_ = 0;
   uint64_t limit_ = 0;          // Room known to be free and in one piece ends here.
+  uint64_t free_until_ = 0;     // The same, in any number of pieces.
   uint64_t payload_until_ = 0;  // Lines before this position may begin with old payload.
+  HandoverCopy copy_;
 };
 
 }  // namespace weft

@@ -84,8 +84,10 @@ class [[nodiscard]] Status {
     if (failure_ != nullptr) failure_->references.fetch_add(1, std::memory_order_relaxed);
   }
   Status(Status&& other) noexcept : failure_(std::exchange(other.failure_, nullptr)) {}
-  Status& operator=(Status other) noexcept {
-    std::swap(failure_, other.failure_);
+  Status& operator=(const Status& other) { return *this = Status(other); }
+  Status& operator=(Status&& other) noexcept {
+    Failure* old = std::exchange(failure_, std::exchange(other.failure_, nullptr));
+    if (old != nullptr) Release(old);
     return *this;
   }
   ~Status() {

@@ -121,6 +121,47 @@ TEST(DoorbellTest, LosesNoWakeUpWithFencesOrWithout) {
   ExpectNoWakeUpIsLost();
 }
 
+TEST(RingTest, WritesOfEverySizeArriveWhileLinesAreClaimedAhead) {
+  std::mt19937_64 random(testing::Seed());
+  std::vector<std::byte> source(TestRing::kBytes / 4 - 8);
+  for (std::byte& byte : source) byte = static_cast<std::byte>(random());
+  TestRing ring;
+  RingWriter writer(ring.memory());
+  RingReader reader(ring.memory());
+  for (int round = 0; round < 5000; ++round) {
+    size_t written = 0;
+    for (size_t wanted = random() % 70; written < wanted; ++written) {
+      const uint64_t size = random() % (round / 20 % 2 == 0 ? 49 : source.size());
+      if (!writer.Write(1, size, ConstBytes(source).first(size))) break;
+    }
+    RingRecord record;
+    for (; written != 0; --written) {
+      ASSERT_EQ(reader.Peek(record), Peeked::kRecord);
+      ConstBytes payload = record.payload;
+      uint64_t size = 0;
+      ASSERT_TRUE(Take(payload, size) && payload.size() == size);
+      ASSERT_TRUE(std::equal(payload.begin(), payload.end(), source.begin()));
+      reader.Pop(record);
+    }
+    ASSERT_EQ(reader.Peek(record), Peeked::kEmpty);
+    reader.Release();
+  }
+}
+
+TEST(HandoverCopyTest, StreamsExactlyTheRangeAtEveryAlignment) {
+  std::vector<std::byte> source(300);
+  for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i | 1);
+  for (size_t offset = 0; offset < kCacheLine; ++offset) {
+    for (const size_t size : {0, 1, 63, 64, 65, 200, 300}) {
+      std::vector<std::byte> copied(400);
+      std::vector<std::byte> expected = copied;
+      std::copy_n(source.begin(), size, &expected[offset]);
+      HandoverCopy::Stream(&copied[offset], source.data(), size);
+      ASSERT_EQ(copied, expected) << size << " bytes at " << offset;
+    }
+  }
+}
+
 TEST(AttachCodecTest, IgnoresLaterFieldsAndRefusesEveryShortPacket) {
   const std::string packet = attach::Encode(attach::Hello{.domain = "f/d", .ticket = "t"});
   attach::Hello hello;

@@ -1,0 +1,60 @@
+#include "dataplane/shm/handover_copy.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "dataplane/base/clock.h"
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+namespace weft {
+namespace {
+
+// A prime, so that the trials visit every slot of a ring in turn.
+constexpr uint32_t kCopiesPerTrial = 61;
+// The reader pays more for what was streamed, so streaming must win by this factor.
+constexpr float kHandicap = 2;
+
+}  // namespace
+
+void HandoverCopy::Stream(std::byte* to, const std::byte* from, size_t size) {
+#if defined(__x86_64__)
+  const size_t lead = std::min(size, -reinterpret_cast<uintptr_t>(to) % kCacheLine);
+  const size_t end = size - (size - lead) % kCacheLine;
+  CopyBytes(to, from, lead);
+  CopyBytes(to + end, from + end, size - end);
+  for (size_t line = lead; line < end; line += kCacheLine) {
+#pragma GCC unroll 4
+    for (size_t at = line; at < line + kCacheLine; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+    }
+  }
+  _mm_sfence();
+#else
+  CopyBytes(to, from, size);
+#endif
+}
+
+void HandoverCopy::CopyLong(std::byte* to, const std::byte* from, size_t size) {
+  const uint32_t turn = copies_++ % kCopiesPerTrial;
+  const bool trial = turn < 2;
+  const Instant start = trial ? Now() : Instant();
+  (trial ? turn == 1 : streaming_) ? Stream(to, from, size) : CopyBytes(to, from, size);
+  if (!trial) return;
+
+  // The cost is in the stores' becoming visible, not in their being issued.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const float cost = static_cast<float>((Now() - start).count()) / static_cast<float>(size);
+  if (turn == 0) {
+    ordinary_cost_ = cost;
+    return;
+  }
+  const bool streaming_won = kHandicap * cost < ordinary_cost_;
+  if (streaming_won == streamed_better_) streaming_ = streaming_won;
+  streamed_better_ = streaming_won;
+}
+
+}  // namespace weft

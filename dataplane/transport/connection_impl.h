@@ -10,6 +10,7 @@
 #include "dataplane/transport/path_mtu.h"
 #include "dataplane/transport/pull_server.h"
 #include "dataplane/transport/puller.h"
+#include "dataplane/transport/receipts.h"
 #include "dataplane/transport/wire.h"
 
 namespace weft {
@@ -29,6 +30,12 @@ class Connection::Impl final : private LossRecovery::Observer {
   friend class Connection;
 
   bool is_open() const { return state_ == ConnectionState::kOpen; }
+  Instant ack_deadline() const {
+    return options_.reliable ? receipts_.deadline() : acks_.deadline();
+  }
+  uint64_t next_arrival() const {
+    return options_.reliable ? receipts_.next_number() : acks_.next_number();
+  }
   void WakeUp() { deadline_ = Instant(); }
 
   // Each returns how many packets from the front of `bytes` it accepted. 0 rejects the first.
@@ -37,6 +44,8 @@ class Connection::Impl final : private LossRecovery::Observer {
   size_t ReceiveFrames(const wire::PacketHeader& header, ConstBytes body);
   void Accept(const wire::PacketHeader& header, size_t packets, bool needs_ack);
   void ReceiveAck(const wire::Ack& ack);
+  bool FitsLink(const wire::PacketHeader& header, const wire::Frames& frames) const;
+  void ReceiveReceipt(const wire::Receipt& receipt);
   bool ReceiveRecord(wire::RecordKind kind, ConstBytes record);
 
   void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) override;
@@ -54,6 +63,7 @@ class Connection::Impl final : private LossRecovery::Observer {
   SentBurst PlanBurst(Cargo cargo, Range range, size_t first_payload, size_t later_payload) const;
   wire::PacketHeader NumberPackets(wire::PacketKind kind, const SentBurst& burst);
   void OnSendOutcome(const SentBurst& burst, SendOutcome outcome);
+  void OnSentReliably(const SentBurst& burst);
   void Trim();
 
   const ConnectionOptions options_;
@@ -76,7 +86,9 @@ class Connection::Impl final : private LossRecovery::Observer {
   Puller puller_;
   PullServer server_;
 
-  // What a lossy link needs besides.
+  Receipts receipts_;  // Only on a reliable link.
+
+  // What a lossy link needs besides. On a reliable one, these hear of no packet.
   AckTracker acks_;
   LossRecovery recovery_;
   CongestionControl congestion_;

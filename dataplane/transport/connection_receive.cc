@@ -36,13 +36,15 @@ void Connection::Impl::Receive(Instant now, const PacketRun& run) {
     const bool plausible = Take(first, header) && header.connection_id == options_.local_id &&
                            header.version() == options_.version &&
                            (header.flags() & wire::kReservedFlags) == 0 &&
-                           header.number() < acks_.next_number() + kMaxNumberJump;
+                           header.number() < next_arrival() + kMaxNumberJump;
     size_t accepted = 0;
     if (plausible && acks_.IsDuplicate(header.number())) {
       counters_.duplicate_packets.Add();
     } else {
       if (plausible) accepted = ReceivePackets(header, rest, run.datagram_size);
       if (accepted == 0) counters_.rejected_packets.Add();
+      // No one would send it again, so the stream or a pull would wait for ever.
+      if (accepted == 0 && options_.reliable) state_ = ConnectionState::kBroken;
     }
     const size_t size = std::min(rest.size(), std::max<size_t>(accepted, 1) * run.datagram_size);
     if (accepted != 0) {
@@ -80,8 +82,12 @@ size_t Connection::Impl::ReceivePackets(const wire::PacketHeader& header, ConstB
 void Connection::Impl::Accept(const wire::PacketHeader& header, size_t packets, bool needs_ack) {
   using enum AckTracker::Urgency;
   const bool hurry = (header.flags() & wire::kAckNow) != 0;
-  acks_.Record(now_, {header.number(), header.number() + packets},
-               needs_ack ? (hurry ? kNow : kSoon) : kNone);
+  const AckTracker::Urgency urgency = needs_ack ? (hurry ? kNow : kSoon) : kNone;
+  if (options_.reliable) {
+    receipts_.Record(now_, header.number() + packets, urgency);
+  } else {
+    acks_.Record(now_, {header.number(), header.number() + packets}, urgency);
+  }
   last_heard_ = now_;
 }
 
@@ -109,16 +115,13 @@ size_t Connection::Impl::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
 
 size_t Connection::Impl::ReceiveFrames(const wire::PacketHeader& header, ConstBytes body) {
   wire::Frames frames;
-  if (!wire::ParseFrames(body, frames)) return 0;
-  if (frames.has_ack && (frames.ack.header.largest >= next_number_ ||
-                         frames.ack.header.oldest_pending > header.number())) {
-    return 0;
-  }
+  if (!wire::ParseFrames(body, frames) || !FitsLink(header, frames)) return 0;
   const bool has_stream = !frames.stream.empty();
   if (has_stream && !receiver_.Accepts(frames.stream_offset, frames.stream.size())) return 0;
 
   Accept(header, 1, /*needs_ack=*/has_stream || frames.credit.has_value());
   if (frames.has_ack) ReceiveAck(frames.ack);
+  if (frames.receipt) ReceiveReceipt(*frames.receipt);
   if (frames.credit) sender_.OnCredit(*frames.credit);
   if (has_stream) {
     receiver_.Store(frames.stream_offset, frames.stream);
@@ -130,6 +133,27 @@ size_t Connection::Impl::ReceiveFrames(const wire::PacketHeader& header, ConstBy
     if (!sound) state_ = ConnectionState::kBroken;
   }
   return 1;
+}
+
+// Whether any acknowledgement is of this link's kind, and names only what was sent.
+bool Connection::Impl::FitsLink(const wire::PacketHeader& header,
+                                const wire::Frames& frames) const {
+  if (frames.receipt) {
+    return options_.reliable && frames.receipt->next_number <= next_number_ &&
+           frames.receipt->delivered <= sender_.Sendable().begin;
+  }
+  return !frames.has_ack || (!options_.reliable && frames.ack.header.largest < next_number_ &&
+                             frames.ack.header.oldest_pending <= header.number());
+}
+
+void Connection::Impl::ReceiveReceipt(const wire::Receipt& receipt) {
+  if (receipts_.OnReceipt(now_, receipt)) {
+    last_acknowledged_ = now_;
+    counters_.smoothed_rtt_ns.Set(receipts_.smoothed_rtt().count());
+  }
+  if (receipt.delivered > sender_.acknowledged()) {
+    sender_.OnAcknowledged({sender_.acknowledged(), receipt.delivered});
+  }
 }
 
 bool Connection::Impl::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {

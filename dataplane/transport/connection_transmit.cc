@@ -48,9 +48,9 @@ void Connection::Impl::Transmit(Instant now, Link& link, const LinkAddress& to) 
   more |= server_.SendVerdicts();
 
   deadline_ = more ? Instant()
-                   : std::min({acks_.deadline(), recovery_.loss_deadline(),
+                   : std::min({ack_deadline(), recovery_.loss_deadline(),
                                recovery_.probe_deadline(), heartbeat_at_});
-  counters_.congestion_window_bytes.Set(congestion_.window());
+  counters_.congestion_window_bytes.Set(options_.reliable ? 0 : congestion_.window());
   counters_.datagram_size.Set(path_.datagram_size());
 }
 
@@ -61,7 +61,7 @@ void Connection::Impl::AddStream(TransmitBatch& batch) {
     if (range.size() == 0 || window == 0) break;
     AddFramesBurst(batch, {range.begin, range.begin + std::min(range.size(), window)});
   }
-  if (acks_.deadline() <= now_ || (receiver_.owes_credit() && CanTrack(batch))) {
+  if (ack_deadline() <= now_ || (receiver_.owes_credit() && CanTrack(batch))) {
     AddFramesBurst(batch, {});
   }
 }
@@ -70,7 +70,9 @@ void Connection::Impl::AddStream(TransmitBatch& batch) {
 void Connection::Impl::AddFramesBurst(TransmitBatch& batch, Range range) {
   std::byte* const start = batch.header_space();
   std::byte* out = start + sizeof(wire::PacketHeader);
-  if (acks_.deadline() != kNever) {
+  if (receipts_.deadline() != kNever) {
+    out = receipts_.WriteFrame(now_, receiver_.delivered(), out);
+  } else if (acks_.deadline() != kNever) {
     // This is the batch's first burst, so recovery_ knows of every packet before it.
     out = acks_.WriteFrame(now_, recovery_.OldestPending(next_number_), out);
   }
@@ -165,6 +167,7 @@ void Connection::Impl::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) 
 }
 
 uint64_t Connection::Impl::WindowLeft(const TransmitBatch& batch, uint64_t allowance) const {
+  if (options_.reliable) return kMaxBurstBytes;
   const uint64_t limit = congestion_.window() + allowance;
   return limit - std::min(limit, recovery_.in_flight() + batch.weight());
 }
@@ -194,11 +197,11 @@ SentBurst Connection::Impl::PlanBurst(Cargo cargo, Range range, size_t first_pay
 // and otherwise waits for something to send its acknowledgement with.
 wire::PacketHeader Connection::Impl::NumberPackets(wire::PacketKind kind, const SentBurst& burst) {
   if (burst.has_data()) weight_since_ack_request_ += burst.Weight(0, burst.packets);
+  const uint64_t weight_per_ack =
+      options_.reliable ? kMaxWeightPerAck : std::min(congestion_.window() / 4, kMaxWeightPerAck);
   const bool ack_now =
       kind == wire::PacketKind::kProbe ||
-      (burst.has_data() &&
-       (burst.is_resend ||
-        weight_since_ack_request_ >= std::min(congestion_.window() / 4, kMaxWeightPerAck)));
+      (burst.has_data() && (burst.is_resend || weight_since_ack_request_ >= weight_per_ack));
   if (ack_now) weight_since_ack_request_ = 0;
   next_number_ += burst.packets;
   return wire::PacketHeader::Make(options_.version, kind, ack_now ? wire::kAckNow : 0,
@@ -209,6 +212,7 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
   if (outcome == SendOutcome::kSent) {
     counters_.packets_sent.Add(burst.packets);
     counters_.bytes_sent.Add(burst.size);
+    if (options_.reliable) return OnSentReliably(burst);
     if (burst.is_resend) {
       counters_.packets_retransmitted.Add(burst.packets);
       counters_.bytes_retransmitted.Add(burst.size);
@@ -221,6 +225,8 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
     peak_in_flight_ = recovery_.in_flight();
     return;
   }
+  // The burst may have had a receipt, and no later packet of the peer's need call for another.
+  if (options_.reliable) receipts_.Owe(now_);
   if (outcome == SendOutcome::kBadMemory && burst.cargo == Cargo::kBulk) {
     server_.OnUnreadable(burst.grant);
     return;
@@ -232,6 +238,14 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
   } else {
     blocked_until_ = now_ + kBlockedPause;
   }
+}
+
+void Connection::Impl::OnSentReliably(const SentBurst& burst) {
+  if (burst.cargo == Cargo::kAckOnly) return;
+  receipts_.OnSent(now_, burst.first_number + burst.packets);
+  heartbeat_at_ = After(now_, options_.heartbeat_interval);
+  if (burst.cargo == Cargo::kBulk)
+    server_.OnAcknowledged(burst.grant, burst.Payload(0, burst.packets));
 }
 
 void Connection::Impl::Trim() {
@@ -247,7 +261,7 @@ void Connection::Impl::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAd
   state_ = ConnectionState::kClosed;
   TransmitBatch batch;
   // The peer may be waiting to hear that its last messages arrived.
-  if (acks_.deadline() != kNever) AddFramesBurst(batch, {});
+  if (ack_deadline() != kNever) AddFramesBurst(batch, {});
   for (size_t copy = 0; copy < kGoodbyeCopies; ++copy) {
     const SentBurst burst{.first_number = next_number_};
     const wire::PacketHeader header = NumberPackets(wire::PacketKind::kGoodbye, burst);

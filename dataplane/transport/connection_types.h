@@ -31,6 +31,10 @@ struct ConnectionOptions {
   uint8_t version = kWireVersion;
   size_t max_datagram_size = 1452;  // From Link::MaxDatagramSize().
   Duration heartbeat_interval = std::chrono::seconds(1);
+  // The link delivers all that it accepts, or reports an error on which the owner ends the
+  // connection. So nothing is sent twice, and only the receiver's credit limits the sender. Both
+  // ends must agree, and the owner transmits nothing before the peer can receive it.
+  bool reliable = false;
 };
 
 enum class ConnectionState : uint8_t {

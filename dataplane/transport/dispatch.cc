@@ -35,7 +35,7 @@ std::optional<PacketRun> TakeRun(IncomingBurst& burst) {
 void SendReset(const PacketRun& run, Link& link, const LinkAddress& to) {
   wire::PacketHeader cause{};
   if (run.is_reset || run.bytes.size() <= sizeof cause || !PeekHeader(run.bytes, cause) ||
-      cause.kind() == wire::PacketKind::kGoodbye) {
+      cause.kind() == wire::PacketKind::kGoodbye || cause.kind() == wire::PacketKind::kTrial) {
     return;
   }
   auto reset =

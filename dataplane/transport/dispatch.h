@@ -21,9 +21,9 @@ struct PacketRun {
 // Takes the next run off `burst`, skipping datagrams that are not Weft's. Nothing once it is empty.
 std::optional<PacketRun> TakeRun(IncomingBurst& burst);
 
-// Tells the sender of `run` that its connection is unknown here, unless `run` is a reset or a
-// goodbye. The answer is smaller than what caused it. Do not call it for an id whose handshake is
-// under way: the peer may finish first.
+// Tells the sender of `run` that its connection is unknown here, unless `run` is a reset, a
+// goodbye or a trial. The answer is smaller than what caused it. Do not call it for an id whose
+// handshake is under way: the peer may finish first.
 void SendReset(const PacketRun& run, Link& link, const LinkAddress& to);
 
 }  // namespace weft

@@ -68,6 +68,8 @@ class StreamReceiver {
   template <typename Deliver>
   [[nodiscard]] bool Drain(Deliver deliver);
 
+  uint64_t delivered() const { return delivered_; }
+
   // Whether the peer should hear of more credit.
   bool owes_credit() const {
     return credit_lost_ || delivered_ + wire::kStreamWindow - credit_ >= wire::kStreamWindow / 4;

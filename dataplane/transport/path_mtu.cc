@@ -32,9 +32,9 @@ bool BlackHoleDetector::OnLost(size_t size, uint64_t number, uint64_t next_numbe
   return true;
 }
 
-PathMtu::PathMtu(size_t max_datagram_size)
+PathMtu::PathMtu(size_t max_datagram_size, bool is_known)
     : max_size_(std::clamp(max_datagram_size, wire::kMinDatagramSize, kMaxBurstBytes)),
-      size_(std::min(kFirstSize, max_size_)),
+      size_(is_known ? max_size_ : std::min(kFirstSize, max_size_)),
       ceiling_(max_size_),
       large_datagrams_(kDatagramRounds),
       bursts_(kBurstRounds) {}

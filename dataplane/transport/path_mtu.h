@@ -32,7 +32,8 @@ class BlackHoleDetector {
 
 class PathMtu {
  public:
-  explicit PathMtu(size_t max_datagram_size);
+  // With `is_known`, the path is taken to carry the maximum.
+  explicit PathMtu(size_t max_datagram_size, bool is_known = false);
 
   size_t datagram_size() const { return size_; }
   // Some paths carry datagrams, but not the bursts that a sender's offload makes of them.

@@ -27,6 +27,10 @@ bool ParseFrames(ConstBytes body, Frames& frames) {
   if (body.empty()) return false;
   frames.has_ack = TakeType(body, FrameType::kAck);
   if (frames.has_ack && !TakeAck(body, frames.ack)) return false;
+  if (!frames.has_ack && TakeType(body, FrameType::kReceipt) &&
+      !Take(body, frames.receipt.emplace())) {
+    return false;
+  }
   if (TakeType(body, FrameType::kCredit) && !Take(body, frames.credit.emplace())) return false;
   if (!TakeType(body, FrameType::kStream)) return body.empty();
   if (!Take(body, frames.stream_offset)) return false;

@@ -16,7 +16,14 @@ inline constexpr size_t kMinDatagramSize = 512;
 inline constexpr uint64_t kPacketNumberLimit = uint64_t{1} << 48;
 inline constexpr Duration kMaxAckDelay = std::chrono::microseconds(200);
 
-enum class PacketKind : uint8_t { kFrames = 0, kBulk = 1, kProbe = 2, kGoodbye = 3, kReset = 4 };
+enum class PacketKind : uint8_t {
+  kFrames = 0,
+  kBulk = 1,
+  kProbe = 2,
+  kGoodbye = 3,
+  kReset = 4,
+  kTrial = 5,  // Outside any connection: see path_trial.h.
+};
 
 // The other flags must be 0. The top two are kept for sealed packets.
 inline constexpr uint8_t kAckNow = 0x10;
@@ -45,9 +52,17 @@ struct PacketHeader {
 
 // A kFrames packet holds each frame at most once, in this order: a type, then its fields.
 enum class FrameType : uint8_t {
-  kAck = 1,     // AckHeader, then its AckRanges.
-  kCredit = 2,  // The 64-bit stream offset that the peer may send up to.
-  kStream = 3,  // A 64-bit stream offset, then bytes to the end of the packet.
+  kAck = 1,      // AckHeader, then its AckRanges.
+  kCredit = 2,   // The 64-bit stream offset that the peer may send up to.
+  kStream = 3,   // A 64-bit stream offset, then bytes to the end of the packet.
+  kReceipt = 4,  // Receipt. On a reliable link, it takes the place of kAck.
+};
+
+struct Receipt {
+  uint64_t delivered;    // The stream up to here has been handled.
+  uint64_t next_number;  // One past the largest packet number seen.
+  uint32_t delay_us;     // Since that packet arrived.
+  uint32_t reserved = 0;
 };
 
 inline constexpr size_t kMaxAckRanges = 96;
@@ -80,6 +95,7 @@ static_assert(kMaxFramesOverhead < kMinDatagramSize);
 struct Frames {
   bool has_ack = false;
   Ack ack;
+  std::optional<Receipt> receipt;
   std::optional<uint64_t> credit;
   uint64_t stream_offset = 0;
   ConstBytes stream;

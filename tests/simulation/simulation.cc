@@ -142,9 +142,17 @@ ResolvedSource Node::ResolveSource(const PullSource& source) {
   return {.data = SourceMemory().data() + source.offset};
 }
 
-Simulation::Simulation(uint64_t seed, const Path& path, size_t max_datagram_size)
-    : left({kLeftId, kRightId, kWireVersion, max_datagram_size}, now, 2 * seed),
-      right({kRightId, kLeftId, kWireVersion, max_datagram_size}, now, 2 * seed + 1) {
+Simulation::Simulation(uint64_t seed, const Path& path, size_t max_datagram_size, bool reliable)
+    : left({.local_id = kLeftId,
+            .remote_id = kRightId,
+            .max_datagram_size = max_datagram_size,
+            .reliable = reliable},
+           now, 2 * seed),
+      right({.local_id = kRightId,
+             .remote_id = kLeftId,
+             .max_datagram_size = max_datagram_size,
+             .reliable = reliable},
+            now, 2 * seed + 1) {
   left.peer = &right;
   right.peer = &left;
   SetPaths(path);

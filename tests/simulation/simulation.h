@@ -78,7 +78,8 @@ class Simulation {
   static constexpr ConnectionId kLeftId = 0x1111;
   static constexpr ConnectionId kRightId = 0x2222;
 
-  explicit Simulation(uint64_t seed, const Path& path = {}, size_t max_datagram_size = 1472);
+  explicit Simulation(uint64_t seed, const Path& path = {}, size_t max_datagram_size = 1472,
+                      bool reliable = false);
 
   void SetPaths(const Path& path) { left.link.path() = right.link.path() = path; }
   // False if `limit` passes first.

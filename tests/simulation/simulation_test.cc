@@ -35,7 +35,18 @@ Path RandomPath(std::mt19937_64& random) {
           .cut = random() % 10 == 0};
 }
 
-void DoSomething(Simulation& sim, std::mt19937_64& random) {
+// It reorders and pushes back, but loses nothing.
+Path RandomReliablePath(std::mt19937_64& random) {
+  const Path path = RandomPath(random);
+  return {.delay = path.delay,
+          .jitter = path.jitter,
+          .blocking = path.blocking,
+          .bytes_per_ns = path.bytes_per_ns,
+          .queue_bytes = kGiB};
+}
+
+void DoSomething(Simulation& sim, std::mt19937_64& random,
+                 Path (*new_path)(std::mt19937_64&) = RandomPath) {
   Node& node = random() % 2 == 0 ? sim.left : sim.right;
   switch (random() % 8) {
     case 0:
@@ -59,7 +70,7 @@ void DoSomething(Simulation& sim, std::mt19937_64& random) {
       node.paused_until = sim.now + Duration(random() % 5'000'000);
       return;
     default:
-      node.link.path() = RandomPath(random);
+      node.link.path() = new_path(random);
   }
 }
 
@@ -85,6 +96,47 @@ TEST(SimulationTest, RandomTrafficSurvivesRandomNetworks) {
       }
     }
   }
+}
+
+TEST(ReliableLinkTest, RandomTrafficArrivesWithNothingSentTwice) {
+  const uint64_t first = FromEnvironment("WEFT_SEED", 1);
+  const uint64_t count = FromEnvironment("WEFT_SEEDS", std::getenv("WEFT_SEED") ? 1 : 60);
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(testing::Message() << "WEFT_SEED=" << seed);
+    std::mt19937_64 random(seed);
+    Simulation sim(seed, RandomReliablePath(random), 8928, /*reliable=*/true);
+    for (int step = 0; step < 40; ++step) {
+      DoSomething(sim, random, RandomReliablePath);
+      sim.RunFor(step % 16 == 15 ? 1200ms : Duration(random() % 500'000));
+    }
+    ASSERT_THAT(sim.Finish(), IsEmpty());
+    for (const Node* node : {&sim.left, &sim.right}) {
+      ASSERT_EQ(node->counters.tail_probes.Get(), 0);
+      ASSERT_LT(sim.now - node->connection->last_acknowledged(), 2s);
+      for (const auto& [id, pull] : node->pulls) {
+        if (pull.cancelled) continue;
+        const bool missing = pull.source.name[0] == kMissingSource;
+        ASSERT_EQ(pull.result, missing ? ErrorCode::kInvalidKey : ErrorCode::kOk) << id;
+      }
+    }
+  }
+}
+
+TEST(ReliableLinkTest, OnlyTheReceiversWindowLimitsTheSender) {
+  Simulation sim(1, {.delay = 100ms}, 8928, /*reliable=*/true);
+  sim.left.StartPull(0, 32 * kMiB);
+  sim.RunFor(250ms);  // The grants have arrived, and nothing can have come back.
+  EXPECT_EQ(sim.right.bytes_served, 4 * kMiB);
+  EXPECT_THAT(sim.Finish(), IsEmpty());
+  EXPECT_LT(sim.right.link.counters().bytes_sent.Get(), 32 * kMiB + 32 * kMiB / 100);
+}
+
+TEST(ReliableLinkTest, SilenceCausesOnlyHeartbeats) {
+  Simulation sim(1, {.cut = true}, 8928, /*reliable=*/true);
+  sim.left.QueueMessages(1, 100);
+  sim.RunFor(3500ms);
+  EXPECT_EQ(sim.left.link.counters().datagrams_sent.Get(), 4);
+  EXPECT_FALSE(sim.left.connection->all_acknowledged());
 }
 
 // Pulls 96 MiB, and returns the share of the bottleneck's rate that it achieved.

@@ -45,6 +45,25 @@ void Answer(PeerGateway& peer, JobId job, ErrorCode error) {
   peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kResult, .error = error, .job = job}));
 }
 
+// `uplink` has the staging area, if `memory` lies there.
+Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
+  if (!memory.ok()) return {.error = memory.error};
+  Exposure exposure{.data = memory.data, .endpoint = uplink == nullptr ? 0 : uplink->id()};
+  if (memory.region == nullptr) {
+    exposure.mapping = uplink->mapping();
+    exposure.extent = uplink->layout().staging();
+    exposure.is_staging = true;
+    return exposure;
+  }
+  const RegionConfig& region = memory.region->config;
+  exposure.mapping = region.mapping;
+  exposure.lasting = region.peers_may_read;
+  exposure.extent = exposure.lasting || memory.offered.empty()
+                        ? region.mapping->bytes().first(region.size)
+                        : memory.offered;
+  return exposure;
+}
+
 }  // namespace
 
 PeerGateway* Copier::Admit(Uplink& uplink, CommandId id, RouteId route) {
@@ -101,6 +120,18 @@ void Copier::Cancel(Instant now, Uplink& uplink, CommandId id) {
   Cancel(now, FindRequest(&uplink, id));
 }
 
+void Copier::Fence(Uplink& uplink, CommandId id) {
+  if (!uplink.AcceptCommand()) return;
+  if (!lender_.has_leases()) return uplink.FinishCommand(id, ErrorCode::kOk);
+  lender_.RecallWithdrawn(uplink.id(), WhenReleased([this, endpoint = uplink.id(), id] {
+                            FinishCommand(endpoint, id, ErrorCode::kOk);
+                          }));
+}
+
+void Copier::FinishCommand(EndpointId endpoint, CommandId id, ErrorCode error) {
+  if (Uplink* uplink = uplinks_.FindAny(endpoint)) uplink->FinishCommand(id, error);
+}
+
 void Copier::Retire(const Uplink& uplink) {
   if (jobs_.empty()) return;
   for (const JobId id : JobsWhere([&](const Job& job) { return job.uplink == &uplink; })) {
@@ -155,7 +186,8 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
     peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kPing, .job = id}));
     return ErrorCode::kOk;
   }
-  if (const Memory local = LocalMemory(job, 0, job.remote.length); !local.ok()) return local.error;
+  const Memory local = LocalMemory(job, 0, job.remote.length);
+  if (!local.ok()) return local.error;
 
   bool accepted = true;
   if (job.kind == Job::Kind::kPush) {
@@ -169,6 +201,8 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
     accepted = peer.Send(owner, AsBytes(message));
   } else if (peer.is_local()) {
     local_pulls_.push_back(id);
+  } else if (peer.reads() != nullptr && job.remote.length >= Reader::kLeastBytes) {
+    accepted = reader_.Start(id, peer, job.remote, ExposureOf(local, job.uplink));
   } else {
     accepted = peer.StartPull(id, job.remote);
   }
@@ -225,12 +259,27 @@ void Copier::Finish(JobId id, ErrorCode error, const Status& cause) {
 
 void Copier::Report(JobId id, const Job& job, ErrorCode error, const Status& cause) {
   PeerGateway& peer = *job.peer;
-  if (job.origin == Job::Origin::kPeer) return Answer(peer, job.request, error);
+  const bool may_be_read =
+      reader_.Has(id) || (job.kind == Job::Kind::kPush && lender_.has_leases());
+  if (job.origin == Job::Origin::kPeer) {
+    if (!may_be_read) return Answer(peer, job.request, error);
+    return ReportAfterReads(id, job,
+                            [this, fabric = peer.fabric().id, address = peer.address(),
+                             route = peer.route_id(), request = job.request, error] {
+                              PeerGateway* asker = peers_.Find(fabric, address);
+                              if (asker != nullptr && asker->route_id() == route)
+                                Answer(*asker, request, error);
+                            });
+  }
   if (job.origin == Job::Origin::kEndpoint) {
     if (error == ErrorCode::kOk && job.kind == Job::Kind::kPull) {
       job.uplink->stats.bytes_received += job.remote.length;
     }
-    return job.uplink->FinishCommand(job.request, error);
+    if (!may_be_read) return job.uplink->FinishCommand(job.request, error);
+    return ReportAfterReads(id, job,
+                            [this, endpoint = job.uplink->id(), command = job.request, error] {
+                              FinishCommand(endpoint, command, error);
+                            });
   }
   Status status = cause;
   if (status.ok() && error != ErrorCode::kOk) {
@@ -239,10 +288,19 @@ void Copier::Report(JobId id, const Job& job, ErrorCode error, const Status& cau
         Status(error, Concat("copying with gateway ", peer.address().ToString(),
                              " failed: ", meaning.empty() ? "it broke the protocol" : meaning));
   }
-  const PingReply reply{
-      .round_trip = Now() - job.sent_at, .transport = peer.transport(), .mtu = peer.mtu()};
+  const PingReply reply{.round_trip = Now() - job.sent_at,
+                        .transport = peer.transport(),
+                        .mtu = peer.mtu(),
+                        .fallback = peer.fallback()};
   peer.Release();
-  callbacks_.extract(id).mapped()(std::move(status), reply);
+  ReportAfterReads(id, job,
+                   [this, id, status, reply] { callbacks_.extract(id).mapped()(status, reply); });
+}
+
+void Copier::ReportAfterReads(JobId id, const Job& job, std::function<void()> report) {
+  const Pending pending = WhenReleased(std::move(report));
+  if (reader_.Has(id)) reader_.Cancel(id, pending);
+  if (job.kind == Job::Kind::kPush) lender_.RecallPush(id, pending);
 }
 
 Copier::Job* Copier::Find(JobId id) {
@@ -328,6 +386,21 @@ void Copier::OnPullDone(JobId id, ErrorCode error) {
   if (Find(id) != nullptr) Finish(id, Vetted(error));
 }
 
+void Copier::OnReadDone(JobId id, ErrorCode error) {
+  const Job* job = Find(id);
+  if (job != nullptr && error == ErrorCode::kOk) {
+    const Memory to = LocalMemory(*job, 0, job->remote.length);
+    error = to.ok() ? regions_.CheckPresent(to, job->remote.length) : to.error;
+  }
+  OnPullDone(id, error);
+}
+
+Exposure Copier::Expose(const PeerGateway& peer, const PullSource& source) {
+  Exposure exposure = ExposureOf(ResolveSource(peer, source), OwnerOf(peer, source));
+  exposure.lasting |= source.name[0] == kRegionSource;  // The peer has the region's key.
+  return exposure;
+}
+
 Memory Copier::ResolveSource(const PeerGateway& peer, const PullSource& source) {
   const FabricId fabric = peer.fabric().id;
   const auto [owner, key, reserved] = source.name;
@@ -345,15 +418,16 @@ Memory Copier::ResolveSource(const PeerGateway& peer, const PullSource& source) 
   return {uplinks_.IsReserved(fabric, owner) ? ErrorCode::kTryAgain : ErrorCode::kPeerGone};
 }
 
-void Copier::OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+Uplink* Copier::OwnerOf(const PeerGateway& peer, const PullSource& source) {
   const auto [owner, key, reserved] = source.name;
-  Uplink* uplink = nullptr;
-  if (owner == kPushSource) {
-    if (const Job* job = Find(key)) uplink = job->uplink;
-  } else if (owner != kRegionSource) {
-    uplink = uplinks_.Find(peer.fabric().id, owner);
-  }
-  if (uplink != nullptr) uplink->stats.bytes_sent += bytes;
+  if (owner == kRegionSource) return nullptr;
+  if (owner != kPushSource) return uplinks_.Find(peer.fabric().id, owner);
+  const Job* job = Find(key);
+  return job == nullptr ? nullptr : job->uplink;
+}
+
+void Copier::OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+  if (Uplink* uplink = OwnerOf(peer, source)) uplink->stats.bytes_sent += bytes;
 }
 
 void Copier::OnRouteUp(const PeerGateway& peer) {

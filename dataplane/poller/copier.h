@@ -1,8 +1,8 @@
 // Executes copies: endpoints' commands, the service's transfers and pings, and peers' pushes.
 //
 // All bulk is pulled by the gateway that has the destination, so a push asks the peer to pull.
-// Memory is looked up again for every piece, and no pointer is kept from one pass to the next:
-// that is why a fence or a removal has nothing to wait for.
+// What the poller copies or sends is looked up again for every piece, so a fence or a removal need
+// not wait for it. They wait only for RDMA reads: the Lender's leases and the Reader's pieces.
 #pragma once
 
 #include <deque>
@@ -12,25 +12,30 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "dataplane/poller/lender.h"
 #include "dataplane/poller/messages.h"
 #include "dataplane/poller/peer_gateway.h"
+#include "dataplane/poller/reader.h"
 #include "dataplane/poller/region_table.h"
 #include "dataplane/poller/uplink_table.h"
 
 namespace weft::poller {
 
-class Copier {
+class Copier final : public Lender::Sources {
  public:
   // Called on the poller thread. The reply is that of a ping.
   using Done = std::function<void(Status, PingReply)>;
 
-  Copier(UplinkTable& uplinks, RegionTable& regions) : uplinks_(uplinks), regions_(regions) {}
+  Copier(UplinkTable& uplinks, RegionTable& regions, PeerTable& peers, Lender& lender,
+         Reader& reader)
+      : uplinks_(uplinks), regions_(regions), peers_(peers), lender_(lender), reader_(reader) {}
 
   // From an endpoint.
   void Pull(Uplink& uplink, const CopyCommand& command);
   void Push(Uplink& uplink, const CopyCommand& command);
   void Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes);
   void Cancel(Instant now, Uplink& uplink, CommandId id);
+  void Fence(Uplink& uplink, CommandId id);
   // Ends its commands at once.
   void Retire(const Uplink& uplink);
 
@@ -47,7 +52,9 @@ class Copier {
   ErrorCode OnPullData(JobId id, const PullData& data);
   void OnPullDone(JobId id, ErrorCode error);
   Memory ResolveSource(const PeerGateway& peer, const PullSource& source);
-  void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes);
+  void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
+  Exposure Expose(const PeerGateway& peer, const PullSource& source) override;
+  void OnReadDone(JobId id, ErrorCode error);
 
   void OnRouteUp(const PeerGateway& peer);
   void OnRouteDown(const PeerGateway& peer);
@@ -95,18 +102,26 @@ class Copier {
   void Abort(JobId id, ErrorCode error);
   void Finish(JobId id, ErrorCode error, const Status& cause = {});
   void Report(JobId id, const Job& job, ErrorCode error, const Status& cause);
+  // Makes the report once no device touches the job's memory any more.
+  void ReportAfterReads(JobId id, const Job& job, std::function<void()> report);
+  void FinishCommand(EndpointId endpoint, CommandId id, ErrorCode error);
 
   Job* Find(JobId id);
   JobId FindRequest(const void* requester, uint64_t request) const;
   // In the order in which they were added.
   std::vector<JobId> JobsWhere(const std::function<bool(const Job&)>& matches) const;
   Memory LocalMemory(const Job& job, uint64_t offset, uint64_t length);
+  // The endpoint whose offer it is, or null.
+  Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
   size_t CopyLocalPiece(JobId id, size_t most);
   void OnResult(const PeerGateway& peer, const JobMessage& message);
   void Count(const PeerGateway& peer, const Memory& memory, Operation operation, uint64_t bytes);
 
   UplinkTable& uplinks_;
   RegionTable& regions_;
+  PeerTable& peers_;
+  Lender& lender_;
+  Reader& reader_;
   JobId last_job_ = 0;
   absl::flat_hash_map<JobId, Job> jobs_;
   absl::flat_hash_map<Request, JobId> by_request_;

@@ -23,15 +23,18 @@ constexpr unsigned long kTimerSlackNanoseconds = 5000;
 }  // namespace
 
 Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
-               Events& events)
-    : link_(link),
-      calls_(calls),
+               Events& events, Worker& worker)
+    : calls_(calls),
       events_(events),
       uplinks_(std::move(epoll)),
       regions_(events),
       peers_(link, own_address, *this, events),
       relay_(uplinks_, peers_),
-      copier_(uplinks_, regions_) {}
+      pins_(worker, calls, events),
+      lender_(copier_, pins_),
+      reader_(peers_, pins_, events,
+              [this](JobId id, ErrorCode error) { copier_.OnReadDone(id, error); }),
+      copier_(uplinks_, regions_, peers_, lender_, reader_) {}
 
 void Engine::Run(Duration spin_time) {
   pthread_setname_np(pthread_self(), "weft-poller");
@@ -43,7 +46,7 @@ void Engine::Run(Duration spin_time) {
       calls_.RunCalls();
       Tick(busy_time_);
     }
-    if (connected() && Poll() > 0) {
+    if ((connected() ? Poll() : PollReads()) > 0) {
       idler.OnWork();
       Tick(busy_time_);
     } else if (!drowsy_ && idler.OnIdle()) {
@@ -58,11 +61,18 @@ void Engine::Run(Duration spin_time) {
 size_t Engine::Poll() {
   size_t work = peers_.Receive(now_);
   if (phase_ == Phase::kServing) work += PollUplinks();
+  work += PollReads();
   work += peers_.Poll(now_);
   work += copier_.Poll(now_);
   if (phase_ == Phase::kFlushing) FinishStopping();
   for (Uplink* uplink : uplinks_.hot()) uplink->RingLibrary();
   return work;
+}
+
+size_t Engine::PollReads() {
+  pins_.Poll(now_);
+  lender_.Poll(now_);
+  return reader_.Poll(now_);
 }
 
 void Engine::Tick(Duration& account) {
@@ -72,25 +82,28 @@ void Engine::Tick(Duration& account) {
 
 void Engine::Sleep() {
   const bool serving = phase_ == Phase::kServing;
-  const Instant deadline =
-      connected() ? std::min({peers_.NextDeadline(), copier_.NextDeadline(), flush_deadline_})
-                  : kNever;
-  const bool ready = deadline > now_ && (!serving || uplinks_.ParkAll());
+  Instant deadline =
+      std::min({pins_.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
+  if (connected()) {
+    deadline = std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(), flush_deadline_});
+  }
+  // The links stay out of the epoll set, where every arriving datagram would cost a callback.
+  sources_ = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
+              {.fd = serving ? uplinks_.wait_descriptor() : -1, .events = POLLIN}};
+  const bool ready = deadline > now_ && reader_.PrepareToSleep(sources_) &&
+                     (!connected() || peers_.links().PrepareToSleep(sources_)) &&
+                     (!serving || uplinks_.ParkAll());
   Tick(spin_time_);
   if (!ready || deadline <= now_) return;
 
-  // The link stays out of the epoll set, where it would cost every arriving datagram a callback.
-  pollfd sources[] = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
-                      {.fd = serving ? uplinks_.wait_descriptor() : -1, .events = POLLIN},
-                      {.fd = connected() ? link_.wait_descriptor() : -1, .events = POLLIN}};
   const auto span = std::lldiv((deadline - now_).count(), std::nano::den);
   const timespec timeout{.tv_sec = span.quot, .tv_nsec = span.rem};
-  ppoll(sources, std::size(sources), deadline == kNever ? nullptr : &timeout, nullptr);
+  ppoll(sources_.data(), sources_.size(), deadline == kNever ? nullptr : &timeout, nullptr);
   Tick(sleep_time_);
   ++sleeps_;
   drowsy_ = true;
-  if (sources[0].revents != 0) calls_.ClearWakeups();
-  next_doorbell_check_ = sources[1].revents != 0 ? now_ : now_ + kDoorbellInterval;
+  if (sources_[0].revents != 0) calls_.ClearWakeups();
+  next_doorbell_check_ = sources_[1].revents != 0 ? now_ : now_ + kDoorbellInterval;
   next_parking_ = now_ + kParkingInterval;
 }
 
@@ -160,10 +173,7 @@ bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) 
     case UplinkKind::kCancel:
       return with(CommandId(), [&](CommandId id) { copier_.Cancel(now_, uplink, id); });
     case UplinkKind::kFence:
-      // Offers are read only by this thread, and it is not reading one now.
-      return with(CommandId(), [&](CommandId id) {
-        if (uplink.AcceptCommand()) uplink.FinishCommand(id, ErrorCode::kOk);
-      });
+      return with(CommandId(), [&](CommandId id) { copier_.Fence(uplink, id); });
     default:
       return false;
   }
@@ -175,13 +185,45 @@ void Engine::Retire(Uplink& uplink) {
   relay_.Retire(uplink);
 }
 
-std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id) {
+std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pending) {
   if (const FabricId fabric = uplinks_.EndReservation(id)) relay_.AnnounceGone(fabric, id);
   Uplink* uplink = uplinks_.FindAny(id);
   if (uplink == nullptr) return nullptr;
   if (connected()) Drain(*uplink, UplinkLayout::kUpRingBytes);
   Retire(*uplink);
+  reader_.AwaitCancelled(id, pending);
+  lender_.RecallAll(id, pending);
+  pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.mapping == uplink->mapping(); },
+                    pending);
   return uplinks_.Remove(*uplink);
+}
+
+std::shared_ptr<RegionEntry> Engine::RemoveRegion(RegionKey write_key, const Pending& pending) {
+  std::shared_ptr<RegionEntry> region = regions_.Remove(write_key);
+  if (region == nullptr || region->config.mapping == nullptr) return region;
+  const Mapping* mapping = region->config.mapping.get();
+  reader_.Withdraw(*mapping, pending);
+  pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.mapping.get() == mapping; }, pending);
+  return region;
+}
+
+void Engine::SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
+  const RegionEntry* region = regions_.SetReadable(write_key, readable);
+  if (region == nullptr || readable) return;
+  pins_.RevokeWhere(
+      [&](const Pins::Pin& pin) { return pin.for_peers && pin.mapping == region->config.mapping; },
+      pending);
+}
+
+void Engine::RemoveFabric(FabricId fabric, const Pending& pending) {
+  peers_.RemoveFabric(Now(), fabric);
+  copier_.ForgetCounts(fabric);
+  pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
+}
+
+void Engine::ReleaseDevices(const Pending& pending) {
+  reader_.Close();
+  pins_.RevokeWhere([](const Pins::Pin& /*pin*/) { return true; }, pending);
 }
 
 void Engine::Serve() {
@@ -213,28 +255,37 @@ void Engine::FillLoad(PollerStats& stats) const {
   stats.spin_time = spin_time_;
   stats.sleep_time = sleep_time_;
   stats.sleeps = sleeps_;
+  stats.registered_bytes = pins_.registered_bytes();
+  stats.registration_failures = pins_.failures();
+  stats.pulls_by_sends = reader_.pulls_by_sends();
 }
 
 void Engine::OnRouteUp(PeerGateway& peer) {
   Relay::OnRouteUp(peer);
+  Reader::OnRouteUp(peer);
   copier_.OnRouteUp(peer);
 }
 
 // The notice goes first, so that a library does not repeat its commands on the stale route.
 void Engine::OnRouteDown(PeerGateway& peer) {
   Relay::OnRouteDown(peer);
+  lender_.OnRouteDown(peer);
+  reader_.OnRouteDown(peer);
   copier_.OnRouteDown(peer);
 }
 
 void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   Relay::OnRouteFailed(peer, cause);
+  lender_.OnRouteDown(peer);
+  reader_.OnRouteDown(peer);
   copier_.OnRouteFailed(peer, cause);
 }
 
 void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   drowsy_ = false;
   if (message.empty()) return;
-  if (static_cast<MessageType>(message[0]) > MessageType::kWatch) {
+  if (const auto type = static_cast<MessageType>(message[0]); type > MessageType::kWatch) {
+    if (type >= MessageType::kLeaseWanted) return OnLeaseMessage(peer, message);
     if (JobMessage job; Take(message, job)) copier_.OnMessage(peer, job, message);
     return;
   }
@@ -252,6 +303,25 @@ void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
       return relay_.OnGone(peer, channel);
     case MessageType::kWatch:
       return relay_.OnWatch(peer, channel);
+    default:
+      return;
+  }
+}
+
+void Engine::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
+  LeaseMessage head;
+  if (!Take(message, head)) return;
+  switch (head.type) {
+    case MessageType::kLeaseWanted:
+      return lender_.OnWanted(peer, head.lease, message);
+    case MessageType::kLeaseGranted:
+      return reader_.OnGranted(peer, head, message);
+    case MessageType::kLeaseReturned:
+      return lender_.OnReturned(peer, head);
+    case MessageType::kLeaseSettled:
+      return reader_.OnSettled(peer, head);
+    case MessageType::kRails:
+      return reader_.OnRails(peer, message);
     default:
       return;
   }

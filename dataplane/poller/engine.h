@@ -20,8 +20,8 @@ class Engine final : private PeerObserver {
  public:
   enum class Phase : uint8_t { kStarting, kServing, kFlushing, kStopped };
 
-  Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
-         Events& events);
+  Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls, Events& events,
+         Worker& worker);
 
   // Until Exit.
   void Run(Duration spin_time);
@@ -31,23 +31,32 @@ class Engine final : private PeerObserver {
   void Serve();
   // `stopped` is called on this thread, perhaps at once.
   void Stop(Instant deadline, std::function<void()> stopped);
-  std::unique_ptr<Uplink> RemoveEndpoint(EndpointId id);
+  // Each keeps `pending` until no device touches that memory any more.
+  std::unique_ptr<Uplink> RemoveEndpoint(EndpointId id, const Pending& pending);
+  std::shared_ptr<RegionEntry> RemoveRegion(RegionKey write_key, const Pending& pending);
+  void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending);
+  void RemoveFabric(FabricId fabric, const Pending& pending);
+  // The last call before Exit. It ends all reads and registrations.
+  void ReleaseDevices(const Pending& pending);
   void FillLoad(PollerStats& stats) const;
 
   UplinkTable& uplinks() { return uplinks_; }
   RegionTable& regions() { return regions_; }
   PeerTable& peers() { return peers_; }
   Copier& copier() { return copier_; }
+  Reader& reader() { return reader_; }
 
  private:
   // Each returns the work done.
   size_t Poll();
+  size_t PollReads();
   size_t PollUplinks();
   size_t Drain(Uplink& uplink, size_t budget);
 
   void Handle(Uplink& uplink, const RingRecord& record);
   // False if the record is malformed.
   bool HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload);
+  void OnLeaseMessage(PeerGateway& peer, ConstBytes message);
   void Retire(Uplink& uplink);
   void FinishStopping();
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
@@ -64,14 +73,17 @@ class Engine final : private PeerObserver {
   ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) override;
   void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
 
-  UdpLink& link_;
   CallQueue& calls_;
   Events& events_;
   UplinkTable uplinks_;
   RegionTable regions_;
   PeerTable peers_;
   Relay relay_;
+  Pins pins_;
+  Lender lender_;
+  Reader reader_;
   Copier copier_;
+  std::vector<pollfd> sources_;
 
   Phase phase_ = Phase::kStarting;
   bool exiting_ = false;

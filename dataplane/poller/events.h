@@ -49,6 +49,9 @@ class Events {
   void Post(std::function<void()> event);
   // Dropped past kMaxQueued.
   void PeerChanged(PeerEvent event);
+  void Warn(const std::string& fabric, std::string text) {
+    PeerChanged({.kind = PeerEvent::Kind::kWarning, .fabric = fabric, .cause = std::move(text)});
+  }
 
   Handler<FabricId, const IpPort&> on_dial_needed;
   Handler<const PeerEvent&> on_peer_event;

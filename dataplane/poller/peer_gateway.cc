@@ -2,22 +2,13 @@
 
 #include <algorithm>
 
-#include "dataplane/base/random.h"
 #include "dataplane/base/text.h"
 
 namespace weft::poller {
 namespace {
 
-using std::chrono::milliseconds;
-
-constexpr Duration kFirstDialPause = milliseconds(2);
-constexpr Duration kLongestDialPause = milliseconds(50);
-// Added for each known peer, which keeps all redialling together under a thousand a second.
-constexpr Duration kDialPausePerPeer = milliseconds(1);
-// A peer that owes an answer for this long is asked by gRPC whether it still has the connection.
-// That finds a killed gateway's successor sooner than retransmissions, which back off.
-constexpr Duration kSuspiciousSilence = milliseconds(100);
-constexpr Duration kLongestHeartbeat = std::chrono::seconds(1);
+// Only udp has resets, so on other links silence is the one sure sign of a dead path.
+constexpr int kSilentHeartbeats = 4;
 // How long the statistics keep a peer that nobody uses.
 constexpr Duration kRememberFor = std::chrono::minutes(10);
 
@@ -26,9 +17,12 @@ double Seconds(Duration span) { return std::chrono::duration<double>(span).count
 }  // namespace
 
 PeerGateway::PeerGateway(PeerContext& context, const FabricConfig& fabric, const IpPort& address,
-                         std::optional<LinkAddress> link_address)
-    : context_(context), fabric_(fabric), address_(address), link_address_(link_address) {
-  if (is_local()) route_id_ = context_.NextRouteId();
+                         std::optional<LinkAddress> udp_address)
+    : context_(context), fabric_(fabric), address_(address), udp_address_(udp_address) {
+  if (is_local()) {
+    route_id_ = context_.NextRouteId();
+    transport_ = Transport::kShm;
+  }
   ++context_.peer_count;
   MarkDue();
 }
@@ -41,8 +35,9 @@ PeerGateway::~PeerGateway() {
 
 uint32_t PeerGateway::mtu() const {
   if (connection_ == nullptr) return 0;
+  const auto datagram_size = static_cast<uint32_t>(counters_.datagram_size.Get());
   const uint32_t ip_and_udp_headers = address_.is_v4() ? 28 : 48;
-  return static_cast<uint32_t>(counters_.datagram_size.Get()) + ip_and_udp_headers;
+  return transport_ == Transport::kUdp ? datagram_size + ip_and_udp_headers : datagram_size;
 }
 
 PeerStats PeerGateway::stats() const {
@@ -61,14 +56,16 @@ PeerStats PeerGateway::stats() const {
       .connections = connections_,
       .round_trip = Duration(counters_.smoothed_rtt_ns.Get()),
       .mtu = mtu(),
+      .fallback = fallback_,
+      .reads = reads_ != nullptr,
   };
 }
 
-void PeerGateway::SendSurely(ConstBytes message) {
+void PeerGateway::SendSurely(ConstBytes head, ConstBytes body) {
   if (!up()) return;
   MarkDue();
-  if (connection_ != nullptr && backlog_.empty() && connection_->SendMessage(message)) return;
-  if (!Defer(kGateway, message, {}, is_local() ? SIZE_MAX : kMaxBacklogOfGateway)) {
+  if (connection_ != nullptr && backlog_.empty() && connection_->SendMessage(head, body)) return;
+  if (!Defer(kGateway, head, body, is_local() ? SIZE_MAX : kMaxBacklogOfGateway)) {
     backlog_overflowed_ = true;
   }
 }
@@ -127,97 +124,22 @@ void PeerGateway::Release() {
   MarkDue();
 }
 
-ConnectionId PeerGateway::TakeLocalId() {
-  if (local_id_ == 0) {
-    local_id_ = RandomId();
-    context_.by_local_id[local_id_] = this;
-  }
-  return local_id_;
-}
-
-HandshakeIds PeerGateway::OfferHandshake() {
-  return {.dialler = TakeLocalId(),
-          .callee = connection_ == nullptr ? 0 : connection_->options().remote_id};
-}
-
-ConnectionId PeerGateway::AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version) {
-  if (offer.callee != 0 && offer.callee != local_id_) return 0;
-  if (connection_ != nullptr && connection_->options().remote_id != offer.dialler) {
-    if (offer.callee != 0) return 0;
-    Disconnect(now, "it made a new connection");
-  }
-  if (connection_ == nullptr) Connect(now, offer.dialler, version);
-  return local_id_;
-}
-
-void PeerGateway::FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer,
-                                  uint8_t version) {
-  EndDial(now);
-  dial_error_.clear();
-  if (offer.dialler != local_id_) return;
-  if (connection_ == nullptr) {
-    if (answer == 0) return;
-    Connect(now, answer, version);
-    // The answer proves the path both ways, to both ends, without waiting for a heartbeat.
-    SendSurely(AsBytes(JobMessage{.type = MessageType::kPing}));
-  } else if (connection_->options().remote_id != answer) {
-    Disconnect(now, "it no longer has the connection");
-  }
-}
-
-void PeerGateway::FailDial(Instant now, const Status& cause, bool refused) {
-  EndDial(now);
-  dial_error_ = cause.message();
-  if (refused) Fail(now, cause.code(), Concat("refused: ", cause.message()));
-}
-
-void PeerGateway::EndDial(Instant now) {
-  dialling_ = false;
-  const Duration longest =
-      kLongestDialPause + kDialPausePerPeer * static_cast<int64_t>(context_.peer_count);
-  dial_pause_ = std::clamp(2 * dial_pause_, kFirstDialPause, longest);
-  next_dial_ = now + dial_pause_;
-  MarkDue();
-}
-
-Instant PeerGateway::NextDial() const {
-  if (dialling_ || holds_ == 0) return kNever;
-  if (connection_ == nullptr) return next_dial_;
-  if (waiting_since_ == kNever) return kNever;
-  const Duration patience = kSuspiciousSilence + 4 * Duration(counters_.smoothed_rtt_ns.Get());
-  return std::max(next_dial_, std::max(waiting_since_, connection_->last_heard()) + patience);
-}
-
-void PeerGateway::Connect(Instant now, ConnectionId remote_id, uint8_t version) {
-  const ConnectionOptions options{
-      .local_id = TakeLocalId(),
-      .remote_id = remote_id,
-      .version = version,
-      .max_datagram_size = context_.link.MaxDatagramSize(*link_address_),
-      .heartbeat_interval = std::min(kLongestHeartbeat, fabric_.peer_timeout / 8),
-  };
-  ConnectionHandler& handler = *this;
-  connection_ = std::make_unique<Connection>(options, handler, context_.resources, counters_, now);
-  context_.by_remote_id[remote_id] = this;
-  route_id_ = context_.NextRouteId();
-  ++connections_;
-  last_proof_ = now;
-  // A handshake says nothing of the dataplane, so it does not extend a wait that is under way.
-  if (holds_ == 0 || now < restarting_until_) give_up_at_ = After(now, fabric_.peer_timeout);
-  restarting_until_ = {};
-  MarkDue();
-  Report(PeerEvent::Kind::kUp, "");
-  context_.observer.OnRouteUp(*this);
-}
-
 void PeerGateway::DropConnection(Instant now) {
   context_.by_local_id.erase(std::exchange(local_id_, 0));
+  const ConnectionId remote_id = std::exchange(remote_id_, 0);
+  choice_.reset();
+  reconnect_cause_.clear();
   if (connection_ == nullptr) return;
-  const auto entry = context_.by_remote_id.find(connection_->options().remote_id);
+  const auto entry = context_.by_remote_id.find(remote_id);
   if (entry != context_.by_remote_id.end() && entry->second == this) {
     context_.by_remote_id.erase(entry);
   }
   connection_.reset();
+  if (transport_ == Transport::kUdp) --context_.udp_connections;
+  path_ = {};
+  reads_.reset();
+  fallback_.clear();
+  review_at_ = kNever;
   route_id_ = 0;
   backlog_.Clear();
   backlog_by_owner_.clear();
@@ -236,8 +158,7 @@ void PeerGateway::Disconnect(Instant now, const std::string& cause) {
 void PeerGateway::Fail(Instant now, ErrorCode code, const std::string& problem) {
   if (connection_ != nullptr) {
     SendBacklog();
-    connection_->Transmit(now, context_.link, *link_address_);
-    connection_->SayGoodbye(GoodbyeReason::kClosing, context_.link, *link_address_);
+    SayGoodbye(now, GoodbyeReason::kClosing);
   }
   const Status cause(code, Concat("gateway ", address_.ToString(), " ", problem));
   if (!is_local() && (up() || holds_ > 0)) {
@@ -246,6 +167,7 @@ void PeerGateway::Fail(Instant now, ErrorCode code, const std::string& problem) 
   DropConnection(now);
   restarting_until_ = {};
   dial_pause_ = {};
+  owes_dial_ = false;
   MarkDue();
   context_.observer.OnRouteFailed(*this, cause);
 }
@@ -258,18 +180,42 @@ void PeerGateway::GiveUp(Instant now) {
                    " s after it stopped (restart_grace)");
   if (!dial_error_.empty()) {
     problem += ": " + dial_error_;
-  } else if (connection_ != nullptr && dial_pause_ > kFirstDialPause) {
-    problem += Concat(", though it answers gRPC: check that UDP port ", address_.port,
-                      " is open both ways");
+  } else if (!trouble_.empty() || (connection_ != nullptr && dial_pause_ > kFirstDialPause)) {
+    problem += ", though it answers gRPC: " + Diagnose();
   }
   Fail(now, ErrorCode::kPeerUnreachable, problem);
 }
 
+std::string PeerGateway::Diagnose() const {
+  if (!trouble_.empty()) return trouble_;
+  if (choice_ != nullptr && connection_ == nullptr) return choice_->Explain(Transport::kNone);
+  return AdviceFor(transport_ == Transport::kNone ? Transport::kUdp : transport_, address_);
+}
+
+void PeerGateway::SayGoodbye(Instant now, GoodbyeReason reason) {
+  // The last acknowledgements spare the peer from sending again what has arrived.
+  connection_->Transmit(now, *path_.link, path_.address);
+  connection_->SayGoodbye(reason, *path_.link, path_.address);
+}
+
+void PeerGateway::Reconnect(std::string cause) {
+  if (remote_id_ == 0 || !reconnect_cause_.empty()) return;
+  reconnect_cause_ = std::move(cause);
+  MarkDue();
+}
+
+void PeerGateway::OnLinkEvent(const Link& link, const LinkEvent& event) {
+  if (path_.IsEndedBy(link, event)) {
+    Reconnect(Concat("the ", TransportName(transport_), " link failed: ", event.cause.message()));
+  }
+  if (choice_ == nullptr) return;
+  choice_->OnLinkEvent(link, event);
+  MarkDue();
+}
+
 void PeerGateway::SayRestarting(Instant now) {
   if (connection_ == nullptr) return;
-  // The last acknowledgements spare the peer from sending again what has arrived.
-  connection_->Transmit(now, context_.link, *link_address_);
-  connection_->SayGoodbye(GoodbyeReason::kRestarting, context_.link, *link_address_);
+  SayGoodbye(now, GoodbyeReason::kRestarting);
   Disconnect(now, "this gateway is stopping");
 }
 
@@ -281,11 +227,20 @@ void PeerGateway::Report(PeerEvent::Kind kind, const std::string& cause) {
                                .cause = cause});
 }
 
-void PeerGateway::Receive(Instant now, const PacketRun& run) {
-  // Without a connection, the peer has finished the handshake first, and will send again.
-  if (connection_ == nullptr) return;
+void PeerGateway::Receive(Instant now, const PacketRun& run, Transport transport) {
   MarkDue();
-  connection_->Receive(now, run);
+  if (run.is_trial) [[unlikely]] {
+    if (choice_ != nullptr) choice_->Receive(run);
+    return;
+  }
+  if (connection_ == nullptr) [[unlikely]] {
+    // Only on udp can the peer start before our handshake has ended, and it will send again.
+    if (choice_ == nullptr) return;
+    const std::optional<PathChoice::Choice> chosen = choice_->Follow(transport);
+    if (!chosen.has_value()) return AbandonChoice(now);
+    Connect(now, *chosen);
+  }
+  if (transport == transport_) connection_->Receive(now, run);
 }
 
 void PeerGateway::Excuse(Duration lateness) {
@@ -298,10 +253,12 @@ std::optional<Instant> PeerGateway::Poll(Instant now) {
     due_ = false;
     return backlog_.empty() ? kNever : now;
   }
+  const Instant choice_due = choice_ == nullptr ? kNever : PollChoice(now);
   if (connection_ != nullptr) PollConnection(now);
   if ((up() || holds_ > 0) && now >= give_up_at_) GiveUp(now);
   if (now >= NextDial()) {
     dialling_ = true;
+    owes_dial_ = false;
     context_.events.DialNeeded(fabric_.id, address_);
   }
   due_ = false;
@@ -311,16 +268,23 @@ std::optional<Instant> PeerGateway::Poll(Instant now) {
         connection_->message_room() >= static_cast<int64_t>(backlog_.Front().bytes.size())) {
       return now;
     }
-    return std::min({connection_->NextDeadline(), NextDial(), give_up_at_});
+    return std::min(
+        {connection_->NextDeadline(), NextDial(), give_up_at_, choice_due, SilenceDeadline()});
   }
-  if (holds_ > 0) return std::min(NextDial(), give_up_at_);
+  if (holds_ > 0) return std::min({NextDial(), give_up_at_, choice_due});
+  if (choice_ != nullptr || owes_dial_) return std::min(NextDial(), choice_due);
   if (dialling_) return kNever;
   return now < forget_at_ ? std::optional(forget_at_) : std::nullopt;
 }
 
+Instant PeerGateway::SilenceDeadline() const {
+  if (transport_ == Transport::kUdp) return kNever;
+  return last_proof_ + kSilentHeartbeats * connection_->options().heartbeat_interval;
+}
+
 void PeerGateway::PollConnection(Instant now) {
   SendBacklog();
-  if (connection_->NextDeadline() <= now) connection_->Transmit(now, context_.link, *link_address_);
+  if (connection_->NextDeadline() <= now) connection_->Transmit(now, *path_.link, path_.address);
 
   const Instant proof = std::min(connection_->last_heard(), connection_->last_acknowledged());
   if (proof > last_proof_) {
@@ -334,8 +298,14 @@ void PeerGateway::PollConnection(Instant now) {
 
   switch (connection_->state()) {
     case ConnectionState::kOpen:
-      if (backlog_overflowed_) Disconnect(now, "it keeps asking and does not take the answers");
-      return;
+      if (backlog_overflowed_)
+        return Disconnect(now, "it keeps asking and does not take the answers");
+      if (now >= SilenceDeadline())
+        Reconnect(Concat("it is silent on ", TransportName(transport_)));
+      if (reconnect_cause_.empty()) return;
+      SayGoodbye(now, GoodbyeReason::kClosing);
+      owes_dial_ = true;
+      return Disconnect(now, std::string(reconnect_cause_));
     case ConnectionState::kPeerRestarting:
       restarting_until_ = After(now, fabric_.restart_grace);
       give_up_at_ = restarting_until_;

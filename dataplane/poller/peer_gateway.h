@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/poller/events.h"
 #include "dataplane/poller/messages.h"
+#include "dataplane/poller/path_choice.h"
 #include "dataplane/poller/record_queue.h"
 #include "dataplane/transport/connection.h"
 
@@ -38,12 +39,13 @@ class PeerObserver {
 struct PeerContext {
   RouteId NextRouteId() { return ++last_route_id != 0 ? last_route_id : ++last_route_id; }
 
-  Link& link;
+  Link& udp;
   PeerObserver& observer;
   Events& events;
-  TransportResources resources;
+  TransportResources udp_resources;
   RouteId last_route_id = 0;
   size_t peer_count = 0;
+  size_t udp_connections = 0;
   std::vector<PeerGateway*> due;  // To be polled in this pass.
   absl::flat_hash_map<ConnectionId, PeerGateway*> by_local_id;
   absl::flat_hash_map<ConnectionId, PeerGateway*> by_remote_id;
@@ -54,20 +56,28 @@ class PeerGateway final : private ConnectionHandler {
   // The owner of messages that no local endpoint sent.
   static constexpr EndpointId kGateway = 0;
 
-  // Without a `link_address` it is this gateway itself, which is always up and hands what is sent
+  // Without a `udp_address` it is this gateway itself, which is always up and hands what is sent
   // back to the observer. `fabric` must outlive it.
   PeerGateway(PeerContext& context, const FabricConfig& fabric, const IpPort& address,
-              std::optional<LinkAddress> link_address);
+              std::optional<LinkAddress> udp_address);
   ~PeerGateway() override;
 
   const FabricConfig& fabric() const { return fabric_; }
   const IpPort& address() const { return address_; }
-  bool is_local() const { return !link_address_.has_value(); }
-  Transport transport() const { return is_local() ? Transport::kShm : Transport::kUdp; }
+  bool is_local() const { return !udp_address_.has_value(); }
+  // That of the connection, or of the last one.
+  Transport transport() const { return transport_; }
   bool up() const { return route_id_ != 0; }
   RouteId route_id() const { return route_id_; }
   uint32_t mtu() const;
   PeerStats stats() const;
+  const std::string& fallback() const { return fallback_; }
+  // The likely reason why nothing gets through, and the fix.
+  std::string Diagnose() const;
+  // Null unless the connection's bulk can go by RDMA read.
+  const std::shared_ptr<ReadPeer>& reads() const { return reads_; }
+  // Needs reads().
+  const std::shared_ptr<RdmaFabric>& rdma_fabric() const { return path_.port->fabric; }
 
   // False if the route is down, or `owner` has its share of the backlog.
   bool Send(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
@@ -79,7 +89,7 @@ class PeerGateway final : private ConnectionHandler {
     return Defer(owner, head, body, kMaxBacklogOfEndpoint);
   }
   // For what nobody would repeat: it arrives, or the connection ends.
-  void SendSurely(ConstBytes message);
+  void SendSurely(ConstBytes head, ConstBytes body = {});
   // These two need a connection.
   bool StartPull(PullId id, const PullSource& source);
   void CancelPull(PullId id);
@@ -91,11 +101,16 @@ class PeerGateway final : private ConnectionHandler {
   void Release();
 
   HandshakeIds OfferHandshake();
-  ConnectionId AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version);
-  void FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer, uint8_t version);
+  ConnectionId AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version,
+                               const PreparedPaths& paths);
+  void FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer, uint8_t version,
+                       const PreparedPaths& paths);
   void FailDial(Instant now, const Status& cause, bool refused);
 
-  void Receive(Instant now, const PacketRun& run);
+  void Receive(Instant now, const PacketRun& run, Transport transport);
+  void OnLinkEvent(const Link& link, const LinkEvent& event);
+  // Replaces the connection in the next Poll, by a new handshake.
+  void Reconnect(std::string cause);
   // Sends, and runs the timers. Returns when it is next due, or nothing if it may be forgotten.
   std::optional<Instant> Poll(Instant now);
   // A timer fired this late. Time in which this process did not run is not the peer's silence.
@@ -115,6 +130,7 @@ class PeerGateway final : private ConnectionHandler {
   Instant alarm = kNever;
 
  private:
+  static constexpr Duration kFirstDialPause = std::chrono::milliseconds(2);
   // On top of the connection's own queue, which all endpoints share.
   static constexpr size_t kMaxBacklogOfEndpoint = 2 * kMiB;
   static constexpr size_t kMaxBacklogOfGateway = 16 * kMiB;
@@ -131,7 +147,16 @@ class PeerGateway final : private ConnectionHandler {
 
   void PollConnection(Instant now);
   ConnectionId TakeLocalId();
-  void Connect(Instant now, ConnectionId remote_id, uint8_t version);
+  // False, with `trouble_` set, if there is no path to try.
+  bool Agree(Instant now, ConnectionId remote_id, uint8_t version, const PreparedPaths& paths);
+  // Of the two ends of a handshake, one chooses the transport and the other follows.
+  bool chooses() const { return local_id_ < remote_id_; }
+  // Returns when it is next due.
+  Instant PollChoice(Instant now);
+  void AbandonChoice(Instant now);
+  void Connect(Instant now, const PathChoice::Choice& choice);
+  void SayGoodbye(Instant now, GoodbyeReason reason);
+  Instant SilenceDeadline() const;
   void Disconnect(Instant now, const std::string& cause);
   void DropConnection(Instant now);
   void GiveUp(Instant now);
@@ -142,11 +167,23 @@ class PeerGateway final : private ConnectionHandler {
   PeerContext& context_;
   const FabricConfig& fabric_;
   const IpPort address_;
-  const std::optional<LinkAddress> link_address_;
+  const std::optional<LinkAddress> udp_address_;
+
+  std::unique_ptr<PathChoice> choice_;  // Before a connection, or to find a better one.
+  Path path_;
+  std::shared_ptr<ReadPeer> reads_;
+  Transport transport_ = Transport::kNone;
+  std::string fallback_;
+  std::string trouble_;  // Why the last handshake led to no connection.
+  std::string reconnect_cause_;
+  Instant review_at_ = kNever;  // When to try the better transports again.
+  Duration review_pause_{};
 
   ConnectionCounters counters_;
   std::unique_ptr<Connection> connection_;
-  ConnectionId local_id_ = 0;  // Kept from the first offer until its connection ends.
+  ConnectionId local_id_ = 0;   // Kept from the first offer until its connection ends.
+  ConnectionId remote_id_ = 0;  // From the handshake until then.
+  uint8_t version_ = 0;
   RouteId route_id_ = 0;
   uint64_t connections_ = 0;
   bool due_ = false;
@@ -158,6 +195,7 @@ class PeerGateway final : private ConnectionHandler {
 
   size_t holds_ = 0;
   bool dialling_ = false;
+  bool owes_dial_ = false;  // Even if nobody holds it.
   Duration dial_pause_{};
   std::string dial_error_;
   Instant next_dial_;

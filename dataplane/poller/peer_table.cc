@@ -5,18 +5,32 @@
 #include "dataplane/base/text.h"
 
 namespace weft::poller {
+namespace {
+
+constexpr size_t kMaxProbes = 64;
+
+}  // namespace
 
 PeerTable::PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
                      Events& events)
     : link_(link),
+      links_(link),
       own_address_(own_address),
-      context_{.link = link,
+      context_{.udp = link,
                .observer = observer,
                .events = events,
-               .resources = TransportResources(link.receive_capacity()),
+               .udp_resources = TransportResources(link.receive_capacity()),
                .last_route_id = static_cast<RouteId>(RandomId())} {}
 
-void PeerTable::SetFabric(const FabricConfig& config) { fabrics_[config.id].config = config; }
+void PeerTable::SetFabric(const FabricConfig& config) {
+  Fabric& fabric = fabrics_[config.id];
+  if (fabric.config.links != config.links) {
+    for (const auto& [address, peer] : fabric.peers) {
+      peer->Reconnect("the fabric's transport policy changed");
+    }
+  }
+  fabric.config = config;
+}
 
 void PeerTable::RemoveFabric(Instant now, FabricId id) {
   const auto fabric = fabrics_.find(id);
@@ -28,6 +42,7 @@ void PeerTable::RemoveFabric(Instant now, FabricId id) {
     Forget(peer);
   }
   fabrics_.erase(fabric);
+  links_.RemoveFabric(id);
 }
 
 PeerGateway* PeerTable::Find(FabricId fabric, const IpPort& address) {
@@ -70,16 +85,63 @@ void PeerTable::Forget(PeerGateway& peer) {
   peers_.erase(peers_.find(peer.serial));
 }
 
+void PeerTable::AddPorts(const std::vector<std::shared_ptr<Port>>& ports) {
+  for (const std::shared_ptr<Port>& port : ports) {
+    if (fabrics_.contains(port->fabric_id)) links_.Add(port);
+  }
+}
+
+Status PeerTable::AddProbe(ConnectionId id, std::unique_ptr<PathChoice> probe) {
+  if (probes_.size() >= kMaxProbes || !probes_.try_emplace(id, std::move(probe)).second) {
+    return {ErrorCode::kTryAgain, "too many probes are under way; try again"};
+  }
+  probes_due_ = {};
+  return {};
+}
+
+std::unique_ptr<PathChoice> PeerTable::TakeProbe(ConnectionId id) {
+  return std::move(probes_.extract(id).mapped());
+}
+
 size_t PeerTable::Receive(Instant now) {
-  const std::span<const IncomingBurst> bursts = link_.Receive();
+  size_t work = 0;
+  if (links_.UdpIsDue(now, context_.udp_connections > 0)) {
+    work += ReceiveOn(now, link_, Transport::kUdp);
+  }
+  for (const std::shared_ptr<Port>& port : links_.ports()) {
+    work += ReceiveOn(now, *port->link, port->transport);
+    if (port->link->has_events()) OnLinkEvents(*port);
+  }
+  return work;
+}
+
+void PeerTable::OnLinkEvents(Port& port) {
+  const Fabric& fabric = fabrics_.at(port.fabric_id);
+  for (const LinkEvent& event : port.link->TakeEvents()) {
+    if (event.kind == LinkEvent::Kind::kQueuePairFailed) {
+      context_.events.Warn(fabric.config.name,
+                           Concat("rebuilding the queue pair for messages on ",
+                                  port.link->device().info().name, ": ", event.cause.message()));
+    }
+    for (const auto& [address, peer] : fabric.peers) peer->OnLinkEvent(*port.link, event);
+    for (const auto& [id, probe] : probes_) probe->OnLinkEvent(*port.link, event);
+  }
+}
+
+size_t PeerTable::ReceiveOn(Instant now, Link& link, Transport transport) {
+  const std::span<const IncomingBurst> bursts = link.Receive();
   for (IncomingBurst burst : bursts) {
     bool recognised = false;
     while (const std::optional<PacketRun> run = TakeRun(burst)) {
       const auto& index = run->is_reset ? context_.by_remote_id : context_.by_local_id;
       if (const auto peer = index.find(run->connection_id); peer != index.end()) {
         recognised = true;
-        peer->second->Receive(now, *run);
-      } else {
+        peer->second->Receive(now, *run, transport);
+      } else if (run->is_trial) {
+        recognised = true;  // A trial goes on for a moment after one end has finished with it.
+        const auto probe = probes_.find(run->connection_id);
+        if (probe != probes_.end()) probe->second->Receive(*run);
+      } else if (transport == Transport::kUdp) {
         SendReset(*run, link_, burst.from);
       }
     }
@@ -101,6 +163,10 @@ size_t PeerTable::Poll(Instant now) {
       peer->MarkDue();
     }
   }
+  if (now >= probes_due_) {
+    probes_due_ = kNever;
+    for (const auto& [id, probe] : probes_) probes_due_ = std::min(probes_due_, probe->Poll(now));
+  }
   polling_.clear();
   std::swap(polling_, context_.due);
   for (PeerGateway* peer : polling_) {
@@ -121,7 +187,7 @@ size_t PeerTable::Poll(Instant now) {
 Instant PeerTable::NextDeadline() {
   if (!context_.due.empty()) return {};
   while (!alarms_.empty() && OwnerOf(alarms_.top()) == nullptr) alarms_.pop();
-  return alarms_.empty() ? kNever : alarms_.top().first;
+  return std::min(probes_due_, alarms_.empty() ? kNever : alarms_.top().first);
 }
 
 }  // namespace weft::poller

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dataplane/link/udp_link.h"
+#include "dataplane/poller/link_set.h"
 #include "dataplane/poller/peer_gateway.h"
 
 namespace weft::poller {
@@ -25,6 +26,16 @@ class PeerTable {
   const std::map<uint64_t, std::unique_ptr<PeerGateway>>& all() const { return peers_; }
   void SendToFabric(FabricId fabric, ConstBytes message);
 
+  // Leaves out those of a fabric that is gone.
+  void AddPorts(const std::vector<std::shared_ptr<Port>>& ports);
+  LinkSet& links() { return links_; }
+  const LinkSet& links() const { return links_; }
+
+  // A probe has one id at both ends, and lasts until TakeProbe.
+  Status AddProbe(ConnectionId id, std::unique_ptr<PathChoice> probe);
+  const PathChoice& probe(ConnectionId id) const { return *probes_.at(id); }
+  std::unique_ptr<PathChoice> TakeProbe(ConnectionId id);
+
   // Each returns the work done.
   size_t Receive(Instant now);
   size_t Poll(Instant now);
@@ -40,16 +51,21 @@ class PeerTable {
   // Stale unless the peer's `alarm` is still this time.
   using Alarm = std::pair<Instant, uint64_t>;
 
+  size_t ReceiveOn(Instant now, Link& link, Transport transport);
+  void OnLinkEvents(Port& port);
   PeerGateway* OwnerOf(const Alarm& alarm);
   void Forget(PeerGateway& peer);
 
   UdpLink& link_;
+  LinkSet links_;
   IpPort own_address_;
   PeerContext context_;
   std::map<FabricId, Fabric> fabrics_;
   std::map<uint64_t, std::unique_ptr<PeerGateway>> peers_;
   std::priority_queue<Alarm, std::vector<Alarm>, std::greater<>> alarms_;
   std::vector<PeerGateway*> polling_;
+  std::map<ConnectionId, std::unique_ptr<PathChoice>> probes_;
+  Instant probes_due_ = kNever;
   uint64_t last_serial_ = 0;
   uint64_t packets_rejected_ = 0;
 };

@@ -15,11 +15,14 @@
 namespace weft {
 
 using poller::Engine;
+using poller::PathChoice;
 using poller::PeerGateway;
+using poller::Pending;
 
 namespace {
 
 constexpr size_t kStatsPerStep = 128;
+constexpr Duration kProbeCheckInterval = std::chrono::milliseconds(5);
 
 IpPort Advertised(IpPort wanted, const IpPort& bound) {
   if (wanted.is_wildcard()) wanted.ip = bound.ip;
@@ -37,21 +40,24 @@ Result<PeerGateway*> ReachPeer(Engine& engine, FabricId fabric, const IpPort& ad
 
 class Poller::Impl {
  public:
-  Impl(const PollerOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, UniqueFd epoll,
-       UniqueFd event_fd)
+  Impl(const PollerOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, Discovery devices,
+       UniqueFd epoll, UniqueFd event_fd)
       : link(std::move(udp)),
         max_mtu(mtu),
         advertised(Advertised(options.advertise, link->local_address())),
+        discovery(std::move(devices)),
+        ports(discovery, *link, advertised),
         events([this](FabricId fabric, const IpPort& peer) {
           FailDial(fabric, peer, {ErrorCode::kPeerUnreachable, "this gateway is not dialling"},
                    false);
         }),
         calls_(std::move(event_fd)),
-        engine_(*link, advertised, std::move(epoll), calls_, events),
+        engine_(*link, advertised, std::move(epoll), calls_, events, worker_),
         thread_([this, spin_time = options.spin_time] { engine_.Run(spin_time); }) {}
 
   ~Impl() {
     events.Finish();
+    worker_.Finish();
     Call([](Engine& engine) { engine.Exit(); });
     thread_.join();
   }
@@ -67,6 +73,23 @@ class Poller::Impl {
       calls_.Call([&] { returned.emplace(function(engine_)); });
       return *std::move(returned);
     }
+  }
+
+  // Runs `function(engine, pending)` likewise, and then waits until `pending` is released.
+  template <typename Function>
+  void CallAndAwait(Function function) {
+    const auto released = std::make_shared<std::promise<void>>();
+    const std::future<void> future = released->get_future();
+    std::shared_ptr<const void> kept;  // What it returns outlasts the wait.
+    Call([&](Engine& engine) {
+      const Pending pending = poller::WhenReleased([released] { released->set_value(); });
+      if constexpr (std::is_void_v<decltype(function(engine, pending))>) {
+        function(engine, pending);
+      } else {
+        kept = function(engine, pending);
+      }
+    });
+    future.wait();
   }
 
   // Visits the values of an ordered map a few at a time, with polls in between.
@@ -95,11 +118,14 @@ class Poller::Impl {
   const std::unique_ptr<UdpLink> link;
   const uint32_t max_mtu;
   const IpPort advertised;
+  const Discovery discovery;
+  poller::Ports ports;
   poller::Events events;
   std::mutex stopping;
 
  private:
   poller::CallQueue calls_;
+  poller::Worker worker_;
   Engine engine_;
   std::thread thread_;
 };
@@ -114,14 +140,31 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   UniqueFd event_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!event_fd.valid()) return SystemError("creating the poller's eventfd");
   EnableCheapWakeups();
-  return std::unique_ptr<Poller>(new Poller(std::make_unique<Impl>(
-      options, std::move(link), link_options.max_mtu, std::move(epoll), std::move(event_fd))));
+  WEFT_ASSIGN_OR_RETURN(Discovery discovery,
+                        poller::ChooseDevices(DiscoverRdmaDevices(), options.devices));
+  std::unique_ptr<Poller> poller(new Poller(
+      std::make_unique<Impl>(options, std::move(link), link_options.max_mtu, std::move(discovery),
+                             std::move(epoll), std::move(event_fd))));
+
+  const RdmaDevices& devices = poller->rdma_devices().devices;
+  if (devices.empty()) return poller;
+  const RdmaDevices efa = poller->rdma_devices().OfKind(DeviceKind::kEfa);
+  WEFT_RETURN_IF_ERROR(poller->impl_->Call([&](Engine& engine) {
+    // The further pollers inherit this thread's CPUs, so it narrows them only afterwards.
+    Status opened =
+        engine.reader().Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
+    PinThreadToNumaNode((efa.empty() ? devices : efa).front()->info().numa_node);
+    return opened;
+  }));
+  return poller;
 }
 
 Poller::Poller(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Poller::~Poller() {
   Stop(Duration::zero());
+  impl_->CallAndAwait(
+      [](Engine& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
   // Handlers that are still queued may call us, and need `impl_` for that.
   impl_->events.Finish();
 }
@@ -142,6 +185,7 @@ void Poller::Stop(Duration flush_time) {
 
 const IpPort& Poller::listen_address() const { return impl_->link->local_address(); }
 const IpPort& Poller::advertised_address() const { return impl_->advertised; }
+const Discovery& Poller::rdma_devices() const { return impl_->discovery; }
 
 void Poller::OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler) {
   impl_->events.on_dial_needed.Set(std::move(handler));
@@ -160,14 +204,14 @@ void Poller::OnRegionFaulted(std::function<void(RegionKey write_key)> handler) {
 }
 
 void Poller::SetFabric(const FabricConfig& fabric) {
+  impl_->ports.SetFabric(fabric);
   impl_->Call([&](Engine& engine) { engine.peers().SetFabric(fabric); });
 }
 
 void Poller::RemoveFabric(FabricId fabric) {
-  impl_->Call([&](Engine& engine) {
-    engine.peers().RemoveFabric(Now(), fabric);
-    engine.copier().ForgetCounts(fabric);
-  });
+  impl_->ports.RemoveFabric(fabric);
+  impl_->CallAndAwait(
+      [&](Engine& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
 }
 
 void Poller::ReserveEndpoint(FabricId fabric, EndpointId id) {
@@ -187,7 +231,8 @@ Status Poller::AddEndpoint(EndpointConfig endpoint) {
 }
 
 void Poller::RemoveEndpoint(EndpointId id) {
-  impl_->Call([&](Engine& engine) { return engine.RemoveEndpoint(id); });
+  impl_->CallAndAwait(
+      [&](Engine& engine, const Pending& pending) { return engine.RemoveEndpoint(id, pending); });
 }
 
 void Poller::ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) {
@@ -205,11 +250,51 @@ Status Poller::AddRegion(const RegionConfig& region) {
 }
 
 void Poller::SetRegionReadable(RegionKey write_key, bool readable) {
-  impl_->Call([&](Engine& engine) { engine.regions().SetReadable(write_key, readable); });
+  impl_->CallAndAwait([&](Engine& engine, const Pending& pending) {
+    engine.SetRegionReadable(write_key, readable, pending);
+  });
 }
 
 void Poller::RemoveRegion(RegionKey write_key) {
-  impl_->Call([&](Engine& engine) { return engine.regions().Remove(write_key); });
+  impl_->CallAndAwait([&](Engine& engine, const Pending& pending) {
+    return engine.RemoveRegion(write_key, pending);
+  });
+}
+
+Result<TransportOffers> Poller::OfferTransports(FabricId fabric) {
+  std::vector<std::shared_ptr<poller::Port>> ports;
+  Result<TransportOffers> offers = impl_->ports.Offer(fabric, ports);
+  if (!ports.empty()) impl_->Call([&](Engine& engine) { engine.peers().AddPorts(ports); });
+  return offers;
+}
+
+Result<PreparedPaths> Poller::PreparePaths(FabricId fabric, const IpPort& peer,
+                                           TransportOffers& ours, const TransportOffers& theirs) {
+  WEFT_ASSIGN_OR_RETURN(poller::Candidates candidates,
+                        impl_->ports.Match(fabric, peer, ours, theirs));
+  return std::make_shared<const poller::Candidates>(std::move(candidates));
+}
+
+Result<std::vector<PathProbe>> Poller::Probe(const IpPort& peer, const PreparedPaths& paths,
+                                             ConnectionId id, Duration limit,
+                                             const std::function<void()>& meanwhile) {
+  const Instant end = After(Now(), limit);
+  WEFT_RETURN_IF_ERROR(impl_->Call([&](Engine& engine) {
+    return engine.peers().AddProbe(
+        id, std::make_unique<PathChoice>(*paths, PathChoice::Purpose::kProbe, peer, id, end));
+  }));
+  if (meanwhile) {
+    meanwhile();
+  } else {
+    const auto all_work = [&](Engine& engine) { return engine.peers().probe(id).all_work(); };
+    while (Now() < end && !impl_->Call(all_work)) std::this_thread::sleep_for(kProbeCheckInterval);
+  }
+  return impl_->Call([&](Engine& engine) { return engine.peers().TakeProbe(id)->Findings(); });
+}
+
+void Poller::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
+                           const std::vector<PathProbe>& theirs) {
+  PathChoice::Conclude(ours, theirs, peer);
 }
 
 Result<HandshakeIds> Poller::OfferHandshake(FabricId fabric, const IpPort& peer) {
@@ -220,7 +305,8 @@ Result<HandshakeIds> Poller::OfferHandshake(FabricId fabric, const IpPort& peer)
 }
 
 Result<ConnectionId> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer,
-                                             HandshakeIds offer, uint8_t version) {
+                                             HandshakeIds offer, uint8_t version,
+                                             const PreparedPaths& paths) {
   if (peer == impl_->advertised) {
     return Status(ErrorCode::kInvalidArgument, Concat("both gateways advertise ", peer.ToString(),
                                                       "; give each its own with --advertise"));
@@ -231,17 +317,17 @@ Result<ConnectionId> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer
       return Status(ErrorCode::kTryAgain, "it is starting or stopping");
     }
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
-    return gateway->AnswerHandshake(Now(), offer, version);
+    return gateway->AnswerHandshake(Now(), offer, version, paths);
   });
 }
 
 void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
-                             ConnectionId answer, uint8_t version) {
+                             ConnectionId answer, uint8_t version, const PreparedPaths& paths) {
   impl_->Call([&](Engine& engine) {
     PeerGateway* gateway = engine.peers().Find(fabric, peer);
     if (gateway == nullptr || gateway->is_local()) return;
     if (engine.phase() != Engine::Phase::kServing) return;
-    gateway->FinishHandshake(Now(), offer, answer, version);
+    gateway->FinishHandshake(Now(), offer, answer, version, paths);
   });
 }
 
@@ -280,11 +366,14 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
     });
     if (!id.ok()) return id.status();
     if (future.wait_until(deadline) != std::future_status::ready) {
-      CancelCopy(*id);
-      return Status(ErrorCode::kPeerUnreachable,
-                    Concat("gateway ", peer.ToString(),
-                           " did not answer on the dataplane; check that UDP port ", peer.port,
-                           " is open both ways"));
+      const std::string advice = impl_->Call([&](Engine& engine) {
+        const PeerGateway* gateway = engine.peers().Find(fabric, peer);
+        engine.copier().Cancel(Now(), *id);
+        return gateway == nullptr ? std::string() : "; " + gateway->Diagnose();
+      });
+      return Status(
+          ErrorCode::kPeerUnreachable,
+          Concat("gateway ", peer.ToString(), " did not answer on the dataplane", advice));
     }
     if (Result<PingReply> reply = future.get(); reply.status().code() != ErrorCode::kTryAgain) {
       return reply;
@@ -293,26 +382,18 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
 }
 
 PollerStats Poller::GetStats() {
-  const LinkCounters& counters = impl_->link->counters();
   PollerStats stats;
-  LinkStats& link = stats.links.emplace_back(LinkStats{
-      .name = std::string(TransportName(Transport::kUdp)),
-      .transport = Transport::kUdp,
-      .address = listen_address(),
-      .max_mtu = impl_->max_mtu,
-      .traffic = {.packets_sent = counters.datagrams_sent.Get(),
-                  .packets_received = counters.datagrams_received.Get(),
-                  .bytes_sent = counters.bytes_sent.Get(),
-                  .bytes_received = counters.bytes_received.Get()},
-      .send_errors = counters.send_errors.Get(),
-      .sends_blocked = counters.sends_blocked.Get(),
-      .receive_overflows = counters.receive_overflows.Get(),
-  });
+  LinkStats& link = stats.links.emplace_back(LinkStats::Of(impl_->link->counters()));
+  link.name = TransportName(Transport::kUdp);
+  link.transport = Transport::kUdp;
+  link.address = listen_address().ToString();
+  link.max_mtu = impl_->max_mtu;
   impl_->Call([&](Engine& engine) {
     engine.FillLoad(stats);
     link.packets_rejected = engine.peers().packets_rejected();
     stats.transfers = engine.copier().transfer_stats();
   });
+  impl_->ports.AddLinkStats(stats.links);
   impl_->VisitInSteps(
       [](Engine & engine) -> auto& { return engine.peers().all(); },
       [&](const PeerGateway& peer) {

@@ -1,7 +1,8 @@
 // The gateway's dataplane, as the service sees it.
 //
 // One thread owns all dataplane state. Any thread may call any method: the call runs between two
-// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run one
+// polls and has taken effect when it returns, within microseconds. A call that takes memory away
+// also waits until no RDMA device can touch it. Handlers and callbacks run one
 // at a time on a second thread, so they may take locks and call the Poller.
 #pragma once
 
@@ -14,6 +15,7 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
 #include "dataplane/base/memory.h"
+#include "dataplane/link/rdma/device.h"
 #include "dataplane/poller/poller_types.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
@@ -35,6 +37,8 @@ class Poller {
 
   const IpPort& listen_address() const;
   const IpPort& advertised_address() const;
+  // The devices in use, with their counters, and those that are not.
+  const Discovery& rdma_devices() const;
 
   // Each replaces the earlier handler, and returns once that is no longer running. Clear yours
   // (with nullptr) before what it uses goes away, and not under a lock that it takes.
@@ -45,7 +49,7 @@ class Poller {
   // The region's file lost pages, so every access answers kDataLoss. RemoveRegion is still due.
   void OnRegionFaulted(std::function<void(RegionKey write_key)> handler);
 
-  // Adds the fabric, or updates it.
+  // Adds the fabric, or updates it. A new link policy replaces its connections.
   void SetFabric(const FabricConfig& fabric);
   // Ends its connections. Its endpoints and regions are removed separately, before or after.
   void RemoveFabric(FabricId fabric);
@@ -66,14 +70,29 @@ class Poller {
   // Also ends a reservation. The poller's hold on the mapping is dropped on the calling thread.
   void RemoveRegion(RegionKey write_key);
 
+  // Before a handshake or a probe, the gateways swap offers and each prepares the paths. Both calls
+  // block on the devices. The callee prepares before it answers, which may add to `ours`.
+  Result<TransportOffers> OfferTransports(FabricId fabric);
+  Result<PreparedPaths> PreparePaths(FabricId fabric, const IpPort& peer, TransportOffers& ours,
+                                     const TransportOffers& theirs);
+
+  // Tries every path while `meanwhile` runs, or else until all work, for `limit` at most. The peer
+  // runs a probe with the same random id. What arrived here is in each finding's `inbound`.
+  Result<std::vector<PathProbe>> Probe(const IpPort& peer, const PreparedPaths& paths,
+                                       ConnectionId id, Duration limit,
+                                       const std::function<void()>& meanwhile = nullptr);
+  // Fills in `outbound` and `problem` from the peer's findings.
+  static void ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
+                            const std::vector<PathProbe>& theirs);
+
   // The handshake: the dialler makes an offer, the other gateway answers it, and the dialler
   // finishes. Each OnDialNeeded ends in FinishHandshake or FailDial, and is not repeated till then.
   Result<HandshakeIds> OfferHandshake(FabricId fabric, const IpPort& peer);
   // kTryAgain before Serve and after Stop.
   Result<ConnectionId> AnswerHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
-                                       uint8_t version);
+                                       uint8_t version, const PreparedPaths& paths = nullptr);
   void FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer, ConnectionId answer,
-                       uint8_t version);
+                       uint8_t version, const PreparedPaths& paths = nullptr);
   // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
   void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
 

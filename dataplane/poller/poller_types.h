@@ -1,6 +1,7 @@
 // What the Poller's methods take and return.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -12,6 +13,8 @@
 #include "dataplane/base/ip_port.h"
 #include "dataplane/base/memory.h"
 #include "dataplane/base/unique_fd.h"
+#include "dataplane/link/link.h"
+#include "dataplane/poller/transport_offer.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
 #include "dataplane/transport/connection_types.h"
@@ -20,11 +23,29 @@
 
 namespace weft {
 
+// Which RDMA devices to use: those named, or all others.
+struct DeviceFilter {
+  bool excludes = true;
+  std::vector<std::string> names;
+};
+
 struct PollerOptions {
   IpPort listen;         // Port 0 takes a free one.
   IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
   uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
+  uint32_t pollers = 1;  // Those after the first take over the rails of RDMA reads.
+  DeviceFilter devices;
+};
+
+inline constexpr std::array kLinksBestFirst = {Transport::kEfa, Transport::kVerbs, Transport::kUdp};
+
+// The links between nodes that a fabric allows.
+struct LinkPolicy {
+  std::vector<Transport> allowed{kLinksBestFirst.begin(), kLinksBestFirst.end()};  // Best first.
+  bool named = false;  // The operator listed them, and so expects even one that has no device.
+
+  bool operator==(const LinkPolicy&) const = default;
 };
 
 struct FabricConfig {
@@ -32,6 +53,7 @@ struct FabricConfig {
   std::string name;  // "F", for messages and statistics.
   Duration peer_timeout = std::chrono::seconds(30);
   Duration restart_grace = std::chrono::minutes(5);
+  LinkPolicy links;
 };
 
 struct EndpointConfig {
@@ -50,6 +72,7 @@ struct RegionConfig {
   uint64_t size = 0;
   bool guarded = false;  // The file is not sealed, so touching it may raise SIGBUS.
   bool readable = true;
+  bool peers_may_read = false;  // Its policy gives any gateway of the fabric a key.
 };
 
 // What the dialler offers. The answer is the other gateway's id.
@@ -60,13 +83,20 @@ struct HandshakeIds {
   ConnectionId callee = 0;
 };
 
+namespace poller {
+struct Candidates;
+}  // namespace poller
+// The paths that two offers give, ready for one handshake or probe. Null stands for udp alone.
+using PreparedPaths = std::shared_ptr<const poller::Candidates>;
+
 struct PeerEvent {
-  enum class Kind : uint8_t { kUp, kDown, kFailed };
+  // A kWarning has only a fabric and a cause.
+  enum class Kind : uint8_t { kUp, kDown, kFailed, kWarning };
   Kind kind = Kind::kUp;
   std::string fabric;
   IpPort peer;
   Transport transport = Transport::kNone;
-  std::string cause;  // Empty for kUp.
+  std::string cause;  // For kUp, why it fell back, if it did.
 };
 
 using CopyId = uint64_t;
@@ -86,7 +116,8 @@ struct RegionCopy {
 struct PingReply {
   Duration round_trip{};
   Transport transport = Transport::kNone;
-  uint32_t mtu = 0;  // 0 within the node.
+  uint32_t mtu = 0;      // 0 within the node.
+  std::string fallback;  // See PeerStats.
 };
 
 struct TrafficStats {
@@ -97,9 +128,19 @@ struct TrafficStats {
 };
 
 struct LinkStats {
-  std::string name;
+  static LinkStats Of(const LinkCounters& counters) {
+    return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
+                        .packets_received = counters.datagrams_received.Get(),
+                        .bytes_sent = counters.bytes_sent.Get(),
+                        .bytes_received = counters.bytes_received.Get()},
+            .send_errors = counters.send_errors.Get(),
+            .sends_blocked = counters.sends_blocked.Get(),
+            .receive_overflows = counters.receive_overflows.Get()};
+  }
+
+  std::string name;  // "udp", or "DEVICE/FABRIC".
   Transport transport = Transport::kNone;
-  IpPort address;  // As bound.
+  std::string address;  // As bound, or the device's GID.
   uint32_t max_mtu = 0;
   TrafficStats traffic;
   uint64_t send_errors = 0;
@@ -120,6 +161,8 @@ struct PeerStats {
   uint64_t connections = 0;
   Duration round_trip{};  // Smoothed.
   uint32_t mtu = 0;
+  std::string fallback;  // Why a better transport that both policies allow is not in use.
+  bool reads = false;    // Bulk from it comes by RDMA read.
 };
 
 constexpr std::string_view PeerStateName(PeerStats::State state) {
@@ -155,6 +198,9 @@ struct PollerStats {
   Duration spin_time{};   // In polls that found none.
   Duration sleep_time{};  // Asleep.
   uint64_t sleeps = 0;
+  uint64_t registered_bytes = 0;  // Counted once, however many devices pin them.
+  uint64_t registration_failures = 0;
+  uint64_t pulls_by_sends = 0;  // Those that began by RDMA read, and could not go on.
 };
 
 }  // namespace weft

@@ -23,9 +23,11 @@ Status RegionTable::Add(const RegionConfig& config) {
   return {};
 }
 
-void RegionTable::SetReadable(RegionKey write_key, bool readable) {
+const RegionEntry* RegionTable::SetReadable(RegionKey write_key, bool readable) {
   const auto found = by_key_.find(write_key);
-  if (found != by_key_.end()) found->second->config.readable = readable;
+  if (found == by_key_.end()) return nullptr;
+  found->second->config.readable = readable;
+  return found->second.get();
 }
 
 std::shared_ptr<RegionEntry> RegionTable::Remove(RegionKey write_key) {
@@ -61,10 +63,14 @@ Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64
 
 Memory RegionTable::ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {
   const Memory memory = Find(fabric, key, offset, length, Access::kRead);
-  if (!memory.guarded() || length == 0) return memory;
-  // The kernel reads what a link sends, and raises no signal. A truncated file loses its end first.
-  const ErrorCode error = Touch(memory, [&] { ReadByte(memory.data + length - 1); });
+  const ErrorCode error = CheckPresent(memory, length);
   return error == ErrorCode::kOk ? memory : Memory{error};
+}
+
+// Neither the kernel nor a device raises a signal. A truncated file loses its end first.
+ErrorCode RegionTable::CheckPresent(const Memory& memory, uint64_t length) {
+  if (!memory.guarded() || length == 0) return ErrorCode::kOk;
+  return Touch(memory, [&] { ReadByte(memory.data + length - 1); });
 }
 
 Memory RegionTable::ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {
@@ -90,8 +96,13 @@ Memory RegionTable::InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_
       !RangeFits(offer_offset, offer_length, kMaxRegionBytes)) {
     return {ErrorCode::kOutOfRange};
   }
-  return region == kStagingKey ? InStaging(uplink, offer_offset + offset, length)
-                               : ForReading(fabric, region, offer_offset + offset, length);
+  if (region == kStagingKey) return InStaging(uplink, offer_offset + offset, length);
+  Memory memory = ForReading(fabric, region, offer_offset + offset, length);
+  if (memory.ok()) {
+    memory.offered = {memory.data - offset,
+                      std::min(offer_length, memory.region->config.size - offer_offset)};
+  }
+  return memory;
 }
 
 ErrorCode RegionTable::Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size) {

@@ -21,6 +21,7 @@ struct Memory {
   ErrorCode error = ErrorCode::kOk;
   std::byte* data = nullptr;
   RegionEntry* region = nullptr;  // Null for staging.
+  MutableBytes offered;           // All of the offer that it lies in, if that is in a region.
 
   bool ok() const { return error == ErrorCode::kOk; }
   bool guarded() const { return region != nullptr && region->config.guarded; }
@@ -32,7 +33,8 @@ class RegionTable {
 
   // Takes over a reservation. A config without a mapping makes one.
   Status Add(const RegionConfig& config);
-  void SetReadable(RegionKey write_key, bool readable);
+  // Each returns the region, or null.
+  const RegionEntry* SetReadable(RegionKey write_key, bool readable);
   std::shared_ptr<RegionEntry> Remove(RegionKey write_key);
 
   Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
@@ -52,6 +54,8 @@ class RegionTable {
     }
     return ErrorCode::kOk;
   }
+  // kDataLoss if the file no longer reaches to the end of `length` bytes.
+  ErrorCode CheckPresent(const Memory& memory, uint64_t length);
   // Copies `size` bytes, `offset` into both. They may overlap.
   ErrorCode Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size);
 

@@ -84,6 +84,7 @@ class Uplink {
   EndpointId id() const { return config_.id; }
   FabricId fabric() const { return config_.fabric; }
   int doorbell_socket() const { return config_.doorbell.get(); }
+  const std::shared_ptr<const Mapping>& mapping() const { return config_.uplink; }
   const UplinkLayout& layout() const { return layout_; }
 
   // Passes the up ring's records to `handle`, until they have taken `budget` bytes of the ring.

@@ -21,11 +21,15 @@ std::optional<PacketRun> TakeRun(IncomingBurst& burst) {
     wire::PacketHeader header{};
     const bool ours = PeekHeader(burst.bytes.first(size), header);
     const bool is_reset = header.kind() == wire::PacketKind::kReset;
+    const bool is_trial = header.kind() == wire::PacketKind::kTrial;
     if (run) {
-      if (!ours || header.connection_id != run->connection_id || is_reset != run->is_reset) break;
+      if (!ours || header.connection_id != run->connection_id || is_reset != run->is_reset ||
+          is_trial != run->is_trial)
+        break;
       run->bytes = {run->bytes.data(), run->bytes.size() + size};
     } else if (ours) {
-      run = PacketRun{header.connection_id, is_reset, burst.bytes.first(size), burst.datagram_size};
+      run = PacketRun{header.connection_id, is_reset, burst.bytes.first(size), burst.datagram_size,
+                      is_trial};
     }
     burst.bytes = burst.bytes.subspan(size);
   }

@@ -16,6 +16,7 @@ struct PacketRun {
   bool is_reset = false;
   ConstBytes bytes;
   uint32_t datagram_size = 0;
+  bool is_trial = false;  // For a PathTrial, and not for the connection itself.
 };
 
 // Takes the next run off `burst`, skipping datagrams that are not Weft's. Nothing once it is empty.

@@ -111,6 +111,15 @@ struct BulkHeader {
   uint64_t offset;  // Within the pull.
 };
 
+// A kTrial packet: this, then padding.
+struct TrialHeader {
+  PacketHeader packet;
+  uint32_t size;  // Of the whole datagram.
+  uint16_t lane;
+  uint8_t progress;
+  uint8_t asks;  // 1 if it wants an answer even where it brings no news.
+};
+
 // The stream is a series of records, each after 16 bits that hold its kind and size.
 enum class RecordKind : uint8_t {
   kMessage = 0,

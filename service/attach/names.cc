@@ -88,12 +88,13 @@ Status Names::FindLocalRegion(const Request& request, const std::string& name) {
   const absl::StatusOr<RegionGrant> grant = resources_.OpenRegion(request.attachment().id, name);
   if (!grant.ok()) return ForClient(grant.status());
   const int memory = grant->memory.get();
+  const bool maps = grant->memory.valid() && request.attachment().fabric.direct_local;
   return request.Answer(OpenRegion::Reply{.name = grant->name.ToString(),
                                           .gateway = resources_.advertised_address(),
                                           .key = grant->key,
                                           .size = grant->size,
                                           .access = grant->access},
-                        std::span(&memory, grant->memory.valid() ? 1 : 0));
+                        std::span(&memory, maps ? 1 : 0));
 }
 
 }  // namespace weft::attach

@@ -47,6 +47,7 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   Exposition out;
   AddTenantSeries(ledger_.FinishScrape(open, provisioned, domains), domains, poller, out);
   AddDataplaneSeries(poller, out);
+  AddRailSeries(poller_.rdma_devices().devices, out);
   const BudgetUsage budget = resources_.region_budget();
   out.Add(kBudget, budget.limit_bytes);
   out.Add(kBudgetUsed, budget.used_bytes);

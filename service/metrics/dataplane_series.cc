@@ -20,6 +20,29 @@ constexpr Metric kPeerRtt = {"weft_peer_rtt_seconds", "The smoothed round-trip t
 constexpr Metric kPeerMtu = {"weft_peer_mtu_bytes", "The MTU in use towards the peer."};
 constexpr Metric kPollerTime = {"weft_poller_seconds_total", "The poller's time, by what it did."};
 constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep."};
+constexpr Metric kLinkBlocked = {"weft_link_blocked_sends_total", "Bursts that met a full queue."};
+constexpr Metric kPeerFallback = {
+    "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
+constexpr Metric kPeerReads = {"weft_peer_rdma_read",
+                               "1 if bulk from the peer comes by RDMA read."};
+constexpr Metric kRegistered = {"weft_rdma_registered_bytes",
+                                "Memory registered for RDMA reads, counted once for all devices."};
+constexpr Metric kRegistrationFailures = {"weft_rdma_registration_failures_total",
+                                          "Registrations that a device refused."};
+constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
+                                   "Pulls that began by RDMA read and went on by sends."};
+constexpr Metric kRailUp = {"weft_rail_up", "0 from a failure of the rail until it next works."};
+constexpr Metric kRailReads = {"weft_rail_reads_total", "Pieces that arrived by RDMA read."};
+constexpr Metric kRailReadBytes = {"weft_rail_read_bytes_total",
+                                   "Bytes that arrived by RDMA read."};
+constexpr Metric kRailReposts = {"weft_rail_reposted_reads_total",
+                                 "Pieces that failed on the rail and were read again."};
+constexpr Metric kRailErrors = {"weft_rail_errors_total",
+                                "Failed work requests, by EFA's vendor code."};
+constexpr Metric kRailPauses = {"weft_rail_receiver_pauses_total",
+                                "Pauses for a peer that was not ready to receive."};
+constexpr Metric kRailRebuilds = {"weft_rail_rebuilds_total",
+                                  "Queue pairs rebuilt after a failure."};
 
 double Seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
 
@@ -39,6 +62,7 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
                            {"transport", std::string(TransportName(link.transport))}};
     AddTraffic(kLinkPackets, kLinkBytes, link.traffic, labels, out);
     out.Add(kLinkSendErrors, link.send_errors, labels);
+    out.Add(kLinkBlocked, link.sends_blocked, labels);
     out.Add(kLinkRejected, link.packets_rejected, labels);
   }
   for (const PeerStats& peer : poller.peers) {
@@ -53,11 +77,33 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
     if (!up) continue;
     out.Add(kPeerRtt, Seconds(peer.round_trip), labels);
     out.Add(kPeerMtu, peer.mtu, labels);
+    out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);
+    out.Add(kPeerReads, peer.reads ? 1 : 0, labels);
   }
   out.Add(kPollerTime, Seconds(poller.busy_time), {{"state", "busy"}});
   out.Add(kPollerTime, Seconds(poller.spin_time), {{"state", "spinning"}});
   out.Add(kPollerTime, Seconds(poller.sleep_time), {{"state", "asleep"}});
   out.Add(kPollerSleeps, poller.sleeps);
+  out.Add(kRegistered, poller.registered_bytes);
+  out.Add(kRegistrationFailures, poller.registration_failures);
+  out.Add(kReadFallbacks, poller.pulls_by_sends);
+}
+
+void AddRailSeries(const RdmaDevices& devices, Exposition& out) {
+  for (const std::shared_ptr<RdmaDevice>& device : devices) {
+    const RailCounters& counters = device->counters();
+    const Labels labels = {{"device", device->info().name}};
+    out.Add(kRailUp, counters.down.Get() == 0 ? 1 : 0, labels);
+    out.Add(kRailReads, counters.reads.Get(), labels);
+    out.Add(kRailReadBytes, counters.read_bytes.Get(), labels);
+    out.Add(kRailReposts, counters.reads_moved.Get(), labels);
+    out.Add(kRailPauses, counters.rnr_pauses.Get(), labels);
+    out.Add(kRailRebuilds, counters.rebuilds.Get(), labels);
+    for (size_t code = 0; code < counters.errors.size(); ++code) {
+      const uint64_t errors = counters.errors[code].Get();
+      if (errors != 0) out.Add(kRailErrors, errors, labels, {{"code", std::to_string(code)}});
+    }
+  }
 }
 
 }  // namespace weft::metrics

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dataplane/link/rdma/device.h"
 #include "dataplane/poller/poller_types.h"
 #include "service/metrics/exposition.h"
 
@@ -7,5 +8,6 @@ namespace weft::metrics {
 
 // Adds weft_link_*, weft_peer_* and weft_poller_*.
 void AddDataplaneSeries(const PollerStats& poller, Exposition& out);
+void AddRailSeries(const RdmaDevices& devices, Exposition& out);
 
 }  // namespace weft::metrics

@@ -4,6 +4,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
+#include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"
 
@@ -19,6 +20,7 @@ struct Dialler::Dial {
   FabricId fabric = 0;
   IpPort peer;
   HandshakeIds offer;
+  TransportOffers transports;
   std::shared_ptr<Stub> stub;
   ProvenCall call;
   v1::HandshakeResponse response;
@@ -50,6 +52,8 @@ void Dialler::Stop() {
 absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, resources_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
+  const Result<TransportOffers> transports = poller_.OfferTransports(fabric);
+  if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));
   const Result<HandshakeIds> offer = poller_.OfferHandshake(fabric, peer);
   if (!offer.ok()) return absl::UnavailableError(std::string(offer.status().message()));
 
@@ -62,11 +66,13 @@ absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
   request.set_newest_version(kWireVersion);
   request.set_callee_address(peer.ToString());
   request.set_callee_connection_id(offer->callee);
+  *request.mutable_offer() = ToProto(*transports);
 
   // A ProvenCall cannot move, so the Dial is built in place.
   std::unique_ptr<Dial> dial(new Dial{.fabric = fabric,
                                       .peer = peer,
                                       .offer = *offer,
+                                      .transports = *transports,
                                       .stub = NewStub(peer.ToString()),
                                       .call = ProvenCall(info.secret, request, kDialTimeout)});
   void* const tag = dial.get();
@@ -97,8 +103,12 @@ void Dialler::Finish(Dial& dial) {
         absl::StrCat("it chose wire version ", version, ", which was not offered"));
   }
   if (!status.ok()) return Fail(dial.fabric, dial.peer, status);
+  const Result<PreparedPaths> paths =
+      poller_.PreparePaths(dial.fabric, dial.peer, dial.transports, OfferIn(dial.response));
+  if (!paths.ok())
+    return poller_.FailDial(dial.fabric, dial.peer, paths.status(), /*refused=*/true);
   poller_.FinishHandshake(dial.fabric, dial.peer, dial.offer, dial.response.connection_id(),
-                          static_cast<uint8_t>(version));
+                          static_cast<uint8_t>(version), *paths);
 }
 
 void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause) {

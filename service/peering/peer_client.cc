@@ -5,7 +5,11 @@
 #include <mutex>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/random.h"
+#include "dataplane/poller/poller.h"
+#include "service/peering/dataplane_status.h"
 #include "service/peering/dialler.h"
+#include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/host_port.h"
@@ -18,6 +22,8 @@ namespace {
 
 // Beyond these, the channel that has gone unused longest is closed.
 constexpr size_t kMaxChannels = 128;
+// How long a probe waits for what does not arrive.
+constexpr Duration kProbeTime = std::chrono::milliseconds(1500);
 
 template <typename Request>
 Request RequestFor(const RemoteName& region) {
@@ -42,13 +48,18 @@ class PeerClient::Impl {
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
   Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self)
-      : resources_(resources), self_(std::move(self)), dialler_(poller, resources, self_) {}
+      : poller_(poller),
+        resources_(resources),
+        self_(std::move(self)),
+        dialler_(poller, resources, self_) {}
 
   void Stop() {
     stopping_.request_stop();
     dialler_.Stop();
   }
 
+  Poller& poller() { return poller_; }
+  const GatewayIdentity& self() const { return self_; }
   ResourceManager& resources() { return resources_; }
 
   template <typename Request, typename Response>
@@ -131,6 +142,7 @@ class PeerClient::Impl {
     }
   }
 
+  Poller& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   std::stop_source stopping_;
@@ -154,6 +166,40 @@ absl::StatusOr<GatewayIdentity> PeerClient::Identify(const std::string& gateway,
   WEFT_ASSIGN_OR_RETURN(const auto response,
                         impl_->Call(gateway, &Stub::Identify, request, limits));
   return impl_->CheckIdentity(gateway, response.identity());
+}
+
+absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
+                                                         const std::string& fabric,
+                                                         const CallLimits& limits) {
+  const Instant deadline = After(Now(), limits.timeout);
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources().FindFabric(fabric));
+  Poller& poller = impl_->poller();
+  Result<TransportOffers> ours = poller.OfferTransports(info.id);
+  if (!ours.ok()) return peering::FromDataplane(ours.status());
+
+  v1::ProbeRequest request;
+  request.set_fabric(fabric);
+  request.mutable_identity()->set_gateway_id(impl_->self().id);
+  request.mutable_identity()->set_address(impl_->self().address.ToString());
+  const auto call = [&] {
+    *request.mutable_offer() = peering::ToProto(*ours);
+    return impl_->Call(peer.ToString(), &Stub::Probe, request, {deadline - Now(), limits.cancel});
+  };
+  absl::StatusOr<v1::ProbeResponse> response = call();
+  WEFT_RETURN_IF_ERROR(response.status());
+  const Result<PreparedPaths> paths =
+      poller.PreparePaths(info.id, peer, *ours, peering::OfferIn(*response));
+  if (!paths.ok()) return peering::FromDataplane(paths.status());
+
+  request.set_probe_id(RandomId());
+  const Duration limit = std::clamp((deadline - Now()) / 3, Duration::zero(), kProbeTime);
+  request.set_limit_milliseconds(limit / std::chrono::milliseconds(1));
+  Result<std::vector<PathProbe>> findings =
+      poller.Probe(peer, *paths, request.probe_id(), deadline - Now(), [&] { response = call(); });
+  if (!findings.ok()) return peering::FromDataplane(findings.status());
+  WEFT_RETURN_IF_ERROR(response.status());
+  Poller::ConcludeProbe(peer, *findings, peering::ArrivalsIn(*response));
+  return *std::move(findings);
 }
 
 absl::StatusOr<EndpointAddress> PeerClient::ResolveEndpoint(const RemoteName& endpoint,

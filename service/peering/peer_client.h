@@ -40,6 +40,9 @@ class PeerClient {
 
   absl::StatusOr<GatewayIdentity> Identify(const std::string& gateway, const std::string& fabric,
                                            const CallLimits& limits);
+  // `peer` is its advertised address.
+  absl::StatusOr<std::vector<PathProbe>> Probe(const IpPort& peer, const std::string& fabric,
+                                               const CallLimits& limits);
   absl::StatusOr<EndpointAddress> ResolveEndpoint(const RemoteName& endpoint,
                                                   const CallLimits& limits);
   absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, const CallLimits& limits);

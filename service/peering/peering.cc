@@ -2,13 +2,15 @@
 
 #include <spdlog/spdlog.h>
 
-#include "absl/strings/escaping.h"
+#include <algorithm>
+
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
 #include "service/peering/dataplane_status.h"
 #include "service/peering/peer_client.h"
 #include "service/peering/peering_service.h"
 #include "service/resources/resource_manager.h"
+#include "service/text/quote.h"
 
 namespace weft {
 namespace {
@@ -16,9 +18,15 @@ namespace {
 void Log(const PeerEvent& event) {
   const std::string peer = event.peer.ToString();
   // It may quote the peer.
-  const std::string cause = absl::Utf8SafeCEscape(event.cause);
+  const std::string cause = text::Printable(event.cause);
   switch (event.kind) {
+    case PeerEvent::Kind::kWarning:
+      return spdlog::warn("fabric {}: {}", event.fabric, cause);
     case PeerEvent::Kind::kUp:
+      if (!cause.empty()) {
+        return spdlog::warn("fabric {}: connected to gateway {} over {}, as a fallback: {}",
+                            event.fabric, peer, TransportName(event.transport), cause);
+      }
       return spdlog::info("fabric {}: connected to gateway {} over {}", event.fabric, peer,
                           TransportName(event.transport));
     case PeerEvent::Kind::kDown:
@@ -78,6 +86,28 @@ absl::StatusOr<PingResult> Peering::Ping(const std::string& gateway, const std::
   const Result<PingReply> reply = impl_->poller.Ping(info.id, peer.address, deadline - Now());
   if (!reply.ok()) return peering::FromDataplane(reply.status());
   return PingResult{.gateway = peer.address, .gateway_id = peer.id, .reply = *reply};
+}
+
+absl::StatusOr<PingResult> Peering::Probe(const std::string& gateway, const std::string& fabric,
+                                          Duration timeout) {
+  const Instant deadline = After(Now(), timeout);
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
+                        impl_->client.Identify(gateway, fabric, {timeout}));
+  PingResult result{.gateway = peer.address, .gateway_id = peer.id};
+  const bool is_self = peer.address == impl_->poller.advertised_address();
+  if (!is_self) {
+    WEFT_ASSIGN_OR_RETURN(result.paths,
+                          impl_->client.Probe(peer.address, fabric, {deadline - Now()}));
+  }
+  const auto works = [](const PathProbe& path) {
+    return path.inbound.small && path.outbound.small;
+  };
+  if (is_self || std::ranges::any_of(result.paths, works)) {
+    const Result<PingReply> reply = impl_->poller.Ping(info.id, peer.address, deadline - Now());
+    if (reply.ok()) result.reply = *reply;
+  }
+  return result;
 }
 
 }  // namespace weft

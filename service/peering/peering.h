@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/clock.h"
@@ -42,6 +43,7 @@ struct PingResult {
   IpPort gateway;  // As advertised.
   std::string gateway_id;
   PingReply reply;
+  std::vector<PathProbe> paths;  // From Probe.
 };
 
 // The calls are thread-safe and block for up to `timeout`. Their errors name the peer:
@@ -64,6 +66,10 @@ class Peering {
   absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, Duration timeout);
   absl::StatusOr<PingResult> Ping(const std::string& gateway, const std::string& fabric,
                                   Duration timeout);
+  // Tries every transport that both policies allow, and then pings if one works. The reply's
+  // transport is kNone if there is no connection.
+  absl::StatusOr<PingResult> Probe(const std::string& gateway, const std::string& fabric,
+                                   Duration timeout);
 
   // For transfers.
   PeerClient& client();

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
+#include "service/peering/offers.h"
 #include "service/peering/proof.h"
 #include "service/peering/region_work.h"
 #include "service/resources/resource_manager.h"
@@ -12,6 +13,16 @@
 
 namespace weft::peering {
 namespace {
+
+constexpr Duration kLongestProbe = std::chrono::seconds(5);
+
+absl::Status ForDialler(const Status& status) {
+  // A fabric is briefly missing from the poller while it is rekeyed.
+  const bool passing =
+      status.code() == ErrorCode::kTryAgain || status.code() == ErrorCode::kNotFound;
+  return {passing ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+          std::string(status.message())};
+}
 
 template <typename Request>
 ShortName RegionOf(const Request& request) {
@@ -51,6 +62,20 @@ class PeeringService final : public v1::PeeringService::Service {
                          v1::HandshakeResponse* response) override {
     return Serve(*context, *request, *response,
                  [&](FabricId fabric) { return AnswerHandshake(fabric, *request, *response); });
+  }
+
+  grpc::Status Probe(grpc::ServerContext* context, const v1::ProbeRequest* request,
+                     v1::ProbeResponse* response) override {
+    return Serve(*context, *request, *response, [&](FabricId fabric) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, *request, *response));
+      if (request->probe_id() == 0) return absl::OkStatus();
+      const Duration limit = std::chrono::milliseconds(request->limit_milliseconds());
+      const Result<std::vector<PathProbe>> findings = poller_.Probe(
+          caller.address, caller.paths, request->probe_id(), std::min(limit, kLongestProbe));
+      if (!findings.ok()) return ForDialler(findings.status());
+      AddArrivals(*findings, *response);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status ResolveEndpoint(grpc::ServerContext* context,
@@ -128,6 +153,26 @@ class PeeringService final : public v1::PeeringService::Service {
   }
 
  private:
+  struct Caller {
+    IpPort address;
+    PreparedPaths paths;
+  };
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Caller> SwapOffers(FabricId fabric, const Request& request, Response& response) {
+    const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
+    if (!peer.has_value())
+      return absl::FailedPreconditionError("the caller's address is no IP:PORT");
+    Result<TransportOffers> ours = poller_.OfferTransports(fabric);
+    if (!ours.ok()) return ForDialler(ours.status());
+    const Result<PreparedPaths> paths =
+        poller_.PreparePaths(fabric, *peer, *ours, OfferIn(request));
+    if (!paths.ok()) return ForDialler(paths.status());
+    *response.mutable_identity() = identity_;
+    *response.mutable_offer() = peering::ToProto(*ours);
+    return Caller{*peer, *paths};
+  }
+
   // Runs `handle` only for a caller that proves the secret, and proves it in turn.
   template <typename Request, typename Response, typename Handle>
   grpc::Status Serve(grpc::ServerContext& context, const Request& request, const Response& response,
@@ -162,22 +207,12 @@ class PeeringService final : public v1::PeeringService::Service {
       return absl::FailedPreconditionError(absl::StrCat("it advertises ", identity_.address(),
                                                         ", which is not the address dialled"));
     }
-    const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
-    if (!peer.has_value())
-      return absl::FailedPreconditionError("the caller's address is no IP:PORT");
-
+    WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, request, response));
     const Result<ConnectionId> answer = poller_.AnswerHandshake(
-        fabric, *peer,
+        fabric, caller.address,
         {.dialler = request.connection_id(), .callee = request.callee_connection_id()},
-        static_cast<uint8_t>(version));
-    if (!answer.ok()) {
-      // A fabric is briefly missing from the poller while it is rekeyed.
-      const ErrorCode code = answer.status().code();
-      const bool passing = code == ErrorCode::kTryAgain || code == ErrorCode::kNotFound;
-      return {passing ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
-              std::string(answer.status().message())};
-    }
-    *response.mutable_identity() = identity_;
+        static_cast<uint8_t>(version), caller.paths);
+    if (!answer.ok()) return ForDialler(answer.status());
     response.set_connection_id(*answer);
     response.set_version(version);
     return absl::OkStatus();

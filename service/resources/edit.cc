@@ -176,22 +176,24 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
   const Handles& handles = entry->handles;
   if (entry->kind() == Kind::kFabric) {
     const FabricInfo info = catalog_.DescribeFabric(*entry);
-    catalog_.dataplane->SetFabric({info.id, info.name, info.peer_timeout, info.restart_grace});
+    catalog_.dataplane->SetFabric({info.id, info.name, info.peer_timeout, info.restart_grace,
+                                   LinkPolicyOf(std::get<v1::Fabric>(entry->resource))});
     entry->served = true;
     return absl::OkStatus();
   }
   if (entry->kind() != Kind::kRegion) return absl::OkStatus();
   const FabricId fabric = entry->fabric().fabric_id;
   if (entry->memory != nullptr) {
-    WEFT_RETURN_IF_ERROR(
-        ToCanonical(catalog_.dataplane->AddRegion({.fabric = fabric,
-                                                   .domain = Shorten(entry->name).domain,
-                                                   .read_key = handles.read_key,
-                                                   .write_key = handles.write_key,
-                                                   .mapping = ShareMapping(entry->memory),
-                                                   .size = entry->memory->size(),
-                                                   .guarded = entry->memory->retained(),
-                                                   .readable = IsReadable(entry->region())})));
+    WEFT_RETURN_IF_ERROR(ToCanonical(catalog_.dataplane->AddRegion(
+        {.fabric = fabric,
+         .domain = Shorten(entry->name).domain,
+         .read_key = handles.read_key,
+         .write_key = handles.write_key,
+         .mapping = ShareMapping(entry->memory),
+         .size = entry->memory->size(),
+         .guarded = entry->memory->retained(),
+         .readable = IsReadable(entry->region()),
+         .peers_may_read = entry->region().fabric_access() != v1::ACCESS_NONE})));
     entry->memory->SetLiveKey(handles.write_key);
   } else if (entry->ephemeral()) {
     catalog_.dataplane->ReserveRegion(fabric, handles.read_key, handles.write_key);

@@ -94,13 +94,14 @@ bool IsSet(const Message& message, const std::string& path) {
                               : reflection->HasField(message, field);
 }
 
-// This release has no RDMA link, so a policy must allow udp. Where shm is allowed it is always
-// used.
+constexpr char kDefaultTransportPolicy[] = "shm,efa,verbs,udp";
+
+// Where shm is allowed it is always used.
 absl::Status NormalizeTransportPolicy(std::string& policy) {
   constexpr std::string_view kField = "transport_policy";
   const std::string lowered = absl::AsciiStrToLower(policy);
   absl::string_view list = absl::StripAsciiWhitespace(lowered);
-  if (list.empty()) list = "shm,udp";
+  if (list.empty()) list = kDefaultTransportPolicy;
   const bool excludes = absl::ConsumePrefix(&list, "^");
   Paths names;
   for (const absl::string_view item : absl::StrSplit(list, ',')) {
@@ -112,10 +113,8 @@ absl::Status NormalizeTransportPolicy(std::string& policy) {
     names.push_back(std::move(name));
   }
   const bool has_shm = std::ranges::count(names, "shm") > 0;
-  const bool has_udp = std::ranges::count(names, "udp") > 0;
-  if (has_udp == excludes) {
-    return BadField(kField, text::Quote(policy),
-                    " cannot be honoured: udp is this gateway's only link, so allow it");
+  if (excludes && names.size() == 1 + kLinksBestFirst.size()) {
+    return BadField(kField, text::Quote(policy), " cannot be honoured: it leaves no transport");
   }
   if (!excludes && has_shm && names.front() != "shm") {
     return BadField(kField, text::Quote(policy),
@@ -396,6 +395,19 @@ absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint) {
 bool AllowsSharedMemory(const v1::Fabric& fabric) {
   const std::string& policy = fabric.transport_policy();
   return (policy.find("shm") != std::string::npos) != policy.starts_with('^');
+}
+
+LinkPolicy LinkPolicyOf(const v1::Fabric& fabric) {
+  absl::string_view list = fabric.transport_policy();
+  LinkPolicy policy;
+  if (list == kDefaultTransportPolicy) return policy;
+  policy.named = !absl::ConsumePrefix(&list, "^");
+  const auto position = [&](Transport link) { return list.find(std::string(TransportName(link))); };
+  std::erase_if(policy.allowed, [&](Transport link) {
+    return (position(link) != absl::string_view::npos) != policy.named;
+  });
+  std::ranges::stable_sort(policy.allowed, {}, position);
+  return policy;
 }
 
 absl::Status CheckRegionSize(uint64_t size) {

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
+#include "dataplane/poller/poller_types.h"
 #include "google/protobuf/field_mask.pb.h"
 #include "service/resources/labels.h"
 #include "service/resources/names.h"
@@ -39,6 +40,7 @@ EndpointLimits LimitsOf(const v1::Endpoint& endpoint);
 absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint);
 
 bool AllowsSharedMemory(const v1::Fabric& fabric);
+LinkPolicy LinkPolicyOf(const v1::Fabric& fabric);
 absl::Status CheckRegionSize(uint64_t size);
 
 }  // namespace weft::resources

@@ -320,6 +320,19 @@ class GatewayService final : public v1::GatewayService::Service {
     return BadField("finish", "the stream ended without it: set it in the last message");
   }
 
+  static void DescribePath(const PathProbe& path, v1::ProbedPath& out) {
+    out.set_transport(std::string(TransportName(path.transport)));
+    out.set_device(path.device);
+    out.set_expected(path.expected);
+    out.set_full_size_bytes(path.full_size_bytes);
+    out.mutable_outbound()->set_small(path.outbound.small);
+    out.mutable_outbound()->set_full_size(path.outbound.full_size);
+    out.mutable_inbound()->set_small(path.inbound.small);
+    out.mutable_inbound()->set_full_size(path.inbound.full_size);
+    out.set_can_read(path.can_read);
+    out.set_problem(path.problem);
+  }
+
   absl::Status PingPeer(Context& context, const v1::PingRequest& request, v1::PingResponse& reply) {
     if (const auto address = text::ParseHostPort(request.address()); !address.ok()) {
       return BadField("address", address.status().message());
@@ -329,10 +342,14 @@ class GatewayService final : public v1::GatewayService::Service {
     // Giving up a little before the caller does lets it hear why.
     const Duration left = context.deadline() - std::chrono::system_clock::now();
     const Duration timeout = std::min(kPingTimeout, left - left / 10);
-    WEFT_ASSIGN_OR_RETURN(
-        const PingResult result,
-        peering_.Ping(request.address(), resources::Shorten(fabric).fabric, timeout));
+    const std::string name = resources::Shorten(fabric).fabric;
+    WEFT_ASSIGN_OR_RETURN(const PingResult result,
+                          request.probe() ? peering_.Probe(request.address(), name, timeout)
+                                          : peering_.Ping(request.address(), name, timeout));
     reply.set_address(result.gateway.ToString());
+    for (const PathProbe& path : result.paths) DescribePath(path, *reply.add_paths());
+    if (result.reply.transport == Transport::kNone) return absl::OkStatus();
+    reply.set_fallback_reason(result.reply.fallback);
     reply.set_transport(std::string(TransportName(result.reply.transport)));
     *reply.mutable_round_trip_time() = resources::ToProto(result.reply.round_trip);
     return absl::OkStatus();

@@ -78,7 +78,8 @@ v1::Node NodeReport::DescribeNode() const {
   for (const LinkStats& each : stats.links) {
     v1::Link& link = *node.add_links();
     link.set_transport(std::string(TransportName(each.transport)));
-    link.set_address(each.address.ToString());
+    link.set_name(each.name);
+    link.set_address(each.address);
     SetPackets(each.traffic, link);
     link.set_sent_bytes(each.traffic.bytes_sent);
     link.set_received_bytes(each.traffic.bytes_received);
@@ -90,6 +91,8 @@ v1::Node NodeReport::DescribeNode() const {
     peer.set_state(std::string(PeerStateName(each.state)));
     peer.set_transport(std::string(TransportName(each.transport)));
     *peer.mutable_round_trip_time() = resources::ToProto(each.round_trip);
+    peer.set_fallback_reason(each.fallback);
+    peer.set_rdma_read(each.reads);
     peer.set_path_mtu_bytes(each.mtu);
     SetPackets(each.traffic, peer);
     peer.set_retransmitted_packets(each.retransmissions);

@@ -68,7 +68,7 @@ const Kind& FabricKind() {
       "F",
       1,
       {{"secret", "--secret-file", "FILE", "Holds the secret that its gateways share"},
-       {"transport_policy", "--transport-policy", "LIST", "Such as shm,udp or ^udp"},
+       {"transport_policy", "--transport-policy", "LIST", "Such as shm,efa,udp or ^udp"},
        {"peer_timeout", "--peer-timeout", "DURATION", "How long a peer may be silent"},
        {"restart_grace", "--restart-grace", "DURATION", "The same, after announcing a restart"},
        {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},

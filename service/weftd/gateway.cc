@@ -30,6 +30,23 @@ IpPort AddressToAdvertise(const Settings& settings) {
   return address;
 }
 
+void LogDevices(const Discovery& rdma) {
+  for (const std::shared_ptr<RdmaDevice>& device : rdma.devices) {
+    const DeviceInfo& info = device->info();
+    spdlog::info("RDMA device {}: the {} link{}, datagrams of {} bytes, {}", info.name,
+                 info.transport(), info.untested() ? " (untested on InfiniBand)" : "",
+                 info.max_datagram_size, info.can_read() ? "bulk by RDMA read" : "bulk by sends");
+  }
+  for (const UnusableDevice& device : rdma.unusable) {
+    const bool on_purpose = device.reason.code() == ErrorCode::kCancelled;
+    spdlog::log(on_purpose ? spdlog::level::info : spdlog::level::warn,
+                "RDMA device {} is not used: {}", device.name, device.reason.message());
+  }
+  if (!rdma.devices.empty()) return;
+  spdlog::info("no RDMA device is in use{}, so udp is the only link between nodes",
+               rdma.absence.empty() ? "" : " (" + rdma.absence + ")");
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
@@ -80,7 +97,9 @@ absl::Status Gateway::StartDataplane() {
       Poller::Create({.listen = settings_.listen,
                       .advertise = AddressToAdvertise(settings_),
                       .max_mtu = settings_.mtu,
-                      .spin_time = settings_.spin});
+                      .spin_time = settings_.spin,
+                      .pollers = settings_.pollers,
+                      .devices = settings_.devices});
   if (!poller.ok()) return StartFailure(poller.status());
   poller_ = *std::move(poller);
 
@@ -120,6 +139,7 @@ void Gateway::LogReady() const {
                settings_.state_dir.string());
   spdlog::info("gRPC and the udp link on {}, advertised as {}", listen,
                poller_->advertised_address().ToString());
+  LogDevices(poller_->rdma_devices());
   spdlog::info("metrics on http://{}/metrics", http_->address().ToString());
   for (const std::filesystem::path& socket : settings_.sockets) {
     spdlog::info("attach socket at {}", socket.string());

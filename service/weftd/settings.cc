@@ -5,7 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
 #include "service/text/quantity.h"
 #include "service/text/quote.h"
@@ -88,6 +91,34 @@ absl::Status SetSpin(const Given& given, Settings& settings) {
   return Refuse(given, "is too long: the most is " + text::FormatDuration(kMaxSpin));
 }
 
+absl::Status SetPollers(const Given& given, Settings& settings) {
+  if (absl::SimpleAtoi(given.text, &settings.pollers) && settings.pollers >= 1 &&
+      settings.pollers <= kMaxRails) {
+    return absl::OkStatus();
+  }
+  return Refuse(given, absl::StrCat("is not a number of pollers: give 1 to ", kMaxRails));
+}
+
+absl::Status SetDevices(const Given& given, Settings& settings) {
+  absl::string_view list = absl::StripAsciiWhitespace(given.text);
+  settings.devices = {.excludes = list == "all"};
+  if (list == "all" || list == "none") return absl::OkStatus();
+  settings.devices.excludes = absl::ConsumePrefix(&list, "^");
+  for (const absl::string_view item : absl::StrSplit(list, ',')) {
+    const std::string& name = settings.devices.names.emplace_back(absl::StripAsciiWhitespace(item));
+    const auto is_odd = [](char c) { return !absl::ascii_isgraph(c) || c == '^' || c == '/'; };
+    if (name.empty() || std::ranges::any_of(name, is_odd)) {
+      return Refuse(given, "is not a list of devices: give all, none, NAME,NAME or ^NAME,NAME");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string FormatDevices(const DeviceFilter& devices) {
+  if (devices.names.empty()) return devices.excludes ? "all" : "none";
+  return absl::StrCat(devices.excludes ? "^" : "", absl::StrJoin(devices.names, ","));
+}
+
 absl::Status SetLogLevel(const Given& given, Settings& settings) {
   settings.log_level = absl::AsciiStrToLower(given.text);
   if (settings.log_level == "warn") settings.log_level = "warning";
@@ -132,6 +163,11 @@ constexpr SettingSpec kSpecs[] = {
      "The largest IP packet that the UDP link sends; 0 follows the path", SetMtu},
     {"spin", Kind::kValue, "DURATION", "200us",
      "How long the poller stays awake after its last work", SetSpin},
+    {"pollers", Kind::kValue, "COUNT", "1",
+     "Polling threads. Those after the first share out the EFA devices for large transfers",
+     SetPollers},
+    {"devices", Kind::kValue, "LIST", "all",
+     "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those", SetDevices},
     {"log-level", Kind::kValue, "LEVEL", "info", "debug, info, warning or error", SetLogLevel},
 };
 
@@ -265,6 +301,8 @@ std::string FormatSettings(const Settings& settings) {
   if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
   add("mtu", settings.mtu);
   add("spin", text::FormatDuration(settings.spin));
+  add("pollers", settings.pollers);
+  add("devices", QuoteYaml(FormatDevices(settings.devices)));
   add("log-level", settings.log_level);
   return out;
 }

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
+#include "dataplane/poller/poller_types.h"
 
 namespace weft::weftd {
 
@@ -27,6 +28,8 @@ struct Settings {
   uint64_t region_budget = 0;       // 0: half of the gateway's memory limit.
   uint32_t mtu = 0;
   Duration spin{};
+  uint32_t pollers = 1;
+  DeviceFilter devices;
   std::string log_level;
 };
 

@@ -7,6 +7,7 @@ import pytest
 
 from support import Testbed, find_tool, namespaces_unavailable
 from support.attach_client import AttachClient
+from support.efa_nodes import EfaNodes
 
 
 @pytest.fixture
@@ -48,6 +49,12 @@ def network(testbed):
     if reason := namespaces_unavailable():
         pytest.skip(reason)
     return testbed.network
+
+
+@pytest.fixture
+def efa_nodes(testbed, seed):
+    """efa_nodes.start(devices=4) is a gateway on an instance of the EFA model."""
+    return EfaNodes(testbed, seed)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@
 #include <shared_mutex>
 #include <thread>
 
+#include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/poller/poller.h"
@@ -218,11 +219,25 @@ class PollerTest : public testing::Test {
     const std::shared_lock lock(mutex_);
     const Result<HandshakeIds> offer = dialler.OfferHandshake(fabric, peer);
     Result<ConnectionId> answer = Status(ErrorCode::kPeerUnreachable, "nobody listens");
+    PreparedPaths paths;
     if (const auto callee = listening_.find(peer); callee != listening_.end() && offer.ok()) {
-      answer = callee->second->AnswerHandshake(fabric, dialler.advertised_address(), *offer, 1);
+      answer = Answer(*callee->second, dialler, fabric, *offer, paths);
     }
     if (!answer.ok()) return dialler.FailDial(fabric, peer, answer.status(), false);
-    dialler.FinishHandshake(fabric, peer, *offer, *answer, 1);
+    dialler.FinishHandshake(fabric, peer, *offer, *answer, 1, paths);
+  }
+
+  // Sets `paths` to the dialler's.
+  static Result<ConnectionId> Answer(Poller& callee, Poller& dialler, FabricId fabric,
+                                     HandshakeIds ids, PreparedPaths& paths) {
+    const IpPort& from = dialler.advertised_address();
+    WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
+    WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric));
+    WEFT_ASSIGN_OR_RETURN(const PreparedPaths back,
+                          callee.PreparePaths(fabric, from, answered, asked));
+    WEFT_ASSIGN_OR_RETURN(
+        paths, dialler.PreparePaths(fabric, callee.advertised_address(), asked, answered));
+    return callee.AnswerHandshake(fabric, from, ids, 1, back);
   }
 
   std::shared_mutex mutex_;

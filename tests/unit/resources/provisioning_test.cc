@@ -27,8 +27,8 @@ TEST_F(ProvisioningTest, BadSettingsNameTheirField) {
   const std::pair<const char*, const char*> cases[] = {
       {"peer_timeout { seconds: -1 }", "peer_timeout: "},
       {"restart_grace { seconds: 9223372036854775807 }", "restart_grace: "},
-      {"transport_policy: 'shm,efa'", "cannot be honoured"},
-      {"transport_policy: '^udp'", "cannot be honoured"},
+      {"transport_policy: 'efa,shm'", "cannot be honoured"},
+      {"transport_policy: '^shm,efa,verbs,udp'", "cannot be honoured"},
       {"transport_policy: 'shm,tcp'", "\"tcp\" is not one of"},
       {"labels { key: 'a b' }", "labels: "}};
   for (const auto& [settings, words] : cases) {

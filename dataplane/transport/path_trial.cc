@@ -1,0 +1,60 @@
+#include "dataplane/transport/path_trial.h"
+
+#include <algorithm>
+
+#include "dataplane/transport/wire.h"
+
+namespace weft {
+namespace {
+
+constexpr Duration kLongestPause = std::chrono::milliseconds(200);
+static_assert(sizeof(wire::TrialHeader) <= PathTrial::kLeastSize);
+
+}  // namespace
+
+void PathTrial::Receive(const PacketRun& run) {
+  for (ConstBytes rest = run.bytes; !rest.empty();) {
+    const size_t size = std::min<size_t>(run.datagram_size, rest.size());
+    ConstBytes datagram = rest.first(size);
+    rest = rest.subspan(size);
+    wire::TrialHeader header{};
+    if (!Take(datagram, header) || header.size != size) continue;
+    const auto lane = std::ranges::find(lanes_, header.lane, &Lane::name);
+    if (lane == lanes_.end()) continue;
+    const auto shown =
+        static_cast<Progress>(std::min(header.progress + 1, static_cast<int>(Progress::kBothKnow)));
+    const bool is_news = shown > lane->progress;
+    if (is_news) lane->progress = shown;
+    if (is_news || header.asks != 0) Send(*lane, /*asks=*/false);
+  }
+}
+
+Instant PathTrial::Poll(Instant now) {
+  const auto is_open = [](const Lane& lane) { return lane.progress != Progress::kBothKnow; };
+  if (now >= end_ || std::ranges::none_of(lanes_, is_open)) return kNever;
+  if (now >= next_round_) {
+    for (const Lane& lane : lanes_) {
+      if (is_open(lane)) Send(lane, /*asks=*/true);
+    }
+    next_round_ = now + pause_;
+    pause_ = std::min(2 * pause_, kLongestPause);
+  }
+  return std::min(next_round_, end_);
+}
+
+void PathTrial::Send(const Lane& lane, bool asks) const {
+  const wire::TrialHeader header{
+      .packet =
+          wire::PacketHeader::Make(kOldestWireVersion, wire::PacketKind::kTrial, 0, 0, remote_id_),
+      .size = lane.datagram_size,
+      .lane = lane.name,
+      .progress = static_cast<uint8_t>(lane.progress),
+      .asks = static_cast<uint8_t>(asks)};
+  std::vector<std::byte> datagram(lane.datagram_size);
+  wire::Put(datagram.data(), header);
+  const iovec piece{datagram.data(), datagram.size()};
+  OutgoingBurst burst{{&piece, 1}, lane.datagram_size, lane.datagram_size};
+  lane.link->Send(lane.to, {&burst, 1});
+}
+
+}  // namespace weft

@@ -1,0 +1,202 @@
+// Withdrawing memory while RDMA reads are in flight, on the model of EFA. It delays each step by up
+// to milliseconds, and each test acts at random moments, so reports race with the device.
+#include <filesystem>
+
+#include "dataplane/link/rdma/rdma_fabric.h"
+#include "tests/unit/poller/fixture.h"
+
+namespace weft {
+namespace {
+
+using enum ErrorCode;
+
+constexpr uint64_t kSize = 4 * kMiB;
+constexpr int kRounds = 40;
+
+class ModelledDevices : public testing::Environment {
+  void SetUp() override {
+    directory_ = std::filesystem::temp_directory_path() / "weft-efa-XXXXXX";
+    ASSERT_NE(mkdtemp(directory_.data()), nullptr);
+    setenv("WEFT_EFA_MODEL_DIR", directory_.c_str(), 1);
+    setenv("WEFT_EFA_MODEL_DEVICES", "2", 1);
+    setenv("WEFT_EFA_MODEL_REORDER_US", "2000", 1);
+  }
+  void TearDown() override {
+    AwaitRdmaCleanup();
+    std::filesystem::remove_all(directory_);
+  }
+
+  std::string directory_;
+};
+[[maybe_unused]] const auto* const model = testing::AddGlobalTestEnvironment(new ModelledDevices);
+
+struct TestRegion {
+  void Fill(char letter) const { std::memset(config.mapping->data(), letter, kSize); }
+  bool Has(char letter) const {
+    return std::memchr(config.mapping->data(), letter, kSize) != nullptr;
+  }
+
+  RegionConfig config{.fabric = kFabric,
+                      .read_key = RandomId(),
+                      .write_key = RandomId(),
+                      .mapping = MapFile(CreateSealedMemory("region", kSize).OrThrow(), kSize),
+                      .size = kSize};
+};
+
+// The source holds 'a' while it is on loan, and 'b' afterwards. The destination starts as 'x'.
+class LeaseTest : public PollerTest {
+ protected:
+  LeaseTest() {
+    reader_.Attach(*a_);
+    owner_.Attach(*b_);
+    route_ = reader_.OpenRoute(address_b_);
+    a_->AddRegion(destination_.config).OrThrow();
+    b_->AddRegion(source_.config).OrThrow();
+  }
+
+  void Reset() const {
+    source_.Fill('a');
+    destination_.Fill('x');
+  }
+  void StartPull(EndpointId endpoint, uint64_t key) {
+    reader_.Write(UplinkKind::kPull, CopyCommand{.id = 1,
+                                                 .route = route_,
+                                                 .length = kSize,
+                                                 .local_key = destination_.config.write_key,
+                                                 .remote_endpoint = endpoint,
+                                                 .remote_key = key});
+  }
+  // Returns at some point after the first byte of a read has landed, or at once in some rounds.
+  void LetItRun() {
+    if (random_() % 4 == 0) return;
+    ASSERT_TRUE(Eventually([&] { return destination_.Has('a'); }));
+  }
+  static ErrorCode Result(FakeLibrary& library) {
+    return library.Expect(UplinkKind::kDone).As<CommandResult>().error;
+  }
+  void ExpectNothingLate(ErrorCode result, ErrorCode failure) {
+    ASSERT_FALSE(destination_.Has('b'));
+    ASSERT_THAT(result, testing::AnyOf(kOk, failure));
+    ASSERT_FALSE(result == kOk && destination_.Has('x'));
+    interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+  }
+  // By the end of another read, anything that was left of the last one would have landed.
+  void ReadElsewhere() {
+    const CopyCommand command{
+        .route = route_, .length = kSize, .remote_key = source_.config.read_key};
+    ASSERT_EQ(reader_.Run(UplinkKind::kPull, command), kOk);
+  }
+  void TearDown() override {
+    EXPECT_GT(interrupted_, 0) << "no round caught a read in flight";
+    EXPECT_TRUE(a_->GetStats().peers.at(0).reads);
+  }
+
+  FakeLibrary reader_;
+  FakeLibrary owner_;
+  TestRegion source_;
+  TestRegion destination_;
+  RouteId route_ = 0;
+  int interrupted_ = 0;
+};
+
+TEST_F(LeaseTest, NothingIsReadAfterAFence) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, offer);
+    LetItRun();
+    owner_.layout.offer(offer).key = 0;
+    owner_.Write(UplinkKind::kFence, CommandId{1});
+    ASSERT_EQ(Result(owner_), kOk);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kInvalidKey));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    FakeLibrary owner;
+    owner.Attach(*b_);
+    StartPull(owner.id, owner.MakeOffer(source_.config.write_key, 0, kSize));
+    LetItRun();
+    b_->RemoveEndpoint(owner.id);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kPeerGone));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadAfterItsRegionIsRemovedOrClosed) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    const bool removes = round % 2 == 0;
+    if (!removes) b_->SetRegionReadable(source_.config.write_key, false);
+    if (removes) b_->RemoveRegion(source_.config.write_key);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), removes ? kInvalidKey : kDataLoss));
+    b_->RemoveRegion(source_.config.write_key);
+    b_->AddRegion(source_.config).OrThrow();
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterACancel) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    reader_.Write(UplinkKind::kCancel, CommandId{1});
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kCancelled));
+    destination_.Fill('x');
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterTheDestinationIsRemoved) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    a_->RemoveRegion(destination_.config.write_key);
+    destination_.Fill('x');
+    interrupted_ += Result(reader_) == kInvalidKey ? 1 : 0;
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+    a_->AddRegion(destination_.config).OrThrow();
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
+  LinkPolicy links;
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, offer);
+    LetItRun();
+    links.named = !links.named;  // Any change replaces the connection.
+    b_->SetFabric({.id = kFabric, .name = "f", .links = links});
+    owner_.layout.offer(offer).key = 0;
+    owner_.Write(UplinkKind::kFence, CommandId{1});
+    ASSERT_EQ(Result(owner_), kOk);
+    source_.Fill('b');
+
+    for (bool done = false, up = false; !done || !up;) {
+      const Received news = reader_.Next();
+      if (news.kind == UplinkKind::kRouteUp) route_ = news.As<RouteNotice>().route;
+      up |= news.kind == UplinkKind::kRouteUp;
+      if (news.kind != UplinkKind::kDone) continue;
+      done = true;
+      const ErrorCode result = news.As<CommandResult>().error;
+      ASSERT_NO_FATAL_FAILURE(
+          ExpectNothingLate(result == kInvalidKey ? kTryAgain : result, kTryAgain));
+      destination_.Fill('x');
+    }
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a') || destination_.Has('b'));
+  }
+}
+
+}  // namespace
+}  // namespace weft

@@ -10,6 +10,18 @@
 #include "dataplane/link/rdma/read_peer.h"
 
 namespace weft {
+namespace {
+
+// What was dropped a moment ago may still be pinned.
+template <typename Make>
+auto RetryAfterCleanup(Make make) {
+  auto made = make();
+  if (made.status().code() != ErrorCode::kResourceExhausted) return made;
+  AwaitRdmaCleanup();
+  return make();
+}
+
+}  // namespace
 
 RdmaFabric::RdmaFabric(const RdmaOptions& options) : options_(options) {}
 
@@ -80,7 +92,8 @@ Result<std::shared_ptr<RdmaLink>> RdmaFabric::OpenLink(size_t rail) {
   const std::lock_guard lock(links_mutex_);
   std::shared_ptr<RdmaLink> link = links_[rail].lock();
   if (link == nullptr) {
-    WEFT_ASSIGN_OR_RETURN(link, QueuePairLink::Open(domains_[rail], options_));
+    const auto open = [&] { return QueuePairLink::Open(domains_[rail], options_); };
+    WEFT_ASSIGN_OR_RETURN(link, RetryAfterCleanup(open));
     links_[rail] = link;
   }
   return link;
@@ -97,7 +110,8 @@ Result<std::shared_ptr<const Registration>> RdmaFabric::Register(
   for (size_t i = 0; i < domains.size(); ++i) {
     if (read_rails_[i] != nullptr) domains[i] = domains_[i];
   }
-  return Registration::Create(std::move(domains), memory, access, std::move(keep_alive));
+  return RetryAfterCleanup(
+      [&] { return Registration::Create(domains, memory, access, keep_alive); });
 }
 
 }  // namespace weft

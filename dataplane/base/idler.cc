@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <bit>
+
 namespace weft {
 namespace {
 
@@ -9,16 +11,29 @@ namespace {
 constexpr Duration kLonelyYield = std::chrono::nanoseconds(1500);
 constexpr uint32_t kLonelyYieldsBeforeSpinning = 32;
 
+// A yield to a thread that only computes costs its whole time slice, whereas a sleeper that is
+// woken gets the core back at once. So after a few such yields we sleep in place of yielding for a
+// while.
+constexpr Duration kCostlyYield = std::chrono::microseconds(700);
+constexpr uint32_t kRecentYields = 0xff;
+constexpr int kCostlyYieldsBeforeSleeping = 3;
+constexpr Duration kSleepAtOnce = std::chrono::milliseconds(100);
+
 }  // namespace
 
 bool Idler::Yield() {
   const Instant before = Now();
   if (idle_passes_ == spin_passes_ + 1) idle_since_ = before;
   last_yield_ = before;
-  if (before - idle_since_ >= patience_) return false;
+  if (before - idle_since_ >= patience_ || before < sleep_at_once_until_) return false;
 
   sched_yield();
   last_yield_ = Now();
+  const bool costly = last_yield_ - before >= kCostlyYield;
+  costly_yields_ = (costly_yields_ << 1 | (costly ? 1 : 0)) & kRecentYields;
+  if (costly && std::popcount(costly_yields_) >= kCostlyYieldsBeforeSleeping) {
+    sleep_at_once_until_ = last_yield_ + kSleepAtOnce;
+  }
   lonely_yields_ = last_yield_ - before < kLonelyYield ? lonely_yields_ + 1 : 0;
   if (lonely_yields_ == 0) spin_passes_ = 0;
   if (lonely_yields_ >= kLonelyYieldsBeforeSpinning) spin_passes_ = kSpinPasses;

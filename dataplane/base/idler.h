@@ -44,6 +44,8 @@ class Idler {
   uint32_t idle_passes_ = 0;
   uint32_t spin_passes_ = kSpinPasses;
   uint32_t lonely_yields_ = 0;
+  uint32_t costly_yields_ = 0;  // One bit for each recent yield.
+  Instant sleep_at_once_until_;
   Instant idle_since_;
   Instant last_yield_;
 };

@@ -113,7 +113,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void Stop(const Status& reason);
   void CountError(const Status& status);
   void PublishLevels();
-  Status Refuse(Status status);
+  [[gnu::cold]] Status Refuse(Status status);
   Status CheckCall(Capabilities needed, ConstBytes buffer);
   bool HasSendRoom(uint32_t unfinished_at_target) const;
   Op& NewOp(Operation operation, MutableBytes buffer, uint64_t context);
@@ -127,7 +127,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
 
   // engine_peers.cc.
   PeerState* Find(Peer peer) const;
-  Status WhyUnusable(Peer peer) const;
+  [[gnu::cold]] Status WhyUnusable(Peer peer) const;
   Result<PeerState*> FindOrAdd(const IpPort& gateway, EndpointId id, bool direct);
   Status OpenChannel(PeerState& peer, bool direct);
   void OnPairing(Pairing pairing);
@@ -165,7 +165,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void Consume(Op& receive, Unexpected& message);
   Pressure PressureAt(uint64_t percent) const;
   void Relieve();
-  Status Truncation(Peer from, uint64_t message_size, uint64_t buffer_size) const;
+  [[gnu::cold]] Status Truncation(Peer from, uint64_t message_size, uint64_t buffer_size) const;
 
   // engine_rma.cc.
   Status CopyMapped(Operation operation, const RegionHandle& region, uint64_t offset,

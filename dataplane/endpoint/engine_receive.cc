@@ -127,7 +127,8 @@ size_t Engine::Drain(LocalChannel& channel) {
           __attribute__((always_inline)) { return Dispatch(peer, Transport::kShm, kind, record); });
 }
 
-void Engine::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
+[[gnu::noinline]] void Engine::OnControlRecord(PeerState& peer, RecordKind kind,
+                                               ConstBytes record) {
   switch (kind) {
     case RecordKind::kEnvelope:
       if (Envelope envelope; Take(record, envelope)) return OnEnvelope(peer, envelope);
@@ -226,7 +227,8 @@ Pressure Engine::PressureAt(uint64_t percent) const {
              : Pressure::kNone;
 }
 
-void Engine::Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope, ConstBytes stored) {
+[[gnu::noinline]] void Engine::Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope,
+                                    ConstBytes stored) {
   if (!closed_.ok()) return;
   const size_t bytes = sizeof(Unexpected) + stored.size();
   const bool forbidden =
@@ -262,7 +264,7 @@ void Engine::Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope, 
   }
 }
 
-void Engine::Consume(Op& receive, Unexpected& message) {
+[[gnu::noinline]] void Engine::Consume(Op& receive, Unexpected& message) {
   ConstBytes stored(message.stored(), message.stored_bytes);
   if (Envelope envelope; message.is_envelope && Take(stored, envelope)) {
     StartReceiving(receive, message.peer, envelope);

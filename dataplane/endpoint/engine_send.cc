@@ -58,7 +58,8 @@ Status Engine::Send(Peer to, ConstBytes message, const SendOptions& options) {
   return {};
 }
 
-void Engine::Enqueue(PeerState& peer, ConstBytes message, const SendOptions& options) {
+[[gnu::noinline]] void Engine::Enqueue(PeerState& peer, ConstBytes message,
+                                       const SendOptions& options) {
   Op& send = NewOp(Operation::kSend, {const_cast<std::byte*>(message.data()), message.size()},
                    options.context);
   send.stage = Op::Stage::kWaiting;

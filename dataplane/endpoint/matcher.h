@@ -32,7 +32,6 @@ class TagTable {
   using Bucket = List<T, kLinks>;
 
   Bucket& BucketOf(uint64_t tag) { return buckets_[tag * 0x9e3779b97f4a7c15 >> shift_]; }
-  size_t size() const { return size_; }
 
   void Add(T& item) {
     if (++size_ > capacity_) [[unlikely]] {
@@ -67,26 +66,24 @@ class TagTable {
 
 class Matcher {
  public:
-  bool has_receives() const { return exact_.size() != 0 || !masked_.empty(); }
+  bool has_receives() const { return !fresh_.empty() || indexed_ != 0; }
 
   void AddReceive(Op& receive) {
-    receive.order = ++receives_added_;
-    receive.ignore == 0 ? exact_.Add(receive) : masked_.PushBack(receive);
+    receive.order = 0;
+    fresh_.PushBack(receive);
   }
   void RemoveReceive(Op& receive) {
+    if (receive.order == 0) return fresh_.Remove(receive);
+    --indexed_;
     receive.ignore == 0 ? exact_.Remove(receive) : masked_.Remove(receive);
   }
 
   // Removes and returns the oldest receive that takes this message, or null.
   [[gnu::always_inline]] Op* TakeReceive(Peer from, uint64_t tag) {
-    Op* oldest = exact_.BucketOf(tag).first();
-    while (oldest != nullptr && !Takes(*oldest, from, tag)) oldest = OpList::Next(*oldest);
-    for (Op* op = masked_.first(); op != nullptr; op = OpList::Next(*op)) {
-      if (oldest != nullptr && op->order > oldest->order) break;
-      if (Takes(*op, from, tag)) oldest = op;
-    }
-    if (oldest != nullptr) RemoveReceive(*oldest);
-    return oldest;
+    Op* first = fresh_.first();
+    if (indexed_ != 0 || first == nullptr || !Takes(*first, from, tag)) return Search(from, tag);
+    fresh_.Remove(*first);
+    return first;
   }
 
   void AddMessage(Unexpected& message) {
@@ -100,6 +97,23 @@ class Matcher {
   }
 
  private:
+  [[gnu::noinline]] Op* Search(Peer from, uint64_t tag) {
+    while (Op* receive = fresh_.first()) {
+      fresh_.Remove(*receive);
+      receive->order = ++last_order_;
+      ++indexed_;
+      receive->ignore == 0 ? exact_.Add(*receive) : masked_.PushBack(*receive);
+    }
+    Op* oldest = exact_.BucketOf(tag).first();
+    while (oldest != nullptr && !Takes(*oldest, from, tag)) oldest = OpList::Next(*oldest);
+    for (Op* op = masked_.first(); op != nullptr; op = OpList::Next(*op)) {
+      if (oldest != nullptr && op->order > oldest->order) break;
+      if (Takes(*op, from, tag)) oldest = op;
+    }
+    if (oldest != nullptr) RemoveReceive(*oldest);
+    return oldest;
+  }
+
   [[gnu::noinline]] Unexpected* Search(const Op& receive) {
     Unexpected* message = receive.ignore == 0 ? FirstFor(receive, messages_.BucketOf(receive.tag))
                                               : FirstFor(receive, arrivals_);
@@ -124,9 +138,12 @@ class Matcher {
     return message;
   }
 
+  // Most messages meet the oldest receive, so receives are indexed only once one does not.
+  OpList fresh_;
+  size_t indexed_ = 0;
   TagTable<Op, &Op::links> exact_;
   OpList masked_;
-  uint64_t receives_added_ = 0;
+  uint64_t last_order_ = 0;
   TagTable<Unexpected, &Unexpected::by_tag> messages_;
   List<Unexpected, &Unexpected::by_arrival> arrivals_;
 };

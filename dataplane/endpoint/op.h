@@ -32,7 +32,7 @@ struct Op {
   Peer peer;
   uint64_t tag = 0;
   uint64_t ignore = 0;
-  uint64_t order = 0;  // Among posted receives.
+  uint64_t order = 0;  // Among posted receives; 0 until the matcher indexes it.
   uint64_t context = 0;
   MutableBytes buffer;
 

@@ -12,8 +12,6 @@
 namespace weft {
 namespace {
 
-// A prime, so that the trials visit every slot of a ring in turn.
-constexpr uint32_t kCopiesPerTrial = 61;
 // The reader pays more for what was streamed, so streaming must win by this factor.
 constexpr float kHandicap = 2;
 

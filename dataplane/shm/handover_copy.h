@@ -19,11 +19,18 @@ class HandoverCopy {
     size < kShortest ? CopyBytes(to, from, size) : CopyLong(to, from, size);
   }
 
+  // Whether a next copy of this size would be a long one with ordinary stores, and no trial.
+  bool GainsFromClaiming(size_t size) const {
+    return size >= kShortest && !streaming_ && copies_ % kCopiesPerTrial >= 2;
+  }
+
   // The streaming way alone. Ordinary stores where the processor has no other.
   static void Stream(std::byte* to, const std::byte* from, size_t size);
 
  private:
   static constexpr size_t kShortest = 1 * kKiB;
+  // A prime, so that the trials visit every slot of a ring in turn.
+  static constexpr uint32_t kCopiesPerTrial = 61;
 
   void CopyLong(std::byte* to, const std::byte* from, size_t size);
 

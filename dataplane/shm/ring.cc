@@ -41,17 +41,18 @@ bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
   const bool at_claim = position_ % kClaimBytes == 0;
   Commit(kind, head.size() + tail.size());
   if (at_claim && beside == tail.size()) ClaimAhead();
+  // For a next record of this size, while this one is on its way.
+  if (copy_.GainsFromClaiming(tail.size() - beside)) Claim(position_ + kCacheLine, tail.size());
   return true;
 }
 
 // A store to a line that the reader has cached waits for that core, and holds up all stores behind
 // it. Stores in a row wait together, so we take a run of lines at once, well before they are
 // needed. A prefetch would not do: AMD's processors ignore one for a line that they hold shared.
-void RingWriter::ClaimAhead() {
-  const uint64_t begin = position_ - kCacheLine + kClaimBytes;
-  if (begin + kClaimBytes > free_until_) free_until_ = position_ + memory_.capacity - Unread();
+void RingWriter::Claim(uint64_t begin, size_t size) {
+  if (begin + size > free_until_) free_until_ = position_ + memory_.capacity - Unread();
   const RingMemory memory = memory_;
-  const uint64_t end = std::min(begin + kClaimBytes, free_until_ & ~(kCacheLine - 1));
+  const uint64_t end = std::min(begin + size, free_until_ & ~(kCacheLine - 1));
   for (uint64_t line = begin; line < end; line += kCacheLine) {
     memory.Header(line).store(0, std::memory_order_relaxed);
   }

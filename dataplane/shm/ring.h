@@ -151,7 +151,8 @@ class RingWriter {
  private:
   static constexpr size_t kClaimBytes = 32 * kCacheLine;
 
-  void ClaimAhead();
+  void Claim(uint64_t begin, size_t size);
+  void ClaimAhead() { Claim(position_ - kCacheLine + kClaimBytes, kClaimBytes); }
 
   bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail);
   void Publish(uint8_t kind, size_t size, size_t footprint);

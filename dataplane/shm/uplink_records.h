@@ -37,7 +37,7 @@ enum class UplinkKind : uint8_t {
   // To the gateway.
   kOpenRoute = 16,  // RouteRequest. Answered by kRouteUp or kRouteFailed.
   kFlush = 17,      // ChannelHeader. The peer's gateway answers kFlushed if it put every kData of
-                    // this session from `acknowledged` up to `sequence` into the peer's ring.
+                    // this channel from `acknowledged` up to `sequence` into the peer's ring.
   kPull = 18,       // CopyCommand: from the remote range to the local one. Answered by kDone.
   kPush = 19,       // CopyCommand: the other gateway pulls the local offer into its region.
   kWrite = 20,      // WriteCommand and its bytes. Answered by kDone.
@@ -56,7 +56,7 @@ enum class UplinkKind : uint8_t {
 
 struct ChannelHeader {
   RouteId route = 0;
-  uint16_t session = 0;   // Rises when a channel fails and starts afresh.
+  uint16_t reserved = 0;
   uint8_t kind = 0;       // The libraries' own.
   uint8_t flags = 0;      // The libraries' own.
   EndpointId peer = 0;    // Going up, the destination. Coming down, the source.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Duration kPatience = std::chrono::microseconds(500);
 constexpr Duration kTickInterval = std::chrono::milliseconds(10);
-constexpr uint32_t kBusyPollsPerClockRead = 64;
+constexpr uint32_t kMostPollsPerClock = 32;
 
 }  // namespace
 
@@ -64,10 +64,20 @@ size_t Engine::TakeCompletions(std::span<Completion> completions) {
   return count;
 }
 
+// A program that polls seldom needs the clock at every poll, and one that spins should not pay for
+// it.
+void Engine::ReadClock() {
+  const Instant now = RoughlyNow();
+  const bool spinning = now - std::exchange(clock_read_at_, now) < kTickInterval;
+  polls_per_clock_ = spinning ? std::min(2 * polls_per_clock_, kMostPollsPerClock) : 1;
+  polls_until_clock_ = polls_per_clock_;
+  if (now >= next_tick_) Tick(now);
+}
+
 size_t Engine::Poll(std::span<Completion> completions) {
   const size_t work = Progress();
-  if ((work == 0 && completions_.empty()) || ++busy_polls_ % kBusyPollsPerClockRead == 0) {
-    if (const Instant now = RoughlyNow(); now >= next_tick_) Tick(now);
+  if (--polls_until_clock_ == 0) [[unlikely]] {
+    ReadClock();
   }
   return work == 0 && completions_.empty() ? 0 : TakeCompletions(completions);
 }
@@ -99,7 +109,7 @@ template <typename Done>
 void Engine::Sleep(Instant deadline, Done done) {
   const Instant until = std::min(deadline, Tick(Now()));
   uplink_.sleep_flag().Raise();
-  for (const LocalChannel* channel : paired_) channel->sleep_flag().Raise();
+  for (LocalChannel* channel : paired_) channel->PrepareToSleep();
   SleepBarrier();
   if (Progress() == 0 && !done()) {
     // epoll_wait counts in milliseconds, so ppoll does the waiting.
@@ -115,7 +125,7 @@ void Engine::Sleep(Instant deadline, Done done) {
     idler_.OnWork();
   }
   uplink_.sleep_flag().Lower();
-  for (const LocalChannel* channel : paired_) channel->sleep_flag().Lower();
+  for (const LocalChannel* channel : paired_) channel->Wake();
 }
 
 size_t Engine::Wait(std::span<Completion> completions, Timeout timeout) {

@@ -108,6 +108,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void Sleep(Instant deadline, Done done);
   // Runs all timers, and returns when a sleeper must wake for them.
   Instant Tick(Instant now);
+  void ReadClock();
   void CheckSockets();
   void ReadMail();
   void Stop(const Status& reason);
@@ -203,7 +204,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Fifo<uint32_t> buried_;  // Indexes of lost peers, oldest first.
 
   Idler idler_;
-  uint32_t busy_polls_ = 0;
+  uint32_t polls_per_clock_ = 1;
+  uint32_t polls_until_clock_ = 1;
+  Instant clock_read_at_;
   Instant next_tick_;
 };
 

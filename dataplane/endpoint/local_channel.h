@@ -8,6 +8,7 @@
 
 #include "dataplane/endpoint/channel.h"
 #include "dataplane/endpoint/mailbox.h"
+#include "dataplane/endpoint/stream_pacer.h"
 #include "dataplane/shm/doorbell.h"
 #include "dataplane/shm/pair_layout.h"
 #include "dataplane/shm/ring.h"
@@ -27,7 +28,7 @@ class LocalChannel final : public Channel {
   bool paired() const { return mine_ != nullptr; }
   int socket() const { return pairing_.socket.get(); }
 
-  bool HasRecord() const { return reader_.HasRecord(); }
+  bool HasRecord() { return !pacer_.Resting() && reader_.HasRecord(); }
   // Passes one batch of records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
   // Returns their number.
   template <typename Deliver>
@@ -43,7 +44,11 @@ class LocalChannel final : public Channel {
   // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
   void WithdrawLoans() const { mine_->closed.store(1); }
 
-  SleepFlag& sleep_flag() const { return mine_->sleep_flag; }
+  void PrepareToSleep() {
+    pacer_.Reset();
+    mine_->sleep_flag.Raise();
+  }
+  void Wake() const { mine_->sleep_flag.Lower(); }
 
   Transport transport() const override { return Transport::kShm; }
   [[gnu::always_inline]] bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word,
@@ -52,6 +57,7 @@ class LocalChannel final : public Channel {
     if (theirs_->closed.load(std::memory_order_relaxed) != 0) return false;
     if (pressure() > tolerated) return false;
     if (!writer_.Write(kind, word, rest)) return false;
+    pacer_.Reset();
     doorbell_.RingIfAsleep();
     return true;
   }
@@ -82,6 +88,7 @@ class LocalChannel final : public Channel {
   Fetched FetchFromRegion(const Loan& loan, std::byte* to);
 
   RingReader reader_;
+  StreamPacer pacer_;
   RingWriter writer_;
   Doorbell doorbell_;
   PairSide* mine_ = nullptr;
@@ -112,7 +119,8 @@ size_t LocalChannel::Drain(Deliver deliver) {
   constexpr size_t kBatchRecords = 64;
   size_t count = 0;
   RingRecord record;
-  for (bool more = true; more && count < kBatchRecords; ++count) {
+  bool more = true;
+  for (; more && count < kBatchRecords; ++count) {
     const RingReader::Peeked peeked = reader_.Peek(record);
     if (peeked != RingReader::Peeked::kRecord) {
       if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
@@ -121,6 +129,7 @@ size_t LocalChannel::Drain(Deliver deliver) {
     more = deliver(static_cast<RecordKind>(record.kind), record.payload);
     reader_.Pop(record);
   }
+  pacer_.OnRead(count, more && count < kBatchRecords);
   reader_.Release();
   doorbell_.RingIfAsleep();
   return count;

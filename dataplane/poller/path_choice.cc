@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/base/text.h"
+#include "dataplane/link/route_mtu.h"
 #include "dataplane/transport/wire.h"
 
 namespace weft::poller {
@@ -14,15 +15,18 @@ uint16_t LaneName(Transport transport, const Path& path, bool full) {
   return static_cast<int>(transport) << 8 | path.number << 1 | static_cast<int>(full);
 }
 
-uint32_t FullSize(const Path& path) {
-  return std::clamp(path.link->MaxDatagramSize(path.address), wire::kMinDatagramSize,
-                    kMaxBurstBytes);
+uint32_t FullSize(const Path& path, const IpPort& peer) {
+  size_t size = path.link->MaxDatagramSize(path.address);
+  // Over udp, more than the node's own interface takes would say nothing about the path.
+  if (path.port == nullptr) size = std::min<size_t>(size, MaxUdpPayloadTo(peer).value_or(size));
+  return std::clamp(size, wire::kMinDatagramSize, kMaxBurstBytes);
 }
 
 // A connection over udp finds its own MTU, so there a small datagram is proof enough.
 bool NeedsFullSize(Transport transport) { return transport != Transport::kUdp; }
 
-std::vector<PathTrial::Lane> Lanes(const Candidates& candidates, PathChoice::Purpose purpose) {
+std::vector<PathTrial::Lane> Lanes(const Candidates& candidates, PathChoice::Purpose purpose,
+                                   const IpPort& peer) {
   std::vector<PathTrial::Lane> lanes;
   for (const Candidate& candidate : candidates.list) {
     for (const Path& path : candidate.paths) {
@@ -34,7 +38,7 @@ std::vector<PathTrial::Lane> Lanes(const Candidates& candidates, PathChoice::Pur
         lanes.push_back({.name = LaneName(candidate.transport, path, full),
                          .link = path.link,
                          .to = path.address,
-                         .datagram_size = full ? FullSize(path) : PathTrial::kLeastSize});
+                         .datagram_size = full ? FullSize(path, peer) : PathTrial::kLeastSize});
       }
     }
   }
@@ -58,7 +62,7 @@ PathChoice::PathChoice(Candidates candidates, Purpose purpose, const IpPort& pee
                        ConnectionId remote_id, Instant end)
     : candidates_(std::move(candidates)),
       peer_(peer),
-      trial_(remote_id, Lanes(candidates_, purpose), end) {}
+      trial_(remote_id, Lanes(candidates_, purpose, peer), end) {}
 
 void PathChoice::OnLinkEvent(const Link& link, const LinkEvent& event) {
   for (Candidate& candidate : candidates_.list) {
@@ -146,7 +150,7 @@ std::vector<PathProbe> PathChoice::Findings() const {
       PathProbe& found = findings.emplace_back(common);
       found.path = path.number;
       if (path.port != nullptr) found.device = path.port->link->device().info().name;
-      found.full_size_bytes = FullSize(path);
+      found.full_size_bytes = FullSize(path, peer_);
       found.inbound = {.small = ProgressOf(candidate, path, false) >= Progress::kHeard,
                        .full_size = ProgressOf(candidate, path, true) >= Progress::kHeard};
       found.problem = path.failure;

@@ -3,6 +3,7 @@
 #include "dataplane/poller/poller.h"
 #include "service/attach/attach_server.h"
 #include "service/metrics/dataplane_series.h"
+#include "service/metrics/device_series.h"
 #include "service/metrics/exposition.h"
 #include "service/metrics/tenant_series.h"
 #include "service/resources/resource_manager.h"
@@ -48,6 +49,7 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   AddTenantSeries(ledger_.FinishScrape(open, provisioned, domains), domains, poller, out);
   AddDataplaneSeries(poller, out);
   AddRailSeries(poller_.rdma_devices().devices, out);
+  AddDeviceSeries(poller_.rdma_devices(), out);
   const BudgetUsage budget = resources_.region_budget();
   out.Add(kBudget, budget.limit_bytes);
   out.Add(kBudgetUsed, budget.used_bytes);

@@ -17,7 +17,7 @@ add_library(weft_rpc STATIC
   devices.cc gateway_service.cc node_report.cc rpc_server.cc transfer_runner.cc ${health}.cc)
 target_include_directories(weft_rpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(weft_rpc
-  PUBLIC weft_resources
-  PRIVATE weft_transfers weft_grpc ${GRPC_REFLECTION} spdlog::spdlog)
+  PUBLIC weft_devices weft_resources
+  PRIVATE weft_doctor weft_transfers weft_grpc ${GRPC_REFLECTION} spdlog::spdlog)
 # Nothing here runs per message, and gRPC's templates are long to optimise.
 target_compile_options(weft_rpc PRIVATE -O1)

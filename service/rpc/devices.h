@@ -1,14 +1,11 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "service/devices/inventory.h"
 #include "weft/v1/resources.pb.h"
 
 namespace weft::rpc {
 
-// The RDMA devices under `directory`, which is laid out like /sys/class/infiniband, in order of
-// name. A missing directory means none, and an unreadable file costs only its own field.
-std::vector<v1::Device> ListDevices(const std::string& directory);
+// What discovery found, and what the kernel says now. An unreadable file costs only its own field.
+v1::Device DescribeDevice(const devices::NodeDevice& device);
 
 }  // namespace weft::rpc

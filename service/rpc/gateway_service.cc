@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "service/doctor/doctor.h"
 #include "service/peering/peering.h"
 #include "service/resources/errors.h"
 #include "service/resources/provisioner.h"
@@ -24,12 +25,19 @@ using Context = grpc::ServerContext;
 // gRPC's blocking interface cannot wake a handler when its caller leaves.
 constexpr Duration kCancellationCheckInterval = std::chrono::milliseconds(200);
 constexpr Duration kPingTimeout = std::chrono::seconds(5);
+constexpr Duration kDiagnoseTimeout = std::chrono::seconds(8);
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), resources::MessageOf(status)};
 }
 
 absl::Status CallerLeft() { return absl::CancelledError("the call was cancelled"); }
+
+// Giving up a little before the caller does lets it hear why.
+Duration TimeFor(const Context& context, Duration most) {
+  const Duration left = context.deadline() - std::chrono::system_clock::now();
+  return std::min(most, left - left / 10);
+}
 
 template <typename Message>
 grpc::Status Answer(absl::StatusOr<Resource> result, Message* reply) {
@@ -69,8 +77,12 @@ CreateRequest ToCreate(const Request& request, const std::string& id, Resource r
 class GatewayService final : public v1::GatewayService::Service {
  public:
   GatewayService(Provisioner& provisioner, TransferRunner& transfers, const NodeReport& node,
-                 Peering& peering)
-      : provisioner_(provisioner), transfers_(transfers), node_(node), peering_(peering) {}
+                 const Doctor& doctor, Peering& peering)
+      : provisioner_(provisioner),
+        transfers_(transfers),
+        node_(node),
+        doctor_(doctor),
+        peering_(peering) {}
 
   grpc::Status CreateFabric(Context*, const v1::CreateFabricRequest* request,
                             v1::Fabric* reply) override {
@@ -222,6 +234,10 @@ class GatewayService final : public v1::GatewayService::Service {
                     v1::PingResponse* reply) override {
     return ToGrpc(PingPeer(*context, *request, *reply));
   }
+  grpc::Status Diagnose(Context* context, const v1::DiagnoseRequest* request,
+                        v1::DiagnoseResponse* reply) override {
+    return ToGrpc(RunChecks(*context, *request, *reply));
+  }
   grpc::Status ListEndpointStats(Context*, const v1::ListEndpointStatsRequest* request,
                                  v1::ListEndpointStatsResponse* reply) override {
     absl::StatusOr<v1::ListEndpointStatsResponse> stats = node_.ListEndpointStats(*request);
@@ -339,9 +355,7 @@ class GatewayService final : public v1::GatewayService::Service {
     }
     const std::string fabric = request.fabric().empty() ? "fabrics/default" : request.fabric();
     WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, fabric));
-    // Giving up a little before the caller does lets it hear why.
-    const Duration left = context.deadline() - std::chrono::system_clock::now();
-    const Duration timeout = std::min(kPingTimeout, left - left / 10);
+    const Duration timeout = TimeFor(context, kPingTimeout);
     const std::string name = resources::Shorten(fabric).fabric;
     WEFT_ASSIGN_OR_RETURN(const PingResult result,
                           request.probe() ? peering_.Probe(request.address(), name, timeout)
@@ -355,9 +369,24 @@ class GatewayService final : public v1::GatewayService::Service {
     return absl::OkStatus();
   }
 
+  absl::Status RunChecks(Context& context, const v1::DiagnoseRequest& request,
+                         v1::DiagnoseResponse& reply) {
+    const std::string& peer = request.peer_address();
+    if (const auto address = text::ParseHostPort(peer); !peer.empty() && !address.ok()) {
+      return BadField("peer_address", address.status().message());
+    }
+    std::string fabric;
+    if (!request.fabric().empty()) {
+      WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, request.fabric()));
+      fabric = resources::Shorten(request.fabric()).fabric;
+    }
+    return doctor_.Diagnose(peer, fabric, TimeFor(context, kDiagnoseTimeout), reply);
+  }
+
   Provisioner& provisioner_;
   TransferRunner& transfers_;
   const NodeReport& node_;
+  const Doctor& doctor_;
   Peering& peering_;
 };
 
@@ -365,8 +394,8 @@ class GatewayService final : public v1::GatewayService::Service {
 
 std::unique_ptr<grpc::Service> MakeGatewayService(Provisioner& provisioner,
                                                   TransferRunner& transfers, const NodeReport& node,
-                                                  Peering& peering) {
-  return std::make_unique<GatewayService>(provisioner, transfers, node, peering);
+                                                  const Doctor& doctor, Peering& peering) {
+  return std::make_unique<GatewayService>(provisioner, transfers, node, doctor, peering);
 }
 
 }  // namespace weft::rpc

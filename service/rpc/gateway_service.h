@@ -8,6 +8,7 @@ class Service;
 
 namespace weft {
 
+class Doctor;
 class Peering;
 class Provisioner;
 
@@ -16,10 +17,10 @@ namespace rpc {
 class NodeReport;
 class TransferRunner;
 
-// weft.v1.GatewayService. All four must outlive it.
+// weft.v1.GatewayService. All five must outlive it.
 std::unique_ptr<grpc::Service> MakeGatewayService(Provisioner& provisioner,
                                                   TransferRunner& transfers, const NodeReport& node,
-                                                  Peering& peering);
+                                                  const Doctor& doctor, Peering& peering);
 
 }  // namespace rpc
 }  // namespace weft

@@ -55,12 +55,10 @@ void ReadCounters(const EndpointCounters& counters, v1::EndpointStats& stats) {
 
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Poller& poller, std::string version,
-                       std::string device_dir)
+NodeReport::NodeReport(ResourceManager& resources, Poller& poller, std::string version)
     : resources_(resources),
       poller_(poller),
       version_(std::move(version)),
-      device_dir_(std::move(device_dir)),
       start_time_(resources::WallTime()) {}
 
 v1::Node NodeReport::DescribeNode() const {
@@ -72,7 +70,9 @@ v1::Node NodeReport::DescribeNode() const {
   const BudgetUsage budget = resources_.region_budget();
   node.set_region_budget_bytes(budget.limit_bytes);
   node.set_region_used_bytes(budget.used_bytes);
-  for (const v1::Device& device : ListDevices(device_dir_)) *node.add_devices() = device;
+  for (const devices::NodeDevice& device : devices::ListNodeDevices(poller_.rdma_devices())) {
+    *node.add_devices() = DescribeDevice(device);
+  }
 
   const PollerStats stats = poller_.GetStats();
   for (const LinkStats& each : stats.links) {

@@ -11,8 +11,7 @@ namespace weft::rpc {
 
 class NodeReport {
  public:
-  NodeReport(ResourceManager& resources, Poller& poller, std::string version,
-             std::string device_dir);
+  NodeReport(ResourceManager& resources, Poller& poller, std::string version);
 
   v1::Node DescribeNode() const;
   absl::StatusOr<v1::ListEndpointStatsResponse> ListEndpointStats(
@@ -22,7 +21,6 @@ class NodeReport {
   ResourceManager& resources_;
   Poller& poller_;
   const std::string version_;
-  const std::string device_dir_;
   const google::protobuf::Timestamp start_time_;
 };
 

@@ -1,4 +1,5 @@
 #include "service/rpc/rpc_server.h"
+#include "service/doctor/doctor.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
@@ -89,8 +90,9 @@ class RpcServer::Impl {
         peering_(peering),
         provisioner_(resources),
         transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
-        node_(resources, poller, options_.version, options_.device_dir),
-        service_(rpc::MakeGatewayService(provisioner_, transfers_, node_, peering)) {}
+        node_(resources, poller, options_.version),
+        doctor_(resources, poller, peering, options_.region_dir),
+        service_(rpc::MakeGatewayService(provisioner_, transfers_, node_, doctor_, peering)) {}
 
   absl::Status Start() {
     WEFT_RETURN_IF_ERROR(CheckCanListen(options_.listen));
@@ -140,6 +142,7 @@ class RpcServer::Impl {
   Provisioner provisioner_;
   rpc::TransferRunner transfers_;
   rpc::NodeReport node_;
+  Doctor doctor_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
   std::once_flag stopped_;

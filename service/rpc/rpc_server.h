@@ -32,7 +32,7 @@ struct RpcServerOptions {
   std::string version;                         // For GetNode.
   std::vector<grpc::Service*> extra_services;  // Such as Peering::service().
   RpcObserver observer;                        // May be empty.
-  std::string device_dir = "/sys/class/infiniband";
+  std::string region_dir;                      // For Diagnose.
 };
 
 class RpcServer {

@@ -29,9 +29,11 @@ Examples:
   weftctl COMMAND --help
 
 Exit codes: 0 success, 1 other failure, 2 bad input, 3 not found, 4 conflict,
-5 unreachable or timed out, 6 out of space or quota, 128+N ended by signal N.)";
+5 unreachable or timed out, 6 out of space or quota, 7 a check of doctor failed,
+128+N ended by signal N.)";
 
 int ExitCode(const absl::Status& status) {
+  if (ChecksFailed(status)) return 7;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return 0;
@@ -319,6 +321,14 @@ class CommandLine {
     AddValue(ping, "--fabric", "F", options_.fabric, ParseText, "Held by both (default: default)");
     AddValue(ping, "-c,--count", "N", options_.count, ParseCount, "Default 3; 0: until Ctrl-C");
     AddValue(ping, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 200ms");
+
+    CLI::App& doctor = AddCommand("doctor", "Check the node, and the way to another gateway",
+                                  Doctor, {"doctor", "doctor node-2:7470 --fabric ml -o json"});
+    AddArgument(doctor, "PEER", options_.destination, "A gateway to probe, as HOST:PORT")
+        ->required(false)
+        ->check([](const std::string& peer) { return peer.empty() ? "it is empty" : ""; });
+    AddValue(doctor, "--fabric", "F", options_.fabric, ParseText,
+             "Whose links to check (default: default)");
 
     CLI::App& top = AddCommand("top", "Show live rates per endpoint", Top,
                                {"top", "top ml/train --count 5 --interval 2s -o json"});

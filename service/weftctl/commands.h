@@ -52,6 +52,10 @@ absl::Status Copy(Gateway& gateway, const Options& options);
 absl::Status Cancel(Gateway& gateway, const Options& options);
 absl::Status Ping(Gateway& gateway, const Options& options);
 absl::Status Top(Gateway& gateway, const Options& options);
+absl::Status Doctor(Gateway& gateway, const Options& options);
+
+// Whether `status` is Doctor's way to say that it ran, and that some checks failed.
+bool ChecksFailed(const absl::Status& status);
 
 // "node", "devices", "links" and "peers", which get, list and describe take in place of a kind.
 std::vector<std::string> NodeWords();

@@ -35,12 +35,16 @@ const std::vector<Part>& Parts() {
                                             {"BUDGET", "region_budget_bytes"}}},
                                           {"devices",
                                            {{"NAME", "name"},
-                                            {"DRIVER", "driver"},
-                                            {"GUID", "guid"},
+                                            {"KIND", "kind"},
+                                            {"PART", "part"},
+                                            {"DATAGRAM", "limits.datagram_bytes"},
+                                            {"READ", "rdma_read"},
                                             {"NUMA", "numa_node"},
-                                            {"PORTS", "ports"}}},
+                                            {"IN-USE", "in_use"},
+                                            {"WHY-NOT", "unused_reason"}}},
                                           {"links",
-                                           {{"ADDRESS", "address"},
+                                           {{"NAME", "name"},
+                                            {"ADDRESS", "address"},
                                             {"TRANSPORT", "transport"},
                                             {"SENT", "sent_bytes"},
                                             {"RECEIVED", "received_bytes"},
@@ -54,7 +58,9 @@ const std::vector<Part>& Parts() {
                                             {"MTU", "path_mtu_bytes"},
                                             {"PACKETS-OUT", "sent_packets"},
                                             {"PACKETS-IN", "received_packets"},
-                                            {"RETRANSMITTED", "retransmitted_packets"}}}};
+                                            {"RETRANSMITTED", "retransmitted_packets"},
+                                            {"READ", "rdma_read"},
+                                            {"FALLBACK", "fallback_reason"}}}};
   return parts;
 }
 
@@ -132,9 +138,10 @@ absl::Status Ping(Gateway& gateway, const Options& options) {
     least = std::min(least, time);
     most = std::max(most, time);
     sum += time;
-    const std::string line =
-        absl::StrCat("reply from ", reply.address(), " over ", reply.transport(), " in ",
-                     text::FormatApproximateDuration(time));
+    const std::string line = absl::StrCat(
+        "reply from ", reply.address(), " over ", reply.transport(), " in ",
+        text::FormatApproximateDuration(time),
+        reply.fallback_reason().empty() ? "" : ", as a fallback: ", reply.fallback_reason());
     WEFT_RETURN_IF_ERROR(Print(options.wants_data()
                                    ? FormatRecord(ToTree(reply, Style::kData), options.format)
                                    : text::Printable(line) + "\n"));

@@ -119,7 +119,8 @@ absl::Status Gateway::StartServices() {
   RpcServerOptions rpc{.listen = settings_.listen,
                        .version = WEFT_VERSION,
                        .extra_services = {peering_->service()},
-                       .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get())};
+                       .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get()),
+                       .region_dir = settings_.region_dir};
   WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *poller_, *peering_));
 
   AttachServerOptions attach{

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TEST(DevicesTest, ListsWhatCanBeReadAndNoneWithoutTheDirectory) {
+TEST(DevicesTest, DescribesWhatCanBeRead) {
   std::string directory = testing::TempDir() + "weft-devices-XXXXXX";
   ASSERT_NE(mkdtemp(directory.data()), nullptr);
   const fs::path efa = fs::path(directory) / "efa_0";
@@ -19,13 +19,14 @@ TEST(DevicesTest, ListsWhatCanBeReadAndNoneWithoutTheDirectory) {
   std::ofstream(efa / "device/numa_node") << "1\n";
   std::ofstream(efa / "ports/1/state") << "4: ACTIVE\n";
 
-  const std::vector<v1::Device> devices = ListDevices(directory);
+  const v1::Device bare = DescribeDevice({.name = "bare", .sysfs_path = directory + "/bare"});
+  const v1::Device unused =
+      DescribeDevice({.name = "efa_0", .sysfs_path = efa, .unused_reason = "why"});
   fs::remove_all(directory);
-  ASSERT_EQ(devices.size(), 2U);
-  EXPECT_EQ(devices[0].ShortDebugString(), R"(name: "bare" numa_node: -1)");
-  EXPECT_EQ(devices[1].ShortDebugString(),
-            R"(name: "efa_0" driver: "efa" numa_node: 1 ports { number: 1 state: "ACTIVE" })");
-  EXPECT_TRUE(ListDevices(directory).empty());
+  EXPECT_EQ(bare.ShortDebugString(), R"(name: "bare" numa_node: -1 in_use: true)");
+  EXPECT_EQ(unused.ShortDebugString(),
+            R"(name: "efa_0" driver: "efa" numa_node: 1 ports { number: 1 state: "ACTIVE" })"
+            R"( unused_reason: "why")");
 }
 
 }  // namespace

@@ -1,0 +1,93 @@
+#include "service/doctor/doctor.h"
+
+#include <algorithm>
+
+#include "dataplane/poller/poller.h"
+#include "service/doctor/host_checks.h"
+#include "service/doctor/peer_checks.h"
+#include "service/resources/resource_manager.h"
+#include "service/text/quote.h"
+#include "weft/v1/gateway.pb.h"
+
+namespace weft {
+namespace {
+
+using doctor::Finding;
+using doctor::Findings;
+using doctor::Verdict;
+
+v1::CheckResult ToProto(Verdict verdict) {
+  constexpr v1::CheckResult kResults[] = {v1::CHECK_RESULT_SKIPPED, v1::CHECK_RESULT_OK,
+                                          v1::CHECK_RESULT_WARNING, v1::CHECK_RESULT_FAILED};
+  return kResults[static_cast<size_t>(verdict)];
+}
+
+uint32_t MaxUdpMtu(Poller& poller) {
+  const std::vector<LinkStats> links = poller.GetStats().links;
+  const auto udp = std::ranges::find(links, Transport::kUdp, &LinkStats::transport);
+  return udp == links.end() ? 0 : udp->max_mtu;
+}
+
+// Opens the fabric's queue pairs and buffers, as its first peer would.
+void CheckLinks(Poller& poller, const FabricInfo& fabric, Findings& out) {
+  const Result<TransportOffers> offers = poller.OfferTransports(fabric.id);
+  if (!offers.ok()) {
+    return out.push_back({"links", "", Verdict::kWarning, std::string(offers.status().message()),
+                          "run the checks again in a few seconds"});
+  }
+  for (const TransportOffer& offer : *offers) {
+    if (!offer.expected) continue;
+    const std::string name(TransportName(offer.transport));
+    if (offer.problem.empty()) {
+      out.push_back({"links", name, Verdict::kOk, "open for the fabric " + fabric.name});
+    } else {
+      out.push_back(doctor::FromProblem("links", name, Verdict::kFailed, offer.problem,
+                                        "put that right, or leave it out of the fabric's policy"));
+    }
+  }
+}
+
+void Report(const Findings& findings, v1::DiagnoseResponse& response) {
+  Verdict worst = Verdict::kOk;
+  for (const Finding& finding : findings) {
+    worst = std::max(worst, finding.verdict);
+    v1::Check& check = *response.add_checks();
+    check.set_name(finding.check);
+    check.set_subject(text::Printable(finding.subject));
+    check.set_result(ToProto(finding.verdict));
+    check.set_detail(text::Printable(finding.detail));
+    check.set_fix(text::Printable(finding.fix));
+  }
+  response.set_result(ToProto(worst));
+}
+
+}  // namespace
+
+absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric, Duration timeout,
+                              v1::DiagnoseResponse& response) const {
+  const Instant deadline = After(Now(), timeout);
+  const absl::StatusOr<FabricInfo> info =
+      resources_.FindFabric(fabric.empty() ? std::string("default") : fabric);
+  if (!info.ok() && !(fabric.empty() && peer.empty())) return info.status();
+
+  const IpPort& self = poller_.advertised_address();
+  const Discovery& discovery = poller_.rdma_devices();
+  const std::vector<devices::NodeDevice> all = devices::ListNodeDevices(discovery);
+  Findings findings;
+  doctor::CheckDevices(all, discovery.absence, findings);
+  doctor::CheckDeviceFiles(all, findings);
+  findings.push_back(
+      doctor::CheckMemlock(all, MemlockLimit(), resources_.region_budget().limit_bytes));
+  findings.push_back(doctor::CheckHugePages(all, region_dir_));
+  findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(poller_)));
+  if (info.ok()) CheckLinks(poller_, *info, findings);
+  if (!peer.empty()) {
+    doctor::CheckPeer(self, peer, info->name, peering_.Probe(peer, info->name, deadline - Now()),
+                      findings);
+  }
+  response.set_address(self.ToString());
+  Report(findings, response);
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,41 @@
+// The checks behind Diagnose and `weftctl doctor`.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/clock.h"
+
+namespace weft {
+
+class Peering;
+class Poller;
+class ResourceManager;
+
+namespace v1 {
+class DiagnoseResponse;
+}  // namespace v1
+
+// Thread-safe.
+class Doctor {
+ public:
+  // All three must outlive it.
+  Doctor(ResourceManager& resources, Poller& poller, Peering& peering, std::string region_dir)
+      : resources_(resources),
+        poller_(poller),
+        peering_(peering),
+        region_dir_(std::move(region_dir)) {}
+
+  // Checks this node, and the way to `peer` unless that is empty. `fabric` is "F", or empty for the
+  // default one, which need not exist unless there is a peer. A check that fails is no error.
+  absl::Status Diagnose(const std::string& peer, const std::string& fabric, Duration timeout,
+                        v1::DiagnoseResponse& response) const;
+
+ private:
+  ResourceManager& resources_;
+  Poller& poller_;
+  Peering& peering_;
+  const std::string region_dir_;
+};
+
+}  // namespace weft

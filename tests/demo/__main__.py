@@ -7,12 +7,14 @@ import os
 import shlex
 import subprocess
 import sys
+import textwrap
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from support import BIN_DIR, LOCAL, Event, Exercise, Gateway, Testbed, clean_environment, run_main
+from support.efa import EfaModel
 from support.tables import text_table
 
 FABRIC = "demo"
@@ -42,10 +44,17 @@ def short(path: Path) -> str:
 
 
 class Demo:
-    def __init__(self, testbed: Testbed) -> None:
+    def __init__(self, testbed: Testbed, on_model: bool) -> None:
         self.testbed = testbed
         heading("1. Start two gateways")
-        self.a, self.b = testbed.gateway(), testbed.gateway()
+        hosts = [LOCAL, LOCAL]
+        if on_model:
+            print("  Each has four devices of a software model of EFA.")
+            print("  Every time and rate between A and B is the model's, and not EFA's.")
+            model = EfaModel(testbed.directory / "efa")
+            hosts = [model.instance(devices=4).host for _ in hosts]
+        self.a, self.b = (testbed.gateway(host=host) for host in hosts)
+        self.a.host = self.b.host = LOCAL  # Only gateways touch devices.
         self.gateways = {"A": self.a, "B": self.b}
         for name, gateway in self.gateways.items():
             metrics = f"http://{gateway.metrics_address}/metrics"
@@ -127,6 +136,16 @@ class Demo:
         header = ["gateway", "endpoint", "op", "transport", "operations", "bytes"]
         print(text_table([header, *sorted(lines)]))
 
+    def show_devices(self) -> None:
+        heading("7. Check the modelled devices, and see what each has read")
+        print(f"  A$ weftctl doctor {self.b.address}", flush=True)
+        print(textwrap.indent(self.a.ctl("doctor", self.b.address).stdout, "  "))
+        lines = [["gateway", "device", "bytes by RDMA read"]]
+        for name, gateway in self.gateways.items():
+            for series in gateway.metrics().select("weft_rail_read_bytes_total"):
+                lines.append([name, series.labels["device"], f"{series.value:,.0f}"])
+        print(text_table(lines))
+
     def suggest_next_steps(self) -> None:
         heading("The gateways are still up. Try:")
         weftctl = short(BIN_DIR / "weftctl")
@@ -157,28 +176,31 @@ def sha256(stream: IO[bytes] | None) -> str:
     return digest.hexdigest()
 
 
-def parse_arguments() -> tuple[Path, bool]:
-    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
+def parse_arguments() -> tuple[Path, argparse.Namespace]:
+    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__, allow_abbrev=False)
     parser.add_argument("file", nargs="?", metavar="FILE", help="default: the C++ compiler")
     parser.add_argument("--keep", action="store_true", help="leave the gateways up")
+    parser.add_argument("--efa-model", action="store_true", help="run on a software model of EFA")
     arguments = parser.parse_args()
     name = arguments.file or LOCAL.run("g++", "-print-prog-name=cc1plus").stdout.strip()
     file = Path(name).absolute()
     if not file.is_file() or not os.access(file, os.R_OK):
         parser.error(f"{name} is not a readable file")
-    return file, arguments.keep
+    return file, arguments
 
 
 def main() -> None:
-    file, keep = parse_arguments()
+    file, arguments = parse_arguments()
     with contextlib.ExitStack() as cleanup:
-        demo = Demo(cleanup.enter_context(Testbed("weft-demo-")))
+        demo = Demo(cleanup.enter_context(Testbed("weft-demo-")), arguments.efa_model)
         demo.provision()
         demo.exchange_messages()
         demo.use_regions()
         demo.copy_file(file)
         demo.show_counters()
-        if keep:
+        if arguments.efa_model:
+            demo.show_devices()
+        if arguments.keep:
             demo.suggest_next_steps()
             cleanup.pop_all()
             return

@@ -66,6 +66,18 @@ def test_the_demo_copies_a_file_shows_counters_and_cleans_up(testbed, start_demo
     assert_nothing_left(scratch)
 
 
+def test_the_demo_on_the_efa_model_uses_efa_and_says_whose_timings_they_are(start_demo, scratch):
+    demo = start_demo("--efa-model")
+
+    assert demo.wait(timeout=300) == 0
+    output = demo.log()
+    assert "is the model's, and not EFA's" in output and "verified: " in output
+    for counter in ("B +carol +receive +efa", r"_gateway +\w+ +efa", r"B +rdmap82s0"):
+        assert re.search(rf"{counter} +[1-9]", output)
+    assert re.search(r"connection +ok .* over efa with RDMA read", output)
+    assert_nothing_left(scratch)
+
+
 def test_keep_leaves_gateways_on_which_the_suggestions_work(start_demo, scratch):
     demo = start_demo("--keep")
 

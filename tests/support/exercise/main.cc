@@ -38,6 +38,7 @@ ABSL_FLAG(uint64_t, max_size, 65536, "The largest operation, in bytes");
 ABSL_FLAG(uint32_t, window, 16, "How many messages of a stream are in flight");
 ABSL_FLAG(bool, tagged, true, "Use tagged messages");
 ABSL_FLAG(bool, shared, false, "Keep buffers in shared regions instead of ordinary memory");
+ABSL_FLAG(bool, verify, true, "Fill and check the bytes of messages; give both ends the same");
 ABSL_FLAG(bool, linger, false, "When done, keep the endpoint until a line comes on standard input");
 
 namespace weft::exercise {
@@ -57,6 +58,7 @@ Options OptionsFromFlags() {
                   .window = absl::GetFlag(FLAGS_window),
                   .tagged = absl::GetFlag(FLAGS_tagged),
                   .shared = absl::GetFlag(FLAGS_shared),
+                  .verify = absl::GetFlag(FLAGS_verify),
                   .linger = absl::GetFlag(FLAGS_linger)};
   if (options.min_size > options.max_size) {
     throw std::invalid_argument("--min_size must not exceed --max_size");

@@ -35,7 +35,7 @@ class Script {
 
   void Send(Peer to, uint64_t index) {
     const std::span<std::byte> message = Slot(index).first(Size(index));
-    FillPattern(message, Draw(options_.seed, index));
+    if (options_.verify) FillPattern(message, Draw(options_.seed, index));
     endpoint_.Send(to, message, {.tag = Tag(index), .context = index}).OrThrow();
   }
 
@@ -62,7 +62,7 @@ class Script {
                                                index, received.size, received.tag, Size(index),
                                                Tag(index).value_or(0)));
     }
-    CheckPattern(Slot(index).first(received.size), Draw(options_.seed, index));
+    if (options_.verify) CheckPattern(Slot(index).first(received.size), Draw(options_.seed, index));
   }
 
  private:

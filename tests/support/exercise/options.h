@@ -21,6 +21,7 @@ struct Options {
   size_t window = 0;
   bool tagged = false;
   bool shared = false;
+  bool verify = true;
   bool linger = false;
 };
 

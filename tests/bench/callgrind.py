@@ -1,0 +1,72 @@
+"""Counts the poller's instructions with callgrind, one pass of its loop at a time."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.efa import LIBRARY
+
+# Every pass begins with this call, and callgrind writes what the thread did since the last one.
+_PASS_BEGINS = "weft::poller::PeerTable::Receive("
+# The loop calls one of these after a pass that found no work, and only then.
+_IDLE = re.compile(r"^cfn=weft::(Idler::Yield|poller::Engine::Sleep)\(", re.MULTILINE)
+
+
+@dataclass
+class Passes:
+    count: int = 0
+    instructions: int = 0
+
+
+@dataclass
+class Work:
+    busy: Passes
+    idle: Passes
+
+
+def command(output: Path, pass_begins: str) -> list[str]:
+    return [
+        *("valgrind", "--quiet", "--tool=callgrind", "--vgdb=no", "--fair-sched=yes"),
+        *("--separate-threads=yes", "--combine-dumps=yes", f"--dump-before={pass_begins}"),
+        *("--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={output}"),
+    ]
+
+
+def find_pass_function(symbols: str) -> str:
+    """The whole name that callgrind wants, from the output of nm --demangle."""
+    if match := re.search(rf" ({re.escape(_PASS_BEGINS)}.*\))$", symbols, re.MULTILINE):
+        return match[1]
+    raise RuntimeError(f"weftd has no function {_PASS_BEGINS}...): is it stripped?")
+
+
+def instructions_of(dump: str) -> int:
+    """Less the model's own, and those of whatever the model calls, such as memcpy."""
+    total = 0
+    caller = callee = ""
+    is_call = False
+    for line in dump.splitlines():
+        if line.startswith("ob="):
+            caller = line
+        elif line.startswith("cob="):
+            callee = line
+        elif line.startswith("calls="):
+            is_call = True
+        elif line[:1].isdigit():
+            cost = int((line.split() + ["0"])[1])
+            if not is_call:
+                total += cost
+            elif callee.endswith(LIBRARY.name) and not caller.endswith(LIBRARY.name):
+                total -= cost  # A call's line has the cost of all that it led to.
+            is_call, callee = False, ""
+    return total
+
+
+def work_in(text: str) -> Work:
+    """Sums the whole passes in a stretch of callgrind's output."""
+    work = Work(Passes(), Passes())
+    for dump in text.split("\npart: ")[1:]:
+        if "Trigger: --dump-before" in dump and "\ntotals: " in dump:
+            passes = work.idle if _IDLE.search(dump) else work.busy
+            passes.count += 1
+            passes.instructions += instructions_of(dump)
+    return work

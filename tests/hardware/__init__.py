@@ -1,0 +1,1 @@
+"""Checks and benchmarks between two real nodes."""

@@ -4,7 +4,7 @@ weft_test(conformance_test
   LIBRARIES weft weft_base)
 set_tests_properties(conformance_test PROPERTIES ENVIRONMENT GTEST_FILTER=-*Huge*)
 if(NOT WEFT_DATAPLANE_ONLY)
-  add_dependencies(conformance_test weftd weftctl)
+  add_dependencies(conformance_test weftd weftctl weft-efa-model)
 endif()
 
 add_test(NAME conformance_huge_test COMMAND conformance_test --gtest_filter=*Huge*)

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "tests/support/seed.h"
+
 // The patterns cover gigabytes.
 #ifndef __clang__
 #pragma GCC optimize("O2")
@@ -22,7 +24,8 @@ uint64_t Word(uint64_t seed, size_t offset) {
 }  // namespace
 
 void PrintTo(Path path, std::ostream* out) {
-  constexpr const char* kNames[] = {"SameDomain", "OtherDomain", "OtherNode"};
+  constexpr const char* kNames[] = {"SameDomain", "OtherDomain", "ThroughGateway",
+                                    "OtherNode",  "EfaModel",    "EfaModelWithoutRead"};
   *out << kNames[static_cast<int>(path)];
 }
 
@@ -56,9 +59,29 @@ bool HasPattern(std::span<const std::byte> bytes, uint64_t seed) {
   return ::testing::AssertionFailure() << "the status is " << status.ToString();
 }
 
+std::string Conformance::transport() const {
+  if (GetParam() != Path::kOtherNode) return remote() ? "efa" : "shm";
+  const char* given = std::getenv("WEFT_TEST_TRANSPORT");
+  return given != nullptr ? given : "udp";
+}
+
 void Conformance::SetUp() {
-  gateways_.emplace_back();
-  if (remote()) gateways_.emplace_back();
+  for (int host = 0; host < (remote() ? 2 : 1); ++host) {
+    std::vector<std::string> environment;
+    if (GetParam() >= Path::kEfaModel) {
+      const bool reads = GetParam() == Path::kEfaModel;
+      environment = {
+          "LD_PRELOAD=" + (TestGateway::BinDirectory() / "../tests/libweft-efa-model.so").string(),
+          "WEFT_EFA_MODEL_DIR=" + (model_directory_ / "efa").string(),
+          "WEFT_EFA_MODEL_HOST=" + std::to_string(host),
+          "WEFT_EFA_MODEL_SEED=" + std::to_string(Seed()),
+          reads ? "WEFT_EFA_MODEL_DEVICES=4" : "WEFT_EFA_MODEL_RDMA=none"};
+    }
+    const TestGateway& gateway = gateways_.emplace_back(std::move(environment));
+    // With no fallback, a test that passes has used the transport that it names.
+    const std::string policy = remote() ? "shm," + transport() : "^shm";
+    if (!direct()) gateway.Control({"update", "fabric", "default", "--transport-policy", policy});
+  }
   if (GetParam() == Path::kOtherDomain) near().Control({"create", "domain", "default/other"});
   Attach();
 }
@@ -134,7 +157,9 @@ void Conformance::Exchange(Party& from, Party& to) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance,
-                         ::testing::Values(Path::kSameDomain, Path::kOtherDomain, Path::kOtherNode),
+                         ::testing::Values(Path::kSameDomain, Path::kOtherDomain,
+                                           Path::kThroughGateway, Path::kOtherNode, Path::kEfaModel,
+                                           Path::kEfaModelWithoutRead),
                          ::testing::PrintToStringParamName());
 
 }  // namespace weft::testing

@@ -17,7 +17,14 @@
 
 namespace weft::testing {
 
-enum class Path { kSameDomain, kOtherDomain, kOtherNode };
+enum class Path {
+  kSameDomain,
+  kOtherDomain,
+  kThroughGateway,  // One domain, in a fabric whose policy leaves out shm.
+  kOtherNode,       // Over udp, or the transport that $WEFT_TEST_TRANSPORT names.
+  kEfaModel,
+  kEfaModelWithoutRead,
+};
 void PrintTo(Path path, std::ostream* out);
 
 using Bytes = std::vector<std::byte>;
@@ -48,7 +55,10 @@ class Conformance : public ::testing::TestWithParam<Path> {
   void SetUp() override;
   void TearDown() override;
 
-  bool remote() const { return GetParam() == Path::kOtherNode; }
+  bool remote() const { return GetParam() >= Path::kOtherNode; }
+  // Whether the gateway steps aside.
+  bool direct() const { return GetParam() <= Path::kOtherDomain; }
+  std::string transport() const;
   TestGateway& near() { return gateways_.front(); }
   TestGateway& far() { return gateways_.back(); }
   // Sets options of the fabric on all gateways, and makes `a` and `b` afresh.
@@ -64,6 +74,7 @@ class Conformance : public ::testing::TestWithParam<Path> {
   // Sends one small message and sees it arrive, which shows that all sent before it has too.
   void Exchange(Party& from, Party& to);
 
+  ScratchDirectory model_directory_;
   std::list<TestGateway> gateways_;
   Domain near_domain_;
   Domain far_domain_;

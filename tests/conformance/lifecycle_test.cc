@@ -172,7 +172,7 @@ TEST_P(Conformance, ALostGatewayFailsOnlyWhatNeedsItAndTrafficResumesWithIt) {
   Exchange(a(), b());
   Party& stranger = Join(far_domain_);
   near().Stop(SIGKILL);
-  if (!remote()) Exchange(a(), b());
+  if (direct()) Exchange(a(), b());
   ASSERT_OK(a()->Receive({}, {.from = Resolve(a(), stranger)}));
   EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kGatewayUnavailable, "gateway"));
 
@@ -183,7 +183,9 @@ TEST_P(Conformance, ALostGatewayFailsOnlyWhatNeedsItAndTrafficResumesWithIt) {
 }
 
 class BetweenNodes : public Conformance {};
-INSTANTIATE_TEST_SUITE_P(, BetweenNodes, ::testing::Values(Path::kOtherNode),
+INSTANTIATE_TEST_SUITE_P(, BetweenNodes,
+                         ::testing::Values(Path::kOtherNode, Path::kEfaModel,
+                                           Path::kEfaModelWithoutRead),
                          ::testing::PrintToStringParamName());
 
 TEST_P(BetweenNodes, SilenceFailsOperationsWhoseBuffersAreThenLeftAlone) {

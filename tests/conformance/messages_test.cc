@@ -77,7 +77,7 @@ TEST_P(Conformance, BothEndsKnowThePeersNameAndTransport) {
   const PeerInfo b_to_a = a()->Describe(to_b_).OrThrow();
   EXPECT_EQ(b_to_a.name, Far("b"));
   EXPECT_EQ(b_to_a.address, b()->address());
-  EXPECT_EQ(b_to_a.transport, remote() ? Transport::kUdp : Transport::kShm);
+  EXPECT_EQ(TransportName(b_to_a.transport), transport());
   EXPECT_EQ(b()->Describe(Resolve(b(), a())).OrThrow().name,
             (remote() ? near().address() + "/" : "") + "default/default/a");
 }

@@ -58,7 +58,10 @@ TEST_P(Conformance, AProvisionedRegionNeedsNoProgramAtItsEnd) {
   const Bytes source = Pattern(kMiB, 6);
   ASSERT_OK(a()->Write(opened, 0, source));
   ASSERT_OK(Next(a()).status);
-  EXPECT_TRUE(HasPattern(far_domain_.OpenRegion("r").OrThrow().bytes(), 6));
+  Bytes read(kMiB);
+  ASSERT_OK(b()->Read(far_domain_.OpenRegion("r").OrThrow(), 0, read));
+  ASSERT_OK(Next(b()).status);
+  EXPECT_TRUE(HasPattern(read, 6));
 
   far().Control({"delete", "region", far_domain_.name() + "/r", "--force"});
   ASSERT_OK(a()->Write(opened, 0, source));

@@ -17,10 +17,12 @@
 namespace weft::testing {
 namespace {
 
-std::filesystem::path BinDirectory() {
-  const char* given = std::getenv("WEFT_BIN_DIR");
-  if (given != nullptr) return given;
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "bin";
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 // Below the ephemeral range, so that no outgoing connection takes it during a restart.
@@ -40,26 +42,38 @@ std::string FreeAddress() {
 
 }  // namespace
 
-TestGateway::TestGateway()
-    : directory_(std::filesystem::temp_directory_path() / ("weft-" + std::to_string(RandomId()))),
+ScratchDirectory::ScratchDirectory()
+    : path_(std::filesystem::temp_directory_path() / ("weft-" + std::to_string(RandomId()))) {
+  std::filesystem::create_directory(path_);
+}
+
+ScratchDirectory::~ScratchDirectory() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::filesystem::path TestGateway::BinDirectory() {
+  const char* given = std::getenv("WEFT_BIN_DIR");
+  if (given != nullptr) return given;
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "bin";
+}
+
+TestGateway::TestGateway(std::vector<std::string> environment)
+    : environment_(std::move(environment)),
       address_(FreeAddress()),
       metrics_address_(FreeAddress()) {
-  std::filesystem::create_directory(directory_);
   Start();
 }
 
 TestGateway::~TestGateway() {
   if (pid_ != 0) Stop(SIGKILL);
-  std::error_code ignored;
-  std::filesystem::remove_all(directory_, ignored);
 }
 
-pid_t TestGateway::Spawn(const std::string& program, std::vector<std::string> arguments) const {
+pid_t TestGateway::Spawn(const std::string& program, std::vector<std::string> arguments,
+                         std::vector<std::string> environment) const {
   arguments.insert(arguments.begin(), BinDirectory() / program);
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
+  const std::vector<char*> argv = Pointers(arguments);
+  const std::vector<char*> envp = Pointers(environment);
   const UniqueFd log(
       open((directory_ / "log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   const pid_t pid = fork();
@@ -68,13 +82,15 @@ pid_t TestGateway::Spawn(const std::string& program, std::vector<std::string> ar
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(log.get(), STDOUT_FILENO);
   dup2(log.get(), STDERR_FILENO);
-  execv(argv[0], argv.data());
+  execve(argv[0], argv.data(), envp.data());
   _exit(127);
 }
 
 void TestGateway::Start() {
-  pid_ = Spawn("weftd", {"--dev", "--state-dir", directory_ / "state", "--listen", address_,
-                         "--metrics-listen", metrics_address_});
+  pid_ = Spawn("weftd",
+               {"--dev", "--state-dir", directory_ / "state", "--listen", address_,
+                "--metrics-listen", metrics_address_},
+               environment_);
   const Result<Domain> ready =
       Domain::Attach({.socket = socket(), .timeout = std::chrono::seconds(30)});
   if (!ready.ok()) throw std::runtime_error(ready.status().ToString() + "\n" + Log());
@@ -98,7 +114,7 @@ void TestGateway::Thaw() const {
 void TestGateway::Control(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), {"--gateway", address_});
   int status = -1;
-  waitpid(Spawn("weftctl", std::move(arguments)), &status, 0);
+  waitpid(Spawn("weftctl", std::move(arguments), {}), &status, 0);
   if (status != 0) throw std::runtime_error("weftctl failed:\n" + Log());
 }
 

@@ -8,10 +8,25 @@
 
 namespace weft::testing {
 
+// A fresh directory, removed with all that it holds.
+class ScratchDirectory {
+ public:
+  ScratchDirectory();
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory();
+
+  std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 // A real `weftd --dev` on loopback, in a directory of its own. Failures throw.
 class TestGateway {
  public:
-  TestGateway();
+  // `environment` holds NAME=value settings for weftd.
+  explicit TestGateway(std::vector<std::string> environment = {});
   TestGateway(const TestGateway&) = delete;
   TestGateway& operator=(const TestGateway&) = delete;
   ~TestGateway();
@@ -28,11 +43,16 @@ class TestGateway {
   std::string socket() const { return directory_ / "state" / "weft.sock"; }
   const std::string& address() const { return address_; }
   std::string Log() const;
+  // $WEFT_BIN_DIR, or else this build's.
+  static std::filesystem::path BinDirectory();
 
  private:
-  pid_t Spawn(const std::string& program, std::vector<std::string> arguments) const;
+  pid_t Spawn(const std::string& program, std::vector<std::string> arguments,
+              std::vector<std::string> environment) const;
 
-  std::filesystem::path directory_;
+  std::vector<std::string> environment_;
+
+  ScratchDirectory directory_;
   std::string address_;
   std::string metrics_address_;
   pid_t pid_ = 0;

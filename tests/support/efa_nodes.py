@@ -53,5 +53,6 @@ def check_region(testbed: Testbed, gateway: Gateway, name: str, seed: int) -> No
 
 def copy_region(runner: Gateway, source: Gateway, target: Gateway, name: str) -> dict[str, Any]:
     """Has `runner` copy default/default/NAME, and returns the finished transfer."""
-    ends = [f"{end.address}/default/default/{name}" for end in (source, target)]
+    hosts = ["" if end is runner else f"{end.address}/" for end in (source, target)]
+    ends = [f"{host}default/default/{name}" for host in hosts]
     return dict(runner.ctl_json("copy", *ends))

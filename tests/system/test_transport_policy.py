@@ -90,7 +90,7 @@ def test_a_fallback_shows_everywhere_and_ends_when_efa_works(testbed, efa_nodes,
 
     for gateway in (a.gateway, b.gateway):
         wait_until(lambda g=gateway: is_up_on(g, "udp"), "the fallback")
-        assert "security group" in peer_of(gateway)["fallback_reason"]
+        assert peer_of(gateway)["fallback_reason"].startswith("efa: ")
         assert gateway.metrics().value("weft_peer_fallback", transport="udp") == 1
         assert "over udp, as a fallback: efa: " in gateway.log()
     flows[1].active.expect_progress()
@@ -176,16 +176,16 @@ def test_a_probe_tells_the_directions_apart(efa_nodes, tool):
         ).stdout
         return {path["transport"]: path for path in json.loads(output)["paths"]}
 
-    both, neither = {"small": True, "fullSize": True}, {"small": False, "fullSize": False}
+    both, neither = {"small": True, "full_size": True}, {"small": False, "full_size": False}
     healthy = probe()
     assert list(healthy) == ["efa", "udp"]
     for path in healthy.values():
         assert (path["outbound"], path["inbound"], path["problem"]) == (both, both, "")
-    assert (healthy["efa"]["fullSizeBytes"], healthy["efa"]["canRead"]) == (8928, True)
+    assert (healthy["efa"]["full_size_bytes"], healthy["efa"]["can_read"]) == (8928, True)
 
     b.efa.silence(towards=a.efa)
 
     broken = probe()
     assert (broken["efa"]["outbound"], broken["efa"]["inbound"]) == (both, neither)
-    assert "security group" in broken["efa"]["problem"]
+    assert "nothing arrives from the peer; check that the security group" in broken["efa"]["problem"]
     assert broken["udp"]["problem"] == ""

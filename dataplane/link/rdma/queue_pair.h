@@ -53,8 +53,11 @@ class QueuePair {
   // The first Add opens a batch, and Flush() posts all of it or none. Never Poll() in between.
   void AddSend(uint64_t id, const Destination& to, ConstBytes bytes, uint32_t key) {
     Begin(id);
+    const bool is_inline = bytes.size() <= inline_size_;
+    // The setter should be enough, but Soft-RoCE looks only at the flag.
+    if (is_inline) poster_->wr_flags |= IBV_SEND_INLINE;
     ibv_wr_send(poster_);
-    if (bytes.size() <= inline_size_) {
+    if (is_inline) {
       ibv_wr_set_inline_data(poster_, const_cast<std::byte*>(bytes.data()), bytes.size());
     } else {
       ibv_wr_set_sge(poster_, key, reinterpret_cast<uintptr_t>(bytes.data()), bytes.size());

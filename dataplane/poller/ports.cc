@@ -143,7 +143,8 @@ Result<TransportOffers> Ports::Offer(FabricId id, std::vector<std::shared_ptr<Po
       rebuilding = true;
     }
   }
-  if (WaitsForRebuild(id, rebuilding)) {
+  const bool has_other = std::ranges::count(offers, "", &TransportOffer::problem) != 0;
+  if (WaitsForRebuild(id, rebuilding) || (rebuilding && !has_other)) {
     return Status(ErrorCode::kTryAgain, "a failed queue pair is being rebuilt");
   }
   return offers;

@@ -22,5 +22,7 @@ IpPort ChooseOwnAddress(const IpPort& wildcard);
 
 // Raises the soft limit on open descriptors to the hard one, and returns it.
 uint64_t RaiseDescriptorLimit();
+// Likewise for the memory that RDMA devices may pin.
+void RaiseMemlockLimit();
 
 }  // namespace weft::weftd

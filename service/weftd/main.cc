@@ -55,6 +55,7 @@ int Serve(const Settings& settings) {
   // Clients of other users may share the state directory for the sake of its socket.
   umask(077);
   StartLogging(settings.log_level);
+  RaiseMemlockLimit();
   const uint64_t descriptors = RaiseDescriptorLimit();
   spdlog::debug("the limit on open descriptors is {}", descriptors);
 

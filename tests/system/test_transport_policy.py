@@ -187,5 +187,7 @@ def test_a_probe_tells_the_directions_apart(efa_nodes, tool):
 
     broken = probe()
     assert (broken["efa"]["outbound"], broken["efa"]["inbound"]) == (both, neither)
-    assert "nothing arrives from the peer; check that the security group" in broken["efa"]["problem"]
+    assert (
+        "nothing arrives from the peer; check that the security group" in broken["efa"]["problem"]
+    )
     assert broken["udp"]["problem"] == ""

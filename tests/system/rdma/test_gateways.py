@@ -18,7 +18,7 @@ ctl() { n=$1; shift; weftctl --gateway 127.0.0.1:747$n "$@"; }
 exercise() { n=$1; shift; WEFT_SOCKET=/tmp/$n/weft.sock weft-exercise "$@"; }
 metrics() { wget -q -O - http://127.0.0.1:947$1/metrics; }
 await() { until grep -qs "$1" "$2"; do kill -0 $3; usleep 50000; done; }
-say() { label=$1; shift; "$@" > /tmp/said; echo "$label $(tr -d '\\n' < /tmp/said)"; }
+say() { label=$1; shift; "$@" > /tmp/said 2>> /tmp/said.log; echo "$label $(tr -d '\\n' < /tmp/said)"; }
 policy() { for n in 1 2; do ctl $n update fabric default --transport-policy $1; done; }
 
 echo "user $(id -u)"
@@ -48,7 +48,7 @@ stream() {
 stream small --count=2000 --max_size=2000
 stream large --count=30 --max_size=1000000
 exercise 1 rma --region=127.0.0.1:7472/default/default/r --seed=SEED --count=20 > rma.log
-metrics 1 | grep ^weft_link_bytes_total
+metrics 1 | grep -e ^weft_link_bytes_total -e ^weft_rail_rebuilds_total
 """
 
 REFUSAL = """
@@ -85,6 +85,7 @@ def test_a_copy_and_tagged_messages_verify(seed):
         assert (received["operations"], received["bytes"]) == (count, sent["bytes"])
     assert sum(series(said, r'weft_link_bytes_total.*transport="verbs"')) > 8 * MIB
     assert series(said, r'weft_link_bytes_total.*transport="udp"') == [0, 0]
+    assert series(said, "weft_rail_rebuilds_total") == [0]
 
 
 def test_a_low_memlock_limit_is_named_with_the_need_and_the_fix():

@@ -277,7 +277,7 @@ Status Attachment::Resume(Lock& lock) {
   state_ = State::kResuming;
   // Regions go first, as the endpoints' offers and commands name them.
   for (const auto& [key, region] : std::map(own_regions_)) {
-    const Status status = Exchange(lock, region.request, {&region.fd, 1}).status();
+    Status status = Exchange(lock, region.request, {&region.fd, 1}).status();
     if (IsTransient(status)) return status;
     if (!status.ok()) own_regions_.erase(key);
   }
@@ -287,7 +287,7 @@ Status Attachment::Resume(Lock& lock) {
     endpoint.files->mailbox->SetGatewayDeadline(kNever);
     const attach::OpenEndpoint request{
         .mode = attach::OpenEndpoint::Mode::kResume, .name = endpoint.name, .id = id};
-    const Status status = Exchange(lock, request, fds).status();
+    Status status = Exchange(lock, request, fds).status();
     if (IsTransient(status)) return status;
     if (!status.ok()) OnDeleted(id, status.message());
   }

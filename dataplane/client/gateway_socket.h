@@ -36,7 +36,7 @@ class GatewaySocket {
     const uint32_t number = NextNumber();
     return SendBytes(
         number, attach::Encode(attach::Header{Request::kType, number}, request), fds,
-        [on_answer](Status status, attach::Decoder& decoder, std::vector<PrivateFd> received) {
+        [on_answer](Status status, attach::Decoder& decoder, std::vector<PrivateFd>&& received) {
           Answer<Request> answer{.fds = std::move(received)};
           if (status.ok() && !decoder.Read(answer.reply)) status = Malformed();
           using Answered = Result<Answer<Request>>;
@@ -48,7 +48,7 @@ class GatewaySocket {
   bool Receive(const EventHandler& on_event);
 
  private:
-  using ReplyHandler = std::function<void(Status, attach::Decoder&, std::vector<PrivateFd>)>;
+  using ReplyHandler = std::function<void(Status, attach::Decoder&, std::vector<PrivateFd>&&)>;
 
   static Status Malformed();
   uint32_t NextNumber();

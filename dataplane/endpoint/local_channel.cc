@@ -8,14 +8,14 @@
 namespace weft {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using std::chrono::milliseconds;
 
 constexpr size_t kMaxSharedRegions = 1024;
 constexpr size_t kMaxPacketsRead = 1024;
 constexpr uint32_t kMaxFailedPairings = 20;
-constexpr Duration kAskInterval = 100ms;
+constexpr Duration kAskInterval = milliseconds(100);
 // How long the memory of a region that its owner closed may stay mapped in a sleeping peer.
-constexpr Duration kUnmapInterval = 1000ms;
+constexpr Duration kUnmapInterval = milliseconds(1000);
 
 // A packet on the socket, with the region's descriptor.
 struct SharedRegion {

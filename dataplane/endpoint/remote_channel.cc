@@ -8,16 +8,16 @@
 namespace weft {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using std::chrono::milliseconds;
 
 // Just below the wrap, so that every channel crosses it at once and no rare path hides there.
 constexpr uint32_t kFirstSequence = 0xffffff00;
 // Replies and pieces may exceed the window by this, so that they never wait behind messages.
 constexpr size_t kReservedRoom = 2 * kKiB;
-constexpr Duration kFirstProbe = 20ms;
-constexpr Duration kLongestProbe = 1000ms;
-constexpr Duration kAcknowledgeDelay = 10ms;
-constexpr Duration kGrantLifetime = 500ms;
+constexpr Duration kFirstProbe = milliseconds(20);
+constexpr Duration kLongestProbe = milliseconds(1000);
+constexpr Duration kAcknowledgeDelay = milliseconds(10);
+constexpr Duration kGrantLifetime = milliseconds(500);
 
 // ChannelHeader::flags.
 constexpr uint8_t kPressureBits = 3;

@@ -49,7 +49,7 @@ QueuePair::~QueuePair() {
 }
 
 Status QueuePair::Failure(std::string_view what, int error) const {
-  const Status cause = SystemError(Concat("cannot ", what, " on ", domain_->info().name), error);
+  Status cause = SystemError(Concat("cannot ", what, " on ", domain_->info().name), error);
   if (error != ENOMEM) return cause;
   const std::optional<uint64_t> limit = MemlockLimit();
   return {cause.code(),

@@ -34,7 +34,7 @@ void WakeSet::SetTimer(Instant when) {
   timer_due_ = when;
   itimerspec setting{};
   if (when != kNever) {
-    const int64_t nanoseconds = std::max<int64_t>(1, Duration(when.time_since_epoch()).count());
+    const int64_t nanoseconds = std::max<int64_t>(1, when.time_since_epoch() / Duration{1});
     setting.it_value = {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
   }
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);

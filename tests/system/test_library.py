@@ -1,0 +1,41 @@
+"""libweft as its users meet it: the documented example, and what it brings into their process."""
+
+import re
+
+import pytest
+
+from support import BUILD_DIR, LOCAL, ROOT
+
+EXAMPLE = ROOT / "docs/examples/ping_pong.cc"
+PING_PONG = BUILD_DIR / "examples/ping_pong"
+LIBRARY = BUILD_DIR / "lib/libweft.so"
+
+
+def test_the_docs_show_the_compiled_example_and_it_is_short():
+    source = EXAMPLE.read_text()
+    assert source in (ROOT / "docs/library.md").read_text()
+    assert len(source.splitlines()) < 40
+
+
+@pytest.mark.parametrize("transport", ["shm", "udp"])
+def test_the_example_plays(testbed, gateway, transport):
+    far = gateway if transport == "shm" else testbed.gateway()
+    pong = testbed.spawn([PING_PONG, "pong"], far.env)
+    ping = LOCAL.run(PING_PONG, "ping", f"{far.address}/default/default/pong", env=gateway.env)
+    assert ping.stdout == "default/default/ping: the ball was hit 2000 times\n"
+    assert pong.wait() == 0
+    sent = gateway.metrics().total("weft_domain_bytes_total", op="send", transport=transport)
+    assert sent == (8000 if far is gateway else 4000)
+
+
+def test_the_library_links_only_the_runtimes():
+    needed = re.findall(r"NEEDED.*\[(lib\w[\w+]*)", LOCAL.run("readelf", "-d", LIBRARY).stdout)
+    assert "libc" in needed
+    assert set(needed) <= {"libc", "libm", "libgcc_s", "libstdc++"}
+
+
+def test_the_library_exports_only_its_classes_and_installs_no_signal_handler():
+    exported = LOCAL.run("nm", "-DC", "--defined-only", "-j", LIBRARY).stdout.splitlines()
+    assert {name.split("::")[1] for name in exported} == {"Domain", "Endpoint", "Region"}
+    imported = LOCAL.run("nm", "-D", "--undefined-only", "-j", LIBRARY).stdout.split()
+    assert not {"signal", "sigaction"} & {name.partition("@")[0] for name in imported}

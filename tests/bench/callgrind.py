@@ -8,7 +8,7 @@ from support.efa import LIBRARY
 
 # Every pass begins with this call, and callgrind writes what the thread did since the last one.
 _PASS_BEGINS = "weft::poller::PeerTable::Receive("
-# The loop calls one of these after a pass that found no work, and only then.
+# Once it has stopped spinning, the loop calls one of these after each pass that found no work.
 _IDLE = re.compile(r"^cfn=weft::(Idler::Yield|poller::Engine::Sleep)\(", re.MULTILINE)
 
 
@@ -26,6 +26,8 @@ class Work:
 
 def command(output: Path, pass_begins: str) -> list[str]:
     return [
+        # Callgrind counts `rep movsb` once for each byte, so memcpy is kept to its vector loop.
+        *("env", f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 40}"),
         *("valgrind", "--quiet", "--tool=callgrind", "--vgdb=no", "--fair-sched=yes"),
         *("--separate-threads=yes", "--combine-dumps=yes", f"--dump-before={pass_begins}"),
         *("--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={output}"),
@@ -37,6 +39,11 @@ def find_pass_function(symbols: str) -> str:
     if match := re.search(rf" ({re.escape(_PASS_BEGINS)}.*\))$", symbols, re.MULTILINE):
         return match[1]
     raise RuntimeError(f"weftd has no function {_PASS_BEGINS}...): is it stripped?")
+
+
+def has_stopped_spinning(text: str) -> bool:
+    """The poller spins no more after a slow yield, and under callgrind every yield is slow."""
+    return "\ncfn=weft::Idler::Yield(" in text
 
 
 def instructions_of(dump: str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import BIN_DIR, LOCAL, Gateway, Testbed, run_main
+from support import BIN_DIR, LOCAL, Gateway, Testbed, run_main, wait_until
 from support.efa import EfaModel
 from support.tables import markdown_table
 
@@ -44,6 +44,9 @@ class Counted:
 
     gateway: Gateway
     output: Path
+
+    def has_stopped_spinning(self) -> bool:
+        return callgrind.has_stopped_spinning(self.output.read_text(errors="replace"))
 
     def work_since(self, offset: int) -> callgrind.Work:
         with self.output.open(errors="replace") as file:
@@ -87,6 +90,8 @@ def _run(testbed: Testbed, ends: list[Counted], case: Case, count: int) -> list[
 def _measure(testbed: Testbed, ends: list[Counted], case: Case, scale: float) -> list[str]:
     count = max(2, round(case.count * scale))
     _run(testbed, ends, case, 1)  # Connects, and binds the symbols that this case needs.
+    for end in ends:
+        wait_until(end.has_stopped_spinning, "the poller to stop spinning")
     works = _run(testbed, ends, case, count)
     if not all(work.busy.count and work.idle.count for work in works):
         raise RuntimeError("busy and idle passes cannot be told apart: see bench/callgrind.py")

@@ -145,6 +145,7 @@ absl::StatusOr<RegionView> ResourceManager::ViewRegion(const ShortName& name, Re
                                " was replaced, or its keys have changed");
   }
   WEFT_RETURN_IF_ERROR(CheckHasMemory(*region));
+  if (region->region().state() == v1::Region::STATE_MEMORY_LOST) return CheckWhole(*region);
   return RegionView{ShareMapping(region->memory), region->memory->size(),
                     region->memory->retained()};
 }

@@ -96,7 +96,7 @@ class ResourceManager {
                                         Requester requester);
   // Safe to repeat. ABORTED if another fill took over.
   absl::Status EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome);
-  // For checksums, in any state. NOT_FOUND unless `key` is one of the region's.
+  // For transfers, whole or not. NOT_FOUND unless `key` is the region's; DATA_LOSS if it is lost.
   absl::StatusOr<RegionView> ViewRegion(const ShortName& name, RegionKey key) const;
   // Touching the region with this key (either) raised SIGBUS: it comes back empty, with new keys.
   void ReportRegionFaulted(RegionKey key);

@@ -66,7 +66,11 @@ class RemoteEnd final : public TransferEnd {
   }
 
   absl::StatusOr<RemoteRegion> Open() override {
-    return client_.OpenRegion(region_, {kCallTimeout});
+    WEFT_ASSIGN_OR_RETURN(const RemoteRegion opened, client_.OpenRegion(region_, {kCallTimeout}));
+    // A lost, unretained region opens, so that programs can use it again, but its zeros must not
+    // replace a good copy. The calls that only transfers make refuse it, and this one is cheap.
+    WEFT_RETURN_IF_ERROR(client_.Prefault(region_, {.key = opened.key}, {kCallTimeout}));
+    return opened;
   }
 
   absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) override {

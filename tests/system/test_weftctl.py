@@ -375,6 +375,15 @@ def test_copy_and_ping_name_what_is_missing(gateway, remote):
     assert names(gateway, "transfers") == names(remote, "regions") == []
 
 
+def test_copy_refuses_a_lost_source_in_either_direction(gateway, remote):
+    remote.ctl("create", "region", REGION, "--size", 4)
+    put(gateway, REGION, b"good")
+    remote.restart(signal.SIGTERM)
+    fails(remote, 1, "lost its memory", "copy", REGION, f"{gateway.address}/{REGION}")
+    fails(gateway, 1, "lost its memory", "copy", f"{remote.address}/{REGION}", REGION)
+    assert cat(gateway, REGION) == b"good"
+
+
 def test_copy_shows_progress_and_ctrl_c_cancels_it(stalled):
     source, destination = stalled
     copy = ("copy", REGION, f"{destination.address}/{REGION}")

@@ -37,6 +37,7 @@ TEST_F(VerbsLinkTest, CarriesEverySizeToASleepingReceiver) {
       }
     }
     while (b_.received.size() < number) b_.SleepAndPoll();
+    b_.Poll();  // Gives the last buffers back to the device.
   }
   EXPECT_EQ(b_.link->counters().bytes_received.Get(), a_.link->counters().bytes_sent.Get());
   EXPECT_TRUE(a_.events.empty());

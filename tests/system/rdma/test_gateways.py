@@ -18,7 +18,7 @@ ctl() { n=$1; shift; weftctl --gateway 127.0.0.1:747$n "$@"; }
 exercise() { n=$1; shift; WEFT_SOCKET=/tmp/$n/weft.sock weft-exercise "$@"; }
 metrics() { wget -q -O - http://127.0.0.1:947$1/metrics; }
 await() { until grep -qs "$1" "$2"; do kill -0 $3; usleep 50000; done; }
-say() { label=$1; shift; "$@" > /tmp/said 2>> /tmp/said.log; echo "$label $(tr -d '\\n' < /tmp/said)"; }
+say() { label=$1; shift; "$@" > said 2>> said.log; echo "$label $(tr -d '\\n' < said)"; }
 policy() { for n in 1 2; do ctl $n update fabric default --transport-policy $1; done; }
 
 echo "user $(id -u)"

@@ -203,8 +203,23 @@ Result<attach::CreateRegion::Reply> Attachment::CreateRegion(const attach::Creat
   return std::move(answer.reply);
 }
 
-Status Attachment::CloseRegion(RegionKey key) {
-  return Close(attach::CloseRegion{key}, [&] { return own_regions_.erase(key) != 0; });
+void Attachment::CloseRegion(RegionKey key, bool wait) {
+  const attach::CloseRegion request{key};
+  const auto forget = [&] {
+    if (own_regions_.erase(key) == 0) return false;
+    return wait || !socket_.Send(request, {}, [](const auto&) {}).ok();
+  };
+  Close(request, forget).IgnoreError();
+}
+
+void Attachment::WatchMapping(const RegionHandle& region) {
+  const Lock lock(mutex_);
+  mappings_.insert(&region);
+}
+
+void Attachment::UnwatchMapping(const RegionHandle& region) {
+  const Lock lock(mutex_);
+  mappings_.erase(&region);
 }
 
 Result<Answer<attach::OpenRegion>> Attachment::OpenRegion(const std::string& name) {
@@ -281,6 +296,7 @@ Status Attachment::Resume(Lock& lock) {
     if (IsTransient(status)) return status;
     if (!status.ok()) own_regions_.erase(key);
   }
+  WEFT_RETURN_IF_ERROR(RevokeLostMappings(lock));
   for (const auto& [id, endpoint] : std::map(endpoints_)) {
     const EndpointFiles& files = *endpoint.files;
     const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get()};
@@ -292,6 +308,21 @@ Status Attachment::Resume(Lock& lock) {
     if (!status.ok()) OnDeleted(id, status.message());
   }
   return Exchange(lock, attach::Resumed{}).status();
+}
+
+// A gateway that was killed could not mark the regions that died with it.
+Status Attachment::RevokeLostMappings(Lock& lock) {
+  for (const RegionHandle* region : std::set(mappings_)) {
+    // Any of them may close while we sleep.
+    if (!mappings_.contains(region)) continue;
+    const RegionKey key = region->key;
+    const auto answer = Exchange(lock, attach::OpenRegion{region->name});
+    if (answer.status().code() == ErrorCode::kGatewayUnavailable) return answer.status();
+    const bool lost =
+        answer.ok() ? answer->reply.key != key : answer.status().code() == ErrorCode::kNotFound;
+    if (lost && mappings_.contains(region)) region->memory.Revoke(key);
+  }
+  return {};
 }
 
 template <typename Request>

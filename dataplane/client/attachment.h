@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -49,7 +50,11 @@ class Attachment {
   Status CloseEndpoint(EndpointId id);
   // `fd` stays open until CloseRegion.
   Result<attach::CreateRegion::Reply> CreateRegion(const attach::CreateRegion& request, int fd);
-  Status CloseRegion(RegionKey key);
+  // Without `wait`, the gateway is told and its answer is not awaited.
+  void CloseRegion(RegionKey key, bool wait);
+  // Has each new gateway asked whether another's region, which we map, has survived.
+  void WatchMapping(const RegionHandle& region);
+  void UnwatchMapping(const RegionHandle& region);
   Result<Answer<attach::OpenRegion>> OpenRegion(const std::string& name);
   Result<attach::Resolve::Reply> Resolve(const std::string& name, Instant deadline);
   // Never blocks. The answer goes to the endpoint's mailbox.
@@ -85,6 +90,7 @@ class Attachment {
   void Run();
   Status Attach(Lock& lock);
   Status Resume(Lock& lock);
+  Status RevokeLostMappings(Lock& lock);
   template <typename Request>
   Result<Answer<Request>> Exchange(Lock& lock, const Request& request,
                                    std::span<const int> fds = {});
@@ -113,6 +119,7 @@ class Attachment {
   PrivateFd lock_file_;
   std::map<EndpointId, OwnEndpoint> endpoints_;
   std::map<RegionKey, OwnRegion> own_regions_;
+  std::set<const RegionHandle*> mappings_;
 };
 
 // The error of every call on a handle that is closed, moved from or inherited.

@@ -37,6 +37,7 @@ class RegionState {
                                                    std::string_view name);
 
   explicit RegionState(std::shared_ptr<const RegionHandle> handle) : handle_(std::move(handle)) {}
+  ~RegionState();
 
   bool inherited() const { return process_.inherited(); }
   // Operations hold it too. The last to let go closes the region.

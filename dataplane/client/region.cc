@@ -18,14 +18,17 @@ struct AttachedRegion : RegionHandle {
   AttachedRegion& operator=(const AttachedRegion&) = delete;
 
   ~AttachedRegion() {
+    attachment->UnwatchMapping(*this);
     if (!created_here) return;
     // Those who map it learn at once, gateway or none.
     memory.Revoke();
-    attachment->CloseRegion(key).IgnoreError();
+    attachment->CloseRegion(key, !abandoned);
   }
 
   const std::shared_ptr<Attachment> attachment;
   bool created_here = false;
+  // Its Region went first, so this ends inside a poll, which must not wait for the gateway.
+  mutable std::atomic<bool> abandoned = false;
 };
 
 // Allocating more than the machine has would wake the OOM killer rather than fail.
@@ -40,6 +43,10 @@ Status CheckSize(size_t size) {
 }
 
 }  // namespace
+
+RegionState::~RegionState() {
+  static_cast<const AttachedRegion&>(*handle_).abandoned = handle_.use_count() > 1;
+}
 
 Result<std::shared_ptr<RegionState>> RegionState::Create(
     const std::shared_ptr<Attachment>& attachment, size_t size, const RegionOptions& options) {
@@ -82,6 +89,7 @@ Result<std::shared_ptr<RegionState>> RegionState::Open(
     region->fd = std::move(answer.fds[0]);
     region->domain_may_map = true;
     WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), region->size));
+    attachment->WatchMapping(*region);
     attachment->regions().Add(region);
   }
   return std::make_shared<RegionState>(std::move(region));

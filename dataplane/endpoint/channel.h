@@ -70,6 +70,8 @@ class Channel {
 
   // Whether all records sent are within the peer's reach, even if we exit. Works towards that.
   virtual bool Flush() = 0;
+  // Whether the peer may have records of ours still to read.
+  virtual bool HasUnread() const = 0;
   // Runs timers, and returns when they are next due. `in_use`: operations depend on the peer.
   virtual Instant Tick(Instant now, bool in_use) = 0;
 

@@ -61,9 +61,12 @@ size_t Copier::Issue() {
   }
   for (Route *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
     next = decltype(routes_)::Next(*route);
-    if (route->id == 0 || route->paused) continue;
-    while (!route->tasks.empty() && IssueNext(*route->tasks.first())) ++issued;
-    if (route->tasks.empty()) routes_.Remove(*route);
+    const bool usable = route->id != 0 && !route->paused;
+    while (usable && !route->tasks.empty() && IssueNext(*route->tasks.first())) ++issued;
+    if (route->tasks.empty()) {
+      routes_.Remove(*route);
+      route->paused = false;
+    }
   }
   return issued;
 }

@@ -199,6 +199,8 @@ void Engine::OnBrokenProtocol(PeerState& peer, std::string_view how) {
 
 void Engine::BuryLostPeers() {
   for (PeerState* peer : std::exchange(newly_lost_, {})) {
+    // Sends that have completed cannot fail any more, so their loss shows in the counters.
+    if (peer->channel->HasUnread()) CountError(peer->lost);
     FailOps(*peer, peer->lost);
     backlog_.Exclude(*peer);
     if (peer->local != nullptr) StopPolling(*peer->local);

@@ -142,7 +142,7 @@ size_t Engine::Drain(LocalChannel& channel) {
       if (Reply reply; Take(record, reply)) return OnReply(peer, kind, reply);
       break;
     case RecordKind::kName:
-      if (uint64_t zero = 0; peer.local == nullptr && Take(record, zero)) {
+      if (uint64_t version = 0; peer.local == nullptr && Take(record, version) && version != 0) {
         // A name that the gateways resolved is worth more than the peer's own word.
         if (peer.resolved) return;
         const IpPort& gateway = peer.address.gateway;

@@ -85,7 +85,7 @@ void LocalChannel::OnCorrupt() {
 
 LocalChannel::Health LocalChannel::CheckSocket() {
   if (ReadSocket()) return Health::kAlive;
-  if (!open_ && !Open()) return Health::kNeverJoined;
+  if (reader_.position() == 0 && !open_ && !Open()) return Health::kNeverJoined;
   // One lap at most: a peer that only shut its socket could write for ever.
   const uint64_t start = reader_.position();
   const auto deliver = std::bind_front(&ChannelEvents::OnRecord, &events_, std::ref(peer_));

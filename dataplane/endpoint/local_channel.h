@@ -76,6 +76,7 @@ class LocalChannel final : public Channel {
   void Recall(Op& /*send*/) override {}
   Fetched Fetch(const Loan& loan, Op& receive) override;
   bool Flush() override { return true; }
+  bool HasUnread() const override { return open_ && writer_.Unread() != 0; }
   Instant Tick(Instant now, bool in_use) override;
 
  private:

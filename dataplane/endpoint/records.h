@@ -12,6 +12,10 @@
 
 namespace weft {
 
+// The newest version of these records that we speak. Between nodes, each side announces its own,
+// and keeps to version 1 until it has heard that the other has more.
+inline constexpr uint64_t kRecordsVersion = 1;
+
 // The longest message that travels whole.
 inline constexpr size_t kEagerLimit = 8 * kKiB;
 
@@ -23,7 +27,7 @@ enum class RecordKind : uint8_t {
   kPiece = 5,
   kReturned = 6,  // Reply: `value` is the loan's key.
   kAbort = 7,     // Reply: the sender's half of the operation has failed.
-  kName = 8,      // A word of 0, then the sender's "F/D/E". First on a channel between nodes.
+  kName = 8,      // kRecordsVersion, then the sender's "F/D/E". First on a channel between nodes.
 };
 
 // Bytes that the sender has put within the receiver's reach. The channel gives `key` its meaning.

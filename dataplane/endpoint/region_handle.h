@@ -27,6 +27,8 @@ class RegionMapping {
   // False once the region has been deleted or has changed its keys.
   bool IsLive(RegionKey key) const { return live_key().load(std::memory_order_acquire) == key; }
   void Revoke() const { live_key().store(0); }
+  // Leaves alone a file that already has a newer key.
+  void Revoke(RegionKey key) const { live_key().compare_exchange_strong(key, 0); }
 
  private:
   std::atomic<RegionKey>& live_key() const {

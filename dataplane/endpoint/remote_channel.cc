@@ -1,6 +1,7 @@
 #include "dataplane/endpoint/remote_channel.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "dataplane/endpoint/uplink.h"
@@ -25,6 +26,8 @@ constexpr uint8_t kAcknowledgeNow = 4;  // On data.
 constexpr uint8_t kProbe = 8;           // On a signal: say whether you have all before `sequence`.
 constexpr uint8_t kAnswer = 16;         // On a signal: the reply to a probe.
 constexpr uint8_t kReplay = 32;         // On a signal: my route broke, so send again.
+
+constexpr uint8_t kRefused = 64;  // On a signal: I have given you up for good.
 
 struct Signal {
   uint32_t window;
@@ -85,7 +88,7 @@ bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
   }
   if (!introduced_) [[unlikely]] {
     introduced_ = true;
-    Keep(RecordKind::kName, 0, std::as_bytes(std::span(uplink_.endpoint_name())));
+    Keep(RecordKind::kName, kRecordsVersion, std::as_bytes(std::span(uplink_.endpoint_name())));
     uplink_.Schedule(*this);
   }
   if (transmitted_ != next_ && !CatchUp()) return false;
@@ -219,7 +222,19 @@ bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
   return events_.OnRecord(peer_, static_cast<RecordKind>(header.kind), record);
 }
 
+void RemoteChannel::Refuse(RingWriter& ring, ChannelHeader signal) {
+  if ((signal.flags & kProbe) == 0) return;
+  signal.flags = kRefused;
+  // If the ring is full, the peer probes again.
+  std::ignore = ring.Write(UplinkKind::kSignal, signal);
+}
+
 void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
+  if ((header.flags & kRefused) != 0) {
+    events_.OnPeerLost(peer_,
+                       {ErrorCode::kPeerGone, "it is closing, or has given up on this endpoint"});
+    return;
+  }
   Signal signal{};
   if (!Take(payload, signal)) {
     events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "it sent a short acknowledgement"});

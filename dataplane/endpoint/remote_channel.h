@@ -7,6 +7,7 @@
 
 #include "dataplane/endpoint/channel.h"
 #include "dataplane/endpoint/route.h"
+#include "dataplane/shm/ring.h"
 
 namespace weft {
 
@@ -25,6 +26,9 @@ class RemoteChannel final : public Channel {
   RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
                 EndpointId peer_id);
   ~RemoteChannel() override;
+
+  // Answers a signal from a peer that has no channel and will get none.
+  static void Refuse(RingWriter& ring, ChannelHeader signal);
 
   // From the uplink. OnData returns what ChannelEvents::OnRecord does.
   bool OnData(const ChannelHeader& header, ConstBytes record);
@@ -48,6 +52,7 @@ class RemoteChannel final : public Channel {
   void Recall(Op& send) override;
   Fetched Fetch(const Loan& loan, Op& receive) override;
   bool Flush() override;
+  bool HasUnread() const override { return acknowledged_ != next_; }
   Instant Tick(Instant now, bool in_use) override;
 
   ListLinks<RemoteChannel> links;  // In the uplink's list of those that must catch up.

@@ -97,7 +97,10 @@ bool Uplink::Dispatch(const RingRecord& record) {
       if (!Take(payload, header)) break;
       RemoteChannel* channel =
           ChannelOf(header, kind == UplinkKind::kData || kind == UplinkKind::kSignal);
-      if (channel == nullptr) break;
+      if (channel == nullptr) {
+        if (kind == UplinkKind::kSignal && connected_) RemoteChannel::Refuse(up_, header);
+        break;
+      }
       if (kind == UplinkKind::kData) return channel->OnData(header, payload);
       if (kind == UplinkKind::kSignal) channel->OnSignal(header, payload);
       if (kind == UplinkKind::kPeerGone) channel->OnPeerGone();

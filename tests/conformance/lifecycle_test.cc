@@ -182,6 +182,46 @@ TEST_P(Conformance, ALostGatewayFailsOnlyWhatNeedsItAndTrafficResumesWithIt) {
   Exchange(a(), b());
 }
 
+TEST_P(Conformance, ARegionThatDiedWithItsGatewayTakesNoMoreWrites) {
+  far().Control({"create", "region", far_domain_.name() + "/r", "--size", "1MiB"});
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  far().Stop(SIGKILL);
+  far().Start();
+  // Returns once this attachment is back.
+  Join(near_domain_);
+  ASSERT_OK(a()->Write(opened, 0, {}));
+  EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kInvalidKey, Far("r")));
+}
+
+TEST_P(Conformance, ARegionDroppedUnderASendLastsUntilTheSendEnds) {
+  {
+    const Region region = near_domain_.CreateRegion(kMiB, {.name = "r"}).OrThrow();
+    Fill(region.bytes(), 3);
+    ASSERT_OK(a()->Send(to_b_, region.bytes()));
+  }
+  Bytes into(kMiB);
+  ASSERT_OK(b()->Receive(into));
+  EXPECT_OK(Next(b()).status);
+  EXPECT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(into, 3));
+  PollUntil([&] { return near_domain_.OpenRegion("r").status().code() == ErrorCode::kNotFound; });
+}
+
+class OnOneNode : public Conformance {};
+INSTANTIATE_TEST_SUITE_P(, OnOneNode, ::testing::Values(Path::kSameDomain),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(OnOneNode, APeerThatHasGivenUpOnUsSaysSo) {
+  // `b` expects a direct channel, and a program that attaches now may not have one.
+  near().Control({"update", "fabric", "default", "--transport-policy", "^shm"});
+  Domain domain = Domain::Attach({near().socket()}).OrThrow();
+  Party& c = Join(domain);
+  Resolve(b(), c);
+  const Bytes message(kMiB);
+  ASSERT_OK(c->Send(Resolve(c, b()), message));
+  EXPECT_TRUE(Fails(Next(c).status, ErrorCode::kPeerGone, "given up"));
+}
+
 class BetweenNodes : public Conformance {};
 INSTANTIATE_TEST_SUITE_P(, BetweenNodes,
                          ::testing::Values(Path::kOtherNode, Path::kEfaModel,

@@ -160,7 +160,7 @@ class Demo:
             print(f"  {line}")
         heading("To stop them and clean up:")
         pids = f"{self.a.process.pid} {self.b.process.pid}"
-        print(f"  kill {pids} && rm -r {shlex.quote(str(self.testbed.directory))}")
+        print(f"  kill {pids} && rm -rf {shlex.quote(str(self.testbed.directory))}")
 
     def start(self, gateway: Gateway, mode: str, name: str, flags: Mapping[str, Any]) -> Exercise:
         return self.testbed.exercise(

@@ -254,6 +254,8 @@ TEST(RangeSetTest, JoinsWhatTouches) {
   EXPECT_THAT(set.ranges(), ElementsAre(Range{11, 25}));
 }
 
+// AddressSanitizer's allocator keeps no statistics.
+#ifndef __SANITIZE_ADDRESS__
 TEST(FootprintTest, AConnectionThatHasGoneIdleTakesUnder16KiB) {
   Simulation sim(1, {.loss = 0.05});
   for (simulation::Node* node : {&sim.left, &sim.right}) {
@@ -265,9 +267,10 @@ TEST(FootprintTest, AConnectionThatHasGoneIdleTakesUnder16KiB) {
   const size_t before = mallinfo2().uordblks;
   sim.left.connection.reset();
   const size_t freed = before - mallinfo2().uordblks;
-  if (freed == 0) GTEST_SKIP() << "this allocator keeps no statistics";
+  EXPECT_GT(freed, 0);
   EXPECT_LT(freed, 16 * kKiB);
 }
+#endif
 
 }  // namespace
 }  // namespace weft

@@ -12,9 +12,12 @@ add_custom_command(
   COMMENT "Generating C++ from health.proto"
   VERBATIM)
 set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
+# The lint needs the header without the library.
+add_custom_target(weft_health_proto DEPENDS ${health}.h)
 
 add_library(weft_rpc STATIC
   devices.cc gateway_service.cc node_report.cc rpc_server.cc transfer_runner.cc ${health}.cc)
+add_dependencies(weft_rpc weft_health_proto)
 target_include_directories(weft_rpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(weft_rpc
   PUBLIC weft_devices weft_resources

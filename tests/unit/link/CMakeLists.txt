@@ -1,11 +1,11 @@
 weft_test(link_test SOURCES udp_link_test.cc LIBRARIES weft_link)
 
-if(NOT WEFT_DATAPLANE_ONLY)
-  # The model comes first, so that its functions take the place of rdma-core's.
-  weft_test(rdma_test SOURCES rdma_link_test.cc rdma_read_test.cc
-    LIBRARIES weft-efa-model weft_efa_control weft_rdma weft_poller)
-  target_link_options(rdma_test PRIVATE LINKER:--no-as-needed)
+# The model comes first, so that its functions take the place of rdma-core's.
+weft_test(rdma_test SOURCES rdma_link_test.cc rdma_read_test.cc
+  LIBRARIES weft-efa-model weft_efa_control weft_rdma weft_poller)
+target_link_options(rdma_test PRIVATE LINKER:--no-as-needed)
 
+if(NOT WEFT_DATAPLANE_ONLY)
   add_executable(weft-verbs-link-test verbs_link_test.cc)
   target_link_libraries(weft-verbs-link-test PRIVATE weft_rdma GTest::gtest_main)
   target_compile_options(weft-verbs-link-test PRIVATE -O0)

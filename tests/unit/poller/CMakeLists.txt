@@ -1,7 +1,5 @@
 weft_test(poller_test SOURCES copy_test.cc relay_test.cc LIBRARIES weft_poller)
 
-# The model comes before libibverbs, and so takes its place. Dataplane-only builds lack it.
-if(TARGET weft)
-  weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_poller)
-  target_link_options(lease_test PRIVATE LINKER:--no-as-needed)
-endif()
+# The model comes before libibverbs, and so takes its place.
+weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_poller)
+target_link_options(lease_test PRIVATE LINKER:--no-as-needed)

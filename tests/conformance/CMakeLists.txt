@@ -7,5 +7,7 @@ if(NOT WEFT_DATAPLANE_ONLY)
   add_dependencies(conformance_test weftd weftctl weft-efa-model)
 endif()
 
-add_test(NAME conformance_huge_test COMMAND conformance_test --gtest_filter=*Huge*)
+# Each path takes about a minute, so this has one for each transport.
+add_test(NAME conformance_huge_test
+  COMMAND conformance_test --gtest_filter=*Huge*/SameDomain:*Huge*/OtherNode:*Huge*/EfaModel)
 set_tests_properties(conformance_huge_test PROPERTIES LABELS slow TIMEOUT 900)

@@ -100,11 +100,11 @@ class PeerGateway final : private ConnectionHandler {
   void Hold();
   void Release();
 
-  HandshakeIds OfferHandshake();
-  ConnectionId AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version,
+  HandshakeOffer OfferHandshake();
+  ConnectionId AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
                                const PreparedPaths& paths);
-  void FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer, uint8_t version,
-                       const PreparedPaths& paths);
+  void FinishHandshake(Instant now, const HandshakeOffer& offer, ConnectionId answer,
+                       uint8_t version, const PreparedPaths& paths);
   void FailDial(Instant now, const Status& cause, bool refused);
 
   void Receive(Instant now, const PacketRun& run, Transport transport);

@@ -35,11 +35,11 @@ ConnectionId PeerGateway::TakeLocalId() {
   return local_id_;
 }
 
-HandshakeIds PeerGateway::OfferHandshake() {
+HandshakeOffer PeerGateway::OfferHandshake() {
   return {.dialler = TakeLocalId(), .callee = connection_ == nullptr ? 0 : remote_id_};
 }
 
-ConnectionId PeerGateway::AnswerHandshake(Instant now, HandshakeIds offer, uint8_t version,
+ConnectionId PeerGateway::AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
                                           const PreparedPaths& paths) {
   if (offer.callee != 0 && offer.callee != local_id_) return 0;
   if (remote_id_ != 0 && remote_id_ != offer.dialler) {
@@ -49,7 +49,7 @@ ConnectionId PeerGateway::AnswerHandshake(Instant now, HandshakeIds offer, uint8
   return Agree(now, offer.dialler, version, paths) ? local_id_ : 0;
 }
 
-void PeerGateway::FinishHandshake(Instant now, HandshakeIds offer, ConnectionId answer,
+void PeerGateway::FinishHandshake(Instant now, const HandshakeOffer& offer, ConnectionId answer,
                                   uint8_t version, const PreparedPaths& paths) {
   EndDial(now);
   dial_error_.clear();

@@ -297,37 +297,38 @@ void Poller::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
   PathChoice::Conclude(ours, theirs, peer);
 }
 
-Result<HandshakeIds> Poller::OfferHandshake(FabricId fabric, const IpPort& peer) {
-  return impl_->Call([&](Engine& engine) -> Result<HandshakeIds> {
+Result<HandshakeOffer> Poller::OfferHandshake(FabricId fabric, const IpPort& peer) {
+  return impl_->Call([&](Engine& engine) -> Result<HandshakeOffer> {
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
     return gateway->OfferHandshake();
   });
 }
 
-Result<ConnectionId> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer,
-                                             HandshakeIds offer, uint8_t version,
-                                             const PreparedPaths& paths) {
+Result<HandshakeAnswer> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer,
+                                                const HandshakeOffer& offer, uint8_t version,
+                                                const PreparedPaths& paths) {
   if (peer == impl_->advertised) {
     return Status(ErrorCode::kInvalidArgument, Concat("both gateways advertise ", peer.ToString(),
                                                       "; give each its own with --advertise"));
   }
   if (offer.dialler == 0) return Status(ErrorCode::kInvalidArgument, "the connection id is 0");
-  return impl_->Call([&](Engine& engine) -> Result<ConnectionId> {
+  return impl_->Call([&](Engine& engine) -> Result<HandshakeAnswer> {
     if (engine.phase() != Engine::Phase::kServing) {
       return Status(ErrorCode::kTryAgain, "it is starting or stopping");
     }
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
-    return gateway->AnswerHandshake(Now(), offer, version, paths);
+    return HandshakeAnswer{.callee = gateway->AnswerHandshake(Now(), offer, version, paths)};
   });
 }
 
-void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
-                             ConnectionId answer, uint8_t version, const PreparedPaths& paths) {
+void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+                             const HandshakeAnswer& answer, uint8_t version,
+                             const PreparedPaths& paths) {
   impl_->Call([&](Engine& engine) {
     PeerGateway* gateway = engine.peers().Find(fabric, peer);
     if (gateway == nullptr || gateway->is_local()) return;
     if (engine.phase() != Engine::Phase::kServing) return;
-    gateway->FinishHandshake(Now(), offer, answer, version, paths);
+    gateway->FinishHandshake(Now(), offer, answer.callee, version, paths);
   });
 }
 

@@ -87,12 +87,14 @@ class Poller {
 
   // The handshake: the dialler makes an offer, the other gateway answers it, and the dialler
   // finishes. Each OnDialNeeded ends in FinishHandshake or FailDial, and is not repeated till then.
-  Result<HandshakeIds> OfferHandshake(FabricId fabric, const IpPort& peer);
+  Result<HandshakeOffer> OfferHandshake(FabricId fabric, const IpPort& peer);
   // kTryAgain before Serve and after Stop.
-  Result<ConnectionId> AnswerHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer,
-                                       uint8_t version, const PreparedPaths& paths = nullptr);
-  void FinishHandshake(FabricId fabric, const IpPort& peer, HandshakeIds offer, ConnectionId answer,
-                       uint8_t version, const PreparedPaths& paths = nullptr);
+  Result<HandshakeAnswer> AnswerHandshake(FabricId fabric, const IpPort& peer,
+                                          const HandshakeOffer& offer, uint8_t version,
+                                          const PreparedPaths& paths = nullptr);
+  void FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+                       const HandshakeAnswer& answer, uint8_t version,
+                       const PreparedPaths& paths = nullptr);
   // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
   void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
 

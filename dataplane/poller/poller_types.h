@@ -36,6 +36,7 @@ struct PollerOptions {
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
   uint32_t pollers = 1;  // Those after the first take over the rails of RDMA reads.
   DeviceFilter devices;
+  bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
 };
 
 inline constexpr std::array kLinksBestFirst = {Transport::kEfa, Transport::kVerbs, Transport::kUdp};
@@ -54,6 +55,7 @@ struct FabricConfig {
   Duration peer_timeout = std::chrono::seconds(30);
   Duration restart_grace = std::chrono::minutes(5);
   LinkPolicy links;
+  std::string secret;  // It goes into the keys of sealed connections.
 };
 
 struct EndpointConfig {
@@ -75,12 +77,18 @@ struct RegionConfig {
   bool peers_may_read = false;  // Its policy gives any gateway of the fabric a key.
 };
 
-// What the dialler offers. The answer is the other gateway's id.
-struct HandshakeIds {
+// What the dialler offers.
+struct HandshakeOffer {
   ConnectionId dialler = 0;
   // Not 0: the dialler has a connection to this id, and only asks whether it still exists. If it
   // does not, the answer is 0.
   ConnectionId callee = 0;
+  SealOffer seal;
+};
+
+struct HandshakeAnswer {
+  ConnectionId callee = 0;
+  SealOffer seal;
 };
 
 namespace poller {
@@ -97,6 +105,7 @@ struct PeerEvent {
   IpPort peer;
   Transport transport = Transport::kNone;
   std::string cause;  // For kUp, why it fell back, if it did.
+  bool sealed = false;
 };
 
 using CopyId = uint64_t;
@@ -163,6 +172,9 @@ struct PeerStats {
   uint32_t mtu = 0;
   std::string fallback;  // Why a better transport that both policies allow is not in use.
   bool reads = false;    // Bulk from it comes by RDMA read.
+  bool sealed = false;
+  uint64_t packets_forged = 0;
+  uint64_t packets_replayed = 0;
 };
 
 constexpr std::string_view PeerStateName(PeerStats::State state) {

@@ -30,11 +30,18 @@ struct ConnectionOptions {
   ConnectionId remote_id = 0;  // Departing packets carry it, and so does the peer's reset.
   uint8_t version = kWireVersion;
   size_t max_datagram_size = 1452;  // From Link::MaxDatagramSize().
+  size_t trailer_size = 0;          // What the link adds to each datagram, beyond that size.
   Duration heartbeat_interval = std::chrono::seconds(1);
   // The link delivers all that it accepts, or reports an error on which the owner ends the
   // connection. So nothing is sent twice, and only the receiver's credit limits the sender. Both
   // ends must agree, and the owner transmits nothing before the peer can receive it.
   bool reliable = false;
+};
+
+// One end's part in the keys of a sealed connection.
+struct SealOffer {
+  bool wanted = false;               // The connection is sealed if either end wants that.
+  std::array<std::byte, 32> seed{};  // Random, and made anew with each connection id.
 };
 
 enum class ConnectionState : uint8_t {
@@ -118,6 +125,7 @@ struct ConnectionCounters {
   Counter bytes_retransmitted;
   Counter duplicate_packets;
   Counter rejected_packets;  // Malformed, or beyond what was granted.
+  Counter forged_packets;    // Their seal was missing or wrong.
   Counter tail_probes;
   Counter black_holes;
 

@@ -19,7 +19,7 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 struct Dialler::Dial {
   FabricId fabric = 0;
   IpPort peer;
-  HandshakeIds offer;
+  HandshakeOffer offer;
   TransportOffers transports;
   std::shared_ptr<Stub> stub;
   ProvenCall call;
@@ -54,7 +54,7 @@ absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
   const Result<TransportOffers> transports = poller_.OfferTransports(fabric);
   if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));
-  const Result<HandshakeIds> offer = poller_.OfferHandshake(fabric, peer);
+  const Result<HandshakeOffer> offer = poller_.OfferHandshake(fabric, peer);
   if (!offer.ok()) return absl::UnavailableError(std::string(offer.status().message()));
 
   v1::HandshakeRequest request;
@@ -107,8 +107,9 @@ void Dialler::Finish(Dial& dial) {
       poller_.PreparePaths(dial.fabric, dial.peer, dial.transports, OfferIn(dial.response));
   if (!paths.ok())
     return poller_.FailDial(dial.fabric, dial.peer, paths.status(), /*refused=*/true);
-  poller_.FinishHandshake(dial.fabric, dial.peer, dial.offer, dial.response.connection_id(),
-                          static_cast<uint8_t>(version), *paths);
+  poller_.FinishHandshake(dial.fabric, dial.peer, dial.offer,
+                          {.callee = dial.response.connection_id()}, static_cast<uint8_t>(version),
+                          *paths);
 }
 
 void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause) {

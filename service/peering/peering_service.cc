@@ -208,12 +208,12 @@ class PeeringService final : public v1::PeeringService::Service {
                                                         ", which is not the address dialled"));
     }
     WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, request, response));
-    const Result<ConnectionId> answer = poller_.AnswerHandshake(
+    const Result<HandshakeAnswer> answer = poller_.AnswerHandshake(
         fabric, caller.address,
         {.dialler = request.connection_id(), .callee = request.callee_connection_id()},
         static_cast<uint8_t>(version), caller.paths);
     if (!answer.ok()) return ForDialler(answer.status());
-    response.set_connection_id(*answer);
+    response.set_connection_id(answer->callee);
     response.set_version(version);
     return absl::OkStatus();
   }

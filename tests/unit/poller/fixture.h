@@ -217,8 +217,8 @@ class PollerTest : public testing::Test {
       return dialler.FailDial(fabric, peer, {ErrorCode::kPermissionDenied, "wrong secret"}, true);
     }
     const std::shared_lock lock(mutex_);
-    const Result<HandshakeIds> offer = dialler.OfferHandshake(fabric, peer);
-    Result<ConnectionId> answer = Status(ErrorCode::kPeerUnreachable, "nobody listens");
+    const Result<HandshakeOffer> offer = dialler.OfferHandshake(fabric, peer);
+    Result<HandshakeAnswer> answer = Status(ErrorCode::kPeerUnreachable, "nobody listens");
     PreparedPaths paths;
     if (const auto callee = listening_.find(peer); callee != listening_.end() && offer.ok()) {
       answer = Answer(*callee->second, dialler, fabric, *offer, paths);
@@ -228,8 +228,8 @@ class PollerTest : public testing::Test {
   }
 
   // Sets `paths` to the dialler's.
-  static Result<ConnectionId> Answer(Poller& callee, Poller& dialler, FabricId fabric,
-                                     HandshakeIds ids, PreparedPaths& paths) {
+  static Result<HandshakeAnswer> Answer(Poller& callee, Poller& dialler, FabricId fabric,
+                                        const HandshakeOffer& offer, PreparedPaths& paths) {
     const IpPort& from = dialler.advertised_address();
     WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
     WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric));
@@ -237,7 +237,7 @@ class PollerTest : public testing::Test {
                           callee.PreparePaths(fabric, from, answered, asked));
     WEFT_ASSIGN_OR_RETURN(
         paths, dialler.PreparePaths(fabric, callee.advertised_address(), asked, answered));
-    return callee.AnswerHandshake(fabric, from, ids, 1, back);
+    return callee.AnswerHandshake(fabric, from, offer, 1, back);
   }
 
   std::shared_mutex mutex_;

@@ -1,3 +1,4 @@
+find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
@@ -8,6 +9,6 @@ add_library(weft_resources STATIC
   settings.cc store.cc watch.cc)
 target_link_libraries(weft_resources
   PUBLIC weft_poller weft_proto weft_text
-  PRIVATE PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)
+  PRIVATE OpenSSL::Crypto PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)
 # Nothing here runs per message, and this halves its time to compile.
 target_compile_options(weft_resources PRIVATE -O1)

@@ -1,4 +1,8 @@
 // The part of ResourceManager that holds programs' attachments, endpoints and regions.
+#include <openssl/crypto.h>
+
+#include <algorithm>
+
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "service/resources/edit.h"
@@ -16,6 +20,28 @@ absl::StatusOr<EntryPtr> DomainOf(const Catalog& catalog, AttachmentId id) {
     return absl::NotFoundError("the attachment has ended, or its domain was deleted");
   }
   return found->second.domain;
+}
+
+bool Admits(const v1::Domain& domain, const Applicant& applicant, bool dev) {
+  const std::string& token = domain.token();
+  if (token.empty() && domain.user_ids().empty()) return dev;
+  if (std::ranges::count(domain.user_ids(), applicant.user_id) > 0) return true;
+  return !token.empty() && token.size() == applicant.token.size() &&
+         CRYPTO_memcmp(token.data(), applicant.token.data(), token.size()) == 0;
+}
+
+// Outside --dev, a stranger does not learn whether the domain exists.
+absl::Status CheckAdmission(const Catalog& catalog, const std::string& name,
+                            const Applicant& applicant) {
+  const absl::StatusOr<EntryPtr> entry = catalog.Find(Kind::kDomain, name);
+  if (!entry.ok() && catalog.dev) return entry.status();
+  if (entry.ok() && Admits(std::get<v1::Domain>((*entry)->resource), applicant, catalog.dev)) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kPermissionDenied, Describe(name),
+               catalog.dev ? "" : " does not exist or", " does not admit user id ",
+               applicant.user_id, applicant.token.empty() ? " without a token" : " with this token",
+               ": point WEFT_TOKEN_FILE at the domain's token, or add the id to its user_ids");
 }
 
 AttachmentInfo DescribeAttachment(const Catalog& catalog, AttachmentId id, const Entry& domain) {
@@ -141,7 +167,8 @@ using resources::Edit;
 using resources::EntryPtr;
 using resources::Kind;
 
-absl::StatusOr<AttachmentInfo> ResourceManager::Attach(std::string_view domain) {
+absl::StatusOr<AttachmentInfo> ResourceManager::Attach(std::string_view domain,
+                                                       const std::optional<Applicant>& applicant) {
   const size_t slash = domain.find('/');
   if (slash == std::string_view::npos) {
     return resources::BadField("domain", text::Quote(domain), " is not of the form FABRIC/DOMAIN");
@@ -150,6 +177,7 @@ absl::StatusOr<AttachmentInfo> ResourceManager::Attach(std::string_view domain) 
   WEFT_RETURN_IF_ERROR(resources::CheckId("domain", domain.substr(slash + 1)));
   const std::string name = resources::DomainName(domain.substr(0, slash), domain.substr(slash + 1));
   const std::lock_guard lock(catalog_->mutex);
+  if (applicant) WEFT_RETURN_IF_ERROR(resources::CheckAdmission(*catalog_, name, *applicant));
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_->FindToUse(Kind::kDomain, name));
   const AttachmentId id = RandomId();
   WEFT_RETURN_IF_ERROR(catalog_->reservations->Put(

@@ -35,6 +35,7 @@ Resource Render(const Entry& entry, const IpPort& gateway) {
     fabric->clear_secret();
     ShowUsage(entry.usage, *fabric);
   } else if (auto* domain = std::get_if<v1::Domain>(&shown)) {
+    domain->clear_token();
     ShowUsage(entry.usage, *domain);
   } else if (auto* endpoint = std::get_if<v1::Endpoint>(&shown)) {
     ShowOpening(entry, gateway, *endpoint);

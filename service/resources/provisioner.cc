@@ -180,6 +180,8 @@ absl::StatusOr<Page> Provisioner::List(const ListRequest& request) const {
   Page page;
   size_t bytes = 0;
   resources::Scan(catalog_.table(request.kind), pattern, filter, after, [&](const Entry& entry) {
+    const std::string& only = request.only_fabric;
+    if (!only.empty() && resources::Shorten(entry.name).fabric != only) return true;
     if (page.resources.size() == page_size || bytes > kMaxPageBytes) {
       page.next_page_token =
           resources::MakePageToken(query, resources::NameOf(page.resources.back()));

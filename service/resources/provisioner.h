@@ -34,6 +34,7 @@ struct ListRequest {
   std::string filter;
   int32_t page_size = 0;
   std::string page_token;
+  std::string only_fabric;  // "F": leaves out all others. May be empty.
 };
 
 struct Page {

@@ -9,6 +9,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,8 +50,10 @@ class ResourceManager {
 
   // For the attach service. None of these waits for the disk.
 
-  // `domain` is "F/D".
-  absl::StatusOr<AttachmentInfo> Attach(std::string_view domain);
+  // `domain` is "F/D". PERMISSION_DENIED unless it admits the applicant. With no applicant, the
+  // caller vouches for the program.
+  absl::StatusOr<AttachmentInfo> Attach(std::string_view domain,
+                                        const std::optional<Applicant>& applicant = std::nullopt);
   // Those that an earlier process left and nobody has resumed. Detach each whose lock is free.
   std::vector<AttachmentId> ListReservedAttachments() const;
   // NOT_FOUND if it is gone, ABORTED if it is live. The caller has checked the ticket.

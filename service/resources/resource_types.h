@@ -20,7 +20,8 @@ struct ResourceOptions {
   std::string state_dir;             // Must exist. Holds resources.db and reservations.db.
   std::string region_dir;            // For retained regions. Made if it is missing.
   uint64_t region_budget_bytes = 0;  // For provisioned regions. 0: half the memory we may use.
-  // Makes default/default if it is missing, and gives fabrics with no secret a well-known one.
+  // Makes default/default if it is missing, gives fabrics with no secret a well-known one, and
+  // opens domains with neither a token nor user ids to every program.
   bool dev = false;
 };
 
@@ -46,6 +47,12 @@ struct FabricInfo {
 
 // One program's stay in a domain, across restarts of the gateway. Random, and never 0.
 using AttachmentId = uint64_t;
+
+// What a program shows in order to attach.
+struct Applicant {
+  uint32_t user_id = 0;  // As the kernel reports it.
+  std::string token;     // May be empty.
+};
 
 struct AttachmentInfo {
   AttachmentId id = 0;

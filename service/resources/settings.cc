@@ -28,6 +28,8 @@ using namespace std::chrono_literals;
 using Paths = std::vector<std::string>;
 
 constexpr size_t kMaxSecretBytes = 1024;
+constexpr size_t kMinTokenBytes = 16;
+constexpr int kMaxUserIds = 256;
 constexpr uint32_t kDefaultQueueSize = 1024;
 constexpr std::pair<v1::Capability, Capabilities> kCapabilities[] = {
     {v1::CAPABILITY_MESSAGES, Capabilities::kMessages},
@@ -47,7 +49,7 @@ Settable SettableFields(Kind kind) {
                "max_unexpected_bytes", "max_unexpected_messages", "quota.max_endpoints",
                "quota.max_registered_bytes"}};
     case Kind::kDomain:
-      return {{"labels", "quota.max_endpoints", "quota.max_registered_bytes"}};
+      return {{"labels", "token", "user_ids", "quota.max_endpoints", "quota.max_registered_bytes"}};
     case Kind::kEndpoint:
       return {{"labels", "capabilities", "send_queue_size", "receive_queue_size"}};
     case Kind::kRegion:
@@ -160,6 +162,20 @@ absl::Status Normalize(v1::Fabric& fabric) {
 }
 
 absl::Status Normalize(v1::Domain& domain) {
+  const std::string& token = domain.token();
+  if (!token.empty() && (token.size() < kMinTokenBytes || token.size() > kMaxSecretBytes)) {
+    return BadField("token", "use ", kMinTokenBytes, " to ", kMaxSecretBytes,
+                    " bytes, such as the output of `openssl rand -hex 32`");
+  }
+  // Programs read it from a file, and drop the white space around it.
+  if (absl::StripAsciiWhitespace(token) != token) {
+    return BadField("token", "remove the white space at its start or end");
+  }
+  domain.set_token_set(!token.empty());
+  auto& ids = *domain.mutable_user_ids();
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  if (ids.size() > kMaxUserIds) return BadField("user_ids", "list at most ", kMaxUserIds);
   NormalizeQuota(domain);
   return absl::OkStatus();
 }
@@ -233,8 +249,9 @@ Paths ExpandMask(const FieldMask& mask, const Resource& wanted, const Settable& 
   const bool all = mask.paths_size() == 1 && mask.paths(0) == "*";
   if (all || mask.paths().empty()) {
     for (const std::string& path : fields.changeable) {
-      // No Get returns the secret, so writing back what one returned must not clear it.
-      if (IsSet(AsMessage(wanted), path) || (all && path != "secret")) paths.push_back(path);
+      // No Get returns these, so writing back what one returned must not clear them.
+      const bool hidden = path == "secret" || path == "token";
+      if (IsSet(AsMessage(wanted), path) || (all && !hidden)) paths.push_back(path);
     }
     for (const std::string& path : fields.immutable) {
       if (IsSet(AsMessage(wanted), path)) paths.push_back(path);

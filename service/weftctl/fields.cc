@@ -133,13 +133,18 @@ Tree SingularTree(const Message& message, const Field& field, Style style) {
   }
 }
 
-// The API repeats only enums and messages, and its maps have string keys.
+// The API repeats only enums, counts and messages, and its maps have string keys.
 Tree RepeatedTree(const Message& message, const Field& field, Style style) {
   const protobuf::Reflection& reflection = *message.GetReflection();
   std::vector<Tree> children;
   for (int i = 0; i < reflection.FieldSize(message, &field); ++i) {
     if (field.enum_type() != nullptr) {
       children.push_back(EnumTree(field, reflection.GetRepeatedEnumValue(message, &field, i)));
+      continue;
+    }
+    if (field.type() == Field::TYPE_UINT32) {
+      children.push_back(
+          NumberTree(field, reflection.GetRepeatedUInt32(message, &field, i), style));
       continue;
     }
     const Message& item = reflection.GetRepeatedMessage(message, &field, i);

@@ -17,8 +17,11 @@
 namespace weft::weftd {
 
 struct Settings {
+  bool tls() const { return !tls_cert.empty(); }
+
   bool dev = false;
   bool insecure = false;
+  std::filesystem::path tls_cert;
   std::filesystem::path state_dir;  // Paths are absolute.
   std::filesystem::path region_dir;
   std::vector<std::filesystem::path> sockets;

@@ -1,9 +1,11 @@
 #include "dataplane/client/attachment.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -32,6 +34,23 @@ bool IsTransient(const Status& status) {
 }
 
 std::string LastPart(const std::string& name) { return name.substr(name.rfind('/') + 1); }
+
+Result<std::string> ReadToken(const std::string& path) {
+  constexpr size_t kMaxTokenBytes = 1024;
+  if (path.empty()) return std::string();
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  std::string text(kMaxTokenBytes + 1, '\0');
+  const ssize_t size = file.valid() ? read(file.get(), text.data(), text.size()) : -1;
+  if (size < 0) return SystemError(Concat("reading the token file ", path));
+  text.resize(size);
+  // What editors and `echo` put around it.
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  text.erase(0, text.find_first_not_of(" \t\r\n"));
+  if (!text.empty() && static_cast<size_t>(size) <= kMaxTokenBytes) return text;
+  return Status(ErrorCode::kInvalidArgument,
+                Concat(path, " must hold a token of 1 to ", kMaxTokenBytes, " bytes"));
+}
 
 // The program's signals must never land on our thread.
 Result<std::thread> StartThreadWithoutSignals(std::function<void()> body) {
@@ -275,8 +294,12 @@ Status Attachment::Attach(Lock& lock) {
     if (mistake) return connected;
     return {ErrorCode::kGatewayUnavailable, std::string(connected.message())};
   }
-  WEFT_ASSIGN_OR_RETURN(auto hello, Exchange(lock, attach::Hello{.domain = options_.domain,
-                                                                 .ticket = welcome_.ticket}));
+  // Read each time, as the token may have been replaced. Its ticket takes a program back without.
+  Result<std::string> token = ReadToken(options_.token_file);
+  if (!token.ok() && connections_ == 0) return token.status();
+  const attach::Hello greeting{
+      .domain = options_.domain, .ticket = welcome_.ticket, .token = token.ok() ? *token : ""};
+  WEFT_ASSIGN_OR_RETURN(auto hello, Exchange(lock, greeting));
   if (connections_ != 0 && !(hello.reply.gateway == welcome_.gateway)) {
     return {ErrorCode::kProtocolError,
             Concat("its address changed from ", welcome_.gateway.ToString(), " to ",

@@ -25,6 +25,7 @@ Result<Domain> Domain::Attach(const AttachOptions& options) {
   AttachOptions filled = options;
   filled.socket = Setting(options.socket, "WEFT_SOCKET", "/run/weft/weft.sock");
   filled.domain = Setting(options.domain, "WEFT_DOMAIN", "default/default");
+  filled.token_file = Setting(options.token_file, "WEFT_TOKEN_FILE", "");
   WEFT_ASSIGN_OR_RETURN(auto attachment, internal::Attachment::Create(filled));
   return Domain(std::move(attachment));
 }
@@ -56,7 +57,7 @@ Result<Endpoint> Domain::CreateEndpoint(const EndpointOptions& options) {
   return Endpoint(std::move(state));
 }
 
-Result<Endpoint> Domain::OpenEndpoint(std::string_view name) {
+Result<Endpoint> Domain::OpenEndpoint(std::string_view name, const EndpointOptions& /*options*/) {
   if (!IsOpen(attachment_)) return NotOpen("domain");
   // "F/D/E" is as good as "E" when F/D is this domain.
   if (const std::string prefix = this->name() + "/"; name.starts_with(prefix)) {

@@ -96,25 +96,33 @@ Result<PeerInfo> Endpoint::Describe(Peer peer) const {
   return state_->engine().Describe(peer);
 }
 
-Status Endpoint::Send(Peer to, ConstBuffer message, const SendOptions& options) {
+Status Endpoint::Send(Peer to, const ConstBuffers& buffers, const SendOptions& options) {
+  const ConstBuffer message = buffers.single();
   if (!IsOpen(state_)) return NotOpen();
   return state_->engine().Send(to, {message.data(), message.size()}, options);
 }
 
-Status Endpoint::Receive(Buffer into, const ReceiveOptions& options) {
+Status Endpoint::Receive(const Buffers& buffers, const ReceiveOptions& options) {
+  const Buffer into = buffers.single();
   if (!IsOpen(state_)) return NotOpen();
   return state_->engine().Receive({into.data(), into.size()}, options);
 }
 
-Status Endpoint::Read(const Region& from, uint64_t offset, Buffer into, const RmaOptions& options) {
+Status Endpoint::Read(const Target& target, const Buffers& buffers, const RmaOptions& options) {
+  const Region& from = *target.region_;
+  const uint64_t offset = target.first_.address;
+  const Buffer into = buffers.single();
   if (!IsOpen(state_)) return NotOpen();
   if (!IsOpen(from.state_)) return internal::NotOpen("region");
   return state_->engine().ReadOrWrite(Operation::kRead, from.state_->handle(), offset,
                                       {into.data(), into.size()}, options);
 }
 
-Status Endpoint::Write(const Region& to, uint64_t offset, ConstBuffer from,
+Status Endpoint::Write(const Target& target, const ConstBuffers& buffers,
                        const RmaOptions& options) {
+  const Region& to = *target.region_;
+  const uint64_t offset = target.first_.address;
+  const ConstBuffer from = buffers.single();
   if (!IsOpen(state_)) return NotOpen();
   if (!IsOpen(to.state_)) return internal::NotOpen("region");
   return state_->engine().ReadOrWrite(Operation::kWrite, to.state_->handle(), offset,

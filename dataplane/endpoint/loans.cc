@@ -34,7 +34,7 @@ bool Offers::HasRoom(size_t held) const {
 
 uint64_t Offers::Make(RegionKey region, uint64_t offset, uint64_t length) {
   const uint32_t slot = numbers_.Acquire();
-  const uint64_t key = (random_.Next() | 1) * UplinkLayout::kOffers + slot;
+  const uint64_t key = ((random_.Next() | 1) * UplinkLayout::kOffers + slot) & ~kGrantKeyBits;
   Offer& offer = layout_.offer(key);
   offer.region.store(region, std::memory_order_release);
   offer.offset.store(offset, std::memory_order_release);

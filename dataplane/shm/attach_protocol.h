@@ -27,6 +27,8 @@ inline constexpr uint16_t kOldestVersion = 1;
 inline constexpr uint16_t kNewestVersion = 1;
 
 inline constexpr uint32_t kMaxQueueSize = 1 << 20;
+// The longest message that can travel whole.
+inline constexpr uint32_t kMaxInlineThreshold = 8 * kKiB;
 
 enum class Type : uint16_t {
   kHello = 1,
@@ -63,7 +65,8 @@ struct Hello {
   uint16_t newest_version = kNewestVersion;
   std::string domain;  // "F/D".
   std::string ticket;  // Empty, or what an earlier gateway process gave.
-  WEFT_FIELDS(oldest_version, newest_version, domain, ticket)
+  std::string token;   // The domain's attach token, or empty.
+  WEFT_FIELDS(oldest_version, newest_version, domain, ticket, token)
 
   struct Reply {
     uint16_t version = 0;
@@ -76,8 +79,12 @@ struct Hello {
     uint32_t max_unexpected_messages = 0;
     // 0 if the fabric's policy leaves out shm: local peers are then reached through the gateway.
     uint8_t direct_local = 1;
+    uint32_t inline_threshold = kMaxInlineThreshold;
+    // A bit for each Transport that the fabric's policy allows and this node has.
+    uint32_t transports = ~0U;
     WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
-                max_unexpected_bytes, max_unexpected_messages, direct_local)
+                max_unexpected_bytes, max_unexpected_messages, direct_local, inline_threshold,
+                transports)
   };
 };
 

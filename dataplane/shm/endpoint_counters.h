@@ -12,7 +12,7 @@ namespace weft {
 
 // The arrays have room for values of their enums that later releases add.
 struct EndpointCounters {
-  static constexpr size_t kOperationSlots = 8;
+  static constexpr size_t kOperationSlots = 16;
   static constexpr size_t kTransportSlots = 4;
   static constexpr size_t kErrorSlots = 32;
 
@@ -28,7 +28,7 @@ struct EndpointCounters {
   Counter unexpected_total;  // Messages that arrived before their receive.
 
   // Levels, refreshed while the program polls.
-  Counter send_queue_depth;  // Unfinished sends, reads and writes.
+  Counter send_queue_depth;  // Unfinished sends, reads, writes and atomics.
   Counter receive_queue_depth;
   Counter completion_queue_depth;
   Counter unexpected_messages;
@@ -36,6 +36,7 @@ struct EndpointCounters {
   Counter peers;
   Counter stalled_peers;  // Live peers that now hold sends back.
 };
+static_assert(kOperationCount <= EndpointCounters::kOperationSlots);
 static_assert(kErrorCodeCount <= EndpointCounters::kErrorSlots);
 
 }  // namespace weft

@@ -145,6 +145,9 @@ class RingWriter {
     return true;
   }
 
+  // The same, for a head of any size.
+  [[nodiscard]] bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail);
+
   // Bytes that the reader has not released. Reads the reader's cache line.
   size_t Unread() const;
 
@@ -154,7 +157,6 @@ class RingWriter {
   void Claim(uint64_t begin, size_t size);
   void ClaimAhead() { Claim(position_ - kCacheLine + kClaimBytes, kClaimBytes); }
 
-  bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail);
   void Publish(uint8_t kind, size_t size, size_t footprint);
   bool MakeRoom(size_t needed);
 

@@ -21,13 +21,28 @@ inline constexpr RegionKey kStagingKey = 0;
 // live here so that they outlast the gateway process, and so that sending from a region does not
 // give its key away.
 struct Offer {
-  // Random, but for the low bits, which are the slot's index. 0 while the slot is free. The library
-  // stores it last; the gateway loads it before and after it copies the other fields, each time
-  // that it is about to read the range.
+  // Random, but for the top two bits, which are 0, and the low bits, which are the slot's index. 0
+  // while the slot is free. The library stores it last; the gateway loads it before and after it
+  // copies the other fields, each time that it is about to read the range.
   std::atomic<uint64_t> key;
   std::atomic<RegionKey> region;  // A key of the endpoint's fabric on this node, or kStagingKey.
   std::atomic<uint64_t> offset;
   std::atomic<uint64_t> length;
+};
+
+// Of the keys that peers use with an endpoint's address, grants have both top bits set.
+inline constexpr uint64_t kGrantKeyBits = uint64_t{3} << 62;
+constexpr bool IsGrantKey(uint64_t key) { return (key & kGrantKeyBits) == kGrantKeyBits; }
+
+// A range of a region that whoever has the key may use, through the gateway. It is published and
+// checked as an Offer is, before each piece, and allows no more than `region` itself does.
+struct GrantSlot {
+  std::atomic<uint64_t> key;
+  std::atomic<RegionKey> region;
+  std::atomic<uint64_t> offset;
+  std::atomic<uint64_t> length;
+  std::atomic<int64_t> expiry;  // Nanoseconds of CLOCK_MONOTONIC. From then on the key is invalid.
+  std::atomic<Access> access;
 };
 
 struct UplinkHeader {
@@ -43,6 +58,7 @@ struct UplinkHeader {
 class UplinkLayout {
  public:
   static constexpr size_t kOffers = 4096;
+  static constexpr size_t kGrants = 32768;
   static constexpr size_t kUpRingBytes = 256 * kKiB;
   static constexpr size_t kDownRingBytes = 1 * kMiB;
   static constexpr size_t kStagingSlotBytes = 256 * kKiB;
@@ -52,9 +68,10 @@ class UplinkLayout {
   static constexpr size_t kOffersOffset = 8 * kKiB;
   static constexpr size_t kUpRingOffset = kOffersOffset + kOffers * sizeof(Offer);
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
-  static constexpr size_t kStagingOffset = 2 * kMiB;
+  static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
+  static constexpr size_t kStagingOffset = 4 * kMiB;
   static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
-  static_assert(kDownRingOffset + kDownRingBytes <= kStagingOffset);
+  static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kStagingOffset);
   static_assert(sizeof(EndpointCounters) <= kOffersOffset - kCountersOffset);
 
   explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()) {}
@@ -65,6 +82,9 @@ class UplinkLayout {
   }
   Offer& offer(uint64_t key) const {
     return reinterpret_cast<Offer*>(base_ + kOffersOffset)[key % kOffers];
+  }
+  GrantSlot& grant(uint64_t key) const {
+    return reinterpret_cast<GrantSlot*>(base_ + kGrantsOffset)[key % kGrants];
   }
   RingMemory up_ring() const { return {base_ + kUpRingOffset, kUpRingBytes, &header().up_cursor}; }
   RingMemory down_ring() const {

@@ -42,7 +42,9 @@ enum class UplinkKind : uint8_t {
   kPush = 19,       // CopyCommand: the other gateway pulls the local offer into its region.
   kWrite = 20,      // WriteCommand and its bytes. Answered by kDone.
   kCancel = 21,     // CommandId of an earlier command: hastens its kDone, if that is still to come.
-  kFence = 22,      // CommandId. kDone follows once no offer withdrawn before it is being read.
+  kFence = 22,      // CommandId. kDone follows once no offer or grant that was withdrawn before it
+                    // is being read or written.
+  kAtomic = 23,     // AtomicCommand, its ranges, the operands, the compare values. See atomics.h.
 
   // To the library. These are never dropped: they wait in the gateway while the ring is full.
   kHello = 32,        // No payload. A new gateway process: all routes and commands are void.
@@ -52,6 +54,7 @@ enum class UplinkKind : uint8_t {
   kPeerGone = 36,     // ChannelHeader (route and peer), after all that the peer sent.
   kFlushed = 37,      // The ChannelHeader of the kFlush.
   kDone = 38,         // CommandResult. The gateway is finished with that command's memory.
+  kAtomicDone = 39,   // AtomicResult, then the earlier values if it fetched and succeeded.
 };
 
 struct ChannelHeader {
@@ -86,7 +89,8 @@ struct CopyCommand {
   // kPull: a read-write key of this node, or kStagingKey. kPush: the key of one of our offers.
   uint64_t local_key = 0;
   uint64_t local_offset = 0;
-  // A region's key if `remote_endpoint` is 0. Otherwise (kPull only) one of that endpoint's offers.
+  // The key is a region's if this is 0. Otherwise it is of one of that endpoint's grants or (kPull
+  // only) offers.
   EndpointId remote_endpoint = 0;
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
@@ -96,7 +100,8 @@ struct WriteCommand {
   CommandId id = 0;
   RouteId route = 0;
   uint32_t reserved = 0;
-  RegionKey remote_key = 0;
+  EndpointId remote_endpoint = 0;  // As in CopyCommand.
+  uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
 };
 
@@ -104,7 +109,7 @@ struct CommandResult {
   CommandId id = 0;
   // kTryAgain: the route was stale or broke, or the memory's owner has yet to re-attach; repeat the
   // command. Else kOk, kCancelled, kInvalidKey, kOutOfRange, kPermissionDenied, kDataLoss, or
-  // kPeerGone for an offer whose endpoint is.
+  // kPeerGone for an offer or a grant whose endpoint is.
   ErrorCode error = ErrorCode::kOk;
   uint8_t reserved[7] = {};
 };

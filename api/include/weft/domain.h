@@ -2,12 +2,18 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "weft/address_vector.h"
+#include "weft/buffer.h"
+#include "weft/completion.h"
 #include "weft/endpoint.h"
+#include "weft/event.h"
 #include "weft/region.h"
+#include "weft/registration.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
@@ -17,6 +23,14 @@ namespace internal {
 class Attachment;
 }  // namespace internal
 
+// Rises with each release that adds to these headers.
+inline constexpr uint32_t kApiVersion = 1;
+
+enum class Progress : uint8_t {
+  kManual = 0,  // Operations advance while the program polls or waits.
+  kThread = 1,  // A thread also advances endpoints that the program leaves alone. Is thread-safe.
+};
+
 struct AttachOptions {
   // The gateway's attach socket. Empty: $WEFT_SOCKET, else /run/weft/weft.sock.
   std::string socket;
@@ -24,6 +38,15 @@ struct AttachOptions {
   std::string domain;
   // How long this call, and each later one that needs the gateway, waits for it to be there.
   Timeout timeout = std::chrono::seconds(10);
+  // Holds the domain's attach token. Empty: $WEFT_TOKEN_FILE, else none.
+  std::string token_file;
+  // "weft", or a transport that the program needs and the fabric must allow, such as "efa".
+  std::string provider = "weft";
+  // A library that is older than this refuses.
+  uint32_t version = kApiVersion;
+  // Whether any thread may call anything of this Domain at any time, at the cost of a lock.
+  bool thread_safe = false;
+  Progress progress = Progress::kManual;
 };
 
 // A program's attachment to one domain of its node's gateway. It survives restarts of the gateway.
@@ -35,7 +58,7 @@ class WEFT_API Domain {
   Domain();
   Domain(Domain&&) noexcept;
   Domain& operator=(Domain&&) noexcept;
-  // Detaches once the last of its endpoints and regions has closed.
+  // Detaches once the last thing that it made has closed.
   ~Domain();
 
   // "F/D".
@@ -44,14 +67,25 @@ class WEFT_API Domain {
   // Makes an endpoint that is gone when it closes or the program ends.
   Result<Endpoint> CreateEndpoint(const EndpointOptions& options = {});
   // Attaches to an endpoint that was provisioned in this domain. kBusy if a program has it open.
-  Result<Endpoint> OpenEndpoint(std::string_view name);
+  // It has its own name and queue sizes, and must have the capabilities that `options` lists.
+  Result<Endpoint> OpenEndpoint(std::string_view name, const EndpointOptions& options = {});
+  // The address of an endpoint, named and awaited as in Endpoint::Resolve.
+  Result<Address> Resolve(std::string_view name,
+                          Timeout timeout = Endpoint::kDefaultResolveTimeout);
+
+  Result<CompletionQueue> CreateQueue(const QueueOptions& options = {});
+  Result<CompletionCounter> CreateCounter();
+  Result<EventQueue> CreateEventQueue(const EventQueueOptions& options = {});
+  Result<AddressVector> CreateAddressVector();
+  // Opens memory to peers. It takes no round trip, and pins nothing.
+  Result<Registration> Register(Buffer memory, const RegistrationOptions& options = {});
 
   // Makes a zeroed region that is gone when it closes or the program ends.
   Result<Region> CreateRegion(size_t size, const RegionOptions& options = {});
   // Opens "R" in this domain, "F/D/R" on this node or "HOST:PORT/F/D/R" on another.
   Result<Region> OpenRegion(std::string_view name);
 
-  // Detaches. kBusy while an endpoint or a region is open.
+  // Detaches. kBusy while anything that it made is open.
   Status Close();
 
  private:

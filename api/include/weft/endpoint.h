@@ -9,6 +9,11 @@
 #include <string>
 #include <string_view>
 
+#include "weft/address_vector.h"
+#include "weft/buffer.h"
+#include "weft/completion.h"
+#include "weft/event.h"
+#include "weft/operations.h"
 #include "weft/region.h"
 #include "weft/status.h"
 #include "weft/types.h"
@@ -23,27 +28,24 @@ struct EndpointOptions {
   // The name within the domain. Empty: the gateway chooses one.
   std::string name;
   Capabilities capabilities = Capabilities::kAll;
-  // How many sends, reads and writes, and how many receives, may be unfinished or unpolled.
+  // How many sends, reads, writes and atomics, and how many receives, may be unfinished or wait in
+  // the endpoint's own queue.
   uint32_t send_queue_size = 1024;
   uint32_t receive_queue_size = 1024;
+  // Narrows the capabilities to these classes, say to sending only.
+  Classes classes = Classes::kAll;
+  // Whether it has a queue of its own, for the classes that are bound to no other.
+  bool own_queue = true;
+  // Whether reads, writes and atomics of any size and target take effect in the order posted to a
+  // peer, and before later messages to it. Long ones then go one at a time.
+  bool ordered = false;
+  // Tells this endpoint's completions and events from others' in a shared queue.
+  uint32_t id = 0;
 };
 
-struct SendOptions {
-  // Tagged messages match only tagged receives, and untagged ones only untagged receives.
-  std::optional<uint64_t> tag;
-  uint64_t context = 0;
-};
-
-struct ReceiveOptions {
-  std::optional<uint64_t> tag;
-  // Bits of the tag that need not match.
-  uint64_t ignore = 0;
-  Peer from = kAnyPeer;
-  uint64_t context = 0;
-};
-
-struct RmaOptions {
-  uint64_t context = 0;
+struct BindOptions {
+  // Only operations with Report::kAlways make an entry when they succeed.
+  bool selective = false;
 };
 
 struct PeerInfo {
@@ -54,11 +56,12 @@ struct PeerInfo {
   Transport transport = Transport::kNone;
 };
 
-// Sends and receives messages, and reads and writes regions. One thread at a time may use it.
+// Sends and receives messages, and reaches the memory of others. Unless its domain is thread-safe,
+// one thread at a time may use it and the queues and counters that it is bound to.
 //
-// Send, Receive, Read and Write never block. If one returns ok, the operation ends in exactly one
-// Completion, and its buffer belongs to Weft until then. Otherwise nothing was accepted.
-// Operations advance while the program calls Poll or Wait.
+// Send, Receive, Read, Write and Atomic never block. If one returns ok, the operation ends exactly
+// once, and its buffers belong to Weft until then. Otherwise nothing was accepted. Operations
+// advance while the program polls or waits, here or on anything that the endpoint is bound to.
 class WEFT_API Endpoint {
  public:
   static constexpr Timeout kDefaultResolveTimeout = std::chrono::seconds(10);
@@ -80,30 +83,75 @@ class WEFT_API Endpoint {
   Result<Peer> Resolve(const Address& address);
   Result<PeerInfo> Describe(Peer peer) const;
 
-  // Messages to one peer match in the order sent. A send completes when its buffer is free again.
-  Status Send(Peer to, ConstBuffer message, const SendOptions& options = {});
+  // A class has one queue and one counter at most. Bind before the first operation; with no
+  // classes, polling the object only advances this endpoint.
+  Status Bind(CompletionQueue& queue, Classes classes, const BindOptions& options = {});
+  Status Bind(CompletionCounter& counter, Classes classes);
+  Status Bind(AddressVector& addresses);
+  Status Bind(EventQueue& events);
+
+  // Messages to one peer match in the order sent.
+  Status Send(Peer to, const ConstBuffers& message, const SendOptions& options = {});
   // Receives match in the order posted.
-  Status Receive(Buffer into, const ReceiveOptions& options = {});
+  Status Receive(const Buffers& into, const ReceiveOptions& options = {});
+  // Makes progress, and describes the message that such a receive would take. kNotFound if none.
+  Result<MessageInfo> Peek(const PeekOptions& options = {});
+  // Drops a claimed message. Its send succeeds.
+  Status Discard(Claim claim);
 
-  // Reads and writes are not ordered with each other or with messages. A write completes when its
-  // bytes are in the region.
-  Status Read(const Region& from, uint64_t offset, Buffer into, const RmaOptions& options = {});
-  Status Write(const Region& to, uint64_t offset, ConstBuffer from, const RmaOptions& options = {});
+  Status Read(const Target& from, const Buffers& into, const RmaOptions& options = {});
+  Status Write(const Target& to, const ConstBuffers& from, const RmaOptions& options = {});
+  Status Atomic(const Target& target, const AtomicRequest& request, const RmaOptions& options = {});
+  Status Read(const Region& from, uint64_t offset, const Buffers& into,
+              const RmaOptions& options = {}) {
+    return Read({from, offset}, into, options);
+  }
+  Status Write(const Region& to, uint64_t offset, const ConstBuffers& from,
+               const RmaOptions& options = {}) {
+    return Write({to, offset}, from, options);
+  }
 
-  // Makes progress, fills in the completions that are ready and returns their number.
+  // Ends with kCancelled the oldest operation with this context that has not begun: an unmatched
+  // receive, or one that waits for a trigger, a fence or room. kBusy if it has, else kNotFound.
+  Status Cancel(uint64_t context);
+
+  // A key to part of a region of this node, for peers to use with this endpoint's address. The
+  // gateway serves it, so this program need not poll. It takes no round trip.
+  Result<uint64_t> Grant(const Region& region, const GrantOptions& options = {});
+  // Refuses new accesses at once, and waits for those under way. After kTimedOut, call it again.
+  Status Revoke(uint64_t grant, Timeout timeout = kForever);
+
+  // Connections need an event queue, which gets their outcomes. A listener only takes requests:
+  // each is accepted by another endpoint, of any Domain of the fabric, or rejected by the listener.
+  Status Listen();
+  Status Connect(const Address& listener, ConstBuffer data = {});
+  Status Accept(const ConnectionRequest& request, ConstBuffer data = {});
+  Status Reject(const ConnectionRequest& request, ConstBuffer data = {});
+  // Does what Close does, but unfinished operations complete with kCancelled and can be polled.
+  Status Shutdown(Timeout linger = kDefaultLinger);
+
+  // Makes progress, fills in what the endpoint's own queue holds and returns the number.
   size_t Poll(std::span<Completion> completions);
   // The same, but spins, yields and then sleeps until there is one. Returns 0 after `timeout`.
   size_t Wait(std::span<Completion> completions, Timeout timeout = kForever);
   // The next completion. After `timeout`, one with Operation::kNone and ErrorCode::kTimedOut.
   Completion Wait(Timeout timeout = kForever);
 
-  // Waits up to `linger` until completed sends have reached their peers, and returns kTimedOut if
-  // some have not. Unfinished operations are dropped, and their buffers are free on return.
+  // For event loops: a descriptor that turns readable when there may be something to poll. Wait for
+  // it only straight after ReadyToSleep has returned true; on false, poll and ask again.
+  Result<int> Descriptor();
+  bool ReadyToSleep();
+
+  // Waits up to `linger` until injects and completed sends have reached their peers, and returns
+  // kTimedOut if some have not. Other operations are dropped, and their buffers are free on return.
   Status Close(Timeout linger = kDefaultLinger);
 
  private:
   friend class Domain;
   explicit Endpoint(std::unique_ptr<internal::EndpointState> state);
+
+  template <typename Call>
+  Status Reach(const Target& target, const RmaOptions& options, Call call);
 
   std::unique_ptr<internal::EndpointState> state_;
 };

@@ -25,8 +25,8 @@ enum class ErrorCode : uint8_t {
   kResourceExhausted = 7,    // A quota or a limit of the system was reached.
   kBusy = 8,                 // The object is in use.
   kTruncated = 9,            // The message was longer than the buffer.
-  kInvalidKey = 10,          // The region is gone, or its key has changed.
-  kOutOfRange = 11,          // The range lies outside the region.
+  kInvalidKey = 10,          // No region, registration or grant has this key any more.
+  kOutOfRange = 11,          // The range lies outside what the key opens.
   kCancelled = 12,           // The operation was withdrawn.
   kPeerGone = 13,            // The peer closed its endpoint or died.
   kPeerUnreachable = 14,     // The peer's gateway stayed silent for too long.
@@ -35,8 +35,11 @@ enum class ErrorCode : uint8_t {
   kDataLoss = 17,            // The region's memory was lost, or is only partly filled.
   kClosed = 18,              // The handle was closed, deleted, or inherited through fork().
   kInternal = 19,            // A system call failed unexpectedly.
+  kOutcomeUnknown = 20,      // A gateway died with the operation, which may have taken effect.
+  kRejected = 21,            // The other side refused the connection.
+  kNotSupported = 22,        // This library, gateway or endpoint cannot do what was asked for.
 };
-inline constexpr size_t kErrorCodeCount = 20;
+inline constexpr size_t kErrorCodeCount = 23;
 
 // The code in snake case, as the metrics spell it: "peer_gone".
 constexpr std::string_view ErrorCodeName(ErrorCode code) {
@@ -59,7 +62,10 @@ constexpr std::string_view ErrorCodeName(ErrorCode code) {
                                                         "protocol_error",
                                                         "data_loss",
                                                         "closed",
-                                                        "internal"};
+                                                        "internal",
+                                                        "outcome_unknown",
+                                                        "rejected",
+                                                        "not_supported"};
   const auto index = static_cast<size_t>(code);
   return index < kErrorCodeCount ? kNames[index] : "unknown";
 }

@@ -8,7 +8,6 @@
 #include <iterator>
 #include <string>
 #include <string_view>
-#include <type_traits>
 
 #include "weft/status.h"
 
@@ -27,23 +26,44 @@ constexpr std::string_view TransportName(Transport transport) {
 }
 
 // The numbers are stable.
-enum class Operation : uint8_t { kSend = 0, kReceive = 1, kRead = 2, kWrite = 3, kNone = 255 };
+enum class Operation : uint8_t {
+  kSend = 0,
+  kReceive = 1,
+  kRead = 2,
+  kWrite = 3,
+  kAtomic = 4,
+  kFetchAtomic = 5,  // Any atomic that has a result.
+  // The same four, as their target sees them.
+  kRemoteRead = 6,
+  kRemoteWrite = 7,
+  kRemoteAtomic = 8,
+  kRemoteFetchAtomic = 9,
+  kNone = 255,
+};
+inline constexpr size_t kOperationCount = 10;
 
 constexpr std::string_view OperationName(Operation operation) {
-  constexpr std::string_view kNames[] = {"send", "receive", "read", "write"};
+  constexpr std::string_view kNames[kOperationCount] = {
+      "send",         "receive",     "read",         "write",         "atomic",
+      "fetch_atomic", "remote_read", "remote_write", "remote_atomic", "remote_fetch_atomic"};
   const auto index = static_cast<size_t>(operation);
   return index < std::size(kNames) ? kNames[index] : "none";
 }
 
-// What others may do with a region. The numbers are stable.
-enum class Access : uint8_t { kNone = 0, kRead = 1, kReadWrite = 3 };
+// What others may do with memory. A region cannot be kWrite. The numbers are stable.
+enum class Access : uint8_t { kNone = 0, kRead = 1, kWrite = 2, kReadWrite = 3 };
+
+constexpr bool Includes(Access rights, Access wanted) {
+  return (static_cast<uint8_t>(wanted) & ~static_cast<uint8_t>(rights)) == 0;
+}
 
 // What an endpoint may do, as a set of bits. The numbers are stable.
 enum class Capabilities : uint32_t {
   kNone = 0,
   kMessages = 1,  // Untagged sends and receives.
   kTagged = 2,    // Tagged sends and receives.
-  kRma = 4,       // Reads and writes.
+  kRma = 4,       // Reads and writes, as initiator and as target.
+  kAtomics = 8,   // Atomics, likewise.
   kAll = 0xffffffff,
 };
 
@@ -63,7 +83,7 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
-// Another endpoint, as one Endpoint knows it. Meaningless to any other Endpoint.
+// Another endpoint, as one Endpoint or one AddressVector knows it. Meaningless to any other.
 struct Peer {
   uint32_t index = 0;
   uint32_t generation = 0;
@@ -72,46 +92,11 @@ struct Peer {
 };
 inline constexpr Peer kAnyPeer{};
 
-namespace internal {
-template <typename Range>
-using ElementOf = std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>;
-}  // namespace internal
-
-// Memory that an operation reads or fills: a pointer and a size in bytes, or any contiguous
-// container of plain values. It owns nothing.
-template <typename Void>
-class BasicBuffer {
- public:
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-
-  BasicBuffer() = default;
-  BasicBuffer(Void* data, size_t size) : data_(static_cast<Byte*>(data)), size_(size) {}
-
-  template <typename Range, typename Element = internal::ElementOf<Range>>
-  requires(std::is_trivially_copyable_v<Element>&& std::is_convertible_v<Element*, Void*>)
-      // NOLINTNEXTLINE(google-explicit-constructor,bugprone-forwarding-reference-overload)
-      BasicBuffer(Range&& range)
-      : BasicBuffer(std::data(range), std::size(range) * sizeof(Element)) {}
-
-  Byte* data() const { return data_; }
-  size_t size() const { return size_; }
-
- private:
-  Byte* data_ = nullptr;
-  size_t size_ = 0;
-};
-using Buffer = BasicBuffer<void>;
-using ConstBuffer = BasicBuffer<const void>;
-
-// The end of one operation.
-struct Completion {
-  Status status;            // On failure, names the peer or region and the cause.
-  uint64_t context = 0;     // What the operation's options carried.
-  size_t size = 0;          // Bytes moved.
-  size_t message_size = 0;  // The whole message's length; more than `size` if it was truncated.
-  uint64_t tag = 0;         // The message's tag, or 0 if it had none.
-  Peer peer;                // The other end of a send or a receive.
-  Operation operation = Operation::kNone;
+// Part of a peer's memory.
+struct RemoteRange {
+  uint64_t address = 0;  // An offset, except in a registration with virtual addresses.
+  uint64_t size = 0;
+  uint64_t key = 0;  // Of a registration or a grant. Unused in a Region.
 };
 
 }  // namespace weft

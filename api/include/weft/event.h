@@ -1,0 +1,86 @@
+// News of peers and connections.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "weft/completion.h"
+#include "weft/status.h"
+#include "weft/types.h"
+
+namespace weft {
+
+namespace internal {
+class EventQueueState;
+}  // namespace internal
+
+// The most private data that Connect, Accept and Reject carry.
+inline constexpr size_t kMaxConnectionData = 256;
+
+// What a listener's program passes to Accept or Reject. Plain bytes.
+struct ConnectionRequest {
+  Address from;
+  uint64_t number = 0;
+};
+
+struct Event {
+  enum class Kind : uint8_t {
+    kPeerUp = 0,             // A peer is in touch, for the first time or again.
+    kPeerDown = 1,           // It is gone or out of reach; `status` says which.
+    kInjectFailed = 2,       // An inject failed, or a peer went with completed sends unread.
+    kConnectionRequest = 3,  // At a listener.
+    kConnected = 4,          // At both ends.
+    kConnectFailed = 5,      // kRejected, or why the other end could not be reached.
+    kDisconnected = 6,       // The other end shut down, closed, died or is out of reach.
+  };
+
+  Kind kind = Kind::kPeerUp;
+  uint32_t endpoint = 0;  // EndpointOptions::id.
+  Peer peer;
+  uint64_t user_id = kNoUserId;
+  Address address;  // The peer's.
+  Status status;
+  ConnectionRequest request;
+  std::vector<std::byte> data;  // The other end's private data.
+  uint64_t missed = 0;          // Events of the first three kinds that a full queue left out.
+};
+
+struct EventQueueOptions {
+  // When it holds this many, listeners reject requests and news of peers is left out. The other
+  // events of connections are always added.
+  size_t size = 1024;
+  // Whether it gets kPeerUp and kPeerDown. Endpoints then keep in touch with every peer they know.
+  bool peer_events = true;
+};
+
+// Takes the events of any number of endpoints. Poll and Wait advance all of them.
+class WEFT_API EventQueue {
+ public:
+  EventQueue();
+  EventQueue(EventQueue&&) noexcept;
+  EventQueue& operator=(EventQueue&&) noexcept;
+  // The queue lasts until the endpoints that are bound to it have closed.
+  ~EventQueue();
+
+  std::optional<Event> Poll();
+  // kTimedOut after `timeout`.
+  Result<Event> Wait(Timeout timeout = kForever);
+  // As those of Endpoint.
+  Result<int> Descriptor();
+  bool ReadyToSleep();
+
+  // kBusy while an endpoint is bound to it.
+  Status Close();
+
+ private:
+  friend class Domain;
+  friend class Endpoint;
+  explicit EventQueue(std::shared_ptr<internal::EventQueueState> state);
+
+  std::shared_ptr<internal::EventQueueState> state_;
+};
+
+}  // namespace weft

@@ -51,7 +51,7 @@ void Lender::Grant(const Key& key) {
   Lease& lease = found->second;
   const Pins::Pin& pin = *lease.pin;
   ErrorCode error = Check(lease);
-  std::optional<RemoteRange> range;
+  std::optional<ReadableRange> range;
   if (error == ErrorCode::kOk && pin.registration != nullptr) {
     const std::byte* first = lease.data + lease.request.offset;
     range = pin.registration->Describe(first - pin.memory.data(),
@@ -64,7 +64,7 @@ void Lender::Grant(const Key& key) {
   }
   lease.granted = true;
   lease.request.length = range->length;
-  std::array<std::byte, RemoteRange::kMaxEncodedSize> encoded;
+  std::array<std::byte, ReadableRange::kMaxEncodedSize> encoded;
   Answer(*lease.peer, MessageType::kLeaseGranted, key.second, error, range->Encode(encoded));
 }
 

@@ -10,20 +10,21 @@ namespace weft::poller {
 
 // A message's first byte. Unknown types are ignored.
 enum class MessageType : uint8_t {
-  kData = 1,           // ChannelMessage and payload.
-  kSignal = 2,         // ChannelMessage and payload.
-  kFlush = 3,          // ChannelMessage.
-  kFlushed = 4,        // ChannelMessage: the kFlush, with its ends swapped.
-  kGone = 5,           // ChannelMessage: `source` no longer exists. `destination` 0 tells everyone.
-  kWatch = 6,          // ChannelMessage: `source` wants a kGone for `destination`, now or later.
-  kWrite = 7,          // JobMessage and the bytes. Answered by kResult.
-  kPush = 8,           // JobMessage: asks for a pull from kPushSource. Answered by kResult.
-  kCancel = 9,         // JobMessage: hastens the kResult of a kPush.
-  kPing = 10,          // JobMessage. Answered by kResult.
-  kResult = 11,        // JobMessage.
-  kPulled = 12,        // JobMessage: a transfer has read this range. For the metrics.
-  kLeaseWanted = 13,   // LeaseMessage and LeaseRequest. Answered by kLeaseGranted.
-  kLeaseGranted = 14,  // LeaseMessage and, without an error, a RemoteRange: the piece or its front.
+  kData = 1,          // ChannelMessage and payload.
+  kSignal = 2,        // ChannelMessage and payload.
+  kFlush = 3,         // ChannelMessage.
+  kFlushed = 4,       // ChannelMessage: the kFlush, with its ends swapped.
+  kGone = 5,          // ChannelMessage: `source` no longer exists. `destination` 0 tells everyone.
+  kWatch = 6,         // ChannelMessage: `source` wants a kGone for `destination`, now or later.
+  kWrite = 7,         // JobMessage and the bytes. Answered by kResult.
+  kPush = 8,          // JobMessage: asks for a pull from kPushSource. Answered by kResult.
+  kCancel = 9,        // JobMessage: hastens the kResult of a kPush.
+  kPing = 10,         // JobMessage. Answered by kResult.
+  kResult = 11,       // JobMessage.
+  kPulled = 12,       // JobMessage: a transfer has read this range. For the metrics.
+  kLeaseWanted = 13,  // LeaseMessage and LeaseRequest. Answered by kLeaseGranted.
+  kLeaseGranted =
+      14,  // LeaseMessage and, without an error, a ReadableRange: the piece or its front.
   kLeaseReturned = 15,  // LeaseMessage. Without an error it was read, and kLeaseSettled answers.
   kLeaseSettled = 16,   // LeaseMessage: whether the source was valid until the return.
   kRails = 17,          // LeaseMessage and a RailAddress for each of the sender's rails.

@@ -133,7 +133,7 @@ void Reader::OnGranted(const PeerGateway& peer, const LeaseMessage& message, Con
   if (message.error != ErrorCode::kOk) return Stop(piece->pull, message.error);
 
   Pull& pull = pulls_.at(piece->pull);
-  const std::optional<RemoteRange> range = RemoteRange::Decode(body);
+  const std::optional<ReadableRange> range = ReadableRange::Decode(body);
   if (!range.has_value() || range->length == 0 || range->length > piece->range.size()) {
     return Stop(piece->pull, ErrorCode::kProtocolError);
   }

@@ -12,7 +12,7 @@
 
 namespace weft {
 
-ConstBytes RemoteRange::Encode(std::span<std::byte, kMaxEncodedSize> out) const {
+ConstBytes ReadableRange::Encode(std::span<std::byte, kMaxEncodedSize> out) const {
   size_t size = 0;
   const auto put = [&](const auto& field) {
     std::memcpy(out.data() + size, &field, sizeof field);
@@ -25,8 +25,8 @@ ConstBytes RemoteRange::Encode(std::span<std::byte, kMaxEncodedSize> out) const 
   return out.first(size);
 }
 
-std::optional<RemoteRange> RemoteRange::Decode(ConstBytes& bytes) {
-  RemoteRange range;
+std::optional<ReadableRange> ReadableRange::Decode(ConstBytes& bytes) {
+  ReadableRange range;
   if (!Take(bytes, range.address) || !Take(bytes, range.length) || !Take(bytes, range.rails) ||
       range.rails == 0 || !RangeFits(range.address, range.length, UINT64_MAX)) {
     return std::nullopt;
@@ -104,11 +104,11 @@ void Registration::DeregisterFrom(size_t rail) {
   parts_[rail].clear();
 }
 
-std::optional<RemoteRange> Registration::Describe(uint64_t offset, uint64_t length) const {
+std::optional<ReadableRange> Registration::Describe(uint64_t offset, uint64_t length) const {
   if (!access_.remote_read || !RangeFits(offset, length, memory_.size())) return std::nullopt;
-  RemoteRange range{.address = reinterpret_cast<uintptr_t>(memory_.data()) + offset,
-                    .length = std::min(length, BytesToSplit(offset)),
-                    .rails = rails_};
+  ReadableRange range{.address = reinterpret_cast<uintptr_t>(memory_.data()) + offset,
+                      .length = std::min(length, BytesToSplit(offset)),
+                      .rails = rails_};
   if (length == 0) return range;
   for (uint32_t left = rails_; left != 0; left &= left - 1) {
     const int rail = std::countr_zero(left);

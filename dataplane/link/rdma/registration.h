@@ -25,13 +25,13 @@ struct MemoryAccess {
 };
 
 // What a peer needs to read a range.
-struct RemoteRange {
+struct ReadableRange {
   static constexpr size_t kMaxEncodedSize = 20 + 4 * kMaxRails;
 
   // Writes 20 bytes and 4 for each rail, and returns that part of `out`.
   ConstBytes Encode(std::span<std::byte, kMaxEncodedSize> out) const;
   // Takes one off the front of `bytes`. Nothing if it is malformed.
-  static std::optional<RemoteRange> Decode(ConstBytes& bytes);
+  static std::optional<ReadableRange> Decode(ConstBytes& bytes);
 
   uint64_t address = 0;
   uint64_t length = 0;
@@ -57,7 +57,7 @@ class Registration {
 
   // The front of a range: all of it, unless it crosses from one of the device's registrations into
   // the next. Then describe the rest separately. Nothing without remote_read, or out of bounds.
-  std::optional<RemoteRange> Describe(uint64_t offset, uint64_t length) const;
+  std::optional<ReadableRange> Describe(uint64_t offset, uint64_t length) const;
 
   // For the read engine.
   uint32_t rails() const { return rails_; }

@@ -56,10 +56,10 @@ class ReadTest : public EfaTest, public ReadHandler {
   }
 
   // The cookie is the number of reads started before.
-  ReadId Start(const RemoteRange& range, uint64_t offset = 0) {
+  ReadId Start(const ReadableRange& range, uint64_t offset = 0) {
     return engine_->Start({reader_.peer, range, reader_.memory, offset, started_++}).OrThrow();
   }
-  RemoteRange Whole() const { return source_.memory->Describe(0, kSize).value(); }
+  ReadableRange Whole() const { return source_.memory->Describe(0, kSize).value(); }
 
   static void Await(ReadEngine& engine, const std::function<bool()>& done) {
     RunUntil(
@@ -335,12 +335,12 @@ TEST_F(ReadTest, StaysWithinTheDevicesLimits) {
   Connect({{"DEVICES", "2"}, {"MAX_MR_SIZE", "1000000"}},
           {{"MAX_MR_SIZE", "2500000"}, {"MAX_RDMA_SIZE", "20000"}});
   for (uint64_t offset = 0; offset < kSize;) {
-    std::array<std::byte, RemoteRange::kMaxEncodedSize> space;
+    std::array<std::byte, ReadableRange::kMaxEncodedSize> space;
     ConstBytes encoded = source_.memory->Describe(offset, kSize - offset)->Encode(space);
     EXPECT_EQ(encoded.size(), 24);
     ConstBytes cut_short = encoded.first(23);
-    EXPECT_FALSE(RemoteRange::Decode(cut_short));
-    const RemoteRange range = RemoteRange::Decode(encoded).value();
+    EXPECT_FALSE(ReadableRange::Decode(cut_short));
+    const ReadableRange range = ReadableRange::Decode(encoded).value();
     Start(range, offset);
     offset += range.length;
   }
@@ -376,7 +376,7 @@ TEST_F(ReadTest, MemoryIsReadableOnlyAsAskedAndOnlyInItsFabric) {
   EXPECT_EQ(engine_->Start({reader_.peer, Whole(), reader_.memory, 1}).status().code(),
             ErrorCode::kOutOfRange);
 
-  const RemoteRange stale = Whole();
+  const ReadableRange stale = Whole();
   Start(*source_.memory->Describe(kSize, 0));
   EXPECT_EQ(Finish(), ErrorCode::kOk);
   source_.memory.reset();

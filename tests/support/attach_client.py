@@ -159,9 +159,13 @@ class AttachClient:
         return message
 
     def hello(
-        self, domain: str = "default/default", ticket: bytes = b"", versions: Sequence[int] = (1, 1)
+        self,
+        domain: str = "default/default",
+        ticket: bytes = b"",
+        versions: Sequence[int] = (1, 1),
+        token: str = "",
     ) -> Message:
-        fields = struct.pack("<HH", *versions) + string(domain) + string(ticket)
+        fields = struct.pack("<HH", *versions) + string(domain) + string(ticket) + string(token)
         reply = self.call(Type.HELLO, fields)
         if reply.code == Code.OK:
             self.ticket = Message(reply.rest[2:], []).take_string()

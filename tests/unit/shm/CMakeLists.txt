@@ -1,1 +1,1 @@
-weft_test(shm_test SOURCES shm_test.cc LIBRARIES weft_shm)
+weft_test(shm_test SOURCES atomics_test.cc shm_test.cc LIBRARIES weft_shm)

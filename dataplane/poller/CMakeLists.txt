@@ -1,7 +1,12 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
 add_library(weft_poller STATIC
+  atomic_sessions.cc atomic_unit.cc targets.cc
   bus_guard.cc call_queue.cc copier.cc engine.cc events.cc lender.cc path_choice.cc
   peer_gateway.cc peer_handshake.cc peer_table.cc pins.cc poller.cc ports.cc reader.cc
   region_table.cc relay.cc uplink.cc uplink_table.cc)
 target_link_libraries(weft_poller
   PUBLIC weft_shm weft_rdma
   PRIVATE weft_link weft_transport absl::flat_hash_map absl::flat_hash_set absl::node_hash_map)
+target_link_libraries(weft_poller PRIVATE PkgConfig::XXHASH)

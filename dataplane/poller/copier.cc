@@ -45,25 +45,6 @@ void Answer(PeerGateway& peer, JobId job, ErrorCode error) {
   peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kResult, .error = error, .job = job}));
 }
 
-// `uplink` has the staging area, if `memory` lies there.
-Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
-  if (!memory.ok()) return {.error = memory.error};
-  Exposure exposure{.data = memory.data, .endpoint = uplink == nullptr ? 0 : uplink->id()};
-  if (memory.region == nullptr) {
-    exposure.mapping = uplink->mapping();
-    exposure.extent = uplink->layout().staging();
-    exposure.is_staging = true;
-    return exposure;
-  }
-  const RegionConfig& region = memory.region->config;
-  exposure.mapping = region.mapping;
-  exposure.lasting = region.peers_may_read;
-  exposure.extent = exposure.lasting || memory.offered.empty()
-                        ? region.mapping->bytes().first(region.size)
-                        : memory.offered;
-  return exposure;
-}
-
 }  // namespace
 
 PeerGateway* Copier::Admit(Uplink& uplink, CommandId id, RouteId route) {
@@ -85,7 +66,8 @@ void Copier::SubmitCommand(Job::Kind kind, Uplink& uplink, const CopyCommand& co
   PeerGateway* peer = Admit(uplink, command.id, command.route);
   if (peer == nullptr) return;
   if (command.remote_endpoint == kPushSource ||
-      (kind == Job::Kind::kPush && command.remote_endpoint != 0)) {
+      (kind == Job::Kind::kPush && command.remote_endpoint != 0 &&
+       !IsGrantKey(command.remote_key))) {
     return uplink.FinishCommand(command.id, ErrorCode::kInvalidKey);
   }
   Start(Add({.kind = kind,
@@ -109,6 +91,7 @@ void Copier::Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes
                         .request = command.id});
   const JobMessage message{.type = MessageType::kWrite,
                            .job = id,
+                           .grantor = command.remote_endpoint,
                            .key = command.remote_key,
                            .offset = command.remote_offset,
                            .length = bytes.size()};
@@ -122,10 +105,17 @@ void Copier::Cancel(Instant now, Uplink& uplink, CommandId id) {
 
 void Copier::Fence(Uplink& uplink, CommandId id) {
   if (!uplink.AcceptCommand()) return;
-  if (!lender_.has_leases()) return uplink.FinishCommand(id, ErrorCode::kOk);
-  lender_.RecallWithdrawn(uplink.id(), WhenReleased([this, endpoint = uplink.id(), id] {
-                            FinishCommand(endpoint, id, ErrorCode::kOk);
-                          }));
+  if (!lender_.has_leases() && !reader_.has_pulls())
+    return uplink.FinishCommand(id, ErrorCode::kOk);
+  const EndpointId endpoint = uplink.id();
+  const Pending pending =
+      WhenReleased([this, endpoint, id] { FinishCommand(endpoint, id, ErrorCode::kOk); });
+  lender_.RecallWithdrawn(endpoint, pending);
+  for (const JobId push : JobsWhere([&](const Job& job) { return job.grantor == endpoint; })) {
+    const ErrorCode error = CheckDestination(push);
+    if (error != ErrorCode::kOk) Abort(push, error);
+  }
+  reader_.AwaitCancelled(endpoint, pending);
 }
 
 void Copier::FinishCommand(EndpointId endpoint, CommandId id, ErrorCode error) {
@@ -136,6 +126,9 @@ void Copier::Retire(const Uplink& uplink) {
   if (jobs_.empty()) return;
   for (const JobId id : JobsWhere([&](const Job& job) { return job.uplink == &uplink; })) {
     Abort(id, ErrorCode::kCancelled);
+  }
+  for (const JobId id : JobsWhere([&](const Job& job) { return job.grantor == uplink.id(); })) {
+    Abort(id, ErrorCode::kPeerGone);
   }
 }
 
@@ -168,7 +161,7 @@ JobId Copier::SubmitForService(const Job& job, Done done) {
 
 JobId Copier::Add(const Job& job) {
   const JobId id = ++last_job_;
-  jobs_.emplace(id, job);
+  jobs_.emplace(id, job).first->second.remote.name[2] = id;
   if (job.requester() != nullptr) by_request_[{job.requester(), job.request}] = id;
   ++job.peer->jobs;
   return id;
@@ -194,6 +187,7 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
     const JobMessage message{.type = MessageType::kPush,
                              .is_transfer = static_cast<uint8_t>(job.is_transfer),
                              .job = id,
+                             .grantor = job.remote.name[0],
                              .key = job.remote.name[1],
                              .offset = job.remote.offset,
                              .length = job.remote.length};
@@ -202,7 +196,8 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
   } else if (peer.is_local()) {
     local_pulls_.push_back(id);
   } else if (peer.reads() != nullptr && job.remote.length >= Reader::kLeastBytes) {
-    accepted = reader_.Start(id, peer, job.remote, ExposureOf(local, job.uplink));
+    const Uplink* owner = job.grantor == 0 ? job.uplink : uplinks_.FindAny(job.grantor);
+    accepted = reader_.Start(id, peer, job.remote, ExposureOf(local, owner));
   } else {
     accepted = peer.StartPull(id, job.remote);
   }
@@ -262,6 +257,7 @@ void Copier::Report(JobId id, const Job& job, ErrorCode error, const Status& cau
   const bool may_be_read =
       reader_.Has(id) || (job.kind == Job::Kind::kPush && lender_.has_leases());
   if (job.origin == Job::Origin::kPeer) {
+    CountPush(job, error);
     if (!may_be_read) return Answer(peer, job.request, error);
     return ReportAfterReads(id, job,
                             [this, fabric = peer.fabric().id, address = peer.address(),
@@ -334,22 +330,21 @@ Memory Copier::LocalMemory(const Job& job, uint64_t offset, uint64_t length) {
   }
   return job.uplink != nullptr && job.local_key == kStagingKey
              ? RegionTable::InStaging(job.uplink->layout(), offset, length)
-             : regions_.ForWriting(fabric, job.local_key, offset, length);
+             : targets_.Resolve(*job.peer, {job.grantor, job.local_key, offset, length},
+                                Access::kWrite);
 }
 
 void Copier::OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes bytes) {
   const FabricId fabric = peer.fabric().id;
   switch (message.type) {
-    case MessageType::kWrite: {
-      const Memory to = regions_.ForWriting(fabric, message.key, message.offset, bytes.size());
-      const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
-      return Answer(peer, message.job, to.ok() ? regions_.Touch(to, write) : to.error);
-    }
+    case MessageType::kWrite:
+      return OnWrite(peer, message, bytes);
     case MessageType::kPush:
       return Start(Add({.origin = Job::Origin::kPeer,
                         .is_transfer = message.is_transfer != 0,
                         .peer = &peer,
                         .request = message.job,
+                        .grantor = message.grantor,
                         .local_key = message.key,
                         .local_offset = message.offset,
                         .remote = {.name = {kPushSource, message.job}, .length = message.length}}));
@@ -368,6 +363,16 @@ void Copier::OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes 
   }
 }
 
+void Copier::OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes) {
+  const Memory to = targets_.Resolve(
+      peer, {message.grantor, message.key, message.offset, bytes.size()}, Access::kWrite);
+  const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
+  const ErrorCode error = to.ok() ? regions_.Touch(to, write) : to.error;
+  if (error == ErrorCode::kOk) targets_.CountReceived(peer, message.grantor, bytes.size());
+  targets_.CountRefusal(peer, message.job, message.grantor, error);
+  Answer(peer, message.job, error);
+}
+
 void Copier::OnResult(const PeerGateway& peer, const JobMessage& message) {
   const Job* job = Find(message.job);
   if (job != nullptr && job->peer == &peer && job->kind != Job::Kind::kPull) {
@@ -383,16 +388,28 @@ ErrorCode Copier::OnPullData(JobId id, const PullData& data) {
 }
 
 void Copier::OnPullDone(JobId id, ErrorCode error) {
-  if (Find(id) != nullptr) Finish(id, Vetted(error));
+  Job* job = Find(id);
+  if (job == nullptr) return;
+  // A burst is read just after its check, when the grant may have expired. So the bytes count only
+  // if an empty pull then finds the grant still valid.
+  if (error == ErrorCode::kOk && job->reads_grant() && job->remote.length != 0 &&
+      !std::exchange(job->confirming, true)) {
+    if (job->peer->StartPull(id, {job->remote.name, job->remote.offset, 0})) return;
+    error = ErrorCode::kTryAgain;
+  }
+  Finish(id, Vetted(error));
+}
+
+ErrorCode Copier::CheckDestination(JobId id) {
+  const Job* job = Find(id);
+  if (job == nullptr) return ErrorCode::kCancelled;
+  const Memory to = LocalMemory(*job, 0, job->remote.length);
+  return to.ok() ? regions_.CheckPresent(to, job->remote.length) : to.error;
 }
 
 void Copier::OnReadDone(JobId id, ErrorCode error) {
-  const Job* job = Find(id);
-  if (job != nullptr && error == ErrorCode::kOk) {
-    const Memory to = LocalMemory(*job, 0, job->remote.length);
-    error = to.ok() ? regions_.CheckPresent(to, job->remote.length) : to.error;
-  }
-  OnPullDone(id, error);
+  if (Find(id) == nullptr) return;
+  Finish(id, error == ErrorCode::kOk ? CheckDestination(id) : Vetted(error));
 }
 
 Exposure Copier::Expose(const PeerGateway& peer, const PullSource& source) {
@@ -402,9 +419,7 @@ Exposure Copier::Expose(const PeerGateway& peer, const PullSource& source) {
 }
 
 Memory Copier::ResolveSource(const PeerGateway& peer, const PullSource& source) {
-  const FabricId fabric = peer.fabric().id;
-  const auto [owner, key, reserved] = source.name;
-  if (owner == kRegionSource) return regions_.ForReading(fabric, key, source.offset, source.length);
+  const auto [owner, key, pull] = source.name;
   if (owner == kPushSource) {
     const Job* job = Find(key);
     if (job == nullptr || job->peer != &peer || job->kind != Job::Kind::kPush || job->cancelled) {
@@ -412,14 +427,16 @@ Memory Copier::ResolveSource(const PeerGateway& peer, const PullSource& source) 
     }
     return LocalMemory(*job, source.offset, source.length);
   }
-  if (const Uplink* uplink = uplinks_.Find(fabric, owner)) {
-    return regions_.InOffer(fabric, uplink->layout(), key, source.offset, source.length);
-  }
-  return {uplinks_.IsReserved(fabric, owner) ? ErrorCode::kTryAgain : ErrorCode::kPeerGone};
+  const Memory memory =
+      targets_.Resolve(peer, {owner, key, source.offset, source.length}, Access::kRead);
+  // Senders withdraw offers in the ordinary course of things.
+  if (owner == kRegionSource || IsGrantKey(key))
+    targets_.CountRefusal(peer, pull, owner, memory.error);
+  return memory;
 }
 
 Uplink* Copier::OwnerOf(const PeerGateway& peer, const PullSource& source) {
-  const auto [owner, key, reserved] = source.name;
+  const auto [owner, key, pull] = source.name;
   if (owner == kRegionSource) return nullptr;
   if (owner != kPushSource) return uplinks_.Find(peer.fabric().id, owner);
   const Job* job = Find(key);
@@ -477,7 +494,10 @@ size_t Copier::CopyLocalPiece(JobId id, size_t most) {
   const bool backwards = to.region == from.region && to.data > from.data &&
                          static_cast<uint64_t>(to.data - from.data) < length;
   const uint64_t offset = backwards ? length - job->copied - size : job->copied;
-  const ErrorCode error = regions_.Copy(to, from, offset, size);
+  ErrorCode error = regions_.Copy(to, from, offset, size);
+  if (error == ErrorCode::kOk && job->reads_grant()) {
+    error = ResolveSource(*job->peer, job->remote).error;  // It may have expired meanwhile.
+  }
   OnSourceRead(*job->peer, job->remote, size);
   job->copied += size;
   if (error != ErrorCode::kOk || job->copied == length) Finish(id, error);
@@ -497,6 +517,14 @@ void Copier::Count(const PeerGateway& peer, const Memory& memory, Operation oper
   stats.fabric = peer.fabric().name;
   stats.bytes += bytes;
   ++stats.operations;
+}
+
+void Copier::CountPush(const Job& job, ErrorCode error) {
+  if (error == ErrorCode::kOk)
+    return targets_.CountReceived(*job.peer, job.grantor, job.remote.length);
+  // The fault may have been the source's, which is no refusal of ours.
+  targets_.CountRefusal(*job.peer, job.request, job.grantor,
+                        LocalMemory(job, 0, job.remote.length).error);
 }
 
 void Copier::ForgetCounts(FabricId fabric) {

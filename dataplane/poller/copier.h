@@ -17,6 +17,7 @@
 #include "dataplane/poller/peer_gateway.h"
 #include "dataplane/poller/reader.h"
 #include "dataplane/poller/region_table.h"
+#include "dataplane/poller/targets.h"
 #include "dataplane/poller/uplink_table.h"
 
 namespace weft::poller {
@@ -26,9 +27,14 @@ class Copier final : public Lender::Sources {
   // Called on the poller thread. The reply is that of a ping.
   using Done = std::function<void(Status, PingReply)>;
 
-  Copier(UplinkTable& uplinks, RegionTable& regions, PeerTable& peers, Lender& lender,
-         Reader& reader)
-      : uplinks_(uplinks), regions_(regions), peers_(peers), lender_(lender), reader_(reader) {}
+  Copier(UplinkTable& uplinks, RegionTable& regions, Targets& targets, PeerTable& peers,
+         Lender& lender, Reader& reader)
+      : uplinks_(uplinks),
+        regions_(regions),
+        targets_(targets),
+        peers_(peers),
+        lender_(lender),
+        reader_(reader) {}
 
   // From an endpoint.
   void Pull(Uplink& uplink, const CopyCommand& command);
@@ -36,7 +42,7 @@ class Copier final : public Lender::Sources {
   void Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes);
   void Cancel(Instant now, Uplink& uplink, CommandId id);
   void Fence(Uplink& uplink, CommandId id);
-  // Ends its commands at once.
+  // Ends its commands, and pushes into its grants, at once.
   void Retire(const Uplink& uplink);
 
   // From the service.
@@ -54,6 +60,7 @@ class Copier final : public Lender::Sources {
   Memory ResolveSource(const PeerGateway& peer, const PullSource& source);
   void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
   Exposure Expose(const PeerGateway& peer, const PullSource& source) override;
+  ErrorCode CheckDestination(JobId id);
   void OnReadDone(JobId id, ErrorCode error);
 
   void OnRouteUp(const PeerGateway& peer);
@@ -74,14 +81,21 @@ class Copier final : public Lender::Sources {
       return origin == Origin::kPeer ? static_cast<const void*>(peer) : uplink;
     }
 
+    bool reads_grant() const {
+      return kind == Kind::kPull && remote.name[0] != kRegionSource &&
+             remote.name[0] != kPushSource && IsGrantKey(remote.name[1]);
+    }
+
     Kind kind = Kind::kPull;
     Origin origin = Origin::kEndpoint;
     bool is_transfer = false;
     bool started = false;  // Only the service's jobs wait for a route.
     bool cancelled = false;
+    bool confirming = false;  // A read of a grant has its bytes, and asks if the grant still holds.
     PeerGateway* peer = nullptr;
     Uplink* uplink = nullptr;
-    uint64_t request = 0;  // The CommandId, or the peer's JobId.
+    uint64_t request = 0;    // The CommandId, or the peer's JobId.
+    EndpointId grantor = 0;  // Of a peer's push: whose grant `local_key` is, if anyone's.
     uint64_t local_key = 0;
     uint64_t local_offset = 0;
     PullSource remote;
@@ -111,14 +125,17 @@ class Copier final : public Lender::Sources {
   // In the order in which they were added.
   std::vector<JobId> JobsWhere(const std::function<bool(const Job&)>& matches) const;
   Memory LocalMemory(const Job& job, uint64_t offset, uint64_t length);
-  // The endpoint whose offer it is, or null.
+  // The endpoint whose offer or grant it is, or null.
   Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
   size_t CopyLocalPiece(JobId id, size_t most);
+  void OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes);
   void OnResult(const PeerGateway& peer, const JobMessage& message);
+  void CountPush(const Job& job, ErrorCode error);
   void Count(const PeerGateway& peer, const Memory& memory, Operation operation, uint64_t bytes);
 
   UplinkTable& uplinks_;
   RegionTable& regions_;
+  Targets& targets_;
   PeerTable& peers_;
   Lender& lender_;
   Reader& reader_;

@@ -28,13 +28,16 @@ Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQue
       events_(events),
       uplinks_(std::move(epoll)),
       regions_(events),
+      targets_(uplinks_, regions_),
       peers_(link, own_address, *this, events),
       relay_(uplinks_, peers_),
       pins_(worker, calls, events),
       lender_(copier_, pins_),
-      reader_(peers_, pins_, events,
-              [this](JobId id, ErrorCode error) { copier_.OnReadDone(id, error); }),
-      copier_(uplinks_, regions_, peers_, lender_, reader_) {}
+      reader_(
+          peers_, pins_, events, [this](JobId id) { return copier_.CheckDestination(id); },
+          [this](JobId id, ErrorCode error) { copier_.OnReadDone(id, error); }),
+      copier_(uplinks_, regions_, targets_, peers_, lender_, reader_),
+      atomics_(uplinks_, regions_, targets_, own_address) {}
 
 void Engine::Run(Duration spin_time) {
   pthread_setname_np(pthread_self(), "weft-poller");
@@ -170,6 +173,10 @@ bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) 
     case UplinkKind::kWrite:
       return payload.size() <= sizeof(WriteCommand) + kMaxInlineWrite &&
              with(WriteCommand(), [&](auto& command) { copier_.Write(uplink, command, payload); });
+    case UplinkKind::kAtomic:
+      return payload.size() <= sizeof(AtomicCommand) + AtomicUnit::kMaxBody &&
+             with(AtomicCommand(),
+                  [&](auto& command) { atomics_.Submit(uplink, command, payload); });
     case UplinkKind::kCancel:
       return with(CommandId(), [&](CommandId id) { copier_.Cancel(now_, uplink, id); });
     case UplinkKind::kFence:
@@ -186,7 +193,10 @@ void Engine::Retire(Uplink& uplink) {
 }
 
 std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pending) {
-  if (const FabricId fabric = uplinks_.EndReservation(id)) relay_.AnnounceGone(fabric, id);
+  if (const FabricId fabric = uplinks_.EndReservation(id)) {
+    relay_.AnnounceGone(fabric, id);
+    atomics_.ForgetLocal(fabric, id);
+  }
   Uplink* uplink = uplinks_.FindAny(id);
   if (uplink == nullptr) return nullptr;
   if (connected()) Drain(*uplink, UplinkLayout::kUpRingBytes);
@@ -218,6 +228,8 @@ void Engine::SetRegionReadable(RegionKey write_key, bool readable, const Pending
 void Engine::RemoveFabric(FabricId fabric, const Pending& pending) {
   peers_.RemoveFabric(Now(), fabric);
   copier_.ForgetCounts(fabric);
+  targets_.ForgetCounts(fabric);
+  atomics_.sessions().ForgetFabric(fabric);
   pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
 }
 
@@ -258,12 +270,15 @@ void Engine::FillLoad(PollerStats& stats) const {
   stats.registered_bytes = pins_.registered_bytes();
   stats.registration_failures = pins_.failures();
   stats.pulls_by_sends = reader_.pulls_by_sends();
+  stats.refusals = targets_.refusal_stats();
+  stats.atomic_sessions = atomics_.sessions().size();
 }
 
 void Engine::OnRouteUp(PeerGateway& peer) {
   Relay::OnRouteUp(peer);
   Reader::OnRouteUp(peer);
   copier_.OnRouteUp(peer);
+  atomics_.OnRouteUp(peer);
 }
 
 // The notice goes first, so that a library does not repeat its commands on the stale route.
@@ -272,6 +287,7 @@ void Engine::OnRouteDown(PeerGateway& peer) {
   lender_.OnRouteDown(peer);
   reader_.OnRouteDown(peer);
   copier_.OnRouteDown(peer);
+  atomics_.OnRouteDown(peer);
 }
 
 void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
@@ -279,12 +295,14 @@ void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   lender_.OnRouteDown(peer);
   reader_.OnRouteDown(peer);
   copier_.OnRouteFailed(peer, cause);
+  atomics_.OnRouteDown(peer);
 }
 
 void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   drowsy_ = false;
   if (message.empty()) return;
   if (const auto type = static_cast<MessageType>(message[0]); type > MessageType::kWatch) {
+    if (type >= MessageType::kAtomic) return OnAtomicMessage(peer, type, message);
     if (type >= MessageType::kLeaseWanted) return OnLeaseMessage(peer, message);
     if (JobMessage job; Take(message, job)) copier_.OnMessage(peer, job, message);
     return;
@@ -300,11 +318,20 @@ void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
     case MessageType::kFlushed:
       return relay_.OnFlushed(peer, channel);
     case MessageType::kGone:
+      atomics_.sessions().Forget(peer.fabric().id, {peer.address(), channel.source});
       return relay_.OnGone(peer, channel);
     case MessageType::kWatch:
       return relay_.OnWatch(peer, channel);
     default:
       return;
+  }
+}
+
+void Engine::OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes message) {
+  if (type == MessageType::kAtomic) {
+    if (AtomicMessage request; Take(message, request)) atomics_.OnRequest(peer, request, message);
+  } else if (type == MessageType::kAtomicAnswer) {
+    if (AtomicAnswer answer; Take(message, answer)) atomics_.OnAnswer(peer, answer, message);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "dataplane/link/udp_link.h"
+#include "dataplane/poller/atomic_unit.h"
 #include "dataplane/poller/call_queue.h"
 #include "dataplane/poller/copier.h"
 #include "dataplane/poller/events.h"
@@ -44,6 +45,7 @@ class Engine final : private PeerObserver {
   RegionTable& regions() { return regions_; }
   PeerTable& peers() { return peers_; }
   Copier& copier() { return copier_; }
+  AtomicUnit& atomics() { return atomics_; }
   Reader& reader() { return reader_; }
 
  private:
@@ -57,6 +59,7 @@ class Engine final : private PeerObserver {
   // False if the record is malformed.
   bool HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload);
   void OnLeaseMessage(PeerGateway& peer, ConstBytes message);
+  void OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes message);
   void Retire(Uplink& uplink);
   void FinishStopping();
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
@@ -77,12 +80,14 @@ class Engine final : private PeerObserver {
   Events& events_;
   UplinkTable uplinks_;
   RegionTable regions_;
+  Targets targets_;
   PeerTable peers_;
   Relay relay_;
   Pins pins_;
   Lender lender_;
   Reader reader_;
   Copier copier_;
+  AtomicUnit atomics_;
   std::vector<pollfd> sources_;
 
   Phase phase_ = Phase::kStarting;

@@ -34,7 +34,7 @@ class Lender {
   void OnRouteDown(const PeerGateway& peer);
 
   // Each keeps `pending` until some leases have ended, and sees to it that they soon do: those of
-  // the endpoint's withdrawn offers, all of the endpoint's, and those of a push.
+  // the endpoint's withdrawn offers and grants, all of the endpoint's, and those of a push.
   void RecallWithdrawn(EndpointId endpoint, const Pending& pending);
   void RecallAll(EndpointId endpoint, const Pending& pending);
   void RecallPush(JobId job, const Pending& pending);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "dataplane/shm/atomics.h"
 #include "dataplane/shm/uplink_records.h"
 #include "dataplane/transport/connection_types.h"
 
@@ -28,6 +29,8 @@ enum class MessageType : uint8_t {
   kLeaseReturned = 15,  // LeaseMessage. Without an error it was read, and kLeaseSettled answers.
   kLeaseSettled = 16,   // LeaseMessage: whether the source was valid until the return.
   kRails = 17,          // LeaseMessage and a RailAddress for each of the sender's rails.
+  kAtomic = 18,         // AtomicMessage, then all that followed the AtomicCommand.
+  kAtomicAnswer = 19,   // AtomicAnswer, then the earlier values.
 };
 
 struct ChannelMessage {
@@ -44,6 +47,8 @@ static_assert(sizeof(ChannelMessage) == 32);
 
 // Chosen by the gateway that asks. Never 0, except in a kPing whose answer nobody waits for.
 using JobId = uint64_t;
+// Copies count up from 0 and atomics from here, so that no two jobs share a number.
+inline constexpr JobId kFirstAtomicJob = JobId{1} << 63;
 
 struct JobMessage {
   MessageType type{};
@@ -51,11 +56,35 @@ struct JobMessage {
   uint8_t is_transfer = 0;           // For kPush.
   uint8_t reserved[5] = {};
   JobId job = 0;
-  RegionKey key = 0;
+  EndpointId grantor = 0;  // For kWrite and kPush: whose grant the key is. 0 if it is a region's.
+  uint64_t key = 0;
   uint64_t offset = 0;
   uint64_t length = 0;
 };
-static_assert(sizeof(JobMessage) == 40);
+static_assert(sizeof(JobMessage) == 48);
+
+// The fields are AtomicCommand's.
+struct AtomicMessage {
+  MessageType type = MessageType::kAtomic;
+  AtomicSpec spec;
+  uint8_t ranges = 0;
+  uint8_t reserved[3] = {};
+  JobId job = 0;
+  EndpointId source = 0;
+  EndpointId grantor = 0;
+  uint64_t session = 0;
+  uint64_t serial = 0;
+  uint64_t settled = 0;
+};
+static_assert(sizeof(AtomicMessage) == 56);
+
+struct AtomicAnswer {
+  MessageType type = MessageType::kAtomicAnswer;
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved[6] = {};
+  JobId job = 0;
+  uint64_t session = 0;
+};
 
 struct LeaseMessage {
   MessageType type{};
@@ -76,7 +105,8 @@ inline constexpr uint64_t kMaxLeaseBytes = 8 * kMiB;
 // In place of a lease: the source is valid, but only sends can bring it.
 inline constexpr ErrorCode kUseSends = ErrorCode::kResourceExhausted;
 
-// A pull names {kRegionSource, key, 0}, {kPushSource, job, 0} or {endpoint, offer's key, 0}.
+// A pull names {kRegionSource, key}, {kPushSource, job} or {endpoint, key of an offer or a grant},
+// and then its own job.
 inline constexpr uint64_t kRegionSource = 0;
 inline constexpr uint64_t kPushSource = ~uint64_t{0};
 

@@ -125,7 +125,7 @@ class PeerGateway final : private ConnectionHandler {
   void SayRestarting(Instant now);
 
   absl::flat_hash_set<Uplink*> users;  // Those with a route to it.
-  size_t jobs = 0;                     // The Copier's.
+  size_t jobs = 0;                     // The Copier's and the AtomicUnit's.
   uint64_t serial = 0;                 // These two are the PeerTable's.
   Instant alarm = kNever;
 

@@ -18,6 +18,7 @@ class PeerTable {
 
   void SetFabric(const FabricConfig& config);
   void RemoveFabric(Instant now, FabricId id);
+  bool HasFabric(FabricId id) const { return fabrics_.contains(id); }
 
   PeerGateway* Find(FabricId fabric, const IpPort& address);
   // One that nobody holds or connects to by the end of the pass is forgotten again.

@@ -30,7 +30,7 @@ struct Exposure {
   MutableBytes extent;      // No registration may reach beyond this.
   bool is_staging = false;  // Sparse, so it is registered a slot at a time.
   bool lasting = false;     // It may stay registered long after its use.
-  EndpointId endpoint = 0;  // Whose command or offer it is, if anyone's.
+  EndpointId endpoint = 0;  // Whose command, offer or grant it is, if anyone's.
 };
 
 class Pins {

@@ -183,6 +183,29 @@ void Poller::Stop(Duration flush_time) {
   future.wait();
 }
 
+std::string Poller::SaveAtomicSessions() {
+  return impl_->Call([](Engine& engine) {
+    WEFT_CHECK(engine.phase() == Engine::Phase::kStopped);
+    return engine.atomics().sessions().Save();
+  });
+}
+
+Status Poller::RestoreAtomicSessions(std::string_view saved) {
+  return impl_->Call([&](Engine& engine) {
+    WEFT_CHECK(engine.phase() == Engine::Phase::kStarting);
+    return engine.atomics().Restore(saved, engine.peers());
+  });
+}
+
+uint32_t Poller::transports() const {
+  uint32_t bits = TransportBit(Transport::kShm) | TransportBit(Transport::kUdp);
+  for (const std::shared_ptr<RdmaDevice>& device : rdma_devices().devices) {
+    const bool is_efa = device->info().kind == DeviceKind::kEfa;
+    bits |= TransportBit(is_efa ? Transport::kEfa : Transport::kVerbs);
+  }
+  return bits;
+}
+
 const IpPort& Poller::listen_address() const { return impl_->link->local_address(); }
 const IpPort& Poller::advertised_address() const { return impl_->advertised; }
 const Discovery& Poller::rdma_devices() const { return impl_->discovery; }

@@ -35,10 +35,18 @@ class Poller {
   // before taking the attachments down.
   void Stop(Duration flush_time = std::chrono::seconds(1));
 
+  // For the next gateway process, so that it neither repeats nor fails an atomic. Save after Stop;
+  // it is empty if there is nothing to keep. Restore before Serve and after the reservations, and
+  // never the same bytes twice.
+  std::string SaveAtomicSessions();
+  Status RestoreAtomicSessions(std::string_view saved);
+
   const IpPort& listen_address() const;
   const IpPort& advertised_address() const;
   // The devices in use, with their counters, and those that are not.
   const Discovery& rdma_devices() const;
+  // Those that this node has, as TransportBits.
+  uint32_t transports() const;
 
   // Each replaces the earlier handler, and returns once that is no longer running. Clear yours
   // (with nullptr) before what it uses goes away, and not under a lock that it takes.

@@ -41,6 +41,10 @@ struct PollerOptions {
 
 inline constexpr std::array kLinksBestFirst = {Transport::kEfa, Transport::kVerbs, Transport::kUdp};
 
+constexpr uint32_t TransportBit(Transport transport) {
+  return uint32_t{1} << static_cast<unsigned>(transport);
+}
+
 // The links between nodes that a fabric allows.
 struct LinkPolicy {
   std::vector<Transport> allowed{kLinksBestFirst.begin(), kLinksBestFirst.end()};  // Best first.
@@ -49,13 +53,20 @@ struct LinkPolicy {
   bool operator==(const LinkPolicy&) const = default;
 };
 
+// A fabric's receive queue on each RDMA device that carries its messages.
+struct ReceiveQueueShape {
+  uint32_t buffers = 1024;
+  uint32_t groups = 64;  // Spent buffers are posted again once they fill one.
+};
+
 struct FabricConfig {
   FabricId id = 0;
   std::string name;  // "F", for messages and statistics.
   Duration peer_timeout = std::chrono::seconds(30);
   Duration restart_grace = std::chrono::minutes(5);
   LinkPolicy links;
-  std::string secret;  // It goes into the keys of sealed connections.
+  std::string secret;               // It goes into the keys of sealed connections.
+  ReceiveQueueShape receive_queue;  // It is read when the fabric first uses a device.
 };
 
 struct EndpointConfig {
@@ -63,6 +74,7 @@ struct EndpointConfig {
   EndpointId id = 0;
   std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kFileBytes.
   UniqueFd doorbell;                      // The gateway's end.
+  Capabilities capabilities = Capabilities::kAll;
 };
 
 struct RegionConfig {
@@ -156,6 +168,7 @@ struct LinkStats {
   uint64_t sends_blocked = 0;      // Bursts that met a full queue.
   uint64_t receive_overflows = 0;  // Arrivals dropped for lack of buffer space.
   uint64_t packets_rejected = 0;   // Malformed, or for no connection of ours.
+  uint32_t receive_buffers = 0;    // Of an RDMA link.
 };
 
 // Counters run on across the connections to one peer.
@@ -201,11 +214,21 @@ struct TransferStats {
   uint64_t operations = 0;
 };
 
+// Reads, writes and atomics that this gateway, as their target, refused.
+struct RefusalStats {
+  std::string fabric;
+  bool of_grant = false;  // Otherwise of a region.
+  ErrorCode cause = ErrorCode::kOk;
+  uint64_t count = 0;
+};
+
 struct PollerStats {
   std::vector<LinkStats> links;
   std::vector<PeerStats> peers;
   std::vector<RelayStats> endpoints;
   std::vector<TransferStats> transfers;
+  std::vector<RefusalStats> refusals;
+  uint64_t atomic_sessions = 0;
   Duration busy_time{};   // In polls that found work.
   Duration spin_time{};   // In polls that found none.
   Duration sleep_time{};  // Asleep.

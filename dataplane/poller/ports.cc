@@ -73,12 +73,21 @@ Ports::Share Ports::FindShare(FabricId id, Transport transport) {
   return found == fabrics_.end() ? Share() : found->second.shares[transport];
 }
 
+ReceiveQueueShape Ports::ReceiveQueueOf(FabricId id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = fabrics_.find(id);
+  return found == fabrics_.end() ? ReceiveQueueShape() : found->second.config.receive_queue;
+}
+
 Result<Ports::Share> Ports::OpenShare(FabricId id, Transport transport) {
   const std::lock_guard opening(opening_);
   Share share = FindShare(id, transport);
   if (share.fabric != nullptr) return share;
 
-  const RdmaOptions options{.sigbus_guard = internal::RunGuarded};
+  const ReceiveQueueShape queue = ReceiveQueueOf(id);
+  const RdmaOptions options{.sigbus_guard = internal::RunGuarded,
+                            .receive_buffers = queue.buffers,
+                            .receive_groups = queue.groups};
   WEFT_ASSIGN_OR_RETURN(share.fabric, RdmaFabric::Open(DevicesFor(transport), options));
   Status failure;
   for (size_t rail = 0; rail < share.fabric->rail_count(); ++rail) {
@@ -230,6 +239,7 @@ void Ports::AddLinkStats(std::vector<LinkStats>& links) {
         stats.transport = transport;
         stats.address = GidToString(device.gid);
         stats.max_mtu = device.max_datagram_size;
+        stats.receive_buffers = port->link->receive_buffers();
       }
     }
   }

@@ -86,6 +86,7 @@ class Ports {
 
   RdmaDevices DevicesFor(Transport transport) const;
   std::string WhyNoDevice(Transport transport) const;
+  ReceiveQueueShape ReceiveQueueOf(FabricId id);
   Share FindShare(FabricId id, Transport transport);
   Result<Share> OpenShare(FabricId id, Transport transport);
   bool WaitsForRebuild(FabricId id, bool rebuilding);

@@ -131,6 +131,9 @@ void Reader::OnGranted(const PeerGateway& peer, const LeaseMessage& message, Con
   Piece* piece = FindPiece(peer, message.lease, Piece::State::kAsking);
   if (piece == nullptr) return;
   if (message.error != ErrorCode::kOk) return Stop(piece->pull, message.error);
+  if (const ErrorCode error = check_(piece->pull); error != ErrorCode::kOk) {
+    return Stop(piece->pull, error);
+  }
 
   Pull& pull = pulls_.at(piece->pull);
   const std::optional<ReadableRange> range = ReadableRange::Decode(body);
@@ -232,7 +235,9 @@ void Reader::Cancel(JobId id, const Pending& pending) {
 
 void Reader::AwaitCancelled(EndpointId endpoint, const Pending& pending) {
   for (auto& [id, pull] : pulls_) {
-    if (pull.destination.endpoint == endpoint) pull.until_ended.push_back(pending);
+    if (pull.cancelled && pull.destination.endpoint == endpoint) {
+      pull.until_ended.push_back(pending);
+    }
   }
 }
 

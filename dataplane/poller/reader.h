@@ -26,9 +26,15 @@ class Reader final : private ReadHandler {
 
   // Called once no device writes the destination any more, unless the pull was cancelled.
   using Done = std::function<void(JobId, ErrorCode)>;
+  // Asked before each piece whether the destination may still be written.
+  using Check = std::function<ErrorCode(JobId)>;
 
-  Reader(PeerTable& peers, Pins& pins, Events& events, Done done)
-      : peers_(peers), pins_(pins), events_(events), done_(std::move(done)) {}
+  Reader(PeerTable& peers, Pins& pins, Events& events, Check check, Done done)
+      : peers_(peers),
+        pins_(pins),
+        events_(events),
+        check_(std::move(check)),
+        done_(std::move(done)) {}
   // Before the poller runs. Without it, or without devices that read, no peer has reads().
   Status Open(const RdmaDevices& devices, const ReadEngineOptions& options);
   // Blocks until no device writes. Reports that are waiting for that are then made.
@@ -36,6 +42,7 @@ class Reader final : private ReadHandler {
 
   // Needs peer.reads(). False at kMaxPulls.
   bool Start(JobId id, PeerGateway& peer, const PullSource& source, Exposure destination);
+  bool has_pulls() const { return !pulls_.empty(); }
   bool Has(JobId id) const { return !pulls_.empty() && pulls_.contains(id); }
   // Each ends pulls, and keeps `pending` until no device writes for them any more.
   void Cancel(JobId id, const Pending& pending);
@@ -107,6 +114,7 @@ class Reader final : private ReadHandler {
   PeerTable& peers_;
   Pins& pins_;
   Events& events_;
+  Check check_;
   Done done_;
   absl::node_hash_map<JobId, Pull> pulls_;
   absl::node_hash_map<uint64_t, Piece> pieces_;

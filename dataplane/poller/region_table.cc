@@ -7,6 +7,29 @@ void ReadByte(const std::byte* at) {
   [[maybe_unused]] const uint8_t byte = *reinterpret_cast<const volatile uint8_t*>(at);
 }
 
+// Our own copy of the range that an offer or a grant opens.
+struct Window {
+  bool Holds(uint64_t start, uint64_t size) const {
+    return RangeFits(start, size, length) && RangeFits(offset, length, kMaxRegionBytes);
+  }
+  // Notes in `memory`, which begins `start` bytes into the window, where the window lies.
+  Memory Frame(Memory memory, uint64_t start) const {
+    if (!memory.ok()) return memory;
+    memory.offered = {memory.data - start, std::min(length, memory.region->config.size - offset)};
+    return memory;
+  }
+
+  RegionKey region = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+template <typename Slot>
+Window WindowOf(const Slot& slot) {
+  return {slot.region.load(std::memory_order_acquire), slot.offset.load(std::memory_order_acquire),
+          slot.length.load(std::memory_order_acquire)};
+}
+
 }  // namespace
 
 Status RegionTable::Add(const RegionConfig& config) {
@@ -51,11 +74,11 @@ Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64
   RegionEntry& region = *found->second;
   const RegionConfig& config = region.config;
   if (config.mapping == nullptr) return {ErrorCode::kTryAgain};
-  if (access == Access::kReadWrite && key != config.write_key) {
+  if (Includes(access, Access::kWrite) && key != config.write_key) {
     return {ErrorCode::kPermissionDenied};
   }
   if (!RangeFits(offset, length, config.size)) return {ErrorCode::kOutOfRange};
-  if (region.faulted || (access == Access::kRead && !config.readable)) {
+  if (region.faulted || (Includes(access, Access::kRead) && !config.readable)) {
     return {ErrorCode::kDataLoss};
   }
   return {.data = config.mapping->data() + offset, .region = &region};
@@ -74,7 +97,13 @@ ErrorCode RegionTable::CheckPresent(const Memory& memory, uint64_t length) {
 }
 
 Memory RegionTable::ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {
-  return Find(fabric, key, offset, length, Access::kReadWrite);
+  return Find(fabric, key, offset, length, Access::kWrite);
+}
+
+Memory RegionTable::For(Access access, FabricId fabric, RegionKey key, uint64_t offset,
+                        uint64_t length) {
+  return access == Access::kRead ? ForReading(fabric, key, offset, length)
+                                 : Find(fabric, key, offset, length, access);
 }
 
 Memory RegionTable::InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length) {
@@ -87,22 +116,29 @@ Memory RegionTable::InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_
                             uint64_t offset, uint64_t length) {
   const Offer& offer = uplink.offer(key);
   if (key == 0 || offer.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
-  const RegionKey region = offer.region.load(std::memory_order_acquire);
-  const uint64_t offer_offset = offer.offset.load(std::memory_order_acquire);
-  const uint64_t offer_length = offer.length.load(std::memory_order_acquire);
+  const Window window = WindowOf(offer);
   if (offer.key.load(std::memory_order_relaxed) != key) return {ErrorCode::kInvalidKey};
 
-  if (!RangeFits(offset, length, offer_length) ||
-      !RangeFits(offer_offset, offer_length, kMaxRegionBytes)) {
-    return {ErrorCode::kOutOfRange};
+  if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
+  if (window.region == kStagingKey) return InStaging(uplink, window.offset + offset, length);
+  return window.Frame(ForReading(fabric, window.region, window.offset + offset, length), offset);
+}
+
+Memory RegionTable::InGrant(Access access, FabricId fabric, const UplinkLayout& uplink,
+                            uint64_t key, uint64_t offset, uint64_t length) {
+  const GrantSlot& grant = uplink.grant(key);
+  if (grant.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
+  const Window window = WindowOf(grant);
+  const Instant expiry{Duration(grant.expiry.load(std::memory_order_acquire))};
+  const Access rights = grant.access.load(std::memory_order_acquire);
+  if (grant.key.load(std::memory_order_relaxed) != key || (expiry != kNever && Now() >= expiry)) {
+    return {ErrorCode::kInvalidKey};
   }
-  if (region == kStagingKey) return InStaging(uplink, offer_offset + offset, length);
-  Memory memory = ForReading(fabric, region, offer_offset + offset, length);
-  if (memory.ok()) {
-    memory.offered = {memory.data - offset,
-                      std::min(offer_length, memory.region->config.size - offer_offset)};
-  }
-  return memory;
+
+  if (!Includes(rights, access)) return {ErrorCode::kPermissionDenied};
+  if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
+  const Memory memory = For(access, fabric, window.region, window.offset + offset, length);
+  return access == Access::kRead ? window.Frame(memory, offset) : memory;
 }
 
 ErrorCode RegionTable::Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size) {

@@ -21,7 +21,7 @@ struct Memory {
   ErrorCode error = ErrorCode::kOk;
   std::byte* data = nullptr;
   RegionEntry* region = nullptr;  // Null for staging.
-  MutableBytes offered;           // All of the offer that it lies in, if that is in a region.
+  MutableBytes offered;           // All of the offer or grant that it is read from, if in a region.
 
   bool ok() const { return error == ErrorCode::kOk; }
   bool guarded() const { return region != nullptr && region->config.guarded; }
@@ -39,10 +39,13 @@ class RegionTable {
 
   Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   Memory ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
+  Memory For(Access access, FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   static Memory InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length);
-  // `offset` counts from the start of the offer.
+  // `offset` counts from the start of the offer, or of the grant.
   Memory InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_t key, uint64_t offset,
                  uint64_t length);
+  Memory InGrant(Access access, FabricId fabric, const UplinkLayout& uplink, uint64_t key,
+                 uint64_t offset, uint64_t length);
 
   // Runs `touch`, which reaches no guarded memory but `memory`. kDataLoss if that faults.
   template <typename Function>

@@ -53,7 +53,7 @@ bool Uplink::WriteNotice(UplinkKind kind, ConstBytes head, ConstBytes tail) {
   CopyBytes(room, head.data(), head.size());
   CopyBytes(room + head.size(), tail.data(), tail.size());
   down_.Commit(static_cast<uint8_t>(kind), size);
-  if (kind == UplinkKind::kDone) --commands_;
+  if (kind == UplinkKind::kDone || kind == UplinkKind::kAtomicDone) --commands_;
   MarkNews();
   return true;
 }

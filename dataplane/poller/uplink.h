@@ -83,6 +83,7 @@ class Uplink {
 
   EndpointId id() const { return config_.id; }
   FabricId fabric() const { return config_.fabric; }
+  Capabilities capabilities() const { return config_.capabilities; }
   int doorbell_socket() const { return config_.doorbell.get(); }
   const std::shared_ptr<const Mapping>& mapping() const { return config_.uplink; }
   const UplinkLayout& layout() const { return layout_; }
@@ -123,7 +124,7 @@ class Uplink {
   bool WriteWaitingNotices();
   bool has_waiting_notices() const { return !notices_.empty(); }
 
-  // Counts a command until its kDone is in the ring. False, and broken, past kMaxCommands.
+  // Counts a command until its answer is in the ring. False, and broken, past kMaxCommands.
   bool AcceptCommand();
   void FinishCommand(CommandId id, ErrorCode error);
 

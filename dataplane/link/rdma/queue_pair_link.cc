@@ -13,8 +13,6 @@ namespace {
 constexpr uint32_t kNoSlot = UINT32_MAX;
 // About 1 MiB on EFA, which covers a round trip at 100 Gb/s.
 constexpr size_t kMaxSlotsPerRoute = 128;
-// Each posting of receives rings the device's doorbell, so they go in chains of at least this many.
-constexpr uint32_t kRepostThreshold = 16;
 constexpr Duration kFirstPause = std::chrono::microseconds(50);
 constexpr Duration kLongestPause = std::chrono::milliseconds(100);
 
@@ -56,6 +54,7 @@ Result<std::shared_ptr<RdmaLink>> QueuePairLink::Open(std::shared_ptr<Protection
                              buffers.receive_count()};
   WEFT_ASSIGN_OR_RETURN(link->keeper_, QueuePairKeeper::Create(link->domain_, shape));
 
+  link->group_size_ = std::max(buffers.receive_count() / std::max(options.receive_groups, 2U), 1U);
   link->slots_.resize(buffers.send_count());
   link->paused_.reserve(buffers.send_count());
   link->receive_requests_.resize(buffers.receive_count());
@@ -102,7 +101,7 @@ size_t QueuePairLink::MaxDatagramSize(const LinkAddress& to) const {
 }
 
 size_t QueuePairLink::receive_capacity() const {
-  return size_t{buffers_->receive_count() - kRepostThreshold} * domain_->info().max_datagram_size;
+  return size_t{buffers_->receive_count() - group_size_} * domain_->info().max_datagram_size;
 }
 
 void QueuePairLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
@@ -195,7 +194,7 @@ std::span<const IncomingBurst> QueuePairLink::Receive() {
   if (keeper_->has_news()) [[unlikely]] {
     HearFromKeeper();
   }
-  if (spent_count_ >= kRepostThreshold) RepostReceives();
+  if (spent_count_ >= group_size_) RepostReceives();
   if (fetched_ == 0) Fetch();
   if (fetched_ == 0 && paused_.empty()) return {};
 
@@ -246,7 +245,7 @@ void QueuePairLink::RepostReceives() {
 
 bool QueuePairLink::PrepareToSleep() {
   wake_->Clear();
-  if (fetched_ != 0 || spent_count_ >= kRepostThreshold || keeper_->has_news()) return false;
+  if (fetched_ != 0 || spent_count_ >= group_size_ || keeper_->has_news()) return false;
   Instant deadline = kNever;
   for (const auto& route : paused_) deadline = std::min(deadline, route->resume_at);
   if (keeper_->get() != nullptr && !keeper_->get()->Arm(*wake_)) {

@@ -20,6 +20,7 @@ class QueuePairLink final : public RdmaLink {
   ~QueuePairLink() override;
 
   const RdmaDevice& device() const override { return domain_->device(); }
+  uint32_t receive_buffers() const override { return buffers_->receive_count(); }
   Result<RailAddress> local_address() const override { return keeper_->address(); }
   Result<std::shared_ptr<LinkRoute>> Connect(const RailAddress& peer) override;
 
@@ -82,6 +83,7 @@ class QueuePairLink final : public RdmaLink {
   std::vector<ibv_sge> receive_targets_;
   ibv_recv_wr* spent_ = nullptr;  // A chain of those that are not posted.
   uint32_t spent_count_ = 0;
+  uint32_t group_size_ = 1;  // They are posted once there are this many.
 
   std::array<ibv_wc, kCompletionsPerPoll> completions_;
   size_t fetched_ = 0;

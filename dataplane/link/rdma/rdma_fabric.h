@@ -31,6 +31,9 @@ struct RdmaOptions {
   // Buffers of one datagram each. A link takes fewer where the device or the memlock limit asks.
   uint32_t send_buffers = 512;
   uint32_t receive_buffers = 1024;
+  // Each posting of receives rings the device's doorbell, so spent buffers wait until they fill one
+  // of this many groups. At least 2.
+  uint32_t receive_groups = 64;
   // For each device. Unused handles are kept up to this number too.
   uint32_t max_address_handles = 4096;
 };

@@ -43,6 +43,7 @@ class RdmaLink : public Link {
  public:
   // Any thread may call these three.
   virtual const RdmaDevice& device() const = 0;
+  virtual uint32_t receive_buffers() const = 0;
   // What a peer passes to Connect(). Fails during a rebuild.
   virtual Result<RailAddress> local_address() const = 0;
   // Blocks, so never on the poller.

@@ -121,6 +121,25 @@ TEST_P(LinkProfileTest, DeliversEverythingOnceBetweenSleepingThreads) {
   EXPECT_GT(Count(0, 0, "inline_sends"), 0);
 }
 
+TEST_F(RdmaLinkTest, SpentBuffersArePostedAgainOnceTheyFillAGroup) {
+  constexpr uint32_t kBuffers = 64;
+  constexpr uint32_t kSpent = 24;
+  // A group of 32 is not yet full, and groups of 8 are.
+  for (const auto& [groups, posted] : {std::pair(2U, kBuffers - kSpent), std::pair(8U, kBuffers)}) {
+    const uint32_t host = stations_.size();
+    Station& b = Add({}, {.receive_buffers = kBuffers, .receive_groups = groups});
+    Station& a = Add();
+    EXPECT_EQ(b.link->receive_buffers(), kBuffers);
+    for (uint32_t i = 0; i < kSpent; ++i) ExpectDelivery(a, b);
+    b.Poll();
+    const auto route = a.RouteTo(b);
+    Stall(a, *route);
+    const auto taken = [&] { return Count(host, 0, "recv_wrs") - kSpent; };
+    RunUntil([&] { a.Poll(); }, [&, least = posted] { return taken() >= least; });
+    EXPECT_EQ(taken(), posted);
+  }
+}
+
 TEST_F(RdmaLinkTest, CutsABurstAndPostsItWithOneDoorbell) {
   Station& a = Add();
   Station& b = Add();

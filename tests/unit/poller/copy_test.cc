@@ -45,7 +45,11 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
   }
 
   CopyCommand Whole(uint64_t local_key, uint64_t remote_key, uint64_t length = kSize) const {
-    return {.route = route_, .length = length, .local_key = local_key, .remote_key = remote_key};
+    return {.route = route_,
+            .length = length,
+            .local_key = local_key,
+            .remote_endpoint = grantor_,
+            .remote_key = remote_key};
   }
   ErrorCode Pull(RegionKey key, uint64_t offset, uint64_t length) {
     CopyCommand command = Whole(kStagingKey, key, length);
@@ -59,7 +63,10 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
   }
   ErrorCode Write(RegionKey key, uint64_t offset, uint64_t length) {
     return library_.Run(UplinkKind::kWrite,
-                        WriteCommand{.route = route_, .remote_key = key, .remote_offset = offset},
+                        WriteCommand{.route = route_,
+                                     .remote_endpoint = grantor_,
+                                     .remote_key = key,
+                                     .remote_offset = offset},
                         std::string(length, 'w'));
   }
   RegionCopy TransferOf(RegionCopy::Direction direction) {
@@ -89,6 +96,7 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
   TestRegion near_ = AddRegion(*a_, "near");
   TestRegion far_ = AddRegion(far(), "far");
   RouteId route_ = 0;
+  EndpointId grantor_ = 0;  // Once it is set, remote keys are this endpoint's.
 };
 
 INSTANTIATE_TEST_SUITE_P(Routes, CopyTest, testing::Values(Transport::kUdp, Transport::kShm),
@@ -128,6 +136,105 @@ TEST_P(CopyTest, OfferIsReadableOnlyWithinItsRangeAndWhileItStands) {
   EXPECT_EQ(library_.Run(UplinkKind::kPull, command), kInvalidKey);
   far().RemoveEndpoint(owner.id);
   EXPECT_EQ(library_.Run(UplinkKind::kPull, command), kPeerGone);
+}
+
+TEST_P(CopyTest, GrantOpensItsRangeAndCountsFromItsStart) {
+  FakeLibrary owner;
+  owner.Attach(far());
+  grantor_ = owner.id;
+  constexpr uint64_t kLength = kSize - 200;
+  const std::string before(far_.bytes());
+  const uint64_t grant = owner.MakeGrant(far_.key, 100, kLength, Access::kReadWrite);
+  EXPECT_EQ(Pull(grant, 1, kLength - 1), kOk);
+  EXPECT_EQ(std::memcmp(library_.layout.staging().data(), &before[101], kLength - 1), 0);
+  EXPECT_EQ(Push(grant, 0, kLength - 3), kOk);
+  EXPECT_EQ(Write(grant, kLength - 3, 3), kOk);
+  EXPECT_TRUE(far_.bytes() == before.substr(0, 100) +
+                                  std::string(near_.bytes().substr(0, kLength - 3)) + "www" +
+                                  before.substr(kSize - 100));
+  const PollerStats stats = far().GetStats();
+  const RelayStats& relayed = *std::ranges::find(stats.endpoints, owner.id, &RelayStats::endpoint);
+  EXPECT_EQ(relayed.bytes_sent, kLength - 1);
+  EXPECT_EQ(relayed.bytes_received, kLength);
+}
+
+TEST_P(CopyTest, GrantsAreCheckedEvenForNoBytesAndRefusalsCountOnce) {
+  FakeLibrary owner;
+  owner.Attach(far());
+  grantor_ = owner.id;
+  const TestRegion foreign = AddRegion(far(), "foreign", kOtherFabric);
+  const std::string before(far_.bytes());
+  const auto grant = [&](RegionKey key, Access access = Access::kReadWrite,
+                         Instant expiry = kNever) {
+    return owner.MakeGrant(key, 8, 64, access, expiry);
+  };
+  const uint64_t valid = grant(far_.key, Access::kReadWrite, Now() + 10 * kPatience);
+  const uint64_t revoked = grant(far_.key);
+  owner.Revoke(revoked);
+  const uint64_t invalid[] = {revoked, valid ^ UplinkLayout::kGrants, grant(foreign.key),
+                              grant(kStagingKey), grant(far_.key, Access::kReadWrite, Now())};
+  for (const uint64_t length : {0, 8}) {
+    for (const auto copy : {&CopyTest::Pull, &CopyTest::Push, &CopyTest::Write}) {
+      for (const uint64_t key : invalid) EXPECT_EQ((this->*copy)(key, 0, length), kInvalidKey);
+      EXPECT_EQ((this->*copy)(valid, 64 - length + 1, length), kOutOfRange);
+      EXPECT_EQ((this->*copy)(valid, UINT64_MAX - 3, length), kOutOfRange);
+      EXPECT_EQ((this->*copy)(owner.MakeGrant(far_.key, kSize, 64, Access::kReadWrite), 1, length),
+                kOutOfRange);
+      EXPECT_EQ((this->*copy)(valid, 64, 0), kOk);
+    }
+    EXPECT_EQ(Pull(grant(far_.key, Access::kWrite), 0, length), kPermissionDenied);
+    for (const auto copy : {&CopyTest::Push, &CopyTest::Write}) {
+      EXPECT_EQ((this->*copy)(grant(far_.key, Access::kRead), 0, length), kPermissionDenied);
+      EXPECT_EQ((this->*copy)(grant(far_.config.read_key), 0, length), kPermissionDenied);
+    }
+  }
+  EXPECT_EQ(Pull(revoked, 0, kSize), kInvalidKey);
+  EXPECT_EQ(Refusals(far(), true, kInvalidKey), 31);
+  EXPECT_EQ(Refusals(far(), true, kOutOfRange), 18);
+  EXPECT_EQ(Refusals(far(), true, kPermissionDenied), 10);
+  const uint64_t offer = owner.MakeOffer(far_.key, 0, 8);
+  EXPECT_EQ(Push(offer, 0, 8), kInvalidKey);
+  EXPECT_EQ(Write(offer, 0, 8), kInvalidKey);
+  EXPECT_TRUE(far_.bytes() == before);
+}
+
+TEST_P(CopyTest, GrantNeedsItsEndpoint) {
+  FakeLibrary owner;
+  grantor_ = owner.id;
+  const uint64_t grant = owner.MakeGrant(far_.key, 0, 8, Access::kReadWrite);
+  const auto expect = [&](ErrorCode error) {
+    for (const auto copy : {&CopyTest::Pull, &CopyTest::Push, &CopyTest::Write}) {
+      EXPECT_EQ((this->*copy)(grant, 0, 8), error);
+    }
+  };
+  far().ReserveEndpoint(kFabric, owner.id);
+  expect(kTryAgain);
+  owner.Attach(far());
+  expect(kOk);
+  far().RemoveEndpoint(owner.id);
+  expect(kPeerGone);
+  owner.capabilities = Capabilities::kMessages;
+  owner.Attach(far());
+  expect(kPermissionDenied);
+}
+
+TEST_P(CopyTest, ReadThatOutlivesItsGrantFails) {
+  FakeLibrary owner;
+  owner.Attach(far());
+  grantor_ = owner.id;
+  for (int round = 0; round < 30; ++round) {
+    std::memset(far_.config.mapping->data(), 'a', kSize);
+    const Instant expiry = Now() + std::chrono::microseconds(random_() % (100 << round % 8));
+    CopyCommand command =
+        Whole(near_.key, owner.MakeGrant(far_.key, 0, kSize, Access::kRead, expiry));
+    library_.Write(UplinkKind::kPull, command);
+    ASSERT_TRUE(Eventually([&] { return Now() >= expiry; }));
+    // The end is what the read has yet to reach.
+    std::memset(far_.config.mapping->data() + kSize - 8, 'b', 8);
+    const ErrorCode error = library_.Expect(UplinkKind::kDone).As<CommandResult>().error;
+    ASSERT_THAT(error, testing::AnyOf(kOk, kInvalidKey));
+    ASSERT_TRUE(error != kOk || near_.bytes().find_first_not_of('a') == std::string::npos);
+  }
 }
 
 TEST_P(CopyTest, KeysRightsAndRangesAreCheckedEvenForNoBytes) {

@@ -71,7 +71,11 @@ class FakeLibrary {
   EndpointConfig Config() {
     auto [ours, theirs] = CreateSocketPair().OrThrow();
     socket_ = std::move(ours);
-    return {.fabric = fabric_, .id = id, .uplink = memory, .doorbell = std::move(theirs)};
+    return {.fabric = fabric_,
+            .id = id,
+            .uplink = memory,
+            .doorbell = std::move(theirs),
+            .capabilities = capabilities};
   }
 
   void Attach(Poller& poller) {
@@ -146,7 +150,8 @@ class FakeLibrary {
   }
 
   uint64_t MakeOffer(RegionKey region, uint64_t offset, uint64_t length) {
-    const uint64_t key = RandomId() / UplinkLayout::kOffers * UplinkLayout::kOffers + offers_++;
+    const uint64_t key =
+        (RandomId() & ~kGrantKeyBits) / UplinkLayout::kOffers * UplinkLayout::kOffers + offers_++;
     Offer& offer = layout.offer(key);
     offer.region = region;
     offer.offset = offset;
@@ -155,6 +160,27 @@ class FakeLibrary {
     return key;
   }
 
+  uint64_t MakeGrant(RegionKey region, uint64_t offset, uint64_t length, Access access,
+                     Instant expiry = kNever) {
+    const uint64_t key =
+        (RandomId() | kGrantKeyBits) / UplinkLayout::kGrants * UplinkLayout::kGrants + grants_++;
+    GrantSlot& grant = layout.grant(key);
+    grant.region = region;
+    grant.offset = offset;
+    grant.length = length;
+    grant.expiry = expiry.time_since_epoch().count();
+    grant.access = access;
+    grant.key = key;
+    return key;
+  }
+  // Returns once the fence that follows is done.
+  void Revoke(uint64_t grant) {
+    layout.grant(grant).key = 0;
+    Write(UplinkKind::kFence, ++last_command_);
+    EXPECT_EQ(Expect(UplinkKind::kDone).As<CommandResult>().error, ErrorCode::kOk);
+  }
+
+  Capabilities capabilities = Capabilities::kAll;
   const EndpointId id = RandomId();
   const std::shared_ptr<const Mapping> memory = MapFile(
       CreateSealedMemory("uplink", UplinkLayout::kFileBytes).OrThrow(), UplinkLayout::kFileBytes);
@@ -167,7 +193,15 @@ class FakeLibrary {
   RingReader down_{layout.down_ring()};
   CommandId last_command_ = 1 << 20;
   uint64_t offers_ = 0;
+  uint64_t grants_ = 0;
 };
+
+inline uint64_t Refusals(Poller& poller, bool of_grant, ErrorCode cause) {
+  for (const RefusalStats& stats : poller.GetStats().refusals) {
+    if (stats.of_grant == of_grant && stats.cause == cause) return stats.count;
+  }
+  return 0;
+}
 
 class PollerTest : public testing::Test {
  protected:

@@ -113,6 +113,63 @@ TEST_F(LeaseTest, NothingIsReadAfterAFence) {
   }
 }
 
+TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    StartPull(owner_.id, grant);
+    LetItRun();
+    owner_.Revoke(grant);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kInvalidKey));
+  }
+}
+
+TEST_F(LeaseTest, ReadThatOutlivesItsGrantFails) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    StartPull(owner_.id, grant);
+    LetItRun();
+    owner_.layout.grant(grant).expiry = Now().time_since_epoch().count();
+    source_.Fill('b');
+    const ErrorCode result = Result(reader_);
+    ASSERT_THAT(result, testing::AnyOf(kOk, kInvalidKey));
+    ASSERT_FALSE(result == kOk && (destination_.Has('b') || destination_.Has('x')));
+    interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterAGrantIsRevokedOrItsEndpointRemoved) {
+  const RouteId back = owner_.OpenRoute(address_a_);
+  const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    FakeLibrary grantor;
+    grantor.Attach(*a_);
+    const uint64_t grant =
+        grantor.MakeGrant(destination_.config.write_key, 0, kSize, Access::kWrite);
+    owner_.Write(UplinkKind::kPush, CopyCommand{.id = 1,
+                                                .route = back,
+                                                .length = kSize,
+                                                .local_key = offer,
+                                                .remote_endpoint = grantor.id,
+                                                .remote_key = grant});
+    LetItRun();
+    const bool revokes = round % 2 == 0;
+    if (revokes) grantor.Revoke(grant);
+    if (!revokes) a_->RemoveEndpoint(grantor.id);
+    const bool began = destination_.Has('a');
+    destination_.Fill('x');
+    const ErrorCode result = Result(owner_);
+    ASSERT_THAT(result, testing::AnyOf(kOk, revokes ? kInvalidKey : kPeerGone));
+    interrupted_ += result != kOk && began ? 1 : 0;
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+    a_->RemoveEndpoint(grantor.id);
+  }
+}
+
 TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();

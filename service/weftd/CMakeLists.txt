@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_executable(weftd command_line.cc directories.cc gateway.cc host.cc main.cc settings.cc)
+target_sources(weftd PRIVATE saved_atomics.cc)
 target_compile_definitions(weftd PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weftd PRIVATE
   weft_attach weft_metrics weft_peering weft_poller weft_resources weft_rpc weft_text

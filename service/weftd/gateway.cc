@@ -6,12 +6,14 @@
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
 #include "service/weftd/host.h"
+#include "service/weftd/saved_atomics.h"
 
 namespace weft::weftd {
 namespace {
 
 constexpr const char* kKeyFile = "ticket.key";
 constexpr const char* kLockDirectory = "attachments";
+constexpr const char* kAtomicsFile = "atomics.sessions";
 constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
 
 absl::Status StartFailure(const Status& status) {
@@ -65,7 +67,10 @@ Gateway::~Gateway() {
   if (attach_) attach_->Stop();
   if (rpc_) rpc_->Stop();
   // Before anything lets go of an endpoint, or peers would hear that it is gone.
-  if (poller_) poller_->Stop();
+  if (poller_) {
+    poller_->Stop();
+    SaveAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
+  }
   if (peering_) peering_->Stop();
   if (http_) http_->SetSource(nullptr);
 }
@@ -111,6 +116,8 @@ absl::Status Gateway::StartDataplane() {
   collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);
   http_->SetSource(collector_.get());
   peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id());
+  const Status loaded = LoadAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
+  if (!loaded.ok()) return StartFailure(loaded);
   poller_->Serve();
   return absl::OkStatus();
 }

@@ -31,6 +31,13 @@ constexpr Metric kRegistrationFailures = {"weft_rdma_registration_failures_total
                                           "Registrations that a device refused."};
 constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
                                    "Pulls that began by RDMA read and went on by sends."};
+constexpr Metric kLinkBuffers = {"weft_link_receive_buffers",
+                                 "Buffers in an RDMA link's receive queue."};
+constexpr Metric kRefusals = {
+    "weft_refused_accesses_total",
+    "Reads, writes and atomics that the gateway refused as their target."};
+constexpr Metric kAtomicSessions = {"weft_atomic_sessions",
+                                    "Endpoints whose atomics the gateway keeps track of."};
 constexpr Metric kRailUp = {"weft_rail_up", "0 from a failure of the rail until it next works."};
 constexpr Metric kRailReads = {"weft_rail_reads_total", "Pieces that arrived by RDMA read."};
 constexpr Metric kRailReadBytes = {"weft_rail_read_bytes_total",
@@ -64,6 +71,7 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
     out.Add(kLinkSendErrors, link.send_errors, labels);
     out.Add(kLinkBlocked, link.sends_blocked, labels);
     out.Add(kLinkRejected, link.packets_rejected, labels);
+    out.Add(kLinkBuffers, link.receive_buffers, labels);
   }
   for (const PeerStats& peer : poller.peers) {
     const Labels labels = {{"fabric", peer.fabric},
@@ -87,6 +95,13 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
   out.Add(kRegistered, poller.registered_bytes);
   out.Add(kRegistrationFailures, poller.registration_failures);
   out.Add(kReadFallbacks, poller.pulls_by_sends);
+  out.Add(kAtomicSessions, poller.atomic_sessions);
+  for (const RefusalStats& refused : poller.refusals) {
+    out.Add(kRefusals, refused.count,
+            {{"fabric", refused.fabric},
+             {"target", refused.of_grant ? "grant" : "region"},
+             {"cause", std::string(ErrorCodeName(refused.cause))}});
+  }
 }
 
 void AddRailSeries(const RdmaDevices& devices, Exposition& out) {

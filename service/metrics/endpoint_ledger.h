@@ -19,7 +19,7 @@ namespace weft::metrics {
 class Counts {
  public:
   static constexpr size_t kTransports = 4;
-  static constexpr size_t kOperations = 4;
+  static constexpr size_t kOperations = kOperationCount;
 
   static constexpr size_t Bytes(size_t transport, size_t op) {
     return 2 * (transport * kOperations + op);

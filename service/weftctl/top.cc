@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -13,12 +12,12 @@
 #include "service/text/quantity.h"
 #include "service/weftctl/commands.h"
 #include "service/weftctl/console.h"
+#include "weft/types.h"
 #include "weft/v1/gateway.pb.h"
 
 namespace weft::ctl {
 namespace {
 
-constexpr std::array kOperations = {"send", "receive", "read", "write"};
 constexpr std::chrono::seconds kDefaultInterval{1};
 
 struct Totals {
@@ -63,6 +62,8 @@ std::string RatesTable(std::span<const Tree> rows) {
                       {"RECEIVE/s", "receive_bytes_per_second"},
                       {"READ/s", "read_bytes_per_second"},
                       {"WRITE/s", "write_bytes_per_second"},
+                      {"ATOMIC/s", "all_atomic_bytes_per_second"},
+                      {"REMOTE/s", "all_remote_bytes_per_second"},
                       {"OPS/s", "operations_per_second"},
                       {"ERRORS", "errors"},
                       {"UNEXPECTED", "unexpected_messages"}},
@@ -107,13 +108,28 @@ std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style st
     for (const std::string& each : to.transports)
       transports.children.push_back(StringEntry("", each));
     std::vector<Tree> row = {StringEntry("name", rounded ? Shorten(name) : name), transports};
-    double all_bytes = 0;
-    for (const char* operation : kOperations) {
-      const double bytes = rate(from.bytes[operation], to.bytes[operation]);
-      all_bytes += bytes;
+    const auto add_bytes = [&](std::string_view of, double bytes) {
       row.push_back(LiteralEntry(
-          absl::StrCat(operation, "_bytes_per_second"),
+          std::string(of) + "_bytes_per_second",
           rounded ? text::FormatApproximateSize(bytes) : absl::StrFormat("%.0f", bytes)));
+    };
+    double all_bytes = 0;
+    double atomic_bytes = 0;
+    double remote_bytes = 0;
+    for (size_t index = 0; index < kOperationCount; ++index) {
+      const std::string operation(OperationName(static_cast<Operation>(index)));
+      const double bytes = rate(from.bytes[operation], to.bytes[operation]);
+      add_bytes(operation, bytes);
+      all_bytes += bytes;
+      if (operation.starts_with("remote_")) {
+        remote_bytes += bytes;
+      } else if (operation.ends_with("atomic")) {
+        atomic_bytes += bytes;
+      }
+    }
+    if (rounded) {  // A table has no room for a column each.
+      add_bytes("all_atomic", atomic_bytes);
+      add_bytes("all_remote", remote_bytes);
     }
     row.push_back(LiteralEntry("operations_per_second",
                                absl::StrFormat("%.1f", rate(from.operations, to.operations))));

@@ -17,7 +17,7 @@ from typing import Self
 
 from .waiting import TIMEOUT
 
-UPLINK_BYTES = 258 << 20
+UPLINK_BYTES = 260 << 20
 COUNTERS_OFFSET = 4096
 UP_RING_OFFSET = 136 << 10
 PAGE = 4096
@@ -60,6 +60,7 @@ class Code(enum.IntEnum):
     PROTOCOL_ERROR = 16
     DATA_LOSS = 17
     INTERNAL = 19
+    NOT_SUPPORTED = 22
 
 
 def string(value: str | bytes) -> bytes:
@@ -178,8 +179,9 @@ class AttachClient:
         mode: int = Mode.CREATE,
         resume_id: int = 0,
         queue_size: int = 64,
+        capabilities: int = 0xFFFFFFFF,
     ) -> Message:
-        limits = struct.pack("<QIII", resume_id, 0xFFFFFFFF, queue_size, queue_size)
+        limits = struct.pack("<QIII", resume_id, capabilities, queue_size, queue_size)
         if fds is None:
             fds = [self.memory(), self.doorbell()]
         return self.call(Type.OPEN_ENDPOINT, bytes([mode]) + string(name) + limits, fds)

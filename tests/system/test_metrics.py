@@ -14,7 +14,7 @@ from support import LOCAL, ROOT, wait_until
 from support.attach_client import COUNTERS_OFFSET, Mode
 
 END_MARKER = 16  # weft-exercise ends a stream with one more message, of this size.
-ERRORS_OFFSET = COUNTERS_OFFSET + 512
+ERRORS_OFFSET = COUNTERS_OFFSET + 1024
 PEER_GONE = 13
 LARGEST = pytest.approx(2**64, rel=1e-15)  # The text format keeps 16 digits.
 QUOTA = """
@@ -178,6 +178,11 @@ def test_a_deleted_domain_loses_its_series(gateway):
 def everything(testbed, gateway, remote, connect):
     """A scrape of a gateway that has something to say under every metric."""
     gateway.ctl("apply", "-f", "-", input=QUOTA)
+    gateway.ctl("create", "region", "default/default/brief", "--size", "1MiB")
+    refused = testbed.exercise(remote, "rma", region=f"{gateway.address}/default/default/brief")
+    refused.expect_progress()
+    gateway.ctl("delete", "region", "default/default/brief", "--force")
+    refused.expect("error")
     stream(testbed, gateway, remote)
     client = connect(gateway)
     uplink = client.memory()
@@ -196,6 +201,8 @@ def test_promtool_accepts_the_scrape(everything, tool):
     result = LOCAL.run(tool("promtool"), "check", "metrics", input=everything.text)
     assert result.stdout + result.stderr == ""
     assert everything.value("weft_endpoint_errors_total", cause="peer_gone") == 2
+    refusals = everything.value("weft_refused_accesses_total", target="region", cause="invalid_key")
+    assert refusals == 1
     assert everything.value("weft_peer_up", transport="udp") == 1
     assert everything.value("weft_peer_rtt_seconds") > 0
     assert everything.value("weft_endpoint_relayed_bytes_total", direction="sent") >= 100_000

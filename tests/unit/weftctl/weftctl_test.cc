@@ -137,5 +137,23 @@ TEST(TopTest, RatesFollowReopenedEndpointsAndSortByTraffic) {
   EXPECT_EQ(rates, "reopened=600 steady=300 new=25 backwards=0 ");
 }
 
+TEST(TopTest, EveryOperationShowsAloneInDataAndInOneColumnOfTheTable) {
+  const Sample before;
+  Sample now{.time = before.time + std::chrono::seconds(1)};
+  for (const auto& [operation, bytes] :
+       {std::pair("atomic", 1), std::pair("fetch_atomic", 2), std::pair("remote_read", 10),
+        std::pair("remote_fetch_atomic", 20)}) {
+    auto& traffic = *now.endpoints["fabrics/f/domains/d/endpoints/e"].add_traffic();
+    traffic.set_operation(operation);
+    traffic.set_bytes(bytes);
+  }
+  EXPECT_EQ(
+      TextAt(RatesBetween(before, now, Style::kData).at(0), "remote_fetch_atomic_bytes_per_second"),
+      "20");
+  const Tree row = RatesBetween(before, now, Style::kRounded).at(0);
+  EXPECT_EQ(TextAt(row, "all_atomic_bytes_per_second"), "3 B");
+  EXPECT_EQ(TextAt(row, "all_remote_bytes_per_second"), "30 B");
+}
+
 }  // namespace
 }  // namespace weft::ctl

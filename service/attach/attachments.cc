@@ -83,7 +83,9 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
                            .restart_grace_ms = Milliseconds(attachment.fabric.restart_grace),
                            .max_unexpected_bytes = attachment.fabric.max_unexpected_bytes,
                            .max_unexpected_messages = attachment.fabric.max_unexpected_messages,
-                           .direct_local = attachment.fabric.direct_local};
+                           .direct_local = attachment.fabric.direct_local,
+                           .inline_threshold = attachment.fabric.inline_threshold,
+                           .transports = attachment.fabric.transports};
   const int fd = lock_file.get();
   if (const Status sent = request.Answer(reply, std::span(&fd, lock_file.valid() ? 1 : 0));
       !sent.ok()) {

@@ -30,6 +30,17 @@ Status VerifyDoorbell(int fd) {
   return {ErrorCode::kInvalidArgument, "the doorbell is not one end of a SOCK_SEQPACKET pair"};
 }
 
+Status CheckCapabilities(Capabilities wanted) {
+  constexpr Capabilities kKnown =
+      Capabilities::kMessages | Capabilities::kTagged | Capabilities::kRma | Capabilities::kAtomics;
+  if (wanted == Capabilities::kAll || Includes(kKnown, wanted)) return {};
+  const uint32_t unknown = static_cast<uint32_t>(wanted) & ~static_cast<uint32_t>(kKnown);
+  return {ErrorCode::kNotSupported,
+          fmt::format(
+              "this gateway lacks the capabilities {:#x}: it has messages, tagged, rma and atomics",
+              unknown)};
+}
+
 Status CheckFields(const OpenEndpoint& open) {
   if (open.mode > Mode::kResume) {
     return {ErrorCode::kInvalidArgument,
@@ -39,7 +50,7 @@ Status CheckFields(const OpenEndpoint& open) {
       std::max(open.send_queue_size, open.receive_queue_size) > kMaxQueueSize) {
     return {ErrorCode::kInvalidArgument, Concat("a queue's size is at most ", kMaxQueueSize)};
   }
-  return {};
+  return open.mode == Mode::kCreate ? CheckCapabilities(open.capabilities) : Status();
 }
 
 Result<Uplink> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbell) {

@@ -23,9 +23,14 @@ inline absl::Status FromDataplane(const Status& status) {
     case ErrorCode::kInvalidKey:
       return absl::NotFoundError(message);
     case ErrorCode::kPermissionDenied:
+    case ErrorCode::kRejected:
       return absl::PermissionDeniedError(message);
     case ErrorCode::kDataLoss:
       return absl::DataLossError(message);
+    case ErrorCode::kOutcomeUnknown:
+      return absl::UnknownError(message);
+    case ErrorCode::kNotSupported:
+      return absl::UnimplementedError(message);
     default:
       return absl::FailedPreconditionError(message);
   }

@@ -65,15 +65,17 @@ absl::StatusOr<EntryPtr> ClaimEphemeral(Catalog& catalog, Edit& edit, Attachment
   return entry;
 }
 
-absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id, Uplink& uplink) {
+absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id,
+                          Capabilities capabilities, Uplink& uplink) {
   return ToCanonical(catalog.dataplane->AddEndpoint(
-      {endpoint.fabric().fabric_id, id, uplink.memory, std::move(uplink.doorbell)}));
+      {endpoint.fabric().fabric_id, id, uplink.memory, std::move(uplink.doorbell), capabilities}));
 }
 
 absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,
                                       const EntryPtr& endpoint, Uplink& uplink) {
   const EndpointId id = RandomId();
-  WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, uplink));
+  const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
+  WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, limits.capabilities, uplink));
   absl::Status reserved =
       catalog.reservations->Put({.name = endpoint->name,
                                  .body = Serialize(endpoint->resource),
@@ -82,7 +84,6 @@ absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId
     catalog.dataplane->RemoveEndpoint(id);
     return reserved;
   }
-  const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
   edit.AddOpening(endpoint, {attachment, id, limits, uplink.memory});
   return DescribeOpening(*endpoint);
 }
@@ -264,7 +265,8 @@ absl::StatusOr<EndpointInfo> ResourceManager::ResumeEndpoint(AttachmentId attach
   if (reserved.uplink != nullptr) {
     return absl::AlreadyExistsError(resources::Describe(endpoint->name) + " is already open");
   }
-  WEFT_RETURN_IF_ERROR(resources::ServeOpening(*catalog_, *endpoint, id, uplink));
+  WEFT_RETURN_IF_ERROR(
+      resources::ServeOpening(*catalog_, *endpoint, id, reserved.limits.capabilities, uplink));
   edit.AddOpening(endpoint, {attachment, id, reserved.limits, uplink.memory});
   return DescribeOpening(*endpoint);
 }

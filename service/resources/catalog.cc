@@ -111,6 +111,8 @@ std::vector<AttachmentId> Catalog::AttachmentsWithin(const Entry& entry) const {
 
 FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {
   const auto& settings = std::get<v1::Fabric>(fabric.resource);
+  uint32_t allowed = AllowsSharedMemory(settings) ? TransportBit(Transport::kShm) : 0;
+  for (const Transport link : LinkPolicyOf(settings).allowed) allowed |= TransportBit(link);
   return {.id = fabric.fabric_id,
           .name = Shorten(fabric.name).fabric,
           .secret = dev && settings.secret().empty() ? kDevSecret : settings.secret(),
@@ -118,7 +120,9 @@ FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {
           .restart_grace = FromProto(settings.restart_grace()),
           .max_unexpected_bytes = settings.max_unexpected_bytes(),
           .max_unexpected_messages = settings.max_unexpected_messages(),
-          .direct_local = AllowsSharedMemory(settings)};
+          .direct_local = AllowsSharedMemory(settings),
+          .inline_threshold = settings.inline_threshold_bytes(),
+          .transports = allowed & dataplane->transports()};
 }
 
 }  // namespace weft::resources

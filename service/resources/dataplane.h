@@ -12,6 +12,7 @@ class Dataplane {
   virtual ~Dataplane() = default;
 
   virtual const IpPort& advertised_address() const = 0;
+  virtual uint32_t transports() const = 0;
   virtual void OnRegionFaulted(std::function<void(RegionKey)> handler) = 0;
 
   virtual void SetFabric(const FabricConfig& fabric) = 0;

@@ -176,8 +176,11 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
   const Handles& handles = entry->handles;
   if (entry->kind() == Kind::kFabric) {
     const FabricInfo info = catalog_.DescribeFabric(*entry);
-    catalog_.dataplane->SetFabric({info.id, info.name, info.peer_timeout, info.restart_grace,
-                                   LinkPolicyOf(std::get<v1::Fabric>(entry->resource))});
+    const auto& fabric = std::get<v1::Fabric>(entry->resource);
+    FabricConfig config{info.id, info.name, info.peer_timeout, info.restart_grace,
+                        LinkPolicyOf(fabric)};
+    config.receive_queue = {fabric.preposted_buffers(), fabric.buffer_groups()};
+    catalog_.dataplane->SetFabric(config);
     entry->served = true;
     return absl::OkStatus();
   }

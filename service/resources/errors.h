@@ -38,6 +38,8 @@ inline absl::Status ToCanonical(const Status& status) {
       return {kPermissionDenied, message};
     case ErrorCode::kResourceExhausted:
       return {kResourceExhausted, message};
+    case ErrorCode::kNotSupported:
+      return {kUnimplemented, message};
     default:
       return {kInternal, message};
   }

@@ -12,6 +12,7 @@ class PollerDataplane final : public resources::Dataplane {
   explicit PollerDataplane(Poller& poller) : poller_(poller) {}
 
   const IpPort& advertised_address() const override { return poller_.advertised_address(); }
+  uint32_t transports() const override { return poller_.transports(); }
   void OnRegionFaulted(std::function<void(RegionKey)> handler) override {
     poller_.OnRegionFaulted(std::move(handler));
   }

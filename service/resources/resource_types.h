@@ -43,6 +43,8 @@ struct FabricInfo {
   uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
   bool direct_local = true;  // False if its transport policy leaves out shm.
+  uint32_t inline_threshold = 0;
+  uint32_t transports = 0;  // A bit for each that its policy allows and this node has.
 };
 
 // One program's stay in a domain, across restarts of the gateway. Random, and never 0.

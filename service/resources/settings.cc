@@ -31,10 +31,15 @@ constexpr size_t kMaxSecretBytes = 1024;
 constexpr size_t kMinTokenBytes = 16;
 constexpr int kMaxUserIds = 256;
 constexpr uint32_t kDefaultQueueSize = 1024;
+constexpr uint32_t kMinPrepostedBuffers = kMaxBurstDatagrams;
+constexpr uint32_t kMaxPrepostedBuffers = 32768;
+// With one, nothing would be posted again until no buffer was left.
+constexpr uint32_t kMinBufferGroups = 2;
 constexpr std::pair<v1::Capability, Capabilities> kCapabilities[] = {
     {v1::CAPABILITY_MESSAGES, Capabilities::kMessages},
     {v1::CAPABILITY_TAGGED, Capabilities::kTagged},
-    {v1::CAPABILITY_RMA, Capabilities::kRma}};
+    {v1::CAPABILITY_RMA, Capabilities::kRma},
+    {v1::CAPABILITY_ATOMICS, Capabilities::kAtomics}};
 
 // The fields that a caller sets. All others belong to the gateway.
 struct Settable {
@@ -46,7 +51,8 @@ Settable SettableFields(Kind kind) {
   switch (kind) {
     case Kind::kFabric:
       return {{"labels", "secret", "transport_policy", "peer_timeout", "restart_grace",
-               "max_unexpected_bytes", "max_unexpected_messages", "quota.max_endpoints",
+               "max_unexpected_bytes", "max_unexpected_messages", "inline_threshold_bytes",
+               "preposted_buffers", "buffer_groups", "quota.max_endpoints",
                "quota.max_registered_bytes"}};
     case Kind::kDomain:
       return {{"labels", "token", "user_ids", "quota.max_endpoints", "quota.max_registered_bytes"}};
@@ -144,6 +150,31 @@ void NormalizeQuota(Scope& scope) {
   if (scope.quota().ByteSizeLong() == 0) scope.clear_quota();
 }
 
+absl::Status NormalizeTunables(v1::Fabric& fabric) {
+  constexpr ReceiveQueueShape kDefault;
+  static_assert(kDefault.groups <= kMinPrepostedBuffers, "the default must suit any queue");
+  if (fabric.inline_threshold_bytes() == 0) {
+    fabric.set_inline_threshold_bytes(attach::kMaxInlineThreshold);
+  }
+  if (fabric.preposted_buffers() == 0) fabric.set_preposted_buffers(kDefault.buffers);
+  if (fabric.buffer_groups() == 0) fabric.set_buffer_groups(kDefault.groups);
+
+  if (fabric.inline_threshold_bytes() > attach::kMaxInlineThreshold) {
+    return BadField("inline_threshold_bytes", fabric.inline_threshold_bytes(),
+                    " is out of range: use 1 to ", attach::kMaxInlineThreshold);
+  }
+  const uint32_t buffers = fabric.preposted_buffers();
+  if (buffers < kMinPrepostedBuffers || buffers > kMaxPrepostedBuffers) {
+    return BadField("preposted_buffers", buffers, " is out of range: use ", kMinPrepostedBuffers,
+                    " to ", kMaxPrepostedBuffers);
+  }
+  if (fabric.buffer_groups() < kMinBufferGroups || fabric.buffer_groups() > buffers) {
+    return BadField("buffer_groups", fabric.buffer_groups(), " is out of range: use ",
+                    kMinBufferGroups, " to ", buffers, ", the number of preposted_buffers");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Normalize(v1::Fabric& fabric) {
   if (fabric.secret().size() > kMaxSecretBytes) {
     return BadField("secret", "use at most ", kMaxSecretBytes, " bytes");
@@ -158,7 +189,7 @@ absl::Status Normalize(v1::Fabric& fabric) {
     return BadField("max_unexpected_bytes", "use at most ", text::FormatSize(kMaxRegionBytes));
   }
   NormalizeQuota(fabric);
-  return absl::OkStatus();
+  return NormalizeTunables(fabric);
 }
 
 absl::Status Normalize(v1::Domain& domain) {
@@ -184,7 +215,8 @@ absl::Status Normalize(v1::Endpoint& endpoint) {
   for (const int capability : endpoint.capabilities()) {
     if (capability == v1::CAPABILITY_UNSPECIFIED || !v1::Capability_IsValid(capability)) {
       return BadField("capabilities", capability,
-                      " is not one of CAPABILITY_MESSAGES, CAPABILITY_TAGGED and CAPABILITY_RMA");
+                      " is not one of CAPABILITY_MESSAGES, CAPABILITY_TAGGED, CAPABILITY_RMA and "
+                      "CAPABILITY_ATOMICS");
     }
   }
   EndpointLimits limits = LimitsOf(endpoint);
@@ -316,6 +348,10 @@ absl::StatusOr<Resource> Deserialize(const std::string& name, const std::string&
   if (!AsMessage(resource).ParseFromString(bytes) || NameOf(resource) != name) {
     return Error(absl::StatusCode::kDataLoss, "the record of ", Describe(name), " is unreadable");
   }
+  // A record that lacks the tunables gets their defaults.
+  if (auto* fabric = std::get_if<v1::Fabric>(&resource)) {
+    WEFT_RETURN_IF_ERROR(NormalizeTunables(*fabric));
+  }
   return resource;
 }
 
@@ -368,6 +404,8 @@ Access FromProto(v1::Access access) {
 
 absl::StatusOr<v1::Access> ToProto(std::string_view field, Access access) {
   switch (access) {
+    case Access::kWrite:
+      break;
     case Access::kNone:
       return v1::ACCESS_NONE;
     case Access::kRead:
@@ -404,7 +442,7 @@ absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint) {
     if (Includes(limits.capabilities, bit)) endpoint.add_capabilities(capability);
   }
   if (!Includes(LimitsOf(endpoint).capabilities, limits.capabilities)) {
-    return BadField("capabilities", "this gateway has only messages, tagged and rma");
+    return BadField("capabilities", "this gateway has only messages, tagged, rma and atomics");
   }
   return absl::OkStatus();
 }

@@ -51,6 +51,12 @@ absl::StatusOr<uint32_t> ParseCount(const std::string& text) {
       absl::StrCat(text::Quote(text), " is not a whole number from 0 to ", UINT32_MAX));
 }
 
+absl::StatusOr<uint32_t> ParseSmallSize(const std::string& text) {
+  WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, text::ParseSize(text));
+  if (bytes <= UINT32_MAX) return static_cast<uint32_t>(bytes);
+  return absl::InvalidArgumentError(absl::StrCat(text::Quote(text), " is too large"));
+}
+
 absl::Status SetEnums(Message& message, const Field& field, const std::string& text) {
   const protobuf::Reflection& reflection = *message.GetReflection();
   if (!field.is_repeated()) {
@@ -213,7 +219,8 @@ absl::Status SetFromText(Message& message, const Field& field, const std::string
     WEFT_ASSIGN_OR_RETURN(const bool value, text::ParseBool(text));
     reflection.SetBool(&message, &field, value);
   } else if (field.type() == Field::TYPE_UINT32) {
-    WEFT_ASSIGN_OR_RETURN(const uint32_t count, ParseCount(text));
+    WEFT_ASSIGN_OR_RETURN(const uint32_t count,
+                          IsSize(field) ? ParseSmallSize(text) : ParseCount(text));
     reflection.SetUInt32(&message, &field, count);
   } else if (IsSize(field)) {
     WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, text::ParseSize(text));

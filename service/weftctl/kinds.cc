@@ -74,6 +74,9 @@ const Kind& FabricKind() {
        {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},
        {"max_unexpected_messages", "--max-unexpected-messages", "N",
         "Unmatched messages, likewise"},
+       {"inline_threshold_bytes", "--inline-threshold", "SIZE", "The longest message sent whole"},
+       {"preposted_buffers", "--preposted-buffers", "N", "Receive buffers on an RDMA device"},
+       {"buffer_groups", "--buffer-groups", "N", "Groups in which those are posted again"},
        EndpointQuota(),
        MemoryQuota()},
       {{"TRANSPORTS", "transport_policy"},
@@ -103,7 +106,7 @@ const Kind& EndpointKind() {
       "Endpoint",
       "F/D/E",
       3,
-      {{"capabilities", "--capabilities", "LIST", "Of messages,tagged,rma"},
+      {{"capabilities", "--capabilities", "LIST", "Of messages,tagged,rma,atomics"},
        {"send_queue_size", "--send-queue-size", "N", "Sends that may be pending"},
        {"receive_queue_size", "--receive-queue-size", "N", "Receives that may be pending"}},
       {{"STATE", "state"}, {"CAPABILITIES", "capabilities"}, {"EPHEMERAL", "ephemeral"}}};

@@ -81,6 +81,9 @@ class FakeDataplane final : public Dataplane {
   explicit FakeDataplane(DataplaneNotes& notes) : notes_(notes) {}
 
   const IpPort& advertised_address() const override { return address_; }
+  uint32_t transports() const override {
+    return TransportBit(Transport::kShm) | TransportBit(Transport::kUdp);
+  }
   void OnRegionFaulted(std::function<void(RegionKey)> /*handler*/) override {}
   void SetFabric(const FabricConfig& fabric) override { notes_.fabrics[fabric.id] = fabric; }
   void RemoveFabric(FabricId id) override { notes_.fabrics_removed += notes_.fabrics.erase(id); }

@@ -50,6 +50,7 @@ add_subdirectory(dataplane/client)
 add_subdirectory(dataplane/link)
 add_subdirectory(dataplane/transport)
 add_subdirectory(dataplane/poller)
+add_subdirectory(api/libfabric)
 
 if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(api/proto)

@@ -1,0 +1,301 @@
+#include "api/libfabric/completion_queue.h"
+
+#include <algorithm>
+
+#include "api/libfabric/domain.h"
+#include "api/libfabric/endpoint.h"
+#include "api/libfabric/newer_abi.h"
+#include "api/libfabric/poll_set.h"
+#include "api/libfabric/tables.h"
+
+namespace weft::fi {
+namespace {
+
+static_assert(kNoUserId == FI_ADDR_NOTAVAIL);
+
+uint64_t FlagsOf(const Completion& completion) {
+  static constexpr uint64_t kByOperation[kOperationCount] = {
+      FI_MSG | FI_SEND,          FI_MSG | FI_RECV,         FI_RMA | FI_READ,
+      FI_RMA | FI_WRITE,         FI_ATOMIC | FI_WRITE,     FI_ATOMIC | FI_READ,
+      FI_RMA | FI_REMOTE_READ,   FI_RMA | FI_REMOTE_WRITE, FI_ATOMIC | FI_REMOTE_WRITE,
+      FI_ATOMIC | FI_REMOTE_READ};
+  const auto index = static_cast<size_t>(completion.operation);
+  uint64_t flags = index < kOperationCount ? kByOperation[index] : 0;
+  if (completion.tagged) flags ^= FI_MSG | FI_TAGGED;
+  if (completion.has_data) flags |= FI_REMOTE_CQ_DATA;
+  if (completion.released) flags |= FI_MULTI_RECV;
+  return flags;
+}
+
+// Each format has the fields of the one before it.
+template <typename Format>
+void Convert(const Completion& completion, Format& entry) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it was a pointer when it was posted.
+  entry.op_context = reinterpret_cast<void*>(completion.context);
+  if constexpr (sizeof(Format) >= sizeof(fi_cq_msg_entry)) {
+    entry.flags = FlagsOf(completion);
+    entry.len = completion.size;
+  }
+  if constexpr (sizeof(Format) >= sizeof(fi_cq_data_entry)) {
+    entry.buf = completion.buffer;
+    entry.data = completion.data;
+  }
+  if constexpr (sizeof(Format) >= sizeof(fi_cq_tagged_entry)) entry.tag = completion.tag;
+}
+
+bool IsArrival(const Completion& completion) {
+  return completion.operation == Operation::kReceive ||
+         completion.operation >= Operation::kRemoteRead;
+}
+
+bool LacksSource(const Completion& completion) {
+  return completion.user_id == kNoUserId && IsArrival(completion);
+}
+
+fi_addr_t SourceOf(const Completion& completion) {
+  return IsArrival(completion) ? completion.user_id : FI_ADDR_NOTAVAIL;
+}
+
+const char* Describe(fid_cq* /*queue*/, int error, const void* data, char* buffer, size_t size) {
+  return DescribeError(error, data, buffer, size);
+}
+
+constexpr auto kBase = BaseTable(Entry<&CompletionQueue::Close>::Call, NotImplemented,
+                                 Entry<&CompletionQueue::Control>::Call);
+template <typename Format>
+constexpr Table<fi_ops_cq> kOps({
+    .read = Entry<&CompletionQueue::Read<Format>>::Call,
+    .readfrom = Entry<&CompletionQueue::ReadFrom<Format>>::Call,
+    .readerr = Entry<&CompletionQueue::ReadError>::Call,
+    .sread = Entry<&CompletionQueue::Wait<Format>>::Call,
+    .sreadfrom = Entry<&CompletionQueue::WaitFrom<Format>>::Call,
+    .signal = Entry<&CompletionQueue::Signal>::Call,
+    .strerror = Describe,
+});
+
+fi_ops_cq* TableFor(fi_cq_format format) {
+  switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT:
+      return kOps<fi_cq_entry>.get();
+    case FI_CQ_FORMAT_MSG:
+      return kOps<fi_cq_msg_entry>.get();
+    case FI_CQ_FORMAT_DATA:
+      return kOps<fi_cq_data_entry>.get();
+    case FI_CQ_FORMAT_TAGGED:
+      return kOps<fi_cq_tagged_entry>.get();
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Domain* domain, const fi_cq_attr& attributes, fi_ops_cq* table,
+                                 void* context)
+    : fid_cq{{kClass, context, kBase.get()}, table},
+      Waitable(attributes.wait_obj, attributes.wait_set),
+      domain_(domain),
+      is_shared_(domain->is_shared()),
+      size_(attributes.size != 0 ? attributes.size
+                                 : domain->settings().tx_size + domain->settings().rx_size),
+      library_(domain->library().CreateQueue({.size = size_}).OrThrow()) {
+  JoinSet();
+}
+
+int CompletionQueue::Open(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result,
+                          void* context) {
+  if (attributes == nullptr) return -FI_EINVAL;
+  if ((attributes->flags & ~FI_AFFINITY) != 0) return Refuse(FI_EINVAL, "unknown queue flags");
+  if (const int error = CheckAttributes(attributes->wait_obj, attributes->wait_set)) return error;
+  fi_ops_cq* table = TableFor(attributes->format);
+  if (table == nullptr) return Refuse(FI_ENOSYS, "unknown completion format");
+  *result = new CompletionQueue(As<Domain>(domain), *attributes, table, context);
+  if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
+  return 0;
+}
+
+int CompletionQueue::Close() {
+  if (users() > 0) return Refuse(FI_EBUSY, "the queue is bound; close its endpoints first");
+  LeaveSet();
+  PollSet::Forget(&fid);
+  delete this;
+  return 0;
+}
+
+int CompletionQueue::Control(int command, void* argument) { return ControlWait(command, argument); }
+
+inline std::unique_lock<std::mutex> CompletionQueue::Lock() {
+  return is_shared_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
+}
+
+template <typename Format>
+[[gnu::always_inline]] inline ssize_t CompletionQueue::Take(Format* entries, size_t count,
+                                                            fi_addr_t* sources) {
+  if (!held_.empty() || count == 0) [[unlikely]] {
+    return TakeHeld(entries, count, sources);
+  }
+  const size_t polled = library_.Poll({batch_.data(), std::min(count, kBatchSize)});
+  if (polled == 0) return -FI_EAGAIN;
+  const bool needs_source =
+      sources != nullptr || reports_strangers_.load(std::memory_order_relaxed);
+  for (size_t i = 0; i < polled; ++i) {
+    const Completion& completion = batch_[i];
+    if (!completion.status.ok() || (needs_source && LacksSource(completion))) [[unlikely]] {
+      for (size_t rest = i; rest < polled; ++rest) Hold(std::move(batch_[rest]), needs_source);
+      return i > 0 ? static_cast<ssize_t>(i) : TakeHeld(entries, count, sources);
+    }
+    Convert(completion, entries[i]);
+    if (sources != nullptr) sources[i] = SourceOf(completion);
+  }
+  return static_cast<ssize_t>(polled);
+}
+
+template <typename Format>
+[[gnu::noinline]] ssize_t CompletionQueue::TakeHeld(Format* entries, size_t count,
+                                                    fi_addr_t* sources) {
+  if (count == 0 && !HoldOne()) return -FI_EAGAIN;
+  if (held_.front().is_error()) return -FI_EAVAIL;
+  size_t taken = 0;
+  for (; taken < count && !held_.empty() && !held_.front().is_error(); ++taken) {
+    Convert(held_.front().completion, entries[taken]);
+    if (sources != nullptr) sources[taken] = SourceOf(held_.front().completion);
+    held_.pop_front();
+  }
+  return static_cast<ssize_t>(taken);
+}
+
+void CompletionQueue::Hold(Completion completion, bool wants_source) {
+  Held& held = held_.emplace_back(Held{std::move(completion)});
+  if (wants_source && held.completion.status.ok() && LacksSource(held.completion)) {
+    const std::lock_guard lock(receivers_mutex_);
+    const auto receiver = std::ranges::find(receivers_, held.completion.endpoint, &Endpoint::id);
+    if (receiver != receivers_.end()) held.stranger = (*receiver)->IdentifySender(held.completion);
+  }
+  WakeWaiters();
+}
+
+bool CompletionQueue::HoldOne() {
+  if (library_.Poll({batch_.data(), held_.empty() ? size_t{1} : 0}) > 0) {
+    Hold(std::move(batch_[0]), true);
+  }
+  return !held_.empty();
+}
+
+void CompletionQueue::WakeWaiters() {
+  if (waiters_ > 0) library_.Interrupt();
+}
+
+template <typename Format>
+ssize_t CompletionQueue::Read(void* entries, size_t count) {
+  return ReadFrom<Format>(entries, count, nullptr);
+}
+
+template <typename Format>
+[[gnu::always_inline]] inline ssize_t CompletionQueue::ReadFrom(void* entries, size_t count,
+                                                                fi_addr_t* sources) {
+  ssize_t result = 0;
+  {
+    const auto lock = Lock();
+    result = Take(static_cast<Format*>(entries), count, sources);
+  }
+  // A failure is no work: a program that waits by peeking gets one after another.
+  domain_->NotePoll(result > 0);
+  return result;
+}
+
+template <typename Format>
+ssize_t CompletionQueue::Wait(void* entries, size_t count, const void* condition, int timeout) {
+  return WaitFrom<Format>(entries, count, nullptr, condition, timeout);
+}
+
+// A threshold is only a hint, and the first entry ends the wait.
+template <typename Format>
+ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* sources,
+                                  const void* /*condition*/, int timeout) {
+  const Deadline deadline(timeout);
+  const uint64_t signals_before = signals_seen_;
+  auto lock = Lock();
+  for (;;) {
+    const ssize_t result = Take(static_cast<Format*>(entries), count, sources);
+    const bool signalled = result == -FI_EAGAIN && signals_ != signals_before;
+    if (signalled) signals_seen_ = signals_.load();
+    // An interruption may have reached only us.
+    if (signalled || !held_.empty()) WakeWaiters();
+    if (result != -FI_EAGAIN || signalled || deadline.passed()) return result;
+
+    Completion completion;
+    ++waiters_;
+    lock = {};
+    const size_t arrived = library_.Wait({&completion, 1}, deadline.Remaining());
+    lock = Lock();
+    --waiters_;
+    if (arrived > 0) Hold(std::move(completion), sources != nullptr || reports_strangers_);
+  }
+}
+
+ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
+  const auto lock = Lock();
+  if ((held_.empty() && !HoldOne()) || !held_.front().is_error()) return -FI_EAGAIN;
+  const auto& [completion, stranger] = held_.front();
+  const ErrorCode code = completion.status.code();
+  Convert(completion, *entry);
+  entry->olen = code == ErrorCode::kTruncated ? completion.message_size - completion.size : 0;
+  // Only peeks end in kNotFound.
+  entry->err = stranger                       ? FI_EADDRNOTAVAIL
+               : code == ErrorCode::kNotFound ? FI_ENOMSG
+                                              : ErrorNumber(code);
+  entry->prov_errno = static_cast<int>(code);
+  std::string data = stranger
+                         ? std::string(reinterpret_cast<const char*>(&*stranger), Address::kSize)
+                         : ErrorText(completion.status);
+  GiveErrorData(domain_->api_version(), std::move(data), !stranger, error_data_, entry->err_data,
+                entry->err_data_size);
+  if (domain_->api_version() >= NewerErrorEntry::kSince) {
+    reinterpret_cast<NewerErrorEntry*>(entry)->src_addr = SourceOf(completion);
+  }
+  held_.pop_front();
+  return 1;
+}
+
+int CompletionQueue::Signal() {
+  ++signals_;
+  library_.Interrupt();
+  wait_object().Wake();
+  return 0;
+}
+
+bool CompletionQueue::TakeNews() {
+  const uint64_t signals = signals_;
+  return signals_seen_.exchange(signals) != signals || HasEntries();
+}
+
+bool CompletionQueue::Arm() { return watch_.Arm(wait_object(), library_); }
+
+bool CompletionQueue::HasEntries() {
+  const auto lock = Lock();
+  return HoldOne();
+}
+
+bool CompletionQueue::HasRoom() {
+  const auto lock = Lock();
+  return held_.size() < size_;
+}
+
+void CompletionQueue::Add(const Completion& completion) {
+  if (library_.Post(completion).ok()) return;
+  const auto lock = Lock();
+  Hold(completion, true);
+}
+
+void CompletionQueue::AddReceiver(Endpoint* endpoint) {
+  const std::lock_guard lock(receivers_mutex_);
+  receivers_.push_back(endpoint);
+  if (endpoint->Has(FI_SOURCE_ERR)) reports_strangers_ = true;
+}
+
+void CompletionQueue::RemoveReceiver(Endpoint* endpoint) {
+  const std::lock_guard lock(receivers_mutex_);
+  std::erase(receivers_, endpoint);
+}
+
+}  // namespace weft::fi

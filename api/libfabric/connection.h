@@ -1,0 +1,70 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "api/libfabric/event_queue.h"
+#include "weft/endpoint.h"
+
+namespace weft::fi {
+
+class Domain;
+
+// What fits of a program's data for the other end. libfabric drops the rest silently.
+ConstBuffer PrivateData(const void* data, size_t size);
+
+// The one connection of an enabled FI_EP_MSG endpoint. Any thread may use it.
+class Connection final : public EventSource {
+ public:
+  Connection(Domain& domain, weft::Endpoint& endpoint, fid_t descriptor, EventQueue& queue);
+  ~Connection();
+
+  int Connect(const Address& listener, ConstBuffer data);
+  int Accept(const ConnectionRequest& request, ConstBuffer data);
+  int Shutdown();
+  int GetPeer(void* address, size_t* size);
+
+  // kAnyPeer unless connected: then call Await.
+  Peer peer() const { return peer_.load(std::memory_order_acquire); }
+  // 0 once there is a peer, and -FI_EAGAIN while there may still be one.
+  int Await();
+
+  std::optional<Notice> NextNotice() override;
+  bool Arm(WaitObject& wait) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  enum class State { kIdle, kResolving, kConnecting, kConnected, kEnded };
+
+  // These need the lock.
+  void Advance();
+  void Dial();
+  void Handle(const Event& event);
+  void Fail(const Status& status, std::span<const std::byte> data);
+  void Tell(Notice notice);
+
+  Domain& domain_;
+  weft::Endpoint& endpoint_;
+  fid_t descriptor_;
+  EventQueue& queue_;
+  weft::EventQueue events_;
+  Watch watch_;
+  std::atomic<Peer> peer_ = kAnyPeer;
+
+  std::mutex mutex_;
+  State state_ = State::kIdle;
+  Address other_end_;
+  std::deque<Notice> notices_;  // Its beginning and its end at most.
+  // While the listener's name has no owner.
+  std::vector<std::byte> data_;
+  Clock::time_point next_attempt_;
+  Clock::time_point give_up_;
+};
+
+}  // namespace weft::fi

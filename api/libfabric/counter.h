@@ -1,0 +1,58 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "api/libfabric/lifetime.h"
+#include "api/libfabric/wait.h"
+#include "weft/completion.h"
+
+namespace weft::fi {
+
+class Domain;
+
+class Counter final : public fid_cntr, public Waitable, public Used {
+ public:
+  using Fid = fid_cntr;
+  static constexpr size_t kClass = FI_CLASS_CNTR;
+
+  static int Open(fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** result, void* context);
+  int Close();
+  int Control(int command, void* argument);
+  uint64_t Read();
+  uint64_t ReadErrors();
+  int Add(uint64_t amount);
+  int Set(uint64_t value);
+  int AddErrors(uint64_t amount);
+  int SetErrors(uint64_t value);
+  int Wait(uint64_t threshold, int timeout);
+
+  bool TakeNews() override;
+  bool Arm() override;
+  // For poll sets, to which the program's own changes are no news.
+  bool ChangedSincePoll();
+
+  Domain* domain() const { return domain_.get(); }
+  CompletionCounter& library() { return library_; }
+
+ private:
+  // Both counts as someone last saw them.
+  struct Sighting {
+    std::atomic<uint64_t> count = 0;
+    std::atomic<uint64_t> errors = 0;
+  };
+
+  Counter(Domain* domain, const fi_cntr_attr& attributes, void* context);
+  bool Update(Sighting& sighting);
+
+  Use<Domain> domain_;
+  CompletionCounter library_;
+  Watch watch_;
+  std::atomic<uint64_t> last_read_ = 0;
+  Sighting by_sleeper_;
+  Sighting by_poll_set_;
+};
+
+}  // namespace weft::fi

@@ -1,8 +1,8 @@
 # One gateway on each node. Push the image of deploy/Containerfile to your registry and name it in
 # both `image` fields. docs/gateway.md explains the rest.
 #
-# Port 7470 has no encryption or authentication, and is on the node's network, where network
-# policies do not apply. Use this only where every host and pod that can reach the nodes is trusted.
+# It needs the Secret weft-tls and the ConfigMap weft-access, and your nodes' network in --allow-peer.
+# The metrics port is plain HTTP on the node's network, where network policies do not apply.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -62,7 +62,12 @@ spec:
         - name: weftd
           image: weft:0.1.0
           args:
-            - --insecure
+            - --tls-cert=/etc/weft/tls/tls.crt
+            - --tls-key=/etc/weft/tls/tls.key
+            - --tls-ca=/etc/weft/tls/ca.crt
+            - --access-file=/etc/weft/access/access.yaml
+            - --allow-peer=10.0.0.0/8:7470
+            - --insecure-metrics
             - --state-dir=/var/lib/weft
             - --socket=/run/weft/weft.sock
             - --region-dir=/regions
@@ -106,7 +111,14 @@ spec:
             - {name: state, mountPath: /var/lib/weft}
             - {name: sockets, mountPath: /run/weft}
             - {name: regions, mountPath: /regions}
+            # Whole directories, since the kubelet never updates a subPath.
+            - {name: tls, mountPath: /etc/weft/tls, readOnly: true}
+            - {name: access, mountPath: /etc/weft/access, readOnly: true}
       volumes:
+        - name: tls
+          secret: {secretName: weft-tls}
+        - name: access
+          configMap: {name: weft-access}
         - name: state
           hostPath: {path: /var/lib/weft, type: DirectoryOrCreate}
         - name: sockets

@@ -21,7 +21,10 @@ namespace {
 using attach::Listener;
 using attach::Session;
 
-constexpr size_t kMaxConnections = 16384;
+// Room beyond the attachments, so that a program can be told that there are too many.
+constexpr size_t kSpareConnections = 1024;
+// Once that is used up, a connection that has not attached for this long is closed.
+constexpr std::chrono::seconds kTimeToAttach(2);
 // How often dropped locks are looked for, and accepting is tried again after it failed.
 constexpr std::chrono::milliseconds kTick(50);
 // Epoll's tokens: a listener's is its index, and the sessions' follow.
@@ -40,8 +43,10 @@ class AttachServer::Impl {
        attach::TicketSigner signer, attach::LockFiles locks)
       : resources_(resources),
         poller_(poller),
+        max_connections_(options.max_attachments + kSpareConnections),
         endpoints_(resources, std::move(options.on_resuming)),
-        attachments_(resources, endpoints_, std::move(signer), std::move(locks)),
+        attachments_(resources, endpoints_, std::move(signer), std::move(locks),
+                     options.max_attachments),
         names_(resources, peering),
         dispatcher_(resources, attachments_, endpoints_, names_) {
     resources_.OnRevoked([this](const Revocation& revocation) {
@@ -138,7 +143,13 @@ class AttachServer::Impl {
   }
 
   void Accept(const Listener& listener) {
-    if (sessions_.size() >= kMaxConnections) return PauseAccepting("too many are connected");
+    if (sessions_.size() >= max_connections_) {
+      const Instant too_old = Now() - kTimeToAttach;
+      for (const auto& [token, session] : sessions_) {
+        if (!session->admitted && session->accepted_at < too_old) session->connection.HangUp();
+      }
+      return PauseAccepting("too many are connected");
+    }
     UniqueFd socket(accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
     const uint64_t token = next_token_++;
@@ -168,6 +179,7 @@ class AttachServer::Impl {
 
   ResourceManager& resources_;
   Poller& poller_;
+  const size_t max_connections_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   attach::Endpoints endpoints_;

@@ -31,11 +31,12 @@ Result<uint16_t> AgreeOnVersion(const Hello& hello) {
 }  // namespace
 
 Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
-                         LockFiles locks)
+                         LockFiles locks, size_t max_attachments)
     : resources_(resources),
       endpoints_(endpoints),
       signer_(std::move(signer)),
-      locks_(std::move(locks)) {
+      locks_(std::move(locks)),
+      max_attachments_(max_attachments) {
   const std::vector<AttachmentId> left = resources_.ListReservedAttachments();
   locks_.RemoveAllBut(left);
   reserved_.insert(left.begin(), left.end());
@@ -54,8 +55,8 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
 
   UniqueFd lock_file;
   if (hello.ticket.empty()) {
-    absl::StatusOr<AttachmentInfo> attached = resources_.Attach(hello.domain);
-    if (!attached.ok()) return ForClient(attached.status());
+    Result<AttachmentInfo> attached = Admit(session, hello);
+    if (!attached.ok()) return attached.status();
     Result<UniqueFd> locked = locks_.CreateLocked(attached->id);
     if (!locked.ok()) {
       resources_.Detach(attached->id);
@@ -66,6 +67,7 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
   } else {
     WEFT_ASSIGN_OR_RETURN(session.attachment, Resume(hello));
   }
+  session.admitted = true;
   session.version = version;
   const AttachmentInfo& attachment = session.attachment;
   {
@@ -95,6 +97,21 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
   return {};
 }
 
+Result<AttachmentInfo> Attachments::Admit(const Session& session, const Hello& hello) {
+  WEFT_ASSIGN_OR_RETURN(const uint32_t user_id, session.connection.user_id());
+  if (live_count() + reserved_count() >= max_attachments_) {
+    return Status(
+        ErrorCode::kResourceExhausted,
+        Concat("the gateway has ", max_attachments_,
+               " attachments, which is the limit: close one, or raise --max-attachments"));
+  }
+  absl::StatusOr<AttachmentInfo> attached =
+      resources_.Attach(hello.domain, Applicant{user_id, hello.token});
+  if (!attached.ok()) return ForClient(attached.status());
+  return *std::move(attached);
+}
+
+// The ticket and the lock stand for the token, which may have changed since.
 Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   const std::optional<AttachmentId> id = signer_.Verify(hello.ticket, hello.domain);
   if (!id) {

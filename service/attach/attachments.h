@@ -20,7 +20,7 @@ class Attachments {
  public:
   // Takes up the reservations of clients that are alive, and frees the others.
   Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
-              LockFiles locks);
+              LockFiles locks, size_t max_attachments);
 
   // Answers on success.
   Status Greet(const Request& request, const Hello& hello);
@@ -39,6 +39,7 @@ class Attachments {
   size_t reserved_count() const;
 
  private:
+  Result<AttachmentInfo> Admit(const Session& session, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
   bool TakeReservation(AttachmentId id);
   void Free(AttachmentId id);
@@ -47,6 +48,7 @@ class Attachments {
   Endpoints& endpoints_;
   const TicketSigner signer_;
   const LockFiles locks_;
+  const size_t max_attachments_;
   mutable std::mutex mutex_;
   std::map<AttachmentId, std::shared_ptr<Session>> live_;
   std::set<AttachmentId> reserved_;

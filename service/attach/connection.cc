@@ -84,6 +84,15 @@ void Connection::FlushLast() {
 
 void Connection::HangUp() const { shutdown(socket_.get(), SHUT_RDWR); }
 
+Result<uint32_t> Connection::user_id() const {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    return SystemError("asking for the program's user id");
+  }
+  return peer.uid;
+}
+
 bool Connection::hung_up() const {
   pollfd watch{.fd = socket_.get(), .events = POLLRDHUP};
   return poll(&watch, 1, 0) > 0;

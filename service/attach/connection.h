@@ -41,6 +41,8 @@ class Connection {
   // Ends the connection as if the client had: it can still read what has been sent.
   void HangUp() const;
   bool hung_up() const;
+  // The client's, when it connected, as the kernel tells it.
+  Result<uint32_t> user_id() const;
   // Takes the socket out of the epoll set.
   void StopWatching() const;
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "dataplane/base/clock.h"
 #include "dataplane/shm/attach_protocol.h"
 #include "service/attach/connection.h"
 #include "service/resources/resource_types.h"
@@ -22,6 +23,8 @@ struct Session {
       : connection(std::move(socket), epoll, token) {}
 
   Connection connection;
+  const Instant accepted_at = Now();
+  std::atomic<bool> admitted = false;
 
   // Held while the session attaches and while it ends.
   std::mutex lifecycle;

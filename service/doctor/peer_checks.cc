@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "service/text/quantity.h"
 
@@ -84,11 +85,18 @@ Finding CheckConnection(const PingResult& result) {
 }
 
 std::string FixForRefusal(const absl::Status& status, const std::string& fabric) {
+  if (absl::StrContains(status.message(), "--allow-peer")) {
+    return "list each gateway's address under --allow-peer on the other";
+  }
+  if (absl::StrContains(status.message(), "certificate")) {
+    return "give both gateways valid certificates of one CA, with the same --tls-peer-name";
+  }
   if (absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status)) {
     return StrCat("give both gateways the fabric ", fabric,
                   " with the same --secret-file, and each an --advertise address of its own");
   }
-  return "check the address, that weftd runs there, and that its TCP port is open to this node";
+  return "check the address, that weftd runs there, that both or neither use TLS, and that its TCP "
+         "port is open to this node";
 }
 
 }  // namespace

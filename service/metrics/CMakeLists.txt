@@ -6,4 +6,5 @@ add_library(weft_metrics STATIC
   tenant_series.cc)
 target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS
-  PRIVATE weft_attach weft_devices weft_poller weft_resources weft_text ${CIVETWEB_LIBRARY})
+  PRIVATE weft_attach weft_devices weft_poller weft_resources weft_security weft_text
+          ${CIVETWEB_LIBRARY})

@@ -7,6 +7,7 @@
 #include "service/metrics/exposition.h"
 #include "service/metrics/tenant_series.h"
 #include "service/resources/resource_manager.h"
+#include "service/security/credentials.h"
 
 namespace weft::metrics {
 namespace {
@@ -17,6 +18,19 @@ constexpr Metric kBudget = {"weft_region_budget_bytes",
                             "The most memory that provisioned regions may take."};
 constexpr Metric kBudgetUsed = {"weft_region_budget_used_bytes",
                                 "The memory that provisioned regions take."};
+constexpr Metric kCertificateExpiry = {"weft_certificate_expiry_timestamp_seconds",
+                                       "When the certificate in use expires, in Unix time."};
+constexpr Metric kReloadFailing = {"weft_credentials_reload_failing",
+                                   "1 while changed files are unusable, and the former are kept."};
+
+void AddCredentialSeries(const security::CredentialState& state, Exposition& out) {
+  out.Add(kCertificateExpiry, state.identity->expiry.time_since_epoch().count(),
+          {{"certificate", "gateway"}});
+  out.Add(kCertificateExpiry, state.identity->ca_expiry.time_since_epoch().count(),
+          {{"certificate", "ca"}});
+  out.Add(kReloadFailing, state.tls_problem.empty() ? 0 : 1, {{"files", "tls"}});
+  out.Add(kReloadFailing, state.access_problem.empty() ? 0 : 1, {{"files", "access"}});
+}
 
 }  // namespace
 
@@ -57,6 +71,9 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
     const AttachmentCounts counts = server->counts();
     out.Add(kAttachments, counts.attached, {{"state", "attached"}});
     out.Add(kAttachments, counts.reserved, {{"state", "reserved"}});
+  }
+  if (const security::Credentials* credentials = credentials_; credentials != nullptr) {
+    AddCredentialSeries(credentials->state(), out);
   }
   out.Add(kBuildInfo, 1, {{"version", version_}, {"compiler", __VERSION__}});
 

@@ -17,6 +17,9 @@ namespace weft {
 class AttachServer;
 class Poller;
 class ResourceManager;
+namespace security {
+class Credentials;
+}  // namespace security
 }  // namespace weft
 
 namespace weft::metrics {
@@ -29,7 +32,8 @@ class Collector : public prometheus::Collectable {
   Collector(std::string version, ResourceManager& resources, Poller& poller);
   ~Collector() override;
 
-  // It must outlive the last Collect.
+  // Each must outlive the last Collect.
+  void SetCredentials(const security::Credentials* credentials) { credentials_ = credentials; }
   void SetAttachServer(const AttachServer* server) { attach_server_ = server; }
 
   void OnEndpointResuming(const EndpointInfo& endpoint) { ledger_.OnResuming(endpoint); }
@@ -42,6 +46,7 @@ class Collector : public prometheus::Collectable {
   ResourceManager& resources_;
   Poller& poller_;
   std::atomic<const AttachServer*> attach_server_ = nullptr;
+  std::atomic<const security::Credentials*> credentials_ = nullptr;
   mutable EndpointLedger ledger_;
   prometheus::Family<prometheus::Histogram> rpc_durations_;
 };

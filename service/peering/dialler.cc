@@ -28,8 +28,13 @@ struct Dialler::Dial {
   std::unique_ptr<grpc::ClientAsyncResponseReader<v1::HandshakeResponse>> reader;
 };
 
-Dialler::Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self)
-    : poller_(poller), resources_(resources), self_(std::move(self)), thread_([this] { Run(); }) {
+Dialler::Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+                 const PeerPolicy& policy)
+    : poller_(poller),
+      resources_(resources),
+      self_(std::move(self)),
+      policy_(policy),
+      thread_([this] { Run(); }) {
   poller_.OnDialNeeded([this](FabricId fabric, const IpPort& peer) {
     if (const absl::Status status = Begin(fabric, peer); !status.ok()) Fail(fabric, peer, status);
   });
@@ -50,6 +55,8 @@ void Dialler::Stop() {
 }
 
 absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
+  // A program may have made the address up. The poller sends nothing to it without a handshake.
+  WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, resources_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
   const Result<TransportOffers> transports = poller_.OfferTransports(fabric);
@@ -73,7 +80,7 @@ absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
                                       .peer = peer,
                                       .offer = *offer,
                                       .transports = *transports,
-                                      .stub = NewStub(peer.ToString()),
+                                      .stub = NewStub(policy_, TargetOf(peer)),
                                       .call = ProvenCall(info.secret, request, kDialTimeout)});
   void* const tag = dial.get();
   const std::lock_guard lock(mutex_);

@@ -14,7 +14,8 @@ namespace weft::peering {
 
 class Dialler {
  public:
-  Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self);
+  Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+          const PeerPolicy& policy);
   ~Dialler();
 
   void Stop();
@@ -30,6 +31,7 @@ class Dialler {
   Poller& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
+  const PeerPolicy& policy_;
   grpc::CompletionQueue completions_;
   std::mutex mutex_;
   std::map<void*, std::unique_ptr<Dial>> dials_;  // At most one for each of the poller's peers.

@@ -47,11 +47,12 @@ class PeerClient::Impl {
   template <typename Request, typename Response>
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-  Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self)
+  Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
       : poller_(poller),
         resources_(resources),
         self_(std::move(self)),
-        dialler_(poller, resources, self_) {}
+        policy_(policy),
+        dialler_(poller, resources, self_, policy) {}
 
   void Stop() {
     stopping_.request_stop();
@@ -85,9 +86,13 @@ class PeerClient::Impl {
     // A kept channel may lead to a process that has since been replaced. Every call is safe to
     // repeat.
     const std::shared_ptr<Stub> kept = KeptChannel(target);
-    absl::Status status = attempt(kept != nullptr ? kept : peering::NewStub(target));
-    if (kept != nullptr && absl::IsUnavailable(status) && Now() < deadline) {
-      status = attempt(peering::NewStub(target));
+    absl::Status status;
+    if (kept != nullptr) status = attempt(kept);
+    if (kept == nullptr || (absl::IsUnavailable(status) && Now() < deadline)) {
+      const absl::StatusOr<std::string> allowed = policy_.TargetFor(address, deadline, [&] {
+        return limits.cancel.stop_requested() || stopping_.stop_requested();
+      });
+      status = allowed.ok() ? attempt(peering::NewStub(policy_, *allowed)) : allowed.status();
     }
     if (status.ok()) return response;
     return Explain(target, status, limits);
@@ -104,6 +109,10 @@ class PeerClient::Impl {
       return absl::FailedPreconditionError(
           absl::StrCat("gateway ", gateway, " advertises ", address->ToString(),
                        ", as this one does; give each its own with --advertise"));
+    }
+    if (const absl::Status allowed = policy_.CheckAddress(*address); !allowed.ok()) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("gateway ", gateway, " advertises another address: ", allowed.message()));
     }
     return GatewayIdentity{.id = identity.gateway_id(), .address = *address};
   }
@@ -145,14 +154,16 @@ class PeerClient::Impl {
   Poller& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
+  const PeerPolicy& policy_;
   std::stop_source stopping_;
   std::mutex mutex_;
   std::map<std::string, Channel> channels_;
   peering::Dialler dialler_;
 };
 
-PeerClient::PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self)
-    : impl_(std::make_unique<Impl>(poller, resources, std::move(self))) {}
+PeerClient::PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+                       const PeerPolicy& policy)
+    : impl_(std::make_unique<Impl>(poller, resources, std::move(self), policy)) {}
 
 PeerClient::~PeerClient() = default;
 

@@ -32,7 +32,8 @@ struct CallLimits {
 class PeerClient {
  public:
   // Also dials whom the poller asks for, each independently of the others.
-  PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self);
+  PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+             const PeerPolicy& policy);
   ~PeerClient();
 
   // Stops dialling, and fails the calls in progress and all later ones.

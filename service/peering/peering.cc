@@ -40,24 +40,28 @@ void Log(const PeerEvent& event) {
 
 class Peering::Impl {
  public:
-  Impl(Poller& dataplane, ResourceManager& manager, const GatewayIdentity& self)
+  Impl(Poller& dataplane, ResourceManager& manager, const GatewayIdentity& self, PeerPolicy rules)
       : poller(dataplane),
         resources(manager),
-        client(poller, resources, self),
-        service(peering::NewPeeringService(poller, resources, self)) {
+        policy(std::move(rules)),
+        client(poller, resources, self, policy),
+        service(peering::NewPeeringService(poller, resources, self, policy)) {
     poller.OnPeerEvent(Log);
   }
   ~Impl() { poller.OnPeerEvent(nullptr); }
 
   Poller& poller;
   ResourceManager& resources;
+  const PeerPolicy policy;
   PeerClient client;
   const std::shared_ptr<grpc::Service> service;
 };
 
-Peering::Peering(Poller& poller, ResourceManager& resources, std::string gateway_id)
-    : impl_(std::make_unique<Impl>(
-          poller, resources, GatewayIdentity{std::move(gateway_id), poller.advertised_address()})) {
+Peering::Peering(Poller& poller, ResourceManager& resources, std::string gateway_id,
+                 PeerPolicy policy) {
+  policy.self = poller.advertised_address();
+  const GatewayIdentity self{std::move(gateway_id), policy.self};
+  impl_ = std::make_unique<Impl>(poller, resources, self, std::move(policy));
 }
 
 Peering::~Peering() = default;

@@ -12,6 +12,7 @@
 #include "dataplane/poller/poller_types.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
+#include "service/peering/peer_policy.h"
 #include "weft/types.h"
 
 namespace grpc {
@@ -50,11 +51,12 @@ struct PingResult {
 //   UNAVAILABLE         it does not answer
 //   ABORTED             the region's owner has yet to re-attach: ask again
 //   NOT_FOUND           no such fabric here, or no such endpoint or region there
-//   PERMISSION_DENIED   it lacks the fabric, has another secret, or its policy forbids
+//   PERMISSION_DENIED   it lacks the fabric, has another secret, or either's policy forbids
 class Peering {
  public:
   // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
-  Peering(Poller& poller, ResourceManager& resources, std::string gateway_id);
+  Peering(Poller& poller, ResourceManager& resources, std::string gateway_id,
+          PeerPolicy policy = {});
   ~Peering();
 
   // To be registered with the gRPC server, which must shut down before this is destroyed.

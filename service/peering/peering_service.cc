@@ -5,10 +5,13 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
+#include "service/peering/caller_address.h"
 #include "service/peering/offers.h"
 #include "service/peering/proof.h"
 #include "service/peering/region_work.h"
+#include "service/resources/names.h"
 #include "service/resources/resource_manager.h"
+#include "service/security/audit_log.h"
 #include "weft/v1/peering.grpc.pb.h"
 
 namespace weft::peering {
@@ -44,8 +47,9 @@ absl::StatusOr<FillOutcome> FromProto(v1::EndFillRequest::Outcome outcome) {
 
 class PeeringService final : public v1::PeeringService::Service {
  public:
-  PeeringService(Poller& poller, ResourceManager& resources, const GatewayIdentity& self)
-      : poller_(poller), resources_(resources), address_(self.address) {
+  PeeringService(Poller& poller, ResourceManager& resources, const GatewayIdentity& self,
+                 const PeerPolicy& policy)
+      : poller_(poller), resources_(resources), policy_(policy), address_(self.address) {
     identity_.set_gateway_id(self.id);
     identity_.set_address(self.address.ToString());
   }
@@ -108,15 +112,16 @@ class PeeringService final : public v1::PeeringService::Service {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       const ShortName name = RegionOf(*request);
-      WEFT_ASSIGN_OR_RETURN(
-          const RegionGrant grant,
-          resources_.BeginFill(name, request->size_bytes(), request->fill_id(), Requester::kPeer));
+      const absl::StatusOr<RegionGrant> grant =
+          resources_.BeginFill(name, request->size_bytes(), request->fill_id(), Requester::kPeer);
+      AuditFill(*context, name, grant.status());
+      WEFT_RETURN_IF_ERROR(grant.status());
       if (context->IsCancelled()) {
         // The caller gave up while the region was being made, and will never hear of it.
         resources_.EndFill(name, request->fill_id(), FillOutcome::kUntouched).IgnoreError();
         return absl::CancelledError("the caller gave up");
       }
-      response->set_key(grant.key);
+      response->set_key(grant->key);
       return absl::OkStatus();
     });
   }
@@ -158,11 +163,23 @@ class PeeringService final : public v1::PeeringService::Service {
     PreparedPaths paths;
   };
 
+  void AuditFill(const grpc::ServerContext& context, const ShortName& region,
+                 const absl::Status& outcome) const {
+    if (policy_.audit == nullptr) return;
+    policy_.audit->Write({.user = "gateway",
+                          .role = "peer",
+                          .address = CallerAddress(context.peer()),
+                          .method = "BeginFill",
+                          .resource = resources::FullName(resources::Kind::kRegion, region),
+                          .code = outcome.code()});
+  }
+
   template <typename Request, typename Response>
   absl::StatusOr<Caller> SwapOffers(FabricId fabric, const Request& request, Response& response) {
     const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
     if (!peer.has_value())
       return absl::FailedPreconditionError("the caller's address is no IP:PORT");
+    WEFT_RETURN_IF_ERROR(policy_.CheckAddress(*peer));  // Our datagrams would go there.
     Result<TransportOffers> ours = poller_.OfferTransports(fabric);
     if (!ours.ok()) return ForDialler(ours.status());
     const Result<PreparedPaths> paths =
@@ -220,6 +237,7 @@ class PeeringService final : public v1::PeeringService::Service {
 
   Poller& poller_;
   ResourceManager& resources_;
+  const PeerPolicy& policy_;
   const IpPort address_;
   v1::PeerIdentity identity_;
 };
@@ -227,8 +245,9 @@ class PeeringService final : public v1::PeeringService::Service {
 }  // namespace
 
 std::shared_ptr<grpc::Service> NewPeeringService(Poller& poller, ResourceManager& resources,
-                                                 const GatewayIdentity& self) {
-  return std::make_shared<PeeringService>(poller, resources, self);
+                                                 const GatewayIdentity& self,
+                                                 const PeerPolicy& policy) {
+  return std::make_shared<PeeringService>(poller, resources, self, policy);
 }
 
 }  // namespace weft::peering

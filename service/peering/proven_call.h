@@ -10,28 +10,32 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/clock.h"
-#include "dataplane/base/ip_port.h"
+#include "service/peering/peer_policy.h"
 #include "service/peering/proof.h"
+#include "service/security/credentials.h"
 #include "weft/v1/peering.grpc.pb.h"
 
 namespace weft::peering {
 
 using Stub = v1::PeeringService::Stub;
 
-// `gateway` is a well-formed "HOST:PORT". The channel shares no connection with any other, so a
+// `target` comes from the policy. The channel shares no connection with any other, so a
 // new one connects at once, whatever back-off an older one has run into.
-inline std::shared_ptr<Stub> NewStub(const std::string& gateway) {
+inline std::shared_ptr<Stub> NewStub(const PeerPolicy& policy, const std::string& target) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // The dataplane goes straight to the peer, and so must we.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  const std::optional<IpPort> ip = IpPort::Parse(gateway);
-  const std::string target =
-      ip ? (ip->is_v4() ? "ipv4:" : "ipv6:") + ip->ToString() : "dns:///" + gateway;
-  return v1::PeeringService::NewStub(
-      grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
+  std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  if (policy.credentials != nullptr) {
+    const security::TlsPem pem = policy.credentials->state().identity->pem;
+    credentials = grpc::SslCredentials({pem.ca, pem.key, pem.certificate});
+    // Nodes come and go, so one certificate cannot list their addresses.
+    arguments.SetSslTargetNameOverride(policy.credentials->peer_name());
+  }
+  return v1::PeeringService::NewStub(grpc::CreateCustomChannel(target, credentials, arguments));
 }
 
 inline absl::Status CheckHasSecret(const std::string& fabric, const std::string& secret) {

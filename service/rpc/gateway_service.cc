@@ -8,6 +8,7 @@
 #include "service/resources/errors.h"
 #include "service/resources/provisioner.h"
 #include "service/rpc/node_report.h"
+#include "service/rpc/permissions.h"
 #include "service/rpc/transfer_runner.h"
 #include "service/text/host_port.h"
 #include "weft/v1/gateway.grpc.pb.h"
@@ -19,7 +20,10 @@ using google::protobuf::Empty;
 using resources::BadField;
 using resources::Change;
 using resources::Kind;
+using resources::KindOf;
 using resources::Resource;
+using security::Right;
+using security::User;
 using Context = grpc::ServerContext;
 
 // gRPC's blocking interface cannot wake a handler when its caller leaves.
@@ -33,6 +37,15 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 absl::Status CallerLeft() { return absl::CancelledError("the call was cancelled"); }
 
+absl::Status Unfinished(const Context& context) {
+  if (context.IsCancelled()) return CallerLeft();
+  return BadField("finish", "the stream ended without it: set it in the last message");
+}
+
+std::string FabricOrDefault(const std::string& fabric) {
+  return fabric.empty() ? "fabrics/default" : fabric;
+}
+
 // Giving up a little before the caller does lets it hear why.
 Duration TimeFor(const Context& context, Duration most) {
   const Duration left = context.deadline() - std::chrono::system_clock::now();
@@ -40,10 +53,10 @@ Duration TimeFor(const Context& context, Duration most) {
 }
 
 template <typename Message>
-grpc::Status Answer(absl::StatusOr<Resource> result, Message* reply) {
-  if (!result.ok()) return ToGrpc(result.status());
+absl::Status Answer(absl::StatusOr<Resource> result, Message* reply) {
+  if (!result.ok()) return result.status();
   *reply = std::get<Message>(*std::move(result));
-  return grpc::Status::OK;
+  return absl::OkStatus();
 }
 
 v1::ChangeType ToProto(Change::Type type) {
@@ -76,224 +89,282 @@ CreateRequest ToCreate(const Request& request, const std::string& id, Resource r
 
 class GatewayService final : public v1::GatewayService::Service {
  public:
-  GatewayService(Provisioner& provisioner, TransferRunner& transfers, const NodeReport& node,
-                 const Doctor& doctor, Peering& peering)
-      : provisioner_(provisioner),
+  GatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner, TransferRunner& transfers,
+                 const NodeReport& node, const Doctor& doctor, Peering& peering)
+      : gatekeeper_(gatekeeper),
+        provisioner_(provisioner),
         transfers_(transfers),
         node_(node),
         doctor_(doctor),
         peering_(peering) {}
 
-  grpc::Status CreateFabric(Context*, const v1::CreateFabricRequest* request,
+  grpc::Status CreateFabric(Context* context, const v1::CreateFabricRequest* request,
                             v1::Fabric* reply) override {
-    return Create(ToCreate(*request, request->fabric_id(), request->fabric()), reply);
+    return Create(*context, ToCreate(*request, request->fabric_id(), request->fabric()), reply);
   }
-  grpc::Status GetFabric(Context*, const v1::GetFabricRequest* request,
+  grpc::Status GetFabric(Context* context, const v1::GetFabricRequest* request,
                          v1::Fabric* reply) override {
-    return Answer(provisioner_.Get(Kind::kFabric, request->name()), reply);
+    return Get(*context, Kind::kFabric, request->name(), reply);
   }
-  grpc::Status ListFabrics(Context*, const v1::ListFabricsRequest* request,
+  grpc::Status ListFabrics(Context* context, const v1::ListFabricsRequest* request,
                            v1::ListFabricsResponse* reply) override {
-    return List(Kind::kFabric, *request, *reply, *reply->mutable_fabrics());
+    return List(*context, Kind::kFabric, *request, *reply, *reply->mutable_fabrics());
   }
-  grpc::Status UpdateFabric(Context*, const v1::UpdateFabricRequest* request,
+  grpc::Status UpdateFabric(Context* context, const v1::UpdateFabricRequest* request,
                             v1::Fabric* reply) override {
-    return Update(*request, request->fabric(), reply);
+    return Update(*context, *request, request->fabric(), reply);
   }
-  grpc::Status DeleteFabric(Context*, const v1::DeleteFabricRequest* request, Empty*) override {
-    return Delete(Kind::kFabric, *request);
+  grpc::Status DeleteFabric(Context* context, const v1::DeleteFabricRequest* request,
+                            Empty*) override {
+    return Delete(*context, Kind::kFabric, *request);
   }
   grpc::Status WatchFabrics(Context* context, const v1::WatchFabricsRequest* request,
                             grpc::ServerWriter<v1::WatchFabricsResponse>* stream) override {
-    return ToGrpc(Watch(Kind::kFabric, *context, *request, *stream,
-                        &v1::WatchFabricsResponse::mutable_fabric));
+    return Watch(*context, Kind::kFabric, *request, *stream,
+                 &v1::WatchFabricsResponse::mutable_fabric);
   }
 
-  grpc::Status CreateDomain(Context*, const v1::CreateDomainRequest* request,
+  grpc::Status CreateDomain(Context* context, const v1::CreateDomainRequest* request,
                             v1::Domain* reply) override {
-    return Create(ToCreate(*request, request->domain_id(), request->domain()), reply);
+    return Create(*context, ToCreate(*request, request->domain_id(), request->domain()), reply);
   }
-  grpc::Status GetDomain(Context*, const v1::GetDomainRequest* request,
+  grpc::Status GetDomain(Context* context, const v1::GetDomainRequest* request,
                          v1::Domain* reply) override {
-    return Answer(provisioner_.Get(Kind::kDomain, request->name()), reply);
+    return Get(*context, Kind::kDomain, request->name(), reply);
   }
-  grpc::Status ListDomains(Context*, const v1::ListDomainsRequest* request,
+  grpc::Status ListDomains(Context* context, const v1::ListDomainsRequest* request,
                            v1::ListDomainsResponse* reply) override {
-    return List(Kind::kDomain, *request, *reply, *reply->mutable_domains());
+    return List(*context, Kind::kDomain, *request, *reply, *reply->mutable_domains());
   }
-  grpc::Status UpdateDomain(Context*, const v1::UpdateDomainRequest* request,
+  grpc::Status UpdateDomain(Context* context, const v1::UpdateDomainRequest* request,
                             v1::Domain* reply) override {
-    return Update(*request, request->domain(), reply);
+    return Update(*context, *request, request->domain(), reply);
   }
-  grpc::Status DeleteDomain(Context*, const v1::DeleteDomainRequest* request, Empty*) override {
-    return Delete(Kind::kDomain, *request);
+  grpc::Status DeleteDomain(Context* context, const v1::DeleteDomainRequest* request,
+                            Empty*) override {
+    return Delete(*context, Kind::kDomain, *request);
   }
   grpc::Status WatchDomains(Context* context, const v1::WatchDomainsRequest* request,
                             grpc::ServerWriter<v1::WatchDomainsResponse>* stream) override {
-    return ToGrpc(Watch(Kind::kDomain, *context, *request, *stream,
-                        &v1::WatchDomainsResponse::mutable_domain));
+    return Watch(*context, Kind::kDomain, *request, *stream,
+                 &v1::WatchDomainsResponse::mutable_domain);
   }
 
-  grpc::Status CreateEndpoint(Context*, const v1::CreateEndpointRequest* request,
+  grpc::Status CreateEndpoint(Context* context, const v1::CreateEndpointRequest* request,
                               v1::Endpoint* reply) override {
-    return Create(ToCreate(*request, request->endpoint_id(), request->endpoint()), reply);
+    return Create(*context, ToCreate(*request, request->endpoint_id(), request->endpoint()), reply);
   }
-  grpc::Status GetEndpoint(Context*, const v1::GetEndpointRequest* request,
+  grpc::Status GetEndpoint(Context* context, const v1::GetEndpointRequest* request,
                            v1::Endpoint* reply) override {
-    return Answer(provisioner_.Get(Kind::kEndpoint, request->name()), reply);
+    return Get(*context, Kind::kEndpoint, request->name(), reply);
   }
-  grpc::Status ListEndpoints(Context*, const v1::ListEndpointsRequest* request,
+  grpc::Status ListEndpoints(Context* context, const v1::ListEndpointsRequest* request,
                              v1::ListEndpointsResponse* reply) override {
-    return List(Kind::kEndpoint, *request, *reply, *reply->mutable_endpoints());
+    return List(*context, Kind::kEndpoint, *request, *reply, *reply->mutable_endpoints());
   }
-  grpc::Status UpdateEndpoint(Context*, const v1::UpdateEndpointRequest* request,
+  grpc::Status UpdateEndpoint(Context* context, const v1::UpdateEndpointRequest* request,
                               v1::Endpoint* reply) override {
-    return Update(*request, request->endpoint(), reply);
+    return Update(*context, *request, request->endpoint(), reply);
   }
-  grpc::Status DeleteEndpoint(Context*, const v1::DeleteEndpointRequest* request, Empty*) override {
-    return Delete(Kind::kEndpoint, *request);
+  grpc::Status DeleteEndpoint(Context* context, const v1::DeleteEndpointRequest* request,
+                              Empty*) override {
+    return Delete(*context, Kind::kEndpoint, *request);
   }
   grpc::Status WatchEndpoints(Context* context, const v1::WatchEndpointsRequest* request,
                               grpc::ServerWriter<v1::WatchEndpointsResponse>* stream) override {
-    return ToGrpc(Watch(Kind::kEndpoint, *context, *request, *stream,
-                        &v1::WatchEndpointsResponse::mutable_endpoint));
+    return Watch(*context, Kind::kEndpoint, *request, *stream,
+                 &v1::WatchEndpointsResponse::mutable_endpoint);
   }
 
-  grpc::Status CreateRegion(Context*, const v1::CreateRegionRequest* request,
+  grpc::Status CreateRegion(Context* context, const v1::CreateRegionRequest* request,
                             v1::Region* reply) override {
-    return Create(ToCreate(*request, request->region_id(), request->region()), reply);
+    return Create(*context, ToCreate(*request, request->region_id(), request->region()), reply);
   }
-  grpc::Status GetRegion(Context*, const v1::GetRegionRequest* request,
+  grpc::Status GetRegion(Context* context, const v1::GetRegionRequest* request,
                          v1::Region* reply) override {
-    return Answer(provisioner_.Get(Kind::kRegion, request->name()), reply);
+    return Get(*context, Kind::kRegion, request->name(), reply);
   }
-  grpc::Status ListRegions(Context*, const v1::ListRegionsRequest* request,
+  grpc::Status ListRegions(Context* context, const v1::ListRegionsRequest* request,
                            v1::ListRegionsResponse* reply) override {
-    return List(Kind::kRegion, *request, *reply, *reply->mutable_regions());
+    return List(*context, Kind::kRegion, *request, *reply, *reply->mutable_regions());
   }
-  grpc::Status UpdateRegion(Context*, const v1::UpdateRegionRequest* request,
+  grpc::Status UpdateRegion(Context* context, const v1::UpdateRegionRequest* request,
                             v1::Region* reply) override {
-    return Update(*request, request->region(), reply);
+    return Update(*context, *request, request->region(), reply);
   }
-  grpc::Status DeleteRegion(Context*, const v1::DeleteRegionRequest* request, Empty*) override {
-    return Delete(Kind::kRegion, *request);
+  grpc::Status DeleteRegion(Context* context, const v1::DeleteRegionRequest* request,
+                            Empty*) override {
+    return Delete(*context, Kind::kRegion, *request);
   }
   grpc::Status WatchRegions(Context* context, const v1::WatchRegionsRequest* request,
                             grpc::ServerWriter<v1::WatchRegionsResponse>* stream) override {
-    return ToGrpc(Watch(Kind::kRegion, *context, *request, *stream,
-                        &v1::WatchRegionsResponse::mutable_region));
+    return Watch(*context, Kind::kRegion, *request, *stream,
+                 &v1::WatchRegionsResponse::mutable_region);
   }
 
-  grpc::Status CreateTransfer(Context*, const v1::CreateTransferRequest* request,
+  grpc::Status CreateTransfer(Context* context, const v1::CreateTransferRequest* request,
                               v1::Transfer* reply) override {
-    return Answer(
-        transfers_.Create(ToCreate(*request, request->transfer_id(), request->transfer())), reply);
+    return Create(*context, ToCreate(*request, request->transfer_id(), request->transfer()), reply);
   }
-  grpc::Status GetTransfer(Context*, const v1::GetTransferRequest* request,
+  grpc::Status GetTransfer(Context* context, const v1::GetTransferRequest* request,
                            v1::Transfer* reply) override {
-    return Answer(provisioner_.Get(Kind::kTransfer, request->name()), reply);
+    return Get(*context, Kind::kTransfer, request->name(), reply);
   }
-  grpc::Status ListTransfers(Context*, const v1::ListTransfersRequest* request,
+  grpc::Status ListTransfers(Context* context, const v1::ListTransfersRequest* request,
                              v1::ListTransfersResponse* reply) override {
-    return List(Kind::kTransfer, *request, *reply, *reply->mutable_transfers());
+    return List(*context, Kind::kTransfer, *request, *reply, *reply->mutable_transfers());
   }
-  grpc::Status UpdateTransfer(Context*, const v1::UpdateTransferRequest* request,
+  grpc::Status UpdateTransfer(Context* context, const v1::UpdateTransferRequest* request,
                               v1::Transfer* reply) override {
-    return Update(*request, request->transfer(), reply);
+    return Update(*context, *request, request->transfer(), reply);
   }
-  grpc::Status DeleteTransfer(Context*, const v1::DeleteTransferRequest* request, Empty*) override {
-    grpc::Status status = Delete(Kind::kTransfer, *request);
-    if (status.ok() && !request->validate_only()) transfers_.Cancel(request->name());
-    return status;
+  grpc::Status DeleteTransfer(Context* context, const v1::DeleteTransferRequest* request,
+                              Empty*) override {
+    return Delete(*context, Kind::kTransfer, *request);
   }
   grpc::Status WatchTransfers(Context* context, const v1::WatchTransfersRequest* request,
                               grpc::ServerWriter<v1::WatchTransfersResponse>* stream) override {
-    return ToGrpc(Watch(Kind::kTransfer, *context, *request, *stream,
-                        &v1::WatchTransfersResponse::mutable_transfer));
+    return Watch(*context, Kind::kTransfer, *request, *stream,
+                 &v1::WatchTransfersResponse::mutable_transfer);
   }
 
-  grpc::Status ReadRegion(Context*, const v1::ReadRegionRequest* request,
+  grpc::Status ReadRegion(Context* context, const v1::ReadRegionRequest* request,
                           grpc::ServerWriter<v1::ReadRegionResponse>* stream) override {
-    return ToGrpc(SendBytes(*request, *stream));
+    return Serve(*context, {Right::kUse, "ReadRegion", request->name()},
+                 [&](const User& user) { return SendBytes(*context, user, *request, *stream); });
   }
   grpc::Status WriteRegion(Context* context, grpc::ServerReader<v1::WriteRegionRequest>* stream,
                            v1::Region* reply) override {
-    return ToGrpc(ReceiveBytes(*context, *stream, *reply));
+    // The first message names the region. The wait for it counts against the user's calls too.
+    v1::WriteRegionRequest request;
+    grpc::Status begun = Serve(*context, {Right::kView, "WriteRegion"}, [&](const User&) {
+      return stream->Read(&request) ? absl::OkStatus() : Unfinished(*context);
+    });
+    if (!begun.ok()) return begun;
+    return Serve(*context, IntentToWrite(request), [&](const User& user) {
+      return ReceiveBytes(*context, user, request, *stream, *reply);
+    });
   }
-  grpc::Status CancelTransfer(Context*, const v1::CancelTransferRequest* request,
+  grpc::Status CancelTransfer(Context* context, const v1::CancelTransferRequest* request,
                               v1::Transfer* reply) override {
-    transfers_.Cancel(request->name());
-    return Answer(provisioner_.Get(Kind::kTransfer, request->name()), reply);
+    const Intent intent{Right::kUse, "CancelTransfer", request->name(), /*changes=*/true};
+    return Serve(*context, intent, [&](const User&) {
+      transfers_.Cancel(request->name());
+      return Answer(provisioner_.Get(Kind::kTransfer, request->name()), reply);
+    });
   }
 
-  grpc::Status GetNode(Context*, const v1::GetNodeRequest*, v1::Node* reply) override {
-    *reply = node_.DescribeNode();
-    return grpc::Status::OK;
+  grpc::Status GetNode(Context* context, const v1::GetNodeRequest*, v1::Node* reply) override {
+    return Serve(*context, {Right::kView, "GetNode"}, [&](const User& user) {
+      *reply = node_.DescribeNode();
+      HideOtherFabrics(user, *reply);
+      return absl::OkStatus();
+    });
   }
   grpc::Status Ping(Context* context, const v1::PingRequest* request,
                     v1::PingResponse* reply) override {
-    return ToGrpc(PingPeer(*context, *request, *reply));
+    return Serve(*context, {Right::kUse, "Ping", FabricOrDefault(request->fabric())},
+                 [&](const User&) { return PingPeer(*context, *request, *reply); });
   }
   grpc::Status Diagnose(Context* context, const v1::DiagnoseRequest* request,
                         v1::DiagnoseResponse* reply) override {
-    return ToGrpc(RunChecks(*context, *request, *reply));
+    return Serve(*context, {Right::kUse, "Diagnose", FabricOrDefault(request->fabric())},
+                 [&](const User&) { return RunChecks(*context, *request, *reply); });
   }
-  grpc::Status ListEndpointStats(Context*, const v1::ListEndpointStatsRequest* request,
+  grpc::Status ListEndpointStats(Context* context, const v1::ListEndpointStatsRequest* request,
                                  v1::ListEndpointStatsResponse* reply) override {
-    absl::StatusOr<v1::ListEndpointStatsResponse> stats = node_.ListEndpointStats(*request);
-    if (!stats.ok()) return ToGrpc(stats.status());
-    *reply = *std::move(stats);
-    return grpc::Status::OK;
+    const Intent intent{Right::kView, "ListEndpointStats", request->parent()};
+    return Serve(*context, intent, [&](const User& user) -> absl::Status {
+      v1::ListEndpointStatsRequest narrowed = *request;
+      narrowed.set_parent(user.Narrow(request->parent()));
+      WEFT_ASSIGN_OR_RETURN(*reply, node_.ListEndpointStats(narrowed));
+      return absl::OkStatus();
+    });
   }
 
  private:
+  grpc::Status Serve(const Context& context, const Intent& intent, const Gatekeeper::Work& work) {
+    return ToGrpc(gatekeeper_.Run(context, intent, work));
+  }
+
   template <typename Message>
-  grpc::Status Create(const CreateRequest& request, Message* reply) {
-    const absl::StatusOr<Created> created = provisioner_.Create(request);
-    return created.ok() ? Answer(created->resource, reply) : ToGrpc(created.status());
+  grpc::Status Create(const Context& context, const CreateRequest& request, Message* reply) {
+    return Serve(context, IntentToCreate(request), [&](const User&) -> absl::Status {
+      if (KindOf(request.resource) == Kind::kTransfer) {
+        return Answer(transfers_.Create(request), reply);
+      }
+      WEFT_ASSIGN_OR_RETURN(const Created created, provisioner_.Create(request));
+      return Answer(created.resource, reply);
+    });
+  }
+
+  template <typename Message>
+  grpc::Status Get(const Context& context, Kind kind, const std::string& name, Message* reply) {
+    return Serve(context, IntentToView("Get", kind, name),
+                 [&](const User&) { return Answer(provisioner_.Get(kind, name), reply); });
   }
 
   template <typename Request, typename Response, typename Message>
-  grpc::Status List(Kind kind, const Request& request, Response& reply,
+  grpc::Status List(const Context& context, Kind kind, const Request& request, Response& reply,
                     google::protobuf::RepeatedPtrField<Message>& items) {
-    absl::StatusOr<Page> page = provisioner_.List(
-        {kind, ParentOf(request), request.filter(), request.page_size(), request.page_token()});
-    if (!page.ok()) return ToGrpc(page.status());
-    for (Resource& each : page->resources) *items.Add() = std::get<Message>(std::move(each));
-    reply.set_next_page_token(page->next_page_token);
-    return grpc::Status::OK;
+    const std::string parent = ParentOf(request);
+    return Serve(
+        context, IntentToView("List", kind, parent), [&](const User& user) -> absl::Status {
+          WEFT_ASSIGN_OR_RETURN(
+              Page page, provisioner_.List({kind, parent, request.filter(), request.page_size(),
+                                            request.page_token(), user.fabric}));
+          for (Resource& each : page.resources) *items.Add() = std::get<Message>(std::move(each));
+          reply.set_next_page_token(page.next_page_token);
+          return absl::OkStatus();
+        });
   }
 
   template <typename Request, typename Message>
-  grpc::Status Update(const Request& request, const Message& wanted, Message* reply) {
-    return Answer(provisioner_.Update(wanted, request.update_mask(), request.validate_only()),
-                  reply);
+  grpc::Status Update(const Context& context, const Request& request, const Message& message,
+                      Message* reply) {
+    Resource wanted = message;
+    const auto& mask = request.update_mask();
+    const Intent intent = IntentToUpdate(wanted, mask, request.validate_only());
+    return Serve(context, intent, [&](const User& user) -> absl::Status {
+      WEFT_RETURN_IF_ERROR(ConfineUpdate(user, provisioner_, mask, wanted));
+      return Answer(provisioner_.Update(wanted, mask, request.validate_only()), reply);
+    });
   }
 
   template <typename Request>
-  grpc::Status Delete(Kind kind, const Request& request) {
-    return ToGrpc(provisioner_.Delete({kind, request.name(), request.force(), request.etag(),
-                                       request.allow_missing(), request.validate_only()}));
+  grpc::Status Delete(const Context& context, Kind kind, const Request& request) {
+    const DeleteRequest deletion{kind,           request.name(),          request.force(),
+                                 request.etag(), request.allow_missing(), request.validate_only()};
+    return Serve(context, IntentToDelete(deletion), [&](const User&) -> absl::Status {
+      WEFT_RETURN_IF_ERROR(provisioner_.Delete(deletion));
+      if (kind == Kind::kTransfer && !deletion.validate_only) transfers_.Cancel(deletion.name);
+      return absl::OkStatus();
+    });
   }
 
   template <typename Request, typename Response, typename Message>
-  absl::Status Watch(Kind kind, Context& context, const Request& request,
+  grpc::Status Watch(const Context& context, Kind kind, const Request& request,
                      grpc::ServerWriter<Response>& stream, Message* (Response::*resource_field)()) {
-    WEFT_ASSIGN_OR_RETURN(const auto watch,
-                          provisioner_.Watch(kind, request.name(), request.filter()));
-    while (!context.IsCancelled()) {
-      WEFT_ASSIGN_OR_RETURN(const auto change, watch->Next(kCancellationCheckInterval));
-      if (!change) continue;
-      Response response;
-      response.set_type(ToProto(change->type));
-      if (change->resource != nullptr)
-        *(response.*resource_field)() = std::get<Message>(*change->resource);
-      if (!stream.Write(response)) break;
-    }
-    return CallerLeft();
+    const Intent intent = IntentToView("Watch", kind, request.name());
+    return Serve(context, intent, [&](const User& user) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const auto watch, provisioner_.Watch(kind, user.Narrow(request.name()),
+                                                                 request.filter()));
+      while (!context.IsCancelled()) {
+        WEFT_ASSIGN_OR_RETURN(const auto change, watch->Next(kCancellationCheckInterval));
+        WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(context, user));
+        if (!change) continue;
+        Response response;
+        response.set_type(ToProto(change->type));
+        if (change->resource != nullptr)
+          *(response.*resource_field)() = std::get<Message>(*change->resource);
+        if (!stream.Write(response)) break;
+      }
+      return CallerLeft();
+    });
   }
 
-  absl::Status SendBytes(const v1::ReadRegionRequest& request,
+  absl::Status SendBytes(const Context& context, const User& user,
+                         const v1::ReadRegionRequest& request,
                          grpc::ServerWriter<v1::ReadRegionResponse>& stream) {
     WEFT_ASSIGN_OR_RETURN(resources::RegionReader reader,
                           provisioner_.ReadRegion(request.name(), request.offset(),
@@ -301,6 +372,7 @@ class GatewayService final : public v1::GatewayService::Service {
     v1::ReadRegionResponse response;
     *response.mutable_region() = reader.region();
     do {
+      WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(context, user));
       WEFT_RETURN_IF_ERROR(reader.Next(*response.mutable_data()));
       if (!stream.Write(response)) return CallerLeft();
       response.clear_region();
@@ -317,23 +389,22 @@ class GatewayService final : public v1::GatewayService::Service {
     return provisioner_.WriteNewRegion(ToCreate(create, create.region_id(), create.region()));
   }
 
-  absl::Status ReceiveBytes(Context& context, grpc::ServerReader<v1::WriteRegionRequest>& stream,
-                            v1::Region& reply) {
-    std::unique_ptr<resources::RegionWriter> writer;
-    for (v1::WriteRegionRequest request; stream.Read(&request);) {
-      if (writer == nullptr) {
-        WEFT_ASSIGN_OR_RETURN(writer, OpenWriter(request));
-      } else if (request.has_name() || request.has_create() || request.offset() != 0) {
+  // `request` holds the first message.
+  absl::Status ReceiveBytes(const Context& context, const User& user,
+                            v1::WriteRegionRequest& request,
+                            grpc::ServerReader<v1::WriteRegionRequest>& stream, v1::Region& reply) {
+    WEFT_ASSIGN_OR_RETURN(const auto writer, OpenWriter(request));
+    while (true) {
+      WEFT_RETURN_IF_ERROR(writer->Append(request.data()));
+      if (request.finish()) break;
+      if (!stream.Read(&request)) return Unfinished(context);
+      WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(context, user));
+      if (request.has_name() || request.has_create() || request.offset() != 0) {
         return BadField("target", "set create, name and offset in the first message only");
       }
-      WEFT_RETURN_IF_ERROR(writer->Append(request.data()));
-      if (request.finish()) {
-        WEFT_ASSIGN_OR_RETURN(reply, writer->Finish());
-        return absl::OkStatus();
-      }
     }
-    if (context.IsCancelled()) return CallerLeft();
-    return BadField("finish", "the stream ended without it: set it in the last message");
+    WEFT_ASSIGN_OR_RETURN(reply, writer->Finish());
+    return absl::OkStatus();
   }
 
   static void DescribePath(const PathProbe& path, v1::ProbedPath& out) {
@@ -353,7 +424,7 @@ class GatewayService final : public v1::GatewayService::Service {
     if (const auto address = text::ParseHostPort(request.address()); !address.ok()) {
       return BadField("address", address.status().message());
     }
-    const std::string fabric = request.fabric().empty() ? "fabrics/default" : request.fabric();
+    const std::string fabric = FabricOrDefault(request.fabric());
     WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, fabric));
     const Duration timeout = TimeFor(context, kPingTimeout);
     const std::string name = resources::Shorten(fabric).fabric;
@@ -383,6 +454,7 @@ class GatewayService final : public v1::GatewayService::Service {
     return doctor_.Diagnose(peer, fabric, TimeFor(context, kDiagnoseTimeout), reply);
   }
 
+  Gatekeeper& gatekeeper_;
   Provisioner& provisioner_;
   TransferRunner& transfers_;
   const NodeReport& node_;
@@ -392,10 +464,11 @@ class GatewayService final : public v1::GatewayService::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeGatewayService(Provisioner& provisioner,
+std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
                                                   TransferRunner& transfers, const NodeReport& node,
                                                   const Doctor& doctor, Peering& peering) {
-  return std::make_unique<GatewayService>(provisioner, transfers, node, doctor, peering);
+  return std::make_unique<GatewayService>(gatekeeper, provisioner, transfers, node, doctor,
+                                          peering);
 }
 
 }  // namespace weft::rpc

@@ -14,11 +14,12 @@ class Provisioner;
 
 namespace rpc {
 
+class Gatekeeper;
 class NodeReport;
 class TransferRunner;
 
-// weft.v1.GatewayService. All five must outlive it.
-std::unique_ptr<grpc::Service> MakeGatewayService(Provisioner& provisioner,
+// weft.v1.GatewayService. All six must outlive it.
+std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
                                                   TransferRunner& transfers, const NodeReport& node,
                                                   const Doctor& doctor, Peering& peering);
 

@@ -1,22 +1,26 @@
 #include "service/rpc/rpc_server.h"
-#include "service/doctor/doctor.h"
 
+#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/support/server_interceptor.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <mutex>
 
 #include "dataplane/base/check.h"
-#include "dataplane/base/system_error.h"
 #include "grpc/health/v1/health.pb.h"
-#include "service/resources/errors.h"
+#include "service/doctor/doctor.h"
+#include "service/rpc/authentication.h"
+#include "service/rpc/gatekeeper.h"
 #include "service/rpc/gateway_service.h"
 #include "service/rpc/node_report.h"
+#include "service/rpc/tcp_listener.h"
 #include "service/rpc/transfer_runner.h"
+#include "service/text/quote.h"
 
 namespace weft {
 namespace {
@@ -27,6 +31,25 @@ namespace hooks = grpc::experimental;
 constexpr std::chrono::milliseconds kGrace{250};
 // A caller that vanishes would otherwise keep its watch, or its half-written region, for ever.
 constexpr int kKeepaliveMs = 30'000;
+constexpr int kMaxRequestBytes = 4 << 20;
+constexpr int kMaxHeaderBytes = 8 << 10;
+constexpr int kMaxCallThreads = 1024;  // Each call in progress has one.
+constexpr int kMaxCallsPerConnection = 512;
+constexpr int kHandshakeTimeoutMs = 10'000;
+constexpr int kMaxIdleMs = 5 * 60'000;
+// Certificates are checked only in a handshake. After this, new calls need a new connection.
+constexpr int kMaxConnectionAgeMs = 60 * 60'000;
+
+// Callers choose the path, so only methods that exist may become labels of metrics.
+bool IsKnownMethod(std::string_view path) {
+  if (!path.starts_with('/') || std::ranges::count(path, '/') != 2) return false;
+  std::string full_name(path.substr(1));
+  const size_t slash = full_name.find('/');
+  full_name[slash] = '.';
+  const auto* method =
+      google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(full_name);
+  return method != nullptr && method->service()->full_name().size() == slash;
+}
 
 class CallTimer final : public hooks::Interceptor {
  public:
@@ -52,33 +75,28 @@ class CallTimerFactory final : public hooks::ServerInterceptorFactoryInterface {
   explicit CallTimerFactory(const RpcObserver& observer) : observer_(observer) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    // Callers choose this text, so only methods that exist may become labels of metrics.
-    std::string_view method = call->method();
-    if (!method.starts_with('/') || std::ranges::count(method, '/') != 2) return nullptr;
-    method.remove_prefix(1);
-    std::string full_name(method);
-    std::ranges::replace(full_name, '/', '.');
-    const auto* pool = google::protobuf::DescriptorPool::generated_pool();
-    return pool->FindMethodByName(full_name) != nullptr ? new CallTimer(observer_, method)
-                                                        : nullptr;
+    const std::string_view path = call->method();
+    return IsKnownMethod(path) ? new CallTimer(observer_, path.substr(1)) : nullptr;
   }
 
  private:
   const RpcObserver& observer_;
 };
 
-// gRPC tells only its log why it cannot listen, so try first.
-absl::Status CheckCanListen(const IpPort& address) {
-  sockaddr_storage storage{};
-  const socklen_t length = address.ToSockaddr(storage);
-  const UniqueFd probe(socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int on = 1;
-  if (probe.valid() && setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-      bind(probe.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0) {
-    return absl::OkStatus();
-  }
-  const int error = errno;
-  return resources::ToCanonical(SystemError("listening for gRPC on " + address.ToString(), error));
+void SetLimits(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCallThreads));
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, kMaxHeaderBytes);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kMaxIdleMs);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, kMaxConnectionAgeMs);
+}
+
+// Strangers can make gRPC complain once for each connection, so it speaks at the level debug.
+void LogForGrpc(gpr_log_func_args* entry) {
+  spdlog::debug("gRPC: {}", text::Printable(entry->message));
 }
 
 }  // namespace
@@ -88,23 +106,28 @@ class RpcServer::Impl {
   Impl(RpcServerOptions options, ResourceManager& resources, Poller& poller, Peering& peering)
       : options_(std::move(options)),
         peering_(peering),
+        gatekeeper_(options_.credentials, *options_.audit),
         provisioner_(resources),
         transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
         node_(resources, poller, options_.version),
         doctor_(resources, poller, peering, options_.region_dir),
-        service_(rpc::MakeGatewayService(provisioner_, transfers_, node_, doctor_, peering)) {}
+        service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_, doctor_,
+                                         peering)) {}
 
   absl::Status Start() {
-    WEFT_RETURN_IF_ERROR(CheckCanListen(options_.listen));
+    WEFT_ASSIGN_OR_RETURN(listener_,
+                          rpc::TcpListener::Open(options_.listen, options_.max_connections));
+    port_ = listener_->port();
+    gpr_set_log_function(LogForGrpc);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     // gRPC's own health service has no descriptors for reflection to give. This links them in.
     grpc::health::v1::HealthCheckRequest::descriptor();
 
     grpc::ServerBuilder builder;
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
-    builder.AddListeningPort(options_.listen.ToString(), grpc::InsecureServerCredentials(), &port_);
+    SetLimits(builder);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, MakeCredentials());
     builder.RegisterService(service_.get());
     for (grpc::Service* service : options_.extra_services) builder.RegisterService(service);
     if (options_.observer) {
@@ -119,6 +142,10 @@ class RpcServer::Impl {
       return absl::UnavailableError("cannot listen for gRPC on " + options_.listen.ToString());
     }
     server_->GetHealthCheckService()->SetServingStatus("weft.v1.GatewayService", true);
+    listener_->Serve([this](int listener, int connection) {
+      hooks::ExternalConnectionAcceptor::NewConnectionParameters parameters{listener, connection};
+      acceptor_->HandleNewConnection(&parameters);
+    });
     for (const v1::Transfer& transfer : interrupted) transfers_.Restart(transfer);
     return absl::OkStatus();
   }
@@ -130,6 +157,7 @@ class RpcServer::Impl {
       provisioner_.EndWatches(absl::UnavailableError("the gateway is stopping: watch again"));
       transfers_.Halt(kGrace);
       peering_.Stop();
+      listener_.reset();
       server_->Shutdown(std::chrono::system_clock::now() + kGrace);
     });
   }
@@ -137,16 +165,29 @@ class RpcServer::Impl {
   uint16_t port() const { return port_; }
 
  private:
+  std::shared_ptr<grpc::ServerCredentials> MakeCredentials() const {
+    if (options_.credentials == nullptr) return grpc::InsecureServerCredentials();
+    const auto count = [&observer = options_.observer](std::string_view path,
+                                                       absl::StatusCode code) {
+      if (observer && IsKnownMethod(path))
+        observer(path.substr(1), absl::StatusCodeToString(code), {});
+    };
+    return rpc::MakeTlsServerCredentials(*options_.credentials, count);
+  }
+
   const RpcServerOptions options_;
   Peering& peering_;
+  rpc::Gatekeeper gatekeeper_;
   Provisioner provisioner_;
   rpc::TransferRunner transfers_;
   rpc::NodeReport node_;
   Doctor doctor_;
   std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<hooks::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<rpc::TcpListener> listener_;
   std::once_flag stopped_;
-  int port_ = 0;
+  uint16_t port_ = 0;
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(RpcServerOptions options,

@@ -18,6 +18,11 @@ class Service;
 
 namespace weft {
 
+namespace security {
+class AuditLog;
+class Credentials;
+}  // namespace security
+
 class Peering;
 class Poller;
 class ResourceManager;
@@ -33,6 +38,10 @@ struct RpcServerOptions {
   std::vector<grpc::Service*> extra_services;  // Such as Peering::service().
   RpcObserver observer;                        // May be empty.
   std::string region_dir;                      // For Diagnose.
+  size_t max_connections = 0;
+  // Both must outlive the server. With no credentials it serves plaintext, and trusts everybody.
+  const security::Credentials* credentials = nullptr;
+  security::AuditLog* audit = nullptr;  // Required.
 };
 
 class RpcServer {

@@ -1,6 +1,6 @@
 find_package(yaml-cpp REQUIRED)
 
-add_library(weft_text STATIC host_port.cc quantity.cc quote.cc yaml.cc)
+add_library(weft_text STATIC entry_file.cc host_port.cc quantity.cc quote.cc small_file.cc yaml.cc)
 target_link_libraries(weft_text
   PUBLIC weft_base absl::status absl::statusor absl::strings absl::str_format
   PRIVATE yaml-cpp absl::time)

@@ -27,6 +27,7 @@ struct Step {
   bool sets_secret = false;
 
   const Name& name() const { return wanted->name; }
+  const std::string& secret_path() const { return name().kind->secret_path; }
   bool creates() const { return !wanted->ephemeral && before == nullptr; }
   std::string Context() const { return wanted->place + ": " + name().Described() + ": "; }
 
@@ -49,7 +50,8 @@ std::map<std::string, std::string> Flatten(const Kind& kind, const Message& reso
   std::map<std::string, std::string> values;
   for (const Setting& setting : kind.settings) {
     const std::string value = TextAt(tree, setting.path);
-    if (setting.path != kSecretPath && !value.empty() && value != "0") values[setting.path] = value;
+    const bool is_zero = value.empty() || (value == "0" && setting.path != "user_ids");
+    if (setting.path != kind.secret_path && !is_zero) values[setting.path] = value;
   }
   for (const Tree& label : tree.Find("labels")->children)
     values["labels." + label.key] = label.text;
@@ -70,8 +72,8 @@ std::vector<Change> Difference(const Kind& kind, const Message* before, const Me
 }
 
 bool HasSecret(const Declaration& wanted) {
-  return wanted.name.kind == &FabricKind() &&
-         !GetString(*wanted.resource, std::string(kSecretPath)).empty();
+  const std::string& path = wanted.name.kind->secret_path;
+  return !path.empty() && !GetString(*wanted.resource, path).empty();
 }
 
 class Planner {
@@ -112,7 +114,7 @@ class Planner {
     std::vector<std::string> paths = {"labels"};
     for (const Setting& setting : kind.settings) {
       if (!setting.immutable) {
-        if (setting.path != kSecretPath) paths.push_back(setting.path);
+        if (setting.path != kind.secret_path) paths.push_back(setting.path);
       } else if (TextAt(has, setting.path) != TextAt(wants, setting.path)) {
         return absl::FailedPreconditionError(absl::StrCat(
             setting.path, " is immutable, and is ", TextAt(has, setting.path),
@@ -127,9 +129,8 @@ class Planner {
     step.changes = Difference(kind, step.before.get(), *after);
     for (const Change& change : step.changes) changes_quota_ |= change.path.starts_with("quota.");
     if (HasSecret(*step.wanted)) {
-      WEFT_ASSIGN_OR_RETURN(
-          after, UpdateResource(gateway_, step.name(), wanted, {std::string(kSecretPath)}, "",
-                                Effect::kValidateOnly));
+      WEFT_ASSIGN_OR_RETURN(after, UpdateResource(gateway_, step.name(), wanted, {kind.secret_path},
+                                                  "", Effect::kValidateOnly));
       step.sets_secret = GetString(*after, "etag") != GetString(*step.before, "etag");
     }
     return absl::OkStatus();
@@ -180,11 +181,10 @@ class Executor {
     // Secrets go last, since the old one cannot be read and so cannot be put back.
     for (const Step& step : steps) {
       if (step.creates() || !step.sets_secret) continue;
-      const absl::StatusOr<MessagePtr> result =
-          UpdateResource(gateway_, step.name(), *step.wanted->resource, {std::string(kSecretPath)},
-                         "", Effect::kReal);
+      const absl::StatusOr<MessagePtr> result = UpdateResource(
+          gateway_, step.name(), *step.wanted->resource, {step.secret_path()}, "", Effect::kReal);
       WEFT_RETURN_IF_ERROR(Check(step, result.status()));
-      left_.push_back("the secret of " + step.name().Described());
+      left_.push_back("the " + step.secret_path() + " of " + step.name().Described());
     }
     return absl::OkStatus();
   }
@@ -215,7 +215,7 @@ class Executor {
 
 std::vector<Change> ShownChanges(const Step& step) {
   std::vector<Change> changes = step.changes;
-  if (step.sets_secret) changes.push_back({std::string(kSecretPath), std::nullopt, "(hidden)"});
+  if (step.sets_secret) changes.push_back({step.secret_path(), std::nullopt, "(hidden)"});
   return changes;
 }
 

@@ -1,7 +1,6 @@
 #include "service/weftctl/command_line.h"
 
 #include <CLI/CLI.hpp>
-#include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -12,11 +11,12 @@
 #include "service/weftctl/commands.h"
 #include "service/weftctl/completion.h"
 #include "service/weftctl/console.h"
+#include "service/weftctl/contexts.h"
+#include "service/weftctl/trial_certs.h"
 
 namespace weft::ctl {
 namespace {
 
-constexpr const char* kDefaultGateway = "127.0.0.1:7470";
 constexpr std::chrono::seconds kDefaultTimeout{60};
 
 constexpr const char* kFooter =
@@ -30,7 +30,7 @@ Examples:
 
 Exit codes: 0 success, 1 other failure, 2 bad input, 3 not found, 4 conflict,
 5 unreachable or timed out, 6 out of space or quota, 7 a check of doctor failed,
-128+N ended by signal N.)";
+8 not authenticated or not allowed, 128+N ended by signal N.)";
 
 int ExitCode(const absl::Status& status) {
   if (ChecksFailed(status)) return 7;
@@ -51,6 +51,9 @@ int ExitCode(const absl::Status& status) {
       return 5;
     case absl::StatusCode::kResourceExhausted:
       return 6;
+    case absl::StatusCode::kUnauthenticated:
+    case absl::StatusCode::kPermissionDenied:
+      return 8;
     default:
       return InterruptingSignal() != 0 ? 128 + InterruptingSignal() : 1;
   }
@@ -81,6 +84,12 @@ absl::StatusOr<std::string> ParseText(std::string_view word) {
   return absl::InvalidArgumentError(text::Quote(word) + " is not UTF-8");
 }
 
+// An unset shell variable must not lead to another gateway, or make the caller somebody else.
+absl::StatusOr<std::string> ParseWord(std::string_view word) {
+  if (word.empty()) return absl::InvalidArgumentError("it is empty");
+  return ParseText(word);
+}
+
 // Adds a flag whose value `parse` turns into `target`.
 template <typename Target, typename Parse>
 void AddValue(CLI::App& app, const std::string& flags, const char* value_name, Target& target,
@@ -108,13 +117,15 @@ class CommandLine {
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.get_formatter()->label("Positionals", "Arguments");
     app_.set_version_flag("--version", "weftctl " WEFT_VERSION);
-    const char* from_environment = std::getenv("WEFT_GATEWAY");
-    if (from_environment != nullptr && *from_environment != '\0') gateway_ = from_environment;
 
     // The last one wins, so that an alias's flags can be overridden.
     app_.option_defaults()->take_last();
-    AddValue(app_, "--gateway", "HOST:PORT", gateway_, ParseText,
-             "Default: $WEFT_GATEWAY, or 127.0.0.1:7470");
+    AddValue(app_, "--context", "NAME", choice_.name, ParseWord,
+             "Default: $WEFT_CONTEXT, or the current one; or none");
+    for (const ContextField& field : kContextFields) {
+      AddValue(app_, absl::StrCat("--", field.name), field.value_name,
+               choice_.overrides.*field.member, ParseWord, field.help);
+    }
     AddValue(app_, "-o,--output", "FORMAT", options_.format, ParseFormat,
              "table (default), json, yaml or name");
     AddValue(app_, "--timeout", "DURATION", timeout_, ParseSeconds,
@@ -125,9 +136,7 @@ class CommandLine {
     AddChangingCommands();
     AddDataCommands();
     AddTrafficCommands();
-    CLI::App& completion = AddCommand("completion", "Print a shell's completion script", nullptr,
-                                      {"completion bash >/etc/bash_completion.d/weftctl"});
-    AddArgument(completion, "SHELL", shell_, "bash or zsh");
+    AddLocalCommands();
   }
 
   absl::Status Run(std::vector<std::string> arguments) {
@@ -148,17 +157,11 @@ class CommandLine {
     }
     if (app_.get_subcommands().empty()) return UsageError("a command is required");
 
-    const Command command = commands_.at(app_.get_subcommands()[0]->get_name());
-    if (command == nullptr) {
-      WEFT_ASSIGN_OR_RETURN(const std::string script, CompletionScript(shell_));
-      return Print(script);
-    }
-    const absl::StatusOr<text::HostPort> address = text::ParseHostPort(gateway_);
-    if (!address.ok()) {
-      return Annotate(app_.count("--gateway") > 0 ? "--gateway: " : "WEFT_GATEWAY: ",
-                      address.status());
-    }
-    Gateway gateway(*address, timeout_);
+    const std::string& name = app_.get_subcommands()[0]->get_name();
+    const Command command = commands_.at(name);
+    if (command == nullptr) return RunLocally(name);
+    WEFT_ASSIGN_OR_RETURN(const Route route, ResolveRoute(choice_));
+    Gateway gateway(route, timeout_);
     return command(gateway, options_);
   }
 
@@ -170,8 +173,10 @@ class CommandLine {
     commands_[name] = command;
     return *app_.add_subcommand(name, summary)
                 ->group("Commands")
-                ->footer("Also takes --gateway, --output and --timeout.\n\nExamples:\n  weftctl " +
-                         absl::StrJoin(examples, "\n  weftctl "));
+                ->footer(
+                    "Also takes the options of `weftctl --help`, such as --context, --gateway and "
+                    "--output.\n\nExamples:\n  weftctl " +
+                    absl::StrJoin(examples, "\n  weftctl "));
   }
 
   CLI::Option* AddKindAndName(CLI::App& app, const char* kinds) {
@@ -338,6 +343,39 @@ class CommandLine {
     AddValue(top, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 1s");
   }
 
+  // Those that call no gateway.
+  void AddLocalCommands() {
+    CLI::App& context =
+        AddCommand("context", "Keep named ways to reach gateways", nullptr,
+                   {"context set prod --gateway node-1:7470 --ca ca.crt --token-file me.token",
+                    "context use prod", "context list"});
+    AddArgument(context, "ACTION", action_, "list, use, set or delete");
+    AddArgument(context, "NAME", options_.name, "The context")->required(false);
+
+    CLI::App& trial = AddCommand("trial-certs", "Make a CA, certificates and users for a trial",
+                                 nullptr, {"trial-certs pki --owner ml"});
+    AddArgument(trial, "DIRECTORY", trial_.directory, "It must not exist");
+    trial.add_option("--owner", trial_.fabrics, "Make an owner of this fabric; may be repeated")
+        ->type_name("F")
+        ->allow_extra_args(false);
+    trial.add_option("--host", trial_.hosts, "Another name for the gateways; may be repeated")
+        ->type_name("HOST")
+        ->allow_extra_args(false);
+    AddValue(trial, "--days", "N", trial_.days, ParseCount, "How long they last (default 90)");
+
+    CLI::App& completion = AddCommand("completion", "Print a shell's completion script", nullptr,
+                                      {"completion bash >/etc/bash_completion.d/weftctl"});
+    AddArgument(completion, "SHELL", shell_, "bash or zsh");
+  }
+
+  absl::Status RunLocally(const std::string& command) const {
+    if (command == "context")
+      return RunContextCommand(action_, options_.name, choice_, options_.format);
+    if (command == "trial-certs") return MakeTrialCertificates(trial_, choice_.overrides.gateway);
+    WEFT_ASSIGN_OR_RETURN(const std::string script, CompletionScript(shell_));
+    return Print(script);
+  }
+
   absl::Status UsageError(std::string message) const {
     std::string help = "weftctl";
     if (!app_.get_subcommands().empty()) {
@@ -366,14 +404,16 @@ class CommandLine {
     for (const auto& [name, command] : commands_)
       syntax[name] = SyntaxOf(*app_.get_subcommand(name));
     std::string out;
-    for (const std::string& word : Complete(syntax, words, gateway_)) out += word + "\n";
+    for (const std::string& word : Complete(syntax, words)) out += word + "\n";
     return Print(out);
   }
 
   CLI::App app_;
   std::map<std::string, Command> commands_;
   Options options_;
-  std::string gateway_ = kDefaultGateway;
+  ContextChoice choice_;
+  TrialOptions trial_;
+  std::string action_;
   std::chrono::nanoseconds timeout_ = kDefaultTimeout;
   std::string shell_;
 };

@@ -2,6 +2,7 @@
 
 #include "service/text/quote.h"
 #include "service/weftctl/commands.h"
+#include "service/weftctl/contexts.h"
 #include "service/weftctl/resource_client.h"
 
 namespace weft::ctl {
@@ -40,10 +41,10 @@ Words KindWords(const std::string& command) {
   return words;
 }
 
-Words Names(const Kind& kind, const std::string& address) {
-  const absl::StatusOr<text::HostPort> parsed = text::ParseHostPort(address);
-  if (!parsed.ok()) return {};
-  Gateway gateway(*parsed, kNamesTimeout);
+Words Names(const Kind& kind, const ContextChoice& choice) {
+  const absl::StatusOr<Route> route = ResolveRoute(choice);
+  if (!route.ok()) return {};
+  Gateway gateway(*route, kNamesTimeout);
   const auto resources = ListResources(gateway, {&kind, Words(kind.depth, "-")}, "");
   if (!resources.ok()) return {};
   Words names;
@@ -56,10 +57,12 @@ Words Names(const Kind& kind, const std::string& address) {
 }
 
 // `given` is the command and the arguments that are complete.
-Words ArgumentWords(const std::string& argument, const Words& given, const std::string& gateway) {
+Words ArgumentWords(const std::string& argument, const Words& given, const ContextChoice& gateway) {
   const std::string& command = given[0];
   if (argument == "KIND" || argument == "KINDS") return KindWords(command);
   if (argument == "SHELL") return {"bash", "zsh"};
+  if (argument == "ACTION") return {"list", "use", "set", "delete"};
+  if (command == "context") return ContextNames();
   if (command == "create" || command == "put") return {};
   if (command == "top") return Names(DomainKind(), gateway);
   if (command == "cat" || command == "copy") return Names(RegionKind(), gateway);
@@ -72,19 +75,32 @@ Words ArgumentWords(const std::string& argument, const Words& given, const std::
 
 Words FlagValues(const std::string& flag) {
   if (flag == "-o" || flag == "--output") return {"table", "json", "yaml", "name"};
+  if (flag == "--context") return ContextNames();
   if (flag.ends_with("-access")) return {"none", "read", "read-write"};
   return {};
 }
 
-Words Candidates(const Syntax& syntax, std::span<const std::string> words, std::string gateway) {
+void NoteFlag(const std::string& flag, const std::string& value, ContextChoice& choice) {
+  if (flag == "--context") choice.name = value;
+  for (const ContextField& field : kContextFields) {
+    // Standard input is the terminal here.
+    if (flag == std::string("--") + field.name && value != "-")
+      choice.overrides.*field.member = value;
+  }
+}
+
+Words Candidates(const Syntax& syntax, std::span<const std::string> words) {
+  ContextChoice gateway;
   std::map<std::string, bool> flags = syntax.at("").flags;
   Words given;
   for (size_t i = 0; i + 1 < words.size(); ++i) {
     const std::string& word = words[i];
-    if (word.starts_with("--gateway=")) gateway = word.substr(word.find('=') + 1);
+    if (const size_t equals = word.find('='); equals != std::string::npos) {
+      NoteFlag(word.substr(0, equals), word.substr(equals + 1), gateway);
+    }
     if (const auto flag = flags.find(word); flag != flags.end() && flag->second) {
       if (++i + 1 == words.size()) return FlagValues(word);
-      if (word == "--gateway") gateway = words[i];
+      NoteFlag(word, words[i], gateway);
     } else if (word == "-" || !word.starts_with('-')) {
       given.push_back(word);
       if (!syntax.contains(given[0])) return {};
@@ -112,10 +128,9 @@ absl::StatusOr<std::string> CompletionScript(const std::string& shell) {
                                     ": use bash or zsh");
 }
 
-std::vector<std::string> Complete(const Syntax& syntax, std::span<const std::string> words,
-                                  std::string gateway) {
+std::vector<std::string> Complete(const Syntax& syntax, std::span<const std::string> words) {
   if (words.empty()) return {};
-  Words found = Candidates(syntax, words, std::move(gateway));
+  Words found = Candidates(syntax, words);
   std::erase_if(found, [&](const std::string& word) {
     return word.empty() || !word.starts_with(words.back());
   });

@@ -20,8 +20,7 @@ using Syntax = std::map<std::string, CommandSyntax>;
 
 absl::StatusOr<std::string> CompletionScript(const std::string& shell);
 
-// What the last of `words` could become. Names come from `gateway`, unless the words give another.
-std::vector<std::string> Complete(const Syntax& syntax, std::span<const std::string> words,
-                                  std::string gateway);
+// What the last of `words` could become. Names come from the gateway that the words lead to.
+std::vector<std::string> Complete(const Syntax& syntax, std::span<const std::string> words);
 
 }  // namespace weft::ctl

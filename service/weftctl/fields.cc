@@ -72,6 +72,15 @@ absl::Status SetEnums(Message& message, const Field& field, const std::string& t
   return absl::OkStatus();
 }
 
+absl::Status AddCounts(Message& message, const Field& field, const std::string& text) {
+  if (text == "none") return absl::OkStatus();
+  for (const absl::string_view item : absl::StrSplit(text, ',')) {
+    WEFT_ASSIGN_OR_RETURN(const uint32_t count, ParseCount(std::string(item)));
+    message.GetReflection()->AddUInt32(&message, &field, count);
+  }
+  return absl::OkStatus();
+}
+
 Tree DurationTree(const protobuf::Duration& duration, Style style) {
   if (style == Style::kData) return StringEntry("", TimeUtil::ToString(duration));
   const std::chrono::nanoseconds length(TimeUtil::DurationToNanoseconds(duration));
@@ -212,6 +221,7 @@ Message& MutableMessage(Message& message, const std::string& name) {
 absl::Status SetFromText(Message& message, const Field& field, const std::string& text) {
   const protobuf::Reflection& reflection = *message.GetReflection();
   if (field.enum_type() != nullptr) return SetEnums(message, field, text);
+  if (field.is_repeated()) return AddCounts(message, field, text);
   if (field.type() == Field::TYPE_STRING) {
     if (!text::IsUtf8(text)) return absl::InvalidArgumentError("it must be UTF-8 text");
     reflection.SetString(&message, &field, text);

@@ -1,6 +1,7 @@
 #include "service/weftctl/gateway.h"
 
 #include <google/protobuf/message.h>
+#include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
@@ -22,6 +23,7 @@ class Gateway::GrpcStream : public Stream {
  public:
   GrpcStream(Gateway& gateway, const std::string& method, Until until)
       : gateway_(gateway), until_(until) {
+    if (!gateway.token_.empty()) context_.AddMetadata("authorization", "Bearer " + gateway.token_);
     call_ = grpc::TemplatedGenericStub<Message, Message>(gateway.channel_)
                 .PrepareCall(&context_, "/weft.v1.GatewayService/" + method, &queue_);
     call_->StartCall(this);
@@ -73,6 +75,10 @@ class Gateway::GrpcStream : public Stream {
       return absl::UnimplementedError(absl::StrCat(
           gateway_.address_, " does not know this call: it is an older gateway, or none at all"));
     }
+    if (status.error_code() == grpc::UNAUTHENTICATED) {
+      return absl::UnauthenticatedError(status.error_message() +
+                                        " (see --context, --cert and --token-file)");
+    }
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
 
@@ -86,10 +92,23 @@ class Gateway::GrpcStream : public Stream {
     }
     // gRPC puts the cause last, after the layers that it passed through.
     const size_t last = detail.rfind(": ");
-    return absl::UnavailableError(
-        absl::StrCat("cannot reach a gateway at ", gateway_.address_, ": ",
-                     last == std::string::npos ? detail : detail.substr(last + 2),
-                     ". Start weftd, or name another gateway with --gateway or WEFT_GATEWAY"));
+    return absl::UnavailableError(absl::StrCat(
+        "cannot reach a gateway at ", gateway_.address_, ": ",
+        last == std::string::npos ? detail : detail.substr(last + 2), ". ", Advice(detail)));
+  }
+
+  const char* Advice(const std::string& detail) const {
+    const auto says = [&](const char* words) { return detail.find(words) != std::string::npos; };
+    if (says("not in peer certificate")) return "Give a name that it has with --server-name";
+    if (says("verify failed")) return "Check --ca, and that the gateway's certificate is in date";
+    if (says("wrong version number"))
+      return "It may serve plaintext: try --context none, and no --ca";
+    if (says("Socket closed") || says("reset by peer") || says("Broken pipe") || says("andshake")) {
+      return gateway_.uses_tls_
+                 ? "It may not trust your certificate, not use TLS, or be at its --max-connections"
+                 : "It may use TLS, which needs --context or --ca, or be at its --max-connections";
+    }
+    return "Start weftd, or name another gateway with --gateway or WEFT_GATEWAY";
   }
 
   absl::Status ReasonToGiveUp(std::chrono::nanoseconds waited) const {
@@ -133,8 +152,13 @@ absl::Status Stream::Conclude(Message& response) {
   return status;
 }
 
-Gateway::Gateway(const text::HostPort& address, std::chrono::nanoseconds timeout)
-    : address_(address.ToString()), timeout_(timeout) {
+Gateway::Gateway(const Route& route, std::chrono::nanoseconds timeout)
+    : address_(route.address.ToString()),
+      uses_tls_(!route.tls.ca.empty()),
+      token_(route.token),
+      timeout_(timeout) {
+  // gRPC would print its own account of a failed handshake before ours.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
   grpc::ChannelArguments arguments;
   // A proxy set for the web has no way into a cluster's nodes, least of all to loopback.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -143,8 +167,11 @@ Gateway::Gateway(const text::HostPort& address, std::chrono::nanoseconds timeout
   // Despite its name, this is how long one attempt to connect may take.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
   arguments.SetMaxReceiveMessageSize(kResponseBytesMax);
-  channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(),
-                                       arguments);
+  if (!route.server_name.empty()) arguments.SetSslTargetNameOverride(route.server_name);
+  const security::TlsPem& tls = route.tls;
+  const auto credentials = uses_tls_ ? grpc::SslCredentials({tls.ca, tls.key, tls.certificate})
+                                     : grpc::InsecureChannelCredentials();
+  channel_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
 }
 
 std::unique_ptr<Stream> Gateway::Open(const std::string& method, Until until) {

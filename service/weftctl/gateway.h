@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "service/security/tls_identity.h"
 #include "service/text/host_port.h"
 
 namespace google::protobuf {
@@ -36,10 +37,18 @@ class Stream {
   absl::Status Conclude(Message& response);
 };
 
+// Where a gateway is, and what to show it.
+struct Route {
+  text::HostPort address;
+  security::TlsPem tls;     // With no CA: plaintext.
+  std::string server_name;  // Empty: the address's host.
+  std::string token;        // Only with TLS.
+};
+
 class Gateway {
  public:
   // `timeout` bounds each wait, not a whole stream, and 0 means none. Connects on the first call.
-  Gateway(const text::HostPort& address, std::chrono::nanoseconds timeout);
+  Gateway(const Route& route, std::chrono::nanoseconds timeout);
 
   std::unique_ptr<Stream> Open(const std::string& method, Until until = Until::kTimeout);
   // For methods that take one request and stream their responses.
@@ -53,6 +62,8 @@ class Gateway {
   class GrpcStream;
 
   std::string address_;
+  bool uses_tls_;
+  std::string token_;
   std::chrono::nanoseconds timeout_;
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -82,20 +82,26 @@ const Kind& FabricKind() {
       {{"TRANSPORTS", "transport_policy"},
        {"ENDPOINTS", "usage.endpoints"},
        {"REGIONS", "usage.regions"},
-       {"MEMORY", "usage.registered_bytes"}}};
+       {"MEMORY", "usage.registered_bytes"}},
+      "secret"};
   return kind;
 }
 
 const Kind& DomainKind() {
-  static const Kind kind{"domain",
-                         "domains",
-                         "Domain",
-                         "F/D",
-                         2,
-                         {EndpointQuota(), MemoryQuota()},
-                         {{"ENDPOINTS", "usage.endpoints"},
-                          {"REGIONS", "usage.regions"},
-                          {"MEMORY", "usage.registered_bytes"}}};
+  static const Kind kind{
+      "domain",
+      "domains",
+      "Domain",
+      "F/D",
+      2,
+      {{"token", "--attach-token-file", "FILE", "Holds the token that lets programs attach"},
+       {"user_ids", "--user-ids", "LIST", "Who may attach without it, such as 1000,1001; or none"},
+       EndpointQuota(),
+       MemoryQuota()},
+      {{"ENDPOINTS", "usage.endpoints"},
+       {"REGIONS", "usage.regions"},
+       {"MEMORY", "usage.registered_bytes"}},
+      "token"};
   return kind;
 }
 

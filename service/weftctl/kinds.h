@@ -32,10 +32,9 @@ struct Kind {
   size_t depth = 0;      // The number of ids in a name.
   std::vector<Setting> settings;
   std::vector<Column> columns;
+  // The gateway never gives this setting back, so it can be neither shown nor restored.
+  std::string secret_path;
 };
-
-// The gateway never gives this setting back, so it can be neither shown nor restored.
-inline constexpr std::string_view kSecretPath = "secret";
 
 const Kind& FabricKind();
 const Kind& DomainKind();

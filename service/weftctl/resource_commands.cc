@@ -1,21 +1,17 @@
 // create, get, list, describe, update, label, delete and watch.
 #include <algorithm>
-#include <fstream>
 #include <set>
-#include <system_error>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/text/quote.h"
+#include "service/text/small_file.h"
 #include "service/weftctl/commands.h"
 #include "service/weftctl/console.h"
 #include "service/weftctl/resource_client.h"
 
 namespace weft::ctl {
 namespace {
-
-constexpr size_t kSecretFileBytesMax = 4096;
 
 Effect EffectOf(const Options& options) {
   return options.dry_run ? Effect::kValidateOnly : Effect::kReal;
@@ -31,28 +27,11 @@ absl::StatusOr<Name> NamedResource(const Options& options, std::span<const Kind*
   return ParseName(*kind, options.name);
 }
 
-// A secret comes from a file because other users can read a process's arguments.
-absl::StatusOr<std::string> ReadSecret(const std::string& path) {
-  std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
-  std::string secret(kSecretFileBytesMax + 1, '\0');
-  if (!file || file.read(secret.data(), std::ssize(secret)).bad()) {
-    const std::string cause = std::generic_category().message(errno);
-    return absl::InvalidArgumentError(absl::StrCat("cannot read ", text::Quote(path), ": ", cause));
-  }
-  secret.resize(file.gcount());
-  const bool is_too_long = secret.size() > kSecretFileBytesMax;
-  if (secret.starts_with("\xef\xbb\xbf")) secret.erase(0, 3);
-  absl::StripAsciiWhitespace(&secret);
-  if (secret.empty() || is_too_long) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(text::Quote(path), " must hold 1 to ", kSecretFileBytesMax, " bytes of text"));
-  }
-  return secret;
-}
-
-absl::Status ReadSetting(const Setting& setting, std::string value, Message& resource) {
-  if (setting.path == kSecretPath) {
-    WEFT_ASSIGN_OR_RETURN(value, ReadSecret(value));
+absl::Status ReadSetting(const Kind& kind, const Setting& setting, std::string value,
+                         Message& resource) {
+  // A secret comes from a file because other users can read a process's arguments.
+  if (setting.path == kind.secret_path) {
+    WEFT_ASSIGN_OR_RETURN(value, text::ReadSecretFile(value));
   }
   return SetPathFromText(resource, setting.path, value);
 }
@@ -88,7 +67,7 @@ absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Op
     if (setting == kind.settings.end()) {
       return absl::InvalidArgumentError(absl::StrCat(flag, " does not apply to ", kind.plural));
     }
-    const absl::Status status = ReadSetting(*setting, value, resource);
+    const absl::Status status = ReadSetting(kind, *setting, value, resource);
     if (!status.ok()) return Annotate(flag + ": ", status);
     paths.push_back(setting->path);
   }

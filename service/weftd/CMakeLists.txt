@@ -5,7 +5,7 @@ add_executable(weftd command_line.cc directories.cc gateway.cc host.cc main.cc s
 target_sources(weftd PRIVATE saved_atomics.cc)
 target_compile_definitions(weftd PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weftd PRIVATE
-  weft_attach weft_metrics weft_peering weft_poller weft_resources weft_rpc weft_text
+  weft_attach weft_metrics weft_peering weft_poller weft_resources weft_rpc weft_security weft_text
   CLI11::CLI11 spdlog::spdlog)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -19,6 +19,10 @@ constexpr const char* kExamples = R"(Examples:
   # A second one beside it.
   weftd --dev --state-dir /tmp/b --listen 127.0.0.1:7471 --metrics-listen 127.0.0.1:9471
 
+  # A node with TLS. `weftctl trial-certs` makes such files.
+  weftd --tls-cert tls.crt --tls-key tls.key --tls-ca ca.crt --access-file access.yaml \
+        --listen 0.0.0.0:7470 --advertise 10.0.0.5 --allow-peer 10.0.0.0/16
+
   # A node on a trusted network.
   weftd --insecure --listen 0.0.0.0:7470 --advertise 10.0.0.5 --region-budget 64GiB
 

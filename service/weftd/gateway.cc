@@ -54,6 +54,7 @@ void LogDevices(const Discovery& rdma) {
 absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
   std::unique_ptr<Gateway> gateway(new Gateway(std::move(settings)));
   WEFT_RETURN_IF_ERROR(gateway->Claim());
+  WEFT_RETURN_IF_ERROR(gateway->StartSecurity());
   WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
   WEFT_RETURN_IF_ERROR(gateway->StartServices());
   gateway->directories_.Keep();
@@ -96,6 +97,16 @@ absl::Status Gateway::Claim() {
   return absl::OkStatus();
 }
 
+absl::Status Gateway::StartSecurity() {
+  if (settings_.tls()) {
+    WEFT_ASSIGN_OR_RETURN(credentials_,
+                          security::Credentials::Watch(settings_.credential_options()));
+  }
+  if (!settings_.audit_log.empty()) directories_.Expect(settings_.audit_log);
+  WEFT_ASSIGN_OR_RETURN(audit_, security::AuditLog::Open(settings_.audit_log));
+  return absl::OkStatus();
+}
+
 absl::Status Gateway::StartDataplane() {
   WEFT_ASSIGN_OR_RETURN(http_, metrics::HttpServer::Start(settings_.metrics_listen));
   Result<std::unique_ptr<Poller>> poller =
@@ -114,8 +125,11 @@ absl::Status Gateway::StartDataplane() {
                                 .dev = settings_.dev};
   WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *poller_));
   collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);
+  collector_->SetCredentials(credentials_.get());
   http_->SetSource(collector_.get());
-  peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id());
+  peering_ = std::make_unique<Peering>(
+      *poller_, *resources_, resources_->gateway_id(),
+      PeerPolicy{settings_.allowed_peers, credentials_.get(), audit_.get()});
   const Status loaded = LoadAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
   if (!loaded.ok()) return StartFailure(loaded);
   poller_->Serve();
@@ -127,13 +141,17 @@ absl::Status Gateway::StartServices() {
                        .version = WEFT_VERSION,
                        .extra_services = {peering_->service()},
                        .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get()),
-                       .region_dir = settings_.region_dir};
+                       .region_dir = settings_.region_dir,
+                       .max_connections = settings_.max_connections,
+                       .credentials = credentials_.get(),
+                       .audit = audit_.get()};
   WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *poller_, *peering_));
 
   AttachServerOptions attach{
       .key_file = settings_.state_dir / kKeyFile,
       .lock_dir = settings_.state_dir / kLockDirectory,
       .sockets = settings_.sockets,
+      .max_attachments = settings_.max_attachments,
       .on_resuming = std::bind_front(&metrics::Collector::OnEndpointResuming, collector_.get())};
   WEFT_ASSIGN_OR_RETURN(attach_,
                         AttachServer::Start(std::move(attach), *resources_, *poller_, *peering_));
@@ -152,7 +170,14 @@ void Gateway::LogReady() const {
   for (const std::filesystem::path& socket : settings_.sockets) {
     spdlog::info("attach socket at {}", socket.string());
   }
-  if (!settings_.listen.is_loopback()) {
+  if (settings_.tls()) {
+    spdlog::info("gRPC uses TLS, for {} users and gateways named {}",
+                 credentials_->state().users->size(), settings_.tls_peer_name);
+  }
+  if (!settings_.allowed_peers.has_addresses()) {
+    spdlog::warn("no other gateway can be reached: pass --allow-peer with their network");
+  }
+  if (!settings_.tls() && !settings_.listen.is_loopback()) {
     spdlog::warn("whoever can reach {} can change every resource and read every region", listen);
   }
   spdlog::info("ready");

@@ -10,6 +10,7 @@
 #include "service/peering/peering.h"
 #include "service/resources/resource_manager.h"
 #include "service/rpc/rpc_server.h"
+#include "service/security/audit_log.h"
 #include "service/weftd/directories.h"
 #include "service/weftd/settings.h"
 
@@ -27,12 +28,15 @@ class Gateway {
   explicit Gateway(Settings settings) : settings_(std::move(settings)) {}
 
   absl::Status Claim();
+  absl::Status StartSecurity();
   absl::Status StartDataplane();
   absl::Status StartServices();
   void LogReady() const;
 
   Settings settings_;
   Directories directories_;
+  std::unique_ptr<security::Credentials> credentials_;  // Null without TLS.
+  std::unique_ptr<security::AuditLog> audit_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<Poller> poller_;
   std::unique_ptr<ResourceManager> resources_;

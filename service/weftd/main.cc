@@ -34,7 +34,11 @@ absl::StatusOr<Settings> LoadSettings(const CommandLine& line) {
   if (line.config_file) {
     WEFT_ASSIGN_OR_RETURN(file, ReadConfigFile(*line.config_file));
   }
-  return ResolveSettings(file, line.flags);
+  WEFT_ASSIGN_OR_RETURN(Settings settings, ResolveSettings(file, line.flags));
+  if (settings.tls()) {
+    WEFT_RETURN_IF_ERROR(security::Credentials::Load(settings.credential_options()).status());
+  }
+  return settings;
 }
 
 void StartLogging(const std::string& level) {

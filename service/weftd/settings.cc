@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
+#include "service/text/host_port.h"
 #include "service/text/quantity.h"
 #include "service/text/quote.h"
 #include "service/text/yaml.h"
@@ -128,6 +129,26 @@ absl::Status SetLogLevel(const Given& given, Settings& settings) {
   return Refuse(given, "is not a log level: use debug, info, warning or error");
 }
 
+absl::Status SetPeerName(const Given& given, Settings& settings) {
+  settings.tls_peer_name = given.text;
+  const std::string address = given.text + ":1";
+  if (text::ParseHostPort(address).ok() && !IpPort::Parse(address)) return absl::OkStatus();
+  return Refuse(given, "is not a DNS name: give one that every gateway's certificate has");
+}
+
+absl::Status AllowPeers(const Given& given, Settings& settings) {
+  for (const absl::string_view entry : absl::StrSplit(given.text, ',')) {
+    WEFT_RETURN_IF_ERROR(
+        settings.allowed_peers.Add(std::string(absl::StripAsciiWhitespace(entry))));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetLimit(const Given& given, uint32_t& limit) {
+  if (absl::SimpleAtoi(given.text, &limit) && limit > 0) return absl::OkStatus();
+  return Refuse(given, "is not a limit: give a whole number above 0");
+}
+
 constexpr SettingSpec kSpecs[] = {
     {"dev", Kind::kSwitch, "", nullptr,
      "Run for development: plaintext on loopback, the domain default/default, and the socket and "
@@ -136,6 +157,35 @@ constexpr SettingSpec kSpecs[] = {
     {"insecure", Kind::kSwitch, "", nullptr,
      "Serve plaintext gRPC, without authentication, to all who can reach --listen",
      [](const Given& g, Settings& s) { return Store(text::ParseBool(g.text), s.insecure); }},
+    {"tls-cert", Kind::kValue, "FILE", nullptr,
+     "The gateway's certificate, in PEM. Turns TLS on. It and the next two are reloaded",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_cert); }},
+    {"tls-key", Kind::kValue, "FILE", nullptr, "Its private key",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_key); }},
+    {"tls-ca", Kind::kValue, "FILE", nullptr, "The authorities that sign gateways and users",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_ca); }},
+    {"tls-peer-name", Kind::kValue, "NAME", security::kDefaultPeerName,
+     "The DNS name that makes a certificate a gateway's", SetPeerName},
+    {"access-file", Kind::kValue, "FILE", nullptr,
+     "The users and their roles, in YAML. Needs TLS, and is reloaded",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.access_file); }},
+    {"audit-log", Kind::kValue, "FILE", nullptr,
+     "Where changes are recorded (default: in the gateway's log)",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.audit_log); }},
+    {"allow-peer", Kind::kList, "NETWORK", nullptr,
+     "Where other gateways may be, such as 10.0.0.0/16:7470, *.weft.svc or any; repeat for more "
+     "(default: nowhere; with --dev or --insecure, any)",
+     AllowPeers},
+    {"insecure-metrics", Kind::kSwitch, "", nullptr,
+     "Let --metrics-listen, which is plain HTTP without authentication, leave loopback",
+     [](const Given& g, Settings& s) {
+       return Store(text::ParseBool(g.text), s.insecure_metrics);
+     }},
+    {"max-connections", Kind::kValue, "COUNT", "4096",
+     "The most gRPC connections. One host may have a quarter",
+     [](const Given& g, Settings& s) { return SetLimit(g, s.max_connections); }},
+    {"max-attachments", Kind::kValue, "COUNT", "16384", "The most attachments of programs",
+     [](const Given& g, Settings& s) { return SetLimit(g, s.max_attachments); }},
     {"state-dir", Kind::kValue, "DIR", "/var/lib/weft", "Where the gateway keeps its state",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.state_dir); }},
     {"listen", Kind::kValue, "HOST:PORT", "127.0.0.1:7470",
@@ -211,19 +261,43 @@ absl::Status Apply(const GivenSettings& given, Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status CheckAddresses(const Settings& settings) {
-  if (!settings.dev && !settings.insecure) {
-    return absl::InvalidArgumentError(
-        "gRPC is served in plaintext, without authentication: pass --insecure to accept that, or "
-        "--dev to try Weft on loopback");
+absl::Status CheckSecurity(const Settings& settings) {
+  const auto refuse = absl::InvalidArgumentError;
+  if (settings.tls() == settings.tls_key.empty() || settings.tls() == settings.tls_ca.empty()) {
+    return refuse("--tls-cert, --tls-key and --tls-ca go together: give all three");
   }
-  for (const auto& [flag, address] : {std::pair("--listen ", settings.listen),
-                                      std::pair("--metrics-listen ", settings.metrics_listen)}) {
-    if (settings.insecure || address.is_loopback()) continue;
+  if (!settings.tls() && !settings.dev && !settings.insecure) {
+    return refuse(
+        "without TLS, gRPC would be plaintext and open to all: give --tls-cert, --tls-key and "
+        "--tls-ca (`weftctl trial-certs` makes some), --dev to try Weft on loopback, or "
+        "--insecure");
+  }
+  if (settings.tls() && settings.insecure) {
+    return refuse("--insecure means plaintext, and --tls-cert means TLS: remove one");
+  }
+  if (!settings.tls() && !settings.access_file.empty()) {
+    return refuse("--access-file needs TLS: add --tls-cert, --tls-key and --tls-ca");
+  }
+  if (!settings.allowed_peers.entries().empty() && !settings.allowed_peers.has_addresses()) {
+    return refuse(
+        "--allow-peer lists only names, but gateways dial each other's addresses: add their "
+        "network, such as 10.0.0.0/16");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAddresses(const Settings& settings) {
+  if (!settings.insecure && !settings.tls() && !settings.listen.is_loopback()) {
     return absl::InvalidArgumentError(absl::StrCat(
-        flag, address.ToString(),
-        " is not a loopback address, and --dev listens only on those: use 127.0.0.1, or add "
-        "--insecure to serve everyone who can reach it"));
+        "--listen ", settings.listen.ToString(),
+        " is not a loopback address, and --dev listens only on those: use 127.0.0.1, or add TLS, "
+        "or --insecure to serve everyone who can reach it"));
+  }
+  if (!settings.insecure && !settings.insecure_metrics && !settings.metrics_listen.is_loopback()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--metrics-listen ", settings.metrics_listen.ToString(),
+                     " is not a loopback address, and serves plain HTTP: use 127.0.0.1, or add "
+                     "--insecure-metrics to show the metrics to everyone who can reach it"));
   }
   const bool dual_stack = settings.listen.is_wildcard() && !settings.listen.is_v4();
   if (settings.advertise && !dual_stack && settings.advertise->is_v4() != settings.listen.is_v4()) {
@@ -265,6 +339,7 @@ absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenS
   WEFT_RETURN_IF_ERROR(Apply(defaults, settings));
   WEFT_RETURN_IF_ERROR(Apply(file, settings));
   if (flags.contains("socket")) settings.sockets.clear();
+  if (flags.contains("allow-peer")) settings.allowed_peers = {};
   WEFT_RETURN_IF_ERROR(Apply(flags, settings));
 
   if (settings.dev) {
@@ -276,6 +351,10 @@ absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenS
   if (settings.region_dir.empty()) {
     settings.region_dir = settings.dev ? settings.state_dir / "regions" : "/dev/shm/weft";
   }
+  if (settings.allowed_peers.entries().empty() && (settings.dev || settings.insecure)) {
+    settings.allowed_peers = security::AllowList::Everything();
+  }
+  WEFT_RETURN_IF_ERROR(CheckSecurity(settings));
   WEFT_RETURN_IF_ERROR(CheckAddresses(settings));
   return settings;
 }
@@ -287,6 +366,19 @@ std::string FormatSettings(const Settings& settings) {
   };
   add("dev", settings.dev ? "true" : "false");
   add("insecure", settings.insecure ? "true" : "false");
+  for (const auto& [key, path] :
+       {std::pair("tls-cert", settings.tls_cert), std::pair("tls-key", settings.tls_key),
+        std::pair("tls-ca", settings.tls_ca), std::pair("access-file", settings.access_file),
+        std::pair("audit-log", settings.audit_log)}) {
+    if (!path.empty()) add(key, QuoteYaml(path));
+  }
+  add("tls-peer-name", QuoteYaml(settings.tls_peer_name));
+  const std::vector<std::string>& peers = settings.allowed_peers.entries();
+  if (!peers.empty()) out += "allow-peer:\n";
+  for (const std::string& entry : peers) out += "  - " + QuoteYaml(entry) + "\n";
+  add("insecure-metrics", settings.insecure_metrics ? "true" : "false");
+  add("max-connections", settings.max_connections);
+  add("max-attachments", settings.max_attachments);
   add("state-dir", QuoteYaml(settings.state_dir));
   add("listen", QuoteYaml(settings.listen.ToString()));
   add("metrics-listen", QuoteYaml(settings.metrics_listen.ToString()));

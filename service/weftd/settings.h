@@ -13,15 +13,29 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
 #include "dataplane/poller/poller_types.h"
+#include "service/security/allow_list.h"
+#include "service/security/credentials.h"
 
 namespace weft::weftd {
 
 struct Settings {
   bool tls() const { return !tls_cert.empty(); }
+  security::CredentialOptions credential_options() const {
+    return {{tls_cert, tls_key, tls_ca}, tls_peer_name, access_file};
+  }
 
   bool dev = false;
   bool insecure = false;
+  bool insecure_metrics = false;
   std::filesystem::path tls_cert;
+  std::filesystem::path tls_key;
+  std::filesystem::path tls_ca;
+  std::string tls_peer_name;
+  std::filesystem::path access_file;
+  std::filesystem::path audit_log;
+  security::AllowList allowed_peers;
+  uint32_t max_connections = 0;
+  uint32_t max_attachments = 0;
   std::filesystem::path state_dir;  // Paths are absolute.
   std::filesystem::path region_dir;
   std::vector<std::filesystem::path> sockets;

@@ -5,6 +5,7 @@ from .gateway import Gateway, free_port
 from .main import run_main
 from .metrics import Metrics, Sample
 from .network import Namespace, Network, namespaces_unavailable
+from .pki import Pki
 from .process import (
     BIN_DIR,
     BUILD_DIR,
@@ -35,6 +36,7 @@ __all__ = [
     "Metrics",
     "Namespace",
     "Network",
+    "Pki",
     "Process",
     "Sample",
     "Testbed",

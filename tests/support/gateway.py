@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .metrics import Metrics
+from .pki import Pki
 from .process import BIN_DIR, LOCAL, Host, Process
 from .waiting import TIMEOUT, wait_until
 
@@ -37,7 +38,7 @@ def free_port() -> int:
 
 
 class Gateway:
-    """A --dev gateway that keeps its directory and ports across restarts."""
+    """A gateway that keeps its directory and ports across restarts. Without `pki` it is --dev."""
 
     def __init__(
         self,
@@ -45,6 +46,7 @@ class Gateway:
         flags: Sequence[object] = (),
         host: Host = LOCAL,
         ip: str = "127.0.0.1",
+        pki: Pki | None = None,
     ) -> None:
         self.state_dir = state_dir
         self.log_path = state_dir.with_name(f"{state_dir.name}.log")
@@ -52,7 +54,14 @@ class Gateway:
         self.socket = state_dir / "weft.sock"
         if "--socket" in self.flags:
             self.socket = Path(str(self.flags[self.flags.index("--socket") + 1]))
-        if not ipaddress.ip_address(ip).is_loopback and "--insecure" not in self.flags:
+        self.tls_dir = state_dir.with_name(f"{state_dir.name}-tls")
+        self._mode: list[object] = ["--dev"]
+        self._contexts = {"WEFT_CONFIG": str(pki.contexts)} if pki else {}
+        if pki:
+            pki.mount(self.tls_dir)
+            self._mode = ["--config", self.tls_dir / "weftd.yaml", "--socket", self.socket]
+            self._mode += ["--region-dir", state_dir / "regions"]
+        elif not ipaddress.ip_address(ip).is_loopback and "--insecure" not in self.flags:
             self.flags.append("--insecure")
         self.host = host
         self.port = free_port()
@@ -72,11 +81,11 @@ class Gateway:
     @property
     def env(self) -> dict[str, str]:
         """The variables that point libweft and weftctl at this gateway."""
-        return {"WEFT_SOCKET": str(self.socket), "WEFT_GATEWAY": self.address}
+        return {"WEFT_SOCKET": str(self.socket), "WEFT_GATEWAY": self.address, **self._contexts}
 
     def command(self) -> list[str]:
         return self.host.command(
-            *(BIN_DIR / "weftd", "--dev", "--state-dir", self.state_dir),
+            *(BIN_DIR / "weftd", *self._mode, "--state-dir", self.state_dir),
             *("--listen", self.address, "--metrics-listen", self.metrics_address),
             *self.flags,
         )
@@ -105,6 +114,7 @@ class Gateway:
 
     def ctl(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[Any]:
         """Runs weftctl against this gateway. `options` are those of Host.run."""
+        options["env"] = {**self._contexts, **(options.get("env") or {})}
         return self.host.run(BIN_DIR / "weftctl", "--gateway", self.address, *arguments, **options)
 
     def ctl_json(self, *arguments: object) -> Any:

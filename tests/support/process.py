@@ -34,7 +34,7 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.lower().endswith("_proxy") and not name.startswith("WEFT_")
     }
-    return {**kept, "PATH": _PATH, **(extra or {})}
+    return {**kept, "PATH": _PATH, "WEFT_CONFIG": os.devnull, **(extra or {})}
 
 
 @dataclass(frozen=True)

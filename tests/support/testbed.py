@@ -1,5 +1,6 @@
 """Owns a temporary directory and everything started in it."""
 
+import functools
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Self
 from .exercise import PROGRAM, Exercise
 from .gateway import Gateway
 from .network import Network
+from .pki import Pki
 from .process import LOCAL, Host, Process
 
 
@@ -33,6 +35,21 @@ class Testbed:
     ) -> Gateway:
         """A new gateway, ready unless `start` is false. `flags` are added to weftd's."""
         gateway = Gateway(self.directory / f"gateway-{len(self._gateways) + 1}", flags, host, ip)
+        self._gateways.append(gateway)
+        if start:
+            gateway.start()
+        return gateway
+
+    @functools.cached_property
+    def pki(self) -> Pki:
+        return Pki(self.directory / "pki")
+
+    def secure_gateway(
+        self, *flags: object, ip: str = "127.0.0.1", pki: Pki | None = None, start: bool = True
+    ) -> Gateway:
+        """A gateway with TLS and no --dev, so with no resources. weftctl is its administrator."""
+        state_dir = self.directory / f"gateway-{len(self._gateways) + 1}"
+        gateway = Gateway(state_dir, flags, LOCAL, ip, pki or self.pki)
         self._gateways.append(gateway)
         if start:
             gateway.start()

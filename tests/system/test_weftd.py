@@ -58,9 +58,12 @@ def test_version_and_help():
     assert "Examples:" in LOCAL.run(WEFTD, "--help").stdout
 
 
-def test_every_flag_is_a_key_and_is_documented(config):
+def test_every_flag_is_a_key_and_is_documented(testbed, config):
     flags = set(re.findall(r"^ +--([\w-]+)", LOCAL.run(WEFTD, "--help").stdout, re.MULTILINE))
-    settings = check("--dev", "--advertise", "127.0.0.2", "--region-budget", "1 gib")
+    settings = check(
+        *("--config", testbed.pki.gateway_files / "weftd.yaml", "--audit-log", "audit.log"),
+        *("--advertise", "127.0.0.2", "--region-budget", "1 gib", "--allow-peer", "127.0.0.0/8"),
+    )
     assert set(settings) == flags - {"config", "check", "version"}
     assert check("--config", config(yaml.safe_dump(settings))) == settings
     manual = (ROOT / "docs/gateway.md").read_text()
@@ -258,12 +261,17 @@ def test_the_daemonset_starts_the_real_binary(testbed, network):
     (variable,) = container["env"]
     arguments = [a.replace(f"$({variable['name']})", node.ipv4) for a in container["args"]]
 
+    arguments = [argument.replace("=/", f"={testbed.directory}/") for argument in arguments]
+    (testbed.directory / "etc/weft").mkdir(parents=True)
+    for volume in ("tls", "access"):
+        testbed.pki.mount(testbed.directory / "etc/weft" / volume)
+
     # Every path must be on a volume, since the root file system is read-only.
     settings = check(*arguments)
-    mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
-    for path in (settings["state-dir"], settings["region-dir"], *settings["socket"]):
+    mounts = tuple(f"{testbed.directory}{each['mountPath']}" for each in container["volumeMounts"])
+    keys = ("state-dir", "region-dir", "tls-cert", "tls-key", "tls-ca", "access-file")
+    for path in (*(settings[key] for key in keys), *settings["socket"]):
         assert path.startswith(mounts)
-    arguments = [argument.replace("=/", f"={testbed.directory}/") for argument in arguments]
     testbed.spawn([WEFTD, *arguments], host=node)
 
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
@@ -272,4 +280,5 @@ def test_the_daemonset_starts_the_real_binary(testbed, network):
         curl = ("curl", "--disable", "--fail", f"{node.ipv4}:{ports[get['port']]}{get['path']}")
         wait_until(lambda curl=curl: outside.run(*curl, check=False).returncode == 0, probe)
     ctl = (BIN_DIR / "weftctl", "--gateway", f"{node.ipv4}:{ports['grpc']}")
-    assert "default" not in outside.run(*ctl, "list", "fabrics").stdout
+    admin = {"WEFT_CONFIG": str(testbed.pki.contexts)}
+    assert "default" not in outside.run(*ctl, "list", "fabrics", env=admin).stdout

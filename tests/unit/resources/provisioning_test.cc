@@ -258,6 +258,17 @@ TEST_F(ProvisioningTest, RacingCreatesAndForcedDeletesLeaveTheBooksBalanced) {
   ExpectNoTraceOfRegions();
 }
 
+TEST_F(ProvisioningTest, RunningTransfersAreBounded) {
+  const std::string ends = "source: 'f/d/a' destination: 'f/d/b'";
+  const std::string prefix = kDomain + "/transfers/t";
+  for (size_t i = 0; i < Provisioner::kMaxRunningTransfers; ++i) {
+    EXPECT_OK(Create<v1::Transfer>(prefix + std::to_string(i), ends));
+  }
+  EXPECT_FAILS(Create<v1::Transfer>(prefix, ends), kResourceExhausted, "64 transfers are running");
+  EXPECT_OK(Delete(prefix + "0", true));
+  EXPECT_OK(Create<v1::Transfer>(prefix, ends));
+}
+
 TEST_F(ProvisioningTest, TransferRecordKeepsOnlyItsEnd) {
   const std::string name = kDomain + "/transfers/t";
   EXPECT_OK(Create<v1::Transfer>(name, "source: 'f/d/a' destination: '[::1]:7/f/d/b'"));

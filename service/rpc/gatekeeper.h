@@ -1,0 +1,61 @@
+// Every call of GatewayService goes through here: who is it, may they, and what came of it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/security/access_list.h"
+
+namespace grpc {
+class ServerContext;
+}  // namespace grpc
+
+namespace weft {
+namespace security {
+class AuditLog;
+class Credentials;
+}  // namespace security
+
+namespace rpc {
+
+struct Intent {
+  security::Right right = security::Right::kAdminister;
+  std::string method;
+  std::string resource;  // A full name or a pattern, as the caller gave it. Empty for the node.
+  bool changes = false;  // It goes to the audit log.
+  std::string detail;    // For that log, so never a field's value.
+};
+
+// Thread-safe.
+class Gatekeeper {
+ public:
+  using Work = std::function<absl::Status(const security::User&)>;
+
+  // For each user but administrators, so that none takes every watch or thread.
+  static constexpr size_t kMaxCallsPerUser = 64;
+
+  // Without `credentials` there is no TLS, and every caller is an administrator.
+  Gatekeeper(const security::Credentials* credentials, security::AuditLog& audit)
+      : credentials_(credentials), audit_(audit) {}
+
+  // Runs `work` if the caller may.
+  absl::Status Run(const grpc::ServerContext& context, const Intent& intent, const Work& work);
+
+  // For streams: fails once the access file no longer has the caller as it was.
+  absl::Status CheckStill(const grpc::ServerContext& context, const security::User& user) const;
+
+ private:
+  absl::StatusOr<security::User> Identify(const grpc::ServerContext& context) const;
+  absl::Status RunWithinLimit(const security::User& user, const Work& work);
+
+  const security::Credentials* const credentials_;
+  security::AuditLog& audit_;
+  std::mutex mutex_;
+  std::map<std::string, size_t> calls_by_user_;
+};
+
+}  // namespace rpc
+}  // namespace weft

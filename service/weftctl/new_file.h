@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace weft::ctl {
+
+// Makes a file that only its owner can read, and syncs it. Fails if it exists.
+absl::Status WriteNewFile(const std::string& path, const std::string& content);
+
+}  // namespace weft::ctl

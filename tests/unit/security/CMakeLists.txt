@@ -1,0 +1,1 @@
+weft_test(security_test SOURCES security_test.cc LIBRARIES weft_security)

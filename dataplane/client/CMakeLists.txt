@@ -1,4 +1,5 @@
-add_library(weft SHARED attachment.cc domain.cc endpoint.cc gateway_socket.cc region.cc)
+add_library(weft SHARED address_vector.cc attachment.cc domain.cc endpoint.cc gateway_socket.cc
+  outlets.cc region.cc registration.cc)
 target_link_libraries(weft PRIVATE weft_endpoint)
 target_include_directories(weft PUBLIC ${PROJECT_SOURCE_DIR}/api/include)
 target_compile_features(weft PUBLIC cxx_std_20)

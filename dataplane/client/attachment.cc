@@ -2,18 +2,16 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
-#include <system_error>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
+#include "dataplane/base/thread.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/shm/doorbell.h"
 #include "dataplane/shm/pair_layout.h"
@@ -52,23 +50,6 @@ Result<std::string> ReadToken(const std::string& path) {
                 Concat(path, " must hold a token of 1 to ", kMaxTokenBytes, " bytes"));
 }
 
-// The program's signals must never land on our thread.
-Result<std::thread> StartThreadWithoutSignals(std::function<void()> body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  Result<std::thread> thread = Status(ErrorCode::kResourceExhausted, "cannot start a thread");
-  try {
-    thread = std::thread(std::move(body));
-    pthread_setname_np(thread->native_handle(), "weft-attach");
-  } catch (const std::system_error& error) {
-    thread = Status(ErrorCode::kResourceExhausted, Concat("starting a thread: ", error.what()));
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return thread;
-}
-
 }  // namespace
 
 Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create() {
@@ -98,7 +79,14 @@ Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& opti
   if (!stop_event.valid()) return SystemError("creating an eventfd");
   attachment->stop_event_ = PrivateFd(std::move(stop_event));
   Attachment* self = attachment.get();
-  WEFT_ASSIGN_OR_RETURN(self->thread_, StartThreadWithoutSignals([self] { self->Run(); }));
+  if (options.thread_safe || options.progress == Progress::kThread) {
+    self->hub_ = std::make_unique<Hub>();
+    WEFT_RETURN_IF_ERROR(self->hub_->Open());
+  }
+  if (options.progress == Progress::kThread) {
+    WEFT_RETURN_IF_ERROR(self->hub_->Run([self] { return self->hub_->StartThread(); }));
+  }
+  WEFT_ASSIGN_OR_RETURN(self->thread_, StartQuietThread("weft-attach", [self] { self->Run(); }));
 
   Lock lock(self->mutex_);
   const auto settled = [self] {

@@ -12,7 +12,9 @@
 
 #include "dataplane/base/clock.h"
 #include "dataplane/client/gateway_socket.h"
+#include "dataplane/endpoint/hub.h"
 #include "dataplane/endpoint/mailbox.h"
+#include "dataplane/endpoint/private_memory.h"
 #include "dataplane/endpoint/region_handle.h"
 #include "weft/domain.h"
 
@@ -41,6 +43,9 @@ class Attachment {
   bool inherited() const { return process_.inherited(); }
   const std::string& domain() const { return options_.domain; }
   RegionDirectory& regions() { return regions_; }
+  RegistrationTable& registrations() { return registrations_; }
+  // Null unless the domain is thread-safe.
+  Hub* hub() const { return hub_.get(); }
   attach::Hello::Reply welcome() const;
   Instant CallDeadline() const { return After(Now(), options_.timeout); }
 
@@ -104,6 +109,8 @@ class Attachment {
   const AttachOptions options_;
   const ProcessStamp process_;
   RegionDirectory regions_;
+  RegistrationTable registrations_;
+  std::unique_ptr<Hub> hub_;
   PrivateFd stop_event_;
   std::thread thread_;
 

@@ -3,24 +3,41 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
 #include "dataplane/client/handles.h"
 
 namespace weft {
 namespace internal {
 
 Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attachment> attachment,
-                                                           const attach::OpenEndpoint& request) {
+                                                           const attach::OpenEndpoint& request,
+                                                           const EndpointOptions& options) {
   WEFT_ASSIGN_OR_RETURN(auto files, EndpointFiles::Create());
   WEFT_ASSIGN_OR_RETURN(auto reply, attachment->OpenEndpoint(request, files));
+  if (options.capabilities != Capabilities::kAll) {
+    const auto missing = static_cast<Capabilities>(static_cast<uint32_t>(options.capabilities) &
+                                                   ~static_cast<uint32_t>(reply.capabilities));
+    if (missing != Capabilities::kNone) {
+      attachment->CloseEndpoint(reply.id).IgnoreError();
+      return Status(ErrorCode::kNotSupported,
+                    Concat(reply.name, " lacks the capability \"", CapabilityName(missing), "\""));
+    }
+    if (options.capabilities != Capabilities::kNone) reply.capabilities = options.capabilities;
+  }
   const attach::Hello::Reply welcome = attachment->welcome();
   EngineConfig config{
       .name = std::move(reply.name),
       .address = {.gateway = welcome.gateway, .fabric = welcome.fabric, .endpoint = reply.id},
       .capabilities = reply.capabilities,
+      .classes = options.classes,
       .send_queue_size = reply.send_queue_size,
       .receive_queue_size = reply.receive_queue_size,
+      .inline_threshold = std::min<uint32_t>(welcome.inline_threshold, kEagerLimit),
       .max_unexpected_bytes = welcome.max_unexpected_bytes,
       .max_unexpected_messages = welcome.max_unexpected_messages,
+      .id = options.id,
+      .own_queue = options.own_queue,
+      .ordered = options.ordered,
       .direct_local = welcome.direct_local != 0,
       .uplink = &files->uplink,
       .uplink_fd = files->uplink_fd.get(),
@@ -28,24 +45,72 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .epoll = files->epoll.get(),
       .mailbox = &*files->mailbox,
       .regions = &attachment->regions(),
+      .registrations = &attachment->registrations(),
+      .hub = attachment->hub(),
       .ask_for_introduction =
           std::bind_front(&Attachment::AskForIntroduction, attachment.get(), reply.id)};
-  return std::make_unique<EndpointState>(std::move(attachment), std::move(files),
-                                         std::move(config));
+  return Locked(attachment->hub(), [&] {
+    return std::make_unique<EndpointState>(attachment, std::move(files), std::move(config));
+  });
+}
+
+Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
+                     const std::function<Status(const attach::Resolve::Reply&)>& accept,
+                     const std::function<void(Duration)>& pause) {
+  const Instant deadline = After(Now(), timeout);
+  for (Duration rest = std::chrono::microseconds(250);;
+       rest = std::min<Duration>(2 * rest, std::chrono::milliseconds(50))) {
+    const auto found = attachment.Resolve(std::string(name), deadline);
+    Status status = found.ok() ? accept(*found) : found.status();
+    const ErrorCode code = status.code();
+    const bool may_appear = code == ErrorCode::kNotFound || code == ErrorCode::kPeerGone ||
+                            code == ErrorCode::kPeerUnreachable;
+    if (!may_appear || Now() >= deadline) return status;
+    pause(std::min(rest, deadline - Now()));
+  }
 }
 
 }  // namespace internal
 
 namespace {
 
+using internal::CheckCompanion;
+using internal::EndpointState;
 using internal::IsOpen;
+using State = std::unique_ptr<EndpointState>;
 
 [[gnu::cold]] Status NotOpen() { return internal::NotOpen("endpoint"); }
+
+// Runs call(engine), if the endpoint is open.
+template <typename Call>
+[[gnu::always_inline]] inline auto Use(const State& state, Call call)
+    -> decltype(state->Use(call)) {
+  if (!IsOpen(state)) return NotOpen();
+  return state->Use(call);
+}
+
+template <typename Object, typename... Arguments>
+Status BindTo(const State& state, const Object& object, std::string_view what,
+              const Arguments&... arguments) {
+  return Use(state, [&](Engine& engine) {
+    Status status = CheckCompanion(*state, object, what);
+    if (status.ok()) status = engine.Bind(object, arguments...);
+    return status.ok() ? status : engine.Refuse(status);
+  });
+}
+
+ConstBytes BytesOf(ConstBuffer buffer) { return {buffer.data(), buffer.size()}; }
+
+Status Finish(EndpointState& state, Timeout linger, bool report) {
+  Status status = state.Use([&](Engine& engine) { return engine.Shutdown(linger, report); });
+  Status closed = state.attachment().CloseEndpoint(state.config().address.endpoint);
+  return closed.ok() ? status : closed;
+}
 
 }  // namespace
 
 Endpoint::Endpoint() = default;
-Endpoint::Endpoint(std::unique_ptr<internal::EndpointState> state) : state_(std::move(state)) {}
+Endpoint::Endpoint(State state) : state_(std::move(state)) {}
 Endpoint::Endpoint(Endpoint&&) noexcept = default;
 Endpoint::~Endpoint() { Close().IgnoreError(); }
 
@@ -56,103 +121,206 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 }
 
 const std::string& Endpoint::name() const {
-  return state_ != nullptr ? state_->engine().config().name : internal::NoName();
+  return state_ != nullptr ? state_->config().name : internal::NoName();
 }
 
 Address Endpoint::address() const {
-  return state_ != nullptr ? state_->engine().config().address.ToPublic() : Address();
+  return state_ != nullptr ? state_->config().address.ToPublic() : Address();
 }
 
 Result<Peer> Endpoint::Resolve(std::string_view name, Timeout timeout) {
   if (!IsOpen(state_)) return NotOpen();
-  const Instant deadline = After(Now(), timeout);
-  Duration pause = std::chrono::microseconds(250);
-  for (;;) {
-    const auto found = state_->attachment().Resolve(std::string(name), deadline);
-    Status status = found.status();
-    if (found.ok()) {
-      WEFT_ASSIGN_OR_RETURN(const Peer peer, state_->engine().AddPeer(found->address, found->name));
+  Peer peer;
+  const auto accept = [&](const attach::Resolve::Reply& found) {
+    return state_->Use([&](Engine& engine) -> Status {
+      WEFT_ASSIGN_OR_RETURN(peer, engine.AddPeer(found.address, found.name));
       // The gateway may not have noticed yet a death that we have.
-      status = state_->engine().CheckAlive(peer);
-      if (status.ok()) return peer;
-    }
-    const ErrorCode code = status.code();
-    const bool may_appear = code == ErrorCode::kNotFound || code == ErrorCode::kPeerGone ||
-                            code == ErrorCode::kPeerUnreachable;
-    if (!may_appear || Now() >= deadline) return status;
-    // Whoever we are waiting for may be waiting for what we have sent.
-    state_->engine().Pause(std::min(pause, deadline - Now()));
-    pause = std::min<Duration>(2 * pause, std::chrono::milliseconds(50));
-  }
+      return engine.CheckAlive(peer);
+    });
+  };
+  // Whoever we are waiting for may be waiting for what we have sent.
+  const auto pause = [&](Duration rest) {
+    state_->Use(
+        [&](Engine& engine) { return engine.own_queue().WaitUntil(rest, [] { return false; }); });
+  };
+  WEFT_RETURN_IF_ERROR(AwaitEndpoint(state_->attachment(), name, timeout, accept, pause));
+  return peer;
 }
 
 Result<Peer> Endpoint::Resolve(const Address& address) {
-  if (!IsOpen(state_)) return NotOpen();
-  return state_->engine().AddPeer(EndpointAddress::From(address), {});
+  return Use(state_,
+             [&](Engine& engine) { return engine.AddPeer(EndpointAddress::From(address), {}); });
 }
 
 Result<PeerInfo> Endpoint::Describe(Peer peer) const {
-  if (!IsOpen(state_)) return NotOpen();
-  return state_->engine().Describe(peer);
+  return Use(state_, [&](Engine& engine) { return engine.Describe(peer); });
 }
 
-Status Endpoint::Send(Peer to, const ConstBuffers& buffers, const SendOptions& options) {
-  const ConstBuffer message = buffers.single();
-  if (!IsOpen(state_)) return NotOpen();
-  return state_->engine().Send(to, {message.data(), message.size()}, options);
+Status Endpoint::Bind(CompletionQueue& queue, Classes classes, const BindOptions& options) {
+  return BindTo(state_, queue.state_, "queue", classes, options);
 }
 
-Status Endpoint::Receive(const Buffers& buffers, const ReceiveOptions& options) {
-  const Buffer into = buffers.single();
-  if (!IsOpen(state_)) return NotOpen();
-  return state_->engine().Receive({into.data(), into.size()}, options);
+Status Endpoint::Bind(CompletionCounter& counter, Classes classes) {
+  return BindTo(state_, counter.state_, "counter", classes);
 }
 
-Status Endpoint::Read(const Target& target, const Buffers& buffers, const RmaOptions& options) {
-  const Region& from = *target.region_;
-  const uint64_t offset = target.first_.address;
-  const Buffer into = buffers.single();
-  if (!IsOpen(state_)) return NotOpen();
-  if (!IsOpen(from.state_)) return internal::NotOpen("region");
-  return state_->engine().ReadOrWrite(Operation::kRead, from.state_->handle(), offset,
-                                      {into.data(), into.size()}, options);
+Status Endpoint::Bind(AddressVector& addresses) {
+  return BindTo(state_, addresses.state_, "address vector");
 }
 
-Status Endpoint::Write(const Target& target, const ConstBuffers& buffers,
-                       const RmaOptions& options) {
-  const Region& to = *target.region_;
-  const uint64_t offset = target.first_.address;
-  const ConstBuffer from = buffers.single();
-  if (!IsOpen(state_)) return NotOpen();
-  if (!IsOpen(to.state_)) return internal::NotOpen("region");
-  return state_->engine().ReadOrWrite(Operation::kWrite, to.state_->handle(), offset,
-                                      {const_cast<std::byte*>(from.data()), from.size()}, options);
+Status Endpoint::Bind(EventQueue& events) { return BindTo(state_, events.state_, "event queue"); }
+
+// Runs call(engine, the trigger's counter or null).
+template <typename Call>
+[[gnu::always_inline]] inline Status Endpoint::Post(const Trigger& trigger, Call call) {
+  return Use(
+      state_, [ this, &trigger, call ](Engine & engine) __attribute__((always_inline)) {
+        Tally* counter = nullptr;
+        if (trigger.counter != nullptr) [[unlikely]] {
+          Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
+          if (!usable.ok()) return engine.Refuse(std::move(usable));
+          counter = trigger.counter->state_.get();
+        }
+        return call(engine, counter);
+      });
+}
+
+// Runs call(engine, the target as the engine takes it).
+template <typename Call>
+Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call call) {
+  return Post(options.trigger, [&](Engine& engine, Tally* trigger) {
+    const Region* region = target.region_;
+    if (region != nullptr && !IsOpen(region->state_)) {
+      return engine.Refuse(internal::NotOpen("region"));
+    }
+    return call(engine, {.region = region != nullptr ? &region->state_->handle() : nullptr,
+                         .peer = target.peer_,
+                         .ranges = target.is_list_ ? target.ranges_ : std::span(&target.first_, 1),
+                         .is_list = target.is_list_,
+                         .trigger = trigger});
+  });
+}
+
+Status Endpoint::Send(Peer to, const ConstBuffers& message, const SendOptions& options) {
+  return Post(options.trigger, [to, &message, &options](Engine& engine, Tally* trigger) {
+    return engine.Send(to, message, options, trigger);
+  });
+}
+
+Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
+  return Post(options.trigger, [&into, &options](Engine& engine, Tally* trigger) {
+    return engine.Receive(into, options, trigger);
+  });
+}
+
+Result<MessageInfo> Endpoint::Peek(const PeekOptions& options) {
+  return Use(state_, [&](Engine& engine) { return engine.Peek(options); });
+}
+
+Status Endpoint::Discard(Claim claim) {
+  return Use(state_, [&](Engine& engine) { return engine.Discard(claim); });
+}
+
+Status Endpoint::Read(const Target& from, const Buffers& into, const RmaOptions& options) {
+  return Reach(from, options, [&](Engine& engine, const RmaTarget& target) {
+    return engine.Read(target, into, options);
+  });
+}
+
+Status Endpoint::Write(const Target& to, const ConstBuffers& from, const RmaOptions& options) {
+  return Reach(to, options, [&](Engine& engine, const RmaTarget& target) {
+    return engine.Write(target, from, options);
+  });
+}
+
+Status Endpoint::Atomic(const Target& target, const AtomicRequest& request,
+                        const RmaOptions& options) {
+  return Reach(target, options, [&](Engine& engine, const RmaTarget& reached) {
+    return engine.Atomic(reached, request, options);
+  });
+}
+
+Status Endpoint::Cancel(uint64_t context) {
+  return Use(state_, [&](Engine& engine) { return engine.Cancel(context); });
+}
+
+Result<uint64_t> Endpoint::Grant(const Region& region, const GrantOptions& options) {
+  return Use(state_, [&](Engine& engine) -> Result<uint64_t> {
+    if (!IsOpen(region.state_)) return engine.Refuse(internal::NotOpen("region"));
+    return engine.Grant(*region.state_->handle(), options);
+  });
+}
+
+Status Endpoint::Revoke(uint64_t grant, Timeout timeout) {
+  return Use(state_, [&](Engine& engine) { return engine.Revoke(grant, timeout); });
+}
+
+Status Endpoint::Listen() {
+  return Use(state_, [](Engine& engine) { return engine.Listen(); });
+}
+
+Status Endpoint::Connect(const Address& listener, ConstBuffer data) {
+  return Use(state_, [&](Engine& engine) { return engine.Connect(listener, BytesOf(data)); });
+}
+
+Status Endpoint::Accept(const ConnectionRequest& request, ConstBuffer data) {
+  return Use(state_, [&](Engine& engine) { return engine.Accept(request, BytesOf(data)); });
+}
+
+Status Endpoint::Reject(const ConnectionRequest& request, ConstBuffer data) {
+  return Use(state_, [&](Engine& engine) { return engine.Reject(request, BytesOf(data)); });
 }
 
 size_t Endpoint::Poll(std::span<Completion> completions) {
-  return IsOpen(state_) ? state_->engine().Poll(completions) : 0;
+  if (!IsOpen(state_)) return 0;
+  Queue* queue = &state_->own_queue();
+  return Locked(queue->hub(), [=] { return queue->Poll(completions); });
 }
 
 size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {
-  return IsOpen(state_) ? state_->engine().Wait(completions, timeout) : 0;
+  if (!IsOpen(state_)) return 0;
+  Queue* queue = &state_->own_queue();
+  return Locked(queue->hub(), [=] { return queue->Wait(completions, timeout); });
 }
 
 Completion Endpoint::Wait(Timeout timeout) {
   Completion completion;
   if (Wait({&completion, 1}, timeout) == 0) {
-    completion.status = IsOpen(state_) ? state_->engine().ExplainSilence() : NotOpen();
+    completion.status = Use(state_, [](Engine& engine) { return engine.ExplainSilence(); });
   }
   return completion;
 }
 
+Result<int> Endpoint::Descriptor() {
+  return Use(state_, [](Engine& engine) { return engine.own_queue().Descriptor(); });
+}
+
+bool Endpoint::ReadyToSleep() {
+  return IsOpen(state_) &&
+         Locked(state_->config().hub, [this] { return state_->own_queue().ReadyToSleep(); });
+}
+
+Status Endpoint::Shutdown(Timeout linger) {
+  if (!IsOpen(state_)) return NotOpen();
+  Status status = Finish(*state_, linger, true);
+  // A gateway that has not answered may still touch the buffers, so they stay unreported.
+  if (status.code() == ErrorCode::kGatewayUnavailable) return status;
+  state_->Use([this](Engine& engine) {
+    engine.Disconnect({ErrorCode::kClosed, Concat(name(), " is closed")});
+    return engine.Progress();
+  });
+  return status;
+}
+
 Status Endpoint::Close(Timeout linger) {
-  Status status;
-  if (IsOpen(state_)) {
-    status = state_->engine().Shutdown(linger);
-    Status closed = state_->attachment().CloseEndpoint(state_->engine().config().address.endpoint);
-    if (!closed.ok()) status = std::move(closed);
+  if (!IsOpen(state_)) {
+    internal::Drop(state_);
+    return {};
   }
-  internal::Drop(state_);
+  Status status = Finish(*state_, linger, false);
+  // The hub belongs to the attachment, which must outlast its own lock.
+  const internal::Attached keep = *state_;
+  Locked(state_->config().hub, [this] { state_ = nullptr; });
   return status;
 }
 

@@ -122,6 +122,10 @@ std::span<std::byte> Region::bytes() const {
   return state_ != nullptr ? state_->handle()->memory.bytes() : std::span<std::byte>();
 }
 
+std::shared_ptr<const void> Region::KeepMapped() const {
+  return state_ != nullptr ? state_->handle()->memory.mapping() : nullptr;
+}
+
 Status Region::Close() {
   if (internal::IsOpen(state_) && state_->handle().use_count() > 1) {
     return {ErrorCode::kBusy, Concat("operations still use ", name(), "; wait for them first")};

@@ -22,6 +22,8 @@ class ChannelEvents {
   // `record` is untrusted and may change under the reader. False asks to end the batch, because
   // the program has receives to post before more messages come.
   virtual bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) = 0;
+  // The peer has answered, for the first time or since it was out of reach.
+  virtual void OnPeerHeard(PeerState& peer) = 0;
   // The peer cannot be reached now. Its operations fail, and it may be tried again.
   virtual void OnPeerUnreachable(PeerState& peer, const Status& cause) = 0;
   // The peer is gone for good, and all that it sent has been delivered.
@@ -45,11 +47,11 @@ class Channel {
 
   virtual Transport transport() const = 0;
 
-  // Sends a record made of `word` and `rest`, unless there is no room or credit, or the peer asks
+  // Sends a record made of `head` and `rest`, unless there is no room or credit, or the peer asks
   // for more restraint than `tolerated`.
-  virtual bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) = 0;
-  // Whether a record of up to 64 bytes would be taken now. Connects, if need be.
-  virtual bool HasRoom() = 0;
+  virtual bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) = 0;
+  // Whether a record of `size` bytes would be taken now. Connects, if need be.
+  virtual bool HasRoom(size_t size) = 0;
   // Connects, so that the peer's death will be noticed.
   virtual void Watch() = 0;
 
@@ -59,7 +61,8 @@ class Channel {
   // Lends the rest of a send where it lies, if the peer may reach it there. `announcing` is true
   // for the envelope, which may wait long for its receive.
   virtual std::optional<Loan> LendInPlace(Op& send, bool announcing) = 0;
-  // Copies the next piece of a send to where the peer can reach it, if there is room.
+  // Copies the next piece of a send to where the peer can reach it, if there is room and its
+  // memory is still there.
   virtual std::optional<Loan> LendCopy(Op& send) = 0;
   // The peer has finished with a loan. False if it holds no such loan.
   virtual bool Reclaim(const Op& send, uint64_t key) = 0;
@@ -68,20 +71,19 @@ class Channel {
   // Copies `loan` into a receive, from `receive.announced` on.
   virtual Fetched Fetch(const Loan& loan, Op& receive) = 0;
 
-  // Whether all records sent are within the peer's reach, even if we exit. Works towards that.
+  // Lets go of a loan that no receive wants any more.
+  virtual void Skip(const Loan& loan) = 0;
+
+  // Stands for the records sent so far.
+  virtual uint32_t Mark() const = 0;
+  // Whether those are within the peer's reach, even if we exit. Works towards that.
+  virtual bool HasPassed(uint32_t mark) = 0;
+  // The same for all records, and for what we owe the peer.
   virtual bool Flush() = 0;
   // Whether the peer may have records of ours still to read.
   virtual bool HasUnread() const = 0;
   // Runs timers, and returns when they are next due. `in_use`: operations depend on the peer.
   virtual Instant Tick(Instant now, bool in_use) = 0;
-
-  // Sends a record that is a struct of at least one word.
-  template <WireStruct T>
-  bool TrySendStruct(RecordKind kind, Pressure tolerated, const T& record) {
-    ConstBytes rest = AsBytes(record);
-    uint64_t word = 0;
-    return Take(rest, word) && TrySend(kind, tolerated, word, rest);
-  }
 };
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "dataplane/endpoint/atomic_sender.h"
 
 namespace weft {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 // The most that has to be copied again when a connection breaks.
 constexpr uint64_t kInPlaceBytes = 16 * kMiB;
 constexpr size_t kCommandsPerRoute = 128;
-// Copies and fences each get half of what the gateway allows.
-constexpr size_t kCommandsOfAKind = kMaxCommands / 2;
+// Copies and fences each get half of what the gateway allows and atomics leave.
+constexpr size_t kCommandsOfAKind = (kMaxCommands - AtomicSender::kCommands) / 2;
 
 }  // namespace
 
@@ -41,6 +42,10 @@ void Copier::Cancel(const Op& op) {
 
 void Copier::Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot) {
   offers_.Withdraw(offer);
+  Fence(op, slot);
+}
+
+void Copier::Fence(Op& op, std::optional<uint64_t> slot) {
   if (!connected_) {
     if (slot) staging_.Release(*slot);
     return;
@@ -76,13 +81,12 @@ bool Copier::IssueNext(CopyTask& task) {
   const size_t bound = route.commands == 0 ? kCommandsOfAKind : kCommandsOfAKind / 2;
   if (route.commands >= kCommandsPerRoute || commands_.in_use() >= bound) return false;
 
-  const bool write = task.op->operation == Operation::kWrite;
-  const bool inline_write = write && task.length <= kMaxInlineWrite;
+  const bool inline_write = task.push && task.length <= kMaxInlineWrite;
   if (ring_.Reserve(sizeof(CopyCommand) + (inline_write ? task.length : 0)) == nullptr)
     return false;
-  if (write && !inline_write && !offers_.HasRoom(route.commands)) return false;
+  if (task.push && !inline_write && !offers_.HasRoom(route.commands)) return false;
   std::optional<uint64_t> slot;
-  if (!inline_write && task.op->region == nullptr) {
+  if (!inline_write && task.region == nullptr) {
     slot = staging_.Acquire(route.staging_slots);
     if (!slot) return false;
     ++route.staging_slots;
@@ -106,32 +110,37 @@ bool Copier::IssueNext(CopyTask& task) {
 
 void Copier::Write(Command& command, bool inline_write) {
   const CopyTask& task = *command.task;
-  const Op& op = *task.op;
-  const ConstBytes bytes = op.buffer.subspan(task.buffer_offset + command.offset, command.length);
+  const uint64_t buffer_offset = task.buffer_offset + command.offset;
   if (inline_write) {
     const WriteCommand write{.id = command.id,
                              .route = task.route->id,
+                             .remote_endpoint = task.remote_endpoint,
                              .remote_key = task.remote_key,
                              .remote_offset = task.remote_offset};
-    WEFT_CHECK(ring_.Write(UplinkKind::kWrite, write, bytes));
+    std::byte* room = ring_.Reserve(sizeof write + command.length);
+    WEFT_CHECK(room != nullptr);
+    std::memcpy(room, &write, sizeof write);
+    task.op->CopyOut(buffer_offset, {room + sizeof write, command.length});
+    ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), sizeof write + command.length);
     return;
   }
   CopyCommand copy{.id = command.id,
                    .route = task.route->id,
                    .length = command.length,
-                   .local_key = command.slot ? kStagingKey : op.region->key,
-                   .local_offset = command.slot ? *command.slot : op.region->OffsetOf(bytes.data()),
+                   .local_key = command.slot ? kStagingKey : task.region->key,
+                   .local_offset = command.slot
+                                       ? *command.slot
+                                       : task.region->OffsetOf(task.in_region) + command.offset,
                    .remote_endpoint = task.remote_endpoint,
                    .remote_key = task.remote_key,
                    .remote_offset = task.remote_offset + command.offset};
-  const bool push = op.operation == Operation::kWrite;
-  if (push) {
-    if (command.slot) CopyBytes(staging_.At(*command.slot), bytes.data(), bytes.size());
+  if (task.push) {
+    if (command.slot) task.op->CopyOut(buffer_offset, {staging_.At(*command.slot), command.length});
     command.offer = offers_.Make(copy.local_key, copy.local_offset, copy.length);
     copy.local_key = command.offer;
     copy.local_offset = 0;
   }
-  WEFT_CHECK(ring_.Write(push ? UplinkKind::kPush : UplinkKind::kPull, copy));
+  WEFT_CHECK(ring_.Write(task.push ? UplinkKind::kPush : UplinkKind::kPull, copy));
 }
 
 void Copier::Tick() {
@@ -176,8 +185,8 @@ void Copier::Finish(Command& finished, ErrorCode error) {
     if (command.offer != 0) {
       offers_.Withdraw(command.offer);
     } else if (command.slot && good && task.error == ErrorCode::kOk) {
-      CopyBytes(task.op->buffer.data() + task.buffer_offset + command.offset,
-                staging_.At(*command.slot), command.length);
+      task.op->CopyIn(task.buffer_offset + command.offset,
+                      {staging_.At(*command.slot), command.length});
     }
     if (command.slot) staging_.Release(*command.slot);
   }

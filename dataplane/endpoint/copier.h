@@ -30,12 +30,14 @@ class Copier {
   Copier(CopierEvents& events, RingWriter& ring, Staging& staging, Offers& offers)
       : events_(events), ring_(ring), staging_(staging), offers_(offers) {}
 
-  // Pins `task.op` until the task ends. A write is pushed, anything else pulled.
+  // Pins `task.op` until the task ends.
   void Start(const CopyTask& task);
   // Ends the operation's tasks as soon as the gateway lets go.
   void Cancel(const Op& op);
   // Withdraws an offer. `op` stays pinned, and the slot taken, until no read of it is under way.
   void Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot);
+  // The second half of that, for what has been withdrawn already.
+  void Fence(Op& op, std::optional<uint64_t> slot = std::nullopt);
 
   bool has_work() const { return !routes_.empty() || !chores_.empty(); }
   // Issues what commands it can, and returns their number.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -7,54 +8,35 @@
 #include <memory_resource>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "dataplane/base/idler.h"
 #include "dataplane/base/pool.h"
-#include "dataplane/endpoint/channel.h"
-#include "dataplane/endpoint/fifo.h"
-#include "dataplane/endpoint/local_channel.h"
+#include "dataplane/endpoint/address_book.h"
+#include "dataplane/endpoint/grants.h"
 #include "dataplane/endpoint/mailbox.h"
 #include "dataplane/endpoint/matcher.h"
+#include "dataplane/endpoint/outlets.h"
+#include "dataplane/endpoint/peer_state.h"
 #include "dataplane/endpoint/uplink.h"
 #include "weft/endpoint.h"
 
 namespace weft {
 
-// All that an endpoint knows of one other.
-struct PeerState {
-  struct OwedReply {
-    RecordKind kind;
-    Reply reply;
-  };
-
-  Peer handle;
-  std::unique_ptr<Channel> channel;  // Null once the peer is lost and its operations have failed.
-  LocalChannel* local = nullptr;     // The same, if it is one.
-  OpList waiting;                    // Sends that the channel has yet to take, in order.
-  OpList streaming;                  // Accepted sends with pieces to lend.
-  Fifo<OwedReply> replies;
-  ListLinks<PeerState> backlog_links;
-  uint32_t unfinished_sends = 0;
-  uint32_t unfinished_receives = 0;  // Directed at it, or matched with it.
-  Pressure pressure_asked = Pressure::kNone;
-  uint64_t bytes_despite_pressure = 0;
-
-  EndpointAddress address;
-  std::string name;
-  bool resolved = false;  // The name came from a gateway.
-  Status lost;            // Why it is gone for good.
-};
-
 struct EngineConfig {
   std::string name;  // "F/D/E".
   EndpointAddress address;
   Capabilities capabilities = Capabilities::kAll;
+  Classes classes = Classes::kAll;
   uint32_t send_queue_size = 0;
   uint32_t receive_queue_size = 0;
+  uint32_t inline_threshold = kEagerLimit;
   uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
+  uint32_t id = 0;
+  bool own_queue = true;
+  bool ordered = false;
   bool direct_local = true;  // Else even peers of this node are reached through the gateway.
 
   // These outlive the engine.
@@ -64,185 +46,354 @@ struct EngineConfig {
   int epoll = -1;  // An empty set, for the engine's own use.
   Mailbox* mailbox = nullptr;
   RegionDirectory* regions = nullptr;
+  RegistrationTable* registrations = nullptr;
+  Hub* hub = nullptr;  // Null unless the domain is thread-safe.
   // Asks the gateway for a Pairing. Never blocks, and may be lost.
   std::function<void(EndpointId)> ask_for_introduction;
 };
 
-// An endpoint: matching, completions and counters over channels, whichever kind they are. It has
-// one thread at a time. The public calls mean what weft::Endpoint says.
+// A weft::Target with its handles opened up, and the counter of the options' trigger.
+struct RmaTarget {
+  const std::shared_ptr<const RegionHandle>* region = nullptr;
+  Peer peer;
+  std::span<const RemoteRange> ranges;
+  bool is_list = false;  // Else the one range is as long as the operation.
+  Tally* trigger = nullptr;
+};
+
+// "tagged", as the API and the command line spell one capability.
+std::string CapabilityName(Capabilities capability);
+
+// An endpoint: matching, memory access and completions over channels, whichever kind they are. It
+// has one thread at a time. The calls that weft::Endpoint has too mean what it says.
 class Engine final : private ChannelEvents, private UplinkEvents {
  public:
   explicit Engine(EngineConfig config);
+  ~Engine();
 
   const EngineConfig& config() const { return config_; }
+  Queue& own_queue() { return own_queue_; }
+
+  // engine.cc. These two return the amount of work done; Poll is the program's, and runs timers.
+  size_t Progress();
+  size_t Poll();
+  uint32_t polls() const { return polls_; }
+  void TickIfDue(Instant now);
+  // Asks all who could bring work to wake us. Returns when a sleeper must wake for the timers.
+  Instant Arm();
+  // Takes that back, and rings the sleepers' alarms. Work does the same.
+  void Disarm();
+  void AddSleeper(const Alarm& alarm);
+  void RemoveSleeper(const Alarm& alarm) { std::erase(sleepers_, &alarm); }
+  void ReadSockets(bool doorbell, bool peers);
+  // Why a wait found nothing.
+  Status ExplainSilence() const;
+  // Stops taking part, and waits for injects and completed sends to arrive. The gateway may touch
+  // unfinished operations' buffers until Disconnect. `report`: those operations complete.
+  Status Shutdown(Timeout linger, bool report);
+  // The gateway has let go of the endpoint's memory, and will answer no command.
+  void Disconnect(const Status& reason);
+
+  // engine_bind.cc.
+  Status Bind(const std::shared_ptr<Queue>& queue, Classes classes, const BindOptions& options);
+  Status Bind(const std::shared_ptr<Tally>& counter, Classes classes);
+  Status Bind(const std::shared_ptr<AddressBook>& book);
+  Status Bind(const std::shared_ptr<EventLog>& events);
+  // Counts a refusal, and returns it.
+  [[gnu::cold]] Status Refuse(Status status);
+
+  // engine_complete.cc.
+  void OnEntriesTaken() { PublishLevels(); }
 
   // engine_peers.cc. `name` may be empty.
   Result<Peer> AddPeer(const EndpointAddress& address, const std::string& name);
-  Result<PeerInfo> Describe(Peer peer) const;
-  Status CheckAlive(Peer peer) const;
+  Result<PeerInfo> Describe(Peer peer);
+  Status CheckAlive(Peer peer);
 
-  // engine_send.cc, engine_receive.cc, engine_rma.cc.
-  Status Send(Peer to, ConstBytes message, const SendOptions& options);
-  Status Receive(MutableBytes into, const ReceiveOptions& options);
-  Status ReadOrWrite(Operation operation, const std::shared_ptr<const RegionHandle>& region,
-                     uint64_t offset, MutableBytes buffer, const RmaOptions& options);
+  // engine_order.cc.
+  Status Cancel(uint64_t context);
+  void OnTriggered(Op& op);
 
-  // engine.cc.
-  size_t Poll(std::span<Completion> completions);
-  size_t Wait(std::span<Completion> completions, Timeout timeout);
-  // Makes progress for a while, and leaves completions queued.
-  void Pause(Duration duration);
-  // Why a wait found nothing.
-  Status ExplainSilence() const;
-  // Stops taking part, and waits for completed sends to arrive. The gateway may touch unfinished
-  // operations' buffers until it has been told that the endpoint is closed.
-  Status Shutdown(Timeout linger);
+  // engine_send.cc, engine_receive.cc, engine_unexpected.cc.
+  Status Send(Peer to, const ConstBuffers& message, const SendOptions& options, Tally* trigger);
+  Status Receive(const Buffers& into, const ReceiveOptions& options, Tally* trigger);
+  Result<MessageInfo> Peek(const PeekOptions& options);
+  Status Discard(Claim claim);
+
+  // engine_rma.cc.
+  Status Read(const RmaTarget& from, const Buffers& into, const RmaOptions& options);
+  Status Write(const RmaTarget& to, const ConstBuffers& from, const RmaOptions& options);
+  Status Atomic(const RmaTarget& target, const AtomicRequest& request, const RmaOptions& options);
+
+  // engine_regions.cc.
+  Result<uint64_t> Grant(const RegionHandle& region, const GrantOptions& options);
+  Status Revoke(uint64_t grant, Timeout timeout);
+
+  // engine_connect.cc.
+  Status Listen();
+  Status Connect(const Address& listener, ConstBytes data);
+  Status Accept(const ConnectionRequest& request, ConstBytes data);
+  Status Reject(const ConnectionRequest& request, ConstBytes data);
 
  private:
-  // engine.cc: progress, and how operations end.
-  size_t Progress();
-  size_t TakeCompletions(std::span<Completion> completions);
-  template <typename Done>
-  bool WaitUntil(Timeout timeout, Done done);
-  template <typename Done>
-  void Sleep(Instant deadline, Done done);
+  // Where one class of operations reports.
+  struct Binding {
+    bool Reports(Report report, bool inject) const {
+      return queue != nullptr &&
+             (report == Report::kDefault ? !inject && !selective : report == Report::kAlways);
+    }
+
+    Queue* queue = nullptr;
+    Tally* counter = nullptr;
+    bool selective = false;
+  };
+  // What an address book's handle stood for, as of that version.
+  struct BookPeer {
+    uint64_t version = 0;
+    uint32_t generation = 0;
+    Peer handle;
+  };
+  struct Connection {
+    enum class State : uint8_t { kNone, kListening, kConnecting, kAccepting, kConnected, kEnded };
+    State state = State::kNone;
+    Peer peer;
+    uint64_t number = 0;
+    bool queued = false;       // The listener has the request.
+    Instant give_up = kNever;  // Once that listener has gone.
+    Status listener_lost;
+  };
+
+  // The place of an operation's class among the bits of Classes.
+  static constexpr size_t ClassOf(Operation operation) {
+    constexpr uint8_t kClasses[kOperationCount] = {0, 1, 2, 3, 3, 2, 4, 5, 5, 4};
+    return kClasses[static_cast<size_t>(operation)];
+  }
+  // One bit for each of the calls that have a quick path.
+  static constexpr uint32_t Permit(Operation operation, bool tagged) {
+    return 1U << (2 * static_cast<uint32_t>(operation) + (tagged ? 1 : 0));
+  }
+  const Binding& BindingOf(Operation operation) const { return bindings_[ClassOf(operation)]; }
+
+  // engine.cc: progress, timers and closing.
+  void DoChores();
   // Runs all timers, and returns when a sleeper must wake for them.
   Instant Tick(Instant now);
   void ReadClock();
-  void CheckSockets();
   void ReadMail();
-  void Stop(const Status& reason);
+  void Stop(const Status& cause);
+  bool HasUnsentInjects() const;
+  Status FlushChannels(Timeout linger);
+
+  // engine_bind.cc: what a call may do.
+  Status CheckBindable() const;
+  Status Join(const std::shared_ptr<Waitable>& waitable);
+  Status CheckOpen() const;
+  Status CheckAllowed(Capabilities capability, Classes classes) const;
+  Status CheckCall(Operation operation, bool tagged, bool inject) const;
+  void UpdatePermits();
+  template <typename Void>
+  static Result<uint64_t> TotalSize(const BasicBuffers<Void>& buffers);
+  static Status CheckInject(bool inject, uint64_t size);
+  bool HasSendRoom(const Binding& binding, bool report, uint32_t unfinished_at_target) const;
+  const Status& WhyFull(const Binding& binding, bool report, const Status& otherwise) const;
+
+  // engine_complete.cc: the one way in which operations begin and end.
+  Op& NewOp(Operation operation, uint64_t context);
+  void SetPeer(Op& op, Peer peer);
+  Completion& NewEntry(Queue& queue, Operation operation, uint64_t context, PeerState* peer);
+  void Count(Tally* counter, Transport transport, Operation operation, uint64_t bytes);
+  void Advance(Tally& counter);
   void CountError(const Status& status);
   void PublishLevels();
-  [[gnu::cold]] Status Refuse(Status status);
-  Status CheckCall(Capabilities needed, ConstBytes buffer);
-  bool HasSendRoom(uint32_t unfinished_at_target) const;
-  Op& NewOp(Operation operation, MutableBytes buffer, uint64_t context);
-  Completion& NewCompletion(Operation operation, uint64_t context);
-  void Count(Transport transport, Operation operation, uint64_t bytes);
-  static Status Failure(Operation operation, std::string_view subject, const Status& cause);
   void Succeed(Op& op);
   void Fail(Op& op, const Status& cause, bool tell_peer);
+  Status Failure(const Op& op, const PeerState* peer, const Status& cause) const;
+  void Unlist(Op& op, PeerState* peer);
   void OnUnpinned(Op& op) override;
   void Complete(Op& op);
+  void ReportEnd(Op& op, PeerState* peer, bool released);
+  void AddEntry(Queue& queue, const Op& op, PeerState* peer, bool released);
+  void Emit(Event event, PeerState* peer);
 
-  // engine_peers.cc.
+  // engine_order.cc: triggers and fences.
+  void Submit(Op& op, Tally* trigger, uint64_t threshold);
+  void Admit(Op& op);
+  Lane* LaneOf(const Op& op) const;
+  bool MustWait(const Op& op, const Lane& lane) const;
+  void Start(Op& op, Lane& lane);
+  void Unhold(Op& op, Lane& lane);
+  void LeaveNode(Op& op);
+  void LeaveLane(Op& op);
+  void StartHeld();
+
+  // engine_peers.cc. Find takes our own handles, and Lookup the address book's too.
   PeerState* Find(Peer peer) const;
-  [[gnu::cold]] Status WhyUnusable(Peer peer) const;
+  PeerState* Lookup(Peer peer);
+  PeerState* LookupInBook(Peer peer);
+  void Identify(PeerState& peer);
+  void ConsultBook(PeerState& peer);
+  void WatchBook();
+  [[gnu::cold]] Status WhyUnusable(Peer peer);
+  Result<PeerState*> FindOrAdd(const EndpointAddress& address);
   Result<PeerState*> FindOrAdd(const IpPort& gateway, EndpointId id, bool direct);
   Status OpenChannel(PeerState& peer, bool direct);
   void OnPairing(Pairing pairing);
   void CheckSocket(PeerState& peer);
   void StopPolling(const LocalChannel& channel);
   void FailOps(PeerState& peer, const Status& cause);
+  void SetPresence(PeerState& peer, const Status& trouble);
   void OnBrokenProtocol(PeerState& peer, std::string_view how);
   void BuryLostPeers();
   RemoteChannel* OnNewRemotePeer(const IpPort& gateway, EndpointId id) override;
+  void OnPeerHeard(PeerState& peer) override;
   void OnPeerUnreachable(PeerState& peer, const Status& cause) override;
   void OnPeerLost(PeerState& peer, const Status& cause) override;
 
   // engine_send.cc.
-  void Enqueue(PeerState& peer, ConstBytes message, const SendOptions& options);
+  Status SendLater(Peer to, const ConstBuffers& message, const SendOptions& options,
+                   Tally* trigger);
+  void StartSend(PeerState& peer, Op& send);
+  void Stall(PeerState& peer);
   size_t AdvanceBacklog();
   size_t Advance(PeerState& peer);
   bool Announce(PeerState& peer, Op& send);
+  bool SendWhole(PeerState& peer, Op& send);
+  void OnSentWhole(PeerState& peer, Op& op);
+  static void OnAnnounced(Op& op, const Loan& loan);
   bool LendNext(PeerState& peer, Op& send);
-  void SendReply(PeerState& peer, RecordKind kind, const Reply& reply);
+  void SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail = {});
+  static bool TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail);
   void OnReply(PeerState& peer, RecordKind kind, const Reply& reply);
 
   // engine_receive.cc.
+  Status ReceiveLater(Op& receive, const Buffers& into, const ReceiveOptions& options,
+                      Tally* trigger);
+  void Post(Op& receive);
   bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
   size_t Drain(LocalChannel& channel);
   bool Dispatch(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
-  void OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record);
+  bool OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record);
   void OnEnvelope(PeerState& peer, const Envelope& envelope);
   void OnPiece(PeerState& peer, const Piece& piece);
-  Op* Match(PeerState& peer, bool tagged, uint64_t tag);
-  void Deliver(Op& receive, Peer from, Transport transport, uint64_t tag, ConstBytes message);
-  void StartReceiving(Op& receive, Peer from, const Envelope& envelope);
+  void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
+  void Deliver(Op& matched, Arrival arrival, ConstBytes message);
+  void Rendezvous(Op& matched, const Arrival& arrival, const Envelope& envelope);
+  Op& Meet(Op& matched, const Arrival& arrival, uint64_t size);
+  Op& Carve(Op& multi, uint64_t size);
+  void StartFetching(PeerState& peer, Op& receive, const Loan& offered);
   bool Fetch(PeerState& peer, Op& receive, const Loan& loan);
   void OnFetched(PeerState& peer, Op& receive, const Loan& loan);
-  void Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope, ConstBytes stored);
+
+  // engine_unexpected.cc.
+  void Hold(PeerState& peer, Arrival arrival, bool is_envelope, ConstBytes stored);
   void Consume(Op& receive, Unexpected& message);
+  void Drop(Unexpected& message);
+  Result<Unexpected*> FindClaim(Claim claim) const;
   Pressure PressureAt(uint64_t percent) const;
   void Relieve();
-  [[gnu::cold]] Status Truncation(Peer from, uint64_t message_size, uint64_t buffer_size) const;
 
-  // engine_rma.cc.
-  Status CopyMapped(Operation operation, const RegionHandle& region, uint64_t offset,
-                    MutableBytes buffer, const RmaOptions& options);
+  // engine_rma.cc: what all reads, writes and atomics share.
+  template <typename Void>
+  Status ReadOrWrite(Operation operation, const RmaTarget& target,
+                     const BasicBuffers<Void>& buffers, const RmaOptions& options);
+  bool CopyAtOnce(Operation operation, const RmaTarget& target, MutableBytes buffer,
+                  const RmaOptions& options);
+  Result<Op*> Prepare(Operation operation, const RmaTarget& target, uint64_t size, AtomicSpec spec,
+                      const RmaOptions& options);
+  void StartRma(Op& op);
+
+  // engine_regions.cc: those on regions and grants.
+  void ApplyToMapping(Op& op);
+  void StartAtGateway(Op& op);
+  void StartCopies(Op& op);
+  void StartCopy(Op& op, const RemoteRange& range, uint64_t offset, const RegionHandle* region,
+                 const std::byte* in_region);
+  void OnTookEffect(Op& op);
   void OnCopied(const CopyTask& task) override;
+  void OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) override;
   void OnRouteFailed(const Route& route, const Status& cause) override;
+
+  // engine_request.cc: those on a peer's registrations, as initiator and as target.
+  static Status FaultStatus(Fault fault);
+  void StartRequest(PeerState& peer, Op& op);
+  bool SendRequest(PeerState& peer, Op& op);
+  void OnDone(PeerState& peer, const Reply& reply, ConstBytes tail);
+  // engine_serve.cc. Each is false if the record is malformed.
+  static bool OnRanges(PeerState& peer, uint64_t id, size_t count, ConstBytes& record);
+  bool OnRequest(PeerState& peer, const Request& request, ConstBytes rest);
+  bool Serve(PeerState& peer, Op& op, ConstBytes rest);
+  Fault OpenRanges(Op& op, std::span<const RemoteRange> ranges);
+  void FinishServing(Op& op, PeerState* peer);
+  bool IsCrowded() const;
+
+  // engine_connect.cc.
+  Status CheckConnectable(ConstBytes data, Connection::State wanted) const;
+  Status Call(const Address& address, RecordKind kind, uint64_t number, ConstBytes data);
+  void OnConnectionRecord(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes data);
+  void OnConnectionRequest(PeerState& peer, uint64_t number, ConstBytes data);
+  void OnConnectionTrouble(PeerState& peer, const Status& cause);
+  void EndConnection(const Status& cause, ConstBytes data = {});
 
   const EngineConfig config_;
   EndpointCounters& counters_;
-  Capabilities usable_;  // None once the endpoint is closed or deleted.
-  Status closed_;
-
+  uint32_t permits_ = 0;
+  uint32_t unfinished_sends_ = 0;  // Reads, writes and atomics too.
+  uint32_t unfinished_receives_ = 0;
+  // Operations that a send must not simply pass: the held, and running reads, writes and atomics.
+  uint32_t hazards_ = 0;
+  uint64_t last_serial_ = 0;
+  bool has_chores_ = false;
+  bool armed_ = false;
+  uint32_t polls_ = 0;
+  uint32_t polls_per_clock_ = 1;
+  uint32_t polls_until_clock_ = 1;
+  const std::atomic<uint64_t>* book_version_;
+  std::array<Binding, 6> bindings_;
+  Queue own_queue_;
   Pool<Op> ops_;
-  Fifo<Completion> completions_;
-  uint32_t unfinished_sends_ = 0;  // Reads and writes too.
-  uint32_t unpolled_sends_ = 0;
-  uint32_t receives_ = 0;  // Unfinished or unpolled.
-  Matcher matchers_[2];    // Untagged, tagged.
+  Matcher matchers_[2];  // Untagged, tagged.
+  std::vector<std::unique_ptr<PeerState>> peers_;
+  std::vector<BookPeer> book_peers_;
+  std::vector<LocalChannel*> paired_;
+  List<PeerState, &PeerState::backlog_links> backlog_;  // Peers with something to send.
+  Uplink uplink_;
+
+  Status closing_;  // Why calls are refused, from when the program starts to close it.
+  Status closed_;   // Why it no longer takes part.
   const Status send_queue_full_;
   const Status receive_queue_full_;
+  const Status completion_queue_full_;
+  const Status no_message_;
 
   std::pmr::unsynchronized_pool_resource unexpected_memory_;
   uint64_t unexpected_bytes_ = 0;
   uint64_t unexpected_messages_ = 0;
   uint64_t unexpected_peak_ = 0;
   Pressure pressure_ = Pressure::kNone;  // The most that any peer has been asked.
+  std::unordered_map<Claim, Unexpected*> claims_;
 
   RegionFinder regions_;
-  Uplink uplink_;
-  std::vector<std::unique_ptr<PeerState>> peers_;
+  RegistrationFinder registrations_;
+  Grants grants_;
+  std::map<IpPort, Lane> nodes_;
+  List<Lane, &Lane::links> holding_;  // Lanes with held operations.
+  std::vector<std::byte> scratch_;    // For putting a record together.
+
   std::map<std::pair<IpPort, EndpointId>, PeerState*> peers_by_address_;
-  std::vector<LocalChannel*> paired_;
-  List<PeerState, &PeerState::backlog_links> backlog_;  // Peers with something to send.
   std::vector<PeerState*> newly_lost_;
   Fifo<uint32_t> buried_;  // Indexes of lost peers, oldest first.
+  Connection connection_;
 
-  Idler idler_;
-  uint32_t polls_per_clock_ = 1;
-  uint32_t polls_until_clock_ = 1;
+  std::vector<std::shared_ptr<Waitable>> bound_;
+  std::shared_ptr<AddressBook> book_;
+  uint64_t book_version_watched_ = 0;
+  EventLog* events_ = nullptr;
+  std::vector<std::shared_ptr<Tally>> due_counters_;  // They have operations to trigger.
+  std::vector<const Alarm*> sleepers_;
   Instant clock_read_at_;
   Instant next_tick_;
 };
 
-inline PeerState* Engine::Find(Peer peer) const {
-  if (peer.index >= peers_.size()) return nullptr;
-  PeerState* state = peers_[peer.index].get();
-  return state->handle == peer ? state : nullptr;
-}
-
-inline bool Engine::HasSendRoom(uint32_t unfinished_at_target) const {
-  // A peer that has stopped polling can fill the queue, so each of the others keeps a few places.
-  constexpr uint32_t kPlacesKept = 16;
-  return unfinished_sends_ + unpolled_sends_ < config_.send_queue_size ||
-         unfinished_at_target + unpolled_sends_ < std::min(kPlacesKept, config_.send_queue_size);
-}
-
-inline Completion& Engine::NewCompletion(Operation operation, uint64_t context) {
-  Completion& completion = completions_.Append();
-  completion.operation = operation;
-  completion.context = context;
-  return completion;
-}
-
-inline void Engine::Count(Transport transport, Operation operation, uint64_t bytes) {
-  const size_t slot = static_cast<size_t>(transport) % EndpointCounters::kTransportSlots;
-  EndpointCounters::Traffic& traffic = counters_.traffic[slot][static_cast<size_t>(operation)];
-  traffic.operations.Add();
-  traffic.bytes.Add(bytes);
-}
-
-inline Op& Engine::NewOp(Operation operation, MutableBytes buffer, uint64_t context) {
-  Op& op = ops_.Acquire();
-  op.operation = operation;
-  op.buffer = buffer;
-  op.context = context;
-  return op;
-}
-
 }  // namespace weft
+
+#include "dataplane/endpoint/engine_inline.h"

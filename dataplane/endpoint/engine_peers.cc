@@ -2,6 +2,7 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
@@ -24,46 +25,62 @@ Status PoliciesDiffer() {
 }  // namespace
 
 Result<Peer> Engine::AddPeer(const EndpointAddress& address, const std::string& name) {
-  if (!closed_.ok()) return Refuse(closed_);
-  if (address.magic != EndpointAddress::kMagic || address.endpoint == 0) {
-    return Refuse({ErrorCode::kInvalidArgument, "these bytes are not a Weft address"});
-  }
-  if (address.version != EndpointAddress::kVersion) {
-    return Refuse({ErrorCode::kProtocolError,
-                   Concat("the address has version ", address.version, ", and this library reads ",
-                          EndpointAddress::kVersion)});
-  }
-  if (address.fabric != config_.address.fabric) {
-    return Refuse({ErrorCode::kPermissionDenied,
-                   Concat("the address belongs to another fabric than ", config_.name)});
-  }
-  const bool direct = address.gateway == config_.address.gateway &&
-                      (config_.direct_local || address.endpoint == config_.address.endpoint);
-  const Result<PeerState*> peer = FindOrAdd(address.gateway, address.endpoint, direct);
-  if (!peer.ok()) return Refuse(peer.status());
+  const Result<PeerState*> found = FindOrAdd(address);
+  if (!found.ok()) return Refuse(found.status());
+  PeerState& peer = **found;
   if (!name.empty()) {
-    (*peer)->name = name;
-    (*peer)->resolved = true;
+    peer.name = name;
+    peer.resolved = true;
   }
-  return (*peer)->handle;
+  Identify(peer);
+  return peer.shown;
 }
 
-Result<PeerInfo> Engine::Describe(Peer peer) const {
-  const PeerState* state = Find(peer);
+Result<PeerInfo> Engine::Describe(Peer peer) {
+  const PeerState* state = Lookup(peer);
   if (state == nullptr) return WhyUnusable(peer);
   return PeerInfo{.name = state->name,
                   .address = state->address.ToPublic(),
                   .transport = state->lost.ok() ? state->channel->transport() : Transport::kNone};
 }
 
-Status Engine::CheckAlive(Peer peer) const {
-  const PeerState* state = Find(peer);
+Status Engine::CheckAlive(Peer peer) {
+  const PeerState* state = Lookup(peer);
   return state != nullptr && state->lost.ok() ? Status() : WhyUnusable(peer);
 }
 
-Status Engine::WhyUnusable(Peer peer) const {
-  if (const PeerState* state = Find(peer)) {
+[[gnu::noinline]] PeerState* Engine::LookupInBook(Peer peer) {
+  if (book_ == nullptr) return nullptr;
+  const uint64_t version = book_version_->load();
+  const Result<AddressEntry> entry = book_->Lookup(peer);
+  if (!entry.ok()) return nullptr;
+  const Result<PeerState*> found = FindOrAdd(EndpointAddress::From(entry->address));
+  if (!found.ok()) return nullptr;
+  const size_t slot = peer.index - AddressBook::kFirstIndex;
+  if (slot >= book_peers_.size()) book_peers_.resize(slot + 1);
+  book_peers_[slot] = {version, peer.generation, (*found)->handle};
+  return *found;
+}
+
+[[gnu::noinline]] void Engine::ConsultBook(PeerState& peer) {
+  peer.book_version = book_version_->load();
+  std::tie(peer.shown, peer.user_id) =
+      book_->Find(peer.address).value_or(std::pair(peer.handle, kNoUserId));
+}
+
+void Engine::WatchBook() {
+  const uint64_t version = book_version_->load();
+  if (std::exchange(book_version_watched_, version) == version) return;
+  for (const Peer peer : book_->Handles()) Lookup(peer);
+}
+
+Status Engine::WhyUnusable(Peer peer) {
+  if (const PeerState* state = Lookup(peer)) {
     return {state->lost.code(), Concat(state->name, ": ", state->lost.message())};
+  }
+  if (book_ != nullptr && peer.index >= AddressBook::kFirstIndex) {
+    WEFT_ASSIGN_OR_RETURN(const AddressEntry entry, book_->Lookup(peer));
+    WEFT_RETURN_IF_ERROR(FindOrAdd(EndpointAddress::From(entry.address)).status());
   }
   if (peer.generation != 0 && peer.index < peers_.size() &&
       peer.generation < peers_[peer.index]->handle.generation) {
@@ -71,6 +88,14 @@ Status Engine::WhyUnusable(Peer peer) const {
   }
   return {ErrorCode::kInvalidArgument,
           Concat("the peer is not one that ", config_.name, " resolved or received from")};
+}
+
+Result<PeerState*> Engine::FindOrAdd(const EndpointAddress& address) {
+  WEFT_RETURN_IF_ERROR(CheckOpen());
+  WEFT_RETURN_IF_ERROR(CheckAddress(address, config_.address.fabric));
+  const bool direct = address.gateway == config_.address.gateway &&
+                      (config_.direct_local || address.endpoint == config_.address.endpoint);
+  return FindOrAdd(address.gateway, address.endpoint, direct);
 }
 
 Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id, bool direct) {
@@ -96,6 +121,7 @@ Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id, bool 
     peer->handle = {static_cast<uint32_t>(peers_.size()), 1};
     peers_.emplace_back();
   }
+  peer->shown = peer->handle;
   PeerState* added = peer.get();
   peers_[added->handle.index] = std::move(peer);
   peers_by_address_.emplace(std::pair(gateway, id), added);
@@ -158,6 +184,7 @@ void Engine::OnPairing(Pairing pairing) {
   peer.name = pairing.peer_name;
   peer.local->Pair(std::move(pairing));
   paired_.push_back(peer.local);
+  OnPeerHeard(peer);
 }
 
 void Engine::CheckSocket(PeerState& peer) {
@@ -184,13 +211,29 @@ void Engine::FailOps(PeerState& peer, const Status& cause) {
 }
 
 void Engine::OnPeerUnreachable(PeerState& peer, const Status& cause) {
-  if (peer.lost.ok()) FailOps(peer, cause);
+  if (!peer.lost.ok()) return;
+  FailOps(peer, cause);
+  SetPresence(peer, cause);
+}
+
+void Engine::OnPeerHeard(PeerState& peer) { SetPresence(peer, {}); }
+
+void Engine::SetPresence(PeerState& peer, const Status& trouble) {
+  const auto presence = trouble.ok() ? PeerState::Presence::kUp : PeerState::Presence::kDown;
+  const bool changed = std::exchange(peer.presence, presence) != presence;
+  const Status named(trouble.code(), Concat(peer.name, ": ", trouble.message()));
+  if (changed && events_ != nullptr && events_->wants_peer_events()) {
+    Emit({.kind = trouble.ok() ? Event::Kind::kPeerUp : Event::Kind::kPeerDown, .status = named},
+         &peer);
+  }
+  if (!trouble.ok() && peer.handle == connection_.peer) OnConnectionTrouble(peer, named);
 }
 
 void Engine::OnPeerLost(PeerState& peer, const Status& cause) {
   if (!peer.lost.ok()) return;
   peer.lost = cause;
   newly_lost_.push_back(&peer);
+  has_chores_ = true;
 }
 
 void Engine::OnBrokenProtocol(PeerState& peer, std::string_view how) {
@@ -200,13 +243,21 @@ void Engine::OnBrokenProtocol(PeerState& peer, std::string_view how) {
 void Engine::BuryLostPeers() {
   for (PeerState* peer : std::exchange(newly_lost_, {})) {
     // Sends that have completed cannot fail any more, so their loss shows in the counters.
-    if (peer->channel->HasUnread()) CountError(peer->lost);
+    if (peer->channel->HasUnread()) {
+      CountError(peer->lost);
+      Emit({.kind = Event::Kind::kInjectFailed,
+            .status = {peer->lost.code(), Concat("messages to ", peer->name,
+                                                 " may be unread: ", peer->lost.message())}},
+           peer);
+    }
     FailOps(*peer, peer->lost);
+    SetPresence(*peer, peer->lost);
     backlog_.Exclude(*peer);
     if (peer->local != nullptr) StopPolling(*peer->local);
     peer->local = nullptr;
     peer->channel = nullptr;
     peer->replies = {};
+    peer->ranges = {};
     buried_.Append() = peer->handle.index;
   }
 }

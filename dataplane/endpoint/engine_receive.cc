@@ -1,6 +1,5 @@
 // The engine's receiving half.
 #include <algorithm>
-#include <new>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
@@ -9,14 +8,10 @@
 namespace weft {
 namespace {
 
-// Pressure ends well below where it starts, so that it does not flap.
-constexpr uint64_t kReliefPercent = 75;
-// More than a peer's ring or window can hold when it first hears of pressure.
-constexpr uint64_t kMaxBytesDespitePressure = 4 * kMiB;
-// After a backlog of this size has been received, its memory goes back to the system.
-constexpr uint64_t kUnexpectedMemoryKept = 16 * kMiB;
 // More than a sender can have lent at once.
 constexpr uint32_t kMaxPiecesInFlight = 1024;
+// With this many entries unpolled, a multi-receive buffer is released before it is full.
+constexpr size_t kMaxEntriesOfMultiReceives = 1 << 20;
 constexpr size_t kMaxNameBytes = 256;
 
 std::string Printable(ConstBytes bytes) {
@@ -27,68 +22,149 @@ std::string Printable(ConstBytes bytes) {
   return text;
 }
 
+bool IsPlainDelivery(const Op& receive, const Arrival& arrival, size_t size) {
+  return receive.plain && size <= receive.buffer_size && !arrival.Has(MessageFlags::kReceipt);
+}
+
+Status CheckOptions(const Buffers& into, const ReceiveOptions& options) {
+  const char* trouble = nullptr;
+  if (!options.tag && options.ignore != 0 && options.claim == Claim::kNone) {
+    trouble = "a receive with an ignore mask needs a tag";
+  } else if (options.min_free != 0 && into.pieces().size() != 1) {
+    trouble = "a multi-receive takes one buffer, not a list";
+  } else if (options.claim != Claim::kNone &&
+             (options.min_free != 0 || options.trigger.counter != nullptr)) {
+    trouble = "the receive of a claimed message cannot be a multi-receive or have a trigger";
+  }
+  return trouble == nullptr ? Status() : Status(ErrorCode::kInvalidArgument, trouble);
+}
+
 }  // namespace
 
-Status Engine::Receive(MutableBytes into, const ReceiveOptions& options) {
-  const bool tagged = options.tag.has_value();
-  const Capabilities needed = tagged ? Capabilities::kTagged : Capabilities::kMessages;
-  if (!Includes(usable_, needed) || into.data() == nullptr) [[unlikely]] {
-    WEFT_RETURN_IF_ERROR(CheckCall(needed, into));
+Status Engine::Receive(const Buffers& into, const ReceiveOptions& options, Tally* trigger) {
+  const Binding& binding = BindingOf(Operation::kReceive);
+  const bool report = binding.Reports(options.report, false);
+  const size_t unpolled = own_queue_.size() - own_queue_.outbound();
+  if (unfinished_receives_ + unpolled >= config_.receive_queue_size ||
+      (report && binding.queue->full())) [[unlikely]] {
+    const Status open = CheckOpen();
+    return Refuse(open.ok() ? WhyFull(binding, report, receive_queue_full_) : open);
   }
-  if (!tagged && options.ignore != 0) [[unlikely]] {
-    return Refuse({ErrorCode::kInvalidArgument, "a receive with an ignore mask needs a tag"});
-  }
-  if (receives_ >= config_.receive_queue_size) return Refuse(receive_queue_full_);
 
-  Op& receive = NewOp(Operation::kReceive, into, options.context);
+  Op& receive = NewOp(Operation::kReceive, options.context);
+  const bool tagged = options.tag.has_value();
   receive.tagged = tagged;
   receive.tag = options.tag.value_or(0);
   receive.ignore = options.ignore;
-  receive.peer = options.from;
-  // Looked for first, because what a lost peer sent can still be received.
-  if (Unexpected* message = matchers_[tagged].TakeMessage(receive)) {
-    ++receives_;
+  receive.report = report;
+  bool plain = (permits_ & Permit(Operation::kReceive, tagged)) != 0 && !into.is_list() &&
+               (into.single().data() != nullptr || into.single().size() == 0) &&
+               (tagged || options.ignore == 0) && options.claim == Claim::kNone &&
+               options.min_free == 0 && trigger == nullptr;
+  PeerState* peer = nullptr;
+  if (options.from != kAnyPeer) {
+    peer = Lookup(options.from);
+    plain = plain && peer != nullptr && peer->lost.ok();
+  }
+  if (!plain) [[unlikely]] {
+    return ReceiveLater(receive, into, options, trigger);
+  }
+
+  receive.plain = true;
+  receive.buffer = into.single().data();
+  receive.buffer_size = into.single().size();
+  ++unfinished_receives_;
+  if (peer != nullptr) {
+    receive.peer = peer->handle;
+    ++peer->unfinished_receives;
+  }
+  if (Unexpected* message = matchers_[tagged].FindMessage(receive)) {
+    matchers_[tagged].RemoveMessage(*message);
     Consume(receive, *message);
     return {};
   }
-
-  if (options.from != kAnyPeer) {
-    PeerState* peer = Find(options.from);
-    if (peer == nullptr || !peer->lost.ok()) [[unlikely]] {
-      ops_.Release(receive);
-      return Refuse(WhyUnusable(options.from));
-    }
-    ++peer->unfinished_receives;
-    if (peer->local == nullptr || !peer->local->paired()) peer->channel->Watch();
-  }
-  ++receives_;
+  if (peer != nullptr && (peer->local == nullptr || !peer->local->paired())) peer->channel->Watch();
   receive.stage = Op::Stage::kPosted;
   matchers_[tagged].AddReceive(receive);
   counters_.receive_queue_depth.Add();
   return {};
 }
 
-[[gnu::always_inline]] inline Op* Engine::Match(PeerState& peer, bool tagged, uint64_t tag) {
-  Op* receive = matchers_[tagged].TakeReceive(peer.handle, tag);
-  if (receive != nullptr && receive->peer != kAnyPeer) --peer.unfinished_receives;
-  return receive;
+// Takes over a receive that is not plain, or releases it.
+[[gnu::noinline]] Status Engine::ReceiveLater(Op& receive, const Buffers& into,
+                                              const ReceiveOptions& options, Tally* trigger) {
+  Unexpected* claimed = nullptr;
+  const auto check = [&]() -> Status {
+    WEFT_RETURN_IF_ERROR(CheckOpen());
+    if (options.claim != Claim::kNone) {
+      WEFT_ASSIGN_OR_RETURN(claimed, FindClaim(options.claim));
+      receive.tagged = claimed->arrival.Has(MessageFlags::kTagged);
+    }
+    WEFT_RETURN_IF_ERROR(CheckCall(Operation::kReceive, receive.tagged, false));
+    WEFT_RETURN_IF_ERROR(TotalSize(into).status());
+    WEFT_RETURN_IF_ERROR(CheckOptions(into, options));
+    if (claimed != nullptr || options.from == kAnyPeer) return {};
+    const PeerState* peer = Lookup(options.from);
+    receive.peer = peer != nullptr ? peer->handle : options.from;
+    // What a lost peer sent can still be received.
+    const bool has_message = matchers_[receive.tagged].FindMessage(receive) != nullptr;
+    return has_message ? Status() : CheckAlive(options.from);
+  };
+  if (Status status = check(); !status.ok()) {
+    ops_.Release(receive);
+    return Refuse(std::move(status));
+  }
+
+  ++unfinished_receives_;
+  if (PeerState* peer = Find(receive.peer)) ++peer->unfinished_receives;
+  receive.SetBuffers(into);
+  receive.multi = options.min_free != 0;
+  receive.min_free = options.min_free;
+  if (claimed == nullptr) {
+    Submit(receive, trigger, options.trigger.threshold);
+  } else {
+    claims_.erase(options.claim);
+    Consume(receive, *claimed);
+  }
+  return {};
 }
 
-[[gnu::always_inline]] inline void Engine::Deliver(Op& receive, Peer from, Transport transport,
-                                                   uint64_t tag, ConstBytes message) {
-  const size_t size = std::min(message.size(), receive.buffer.size());
-  CopyBytes(receive.buffer.data(), message.data(), size);
-  Completion& completion = NewCompletion(Operation::kReceive, receive.context);
-  completion.size = size;
-  completion.message_size = message.size();
-  completion.tag = tag;
-  completion.peer = from;
-  if (size == message.size()) [[likely]] {
-    Count(transport, Operation::kReceive, size);
-  } else {
-    completion.status = Truncation(from, message.size(), size);
-    CountError(completion.status);
+void Engine::Post(Op& receive) {
+  Matcher& matcher = matchers_[receive.tagged];
+  receive.stage = Op::Stage::kPosted;
+  matcher.AddReceive(receive);
+  const uint64_t id = receive.id;
+  while (Unexpected* message = matcher.FindMessage(receive)) {
+    matcher.RemoveMessage(*message);
+    if (!receive.multi) matcher.RemoveReceive(receive);
+    Consume(receive, *message);
+    if (receive.id != id || receive.stage != Op::Stage::kPosted) return;
   }
+  if (receive.peer == kAnyPeer) return;
+  if (Status alive = CheckAlive(receive.peer); !alive.ok()) {
+    Fail(receive, alive, false);
+  } else {
+    Find(receive.peer)->channel->Watch();
+  }
+}
+
+[[gnu::always_inline]] inline void Engine::DeliverPlainly(Op& receive, PeerState& peer,
+                                                          const Arrival& arrival,
+                                                          ConstBytes message) {
+  CopyBytes(receive.buffer, message.data(), message.size());
+  const Binding& binding = BindingOf(Operation::kReceive);
+  if (receive.report) {
+    Completion& entry = NewEntry(*binding.queue, Operation::kReceive, receive.context, &peer);
+    entry.size = entry.message_size = message.size();
+    entry.tag = arrival.tag;
+    entry.data = arrival.data;
+    entry.buffer = receive.buffer;
+    entry.tagged = arrival.Has(MessageFlags::kTagged);
+    entry.has_data = arrival.Has(MessageFlags::kData);
+  }
+  Count(binding.counter, arrival.transport, Operation::kReceive, message.size());
+  if (receive.peer != kAnyPeer) --peer.unfinished_receives;
+  --unfinished_receives_;
   ops_.Release(receive);
 }
 
@@ -97,24 +173,38 @@ Status Engine::Receive(MutableBytes into, const ReceiveOptions& options) {
   if (!peer.lost.ok()) [[unlikely]] {
     return false;
   }
-  const bool tagged = kind == RecordKind::kTaggedMessage;
-  if (!tagged && kind != RecordKind::kMessage) {
+  const auto flags = static_cast<uint8_t>(static_cast<uint8_t>(kind) & MessageFlags::kAll);
+  if (kind != MessageKind(flags)) {
     const bool had_receives = matchers_[0].has_receives() || matchers_[1].has_receives();
-    OnControlRecord(peer, kind, record);
+    if (!OnControlRecord(peer, kind, record)) {
+      OnBrokenProtocol(peer, Concat("a record of kind ", static_cast<int>(kind), " is malformed"));
+    }
     return !had_receives || matchers_[0].has_receives() || matchers_[1].has_receives();
   }
+  const bool tagged = (flags & MessageFlags::kTagged) != 0;
   uint64_t tag = 0;
-  if (!Take(record, tag) || record.size() > kEagerLimit || (!tagged && tag != 0)) [[unlikely]] {
+  uint64_t data = 0;
+  uint64_t send_id = 0;
+  const bool sound = Take(record, tag) && (tagged || tag == 0) &&
+                     ((flags & MessageFlags::kData) == 0 || Take(record, data)) &&
+                     ((flags & MessageFlags::kReceipt) == 0 || Take(record, send_id));
+  if (!sound || record.size() > kEagerLimit) [[unlikely]] {
     OnBrokenProtocol(peer, "a message is malformed");
     return false;
   }
-  Op* receive = Match(peer, tagged, tag);
+  const auto arrival = [&] { return Arrival{tag, data, send_id, peer.handle, flags, transport}; };
+  Matcher& matcher = matchers_[tagged];
+  Op* receive = matcher.TakeReceive(peer.handle, tag);
   if (receive == nullptr) {
-    Hold(peer, tagged, tag, false, record);
+    Hold(peer, arrival(), false, record);
     return true;
   }
-  Deliver(*receive, peer.handle, transport, tag, record);
-  return matchers_[tagged].has_receives();
+  if (IsPlainDelivery(*receive, arrival(), record.size())) [[likely]] {
+    DeliverPlainly(*receive, peer, arrival(), record);
+  } else {
+    Deliver(*receive, arrival(), record);
+  }
+  return matcher.has_receives();
 }
 
 bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
@@ -127,77 +217,153 @@ size_t Engine::Drain(LocalChannel& channel) {
           __attribute__((always_inline)) { return Dispatch(peer, Transport::kShm, kind, record); });
 }
 
-[[gnu::noinline]] void Engine::OnControlRecord(PeerState& peer, RecordKind kind,
+// False if the record is malformed.
+[[gnu::noinline]] bool Engine::OnControlRecord(PeerState& peer, RecordKind kind,
                                                ConstBytes record) {
+  const auto with = [&]<typename T>(T head, auto handle) {
+    if (!Take(record, head)) return false;
+    handle(head);
+    return true;
+  };
   switch (kind) {
     case RecordKind::kEnvelope:
-      if (Envelope envelope; Take(record, envelope)) return OnEnvelope(peer, envelope);
-      break;
+      return with(Envelope(), [&](const Envelope& envelope) { OnEnvelope(peer, envelope); });
     case RecordKind::kPiece:
-      if (Piece piece; Take(record, piece)) return OnPiece(peer, piece);
-      break;
+      return with(Piece(), [&](const Piece& piece) { OnPiece(peer, piece); });
     case RecordKind::kAccept:
     case RecordKind::kReturned:
     case RecordKind::kAbort:
-      if (Reply reply; Take(record, reply)) return OnReply(peer, kind, reply);
-      break;
-    case RecordKind::kName:
-      if (uint64_t version = 0; peer.local == nullptr && Take(record, version) && version != 0) {
-        // A name that the gateways resolved is worth more than the peer's own word.
-        if (peer.resolved) return;
-        const IpPort& gateway = peer.address.gateway;
-        peer.name = (gateway == config_.address.gateway ? "" : gateway.ToString() + "/") +
-                    Printable(record);
-        return;
-      }
-      break;
+      return with(Reply(), [&](const Reply& reply) { OnReply(peer, kind, reply); });
+    case RecordKind::kDone:
+      return with(Reply(), [&](const Reply& reply) { OnDone(peer, reply, record); });
+    case RecordKind::kConnect:
+    case RecordKind::kQueued:
+    case RecordKind::kRejected:
+    case RecordKind::kAccepted:
+    case RecordKind::kConfirmed:
+      return record.size() <= sizeof(Reply) + kMaxConnectionData &&
+             with(Reply(),
+                  [&](const Reply& reply) { OnConnectionRecord(peer, kind, reply, record); });
+    case RecordKind::kRanges: {
+      uint64_t id = 0;
+      return Take(record, id) && OnRanges(peer, id, kRangesPerRecord, record);
+    }
+    case RecordKind::kRequest: {
+      Request request;
+      return Take(record, request) && OnRequest(peer, request, record);
+    }
+    case RecordKind::kName: {
+      uint64_t version = 0;
+      if (peer.local != nullptr || !Take(record, version) || version == 0) return false;
+      // A name that the gateways resolved is worth more than the peer's own word.
+      if (peer.resolved) return true;
+      const IpPort& gateway = peer.address.gateway;
+      peer.name =
+          (gateway == config_.address.gateway ? "" : gateway.ToString() + "/") + Printable(record);
+      return true;
+    }
     default:
-      break;
+      return false;
   }
-  OnBrokenProtocol(peer, Concat("a record of kind ", static_cast<int>(kind), " is malformed"));
 }
 
 void Engine::OnEnvelope(PeerState& peer, const Envelope& envelope) {
-  const bool tagged = envelope.tagged != 0;
+  const Arrival arrival{envelope.tag,
+                        envelope.data,
+                        envelope.send_id,
+                        peer.handle,
+                        static_cast<uint8_t>(envelope.flags),
+                        peer.channel->transport()};
+  const bool tagged = arrival.Has(MessageFlags::kTagged);
   if ((!tagged && envelope.tag != 0) ||
       (envelope.loan.key != 0 && envelope.loan.length != envelope.size)) {
     OnBrokenProtocol(peer, "an envelope is malformed");
-  } else if (Op* receive = Match(peer, tagged, envelope.tag)) {
-    StartReceiving(*receive, peer.handle, envelope);
+  } else if (Op* receive = matchers_[tagged].TakeReceive(peer.handle, envelope.tag)) {
+    Rendezvous(*receive, arrival, envelope);
   } else {
-    Hold(peer, tagged, envelope.tag, true, AsBytes(envelope));
+    Hold(peer, arrival, true, AsBytes(envelope));
   }
 }
 
-void Engine::StartReceiving(Op& receive, Peer from, const Envelope& envelope) {
+Op& Engine::Carve(Op& multi, uint64_t size) {
+  Op& part = NewOp(Operation::kReceive, multi.context);
+  part.tagged = multi.tagged;
+  part.report = multi.report;
+  part.parent = &multi;
+  part.buffer = multi.buffer + multi.moved;
+  part.buffer_size = std::min(size, multi.buffer_size - multi.moved);
+  multi.moved += part.buffer_size;
+  ++multi.parts;
+  const Queue* queue = BindingOf(Operation::kReceive).queue;
+  if (multi.buffer_size - multi.moved < multi.min_free ||
+      (queue != nullptr && queue->size() >= kMaxEntriesOfMultiReceives)) {
+    matchers_[multi.tagged].RemoveReceive(multi);
+    multi.stage = Op::Stage::kEnding;
+  }
+  return part;
+}
+
+// The operation that takes a message of `size` bytes: `matched`, or a part of it.
+Op& Engine::Meet(Op& matched, const Arrival& arrival, uint64_t size) {
+  Op& receive = matched.multi ? Carve(matched, size) : matched;
+  SetPeer(receive, arrival.peer);
   receive.stage = Op::Stage::kMoving;
-  receive.peer = from;
-  receive.tag = envelope.tag;
-  receive.message_size = envelope.size;
-  receive.length = std::min<uint64_t>(envelope.size, receive.buffer.size());
-  receive.peer_op = envelope.send_id;
-  PeerState* peer = Find(from);
-  if (peer != nullptr) ++peer->unfinished_receives;
+  receive.tag = arrival.tag;
+  receive.data = arrival.data;
+  receive.has_data = arrival.Has(MessageFlags::kData);
+  receive.owes_receipt = arrival.Has(MessageFlags::kReceipt);
+  receive.peer_op = arrival.send_id;
+  receive.transport = arrival.transport;
+  receive.message_size = size;
+  receive.length = std::min(size, receive.buffer_size);
+  return receive;
+}
+
+[[gnu::noinline]] void Engine::Deliver(Op& matched, Arrival arrival, ConstBytes message) {
+  PeerState* peer = Find(arrival.peer);
+  if (peer != nullptr && IsPlainDelivery(matched, arrival, message.size())) {
+    DeliverPlainly(matched, *peer, arrival, message);
+    return;
+  }
+  Op& receive = Meet(matched, arrival, message.size());
+  receive.CopyIn(0, message.first(receive.length));
+  Succeed(receive);
+}
+
+void Engine::Rendezvous(Op& matched, const Arrival& arrival, const Envelope& envelope) {
+  Op& receive = Meet(matched, arrival, envelope.size);
+  PeerState* peer = Find(arrival.peer);
   if (peer == nullptr || !peer->lost.ok()) {
     Fail(receive, peer != nullptr ? peer->lost : PeerGone(), false);
     return;
   }
-  receive.transport = peer->channel->transport();
-  if (peer->local == nullptr) receive.region = regions_.Find(receive.buffer.first(receive.length));
+  if (peer->local == nullptr && !receive.scattered) {
+    receive.region = regions_.Find({receive.buffer, receive.length});
+  }
+  StartFetching(*peer, receive, envelope.loan);
+}
 
-  const Loan wanted{envelope.loan.key, envelope.loan.offset, receive.length};
-  if (wanted.key != 0 && wanted.length != 0 && Fetch(*peer, receive, wanted)) return;
-  SendReply(*peer, RecordKind::kAccept, {receive.peer_op, receive.id, receive.length});
+void Engine::StartFetching(PeerState& peer, Op& receive, const Loan& offered) {
+  const Loan wanted{offered.key, offered.offset, receive.length};
+  if (wanted.key != 0 && wanted.length != 0 && Fetch(peer, receive, wanted)) return;
+  SendReply(peer, RecordKind::kAccept, {receive.peer_op, receive.id, receive.length});
   if (receive.length == 0) Succeed(receive);
 }
 
 void Engine::OnPiece(PeerState& peer, const Piece& piece) {
   Op* receive = ops_.Find(piece.receive_id);
-  // The receive has failed, and the sender is being told.
-  if (receive == nullptr || receive->peer != peer.handle || !receive->status.ok()) return;
-  const bool sound = receive->stage == Op::Stage::kMoving && piece.loan.length != 0 &&
+  if (receive == nullptr || receive->peer != peer.handle || !receive->status.ok()) {
+    // Our half has failed. A read may have done so before it knew whom to tell.
+    peer.channel->Skip(piece.loan);
+    if (closed_.ok()) SendReply(peer, RecordKind::kAbort, {piece.send_id, piece.receive_id});
+    return;
+  }
+  const bool takes_pieces = receive->stage == Op::Stage::kMoving &&
+                            receive->way == Op::Way::kPeer && !receive->is_atomic();
+  const bool sound = takes_pieces && piece.loan.length != 0 &&
                      piece.loan.length <= receive->length - receive->announced &&
                      receive->pins < kMaxPiecesInFlight;
+  if (sound) receive->peer_op = piece.send_id;
   if (!sound || !Fetch(peer, *receive, piece.loan)) {
     OnBrokenProtocol(peer, "a piece does not fit its message");
   }
@@ -213,93 +379,15 @@ bool Engine::Fetch(PeerState& peer, Op& receive, const Loan& loan) {
 }
 
 void Engine::OnFetched(PeerState& peer, Op& receive, const Loan& loan) {
-  if (loan.key != 0)
-    SendReply(peer, RecordKind::kReturned, {receive.peer_op, receive.id, loan.key});
-  receive.moved += loan.length;
-  if (receive.moved == receive.length) Succeed(receive);
-}
-
-Pressure Engine::PressureAt(uint64_t percent) const {
-  if (unexpected_messages_ * 100 >= config_.max_unexpected_messages * percent)
-    return Pressure::kStop;
-  return unexpected_bytes_ >= config_.max_unexpected_bytes / 100 * percent
-             ? Pressure::kEnvelopesOnly
-             : Pressure::kNone;
-}
-
-[[gnu::noinline]] void Engine::Hold(PeerState& peer, bool tagged, uint64_t tag, bool is_envelope,
-                                    ConstBytes stored) {
-  if (!closed_.ok()) return;
-  const size_t bytes = sizeof(Unexpected) + stored.size();
-  const bool forbidden =
-      peer.pressure_asked == Pressure::kStop ||
-      (peer.pressure_asked != Pressure::kNone && stored.size() > sizeof(Envelope));
-  peer.bytes_despite_pressure += forbidden ? bytes : 0;
-  if (peer.bytes_despite_pressure > kMaxBytesDespitePressure) {
-    OnBrokenProtocol(peer, "it ignores back-pressure");
+  if (receive.fault != Fault::kNone) {
+    Fail(receive, FaultStatus(receive.fault), false);
     return;
   }
-
-  auto* message = new (unexpected_memory_.allocate(bytes, alignof(Unexpected)))
-      Unexpected{.tag = tag,
-                 .peer = peer.handle,
-                 .stored_bytes = static_cast<uint32_t>(stored.size()),
-                 .transport = peer.channel->transport(),
-                 .is_envelope = is_envelope};
-  CopyBytes(message->stored(), stored.data(), stored.size());
-  matchers_[tagged].AddMessage(*message);
-  unexpected_bytes_ += is_envelope ? 0 : stored.size();
-  ++unexpected_messages_;
-  unexpected_peak_ =
-      std::max(unexpected_peak_, unexpected_bytes_ + unexpected_messages_ * sizeof(Unexpected));
-  counters_.unexpected_total.Add();
-  counters_.unexpected_messages.Set(unexpected_messages_);
-  counters_.unexpected_bytes.Set(unexpected_bytes_);
-
-  // Only those who add to the backlog are held back.
-  if (const Pressure needed = PressureAt(100); needed > peer.pressure_asked) {
-    peer.pressure_asked = needed;
-    peer.channel->SetPressure(needed);
-    pressure_ = std::max(pressure_, needed);
+  if (loan.key != 0) {
+    SendReply(peer, RecordKind::kReturned, {receive.peer_op, receive.id, loan.key});
   }
-}
-
-[[gnu::noinline]] void Engine::Consume(Op& receive, Unexpected& message) {
-  ConstBytes stored(message.stored(), message.stored_bytes);
-  if (Envelope envelope; message.is_envelope && Take(stored, envelope)) {
-    StartReceiving(receive, message.peer, envelope);
-  } else {
-    Deliver(receive, message.peer, message.transport, message.tag, stored);
-    unexpected_bytes_ -= stored.size();
-  }
-  unexpected_memory_.deallocate(&message, sizeof message + message.stored_bytes,
-                                alignof(Unexpected));
-  if (--unexpected_messages_ == 0 && std::exchange(unexpected_peak_, 0) > kUnexpectedMemoryKept) {
-    unexpected_memory_.release();
-  }
-  counters_.unexpected_messages.Set(unexpected_messages_);
-  counters_.unexpected_bytes.Set(unexpected_bytes_);
-  if (pressure_ != Pressure::kNone) Relieve();
-  if (uplink_.HasWork()) uplink_.Submit();
-}
-
-void Engine::Relieve() {
-  const Pressure needed = unexpected_messages_ == 0 ? Pressure::kNone : PressureAt(kReliefPercent);
-  if (needed >= pressure_) return;
-  pressure_ = needed;
-  for (const std::unique_ptr<PeerState>& peer : peers_) {
-    if (!peer->lost.ok() || peer->pressure_asked <= needed) continue;
-    peer->pressure_asked = needed;
-    peer->bytes_despite_pressure = 0;
-    peer->channel->SetPressure(needed);
-  }
-}
-
-Status Engine::Truncation(Peer from, uint64_t message_size, uint64_t buffer_size) const {
-  const PeerState* peer = Find(from);
-  return {ErrorCode::kTruncated,
-          Concat("a message of ", message_size, " bytes from ",
-                 peer != nullptr ? peer->name : "a peer", " met a buffer of ", buffer_size)};
+  receive.moved += loan.length;
+  if (receive.moved == receive.length) Succeed(receive);
 }
 
 }  // namespace weft

@@ -1,85 +1,122 @@
 // The engine's sending half.
-#include "dataplane/endpoint/engine.h"
+#include <array>
 
 #include "dataplane/base/check.h"
+#include "dataplane/endpoint/engine.h"
 
 namespace weft {
 namespace {
 
-// A peer may owe us a reply for each of its sends, and no more.
-constexpr size_t kMaxOwedReplies = 2 << 20;
+// A peer may owe us two replies for each of its sends, and no more.
+constexpr size_t kMaxOwedReplies = 3 << 20;
 // Lets other peers have their turn during a long message.
 constexpr size_t kPiecesPerTurn = 16;
-
-constexpr RecordKind MessageKind(bool tagged) {
-  return tagged ? RecordKind::kTaggedMessage : RecordKind::kMessage;
-}
-
-constexpr Capabilities Needed(bool tagged) {
-  return tagged ? Capabilities::kTagged : Capabilities::kMessages;
-}
 
 // A message no longer than its envelope gains nothing by staying behind.
 constexpr Pressure ToleratedByWholeMessage(size_t size) {
   return size <= sizeof(Envelope) ? Pressure::kEnvelopesOnly : Pressure::kNone;
 }
 
+uint8_t FlagsOf(const Op& send) {
+  return (send.tagged ? MessageFlags::kTagged : 0) | (send.has_data ? MessageFlags::kData : 0) |
+         (send.level == CompletionLevel::kDelivery ? MessageFlags::kReceipt : 0);
+}
+
+template <WireStruct Head>
+[[gnu::always_inline]] inline bool TrySendWhole(PeerState& peer, uint8_t flags, const Head& head,
+                                                ConstBytes message) {
+  const Pressure tolerated = ToleratedByWholeMessage(message.size());
+  return peer.local != nullptr
+             ? peer.local->TrySendNow(MessageKind(flags), tolerated, head, message)
+             : peer.channel->TrySend(MessageKind(flags), tolerated, AsBytes(head), message);
+}
+
 }  // namespace
 
-Status Engine::Send(Peer to, ConstBytes message, const SendOptions& options) {
+// The quick path, for a short message that can leave at once and so needs no Op.
+Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& options,
+                    Tally* trigger) {
   const bool tagged = options.tag.has_value();
-  const uint64_t tag = options.tag.value_or(0);
-  if (!Includes(usable_, Needed(tagged)) || message.data() == nullptr) [[unlikely]] {
-    WEFT_RETURN_IF_ERROR(CheckCall(Needed(tagged), message));
+  const ConstBytes bytes(message.single().data(), message.single().size());
+  PeerState* peer = Lookup(to);
+  const bool simple = (permits_ & Permit(Operation::kSend, tagged)) != 0 && peer != nullptr &&
+                      hazards_ == 0 && trigger == nullptr && !options.fence && !message.is_list() &&
+                      bytes.size() <= config_.inline_threshold &&
+                      (bytes.data() != nullptr || bytes.empty());
+  const Binding& binding = BindingOf(Operation::kSend);
+  const bool report = binding.Reports(options.report, options.inject);
+  if (!simple || !peer->lost.ok() || !peer->waiting.empty() ||
+      options.level > (peer->local ? CompletionLevel::kTransmit : CompletionLevel::kInject) ||
+      !HasSendRoom(binding, report, peer->unfinished_sends)) [[unlikely]] {
+    return SendLater(to, message, options, trigger);
   }
-  PeerState* peer = Find(to);
-  if (peer == nullptr || !peer->lost.ok()) [[unlikely]] {
-    return Refuse(WhyUnusable(to));
-  }
-  if (!HasSendRoom(peer->unfinished_sends)) return Refuse(send_queue_full_);
 
-  if (message.size() <= kEagerLimit && peer->waiting.empty()) [[likely]] {
-    const Pressure tolerated = ToleratedByWholeMessage(message.size());
-    // Through `local`, the call is inlined.
-    if (peer->local != nullptr
-            ? peer->local->TrySend(MessageKind(tagged), tolerated, tag, message)
-            : peer->channel->TrySend(MessageKind(tagged), tolerated, tag, message)) {
-      Completion& completion = NewCompletion(Operation::kSend, options.context);
-      completion.size = completion.message_size = message.size();
-      completion.tag = tag;
-      completion.peer = to;
-      ++unpolled_sends_;
-      Count(peer->local != nullptr ? Transport::kShm : peer->channel->transport(), Operation::kSend,
-            message.size());
-      return {};
-    }
+  const uint64_t tag = options.tag.value_or(0);
+  const uint8_t flags = tagged ? MessageFlags::kTagged : 0;
+  const bool sent = options.data ? TrySendWhole(*peer, flags | MessageFlags::kData,
+                                                std::array{tag, *options.data}, bytes)
+                                 : TrySendWhole(*peer, flags, tag, bytes);
+  if (!sent) [[unlikely]] {
+    return SendLater(to, message, options, trigger);
   }
-  Enqueue(*peer, message, options);
+  if (report) {
+    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, peer);
+    entry.size = entry.message_size = bytes.size();
+    entry.tag = tag;
+    entry.tagged = tagged;
+  }
+  Count(binding.counter, peer->local != nullptr ? Transport::kShm : peer->channel->transport(),
+        Operation::kSend, bytes.size());
   return {};
 }
 
-[[gnu::noinline]] void Engine::Enqueue(PeerState& peer, ConstBytes message,
-                                       const SendOptions& options) {
-  Op& send = NewOp(Operation::kSend, {const_cast<std::byte*>(message.data()), message.size()},
-                   options.context);
-  send.stage = Op::Stage::kWaiting;
-  send.peer = peer.handle;
-  send.tagged = options.tag.has_value();
-  send.tag = options.tag.value_or(0);
-  send.length = send.message_size = message.size();
-  if (message.size() > kEagerLimit) send.region = regions_.Find(message);
-  ++peer.unfinished_sends;
-  ++unfinished_sends_;
-
-  const bool first = peer.waiting.empty();
-  peer.waiting.PushBack(send);
-  if (first && !Announce(peer, send)) {
-    counters_.stalled_on_peer.Add();
-    backlog_.Include(peer);
-    // The request for a route should not wait for the program's next poll.
-    if (peer.local == nullptr) uplink_.Submit();
+[[gnu::noinline]] Status Engine::SendLater(Peer to, const ConstBuffers& message,
+                                           const SendOptions& options, Tally* trigger) {
+  const bool tagged = options.tag.has_value();
+  const Result<uint64_t> size = TotalSize(message);
+  Status status = CheckCall(Operation::kSend, tagged, options.inject);
+  if (status.ok()) status = size.ok() ? CheckInject(options.inject, *size) : size.status();
+  if (!status.ok()) return Refuse(std::move(status));
+  PeerState* peer = Lookup(to);
+  if (peer == nullptr || !peer->lost.ok()) return Refuse(WhyUnusable(to));
+  const Binding& binding = BindingOf(Operation::kSend);
+  const bool report = binding.Reports(options.report, options.inject);
+  if (!HasSendRoom(binding, report, peer->unfinished_sends)) {
+    return Refuse(WhyFull(binding, report, send_queue_full_));
   }
-  PublishLevels();
+
+  Op& send = NewOp(Operation::kSend, options.context);
+  SetPeer(send, peer->handle);
+  send.SetBuffers(message);
+  send.length = send.message_size = *size;
+  send.tagged = tagged;
+  send.tag = options.tag.value_or(0);
+  send.has_data = options.data.has_value();
+  send.data = options.data.value_or(0);
+  send.report = report;
+  send.inject = options.inject;
+  send.fence = options.fence;
+  send.level = options.level;
+  if (send.inject) {
+    send.KeepCopy();
+  } else if (!send.scattered && *size > config_.inline_threshold) {
+    send.region = regions_.Find({send.buffer, *size});
+  }
+  Submit(send, trigger, options.trigger.threshold);
+  return {};
+}
+
+void Engine::StartSend(PeerState& peer, Op& send) {
+  const bool first = peer.waiting.empty() && peer.requests.empty();
+  send.stage = Op::Stage::kWaiting;
+  peer.waiting.PushBack(send);
+  if (!first || !Announce(peer, send)) Stall(peer);
+}
+
+void Engine::Stall(PeerState& peer) {
+  if (backlog_.Contains(peer)) return;
+  counters_.stalled_on_peer.Add();
+  backlog_.PushBack(peer);
 }
 
 size_t Engine::AdvanceBacklog() {
@@ -87,9 +124,7 @@ size_t Engine::AdvanceBacklog() {
   for (PeerState *peer = backlog_.first(), *next = nullptr; peer != nullptr; peer = next) {
     next = decltype(backlog_)::Next(*peer);
     if (peer->lost.ok()) work += Advance(*peer);
-    if (peer->replies.empty() && peer->waiting.empty() && peer->streaming.empty()) {
-      backlog_.Remove(*peer);
-    }
+    if (!peer->has_backlog()) backlog_.Remove(*peer);
   }
   // A channel that found no route or credit has left the uplink something to ask.
   return work + (uplink_.HasWork() ? uplink_.Submit() : 0);
@@ -97,12 +132,29 @@ size_t Engine::AdvanceBacklog() {
 
 size_t Engine::Advance(PeerState& peer) {
   size_t work = 0;
+  for (; !peer.transmitting.empty(); ++work) {
+    Op& op = *peer.transmitting.first();
+    if (!peer.channel->HasPassed(op.mark)) break;
+    peer.transmitting.Remove(op);
+    Succeed(op);
+  }
+  if (peer.weight_withheld != 0 && !IsCrowded()) {
+    SendReply(peer, RecordKind::kDone, {.my_id = std::exchange(peer.weight_withheld, 0)});
+  }
   for (; !peer.replies.empty(); peer.replies.PopFront(), ++work) {
     const PeerState::OwedReply& owed = peer.replies.front();
-    if (!peer.channel->TrySendStruct(owed.kind, Pressure::kStop, owed.reply)) return work;
+    if (!TryReply(peer, owed.kind, owed.reply, owed.tail)) return work;
   }
-  // Envelopes go first, so that their replies travel while the pieces are copied.
-  while (!peer.waiting.empty() && Announce(peer, *peer.waiting.first())) ++work;
+  // Envelopes and requests go first, so that their replies travel while the pieces are copied.
+  for (;; ++work) {
+    Op* send = peer.waiting.first();
+    Op* request = peer.requests.first();
+    // A request may pass a message that is held up, but no message passes a request.
+    const bool sends_turn =
+        send != nullptr && (request == nullptr || send->serial < request->serial);
+    if (sends_turn && Announce(peer, *send)) continue;
+    if (request == nullptr || !SendRequest(peer, *request)) break;
+  }
   for (size_t pieces = 0; pieces < kPiecesPerTurn && !peer.streaming.empty(); ++pieces, ++work) {
     if (!LendNext(peer, *peer.streaming.first())) break;
   }
@@ -111,41 +163,80 @@ size_t Engine::Advance(PeerState& peer) {
 
 bool Engine::Announce(PeerState& peer, Op& send) {
   Channel& channel = *peer.channel;
-  const Pressure tolerated = ToleratedByWholeMessage(send.length);
-  if (send.length <= kEagerLimit && channel.pressure() <= tolerated) {
-    if (!channel.TrySend(MessageKind(send.tagged), tolerated, send.tag, send.buffer)) return false;
-    peer.waiting.Remove(send);
-    send.transport = channel.transport();
-    Succeed(send);
-    return true;
+  // Whoever injects expects the message to arrive without further polling.
+  const size_t limit = send.inject ? kEagerLimit : config_.inline_threshold;
+  if (send.length <= limit && channel.pressure() <= ToleratedByWholeMessage(send.length)) {
+    return SendWhole(peer, send);
   }
 
-  if (channel.pressure() == Pressure::kStop || !channel.HasRoom()) return false;
+  if (channel.pressure() == Pressure::kStop || !channel.HasRoom(sizeof(Envelope))) return false;
   const Envelope envelope{.tag = send.tag,
-                          .tagged = send.tagged,
+                          .data = send.data,
+                          .flags = FlagsOf(send),
                           .size = send.length,
                           .send_id = send.id,
                           .loan = channel.LendInPlace(send, true).value_or(Loan{})};
   // This fails only if the peer has just closed, and then its loss fails the send.
-  channel.TrySendStruct(RecordKind::kEnvelope, Pressure::kStop, envelope);
+  channel.TrySend(RecordKind::kEnvelope, Pressure::kStop, AsBytes(envelope), {});
   peer.waiting.Remove(send);
-  send.stage = Op::Stage::kAnnounced;
   send.transport = channel.transport();
-  send.loans = envelope.loan.key != 0 ? 1 : 0;
-  send.announced_key = envelope.loan.key;
+  send.awaits_done = send.level == CompletionLevel::kDelivery;
+  OnAnnounced(send, envelope.loan);
   return true;
+}
+
+bool Engine::SendWhole(PeerState& peer, Op& send) {
+  const uint8_t flags = FlagsOf(send);
+  uint64_t head[3] = {send.tag};
+  size_t words = 1;
+  if ((flags & MessageFlags::kData) != 0) head[words++] = send.data;
+  if ((flags & MessageFlags::kReceipt) != 0) head[words++] = send.id;
+  const ConstBytes head_bytes = std::as_bytes(std::span(head, words));
+  if (send.scattered) {
+    if (!peer.channel->HasRoom(head_bytes.size() + send.length)) return false;
+    send.CopyOut(0, {scratch_.data(), send.length});
+  }
+  if (!peer.channel->TrySend(MessageKind(flags), ToleratedByWholeMessage(send.length), head_bytes,
+                             {send.scattered ? scratch_.data() : send.buffer, send.length})) {
+    return false;
+  }
+  peer.waiting.Remove(send);
+  send.transport = peer.channel->transport();
+  OnSentWhole(peer, send);
+  return true;
+}
+
+void Engine::OnSentWhole(PeerState& peer, Op& op) {
+  op.awaits_done = op.level == CompletionLevel::kDelivery;
+  op.mark = peer.channel->Mark();
+  if (op.level != CompletionLevel::kTransmit || peer.channel->HasPassed(op.mark)) {
+    Succeed(op);
+    return;
+  }
+  op.stage = Op::Stage::kTransmitting;
+  peer.transmitting.PushBack(op);
+  backlog_.Include(peer);
+}
+
+void Engine::OnAnnounced(Op& op, const Loan& loan) {
+  op.stage = Op::Stage::kAnnounced;
+  op.loans = loan.key != 0 ? 1 : 0;
+  op.announced_key = loan.key;
 }
 
 bool Engine::LendNext(PeerState& peer, Op& send) {
   Channel& channel = *peer.channel;
-  if (!channel.HasRoom()) return false;
+  if (!channel.HasRoom(sizeof(Piece))) return false;
   std::optional<Loan> loan = channel.LendInPlace(send, false);
   if (!loan) loan = channel.LendCopy(send);
+  if (send.fault != Fault::kNone) {
+    Fail(send, FaultStatus(send.fault), false);
+    return true;
+  }
   if (!loan) return false;
   send.loans += loan->key != 0 ? 1 : 0;
-  if (!channel.TrySendStruct(RecordKind::kPiece, Pressure::kStop, Piece{send.peer_op, *loan})) {
-    return false;
-  }
+  const Piece piece{send.peer_op, send.id, *loan};
+  if (!channel.TrySend(RecordKind::kPiece, Pressure::kStop, AsBytes(piece), {})) return false;
   send.announced += loan->length;
   if (send.announced == send.length) {
     peer.streaming.Remove(send);
@@ -154,14 +245,22 @@ bool Engine::LendNext(PeerState& peer, Op& send) {
   return true;
 }
 
-void Engine::SendReply(PeerState& peer, RecordKind kind, const Reply& reply) {
-  if (!peer.lost.ok()) return;
-  if (peer.replies.empty() && peer.channel->TrySendStruct(kind, Pressure::kStop, reply)) return;
+bool Engine::TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
+  if (!peer.channel->TrySend(kind, Pressure::kStop, AsBytes(reply), tail)) return false;
+  if (kind == RecordKind::kDone) peer.weight_held -= reply.my_id;
+  return true;
+}
+
+void Engine::SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
+  if (!peer.lost.ok() || (peer.replies.empty() && TryReply(peer, kind, reply, tail))) return;
   if (peer.replies.size() >= kMaxOwedReplies) {
     OnBrokenProtocol(peer, "it asks for replies and reads none");
     return;
   }
-  peer.replies.Append() = {kind, reply};
+  PeerState::OwedReply& owed = peer.replies.Append();
+  owed.kind = kind;
+  owed.reply = reply;
+  owed.tail.assign(tail.begin(), tail.end());
   backlog_.Include(peer);
 }
 

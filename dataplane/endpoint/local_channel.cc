@@ -74,9 +74,15 @@ void LocalChannel::Watch() {
   ask_();
 }
 
-bool LocalChannel::HasRoom() {
-  return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
-         writer_.Reserve(kCacheLine) != nullptr;
+bool LocalChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
+  if (!MaySend(tolerated) || !writer_.WriteAny(static_cast<uint8_t>(kind), head, rest))
+    return false;
+  OnSent();
+  return true;
+}
+
+bool LocalChannel::HasRoom(size_t size) {
+  return MaySend(Pressure::kStop) && writer_.Reserve(size) != nullptr;
 }
 
 void LocalChannel::OnCorrupt() {
@@ -131,36 +137,44 @@ std::optional<Loan> LocalChannel::LendInPlace(Op& send, bool announcing) {
   // A descriptor opens the whole region, so it goes only to those who could open it by name.
   const bool allowed = pairing_.same_domain && send.region && send.region->domain_may_map;
   if (!announcing || !allowed || !Share(send.region)) return std::nullopt;
-  return Loan{send.region->key, send.region->OffsetOf(send.buffer.data()), send.length};
+  return Loan{send.region->key, send.region->OffsetOf(send.buffer), send.length};
 }
 
 std::optional<Loan> LocalChannel::LendCopy(Op& send) {
   if (slots_filled_ - theirs_->slots_freed.load(std::memory_order_acquire) >= PairLayout::kSlots) {
     return std::nullopt;
   }
-  const Loan loan{.offset = slots_filled_++ % PairLayout::kSlots * PairLayout::kSlotBytes,
+  const Loan loan{.offset = slots_filled_ % PairLayout::kSlots * PairLayout::kSlotBytes,
                   .length = std::min(PairLayout::kSlotBytes, send.length - send.announced)};
-  copy_to_bounce_(bounce_out_ + loan.offset, send.buffer.data() + send.announced, loan.length);
+  const auto copy = [&](ConstBytes piece, uint64_t done) {
+    copy_to_bounce_(bounce_out_ + loan.offset + done, piece.data(), piece.size());
+  };
+  if (!send.ForEachPiece(send.announced, loan.length, copy)) return std::nullopt;
+  ++slots_filled_;
   return loan;
 }
 
 Channel::Fetched LocalChannel::Fetch(const Loan& loan, Op& receive) {
-  std::byte* to = receive.buffer.data() + receive.announced;
-  return loan.key == 0 ? FetchFromBounce(loan, to) : FetchFromRegion(loan, to);
+  return loan.key == 0 ? FetchFromBounce(loan, receive) : FetchFromRegion(loan, receive);
 }
 
-Channel::Fetched LocalChannel::FetchFromBounce(const Loan& loan, std::byte* to) {
+void LocalChannel::Skip(const Loan& loan) {
+  if (loan.key != 0) return;
+  mine_->slots_freed.store(++slots_emptied_, std::memory_order_release);
+  doorbell_.RingIfAsleep();
+}
+
+Channel::Fetched LocalChannel::FetchFromBounce(const Loan& loan, Op& receive) {
   if (!RangeFits(loan.offset, loan.length, PairLayout::kSlots * PairLayout::kSlotBytes)) {
     return Fetched::kOutOfReach;
   }
-  std::memcpy(to, bounce_in_ + loan.offset, loan.length);
+  receive.CopyIn(receive.announced, {bounce_in_ + loan.offset, loan.length});
   // Slot by slot, so that the sender fills one while we empty the next.
-  mine_->slots_freed.store(++slots_emptied_, std::memory_order_release);
-  doorbell_.RingIfAsleep();
+  Skip(loan);
   return Fetched::kDone;
 }
 
-Channel::Fetched LocalChannel::FetchFromRegion(const Loan& loan, std::byte* to) {
+Channel::Fetched LocalChannel::FetchFromRegion(const Loan& loan, Op& receive) {
   auto region = shared_by_peer_.find(loan.key);
   if (region == shared_by_peer_.end() && pairing_.same_domain) {
     ReadSocket();
@@ -169,7 +183,7 @@ Channel::Fetched LocalChannel::FetchFromRegion(const Loan& loan, std::byte* to) 
   if (region == shared_by_peer_.end()) return Fetched::kOutOfReach;
   const ConstBytes bytes = region->second.bytes();
   if (!RangeFits(loan.offset, loan.length, bytes.size())) return Fetched::kOutOfReach;
-  std::memcpy(to, bytes.data() + loan.offset, loan.length);
+  receive.CopyIn(receive.announced, bytes.subspan(loan.offset, loan.length));
   std::atomic_thread_fence(std::memory_order_acquire);
   return theirs_->closed.load() == 0 ? Fetched::kDone : Fetched::kWithdrawn;
 }

@@ -51,17 +51,16 @@ class LocalChannel final : public Channel {
   void Wake() const { mine_->sleep_flag.Lower(); }
 
   Transport transport() const override { return Transport::kShm; }
-  [[gnu::always_inline]] bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word,
-                                      ConstBytes rest) override {
-    if (!open_ && !Open()) return false;
-    if (theirs_->closed.load(std::memory_order_relaxed) != 0) return false;
-    if (pressure() > tolerated) return false;
-    if (!writer_.Write(kind, word, rest)) return false;
-    pacer_.Reset();
-    doorbell_.RingIfAsleep();
+  bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  // The same, inlined for messages.
+  template <WireStruct Head>
+  [[gnu::always_inline]] bool TrySendNow(RecordKind kind, Pressure tolerated, const Head& head,
+                                         ConstBytes rest) {
+    if (!MaySend(tolerated) || !writer_.Write(kind, head, rest)) return false;
+    OnSent();
     return true;
   }
-  bool HasRoom() override;
+  bool HasRoom(size_t size) override;
   void Watch() override;
   Pressure pressure() const override {
     if (!open_) return Pressure::kNone;
@@ -72,21 +71,32 @@ class LocalChannel final : public Channel {
   std::optional<Loan> LendInPlace(Op& send, bool announcing) override;
   std::optional<Loan> LendCopy(Op& send) override;
   bool Reclaim(const Op& /*send*/, uint64_t /*key*/) override { return true; }
-  // A send here fails only when its peer is dead, or is cut off and will see `closed`.
+  // A send here fails only when its peer is dead, has let go, or will see `closed`.
   void Recall(Op& /*send*/) override {}
   Fetched Fetch(const Loan& loan, Op& receive) override;
+  void Skip(const Loan& loan) override;
+  uint32_t Mark() const override { return 0; }
+  bool HasPassed(uint32_t /*mark*/) override { return true; }
   bool Flush() override { return true; }
   bool HasUnread() const override { return open_ && writer_.Unread() != 0; }
   Instant Tick(Instant now, bool in_use) override;
 
  private:
+  bool MaySend(Pressure tolerated) {
+    return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
+           pressure() <= tolerated;
+  }
+  void OnSent() {
+    pacer_.Reset();
+    doorbell_.RingIfAsleep();
+  }
   void OnCorrupt();
   bool Open();
   // False if the socket has hung up.
   bool ReadSocket();
   bool Share(const std::shared_ptr<const RegionHandle>& region);
-  Fetched FetchFromBounce(const Loan& loan, std::byte* to);
-  Fetched FetchFromRegion(const Loan& loan, std::byte* to);
+  Fetched FetchFromBounce(const Loan& loan, Op& receive);
+  Fetched FetchFromRegion(const Loan& loan, Op& receive);
 
   RingReader reader_;
   StreamPacer pacer_;

@@ -1,9 +1,11 @@
-// Pairs receives with messages, oldest first on both sides. Exact tags are hashed, so their cost
-// does not grow with the queues; receives with an ignore mask are searched in order.
+// Pairs receives with messages, oldest first on both sides. Posted receives are hashed, in a table
+// for each of the first few ignore masks, so their cost does not grow with the queue. Messages are
+// hashed by their whole tag, and a receive with a mask searches them in order.
 #pragma once
 
 #include <bit>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "dataplane/base/list.h"
@@ -12,18 +14,31 @@
 
 namespace weft {
 
+// All of a message but its bytes.
+struct Arrival {
+  uint64_t tag = 0;
+  uint64_t data = 0;
+  uint64_t send_id = 0;
+  Peer peer;
+  uint8_t flags = 0;  // MessageFlags.
+  Transport transport = Transport::kNone;
+
+  bool Has(uint8_t flag) const { return (flags & flag) != 0; }
+};
+
 // A message that came before its receive. Its Envelope, or else its bytes, follow it in memory.
 struct Unexpected {
   ListLinks<Unexpected> by_tag;
   ListLinks<Unexpected> by_arrival;
-  uint64_t tag = 0;
-  Peer peer;
+  Arrival arrival;
   uint32_t stored_bytes = 0;
-  Transport transport = Transport::kNone;
   bool is_envelope = false;
 
   std::byte* stored() { return reinterpret_cast<std::byte*>(this + 1); }
 };
+
+inline uint64_t HashedTag(const Op& receive) { return receive.tag & ~receive.ignore; }
+inline uint64_t HashedTag(const Unexpected& message) { return message.arrival.tag; }
 
 // Lists by tag. Items with one tag stay in the order added.
 template <typename T, ListLinks<T> T::*kLinks>
@@ -33,15 +48,17 @@ class TagTable {
 
   Bucket& BucketOf(uint64_t tag) { return buckets_[tag * 0x9e3779b97f4a7c15 >> shift_]; }
 
+  bool empty() const { return size_ == 0; }
+
   void Add(T& item) {
     if (++size_ > capacity_) [[unlikely]] {
       Grow();
     }
-    BucketOf(item.tag).PushBack(item);
+    BucketOf(HashedTag(item)).PushBack(item);
   }
   void Remove(T& item) {
     --size_;
-    BucketOf(item.tag).Remove(item);
+    BucketOf(HashedTag(item)).Remove(item);
   }
 
  private:
@@ -53,7 +70,7 @@ class TagTable {
     for (Bucket& old : std::exchange(buckets_, std::vector<Bucket>(capacity_))) {
       while (T* item = old.first()) {
         old.Remove(*item);
-        BucketOf(item->tag).PushBack(*item);
+        BucketOf(HashedTag(*item)).PushBack(*item);
       }
     }
   }
@@ -72,17 +89,13 @@ class Matcher {
     receive.order = 0;
     fresh_.PushBack(receive);
   }
-  void RemoveReceive(Op& receive) {
-    if (receive.order == 0) return fresh_.Remove(receive);
-    --indexed_;
-    receive.ignore == 0 ? exact_.Remove(receive) : masked_.Remove(receive);
-  }
+  void RemoveReceive(Op& receive);
 
-  // Removes and returns the oldest receive that takes this message, or null.
+  // The oldest receive that takes this message, or null. Removes it, unless it takes many.
   [[gnu::always_inline]] Op* TakeReceive(Peer from, uint64_t tag) {
     Op* first = fresh_.first();
     if (indexed_ != 0 || first == nullptr || !Takes(*first, from, tag)) return Search(from, tag);
-    fresh_.Remove(*first);
+    if (!first->multi) fresh_.Remove(*first);
     return first;
   }
 
@@ -90,59 +103,37 @@ class Matcher {
     messages_.Add(message);
     arrivals_.PushBack(message);
   }
-
-  // Removes and returns the oldest message that `receive` takes, or null.
-  Unexpected* TakeMessage(const Op& receive) {
+  void RemoveMessage(Unexpected& message) {
+    messages_.Remove(message);
+    arrivals_.Remove(message);
+  }
+  // The oldest message that `receive` takes, or null.
+  Unexpected* FindMessage(const Op& receive) {
     return arrivals_.empty() ? nullptr : Search(receive);
   }
 
  private:
-  [[gnu::noinline]] Op* Search(Peer from, uint64_t tag) {
-    while (Op* receive = fresh_.first()) {
-      fresh_.Remove(*receive);
-      receive->order = ++last_order_;
-      ++indexed_;
-      receive->ignore == 0 ? exact_.Add(*receive) : masked_.PushBack(*receive);
-    }
-    Op* oldest = exact_.BucketOf(tag).first();
-    while (oldest != nullptr && !Takes(*oldest, from, tag)) oldest = OpList::Next(*oldest);
-    for (Op* op = masked_.first(); op != nullptr; op = OpList::Next(*op)) {
-      if (oldest != nullptr && op->order > oldest->order) break;
-      if (Takes(*op, from, tag)) oldest = op;
-    }
-    if (oldest != nullptr) RemoveReceive(*oldest);
-    return oldest;
-  }
+  static constexpr size_t kMaskTables = 4;
 
-  [[gnu::noinline]] Unexpected* Search(const Op& receive) {
-    Unexpected* message = receive.ignore == 0 ? FirstFor(receive, messages_.BucketOf(receive.tag))
-                                              : FirstFor(receive, arrivals_);
-    if (message != nullptr) {
-      messages_.Remove(*message);
-      arrivals_.Remove(*message);
-    }
-    return message;
-  }
+  struct MaskTable {
+    uint64_t ignore = 0;
+    TagTable<Op, &Op::links> receives;
+  };
 
   static bool Takes(const Op& receive, Peer from, uint64_t tag) {
     return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
            (receive.peer == kAnyPeer || receive.peer == from);
   }
 
-  template <typename Messages>
-  static Unexpected* FirstFor(const Op& receive, const Messages& messages) {
-    Unexpected* message = messages.first();
-    while (message != nullptr && !Takes(receive, message->peer, message->tag)) {
-      message = Messages::Next(*message);
-    }
-    return message;
-  }
+  [[gnu::noinline]] Op* Search(Peer from, uint64_t tag);
+  [[gnu::noinline]] Unexpected* Search(const Op& receive);
+  void Index(Op& receive);
 
   // Most messages meet the oldest receive, so receives are indexed only once one does not.
   OpList fresh_;
   size_t indexed_ = 0;
-  TagTable<Op, &Op::links> exact_;
-  OpList masked_;
+  std::vector<MaskTable> tables_;
+  OpList others_;  // Those whose mask found no table.
   uint64_t last_order_ = 0;
   TagTable<Unexpected, &Unexpected::by_tag> messages_;
   List<Unexpected, &Unexpected::by_arrival> arrivals_;

@@ -4,11 +4,18 @@
 //
 //   from a region:  Envelope with a Loan ->                <- Returned
 //   otherwise:      Envelope ->   <- Accept   Piece ... -> <- Returned, for loans that need it
+//
+// A Request reaches the peer's registrations. Few bytes travel in it or in its Done. Many move as a
+// large message does: a write's Request stands for the Envelope, and a read's for the Accept.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/shm/atomics.h"
+#include "weft/buffer.h"
+#include "weft/types.h"
 
 namespace weft {
 
@@ -16,19 +23,44 @@ namespace weft {
 // and keeps to version 1 until it has heard that the other has more.
 inline constexpr uint64_t kRecordsVersion = 1;
 
-// The longest message that travels whole.
+// The longest message that can travel whole.
 inline constexpr size_t kEagerLimit = 8 * kKiB;
 
 enum class RecordKind : uint8_t {
-  kMessage = 1,        // A tag of 0, then the bytes.
-  kTaggedMessage = 2,  // The tag, then the bytes.
-  kEnvelope = 3,
-  kAccept = 4,  // Reply: the receive, and how many bytes it takes. Voids the envelope's loan.
-  kPiece = 5,
-  kReturned = 6,  // Reply: `value` is the loan's key.
-  kAbort = 7,     // Reply: the sender's half of the operation has failed.
-  kName = 8,      // kRecordsVersion, then the sender's "F/D/E". First on a channel between nodes.
+  kEnvelope = 1,
+  kAccept = 2,  // Reply: the receive, and how many bytes it takes. Voids the envelope's loan.
+  kPiece = 3,
+  kReturned = 4,  // Reply: `value` is the loan's key.
+  kAbort = 5,     // Reply: the sender's half of the operation has failed.
+  kName = 6,      // kRecordsVersion, then the sender's "F/D/E". First on a channel between nodes.
+
+  kRanges = 7,   // The id of the Request that follows, and its next kRangesPerRecord RemoteRanges.
+  kRequest = 8,  // Request, its last RemoteRanges, then a Loan or the bytes that it brings.
+  // Reply, then what was read or fetched: `my_id` is the weight given back, and `value` a Fault.
+  // One answers each Request, and each message that asks for a receipt.
+  kDone = 9,
+
+  // Each is a Reply whose `your_id` is the request's number, then private data.
+  kConnect = 10,    // To a listener.
+  kQueued = 11,     // From it: its program will decide.
+  kRejected = 12,   // From it: `value` is a Rejection.
+  kAccepted = 13,   // From the endpoint that took the request.
+  kConfirmed = 14,  // To that one: `value` is 0 if the connection is no longer wanted.
+
+  // Plus MessageFlags: the tag or 0, the data and the send's id if flagged, then the bytes.
+  kMessage = 16,
 };
+
+struct MessageFlags {
+  static constexpr uint8_t kTagged = 1;
+  static constexpr uint8_t kData = 2;
+  static constexpr uint8_t kReceipt = 4;  // Answer with kDone once a receive has it.
+  static constexpr uint8_t kAll = 7;
+};
+
+constexpr RecordKind MessageKind(uint8_t flags) {
+  return static_cast<RecordKind>(static_cast<uint8_t>(RecordKind::kMessage) | flags);
+}
 
 // Bytes that the sender has put within the receiver's reach. The channel gives `key` its meaning.
 struct Loan {
@@ -39,7 +71,8 @@ struct Loan {
 
 struct Envelope {
   uint64_t tag = 0;
-  uint64_t tagged = 0;
+  uint64_t data = 0;
+  uint64_t flags = 0;  // MessageFlags.
   uint64_t size = 0;
   uint64_t send_id = 0;
   Loan loan;  // The whole message, or empty.
@@ -47,6 +80,7 @@ struct Envelope {
 
 struct Piece {
   uint64_t receive_id = 0;
+  uint64_t send_id = 0;
   Loan loan;  // The next bytes of the message.
 };
 
@@ -55,6 +89,43 @@ struct Reply {
   uint64_t my_id = 0;
   uint64_t value = 0;
 };
+
+struct Request {
+  static constexpr uint8_t kData = 1;
+  // The initiator has already done it, to a region or a grant. One range gives the size.
+  static constexpr uint8_t kNotice = 2;
+
+  uint64_t id = 0;
+  uint64_t data = 0;
+  Operation operation = Operation::kNone;  // As the initiator sees it.
+  uint8_t flags = 0;
+  AtomicSpec atomic;
+  uint8_t reserved = 0;
+  uint16_t ranges = 0;  // In this record.
+};
+
+inline constexpr size_t kRangesPerRecord = 128;
+
+// An initiator's unanswered requests weigh this much at most, which bounds what its target holds.
+inline constexpr uint64_t kRequestBudget = kMaxPieces;
+constexpr uint64_t RequestWeight(size_t ranges) { return std::max<uint64_t>(ranges, 64); }
+
+// Why a target did not carry a request out.
+enum class Fault : uint8_t {
+  kNone = 0,
+  kKey = 1,
+  kRange = 2,
+  kRights = 3,
+  kAlignment = 4,
+  kNoRma = 5,
+  kNoAtomics = 6,
+  kNoRemoteRead = 7,
+  kNoRemoteWrite = 8,
+  kNothingBound = 9,
+  kAbandoned = 10,
+};
+
+enum class Rejection : uint8_t { kByProgram = 0, kNotListening = 1, kQueueFull = 2 };
 
 // What a receiver with too many unexpected messages asks of a sender.
 enum class Pressure : uint8_t { kNone = 0, kEnvelopesOnly = 1, kStop = 2 };

@@ -6,6 +6,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
+#include "dataplane/base/text.h"
 
 namespace weft {
 namespace {
@@ -26,9 +27,21 @@ Result<RegionMapping> RegionMapping::Map(int fd, uint64_t size) {
     return Status(ErrorCode::kDataLoss, "the region's file is shorter than the region");
   }
   RegionMapping region;
-  WEFT_ASSIGN_OR_RETURN(region.mapping_, Mapping::Map(fd, file.st_size));
-  region.size_ = size;
+  WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(fd, file.st_size));
+  region.bytes_ = {mapping.data(), size};
+  region.mapping_ = std::make_shared<const Mapping>(std::move(mapping));
   return region;
+}
+
+Status RegionHandle::Check(Access wanted, uint64_t offset, uint64_t length) const {
+  if (!Includes(access, wanted)) {
+    return {ErrorCode::kPermissionDenied, Concat(name, " is open for reading only")};
+  }
+  if (!RangeFits(offset, length, size)) {
+    return {ErrorCode::kOutOfRange, Concat(length, " bytes at offset ", offset, " lie outside ",
+                                           name, ", which has ", size)};
+  }
+  return {};
 }
 
 void RegionDirectory::Add(const std::shared_ptr<const RegionHandle>& region) {

@@ -22,8 +22,9 @@ class RegionMapping {
   static Result<RegionMapping> Map(int fd, uint64_t size);
   RegionMapping() = default;
 
-  bool mapped() const { return mapping_.data() != nullptr; }
-  MutableBytes bytes() const { return {mapping_.data(), size_}; }
+  bool mapped() const { return mapping_ != nullptr; }
+  MutableBytes bytes() const { return bytes_; }
+  const std::shared_ptr<const Mapping>& mapping() const { return mapping_; }
   // False once the region has been deleted or has changed its keys.
   bool IsLive(RegionKey key) const { return live_key().load(std::memory_order_acquire) == key; }
   void Revoke() const { live_key().store(0); }
@@ -32,11 +33,12 @@ class RegionMapping {
 
  private:
   std::atomic<RegionKey>& live_key() const {
-    return mapping_.At<RegionTrailer>(RegionTrailerOffset(size_)).live_key;
+    return reinterpret_cast<RegionTrailer*>(bytes_.data() + RegionTrailerOffset(bytes_.size()))
+        ->live_key;
   }
 
-  Mapping mapping_;
-  uint64_t size_ = 0;
+  std::shared_ptr<const Mapping> mapping_;
+  MutableBytes bytes_;
 };
 
 // What an endpoint needs to know of an open region. Operations that use it share its ownership.
@@ -51,6 +53,8 @@ struct RegionHandle {
   PrivateFd fd;
   bool domain_may_map = false;
 
+  // Whether this handle allows such an access.
+  Status Check(Access wanted, uint64_t offset, uint64_t length) const;
   uint64_t OffsetOf(const std::byte* address) const { return address - memory.bytes().data(); }
 };
 

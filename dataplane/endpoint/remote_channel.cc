@@ -88,7 +88,8 @@ bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
   }
   if (!introduced_) [[unlikely]] {
     introduced_ = true;
-    Keep(RecordKind::kName, kRecordsVersion, std::as_bytes(std::span(uplink_.endpoint_name())));
+    Keep(RecordKind::kName, AsBytes(kRecordsVersion),
+         std::as_bytes(std::span(uplink_.endpoint_name())));
     uplink_.Schedule(*this);
   }
   if (transmitted_ != next_ && !CatchUp()) return false;
@@ -99,22 +100,22 @@ bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
   return uplink_.ring().Reserve(sizeof(ChannelHeader) + size) != nullptr;
 }
 
-bool RemoteChannel::HasRoom() { return MaySend(kCacheLine, 0); }
+bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
 
-bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) {
+bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
   const size_t beyond_window = tolerated == Pressure::kStop ? kReservedRoom : 0;
-  if (their_pressure_ > tolerated || !MaySend(sizeof word + rest.size(), beyond_window)) {
+  if (their_pressure_ > tolerated || !MaySend(head.size() + rest.size(), beyond_window)) {
     return false;
   }
-  Keep(kind, word, rest);
+  Keep(kind, head, rest);
   TransmitNext();
   uplink_.doorbell().RingIfAsleep();
   return true;
 }
 
-void RemoteChannel::Keep(RecordKind kind, uint64_t word, ConstBytes rest) {
-  const Kept head{static_cast<uint16_t>(sizeof word + rest.size()), kind, 0};
-  const size_t bytes = sizeof head + head.size;
+void RemoteChannel::Keep(RecordKind kind, ConstBytes head, ConstBytes rest) {
+  const Kept kept{static_cast<uint16_t>(head.size() + rest.size()), kind, 0};
+  const size_t bytes = sizeof kept + kept.size;
   if (kept_end_ + bytes > kept_.size()) [[unlikely]] {
     std::copy(kept_.data() + acknowledged_at_, kept_.data() + kept_end_, kept_.data());
     transmitted_at_ -= acknowledged_at_;
@@ -123,11 +124,11 @@ void RemoteChannel::Keep(RecordKind kind, uint64_t word, ConstBytes rest) {
     kept_.resize(std::max(kept_.size(), 2 * (kept_end_ + bytes)));
   }
   std::byte* at = kept_.data() + kept_end_;
-  std::memcpy(at, &head, sizeof head);
-  std::memcpy(at + sizeof head, &word, sizeof word);
-  CopyBytes(at + sizeof head + sizeof word, rest.data(), rest.size());
+  std::memcpy(at, &kept, sizeof kept);
+  CopyBytes(at + sizeof kept, head.data(), head.size());
+  CopyBytes(at + sizeof kept + head.size(), rest.data(), rest.size());
   kept_end_ += bytes;
-  in_flight_bytes_ += Cost(head.size);
+  in_flight_bytes_ += Cost(kept.size);
   ++next_;
 }
 
@@ -194,6 +195,10 @@ void RemoteChannel::RestartProbes() {
 }
 
 void RemoteChannel::OnHeader(const ChannelHeader& header) {
+  if (!in_touch_) [[unlikely]] {
+    in_touch_ = true;
+    events_.OnPeerHeard(peer_);
+  }
   their_pressure_ = std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
   if (!Before(acknowledged_, header.acknowledged) || Before(next_, header.acknowledged)) return;
   for (; acknowledged_ != header.acknowledged; ++acknowledged_) {
@@ -201,6 +206,7 @@ void RemoteChannel::OnHeader(const ChannelHeader& header) {
     acknowledged_at_ += sizeof head + head.size;
     in_flight_bytes_ -= Cost(head.size);
   }
+  if (Before(flushed_, acknowledged_)) flushed_ = acknowledged_;
   if (Before(transmitted_, acknowledged_)) {
     transmitted_ = acknowledged_;
     transmitted_at_ = acknowledged_at_;
@@ -260,7 +266,10 @@ void RemoteChannel::OnRouteUp() {
   Owe(kReplay);
 }
 
-void RemoteChannel::OnRouteFailed(const Status& cause) { events_.OnPeerUnreachable(peer_, cause); }
+void RemoteChannel::OnRouteFailed(const Status& cause) {
+  in_touch_ = false;
+  events_.OnPeerUnreachable(peer_, cause);
+}
 
 void RemoteChannel::OnPeerGone() { events_.OnPeerLost(peer_, PeerGone()); }
 
@@ -277,7 +286,7 @@ std::optional<Loan> RemoteChannel::LendInPlace(Op& send, bool announcing) {
     return std::nullopt;
   }
   const uint64_t length = send.length - send.announced;
-  const uint64_t offset = send.region->OffsetOf(send.buffer.data()) + send.announced;
+  const uint64_t offset = send.region->OffsetOf(send.buffer) + send.announced;
   lent_.push_back({uplink_.offers().Make(send.region->key, offset, length), send.id, std::nullopt});
   return Loan{lent_.back().offer, 0, length};
 }
@@ -286,9 +295,12 @@ std::optional<Loan> RemoteChannel::LendCopy(Op& send) {
   if (!uplink_.offers().HasRoom(slots_lent_)) return std::nullopt;
   const std::optional<uint64_t> slot = uplink_.staging().Acquire(slots_lent_);
   if (!slot) return std::nullopt;
-  ++slots_lent_;
   const uint64_t length = std::min(Staging::kSlotBytes, send.length - send.announced);
-  std::memcpy(uplink_.staging().At(*slot), send.buffer.data() + send.announced, length);
+  if (!send.CopyOut(send.announced, {uplink_.staging().At(*slot), length})) {
+    uplink_.staging().Release(*slot);
+    return std::nullopt;
+  }
+  ++slots_lent_;
   lent_.push_back({uplink_.offers().Make(kStagingKey, *slot, length), send.id, slot});
   return Loan{lent_.back().offer, 0, length};
 }
@@ -319,21 +331,33 @@ void RemoteChannel::Recall(Op& send) {
 Channel::Fetched RemoteChannel::Fetch(const Loan& loan, Op& receive) {
   if (loan.key == 0) return Fetched::kOutOfReach;
   uplink_.Open(route_);
-  uplink_.copier().Start({.op = &receive,
-                          .route = &route_,
-                          .buffer_offset = receive.announced,
-                          .length = loan.length,
-                          .remote_endpoint = peer_id_,
-                          .remote_key = loan.key,
-                          .remote_offset = loan.offset});
+  uplink_.copier().Start(
+      {.op = &receive,
+       .route = &route_,
+       .buffer_offset = receive.announced,
+       .length = loan.length,
+       .region = receive.region.get(),
+       .in_region = receive.region ? receive.buffer + receive.announced : nullptr,
+       .remote_endpoint = peer_id_,
+       .remote_key = loan.key,
+       .remote_offset = loan.offset});
   return Fetched::kStarted;
 }
 
-void RemoteChannel::OnFlushed(const ChannelHeader& header) { flushed_ = header.sequence; }
+void RemoteChannel::OnFlushed(const ChannelHeader& header) {
+  if (Before(flushed_, header.sequence) && !Before(next_, header.sequence)) {
+    flushed_ = header.sequence;
+  }
+  flush_sent_ = false;
+}
 
 bool RemoteChannel::Flush() {
   if (expected_as_told_ != expected_) Owe(0);
-  if (acknowledged_ == next_ || flushed_ == next_) return true;
+  return HasPassed(next_);
+}
+
+bool RemoteChannel::HasPassed(uint32_t mark) {
+  if (!Before(flushed_, mark)) return true;
   Watch();
   if (route_.id != 0 && !flush_sent_ && transmitted_ == next_) {
     // The peer may not be polling, so its gateway is asked in its place.

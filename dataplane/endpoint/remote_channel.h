@@ -41,8 +41,8 @@ class RemoteChannel final : public Channel {
   bool CatchUp();
 
   Transport transport() const override { return route_.transport; }
-  bool TrySend(RecordKind kind, Pressure tolerated, uint64_t word, ConstBytes rest) override;
-  bool HasRoom() override;
+  bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  bool HasRoom(size_t size) override;
   void Watch() override;
   Pressure pressure() const override { return their_pressure_; }
   void SetPressure(Pressure pressure) override;
@@ -51,6 +51,10 @@ class RemoteChannel final : public Channel {
   bool Reclaim(const Op& send, uint64_t key) override;
   void Recall(Op& send) override;
   Fetched Fetch(const Loan& loan, Op& receive) override;
+  // Its sender takes it back on hearing that the receive has failed.
+  void Skip(const Loan& /*loan*/) override {}
+  uint32_t Mark() const override { return next_; }
+  bool HasPassed(uint32_t mark) override;
   bool Flush() override;
   bool HasUnread() const override { return acknowledged_ != next_; }
   Instant Tick(Instant now, bool in_use) override;
@@ -65,7 +69,7 @@ class RemoteChannel final : public Channel {
   };
 
   bool MaySend(size_t size, size_t beyond_window);
-  void Keep(RecordKind kind, uint64_t word, ConstBytes rest);
+  void Keep(RecordKind kind, ConstBytes head, ConstBytes rest);
   bool TransmitNext();
   ChannelHeader Header(uint8_t kind, uint8_t flags) const;
   void OnHeader(const ChannelHeader& header);
@@ -103,6 +107,7 @@ class RemoteChannel final : public Channel {
   uint32_t expected_as_told_;
   uint32_t granted_ = 0;  // From the uplink's pool.
   bool heard_ = false;    // Since the last tick.
+  bool in_touch_ = false;
   Instant last_heard_;
   Pressure our_pressure_ = Pressure::kNone;
   bool signal_owed_ = false;

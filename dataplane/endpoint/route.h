@@ -14,7 +14,7 @@ namespace weft {
 class RemoteChannel;
 struct Route;
 
-// Part of an operation that the gateway carries out: a read, a write, or one loan of a receive.
+// Part of an operation that the gateway carries out: a range of a read or a write, or one loan.
 struct CopyTask {
   ListLinks<CopyTask> links;
   uint64_t id = 0;
@@ -22,6 +22,9 @@ struct CopyTask {
   Route* route = nullptr;
   uint64_t buffer_offset = 0;
   uint64_t length = 0;
+  bool push = false;
+  const RegionHandle* region = nullptr;  // Holds the local bytes, which are otherwise staged.
+  const std::byte* in_region = nullptr;
   EndpointId remote_endpoint = 0;
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
@@ -29,6 +32,18 @@ struct CopyTask {
   uint64_t issued = 0;  // Commands cover the bytes before this.
   uint32_t commands = 0;
   ErrorCode error = ErrorCode::kOk;
+};
+
+struct AtomicTask {
+  ListLinks<AtomicTask> links;
+  uint64_t id = 0;
+  Op* op = nullptr;  // Null once it has failed.
+  Route* route = nullptr;
+  EndpointId granter = 0;
+  uint64_t serial = 0;  // 0 until its turn comes.
+  uint64_t session = 0;
+  bool in_flight = false;
+  bool in_doubt = false;  // It may have been executed.
 };
 
 // An endpoint's way to one gateway, across any number of connections to it.
@@ -39,7 +54,6 @@ struct Route {
   bool requested = false;  // The gateway is dialling, or is about to be asked to.
   Instant failed_at;
   std::unordered_map<EndpointId, RemoteChannel*> channels;
-  uint32_t unfinished_rma = 0;
   ListLinks<Route> request_links;
 
   // The Copier's.
@@ -48,6 +62,13 @@ struct Route {
   uint32_t commands = 0;
   uint32_t staging_slots = 0;
   bool paused = false;  // Until the next tick, after a kTryAgain.
+
+  // The AtomicSender's.
+  ListLinks<Route> atomic_links;
+  List<AtomicTask, &AtomicTask::links> atomics;  // Unanswered, oldest first.
+  uint64_t session = 0;
+  uint64_t last_serial = 0;
+  bool atomics_paused = false;
 };
 
 }  // namespace weft

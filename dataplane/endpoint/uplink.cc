@@ -23,7 +23,8 @@ Uplink::Uplink(UplinkEvents& events, UplinkLayout layout, int memory_fd, int doo
       endpoint_name_(std::move(endpoint_name)),
       staging_(layout, memory_fd),
       offers_(layout),
-      copier_(events, up_, staging_, offers_) {
+      copier_(events, up_, staging_, offers_),
+      atomics_(events, up_) {
   sleep_flag().Adopt();
 }
 
@@ -60,6 +61,7 @@ size_t Uplink::Submit() {
     ++work;
   }
   work += copier_.Issue();
+  work += atomics_.Issue();
   while (RemoteChannel* channel = behind_.first()) {
     if (!channel->CatchUp()) break;
     behind_.Remove(*channel);
@@ -110,6 +112,9 @@ bool Uplink::Dispatch(const RingRecord& record) {
     case UplinkKind::kDone:
       if (CommandResult result; Take(payload, result)) copier_.OnResult(result);
       break;
+    case UplinkKind::kAtomicDone:
+      if (AtomicResult result; Take(payload, result)) atomics_.OnResult(result, payload);
+      break;
     case UplinkKind::kHello:
       ++hellos_;
       OnGatewayChanged(true);
@@ -142,7 +147,7 @@ void Uplink::OnRouteNotice(UplinkKind kind, ConstBytes payload) {
   if (kind == UplinkKind::kRouteUp) {
     route->id = notice.route;
     route->transport = notice.transport;
-    route->paused = false;
+    route->paused = route->atomics_paused = false;
     routes_up_[route->id] = route;
     for (const auto& [id, channel] : route->channels) channel->OnRouteUp();
   } else if (kind == UplinkKind::kRouteFailed) {
@@ -170,20 +175,28 @@ void Uplink::OnGatewayChanged(bool connected) {
     if (connected && route.requested) to_request_.PushBack(route);
   }
   copier_.OnGatewayChanged(connected);
+  atomics_.OnGatewayChanged();
+}
+
+void Uplink::CatchUp() {
+  // One lap at most, as peers could keep the ring full for ever.
+  const uint64_t start = down_.position();
+  while (down_.position() - start < UplinkLayout::kDownRingBytes && Drain() != 0) continue;
 }
 
 void Uplink::Disconnect() {
-  while (Drain() != 0) continue;
+  CatchUp();
   OnGatewayChanged(false);
 }
 
 Instant Uplink::Tick(Instant now, Instant gateway_deadline) {
   copier_.Tick();
+  atomics_.Tick();
   if (gateway_deadline != kNever) {
     // What the old gateway left still counts. A kHello among it may be from a living successor,
     // which came after the deadline was read; the mailbox will say so if it has gone too.
     const uint32_t hellos = hellos_;
-    while (Drain() != 0) continue;
+    CatchUp();
     if (hellos != hellos_) return now;
     if (connected_) OnGatewayChanged(false);
     if (now < gateway_deadline) return gateway_deadline;
@@ -191,7 +204,7 @@ Instant Uplink::Tick(Instant now, Instant gateway_deadline) {
       if (route.requested) Fail(route, GatewayGone());
     }
   }
-  return copier_.has_work() ? now + kRetryInterval : kNever;
+  return copier_.has_work() || atomics_.has_work() ? now + kRetryInterval : kNever;
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "dataplane/endpoint/atomic_sender.h"
 #include "dataplane/endpoint/copier.h"
 #include "dataplane/endpoint/credit_pool.h"
 #include "dataplane/endpoint/loans.h"
@@ -21,7 +22,7 @@ inline Status TooManyRoutes() {
           "an endpoint talks to " + std::to_string(kMaxRoutes) + " gateways at most"};
 }
 
-class UplinkEvents : public CopierEvents {
+class UplinkEvents : public CopierEvents, public AtomicEvents {
  public:
   // An endpoint that has no channel spoke. Returns its new one, or null to ignore it.
   virtual RemoteChannel* OnNewRemotePeer(const IpPort& gateway, EndpointId peer) = 0;
@@ -40,7 +41,8 @@ class Uplink {
          std::string endpoint_name);
 
   bool HasWork() const {
-    return down_.HasRecord() || !behind_.empty() || !to_request_.empty() || copier_.has_work();
+    return down_.HasRecord() || !behind_.empty() || !to_request_.empty() || copier_.has_work() ||
+           atomics_.has_work();
   }
   // Returns the amount of work done.
   size_t Poll();
@@ -49,6 +51,8 @@ class Uplink {
   // Runs timers. `gateway_deadline` is the mailbox's, read just before. Returns when next due.
   Instant Tick(Instant now, Instant gateway_deadline);
 
+  // Reads all that the gateway has said so far.
+  void CatchUp();
   // The gateway has dropped the endpoint.
   void Disconnect();
 
@@ -65,6 +69,7 @@ class Uplink {
   Staging& staging() { return staging_; }
   Offers& offers() { return offers_; }
   Copier& copier() { return copier_; }
+  AtomicSender& atomics() { return atomics_; }
   CreditPool& credits() { return credits_; }
   const std::string& endpoint_name() const { return endpoint_name_; }
 
@@ -92,6 +97,7 @@ class Uplink {
   Staging staging_;
   Offers offers_;
   Copier copier_;
+  AtomicSender atomics_;
   CreditPool credits_;
   std::map<IpPort, Route> routes_;
   std::unordered_map<RouteId, Route*> routes_up_;

@@ -151,6 +151,8 @@ class WEFT_API Endpoint {
   explicit Endpoint(std::unique_ptr<internal::EndpointState> state);
 
   template <typename Call>
+  Status Post(const Trigger& trigger, Call call);
+  template <typename Call>
   Status Reach(const Target& target, const RmaOptions& options, Call call);
 
   std::unique_ptr<internal::EndpointState> state_;

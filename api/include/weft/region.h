@@ -41,6 +41,8 @@ class WEFT_API Region {
   // The region's memory, if it is mapped here: one that this program created, or one of this
   // domain that it may read and write. Otherwise empty; use Endpoint::Read and Endpoint::Write.
   std::span<std::byte> bytes() const;
+  // Keeps bytes() valid while it lives, even after the region has closed.
+  std::shared_ptr<const void> KeepMapped() const;
 
   // Unmaps the region, and deletes it if this program created it. kBusy while an operation of
   // this program uses it.

@@ -14,8 +14,8 @@ namespace weft {
 namespace {
 
 bool Takes(const Op& receive, const Unexpected& message) {
-  return (receive.tag | receive.ignore) == (message.tag | receive.ignore) &&
-         (receive.peer == kAnyPeer || receive.peer == message.peer);
+  return (receive.tag | receive.ignore) == (message.arrival.tag | receive.ignore) &&
+         (receive.peer == kAnyPeer || receive.peer == message.arrival.peer);
 }
 
 // Checks that the matcher chose the first of `waiting` that fits, and removes it.
@@ -37,15 +37,17 @@ TEST(MatcherTest, AgreesWithTwoPlainLists) {
     const Peer peer{static_cast<uint32_t>(random() % 3), 1};
     // Each side leads in turn, so that both queues grow long.
     if (random() % 10 < (step / 1000 % 2 == 0 ? 7U : 3U)) {
-      const Op receive{.peer = random() % 2 == 0 ? kAnyPeer : peer,
-                       .tag = tag,
-                       .ignore = random() % 4 == 0 ? random() % 64 : 0};
+      Op receive{.peer = random() % 2 == 0 ? kAnyPeer : peer,
+                 .tag = tag,
+                 .ignore = random() % 4 == 0 ? random() % 64 : 0};
       const auto fits = [&](const Unexpected& message) { return Takes(receive, message); };
-      if (!ExpectFirstFit(matcher.TakeMessage(receive), messages, fits)) {
-        matcher.AddReceive(receives.emplace_back(receive));
+      Unexpected* found = matcher.FindMessage(receive);
+      if (found != nullptr) matcher.RemoveMessage(*found);
+      if (!ExpectFirstFit(found, messages, fits)) {
+        matcher.AddReceive(receives.emplace_back(std::move(receive)));
       }
     } else {
-      const Unexpected message{.tag = tag, .peer = peer};
+      const Unexpected message{.arrival = {.tag = tag, .peer = peer}};
       const auto fits = [&](const Op& receive) { return Takes(receive, message); };
       if (!ExpectFirstFit(matcher.TakeReceive(peer, tag), receives, fits)) {
         matcher.AddMessage(messages.emplace_back(message));

@@ -1,0 +1,116 @@
+// Where an engine reports: what stands behind completion queues, counters and event queues.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "dataplane/endpoint/fifo.h"
+#include "dataplane/endpoint/waitable.h"
+#include "weft/completion.h"
+#include "weft/event.h"
+
+namespace weft {
+
+struct Op;
+
+class Queue : public Waitable {
+ public:
+  Queue(Hub* hub, size_t capacity) : Waitable(hub), capacity_(capacity) {}
+
+  size_t size() const { return entries_.size(); }
+  bool full() const { return entries_.size() >= capacity_; }
+  // Entries of operations that take a place in a send queue.
+  uint32_t outbound() const { return outbound_; }
+
+  // A new entry, even if the queue is full. Its status is ok, and the rest is to be filled in.
+  Completion& Append(Operation operation) {
+    outbound_ += IsOutbound(operation) ? 1 : 0;
+    Completion& entry = entries_.Append();
+    entry.operation = operation;
+    return entry;
+  }
+
+  size_t Poll(std::span<Completion> completions);
+  size_t Wait(std::span<Completion> completions, Timeout timeout);
+  // Any thread may call it, once the alarm is open.
+  void Interrupt();
+  // Waits end from now on, as no entry will come.
+  void SetExhausted() { exhausted_ = true; }
+
+  bool HasNews() const override { return !entries_.empty() || interrupted_.load(); }
+
+ private:
+  static bool IsOutbound(Operation operation) {
+    return operation != Operation::kReceive && operation < Operation::kRemoteRead;
+  }
+  size_t Take(std::span<Completion> completions);
+  void OnNewsTold() override;
+
+  Fifo<Completion> entries_;
+  size_t capacity_;
+  uint32_t outbound_ = 0;
+  std::atomic<bool> interrupted_{false};
+  bool exhausted_ = false;
+};
+
+class Tally : public Waitable, public std::enable_shared_from_this<Tally> {
+ public:
+  using Waitable::Waitable;
+
+  uint64_t value() const { return value_; }
+  uint64_t errors() const { return errors_; }
+  // The same, and the program has seen them.
+  uint64_t ShowErrors() { return errors_shown_ = errors_; }
+  void Set(uint64_t value) { value_ = value; }
+  void SetErrors(uint64_t errors, Status cause);
+  Status Wait(uint64_t threshold, Timeout timeout);
+
+  void AddTrigger(Engine& engine, Op& op);
+  void RemoveTrigger(const Op& op);
+  bool has_due_triggers() const {
+    return !triggers_.empty() && triggers_.begin()->first <= value_ + errors_;
+  }
+  // Starts the operations whose threshold has been reached. No engine may be at work.
+  void Fire();
+
+  bool in_use() const override {
+    return !engines().empty() || !triggers_.empty() || registrations != 0;
+  }
+  bool HasNews() const override { return value_ != value_told_ || errors_ != errors_told_; }
+
+  std::atomic<uint32_t> registrations{0};  // That are bound to it.
+
+ private:
+  void OnNewsTold() override;
+
+  uint64_t value_ = 0;
+  uint64_t errors_ = 0;
+  std::multimap<uint64_t, std::pair<Engine*, Op*>> triggers_;
+  Status latest_failure_;
+  uint64_t errors_shown_ = 0;
+  uint64_t value_told_ = 0;
+  uint64_t errors_told_ = 0;
+};
+
+class EventLog : public Waitable {
+ public:
+  EventLog(Hub* hub, const EventQueueOptions& options) : Waitable(hub), options_(options) {}
+
+  bool wants_peer_events() const { return options_.peer_events; }
+  bool full() const { return events_.size() >= options_.size; }
+  void Push(Event event);
+  std::optional<Event> Take();
+
+  bool HasNews() const override { return !events_.empty(); }
+
+ private:
+  const EventQueueOptions options_;
+  std::deque<Event> events_;
+};
+
+}  // namespace weft

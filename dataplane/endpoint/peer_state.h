@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dataplane/endpoint/channel.h"
+#include "dataplane/endpoint/fifo.h"
+#include "dataplane/endpoint/local_channel.h"
+
+namespace weft {
+
+// All that an endpoint knows of one other.
+struct PeerState {
+  struct OwedReply {
+    RecordKind kind;
+    Reply reply;
+    std::vector<std::byte> tail;
+  };
+  enum class Presence : uint8_t { kUnknown, kUp, kDown };
+
+  bool has_backlog() const {
+    return !replies.empty() || !requests.empty() || !waiting.empty() || !streaming.empty() ||
+           !transmitting.empty() || weight_withheld != 0;
+  }
+
+  Peer handle;
+  std::unique_ptr<Channel> channel;  // Null once the peer is lost and its operations have failed.
+  LocalChannel* local = nullptr;     // The same, if it is one.
+  Status lost;                       // Why it is gone for good.
+  uint32_t unfinished_sends = 0;     // Reads, writes and atomics too.
+  uint32_t unfinished_receives = 0;  // Directed at it, matched with it, or served for it.
+  // How the program knows it, as of that version of the address book.
+  Peer shown;
+  uint64_t user_id = kNoUserId;
+  uint64_t book_version = 0;
+
+  OpList waiting;       // Sends that the channel has yet to take, in order.
+  OpList requests;      // The same for requests, which no unmatched message holds up.
+  OpList streaming;     // Those with pieces to lend.
+  OpList transmitting;  // Those that must be known to have arrived.
+  Fifo<OwedReply> replies;
+  ListLinks<PeerState> backlog_links;
+  Lane lane;
+
+  uint64_t weight_sent = 0;      // Of our requests that it has not answered.
+  uint64_t weight_held = 0;      // Of its requests, until we have given it back.
+  uint64_t weight_withheld = 0;  // The part of that which waits for the program to poll its queue.
+  uint64_t ranges_for = 0;       // The request that `ranges` came ahead of.
+  std::vector<RemoteRange> ranges;
+  Pressure pressure_asked = Pressure::kNone;
+  uint64_t bytes_despite_pressure = 0;
+
+  EndpointAddress address;
+  std::string name;
+  bool resolved = false;  // The name came from a gateway.
+  Presence presence = Presence::kUnknown;
+};
+
+}  // namespace weft

@@ -1,0 +1,125 @@
+// What a program polls and waits on, and how it sleeps meanwhile.
+#pragma once
+
+#include <poll.h>
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/base/fork.h"
+#include "dataplane/base/idler.h"
+#include "weft/status.h"
+#include "weft/types.h"
+
+namespace weft {
+
+class Engine;
+class Hub;
+
+// A descriptor by which one thread wakes another.
+class Alarm {
+ public:
+  // Does nothing if it is open already.
+  Status Open();
+  int fd() const { return fd_.get(); }
+  void Ring() const;
+  void Silence() const;
+
+ private:
+  PrivateFd fd_;
+};
+
+// One thread's sleep on some engines: Prepare, Block if that was true, and Finish in any case.
+class Nap {
+ public:
+  // False if there is work after all. Until Finish, whoever else advances an engine rings `alarm`.
+  bool Prepare(std::span<Engine* const> engines, const Alarm& alarm);
+  // Needs no lock. True if anything but the time woke it.
+  bool Block(Instant deadline);
+  // `engines` are those of Prepare, with null for any that has gone since.
+  void Finish(std::span<Engine* const> engines, const Alarm& alarm);
+
+ private:
+  std::vector<pollfd> fds_;
+  Instant timers_due_;
+};
+
+// A queue or a counter, as far as waiting goes. With a Hub, hold its lock for every call.
+class Waitable {
+ public:
+  // `hub` is null unless the domain is thread-safe.
+  explicit Waitable(Hub* hub);
+  Waitable(const Waitable&) = delete;
+  Waitable& operator=(const Waitable&) = delete;
+  virtual ~Waitable() = default;
+
+  Hub* hub() const { return hub_; }
+  const std::vector<Engine*>& engines() const { return engines_; }
+  virtual bool in_use() const { return !engines_.empty(); }
+  Status Add(Engine& engine);
+  void Remove(Engine& engine);
+
+  // Advances each engine once, and returns the amount of work done.
+  size_t Advance();
+  // Spins, yields and then sleeps until `done`, which it returns.
+  template <typename Done>
+  bool WaitUntil(Timeout timeout, Done done);
+
+  Result<int> Descriptor();
+  bool ReadyToSleep();
+  // Whether an event loop has something to poll for.
+  virtual bool HasNews() const = 0;
+  Alarm& alarm() { return alarm_; }
+
+ protected:
+  // The event loop has been told of the news.
+  virtual void OnNewsTold() {}
+
+ private:
+  size_t Progress();
+  void TickIfDue(Instant now);
+  bool WaitInHub(Timeout timeout, const std::function<bool()>& done);
+  Status Watch(const Engine& engine) const;
+  bool ArmDescriptor();
+
+  std::vector<Engine*> engines_;
+  Hub* const hub_;
+  Idler idler_;
+  Nap nap_;
+  Alarm alarm_;
+  PrivateFd epoll_;
+  PrivateFd timer_;
+};
+
+template <typename Done>
+bool Waitable::WaitUntil(Timeout timeout, Done done) {
+  if (hub_ != nullptr) return WaitInHub(timeout, std::ref(done));
+  // The clock is first read after spinning, which a quick answer never reaches.
+  std::optional<Instant> deadline;
+  idler_.OnWork();
+  for (;;) {
+    const size_t work = Progress();
+    if (done()) return true;
+    bool awake = true;
+    if (work != 0) {
+      idler_.OnWork();
+    } else {
+      awake = idler_.OnIdle();
+      if (!idler_.yielding()) continue;
+    }
+    const Instant now = work != 0 ? Now() : idler_.last_yield();
+    if (!deadline) deadline = After(now, timeout);
+    TickIfDue(now);
+    if (now >= *deadline) return done();
+    if (awake) continue;
+    // Staying awake for a timer would spin a core that has nothing to do.
+    if (!nap_.Prepare(engines_, alarm_) || done() || nap_.Block(*deadline)) idler_.OnWork();
+    nap_.Finish(engines_, alarm_);
+  }
+}
+
+}  // namespace weft

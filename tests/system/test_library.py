@@ -36,6 +36,15 @@ def test_the_library_links_only_the_runtimes():
 
 def test_the_library_exports_only_its_classes_and_installs_no_signal_handler():
     exported = LOCAL.run("nm", "-DC", "--defined-only", "-j", LIBRARY).stdout.splitlines()
-    assert {name.split("::")[1] for name in exported} == {"Domain", "Endpoint", "Region"}
+    assert {name.split("::")[1] for name in exported} == {
+        "AddressVector",
+        "CompletionCounter",
+        "CompletionQueue",
+        "Domain",
+        "Endpoint",
+        "EventQueue",
+        "Region",
+        "Registration",
+    }
     imported = LOCAL.run("nm", "-D", "--undefined-only", "-j", LIBRARY).stdout.split()
     assert not {"signal", "sigaction"} & {name.partition("@")[0] for name in imported}

@@ -56,8 +56,16 @@ fi_addr_t SourceOf(const Completion& completion) {
   return IsArrival(completion) ? completion.user_id : FI_ADDR_NOTAVAIL;
 }
 
+// Other providers give no error data with these, and programs that expect one of them do not
+// always initialize err_data.
+bool IsRoutine(ErrorCode code) {
+  return code == ErrorCode::kNotFound || code == ErrorCode::kCancelled ||
+         code == ErrorCode::kTruncated;
+}
+
 const char* Describe(fid_cq* /*queue*/, int error, const void* data, char* buffer, size_t size) {
-  return DescribeError(error, data, buffer, size);
+  return DescribeError(error, IsRoutine(static_cast<ErrorCode>(error)) ? nullptr : data, buffer,
+                       size);
 }
 
 constexpr auto kBase = BaseTable(Entry<&CompletionQueue::Close>::Call, NotImplemented,
@@ -240,14 +248,15 @@ ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   const ErrorCode code = completion.status.code();
   Convert(completion, *entry);
   entry->olen = code == ErrorCode::kTruncated ? completion.message_size - completion.size : 0;
-  // Only peeks end in kNotFound.
-  entry->err = stranger                       ? FI_EADDRNOTAVAIL
-               : code == ErrorCode::kNotFound ? FI_ENOMSG
-                                              : ErrorNumber(code);
+  entry->err = code == ErrorCode::kNotFound ? FI_ENOMSG : ErrorNumber(code);  // Only peeks end so.
   entry->prov_errno = static_cast<int>(code);
-  std::string data = stranger
-                         ? std::string(reinterpret_cast<const char*>(&*stranger), Address::kSize)
-                         : ErrorText(completion.status);
+  std::string data;
+  if (stranger) {
+    entry->err = FI_EADDRNOTAVAIL;
+    data.assign(reinterpret_cast<const char*>(stranger->bytes.data()), Address::kSize);
+  } else if (!IsRoutine(code)) {
+    data = ErrorText(completion.status);
+  }
   GiveErrorData(domain_->api_version(), std::move(data), !stranger, error_data_, entry->err_data,
                 entry->err_data_size);
   if (domain_->api_version() >= NewerErrorEntry::kSince) {

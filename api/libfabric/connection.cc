@@ -75,8 +75,7 @@ int Connection::Shutdown() {
   {
     const std::lock_guard lock(mutex_);
     if (state_ == State::kIdle) return Refuse(FI_ENOTCONN, "the endpoint is not connected");
-    state_ = State::kEnded;
-    peer_ = kAnyPeer;
+    if (state_ != State::kEnded) End();
   }
   // It may linger, and the event queue's readers must not wait for that.
   if (const Status status = endpoint_.Shutdown(); !status.ok()) LogInfo(status.message());
@@ -112,10 +111,15 @@ void Connection::Handle(const Event& event) {
   } else if (event.kind == Event::Kind::kConnectFailed) {
     Fail(event.status, event.data);
   } else if (event.kind == Event::Kind::kDisconnected) {
-    state_ = State::kEnded;
-    peer_ = kAnyPeer;
-    Tell(Notice::OfConnection(FI_SHUTDOWN, descriptor_, nullptr, {}));
+    End();
   }
+}
+
+// Each end gets one FI_SHUTDOWN, whichever of them began it.
+void Connection::End() {
+  state_ = State::kEnded;
+  peer_ = kAnyPeer;
+  Tell(Notice::OfConnection(FI_SHUTDOWN, descriptor_, nullptr, {}));
 }
 
 void Connection::Fail(const Status& status, std::span<const std::byte> data) {

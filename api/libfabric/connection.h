@@ -16,7 +16,7 @@ namespace weft::fi {
 
 class Domain;
 
-// What fits of a program's data for the other end. libfabric drops the rest silently.
+// What fits of a program's data for the other end.
 ConstBuffer PrivateData(const void* data, size_t size);
 
 // The one connection of an enabled FI_EP_MSG endpoint. Any thread may use it.
@@ -46,6 +46,7 @@ class Connection final : public EventSource {
   void Advance();
   void Dial();
   void Handle(const Event& event);
+  void End();
   void Fail(const Status& status, std::span<const std::byte> data);
   void Tell(Notice notice);
 

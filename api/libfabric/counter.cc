@@ -1,11 +1,15 @@
 #include "api/libfabric/counter.h"
 
+#include <algorithm>
+
 #include "api/libfabric/domain.h"
 #include "api/libfabric/poll_set.h"
 #include "api/libfabric/tables.h"
 
 namespace weft::fi {
 namespace {
+
+constexpr std::chrono::milliseconds kAdvanceInterval(1);
 
 constexpr auto kBase =
     BaseTable(Entry<&Counter::Close>::Call, NotImplemented, Entry<&Counter::Control>::Call);
@@ -67,8 +71,15 @@ int Counter::Control(int command, void* argument) {
   return *flags == 0 ? 0 : RefuseFlags(*flags);
 }
 
+void Counter::NoteRegion() { advances_domain_ = !domain_->has_progress_thread(); }
+
+uint64_t Counter::AdvanceAndRead() {
+  if (advances_domain_) domain_->AdvanceEndpoints();
+  return library_.Read();
+}
+
 uint64_t Counter::Read() {
-  const uint64_t count = library_.Read();
+  const uint64_t count = AdvanceAndRead();
   domain_->NotePoll(count != last_read_.load(std::memory_order_relaxed));
   last_read_.store(count, std::memory_order_relaxed);
   return count;
@@ -90,9 +101,21 @@ int Counter::AddErrors(uint64_t amount) { return Outcome(library_.AddErrors(amou
 
 int Counter::SetErrors(uint64_t value) { return Outcome(library_.SetErrors(value)); }
 
+// The library's wait wakes only for endpoints that are bound to the counter itself.
+Status Counter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
+  const Deadline spin(kAdvanceInterval.count());
+  for (;;) {
+    Read();
+    const Timeout nap = spin.passed() ? kAdvanceInterval : Timeout::zero();
+    Status status = library_.Wait(threshold, std::min(nap, deadline.Remaining()));
+    if (status.code() != ErrorCode::kTimedOut || deadline.passed()) return status;
+  }
+}
+
 int Counter::Wait(uint64_t threshold, int timeout) {
-  const Status status =
-      library_.Wait(threshold, timeout < 0 ? kForever : std::chrono::milliseconds(timeout));
+  const Deadline deadline(timeout);
+  const Status status = advances_domain_ ? WaitAdvancing(threshold, deadline)
+                                         : library_.Wait(threshold, deadline.Remaining());
   if (status.ok()) return 0;
   return status.code() == ErrorCode::kTimedOut ? -FI_ETIMEDOUT
                                                : Refuse(FI_EAVAIL, status.message());
@@ -100,14 +123,17 @@ int Counter::Wait(uint64_t threshold, int timeout) {
 
 bool Counter::Update(Sighting& sighting) {
   const uint64_t errors = library_.ReadErrors();
-  const uint64_t count = library_.Read();
+  const uint64_t count = AdvanceAndRead();
   const bool more_errors = sighting.errors.exchange(errors) != errors;
   return sighting.count.exchange(count) != count || more_errors;
 }
 
 bool Counter::TakeNews() { return Update(by_sleeper_); }
 
-bool Counter::Arm() { return watch_.Arm(wait_object(), library_); }
+bool Counter::Arm() {
+  if (advances_domain_) wait_object().WakeAfter(kAdvanceInterval);
+  return watch_.Arm(wait_object(), library_);
+}
 
 bool Counter::ChangedSincePoll() { return Update(by_poll_set_); }
 

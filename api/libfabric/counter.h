@@ -34,6 +34,9 @@ class Counter final : public fid_cntr, public Waitable, public Used {
   // For poll sets, to which the program's own changes are no news.
   bool ChangedSincePoll();
 
+  // A memory region is bound to it, so from now on it advances all endpoints of the domain.
+  void NoteRegion();
+
   Domain* domain() const { return domain_.get(); }
   CompletionCounter& library() { return library_; }
 
@@ -46,10 +49,13 @@ class Counter final : public fid_cntr, public Waitable, public Used {
 
   Counter(Domain* domain, const fi_cntr_attr& attributes, void* context);
   bool Update(Sighting& sighting);
+  uint64_t AdvanceAndRead();
+  Status WaitAdvancing(uint64_t threshold, const Deadline& deadline);
 
   Use<Domain> domain_;
   CompletionCounter library_;
   Watch watch_;
+  std::atomic<bool> advances_domain_ = false;
   std::atomic<uint64_t> last_read_ = 0;
   Sighting by_sleeper_;
   Sighting by_poll_set_;

@@ -55,8 +55,8 @@ Domain::Domain(Fabric* fabric, const fi_info& info, void* context)
       is_shared_(info.domain_attr->threading != FI_THREAD_DOMAIN),
       registration_mode_(info.domain_attr->mr_mode == FI_MR_BASIC ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                                   : info.domain_attr->mr_mode),
-      library_(
-          Attach(info.domain_attr->name, is_shared_ || HasConnections(info), ProgressFor(info))) {}
+      progress_(ProgressFor(info)),
+      library_(Attach(info.domain_attr->name, is_shared_ || HasConnections(info), progress_)) {}
 
 int Domain::Open(fid_fabric* fabric, fi_info* info, fid_domain** result, void* context) {
   if (info == nullptr || info->domain_attr == nullptr) {
@@ -114,6 +114,21 @@ int Domain::Control(int command, void* argument) {
 }
 
 uint32_t Domain::api_version() const { return fabric_->api_version; }
+
+void Domain::AddEndpoint(weft::Endpoint* endpoint) {
+  const std::lock_guard lock(mutex_);
+  endpoints_.insert(endpoint);
+}
+
+void Domain::RemoveEndpoint(weft::Endpoint* endpoint) {
+  const std::lock_guard lock(mutex_);
+  endpoints_.erase(endpoint);
+}
+
+void Domain::AdvanceEndpoints() {
+  const std::lock_guard lock(mutex_);
+  for (weft::Endpoint* endpoint : endpoints_) endpoint->Poll({});
+}
 
 void Domain::Adopt(Counter* counter) {
   const std::lock_guard lock(mutex_);

@@ -50,6 +50,12 @@ class Domain : public fid_domain, public Used {
     }
   }
 
+  // The enabled endpoints, any of which may serve a peer's access to a memory region.
+  void AddEndpoint(weft::Endpoint* endpoint);
+  void RemoveEndpoint(weft::Endpoint* endpoint);
+  void AdvanceEndpoints();
+  bool has_progress_thread() const { return progress_ == Progress::kThread; }
+
   // A counter whose close was refused closes with the domain, unless it is released before.
   void Adopt(Counter* counter);
   void Release(Counter* counter);
@@ -61,11 +67,13 @@ class Domain : public fid_domain, public Used {
   const Settings settings_;
   const bool is_shared_;
   const int registration_mode_;
+  const Progress progress_;
   weft::Domain library_;
   Use<EventQueue> events_;
   bool reports_registrations_ = false;
   std::atomic<uint32_t> last_endpoint_id_ = 0;
   std::mutex mutex_;
+  std::set<weft::Endpoint*> endpoints_;
   std::set<Counter*> adopted_;
   Listed<Domain> listed_{this};
 };

@@ -216,6 +216,7 @@ Endpoint::Endpoint(Domain* domain, const fi_info& info)
 
 Endpoint::~Endpoint() {
   if (receive_queue_) receive_queue_->RemoveReceiver(this);
+  domain_->RemoveEndpoint(&library_);
   connection_.reset();
   if (const Status closed = library_.Close(); !closed.ok()) Refuse(closed);
 }
@@ -297,9 +298,9 @@ uint64_t Endpoint::CountedFlags() const {
 }
 
 int Endpoint::CheckBindings() const {
-  if ((Has(kInitiated) && !transmit_queue_ && (CountedFlags() & kInitiated) == 0) ||
-      (Has(FI_RECV) && !receive_queue_ && (CountedFlags() & FI_RECV) == 0)) {
-    return Refuse(FI_ENOCQ, "bind a completion queue for each direction before enabling");
+  // Programs leave out the queue of a direction that they do not use, whatever their capabilities.
+  if (Has(kInitiated | FI_RECV) && !transmit_queue_ && !receive_queue_ && counters_.empty()) {
+    return Refuse(FI_ENOCQ, "bind a completion queue before enabling");
   }
   if (is_connected_type_ && !events_ && domain_->events() == nullptr) {
     return Refuse(FI_ENOEQ, "bind an event queue before enabling");
@@ -326,6 +327,7 @@ int Endpoint::Enable() {
     library_.Bind(addresses_->library()).OrThrow();
     routes_ = addresses_.get();
   }
+  domain_->AddEndpoint(&library_);
   enabled_ = true;
   return 0;
 }
@@ -404,6 +406,8 @@ int Endpoint::Connect(const void* address, const void* data, size_t size) {
   const std::optional<Address> listener =
       address != nullptr ? LoadAddress(address) : default_destination_;
   if (!listener) return Refuse(FI_EINVAL, "fi_connect needs an address");
+  // fi_cm(3) would have it truncated, but libfabric's own fi_cm_data expects this.
+  if (size > kMaxConnectionData) return Refuse(FI_EINVAL, "the data exceeds FI_OPT_CM_DATA_SIZE");
   if (const int error = Enable()) return error;
   return connection_->Connect(*listener, PrivateData(data, size));
 }

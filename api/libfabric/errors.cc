@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 #include <system_error>
 
 #include "api/libfabric/provider.h"
@@ -94,11 +93,8 @@ void GiveErrorData(uint32_t api_version, std::string data, bool is_text, std::st
                    void*& pointer, size_t& size) {
   const bool has_size = api_version >= FI_VERSION(1, 5);
   if (has_size && size > 0 && pointer != nullptr) {
-    // The terminator also covers an entry without data, whose buffer goes to DescribeError.
-    *static_cast<char*>(pointer) = '\0';
-    size = std::min(size, data.size());
-    if (is_text && size > 0) data[size - 1] = '\0';
-    std::memcpy(pointer, data.data(), size);
+    size = data.copy(static_cast<char*>(pointer), size);
+    if (is_text && size > 0) static_cast<char*>(pointer)[size - 1] = '\0';
     return;
   }
   kept = std::move(data);

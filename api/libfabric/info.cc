@@ -174,27 +174,31 @@ void FillEndpoint(fi_info& info, const fi_info& hints, fi_ep_type type, const Se
                    .rx_ctx_cnt = 1};
 }
 
-void FillDomain(fi_domain_attr& domain, const fi_domain_attr& asked, uint32_t version) {
-  domain = {.threading = Or(asked.threading, FI_THREAD_DOMAIN),
-            .control_progress = Or(asked.control_progress, FI_PROGRESS_AUTO),
-            .data_progress = Or(asked.data_progress, FI_PROGRESS_MANUAL),
-            .resource_mgmt = Or(asked.resource_mgmt, FI_RM_ENABLED),
-            .av_type = Or(asked.av_type, FI_AV_TABLE),
-            .mr_mode = RegistrationMode(asked.mr_mode, version),
-            .mr_key_size = sizeof(uint64_t),
-            .cq_data_size = sizeof(uint64_t),
-            .cq_cnt = std::max(asked.cq_cnt, kSuggestedObjects),
-            .ep_cnt = std::max(asked.ep_cnt, kSuggestedObjects),
-            .tx_ctx_cnt = std::max(asked.tx_ctx_cnt, kSuggestedObjects),
-            .rx_ctx_cnt = std::max(asked.rx_ctx_cnt, kSuggestedObjects),
-            .max_ep_tx_ctx = 1,
-            .max_ep_rx_ctx = 1,
-            .cntr_cnt = std::max(asked.cntr_cnt, kSuggestedObjects),
-            .mr_iov_limit = 1,
-            .caps = kDomainCapabilities | asked.caps,
-            .max_err_data = kMaxErrorData,
-            .mr_cnt = std::max(asked.mr_cnt, kSuggestedRegistrations),
-            .tclass = asked.tclass};
+void FillDomain(fi_domain_attr& domain, const fi_info& hints, uint32_t version) {
+  const fi_domain_attr& asked = OrEmpty(hints.domain_attr);
+  // A program that counts its peers' accesses tends to expect them while it looks elsewhere.
+  const bool is_passive = (AskedCapabilities(hints) & FI_RMA_EVENT) != 0;
+  domain = {
+      .threading = Or(asked.threading, FI_THREAD_DOMAIN),
+      .control_progress = Or(asked.control_progress, FI_PROGRESS_AUTO),
+      .data_progress = Or(asked.data_progress, is_passive ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL),
+      .resource_mgmt = Or(asked.resource_mgmt, FI_RM_ENABLED),
+      .av_type = Or(asked.av_type, FI_AV_TABLE),
+      .mr_mode = RegistrationMode(asked.mr_mode, version),
+      .mr_key_size = sizeof(uint64_t),
+      .cq_data_size = sizeof(uint64_t),
+      .cq_cnt = std::max(asked.cq_cnt, kSuggestedObjects),
+      .ep_cnt = std::max(asked.ep_cnt, kSuggestedObjects),
+      .tx_ctx_cnt = std::max(asked.tx_ctx_cnt, kSuggestedObjects),
+      .rx_ctx_cnt = std::max(asked.rx_ctx_cnt, kSuggestedObjects),
+      .max_ep_tx_ctx = 1,
+      .max_ep_rx_ctx = 1,
+      .cntr_cnt = std::max(asked.cntr_cnt, kSuggestedObjects),
+      .mr_iov_limit = 1,
+      .caps = kDomainCapabilities | asked.caps,
+      .max_err_data = kMaxErrorData,
+      .mr_cnt = std::max(asked.mr_cnt, kSuggestedRegistrations),
+      .tclass = asked.tclass};
   if (fi_version() >= NewerDomainAttributes::kCounterLimitsSince) {
     auto& newer = reinterpret_cast<NewerDomainAttributes&>(domain);
     newer.max_cntr_value = newer.max_err_cntr_value = UINT64_MAX;
@@ -349,7 +353,7 @@ int GetInfo(uint32_t version, const char* node, const char* service, uint64_t fl
   for (auto type = types.rbegin(); type != types.rend(); ++type) {
     Info info = CopyInfo(nullptr);
     FillEndpoint(*info, hints, *type, settings);
-    FillDomain(*info->domain_attr, OrEmpty(hints.domain_attr), version);
+    FillDomain(*info->domain_attr, hints, version);
     FillPlace(*info, hints, place);
     info->next = list.release();
     list = std::move(info);

@@ -19,8 +19,8 @@ inline constexpr size_t kMaxRemotePieces = 4;
 // The flags that an endpoint may have as its defaults.
 inline constexpr uint64_t kTransmitDefaults = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
                                               FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
-                                              FI_MATCH_COMPLETE;
-inline constexpr uint64_t kReceiveDefaults = FI_COMPLETION | FI_MULTI_RECV;
+                                              FI_MATCH_COMPLETE | FI_TRIGGER;
+inline constexpr uint64_t kReceiveDefaults = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
 
 struct InfoDeleter {
   void operator()(fi_info* info) const { fi_freeinfo(info); }

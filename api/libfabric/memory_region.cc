@@ -118,6 +118,7 @@ int MemoryRegion::Bind(fid_t other, uint64_t flags) {
   if (flags != FI_REMOTE_WRITE) return RefuseFlags(flags);
   if (counter->domain() != domain_.get()) return Refuse(FI_EDOMAIN, "a counter of another domain");
   if (registration_) registration_->Bind(counter->library()).OrThrow();
+  counter->NoteRegion();
   counter_ = Use(counter);
   return 0;
 }

@@ -38,7 +38,9 @@ Classes ClassesOf(uint64_t flags) {
                                     {FI_REMOTE_WRITE, Classes::kRemoteWrite}});
 }
 
-Capabilities CapabilitiesOf(uint64_t flags) {
+Capabilities CapabilitiesOf(uint64_t flags, fi_ep_type type) {
+  // In its tagged mode, fi_pingpong posts an untagged receive on a datagram endpoint.
+  if (type == FI_EP_DGRAM && (flags & FI_TAGGED) != 0) flags |= FI_MSG;
   return Translate<Capabilities>(flags, {{FI_MSG, Capabilities::kMessages},
                                          {FI_TAGGED, Capabilities::kTagged},
                                          {FI_RMA, Capabilities::kRma},
@@ -198,7 +200,7 @@ Endpoint::Endpoint(Domain* domain, const fi_info& info)
     : domain_(domain),
       is_connected_type_(info.ep_attr->type == FI_EP_MSG),
       capabilities_(CompleteCapabilities(info.caps, info.ep_attr->type)),
-      options_{.capabilities = CapabilitiesOf(capabilities_),
+      options_{.capabilities = CapabilitiesOf(capabilities_, info.ep_attr->type),
                .send_queue_size = QueueSize(info.tx_attr, domain->settings().tx_size),
                .receive_queue_size = QueueSize(info.rx_attr, domain->settings().rx_size),
                .classes = ClassesOf(capabilities_),

@@ -81,6 +81,8 @@ using State = std::unique_ptr<EndpointState>;
 
 [[gnu::cold]] Status NotOpen() { return internal::NotOpen("endpoint"); }
 
+Engine* Unguarded(const State& state) { return state != nullptr ? state->unguarded() : nullptr; }
+
 // Runs call(engine), if the endpoint is open.
 template <typename Call>
 [[gnu::always_inline]] inline auto Use(const State& state, Call call)
@@ -172,17 +174,16 @@ Status Endpoint::Bind(EventQueue& events) { return BindTo(state_, events.state_,
 
 // Runs call(engine, the trigger's counter or null).
 template <typename Call>
-[[gnu::always_inline]] inline Status Endpoint::Post(const Trigger& trigger, Call call) {
-  return Use(
-      state_, [ this, &trigger, call ](Engine & engine) __attribute__((always_inline)) {
-        Tally* counter = nullptr;
-        if (trigger.counter != nullptr) [[unlikely]] {
-          Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
-          if (!usable.ok()) return engine.Refuse(std::move(usable));
-          counter = trigger.counter->state_.get();
-        }
-        return call(engine, counter);
-      });
+[[gnu::noinline]] Status Endpoint::Post(const Trigger& trigger, Call call) {
+  return Use(state_, [this, &trigger, call](Engine& engine) {
+    Tally* counter = nullptr;
+    if (trigger.counter != nullptr) [[unlikely]] {
+      Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
+      if (!usable.ok()) return engine.Refuse(std::move(usable));
+      counter = trigger.counter->state_.get();
+    }
+    return call(engine, counter);
+  });
 }
 
 // Runs call(engine, the target as the engine takes it).
@@ -201,15 +202,22 @@ Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call cal
   });
 }
 
-Status Endpoint::Send(Peer to, const ConstBuffers& message, const SendOptions& options) {
+[[gnu::flatten]] Status Endpoint::Send(Peer to, const ConstBuffers& message,
+                                       const SendOptions& options) {
+  Engine* unguarded = Unguarded(state_);
+  if (unguarded != nullptr && unguarded->TrySend(to, message, options)) return {};
   return Post(options.trigger, [to, &message, &options](Engine& engine, Tally* trigger) {
-    return engine.Send(to, message, options, trigger);
+    const bool sent = engine.config().hub != nullptr && engine.TrySend(to, message, options);
+    return sent ? Status() : engine.Send(to, message, options, trigger);
   });
 }
 
-Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
+[[gnu::flatten]] Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
+  Engine* unguarded = Unguarded(state_);
+  if (unguarded != nullptr && unguarded->TryReceive(into, options)) return {};
   return Post(options.trigger, [&into, &options](Engine& engine, Tally* trigger) {
-    return engine.Receive(into, options, trigger);
+    const bool posted = engine.config().hub != nullptr && engine.TryReceive(into, options);
+    return posted ? Status() : engine.Receive(into, options, trigger);
   });
 }
 
@@ -272,12 +280,11 @@ Status Endpoint::Reject(const ConnectionRequest& request, ConstBuffer data) {
 }
 
 size_t Endpoint::Poll(std::span<Completion> completions) {
-  if (!IsOpen(state_)) return 0;
-  Queue* queue = &state_->own_queue();
-  return Locked(queue->hub(), [=] { return queue->Poll(completions); });
+  Engine* unguarded = Unguarded(state_);
+  return unguarded != nullptr ? unguarded->PollOwnQueue(completions) : Wait(completions, {});
 }
 
-size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {
+[[gnu::noinline]] size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {
   if (!IsOpen(state_)) return 0;
   Queue* queue = &state_->own_queue();
   return Locked(queue->hub(), [=] { return queue->Wait(completions, timeout); });

@@ -37,6 +37,9 @@ class EndpointState : public Attached {
   const EngineConfig& config() const { return engine_.config(); }
   Queue& own_queue() { return engine_.own_queue(); }
 
+  // The engine, if a call needs no lock and the handle is this process's own. Else null.
+  Engine* unguarded() { return !inherited() && config().hub == nullptr ? &engine_ : nullptr; }
+
   // Runs call(engine), which may give the engine work that a sleeping thread must hear of.
   template <typename Call>
   [[gnu::always_inline]] auto Use(Call call) {

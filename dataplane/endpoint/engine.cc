@@ -42,7 +42,7 @@ Engine::Engine(EngineConfig config)
       scratch_(kMaxChannelPayload) {
   // It has no descriptor yet, so nothing can fail.
   own_queue_.Add(*this).IgnoreError();
-  if (config_.own_queue) bindings_.fill({.queue = &own_queue_});
+  if (config_.own_queue) bindings_.fill({.queue = &own_queue_, .by_default = true});
   UpdatePermits();
   if (config_.hub != nullptr) config_.hub->Add(*this);
 }
@@ -55,23 +55,17 @@ Engine::~Engine() {
   config_.hub->Remove(*this);
 }
 
-size_t Engine::Progress() {
+[[gnu::noinline]] size_t Engine::ProgressBeyondRings() {
   size_t work = 0;
-  if (config_.mailbox->has_mail()) [[unlikely]] {
+  if (config_.mailbox->has_mail()) {
     ReadMail();
     ++work;
   }
-  for (LocalChannel* channel : paired_) {
-    if (channel->HasRecord()) work += Drain(*channel);
-  }
   if (uplink_.HasWork()) work += uplink_.Poll();
   if (!backlog_.empty()) work += AdvanceBacklog();
-  if (has_chores_) [[unlikely]] {
+  if (has_chores_) {
     DoChores();
     ++work;
-  }
-  if (armed_ && work != 0) [[unlikely]] {
-    Disarm();
   }
   return work;
 }
@@ -93,21 +87,12 @@ void Engine::DoChores() {
 
 // A program that polls seldom needs the clock at every poll, and one that spins should not pay for
 // it.
-void Engine::ReadClock() {
+[[gnu::noinline]] void Engine::ReadClock() {
   const Instant now = RoughlyNow();
   const bool spinning = now - std::exchange(clock_read_at_, now) < kTickInterval;
   polls_per_clock_ = spinning ? std::min(2 * polls_per_clock_, kMostPollsPerClock) : 1;
-  polls_until_clock_ = polls_per_clock_;
+  next_clock_poll_ = polls_ + polls_per_clock_;
   TickIfDue(now);
-}
-
-size_t Engine::Poll() {
-  ++polls_;
-  const size_t work = Progress();
-  if (--polls_until_clock_ == 0) [[unlikely]] {
-    ReadClock();
-  }
-  return work;
 }
 
 void Engine::TickIfDue(Instant now) {
@@ -122,7 +107,7 @@ Instant Engine::Arm() {
   return due;
 }
 
-void Engine::Disarm() {
+[[gnu::noinline]] void Engine::Disarm() {
   if (!std::exchange(armed_, false)) return;
   uplink_.sleep_flag().Lower();
   for (const LocalChannel* channel : paired_) channel->Wake();

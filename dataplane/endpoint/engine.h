@@ -74,9 +74,12 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   const EngineConfig& config() const { return config_; }
   Queue& own_queue() { return own_queue_; }
 
-  // engine.cc. These two return the amount of work done; Poll is the program's, and runs timers.
+  // engine.cc and engine_inline.h. These two return the amount of work done;
+  // Poll is the program's, and runs timers.
   size_t Progress();
   size_t Poll();
+  // Poll, and then what the own queue holds.
+  size_t PollOwnQueue(std::span<Completion> completions);
   uint32_t polls() const { return polls_; }
   void TickIfDue(Instant now);
   // Asks all who could bring work to wake us. Returns when a sleeper must wake for the timers.
@@ -102,8 +105,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // Counts a refusal, and returns it.
   [[gnu::cold]] Status Refuse(Status status);
 
-  // engine_complete.cc.
-  void OnEntriesTaken() { PublishLevels(); }
+  // engine_inline.h. Refreshes the depths of the queues among the counters.
+  void PublishLevels();
 
   // engine_peers.cc. `name` may be empty.
   Result<Peer> AddPeer(const EndpointAddress& address, const std::string& name);
@@ -113,6 +116,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // engine_order.cc.
   Status Cancel(uint64_t context);
   void OnTriggered(Op& op);
+
+  // engine_quick.cc. These take only the commonest calls, and do nothing if they return false.
+  bool TrySend(Peer to, const ConstBuffers& message, const SendOptions& options);
+  bool TryReceive(const Buffers& into, const ReceiveOptions& options);
 
   // engine_send.cc, engine_receive.cc, engine_unexpected.cc.
   Status Send(Peer to, const ConstBuffers& message, const SendOptions& options, Tally* trigger);
@@ -139,13 +146,13 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // Where one class of operations reports.
   struct Binding {
     bool Reports(Report report, bool inject) const {
-      return queue != nullptr &&
-             (report == Report::kDefault ? !inject && !selective : report == Report::kAlways);
+      return report == Report::kDefault ? by_default && !inject
+                                        : report == Report::kAlways && queue != nullptr;
     }
 
     Queue* queue = nullptr;
     Tally* counter = nullptr;
-    bool selective = false;
+    bool by_default = false;  // There is a queue, and it is not selective.
   };
   // What an address book's handle stood for, as of that version.
   struct BookPeer {
@@ -168,13 +175,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
     constexpr uint8_t kClasses[kOperationCount] = {0, 1, 2, 3, 3, 2, 4, 5, 5, 4};
     return kClasses[static_cast<size_t>(operation)];
   }
-  // One bit for each of the calls that have a quick path.
-  static constexpr uint32_t Permit(Operation operation, bool tagged) {
-    return 1U << (2 * static_cast<uint32_t>(operation) + (tagged ? 1 : 0));
-  }
   const Binding& BindingOf(Operation operation) const { return bindings_[ClassOf(operation)]; }
 
   // engine.cc: progress, timers and closing.
+  size_t ProgressBeyondRings();
   void DoChores();
   // Runs all timers, and returns when a sleeper must wake for them.
   Instant Tick(Instant now);
@@ -195,16 +199,18 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   static Result<uint64_t> TotalSize(const BasicBuffers<Void>& buffers);
   static Status CheckInject(bool inject, uint64_t size);
   bool HasSendRoom(const Binding& binding, bool report, uint32_t unfinished_at_target) const;
+  bool HasReceiveRoom(bool report, uint32_t places) const;
   const Status& WhyFull(const Binding& binding, bool report, const Status& otherwise) const;
 
   // engine_complete.cc: the one way in which operations begin and end.
   Op& NewOp(Operation operation, uint64_t context);
   void SetPeer(Op& op, Peer peer);
-  Completion& NewEntry(Queue& queue, Operation operation, uint64_t context, PeerState* peer);
+  Completion& NewEntry(Queue& queue, Operation operation, uint64_t context, PeerState* peer,
+                       bool tagged = false, bool has_data = false);
+  void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
   void Count(Tally* counter, Transport transport, Operation operation, uint64_t bytes);
   void Advance(Tally& counter);
   void CountError(const Status& status);
-  void PublishLevels();
   void Succeed(Op& op);
   void Fail(Op& op, const Status& cause, bool tell_peer);
   Status Failure(const Op& op, const PeerState* peer, const Status& cause) const;
@@ -249,9 +255,16 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void OnPeerUnreachable(PeerState& peer, const Status& cause) override;
   void OnPeerLost(PeerState& peer, const Status& cause) override;
 
+  // engine_quick.cc.
+  template <bool kLocal>
+  bool TrySendTo(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
+  bool TrySendAfar(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
+  size_t Drain(LocalChannel& channel);
+  bool DispatchQuickly(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
+  bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
+
   // engine_send.cc.
-  Status SendLater(Peer to, const ConstBuffers& message, const SendOptions& options,
-                   Tally* trigger);
+
   void StartSend(PeerState& peer, Op& send);
   void Stall(PeerState& peer);
   size_t AdvanceBacklog();
@@ -266,16 +279,13 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void OnReply(PeerState& peer, RecordKind kind, const Reply& reply);
 
   // engine_receive.cc.
-  Status ReceiveLater(Op& receive, const Buffers& into, const ReceiveOptions& options,
-                      Tally* trigger);
+
   void Post(Op& receive);
-  bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
-  size_t Drain(LocalChannel& channel);
   bool Dispatch(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
   bool OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes record);
   void OnEnvelope(PeerState& peer, const Envelope& envelope);
   void OnPiece(PeerState& peer, const Piece& piece);
-  void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
+
   void Deliver(Op& matched, Arrival arrival, ConstBytes message);
   void Rendezvous(Op& matched, const Arrival& arrival, const Envelope& envelope);
   Op& Meet(Op& matched, const Arrival& arrival, uint64_t size);
@@ -336,7 +346,12 @@ class Engine final : private ChannelEvents, private UplinkEvents {
 
   const EngineConfig config_;
   EndpointCounters& counters_;
-  uint32_t permits_ = 0;
+  // For the quick paths, untagged and tagged: the size of a message and the number of receives
+  // from which they give up. 0 if such calls are not allowed at all.
+  uint32_t quick_send_bound_[2] = {};
+  uint32_t quick_receive_bound_[2] = {};
+  bool may_read_ = false;
+  bool may_write_ = false;
   uint32_t unfinished_sends_ = 0;  // Reads, writes and atomics too.
   uint32_t unfinished_receives_ = 0;
   // Operations that a send must not simply pass: the held, and running reads, writes and atomics.
@@ -346,10 +361,12 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   bool armed_ = false;
   uint32_t polls_ = 0;
   uint32_t polls_per_clock_ = 1;
-  uint32_t polls_until_clock_ = 1;
+  uint32_t next_clock_poll_ = 1;
   const std::atomic<uint64_t>* book_version_;
   std::array<Binding, 6> bindings_;
   Queue own_queue_;
+  // Where entries of sends and receives wait: the second is null if it is the same.
+  const Queue* depth_queues_[2] = {&own_queue_, nullptr};
   Pool<Op> ops_;
   Matcher matchers_[2];  // Untagged, tagged.
   std::vector<std::unique_ptr<PeerState>> peers_;

@@ -56,8 +56,12 @@ Status Engine::Bind(const std::shared_ptr<Queue>& queue, Classes classes,
   for (size_t i = 0; i < bindings_.size(); ++i) {
     if (!Includes(classes, ClassAt(i))) continue;
     bindings_[i].queue = queue.get();
-    bindings_[i].selective = options.selective;
+    bindings_[i].by_default = !options.selective;
   }
+  const Queue* sent = BindingOf(Operation::kSend).queue;
+  const Queue* received = BindingOf(Operation::kReceive).queue;
+  depth_queues_[0] = sent != nullptr ? sent : &own_queue_;
+  depth_queues_[1] = received != depth_queues_[0] ? received : nullptr;
   UpdatePermits();
   return {};
 }
@@ -123,13 +127,17 @@ Status Engine::CheckCall(Operation operation, bool tagged, bool inject) const {
 }
 
 void Engine::UpdatePermits() {
-  permits_ = 0;
-  for (const Operation operation :
-       {Operation::kSend, Operation::kReceive, Operation::kRead, Operation::kWrite}) {
-    for (const bool tagged : {false, true}) {
-      if (CheckCall(operation, tagged, false).ok()) permits_ |= Permit(operation, tagged);
-    }
+  const auto allowed = [this](Operation operation, bool tagged) {
+    return CheckCall(operation, tagged, false).ok();
+  };
+  for (const bool tagged : {false, true}) {
+    quick_send_bound_[tagged] =
+        allowed(Operation::kSend, tagged) ? config_.inline_threshold + 1 : 0;
+    quick_receive_bound_[tagged] =
+        allowed(Operation::kReceive, tagged) ? config_.receive_queue_size : 0;
   }
+  may_read_ = allowed(Operation::kRead, false);
+  may_write_ = allowed(Operation::kWrite, false);
 }
 
 Status Engine::CheckInject(bool inject, uint64_t size) {

@@ -31,7 +31,7 @@ void Engine::SetPeer(Op& op, Peer peer) {
   if (PeerState* after = Find(peer)) ++UnfinishedAt(*after, op);
 }
 
-void Engine::Advance(Tally& counter) {
+[[gnu::noinline]] void Engine::Advance(Tally& counter) {
   const bool was_due = counter.has_due_triggers();
   counter.Set(counter.value() + 1);
   if (was_due || !counter.has_due_triggers()) return;

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstring>
 
 #include "dataplane/base/text.h"
 #include "dataplane/endpoint/engine.h"
@@ -11,18 +14,18 @@ namespace weft {
 inline PeerState* Engine::Find(Peer peer) const {
   if (peer.index >= peers_.size()) return nullptr;
   PeerState* state = peers_[peer.index].get();
-  return state->handle == peer ? state : nullptr;
+  return std::bit_cast<uint64_t>(state->handle) == std::bit_cast<uint64_t>(peer) ? state : nullptr;
 }
 
 [[gnu::always_inline]] inline PeerState* Engine::Lookup(Peer peer) {
-  if (peer.index < AddressBook::kFirstIndex) return Find(peer);
+  if (peer.index < peers_.size()) return Find(peer);
   if (const size_t slot = peer.index - AddressBook::kFirstIndex; slot < book_peers_.size()) {
     const BookPeer& known = book_peers_[slot];
     const bool fresh = known.generation == peer.generation &&
                        known.version == book_version_->load(std::memory_order_relaxed);
     if (PeerState* state = fresh ? Find(known.handle) : nullptr) return state;
   }
-  return LookupInBook(peer);
+  return peer.index < AddressBook::kFirstIndex ? nullptr : LookupInBook(peer);
 }
 
 inline void Engine::Identify(PeerState& peer) {
@@ -41,17 +44,31 @@ inline bool Engine::HasSendRoom(const Binding& binding, bool report,
          unfinished_at_target + unpolled < std::min(kPlacesKept, config_.send_queue_size);
 }
 
+inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
+  const size_t unpolled = own_queue_.size() - own_queue_.outbound();
+  return unfinished_receives_ + unpolled < places &&
+         !(report && BindingOf(Operation::kReceive).queue->full());
+}
+
 [[gnu::always_inline]] inline Completion& Engine::NewEntry(Queue& queue, Operation operation,
-                                                           uint64_t context, PeerState* peer) {
+                                                           uint64_t context, PeerState* peer,
+                                                           bool tagged, bool has_data) {
   if (peer != nullptr) Identify(*peer);
   Completion& entry = queue.Append(operation);
   entry.context = context;
   entry.peer = peer != nullptr ? peer->shown : kAnyPeer;
   entry.user_id = peer != nullptr ? peer->user_id : kNoUserId;
-  entry.endpoint = config_.id;
   entry.tag = entry.data = 0;
   entry.buffer = nullptr;
-  entry.tagged = entry.has_data = entry.released = false;
+  // One store, because the program's wide load would have to wait for several narrow ones.
+  static_assert(offsetof(Completion, operation) == offsetof(Completion, endpoint) + 4 &&
+                offsetof(Completion, tagged) == offsetof(Completion, endpoint) + 5 &&
+                offsetof(Completion, has_data) == offsetof(Completion, endpoint) + 6 &&
+                offsetof(Completion, released) == offsetof(Completion, endpoint) + 7);
+  const uint64_t last_word = config_.id | uint64_t{static_cast<uint8_t>(operation)} << 32 |
+                             uint64_t{tagged} << 40 | uint64_t{has_data} << 48;
+  std::memcpy(reinterpret_cast<std::byte*>(&entry) + offsetof(Completion, endpoint), &last_word,
+              sizeof last_word);
   return entry;
 }
 
@@ -64,7 +81,7 @@ inline bool Engine::HasSendRoom(const Binding& binding, bool report,
   if (counter != nullptr) Advance(*counter);
 }
 
-inline Op& Engine::NewOp(Operation operation, uint64_t context) {
+[[gnu::always_inline]] inline Op& Engine::NewOp(Operation operation, uint64_t context) {
   Op& op = ops_.Acquire();
   op.peer = kAnyPeer;
   op.tag = op.ignore = op.buffer_size = 0;
@@ -78,14 +95,57 @@ inline Op& Engine::NewOp(Operation operation, uint64_t context) {
   return op;
 }
 
-inline void Engine::PublishLevels() {
-  const Queue* sent = BindingOf(Operation::kSend).queue;
-  const Queue* received = BindingOf(Operation::kReceive).queue;
-  counters_.send_queue_depth.Set(unfinished_sends_);
-  counters_.receive_queue_depth.Set(unfinished_receives_);
-  counters_.completion_queue_depth.Set(
-      (sent != nullptr ? sent->size() : 0) +
-      (received != nullptr && received != sent ? received->size() : 0));
+[[gnu::always_inline]] inline void Engine::PublishLevels() {
+  EndpointCounters& counters = counters_;
+  const Queue* second = depth_queues_[1];
+  counters.completion_queue_depth.Set(depth_queues_[0]->size() + (second ? second->size() : 0));
+  counters.send_queue_depth.Set(unfinished_sends_);
+  counters.receive_queue_depth.Set(unfinished_receives_);
+}
+
+[[gnu::always_inline]] inline size_t Engine::Progress() {
+  size_t work = 0;
+  for (LocalChannel* channel : paired_) {
+    if (channel->HasRecord()) work += Drain(*channel);
+  }
+  if (uplink_.HasWork() || !backlog_.empty() || has_chores_ || config_.mailbox->has_mail()) {
+    work += ProgressBeyondRings();
+  }
+  if (armed_ && work != 0) [[unlikely]] {
+    Disarm();
+  }
+  return work;
+}
+
+[[gnu::always_inline]] inline size_t Engine::Poll() {
+  const size_t work = Progress();
+  if (++polls_ == next_clock_poll_) [[unlikely]] {
+    ReadClock();
+  }
+  return work;
+}
+
+// A message for a plain receive that has room for it, and that has left the matcher.
+[[gnu::always_inline]] inline void Engine::DeliverPlainly(Op& receive, PeerState& peer,
+                                                          const Arrival& arrival,
+                                                          ConstBytes message) {
+  const Binding& binding = BindingOf(Operation::kReceive);
+  std::byte* const buffer = receive.buffer;
+  if (receive.report) {
+    Completion& entry =
+        NewEntry(*binding.queue, Operation::kReceive, receive.context, &peer,
+                 arrival.Has(MessageFlags::kTagged), arrival.Has(MessageFlags::kData));
+    entry.size = entry.message_size = message.size();
+    entry.tag = arrival.tag;
+    entry.data = arrival.data;
+    entry.buffer = buffer;
+  }
+  if (receive.peer.generation != 0) --peer.unfinished_receives;
+  --unfinished_receives_;
+  ops_.Release(receive);
+  Count(binding.counter, arrival.transport, Operation::kReceive, message.size());
+  // Last, so that little has to outlive the call.
+  CopyBytes(buffer, message.data(), message.size());
 }
 
 template <typename Void>

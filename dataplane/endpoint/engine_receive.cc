@@ -44,55 +44,16 @@ Status CheckOptions(const Buffers& into, const ReceiveOptions& options) {
 Status Engine::Receive(const Buffers& into, const ReceiveOptions& options, Tally* trigger) {
   const Binding& binding = BindingOf(Operation::kReceive);
   const bool report = binding.Reports(options.report, false);
-  const size_t unpolled = own_queue_.size() - own_queue_.outbound();
-  if (unfinished_receives_ + unpolled >= config_.receive_queue_size ||
-      (report && binding.queue->full())) [[unlikely]] {
+  if (!HasReceiveRoom(report, config_.receive_queue_size)) {
     const Status open = CheckOpen();
     return Refuse(open.ok() ? WhyFull(binding, report, receive_queue_full_) : open);
   }
 
   Op& receive = NewOp(Operation::kReceive, options.context);
-  const bool tagged = options.tag.has_value();
-  receive.tagged = tagged;
+  receive.tagged = options.tag.has_value();
   receive.tag = options.tag.value_or(0);
   receive.ignore = options.ignore;
   receive.report = report;
-  bool plain = (permits_ & Permit(Operation::kReceive, tagged)) != 0 && !into.is_list() &&
-               (into.single().data() != nullptr || into.single().size() == 0) &&
-               (tagged || options.ignore == 0) && options.claim == Claim::kNone &&
-               options.min_free == 0 && trigger == nullptr;
-  PeerState* peer = nullptr;
-  if (options.from != kAnyPeer) {
-    peer = Lookup(options.from);
-    plain = plain && peer != nullptr && peer->lost.ok();
-  }
-  if (!plain) [[unlikely]] {
-    return ReceiveLater(receive, into, options, trigger);
-  }
-
-  receive.plain = true;
-  receive.buffer = into.single().data();
-  receive.buffer_size = into.single().size();
-  ++unfinished_receives_;
-  if (peer != nullptr) {
-    receive.peer = peer->handle;
-    ++peer->unfinished_receives;
-  }
-  if (Unexpected* message = matchers_[tagged].FindMessage(receive)) {
-    matchers_[tagged].RemoveMessage(*message);
-    Consume(receive, *message);
-    return {};
-  }
-  if (peer != nullptr && (peer->local == nullptr || !peer->local->paired())) peer->channel->Watch();
-  receive.stage = Op::Stage::kPosted;
-  matchers_[tagged].AddReceive(receive);
-  counters_.receive_queue_depth.Add();
-  return {};
-}
-
-// Takes over a receive that is not plain, or releases it.
-[[gnu::noinline]] Status Engine::ReceiveLater(Op& receive, const Buffers& into,
-                                              const ReceiveOptions& options, Tally* trigger) {
   Unexpected* claimed = nullptr;
   const auto check = [&]() -> Status {
     WEFT_RETURN_IF_ERROR(CheckOpen());
@@ -120,6 +81,7 @@ Status Engine::Receive(const Buffers& into, const ReceiveOptions& options, Tally
   receive.SetBuffers(into);
   receive.multi = options.min_free != 0;
   receive.min_free = options.min_free;
+  receive.plain = !receive.multi && !receive.scattered && trigger == nullptr && claimed == nullptr;
   if (claimed == nullptr) {
     Submit(receive, trigger, options.trigger.threshold);
   } else {
@@ -148,28 +110,8 @@ void Engine::Post(Op& receive) {
   }
 }
 
-[[gnu::always_inline]] inline void Engine::DeliverPlainly(Op& receive, PeerState& peer,
-                                                          const Arrival& arrival,
-                                                          ConstBytes message) {
-  CopyBytes(receive.buffer, message.data(), message.size());
-  const Binding& binding = BindingOf(Operation::kReceive);
-  if (receive.report) {
-    Completion& entry = NewEntry(*binding.queue, Operation::kReceive, receive.context, &peer);
-    entry.size = entry.message_size = message.size();
-    entry.tag = arrival.tag;
-    entry.data = arrival.data;
-    entry.buffer = receive.buffer;
-    entry.tagged = arrival.Has(MessageFlags::kTagged);
-    entry.has_data = arrival.Has(MessageFlags::kData);
-  }
-  Count(binding.counter, arrival.transport, Operation::kReceive, message.size());
-  if (receive.peer != kAnyPeer) --peer.unfinished_receives;
-  --unfinished_receives_;
-  ops_.Release(receive);
-}
-
-[[gnu::always_inline]] inline bool Engine::Dispatch(PeerState& peer, Transport transport,
-                                                    RecordKind kind, ConstBytes record) {
+[[gnu::noinline]] bool Engine::Dispatch(PeerState& peer, Transport transport, RecordKind kind,
+                                        ConstBytes record) {
   if (!peer.lost.ok()) [[unlikely]] {
     return false;
   }
@@ -205,16 +147,6 @@ void Engine::Post(Op& receive) {
     Deliver(*receive, arrival(), record);
   }
   return matcher.has_receives();
-}
-
-bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
-  return Dispatch(peer, peer.channel->transport(), kind, record);
-}
-
-size_t Engine::Drain(LocalChannel& channel) {
-  return channel.Drain(
-      [ this, &peer = channel.peer() ](RecordKind kind, ConstBytes record)
-          __attribute__((always_inline)) { return Dispatch(peer, Transport::kShm, kind, record); });
 }
 
 // False if the record is malformed.

@@ -118,7 +118,7 @@ bool Engine::CopyAtOnce(Operation operation, const RmaTarget& target, MutableByt
                         const RmaOptions& options) {
   if (target.region == nullptr || target.is_list || target.trigger != nullptr || hazards_ != 0 ||
       options.fence || options.data || options.inject || options.notify != kAnyPeer ||
-      (permits_ & Permit(operation, false)) == 0) {
+      !(operation == Operation::kRead ? may_read_ : may_write_)) {
     return false;
   }
   const RegionHandle& region = **target.region;

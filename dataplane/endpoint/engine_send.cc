@@ -1,6 +1,4 @@
 // The engine's sending half.
-#include <array>
-
 #include "dataplane/base/check.h"
 #include "dataplane/endpoint/engine.h"
 
@@ -12,66 +10,15 @@ constexpr size_t kMaxOwedReplies = 3 << 20;
 // Lets other peers have their turn during a long message.
 constexpr size_t kPiecesPerTurn = 16;
 
-// A message no longer than its envelope gains nothing by staying behind.
-constexpr Pressure ToleratedByWholeMessage(size_t size) {
-  return size <= sizeof(Envelope) ? Pressure::kEnvelopesOnly : Pressure::kNone;
-}
-
 uint8_t FlagsOf(const Op& send) {
   return (send.tagged ? MessageFlags::kTagged : 0) | (send.has_data ? MessageFlags::kData : 0) |
          (send.level == CompletionLevel::kDelivery ? MessageFlags::kReceipt : 0);
 }
 
-template <WireStruct Head>
-[[gnu::always_inline]] inline bool TrySendWhole(PeerState& peer, uint8_t flags, const Head& head,
-                                                ConstBytes message) {
-  const Pressure tolerated = ToleratedByWholeMessage(message.size());
-  return peer.local != nullptr
-             ? peer.local->TrySendNow(MessageKind(flags), tolerated, head, message)
-             : peer.channel->TrySend(MessageKind(flags), tolerated, AsBytes(head), message);
-}
-
 }  // namespace
 
-// The quick path, for a short message that can leave at once and so needs no Op.
 Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& options,
                     Tally* trigger) {
-  const bool tagged = options.tag.has_value();
-  const ConstBytes bytes(message.single().data(), message.single().size());
-  PeerState* peer = Lookup(to);
-  const bool simple = (permits_ & Permit(Operation::kSend, tagged)) != 0 && peer != nullptr &&
-                      hazards_ == 0 && trigger == nullptr && !options.fence && !message.is_list() &&
-                      bytes.size() <= config_.inline_threshold &&
-                      (bytes.data() != nullptr || bytes.empty());
-  const Binding& binding = BindingOf(Operation::kSend);
-  const bool report = binding.Reports(options.report, options.inject);
-  if (!simple || !peer->lost.ok() || !peer->waiting.empty() ||
-      options.level > (peer->local ? CompletionLevel::kTransmit : CompletionLevel::kInject) ||
-      !HasSendRoom(binding, report, peer->unfinished_sends)) [[unlikely]] {
-    return SendLater(to, message, options, trigger);
-  }
-
-  const uint64_t tag = options.tag.value_or(0);
-  const uint8_t flags = tagged ? MessageFlags::kTagged : 0;
-  const bool sent = options.data ? TrySendWhole(*peer, flags | MessageFlags::kData,
-                                                std::array{tag, *options.data}, bytes)
-                                 : TrySendWhole(*peer, flags, tag, bytes);
-  if (!sent) [[unlikely]] {
-    return SendLater(to, message, options, trigger);
-  }
-  if (report) {
-    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, peer);
-    entry.size = entry.message_size = bytes.size();
-    entry.tag = tag;
-    entry.tagged = tagged;
-  }
-  Count(binding.counter, peer->local != nullptr ? Transport::kShm : peer->channel->transport(),
-        Operation::kSend, bytes.size());
-  return {};
-}
-
-[[gnu::noinline]] Status Engine::SendLater(Peer to, const ConstBuffers& message,
-                                           const SendOptions& options, Tally* trigger) {
   const bool tagged = options.tag.has_value();
   const Result<uint64_t> size = TotalSize(message);
   Status status = CheckCall(Operation::kSend, tagged, options.inject);

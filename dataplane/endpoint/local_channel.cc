@@ -61,7 +61,7 @@ void LocalChannel::Unpair() {
   }
 }
 
-bool LocalChannel::Open() {
+[[gnu::noinline]] bool LocalChannel::Open() {
   Watch();
   // Until the peer holds its half, what we wrote would vanish if the gateway died with it.
   open_ = paired() && theirs_->joined.load(std::memory_order_acquire) != 0;
@@ -85,7 +85,7 @@ bool LocalChannel::HasRoom(size_t size) {
   return MaySend(Pressure::kStop) && writer_.Reserve(size) != nullptr;
 }
 
-void LocalChannel::OnCorrupt() {
+[[gnu::noinline]] void LocalChannel::OnCorrupt() {
   events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "its ring is corrupt"});
 }
 

@@ -52,11 +52,14 @@ class LocalChannel final : public Channel {
 
   Transport transport() const override { return Transport::kShm; }
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
-  // The same, inlined for messages.
+  // The same for a message, inlined, while the peer is there and asks for no restraint.
   template <WireStruct Head>
-  [[gnu::always_inline]] bool TrySendNow(RecordKind kind, Pressure tolerated, const Head& head,
-                                         ConstBytes rest) {
-    if (!MaySend(tolerated) || !writer_.Write(kind, head, rest)) return false;
+  [[gnu::always_inline]] bool TrySendNow(RecordKind kind, const Head& head, ConstBytes rest) {
+    if (!open_ || (theirs_->closed.load(std::memory_order_relaxed) |
+                   theirs_->pressure.load(std::memory_order_relaxed)) != 0) [[unlikely]] {
+      return false;
+    }
+    if (!writer_.Write(kind, head, rest)) return false;
     OnSent();
     return true;
   }
@@ -137,8 +140,9 @@ size_t LocalChannel::Drain(Deliver deliver) {
       if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
       break;
     }
-    more = deliver(static_cast<RecordKind>(record.kind), record.payload);
+    // Its room is the writer's only from Release on.
     reader_.Pop(record);
+    more = deliver(static_cast<RecordKind>(record.kind), record.payload);
   }
   pacer_.OnRead(count, more && count < kBatchRecords);
   reader_.Release();

@@ -92,11 +92,21 @@ class Matcher {
   void RemoveReceive(Op& receive);
 
   // The oldest receive that takes this message, or null. Removes it, unless it takes many.
-  [[gnu::always_inline]] Op* TakeReceive(Peer from, uint64_t tag) {
-    Op* first = fresh_.first();
-    if (indexed_ != 0 || first == nullptr || !Takes(*first, from, tag)) return Search(from, tag);
+  Op* TakeReceive(Peer from, uint64_t tag) {
+    Op* first = FirstReceiveFor(from, tag);
+    if (first == nullptr) return Search(from, tag);
     if (!first->multi) fresh_.Remove(*first);
     return first;
+  }
+  // The oldest receive, if it takes this message and finding that out is quick. Else null.
+  Op* FirstReceiveFor(Peer from, uint64_t tag) const {
+    Op* first = fresh_.first();
+    return indexed_ == 0 && first != nullptr && Takes(*first, from, tag) ? first : nullptr;
+  }
+  // Removes what that returned, and says whether any receive is left.
+  bool RemoveFirstReceive(Op& first) {
+    fresh_.Remove(first);
+    return !fresh_.empty();
   }
 
   void AddMessage(Unexpected& message) {
@@ -121,8 +131,9 @@ class Matcher {
   };
 
   static bool Takes(const Op& receive, Peer from, uint64_t tag) {
+    const auto wanted = std::bit_cast<uint64_t>(receive.peer);
     return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
-           (receive.peer == kAnyPeer || receive.peer == from);
+           (wanted == 0 || wanted == std::bit_cast<uint64_t>(from));
   }
 
   [[gnu::noinline]] Op* Search(Peer from, uint64_t tag);

@@ -8,30 +8,33 @@
 
 namespace weft {
 
-size_t Queue::Take(std::span<Completion> completions) {
-  const size_t count = std::min(completions.size(), entries_.size());
-  for (Completion& out : completions.first(count)) {
-    Completion& next = entries_.front();
-    outbound_ -= IsOutbound(next.operation) ? 1 : 0;
-    // Leaves the slot's status ok, which those who fill it rely on.
-    out = std::move(next);
-    entries_.PopFront();
-  }
-  for (Engine* engine : engines()) engine->OnEntriesTaken();
+void Queue::Grow() {
+  std::vector<Completion> larger(std::max<size_t>(8, 2 * room_));
+  for (size_t i = 0; i < size_; ++i, head_ = After(head_)) larger[i] = std::move(*head_);
+  slots_ = std::move(larger);
+  room_ = slots_.size();
+  head_ = slots_.data();
+  tail_ = head_ + size_;
+  end_ = head_ + room_;
+}
+
+size_t Queue::HandOver(std::span<Completion> completions) {
+  const size_t count = Take(completions);
+  for (Engine* engine : engines()) engine->PublishLevels();
   return count;
 }
 
 size_t Queue::Poll(std::span<Completion> completions) {
-  Advance();
-  return entries_.empty() ? 0 : Take(completions);
+  for (Engine* engine : engines()) engine->Poll();
+  return size_ == 0 ? 0 : HandOver(completions);
 }
 
 size_t Queue::Wait(std::span<Completion> completions, Timeout timeout) {
   const size_t count = Poll(completions);
   if (count != 0 || timeout <= Timeout::zero() || completions.empty()) return count;
   WaitUntil(timeout, [this] { return Queue::HasNews() || exhausted_; });
-  if (entries_.empty()) interrupted_ = false;
-  return Take(completions);
+  if (size_ == 0) interrupted_ = false;
+  return HandOver(completions);
 }
 
 void Queue::Interrupt() {
@@ -40,7 +43,7 @@ void Queue::Interrupt() {
 }
 
 void Queue::OnNewsTold() {
-  if (entries_.empty()) interrupted_ = false;
+  if (size_ == 0) interrupted_ = false;
 }
 
 void Tally::SetErrors(uint64_t errors, Status cause) {

@@ -1,15 +1,18 @@
 // Where an engine reports: what stands behind completion queues, counters and event queues.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <memory>
+#include <new>
 #include <optional>
 #include <span>
-
-#include "dataplane/endpoint/fifo.h"
+#include <utility>
+#include <vector>
 #include "dataplane/endpoint/waitable.h"
 #include "weft/completion.h"
 #include "weft/event.h"
@@ -22,18 +25,22 @@ class Queue : public Waitable {
  public:
   Queue(Hub* hub, size_t capacity) : Waitable(hub), capacity_(capacity) {}
 
-  size_t size() const { return entries_.size(); }
-  bool full() const { return entries_.size() >= capacity_; }
+  size_t size() const { return size_; }
+  bool full() const { return size_ >= capacity_; }
   // Entries of operations that take a place in a send queue.
   uint32_t outbound() const { return outbound_; }
 
   // A new entry, even if the queue is full. Its status is ok, and the rest is to be filled in.
-  Completion& Append(Operation operation) {
-    outbound_ += IsOutbound(operation) ? 1 : 0;
-    Completion& entry = entries_.Append();
-    entry.operation = operation;
-    return entry;
+  [[gnu::always_inline]] Completion& Append(Operation operation) {
+    if (size_ == room_) [[unlikely]] {
+      Grow();
+    }
+    ++size_;
+    outbound_ += IsOutbound(operation);
+    return *std::exchange(tail_, After(tail_));
   }
+  // Moves the oldest entries out, and returns their number. Advances nothing.
+  size_t Take(std::span<Completion> completions);
 
   size_t Poll(std::span<Completion> completions);
   size_t Wait(std::span<Completion> completions, Timeout timeout);
@@ -42,21 +49,48 @@ class Queue : public Waitable {
   // Waits end from now on, as no entry will come.
   void SetExhausted() { exhausted_ = true; }
 
-  bool HasNews() const override { return !entries_.empty() || interrupted_.load(); }
+  bool HasNews() const override { return size_ != 0 || interrupted_.load(); }
 
  private:
-  static bool IsOutbound(Operation operation) {
-    return operation != Operation::kReceive && operation < Operation::kRemoteRead;
+  static uint32_t IsOutbound(Operation operation) {
+    constexpr uint32_t kSendReadWriteAndAtomics = 0b111101;
+    return kSendReadWriteAndAtomics >> (static_cast<uint32_t>(operation) % 32) & 1;
   }
-  size_t Take(std::span<Completion> completions);
+  Completion* After(Completion* slot) { return slot + 1 == end_ ? slots_.data() : slot + 1; }
+  [[gnu::noinline]] void Grow();
+  size_t HandOver(std::span<Completion> completions);
   void OnNewsTold() override;
 
-  Fifo<Completion> entries_;
+  // A ring, walked by pointer because an entry's size is no power of two.
+  std::vector<Completion> slots_;
+  Completion* head_ = nullptr;
+  Completion* tail_ = nullptr;
+  Completion* end_ = nullptr;
+  size_t size_ = 0;
+  size_t room_ = 0;
   size_t capacity_;
   uint32_t outbound_ = 0;
   std::atomic<bool> interrupted_{false};
   bool exhausted_ = false;
 };
+
+[[gnu::always_inline]] inline size_t Queue::Take(std::span<Completion> completions) {
+  const size_t count = std::min(completions.size(), size_);
+  Completion* head = head_;
+  uint32_t outbound = 0;
+  for (Completion& out : completions.first(count)) {
+    outbound += IsOutbound(head->operation);
+    // A move, by whole words: a Status is one pointer, and nothing points back at it.
+    out.status.~Status();
+    std::memcpy(static_cast<void*>(&out), head, sizeof out);
+    new (&head->status) Status();
+    head = After(head);
+  }
+  head_ = head;
+  size_ -= count;
+  outbound_ -= outbound;
+  return count;
+}
 
 class Tally : public Waitable, public std::enable_shared_from_this<Tally> {
  public:

@@ -130,4 +130,9 @@ enum class Rejection : uint8_t { kByProgram = 0, kNotListening = 1, kQueueFull =
 // What a receiver with too many unexpected messages asks of a sender.
 enum class Pressure : uint8_t { kNone = 0, kEnvelopesOnly = 1, kStop = 2 };
 
+// A message no longer than its envelope gains nothing by staying behind.
+constexpr Pressure ToleratedByWholeMessage(size_t size) {
+  return size <= sizeof(Envelope) ? Pressure::kEnvelopesOnly : Pressure::kNone;
+}
+
 }  // namespace weft

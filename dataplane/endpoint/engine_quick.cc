@@ -1,0 +1,165 @@
+// The paths of short messages, which need no Op to send and little of one to receive. Whatever is
+// unusual or wrong is left to the general paths, so nothing here makes an error.
+#include <array>
+#include <bit>
+
+#include "dataplane/endpoint/engine.h"
+
+namespace weft {
+namespace {
+
+uintptr_t Bits(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// A list has no single buffer, so the common case takes one test.
+template <typename Void>
+bool IsOnePiece(const BasicBuffers<Void>& buffers) {
+  return buffers.single().data() != nullptr || (buffers.single().size() == 0 && !buffers.is_list());
+}
+
+}  // namespace
+
+template <bool kLocal>
+[[gnu::always_inline]] inline bool Engine::TrySendTo(PeerState& peer, const ConstBuffers& message,
+                                                     const SendOptions& options) {
+  const ConstBytes bytes(message.single().data(), message.single().size());
+  const bool tagged = options.tag.has_value();
+  const Binding& binding = BindingOf(Operation::kSend);
+  const bool report = binding.Reports(options.report, options.inject);
+  const auto highest = kLocal ? CompletionLevel::kTransmit : CompletionLevel::kInject;
+  // One branch for all of these.
+  const bool obstacle = (hazards_ | Bits(options.trigger.counter) | Bits(peer.waiting.first()) |
+                         static_cast<uintptr_t>(options.fence)) != 0;
+  if (obstacle || !IsOnePiece(message) || bytes.size() >= quick_send_bound_[tagged] ||
+      options.level > highest || !peer.lost.ok() ||
+      !HasSendRoom(binding, report, peer.unfinished_sends)) [[unlikely]] {
+    return false;
+  }
+
+  const auto write = [&](uint8_t flags, const auto& head) {
+    const RecordKind kind = MessageKind(flags | static_cast<uint8_t>(tagged));
+    return kLocal ? peer.local->TrySendNow(kind, head, bytes)
+                  : peer.channel->TrySend(kind, ToleratedByWholeMessage(bytes.size()),
+                                          AsBytes(head), bytes);
+  };
+  static_assert(MessageFlags::kTagged == 1);
+  const uint64_t tag = options.tag.value_or(0);
+  if (!(options.data ? write(MessageFlags::kData, std::array{tag, *options.data}) : write(0, tag)))
+      [[unlikely]] {
+    return false;
+  }
+  const size_t size = bytes.size();
+  if (report) {
+    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, &peer, tagged);
+    entry.size = entry.message_size = size;
+    entry.tag = tag;
+  }
+  Count(binding.counter, kLocal ? Transport::kShm : peer.channel->transport(), Operation::kSend,
+        size);
+  return true;
+}
+
+[[gnu::noinline, gnu::flatten]] bool Engine::TrySendAfar(PeerState& peer,
+                                                         const ConstBuffers& message,
+                                                         const SendOptions& options) {
+  return TrySendTo<false>(peer, message, options);
+}
+
+[[gnu::flatten]] bool Engine::TrySend(Peer to, const ConstBuffers& message,
+                                      const SendOptions& options) {
+  PeerState* peer = Lookup(to);
+  if (peer == nullptr) [[unlikely]] {
+    return false;
+  }
+  return peer->local != nullptr ? TrySendTo<true>(*peer, message, options)
+                                : TrySendAfar(*peer, message, options);
+}
+
+[[gnu::flatten]] bool Engine::TryReceive(const Buffers& into, const ReceiveOptions& options) {
+  const bool tagged = options.tag.has_value();
+  const bool report = BindingOf(Operation::kReceive).Reports(options.report, false);
+  const Buffer buffer = into.single();
+  const bool plain = (static_cast<uint64_t>(options.claim) | options.min_free |
+                      Bits(options.trigger.counter)) == 0 &&
+                     IsOnePiece(into) && (tagged || options.ignore == 0);
+  if (!plain || !HasReceiveRoom(report, quick_receive_bound_[tagged])) [[unlikely]] {
+    return false;
+  }
+  Peer from;
+  if (std::bit_cast<uint64_t>(options.from) != 0) {
+    PeerState* peer = Lookup(options.from);
+    if (peer == nullptr || !peer->lost.ok()) [[unlikely]] {
+      return false;
+    }
+    if (peer->local == nullptr || !peer->local->paired()) peer->channel->Watch();
+    from = peer->handle;
+    ++peer->unfinished_receives;
+  }
+
+  const uint64_t tag = options.tag.value_or(0);
+  const uint64_t ignore = options.ignore;
+  Op& receive = NewOp(Operation::kReceive, options.context);
+  receive.peer = from;
+  receive.tag = tag;
+  receive.ignore = ignore;
+  receive.buffer = buffer.data();
+  receive.buffer_size = buffer.size();
+  receive.stage = Op::Stage::kPosted;
+  receive.tagged = tagged;
+  receive.report = report;
+  receive.plain = true;
+  ++unfinished_receives_;
+  Matcher& matcher = tagged ? matchers_[1] : matchers_[0];
+  if (Unexpected* message = matcher.FindMessage(receive)) {
+    matcher.RemoveMessage(*message);
+    Consume(receive, *message);
+    return true;
+  }
+  matcher.AddReceive(receive);
+  counters_.receive_queue_depth.Set(unfinished_receives_);
+  return true;
+}
+
+// Dispatch, with a short cut for a message that the oldest receive takes whole.
+[[gnu::always_inline]] inline bool Engine::DispatchQuickly(PeerState& peer, Transport transport,
+                                                           RecordKind kind, ConstBytes record) {
+  constexpr uint8_t kQuickFlags = MessageFlags::kTagged | MessageFlags::kData;
+  Arrival arrival{.flags = static_cast<uint8_t>(static_cast<uint8_t>(kind) & kQuickFlags),
+                  .transport = transport};
+  ConstBytes message = record;
+  uint64_t tag = 0;
+  uint64_t data = 0;
+  if (kind == MessageKind(arrival.flags) && peer.lost.ok() && Take(message, tag) &&
+      (!arrival.Has(MessageFlags::kData) || Take(message, data))) [[likely]] {
+    // An untagged receive has the tag 0 and no mask, so it takes no malformed message.
+    Matcher& matcher = arrival.Has(MessageFlags::kTagged) ? matchers_[1] : matchers_[0];
+    Op* receive = matcher.FirstReceiveFor(peer.handle, tag);
+    if (receive != nullptr && receive->plain && message.size() <= receive->buffer_size) [[likely]] {
+      const bool more = matcher.RemoveFirstReceive(*receive);
+      arrival.tag = tag;
+      arrival.data = data;
+      DeliverPlainly(*receive, peer, arrival, message);
+      return more;
+    }
+  }
+  return Dispatch(peer, transport, kind, record);
+}
+
+[[gnu::flatten]] bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
+  return DispatchQuickly(peer, peer.channel->transport(), kind, record);
+}
+
+[[gnu::noinline, gnu::flatten]] size_t Engine::Drain(LocalChannel& channel) {
+  return channel.Drain([this, &peer = channel.peer()](RecordKind kind, ConstBytes record) {
+    return DispatchQuickly(peer, Transport::kShm, kind, record);
+  });
+}
+
+[[gnu::flatten]] size_t Engine::PollOwnQueue(std::span<Completion> completions) {
+  Poll();
+  if (own_queue_.size() == 0) return 0;
+  const size_t count = own_queue_.Take(completions);
+  PublishLevels();
+  return count;
+}
+
+}  // namespace weft

@@ -35,7 +35,8 @@ PeerGateway::~PeerGateway() {
 
 uint32_t PeerGateway::mtu() const {
   if (connection_ == nullptr) return 0;
-  const auto datagram_size = static_cast<uint32_t>(counters_.datagram_size.Get());
+  const auto datagram_size =
+      static_cast<uint32_t>(counters_.datagram_size.Get() + connection_->options().trailer_size);
   const uint32_t ip_and_udp_headers = address_.is_v4() ? 28 : 48;
   return transport_ == Transport::kUdp ? datagram_size + ip_and_udp_headers : datagram_size;
 }
@@ -58,6 +59,9 @@ PeerStats PeerGateway::stats() const {
       .mtu = mtu(),
       .fallback = fallback_,
       .reads = reads_ != nullptr,
+      .sealed = sealed(),
+      .packets_forged = counters_.forged_packets.Get(),
+      .packets_replayed = counters_.duplicate_packets.Get(),
   };
 }
 
@@ -128,6 +132,9 @@ void PeerGateway::DropConnection(Instant now) {
   context_.by_local_id.erase(std::exchange(local_id_, 0));
   const ConnectionId remote_id = std::exchange(remote_id_, 0);
   choice_.reset();
+  seal_.reset();
+  seal_offer_ = {};
+  doubted_ = false;
   reconnect_cause_.clear();
   if (connection_ == nullptr) return;
   const auto entry = context_.by_remote_id.find(remote_id);
@@ -224,10 +231,22 @@ void PeerGateway::Report(PeerEvent::Kind kind, const std::string& cause) {
                                .fabric = fabric_.name,
                                .peer = address_,
                                .transport = transport(),
-                               .cause = cause});
+                               .cause = cause,
+                               .sealed = sealed()});
 }
 
 void PeerGateway::Receive(Instant now, const PacketRun& run, Transport transport) {
+  if (seal_ == nullptr || transport != Transport::kUdp) return Deliver(now, run, transport);
+  if (run.is_reset) {
+    doubted_ = sealed();
+    return MarkDue();
+  }
+  if (const PacketRun opened = seal_->Open(run); !opened.bytes.empty()) {
+    Deliver(now, opened, transport);
+  }
+}
+
+void PeerGateway::Deliver(Instant now, const PacketRun& run, Transport transport) {
   MarkDue();
   if (run.is_trial) [[unlikely]] {
     if (choice_ != nullptr) choice_->Receive(run);
@@ -256,11 +275,7 @@ std::optional<Instant> PeerGateway::Poll(Instant now) {
   const Instant choice_due = choice_ == nullptr ? kNever : PollChoice(now);
   if (connection_ != nullptr) PollConnection(now);
   if ((up() || holds_ > 0) && now >= give_up_at_) GiveUp(now);
-  if (now >= NextDial()) {
-    dialling_ = true;
-    owes_dial_ = false;
-    context_.events.DialNeeded(fabric_.id, address_);
-  }
+  if (now >= NextDial()) BeginDial(now);
   due_ = false;
 
   if (connection_ != nullptr) {

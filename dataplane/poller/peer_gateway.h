@@ -12,6 +12,7 @@
 #include "dataplane/poller/path_choice.h"
 #include "dataplane/poller/record_queue.h"
 #include "dataplane/transport/connection.h"
+#include "dataplane/transport/sealed_link.h"
 
 namespace weft::poller {
 
@@ -44,6 +45,8 @@ struct PeerContext {
   Events& events;
   TransportResources udp_resources;
   RouteId last_route_id = 0;
+  bool wants_seal = false;
+  std::unique_ptr<SealWorkspace> seal_workspace;  // Made for the first sealed connection.
   size_t peer_count = 0;
   size_t udp_connections = 0;
   std::vector<PeerGateway*> due;  // To be polled in this pass.
@@ -69,6 +72,7 @@ class PeerGateway final : private ConnectionHandler {
   Transport transport() const { return transport_; }
   bool up() const { return route_id_ != 0; }
   RouteId route_id() const { return route_id_; }
+  bool sealed() const { return seal_ != nullptr && path_.link == seal_.get(); }
   uint32_t mtu() const;
   PeerStats stats() const;
   const std::string& fallback() const { return fallback_; }
@@ -101,9 +105,9 @@ class PeerGateway final : private ConnectionHandler {
   void Release();
 
   HandshakeOffer OfferHandshake();
-  ConnectionId AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
-                               const PreparedPaths& paths);
-  void FinishHandshake(Instant now, const HandshakeOffer& offer, ConnectionId answer,
+  HandshakeAnswer AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
+                                  const PreparedPaths& paths);
+  void FinishHandshake(Instant now, const HandshakeOffer& offer, const HandshakeAnswer& answer,
                        uint8_t version, const PreparedPaths& paths);
   void FailDial(Instant now, const Status& cause, bool refused);
 
@@ -146,9 +150,13 @@ class PeerGateway final : private ConnectionHandler {
   void DeliverLocally();
 
   void PollConnection(Instant now);
+  // Of a run that is genuine, as far as can be told.
+  void Deliver(Instant now, const PacketRun& run, Transport transport);
   ConnectionId TakeLocalId();
   // False, with `trouble_` set, if there is no path to try.
-  bool Agree(Instant now, ConnectionId remote_id, uint8_t version, const PreparedPaths& paths);
+  bool Agree(Instant now, const SealParty& remote, uint8_t version, const PreparedPaths& paths);
+  // Makes the keys, if either end wants them and they do not exist, and puts udp's paths on them.
+  void SealPaths(const SealParty& remote, Candidates& candidates);
   // Of the two ends of a handshake, one chooses the transport and the other follows.
   bool chooses() const { return local_id_ < remote_id_; }
   // Returns when it is next due.
@@ -160,7 +168,10 @@ class PeerGateway final : private ConnectionHandler {
   void Disconnect(Instant now, const std::string& cause);
   void DropConnection(Instant now);
   void GiveUp(Instant now);
+  // For a reason of our own, and not for a reset.
+  Instant NextDialNeeded() const;
   Instant NextDial() const;
+  void BeginDial(Instant now);
   void EndDial(Instant now);
   void Report(PeerEvent::Kind kind, const std::string& cause);
 
@@ -168,6 +179,11 @@ class PeerGateway final : private ConnectionHandler {
   const FabricConfig& fabric_;
   const IpPort address_;
   const std::optional<LinkAddress> udp_address_;
+
+  ConnectionCounters counters_;
+  // These two last as long as `local_id_`, which never serves two connections. So no nonce repeats.
+  SealOffer seal_offer_;
+  std::unique_ptr<SealedLink> seal_;
 
   std::unique_ptr<PathChoice> choice_;  // Before a connection, or to find a better one.
   Path path_;
@@ -179,7 +195,6 @@ class PeerGateway final : private ConnectionHandler {
   Instant review_at_ = kNever;  // When to try the better transports again.
   Duration review_pause_{};
 
-  ConnectionCounters counters_;
   std::unique_ptr<Connection> connection_;
   ConnectionId local_id_ = 0;   // Kept from the first offer until its connection ends.
   ConnectionId remote_id_ = 0;  // From the handshake until then.
@@ -196,6 +211,10 @@ class PeerGateway final : private ConnectionHandler {
   size_t holds_ = 0;
   bool dialling_ = false;
   bool owes_dial_ = false;  // Even if nobody holds it.
+  // Anyone who has seen a packet can make a reset, so a sealed connection asks the peer by gRPC.
+  bool doubted_ = false;
+  bool dial_is_for_doubt_ = false;
+  Instant next_doubt_;
   Duration dial_pause_{};
   std::string dial_error_;
   Instant next_dial_;

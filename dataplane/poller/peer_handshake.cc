@@ -3,6 +3,7 @@
 
 #include "dataplane/base/random.h"
 #include "dataplane/base/text.h"
+#include "dataplane/poller/bus_guard.h"
 #include "dataplane/poller/peer_gateway.h"
 
 namespace weft::poller {
@@ -17,6 +18,8 @@ constexpr Duration kDialPausePerPeer = milliseconds(1);
 // A peer that owes an answer for this long is asked by gRPC whether it still has the connection.
 // That finds a killed gateway's successor sooner than retransmissions, which back off.
 constexpr Duration kSuspiciousSilence = milliseconds(100);
+// Bounds the handshakes that forged resets can cause.
+constexpr Duration kDoubtPause = milliseconds(250);
 constexpr Duration kLongestHeartbeat = seconds(1);
 // How long a silent transport holds up the next best.
 constexpr Duration kLongestTrial = seconds(2);
@@ -30,42 +33,60 @@ constexpr Duration kLongestReviewPause = seconds(60);
 ConnectionId PeerGateway::TakeLocalId() {
   if (local_id_ == 0) {
     local_id_ = RandomId();
+    seal_offer_ = NewSealOffer(context_.wants_seal);
     context_.by_local_id[local_id_] = this;
   }
   return local_id_;
 }
 
 HandshakeOffer PeerGateway::OfferHandshake() {
-  return {.dialler = TakeLocalId(), .callee = connection_ == nullptr ? 0 : remote_id_};
+  TakeLocalId();
+  return {
+      .dialler = local_id_, .callee = connection_ == nullptr ? 0 : remote_id_, .seal = seal_offer_};
 }
 
-ConnectionId PeerGateway::AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
-                                          const PreparedPaths& paths) {
-  if (offer.callee != 0 && offer.callee != local_id_) return 0;
+HandshakeAnswer PeerGateway::AnswerHandshake(Instant now, const HandshakeOffer& offer,
+                                             uint8_t version, const PreparedPaths& paths) {
+  if (offer.callee != 0 && offer.callee != local_id_) return {};
   if (remote_id_ != 0 && remote_id_ != offer.dialler) {
-    if (offer.callee != 0) return 0;
+    if (offer.callee != 0) return {};
     connection_ != nullptr ? Disconnect(now, "it made a new connection") : DropConnection(now);
   }
-  return Agree(now, offer.dialler, version, paths) ? local_id_ : 0;
+  if (!Agree(now, {offer.dialler, offer.seal}, version, paths)) return {};
+  return {.callee = local_id_, .seal = seal_offer_};
 }
 
-void PeerGateway::FinishHandshake(Instant now, const HandshakeOffer& offer, ConnectionId answer,
-                                  uint8_t version, const PreparedPaths& paths) {
+void PeerGateway::FinishHandshake(Instant now, const HandshakeOffer& offer,
+                                  const HandshakeAnswer& answer, uint8_t version,
+                                  const PreparedPaths& paths) {
   EndDial(now);
   dial_error_.clear();
   if (offer.dialler != local_id_) return;
   const bool was_connected = connection_ != nullptr;
-  if (remote_id_ != 0 && remote_id_ != answer) {
+  if (remote_id_ != 0 && remote_id_ != answer.callee) {
     return was_connected ? Disconnect(now, "it no longer has the connection") : DropConnection(now);
   }
-  if (!Agree(now, answer, version, paths)) {
+  if (!Agree(now, {answer.callee, answer.seal}, version, paths)) {
     return Fail(now, ErrorCode::kPeerUnreachable, "is out of reach: " + trouble_);
   }
   // The answer proves the path both ways, to both ends, without waiting for a heartbeat.
   if (!was_connected) SendSurely(AsBytes(JobMessage{.type = MessageType::kPing}));
 }
 
-bool PeerGateway::Agree(Instant now, ConnectionId remote_id, uint8_t version,
+void PeerGateway::SealPaths(const SealParty& remote, Candidates& candidates) {
+  const auto udp = std::ranges::find(candidates.list, Transport::kUdp, &Candidate::transport);
+  if (remote_id_ == 0 && (context_.wants_seal || remote.offer.wanted)) {
+    if (context_.seal_workspace == nullptr) {
+      context_.seal_workspace = std::make_unique<SealWorkspace>(internal::RunGuarded);
+    }
+    seal_ = std::make_unique<SealedLink>(context_.udp, *context_.seal_workspace, counters_,
+                                         fabric_.secret, SealParty{local_id_, seal_offer_}, remote);
+  }
+  if (seal_ == nullptr || udp == candidates.list.end()) return;
+  for (Path& path : udp->paths) path.link = seal_.get();
+}
+
+bool PeerGateway::Agree(Instant now, const SealParty& remote, uint8_t version,
                         const PreparedPaths& paths) {
   if (choice_ != nullptr && connection_ == nullptr) return true;  // Both ends dialled.
   Candidates candidates = paths != nullptr ? *paths : Candidates();
@@ -77,8 +98,15 @@ bool PeerGateway::Agree(Instant now, ConnectionId remote_id, uint8_t version,
     return std::ranges::count(fabric_.links.allowed, candidate.transport) == 0;
   });
   if (outdated != 0) candidates.mismatch = "the fabric's transport policy has just changed";
+  // Keys are made only for a handshake that goes on, as the next may come with another seed.
+  const bool has_path = std::ranges::any_of(
+      candidates.list, [](const Candidate& candidate) { return !candidate.paths.empty(); });
+  if (has_path && remote.id != 0) {
+    TakeLocalId();
+    SealPaths(remote, candidates);
+  }
   auto choice = std::make_unique<PathChoice>(
-      std::move(candidates), PathChoice::Purpose::kConnect, address_, remote_id,
+      std::move(candidates), PathChoice::Purpose::kConnect, address_, remote.id,
       now + std::min(kLongestTrial, fabric_.peer_timeout / 3));
   MarkDue();
 
@@ -86,13 +114,12 @@ bool PeerGateway::Agree(Instant now, ConnectionId remote_id, uint8_t version,
     if (choice->HasBetterThan(transport_)) choice_ = std::move(choice);
     return true;
   }
-  if (!choice->HasBetterThan(Transport::kNone)) {
+  if (!has_path) {
     trouble_ = choice->Explain(Transport::kNone);
     return false;
   }
-  if (remote_id == 0) return true;
-  TakeLocalId();
-  remote_id_ = remote_id;
+  if (remote.id == 0) return true;
+  remote_id_ = remote.id;
   version_ = version;
   choice_ = std::move(choice);
   // With nothing to choose, the connection is its own probe.
@@ -137,7 +164,16 @@ void PeerGateway::AbandonChoice(Instant now) {
 void PeerGateway::FailDial(Instant now, const Status& cause, bool refused) {
   EndDial(now);
   dial_error_ = cause.message();
-  if (refused) Fail(now, cause.code(), Concat("refused: ", cause.message()));
+  // A stranger may have caused this dial, which must not cost a working connection.
+  if (refused && !dial_is_for_doubt_) Fail(now, cause.code(), Concat("refused: ", cause.message()));
+}
+
+void PeerGateway::BeginDial(Instant now) {
+  dial_is_for_doubt_ = now < NextDialNeeded();
+  if (std::exchange(doubted_, false)) next_doubt_ = now + kDoubtPause;
+  dialling_ = true;
+  owes_dial_ = false;
+  context_.events.DialNeeded(fabric_.id, address_);
 }
 
 void PeerGateway::EndDial(Instant now) {
@@ -154,7 +190,10 @@ void PeerGateway::EndDial(Instant now) {
 }
 
 Instant PeerGateway::NextDial() const {
-  if (dialling_) return kNever;
+  return dialling_ ? kNever : std::min(NextDialNeeded(), doubted_ ? next_doubt_ : kNever);
+}
+
+Instant PeerGateway::NextDialNeeded() const {
   if (connection_ == nullptr) {
     return choice_ == nullptr && (holds_ > 0 || owes_dial_) ? next_dial_ : kNever;
   }
@@ -180,6 +219,7 @@ void PeerGateway::Connect(Instant now, const PathChoice::Choice& choice) {
       .remote_id = remote_id_,
       .version = version_,
       .max_datagram_size = path_.link->MaxDatagramSize(path_.address),
+      .trailer_size = sealed() ? kSealSize : 0,
       .heartbeat_interval = std::min(kLongestHeartbeat, fabric_.peer_timeout / 8),
       .reliable = path_.link->reliable(),
   };

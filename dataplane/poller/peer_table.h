@@ -16,6 +16,8 @@ class PeerTable {
  public:
   PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer, Events& events);
 
+  // For the connections that are yet to be offered.
+  void WantSeal(bool wanted) { context_.wants_seal = wanted; }
   void SetFabric(const FabricConfig& config);
   void RemoveFabric(Instant now, FabricId id);
   bool HasFabric(FabricId id) const { return fabrics_.contains(id); }

@@ -44,6 +44,7 @@ class Poller::Impl {
        UniqueFd epoll, UniqueFd event_fd)
       : link(std::move(udp)),
         max_mtu(mtu),
+        wants_seal(options.seal_udp),
         advertised(Advertised(options.advertise, link->local_address())),
         discovery(std::move(devices)),
         ports(discovery, *link, advertised),
@@ -117,6 +118,7 @@ class Poller::Impl {
 
   const std::unique_ptr<UdpLink> link;
   const uint32_t max_mtu;
+  const bool wants_seal;
   const IpPort advertised;
   const Discovery discovery;
   poller::Ports ports;
@@ -145,6 +147,7 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   std::unique_ptr<Poller> poller(new Poller(
       std::make_unique<Impl>(options, std::move(link), link_options.max_mtu, std::move(discovery),
                              std::move(epoll), std::move(event_fd))));
+  poller->impl_->Call([&](Engine& engine) { engine.peers().WantSeal(options.seal_udp); });
 
   const RdmaDevices& devices = poller->rdma_devices().devices;
   if (devices.empty()) return poller;
@@ -208,6 +211,7 @@ uint32_t Poller::transports() const {
 
 const IpPort& Poller::listen_address() const { return impl_->link->local_address(); }
 const IpPort& Poller::advertised_address() const { return impl_->advertised; }
+bool Poller::wants_seal() const { return impl_->wants_seal; }
 const Discovery& Poller::rdma_devices() const { return impl_->discovery; }
 
 void Poller::OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler) {
@@ -340,7 +344,7 @@ Result<HandshakeAnswer> Poller::AnswerHandshake(FabricId fabric, const IpPort& p
       return Status(ErrorCode::kTryAgain, "it is starting or stopping");
     }
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
-    return HandshakeAnswer{.callee = gateway->AnswerHandshake(Now(), offer, version, paths)};
+    return gateway->AnswerHandshake(Now(), offer, version, paths);
   });
 }
 
@@ -351,7 +355,7 @@ void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, const Handshak
     PeerGateway* gateway = engine.peers().Find(fabric, peer);
     if (gateway == nullptr || gateway->is_local()) return;
     if (engine.phase() != Engine::Phase::kServing) return;
-    gateway->FinishHandshake(Now(), offer, answer.callee, version, paths);
+    gateway->FinishHandshake(Now(), offer, answer, version, paths);
   });
 }
 

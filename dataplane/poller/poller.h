@@ -43,6 +43,7 @@ class Poller {
 
   const IpPort& listen_address() const;
   const IpPort& advertised_address() const;
+  bool wants_seal() const;
   // The devices in use, with their counters, and those that are not.
   const Discovery& rdma_devices() const;
   // Those that this node has, as TransportBits.

@@ -19,7 +19,7 @@ Connection::Impl::Impl(const ConnectionOptions& options, ConnectionHandler& hand
       puller_(handler, resources, sender_),
       server_(handler, sender_),
       recovery_(*this),
-      path_(options.max_datagram_size, /*is_known=*/options.reliable) {}
+      path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size) {}
 
 Connection::Connection(const ConnectionOptions& options, ConnectionHandler& handler,
                        TransportResources& resources, ConnectionCounters& counters, Instant now)

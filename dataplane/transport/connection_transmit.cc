@@ -187,7 +187,8 @@ SentBurst Connection::Impl::PlanBurst(Cargo cargo, Range range, size_t first_pay
                   .cargo = cargo};
   if (range.size() > first_payload && path_.allows_bursts(now_)) {
     const uint64_t wanted = 1 + (range.size() - first_payload + later_payload - 1) / later_payload;
-    burst.packets = std::min({wanted, kMaxBurstDatagrams, kMaxBurstBytes / path_.datagram_size()});
+    const size_t on_wire = path_.datagram_size() + options_.trailer_size;
+    burst.packets = std::min({wanted, kMaxBurstDatagrams, kMaxBurstBytes / on_wire});
   }
   burst.payload_size = std::min(range.size(), first_payload + (burst.packets - 1) * later_payload);
   return burst;

@@ -32,8 +32,9 @@ bool BlackHoleDetector::OnLost(size_t size, uint64_t number, uint64_t next_numbe
   return true;
 }
 
-PathMtu::PathMtu(size_t max_datagram_size, bool is_known)
-    : max_size_(std::clamp(max_datagram_size, wire::kMinDatagramSize, kMaxBurstBytes)),
+PathMtu::PathMtu(size_t max_datagram_size, bool is_known, size_t trailer_size)
+    : trailer_size_(trailer_size),
+      max_size_(std::clamp(max_datagram_size, wire::kMinDatagramSize, kMaxBurstBytes)),
       size_(is_known ? max_size_ : std::min(kFirstSize, max_size_)),
       ceiling_(max_size_),
       large_datagrams_(kDatagramRounds),
@@ -42,7 +43,8 @@ PathMtu::PathMtu(size_t max_datagram_size, bool is_known)
 size_t PathMtu::ProbeSize() const {
   if (probe_is_out_ || ceiling_ <= size_) return 0;
   if (ceiling_ == max_size_) return ceiling_;
-  for (const size_t likely : kLikelySizes) {
+  for (const size_t on_wire : kLikelySizes) {
+    const size_t likely = on_wire - trailer_size_;
     if (likely > size_ && likely <= ceiling_) return likely;
     if (likely == size_) return size_ + 1;  // Its failure ends the search.
   }

@@ -32,8 +32,8 @@ class BlackHoleDetector {
 
 class PathMtu {
  public:
-  // With `is_known`, the path is taken to carry the maximum.
-  explicit PathMtu(size_t max_datagram_size, bool is_known = false);
+  // With `is_known`, the path is taken to carry the maximum. No size counts the link's trailer.
+  explicit PathMtu(size_t max_datagram_size, bool is_known = false, size_t trailer_size = 0);
 
   size_t datagram_size() const { return size_; }
   // Some paths carry datagrams, but not the bursts that a sender's offload makes of them.
@@ -56,6 +56,7 @@ class PathMtu {
                   uint64_t next_number);
 
  private:
+  size_t trailer_size_;
   size_t max_size_;
   size_t size_;
   size_t ceiling_;  // The largest that is not known to fail.

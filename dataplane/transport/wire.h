@@ -25,8 +25,10 @@ enum class PacketKind : uint8_t {
   kTrial = 5,  // Outside any connection: see path_trial.h.
 };
 
-// The other flags must be 0. The top two are kept for sealed packets.
 inline constexpr uint8_t kAckNow = 0x10;
+// Set and cleared by a SealedLink.
+inline constexpr uint8_t kSealed = 0x80;
+// A Connection rejects a packet with any of these.
 inline constexpr uint8_t kReservedFlags = 0xe0;
 
 struct PacketHeader {

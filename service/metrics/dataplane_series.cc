@@ -25,6 +25,10 @@ constexpr Metric kPeerFallback = {
     "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
 constexpr Metric kPeerReads = {"weft_peer_rdma_read",
                                "1 if bulk from the peer comes by RDMA read."};
+constexpr Metric kPeerSealed = {"weft_peer_sealed",
+                                "1 if the connection's datagrams are encrypted and authenticated."};
+constexpr Metric kPeerDropped = {"weft_peer_dropped_packets_total",
+                                 "Datagrams for the connection that were forged or replayed."};
 constexpr Metric kRegistered = {"weft_rdma_registered_bytes",
                                 "Memory registered for RDMA reads, counted once for all devices."};
 constexpr Metric kRegistrationFailures = {"weft_rdma_registration_failures_total",
@@ -82,7 +86,10 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
     AddTraffic(kPeerPackets, kPeerBytes, peer.traffic, labels, out);
     out.Add(kPeerRetransmissions, peer.retransmissions, labels);
     out.Add(kPeerConnections, peer.connections, labels);
+    out.Add(kPeerDropped, peer.packets_forged, labels, {{"reason", "forged"}});
+    out.Add(kPeerDropped, peer.packets_replayed, labels, {{"reason", "replayed"}});
     if (!up) continue;
+    out.Add(kPeerSealed, peer.sealed ? 1 : 0, labels);
     out.Add(kPeerRtt, Seconds(peer.round_trip), labels);
     out.Add(kPeerMtu, peer.mtu, labels);
     out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);

@@ -74,6 +74,7 @@ absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
   request.set_callee_address(peer.ToString());
   request.set_callee_connection_id(offer->callee);
   *request.mutable_offer() = ToProto(*transports);
+  *request.mutable_seal() = ToProto(offer->seal);
 
   // A ProvenCall cannot move, so the Dial is built in place.
   std::unique_ptr<Dial> dial(new Dial{.fabric = fabric,
@@ -110,13 +111,15 @@ void Dialler::Finish(Dial& dial) {
         absl::StrCat("it chose wire version ", version, ", which was not offered"));
   }
   if (!status.ok()) return Fail(dial.fabric, dial.peer, status);
+  const absl::StatusOr<SealOffer> seal = FromProto(dial.response.seal(), dial.offer.seal.wanted);
+  if (!seal.ok()) return Fail(dial.fabric, dial.peer, seal.status());
   const Result<PreparedPaths> paths =
       poller_.PreparePaths(dial.fabric, dial.peer, dial.transports, OfferIn(dial.response));
   if (!paths.ok())
     return poller_.FailDial(dial.fabric, dial.peer, paths.status(), /*refused=*/true);
   poller_.FinishHandshake(dial.fabric, dial.peer, dial.offer,
-                          {.callee = dial.response.connection_id()}, static_cast<uint8_t>(version),
-                          *paths);
+                          {.callee = dial.response.connection_id(), .seal = *seal},
+                          static_cast<uint8_t>(version), *paths);
 }
 
 void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause) {

@@ -72,6 +72,22 @@ TransportOffers FromProto(const v1::PeerTransports& offers) {
   return known;
 }
 
+v1::PeerSealOffer ToProto(const SealOffer& offer) {
+  v1::PeerSealOffer message;
+  message.set_wanted(offer.wanted);
+  message.set_seed(offer.seed.data(), offer.seed.size());
+  return message;
+}
+
+absl::StatusOr<SealOffer> FromProto(const v1::PeerSealOffer& offer, bool wanted_here) {
+  SealOffer known{.wanted = offer.wanted()};
+  ConstBytes seed = std::as_bytes(std::span(offer.seed()));
+  if (Take(seed, known.seed) || !(known.wanted || wanted_here)) return known;
+  return absl::FailedPreconditionError(
+      "one gateway seals UDP, and the other brought no seed for the keys; upgrade that one, or "
+      "start both with --seal off");
+}
+
 void AddArrivals(const std::vector<PathProbe>& findings, v1::ProbeResponse& response) {
   for (const PathProbe& found : findings) {
     v1::ProbeResponse::Arrivals& out = *response.add_arrivals();

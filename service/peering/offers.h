@@ -3,7 +3,9 @@
 
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "dataplane/poller/transport_offer.h"
+#include "dataplane/transport/connection_types.h"
 #include "weft/v1/peering.pb.h"
 
 namespace weft::peering {
@@ -16,6 +18,10 @@ template <typename Message>
 TransportOffers OfferIn(const Message& message) {
   return message.has_offer() ? FromProto(message.offer()) : TransportOffers(1);
 }
+
+v1::PeerSealOffer ToProto(const SealOffer& offer);
+// Fails if the connection is to be sealed, and `offer` has no seed for that.
+absl::StatusOr<SealOffer> FromProto(const v1::PeerSealOffer& offer, bool wanted_here);
 
 void AddArrivals(const std::vector<PathProbe>& findings, v1::ProbeResponse& response);
 std::vector<PathProbe> ArrivalsIn(const v1::ProbeResponse& response);

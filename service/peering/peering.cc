@@ -19,16 +19,17 @@ void Log(const PeerEvent& event) {
   const std::string peer = event.peer.ToString();
   // It may quote the peer.
   const std::string cause = text::Printable(event.cause);
+  const char* sealing = event.sealed ? "sealed" : "not sealed";
   switch (event.kind) {
     case PeerEvent::Kind::kWarning:
       return spdlog::warn("fabric {}: {}", event.fabric, cause);
     case PeerEvent::Kind::kUp:
       if (!cause.empty()) {
-        return spdlog::warn("fabric {}: connected to gateway {} over {}, as a fallback: {}",
-                            event.fabric, peer, TransportName(event.transport), cause);
+        return spdlog::warn("fabric {}: connected to gateway {} ({}) over {}, as a fallback: {}",
+                            event.fabric, peer, sealing, TransportName(event.transport), cause);
       }
-      return spdlog::info("fabric {}: connected to gateway {} over {}", event.fabric, peer,
-                          TransportName(event.transport));
+      return spdlog::info("fabric {}: connected to gateway {} ({}) over {}", event.fabric, peer,
+                          sealing, TransportName(event.transport));
     case PeerEvent::Kind::kDown:
       return spdlog::info("fabric {}: disconnected from gateway {}: {}", event.fabric, peer, cause);
     case PeerEvent::Kind::kFailed:

@@ -224,13 +224,18 @@ class PeeringService final : public v1::PeeringService::Service {
       return absl::FailedPreconditionError(absl::StrCat("it advertises ", identity_.address(),
                                                         ", which is not the address dialled"));
     }
+    WEFT_ASSIGN_OR_RETURN(const SealOffer seal,
+                          peering::FromProto(request.seal(), poller_.wants_seal()));
     WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, request, response));
-    const Result<HandshakeAnswer> answer = poller_.AnswerHandshake(
-        fabric, caller.address,
-        {.dialler = request.connection_id(), .callee = request.callee_connection_id()},
-        static_cast<uint8_t>(version), caller.paths);
+    const Result<HandshakeAnswer> answer =
+        poller_.AnswerHandshake(fabric, caller.address,
+                                {.dialler = request.connection_id(),
+                                 .callee = request.callee_connection_id(),
+                                 .seal = seal},
+                                static_cast<uint8_t>(version), caller.paths);
     if (!answer.ok()) return ForDialler(answer.status());
     response.set_connection_id(answer->callee);
+    *response.mutable_seal() = peering::ToProto(answer->seal);
     response.set_version(version);
     return absl::OkStatus();
   }

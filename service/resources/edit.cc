@@ -179,6 +179,7 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
     const auto& fabric = std::get<v1::Fabric>(entry->resource);
     FabricConfig config{info.id, info.name, info.peer_timeout, info.restart_grace,
                         LinkPolicyOf(fabric)};
+    config.secret = info.secret;
     config.receive_queue = {fabric.preposted_buffers(), fabric.buffer_groups()};
     catalog_.dataplane->SetFabric(config);
     entry->served = true;

@@ -93,6 +93,9 @@ v1::Node NodeReport::DescribeNode() const {
     *peer.mutable_round_trip_time() = resources::ToProto(each.round_trip);
     peer.set_fallback_reason(each.fallback);
     peer.set_rdma_read(each.reads);
+    peer.set_sealed(each.sealed);
+    peer.set_forged_packets(each.packets_forged);
+    peer.set_replayed_packets(each.packets_replayed);
     peer.set_path_mtu_bytes(each.mtu);
     SetPackets(each.traffic, peer);
     peer.set_retransmitted_packets(each.retransmissions);

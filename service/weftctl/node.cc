@@ -59,6 +59,7 @@ const std::vector<Part>& Parts() {
                                             {"PACKETS-OUT", "sent_packets"},
                                             {"PACKETS-IN", "received_packets"},
                                             {"RETRANSMITTED", "retransmitted_packets"},
+                                            {"SEALED", "sealed"},
                                             {"READ", "rdma_read"},
                                             {"FALLBACK", "fallback_reason"}}}};
   return parts;

@@ -32,6 +32,10 @@ IpPort AddressToAdvertise(const Settings& settings) {
   return address;
 }
 
+bool WantsSeal(const Settings& settings) {
+  return settings.seal == SealMode::kAuto ? settings.tls() : settings.seal == SealMode::kOn;
+}
+
 void LogDevices(const Discovery& rdma) {
   for (const std::shared_ptr<RdmaDevice>& device : rdma.devices) {
     const DeviceInfo& info = device->info();
@@ -115,7 +119,8 @@ absl::Status Gateway::StartDataplane() {
                       .max_mtu = settings_.mtu,
                       .spin_time = settings_.spin,
                       .pollers = settings_.pollers,
-                      .devices = settings_.devices});
+                      .devices = settings_.devices,
+                      .seal_udp = WantsSeal(settings_)});
   if (!poller.ok()) return StartFailure(poller.status());
   poller_ = *std::move(poller);
 
@@ -165,6 +170,12 @@ void Gateway::LogReady() const {
                settings_.state_dir.string());
   spdlog::info("gRPC and the udp link on {}, advertised as {}", listen,
                poller_->advertised_address().ToString());
+  if (poller_->wants_seal()) {
+    spdlog::info("connections over udp are sealed");
+  } else {
+    spdlog::log(settings_.tls() ? spdlog::level::warn : spdlog::level::info,
+                "connections over udp are not sealed, unless the peer asks for that (see --seal)");
+  }
   LogDevices(poller_->rdma_devices());
   spdlog::info("metrics on http://{}/metrics", http_->address().ToString());
   for (const std::filesystem::path& socket : settings_.sockets) {

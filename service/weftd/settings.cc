@@ -86,6 +86,20 @@ absl::Status SetMtu(const Given& given, Settings& settings) {
                                     " to ", kMaxMtu, ", or 0 to follow the path"));
 }
 
+absl::Status SetSeal(const Given& given, Settings& settings) {
+  settings.seal = SealMode::kAuto;
+  if (absl::AsciiStrToLower(given.text) == "auto") return absl::OkStatus();
+  const absl::StatusOr<bool> on = text::ParseBool(given.text);
+  if (!on.ok()) return Refuse(given, "is not a way to seal: use auto, on or off");
+  settings.seal = *on ? SealMode::kOn : SealMode::kOff;
+  return absl::OkStatus();
+}
+
+const char* FormatSeal(SealMode mode) {
+  if (mode == SealMode::kAuto) return "auto";
+  return mode == SealMode::kOn ? "'on'" : "'off'";
+}
+
 absl::Status SetSpin(const Given& given, Settings& settings) {
   WEFT_RETURN_IF_ERROR(Store(text::ParseDuration(given.text), settings.spin));
   if (settings.spin <= kMaxSpin) return absl::OkStatus();
@@ -211,6 +225,10 @@ constexpr SettingSpec kSpecs[] = {
      SetRegionBudget},
     {"mtu", Kind::kValue, "BYTES", "0",
      "The largest IP packet that the UDP link sends; 0 follows the path", SetMtu},
+    {"seal", Kind::kValue, "MODE", "auto",
+     "Whether to encrypt and authenticate UDP datagrams: auto (on with TLS), on or off. A "
+     "connection is sealed if either gateway has it on",
+     SetSeal},
     {"spin", Kind::kValue, "DURATION", "200us",
      "How long the poller stays awake after its last work", SetSpin},
     {"pollers", Kind::kValue, "COUNT", "1",
@@ -392,6 +410,7 @@ std::string FormatSettings(const Settings& settings) {
   add("region-dir", QuoteYaml(settings.region_dir));
   if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
   add("mtu", settings.mtu);
+  add("seal", FormatSeal(settings.seal));
   add("spin", text::FormatDuration(settings.spin));
   add("pollers", settings.pollers);
   add("devices", QuoteYaml(FormatDevices(settings.devices)));

@@ -18,6 +18,8 @@
 
 namespace weft::weftd {
 
+enum class SealMode : uint8_t { kAuto, kOn, kOff };
+
 struct Settings {
   bool tls() const { return !tls_cert.empty(); }
   security::CredentialOptions credential_options() const {
@@ -44,6 +46,7 @@ struct Settings {
   std::optional<IpPort> advertise;  // Port 0: that of `listen`.
   uint64_t region_budget = 0;       // 0: half of the gateway's memory limit.
   uint32_t mtu = 0;
+  SealMode seal = SealMode::kAuto;
   Duration spin{};
   uint32_t pollers = 1;
   DeviceFilter devices;

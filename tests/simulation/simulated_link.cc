@@ -9,6 +9,7 @@ namespace {
 
 // Arrivals are rounded up to this, so that neighbours come together as they do from a real device.
 constexpr Duration kInterruptInterval = std::chrono::microseconds(4);
+constexpr Duration kLongestReplayDelay = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -44,10 +45,25 @@ SendOutcome SimulatedLink::SendBurst(const OutgoingBurst& burst) {
   }
   for (const Datagram& datagram : datagrams) {
     if (datagram.size() > path_.largest_datagram || Chance(path_.loss)) continue;
+    Attack(datagram);
     Launch(datagram);
     if (Chance(path_.duplication)) Launch(datagram);
   }
   return SendOutcome::kSent;
+}
+
+void SimulatedLink::Attack(const Datagram& datagram) {
+  if (path_.tampering > 0 && Chance(path_.tampering)) {
+    Datagram altered = datagram;
+    // Half of the time in the headers, where a change does the most harm.
+    const size_t reach = Chance(0.5) ? std::min<size_t>(altered.size(), 32) : altered.size();
+    altered[random_() % reach] ^= std::byte{1} << random_() % 8;
+    Launch(altered);
+  }
+  if (path_.replay > 0 && Chance(path_.replay)) {
+    flying_.emplace(now_ + path_.delay + Duration(random_() % kLongestReplayDelay.count()),
+                    datagram);
+  }
 }
 
 void SimulatedLink::Launch(const Datagram& datagram) {

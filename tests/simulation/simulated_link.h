@@ -27,6 +27,9 @@ struct Path {
   size_t largest_burst = SIZE_MAX;     // Likewise.
   size_t device_limit = SIZE_MAX;      // Larger datagrams are refused.
   bool cut = false;
+  // An attacker's chances to add an altered copy of a datagram ahead of it, and a true one later.
+  double tampering = 0;
+  double replay = 0;
 };
 
 // What is sent comes out of Receive() on the same object, as the path allows, in virtual time.
@@ -52,6 +55,7 @@ class SimulatedLink final : public Link {
   bool Chance(double chance) { return std::bernoulli_distribution(chance)(random_); }
   SendOutcome SendBurst(const OutgoingBurst& burst);
   void Launch(const Datagram& datagram);
+  void Attack(const Datagram& datagram);
 
   const Instant& now_;
   std::mt19937_64 random_;

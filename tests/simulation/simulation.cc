@@ -37,6 +37,18 @@ Node::Node(const ConnectionOptions& options, const Instant& now, uint64_t seed)
   connection.emplace(options, *this, resources, counters, now);
 }
 
+void Node::Seal(std::string_view secret, const SealParty& local, const SealParty& remote) {
+  seal_workspace_ = std::make_unique<SealWorkspace>([](void (*function)(void*), void* argument) {
+    function(argument);
+    return true;
+  });
+  seal.emplace(link, *seal_workspace_, counters, secret, local, remote);
+  ConnectionOptions options = connection->options();
+  options.max_datagram_size -= kSealSize;
+  options.trailer_size = kSealSize;
+  connection.emplace(options, *this, resources, counters, now_);
+}
+
 void Node::QueueMessages(size_t count, size_t max_size) {
   for (size_t i = 0; i < count; ++i) {
     const size_t offset = random_() % (SourceMemory().size() - max_size);
@@ -77,10 +89,10 @@ void Node::Poll(SimulatedLink& inbound) {
   while (inbound.next_arrival() <= now_) {
     IncomingBurst burst = inbound.Receive().front();
     while (const std::optional<PacketRun> run = TakeRun(burst)) {
-      if (connection) {
-        connection->Receive(now_, *run);
-      } else {
+      if (!connection) {
         SendReset(*run, link, burst.from);
+      } else {
+        connection->Receive(now_, seal ? seal->Open(*run) : *run);
       }
     }
   }
@@ -90,7 +102,8 @@ void Node::Poll(SimulatedLink& inbound) {
     undelivered.clear();
   }
   SendBacklog();
-  if (connection->NextDeadline() <= now_) connection->Transmit(now_, link, {});
+  if (connection->NextDeadline() <= now_)
+    connection->Transmit(now_, seal ? static_cast<Link&>(*seal) : link, {});
 }
 
 bool Node::is_done() const {
@@ -156,6 +169,13 @@ Simulation::Simulation(uint64_t seed, const Path& path, size_t max_datagram_size
   left.peer = &right;
   right.peer = &left;
   SetPaths(path);
+}
+
+void Simulation::Seal(std::string_view left_secret, std::string_view right_secret) {
+  const SealParty left_party{kLeftId, {.seed = {std::byte{1}}}};
+  const SealParty right_party{kRightId, {.seed = {std::byte{2}}}};
+  left.Seal(left_secret, left_party, right_party);
+  right.Seal(right_secret, right_party, left_party);
 }
 
 bool Simulation::RunUntil(const std::function<bool()>& condition, Duration limit) {

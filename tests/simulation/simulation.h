@@ -5,12 +5,14 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "dataplane/transport/connection.h"
+#include "dataplane/transport/sealed_link.h"
 #include "tests/simulation/simulated_link.h"
 
 namespace weft::simulation {
@@ -29,6 +31,9 @@ class Node final : public ConnectionHandler {
   };
 
   Node(const ConnectionOptions& options, const Instant& now, uint64_t seed);
+
+  // Replaces the connection, which must be unused, by a sealed one.
+  void Seal(std::string_view secret, const SealParty& local, const SealParty& remote);
 
   // Messages of random sizes up to `max_size`, sent as the connection takes them.
   void QueueMessages(size_t count, size_t max_size);
@@ -49,6 +54,7 @@ class Node final : public ConnectionHandler {
   SimulatedLink link;  // Outbound.
   TransportResources resources;
   ConnectionCounters counters;
+  std::optional<SealedLink> seal;
   std::optional<Connection> connection;  // Without one, the node answers with resets.
 
   Node* peer = nullptr;
@@ -67,6 +73,7 @@ class Node final : public ConnectionHandler {
  private:
   void SendBacklog();
 
+  std::unique_ptr<SealWorkspace> seal_workspace_;
   const Instant& now_;
   std::mt19937_64 random_;
   std::deque<ConstBytes> backlog_;
@@ -81,6 +88,8 @@ class Simulation {
   explicit Simulation(uint64_t seed, const Path& path = {}, size_t max_datagram_size = 1472,
                       bool reliable = false);
 
+  // Comes before any traffic. The seeds are the same in every run.
+  void Seal(std::string_view left_secret = "secret", std::string_view right_secret = "secret");
   void SetPaths(const Path& path) { left.link.path() = right.link.path() = path; }
   // False if `limit` passes first.
   bool RunUntil(const std::function<bool()>& condition, Duration limit = std::chrono::seconds(60));

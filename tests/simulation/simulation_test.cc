@@ -98,6 +98,70 @@ TEST(SimulationTest, RandomTrafficSurvivesRandomNetworks) {
   }
 }
 
+Path RandomHostilePath(std::mt19937_64& random) {
+  Path path = RandomPath(random);
+  path.tampering = path.replay = 0.1;
+  return path;
+}
+
+TEST(SealedTest, RandomTrafficSurvivesTamperingReplaysAndRandomNetworks) {
+  const uint64_t first = FromEnvironment("WEFT_SEED", 1);
+  const uint64_t count = FromEnvironment("WEFT_SEEDS", std::getenv("WEFT_SEED") ? 1 : 40);
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(testing::Message() << "WEFT_SEED=" << seed);
+    std::mt19937_64 random(seed);
+    Simulation sim(seed, RandomHostilePath(random),
+                   seed % 3 == 0   ? 8972
+                   : seed % 7 == 0 ? 65000
+                                   : 1472);
+    sim.Seal();
+    for (int step = 0; step < 40; ++step) {
+      DoSomething(sim, random, RandomHostilePath);
+      sim.RunFor(step % 16 == 15 ? 1200ms : Duration(random() % 500'000));
+    }
+    sim.left.link.path().cut = sim.right.link.path().cut = false;
+    ASSERT_THAT(sim.Finish(), IsEmpty());
+    for (const Node* node : {&sim.left, &sim.right}) {
+      ASSERT_EQ(node->counters.rejected_packets.Get(), 0);
+      ASSERT_LE(node->counters.packets_received.Get(), node->peer->counters.packets_sent.Get());
+      ASSERT_GT(node->counters.forged_packets.Get(), 0);
+    }
+  }
+}
+
+TEST(SealedTest, ReorderingAndReplaysAreNotTakenForForgeries) {
+  Simulation sim(1, {.jitter = 300us, .replay = 1});
+  sim.Seal();
+  sim.left.StartPull(0, 4 * kMiB);
+  EXPECT_THAT(sim.Finish(), IsEmpty());
+  EXPECT_TRUE(
+      sim.RunUntil([&] { return sim.left.counters.duplicate_packets.Get() > 4 * kMiB / 1472; }));
+  EXPECT_LE(sim.left.counters.packets_received.Get(), sim.right.counters.packets_sent.Get());
+  EXPECT_EQ(sim.left.counters.forged_packets.Get(), 0);
+}
+
+TEST(SealedTest, NothingPassesBetweenEndsWithDifferentSecrets) {
+  Simulation sim(1);
+  sim.Seal("one", "another");
+  sim.left.QueueMessages(10, 100);
+  sim.RunFor(5s);
+  EXPECT_EQ(sim.right.counters.packets_received.Get(), 0);
+  EXPECT_GT(sim.right.counters.forged_packets.Get(), 0);
+  EXPECT_GE(sim.now - sim.right.connection->last_heard(), 5s);
+}
+
+TEST(SealedTest, TheSealFitsWithinThePathsMtu) {
+  for (const size_t limit : {528, 1031, 1472, 8972}) {
+    Simulation sim(1, {.largest_datagram = limit}, 8972);
+    sim.Seal();
+    sim.RunFor(500ms);
+    sim.left.StartPull(0, 4 * kMiB);
+    sim.RunFor(500ms);
+    EXPECT_THAT(sim.Finish(), IsEmpty());
+    EXPECT_EQ(sim.right.counters.datagram_size.Get(), limit - kSealSize);
+  }
+}
+
 TEST(ReliableLinkTest, RandomTrafficArrivesWithNothingSentTwice) {
   const uint64_t first = FromEnvironment("WEFT_SEED", 1);
   const uint64_t count = FromEnvironment("WEFT_SEEDS", std::getenv("WEFT_SEED") ? 1 : 60);

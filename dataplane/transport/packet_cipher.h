@@ -1,0 +1,67 @@
+// The keys of a sealed connection, and AES-GCM under them. docs/wire-protocol.md has the recipe.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/transport/connection_types.h"
+
+struct evp_cipher_ctx_st;
+
+namespace weft {
+
+inline constexpr size_t kSealSize = 16;
+
+// What one end brought to a handshake.
+struct SealParty {
+  ConnectionId id = 0;
+  SealOffer offer;
+};
+
+// An offer with a fresh seed.
+SealOffer NewSealOffer(bool wanted);
+
+// All keys of one direction of one connection come from this.
+class TrafficSecret {
+ public:
+  TrafficSecret(std::string_view fabric_secret, const SealParty& sender, const SealParty& receiver);
+  TrafficSecret(const TrafficSecret&) = delete;
+  TrafficSecret& operator=(const TrafficSecret&) = delete;
+  ~TrafficSecret();
+
+ private:
+  friend class PacketCipher;
+
+  std::array<std::byte, 32> bytes_;
+};
+
+// One key. A packet's header stays readable, and its number makes the nonce.
+class PacketCipher {
+ public:
+  PacketCipher(const TrafficSecret& secret, uint64_t epoch);
+
+  uint64_t epoch() const { return epoch_; }
+
+  // In place. `datagram` is a header, a body, and kSealSize bytes of room. The caller must never
+  // seal two packets of one number.
+  void Seal(MutableBytes datagram);
+  // Writes the body of such a datagram to `body`, which is to be discarded if this returns false.
+  [[nodiscard]] bool Open(ConstBytes datagram, std::byte* body);
+
+ private:
+  struct FreeContext {
+    void operator()(evp_cipher_ctx_st* context) const;
+  };
+
+  // Sets the nonce, and takes in the header.
+  void Begin(ConstBytes datagram, bool sealing);
+
+  uint64_t epoch_;
+  std::array<unsigned char, 12> nonce_mask_;
+  std::unique_ptr<evp_cipher_ctx_st, FreeContext> context_;
+};
+
+}  // namespace weft

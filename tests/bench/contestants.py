@@ -18,7 +18,7 @@ _LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
 _NEWER_PEERS = CACHE_DIR / "peers"
 _WINDOW = 32  # As in message_loops.h.
 
-Role = Literal["weft", "best peer", "bare", "Weft without loss"]
+Role = Literal["weft", "best peer", "bare", "Weft without loss", "Weft unsealed"]
 
 
 @dataclass(frozen=True)
@@ -140,6 +140,9 @@ def contestants_of(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
     if row.loss_percent:
         run = functools.partial(_run_weft, rig, dataclasses.replace(row, loss_percent=0))
         return [*found, Contestant("Weft without loss", "Weft without loss", run)]
+    if row.sealed:
+        run = functools.partial(_run_weft, rig, dataclasses.replace(row, sealed=False))
+        return [*found, Contestant("Weft unsealed", "Weft unsealed", run)]
     for name, program in peers.ucx.items():
         run = functools.partial(_run_ucx, rig, row, program)
         found.append(Contestant(f"{name} tcp" if row.remote else name, "best peer", run))
@@ -179,3 +182,5 @@ def verify_weft(rig: Rig, row: Row) -> None:
         listener.result()
     if transport != ("udp" if row.remote else "shm"):
         raise RunError(f"{row.id} went over {transport}")
+    if row.remote and active.metrics().value("weft_peer_sealed") != row.sealed:
+        raise RunError(f"{row.id} went {'un' if row.sealed else ''}sealed")

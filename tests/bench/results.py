@@ -50,7 +50,11 @@ class RowResult:
         weft = self._best("weft", distance)
         if weft is None:
             return None
-        reference = self._best("best peer", distance) or self._best("Weft without loss", distance)
+        reference = (
+            self._best("best peer", distance)
+            or self._best("Weft without loss", distance)
+            or self._best("Weft unsealed", distance)
+        )
         return Comparison(
             distance,
             weft,

@@ -53,12 +53,20 @@ class Rig:
 
     @functools.cached_property
     def _gateways(self) -> list[Gateway]:
+        return self._start_gateways()
+
+    @functools.cached_property
+    def _sealed_gateways(self) -> list[Gateway]:
+        return self._start_gateways("--seal", "on")
+
+    def _start_gateways(self, *flags: str) -> list[Gateway]:
         hosts = [self.network.within("taskset", "--cpu-list", core) for core in self.cores]
-        return [self.testbed.gateway("--mtu", MTU, host=host) for host in hosts]
+        return [self.testbed.gateway("--mtu", MTU, *flags, host=host) for host in hosts]
 
     def gateways(self, row: Row) -> tuple[Gateway, Gateway]:
         """The gateways of the active and the passive side. Each shares its client's core."""
-        return self._gateways[0], self._gateways[1 if row.remote else 0]
+        gateways = self._sealed_gateways if row.sealed else self._gateways
+        return gateways[0], gateways[1 if row.remote else 0]
 
     def host(self, row: Row) -> Host:
         return self.network if row.cma else self.network.within(WITHOUT_CMA)

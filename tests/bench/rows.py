@@ -12,7 +12,7 @@ class Goal:
     """A ratio to a reference: at most this for a time, at least this for a rate."""
 
     ratio: float
-    against: Literal["best peer", "bare", "Weft without loss"] = "best peer"
+    against: Literal["best peer", "bare", "Weft without loss", "Weft unsealed"] = "best peer"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Row:
     cma: bool = True
     remote: bool = False
     loss_percent: int = 0
+    sealed: bool = False
 
     @property
     def is_time(self) -> bool:
@@ -74,5 +75,7 @@ ROWS = (
         Goal(4), (Goal(2),), remote=True),
     Row("udp-stream-1m-loss", "1 MiB stream between shared regions, 1% loss", "stream", MIB,
         None, (Goal(0.6, "Weft without loss"),), shared=True, remote=True, loss_percent=1),
+    Row("udp-stream-1m-sealed", "1 MiB stream between shared regions, AES-GCM", "stream", MIB,
+        None, (Goal(0.4, "Weft unsealed"),), shared=True, remote=True, sealed=True),
 )
 # fmt: on

@@ -34,6 +34,14 @@ class List {
     item.*kLinks = {};
   }
 
+  // Removes the first item, which there must be.
+  void PopFront() {
+    T* next = (first_->*kLinks).next;
+    (first_->*kLinks).next = nullptr;
+    (next != nullptr ? (next->*kLinks).previous : last_) = nullptr;
+    first_ = next;
+  }
+
   void Include(T& item) {
     if (!Contains(item)) PushBack(item);
   }

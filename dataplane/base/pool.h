@@ -13,18 +13,17 @@ template <typename T>
 class Pool {
  public:
   T& Acquire() {
-    if (free_.empty()) [[unlikely]] {
+    if (top_ == free_.data()) [[unlikely]] {
       Grow();
     }
-    T& item = *free_.back();
-    free_.pop_back();
+    T& item = **--top_;
     item.id += kGeneration;
     return item;
   }
 
   void Release(T& item) {
     item.id += kGeneration;
-    free_.push_back(&item);
+    *top_++ = &item;
   }
 
   // Null for an id that is stale or made up.
@@ -34,7 +33,7 @@ class Pool {
     return live ? all_[index].get() : nullptr;
   }
 
-  size_t in_use() const { return all_.size() - free_.size(); }
+  size_t in_use() const { return all_.size() - (top_ - free_.data()); }
 
   // `visit` may acquire and release.
   template <typename Visit>
@@ -50,11 +49,14 @@ class Pool {
   [[gnu::noinline]] void Grow() {
     all_.push_back(std::make_unique<T>());
     all_.back()->id = all_.size() - 1;
-    free_.push_back(all_.back().get());
+    free_.resize(all_.size());
+    top_ = free_.data();
+    *top_++ = all_.back().get();
   }
 
   std::vector<std::unique_ptr<T>> all_;
-  std::vector<T*> free_;
+  std::vector<T*> free_;  // A stack with room for all, so that releasing checks nothing.
+  T** top_ = nullptr;
 };
 
 }  // namespace weft

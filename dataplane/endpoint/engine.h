@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -260,6 +261,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   bool TrySendTo(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   bool TrySendAfar(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   size_t Drain(LocalChannel& channel);
+  template <uint8_t kFlags>
+  std::optional<bool> TryDeliver(PeerState& peer, Transport transport, ConstBytes record);
   bool DispatchQuickly(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
   bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
 

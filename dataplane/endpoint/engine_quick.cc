@@ -2,6 +2,8 @@
 // unusual or wrong is left to the general paths, so nothing here makes an error.
 #include <array>
 #include <bit>
+#include <cstring>
+#include <optional>
 
 #include "dataplane/endpoint/engine.h"
 
@@ -119,29 +121,45 @@ template <bool kLocal>
   return true;
 }
 
-// Dispatch, with a short cut for a message that the oldest receive takes whole.
+// Delivers a message that the oldest receive takes whole, and returns as Dispatch does. Anything
+// else it leaves alone.
+template <uint8_t kFlags>
+[[gnu::always_inline]] inline std::optional<bool> Engine::TryDeliver(PeerState& peer,
+                                                                     Transport transport,
+                                                                     ConstBytes record) {
+  constexpr size_t kHeadBytes = (kFlags & MessageFlags::kData) != 0 ? 16 : 8;
+  if (record.size() < kHeadBytes || !peer.lost.ok()) [[unlikely]] {
+    return std::nullopt;
+  }
+  // The peer may change these words under us, which garbles only its own message.
+  Arrival arrival{.flags = kFlags, .transport = transport};
+  std::memcpy(&arrival.tag, record.data(), 8);
+  std::memcpy(&arrival.data, record.data() + 8, kHeadBytes - 8);
+  const ConstBytes message = record.subspan(kHeadBytes);
+  // An untagged receive has the tag 0 and no mask, so it takes no malformed message.
+  Matcher& matcher = matchers_[kFlags & MessageFlags::kTagged];
+  Op* receive = matcher.FirstReceiveFor(peer.handle, arrival.tag);
+  if (receive == nullptr || !receive->plain || message.size() > receive->buffer_size) [[unlikely]] {
+    return std::nullopt;
+  }
+  const bool more = matcher.RemoveFirstReceive();
+  DeliverPlainly(*receive, peer, arrival, message);
+  return more;
+}
+
 [[gnu::always_inline]] inline bool Engine::DispatchQuickly(PeerState& peer, Transport transport,
                                                            RecordKind kind, ConstBytes record) {
-  constexpr uint8_t kQuickFlags = MessageFlags::kTagged | MessageFlags::kData;
-  Arrival arrival{.flags = static_cast<uint8_t>(static_cast<uint8_t>(kind) & kQuickFlags),
-                  .transport = transport};
-  ConstBytes message = record;
-  uint64_t tag = 0;
-  uint64_t data = 0;
-  if (kind == MessageKind(arrival.flags) && peer.lost.ok() && Take(message, tag) &&
-      (!arrival.Has(MessageFlags::kData) || Take(message, data))) [[likely]] {
-    // An untagged receive has the tag 0 and no mask, so it takes no malformed message.
-    Matcher& matcher = arrival.Has(MessageFlags::kTagged) ? matchers_[1] : matchers_[0];
-    Op* receive = matcher.FirstReceiveFor(peer.handle, tag);
-    if (receive != nullptr && receive->plain && message.size() <= receive->buffer_size) [[likely]] {
-      const bool more = matcher.RemoveFirstReceive(*receive);
-      arrival.tag = tag;
-      arrival.data = data;
-      DeliverPlainly(*receive, peer, arrival, message);
-      return more;
-    }
+  constexpr uint8_t kTagged = MessageFlags::kTagged;
+  constexpr uint8_t kTaggedWithData = kTagged | MessageFlags::kData;
+  std::optional<bool> more;
+  if (kind == MessageKind(kTagged)) {
+    more = TryDeliver<kTagged>(peer, transport, record);
+  } else if (kind == MessageKind(kTaggedWithData)) {
+    more = TryDeliver<kTaggedWithData>(peer, transport, record);
+  } else if (kind == MessageKind(0)) {
+    more = TryDeliver<0>(peer, transport, record);
   }
-  return Dispatch(peer, transport, kind, record);
+  return more ? *more : Dispatch(peer, transport, kind, record);
 }
 
 [[gnu::flatten]] bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {

@@ -104,8 +104,8 @@ class Matcher {
     return indexed_ == 0 && first != nullptr && Takes(*first, from, tag) ? first : nullptr;
   }
   // Removes what that returned, and says whether any receive is left.
-  bool RemoveFirstReceive(Op& first) {
-    fresh_.Remove(first);
+  bool RemoveFirstReceive() {
+    fresh_.PopFront();
     return !fresh_.empty();
   }
 

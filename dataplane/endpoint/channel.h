@@ -80,7 +80,7 @@ class Channel {
   virtual bool HasPassed(uint32_t mark) = 0;
   // The same for all records, and for what we owe the peer.
   virtual bool Flush() = 0;
-  // Whether the peer may have records of ours still to read.
+  // Whether the peer may have whole messages of ours, or pieces of one, still to read.
   virtual bool HasUnread() const = 0;
   // Runs timers, and returns when they are next due. `in_use`: operations depend on the peer.
   virtual Instant Tick(Instant now, bool in_use) = 0;

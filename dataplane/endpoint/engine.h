@@ -211,6 +211,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
   void Count(Tally* counter, Transport transport, Operation operation, uint64_t bytes);
   void Advance(Tally& counter);
+  void FireSoon(Tally& counter);
   void CountError(const Status& status);
   void Succeed(Op& op);
   void Fail(Op& op, const Status& cause, bool tell_peer);

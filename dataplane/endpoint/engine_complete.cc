@@ -32,9 +32,13 @@ void Engine::SetPeer(Op& op, Peer peer) {
 }
 
 [[gnu::noinline]] void Engine::Advance(Tally& counter) {
-  const bool was_due = counter.has_due_triggers();
   counter.Set(counter.value() + 1);
-  if (was_due || !counter.has_due_triggers()) return;
+  FireSoon(counter);
+}
+
+void Engine::FireSoon(Tally& counter) {
+  if (!counter.has_due_triggers()) return;
+  if (!due_counters_.empty() && due_counters_.back().get() == &counter) return;
   due_counters_.push_back(counter.shared_from_this());
   has_chores_ = true;
 }
@@ -159,8 +163,7 @@ void Engine::ReportEnd(Op& op, PeerState* peer, bool released) {
   if (op.inject) Emit({.kind = Event::Kind::kInjectFailed, .status = op.status}, peer);
   if (binding.counter == nullptr) return;
   binding.counter->SetErrors(binding.counter->errors() + 1, op.status);
-  due_counters_.push_back(binding.counter->shared_from_this());
-  has_chores_ = true;
+  FireSoon(*binding.counter);
 }
 
 void Engine::AddEntry(Queue& queue, const Op& op, PeerState* peer, bool released) {

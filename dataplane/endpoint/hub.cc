@@ -122,6 +122,7 @@ bool Hub::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>&
 void Hub::Lead(Waiter& waiter, Instant deadline) {
   leader_ = &waiter;
   leading_.idler.OnWork();
+  leading_.sleepy = false;
   do {
     if (std::exchange(waiters_changed_, false)) {
       std::vector<Engine*>& engines = leading_.engines;

@@ -39,8 +39,7 @@ void LocalChannel::Pair(Pairing pairing) {
   const size_t other = pairing_.socket.valid() ? 1 - side : side;
   mine_ = &memory.At<PairSide>(PairLayout::SideOffset(side));
   theirs_ = &memory.At<PairSide>(PairLayout::SideOffset(other));
-  writer_ = RingWriter(RingMemory{memory.data() + PairLayout::RingOffset(side),
-                                  PairLayout::kRingBytes, &theirs_->read_cursor});
+  writer_ = RingWriter(OutgoingRing());
   reader_ = RingReader(RingMemory{memory.data() + PairLayout::RingOffset(other),
                                   PairLayout::kRingBytes, &mine_->read_cursor});
   bounce_out_ = memory.data() + PairLayout::BounceOffset(side);
@@ -48,6 +47,23 @@ void LocalChannel::Pair(Pairing pairing) {
   doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
   mine_->sleep_flag.Adopt();
   mine_->joined.store(1);
+}
+
+RingMemory LocalChannel::OutgoingRing() const {
+  return {pairing_.memory.data() + PairLayout::RingOffset(pairing_.side), PairLayout::kRingBytes,
+          &theirs_->read_cursor};
+}
+
+bool LocalChannel::HasUnread() const {
+  if (!open_) return false;
+  RingReader theirs(OutgoingRing());
+  const uint64_t end = theirs.position() + writer_.Unread();
+  RingRecord record;
+  while (theirs.position() < end && theirs.Peek(record) == RingReader::Peeked::kRecord) {
+    if (CarriesMessage(static_cast<RecordKind>(record.kind))) return true;
+    theirs.Pop(record);
+  }
+  return false;
 }
 
 void LocalChannel::Unpair() {

@@ -81,7 +81,7 @@ class LocalChannel final : public Channel {
   uint32_t Mark() const override { return 0; }
   bool HasPassed(uint32_t /*mark*/) override { return true; }
   bool Flush() override { return true; }
-  bool HasUnread() const override { return open_ && writer_.Unread() != 0; }
+  bool HasUnread() const override;
   Instant Tick(Instant now, bool in_use) override;
 
  private:
@@ -95,6 +95,7 @@ class LocalChannel final : public Channel {
   }
   void OnCorrupt();
   bool Open();
+  RingMemory OutgoingRing() const;
   // False if the socket has hung up.
   bool ReadSocket();
   bool Share(const std::shared_ptr<const RegionHandle>& region);

@@ -62,6 +62,11 @@ constexpr RecordKind MessageKind(uint8_t flags) {
   return static_cast<RecordKind>(static_cast<uint8_t>(RecordKind::kMessage) | flags);
 }
 
+// Whether a send may have completed with such a record still on its way.
+constexpr bool CarriesMessage(RecordKind kind) {
+  return kind >= RecordKind::kMessage || kind == RecordKind::kPiece;
+}
+
 // Bytes that the sender has put within the receiver's reach. The channel gives `key` its meaning.
 struct Loan {
   uint64_t key = 0;  // 0: a slot of the bounce buffer, which needs no kReturned.

@@ -351,6 +351,13 @@ void RemoteChannel::OnFlushed(const ChannelHeader& header) {
   flush_sent_ = false;
 }
 
+bool RemoteChannel::HasUnread() const {
+  for (size_t at = acknowledged_at_; at != kept_end_; at += sizeof(Kept) + KeptAt(kept_, at).size) {
+    if (CarriesMessage(KeptAt(kept_, at).kind)) return true;
+  }
+  return false;
+}
+
 bool RemoteChannel::Flush() {
   if (expected_as_told_ != expected_) Owe(0);
   return HasPassed(next_);

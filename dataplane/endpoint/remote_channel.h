@@ -56,7 +56,7 @@ class RemoteChannel final : public Channel {
   uint32_t Mark() const override { return next_; }
   bool HasPassed(uint32_t mark) override;
   bool Flush() override;
-  bool HasUnread() const override { return acknowledged_ != next_; }
+  bool HasUnread() const override;
   Instant Tick(Instant now, bool in_use) override;
 
   ListLinks<RemoteChannel> links;  // In the uplink's list of those that must catch up.

@@ -276,6 +276,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   bool Announce(PeerState& peer, Op& send);
   bool SendWhole(PeerState& peer, Op& send);
   void OnSentWhole(PeerState& peer, Op& op);
+  size_t EndTransmitted(PeerState& peer);
   static void OnAnnounced(Op& op, const Loan& loan);
   bool LendNext(PeerState& peer, Op& send);
   void SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail = {});

@@ -250,6 +250,8 @@ void Engine::BuryLostPeers() {
                                                  " may be unread: ", peer->lost.message())}},
            peer);
     }
+    // Its last acknowledgement may have come in the same pass as the news of its end.
+    EndTransmitted(*peer);
     FailOps(*peer, peer->lost);
     SetPresence(*peer, peer->lost);
     backlog_.Exclude(*peer);

@@ -77,7 +77,7 @@ size_t Engine::AdvanceBacklog() {
   return work + (uplink_.HasWork() ? uplink_.Submit() : 0);
 }
 
-size_t Engine::Advance(PeerState& peer) {
+size_t Engine::EndTransmitted(PeerState& peer) {
   size_t work = 0;
   for (; !peer.transmitting.empty(); ++work) {
     Op& op = *peer.transmitting.first();
@@ -85,6 +85,11 @@ size_t Engine::Advance(PeerState& peer) {
     peer.transmitting.Remove(op);
     Succeed(op);
   }
+  return work;
+}
+
+size_t Engine::Advance(PeerState& peer) {
+  size_t work = EndTransmitted(peer);
   if (peer.weight_withheld != 0 && !IsCrowded()) {
     SendReply(peer, RecordKind::kDone, {.my_id = std::exchange(peer.weight_withheld, 0)});
   }

@@ -119,7 +119,7 @@ std::string AtomicSessions::Save() const {
       }
     }
   }
-  const std::string_view body = std::string_view(out).substr(sizeof(SavedHeader));
+  const auto body = std::span(out).subspan(sizeof(SavedHeader));
   const SavedHeader header{.checksum = XXH3_64bits(body.data(), body.size())};
   std::memcpy(out.data(), &header, sizeof header);
   return out;

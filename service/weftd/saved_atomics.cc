@@ -12,11 +12,9 @@
 namespace weft::weftd {
 namespace {
 
-constexpr std::string_view kConsequence =
-    "the next atomics that endpoints send to this gateway may fail with outcome_unknown";
+constexpr std::string_view kConsequence = "atomics that were under way fail with outcome_unknown";
 
-// One that is cut short fails its checksum. None needs to outlast the machine's uptime, since the
-// regions do not.
+// It need not be synced or renamed into place: a file that is cut short fails its checksum.
 Status WriteFile(const std::string& path, std::string_view bytes) {
   const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!fd.valid()) return SystemError("creating " + path);

@@ -5,6 +5,8 @@
 //   ping, pong     Round trips to --peer, likewise.
 //   write, read    Fill all of --region with the seed's pattern, or check that it holds it.
 //   rma            Write pieces of --region and read them back.
+//   count          Add 1 to the first word of --region with atomics, and check what they fetch.
+//   serve, reach   One operation of every class, from reach to a registration of its --peer.
 //   hold           Keep an endpoint open without polling, and --region too if it is given.
 //   pending        Post a receive from --peer and a send of --max_size, and report how they end.
 //
@@ -13,7 +15,9 @@
 //   progress    operations, bytes, seconds
 //   posted      (pending only)
 //   completion  operation, code, message (pending only)
-//   done        operations, bytes, seconds; from send and ping also transport
+//   unknown     (count only) the first atomic whose outcome is unknown
+//   done        operations, bytes, seconds; from send and ping also transport;
+//               from count also total, and how many outcomes were unknown
 //   error       code, message; the exit status is then 1
 
 #include <map>
@@ -35,7 +39,7 @@ ABSL_FLAG(uint64_t, count, 0, "How many operations; 0 runs until a line comes on
 ABSL_FLAG(uint64_t, seed, 1, "Decides sizes and contents");
 ABSL_FLAG(uint64_t, min_size, 0, "The smallest operation, in bytes");
 ABSL_FLAG(uint64_t, max_size, 65536, "The largest operation, in bytes");
-ABSL_FLAG(uint32_t, window, 16, "How many messages of a stream are in flight");
+ABSL_FLAG(uint32_t, window, 16, "How many messages or atomics are in flight");
 ABSL_FLAG(bool, tagged, true, "Use tagged messages");
 ABSL_FLAG(bool, shared, false, "Keep buffers in shared regions instead of ordinary memory");
 ABSL_FLAG(bool, verify, true, "Fill and check the bytes of messages; give both ends the same");
@@ -75,6 +79,9 @@ void Run(const std::vector<char*>& arguments) {
                                                            {"write", WriteRegion},
                                                            {"read", ReadRegion},
                                                            {"rma", WriteAndReadBack},
+                                                           {"count", Count},
+                                                           {"serve", Serve},
+                                                           {"reach", Reach},
                                                            {"hold", Hold},
                                                            {"pending", AwaitPending}};
   if (arguments.size() != 2 || !modes.contains(arguments[1])) {

@@ -16,4 +16,8 @@ void WriteRegion(Session& session);
 void ReadRegion(Session& session);
 void WriteAndReadBack(Session& session);
 
+void Count(Session& session);
+void Serve(Session& session);
+void Reach(Session& session);
+
 }  // namespace weft::exercise

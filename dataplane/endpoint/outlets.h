@@ -82,7 +82,7 @@ class Queue : public Waitable {
     outbound += IsOutbound(head->operation);
     // A move, by whole words: a Status is one pointer, and nothing points back at it.
     out.status.~Status();
-    std::memcpy(static_cast<void*>(&out), head, sizeof out);
+    std::memcpy(static_cast<void*>(&out), static_cast<const void*>(head), sizeof out);
     new (&head->status) Status();
     head = After(head);
   }

@@ -13,27 +13,36 @@ namespace {
 
 static_assert(kNoUserId == FI_ADDR_NOTAVAIL);
 
-uint64_t FlagsOf(const Completion& completion) {
-  static constexpr uint64_t kByOperation[kOperationCount] = {
+constexpr size_t FlagsIndex(Operation operation, bool tagged, bool has_data, bool released) {
+  return static_cast<size_t>(operation) * 8 + size_t{released} * 4 + size_t{has_data} * 2 +
+         size_t{tagged};
+}
+
+// One look-up is quicker than four tests. Every completion here names an operation.
+constexpr auto kFlags = [] {
+  constexpr uint32_t kByOperation[kOperationCount] = {
       FI_MSG | FI_SEND,          FI_MSG | FI_RECV,         FI_RMA | FI_READ,
       FI_RMA | FI_WRITE,         FI_ATOMIC | FI_WRITE,     FI_ATOMIC | FI_READ,
       FI_RMA | FI_REMOTE_READ,   FI_RMA | FI_REMOTE_WRITE, FI_ATOMIC | FI_REMOTE_WRITE,
       FI_ATOMIC | FI_REMOTE_READ};
-  const auto index = static_cast<size_t>(completion.operation);
-  uint64_t flags = index < kOperationCount ? kByOperation[index] : 0;
-  if (completion.tagged) flags ^= FI_MSG | FI_TAGGED;
-  if (completion.has_data) flags |= FI_REMOTE_CQ_DATA;
-  if (completion.released) flags |= FI_MULTI_RECV;
-  return flags;
-}
+  std::array<uint32_t, kOperationCount * 8> table{};
+  for (size_t i = 0; i < table.size(); ++i) {
+    table[i] = kByOperation[i / 8];
+    if ((i & FlagsIndex({}, true, false, false)) != 0) table[i] ^= FI_MSG | FI_TAGGED;
+    if ((i & FlagsIndex({}, false, true, false)) != 0) table[i] |= FI_REMOTE_CQ_DATA;
+    if ((i & FlagsIndex({}, false, false, true)) != 0) table[i] |= FI_MULTI_RECV;
+  }
+  return table;
+}();
 
 // Each format has the fields of the one before it.
 template <typename Format>
-void Convert(const Completion& completion, Format& entry) {
+[[gnu::always_inline]] inline void Convert(const Completion& completion, Format& entry) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it was a pointer when it was posted.
   entry.op_context = reinterpret_cast<void*>(completion.context);
   if constexpr (sizeof(Format) >= sizeof(fi_cq_msg_entry)) {
-    entry.flags = FlagsOf(completion);
+    entry.flags = kFlags[FlagsIndex(completion.operation, completion.tagged, completion.has_data,
+                                    completion.released)];
     entry.len = completion.size;
   }
   if constexpr (sizeof(Format) >= sizeof(fi_cq_data_entry)) {
@@ -106,7 +115,8 @@ CompletionQueue::CompletionQueue(Domain* domain, const fi_cq_attr& attributes, f
       is_shared_(domain->is_shared()),
       size_(attributes.size != 0 ? attributes.size
                                  : domain->settings().tx_size + domain->settings().rx_size),
-      library_(domain->library().CreateQueue({.size = size_}).OrThrow()) {
+      library_(domain->library().CreateQueue({.size = size_}).OrThrow()),
+      is_plain_(!is_shared_) {
   JoinSet();
 }
 
@@ -137,12 +147,14 @@ inline std::unique_lock<std::mutex> CompletionQueue::Lock() {
 }
 
 template <typename Format>
-[[gnu::always_inline]] inline ssize_t CompletionQueue::Take(Format* entries, size_t count,
-                                                            fi_addr_t* sources) {
-  if (!held_.empty() || count == 0) [[unlikely]] {
-    return TakeHeld(entries, count, sources);
-  }
-  const size_t polled = library_.Poll({batch_.data(), std::min(count, kBatchSize)});
+ssize_t CompletionQueue::Take(Format* entries, size_t count, fi_addr_t* sources) {
+  if (!held_.empty() || count == 0) return TakeHeld(entries, count, sources);
+  return Deliver(library_.Poll({batch_.data(), std::min(count, kBatchSize)}), entries, sources);
+}
+
+template <typename Format>
+[[gnu::noinline]] ssize_t CompletionQueue::Deliver(size_t polled, Format* entries,
+                                                   fi_addr_t* sources) {
   if (polled == 0) return -FI_EAGAIN;
   const bool needs_source =
       sources != nullptr || reports_strangers_.load(std::memory_order_relaxed);
@@ -150,7 +162,7 @@ template <typename Format>
     const Completion& completion = batch_[i];
     if (!completion.status.ok() || (needs_source && LacksSource(completion))) [[unlikely]] {
       for (size_t rest = i; rest < polled; ++rest) Hold(std::move(batch_[rest]), needs_source);
-      return i > 0 ? static_cast<ssize_t>(i) : TakeHeld(entries, count, sources);
+      return i > 0 ? static_cast<ssize_t>(i) : TakeHeld(entries, polled, sources);
     }
     Convert(completion, entries[i]);
     if (sources != nullptr) sources[i] = SourceOf(completion);
@@ -167,12 +179,13 @@ template <typename Format>
   for (; taken < count && !held_.empty() && !held_.front().is_error(); ++taken) {
     Convert(held_.front().completion, entries[taken]);
     if (sources != nullptr) sources[taken] = SourceOf(held_.front().completion);
-    held_.pop_front();
+    DropHeld();
   }
   return static_cast<ssize_t>(taken);
 }
 
 void CompletionQueue::Hold(Completion completion, bool wants_source) {
+  if (!is_shared_) is_plain_ = false;
   Held& held = held_.emplace_back(Held{std::move(completion)});
   if (wants_source && held.completion.status.ok() && LacksSource(held.completion)) {
     const std::lock_guard lock(receivers_mutex_);
@@ -189,18 +202,39 @@ bool CompletionQueue::HoldOne() {
   return !held_.empty();
 }
 
+void CompletionQueue::DropHeld() {
+  held_.pop_front();
+  if (!is_shared_) is_plain_ = held_.empty() && !reports_strangers_;
+}
+
 void CompletionQueue::WakeWaiters() {
   if (waiters_ > 0) library_.Interrupt();
 }
 
 template <typename Format>
-ssize_t CompletionQueue::Read(void* entries, size_t count) {
-  return ReadFrom<Format>(entries, count, nullptr);
+[[gnu::always_inline]] inline ssize_t CompletionQueue::Read(void* entries, size_t count) {
+  if (!is_plain_ || count == 0) [[unlikely]] {
+    return ReadFrom<Format>(entries, count, nullptr);
+  }
+  const size_t polled = library_.Poll({batch_.data(), std::min(count, kBatchSize)});
+  if (polled == 0) {
+    domain_->NotePoll(false);
+    return -FI_EAGAIN;
+  }
+  auto* entry = static_cast<Format*>(entries);
+  for (size_t i = 0; i < polled; ++i) {
+    if (!batch_[i].status.ok()) [[unlikely]] {
+      return Deliver(polled, entry, nullptr);
+    }
+    Convert(batch_[i], entry[i]);
+  }
+  domain_->NoteWork();
+  return static_cast<ssize_t>(polled);
 }
 
 template <typename Format>
-[[gnu::always_inline]] inline ssize_t CompletionQueue::ReadFrom(void* entries, size_t count,
-                                                                fi_addr_t* sources) {
+[[gnu::noinline]] ssize_t CompletionQueue::ReadFrom(void* entries, size_t count,
+                                                    fi_addr_t* sources) {
   ssize_t result = 0;
   {
     const auto lock = Lock();
@@ -262,7 +296,7 @@ ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   if (domain_->api_version() >= NewerErrorEntry::kSince) {
     reinterpret_cast<NewerErrorEntry*>(entry)->src_addr = SourceOf(completion);
   }
-  held_.pop_front();
+  DropHeld();
   return 1;
 }
 
@@ -299,7 +333,9 @@ void CompletionQueue::Add(const Completion& completion) {
 void CompletionQueue::AddReceiver(Endpoint* endpoint) {
   const std::lock_guard lock(receivers_mutex_);
   receivers_.push_back(endpoint);
-  if (endpoint->Has(FI_SOURCE_ERR)) reports_strangers_ = true;
+  if (!endpoint->Has(FI_SOURCE_ERR)) return;
+  reports_strangers_ = true;
+  if (!is_shared_) is_plain_ = false;
 }
 
 void CompletionQueue::RemoveReceiver(Endpoint* endpoint) {

@@ -76,9 +76,12 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   template <typename Format>
   ssize_t Take(Format* entries, size_t count, fi_addr_t* sources);
   template <typename Format>
+  ssize_t Deliver(size_t polled, Format* entries, fi_addr_t* sources);
+  template <typename Format>
   ssize_t TakeHeld(Format* entries, size_t count, fi_addr_t* sources);
   void Hold(Completion completion, bool wants_source);
   bool HoldOne();
+  void DropHeld();
 
   void WakeWaiters();
 
@@ -92,6 +95,8 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   std::deque<Held> held_;  // At most a batch, an entry for each waiter and size_ peeks.
   std::string error_data_;
 
+  // Not shared, nothing held and no strangers reported: Read has only to poll and convert.
+  bool is_plain_;
   std::atomic<bool> reports_strangers_ = false;
   std::mutex receivers_mutex_;
   std::vector<Endpoint*> receivers_;

@@ -42,13 +42,16 @@ class Domain : public fid_domain, public Used {
   bool reports_registrations() const { return reports_registrations_; }
   uint32_t NextEndpointId() { return ++last_endpoint_id_; }
 
-  void NotePoll(bool found_something) const {
+  void NotePoll(bool found_something) {
+    Idleness& idleness = is_shared_ ? Idleness::OfThisThread() : idleness_;
     if (found_something) {
-      NoteWork();
+      idleness.NoteWork();
     } else if (settings_.yield) {
-      NoteIdle();
+      idleness.NoteEmptyPoll();
     }
   }
+  // NotePoll(true), for a caller that knows the domain not to be shared.
+  void NoteWork() { idleness_.NoteWork(); }
 
   // The enabled endpoints, any of which may serve a peer's access to a memory region.
   void AddEndpoint(weft::Endpoint* endpoint);
@@ -66,6 +69,7 @@ class Domain : public fid_domain, public Used {
   Use<Fabric> fabric_;
   const Settings settings_;
   const bool is_shared_;
+  Idleness idleness_;
   const int registration_mode_;
   const Progress progress_;
   weft::Domain library_;

@@ -75,16 +75,25 @@ class Endpoint : public Used {
   int Accept(const void* data, size_t size);
   int Shutdown(uint64_t flags);
 
+  // kAnyPeer if there is none, or none yet.
+  Peer KnownPeer(fi_addr_t address) const {
+    if (routes_ != nullptr) [[likely]] {
+      return routes_->Find(address);
+    }
+    return connection_ ? connection_->peer() : kAnyPeer;
+  }
+  bool IsDirected(fi_addr_t address) const {
+    return address != FI_ADDR_UNSPEC && Has(FI_DIRECTED_RECV);
+  }
+  bool enabled() const { return enabled_; }
+
   // These return 0, or what the transfer's call must return.
   int FindDestination(fi_addr_t address, Peer& peer) {
-    peer = routes_ != nullptr ? routes_->Find(address)
-           : connection_      ? connection_->peer()
-                              : kAnyPeer;
+    peer = KnownPeer(address);
     return peer != kAnyPeer ? 0 : AwaitPeer(address, peer);
   }
   int FindSource(fi_addr_t address, Peer& peer) {
-    if (address != FI_ADDR_UNSPEC && Has(FI_DIRECTED_RECV)) return FindDestination(address, peer);
-    return enabled_ ? 0 : AwaitPeer(address, peer);
+    return IsDirected(address) || !enabled_ ? FindDestination(address, peer) : 0;
   }
   ssize_t Outcome(const Status& status, fi_addr_t address) {
     return status.ok() ? 0 : Refusal(status, address);

@@ -70,7 +70,10 @@ int Listener::Open(fid_fabric* fabric, fi_info* info, fid_pep** result, void* co
 
 int Listener::Close() {
   if (listening_) queue_->RemoveSource(this, &fid);
-  for (const Request& unanswered : requests_) endpoint_.Reject(unanswered.request).IgnoreError();
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Request& unanswered : requests_) endpoint_.Reject(unanswered.request).IgnoreError();
+  }
   delete this;
   return 0;
 }

@@ -1,6 +1,7 @@
-// The calls of fi_msg and fi_tagged. The helpers are inlined into each, where most of their
-// arguments are constants.
+// The calls of fi_msg and fi_tagged. Those with one buffer have a quick path for the usual
+// flags and a known peer, and otherwise go the same way as the rest.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
@@ -14,40 +15,72 @@ struct Match {
   bool tagged = false;
   uint64_t tag = 0;
   uint64_t ignore = 0;
+
+  std::optional<uint64_t> Tag() const { return tagged ? std::optional(tag) : std::nullopt; }
 };
 constexpr Match kUntagged;
 
-[[gnu::always_inline]] inline ssize_t PostSend(fid_ep* handle, const ConstBuffers& message,
-                                               fi_addr_t to, Match match, void* context,
-                                               uint64_t flags, uint64_t data = 0) {
+// peer == kAnyPeer, in one comparison.
+bool IsNone(Peer peer) {
+  return std::bit_cast<uint64_t>(peer) == std::bit_cast<uint64_t>(kAnyPeer);
+}
+
+[[gnu::noinline]] ssize_t PostSend(fid_ep* handle, const ConstBuffers& message, fi_addr_t to,
+                                   Match match, void* context, uint64_t flags, uint64_t data = 0) {
   Endpoint& endpoint = EndpointOf(handle);
   Peer peer;
   if (const int error = endpoint.FindDestination(to, peer)) return error;
   SendOptions options;
-  if (match.tagged) options.tag = match.tag;
+  options.tag = match.Tag();
   if (const int error = FillOptions(endpoint, flags, context, data, options)) return error;
   return endpoint.Outcome(endpoint.library().Send(peer, message, options), to);
 }
 
-// A failed inject has no context of its own, so it is reported with the endpoint's.
-[[gnu::always_inline]] inline ssize_t PostInject(fid_ep* handle, const void* buffer, size_t size,
-                                                 fi_addr_t to, Match match, uint64_t flags = 0,
-                                                 uint64_t data = 0) {
-  if (size > kMaxInjectBytes) return Refuse(FI_EMSGSIZE, "the message exceeds inject_size");
-  return PostSend(handle, {buffer, size}, to, match, handle->fid.context, kInjectCall | flags,
-                  data);
+[[gnu::always_inline]] inline ssize_t SendOne(fid_ep* handle, ConstBuffer message, fi_addr_t to,
+                                              Match match, void* context, uint64_t flags,
+                                              std::optional<uint64_t> data) {
+  Endpoint& endpoint = EndpointOf(handle);
+  const Peer peer = endpoint.KnownPeer(to);
+  const bool injects = flags == kInjectCall;
+  if (IsNone(peer) || (!injects && (flags & ~(FI_COMPLETION | FI_INJECT_COMPLETE)) != 0))
+      [[unlikely]] {
+    return PostSend(handle, {message.data(), message.size()}, to, match, context,
+                    flags | (data ? FI_REMOTE_CQ_DATA : 0), data.value_or(0));
+  }
+  const SendOptions options{.tag = match.Tag(),
+                            .context = ContextOf(context),
+                            .data = data,
+                            .inject = injects,
+                            .report = injects ? Report::kNever : endpoint.TransmitReport(flags)};
+  return endpoint.Outcome(endpoint.library().Send(peer, {message.data(), message.size()}, options),
+                          to);
 }
 
-[[gnu::always_inline]] inline ssize_t PostReceive(fid_ep* handle, const Buffers& into,
-                                                  fi_addr_t from, Match match, void* context,
-                                                  uint64_t flags, Claim claim = Claim::kNone) {
+// Masking shows the compiler that these are no inject calls.
+[[gnu::always_inline]] inline ssize_t SendWithDefaults(fid_ep* handle, ConstBuffer message,
+                                                       fi_addr_t to, Match match, void* context,
+                                                       std::optional<uint64_t> data = {}) {
+  return SendOne(handle, message, to, match, context, TransmitFlags(handle) & ~kSilent, data);
+}
+
+// A failed inject has no context of its own, so it is reported with the endpoint's.
+[[gnu::always_inline]] inline ssize_t PostInject(fid_ep* handle, const void* buffer, size_t size,
+                                                 fi_addr_t to, Match match,
+                                                 std::optional<uint64_t> data = {}) {
+  if (size > kMaxInjectBytes) return Refuse(FI_EMSGSIZE, "the message exceeds inject_size");
+  return SendOne(handle, {buffer, size}, to, match, handle->fid.context, kInjectCall, data);
+}
+
+[[gnu::noinline]] ssize_t PostReceive(fid_ep* handle, const Buffers& into, fi_addr_t from,
+                                      Match match, void* context, uint64_t flags,
+                                      Claim claim = Claim::kNone) {
   Endpoint& endpoint = EndpointOf(handle);
   ReceiveOptions options{.ignore = match.ignore,
                          .context = ContextOf(context),
                          .claim = claim,
                          .report = endpoint.ReceiveReport(flags)};
   if (const int error = endpoint.FindSource(from, options.from)) return error;
-  if (match.tagged) options.tag = match.tag;
+  options.tag = match.Tag();
   if ((flags & FI_MULTI_RECV) != 0) {
     options.min_free = std::max<size_t>(endpoint.min_multi_receive(), 1);
   }
@@ -55,6 +88,23 @@ constexpr Match kUntagged;
     if (const int error = ReadTrigger(endpoint, context, options.trigger)) return error;
   }
   return endpoint.Outcome(endpoint.library().Receive(into, options), from);
+}
+
+[[gnu::always_inline]] inline ssize_t ReceiveOne(fid_ep* handle, Buffer into, fi_addr_t from,
+                                                 Match match, void* context, uint64_t flags) {
+  Endpoint& endpoint = EndpointOf(handle);
+  const bool directed = endpoint.IsDirected(from);
+  const Peer peer = directed ? endpoint.KnownPeer(from) : kAnyPeer;
+  if ((directed ? IsNone(peer) : !endpoint.enabled()) || (flags & ~FI_COMPLETION) != 0)
+      [[unlikely]] {
+    return PostReceive(handle, {into.data(), into.size()}, from, match, context, flags);
+  }
+  const ReceiveOptions options{.tag = match.Tag(),
+                               .ignore = match.ignore,
+                               .from = peer,
+                               .context = ContextOf(context),
+                               .report = endpoint.ReceiveReport(flags)};
+  return endpoint.Outcome(endpoint.library().Receive({into.data(), into.size()}, options), from);
 }
 
 uint64_t ReceiveFlags(fid_ep* handle) { return As<EndpointHandle>(handle)->receive_flags(); }
@@ -86,7 +136,7 @@ ssize_t Probe(Endpoint& endpoint, fi_addr_t from, Match match, void* context, ui
     return endpoint.Outcome(discarded, from);
   }
 
-  if (match.tagged) options.tag = match.tag;
+  options.tag = match.Tag();
   if ((flags & FI_CLAIM) != 0) options.then = PeekOptions::Then::kClaim;
   if ((flags & FI_DISCARD) != 0) options.then = PeekOptions::Then::kDiscard;
   const Result<MessageInfo> message = endpoint.library().Peek(options);
@@ -132,7 +182,7 @@ ssize_t SendAny(fid_ep* handle, const Message& message, Match match, uint64_t fl
 
 ssize_t Receive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/, fi_addr_t from,
                 void* context) {
-  return PostReceive(ep, {buffer, size}, from, kUntagged, context, ReceiveFlags(ep));
+  return ReceiveOne(ep, {buffer, size}, from, kUntagged, context, ReceiveFlags(ep));
 }
 
 ssize_t ReceiveList(fid_ep* ep, const iovec* list, void** /*descriptors*/, size_t count,
@@ -147,7 +197,7 @@ ssize_t ReceiveMessage(fid_ep* ep, const fi_msg* message, uint64_t flags) {
 
 ssize_t Send(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, fi_addr_t to,
              void* context) {
-  return PostSend(ep, {buffer, size}, to, kUntagged, context, TransmitFlags(ep));
+  return SendWithDefaults(ep, {buffer, size}, to, kUntagged, context);
 }
 
 ssize_t SendList(fid_ep* ep, const iovec* list, void** /*descriptors*/, size_t count, fi_addr_t to,
@@ -166,18 +216,16 @@ ssize_t Inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to) {
 
 ssize_t SendData(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, uint64_t data,
                  fi_addr_t to, void* context) {
-  return PostSend(ep, {buffer, size}, to, kUntagged, context, TransmitFlags(ep) | FI_REMOTE_CQ_DATA,
-                  data);
+  return SendWithDefaults(ep, {buffer, size}, to, kUntagged, context, data);
 }
 
 ssize_t InjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t to) {
-  return PostInject(ep, buffer, size, to, kUntagged, FI_REMOTE_CQ_DATA, data);
+  return PostInject(ep, buffer, size, to, kUntagged, data);
 }
 
 ssize_t TaggedReceive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/, fi_addr_t from,
                       uint64_t tag, uint64_t ignore, void* context) {
-  return PostReceive(ep, {buffer, size}, from, {true, tag, ignore}, context,
-                     TaggedReceiveFlags(ep));
+  return ReceiveOne(ep, {buffer, size}, from, {true, tag, ignore}, context, TaggedReceiveFlags(ep));
 }
 
 ssize_t TaggedReceiveList(fid_ep* ep, const iovec* list, void** /*descriptors*/, size_t count,
@@ -192,7 +240,7 @@ ssize_t TaggedReceiveMessage(fid_ep* ep, const fi_msg_tagged* message, uint64_t 
 
 ssize_t TaggedSend(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, fi_addr_t to,
                    uint64_t tag, void* context) {
-  return PostSend(ep, {buffer, size}, to, {true, tag}, context, TransmitFlags(ep));
+  return SendWithDefaults(ep, {buffer, size}, to, {true, tag}, context);
 }
 
 ssize_t TaggedSendList(fid_ep* ep, const iovec* list, void** /*descriptors*/, size_t count,
@@ -211,13 +259,12 @@ ssize_t TaggedInject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to, 
 
 ssize_t TaggedSendData(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/,
                        uint64_t data, fi_addr_t to, uint64_t tag, void* context) {
-  return PostSend(ep, {buffer, size}, to, {true, tag}, context,
-                  TransmitFlags(ep) | FI_REMOTE_CQ_DATA, data);
+  return SendWithDefaults(ep, {buffer, size}, to, {true, tag}, context, data);
 }
 
 ssize_t TaggedInjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t to,
                          uint64_t tag) {
-  return PostInject(ep, buffer, size, to, {true, tag}, FI_REMOTE_CQ_DATA, data);
+  return PostInject(ep, buffer, size, to, {true, tag}, data);
 }
 
 constexpr Table<fi_ops_msg> kMessageOps({

@@ -97,7 +97,7 @@ ssize_t Inject(fid_ep* ep, const void* buffer, size_t count, fi_addr_t peer, uin
                uint64_t key, fi_datatype type, fi_op op) {
   const fi_ioc operand = One(buffer, count);
   return Post(ep, {Family::kPlain, type, op, {&operand, 1}}, {address, key},
-              {peer, ep->fid.context, kInjectCall});
+              {peer, nullptr, kInjectCall});
 }
 
 ssize_t FetchList(fid_ep* ep, const fi_ioc* list, void** /*descriptors*/, size_t count,

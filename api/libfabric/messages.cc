@@ -63,12 +63,11 @@ bool IsNone(Peer peer) {
   return SendOne(handle, message, to, match, context, TransmitFlags(handle) & ~kSilent, data);
 }
 
-// A failed inject has no context of its own, so it is reported with the endpoint's.
 [[gnu::always_inline]] inline ssize_t PostInject(fid_ep* handle, const void* buffer, size_t size,
                                                  fi_addr_t to, Match match,
                                                  std::optional<uint64_t> data = {}) {
   if (size > kMaxInjectBytes) return Refuse(FI_EMSGSIZE, "the message exceeds inject_size");
-  return SendOne(handle, {buffer, size}, to, match, handle->fid.context, kInjectCall, data);
+  return SendOne(handle, {buffer, size}, to, match, nullptr, kInjectCall, data);
 }
 
 [[gnu::noinline]] ssize_t PostReceive(fid_ep* handle, const Buffers& into, fi_addr_t from,

@@ -59,7 +59,7 @@ ssize_t WriteMessage(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
 
 ssize_t Inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address,
                uint64_t key) {
-  return PostWrite(ep, {buffer, size}, {address, key}, {peer, ep->fid.context, kInjectCall});
+  return PostWrite(ep, {buffer, size}, {address, key}, {peer, nullptr, kInjectCall});
 }
 
 ssize_t WriteData(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, uint64_t data,
@@ -71,7 +71,7 @@ ssize_t WriteData(fid_ep* ep, const void* buffer, size_t size, void* /*descripto
 ssize_t InjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
                    uint64_t address, uint64_t key) {
   return PostWrite(ep, {buffer, size}, {address, key},
-                   {peer, ep->fid.context, kInjectCall | FI_REMOTE_CQ_DATA, data});
+                   {peer, nullptr, kInjectCall | FI_REMOTE_CQ_DATA, data});
 }
 
 constexpr Table<fi_ops_rma> kOps({

@@ -357,8 +357,8 @@ def test_contexts(testbed, secure, gateway):
         return ctl("list", "fabrics", "-o", "name", *arguments, **env).stdout.split()
 
     tls = ("--ca", "pki/ca.crt", "--token-file", "pki/owner-ml.token")
-    ctl("context", "set", "prod", "--gateway", secure.address, *tls)
-    ctl("context", "set", "dev", "--gateway", gateway.address)
+    ctl("context", "set", "prod", "--gateway", secure.address, *tls).check_returncode()
+    ctl("context", "set", "dev", "--gateway", gateway.address).check_returncode()
     assert fabrics() == ["ml"]
     assert ctl("__complete", "get", "fabric", "").stdout == "ml\n"
     assert fabrics(WEFT_CONTEXT="dev") == ["default"]

@@ -147,7 +147,7 @@ class PeeringTest : public testing::Test {
                                               const v1::HandshakeRequest& sent) const {
     peering::ProvenCall call(secret, proved, kPatience);
     v1::HandshakeResponse response;
-    const auto stub = peering::NewStub(there_.address.ToString());
+    const auto stub = peering::NewStub({}, TargetOf(there_.address));
     WEFT_RETURN_IF_ERROR(call.Verdict(stub->Handshake(&call.context(), sent, &response), response));
     return response;
   }

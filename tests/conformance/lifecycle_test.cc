@@ -8,8 +8,6 @@
 namespace weft::testing {
 namespace {
 
-constexpr size_t kMiB = 1 << 20;
-
 size_t OpenDescriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
@@ -94,9 +92,9 @@ TEST_P(Conformance, NothingCrossesBetweenFabrics) {
   EXPECT_TRUE(Fails(a()->Write(region, 0, {}), ErrorCode::kPermissionDenied));
 }
 
-TEST_P(Conformance, AParentWithLiveChildrenRefusesToCloseAndAClosedOneLeavesNothing) {
+TEST_P(OnOneNode, AParentWithLiveChildrenRefusesToCloseAndAClosedOneLeavesNothing) {
   const size_t descriptors = OpenDescriptors();
-  Domain domain = Domain::Attach({near().socket()}).OrThrow();
+  Domain domain = AttachNear().OrThrow();
   Endpoint endpoint = domain.CreateEndpoint().OrThrow();
   Region region = domain.CreateRegion(kMiB).OrThrow();
   ASSERT_OK(endpoint.Send(endpoint.Resolve(endpoint.address()).OrThrow(), region.bytes()));
@@ -136,7 +134,7 @@ TEST_P(Conformance, OperationsInFlightSurviveRestartsOfEitherGateway) {
   const Region source = near_domain_.CreateRegion(8 * kMiB).OrThrow();
   uint64_t seed = 0;
   for (const int signal : {SIGTERM, SIGKILL}) {
-    for (TestGateway& gateway : gateways_) {
+    for (TestGateway& gateway : gateways()) {
       Fill(source.bytes(), ++seed);
       const Bytes heap = Pattern(8 * kMiB, seed);
       std::vector<Bytes> into(2, Bytes(8 * kMiB));
@@ -207,26 +205,16 @@ TEST_P(Conformance, ARegionDroppedUnderASendLastsUntilTheSendEnds) {
   PollUntil([&] { return near_domain_.OpenRegion("r").status().code() == ErrorCode::kNotFound; });
 }
 
-class OnOneNode : public Conformance {};
-INSTANTIATE_TEST_SUITE_P(, OnOneNode, ::testing::Values(Path::kSameDomain),
-                         ::testing::PrintToStringParamName());
-
 TEST_P(OnOneNode, APeerThatHasGivenUpOnUsSaysSo) {
   // `b` expects a direct channel, and a program that attaches now may not have one.
   near().Control({"update", "fabric", "default", "--transport-policy", "^shm"});
-  Domain domain = Domain::Attach({near().socket()}).OrThrow();
+  Domain domain = AttachNear().OrThrow();
   Party& c = Join(domain);
   Resolve(b(), c);
   const Bytes message(kMiB);
   ASSERT_OK(c->Send(Resolve(c, b()), message));
   EXPECT_TRUE(Fails(Next(c).status, ErrorCode::kPeerGone, "given up"));
 }
-
-class BetweenNodes : public Conformance {};
-INSTANTIATE_TEST_SUITE_P(, BetweenNodes,
-                         ::testing::Values(Path::kOtherNode, Path::kEfaModel,
-                                           Path::kEfaModelWithoutRead),
-                         ::testing::PrintToStringParamName());
 
 TEST_P(BetweenNodes, SilenceFailsOperationsWhoseBuffersAreThenLeftAlone) {
   Reconfigure({"--peer-timeout", "1s"});

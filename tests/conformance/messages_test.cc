@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "tests/conformance/fixture.h"
@@ -7,24 +8,11 @@
 namespace weft::testing {
 namespace {
 
-constexpr size_t kKiB = 1024;
-constexpr size_t kMiB = 1024 * kKiB;
-
-// One either side of where a message outgrows a cache line, a record, a bounce slot, a staging
-// slot and the whole bounce buffer.
-std::vector<size_t> EdgeSizes() {
-  std::vector<size_t> sizes = {0, 1, 7, 5 * kMiB + 3};
-  for (const size_t edge : {size_t{16}, size_t{48}, 8 * kKiB, 64 * kKiB, 256 * kKiB, kMiB}) {
-    sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
-  }
-  return sizes;
-}
-
 TEST_P(Conformance, EverySizeArrivesFromAndToEveryKindOfMemoryExpectedOrNot) {
-  const Region near_region = near_domain_.CreateRegion(6 * kMiB).OrThrow();
-  const Region far_region = far_domain_.CreateRegion(6 * kMiB).OrThrow();
-  Bytes near_heap(6 * kMiB);
-  Bytes far_heap(6 * kMiB);
+  const Region near_region = near_domain_.CreateRegion(17 * kMiB).OrThrow();
+  const Region far_region = far_domain_.CreateRegion(17 * kMiB).OrThrow();
+  Bytes near_heap(17 * kMiB);
+  Bytes far_heap(17 * kMiB);
   uint64_t seed = 0;
   for (const size_t size : EdgeSizes()) {
     for (int variant = 0; variant < 8; ++variant, ++seed) {
@@ -55,20 +43,138 @@ TEST_P(Conformance, EverySizeArrivesFromAndToEveryKindOfMemoryExpectedOrNot) {
   }
 }
 
-TEST_P(Conformance, HugeMessagesArriveWhole) {
-  constexpr size_t kSize = (size_t{4} << 30) + 4097;
-  for (const bool regions : {false, true}) {
-    const Region near_region = near_domain_.CreateRegion(regions ? kSize : 1).OrThrow();
-    const Region far_region = far_domain_.CreateRegion(regions ? kSize : 1).OrThrow();
-    const std::unique_ptr<std::byte[]> heap(new std::byte[regions ? 0 : 2 * kSize]);
-    const auto from = regions ? near_region.bytes() : std::span(heap.get(), kSize);
-    const auto into = regions ? far_region.bytes() : std::span(heap.get() + kSize, kSize);
-    Fill(from, 1);
-    ASSERT_OK(b()->Receive(into));
-    ASSERT_OK(a()->Send(to_b_, from));
-    EXPECT_EQ(Next(b()).size, kSize);
-    EXPECT_OK(Next(a()).status);
-    EXPECT_TRUE(HasPattern(into, 1));
+TEST_P(Conformance, DataArrivesWithShortAndLongMessagesInjectedOrNot) {
+  std::vector<size_t> sizes = {kMaxInjectBytes - 1, kMaxInjectBytes, kMaxInjectBytes + 1, kMiB};
+  for (size_t size = 0; size <= 120; ++size) sizes.push_back(size);
+  uint64_t seed = 0;
+  for (const size_t size : sizes) {
+    for (int variant = 0; variant < 16; ++variant, ++seed) {
+      SCOPED_TRACE(::testing::Message() << size << " bytes, variant " << variant);
+      SendOptions options{.inject = (variant & 1) != 0};
+      if ((variant & 2) != 0) options.data = size == 1 ? 0 : ~seed;
+      if ((variant & 4) != 0) options.tag = ~seed << 1;
+      Bytes from = Pattern(size, seed);
+      Bytes into(size);
+      if (options.inject && size > kMaxInjectBytes) {
+        EXPECT_TRUE(Fails(a()->Send(to_b_, from, options), ErrorCode::kInvalidArgument, "inject"));
+        continue;
+      }
+      ASSERT_OK(a()->Send(to_b_, from, options));
+      if (options.inject) Fill(from, seed + 1);
+      if ((variant & 8) != 0) Exchange(a(), b());
+      ASSERT_OK(b()->Receive(into, {.tag = options.tag}));
+      const Completion done = Next(b());
+      ASSERT_OK(done.status);
+      EXPECT_EQ(done.has_data ? std::optional(done.data) : std::nullopt, options.data);
+      EXPECT_EQ(done.tagged ? std::optional(done.tag) : std::nullopt, options.tag);
+      EXPECT_EQ(done.size, size);
+      EXPECT_EQ(done.buffer, into.data());
+      EXPECT_TRUE(HasPattern(into, seed));
+      if (!options.inject) Next(a()).status.OrThrow();
+    }
+  }
+  Exchange(a(), b());
+  EXPECT_TRUE(a().done.empty() && b().done.empty());
+}
+
+TEST_P(Conformance, InjectsThatMustWaitAreCopiedAndKeepTheirOrder) {
+  constexpr uint64_t kCount = 400;
+  b().polling = false;
+  Bytes message(kMaxInjectBytes);
+  for (uint64_t i = 0; i < kCount; ++i) {
+    Fill(message, i);
+    ASSERT_OK(a()->Send(to_b_, message, {.inject = true}));
+  }
+  b().polling = true;
+  for (uint64_t i = 0; i < kCount; ++i) {
+    ASSERT_OK(b()->Receive(message));
+    ASSERT_OK(Next(b()).status);
+    ASSERT_TRUE(HasPattern(message, i));
+  }
+  EXPECT_TRUE(a().done.empty());
+}
+
+// Cuts `size` bytes into pieces, some of them empty, that lie in `memory` last first and apart.
+template <typename Piece>
+std::vector<Piece> Scatter(std::span<std::byte> memory, size_t size, std::mt19937_64& random) {
+  std::vector<Piece> pieces;
+  std::byte* end = memory.data() + memory.size();
+  for (int left = 9; left >= 0; --left) {
+    const size_t length = left == 0 ? size : left % 4 == 1 ? 0 : random() % (size / 2 + 1);
+    end -= length + 1;
+    size -= length;
+    pieces.emplace_back(end, length);
+  }
+  return pieces;
+}
+
+TEST_P(Conformance, MessagesAreGatheredAndScattered) {
+  std::mt19937_64 random(Seed());
+  const Region region = near_domain_.CreateRegion(2 * kMiB).OrThrow();
+  Bytes heap(2 * kMiB);
+  for (const size_t size : {0, 5, 48, 3000, 8192, 8193, 70000, 1500000}) {
+    for (int variant = 0; variant < 8; ++variant) {
+      SCOPED_TRACE(::testing::Message() << size << " bytes, variant " << variant);
+      const auto memory = ((variant & 1) != 0 ? region.bytes() : heap).first(size + 10);
+      Fill(memory, random());
+      std::vector<ConstBuffer> from = Scatter<ConstBuffer>(memory, size, random);
+      Bytes message;
+      for (const ConstBuffer& piece : from) {
+        message.insert(message.end(), piece.data(), piece.data() + piece.size());
+      }
+      const size_t room = (variant & 2) != 0 ? size - size / 3 : size;
+      Bytes landing(room + 10);
+      std::vector<Buffer> into = Scatter<Buffer>(landing, room, random);
+      Bytes expected = landing;
+      const std::byte* next = message.data();
+      for (const Buffer& piece : into) {
+        std::copy_n(next, piece.size(), expected.begin() + (piece.data() - landing.data()));
+        next += piece.size();
+      }
+
+      ASSERT_OK(a()->Send(to_b_, from));
+      if ((variant & 4) != 0) Exchange(a(), b());
+      ASSERT_OK(b()->Receive(into));
+      // The calls have copied the lists.
+      std::ranges::fill(from, ConstBuffer());
+      std::ranges::fill(into, Buffer());
+      const Completion done = Next(b());
+      EXPECT_TRUE(Fails(done.status, room < size ? ErrorCode::kTruncated : ErrorCode::kOk));
+      EXPECT_EQ(done.size, room);
+      EXPECT_EQ(done.message_size, size);
+      EXPECT_TRUE(landing == expected);
+      EXPECT_OK(Next(a()).status);
+    }
+  }
+}
+
+// Between nodes, a channel's numbers start 256 below their wrap.
+TEST_P(Conformance, EveryKindOfRecordCrossesTheWrapOfSequenceNumbers) {
+  const Bytes message = Pattern(20 * kKiB, 1);
+  const uint64_t one = 1;
+  for (uint64_t lead = 244; lead <= 256; ++lead) {
+    SCOPED_TRACE(lead);
+    Party& from = Join(near_domain_);
+    Party& to = Join(far_domain_);
+    const Window window = Expose(to, from, Exposure::kOffsets, 8 + message.size());
+    Bytes into(message.size());
+    for (uint64_t i = 0; i < lead + 20; ++i) {
+      ASSERT_OK(to->Receive(into, {.tag = 0, .ignore = UINT64_MAX, .context = i}));
+      ASSERT_OK(from->Send(window.owner, {message.data(), i == lead ? message.size() : 0}, {i}));
+      if (i != lead) continue;
+      ASSERT_OK(from->Atomic(window.At(0), {.operand = {&one, 8}}));
+      ASSERT_OK(from->Write(window.At(8), message));
+    }
+    for (uint64_t i = 0; i < lead + 20; ++i) {
+      const Completion done = Next(to);
+      ASSERT_OK(done.status);
+      ASSERT_EQ(done.tag, done.context);
+    }
+    for (uint64_t i = 0; i < lead + 22; ++i) ASSERT_OK(Next(from).status);
+    EXPECT_EQ(window.word(0), 1);
+    EXPECT_TRUE(HasPattern(into, 1) && HasPattern(window.bytes.subspan(8), 1));
+    Leave(from);
+    Leave(to);
   }
 }
 
@@ -199,6 +305,11 @@ TEST_P(Conformance, AFloodOfUnexpectedMessagesIsHeldBackAndNothingIsLost) {
   size_t completed = 0;
   for (const Party* party : senders) completed += party->done.size();
   EXPECT_LT(completed * message.size(), 4 * kMiB);
+  // Others keep moving, and so does the receiver's own memory.
+  Settle();
+  const Window window = Expose(b(), *senders[0], Exposure::kOffsets, message.size());
+  ASSERT_OK((*senders[0])->Write(window.At(0), message));
+  PollUntil([&] { return HasPattern(window.bytes, 2); });
 
   std::map<uint32_t, uint64_t> next_tags;
   std::vector<Bytes> into(100, Bytes(message.size()));
@@ -231,7 +342,7 @@ TEST_P(Conformance, BlockedWaitersWakeWhateverTheGapBetweenMessages) {
       } else {
         ASSERT_OK(endpoint.Receive({}));
       }
-      ASSERT_OK(endpoint.Wait(std::chrono::seconds(60)).status);
+      ASSERT_OK(endpoint.Wait(kPatience).status);
     }
   };
   const std::jthread other(play, std::ref(b().endpoint), Resolve(b(), a()), false);

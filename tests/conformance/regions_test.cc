@@ -3,39 +3,12 @@
 namespace weft::testing {
 namespace {
 
-constexpr size_t kMiB = 1 << 20;
-
-TEST_P(Conformance, RegionsAreWrittenAndReadWithoutTheirOwnerPolling) {
-  b().polling = false;
+TEST_P(Conformance, ARegionIsOpenedByNameAndMappedOnlyInItsDomain) {
   const Region owned = far_domain_.CreateRegion(20 * kMiB, {.name = "r"}).OrThrow();
   const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
   EXPECT_EQ(opened.name(), Far("r"));
   EXPECT_EQ(opened.size(), owned.size());
   EXPECT_EQ(opened.bytes().empty(), GetParam() != Path::kSameDomain);
-
-  const Region own = near_domain_.CreateRegion(20 * kMiB).OrThrow();
-  Bytes heap(20 * kMiB);
-  uint64_t seed = 0;
-  for (const size_t size : {0, 1, 1024, 1025, 256 << 10, (256 << 10) + 1, (16 << 20) + 1}) {
-    for (const std::span<std::byte> memory : {std::span(heap), own.bytes()}) {
-      SCOPED_TRACE(size);
-      const auto local = memory.subspan(1, size);
-      const size_t offset = owned.size() - size;
-      Fill(local, ++seed);
-      ASSERT_OK(a()->Write(opened, offset, local, {.context = seed}));
-      const Completion written = Next(a());
-      ASSERT_OK(written.status);
-      EXPECT_EQ(written.operation, Operation::kWrite);
-      EXPECT_EQ(written.context, seed);
-      EXPECT_EQ(written.size, size);
-      EXPECT_TRUE(HasPattern(owned.bytes().subspan(offset), seed));
-
-      Fill(owned.bytes().subspan(offset), ++seed);
-      ASSERT_OK(a()->Read(opened, offset, local));
-      ASSERT_OK(Next(a()).status);
-      EXPECT_TRUE(HasPattern(local, seed));
-    }
-  }
 }
 
 TEST_P(Conformance, AFullQueueOfWritesAllLand) {
@@ -119,7 +92,7 @@ TEST_P(Conformance, AReceiverPullsFromARegionWhileTheSenderDoesNotPoll) {
   EXPECT_TRUE(HasPattern(into, 5));
 }
 
-TEST_P(Conformance, ARegionThatCannotBeHadIsRefusedAndLeavesItsNameFree) {
+TEST_P(OnOneNode, ARegionThatCannotBeHadIsRefusedAndLeavesItsNameFree) {
   EXPECT_TRUE(Fails(near_domain_.CreateRegion(0).status(), ErrorCode::kInvalidArgument, "size"));
   EXPECT_TRUE(Fails(near_domain_.CreateRegion(size_t{1} << 45, {.name = "r"}).status(),
                     ErrorCode::kResourceExhausted, "memory"));

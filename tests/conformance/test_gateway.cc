@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <sstream>
@@ -38,6 +39,23 @@ std::string FreeAddress() {
     if (binds(SOCK_STREAM) && binds(SOCK_DGRAM)) return text;
   }
   throw std::runtime_error("no port is free");
+}
+
+std::string HttpGet(const std::string& host_port, const std::string& path) {
+  sockaddr_storage address{};
+  const socklen_t size = IpPort::Parse(host_port)->ToSockaddr(address);
+  const UniqueFd server(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
+  if (connect(server.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      send(server.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
+    throw std::runtime_error(host_port + " does not answer");
+  }
+  std::string answer;
+  char piece[16384];
+  for (ssize_t got = 0; (got = read(server.get(), piece, sizeof piece)) > 0;) {
+    answer.append(piece, got);
+  }
+  return answer;
 }
 
 }  // namespace
@@ -116,6 +134,18 @@ void TestGateway::Control(std::vector<std::string> arguments) const {
   int status = -1;
   waitpid(Spawn("weftctl", std::move(arguments), {}), &status, 0);
   if (status != 0) throw std::runtime_error("weftctl failed:\n" + Log());
+}
+
+double TestGateway::Metric(const std::string& name, const std::vector<std::string>& labels) const {
+  std::istringstream lines(HttpGet(metrics_address_, "/metrics"));
+  double sum = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](const std::string& label) { return line.find(label) != line.npos; };
+    if (line.starts_with(name + "{") && std::ranges::all_of(labels, has)) {
+      sum += std::stod(line.substr(line.rfind(' ')));
+    }
+  }
+  return sum;
 }
 
 std::string TestGateway::Log() const {

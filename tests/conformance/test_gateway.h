@@ -39,6 +39,8 @@ class TestGateway {
   void Thaw() const;
   // Runs weftctl.
   void Control(std::vector<std::string> arguments) const;
+  // The sum of the series of this name whose labels include all of `labels`, such as op="send".
+  double Metric(const std::string& name, const std::vector<std::string>& labels) const;
 
   std::string socket() const { return directory_ / "state" / "weft.sock"; }
   const std::string& address() const { return address_; }

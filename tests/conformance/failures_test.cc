@@ -1,0 +1,192 @@
+// Peers that die, exit or fall silent under every kind of operation.
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <set>
+
+#include "tests/conformance/fixture.h"
+
+namespace weft::testing {
+namespace {
+
+// Runs `body` in a process of its own, which exits when it returns.
+class Program {
+ public:
+  explicit Program(const std::function<void()>& body) : pid_(fork()) {
+    if (pid_ < 0) throw std::runtime_error("fork failed");
+    if (pid_ != 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+      body();
+    } catch (const std::exception& error) {
+      std::cerr << error.what() << '\n';
+      _exit(1);
+    }
+    _exit(0);
+  }
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() { Kill(); }
+
+  void Kill() {
+    if (pid_ == 0) return;
+    kill(pid_, SIGKILL);
+    waitpid(std::exchange(pid_, 0), nullptr, 0);
+  }
+
+  bool Ended() {
+    if (pid_ != 0 && waitpid(pid_, &status_, WNOHANG) == pid_) pid_ = 0;
+    return pid_ == 0;
+  }
+  int status() const { return status_; }
+
+ private:
+  pid_t pid_;
+  int status_ = -1;
+};
+
+// Starts a short and a long read and write, and both kinds of atomic. Returns how many that is.
+size_t StartAccesses(Party& party, const Target& target, std::span<std::byte> memory,
+                     uint64_t first_context) {
+  uint64_t context = first_context;
+  for (const auto local : {memory.first(8), memory}) {
+    party->Write(target, local, {.context = context++}).OrThrow();
+    party->Read(target, local, {.context = context++}).OrThrow();
+  }
+  party->Atomic(target, {.operand = memory.first(8)}, {.context = context++}).OrThrow();
+  party
+      ->Atomic(target, {.operand = memory.first(8), .result = memory.first(8)},
+               {.context = context++})
+      .OrThrow();
+  return context - first_context;
+}
+
+TEST_P(Conformance, APeersDeathEndsEachOperationOnceAndWakesACounter) {
+  const Address address = a()->address();
+  Program victim([&] {
+    Domain domain = AttachFar().OrThrow();
+    Bytes memory(kMiB);
+    const Registration registration = domain.Register(memory, {.key = 1}).OrThrow();
+    Endpoint endpoint = domain.CreateEndpoint({.name = "victim"}).OrThrow();
+    endpoint.Receive({}).OrThrow();
+    endpoint.Wait().status.OrThrow();
+    endpoint.Send(endpoint.Resolve(address).OrThrow(), {}).OrThrow();
+    endpoint.Wait().status.OrThrow();
+    pause();
+  });
+  CompletionCounter counter = near_domain_.CreateCounter().OrThrow();
+  ASSERT_OK(a()->Bind(counter, Classes::kAll));
+  const Peer peer = a()->Resolve(Far("victim"), kPatience).OrThrow();
+  ASSERT_OK(Outcome(a()->Send(peer, {})));
+  ASSERT_OK(Outcome(a()->Receive({})));
+
+  Bytes memory(kMiB);
+  uint64_t count = StartAccesses(a(), {peer, 1, 0}, memory, 0);
+  ASSERT_OK(a()->Send(peer, memory, {.context = count++}));
+  ASSERT_OK(a()->Send(peer, {}, {.context = count++, .level = CompletionLevel::kDelivery}));
+  ASSERT_OK(a()->Receive({}, {.from = peer, .context = count++}));
+  ASSERT_OK(a()->Receive(memory, {.from = peer, .context = count++, .min_free = 1}));
+  ASSERT_OK(a()->Send(peer, {}, {.context = count++, .inject = true, .fence = true}));
+  Settle();
+  victim.Kill();
+
+  EXPECT_TRUE(Fails(counter.Wait(3, kPatience), ErrorCode::kPeerGone, Far("victim")));
+  std::set<uint64_t> ended;
+  for (uint64_t i = 0; i < count; ++i) {
+    const Completion done = Next(a());
+    EXPECT_TRUE(Fails(done.status, ErrorCode::kPeerGone, Far("victim"))) << done.context;
+    ended.insert(done.context);
+  }
+  EXPECT_EQ(ended.size(), count);
+  EXPECT_EQ(counter.ReadErrors(), count);
+  Exchange(a(), b());
+  EXPECT_TRUE(a().done.empty());
+}
+
+TEST_P(Conformance, AClosedEndpointsGrantsOpenNothing) {
+  const Window window = Expose(Exposure::kGrant, kMiB);
+  Bytes memory = Pattern(kMiB, 1);
+  ASSERT_OK(Outcome(a()->Write(window.At(0), {})));
+  ASSERT_OK(b()->Close());
+  for (size_t count = StartAccesses(a(), window.At(0), memory, 0); count > 0; --count) {
+    const Status status = Next(a()).status;
+    EXPECT_TRUE(Fails(status, ErrorCode::kPeerGone, Far("b")) ||
+                Fails(status, ErrorCode::kInvalidKey, Far("b")))
+        << status.ToString();
+  }
+  EXPECT_TRUE(IsZero(window.bytes) && HasPattern(memory, 1));
+}
+
+TEST_P(Conformance, InjectsArriveThoughTheirProgramClosesAndExitsAtOnce) {
+  constexpr uint64_t kCount = 100;
+  const Window window = Expose(Exposure::kOffsets, 8);
+  const Address address = b()->address();
+  Program sender([&] {
+    Domain domain = AttachNear().OrThrow();
+    Endpoint endpoint = domain.CreateEndpoint({.own_queue = false}).OrThrow();
+    const Peer peer = endpoint.Resolve(address).OrThrow();
+    for (uint64_t i = 0; i < kCount; ++i) {
+      const Bytes message = Pattern(4 * kKiB, i);
+      endpoint.Send(peer, message, {.inject = true}).OrThrow();
+      endpoint.Atomic({peer, window.key, 0}, {.operand = {&i, 8}}, {.inject = true}).OrThrow();
+    }
+    endpoint.Close(kPatience).OrThrow();
+  });
+  PollUntil([&] { return sender.Ended(); });
+  ASSERT_EQ(sender.status(), 0);
+  Bytes into(4 * kKiB);
+  for (uint64_t i = 0; i < kCount; ++i) {
+    ASSERT_OK(b()->Receive(into));
+    ASSERT_OK(Next(b()).status);
+    ASSERT_TRUE(HasPattern(into, i));
+  }
+  PollUntil([&] { return window.word(0) == kCount * (kCount - 1) / 2; });
+}
+
+TEST_P(BetweenNodes, SilenceFailsEveryKindOfAccessAndLeavesItsBufferAlone) {
+  Reconfigure({"--peer-timeout", "1s"});
+  CompletionCounter counter = near_domain_.CreateCounter().OrThrow();
+  EventQueue events = near_domain_.CreateEventQueue().OrThrow();
+  ASSERT_OK(a()->Bind(counter, Classes::kRead | Classes::kWrite));
+  ASSERT_OK(a()->Bind(events));
+  Party& neighbour = Join(near_domain_);
+  std::vector<Window> windows;
+  for (const Exposure exposure : kExposures) windows.push_back(Expose(exposure, kMiB));
+  const Region own = near_domain_.CreateRegion(kMiB).OrThrow();
+  Exchange(a(), b());
+  EXPECT_EQ(Next(events).kind, Event::Kind::kPeerUp);
+
+  far().Freeze();
+  size_t count = 0;
+  for (const Window& window : windows)
+    count += StartAccesses(a(), window.At(0), own.bytes(), count);
+  EXPECT_TRUE(Fails(counter.Wait(1, kPatience), ErrorCode::kPeerUnreachable, far().address()));
+  std::set<uint64_t> ended;
+  for (size_t i = 0; i < count; ++i) {
+    const Completion done = Next(a());
+    EXPECT_TRUE(Fails(done.status, ErrorCode::kPeerUnreachable, far().address())) << done.context;
+    ended.insert(done.context);
+  }
+  EXPECT_EQ(ended.size(), count);
+  EXPECT_EQ(counter.ReadErrors(), count);
+  const Event down = Next(events);
+  EXPECT_EQ(down.kind, Event::Kind::kPeerDown);
+  EXPECT_TRUE(Fails(down.status, ErrorCode::kPeerUnreachable));
+  Fill(own.bytes(), 7);
+  Exchange(neighbour, Join(near_domain_));
+
+  far().Thaw();
+  EXPECT_EQ(Next(events).kind, Event::Kind::kPeerUp);
+  const uint64_t zero = 0;
+  for (const Window& window : windows) {
+    EXPECT_OK(Outcome(a()->Atomic(window.At(0), {.operand = {&zero, 8}}))) << window.exposure;
+  }
+  Settle();
+  EXPECT_TRUE(HasPattern(own.bytes(), 7) && a().done.empty());
+  // The failed writes carried zeros, and must not have gone back for what the buffer holds now.
+  for (const Window& window : windows) EXPECT_TRUE(IsZero(window.bytes)) << window.exposure;
+}
+
+}  // namespace
+}  // namespace weft::testing

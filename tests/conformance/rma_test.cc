@@ -1,0 +1,313 @@
+// Reads and writes, on every kind of target.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "tests/conformance/fixture.h"
+#include "tests/support/seed.h"
+
+namespace weft::testing {
+namespace {
+
+constexpr size_t kPage = 4096;
+
+bool IsRegistration(Exposure exposure) { return exposure >= Exposure::kVirtualAddresses; }
+
+TEST_P(Conformance, EverySizeIsWrittenAndReadOnEveryKindOfTarget) {
+  const Region region = near_domain_.CreateRegion(17 * kMiB).OrThrow();
+  Bytes heap(17 * kMiB);
+  uint64_t seed = 0;
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, 17 * kMiB);
+    b().polling = IsRegistration(exposure);
+    for (const size_t size : EdgeSizes()) {
+      for (const std::span<std::byte> memory : {std::span(heap), region.bytes()}) {
+        SCOPED_TRACE(::testing::Message() << size << " bytes of " << exposure);
+        const auto local = memory.subspan(3, size);
+        const size_t offset = window.bytes.size() - size;
+        const auto remote = window.bytes.subspan(offset);
+        window.bytes[offset - 1] = memory[3 + size] = std::byte{0x5a};
+        for (const Operation operation : {Operation::kWrite, Operation::kRead}) {
+          const bool writes = operation == Operation::kWrite;
+          Fill(writes ? local : remote, ++seed);
+          ASSERT_OK(writes ? a()->Write(window.At(offset), local, {.context = seed})
+                           : a()->Read(window.At(offset), local, {.context = seed}));
+          const Completion done = Next(a());
+          ASSERT_OK(done.status);
+          EXPECT_EQ(done.operation, operation);
+          EXPECT_EQ(done.context, seed);
+          EXPECT_EQ(done.size, size);
+          EXPECT_TRUE(HasPattern(writes ? remote : local, seed));
+        }
+        EXPECT_EQ(window.bytes[offset - 1], std::byte{0x5a});
+        EXPECT_EQ(memory[3 + size], std::byte{0x5a});
+      }
+    }
+    EXPECT_TRUE(window.MarginsAreIntact());
+  }
+  EXPECT_TRUE(b().done.empty());
+}
+
+TEST_P(Conformance, AWriteWithDataIsReportedOnceItsBytesAreVisible) {
+  uint64_t seed = 0;
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, 2 * kMiB);
+    for (const size_t size : {0, 1, 1024, 1025, 4096, 4097, 8192, 8193, 2 << 20}) {
+      for (const bool inject : {false, true}) {
+        SCOPED_TRACE(::testing::Message() << size << " bytes of " << exposure << ", " << inject);
+        Bytes from = Pattern(size, ++seed);
+        const Status call =
+            a()->Write(window.At(0), from, window.Noticed({.data = ~seed, .inject = inject}));
+        if (inject && size > kMaxInjectBytes) {
+          EXPECT_TRUE(Fails(call, ErrorCode::kInvalidArgument, "inject"));
+          continue;
+        }
+        ASSERT_OK(call);
+        if (inject) Fill(from, 0);
+        const Completion notice = Next(b());
+        EXPECT_TRUE(HasPattern(window.bytes.first(size), seed));
+        ASSERT_OK(notice.status);
+        EXPECT_EQ(notice.operation, Operation::kRemoteWrite);
+        EXPECT_TRUE(notice.has_data);
+        EXPECT_EQ(notice.data, ~seed);
+        EXPECT_EQ(notice.size, size);
+        EXPECT_EQ(notice.peer, Resolve(b(), a()));
+        if (!inject) Next(a()).status.OrThrow();
+      }
+    }
+  }
+  Settle();
+  EXPECT_TRUE(a().done.empty() && b().done.empty());
+}
+
+TEST_P(Conformance, NoBytesWithANullBufferCompleteCountAndCarryData) {
+  CompletionCounter here = near_domain_.CreateCounter().OrThrow();
+  CompletionCounter there = far_domain_.CreateCounter().OrThrow();
+  ASSERT_OK(a()->Bind(here, Classes::kAll));
+  ASSERT_OK(b()->Bind(there, Classes::kAll));
+  uint64_t count = 0;
+  const auto expect_one = [&](const Status& call, std::optional<uint64_t> data, bool entry) {
+    ASSERT_OK(Outcome(call));
+    ++count;
+    PollUntil([&] { return there.Read() >= count; });
+    EXPECT_EQ(here.Read(), count);
+    EXPECT_EQ(there.Read(), count);
+    if (!entry) return;
+    const Completion done = Next(b());
+    EXPECT_EQ(done.has_data ? std::optional(done.data) : std::nullopt, data);
+  };
+  for (const std::optional<uint64_t> data : {std::optional<uint64_t>(), {0}, {UINT64_MAX}}) {
+    ASSERT_OK(b()->Receive({nullptr, 0}));
+    expect_one(a()->Send(to_b_, {nullptr, 0}, {.data = data}), data, true);
+    for (const Exposure exposure : kExposures) {
+      SCOPED_TRACE(exposure);
+      const Window window = Expose(exposure, 8);
+      expect_one(a()->Write(window.At(0), {nullptr, 0}, window.Noticed({.data = data})), data,
+                 data.has_value());
+      expect_one(a()->Read(window.At(8), {nullptr, 0}, window.Noticed()), {}, false);
+    }
+  }
+  Settle();
+  EXPECT_TRUE(a().done.empty() && b().done.empty());
+}
+
+// Lengths that add up to `size`, some of them 0.
+std::vector<size_t> Cut(size_t size, size_t pieces, std::mt19937_64& random) {
+  std::vector<size_t> ends(pieces, size);
+  for (size_t i = 1; i < pieces; ++i) ends[i] = i % 7 == 3 ? ends[i - 1] : random() % (size + 1);
+  std::ranges::sort(ends);
+  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+  return ends;
+}
+
+TEST_P(Conformance, VectorsOnBothSidesNeedNotBeCutAlike) {
+  std::mt19937_64 random(Seed());
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, kMiB);
+    for (const size_t size : {0, 40, 1000, 4096, 4097, 700000}) {
+      for (const size_t count : {1, 4, 127, 128, 129, 300}) {
+        SCOPED_TRACE(::testing::Message() << size << " bytes in " << count << " of " << exposure);
+        const Bytes source = Pattern(size, random());
+        Bytes expected(window.bytes.begin(), window.bytes.end());
+        std::vector<RemoteRange> ranges;
+        size_t taken = 0;
+        for (const size_t length : Cut(size, count, random)) {
+          const size_t offset = kMiB - taken - length - ranges.size();
+          ranges.push_back(window.Range(offset, length));
+          std::copy_n(source.begin() + taken, length, expected.begin() + offset);
+          taken += length;
+        }
+        Bytes read(size);
+        std::vector<ConstBuffer> from;
+        std::vector<Buffer> into;
+        taken = 0;
+        for (const size_t length : Cut(size, 1 + random() % 9, random)) {
+          from.emplace_back(source.data() + taken, length);
+          into.emplace_back(read.data() + taken, length);
+          taken += length;
+        }
+        ASSERT_OK(Outcome(a()->Write(window.Over(ranges), from)));
+        EXPECT_EQ(std::memcmp(window.bytes.data(), expected.data(), kMiB), 0);
+        ASSERT_OK(a()->Read(window.Over(ranges), into));
+        // The call has copied the list.
+        std::ranges::fill(ranges, RemoteRange());
+        ASSERT_OK(Next(a()).status);
+        EXPECT_TRUE(read == source);
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, OneListMayNameSeveralKeys) {
+  for (const Exposure exposure : kKeyedExposures) {
+    const Window first = Expose(exposure, kMiB);
+    const Window second = Expose(exposure, kMiB);
+    for (const size_t half : {size_t{8}, kMiB}) {
+      const Bytes source = Pattern(2 * half, half);
+      const RemoteRange ranges[] = {second.Range(0, half), first.Range(0, half)};
+      ASSERT_OK(Outcome(a()->Write({to_b_, ranges}, source)));
+      EXPECT_EQ(std::memcmp(second.bytes.data(), source.data(), half), 0);
+      EXPECT_EQ(std::memcmp(first.bytes.data(), &source[half], half), 0);
+    }
+  }
+}
+
+TEST_P(Conformance, ThousandsOfScatteredPagesGoInOneCallWithOneNotification) {
+  constexpr size_t kPages = 3000;
+  std::mt19937_64 random(Seed());
+  CompletionCounter noticed = far_domain_.CreateCounter().OrThrow();
+  ASSERT_OK(b()->Bind(noticed, Classes::kRemoteWrite));
+  const Region region = near_domain_.CreateRegion(kPages * kPage).OrThrow();
+  Bytes heap(kPages * kPage);
+  std::vector<size_t> places(2 * kPages);
+  std::iota(places.begin(), places.end(), 0);
+  uint64_t writes = 0;
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, places.size() * kPage);
+    for (const std::span<std::byte> memory : {std::span(heap), region.bytes()}) {
+      SCOPED_TRACE(exposure);
+      std::ranges::shuffle(places, random);
+      const uint64_t seed = ++writes * kPages;
+      std::vector<RemoteRange> ranges;
+      std::vector<ConstBuffer> from;
+      for (size_t i = 0; i < kPages; ++i) {
+        const auto page = memory.subspan(i * 7 % kPages * kPage, kPage);
+        Fill(page, seed + i);
+        from.emplace_back(page);
+        ranges.push_back(window.Range(places[i] * kPage, kPage));
+      }
+      ASSERT_OK(a()->Write(window.Over(ranges), from, window.Noticed({.data = seed})));
+      const Completion notice = Next(b());
+      for (size_t i = kPages; i-- > 0;) {
+        ASSERT_TRUE(HasPattern(window.bytes.subspan(places[i] * kPage, kPage), seed + i)) << i;
+      }
+      EXPECT_EQ(notice.data, seed);
+      EXPECT_EQ(notice.size, kPages * kPage);
+      ASSERT_OK(Next(a()).status);
+
+      ASSERT_OK(Outcome(a()->Read(window.Over(ranges), memory)));
+      for (size_t i = 0; i < kPages; ++i) {
+        ASSERT_TRUE(HasPattern(memory.subspan(i * kPage, kPage), seed + i)) << i;
+      }
+      EXPECT_EQ(noticed.Read(), writes);
+      EXPECT_TRUE(a().done.empty() && b().done.empty());
+    }
+  }
+}
+
+TEST_P(Conformance, ANotificationAfter1To65WritesFiresOnceAfterEveryByte) {
+  constexpr size_t kSlot = 20000;
+  constexpr size_t kSizes[] = {kSlot, 8, 1500, 5000};
+  Bytes source(65 * kSlot);
+  uint64_t seed = 0;
+  const std::vector<int> rails =
+      GetParam() == Path::kEfaModel ? std::vector{4, 2, 1} : std::vector{4};
+  for (const int count : rails) {
+    if (count != 4) Rebuild({"WEFT_EFA_MODEL_DEVICES=" + std::to_string(count)});
+    const Window windows[] = {Expose(Exposure::kRegion, source.size()),
+                              Expose(Exposure::kGrant, source.size()),
+                              Expose(Exposure::kOffsets, source.size())};
+    for (size_t writes = 1; writes <= 65; ++writes) {
+      const Window& window = windows[writes % 3];
+      SCOPED_TRACE(::testing::Message() << writes << " writes to " << window.exposure);
+      for (size_t i = 0; i < writes; ++i) {
+        const std::span piece(&source[i * kSlot], kSizes[i % 4]);
+        Fill(piece, ++seed);
+        ASSERT_OK(a()->Write(window.At(i * kSlot), piece, {.report = Report::kNever}));
+      }
+      ASSERT_OK(a()->Write(window.At(0), {}, window.Noticed({.data = writes, .fence = true})));
+      ASSERT_EQ(Next(b()).data, writes);
+      for (size_t i = 0; i < writes; ++i) {
+        ASSERT_EQ(std::memcmp(&window.bytes[i * kSlot], &source[i * kSlot], kSizes[i % 4]), 0) << i;
+      }
+      ASSERT_OK(Next(a()).status);
+    }
+    Settle();
+    EXPECT_TRUE(a().done.empty() && b().done.empty());
+  }
+}
+
+TEST_P(Conformance, PeersMayAccessEachOtherAtOnceAndThemselves) {
+  const Bytes source = Pattern(3 * kMiB, 4);
+  Bytes here(2 * source.size());
+  const Registration registration = near_domain_.Register(here, {.key = 1}).OrThrow();
+  const Window there = Expose(Exposure::kOffsets, source.size());
+  const Peer self = Resolve(a(), a());
+  ASSERT_OK(a()->Write(there.At(0), source));
+  ASSERT_OK(b()->Write({Resolve(b(), a()), 1, 0}, source));
+  ASSERT_OK(a()->Write({self, 1, source.size()}, source));
+  for (Party* party : {a_, a_, b_}) ASSERT_OK(Next(*party).status);
+  EXPECT_TRUE(HasPattern(there.bytes, 4));
+  for (const size_t offset : {size_t{0}, source.size()}) {
+    Bytes read(source.size());
+    ASSERT_OK(Outcome(a()->Read({self, 1, offset}, read)));
+    EXPECT_TRUE(HasPattern(read, 4));
+  }
+
+  const Region region = near_domain_.CreateRegion(8).OrThrow();
+  const uint64_t grant = a()->Grant(region, {.access = Access::kReadWrite}).OrThrow();
+  ASSERT_OK(Outcome(a()->Atomic({self, grant, 0}, {.operand = {source.data(), 8}})));
+  EXPECT_TRUE(HasPattern(region.bytes(), 4));
+}
+
+TEST_P(Conformance, MoreRequestsThanAPeerMayLeaveUnansweredAllComplete) {
+  constexpr size_t kCount = 3000;
+  Party& eager = Join(near_domain_, {.send_queue_size = kCount});
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(b(), eager, exposure, 8 * kCount);
+    Fill(window.bytes, 5);
+    Bytes into(window.bytes.size());
+    for (size_t at = 0; at < into.size(); at += 8)
+      ASSERT_OK(eager->Read(window.At(at), {&into[at], 8}));
+    for (size_t i = 0; i < kCount; ++i) ASSERT_OK(Next(eager).status);
+    EXPECT_TRUE(HasPattern(into, 5));
+  }
+}
+
+TEST_P(Conformance, MalformedAccessesAreRefusedAtTheCall) {
+  Bytes bytes(16);
+  const std::vector<ConstBuffer> too_many(kMaxPieces + 1);
+  for (const Exposure exposure : kExposures) {
+    SCOPED_TRACE(exposure);
+    const Window window = Expose(exposure, 64);
+    const RemoteRange shorter[] = {window.Range(0, 8), window.Range(8, 7)};
+    const RemoteRange wrapping[] = {window.Range(0, UINT64_MAX), window.Range(0, 17)};
+    for (const Status& call :
+         {a()->Write(window.Over(shorter), bytes), a()->Read(window.Over(shorter), bytes),
+          a()->Write(window.At(0), {nullptr, 1}), a()->Write(window.At(0), too_many),
+          a()->Read(window.At(0), bytes, window.Noticed({.data = 1})),
+          a()->Read(window.At(0), bytes, {.inject = true}),
+          a()->Write({kAnyPeer, window.key, 0}, bytes)}) {
+      EXPECT_TRUE(Fails(call, ErrorCode::kInvalidArgument));
+    }
+    EXPECT_FALSE(a()->Write(window.Over(wrapping), bytes).ok());
+    EXPECT_OK(Outcome(a()->Write(window.At(0), bytes)));
+  }
+  const Window region = Expose(Exposure::kRegion, 64);
+  EXPECT_TRUE(
+      Fails(a()->Write(region.At(0), bytes, {.data = 1}), ErrorCode::kInvalidArgument, "notify"));
+  EXPECT_EQ(Errors(a(), ErrorCode::kInvalidArgument) + Errors(a(), ErrorCode::kOutOfRange), 33);
+}
+
+}  // namespace
+}  // namespace weft::testing

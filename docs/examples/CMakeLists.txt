@@ -1,3 +1,6 @@
-add_executable(ping_pong ping_pong.cc)
-target_link_libraries(ping_pong PRIVATE weft)
-set_target_properties(ping_pong PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+foreach(example connection ping_pong remote_memory)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE weft)
+  set_target_properties(${example} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endforeach()

@@ -6,15 +6,29 @@ import pytest
 
 from support import BUILD_DIR, LOCAL, ROOT
 
-EXAMPLE = ROOT / "docs/examples/ping_pong.cc"
 PING_PONG = BUILD_DIR / "examples/ping_pong"
 LIBRARY = BUILD_DIR / "lib/libweft.so"
 
 
-def test_the_docs_show_the_compiled_example_and_it_is_short():
-    source = EXAMPLE.read_text()
-    assert source in (ROOT / "docs/library.md").read_text()
+@pytest.mark.parametrize(
+    ("example", "page"),
+    [("ping_pong", "library"), ("remote_memory", "remote-memory"), ("connection", "completion")],
+)
+def test_the_docs_show_the_compiled_example_and_it_is_short(example, page):
+    source = (ROOT / f"docs/examples/{example}.cc").read_text()
+    assert source in (ROOT / f"docs/{page}.md").read_text()
     assert len(source.splitlines()) < 40
+
+
+@pytest.mark.parametrize(
+    ("example", "output"),
+    [
+        ("remote_memory", "delivery 42 brought 8192 bytes\n"),
+        ("connection", "connected, with 5 bytes of private data\n"),
+    ],
+)
+def test_an_example_of_one_program_runs(gateway, example, output):
+    assert LOCAL.run(BUILD_DIR / "examples" / example, env=gateway.env).stdout == output
 
 
 @pytest.mark.parametrize("transport", ["shm", "udp"])

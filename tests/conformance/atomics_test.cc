@@ -221,6 +221,28 @@ TEST_P(Conformance, LocalAndRemoteInitiatorsHitOneWordTogether) {
   EXPECT_TRUE(std::ranges::adjacent_find(seen) == seen.end());
 }
 
+class OnALossyLink : public Conformance {};
+INSTANTIATE_TEST_SUITE_P(, OnALossyLink, ::testing::Values(Path::kEfaModel),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(OnALossyLink, AtomicsAreAppliedOnceAndInOrder) {
+  constexpr size_t kCount = 400;
+  Rebuild({"WEFT_EFA_MODEL_ERROR_PPM=20000"});
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, 8);
+    std::vector<uint64_t> before(kCount);
+    for (size_t i = 0; i < kCount; ++i) {
+      ASSERT_OK(a()->Atomic(window.At(0), {.operand = {&kOne, 8}, .result = {&before[i], 8}}));
+      if (i % 4 != 3) continue;
+      for (int j = 0; j < 4; ++j) ASSERT_OK(Next(a()).status);
+    }
+    for (size_t i = 0; i < kCount; ++i) ASSERT_EQ(before[i], i) << exposure;
+    EXPECT_EQ(window.word(0), kCount);
+  }
+  EXPECT_GT(
+      near().Metric("weft_rail_errors_total", {}) + far().Metric("weft_rail_errors_total", {}), 0);
+}
+
 // A restart makes the library send again all that is unanswered.
 TEST_P(Conformance, AtomicsThatAreSentAgainAreAppliedOnce) {
   constexpr size_t kCount = 300;

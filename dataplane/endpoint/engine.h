@@ -324,6 +324,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void StartCopy(Op& op, const RemoteRange& range, uint64_t offset, const RegionHandle* region,
                  const std::byte* in_region);
   void OnTookEffect(Op& op);
+  uint64_t WithdrawGrant(uint64_t grant);
   void OnCopied(const CopyTask& task) override;
   void OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) override;
   void OnRouteFailed(const Route& route, const Status& cause) override;
@@ -397,6 +398,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   RegionFinder regions_;
   RegistrationFinder registrations_;
   Grants grants_;
+  std::unordered_map<uint64_t, uint64_t> revoking_;  // Fences of timed-out calls, by grant.
   std::map<IpPort, Lane> nodes_;
   List<Lane, &Lane::links> holding_;  // Lanes with held operations.
   std::vector<std::byte> scratch_;    // For putting a record together.

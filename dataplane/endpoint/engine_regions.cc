@@ -213,6 +213,21 @@ Status Engine::Revoke(uint64_t grant, Timeout timeout) {
   if (!IsGrantKey(grant)) {
     return Refuse({ErrorCode::kInvalidKey, Concat(grant, " is not the key of a grant")});
   }
+  // A repeated call waits for the first one's fence, or short timeouts would never see one end.
+  const auto earlier = revoking_.find(grant);
+  const uint64_t fence = earlier != revoking_.end() ? earlier->second : WithdrawGrant(grant);
+  if (own_queue_.WaitUntil(timeout, [&] { return ops_.Find(fence) == nullptr; })) {
+    revoking_.erase(grant);
+    return {};
+  }
+  // Forgetting one only costs another fence.
+  if (revoking_.size() >= UplinkLayout::kGrants) revoking_.clear();
+  revoking_.emplace(grant, fence);
+  return {ErrorCode::kTimedOut, "the grant is revoked, but an earlier access is still under way"};
+}
+
+// Returns the id of an operation that lasts until earlier accesses have ended.
+uint64_t Engine::WithdrawGrant(uint64_t grant) {
   grants_.Withdraw(grant);
   // A gateway greets us before it serves anyone, so one that we have not heard of needs no fence.
   uplink_.CatchUp();
@@ -222,8 +237,7 @@ Status Engine::Revoke(uint64_t grant, Timeout timeout) {
   uplink_.copier().Fence(op);
   Succeed(op);
   Disarm();
-  if (own_queue_.WaitUntil(timeout, [&] { return ops_.Find(id) == nullptr; })) return {};
-  return {ErrorCode::kTimedOut, "the grant is revoked, but an earlier access is still under way"};
+  return id;
 }
 
 }  // namespace weft

@@ -139,6 +139,9 @@ TEST_P(Conformance, EveryCombinationOfCountersCountsEveryOperation) {
 }
 
 TEST_P(Conformance, EveryClassOfOperationShowsInTheMetrics) {
+  // The owner of a grant hears of accesses only if it counts them.
+  CompletionCounter accesses = far_domain_.CreateCounter().OrThrow();
+  ASSERT_OK(b()->Bind(accesses, Classes::kRemoteRead | Classes::kRemoteWrite));
   Bytes from(9000);
   Bytes into(9000);
   std::map<std::pair<Party*, Operation>, std::array<double, 2>> expected;

@@ -119,7 +119,7 @@ TEST_P(Conformance, AnAddressVectorsHandlesAndIdsHoldOnAllItsEndpoints) {
     ASSERT_OK(stranger->Send(Resolve(stranger, *party), {}));
     PollUntil([&] { return (*party)->Peek().ok(); });
     EXPECT_EQ((*party)->Peek()->user_id, kNoUserId);
-    ASSERT_OK(b()->Send(back, {}));
+    ASSERT_OK(b()->Send(back, {}, {.inject = true}));
     const Completion received = Next(*party);
     EXPECT_EQ(received.peer, peer);
     EXPECT_EQ(received.user_id, 42);

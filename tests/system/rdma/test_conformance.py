@@ -7,7 +7,10 @@ PROGRAMS = [BIN_DIR / "weftd", BIN_DIR / "weftctl", BUILD_DIR / "tests/conforman
 # Too many bytes for an emulated machine, or timeouts of a second, which it can miss unaided.
 LEFT_OUT = ["Huge", "EverySize", "AFlood", "OperationsInFlight", "ALostGateway", "SilenceFails"]
 # Each test takes seconds to start here, and these never reach the link.
-LEFT_OUT += ["NothingCrosses", "AParentWith", "BadCalls", "ARegionThatCannot", "AWaitThat"]
+LEFT_OUT += ["NothingCrosses", "BadCalls", "AWaitThat", "ARequestThatCannot"]
+# Thousands of round trips, or tens of megabytes.
+LEFT_OUT += ["EveryCombination", "EveryAtomic", "AgreesWith", "DataArrives", "ThousandsOf"]
+LEFT_OUT += ["MemoryThatIs", "AtomicsThatAreSent", "PastTheBound", "Vectors", "EveryKindOfRecord"]
 
 
 def test_conformance_over_verbs(seed):

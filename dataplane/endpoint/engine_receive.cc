@@ -287,7 +287,12 @@ void Engine::OnPiece(PeerState& peer, const Piece& piece) {
   if (receive == nullptr || receive->peer != peer.handle || !receive->status.ok()) {
     // Our half has failed. A read may have done so before it knew whom to tell.
     peer.channel->Skip(piece.loan);
-    if (closed_.ok()) SendReply(peer, RecordKind::kAbort, {piece.send_id, piece.receive_id});
+    // A request that is still ending will be answered with its cause, which an abort would hide.
+    const bool answered_later =
+        receive != nullptr && receive->peer == peer.handle && receive->served();
+    if (closed_.ok() && !answered_later) {
+      SendReply(peer, RecordKind::kAbort, {piece.send_id, piece.receive_id});
+    }
     return;
   }
   const bool takes_pieces = receive->stage == Op::Stage::kMoving &&

@@ -16,6 +16,9 @@ constexpr uint32_t kMostPollsPerClock = 32;
 
 constinit const std::atomic<uint64_t> kNoBookVersion{0};
 
+// Whether it needs nothing more of us, not even its memory.
+bool HasLeft(const Op& op) { return op.stage == Op::Stage::kEnding && op.loans == 0; }
+
 Status Full(std::string_view queue, const EngineConfig& config, uint32_t size) {
   return {ErrorCode::kTryAgain, Concat("the ", queue, " queue of ", config.name, " is full (", size,
                                        " operations); poll for completions")};
@@ -96,7 +99,10 @@ void Engine::DoChores() {
 }
 
 void Engine::TickIfDue(Instant now) {
-  if (now >= next_tick_) Tick(now);
+  if (now < next_tick_) return;
+  Tick(now);
+  // The tick may have read a wake-up that was meant for a sleeper.
+  Disarm();
 }
 
 Instant Engine::Arm() {
@@ -205,7 +211,7 @@ void Engine::Stop(const Status& cause) {
 bool Engine::HasUnsentInjects() const {
   bool found = false;
   ops_.ForEach([&](const Op& op) {
-    found |= op.inject && op.stage != Op::Stage::kTriggered && op.stage != Op::Stage::kEnding;
+    found |= op.inject && op.stage != Op::Stage::kTriggered && !HasLeft(op);
   });
   return found;
 }
@@ -220,12 +226,12 @@ Status Engine::Shutdown(Timeout linger, bool report) {
   if (!closed_.ok()) return closed_;
 
   // An inject that has left is flushed with the rest, though nobody will hear how it ended.
-  ops_.ForEach([&](Op& op) {
-    op.silent |= !report || (op.inject && !op.report && op.stage == Op::Stage::kEnding);
-  });
+  ops_.ForEach([&](Op& op) { op.silent |= !report || (op.inject && !op.report && HasLeft(op)); });
   closed_ = closing_;
   Stop({ErrorCode::kCancelled, Concat(config_.name, " was shut down")});
   Status flushed = FlushChannels(deadline - Now());
+  // Our last operations may have triggered those of other endpoints.
+  DoChores();
   if (sent || !flushed.ok()) return flushed;
   return Refuse({ErrorCode::kTimedOut,
                  Concat("injects from ", config_.name, " could not leave before it closed")});

@@ -151,6 +151,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
                                         : report == Report::kAlways && queue != nullptr;
     }
 
+    bool Refuses(bool report) const {
+      return report ? queue->full() : queue != nullptr && queue->flooded();
+    }
+
     Queue* queue = nullptr;
     Tally* counter = nullptr;
     bool by_default = false;  // There is a queue, and it is not selective.
@@ -400,8 +404,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Grants grants_;
   std::unordered_map<uint64_t, uint64_t> revoking_;  // Fences of timed-out calls, by grant.
   std::map<IpPort, Lane> nodes_;
-  List<Lane, &Lane::links> holding_;  // Lanes with held operations.
-  std::vector<std::byte> scratch_;    // For putting a record together.
+  List<Lane, &Lane::links> holding_;   // Lanes with held operations.
+  std::vector<std::byte> scratch_;     // For putting a record together.
+  std::vector<const Tally*> counted_;  // By the request that is ending.
 
   std::map<std::pair<IpPort, EndpointId>, PeerState*> peers_by_address_;
   std::vector<PeerState*> newly_lost_;

@@ -148,7 +148,7 @@ Status Engine::CheckInject(bool inject, uint64_t size) {
 
 const Status& Engine::WhyFull(const Binding& binding, bool report, const Status& otherwise) const {
   const bool shared = binding.queue != &own_queue_;
-  return report && shared && binding.queue->full() ? completion_queue_full_ : otherwise;
+  return (shared || !report) && binding.Refuses(report) ? completion_queue_full_ : otherwise;
 }
 
 Status Engine::Refuse(Status status) {

@@ -38,7 +38,7 @@ inline bool Engine::HasSendRoom(const Binding& binding, bool report,
                                 uint32_t unfinished_at_target) const {
   // A peer that has stopped polling can fill the queue, so each of the others keeps a few places.
   constexpr uint32_t kPlacesKept = 16;
-  if (report && binding.queue->full()) return false;
+  if (binding.Refuses(report)) return false;
   const uint32_t unpolled = report ? own_queue_.outbound() : 0;
   return unfinished_sends_ + unpolled < config_.send_queue_size ||
          unfinished_at_target + unpolled < std::min(kPlacesKept, config_.send_queue_size);
@@ -47,7 +47,7 @@ inline bool Engine::HasSendRoom(const Binding& binding, bool report,
 inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
   const size_t unpolled = own_queue_.size() - own_queue_.outbound();
   return unfinished_receives_ + unpolled < places &&
-         !(report && BindingOf(Operation::kReceive).queue->full());
+         !BindingOf(Operation::kReceive).Refuses(report);
 }
 
 [[gnu::always_inline]] inline Completion& Engine::NewEntry(Queue& queue, Operation operation,

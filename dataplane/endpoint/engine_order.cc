@@ -58,6 +58,7 @@ void Engine::Admit(Op& op) {
   op.stage = Op::Stage::kHeld;
   lane.held.PushBack(op);
   holding_.Include(lane);
+  if (op.fence && op.node != nullptr) ++op.node->held_fences;
   ++hazards_;
 }
 
@@ -71,7 +72,7 @@ bool Engine::MustWait(const Op& op, const Lane& lane) const {
   if (op.fence) {
     if (lane.running != 0) return true;
   } else if (!config_.ordered) {
-    return false;
+    if (op.node == nullptr || op.node->held_fences == 0) return false;
   } else if ((TravelsAside(op) ? lane.running_rma : lane.running_aside) != 0) {
     return true;
   }
@@ -101,6 +102,7 @@ void Engine::Start(Op& op, Lane& lane) {
 void Engine::Unhold(Op& op, Lane& lane) {
   lane.held.Remove(op);
   if (lane.held.empty()) holding_.Remove(lane);
+  if (op.fence && op.node != nullptr) --op.node->held_fences;
   op.stage = Op::Stage::kNew;
   --hazards_;
 }

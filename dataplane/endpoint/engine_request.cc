@@ -1,6 +1,7 @@
 // Requests to a peer's library: accesses to its registrations, and notices of other accesses.
 #include <algorithm>
 
+#include "dataplane/base/text.h"
 #include "dataplane/endpoint/engine.h"
 
 namespace weft {
@@ -111,11 +112,20 @@ bool Engine::SendRequest(PeerState& peer, Op& op) {
 void Engine::OnDone(PeerState& peer, const Reply& reply, ConstBytes tail) {
   peer.weight_sent -= std::min(peer.weight_sent, reply.my_id);
   Op* op = ops_.Find(reply.your_id);
+  const auto fault = static_cast<Fault>(reply.value);
+  if (op == nullptr && fault >= Fault::kNoRma && fault <= Fault::kNothingBound) {
+    // A notice, whose operation completed when it left.
+    const Status cause = FaultStatus(fault);
+    const Status status(cause.code(),
+                        Concat(peer.name, " refused a notification: ", cause.message()));
+    CountError(status);
+    Emit({.kind = Event::Kind::kInjectFailed, .status = status}, &peer);
+  }
   if (op == nullptr || op->peer != peer.handle || !op->status.ok()) return;
   if (!op->outbound() || op->way != Op::Way::kPeer || op->stage < Op::Stage::kAnnounced) {
     OnBrokenProtocol(peer, "it answered what was not asked");
   } else if (reply.value != 0) {
-    Fail(*op, FaultStatus(static_cast<Fault>(reply.value)), false);
+    Fail(*op, FaultStatus(fault), false);
   } else if (op->stage != Op::Stage::kMoving) {
     op->awaits_done = false;
     OnUnpinned(*op);

@@ -1,4 +1,6 @@
 // The engine as the target of its peers' requests.
+#include <algorithm>
+
 #include "dataplane/endpoint/engine.h"
 
 namespace weft {
@@ -50,7 +52,7 @@ bool Engine::OnRequest(PeerState& peer, const Request& request, ConstBytes rest)
   op.data = request.data;
   op.transport = peer.channel->transport();
   const Binding& written = BindingOf(Operation::kRemoteWrite);
-  if (!op.notice) op.fault = OpenRanges(op, peer.ranges);
+  op.fault = OpenRanges(op, op.notice ? std::span<const RemoteRange>() : peer.ranges);
   if (op.fault == Fault::kNone && op.has_data && !written.queue && !written.counter) {
     op.fault = Fault::kNothingBound;
   }
@@ -151,11 +153,12 @@ void Engine::FinishServing(Op& op, PeerState* peer) {
   Count(BindingOf(op.operation).counter, op.transport, op.operation, op.length);
   const bool writes =
       op.operation == Operation::kRemoteWrite || op.operation == Operation::kRemoteAtomic;
-  const Tally* counted = nullptr;
+  counted_.clear();
   for (const Segment& segment : op.Lists().segments) {
     Tally* counter = segment.registration->counter.get();
-    if (writes && counter != nullptr && std::exchange(counted, counter) != counter)
-      Advance(*counter);
+    if (!writes || counter == nullptr || std::ranges::count(counted_, counter) != 0) continue;
+    counted_.push_back(counter);
+    Advance(*counter);
   }
   Queue* queue = BindingOf(Operation::kRemoteWrite).queue;
   if (op.has_data && queue != nullptr) AddEntry(*queue, op, peer, false);

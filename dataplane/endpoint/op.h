@@ -157,6 +157,7 @@ struct Lane {
   // A node's: all that have yet to take effect, oldest first.
   List<Op, &Op::node_links> on_regions;
   uint32_t unfinished = 0;
+  uint32_t held_fences = 0;  // Among those, in whichever lane.
 };
 
 template <typename Void>

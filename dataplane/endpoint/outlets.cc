@@ -19,8 +19,13 @@ void Queue::Grow() {
 }
 
 size_t Queue::HandOver(std::span<Completion> completions) {
+  const bool was_full = full();
   const size_t count = Take(completions);
-  for (Engine* engine : engines()) engine->PublishLevels();
+  for (Engine* engine : engines()) {
+    engine->PublishLevels();
+    // It may have been holding its peers back.
+    if (was_full) engine->Disarm();
+  }
   return count;
 }
 

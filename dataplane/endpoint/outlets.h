@@ -27,6 +27,8 @@ class Queue : public Waitable {
 
   size_t size() const { return size_; }
   bool full() const { return size_ >= capacity_; }
+  // Whether even an operation that makes an entry only if it fails must wait.
+  bool flooded() const { return size_ >= capacity_ + kRoomForFailures; }
   // Entries of operations that take a place in a send queue.
   uint32_t outbound() const { return outbound_; }
 
@@ -52,6 +54,8 @@ class Queue : public Waitable {
   bool HasNews() const override { return size_ != 0 || interrupted_.load(); }
 
  private:
+  static constexpr size_t kRoomForFailures = 65536;
+
   static uint32_t IsOutbound(Operation operation) {
     constexpr uint32_t kSendReadWriteAndAtomics = 0b111101;
     return kSendReadWriteAndAtomics >> (static_cast<uint32_t>(operation) % 32) & 1;

@@ -60,4 +60,16 @@ std::shared_ptr<PrivateMemory> RegistrationTable::Find(uint64_t key) {
   return found == by_key_.end() ? nullptr : found->second;
 }
 
+const std::shared_ptr<PrivateMemory>& RegistrationFinder::Find(uint64_t key) {
+  const auto known = known_.find(key);
+  if (known != known_.end() && !known->second->closed()) return known->second;
+  std::shared_ptr<PrivateMemory> memory = table_.Find(key);
+  if (memory == nullptr) return none_;
+  if (known_.size() >= sweep_at_) {
+    std::erase_if(known_, [](const auto& entry) { return entry.second->closed(); });
+    sweep_at_ = 2 * known_.size() + 16;
+  }
+  return known_[key] = std::move(memory);
+}
+
 }  // namespace weft

@@ -1,7 +1,6 @@
 // Private registrations: memory that an attachment's endpoints serve to their peers.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -70,21 +69,19 @@ class RegistrationTable {
   RandomIds random_;
 };
 
-// One thread's view of a table. It takes the lock only for a key that it has not met lately.
+// One thread's view of a table. It takes the lock only for a key that is new to it.
 class RegistrationFinder {
  public:
   explicit RegistrationFinder(RegistrationTable& table) : table_(table) {}
 
   // Null if there is none. Good until the next call.
-  const std::shared_ptr<PrivateMemory>& Find(uint64_t key) {
-    std::shared_ptr<PrivateMemory>& slot = recent_[key % recent_.size()];
-    if (slot == nullptr || slot->key != key || slot->closed()) slot = table_.Find(key);
-    return slot;
-  }
+  const std::shared_ptr<PrivateMemory>& Find(uint64_t key);
 
  private:
   RegistrationTable& table_;
-  std::array<std::shared_ptr<PrivateMemory>, 61> recent_;
+  std::unordered_map<uint64_t, std::shared_ptr<PrivateMemory>> known_;
+  size_t sweep_at_ = 0;  // The size at which closed ones are next removed.
+  std::shared_ptr<PrivateMemory> none_;
 };
 
 }  // namespace weft

@@ -305,6 +305,29 @@ TEST_P(Conformance, DataForATargetWithNothingBoundIsAnError) {
   EXPECT_TRUE(IsZero(window.bytes));
 }
 
+TEST_P(Conformance, ANotificationThatItsPeerMayNotTakeIsAnEvent) {
+  EventQueue events = near_domain_.CreateEventQueue({.peer_events = false}).OrThrow();
+  ASSERT_OK(a()->Bind(events));
+  Party& narrow = Join(far_domain_, {.capabilities = Capabilities::kMessages});
+  const Window window = Expose(narrow, a(), Exposure::kRegion, 8);
+  const Bytes source = Pattern(8, 1);
+  EXPECT_OK(Outcome(a()->Write(window.At(0), source, window.Noticed({.data = 1}))));
+  EXPECT_TRUE(Fails(Next(events).status, ErrorCode::kPermissionDenied, "rma"));
+  EXPECT_TRUE(narrow.done.empty());
+}
+
+TEST_P(OnOneNode, ARegistrationsCounterCountsAListOnce) {
+  Window windows[] = {Expose(Exposure::kOffsets, 16), Expose(Exposure::kOffsets, 16)};
+  CompletionCounter counters[] = {far_domain_.CreateCounter().OrThrow(),
+                                  far_domain_.CreateCounter().OrThrow()};
+  for (const int i : {0, 1}) ASSERT_OK(windows[i].registration.Bind(counters[i]));
+  const RemoteRange ranges[] = {windows[0].Range(0, 8), windows[1].Range(0, 8),
+                                windows[0].Range(8, 8)};
+  const Bytes source = Pattern(24, 1);
+  EXPECT_OK(Outcome(a()->Write(windows[0].Over(ranges), source)));
+  for (CompletionCounter& counter : counters) EXPECT_EQ(counter.Read(), 1);
+}
+
 TEST_P(Conformance, ABlockingWaitAdvancesEveryEndpointBoundToItsObject) {
   const Bytes source = Pattern(3 * kMiB, 1);
   for (int object = 0; object < 3; ++object) {

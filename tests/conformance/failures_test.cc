@@ -144,6 +144,18 @@ TEST_P(Conformance, InjectsArriveThoughTheirProgramClosesAndExitsAtOnce) {
   PollUntil([&] { return window.word(0) == kCount * (kCount - 1) / 2; });
 }
 
+TEST_P(Conformance, CloseWaitsUntilALongInjectHasBeenFetched) {
+  Party& leaver = Join(near_domain_);
+  const Window window = Expose(b(), leaver, Exposure::kOffsets, kMaxInjectBytes);
+  ASSERT_OK(leaver->Write(window.At(0), Pattern(kMaxInjectBytes, 1), {.inject = true}));
+  {
+    const Background serving(b());
+    EXPECT_OK(leaver->Close(kPatience));
+  }
+  b().polling = true;
+  PollUntil([&] { return HasPattern(window.bytes, 1); });
+}
+
 TEST_P(BetweenNodes, SilenceFailsEveryKindOfAccessAndLeavesItsBufferAlone) {
   Reconfigure({"--peer-timeout", "1s"});
   CompletionCounter counter = near_domain_.CreateCounter().OrThrow();

@@ -160,6 +160,18 @@ TEST_P(Conformance, AFenceHoldsBackOnlyWhatFollowsItToThatPeer) {
   EXPECT_TRUE(HasPattern(window.bytes.subspan(8, 8), 1) && IsZero(window.bytes.subspan(16)));
 }
 
+TEST_P(BetweenNodes, ANotifyingWriteWaitsBehindAFenceOnItsRegion) {
+  const Window window = Expose(Exposure::kRegion, 16 * kMiB);
+  const Bytes first = Pattern(16 * kMiB, 1);
+  const Bytes last = Pattern(8, 2);
+  ASSERT_OK(a()->Write(window.At(0), first));
+  ASSERT_OK(a()->Write(window.At(0), {first.data(), 8}, {.fence = true}));
+  ASSERT_OK(a()->Write(window.At(first.size() - 8), last, window.Noticed({.data = 7})));
+  EXPECT_EQ(Next(b()).data, 7);
+  for (int i = 0; i < 3; ++i) EXPECT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(window.bytes.last(8), 2));
+}
+
 TEST_P(Conformance, TriggeredOperationsStartInTheOrderOfTheirThresholds) {
   CompletionCounter counter = near_domain_.CreateCounter().OrThrow();
   uint64_t payload = 0;

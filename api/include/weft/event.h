@@ -30,7 +30,7 @@ struct Event {
   enum class Kind : uint8_t {
     kPeerUp = 0,             // A peer is in touch, for the first time or again.
     kPeerDown = 1,           // It is gone or out of reach; `status` says which.
-    kInjectFailed = 2,       // An inject failed, or a peer went with completed sends unread.
+    kInjectFailed = 2,       // An inject failed, or something else that had already completed.
     kConnectionRequest = 3,  // At a listener.
     kConnected = 4,          // At both ends.
     kConnectFailed = 5,      // kRejected, or why the other end could not be reached.

@@ -40,6 +40,7 @@ class WEFT_API Registration {
   uint64_t base() const;
 
   // Counts peers' writes and plain atomics on it. Call it once, before the key is given out.
+  // Unless the domain is thread-safe, one thread must then poll all endpoints that serve it.
   Status Bind(CompletionCounter& counter);
 
   // By its return, Weft touches the memory no more. Accesses under way fail. Any thread may call.

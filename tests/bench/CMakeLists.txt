@@ -10,12 +10,10 @@ target_link_libraries(weft-bench-bare PRIVATE weft_bench)
 add_executable(weft-bench-libweft libweft.cc)
 target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
 
-add_custom_target(bench-programs)
-add_dependencies(bench-programs weft-bench-bare weft-bench-libweft weft-exercise weft-without-cma)
+pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
+add_executable(weft-bench-libfabric libfabric.cc)
+target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABRIC)
 
-pkg_check_modules(LIBFABRIC IMPORTED_TARGET libfabric)
-if(LIBFABRIC_FOUND)
-  add_executable(weft-bench-libfabric libfabric.cc)
-  target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABRIC)
-  add_dependencies(bench-programs weft-bench-libfabric)
-endif()
+add_custom_target(bench-programs)
+add_dependencies(bench-programs
+  weft-bench-bare weft-bench-libfabric weft-bench-libweft weft-exercise weft-fi weft-without-cma)

@@ -75,11 +75,11 @@ def main() -> None:
             if row.loss_percent and rig.no_namespace_reason:
                 continue
             try:
-                verify_weft(rig, row)
+                if not row.program and not row.depth:
+                    verify_weft(rig, row)
                 contestants = contestants_of(rig, row, peers)
-                series = take_samples(
-                    row, contestants, rig.probe, arguments.samples, arguments.seconds
-                )
+                probe = (lambda: 0.0) if row.depth else rig.probe
+                series = take_samples(row, contestants, probe, arguments.samples, arguments.seconds)
             except RunError as error:
                 sys.exit(f"{row.id} failed: {error}")
             results.append(RowResult(row, series))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from support import BUILD_DIR, CACHE_DIR, LOCAL, Process, find_tool, free_port, wait_until
+from support.libfabric import MPI_OVER_WEFT, WITH_PROVIDER, listens, mpi_job
 
 from .rig import BARE, Rig, RunError, output_of
 from .rows import MIB, Row
@@ -18,7 +19,7 @@ _LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
 _NEWER_PEERS = CACHE_DIR / "peers"
 _WINDOW = 32  # As in message_loops.h.
 
-Role = Literal["weft", "best peer", "bare", "Weft without loss", "Weft unsealed"]
+Role = Literal["weft", "best peer", "bare", "baseline"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _warm_up(count: int) -> int:
 
 def _workload(loop: str, row: Row, count: int) -> list[str]:
     flags = {"loop": loop, "size": row.size, "count": count, "warm_up": _warm_up(count)}
-    return [f"--{name}={value}" for name, value in flags.items()]
+    return [f"--{name}={value}" for name, value in (flags | {"depth": row.depth}).items()]
 
 
 def _run_weft(rig: Rig, row: Row, count: int) -> float:
@@ -79,8 +80,15 @@ def _run_bare(rig: Rig, row: Row, loop: str, count: int) -> float:
 def _listens(server: Process, port: int) -> bool:
     if not server.running:
         raise RunError(f"the server ended early: {server.log().strip()}")
-    sockets = "".join(path.read_text() for path in Path(f"/proc/{server.pid}/net").glob("tcp*"))
-    return re.search(rf":{port:04X} 0+:0000 0A ", sockets) is not None
+    return listens(server, port)
+
+
+def _sides(rig: Rig, row: Row) -> list[list[object]]:
+    """The prefixes that give the active and the passive side their cores and gateways."""
+    return [
+        ["taskset", "--cpu-list", core, "env", f"WEFT_SOCKET={gateway.socket}"]
+        for core, gateway in zip(rig.cores, rig.gateways(row), strict=True)
+    ]
 
 
 def _run_tool(
@@ -92,7 +100,7 @@ def _run_tool(
 ) -> list[str]:
     """Runs a peer's own tool as server and client. Returns the fields of the client's last line."""
     port = free_port()
-    active, passive = (rig.host(row).within("taskset", "--cpu-list", core) for core in rig.cores)
+    active, passive = (rig.host(row).within(*side) for side in _sides(rig, row))
     server = rig.testbed.spawn([*command, port_flags[0], port], env, passive)
     try:
         wait_until(lambda: _listens(server, port), "a peer's server to listen")
@@ -126,7 +134,7 @@ def _run_libfabric(rig: Rig, row: Row, provider: str, env: dict[str, str], count
         flags += ["--fabric_domain=lo"] if row.remote else []
         return rig.run_pair(_LIBFABRIC, flags, rig.host(row), env)
     command = ["fi_pingpong", "-p", provider, "-e", "rdm", "-m", "tagged", "-S", row.size]
-    command += ["-I", count, *(["-d", "lo"] if row.remote else [])]
+    command += ["-I", count, *(["-d", "lo"] if row.remote and provider != "weft" else [])]
     fields = _run_tool(rig, row, command, ("-B", "-P"), env)
     # Both have two decimals, so again the larger is the more exact.
     megabytes_per_second, microseconds = float(fields[-3]), float(fields[-2])
@@ -135,14 +143,63 @@ def _run_libfabric(rig: Rig, row: Row, provider: str, env: dict[str, str], count
     return row.size / 1e6 / megabytes_per_second
 
 
+def _run_netpipe(rig: Rig, row: Row, parameters: Mapping[str, str], count: int) -> float:
+    results = rig.testbed.directory / "netpipe.out"
+    # NetPIPE makes three trials of this many round trips, and reports the fastest.
+    command = ["NPopenmpi", "-l", row.size, "-u", row.size, "-p", 0, "-n", count, "-o", results]
+    ranks = [[*side, *command] for side in _sides(rig, row)]
+    with mpi_job(rig.testbed, rig.host(row), parameters, ranks) as job:
+        output_of(job)
+    mebibits_per_second = float(results.read_text().split()[1])
+    return 8 * row.size / MIB / mebibits_per_second
+
+
+def _run_provider(rig: Rig, row: Row, count: int) -> float:
+    flags = [*_workload(row.loop, row, count), "--provider=weft"]
+    return rig.run_pair(_LIBFABRIC, flags, rig.host(row), WITH_PROVIDER | rig.gateways(row)[0].env)
+
+
+def _on_one_core(rig: Rig, row: Row) -> list[Contestant]:
+    library = functools.partial(_run_weft, rig, row)
+    if row.loop == "calls":
+        provider = functools.partial(_run_provider, rig, row)
+        return [Contestant("Weft", "weft", provider), Contestant("libweft", "baseline", library)]
+    few = functools.partial(_run_weft, rig, dataclasses.replace(row, depth=100))
+    return [Contestant("Weft", "weft", library), Contestant("Weft with 100", "baseline", few)]
+
+
+def _under_one_program(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
+    if row.program == "NetPIPE":
+        usual = "tcp" if row.remote else "vader"
+        run = functools.partial(_run_netpipe, rig, row)
+        over_usual = functools.partial(run, {"pml": "ob1", "btl": f"self,{usual}"})
+        return [
+            Contestant("Open MPI weft", "weft", functools.partial(run, MPI_OVER_WEFT)),
+            Contestant(f"Open MPI {usual}", "best peer", over_usual),
+        ]
+    return [
+        Contestant(
+            f"{name} {provider}",
+            "weft" if provider == "weft" else "best peer",
+            functools.partial(_run_libfabric, rig, row, provider, env | WITH_PROVIDER),
+        )
+        for provider in ("weft", "tcp" if row.remote else "shm")
+        for name, env in peers.libfabric.items()
+    ]
+
+
 def contestants_of(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
+    if row.depth:
+        return _on_one_core(rig, row)
+    if row.program:
+        return _under_one_program(rig, row, peers)
     found = [Contestant("Weft", "weft", functools.partial(_run_weft, rig, row))]
     if row.loss_percent:
         run = functools.partial(_run_weft, rig, dataclasses.replace(row, loss_percent=0))
-        return [*found, Contestant("Weft without loss", "Weft without loss", run)]
+        return [*found, Contestant("Weft without loss", "baseline", run)]
     if row.sealed:
         run = functools.partial(_run_weft, rig, dataclasses.replace(row, sealed=False))
-        return [*found, Contestant("Weft unsealed", "Weft unsealed", run)]
+        return [*found, Contestant("Weft unsealed", "baseline", run)]
     for name, program in peers.ucx.items():
         run = functools.partial(_run_ucx, rig, row, program)
         found.append(Contestant(f"{name} tcp" if row.remote else name, "best peer", run))

@@ -1,4 +1,5 @@
-// A tagged stream on any libfabric provider, since fi_pingpong measures only latency.
+// Tagged loops on any libfabric provider, for what fi_pingpong does not measure: --loop=stream or
+// calls.
 
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -63,7 +64,7 @@ Info FindProvider() {
 
 class Messenger {
  public:
-  Messenger(const Side& side, size_t size)
+  Messenger(size_t size, bool inject)
       : outgoing_(Touch(MapMemory(size)).data()), incoming_(Touch(MapMemory(size)).data()) {
     fi_av_attr av_attributes{.type = FI_AV_TABLE};
     fi_cq_attr cq_attributes{.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_NONE};
@@ -75,18 +76,24 @@ class Messenger {
     Check(fi_ep_bind(endpoint_.get(), &addresses_->fid, 0), "fi_ep_bind");
     Check(fi_ep_bind(endpoint_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
     Check(fi_enable(endpoint_.get()), "fi_enable");
+    inject_size_ = inject ? info_->tx_attr->inject_size : 0;
+  }
 
+  std::string Name() const {
     std::array<char, 256> name{};
     size_t name_size = name.size();
     Check(fi_getname(&endpoint_->fid, name.data(), &name_size), "fi_getname");
-    const std::string theirs = side.Exchange({name.data(), name_size});
-    Check(fi_av_insert(addresses_.get(), theirs.data(), 1, &peer_, 0, nullptr), "fi_av_insert");
+    return {name.data(), name_size};
+  }
+
+  void Connect(const std::string& name) {
+    Check(fi_av_insert(addresses_.get(), name.data(), 1, &peer_, 0, nullptr), "fi_av_insert");
   }
 
   void Send(size_t size) {
     // Injection is the fastest way to send, but only a completion makes the stream's last message,
     // of one byte, sure to be progressed.
-    if (size > 1 && size <= info_->tx_attr->inject_size) {
+    if (size > 1 && size <= inject_size_) {
       Post([&] { return fi_tinject(endpoint_.get(), outgoing_, size, peer_, kTag); });
       return;
     }
@@ -131,12 +138,20 @@ class Messenger {
   Owned<fid_cq> queue_;
   Owned<fid_ep> endpoint_;
   fi_addr_t peer_ = FI_ADDR_UNSPEC;
+  size_t inject_size_ = 0;
 };
 
 void Run(const Workload& workload) {
-  if (workload.loop != "stream") throw std::invalid_argument("--loop must be stream");
+  if (workload.loop == "calls") {
+    // Every send has a completion, as in libweft.cc.
+    Messenger from(workload.size, /*inject=*/false);
+    Messenger to(workload.size, /*inject=*/false);
+    return MeasureCalls(workload, from, to);
+  }
+  if (workload.loop != "stream") throw std::invalid_argument("--loop must be stream or calls");
   const Side side;
-  Messenger messenger(side, workload.size);
+  Messenger messenger(workload.size, /*inject=*/true);
+  messenger.Connect(side.Exchange(messenger.Name()));
   Measure(side, workload,
           [&](uint64_t count) { Stream(messenger, side.active(), workload.size, count); });
   side.Barrier();

@@ -1,4 +1,5 @@
-// Weft's loops, on the public API: --loop=pingpong, stream or write.
+// Weft's loops, on the public API: --loop=pingpong, stream, write, calls, match-receives or
+// match-messages.
 
 #include <array>
 #include <cstring>
@@ -20,29 +21,33 @@ namespace {
 
 class Messenger {
  public:
-  Messenger(const Side& side, size_t size)
-      : domain_(Domain::Attach({.socket = absl::GetFlag(side.active() ? FLAGS_active_socket
-                                                                      : FLAGS_passive_socket)})
+  Messenger(bool active, size_t size, const EndpointOptions& options = {})
+      : domain_(Domain::Attach(
+                    {.socket = absl::GetFlag(active ? FLAGS_active_socket : FLAGS_passive_socket)})
                     .OrThrow()),
         outgoing_(Allocate(size)),
         incoming_(Allocate(size)),
-        endpoint_(domain_.CreateEndpoint().OrThrow()) {
-    Address address = endpoint_.address();
-    const std::string theirs =
-        side.Exchange({reinterpret_cast<const char*>(address.bytes.data()), Address::kSize});
-    std::memcpy(address.bytes.data(), theirs.data(), Address::kSize);
+        endpoint_(domain_.CreateEndpoint(options).OrThrow()) {}
+
+  std::string Name() const {
+    return {reinterpret_cast<const char*>(endpoint_.address().bytes.data()), Address::kSize};
+  }
+
+  void Connect(const std::string& name) {
+    Address address;
+    std::memcpy(address.bytes.data(), name.data(), Address::kSize);
     peer_ = endpoint_.Resolve(address).OrThrow();
   }
 
   Domain& domain() { return domain_; }
 
-  void Send(size_t size) {
-    Post([&] { return endpoint_.Send(peer_, {outgoing_, size}, {.tag = kTag}); });
+  void Send(size_t size, uint64_t tag = kTag) {
+    Post([&] { return endpoint_.Send(peer_, {outgoing_, size}, {.tag = tag}); });
     ++sends_in_flight;
   }
 
-  void Receive(size_t size) {
-    Post([&] { return endpoint_.Receive({incoming_, size}, {.tag = kTag}); });
+  void Receive(size_t size, uint64_t tag = kTag) {
+    Post([&] { return endpoint_.Receive({incoming_, size}, {.tag = tag}); });
     ++receives_in_flight;
   }
 
@@ -103,9 +108,50 @@ void MeasureWrites(const Side& side, const Workload& workload, Messenger& messen
   side.Barrier();
 }
 
+// Receives, or else messages, wait with distinct tags, and are matched from the last to the first.
+// Only the matching is timed.
+void MeasureMatching(const Workload& workload, bool receives_wait) {
+  const uint64_t depth = workload.depth;
+  Messenger from(true, workload.size);
+  Messenger to(false, workload.size, {.receive_queue_size = static_cast<uint32_t>(depth)});
+  from.Connect(to.Name());
+  const auto settle = [&](uint64_t receives_left) {
+    while (from.sends_in_flight > 0 || to.receives_in_flight > receives_left) {
+      from.Progress();
+      to.Progress();
+    }
+  };
+  const auto prepare = [&] {
+    for (uint64_t tag = 0; tag < depth; ++tag) {
+      receives_wait ? to.Receive(workload.size, tag) : from.Send(workload.size, tag);
+      if (!receives_wait && tag % kWindow == 0) settle(0);
+    }
+    if (receives_wait) return;
+    // Once this one has arrived, so have all the others.
+    from.Send(workload.size, depth);
+    to.Receive(workload.size, depth);
+    settle(0);
+  };
+  const auto match = [&] {
+    for (uint64_t tag = depth; tag-- > 0;) {
+      receives_wait ? from.Send(workload.size, tag) : to.Receive(workload.size, tag);
+      if (tag % kWindow == 0) settle(receives_wait ? tag : 0);
+    }
+  };
+  MeasureFastest(workload, depth, match, prepare);
+}
+
 void Run(const Workload& workload) {
+  if (workload.loop == "match-receives") return MeasureMatching(workload, true);
+  if (workload.loop == "match-messages") return MeasureMatching(workload, false);
+  if (workload.loop == "calls") {
+    Messenger from(true, workload.size);
+    Messenger to(false, workload.size);
+    return MeasureCalls(workload, from, to);
+  }
   const Side side;
-  Messenger messenger(side, workload.size);
+  Messenger messenger(side.active(), workload.size);
+  messenger.Connect(side.Exchange(messenger.Name()));
   const size_t size = workload.size;
   if (workload.loop == "pingpong") {
     const auto loop = [&](uint64_t count) { PingPong(messenger, side.active(), size, count); };
@@ -115,7 +161,8 @@ void Run(const Workload& workload) {
   } else if (workload.loop == "write") {
     MeasureWrites(side, workload, messenger);
   } else {
-    throw std::invalid_argument("--loop must be pingpong, stream or write");
+    throw std::invalid_argument(
+        "--loop must be pingpong, stream, write, calls, match-receives or match-messages");
   }
 }
 

@@ -2,6 +2,7 @@
 // each direction, keep a window of operations in flight and never look at the bytes.
 //
 // A Messenger has:
+//   std::string Name(), void Connect(std::string name)  find the other end
 //   void Send(size_t size), void Receive(size_t size)  post a tagged operation
 //   void Progress()                                    collect completions
 //   uint64_t sends_in_flight, receives_in_flight
@@ -9,6 +10,8 @@
 
 #include <cstddef>
 #include <cstdint>
+
+#include "tests/bench/pair.h"
 
 namespace weft::bench {
 
@@ -50,6 +53,25 @@ void Stream(Messenger& messenger, bool active, size_t size, uint64_t count) {
     messenger.Send(1);
   }
   Drain(messenger);
+}
+
+// One thread plays both ends, so the time is that of the calls, with no cache line changing cores.
+template <typename Messenger>
+void MeasureCalls(const Workload& workload, Messenger& from, Messenger& to) {
+  constexpr uint64_t kBatch = 1024;
+  from.Connect(to.Name());
+  to.Connect(from.Name());
+  const uint64_t turns = (kBatch + workload.depth - 1) / workload.depth;
+  MeasureFastest(workload, turns * workload.depth, [&] {
+    for (uint64_t turn = 0; turn < turns; ++turn) {
+      for (uint64_t i = 0; i < workload.depth; ++i) to.Receive(workload.size);
+      for (uint64_t i = 0; i < workload.depth; ++i) from.Send(workload.size);
+      while (from.sends_in_flight + to.receives_in_flight > 0) {
+        from.Progress();
+        to.Progress();
+      }
+    }
+  });
 }
 
 }  // namespace weft::bench

@@ -21,10 +21,21 @@ ABSL_FLAG(std::string, loop, "", "Which loop to run");
 ABSL_FLAG(uint64_t, size, 8, "Bytes in one operation");
 ABSL_FLAG(uint64_t, count, 1000, "Operations to time");
 ABSL_FLAG(uint64_t, warm_up, 100, "Operations to run first, untimed");
+ABSL_FLAG(uint64_t, depth, 1, "Receives or messages that wait at once, in loops on one core");
 ABSL_FLAG(uint32_t, active_core, 0, "The core of the side that sends first");
 ABSL_FLAG(uint32_t, passive_core, 1, "The core of the other side");
 
 namespace weft::bench {
+namespace {
+
+void Pin(uint32_t core) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  CPU_SET(core, &cores);
+  CheckSystemCall(sched_setaffinity(0, sizeof(cores), &cores), "sched_setaffinity");
+}
+
+}  // namespace
 
 Side::Side() {
   std::array<int, 2> sockets{};
@@ -35,11 +46,7 @@ Side::Side() {
   socket_ = sockets[active_ ? 0 : 1];
   close(sockets[active_ ? 1 : 0]);
   if (!active_) prctl(PR_SET_PDEATHSIG, SIGKILL);
-
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  CPU_SET(absl::GetFlag(active_ ? FLAGS_active_core : FLAGS_passive_core), &cores);
-  CheckSystemCall(sched_setaffinity(0, sizeof(cores), &cores), "sched_setaffinity");
+  Pin(absl::GetFlag(active_ ? FLAGS_active_core : FLAGS_passive_core));
 }
 
 Side::~Side() {
@@ -77,13 +84,29 @@ std::span<std::byte> Touch(std::span<std::byte> memory) {
   return memory;
 }
 
+void MeasureFastest(const Workload& workload, uint64_t operations,
+                    const std::function<void()>& batch, const std::function<void()>& prepare) {
+  using Clock = std::chrono::steady_clock;
+  constexpr uint64_t kFewestBatches = 3;  // The first pays for connecting and allocating.
+  Pin(absl::GetFlag(FLAGS_active_core));
+  Clock::duration fastest = Clock::duration::max();
+  for (uint64_t i = 0; i < std::max(kFewestBatches, workload.count / operations); ++i) {
+    if (prepare) prepare();
+    const Clock::time_point start = Clock::now();
+    batch();
+    fastest = std::min(fastest, Clock::now() - start);
+  }
+  std::printf("%g\n", std::chrono::duration<double>(fastest).count() / operations);
+}
+
 int Main(int argc, char** argv, const std::function<void(const Workload&)>& body) {
   absl::ParseCommandLine(argc, argv);
   try {
     body({.loop = absl::GetFlag(FLAGS_loop),
           .size = absl::GetFlag(FLAGS_size),
           .count = absl::GetFlag(FLAGS_count),
-          .warm_up = absl::GetFlag(FLAGS_warm_up)});
+          .warm_up = absl::GetFlag(FLAGS_warm_up),
+          .depth = absl::GetFlag(FLAGS_depth)});
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());

@@ -20,6 +20,7 @@ struct Workload {
   size_t size = 0;
   uint64_t count = 0;
   uint64_t warm_up = 0;
+  uint64_t depth = 0;
 };
 
 // One of two processes, each pinned to a core of its own. The active one starts and times the work.
@@ -66,6 +67,11 @@ void Measure(const Side& side, const Workload& workload, Loop loop, int passes =
     std::printf("%g\n", elapsed.count() / static_cast<double>(workload.count) / passes);
   }
 }
+
+// For loops that one thread runs alone, on the active core. Calls `prepare` untimed and `batch`,
+// which makes `operations`, timed. The fastest batch counts, as the one that nothing disturbed.
+void MeasureFastest(const Workload& workload, uint64_t operations,
+                    const std::function<void()>& batch, const std::function<void()>& prepare = {});
 
 // Parses the flags, runs `body` and turns exceptions into an exit status.
 int Main(int argc, char** argv, const std::function<void(const Workload&)>& body);

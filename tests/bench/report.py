@@ -25,51 +25,50 @@ def _spread(figure: Figure | None) -> str:
 
 
 def _verdict(row: Row, verdict: Verdict) -> str:
-    against = " of bare" if verdict.goal.against == "bare" else ""
-    return f"{'<=' if row.is_time else '>='} {verdict.goal.ratio:g}x{against} {verdict.outcome}"
+    goal = verdict.goal
+    limit = f"+{goal.limit:g} {row.unit}" if goal.added else f"{goal.limit:g}x"
+    against = " of bare" if goal.against == "bare" else ""
+    return f"{'<=' if row.is_time else '>='} {limit}{against} {verdict.outcome}"
 
 
 def _summary_line(row: Row, comparison: Comparison) -> list[str]:
     reference, bare = comparison.reference, comparison.bare
     return [
         row.title,
-        comparison.distance,
+        "one" if row.depth else comparison.distance,
         f"{_number(comparison.weft.median)} {row.unit}",
         f"{_number(reference.median)} {reference.name}" if reference else "-",
         _number(bare.median) if bare else "-",
         f"{comparison.ratio:.2f}x" if comparison.ratio else "-",
         _verdict(row, comparison.first) if comparison.first else "-",
-        ", ".join(_verdict(row, verdict) for verdict in comparison.targets),
+        ", ".join(_verdict(row, verdict) for verdict in comparison.targets) or "-",
     ]
-
-
-def _section(remote: bool) -> str:
-    return "Two gateways over UDP" if remote else "One node"
 
 
 def _summary(results: Sequence[RowResult], table: _Table, heading: str) -> list[str]:
     header = ["Case", "Cores", "Weft", "Best peer", "Bare", "Ratio", "First", "Target"]
     blocks = []
-    for remote in (False, True):
-        chosen = [result for result in results if result.row.remote == remote]
+    for section in dict.fromkeys(result.row.section for result in results):
+        chosen = [result for result in results if result.row.section == section]
         lines = [_summary_line(r.row, c) for r in chosen for c in r.comparisons()]
         if lines:
-            blocks += [heading + _section(remote), table([header, *lines])]
+            blocks += [heading + section, table([header, *lines])]
     return blocks
 
 
 def details(result: RowResult, table: _Table = text_table, heading: str = "") -> str:
     """Every contestant's median and range in one row."""
     row = result.row
-    lines = [[row.unit, *DISTANCES, "dropped"]]
+    distances = DISTANCES[:1] if row.depth else DISTANCES
+    lines = [[row.unit, *(["one core"] if row.depth else distances), "dropped"]]
     failures = []
     for series in result.series:
         name = series.contestant.name
         dropped = sum(sample.distance is None for sample in series.samples)
-        lines.append([name, *(_spread(summarise(series, d)) for d in DISTANCES), str(dropped)])
+        lines.append([name, *(_spread(summarise(series, d)) for d in distances), str(dropped)])
         if series.error:
             failures.append(f"{name} failed: {series.error.splitlines()[0]}")
-    title = f"{heading}{_section(row.remote)}: {row.title} ({row.id})"
+    title = f"{heading}{row.section}: {row.title} ({row.id})"
     return "\n\n".join([title, table(lines), *failures])
 
 

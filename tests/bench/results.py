@@ -50,11 +50,7 @@ class RowResult:
         weft = self._best("weft", distance)
         if weft is None:
             return None
-        reference = (
-            self._best("best peer", distance)
-            or self._best("Weft without loss", distance)
-            or self._best("Weft unsealed", distance)
-        )
+        reference = self._best("best peer", distance) or self._best("baseline", distance)
         return Comparison(
             distance,
             weft,
@@ -78,7 +74,8 @@ class RowResult:
         if reference is None:
             return Verdict(goal, None, "open")
         ratio = weft.median / reference.median
-        if ratio > goal.ratio if self.row.is_time else ratio < goal.ratio:
+        value = weft.median - reference.median if goal.added else ratio
+        if value > goal.limit if self.row.is_time else value < goal.limit:
             return Verdict(goal, ratio, "missed")
         complete = all(series.figures(distance) for series in self._with_role(goal.against))
         return Verdict(goal, ratio, "met" if complete else "open")

@@ -78,7 +78,7 @@ class Rig:
         host: Host = LOCAL,
         env: Mapping[str, str] | None = None,
     ) -> float:
-        """Runs one of our programs, which forks its two sides. Returns seconds per operation."""
+        """Runs one of our programs, which plays both sides. Returns seconds per operation."""
         cores = [f"--active_core={self.cores[0]}", f"--passive_core={self.cores[1]}"]
         process = self.testbed.spawn([program, *flags, *cores], env, host)
         return float(output_of(process).split()[-1])

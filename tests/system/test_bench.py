@@ -27,6 +27,7 @@ def series(role, near=(), far=()):
 def test_every_row_runs_with_every_contestant(testbed, network, tool):
     tool("ucx_perftest")
     tool("fi_pingpong")
+    tool("NPopenmpi")
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("the benchmark needs two cores")
     report, markdown = testbed.directory / "report.json", testbed.directory / "report.md"
@@ -80,6 +81,14 @@ def test_a_rate_is_not_met_while_a_peer_has_no_sample():
 
     assert (near.first.outcome, near.targets[0].outcome) == ("open", "missed")
     assert (far.ratio, far.first.outcome) == (1.25, "met")
+
+
+def test_added_time_is_judged_by_the_difference():
+    def outcome(provider, library):
+        everyone = [series("weft", near=[provider]), series("baseline", near=[library])]
+        return RowResult(ROW["provider-single"], everyone).comparisons()[0].first.outcome
+
+    assert (outcome(25, 10), outcome(116, 100)) == ("met", "missed")
 
 
 def test_samples_interleave_and_those_during_a_move_are_dropped():

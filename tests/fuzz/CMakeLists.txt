@@ -1,0 +1,37 @@
+# These run in a build with clang and WEFT_SANITIZE=address,undefined,fuzzer-no-link, which
+# `./dev test fuzz` makes. Any other build only tells clang-tidy how to read them.
+add_custom_target(fuzzers)
+
+function(weft_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(fuzz-${name} EXCLUDE_FROM_ALL ${name}_fuzz.cc ${ARG_SOURCES})
+  target_link_libraries(fuzz-${name} PRIVATE weft_fuzz_target ${ARG_LIBRARIES})
+  target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(fuzzers fuzz-${name})
+endfunction()
+
+add_library(weft_fuzz_target OBJECT EXCLUDE_FROM_ALL target.cc)
+target_link_libraries(weft_fuzz_target PUBLIC weft_base)
+
+weft_fuzzer(datagram LIBRARIES weft_simulation)
+weft_fuzzer(ring LIBRARIES weft_shm)
+weft_fuzzer(uplink LIBRARIES weft_poller)
+
+# Single files, as their libraries would bring gRPC and most of the service into this build.
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+set(service ${PROJECT_SOURCE_DIR}/service)
+weft_fuzzer(attach
+  SOURCES ${service}/attach/ticket.cc ${service}/resources/names.cc
+  LIBRARIES weft_text OpenSSL::Crypto PkgConfig::XXHASH)
+weft_fuzzer(manifest
+  SOURCES ${service}/weftctl/document.cc ${service}/weftctl/fields.cc ${service}/weftctl/kinds.cc
+          ${service}/weftctl/manifest.cc
+  LIBRARIES weft_proto weft_text absl::time)
+
+if(WEFT_SANITIZE MATCHES fuzzer)
+  # No input reaches a device or is parsed by generated code, and these two are long to instrument.
+  target_compile_options(weft_proto PRIVATE -fno-sanitize=all -g0)
+  target_compile_options(weft_rdma PRIVATE -fno-sanitize=undefined,fuzzer-no-link -O0)
+endif()

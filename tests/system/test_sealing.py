@@ -14,6 +14,7 @@ from support.relay import Relay
 from support.traffic import start_traffic
 
 REGION = "default/default/weights"
+FABRIC = "{kind: Fabric, name: default, secret: 0123456789abcdef0123456789abcdef}"
 MARKER = b"a tenant's plaintext"
 HEADER = struct.Struct("<BB6sQ")  # Version, kind and flags, number, connection id.
 GOODBYE, RESET, SEALED = 3, 4, 0x80
@@ -73,6 +74,15 @@ def test_a_relay_sees_plaintext_only_if_neither_gateway_seals(relayed, dialler, 
     assert max(map(len, seen)) == 1472
     assert peer_of(a)["path_mtu_bytes"] == 1500
     assert dropped(a, "forged") == dropped(b, "forged") == 0
+
+
+@pytest.mark.parametrize(("flags", "sealed"), [((), True), (("--seal", "off"), False)])
+def test_tls_turns_sealing_on_by_default(testbed, flags, sealed):
+    a, b = (testbed.secure_gateway("--allow-peer", "127.0.0.1", *flags) for _ in range(2))
+    for gateway in (a, b):
+        gateway.ctl("apply", "-f", "-", input=FABRIC)
+    assert ping(a, b.address) == "udp"
+    assert (is_sealed(a), is_sealed(b)) == (sealed, sealed)
 
 
 def test_replays_and_forgeries_are_dropped_and_counted(relayed, seed):

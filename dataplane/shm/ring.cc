@@ -18,7 +18,8 @@ RingWriter RingWriter::Resume(RingMemory memory) {
   RingReader scout(memory);
   scout.SkipAll();
   RingWriter writer(memory);
-  writer.position_ = scout.position();
+  // The reader may have forged its cursor, and the checks for room fail where a position overflows.
+  writer.position_ = scout.position() & (UINT64_MAX >> 1);
   writer.limit_ = writer.position_;
   writer.payload_until_ = writer.position_ + memory.capacity;
   return writer;

@@ -221,7 +221,12 @@ absl::Status RunContextCommand(const std::string& action, const std::string& nam
   }
   const fs::path path = FilePath();
   WEFT_ASSIGN_OR_RETURN(ContextFile file, Load(path));
-  if (action == "list") return PrintContexts(file, format);
+  if (action == "list") {
+    // Still listed, as that is how one finds the name to put it right with.
+    WEFT_RETURN_IF_ERROR(PrintContexts(file, format));
+    if (file.current.empty() || file.contexts.contains(file.current)) return absl::OkStatus();
+    return Annotate("current: ", Unknown(file.current, file, path));
+  }
   if (action == "set") {
     WEFT_RETURN_IF_ERROR(SetContext(name, choice.overrides, path, file));
   } else if (action == "use" && name == kNoContext) {

@@ -374,6 +374,8 @@ def test_contexts(testbed, secure, gateway):
     assert config.read_text() == saved
     ctl("context", "delete", "dev")
     assert ctl("context", "list", "-o", "name").stdout == "prod\n"
+    config.write_text(config.read_text() + "current: Prod\n")
+    assert 'no context "Prod"' in ctl("context", "list").stderr
 
 
 def test_trial_certs_overwrites_nothing_and_keeps_keys_private(testbed):

@@ -95,7 +95,7 @@ const Kind& DomainKind() {
       "F/D",
       2,
       {{"token", "--attach-token-file", "FILE", "Holds the token that lets programs attach"},
-       {"user_ids", "--user-ids", "LIST", "Who may attach without it, such as 1000,1001; or none"},
+       {"user_ids", "--user-ids", "IDS", "Who may attach without it, such as 1000,1001; or none"},
        EndpointQuota(),
        MemoryQuota()},
       {{"ENDPOINTS", "usage.endpoints"},

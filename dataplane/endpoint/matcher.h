@@ -46,7 +46,12 @@ class TagTable {
  public:
   using Bucket = List<T, kLinks>;
 
-  Bucket& BucketOf(uint64_t tag) { return buckets_[tag * 0x9e3779b97f4a7c15 >> shift_]; }
+  // Programs often number their tags, so neighbouring tags get neighbouring buckets: in a long
+  // queue, that spares each of them a cache miss.
+  Bucket& BucketOf(uint64_t tag) {
+    const uint64_t start = tag / kNeighbours * 0x9e3779b97f4a7c15 >> shift_;
+    return buckets_[(start + tag % kNeighbours) & (capacity_ - 1)];
+  }
 
   bool empty() const { return size_ == 0; }
 
@@ -63,6 +68,7 @@ class TagTable {
 
  private:
   static constexpr size_t kFirstCapacity = 16;
+  static constexpr uint64_t kNeighbours = 256;
 
   [[gnu::noinline]] void Grow() {
     capacity_ *= 2;

@@ -79,7 +79,9 @@ def main() -> None:
                     verify_weft(rig, row)
                 contestants = contestants_of(rig, row, peers)
                 probe = (lambda: 0.0) if row.depth else rig.probe
-                series = take_samples(row, contestants, probe, arguments.samples, arguments.seconds)
+                # The longer a sample, the likelier that one of its batches ran undisturbed.
+                seconds = arguments.seconds * (5 if row.depth else 1)
+                series = take_samples(row, contestants, probe, arguments.samples, seconds)
             except RunError as error:
                 sys.exit(f"{row.id} failed: {error}")
             results.append(RowResult(row, series))

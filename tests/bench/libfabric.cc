@@ -23,8 +23,13 @@ ABSL_FLAG(std::string, fabric_domain, "", "The provider's domain, such as a netw
 namespace weft::bench {
 namespace {
 
+// Apart from Check, so that the timed loops pay only for a comparison.
+[[noreturn, gnu::noinline]] void Fail(ssize_t result, const char* what) {
+  throw std::runtime_error(std::string(what) + ": " + fi_strerror(-result));
+}
+
 void Check(ssize_t result, const char* what) {
-  if (result < 0) throw std::runtime_error(std::string(what) + ": " + fi_strerror(-result));
+  if (result < 0) Fail(result, what);
 }
 
 struct CloseFid {

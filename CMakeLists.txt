@@ -3,6 +3,7 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WEFT_BUILD_TESTS "Build the tests, benchmarks and examples" ON)
 option(WEFT_DATAPLANE_ONLY "Leave out the service and all that needs it" OFF)
+option(WEFT_BUILD_PYTHON "Build the Python package even with WEFT_DATAPLANE_ONLY" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -66,6 +67,10 @@ if(NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(service/attach)
   add_subdirectory(service/metrics)
   add_subdirectory(service/weftd)
+endif()
+
+if(WEFT_BUILD_PYTHON OR NOT WEFT_DATAPLANE_ONLY)
+  add_subdirectory(api/python)
 endif()
 
 if(WEFT_BUILD_TESTS)

@@ -10,10 +10,12 @@ from tidy import run_clang_tidy
 
 ROOT = Path(__file__).resolve().parents[1]
 
+_PACKAGE = "api/python/weft/"
 _CONTROL_PLANE = r"grpc|google/protobuf/|prometheus/|weft/v1/|service/"
 # For the files under each folder, the includes that would point the wrong way.
 _FORBIDDEN_INCLUDES = {
     "api/include/": rf"{_CONTROL_PLANE}|absl/|dataplane/|tests/",
+    "api/python/": rf"{_CONTROL_PLANE}|absl/|dataplane/|tests/",
     "dataplane/": rf"{_CONTROL_PLANE}|tests/",
     "service/": r"tests/",
     # These show what a user's program can do.
@@ -54,8 +56,11 @@ def main() -> None:
     chosen = [str(Path(name).resolve().relative_to(ROOT)) for name in sys.argv[1:]]
     files = chosen or _project_files()
     cpp = [name for name in files if name.endswith((".cc", ".h"))]
-    python = [name for name in files if name.endswith(".py")]
-    typed = [name for name in python if not name.startswith("tests/system/")]
+    python = [name for name in files if name.endswith((".py", ".pyi"))]
+    typed = [name for name in python if not name.startswith(("tests/system/", _PACKAGE))]
+    # As the build assembles it, with the generated stubs.
+    if any(name.startswith(_PACKAGE) for name in python):
+        typed.append("build/python/weft")
     protos = ["api/proto"] if any(name.endswith(".proto") for name in files) else []
     checks = [
         ("clang-format", _tool("clang-format", "--dry-run", "--Werror"), cpp),

@@ -106,7 +106,10 @@ Result<Address> Domain::Resolve(std::string_view name, Timeout timeout) {
     address = found.address.ToPublic();
     return Status();
   };
-  const auto pause = [](Duration rest) { std::this_thread::sleep_for(rest); };
+  const auto pause = [](Duration rest) {
+    std::this_thread::sleep_for(rest);
+    return Status();
+  };
   WEFT_RETURN_IF_ERROR(internal::AwaitEndpoint(*attachment_, name, timeout, accept, pause));
   return address;
 }

@@ -56,7 +56,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
 
 Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
                      const std::function<Status(const attach::Resolve::Reply&)>& accept,
-                     const std::function<void(Duration)>& pause) {
+                     const std::function<Status(Duration)>& pause) {
   const Instant deadline = After(Now(), timeout);
   for (Duration rest = std::chrono::microseconds(250);;
        rest = std::min<Duration>(2 * rest, std::chrono::milliseconds(50))) {
@@ -66,7 +66,7 @@ Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout time
     const bool may_appear = code == ErrorCode::kNotFound || code == ErrorCode::kPeerGone ||
                             code == ErrorCode::kPeerUnreachable;
     if (!may_appear || Now() >= deadline) return status;
-    pause(std::min(rest, deadline - Now()));
+    WEFT_RETURN_IF_ERROR(pause(std::min(rest, deadline - Now())));
   }
 }
 
@@ -142,8 +142,10 @@ Result<Peer> Endpoint::Resolve(std::string_view name, Timeout timeout) {
   };
   // Whoever we are waiting for may be waiting for what we have sent.
   const auto pause = [&](Duration rest) {
-    state_->Use(
-        [&](Engine& engine) { return engine.own_queue().WaitUntil(rest, [] { return false; }); });
+    return state_->Use([&](Engine& engine) {
+      engine.own_queue().WaitUntil(rest, [] { return false; });
+      return engine.CheckOpen();
+    });
   };
   WEFT_RETURN_IF_ERROR(AwaitEndpoint(state_->attachment(), name, timeout, accept, pause));
   return peer;

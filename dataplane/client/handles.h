@@ -126,7 +126,7 @@ Status CheckCompanion(const Attached& owner, const Pointer& state, std::string_v
 // Asks the gateway for an endpoint's address until `accept` takes it, and rests by `pause`.
 Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
                      const std::function<Status(const attach::Resolve::Reply&)>& accept,
-                     const std::function<void(Duration)>& pause);
+                     const std::function<Status(Duration)>& pause);
 
 // What the accessors of a closed handle return.
 inline const std::string& NoName() {

@@ -99,6 +99,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void Disconnect(const Status& reason);
 
   // engine_bind.cc.
+  Status CheckOpen() const;
   Status Bind(const std::shared_ptr<Queue>& queue, Classes classes, const BindOptions& options);
   Status Bind(const std::shared_ptr<Tally>& counter, Classes classes);
   Status Bind(const std::shared_ptr<AddressBook>& book);
@@ -196,7 +197,6 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // engine_bind.cc: what a call may do.
   Status CheckBindable() const;
   Status Join(const std::shared_ptr<Waitable>& waitable);
-  Status CheckOpen() const;
   Status CheckAllowed(Capabilities capability, Classes classes) const;
   Status CheckCall(Operation operation, bool tagged, bool inject) const;
   void UpdatePermits();

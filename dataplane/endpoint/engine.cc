@@ -131,6 +131,8 @@ void Engine::ReadSockets(bool doorbell, bool peers) {
   epoll_event events[64];
   const int count = epoll_wait(config_.epoll, events, std::size(events), 0);
   for (int i = 0; i < count; ++i) CheckSocket(*peers_[events[i].data.u32]);
+  // These rings may have been meant for a thread that sleeps, which would now never hear them.
+  if (count > 0) Disarm();
 }
 
 Status Engine::ExplainSilence() const {

@@ -76,11 +76,12 @@ class Poller::Impl {
     }
   }
 
-  // Runs `function(engine, pending)` likewise, and then waits until `pending` is released.
+  // Runs `function(engine, pending)` likewise. Dropping the result waits until `pending` is
+  // released.
   template <typename Function>
-  void CallAndAwait(Function function) {
+  Withdrawal Withdraw(Function function) {
     const auto released = std::make_shared<std::promise<void>>();
-    const std::future<void> future = released->get_future();
+    const std::shared_future<void> future = released->get_future();
     std::shared_ptr<const void> kept;  // What it returns outlasts the wait.
     Call([&](Engine& engine) {
       const Pending pending = poller::WhenReleased([released] { released->set_value(); });
@@ -90,7 +91,7 @@ class Poller::Impl {
         kept = function(engine, pending);
       }
     });
-    future.wait();
+    return {nullptr, [future, kept](const void*) { future.wait(); }};
   }
 
   // Visits the values of an ordered map a few at a time, with polls in between.
@@ -166,8 +167,7 @@ Poller::Poller(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Poller::~Poller() {
   Stop(Duration::zero());
-  impl_->CallAndAwait(
-      [](Engine& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
+  impl_->Withdraw([](Engine& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
   // Handlers that are still queued may call us, and need `impl_` for that.
   impl_->events.Finish();
 }
@@ -235,9 +235,9 @@ void Poller::SetFabric(const FabricConfig& fabric) {
   impl_->Call([&](Engine& engine) { engine.peers().SetFabric(fabric); });
 }
 
-void Poller::RemoveFabric(FabricId fabric) {
+Poller::Withdrawal Poller::RemoveFabric(FabricId fabric) {
   impl_->ports.RemoveFabric(fabric);
-  impl_->CallAndAwait(
+  return impl_->Withdraw(
       [&](Engine& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
 }
 
@@ -257,8 +257,8 @@ Status Poller::AddEndpoint(EndpointConfig endpoint) {
   });
 }
 
-void Poller::RemoveEndpoint(EndpointId id) {
-  impl_->CallAndAwait(
+Poller::Withdrawal Poller::RemoveEndpoint(EndpointId id) {
+  return impl_->Withdraw(
       [&](Engine& engine, const Pending& pending) { return engine.RemoveEndpoint(id, pending); });
 }
 
@@ -276,14 +276,14 @@ Status Poller::AddRegion(const RegionConfig& region) {
   return impl_->Call([&](Engine& engine) { return engine.regions().Add(region); });
 }
 
-void Poller::SetRegionReadable(RegionKey write_key, bool readable) {
-  impl_->CallAndAwait([&](Engine& engine, const Pending& pending) {
+Poller::Withdrawal Poller::SetRegionReadable(RegionKey write_key, bool readable) {
+  return impl_->Withdraw([&](Engine& engine, const Pending& pending) {
     engine.SetRegionReadable(write_key, readable, pending);
   });
 }
 
-void Poller::RemoveRegion(RegionKey write_key) {
-  impl_->CallAndAwait([&](Engine& engine, const Pending& pending) {
+Poller::Withdrawal Poller::RemoveRegion(RegionKey write_key) {
+  return impl_->Withdraw([&](Engine& engine, const Pending& pending) {
     return engine.RemoveRegion(write_key, pending);
   });
 }

@@ -1,8 +1,7 @@
 // The gateway's dataplane, as the service sees it.
 //
 // One thread owns all dataplane state. Any thread may call any method: the call runs between two
-// polls and has taken effect when it returns, within microseconds. A call that takes memory away
-// also waits until no RDMA device can touch it. Handlers and callbacks run one
+// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run one
 // at a time on a second thread, so they may take locks and call the Poller.
 #pragma once
 
@@ -25,6 +24,10 @@ namespace weft {
 
 class Poller {
  public:
+  // What a call that takes memory away returns. Dropping it waits until no RDMA device can touch
+  // that memory, which may take long: a caller that holds a lock keeps it until it has let go.
+  using Withdrawal = std::shared_ptr<const void>;
+
   // Binds the link. No peer is answered before Serve, so that reservations can be added first.
   static Result<std::unique_ptr<Poller>> Create(const PollerOptions& options);
   ~Poller();
@@ -61,23 +64,23 @@ class Poller {
   // Adds the fabric, or updates it. A new link policy replaces its connections.
   void SetFabric(const FabricConfig& fabric);
   // Ends its connections. Its endpoints and regions are removed separately, before or after.
-  void RemoveFabric(FabricId fabric);
+  Withdrawal RemoveFabric(FabricId fabric);
 
   // Keeps the place of an endpoint that has yet to re-attach: peers hear "try again", not "gone".
   void ReserveEndpoint(FabricId fabric, EndpointId id);
   // Takes over a reservation, if there is one. kAlreadyExists if the id is being served.
   Status AddEndpoint(EndpointConfig endpoint);
   // Relays what the up ring still holds, then tells the peers that the endpoint is gone. Also ends
-  // a reservation. The poller's hold on the mapping is dropped on the calling thread.
-  void RemoveEndpoint(EndpointId id);
+  // a reservation. The poller's hold on the mapping goes with the result.
+  Withdrawal RemoveEndpoint(EndpointId id);
 
   void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key);
   // Takes over a reservation, if there is one. kAlreadyExists if a key is being served.
   Status AddRegion(const RegionConfig& region);
   // While a region is not readable, reads answer kDataLoss. Writes go on.
-  void SetRegionReadable(RegionKey write_key, bool readable);
-  // Also ends a reservation. The poller's hold on the mapping is dropped on the calling thread.
-  void RemoveRegion(RegionKey write_key);
+  Withdrawal SetRegionReadable(RegionKey write_key, bool readable);
+  // Also ends a reservation. The poller's hold on the mapping goes with the result.
+  Withdrawal RemoveRegion(RegionKey write_key);
 
   // Before a handshake or a probe, the gateways swap offers and each prepares the paths. Both calls
   // block on the devices. The callee prepares before it answers, which may add to `ours`.

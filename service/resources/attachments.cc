@@ -272,11 +272,17 @@ absl::StatusOr<EndpointInfo> ResourceManager::ResumeEndpoint(AttachmentId attach
 }
 
 absl::Status ResourceManager::CloseEndpoint(AttachmentId attachment, EndpointId id) {
-  Edit edit(*catalog_);
-  WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
-                        resources::FindHeldEndpoint(*catalog_, attachment, id));
-  edit.CloseOpening(endpoint);
-  return absl::OkStatus();
+  absl::StatusOr<EntryPtr> endpoint;
+  {
+    Edit edit(*catalog_);
+    endpoint = resources::FindHeldEndpoint(*catalog_, attachment, id);
+    if (endpoint.ok()) edit.CloseOpening(*endpoint);
+  }
+  if (!endpoint.ok()) {
+    // The program reuses its buffers on any answer, so a deletion that came first must be complete.
+    const std::lock_guard withdrawals_over(catalog_->withdrawal_mutex);
+  }
+  return endpoint.status();
 }
 
 absl::StatusOr<EndpointInfo> ResourceManager::ResolveEndpoint(AttachmentId attachment,

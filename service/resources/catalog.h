@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -126,6 +127,9 @@ class Catalog {
   std::vector<std::weak_ptr<Watch>> watches;
   std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.
   std::function<void(const EndpointInfo&)> on_endpoint_closed;
+
+  // Guards nothing. Each Edit shares it while a device may still touch what it took away.
+  std::shared_mutex withdrawal_mutex;
 
   std::mutex revocation_mutex;
   std::function<void(const Revocation&)> on_revoked;

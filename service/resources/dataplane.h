@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "dataplane/poller/poller_types.h"
 
@@ -9,6 +10,8 @@ namespace weft::resources {
 // The part of the Poller that follows the resources. See there for what each call does.
 class Dataplane {
  public:
+  using Withdrawal = std::shared_ptr<const void>;
+
   virtual ~Dataplane() = default;
 
   virtual const IpPort& advertised_address() const = 0;
@@ -16,16 +19,16 @@ class Dataplane {
   virtual void OnRegionFaulted(std::function<void(RegionKey)> handler) = 0;
 
   virtual void SetFabric(const FabricConfig& fabric) = 0;
-  virtual void RemoveFabric(FabricId fabric) = 0;
+  virtual Withdrawal RemoveFabric(FabricId fabric) = 0;
 
   virtual void ReserveEndpoint(FabricId fabric, EndpointId id) = 0;
   virtual Status AddEndpoint(EndpointConfig endpoint) = 0;
-  virtual void RemoveEndpoint(EndpointId id) = 0;
+  virtual Withdrawal RemoveEndpoint(EndpointId id) = 0;
 
   virtual void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) = 0;
   virtual Status AddRegion(const RegionConfig& region) = 0;
-  virtual void SetRegionReadable(RegionKey write_key, bool readable) = 0;
-  virtual void RemoveRegion(RegionKey write_key) = 0;
+  virtual Withdrawal SetRegionReadable(RegionKey write_key, bool readable) = 0;
+  virtual Withdrawal RemoveRegion(RegionKey write_key) = 0;
 };
 
 }  // namespace weft::resources

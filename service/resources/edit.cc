@@ -60,10 +60,17 @@ Edit::Edit(Catalog& catalog, Scope scope) : catalog_(catalog) {
 Edit::~Edit() {
   lock_.unlock();
   if (provisioning_lock_) provisioning_lock_.unlock();
+  withdrawals_.clear();
+  if (withdrawing_) withdrawing_.unlock();
   if (revocations_.empty()) return;
   const std::lock_guard lock(catalog_.revocation_mutex);
   if (!catalog_.on_revoked) return;
   for (const Revocation& revocation : revocations_) catalog_.on_revoked(revocation);
+}
+
+void Edit::AwaitAtEnd(Dataplane::Withdrawal withdrawal) {
+  if (!withdrawing_) withdrawing_ = std::shared_lock(catalog_.withdrawal_mutex);
+  withdrawals_.push_back(std::move(withdrawal));
 }
 
 absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
@@ -166,7 +173,8 @@ absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles
   if (entry->kind() != Kind::kRegion || !entry->served) {
     status = Serve(entry);
   } else if (entry->memory != nullptr) {
-    catalog_.dataplane->SetRegionReadable(handles.write_key, IsReadable(entry->region()));
+    AwaitAtEnd(
+        catalog_.dataplane->SetRegionReadable(handles.write_key, IsReadable(entry->region())));
   }
   Announce(*entry, &before);
   return status;
@@ -213,11 +221,11 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
 void Edit::Withdraw(Entry& entry) {
   if (!std::exchange(entry.served, false)) return;
   if (entry.kind() == Kind::kFabric) {
-    catalog_.dataplane->RemoveFabric(entry.fabric_id);
+    AwaitAtEnd(catalog_.dataplane->RemoveFabric(entry.fabric_id));
     return;
   }
   if (entry.memory != nullptr) entry.memory->SetLiveKey(0);
-  catalog_.dataplane->RemoveRegion(entry.handles.write_key);
+  AwaitAtEnd(catalog_.dataplane->RemoveRegion(entry.handles.write_key));
   catalog_.regions_by_key.erase(entry.handles.read_key);
   catalog_.regions_by_key.erase(entry.handles.write_key);
 }
@@ -304,7 +312,7 @@ void Edit::EndOpening(Entry& endpoint) {
   if (!endpoint.opening) return;
   const EndpointInfo info = DescribeOpening(endpoint);
   endpoint.opening.reset();
-  catalog_.dataplane->RemoveEndpoint(info.id);
+  AwaitAtEnd(catalog_.dataplane->RemoveEndpoint(info.id));
   catalog_.endpoints_by_id.erase(info.id);
   catalog_.attachments.at(info.attachment).endpoints.erase(info.id);
   EraseReservation(endpoint.name);

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,8 @@
 
 namespace weft::resources {
 
-// Holds the catalog's lock. What is slow to free, and the news of revocations, wait for its end.
+// Holds the catalog's lock. What is slow to free, the wait for the RDMA devices and the news of
+// revocations are left to its end.
 class Edit {
  public:
   // Only kProvisioning may commit, revise or delete what is not ephemeral. Those steps let go of
@@ -60,11 +62,14 @@ class Edit {
   void EraseReservation(const std::string& name);
   void Withdraw(Entry& entry);
   void EndOpening(Entry& endpoint);
+  void AwaitAtEnd(Dataplane::Withdrawal withdrawal);
 
   Catalog& catalog_;
   std::unique_lock<std::mutex> provisioning_lock_;
   std::unique_lock<std::mutex> lock_;
   std::vector<std::shared_ptr<const void>> released_;
+  std::shared_lock<std::shared_mutex> withdrawing_;
+  std::vector<Dataplane::Withdrawal> withdrawals_;
   std::vector<Revocation> revocations_;
 };
 

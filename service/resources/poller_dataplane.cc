@@ -18,7 +18,7 @@ class PollerDataplane final : public resources::Dataplane {
   }
 
   void SetFabric(const FabricConfig& fabric) override { poller_.SetFabric(fabric); }
-  void RemoveFabric(FabricId fabric) override { poller_.RemoveFabric(fabric); }
+  Withdrawal RemoveFabric(FabricId fabric) override { return poller_.RemoveFabric(fabric); }
 
   void ReserveEndpoint(FabricId fabric, EndpointId id) override {
     poller_.ReserveEndpoint(fabric, id);
@@ -26,16 +26,16 @@ class PollerDataplane final : public resources::Dataplane {
   Status AddEndpoint(EndpointConfig endpoint) override {
     return poller_.AddEndpoint(std::move(endpoint));
   }
-  void RemoveEndpoint(EndpointId id) override { poller_.RemoveEndpoint(id); }
+  Withdrawal RemoveEndpoint(EndpointId id) override { return poller_.RemoveEndpoint(id); }
 
   void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) override {
     poller_.ReserveRegion(fabric, read_key, write_key);
   }
   Status AddRegion(const RegionConfig& region) override { return poller_.AddRegion(region); }
-  void SetRegionReadable(RegionKey write_key, bool readable) override {
-    poller_.SetRegionReadable(write_key, readable);
+  Withdrawal SetRegionReadable(RegionKey write_key, bool readable) override {
+    return poller_.SetRegionReadable(write_key, readable);
   }
-  void RemoveRegion(RegionKey write_key) override { poller_.RemoveRegion(write_key); }
+  Withdrawal RemoveRegion(RegionKey write_key) override { return poller_.RemoveRegion(write_key); }
 
  private:
   Poller& poller_;

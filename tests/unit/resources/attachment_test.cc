@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <future>
+
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {
@@ -96,6 +98,28 @@ TEST_F(AttachmentTest, ForcedDeleteRevokesWithNoLockHeld) {
   EXPECT_TRUE(notes.endpoints.empty() && notes.regions.empty() && notes.fabrics.empty());
   EXPECT_OK(Restart());
   EXPECT_TRUE(manager->ListReservedAttachments().empty());
+}
+
+TEST_F(AttachmentTest, SlowDeregistrationHoldsUpOnlyItsOwnReport) {
+  const AttachmentId program = Attach();
+  const RegionKey key = manager->CreateRegion(program, MakeClientRegion("r")).value().key;
+  EXPECT_OK(manager->CreateEndpoint(program, "e", kLimits, MakeUplink()));
+  bool revoked = false;
+  manager->OnRevoked([&](const Revocation&) { revoked = true; });
+  std::vector<std::future<void>> others;
+  notes.await_devices = [&] {
+    EXPECT_FALSE(revoked);
+    others.push_back(std::async(std::launch::async, [this] {
+      Attach();
+      EXPECT_OK(Update<v1::Domain>(kDomain, "quota {max_endpoints: 9}"));
+    }));
+    EXPECT_EQ(others.back().wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  };
+  EXPECT_OK(manager->CloseRegion(program, key));
+  EXPECT_OK(Delete(kEndpoint, true));
+  EXPECT_TRUE(revoked);
+  EXPECT_EQ(others.size(), 2U);
+  notes.await_devices = nullptr;
 }
 
 TEST_F(AttachmentTest, RestartReservesNamesIdsKeysAndQuotaUntilResumed) {

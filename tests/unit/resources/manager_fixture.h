@@ -74,6 +74,7 @@ struct DataplaneNotes {
   std::map<RegionKey, RegionConfig> regions;
   std::set<uint64_t> reserved;
   bool refuse = false;
+  std::function<void()> await_devices;  // Runs where the poller would wait for them.
 };
 
 class FakeDataplane final : public Dataplane {
@@ -86,7 +87,10 @@ class FakeDataplane final : public Dataplane {
   }
   void OnRegionFaulted(std::function<void(RegionKey)> /*handler*/) override {}
   void SetFabric(const FabricConfig& fabric) override { notes_.fabrics[fabric.id] = fabric; }
-  void RemoveFabric(FabricId id) override { notes_.fabrics_removed += notes_.fabrics.erase(id); }
+  Withdrawal RemoveFabric(FabricId id) override {
+    notes_.fabrics_removed += notes_.fabrics.erase(id);
+    return Withdraw();
+  }
   void ReserveEndpoint(FabricId, EndpointId id) override { notes_.reserved.insert(id); }
   Status AddEndpoint(EndpointConfig endpoint) override {
     if (notes_.refuse) return {ErrorCode::kInternal, "refused"};
@@ -94,8 +98,9 @@ class FakeDataplane final : public Dataplane {
     notes_.endpoints.insert(endpoint.id);
     return {};
   }
-  void RemoveEndpoint(EndpointId id) override {
+  Withdrawal RemoveEndpoint(EndpointId id) override {
     EXPECT_EQ(notes_.endpoints.erase(id) + notes_.reserved.erase(id), 1U);
+    return Withdraw();
   }
   void ReserveRegion(FabricId, RegionKey, RegionKey key) override { notes_.reserved.insert(key); }
   Status AddRegion(const RegionConfig& region) override {
@@ -104,14 +109,22 @@ class FakeDataplane final : public Dataplane {
     notes_.regions[region.write_key] = region;
     return {};
   }
-  void SetRegionReadable(RegionKey key, bool readable) override {
+  Withdrawal SetRegionReadable(RegionKey key, bool readable) override {
     notes_.regions.at(key).readable = readable;
+    return Withdraw();
   }
-  void RemoveRegion(RegionKey key) override {
+  Withdrawal RemoveRegion(RegionKey key) override {
     EXPECT_EQ(notes_.regions.erase(key) + notes_.reserved.erase(key), 1U);
+    return Withdraw();
   }
 
  private:
+  Withdrawal Withdraw() {
+    return {nullptr, [this](const void*) {
+              if (notes_.await_devices) notes_.await_devices();
+            }};
+  }
+
   DataplaneNotes& notes_;
   IpPort address_{.port = 7470};
 };

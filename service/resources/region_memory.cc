@@ -59,6 +59,7 @@ absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(const ResourceOptio
   pool->directory_ = directory;
   pool->file_prefix_ = "weft-" + gateway_id + "-";
   if (file_system.f_type == HUGETLBFS_MAGIC) pool->huge_page_bytes_ = file_system.f_bsize;
+  pool->on_disk_ = file_system.f_type != HUGETLBFS_MAGIC && file_system.f_type != TMPFS_MAGIC;
   pool->limit_bytes_ =
       options.region_budget_bytes != 0 ? options.region_budget_bytes : UsableMemory() / 2;
   return pool;

@@ -21,6 +21,8 @@ class MemoryPool {
                                                           const std::string& gateway_id);
 
   BudgetUsage usage() const { return {limit_bytes_, used_bytes_.load()}; }
+  // Whether its files outlast the machine's uptime.
+  bool on_disk() const { return on_disk_; }
   // Whether `bytes` more would fit now.
   absl::Status CheckRoom(uint64_t bytes, bool retain) const;
   // Removes this gateway's files, except those with these memory ids. Returns how many.
@@ -37,6 +39,7 @@ class MemoryPool {
   std::string directory_;
   std::string file_prefix_;
   uint64_t huge_page_bytes_ = 0;  // Not 0 on hugetlbfs.
+  bool on_disk_ = false;
   uint64_t limit_bytes_ = 0;
   std::atomic<uint64_t> used_bytes_ = 0;
 };

@@ -149,7 +149,7 @@ absl::Status CheckWhole(const Entry& region) {
       return Error(kDataLoss, subject, " lost its memory and is empty: write all of it again");
     default:
       return Error(kDataLoss, subject, " is incomplete because a write or a transfer stopped ",
-                   "part way: write all of it again");
+                   "part way, or the machine rebooted: write all of it again");
   }
 }
 

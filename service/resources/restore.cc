@@ -1,6 +1,7 @@
 // Brings back what an earlier process stored and reserved.
 #include <spdlog/spdlog.h>
 
+#include <fstream>
 #include <set>
 
 #include "dataplane/base/check.h"
@@ -13,6 +14,8 @@ namespace weft::resources {
 namespace {
 
 constexpr char kNodeRecord[] = "node";
+// The kernel's id of the boot in which retained regions on a disk were last served.
+constexpr char kBootRecord[] = "boot";
 
 absl::StatusOr<EntryPtr> ReadEntry(const Record& record) {
   WEFT_ASSIGN_OR_RETURN(Resource resource, Deserialize(record.name, record.body));
@@ -33,7 +36,7 @@ absl::Status RestoreEntry(Edit& edit, const EntryPtr& entry) {
 }
 
 // Writes nothing before every record has been read, so that a damaged store stays as it was.
-absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path) {
+absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path, std::string& last_boot) {
   std::vector<Record> records;
   WEFT_ASSIGN_OR_RETURN(catalog.store, Store::Open(path, Store::Survives::kPowerLoss, records));
   if (records.empty()) {
@@ -44,6 +47,10 @@ absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path) {
   for (const Record& record : records) {  // In order of name, parents come first.
     if (record.name == kNodeRecord) {
       catalog.gateway_id = record.body;
+      continue;
+    }
+    if (record.name == kBootRecord) {
+      last_boot = record.body;
       continue;
     }
     const absl::StatusOr<EntryPtr> entry = ReadEntry(record);
@@ -81,6 +88,30 @@ absl::Status RestoreMemory(Catalog& catalog) {
   }
   for (const auto& [region, cause] : lost) ReplaceLostMemory(catalog, region, nullptr, cause);
   return absl::OkStatus();
+}
+
+// Programs and devices write to mappings, which nothing can keep synced. So a file that outlasted
+// a boot may lack any of its pages. Its bytes are kept, for those who ask for them as they are.
+void DistrustFilesOfOtherBoots(Catalog& catalog, const std::string& last_boot) {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  if (!catalog.pool->on_disk() || boot == last_boot) return;
+  Edit edit(catalog, Edit::Scope::kProvisioning);
+  bool stored = true;
+  for (const auto& [name, entry] : catalog.table(Kind::kRegion)) {
+    v1::Region region = entry->region();
+    if (!region.retain() || region.state() == v1::Region::STATE_MEMORY_LOST) continue;
+    spdlog::warn("{} is incomplete: its file on disk is from before a reboot", Describe(name));
+    region.set_state(v1::Region::STATE_INCOMPLETE);
+    Handles handles{.memory_id = entry->handles.memory_id};
+    DrawKeys(handles);
+    if (edit.Revise(entry, region, handles).ok()) continue;
+    // A gateway with a full disk must still start, so that regions can be deleted.
+    stored = false;
+    edit.Apply(entry, region, handles).IgnoreError();
+  }
+  // Without the record, the next process does all this again.
+  if (stored) catalog.store->Put({kBootRecord, boot}).IgnoreError();
 }
 
 absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
@@ -142,12 +173,15 @@ absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& o
   auto catalog = std::make_unique<Catalog>();
   catalog->dev = options.dev;
   catalog->dataplane = std::move(dataplane);
-  WEFT_RETURN_IF_ERROR(RestoreProvisioned(*catalog, options.state_dir + "/resources.db"));
+  std::string last_boot;
+  WEFT_RETURN_IF_ERROR(
+      RestoreProvisioned(*catalog, options.state_dir + "/resources.db", last_boot));
   std::vector<Record> reserved;
   WEFT_RETURN_IF_ERROR(
       OpenReservations(*catalog, options.state_dir + "/reservations.db", reserved));
   WEFT_ASSIGN_OR_RETURN(catalog->pool, MemoryPool::Open(options, catalog->gateway_id));
   WEFT_RETURN_IF_ERROR(RestoreMemory(*catalog));
+  DistrustFilesOfOtherBoots(*catalog, last_boot);
   for (const Record& record : reserved) {  // In order of name, attachments come first.
     // It fails if the last process died between deleting a resource and forgetting its users.
     if (!RestoreReservation(*catalog, record).ok()) {

@@ -35,6 +35,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .inline_threshold = std::min<uint32_t>(welcome.inline_threshold, kEagerLimit),
       .max_unexpected_bytes = welcome.max_unexpected_bytes,
       .max_unexpected_messages = welcome.max_unexpected_messages,
+      .peer_timeout = std::chrono::milliseconds(welcome.peer_timeout_ms),
       .id = options.id,
       .own_queue = options.own_queue,
       .ordered = options.ordered,
@@ -295,7 +296,10 @@ size_t Endpoint::Poll(std::span<Completion> completions) {
 Completion Endpoint::Wait(Timeout timeout) {
   Completion completion;
   if (Wait({&completion, 1}, timeout) == 0) {
-    completion.status = Use(state_, [](Engine& engine) { return engine.ExplainSilence(); });
+    completion.status = Use(state_, [timeout](Engine& engine) {
+      const Status jam = engine.own_queue().ExplainJam(timeout);
+      return jam.ok() ? engine.ExplainSilence() : jam;
+    });
   }
   return completion;
 }

@@ -85,7 +85,8 @@ size_t CompletionQueue::Wait(std::span<Completion> completions, Timeout timeout)
 Completion CompletionQueue::Wait(Timeout timeout) {
   Completion completion;
   if (Wait({&completion, 1}, timeout) != 0) return completion;
-  const auto explain = [](Queue& queue) {
+  const auto explain = [timeout](Queue& queue) {
+    if (Status jam = queue.ExplainJam(timeout); !jam.ok()) return jam;
     if (queue.engines().size() == 1) return queue.engines()[0]->ExplainSilence();
     return Status(ErrorCode::kTimedOut, "no operation completed in time");
   };

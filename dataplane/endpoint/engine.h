@@ -25,6 +25,8 @@
 
 namespace weft {
 
+inline constexpr Duration kDefaultPeerTimeout = std::chrono::seconds(30);
+
 struct EngineConfig {
   std::string name;  // "F/D/E".
   EndpointAddress address;
@@ -35,6 +37,7 @@ struct EngineConfig {
   uint32_t inline_threshold = kEagerLimit;
   uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
+  Duration peer_timeout = kDefaultPeerTimeout;
   uint32_t id = 0;
   bool own_queue = true;
   bool ordered = false;
@@ -92,6 +95,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void ReadSockets(bool doorbell, bool peers);
   // Why a wait found nothing.
   Status ExplainSilence() const;
+  // How many unexpected messages it holds if they are so many that senders must stop, else 0.
+  uint64_t jam() const { return pressure_ == Pressure::kStop ? unexpected_messages_ : 0; }
   // Stops taking part, and waits for injects and completed sends to arrive. The gateway may touch
   // unfinished operations' buffers until Disconnect. `report`: those operations complete.
   Status Shutdown(Timeout linger, bool report);

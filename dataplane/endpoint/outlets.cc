@@ -37,7 +37,7 @@ size_t Queue::Poll(std::span<Completion> completions) {
 size_t Queue::Wait(std::span<Completion> completions, Timeout timeout) {
   const size_t count = Poll(completions);
   if (count != 0 || timeout <= Timeout::zero() || completions.empty()) return count;
-  WaitUntil(timeout, [this] { return Queue::HasNews() || exhausted_; });
+  WaitUnlessJammed(timeout, [this] { return Queue::HasNews() || exhausted_; });
   if (size_ == 0) interrupted_ = false;
   return HandOver(completions);
 }
@@ -63,12 +63,13 @@ Status Tally::Wait(uint64_t threshold, Timeout timeout) {
   const uint64_t known = errors_shown_;
   const auto over = [&] { return value_ >= threshold || (errors_ != known && errors_ != 0); };
   Advance();
-  if (!over() && timeout > Timeout::zero()) WaitUntil(timeout, over);
+  if (!over() && timeout > Timeout::zero()) WaitUnlessJammed(timeout, over);
   if (value_ >= threshold) return {};
   if (over()) {
     ShowErrors();
     return latest_failure_;
   }
+  if (Status jam = ExplainJam(timeout); !jam.ok()) return jam;
   return {ErrorCode::kTimedOut,
           Concat("the counter is at ", value_, " and did not reach ", threshold, " in time")};
 }

@@ -8,6 +8,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
+#include "dataplane/base/text.h"
 #include "dataplane/endpoint/engine.h"
 #include "dataplane/endpoint/hub.h"
 
@@ -114,6 +115,26 @@ size_t Waitable::Progress() {
 
 void Waitable::TickIfDue(Instant now) {
   for (Engine* engine : engines_) engine->TickIfDue(now);
+}
+
+Duration Waitable::JamCheckInterval() const {
+  // Another thread may bind the first endpoint during the wait.
+  return (engines_.empty() ? kDefaultPeerTimeout : engines_.front()->config().peer_timeout) / 2;
+}
+
+uint64_t Waitable::Jam() const {
+  uint64_t messages = 0;
+  for (const Engine* engine : engines_) messages += engine->jam();
+  return messages;
+}
+
+Status Waitable::ExplainJam(Timeout timeout) const {
+  const auto jammed = std::ranges::find_if(engines_, &Engine::jam);
+  if (timeout != kForever || jammed == engines_.end()) return {};
+  return {ErrorCode::kResourceExhausted,
+          Concat((*jammed)->config().name, " holds ", (*jammed)->jam(),
+                 " unexpected messages, so its senders have stopped and this wait may never end: "
+                 "receive those first, or raise the fabric's max_unexpected_messages")};
 }
 
 bool Waitable::WaitInHub(Timeout timeout, const std::function<bool()>& done) {

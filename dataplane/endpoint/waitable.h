@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "dataplane/base/clock.h"
@@ -68,6 +69,12 @@ class Waitable {
   // Spins, yields and then sleeps until `done`, which it returns.
   template <typename Done>
   bool WaitUntil(Timeout timeout, Done done);
+  // The same, but with no timeout it gives up once unexpected messages have stopped their senders
+  // and nobody has taken one for half the peer timeout. What it waits for may be behind them.
+  template <typename Done>
+  void WaitUnlessJammed(Timeout timeout, Done done);
+  // Why such a wait ended, or ok if that is not the reason.
+  Status ExplainJam(Timeout timeout) const;
 
   Result<int> Descriptor();
   bool ReadyToSleep();
@@ -82,6 +89,8 @@ class Waitable {
  private:
   size_t Progress();
   void TickIfDue(Instant now);
+  Duration JamCheckInterval() const;
+  uint64_t Jam() const;
   bool WaitInHub(Timeout timeout, const std::function<bool()>& done);
   Status Watch(const Engine& engine) const;
   bool ArmDescriptor();
@@ -119,6 +128,15 @@ bool Waitable::WaitUntil(Timeout timeout, Done done) {
     // Staying awake for a timer would spin a core that has nothing to do.
     if (!nap_.Prepare(engines_, alarm_) || done() || nap_.Block(*deadline)) idler_.OnWork();
     nap_.Finish(engines_, alarm_);
+  }
+}
+
+template <typename Done>
+void Waitable::WaitUnlessJammed(Timeout timeout, Done done) {
+  const bool untimed = timeout == kForever;
+  for (uint64_t before = 0; !WaitUntil(untimed ? JamCheckInterval() : timeout, done) && untimed;) {
+    const uint64_t jam = Jam();
+    if (std::exchange(before, jam) == jam && jam != 0) return;
   }
 }
 

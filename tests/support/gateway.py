@@ -90,10 +90,17 @@ class Gateway:
             *self.flags,
         )
 
-    def start(self) -> None:
-        """Starts weftd and waits until it is ready."""
+    def launch(self) -> None:
+        """Starts weftd without waiting for it."""
         assert not self.running
         self._process = Process(self.command(), self.log_path)
+
+    def start(self) -> None:
+        """Starts weftd and waits until it is ready."""
+        self.launch()
+        self.await_ready()
+
+    def await_ready(self) -> None:
         wait_until(self._ready, f"the gateway at {self.address} to be ready")
 
     def stop(self, number: int = signal.SIGTERM) -> int:

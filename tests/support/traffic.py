@@ -10,6 +10,7 @@ from .process import Host
 from .testbed import Testbed
 
 MIB = 1 << 20
+DEFAULT_DOMAIN = "default/default"
 
 # Each kind's active mode, its passive mode, and the flags of both. Sizes vary from 0 to max_size.
 KINDS: dict[str, tuple[str, str, dict[str, object]]] = {
@@ -20,13 +21,17 @@ KINDS: dict[str, tuple[str, str, dict[str, object]]] = {
     "ping-pong": ("ping", "pong", {"max_size": 64 << 10}),
     "rma": ("rma", "hold", {"max_size": 2 * MIB}),
 }
+# With a kind that does every access to every kind of memory, where "rma" uses only a region.
+EVERY_KIND = KINDS | {"lent": ("borrow", "lend", {"max_size": MIB})}
 
 _numbers = itertools.count(1)
 
 
-def name_from(source: Gateway, target: Gateway, name: str) -> str:
-    """What a client of `source` calls an endpoint or a region in `target`'s default domain."""
-    return name if source is target else f"{target.address}/default/default/{name}"
+def name_from(source: Gateway, target: Gateway, name: str, domain: str | None = None) -> str:
+    """What a client of `source` calls an endpoint or a region of `target`."""
+    if source is target:
+        return f"{domain}/{name}" if domain else name
+    return f"{target.address}/{domain or DEFAULT_DOMAIN}/{name}"
 
 
 @dataclass(frozen=True)
@@ -62,17 +67,20 @@ def start_traffic(
     seed: int,
     count: int = 0,
     hosts: tuple[Host | None, Host | None] = (None, None),
+    domains: tuple[str, str] = (DEFAULT_DOMAIN, DEFAULT_DOMAIN),
+    **active_flags: Any,
 ) -> Traffic:
     """Starts `count` operations, or by default as many as fit before Traffic.stop."""
-    active_mode, passive_mode, kind_flags = KINDS[kind]
+    active_mode, passive_mode, kind_flags = EVERY_KIND[kind]
     name = f"{kind}-{next(_numbers)}"
     flags: dict[str, Any] = {"seed": seed, "count": count, **kind_flags}
-    held: dict[str, Any] = {}
+    held: dict[str, Any] = {"domain": domains[1]}
+    aim: dict[str, Any] = {"domain": domains[0], **active_flags}
     if kind == "rma":
-        held = {"region": name, "region_size": 8 * MIB}
-        aim: dict[str, Any] = {"region": name_from(source, target, name)}
+        held |= {"region": name, "region_size": 8 * MIB}
+        aim["region"] = name_from(source, target, name, domains[1])
     else:
-        aim = {"peer": name_from(source, target, f"{name}-passive")}
+        aim["peer"] = name_from(source, target, f"{name}-passive", domains[1])
     passive = testbed.exercise(
         target, passive_mode, host=hosts[1], name=f"{name}-passive", **flags, **held
     )
@@ -80,4 +88,4 @@ def start_traffic(
     active = testbed.exercise(
         source, active_mode, host=hosts[0], name=f"{name}-active", **flags, **aim
     )
-    return Traffic(name, active, passive, passive_ends_itself=kind != "rma")
+    return Traffic(name, active, passive, passive_ends_itself=passive_mode not in ("hold", "lend"))

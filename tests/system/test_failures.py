@@ -1,6 +1,5 @@
 """Clients and gateways that die or restart while others depend on them."""
 
-import contextlib
 import os
 import random
 import signal
@@ -10,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from support import wait_until
-from support.traffic import KINDS, MIB, name_from, start_traffic
+from support.holdings import holdings
+from support.traffic import EVERY_KIND, MIB, name_from, start_traffic
 
 # Below peer_timeout, so a failure that is reported in time was noticed and not waited out.
 PROMPTLY = 20
@@ -24,23 +24,6 @@ both_signals = pytest.mark.parametrize(
 def target(request, gateway):
     """The gateway of the other side: the same one, or a second."""
     return gateway if request.param == "local" else request.getfixturevalue("remote")
-
-
-def holdings(gateway):
-    """All that a gateway keeps on behalf of clients."""
-    metrics = gateway.metrics()
-    gauges = ("attachments", "domain_endpoints", "domain_regions", "domain_registered_bytes")
-    process = Path(f"/proc/{gateway.process.pid}")
-    descriptors = []
-    for link in (process / "fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            descriptors.append(os.readlink(link))
-    return {
-        **{name: metrics.total(f"weft_{name}") for name in gauges},
-        "memfd mappings": (process / "maps").read_text().count("memfd:"),
-        "memfd descriptors": sum("memfd:" in name for name in descriptors),
-        "files": sorted(path.name for path in gateway.state_dir.glob("*/**/*")),
-    }
 
 
 def test_killing_a_client_frees_what_it_held(testbed, gateway):
@@ -126,7 +109,7 @@ def test_reads_and_writes_fail_when_the_owner_of_the_region_is_killed(
 
 
 @both_signals
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_traffic_outlives_restarts_of_either_gateway(testbed, gateway, remote, seed, kind, number):
     flows = [start_traffic(testbed, kind, gateway, target, seed) for target in (gateway, remote)]
 
@@ -138,7 +121,8 @@ def test_traffic_outlives_restarts_of_either_gateway(testbed, gateway, remote, s
     for flow in flows:
         flow.active.expect_progress()
     for flow in flows:
-        flow.stop()
+        unknown = flow.stop().get("unknown", 0)
+        assert unknown == 0 or number == signal.SIGKILL
 
 
 @both_signals
@@ -195,6 +179,20 @@ def test_a_client_that_dies_while_its_gateway_is_down_is_forgotten(testbed, gate
 
     wait_until(lambda: holdings(gateway) == before, f"the gateway to hold only {before}")
     testbed.exercise(gateway, "hold", name="e", region="r", region_size=MIB).expect("ready")
+
+
+def test_a_parent_that_forked_workers_is_reclaimed_while_they_live(testbed, gateway, target, seed):
+    before = holdings(gateway)
+    traffic = start_traffic(testbed, "shared", gateway, target, seed, workers=8)
+    traffic.active.expect("worker", count=4)
+    traffic.passive.expect_progress()
+
+    os.kill(traffic.active.pid, signal.SIGKILL)
+
+    assert traffic.passive.expect("error", timeout=PROMPTLY)["code"] == "peer_gone"
+    wait_until(lambda: holdings(gateway) == before, f"the gateway to hold only {before}")
+    for worker in traffic.active.events("worker"):
+        assert "State:\tS" in Path(f"/proc/{worker['pid']}/status").read_text()
 
 
 def test_wrong_bytes_are_noticed(testbed, gateway):

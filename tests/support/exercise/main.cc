@@ -9,15 +9,21 @@
 //   serve, reach   One operation of every class, from reach to a registration of its --peer.
 //   hold           Keep an endpoint open without polling, and --region too if it is given.
 //   pending        Post a receive from --peer and a send of --max_size, and report how they end.
+//   last-first     Wait for the last of a tagged stream of --count, then take the others.
+//   crowded        As send, after a line on standard input and a flood to each of --stalled.
+//   lend, borrow   Writes, reads and atomics on the region, grant and registration of --peer.
 //
 // Events, one JSON object a line, with the kind under "event":
 //   ready       endpoint
-//   progress    operations, bytes, seconds
+//   progress    operations, bytes, seconds, and clock: the seconds of CLOCK_MONOTONIC
 //   posted      (pending only)
 //   completion  operation, code, message (pending only)
 //   unknown     (count only) the first atomic whose outcome is unknown
 //   done        operations, bytes, seconds; from send and ping also transport;
-//               from count also total, and how many outcomes were unknown
+//               from count also total; from it and borrow, how many outcomes were unknown
+//   resolved    (crowded only)
+//   worker      pid, of one that --workers forked and that stays
+//   failure     code, message; the program goes on
 //   error       code, message; the exit status is then 1
 
 #include <map>
@@ -44,6 +50,10 @@ ABSL_FLAG(bool, tagged, true, "Use tagged messages");
 ABSL_FLAG(bool, shared, false, "Keep buffers in shared regions instead of ordinary memory");
 ABSL_FLAG(bool, verify, true, "Fill and check the bytes of messages; give both ends the same");
 ABSL_FLAG(bool, linger, false, "When done, keep the endpoint until a line comes on standard input");
+ABSL_FLAG(bool, persist, false, "For borrow: report an operation that fails, and go on");
+ABSL_FLAG(std::vector<std::string>, stalled, {}, "For crowded: peers that will take nothing");
+ABSL_FLAG(uint64_t, max_gap_us, 0, "Sleep up to this many microseconds before each operation");
+ABSL_FLAG(uint64_t, workers, 0, "Fork this many workers among the first operations");
 
 namespace weft::exercise {
 namespace {
@@ -63,7 +73,11 @@ Options OptionsFromFlags() {
                   .tagged = absl::GetFlag(FLAGS_tagged),
                   .shared = absl::GetFlag(FLAGS_shared),
                   .verify = absl::GetFlag(FLAGS_verify),
-                  .linger = absl::GetFlag(FLAGS_linger)};
+                  .linger = absl::GetFlag(FLAGS_linger),
+                  .persist = absl::GetFlag(FLAGS_persist),
+                  .stalled = absl::GetFlag(FLAGS_stalled),
+                  .max_gap_us = absl::GetFlag(FLAGS_max_gap_us),
+                  .workers = absl::GetFlag(FLAGS_workers)};
   if (options.min_size > options.max_size) {
     throw std::invalid_argument("--min_size must not exceed --max_size");
   }
@@ -83,7 +97,11 @@ void Run(const std::vector<char*>& arguments) {
                                                            {"serve", Serve},
                                                            {"reach", Reach},
                                                            {"hold", Hold},
-                                                           {"pending", AwaitPending}};
+                                                           {"pending", AwaitPending},
+                                                           {"last-first", ReceiveLastFirst},
+                                                           {"crowded", SendPastStalledPeers},
+                                                           {"lend", Lend},
+                                                           {"borrow", Borrow}};
   if (arguments.size() != 2 || !modes.contains(arguments[1])) {
     std::string usage = "give one mode of:";
     for (const auto& [name, function] : modes) usage += " " + name;

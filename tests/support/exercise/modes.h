@@ -11,6 +11,12 @@ void Ping(Session& session);
 void Pong(Session& session);
 void AwaitPending(Session& session);
 
+void ReceiveLastFirst(Session& session);
+void SendPastStalledPeers(Session& session);
+
+void Lend(Session& session);
+void Borrow(Session& session);
+
 void Hold(Session& session);
 void WriteRegion(Session& session);
 void ReadRegion(Session& session);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace weft::exercise {
 
@@ -23,6 +24,10 @@ struct Options {
   bool shared = false;
   bool verify = true;
   bool linger = false;
+  bool persist = false;
+  std::vector<std::string> stalled;
+  uint64_t max_gap_us = 0;
+  uint64_t workers = 0;
 };
 
 }  // namespace weft::exercise

@@ -57,6 +57,8 @@ void WaitForStop() {
   }
 }
 
+bool StopRequested() { return InputArrives(0); }
+
 void Progress::Add(size_t bytes) {
   ++operations_;
   bytes_ += bytes;
@@ -64,8 +66,10 @@ void Progress::Add(size_t bytes) {
   const Clock::time_point now = Clock::now();
   if (now - last_report_ < kReportInterval) return;
   last_report_ = now;
-  stop_requested_ = InputArrives(0);
-  Summary("progress").Print();
+  stop_requested_ = StopRequested();
+  Summary("progress")
+      .Number("clock", std::chrono::duration<double>(now.time_since_epoch()).count())
+      .Print();
 }
 
 Event Progress::Summary(std::string_view kind) const {

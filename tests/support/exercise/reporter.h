@@ -23,6 +23,8 @@ class Event {
 
 // Blocks until a line, or the end, arrives on standard input.
 void WaitForStop();
+// Whether it has.
+bool StopRequested();
 
 // Counts completed operations, and reports them as "progress" events and one "done".
 class Progress {

@@ -1,14 +1,36 @@
 #include "tests/support/exercise/session.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
 #include <utility>
+
+#include "tests/support/exercise/pattern.h"
 
 namespace weft::exercise {
 namespace {
 
 // Long enough for a loaded machine to start a peer or restart a gateway.
 constexpr Timeout kPatience = std::chrono::seconds(45);
+
+// One that stays lives until standard input ends. The others exit as any program does.
+void ForkWorker(bool stays) {
+  const pid_t worker = fork();
+  if (worker < 0) throw std::runtime_error("cannot fork");
+  if (worker == 0) {
+    if (stays) WaitForStop();
+    std::exit(0);
+  }
+  if (stays) return Event("worker").Number("pid", worker).Print();
+  int status = -1;
+  if (waitpid(worker, &status, 0) != worker || status != 0)
+    throw std::runtime_error("a worker failed");
+}
 
 }  // namespace
 
@@ -29,6 +51,11 @@ void Session::AnnounceReady() const { Event("ready").Text("endpoint", endpoint_.
 Peer Session::ResolvePeer() { return endpoint_.Resolve(options_.peer, kPatience).OrThrow(); }
 
 bool Session::ShouldContinue(uint64_t started, const Progress& progress) const {
+  if (started > 0 && started <= options_.workers) ForkWorker(started % 2 == 0);
+  if (options_.max_gap_us > 0) {
+    const uint64_t gap = Draw(~options_.seed, started) % options_.max_gap_us;
+    std::this_thread::sleep_for(std::chrono::microseconds(gap));
+  }
   return options_.count == 0 ? !progress.stop_requested() : started < options_.count;
 }
 

@@ -25,7 +25,7 @@ class Session {
 
   void AnnounceReady() const;
   Peer ResolvePeer();
-  // Whether to start another operation after `started` of them.
+  // Whether to start another operation after `started` of them. Sleeps or forks first, if asked.
   bool ShouldContinue(uint64_t started, const Progress& progress) const;
   // The next completion. Throws if it is a failure.
   Completion Await();

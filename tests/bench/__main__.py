@@ -10,31 +10,32 @@ from pathlib import Path
 
 from support import Testbed, run_main
 
-from . import report
+from . import report, restart
 from .contestants import Peers, contestants_of, find_peers, verify_weft
 from .results import RowResult
 from .rig import MTU, Rig, RunError
-from .rows import ROWS, Row
+from .rows import ROWS
 from .sampling import take_samples
 
+_IDS = [*(row.id for row in ROWS), restart.ID]
 
-def _rows(text: str) -> list[Row]:
-    ids = [row.id for row in ROWS]
+
+def _rows(text: str) -> set[str]:
     chosen = set()
     for pattern in text.split(","):
-        if not (matches := fnmatch.filter(ids, pattern)):
-            raise argparse.ArgumentTypeError(f"{pattern!r} matches none of: {', '.join(ids)}")
+        if not (matches := fnmatch.filter(_IDS, pattern)):
+            raise argparse.ArgumentTypeError(f"{pattern!r} matches none of: {', '.join(_IDS)}")
         chosen.update(matches)
-    return [row for row in ROWS if row.id in chosen]
+    return chosen
 
 
 def _parse_arguments() -> argparse.Namespace:
     allowed = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(
-        prog="./dev bench", description=__doc__, epilog=f"rows: {' '.join(r.id for r in ROWS)}"
+        prog="./dev bench", description=__doc__, epilog=f"rows: {' '.join(_IDS)}"
     )
     add = parser.add_argument
-    add("--rows", type=_rows, default=ROWS, help="ids or patterns, such as 'rate-8,udp-*'")
+    add("--rows", type=_rows, default=_IDS, help="ids or patterns, such as 'rate-8,udp-*'")
     add("--samples", type=int, default=5, help="samples for each contestant (default: 5)")
     add("--seconds", type=float, default=0.1, help="the length of a sample (default: 0.1)")
     add("--cores", type=int, nargs=2, default=allowed[:2], help="(default: the first two)")
@@ -71,7 +72,7 @@ def main() -> None:
     results = []
     with Testbed("weft-bench-") as testbed:
         rig = Rig(testbed, (arguments.cores[0], arguments.cores[1]))
-        for row in arguments.rows:
+        for row in (row for row in ROWS if row.id in arguments.rows):
             if row.loss_percent and rig.no_namespace_reason:
                 continue
             try:
@@ -86,12 +87,13 @@ def main() -> None:
                 sys.exit(f"{row.id} failed: {error}")
             results.append(RowResult(row, series))
             print(report.details(results[-1]), end="\n\n", flush=True)
+        restarts = restart.measure(rig, arguments.samples) if restart.ID in arguments.rows else None
     setting = _setting(rig, peers)
-    print(report.as_text(setting, results))
+    print(report.as_text(setting, results, restarts))
     if arguments.json:
-        arguments.json.write_text(report.as_json(setting, results) + "\n")
+        arguments.json.write_text(report.as_json(setting, results, restarts) + "\n")
     if arguments.markdown:
-        arguments.markdown.write_text(report.as_markdown(setting, results) + "\n")
+        arguments.markdown.write_text(report.as_markdown(setting, results, restarts) + "\n")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from support.tables import markdown_table, text_table
 
+from .restart import Restarts
 from .results import Comparison, Figure, RowResult, Verdict, summarise
 from .rows import Row
 from .sampling import DISTANCES
@@ -72,19 +73,32 @@ def details(result: RowResult, table: _Table = text_table, heading: str = "") ->
     return "\n\n".join([title, table(lines), *failures])
 
 
-def as_text(setting: Mapping[str, str], results: Sequence[RowResult]) -> str:
+def _restarts(restarts: Restarts | None, table: _Table, heading: str) -> list[str]:
+    return [heading + "Restarts", restarts.as_table(table)] if restarts else []
+
+
+def as_text(
+    setting: Mapping[str, str], results: Sequence[RowResult], restarts: Restarts | None
+) -> str:
     about = "\n".join(f"{name}: {value}" for name, value in setting.items())
-    return "\n\n".join([about, *_summary(results, text_table, "")])
+    summary = _summary(results, text_table, "") + _restarts(restarts, text_table, "")
+    return "\n\n".join([about, *summary])
 
 
-def as_markdown(setting: Mapping[str, str], results: Sequence[RowResult]) -> str:
+def as_markdown(
+    setting: Mapping[str, str], results: Sequence[RowResult], restarts: Restarts | None
+) -> str:
     about = "\n".join(f"- {name.capitalize()}: {value}" for name, value in setting.items())
     each_row = [details(result, markdown_table, "#### ") for result in results]
-    summary = _summary(results, markdown_table, "### ")
+    summary = _summary(results, markdown_table, "### ") + _restarts(
+        restarts, markdown_table, "### "
+    )
     return "\n\n".join([about, *summary, "### Every contestant", *each_row])
 
 
-def as_json(setting: Mapping[str, str], results: Sequence[RowResult]) -> str:
+def as_json(
+    setting: Mapping[str, str], results: Sequence[RowResult], restarts: Restarts | None
+) -> str:
     rows = [
         {
             **asdict(result.row),
@@ -101,4 +115,5 @@ def as_json(setting: Mapping[str, str], results: Sequence[RowResult]) -> str:
         }
         for result in results
     ]
-    return json.dumps({"setting": setting, "rows": rows}, indent=2)
+    resumed = restarts.milliseconds if restarts else []
+    return json.dumps({"setting": setting, "rows": rows, "restart_milliseconds": resumed}, indent=2)

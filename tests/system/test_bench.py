@@ -46,6 +46,8 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool):
         bench.send_signal(signal.SIGTERM)  # Unlike SIGKILL, this lets it end what it started.
         bench.wait()
 
+    assert json.loads(report.read_text())["restart_milliseconds"][0] > 0
+    assert "(udp-restart)" in markdown.read_text()
     rows = json.loads(report.read_text())["rows"]
     assert [row["id"] for row in rows] == list(ROW)
     for row in rows:

@@ -13,3 +13,12 @@ endif()
 add_test(NAME conformance_huge_test
   COMMAND conformance_test --gtest_filter=*Huge*/SameDomain:*Huge*/OtherNode:*Huge*/EfaModel)
 set_tests_properties(conformance_huge_test PROPERTIES LABELS slow TIMEOUT 900)
+
+# The tests with threads, so that ThreadSanitizer's build need not compile the rest.
+if(WEFT_SANITIZE STREQUAL "thread")
+  weft_test(threads_test
+    SOURCES fixture.cc progress_test.cc test_gateway.cc
+    LIBRARIES weft weft_base)
+  set_tests_properties(threads_test PROPERTIES
+    ENVIRONMENT GTEST_FILTER=*Thread*:*EventLoops*-*/EfaModel*)
+endif()

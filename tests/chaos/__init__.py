@@ -1,0 +1,1 @@
+"""Random kills of real gateways and clients under verified load."""

@@ -284,7 +284,8 @@ Status Endpoint::Reject(const ConnectionRequest& request, ConstBuffer data) {
 
 size_t Endpoint::Poll(std::span<Completion> completions) {
   Engine* unguarded = Unguarded(state_);
-  return unguarded != nullptr ? unguarded->PollOwnQueue(completions) : Wait(completions, {});
+  return unguarded != nullptr ? unguarded->PollAlone(unguarded->own_queue(), completions)
+                              : Wait(completions, {});
 }
 
 [[gnu::noinline]] size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {

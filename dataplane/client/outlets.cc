@@ -73,11 +73,11 @@ CompletionQueue& CompletionQueue::operator=(CompletionQueue&& other) noexcept {
 }
 
 size_t CompletionQueue::Poll(std::span<Completion> completions) {
-  return Use(
-      state_, [=](Queue& queue) { return queue.Poll(completions); }, kZero);
+  Engine* engine = IsOpen(state_) ? state_->sole_engine() : nullptr;
+  return engine != nullptr ? engine->PollAlone(*state_, completions) : Wait(completions, {});
 }
 
-size_t CompletionQueue::Wait(std::span<Completion> completions, Timeout timeout) {
+[[gnu::noinline]] size_t CompletionQueue::Wait(std::span<Completion> completions, Timeout timeout) {
   return Use(
       state_, [=](Queue& queue) { return queue.Wait(completions, timeout); }, kZero);
 }

@@ -82,8 +82,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // Poll is the program's, and runs timers.
   size_t Progress();
   size_t Poll();
-  // Poll, and then what the own queue holds.
-  size_t PollOwnQueue(std::span<Completion> completions);
+  // Queue::Poll, for a queue that no other engine and no other thread uses.
+  size_t PollAlone(Queue& queue, std::span<Completion> completions);
   uint32_t polls() const { return polls_; }
   void TickIfDue(Instant now);
   // Asks all who could bring work to wake us. Returns when a sleeper must wake for the timers.

@@ -10,6 +10,8 @@
 namespace weft {
 namespace {
 
+constexpr uint32_t kReceivesInCache = 4096;
+
 uintptr_t Bits(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 // A list has no single buffer, so the common case takes one test.
@@ -117,6 +119,9 @@ template <bool kLocal>
     return true;
   }
   matcher.AddReceive(receive);
+  if (unfinished_receives_ > kReceivesInCache) [[unlikely]] {
+    matcher.IndexAll();
+  }
   counters_.receive_queue_depth.Set(unfinished_receives_);
   return true;
 }
@@ -172,10 +177,10 @@ template <uint8_t kFlags>
   });
 }
 
-[[gnu::flatten]] size_t Engine::PollOwnQueue(std::span<Completion> completions) {
+[[gnu::flatten]] size_t Engine::PollAlone(Queue& queue, std::span<Completion> completions) {
   Poll();
-  if (own_queue_.size() == 0) return 0;
-  const size_t count = own_queue_.Take(completions);
+  if (queue.size() == 0) return 0;
+  const size_t count = queue.Take(completions);
   PublishLevels();
   return count;
 }

@@ -32,11 +32,15 @@ void Matcher::RemoveReceive(Op& receive) {
                                : tables_[receive.table].receives.Remove(receive);
 }
 
-Op* Matcher::Search(Peer from, uint64_t tag) {
+void Matcher::IndexAll() {
   while (Op* receive = fresh_.first()) {
-    fresh_.Remove(*receive);
+    fresh_.PopFront();
     Index(*receive);
   }
+}
+
+Op* Matcher::Search(Peer from, uint64_t tag) {
+  if (!fresh_.empty()) IndexAll();
   Op* oldest = nullptr;
   const auto search = [&](const OpList& list) {
     for (Op* op = list.first(); op != nullptr; op = OpList::Next(*op)) {

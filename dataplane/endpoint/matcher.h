@@ -56,7 +56,8 @@ class TagTable {
   bool empty() const { return size_ == 0; }
 
   void Add(T& item) {
-    if (++size_ > capacity_) [[unlikely]] {
+    // Half empty, since each item that a search passes is a cache miss.
+    if (2 * ++size_ > capacity_) [[unlikely]] {
       Grow();
     }
     BucketOf(HashedTag(item)).PushBack(item);
@@ -96,6 +97,9 @@ class Matcher {
     fresh_.PushBack(receive);
   }
   void RemoveReceive(Op& receive);
+  // Indexes the receives that are not yet. In a long queue, that is cheapest while each is still in
+  // the cache.
+  [[gnu::noinline]] void IndexAll();
 
   // The oldest receive that takes this message, or null. Removes it, unless it takes many.
   Op* TakeReceive(Peer from, uint64_t tag) {

@@ -91,12 +91,22 @@ Status Waitable::Add(Engine& engine) {
   if (std::ranges::find(engines_, &engine) != engines_.end()) return {};
   if (epoll_.valid()) WEFT_RETURN_IF_ERROR(Watch(engine));
   engines_.push_back(&engine);
-  if (hub_ != nullptr) hub_->OnBindingsChanged();
+  OnEnginesChanged();
   return {};
 }
 
+void Waitable::OnEnginesChanged() {
+  if (hub_ != nullptr) {
+    hub_->OnBindingsChanged();
+  } else {
+    sole_engine_ = engines_.size() == 1 ? engines_[0] : nullptr;
+  }
+}
+
 void Waitable::Remove(Engine& engine) {
-  if (std::erase(engines_, &engine) == 0 || !epoll_.valid()) return;
+  if (std::erase(engines_, &engine) == 0) return;
+  OnEnginesChanged();
+  if (!epoll_.valid()) return;
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, engine.config().doorbell, nullptr);
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, engine.config().epoll, nullptr);
 }

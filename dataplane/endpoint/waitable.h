@@ -60,6 +60,8 @@ class Waitable {
 
   Hub* hub() const { return hub_; }
   const std::vector<Engine*>& engines() const { return engines_; }
+  // The one engine, if there is no other and no lock. Else null.
+  Engine* sole_engine() const { return sole_engine_; }
   virtual bool in_use() const { return !engines_.empty(); }
   Status Add(Engine& engine);
   void Remove(Engine& engine);
@@ -87,6 +89,7 @@ class Waitable {
   virtual void OnNewsTold() {}
 
  private:
+  void OnEnginesChanged();
   size_t Progress();
   void TickIfDue(Instant now);
   Duration JamCheckInterval() const;
@@ -96,6 +99,7 @@ class Waitable {
   bool ArmDescriptor();
 
   std::vector<Engine*> engines_;
+  Engine* sole_engine_ = nullptr;
   Hub* const hub_;
   Idler idler_;
   Nap nap_;

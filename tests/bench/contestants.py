@@ -67,7 +67,7 @@ def _run_weft(rig: Rig, row: Row, count: int) -> float:
     flags = [
         *_workload(row.loop, row, count),
         *(f"--active_socket={active.socket}", f"--passive_socket={passive.socket}"),
-        *(f"--shared={row.shared}", f"--wait={row.remote}"),
+        *(f"--shared={row.shared}", f"--wait={row.remote}", f"--scattered={row.scattered}"),
     ]
     with rig.losing(row.loss_percent):
         return rig.run_pair(_LIBWEFT, flags, rig.host(row))

@@ -14,6 +14,7 @@
 ABSL_FLAG(std::string, active_socket, "", "The gateway of the side that sends first");
 ABSL_FLAG(std::string, passive_socket, "", "The gateway of the other side");
 ABSL_FLAG(bool, shared, false, "Keep the buffers in shared regions");
+ABSL_FLAG(bool, scattered, false, "Match tags that are far apart, instead of consecutive ones");
 ABSL_FLAG(bool, wait, false, "Call Wait, which gives the core to a gateway, instead of Poll");
 
 namespace weft::bench {
@@ -115,26 +116,35 @@ void MeasureMatching(const Workload& workload, bool receives_wait) {
   Messenger from(true, workload.size);
   Messenger to(false, workload.size, {.receive_queue_size = static_cast<uint32_t>(depth)});
   from.Connect(to.Name());
+  to.Connect(from.Name());
   const auto settle = [&](uint64_t receives_left) {
-    while (from.sends_in_flight > 0 || to.receives_in_flight > receives_left) {
+    // A receiver that never answers rests between batches, which would hide the cost of matching.
+    from.Receive(workload.size);
+    to.Send(workload.size);
+    while (from.sends_in_flight + from.receives_in_flight > 0 ||
+           to.receives_in_flight > receives_left) {
       from.Progress();
       to.Progress();
     }
   };
+  // Odd, so the tags stay distinct.
+  const uint64_t spread = absl::GetFlag(FLAGS_scattered) ? 0xd6e8feb86659fd93 : 1;
   const auto prepare = [&] {
     for (uint64_t tag = 0; tag < depth; ++tag) {
-      receives_wait ? to.Receive(workload.size, tag) : from.Send(workload.size, tag);
+      receives_wait ? to.Receive(workload.size, tag * spread)
+                    : from.Send(workload.size, tag * spread);
       if (!receives_wait && tag % kWindow == 0) settle(0);
     }
     if (receives_wait) return;
     // Once this one has arrived, so have all the others.
-    from.Send(workload.size, depth);
-    to.Receive(workload.size, depth);
+    from.Send(workload.size, depth * spread);
+    to.Receive(workload.size, depth * spread);
     settle(0);
   };
   const auto match = [&] {
     for (uint64_t tag = depth; tag-- > 0;) {
-      receives_wait ? from.Send(workload.size, tag) : to.Receive(workload.size, tag);
+      receives_wait ? from.Send(workload.size, tag * spread)
+                    : to.Receive(workload.size, tag * spread);
       if (tag % kWindow == 0) settle(receives_wait ? tag : 0);
     }
   };

@@ -34,6 +34,7 @@ class Row:
     remote: bool = False
     loss_percent: int = 0
     sealed: bool = False
+    scattered: bool = False  # Tags that are far apart.
     program: Program | None = None  # The same for every contestant.
     depth: int = 0  # Not 0: one thread plays both ends, and this many operations wait at once.
 
@@ -95,6 +96,8 @@ ROWS = (
         Goal(3, "baseline"), (), depth=100_000),
     Row("match-messages", "A receive finds one of 100,000 messages", "match-messages", 8,
         Goal(3, "baseline"), (), depth=100_000),
+    Row("match-scattered", "A message finds one of 100,000 receives, scattered tags",
+        "match-receives", 8, None, (Goal(3, "baseline"),), scattered=True, depth=100_000),
     Row("provider-single", "8 B tagged through the provider, one at a time", "calls", 8,
         Goal(15, "baseline", added=True), (), depth=1),
     Row("provider-window", "8 B tagged through the provider, 32 at a time", "calls", 8,

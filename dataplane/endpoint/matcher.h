@@ -56,8 +56,7 @@ class TagTable {
   bool empty() const { return size_ == 0; }
 
   void Add(T& item) {
-    // Half empty, since each item that a search passes is a cache miss.
-    if (2 * ++size_ > capacity_) [[unlikely]] {
+    if (++size_ > capacity_) [[unlikely]] {
       Grow();
     }
     BucketOf(HashedTag(item)).PushBack(item);

@@ -64,12 +64,15 @@ class Closing:
     def close(self) -> None:
         raise NotImplementedError
 
+    def _leave(self) -> None:
+        self.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            self.close()
+            self._leave()
         except Exception as failure:
             if error is None:
                 raise

@@ -11,7 +11,7 @@ from ._arguments import nanoseconds, optional_unsigned, text, unsigned
 from ._blocking import Closing, interruptibly
 from ._endpoint import Endpoint
 from ._memory import Access, Buffer, Region, Registration
-from .errors import ClosedError
+from .errors import BusyError, ClosedError
 
 Child = TypeVar("Child", Endpoint, Region, Registration)
 
@@ -23,7 +23,7 @@ class Domain(Closing):
 
     def __init__(self, native: _native.Domain) -> None:
         self._native = native
-        self._children: weakref.WeakSet[Closing] = weakref.WeakSet()
+        self._children: weakref.WeakSet[Endpoint | Region | Registration] = weakref.WeakSet()
         self._children_lock = threading.RLock()
         self.name = native.name()
         """F/D."""
@@ -78,18 +78,29 @@ class Domain(Closing):
         native = _native.Registration(self._native, buffer, Access(access).value, chosen)
         return self._adopt(Registration(native))
 
-    def close(self) -> None:
-        """Closes all that it made, and detaches."""
+    def close(self, *, force: bool = False) -> None:
+        """Detaches. Raises BusyError while something that it made is open.
+
+        With `force`, as at the end of a `with` block, it closes those first.
+        """
         if self.closed:
             return
         with self._children_lock:
             # Detaches only once its last child has closed, but makes no more of them.
             children = list(self._children)
+            if not force and (count := sum(not child.closed for child in children)):
+                raise BusyError(
+                    f"{self.name} still has {count} endpoints, regions or registrations open; "
+                    "close them first, or pass force=True"
+                )
             self._native.close()
         with contextlib.ExitStack() as stack:
             # Endpoints close first, since their operations keep regions open.
             for child in sorted(children, key=lambda child: isinstance(child, Endpoint)):
                 stack.push(child)
+
+    def _leave(self) -> None:
+        self.close(force=True)
 
     def __repr__(self) -> str:
         return f"<weft.Domain {self.name}>"

@@ -90,7 +90,7 @@ def test_handles_may_close_while_threads_use_them(pair):
         work = [pool.submit(read, number) for number in range(4)]
         wait_until(lambda: min(counts) > 2, "reads")
         work += [pool.submit(opened.close), pool.submit(pair.a.close)]
-        pair.near.close()
+        pair.near.close(force=True)
         for it in work:
             it.result(TIMEOUT)
 

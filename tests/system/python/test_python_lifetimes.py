@@ -120,11 +120,14 @@ def test_a_full_queue_refuses_posts_and_holds_blocking_calls(domain):
     endpoint.post_receive(buffer)
 
 
-def test_closing_a_domain_closes_what_it_made(gateway, domain):
+def test_a_domain_closes_what_it_made_only_by_force(gateway, domain):
     buffer, memory = bytearray(1), bytearray(1)
     endpoint, region = domain.create_endpoint("e"), domain.create_region(1, "r")
     registration, receive = domain.register(memory), endpoint.post_receive(buffer)
-    domain.close()
+    with pytest.raises(weft.BusyError, match="3 endpoints, regions or registrations"):
+        domain.close()
+    assert not domain.closed and not endpoint.closed
+    domain.close(force=True)
     assert endpoint.closed and region.closed and registration.closed
     assert not is_pinned(buffer) and not is_pinned(memory)
     with pytest.raises(weft.CancelledError):

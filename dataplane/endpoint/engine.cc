@@ -52,6 +52,9 @@ Engine::Engine(EngineConfig config)
 
 Engine::~Engine() {
   Disarm();
+  // A remote channel leaves its route as it goes, and the uplink, which owns those, goes first.
+  paired_.clear();
+  for (const std::unique_ptr<PeerState>& peer : peers_) peer->channel = nullptr;
   for (const std::shared_ptr<Waitable>& waitable : bound_) waitable->Remove(*this);
   if (config_.hub == nullptr) return;
   config_.hub->Forget(own_queue_);

@@ -259,14 +259,18 @@ bool AddressTable::Follow(fi_addr_t index) {
 
 std::optional<uint64_t> AddressTable::UserIdOf(const Address& address) {
   const std::lock_guard lock(mutex_);
-  // The sender may have one of the names that were inserted before it was up.
+  // The sender may have one of the names that were inserted before it was up. One that had none
+  // cannot take one later.
   const std::vector<fi_addr_t> names(unresolved_.begin(), unresolved_.end());
   for (const fi_addr_t index : names) {
-    if (library_.Find(address).ok()) break;
+    if (address == last_stranger_ || library_.Find(address).ok()) break;
     Link(index, *SlotAt(index)).IgnoreError();
   }
   const Result<Peer> peer = library_.Find(address);
-  if (!peer.ok()) return std::nullopt;
+  if (!peer.ok()) {
+    last_stranger_ = address;
+    return std::nullopt;
+  }
   return library_.Lookup(*peer).OrThrow().user_id;
 }
 

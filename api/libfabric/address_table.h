@@ -85,6 +85,7 @@ class AddressTable : public fid_av, public Used {
   std::vector<std::optional<Slot>> slots_;
   std::set<fi_addr_t> unused_;
   std::set<fi_addr_t> unresolved_;
+  Address last_stranger_;
   // Each is twice the one before. The old ones stay, since Find may be reading them.
   std::vector<std::unique_ptr<Peers>> generations_;
   std::atomic<Peers*> peers_;

@@ -67,6 +67,7 @@ ssize_t Post(fid_ep* ep, Operands given, const RemotePieces& remote, const Remot
 ssize_t PostMessage(fid_ep* ep, Family family, const fi_msg_atomic& message, List result,
                     List compare, uint64_t flags) {
   if (const int error = CheckTransmitFlags(flags)) return error;
+  if ((flags & FI_TAGGED) != 0) return Refuse(FI_EOPNOTSUPP, "tagged atomics are not supported");
   const List operand{message.msg_iov, message.iov_count};
   const RemotePieces remote(message.rma_iov, message.rma_iov_count,
                             ElementSize(family, message.datatype, message.op));

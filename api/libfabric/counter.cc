@@ -85,7 +85,7 @@ uint64_t Counter::Read() {
   return count;
 }
 
-uint64_t Counter::ReadErrors() { return library_.ReadErrors(); }
+uint64_t Counter::ReadErrors() { return errors_shown_ = library_.ReadErrors(); }
 
 int Counter::Add(uint64_t amount) {
   by_poll_set_.count += amount;
@@ -99,7 +99,10 @@ int Counter::Set(uint64_t value) {
 
 int Counter::AddErrors(uint64_t amount) { return Outcome(library_.AddErrors(amount)); }
 
-int Counter::SetErrors(uint64_t value) { return Outcome(library_.SetErrors(value)); }
+int Counter::SetErrors(uint64_t value) {
+  if (value == 0) errors_shown_ = 0;
+  return Outcome(library_.SetErrors(value));
+}
 
 // The library's wait wakes only for endpoints that are bound to the counter itself.
 Status Counter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
@@ -114,11 +117,17 @@ Status Counter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
 
 int Counter::Wait(uint64_t threshold, int timeout) {
   const Deadline deadline(timeout);
+  if (const uint64_t errors = library_.ReadErrors();
+      errors != errors_shown_ && library_.Read() < threshold) {
+    errors_shown_ = errors;
+    return -FI_EAVAIL;
+  }
   const Status status = advances_domain_ ? WaitAdvancing(threshold, deadline)
                                          : library_.Wait(threshold, deadline.Remaining());
   if (status.ok()) return 0;
-  return status.code() == ErrorCode::kTimedOut ? -FI_ETIMEDOUT
-                                               : Refuse(FI_EAVAIL, status.message());
+  if (status.code() == ErrorCode::kTimedOut) return -FI_ETIMEDOUT;
+  ReadErrors();
+  return Refuse(FI_EAVAIL, status.message());
 }
 
 bool Counter::Update(Sighting& sighting) {

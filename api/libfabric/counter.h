@@ -57,6 +57,8 @@ class Counter final : public fid_cntr, public Waitable, public Used {
   Watch watch_;
   std::atomic<bool> advances_domain_ = false;
   std::atomic<uint64_t> last_read_ = 0;
+  // As the program last saw them. The library would also count what wait and poll sets have seen.
+  std::atomic<uint64_t> errors_shown_ = 0;
   Sighting by_sleeper_;
   Sighting by_poll_set_;
 };

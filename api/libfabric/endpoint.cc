@@ -115,8 +115,9 @@ weft::Endpoint CreateEndpoint(weft::Domain& domain, const EndpointOptions& optio
   return std::move(created).OrThrow();
 }
 
-int CheckNewName(const void* address, size_t size) {
-  if (address == nullptr || size != Address::kSize || !IsName(LoadAddress(address))) {
+int CheckNewName(const weft::Endpoint& endpoint, const void* address, size_t size) {
+  if (address == nullptr || size != Address::kSize ||
+      (!IsName(LoadAddress(address)) && LoadAddress(address) != endpoint.address())) {
     return Refuse(FI_EINVAL, "fi_setname takes the src_addr that fi_getinfo makes of a service");
   }
   return 0;
@@ -207,7 +208,7 @@ Endpoint::Endpoint(Domain* domain, const fi_info& info)
                .own_queue = false,
                .ordered = NeedsStrictOrder(info),
                .id = domain->NextEndpointId()},
-      request_(Listener::FindRequest(info.handle)) {
+      request_(Listener::TakeRequest(info.handle)) {
   if (info.dest_addr != nullptr && info.dest_addrlen == Address::kSize) {
     default_destination_ = LoadAddress(info.dest_addr);
   }
@@ -387,7 +388,7 @@ int Endpoint::SetOption(int level, int name, const void* value, size_t size) {
 
 int Endpoint::SetName(void* address, size_t size) {
   if (enabled_) return Refuse(FI_EOPBADSTATE, "set the name before enabling the endpoint");
-  if (const int error = CheckNewName(address, size)) return error;
+  if (const int error = CheckNewName(library_, address, size)) return error;
   if (HasName(library_, LoadAddress(address))) return 0;
   options_.name = EndpointName(LoadAddress(address));
   library_ = CreateEndpoint(domain_->library(), options_);

@@ -24,7 +24,7 @@ class Endpoint;
 Address SourceOf(const fi_info& info);
 // Opens the provisioned endpoint of that name if there is one. Throws.
 weft::Endpoint CreateEndpoint(weft::Domain& domain, const EndpointOptions& options);
-int CheckNewName(const void* address, size_t size);
+int CheckNewName(const weft::Endpoint& endpoint, const void* address, size_t size);
 bool HasName(const weft::Endpoint& endpoint, const Address& name);
 int StoreOption(size_t option, void* value, size_t* size);
 

@@ -146,7 +146,9 @@ void FillEndpoint(fi_info& info, const fi_info& hints, fi_ep_type type, const Se
     return info.caps & side & (asked == 0 ? side : CompleteCapabilities(asked, type));
   };
 
-  info.caps = CompleteCapabilities(AskedCapabilities(hints), type);
+  // The modifiers of one side must not take away what the endpoint's capabilities imply.
+  const uint64_t implied = hints.caps != 0 ? CompleteCapabilities(hints.caps, type) : 0;
+  info.caps = CompleteCapabilities(implied | AskedCapabilities(hints), type);
   info.addr_format = kAddressFormat;
   *info.tx_attr = {.caps = narrowed(tx.caps, kTransmitCapabilities),
                    .op_flags = tx.op_flags,

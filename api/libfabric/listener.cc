@@ -72,7 +72,9 @@ int Listener::Close() {
   if (listening_) queue_->RemoveSource(this, &fid);
   {
     const std::lock_guard lock(mutex_);
-    for (const Request& unanswered : requests_) endpoint_.Reject(unanswered.request).IgnoreError();
+    for (const Request& unanswered : requests_) {
+      if (!unanswered.taken) endpoint_.Reject(unanswered.request).IgnoreError();
+    }
   }
   delete this;
   return 0;
@@ -102,7 +104,7 @@ int Listener::GetOption(int level, int name, void* value, size_t* size) {
 
 int Listener::SetName(void* address, size_t size) {
   if (listening_) return Refuse(FI_EOPBADSTATE, "set the name before listening");
-  if (const int error = CheckNewName(address, size)) return error;
+  if (const int error = CheckNewName(endpoint_, address, size)) return error;
   const Address name = LoadAddress(address);
   if (!HasName(endpoint_, name)) Create(name);
   return 0;
@@ -123,7 +125,7 @@ int Listener::Listen() {
 }
 
 int Listener::Reject(fid_t handle, const void* data, size_t size) {
-  const std::optional<ConnectionRequest> request = FindRequest(handle);
+  const std::optional<ConnectionRequest> request = TakeRequest(handle);
   if (!request) return Refuse(FI_EINVAL, "the handle is no unanswered connection request");
   endpoint_.Reject(*request, PrivateData(data, size)).OrThrow();
   ForgetRequest(*request);
@@ -154,12 +156,14 @@ Listener* Listener::FromHandle(fid_t handle) {
   return Listed<Listener>::Find([handle](Listener* open) { return &open->fid == handle; });
 }
 
-std::optional<ConnectionRequest> Listener::FindRequest(fid_t handle) {
+std::optional<ConnectionRequest> Listener::TakeRequest(fid_t handle) {
   std::optional<ConnectionRequest> found;
   Listed<Listener>::Find([&](Listener* open) {
     const std::lock_guard lock(open->mutex_);
-    for (const Request& one : open->requests_) {
-      if (&one.handle == handle) found = one.request;
+    for (Request& one : open->requests_) {
+      if (&one.handle != handle) continue;
+      one.taken = true;
+      found = one.request;
     }
     return found.has_value();
   });

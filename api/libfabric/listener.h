@@ -36,7 +36,7 @@ class Listener final : public fid_pep, public EventSource {
 
   // The handle of an fi_info may be a listener, a request, stale or null.
   static Listener* FromHandle(fid_t handle);
-  static std::optional<ConnectionRequest> FindRequest(fid_t handle);
+  static std::optional<ConnectionRequest> TakeRequest(fid_t handle);
   static void ForgetRequest(const ConnectionRequest& request);
   // Frees the endpoint's name for an active endpoint, and returns it.
   std::string GiveUpName();
@@ -47,6 +47,7 @@ class Listener final : public fid_pep, public EventSource {
   struct Request {
     ::fid handle;
     ConnectionRequest request;
+    bool taken = false;  // An endpoint was opened for it, and may outlive the listener.
   };
 
   Listener(Fabric* fabric, const fi_info& info, void* context);

@@ -1,4 +1,6 @@
 // Sizes at which 32-bit lengths and offsets break.
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "tests/conformance/fixture.h"
@@ -16,18 +18,24 @@ void Stamp(std::span<std::byte> bytes, uint8_t round) {
   bytes.back() = std::byte{round};
 }
 
-TEST_P(Conformance, HugeMessagesOfOrdinaryMemoryArriveWhole) {
-  constexpr size_t kSize = k4GiB + 1;
-  const std::unique_ptr<std::byte[]> heap(new std::byte[2 * kSize]);
-  const std::span from(heap.get(), kSize);
-  const std::span into(heap.get() + kSize, kSize);
-  Fill(from, 1);
-  ASSERT_OK(b()->Receive(into));
-  ASSERT_OK(a()->Send(to_b_, from));
-  EXPECT_EQ(Next(b()).size, kSize);
-  EXPECT_OK(Next(a()).status);
-  EXPECT_TRUE(HasPattern(into, 1));
-}
+// A second mapping of a region's pages, which Weft takes for ordinary memory. Gigabytes of fresh
+// pages would cost more than the transfers do.
+class Alias {
+ public:
+  explicit Alias(std::span<std::byte> shared) {
+    void* start = mremap(shared.data(), 0, shared.size(), MREMAP_MAYMOVE);
+    if (start == MAP_FAILED) throw std::runtime_error("mremap failed");
+    bytes_ = {static_cast<std::byte*>(start), shared.size()};
+  }
+  Alias(const Alias&) = delete;
+  Alias& operator=(const Alias&) = delete;
+  ~Alias() { munmap(bytes_.data(), bytes_.size()); }
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
 
 TEST_P(Conformance, HugeMessagesReadsAndWritesEitherSideOf2And4GiB) {
   const Region here = near_domain_.CreateRegion(k4GiB + 2).OrThrow();
@@ -35,6 +43,8 @@ TEST_P(Conformance, HugeMessagesReadsAndWritesEitherSideOf2And4GiB) {
   const uint64_t grant = b()->Grant(there.region, {.access = Access::kReadWrite}).OrThrow();
   const Registration registration = far_domain_.Register(there.bytes, {.key = 1}).OrThrow();
   const Target targets[] = {there.At(0), {to_b_, grant, 0}, {to_b_, 1, 0}};
+  const Alias ordinary_here(here.bytes());
+  const Alias ordinary_there(there.bytes);
   Fill(here.bytes(), 1);
   uint8_t round = 0;
   size_t turn = 0;
@@ -43,8 +53,11 @@ TEST_P(Conformance, HugeMessagesReadsAndWritesEitherSideOf2And4GiB) {
     for (const Operation operation : {Operation::kSend, Operation::kWrite, Operation::kRead}) {
       SCOPED_TRACE(::testing::Message() << OperationName(operation) << " of " << size);
       const bool reads = operation == Operation::kRead;
-      const auto from = (reads ? there.bytes : here.bytes()).first(size);
-      const auto into = (reads ? here.bytes() : there.bytes).first(size + 1);
+      const bool ordinary = operation == Operation::kSend && size == k4GiB + 1;
+      const auto near_bytes = ordinary ? ordinary_here.bytes() : here.bytes();
+      const auto far_bytes = ordinary ? ordinary_there.bytes() : there.bytes;
+      const auto from = (reads ? far_bytes : near_bytes).first(size);
+      const auto into = (reads ? near_bytes : far_bytes).first(size + 1);
       Stamp(from, ++round);
       into.back() = std::byte{0xee};
       if (operation == Operation::kSend) {

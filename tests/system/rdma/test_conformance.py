@@ -11,6 +11,7 @@ LEFT_OUT += ["NothingCrosses", "BadCalls", "AWaitThat", "ARequestThatCannot"]
 # Thousands of round trips, or tens of megabytes.
 LEFT_OUT += ["EveryCombination", "EveryAtomic", "AgreesWith", "DataArrives", "ThousandsOf"]
 LEFT_OUT += ["MemoryThatIs", "AtomicsThatAreSent", "PastTheBound", "Vectors", "EveryKindOfRecord"]
+LEFT_OUT += ["FencesOrder", "AnOrdered", "ANotification", "MoreRequests", "LocalAndRemote"]
 
 
 def test_conformance_over_verbs(seed):

@@ -221,6 +221,7 @@ Endpoint::~Endpoint() {
   if (receive_queue_) receive_queue_->RemoveReceiver(this);
   domain_->RemoveEndpoint(&library_);
   connection_.reset();
+  if (request_) Listener::ForgetRequest(*request_, /*reject=*/true);
   if (const Status closed = library_.Close(); !closed.ok()) Refuse(closed);
 }
 

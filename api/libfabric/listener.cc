@@ -170,12 +170,14 @@ std::optional<ConnectionRequest> Listener::TakeRequest(fid_t handle) {
   return found;
 }
 
-void Listener::ForgetRequest(const ConnectionRequest& request) {
+void Listener::ForgetRequest(const ConnectionRequest& request, bool reject) {
   Listed<Listener>::Find([&](Listener* open) {
     const std::lock_guard lock(open->mutex_);
-    return open->requests_.remove_if([&](const Request& one) {
+    const bool found = open->requests_.remove_if([&](const Request& one) {
       return one.request.from == request.from && one.request.number == request.number;
     }) > 0;
+    if (found && reject) open->endpoint_.Reject(request).IgnoreError();
+    return found;
   });
 }
 

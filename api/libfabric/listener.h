@@ -37,7 +37,8 @@ class Listener final : public fid_pep, public EventSource {
   // The handle of an fi_info may be a listener, a request, stale or null.
   static Listener* FromHandle(fid_t handle);
   static std::optional<ConnectionRequest> TakeRequest(fid_t handle);
-  static void ForgetRequest(const ConnectionRequest& request);
+  // With `reject`, its client is told so, unless the request has had an answer.
+  static void ForgetRequest(const ConnectionRequest& request, bool reject = false);
   // Frees the endpoint's name for an active endpoint, and returns it.
   std::string GiveUpName();
 

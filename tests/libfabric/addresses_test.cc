@@ -265,6 +265,16 @@ TEST_P(Connections, AClosedListenerRefuses) {
   EXPECT_EQ(NextEvent(client).err, FI_ECONNREFUSED);
 }
 
+TEST_P(Connections, ClosingTheEndpointOfAnUnansweredRequestRefusesIt) {
+  Party& client = Join({.type = FI_EP_MSG});
+  Party& server = Join({.type = FI_EP_MSG}, gateway_of_b_);
+  server.Listen();
+  Dial(client, server);
+  server.OpenEndpoint(NextEvent(server, &client).info.get());
+  ASSERT_EQ(server.Close(&server.ep->fid), 0);
+  EXPECT_EQ(NextEvent(client, &server).err, FI_ECONNREFUSED);
+}
+
 TEST_P(Connections, ARequestWakesTheEventQueuesDescriptor) {
   Party& client = Join({.type = FI_EP_MSG, .progress = FI_PROGRESS_AUTO});
   Party& server = Join({.type = FI_EP_MSG}, gateway_of_b_);

@@ -7,6 +7,8 @@ target_compile_features(weft PUBLIC cxx_std_20)
 # handlers must not be unloaded under a running program.
 target_link_options(weft PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+# Across files, GCC 12 takes the move of a long string for an overflow of a short one's buffer.
+target_link_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
   INTERPROCEDURAL_OPTIMIZATION ${WEFT_LTO}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -42,16 +42,18 @@ void Matcher::IndexAll() {
 Op* Matcher::Search(Peer from, uint64_t tag) {
   if (!fresh_.empty()) IndexAll();
   Op* oldest = nullptr;
-  const auto search = [&](const OpList& list) {
-    for (Op* op = list.first(); op != nullptr; op = OpList::Next(*op)) {
-      if (oldest != nullptr && op->order > oldest->order) return;
-      if (!Takes(*op, from, tag)) continue;
-      oldest = op;
-      return;
-    }
+  const auto is_older = [&](const Op* op) {
+    return op != nullptr && (oldest == nullptr || op->order < oldest->order);
   };
-  for (MaskTable& table : tables_) search(table.receives.BucketOf(tag & ~table.ignore));
-  search(others_);
+  for (MaskTable& table : tables_) {
+    // In a bucket, only those with one tag are in order.
+    Op* op = table.receives.BucketOf(tag & ~table.ignore).first();
+    while (op != nullptr && !Takes(*op, from, tag)) op = OpList::Next(*op);
+    if (is_older(op)) oldest = op;
+  }
+  for (Op* op = others_.first(); is_older(op); op = OpList::Next(*op)) {
+    if (Takes(*op, from, tag)) oldest = op;
+  }
   if (oldest != nullptr && !oldest->multi) RemoveReceive(*oldest);
   return oldest;
 }

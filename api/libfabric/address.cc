@@ -257,7 +257,7 @@ Result<std::string> CountOn(const std::string& text, size_t steps) {
     return IpText(ip);
   }
   const size_t start = text.find_last_not_of(kDigits.substr(0, 10)) + 1;
-  const auto number = ParseInteger<uint32_t>(std::string_view(text).substr(start));
+  const auto number = ParseInteger<uint32_t>(text.substr(start));
   if (!number) return Invalid(text, "does not end in a number to count on from");
   const std::string next = std::to_string(*number + steps);
   const size_t width = std::max(text.size() - start, next.size());

@@ -77,11 +77,16 @@ const char* Describe(fid_cq* /*queue*/, int error, const void* data, char* buffe
                        size);
 }
 
+template <typename Format>
+[[gnu::flatten]] ssize_t ReadInOneCall(fid_cq* queue, void* entries, size_t count) {
+  return Entry<&CompletionQueue::Read<Format>>::Call(queue, entries, count);
+}
+
 constexpr auto kBase = BaseTable(Entry<&CompletionQueue::Close>::Call, NotImplemented,
                                  Entry<&CompletionQueue::Control>::Call);
 template <typename Format>
 constexpr Table<fi_ops_cq> kOps({
-    .read = Entry<&CompletionQueue::Read<Format>>::Call,
+    .read = ReadInOneCall<Format>,
     .readfrom = Entry<&CompletionQueue::ReadFrom<Format>>::Call,
     .readerr = Entry<&CompletionQueue::ReadError>::Call,
     .sread = Entry<&CompletionQueue::Wait<Format>>::Call,
@@ -212,7 +217,7 @@ void CompletionQueue::WakeWaiters() {
 }
 
 template <typename Format>
-[[gnu::always_inline]] inline ssize_t CompletionQueue::Read(void* entries, size_t count) {
+inline ssize_t CompletionQueue::Read(void* entries, size_t count) {
   if (!is_plain_ || count == 0) [[unlikely]] {
     return ReadFrom<Format>(entries, count, nullptr);
   }

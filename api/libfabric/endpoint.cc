@@ -447,7 +447,7 @@ int Endpoint::TryAgain() {
   return -FI_EAGAIN;
 }
 
-ssize_t Endpoint::Refusal(const Status& status, fi_addr_t address) {
+[[gnu::noinline]] ssize_t Endpoint::Refusal(const Status& status, fi_addr_t address) {
   const ErrorCode code = status.code();
   if (code == ErrorCode::kTryAgain) return TryAgain();
   if (code == ErrorCode::kPeerGone && routes_ != nullptr && routes_->Follow(address)) {

@@ -17,7 +17,7 @@ Idleness& Idleness::OfThisThread() {
   return idleness;
 }
 
-void Idleness::Yield() {
+[[gnu::noinline]] void Idleness::Yield() {
   empty_polls_ = 0;
   const auto before = std::chrono::steady_clock::now();
   sched_yield();

@@ -179,8 +179,8 @@ ssize_t SendAny(fid_ep* handle, const Message& message, Match match, uint64_t fl
                   message.addr, match, message.context, flags, message.data);
 }
 
-ssize_t Receive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/, fi_addr_t from,
-                void* context) {
+[[gnu::flatten]] ssize_t Receive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/,
+                                 fi_addr_t from, void* context) {
   return ReceiveOne(ep, {buffer, size}, from, kUntagged, context, ReceiveFlags(ep));
 }
 
@@ -194,8 +194,8 @@ ssize_t ReceiveMessage(fid_ep* ep, const fi_msg* message, uint64_t flags) {
   return ReceiveAny(ep, *message, kUntagged, flags);
 }
 
-ssize_t Send(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, fi_addr_t to,
-             void* context) {
+[[gnu::flatten]] ssize_t Send(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/,
+                              fi_addr_t to, void* context) {
   return SendWithDefaults(ep, {buffer, size}, to, kUntagged, context);
 }
 
@@ -209,7 +209,7 @@ ssize_t SendMessage(fid_ep* ep, const fi_msg* message, uint64_t flags) {
   return SendAny(ep, *message, kUntagged, flags);
 }
 
-ssize_t Inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to) {
+[[gnu::flatten]] ssize_t Inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to) {
   return PostInject(ep, buffer, size, to, kUntagged);
 }
 
@@ -222,8 +222,9 @@ ssize_t InjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, f
   return PostInject(ep, buffer, size, to, kUntagged, data);
 }
 
-ssize_t TaggedReceive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/, fi_addr_t from,
-                      uint64_t tag, uint64_t ignore, void* context) {
+[[gnu::flatten]] ssize_t TaggedReceive(fid_ep* ep, void* buffer, size_t size, void* /*descriptor*/,
+                                       fi_addr_t from, uint64_t tag, uint64_t ignore,
+                                       void* context) {
   return ReceiveOne(ep, {buffer, size}, from, {true, tag, ignore}, context, TaggedReceiveFlags(ep));
 }
 
@@ -237,8 +238,9 @@ ssize_t TaggedReceiveMessage(fid_ep* ep, const fi_msg_tagged* message, uint64_t 
   return ReceiveAny(ep, *message, {true, message->tag, message->ignore}, flags);
 }
 
-ssize_t TaggedSend(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/, fi_addr_t to,
-                   uint64_t tag, void* context) {
+[[gnu::flatten]] ssize_t TaggedSend(fid_ep* ep, const void* buffer, size_t size,
+                                    void* /*descriptor*/, fi_addr_t to, uint64_t tag,
+                                    void* context) {
   return SendWithDefaults(ep, {buffer, size}, to, {true, tag}, context);
 }
 
@@ -252,17 +254,19 @@ ssize_t TaggedSendMessage(fid_ep* ep, const fi_msg_tagged* message, uint64_t fla
   return SendAny(ep, *message, {true, message->tag}, flags);
 }
 
-ssize_t TaggedInject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to, uint64_t tag) {
+[[gnu::flatten]] ssize_t TaggedInject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t to,
+                                      uint64_t tag) {
   return PostInject(ep, buffer, size, to, {true, tag});
 }
 
-ssize_t TaggedSendData(fid_ep* ep, const void* buffer, size_t size, void* /*descriptor*/,
-                       uint64_t data, fi_addr_t to, uint64_t tag, void* context) {
+[[gnu::flatten]] ssize_t TaggedSendData(fid_ep* ep, const void* buffer, size_t size,
+                                        void* /*descriptor*/, uint64_t data, fi_addr_t to,
+                                        uint64_t tag, void* context) {
   return SendWithDefaults(ep, {buffer, size}, to, {true, tag}, context, data);
 }
 
-ssize_t TaggedInjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t to,
-                         uint64_t tag) {
+[[gnu::flatten]] ssize_t TaggedInjectData(fid_ep* ep, const void* buffer, size_t size,
+                                          uint64_t data, fi_addr_t to, uint64_t tag) {
   return PostInject(ep, buffer, size, to, {true, tag}, data);
 }
 

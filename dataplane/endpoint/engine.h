@@ -169,7 +169,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   struct BookPeer {
     uint64_t version = 0;
     uint32_t generation = 0;
-    Peer handle;
+    PeerState* state = nullptr;
   };
   struct Connection {
     enum class State : uint8_t { kNone, kListening, kConnecting, kAccepting, kConnected, kEnded };

@@ -18,14 +18,15 @@ inline PeerState* Engine::Find(Peer peer) const {
 }
 
 [[gnu::always_inline]] inline PeerState* Engine::Lookup(Peer peer) {
-  if (peer.index < peers_.size()) return Find(peer);
+  if (peer.index < AddressBook::kFirstIndex) return Find(peer);
   if (const size_t slot = peer.index - AddressBook::kFirstIndex; slot < book_peers_.size()) {
     const BookPeer& known = book_peers_[slot];
-    const bool fresh = known.generation == peer.generation &&
-                       known.version == book_version_->load(std::memory_order_relaxed);
-    if (PeerState* state = fresh ? Find(known.handle) : nullptr) return state;
+    if (known.generation == peer.generation &&
+        known.version == book_version_->load(std::memory_order_relaxed)) [[likely]] {
+      return known.state;
+    }
   }
-  return peer.index < AddressBook::kFirstIndex ? nullptr : LookupInBook(peer);
+  return LookupInBook(peer);
 }
 
 inline void Engine::Identify(PeerState& peer) {

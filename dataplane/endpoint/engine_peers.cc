@@ -58,7 +58,7 @@ Status Engine::CheckAlive(Peer peer) {
   if (!found.ok()) return nullptr;
   const size_t slot = peer.index - AddressBook::kFirstIndex;
   if (slot >= book_peers_.size()) book_peers_.resize(slot + 1);
-  book_peers_[slot] = {version, peer.generation, (*found)->handle};
+  book_peers_[slot] = {version, peer.generation, *found};
   return *found;
 }
 
@@ -115,6 +115,8 @@ Result<PeerState*> Engine::FindOrAdd(const IpPort& gateway, EndpointId id, bool 
   if (reuse) {
     const PeerState& old = *peers_[buried_.front()];
     buried_.PopFront();
+    // The old one may be among these, which are quickly found again.
+    book_peers_.clear();
     peers_by_address_.erase({old.address.gateway, old.address.endpoint});
     peer->handle = {old.handle.index, old.handle.generation + 1};
   } else {

@@ -10,6 +10,7 @@ from .rows import MIB, Row
 DISTANCES = ("near", "far")
 # A cache line takes well under this between cores that share a cache, and well over it otherwise.
 FAR_NANOSECONDS = 170.0
+_TRIAL_SECONDS_EACH = 50e-6
 
 
 def distance_of(nanoseconds: float) -> str:
@@ -66,8 +67,10 @@ def take_samples(
         series.operations = max(4, round(seconds / seconds_per_operation))
 
     for series in everyone:
-        # A short trial, to learn how many operations fill a sample.
-        if took := series.run(max(2, min(2000, 16 * MIB // row.size))):
+        # A short trial, to learn how many operations fill a sample. On a busy machine each can take
+        # milliseconds.
+        trial = min(2000, round(seconds / _TRIAL_SECONDS_EACH), 16 * MIB // row.size)
+        if took := series.run(max(2, trial)):
             resize(series, took)
 
     for _ in range(2 * samples * len(everyone)):

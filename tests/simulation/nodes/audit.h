@@ -1,0 +1,27 @@
+// Whether everything that operations borrow has come back. Each fails the run if not.
+//
+// The two audits alone are compiled without access control: one lost slot of a thousand has no
+// effect that a short run could see.
+#pragma once
+
+#include <string>
+
+#include "tests/simulation/nodes/world.h"
+
+namespace weft {
+class Engine;
+namespace poller {
+class Engine;
+}  // namespace poller
+
+namespace simulation {
+
+inline void RequireNone(const std::string& holder, std::string_view what, uint64_t count) {
+  Require(count == 0, "at rest, ", holder, " still holds ", what, ": ", count);
+}
+
+void AuditEndpoint(weft::Engine& engine);
+void AuditPoller(poller::Engine& engine, const std::string& name);
+
+}  // namespace simulation
+}  // namespace weft

@@ -1,0 +1,16 @@
+#include "dataplane/poller/engine.h"
+#include "tests/simulation/nodes/audit.h"
+
+namespace weft::simulation {
+
+void AuditPoller(poller::Engine& engine, const std::string& name) {
+  const auto none = std::bind_front(RequireNone, "gateway " + name);
+  none("copies", engine.copier().jobs_.size() + engine.copier().by_request_.size());
+  none("atomics", engine.atomics().awaited_.size());
+  for (const auto& [id, uplink] : engine.uplinks().all()) none("commands", uplink->commands_);
+  for (const auto& [serial, peer] : engine.peers().all()) {
+    for (const auto& [owner, bytes] : peer->backlog_by_owner_) none("a backlog", bytes);
+  }
+}
+
+}  // namespace weft::simulation

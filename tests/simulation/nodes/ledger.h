@@ -1,0 +1,102 @@
+// What the programs asked for and were told, and the judge of whether that may be so.
+//
+// Each operation has memory of its own at both ends, which is wiped once Weft has reported that it
+// is done with it. A late read then carries wrong bytes, and a late write shows at the end.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "dataplane/base/bytes.h"
+#include "weft/operations.h"
+
+namespace weft::simulation {
+
+struct Party {
+  std::string name;
+  bool gone = false;     // It has died, or has begun to close.
+  bool flushed = false;  // It closed, and was told that its messages had arrived.
+};
+
+// Memory that a program has opened to the others.
+struct Window {
+  enum class Kind : uint8_t { kRegion, kGrant, kRegistration };
+
+  // As Weft left it.
+  MutableBytes View(uint64_t offset, uint64_t size);
+  // Its revocation or deregistration has been reported.
+  void Close();
+
+  Kind kind = Kind::kRegion;
+  const Party* owner = nullptr;
+  MutableBytes bytes;
+  uint64_t key = 0;
+  uint64_t base = 0;
+  uint64_t used = 0;
+  bool withdrawn = false;  // Its revocation or deregistration has begun.
+  bool closed = false;
+  std::vector<std::byte> at_closing;
+};
+
+// One operation.
+struct Entry {
+  uint64_t id = 0;  // Its context, and the seed of its bytes.
+  Operation operation = Operation::kNone;
+  const Party* party = nullptr;
+  const Party* peer = nullptr;  // Null for a receive from anyone.
+  MutableBytes buffer;          // For an atomic, the operand and then the result.
+  bool tagged = false;
+  bool large = false;  // The low bit of the tag, which picks receives with room for it.
+  bool silent = false;
+  CompletionLevel level = CompletionLevel::kInject;
+  Window* window = nullptr;
+  uint64_t offset = 0;
+  bool too_late = false;  // Its window had been withdrawn.
+
+  bool cancelled = false;
+  bool ended = false;
+  ErrorCode error = ErrorCode::kOk;
+  uint64_t taken_by = 0;  // The receive.
+};
+
+inline constexpr size_t kWord = sizeof(uint64_t);
+
+// The first word is the id.
+void FillPattern(MutableBytes bytes, uint64_t id);
+void Wipe(MutableBytes bytes);
+
+class Ledger {
+ public:
+  uint64_t next_id() const { return entries_.size() + 1; }
+  Entry& at(uint64_t id) { return entries_[id - 1]; }
+  void Accept(const Entry& entry);
+  // `from` is the party that the completion names, if any.
+  const Entry& Complete(const Party& party, const Completion& completion, const Party* from);
+
+  // Something that is still due to happen, or else empty.
+  std::string Outstanding() const;
+  void RequireAllEnded(const Party& party) const;
+  // Once nothing is outstanding and the network is empty.
+  void CheckMemory() const;
+  void CheckOrder() const;
+  std::string Summary() const;
+
+  std::deque<Window> windows;
+  bool outages_outlast_patience = false;
+  bool gateway_was_killed = false;
+
+ private:
+  bool IsExcused(const Entry& entry) const;
+  void CheckFailure(const Entry& entry, const Status& status) const;
+  void CheckMessage(const Entry& receive, const Completion& completion, const Party* from);
+  static void CheckAccess(const Entry& entry);
+
+  std::deque<Entry> entries_;
+  // By sender and receiver. Each may have taken a message with it, and has said so.
+  std::map<std::pair<const Party*, const Party*>, int> failed_receives_;
+};
+
+}  // namespace weft::simulation

@@ -1,0 +1,143 @@
+#include "tests/simulation/nodes/network.h"
+
+#include <cstring>
+
+#include "dataplane/link/route_mtu.h"
+#include "dataplane/link/udp_link.h"
+
+namespace weft {
+namespace simulation {
+
+Network& Network::Get() {
+  static Network network;
+  return network;
+}
+
+bool Network::IsCut(const IpPort& from, const IpPort& to) {
+  return World::Get().now() < cut_until_[{from, to}];
+}
+
+void Network::Cut(const IpPort& from, const IpPort& to, Duration span) {
+  cut_until_[{from, to}] = World::Get().now() + span;
+}
+
+void Network::Send(const IpPort& to, const Datagram& datagram) {
+  World& world = World::Get();
+  const auto happens = [&](uint64_t per_mille) { return world.Below(1000) < per_mille; };
+  world.Mix(datagram.bytes.size());
+  if (IsCut(datagram.from, to) || happens(weather.lost_per_mille)) return;
+  for (int copies = happens(weather.repeated_per_mille) ? 2 : 1; copies > 0; --copies) {
+    Duration delay = weather.delay + Duration(world.Below(weather.jitter.count()));
+    if (happens(weather.late_per_mille)) delay += world.Between(milliseconds(1), seconds(1));
+    world.After(delay, [this, to, copy = datagram]() mutable {
+      Socket* socket = sockets_[to];
+      if (socket == nullptr) return;
+      socket->arrived.push_back(std::move(copy));
+      World::Get().Wake(*socket->reader);
+    });
+  }
+}
+
+void Network::SendReliably(const IpPort& from, const IpPort& to,
+                           const std::function<void()>& arrive) {
+  constexpr Duration kRetransmission = milliseconds(200);
+  World& world = World::Get();
+  if (IsCut(from, to) || IsCut(to, from)) {
+    world.After(kRetransmission, [=, this] { SendReliably(from, to, arrive); });
+  } else {
+    world.After(weather.delay + world.Between(microseconds(50), milliseconds(10)), arrive);
+  }
+}
+
+void Network::Ambush(uint64_t count, std::function<void(const IpPort&)> strike) {
+  bursts_to_ambush_ = count;
+  strike_ = std::move(strike);
+}
+
+void Network::BeforeBurst(const IpPort& from) {
+  World& world = World::Get();
+  const bool ambushed = bursts_to_ambush_ != 0 && --bursts_to_ambush_ == 0;
+  if (ambushed) world.After({}, [from, strike = strike_] { strike(from); });
+  // The poller loses its core after it has chosen the bytes to send, and before they are read.
+  if (ambushed || world.OneIn(32)) world.Sleep(world.Between(microseconds(5), milliseconds(3)));
+}
+
+}  // namespace simulation
+
+namespace {
+
+constexpr size_t kIpAndUdpHeaders = 28;
+constexpr size_t kReceiveBatch = 16;
+
+LinkAddress Pack(const IpPort& address) {
+  LinkAddress packed;
+  std::memcpy(packed.opaque.data(), &address, sizeof address);
+  return packed;
+}
+
+IpPort Unpack(const LinkAddress& packed) {
+  IpPort address;
+  std::memcpy(static_cast<void*>(&address), packed.opaque.data(), sizeof address);
+  return address;
+}
+
+}  // namespace
+
+std::optional<uint32_t> MaxUdpPayloadTo(const IpPort& /*peer*/) { return std::nullopt; }
+
+struct UdpLink::Inbox {
+  simulation::Socket& socket;
+  std::vector<simulation::Datagram> held;
+  std::vector<IncomingBurst> bursts;
+};
+
+Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
+  return std::unique_ptr<UdpLink>(new UdpLink(UniqueFd(), options.listen, options));
+}
+
+UdpLink::UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options)
+    : socket_(std::move(socket)),
+      local_(local),
+      max_mtu_(options.max_mtu),
+      receive_capacity_(options.socket_buffer_bytes),
+      inbox_(new Inbox{simulation::Network::Get().SocketAt(local)}) {}
+
+UdpLink::~UdpLink() = default;
+
+Result<LinkAddress> UdpLink::AddressOf(const IpPort& peer) const { return Pack(peer); }
+
+size_t UdpLink::MaxDatagramSize(const LinkAddress& /*to*/) const {
+  return max_mtu_ - kIpAndUdpHeaders;
+}
+
+void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
+  simulation::Network& network = simulation::Network::Get();
+  for (OutgoingBurst& burst : bursts) {
+    network.BeforeBurst(local_);
+    simulation::Datagram datagram{.from = local_};
+    for (const iovec& piece : burst.pieces) {
+      const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
+      datagram.bytes.insert(datagram.bytes.end(), bytes, bytes + piece.iov_len);
+      if (datagram.bytes.size() < burst.datagram_size) continue;
+      network.Send(Unpack(to), datagram);
+      datagram.bytes.clear();
+    }
+    if (!datagram.bytes.empty()) network.Send(Unpack(to), datagram);
+    burst.outcome = SendOutcome::kSent;
+  }
+}
+
+std::span<const IncomingBurst> UdpLink::Receive() {
+  auto& [socket, held, bursts] = *inbox_;
+  held.clear();
+  bursts.clear();
+  for (; !socket.arrived.empty() && held.size() < kReceiveBatch; socket.arrived.pop_front()) {
+    const simulation::Datagram& datagram = held.emplace_back(std::move(socket.arrived.front()));
+    bursts.push_back(
+        {datagram.bytes, static_cast<uint32_t>(datagram.bytes.size()), Pack(datagram.from)});
+  }
+  if (!socket.arrived.empty()) simulation::World::Get().Wake(*socket.reader);
+  return bursts;
+}
+
+}  // namespace weft

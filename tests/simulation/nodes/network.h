@@ -1,0 +1,62 @@
+// What lies between the gateways. network.cc defines UdpLink over it, in place of the product's.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "dataplane/base/ip_port.h"
+#include "tests/simulation/nodes/world.h"
+
+namespace weft::simulation {
+
+struct Weather {
+  uint64_t lost_per_mille = 0;
+  uint64_t repeated_per_mille = 0;
+  uint64_t late_per_mille = 0;  // Late enough to meet a later connection.
+  Duration delay = microseconds(20);
+  Duration jitter = microseconds(1);
+};
+
+struct Datagram {
+  IpPort from;
+  std::vector<std::byte> bytes;
+};
+
+// One gateway process's socket.
+struct Socket {
+  std::deque<Datagram> arrived;
+  Fiber* reader = nullptr;
+};
+
+class Network {
+ public:
+  static Network& Get();
+
+  // Null closes the address.
+  void Bind(const IpPort& address, Socket* socket) { sockets_[address] = socket; }
+  Socket& SocketAt(const IpPort& address) { return *sockets_.at(address); }
+  void Send(const IpPort& to, const Datagram& datagram);
+  // As TCP would: late, but not lost.
+  void SendReliably(const IpPort& from, const IpPort& to, const std::function<void()>& arrive);
+  // In one direction.
+  void Cut(const IpPort& from, const IpPort& to, Duration span);
+
+  // Calls `strike` with the sender of the `count`th burst from now, which is then in mid-pass.
+  // Faults that came by the clock would mostly find the gateways idle.
+  void Ambush(uint64_t count, std::function<void(const IpPort&)> strike);
+  void BeforeBurst(const IpPort& from);
+
+  Weather weather;
+
+ private:
+  bool IsCut(const IpPort& from, const IpPort& to);
+
+  std::map<IpPort, Socket*> sockets_;
+  std::map<std::pair<IpPort, IpPort>, Instant> cut_until_;
+  uint64_t bursts_to_ambush_ = 0;
+  std::function<void(const IpPort&)> strike_;
+};
+
+}  // namespace weft::simulation

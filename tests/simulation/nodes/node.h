@@ -1,0 +1,83 @@
+// A machine: one gateway process after another, each with the product's poller. What the service
+// does around a poller (handshakes, attaching, introductions, restarts) is played here.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dataplane/endpoint/mailbox.h"
+#include "dataplane/endpoint/region_handle.h"
+#include "dataplane/poller/poller_types.h"
+#include "tests/simulation/nodes/world.h"
+
+namespace weft::simulation {
+
+// What a gateway is given of one program: an endpoint and a region.
+struct Tenant {
+  Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric);
+
+  const std::string name;
+  const EndpointAddress address;
+  UniqueFd uplink_fd;
+  std::shared_ptr<const Mapping> uplink;
+  UniqueFd doorbell;
+  UniqueFd gateway_doorbell;
+  std::optional<Mailbox> mailbox;
+  std::shared_ptr<RegionHandle> region;
+  RegionKey read_key = 0;
+
+  bool attached = false;  // To the gateway process that runs now.
+  bool left = false;
+  bool removed = false;  // No gateway touches its memory any more.
+};
+
+struct NodeOptions {
+  FabricConfig fabric;
+  uint32_t mtu = 0;
+  bool seal = false;
+  bool same_domain = false;
+};
+
+struct GatewayProcess;
+
+class Node {
+ public:
+  // `cluster` holds all nodes, this one too.
+  Node(const IpPort& address, NodeOptions options, std::deque<Node>& cluster);
+
+  const IpPort& address() const { return address_; }
+  bool serving() const { return process_ != nullptr && !stopping_; }
+
+  void Start();
+  // As SIGTERM and SIGKILL. A new process starts after `gap`.
+  void Terminate(Duration gap);
+  void Kill(Duration gap);
+
+  void Admit(Tenant& tenant);
+  // Its program has closed its endpoint or died.
+  void Dismiss(Tenant& tenant);
+  void Introduce(Tenant& from, EndpointId to);
+
+  // Fails the run if the idle poller still holds anything for an operation.
+  void Audit() const;
+
+ private:
+  void Exit(Duration patience, Duration gap);
+  // Brings the gateway up to date with the tenant, a little later.
+  void Reconcile(Tenant& tenant);
+  void Attach(GatewayProcess& process, Tenant& tenant) const;
+  void Dial(GatewayProcess& process, const IpPort& peer);
+
+  const IpPort address_;
+  const NodeOptions options_;
+  std::deque<Node>& cluster_;
+  GatewayProcess* process_ = nullptr;  // Never freed: one that is killed may be in mid-pass.
+  bool stopping_ = false;
+  std::string saved_sessions_;
+  std::vector<Tenant*> tenants_;
+};
+
+}  // namespace weft::simulation

@@ -1,0 +1,334 @@
+#include "tests/simulation/nodes/program.h"
+
+#include <sys/epoll.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "dataplane/endpoint/engine.h"
+#include "tests/simulation/nodes/audit.h"
+
+namespace weft::simulation {
+namespace {
+
+constexpr uint64_t kPrivateBytes = 1024 * kMiB;  // Sparse, and never used twice.
+constexpr uint64_t kSmallBytes = 12 * kKiB;      // Past the inline threshold.
+constexpr uint64_t kLargeBytes = 600 * kKiB;     // Past two staging slots.
+constexpr uint64_t kLongestFlood = 400;          // Past the wrap of sequence numbers.
+constexpr Duration kIdleWait = milliseconds(200);
+
+template <typename Range>
+auto& AnyOf(Range& range) {
+  return range[World::Get().Below(range.size())];
+}
+
+}  // namespace
+
+Program::Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast)
+    : Party{.name = program_name},
+      node_(node),
+      cast_(cast),
+      tenant_(program_name, node.address(), fabric),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      fiber_(World::Get().Spawn([this] { Run(); })),
+      free_in_region_(tenant_.region->memory.bytes()) {
+  void* memory = mmap(nullptr, kPrivateBytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  Require(memory != MAP_FAILED, "out of address space");
+  free_private_ = {static_cast<std::byte*>(memory), kPrivateBytes};
+  const RegionHandle& region = *tenant_.region;
+  unmapped_region_ = std::make_shared<const RegionHandle>(RegionHandle{.name = region.name,
+                                                                       .gateway = region.gateway,
+                                                                       .fabric = region.fabric,
+                                                                       .key = region.key,
+                                                                       .size = region.size,
+                                                                       .access = region.access});
+}
+
+Program::~Program() = default;
+
+void Program::Doom(Fate fate) {
+  fate_ = fate;
+  World::Get().Wake(fiber_);
+}
+
+void Program::Audit() const {
+  cast_.ledger.RequireAllEnded(*this);
+  AuditEndpoint(*engine_);
+}
+
+void Program::Run() {
+  World& world = World::Get();
+  Open();
+  for (Instant next_act = world.now(); !doomed();) {
+    FollowPhase();
+    const bool working = phase_ == Cast::Phase::kWorking;
+    if (working && world.now() >= next_act) {
+      Act();
+      next_act = world.now() + world.Between(cast_.pause / 256, cast_.pause);
+    }
+    if (phase_ != Cast::Phase::kResting) KeepReceivesPosted();
+    if (!doomed()) Collect(working ? next_act - world.now() : kIdleWait);
+  }
+  gone = true;
+  world.Note(name + (fate_ == Fate::kClose ? " closes" : " dies"));
+  fate_ == Fate::kClose ? Close() : node_.Dismiss(tenant_);
+  // Its sockets close with it, those that it has yet to take up too.
+  engine_ = nullptr;
+  tenant_.mailbox->Take();
+}
+
+void Program::Open() {
+  World& world = World::Get();
+  regions_.Add(tenant_.region);
+  const auto queue_size = static_cast<uint32_t>(world.Between(32, 1024));
+  engine_ = std::make_unique<weft::Engine>(EngineConfig{
+      .name = name,
+      .address = tenant_.address,
+      .send_queue_size = queue_size,
+      .receive_queue_size = 1024,
+      .max_unexpected_bytes = uint64_t{cast_.max_unexpected_messages} * kKiB,
+      .max_unexpected_messages = cast_.max_unexpected_messages,
+      .ordered = world.OneIn(8),
+      .direct_local = cast_.direct_local,
+      .uplink = tenant_.uplink.get(),
+      .uplink_fd = tenant_.uplink_fd.get(),
+      .doorbell = tenant_.doorbell.get(),
+      .epoll = epoll_.get(),
+      .mailbox = &*tenant_.mailbox,
+      .regions = &regions_,
+      .registrations = &registrations_,
+      .ask_for_introduction = [this](EndpointId to) {
+        World::Get().After(microseconds(200), [this, to] { node_.Introduce(tenant_, to); });
+      }});
+  node_.Admit(tenant_);
+  while (!tenant_.attached) world.Sleep(milliseconds(5));
+  cast_.programs.push_back(this);
+  for (int i = 0; i < 3; ++i) OpenWindow();
+}
+
+void Program::Close() {
+  World& world = World::Get();
+  flushed = engine_->Shutdown(world.Between(milliseconds(1), seconds(2)), true).ok();
+  node_.Dismiss(tenant_);
+  while (!tenant_.removed) world.Sleep(milliseconds(5));
+  engine_->Disconnect({ErrorCode::kClosed, name + " is closed"});
+  engine_->Progress();
+  while (Collect({}) != 0) continue;
+  cast_.ledger.RequireAllEnded(*this);
+}
+
+size_t Program::Collect(Duration timeout) {
+  Completion completions[16];
+  const size_t count = timeout > Duration() ? engine_->own_queue().Wait(completions, timeout)
+                                            : engine_->PollAlone(engine_->own_queue(), completions);
+  for (const Completion& completion : std::span(completions, count)) {
+    const Party* from = nullptr;
+    if (completion.operation == Operation::kReceive && completion.peer != kAnyPeer) {
+      const Address address = engine_->Describe(completion.peer).OrThrow().address;
+      for (const Program* program : cast_.programs) {
+        if (program->tenant_.address.ToPublic() == address) from = program;
+      }
+    }
+    std::erase(unfinished_, cast_.ledger.Complete(*this, completion, from).id);
+  }
+  return count;
+}
+
+void Program::FollowPhase() {
+  if (std::exchange(phase_, cast_.phase) == cast_.phase) return;
+  if (phase_ == Cast::Phase::kRollCall) {
+    for (Program* program : cast_.programs) {
+      if (!program->gone) Send(*program, kSmallBytes, false);
+    }
+  } else if (phase_ == Cast::Phase::kResting) {
+    for (const uint64_t id : unfinished_) Cancel(id);
+  }
+}
+
+void Program::Act() {
+  World& world = World::Get();
+  Program* other = AnyOf(cast_.programs);
+  if (other->gone) other = AnyOf(cast_.programs);
+  const uint64_t dice = world.Below(100);
+  if (dice < 28) {
+    Send(*other, world.Between(kWord, kSmallBytes + kKiB), false);  // The longest are truncated.
+  } else if (dice < 36) {
+    Send(*other, world.Between(8 * kKiB, kLargeBytes), true);
+  } else if (dice < 37) {
+    for (uint64_t left = world.Between(25, kLongestFlood); left != 0; --left) {
+      Send(*other, world.Between(kWord, kKiB), false);
+    }
+  } else if (dice < 40) {
+    Receive(world.OneIn(2), false, other);
+  } else if (dice < 80) {
+    for (uint64_t left = world.Between(1, 4); left != 0; --left) Reach(*other);
+  } else if (dice < 88) {
+    if (!unfinished_.empty()) Cancel(world.OneIn(2) ? unfinished_.back() : AnyOf(unfinished_));
+  } else if (dice < 98) {
+    CloseWindow();
+    OpenWindow();
+  } else {
+    world.Sleep(world.Between(milliseconds(1), milliseconds(100)));
+  }
+}
+
+void Program::Send(Program& to, uint64_t size, bool large) {
+  World& world = World::Get();
+  Entry entry = NewEntry(Operation::kSend, &to, size);
+  entry.large = large;
+  entry.tagged = large || world.OneIn(2);
+  entry.silent = size <= kMaxInjectBytes && world.OneIn(4);
+  if (!entry.silent && world.OneIn(2)) entry.level = static_cast<CompletionLevel>(world.Below(3));
+  FillPattern(entry.buffer, entry.id);
+  SendOptions options{
+      .context = entry.id, .inject = entry.silent, .fence = world.OneIn(32), .level = entry.level};
+  if (entry.tagged) options.tag = entry.id << 1 | (large ? 1 : 0);
+  const Peer peer = PeerOf(to);
+  const bool sent = engine_->TrySend(peer, entry.buffer, options);
+  Record(entry, sent ? Status() : engine_->Send(peer, entry.buffer, options, nullptr));
+  if (entry.silent) Wipe(entry.buffer);
+}
+
+void Program::Receive(bool tagged, bool large, Program* from) {
+  Entry entry = NewEntry(Operation::kReceive, from, large ? kLargeBytes : kSmallBytes);
+  entry.tagged = tagged;
+  entry.large = large;
+  ReceiveOptions options{.from = from != nullptr ? PeerOf(*from) : kAnyPeer, .context = entry.id};
+  if (tagged) {
+    options.tag = large ? 1 : 0;
+    options.ignore = ~uint64_t{1};
+  }
+  const bool posted = engine_->TryReceive(entry.buffer, options);
+  Record(entry, posted ? Status() : engine_->Receive(entry.buffer, options, nullptr));
+}
+
+void Program::KeepReceivesPosted() {
+  for (const auto& [tagged, large] : {std::pair(false, false), {true, false}, {true, true}}) {
+    const auto is_such = [this, kind = std::pair(tagged, large)](uint64_t id) {
+      const Entry& entry = cast_.ledger.at(id);
+      return entry.operation == Operation::kReceive && entry.peer == nullptr &&
+             std::pair(entry.tagged, entry.large) == kind;
+    };
+    for (auto posted = std::ranges::count_if(unfinished_, is_such); posted < (large ? 2 : 4);
+         ++posted) {
+      Receive(tagged, large, nullptr);
+    }
+  }
+}
+
+void Program::Reach(Program& owner) {
+  World& world = World::Get();
+  constexpr Operation kOperations[] = {Operation::kRead, Operation::kWrite, Operation::kAtomic,
+                                       Operation::kFetchAtomic};
+  const Operation operation = kOperations[world.Below(std::size(kOperations))];
+  const bool atomic = operation >= Operation::kAtomic;
+  const uint64_t size =
+      atomic ? 2 * kWord : world.Between(1, world.OneIn(4) ? kLargeBytes : kSmallBytes);
+  Window* window = AnyOf(owner.windows_);
+  for (int tries = 0; tries < 3 && window->withdrawn; ++tries) window = AnyOf(owner.windows_);
+  if (window->used + size > window->bytes.size()) return;
+
+  Entry entry = NewEntry(operation, &owner, size);
+  entry.window = window;
+  entry.offset = std::exchange(window->used, RoundUp(window->used + size, kWord));
+  entry.too_late = window->withdrawn;
+  if (operation != Operation::kRead) {
+    FillPattern(entry.buffer, entry.id);
+  } else if (!window->closed) {
+    FillPattern(window->bytes.subspan(entry.offset, size), entry.id);
+  }
+  Record(entry, Post(entry, owner));
+}
+
+Status Program::Post(const Entry& entry, Program& owner) {
+  const Window& window = *entry.window;
+  const RemoteRange range{.address = window.base + entry.offset, .key = window.key};
+  const bool maps = &owner == this || (&owner.node_ == &node_ && cast_.same_domain);
+  const std::shared_ptr<const RegionHandle> region =
+      maps ? owner.tenant_.region : owner.unmapped_region_;
+  RmaTarget target{.ranges = {&range, 1}};
+  if (window.kind == Window::Kind::kRegion) {
+    target.region = &region;
+  } else {
+    target.peer = PeerOf(owner);
+  }
+  const RmaOptions options{.context = entry.id, .fence = World::Get().OneIn(32)};
+  if (entry.operation == Operation::kRead) return engine_->Read(target, entry.buffer, options);
+  if (entry.operation == Operation::kWrite) return engine_->Write(target, entry.buffer, options);
+  AtomicRequest sum{.operand = entry.buffer.first(kWord)};
+  if (entry.operation == Operation::kFetchAtomic) sum.result = entry.buffer.subspan(kWord);
+  return engine_->Atomic(target, sum, options);
+}
+
+void Program::Cancel(uint64_t id) {
+  if (engine_->Cancel(id).ok()) cast_.ledger.at(id).cancelled = true;
+}
+
+void Program::OpenWindow() {
+  // One of each kind at first, and then those that can be closed.
+  const auto kind =
+      static_cast<Window::Kind>(windows_.size() < 3 ? windows_.size() : 1 + World::Get().Below(2));
+  const uint64_t size = kind == Window::Kind::kRegion ? 16 * kMiB : 2 * kMiB;
+  Window& window = cast_.ledger.windows.emplace_back(Window{
+      .kind = kind, .owner = this, .bytes = Allocate(size, kind != Window::Kind::kRegistration)});
+  windows_.push_back(&window);
+  if (kind == Window::Kind::kRegion) {
+    window.base = tenant_.region->OffsetOf(window.bytes.data());
+  } else if (kind == Window::Kind::kGrant) {
+    const GrantOptions options{.offset = tenant_.region->OffsetOf(window.bytes.data()),
+                               .size = size,
+                               .access = Access::kReadWrite};
+    window.key = engine_->Grant(*tenant_.region, options).OrThrow();
+    revocable_.push_back({&window, nullptr});
+  } else {
+    revocable_.push_back({&window, registrations_.Add(window.bytes, {.base = 0}).OrThrow()});
+    window.key = revocable_.back().registration->key;
+  }
+}
+
+void Program::CloseWindow() {
+  std::swap(AnyOf(revocable_), revocable_.back());
+  const auto [window, registration] = revocable_.back();
+  revocable_.pop_back();
+  window->withdrawn = true;
+  if (registration != nullptr) {
+    registrations_.Remove(*registration);
+  } else {
+    const Status status = engine_->Revoke(window->key, seconds(60));
+    Require(status.ok(), name, " could not revoke a grant: ", status.ToString());
+  }
+  World::Get().Note(Concat(name, " has withdrawn key ", window->key));
+  window->Close();
+}
+
+Entry Program::NewEntry(Operation operation, const Program* peer, uint64_t size) {
+  return {.id = cast_.ledger.next_id(),
+          .operation = operation,
+          .party = this,
+          .peer = peer,
+          .buffer = Allocate(size, World::Get().OneIn(3))};
+}
+
+void Program::Record(const Entry& entry, const Status& status) {
+  if (status.ok()) {
+    cast_.ledger.Accept(entry);
+    if (!entry.silent) unfinished_.push_back(entry.id);
+    return;
+  }
+  const bool full = status.code() == ErrorCode::kTryAgain && phase_ == Cast::Phase::kWorking;
+  const bool lost = status.code() == ErrorCode::kPeerGone && entry.peer->gone;
+  Require(full || lost, name, " was refused: ", status.ToString());
+}
+
+MutableBytes Program::Allocate(uint64_t size, bool in_region) {
+  MutableBytes& free = in_region ? free_in_region_ : free_private_;
+  Require(RoundUp(size, kWord) <= free.size(), name, " has used up its memory");
+  return std::exchange(free, free.subspan(RoundUp(size, kWord))).first(size);
+}
+
+Peer Program::PeerOf(const Program& program) {
+  return engine_->AddPeer(program.tenant_.address, program.name).OrThrow();
+}
+
+}  // namespace weft::simulation

@@ -1,0 +1,97 @@
+// A client process: the library's engine, and a workload that the seed picks.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "dataplane/endpoint/private_memory.h"
+#include "tests/simulation/nodes/ledger.h"
+#include "tests/simulation/nodes/node.h"
+
+namespace weft {
+class Engine;
+}  // namespace weft
+
+namespace weft::simulation {
+
+class Program;
+
+// What the programs of a run share.
+struct Cast {
+  enum class Phase : uint8_t {
+    kWorking,
+    kDraining,  // They only receive.
+    kRollCall,  // Each sends to each, once.
+    kResting,   // They cancel their receives.
+  };
+
+  Phase phase = Phase::kWorking;
+  Duration pause{};  // The longest between two things that a program does.
+  bool direct_local = true;
+  bool same_domain = true;
+  uint32_t max_unexpected_messages = 0;
+  Ledger ledger;
+  std::vector<Program*> programs;  // All that ever attached.
+};
+
+class Program : public Party {
+ public:
+  enum class Fate : uint8_t { kLive, kClose, kDie };
+
+  Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast);
+  ~Program();
+
+  void Doom(Fate fate);
+  bool doomed() const { return fate_ != Fate::kLive; }
+  Node& node() const { return node_; }
+  // Whether it has done what the phase asks of it.
+  bool InStep() const { return doomed() ? tenant_.removed : phase_ == cast_.phase; }
+  void Audit() const;
+
+ private:
+  struct Opened {
+    Window* window;
+    std::shared_ptr<PrivateMemory> registration;
+  };
+
+  void Run();
+  void Open();
+  void Close();
+  size_t Collect(Duration timeout);
+  void FollowPhase();
+
+  void Act();
+  void Send(Program& to, uint64_t size, bool large);
+  void Receive(bool tagged, bool large, Program* from);
+  void KeepReceivesPosted();
+  void Reach(Program& owner);
+  Status Post(const Entry& entry, Program& owner);
+  void Cancel(uint64_t id);
+  void OpenWindow();
+  void CloseWindow();
+
+  Entry NewEntry(Operation operation, const Program* peer, uint64_t size);
+  void Record(const Entry& entry, const Status& status);
+  MutableBytes Allocate(uint64_t size, bool in_region);
+  Peer PeerOf(const Program& program);
+
+  Node& node_;
+  Cast& cast_;
+  Tenant tenant_;
+  std::shared_ptr<const RegionHandle> unmapped_region_;  // As those who may not map it know it.
+  UniqueFd epoll_;
+  RegionDirectory regions_;
+  RegistrationTable registrations_;
+  std::unique_ptr<weft::Engine> engine_;
+  Fiber& fiber_;
+  Fate fate_ = Fate::kLive;
+  Cast::Phase phase_ = Cast::Phase::kWorking;
+
+  MutableBytes free_private_;
+  MutableBytes free_in_region_;
+  std::vector<Window*> windows_;  // Closed ones too: their keys are still about.
+  std::vector<Opened> revocable_;
+  std::vector<uint64_t> unfinished_;
+};
+
+}  // namespace weft::simulation

@@ -1,0 +1,50 @@
+// The poller's two ways to and from other threads, for a program that has only one.
+#include "dataplane/poller/call_queue.h"
+#include "dataplane/poller/events.h"
+#include "tests/simulation/nodes/world.h"
+
+namespace weft::poller {
+
+using simulation::World;
+
+// Unlike the product's, this returns at once. The caller keeps `function` and wakes the poller.
+void CallQueue::Call(const std::function<void()>& function) {
+  queued_.push_back(new Waiting{.function = function});
+  has_calls_ = true;
+}
+
+void CallQueue::RunCalls() {
+  has_calls_ = false;
+  for (const Waiting* waiting : std::exchange(queued_, {})) {
+    waiting->function();
+    delete waiting;
+  }
+}
+
+void CallQueue::ClearWakeups() {}
+
+Events::Events(std::function<void(FabricId, const IpPort&)> no_dialler)
+    : no_dialler_(std::move(no_dialler)) {}
+
+void Events::Finish() {}
+
+void Events::Post(std::function<void()> event) { World::Get().After({}, std::move(event)); }
+
+void Events::DialNeeded(FabricId fabric, const IpPort& peer) {
+  Post([this, fabric, peer] { no_dialler_(fabric, peer); });
+}
+
+void Events::EndpointBroken(EndpointId /*id*/, const std::string& reason) {
+  World::Get().Fail("a gateway gave up on an endpoint: " + reason);
+}
+
+void Events::RegionFaulted(RegionKey /*write_key*/) { World::Get().Fail("a region faulted"); }
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the product's signature.
+void Events::PeerChanged(PeerEvent event) {
+  constexpr std::string_view kKinds[] = {"up", "down", "failed", "warning"};
+  World::Get().Note(Concat("route to ", event.peer.ToString(), " ",
+                           kKinds[static_cast<size_t>(event.kind)], " ", event.cause));
+}
+
+}  // namespace weft::poller

@@ -1,0 +1,172 @@
+#include "tests/simulation/nodes/world.h"
+
+#include <sched.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <utility>
+
+#include "dataplane/base/bytes.h"
+
+namespace weft::simulation {
+namespace {
+
+constexpr Instant kStart{std::chrono::hours(1)};
+constexpr Instant kEndOfTime = kStart + std::chrono::minutes(10);
+constexpr Duration kClockReading{40};
+constexpr size_t kStackBytes = 1 * kMiB;
+
+}  // namespace
+
+World::World(uint64_t seed, bool trace) : random_(seed), trace_(trace), now_(kStart) {
+  instance_ = this;
+}
+
+Instant World::ReadClock() { return now_ += kClockReading; }
+
+uint64_t World::Between(uint64_t least, uint64_t most) {
+  const uint64_t floor = least << Below(std::bit_width(most / least));
+  return floor + Below(std::min(floor, most - floor + 1));
+}
+
+void World::After(Duration delay, std::function<void()> action) {
+  agenda_.emplace(now_ + delay, std::move(action));
+}
+
+Fiber& World::Spawn(std::function<void()> body) {
+  Fiber& fiber = fibers_.emplace_back();
+  fiber.body = std::move(body);
+  getcontext(&fiber.context);
+  // Never freed: a process that is killed does not unwind.
+  fiber.context.uc_stack = {.ss_sp = new std::byte[kStackBytes], .ss_size = kStackBytes};
+  fiber.context.uc_link = &scheduler_;
+  void (*const enter)() = [] {
+    Fiber& self = *Get().running_;
+    self.body();
+    self.dead = true;
+  };
+  makecontext(&fiber.context, enter, 0);
+  ResumeAt(fiber, now_);
+  return fiber;
+}
+
+void World::ResumeAt(Fiber& fiber, Instant time) {
+  agenda_.emplace(time, [this, &fiber, nap = fiber.naps] {
+    if (fiber.dead || fiber.naps != nap) return;
+    ++fiber.naps;
+    fiber.polling = false;
+    running_ = &fiber;
+    swapcontext(&scheduler_, &fiber.context);
+    running_ = nullptr;
+    WakeReadyFibers();
+  });
+}
+
+void World::Wake(Fiber& fiber) {
+  fiber.woken = true;
+  if (!std::exchange(fiber.polling, false)) return;
+  ResumeAt(fiber, now_ + Between(microseconds(2), microseconds(100)));
+}
+
+void World::WakeReadyFibers() {
+  awaited_.clear();
+  for (const Fiber& fiber : fibers_) {
+    if (!fiber.polling || fiber.dead) continue;
+    awaited_.insert(awaited_.end(), fiber.awaited.begin(), fiber.awaited.end());
+  }
+  if (poll(awaited_.data(), awaited_.size(), 0) <= 0) return;
+  auto next = awaited_.begin();
+  for (Fiber& fiber : fibers_) {
+    if (!fiber.polling || fiber.dead) continue;
+    const auto first = std::exchange(next, next + std::ssize(fiber.awaited));
+    if (std::any_of(first, next, [](const pollfd& fd) { return fd.revents != 0; })) Wake(fiber);
+  }
+}
+
+void World::Run(std::function<void()> main) {
+  for (const Fiber& fiber = Spawn(std::move(main)); !fiber.dead;) {
+    Require(!agenda_.empty() && now_ < kEndOfTime, "the run does not end");
+    const auto next = agenda_.extract(agenda_.begin());
+    now_ = std::max(now_, next.key());
+    next.mapped()();
+  }
+}
+
+void World::Sleep(Duration span) {
+  ResumeAt(*running_, now_ + span);
+  swapcontext(&running_->context, &scheduler_);
+}
+
+int World::Poll(std::span<pollfd> descriptors, Instant deadline) {
+  Fiber& fiber = *running_;
+  if (!fiber.woken) {
+    fiber.awaited = descriptors;
+    fiber.polling = true;
+    if (deadline != kNever) ResumeAt(fiber, deadline);
+    swapcontext(&fiber.context, &scheduler_);
+  }
+  fiber.woken = false;
+  return poll(descriptors.data(), descriptors.size(), 0);
+}
+
+void World::Mix(uint64_t value) {
+  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+  digest_ = (std::rotl(digest_, 23) ^ value) * kOddMultiplier + now_.time_since_epoch().count();
+}
+
+void World::Note(const std::string& text) {
+  Mix(std::hash<std::string>()(text));
+  if (trace_) Print(text);
+}
+
+void World::Print(const std::string& text) const {
+  const std::chrono::duration<double> time = now_ - kStart;
+  std::fprintf(stderr, "%10.6f %s\n", time.count(), text.c_str());
+}
+
+void World::Fail(const std::string& text) const {
+  Print("FAILED: " + text);
+  _exit(1);
+}
+
+}  // namespace weft::simulation
+
+using weft::simulation::World;
+
+// These take the place of the C library's, for the shared libraries too.
+// NOLINTBEGIN(readability-identifier-naming)
+#pragma GCC visibility push(default)
+extern "C" {
+
+int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  if (!World::Exists()) return static_cast<int>(syscall(SYS_clock_gettime, clock, time));
+  const int64_t nanoseconds = World::Get().ReadClock().time_since_epoch().count();
+  *time = {.tv_sec = nanoseconds / std::nano::den, .tv_nsec = nanoseconds % std::nano::den};
+  return 0;
+}
+
+ssize_t getrandom(void* buffer, size_t size, unsigned flags) {
+  if (!World::Exists()) return syscall(SYS_getrandom, buffer, size, flags);
+  std::generate_n(static_cast<uint8_t*>(buffer), size, [] { return World::Get().Bits(); });
+  return static_cast<ssize_t>(size);
+}
+
+int ppoll(pollfd* descriptors, nfds_t count, const timespec* timeout, const sigset_t* /*mask*/) {
+  World& world = World::Get();
+  if (timeout == nullptr) return world.Poll({descriptors, count}, weft::kNever);
+  const auto span = std::chrono::seconds(timeout->tv_sec) + weft::Duration(timeout->tv_nsec);
+  return world.Poll({descriptors, count}, world.now() + span);
+}
+
+int sched_yield() noexcept {
+  World& world = World::Get();
+  world.Sleep(world.Between(std::chrono::microseconds(100), std::chrono::milliseconds(1)));
+  return 0;
+}
+}
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming)

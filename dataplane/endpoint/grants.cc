@@ -32,7 +32,8 @@ Result<uint64_t> Grants::Make(const RegionHandle& region, const GrantOptions& op
   slot.region.store(region.key, std::memory_order_release);
   slot.offset.store(options.offset, std::memory_order_release);
   slot.length.store(size, std::memory_order_release);
-  slot.expiry.store(Duration(expiry.time_since_epoch()).count(), std::memory_order_release);
+  slot.expiry.store(expiry.time_since_epoch() / std::chrono::nanoseconds(1),
+                    std::memory_order_release);
   slot.access.store(options.access, std::memory_order_release);
   slot.key.store(key, std::memory_order_release);
   return key;

@@ -83,7 +83,8 @@ absl::StatusOr<std::string> PeerPolicy::TargetFor(const text::HostPort& gateway,
   if (addresses.empty()) return NotAllowed("every address of " + gateway.host);
 
   // A target holds addresses of one family.
-  std::ranges::stable_partition(addresses, &IpPort::is_v4);
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const IpPort& address) { return address.is_v4(); });
   std::string target = TargetOf(addresses[0]);
   for (size_t i = 1; i < addresses.size() && addresses[i].is_v4() == addresses[0].is_v4(); ++i) {
     absl::StrAppend(&target, ",", addresses[i].ToString());

@@ -318,10 +318,11 @@ TEST_P(Connections, NeedAnEventQueueAndShortData) {
 TEST_P(Connections, AreAcceptedInAnyOrderByAnyDomainAndOutlastTheListener) {
   Domain domain = AttachFar().OrThrow();
   EventQueue events = domain.CreateEventQueue({.peer_events = false}).OrThrow();
-  std::vector<ConnectionRequest> requests;
-  for (int i = 0; i < 8; ++i) Dial(b()->address());
-  for (int i = 0; i < 8; ++i)
-    requests.push_back(Expect(server_events_, Kind::kConnectionRequest).request);
+  std::vector<ConnectionRequest> requests(8);
+  for (size_t i = 0; i < requests.size(); ++i) Dial(b()->address());
+  for (ConnectionRequest& request : requests) {
+    request = Expect(server_events_, Kind::kConnectionRequest).request;
+  }
   for (; !requests.empty(); requests.pop_back()) {
     Party& server = Join(domain);
     ASSERT_OK(server->Bind(events));

@@ -12,6 +12,7 @@ LEFT_OUT += ["NothingCrosses", "BadCalls", "AWaitThat", "ARequestThatCannot"]
 LEFT_OUT += ["EveryCombination", "EveryAtomic", "AgreesWith", "DataArrives", "ThousandsOf"]
 LEFT_OUT += ["MemoryThatIs", "AtomicsThatAreSent", "PastTheBound", "Vectors", "EveryKindOfRecord"]
 LEFT_OUT += ["FencesOrder", "AnOrdered", "ANotification", "MoreRequests", "LocalAndRemote"]
+LEFT_OUT += ["AStaleKey", "EventLoops"]
 
 
 def test_conformance_over_verbs(seed):

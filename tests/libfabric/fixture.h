@@ -102,9 +102,11 @@ class Routed : public Provider, public ::testing::WithParamInterface<Route> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a class.
 #define WEFT_ROUTED_SUITE(Suite, routes)                         \
   class Suite : public Routed {};                                \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(routes), \
                            ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace weft::testing

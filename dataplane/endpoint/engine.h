@@ -267,7 +267,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void OnPeerLost(PeerState& peer, const Status& cause) override;
 
   // engine_quick.cc.
-  template <bool kLocal>
+  template <bool kLocal, bool kTagged>
   bool TrySendTo(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   bool TrySendAfar(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   size_t Drain(LocalChannel& channel);

@@ -22,38 +22,38 @@ bool IsOnePiece(const BasicBuffers<Void>& buffers) {
 
 }  // namespace
 
-template <bool kLocal>
+template <bool kLocal, bool kTagged>
 [[gnu::always_inline]] inline bool Engine::TrySendTo(PeerState& peer, const ConstBuffers& message,
                                                      const SendOptions& options) {
   const ConstBytes bytes(message.single().data(), message.single().size());
-  const bool tagged = options.tag.has_value();
   const Binding& binding = BindingOf(Operation::kSend);
   const bool report = binding.Reports(options.report, options.inject);
   const auto highest = kLocal ? CompletionLevel::kTransmit : CompletionLevel::kInject;
   // One branch for all of these.
   const bool obstacle = (hazards_ | Bits(options.trigger.counter) | Bits(peer.waiting.first()) |
                          static_cast<uintptr_t>(options.fence)) != 0;
-  if (obstacle || !IsOnePiece(message) || bytes.size() >= quick_send_bound_[tagged] ||
+  if (obstacle || !IsOnePiece(message) || bytes.size() >= quick_send_bound_[kTagged] ||
       options.level > highest || !peer.lost.ok() ||
       !HasSendRoom(binding, report, peer.unfinished_sends)) [[unlikely]] {
     return false;
   }
 
   const auto write = [&](uint8_t flags, const auto& head) {
-    const RecordKind kind = MessageKind(flags | static_cast<uint8_t>(tagged));
+    const RecordKind kind = MessageKind(flags | static_cast<uint8_t>(kTagged));
     return kLocal ? peer.local->TrySendNow(kind, head, bytes)
                   : peer.channel->TrySend(kind, ToleratedByWholeMessage(bytes.size()),
                                           AsBytes(head), bytes);
   };
   static_assert(MessageFlags::kTagged == 1);
-  const uint64_t tag = options.tag.value_or(0);
-  if (!(options.data ? write(MessageFlags::kData, std::array{tag, *options.data}) : write(0, tag)))
+  const uint64_t tag = kTagged ? options.tag.value_or(0) : 0;
+  const bool has_data = __builtin_expect(options.data.has_value(), false);
+  if (!(has_data ? write(MessageFlags::kData, std::array{tag, *options.data}) : write(0, tag)))
       [[unlikely]] {
     return false;
   }
   const size_t size = bytes.size();
   if (report) {
-    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, &peer, tagged);
+    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, &peer, kTagged);
     entry.size = entry.message_size = size;
     entry.tag = tag;
   }
@@ -65,7 +65,8 @@ template <bool kLocal>
 [[gnu::noinline, gnu::flatten]] bool Engine::TrySendAfar(PeerState& peer,
                                                          const ConstBuffers& message,
                                                          const SendOptions& options) {
-  return TrySendTo<false>(peer, message, options);
+  return options.tag ? TrySendTo<false, true>(peer, message, options)
+                     : TrySendTo<false, false>(peer, message, options);
 }
 
 [[gnu::flatten]] bool Engine::TrySend(Peer to, const ConstBuffers& message,
@@ -74,8 +75,9 @@ template <bool kLocal>
   if (peer == nullptr) [[unlikely]] {
     return false;
   }
-  return peer->local != nullptr ? TrySendTo<true>(*peer, message, options)
-                                : TrySendAfar(*peer, message, options);
+  if (peer->local == nullptr) return TrySendAfar(*peer, message, options);
+  return options.tag ? TrySendTo<true, true>(*peer, message, options)
+                     : TrySendTo<true, false>(*peer, message, options);
 }
 
 [[gnu::flatten]] bool Engine::TryReceive(const Buffers& into, const ReceiveOptions& options) {

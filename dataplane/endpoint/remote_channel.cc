@@ -79,7 +79,7 @@ RemoteChannel::~RemoteChannel() {
   route_.channels.erase(peer_id_);
 }
 
-void RemoteChannel::Watch() { uplink_.Open(route_); }
+[[gnu::noinline]] void RemoteChannel::Watch() { uplink_.Open(route_); }
 
 bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
   if (route_.id == 0) [[unlikely]] {
@@ -102,7 +102,8 @@ bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
 
 bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
 
-bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
+[[gnu::flatten]] bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head,
+                                             ConstBytes rest) {
   const size_t beyond_window = tolerated == Pressure::kStop ? kReservedRoom : 0;
   if (their_pressure_ > tolerated || !MaySend(head.size() + rest.size(), beyond_window)) {
     return false;
@@ -163,7 +164,7 @@ void RemoteChannel::Owe(uint8_t flags) {
   uplink_.Schedule(*this);
 }
 
-bool RemoteChannel::CatchUp() {
+[[gnu::noinline]] bool RemoteChannel::CatchUp() {
   // OnRouteUp starts over.
   if (route_.id == 0) return true;
   while (transmitted_ != next_) {

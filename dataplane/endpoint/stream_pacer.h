@@ -32,6 +32,8 @@ class StreamPacer {
 
   // We wrote to the peer, or are about to sleep.
   void Reset() {
+    // A sender that streams has few stores to spare.
+    if (unanswered_ == 0) return;
     unanswered_ = 0;
     resting_ = false;
   }

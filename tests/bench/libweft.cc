@@ -42,12 +42,13 @@ class Messenger {
 
   Domain& domain() { return domain_; }
 
-  void Send(size_t size, uint64_t tag = kTag) {
+  // Inlined, as the calls in the peers' loops are.
+  [[gnu::always_inline]] void Send(size_t size, uint64_t tag = kTag) {
     Post([&] { return endpoint_.Send(peer_, {outgoing_, size}, {.tag = tag}); });
     ++sends_in_flight;
   }
 
-  void Receive(size_t size, uint64_t tag = kTag) {
+  [[gnu::always_inline]] void Receive(size_t size, uint64_t tag = kTag) {
     Post([&] { return endpoint_.Receive({incoming_, size}, {.tag = tag}); });
     ++receives_in_flight;
   }
@@ -75,7 +76,7 @@ class Messenger {
   }
 
   template <typename Call>
-  void Post(Call call) {
+  [[gnu::always_inline]] void Post(Call call) {
     Status status = call();
     for (; status.code() == ErrorCode::kTryAgain; status = call()) Progress();
     status.OrThrow();

@@ -1,11 +1,11 @@
 find_package(CLI11 REQUIRED)
 
 add_library(weft_weftctl STATIC
-  apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc doctor.cc document.cc
-  fields.cc gateway.cc kinds.cc manifest.cc new_file.cc node.cc region_bytes.cc resource_client.cc
+  apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc doctor.cc
+  gateway.cc node.cc region_bytes.cc resource_client.cc
   resource_commands.cc top.cc trial_certs.cc)
 target_link_libraries(weft_weftctl
-  PUBLIC weft_security weft_text weft_proto
+  PUBLIC weft_manifest weft_security weft_text weft_proto
   PRIVATE PkgConfig::GRPC CLI11::CLI11 absl::cord absl::time)
 # Only the libraries touch a region's bytes, so optimising this code would just slow the build.
 target_compile_options(weft_weftctl PRIVATE -O0)
@@ -14,4 +14,3 @@ set_source_files_properties(command_line.cc PROPERTIES
 
 add_executable(weftctl main.cc)
 target_link_libraries(weftctl PRIVATE weft_weftctl)
-install(TARGETS weftctl)

@@ -5,10 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "dataplane/base/check.h"
+#include "service/manifest/manifest.h"
 #include "service/text/quote.h"
 #include "service/weftctl/commands.h"
 #include "service/weftctl/console.h"
-#include "service/weftctl/manifest.h"
 #include "service/weftctl/resource_client.h"
 
 namespace weft::ctl {

@@ -10,11 +10,11 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
+#include "service/manifest/new_file.h"
 #include "service/security/access_list.h"
 #include "service/text/entry_file.h"
 #include "service/text/quote.h"
 #include "service/weftctl/console.h"
-#include "service/weftctl/new_file.h"
 
 namespace weft::ctl {
 namespace {

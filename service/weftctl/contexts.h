@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "service/weftctl/document.h"
+#include "service/manifest/document.h"
 #include "service/weftctl/gateway.h"
 
 namespace weft::ctl {

@@ -6,11 +6,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "service/manifest/fields.h"
 #include "service/text/quantity.h"
 #include "service/text/quote.h"
 #include "service/weftctl/commands.h"
 #include "service/weftctl/console.h"
-#include "service/weftctl/fields.h"
 #include "weft/v1/gateway.pb.h"
 
 namespace weft::ctl {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/weftctl/fields.h"
+#include "service/manifest/fields.h"
+#include "service/manifest/kinds.h"
 #include "service/weftctl/gateway.h"
-#include "service/weftctl/kinds.h"
 
 namespace weft::ctl {
 

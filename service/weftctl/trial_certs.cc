@@ -7,12 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "service/manifest/new_file.h"
 #include "service/security/access_list.h"
 #include "service/security/trial_authority.h"
 #include "service/text/quote.h"
 #include "service/weftctl/console.h"
 #include "service/weftctl/contexts.h"
-#include "service/weftctl/new_file.h"
 
 namespace weft::ctl {
 namespace {

@@ -25,10 +25,7 @@ set(service ${PROJECT_SOURCE_DIR}/service)
 weft_fuzzer(attach
   SOURCES ${service}/attach/ticket.cc ${service}/resources/names.cc
   LIBRARIES weft_text OpenSSL::Crypto PkgConfig::XXHASH)
-weft_fuzzer(manifest
-  SOURCES ${service}/weftctl/document.cc ${service}/weftctl/fields.cc ${service}/weftctl/kinds.cc
-          ${service}/weftctl/manifest.cc
-  LIBRARIES weft_proto weft_text absl::time)
+weft_fuzzer(manifest LIBRARIES weft_manifest)
 
 if(WEFT_SANITIZE MATCHES fuzzer)
   # No input reaches a device or is parsed by generated code, and these two are long to instrument.

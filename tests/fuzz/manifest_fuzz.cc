@@ -1,7 +1,7 @@
 // Reads an input as `weftctl apply` reads a manifest, and prints it as weftctl prints resources.
 #include "dataplane/base/check.h"
+#include "service/manifest/manifest.h"
 #include "service/text/quote.h"
-#include "service/weftctl/manifest.h"
 #include "tests/fuzz/target.h"
 
 namespace weft::fuzz {

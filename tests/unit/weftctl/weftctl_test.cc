@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "service/weftctl/manifest.h"
+#include "service/manifest/manifest.h"
 #include "service/weftctl/top.h"
 
 namespace weft::ctl {

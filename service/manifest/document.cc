@@ -1,4 +1,4 @@
-#include "service/weftctl/document.h"
+#include "service/manifest/document.h"
 
 #include <algorithm>
 

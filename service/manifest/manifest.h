@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/weftctl/fields.h"
-#include "service/weftctl/kinds.h"
+#include "service/manifest/fields.h"
+#include "service/manifest/kinds.h"
 
 namespace weft::ctl {
 

@@ -1,4 +1,4 @@
-#include "service/weftctl/kinds.h"
+#include "service/manifest/kinds.h"
 
 #include <algorithm>
 #include <array>

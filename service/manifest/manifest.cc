@@ -1,4 +1,4 @@
-#include "service/weftctl/manifest.h"
+#include "service/manifest/manifest.h"
 
 #include <algorithm>
 #include <map>

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "service/weftctl/document.h"
-#include "service/weftctl/kinds.h"
+#include "service/manifest/document.h"
+#include "service/manifest/kinds.h"
 
 namespace weft::ctl {
 

@@ -1,4 +1,4 @@
-#include "service/weftctl/fields.h"
+#include "service/manifest/fields.h"
 
 #include <google/protobuf/util/time_util.h>
 

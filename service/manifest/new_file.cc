@@ -1,4 +1,4 @@
-#include "service/weftctl/new_file.h"
+#include "service/manifest/new_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>

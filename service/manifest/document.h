@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "service/manifest/kinds.h"
 #include "service/text/yaml.h"
-#include "service/weftctl/kinds.h"
 
 namespace weft::ctl {
 

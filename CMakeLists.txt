@@ -74,6 +74,8 @@ if(WEFT_BUILD_PYTHON OR NOT WEFT_DATAPLANE_ONLY)
   add_subdirectory(api/python)
 endif()
 
+add_subdirectory(deploy/packaging)
+
 if(WEFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(docs/examples)

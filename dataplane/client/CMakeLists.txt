@@ -10,7 +10,7 @@ set_target_properties(weft_client PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${WEFT
 
 add_library(weft SHARED)
 target_link_libraries(weft PRIVATE weft_client)
-target_include_directories(weft PUBLIC ${PROJECT_SOURCE_DIR}/api/include)
+target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
 target_compile_features(weft PUBLIC cxx_std_20)
 # The map hides what the standard library's templates would export. The library's thread and fork
 # handlers must not be unloaded under a running program.

@@ -9,4 +9,3 @@ target_link_libraries(weftd PRIVATE
   CLI11::CLI11 spdlog::spdlog)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
-install(TARGETS weftd)

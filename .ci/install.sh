@@ -39,17 +39,26 @@ install_packages() {
   apt_as_root install --yes --no-install-recommends "${missing[@]}"
 }
 
-# Installing Debian's prometheus package would start a server, so only promtool is taken from it.
+# Installing Debian's prometheus package would start a server, so it is only unpacked.
 install_promtool() {
-  ! command -v promtool >/dev/null || return 0
-  echo "Unpacking promtool into $cache/debian"
+  ! hash prometheus promtool 2>/dev/null || return 0
+  echo "Unpacking prometheus and promtool into $cache/debian"
   mkdir -p "$cache/debian"
   (
     cd "$cache/debian" || exit
     apt-get -qq download prometheus || { apt_as_root update && apt-get -qq download prometheus; }
-    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool
+    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/{prometheus,promtool}
     rm prometheus_*.deb
   )
+}
+
+# The packages of the dashboards' generator. Any Node.js from 18 on will do.
+install_generator() {
+  local directory
+  directory=$(dirname "$package_list")/../dashboards/generator
+  command -v npm >/dev/null || install_packages dashboards
+  [[ $directory/node_modules/.package-lock.json -nt $directory/package-lock.json ]] ||
+    (cd "$directory" && npm ci --no-audit --no-fund)
 }
 
 # from_conda_forge DIRECTORY PACKAGE...

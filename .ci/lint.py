@@ -62,6 +62,7 @@ def main() -> None:
     if any(name.startswith(_PACKAGE) for name in python):
         typed.append("build/python/weft")
     protos = ["api/proto"] if any(name.endswith(".proto") for name in files) else []
+    dashboards = ["check"] if any(name.startswith("dashboards/") for name in files) else []
     checks = [
         ("clang-format", _tool("clang-format", "--dry-run", "--Werror"), cpp),
         ("includes", _check_includes, cpp),
@@ -70,6 +71,7 @@ def main() -> None:
         ("mypy", _tool(sys.executable, "-m", "mypy", "--no-error-summary"), typed),
         ("shellcheck", _tool("shellcheck", "-x"), list(filter(_is_shell_script, files))),
         ("buf lint", _tool("buf", "lint"), protos),
+        ("dashboards", _tool("npm", "--prefix=dashboards/generator", "run", "-s"), dashboards),
         ("clang-tidy", lambda names: run_clang_tidy(ROOT, names), cpp),
     ]
     failed = []

@@ -1,6 +1,5 @@
-"""What a gateway exports, and that the dashboard and the manual agree with it."""
+"""What a gateway exports, and that the manual agrees with it."""
 
-import json
 import os
 import re
 import socket
@@ -8,7 +7,6 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import yaml
 
 from support import LOCAL, ROOT, wait_until
 from support.attach_client import COUNTERS_OFFSET, Mode
@@ -222,25 +220,3 @@ def test_the_manual_lists_every_metric_and_label(everything):
     # Only a node with RDMA devices has these.
     documented = {name: labels for name, labels in documented.items() if "device" not in labels}
     assert documented == {name: labels_of(everything, name) for name in exported}
-
-
-def test_the_dashboard_asks_only_for_what_exists(testbed, everything, tool):
-    dashboard = json.loads((ROOT / "dashboards/endpoints.json").read_text())
-    variables = dashboard["templating"]["list"]
-    queries = [t["expr"] for panel in dashboard["panels"] for t in panel.get("targets", [])]
-    assert len(queries) > 10
-    for query in queries + [v["query"] for v in variables if v["type"] == "query"]:
-        grouped = " ".join(re.findall(r"by \((.*?)\)", query) + re.findall(r", (\w+)\)$", query))
-        for name, selector in re.findall(r"(weft_\w+)(?:\{(.*?)\})?", query):
-            used = re.findall(r'(\w+)[=!~]+"', selector) + re.findall(r"\w+", grouped)
-            assert set(used) <= labels_of(everything, name) | {"instance"}, query
-            assert everything.select(name, **dict(re.findall(r'(\w+)="(\w+)"', selector))), query
-        assert set(re.findall(r"\$([a-z]+)", query)) <= {v["name"] for v in variables}, query
-
-    rules = [
-        {"record": f"panel_{index}", "expr": query.replace("$__rate_interval", "1m")}
-        for index, query in enumerate(queries)
-    ]
-    path = testbed.directory / "rules.yaml"
-    path.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
-    LOCAL.run(tool("promtool"), "check", "rules", path)

@@ -10,10 +10,19 @@ target_link_libraries(weft-bench-bare PRIVATE weft_bench)
 add_executable(weft-bench-libweft libweft.cc)
 target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
 
+add_executable(weft-bench-scale scale.cc)
+target_link_libraries(weft-bench-scale PRIVATE weft_bench weft)
+
+add_executable(weft-bench-control control.cc)
+target_link_libraries(weft-bench-control PRIVATE weft_bench weft_grpc)
+# Its time is spent in gRPC's libraries, and optimising their headers takes a minute.
+target_compile_options(weft-bench-control PRIVATE -O0)
+
 pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
 add_executable(weft-bench-libfabric libfabric.cc)
 target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABRIC)
 
 add_custom_target(bench-programs)
 add_dependencies(bench-programs
-  weft-bench-bare weft-bench-libfabric weft-bench-libweft weft-exercise weft-fi weft-without-cma)
+  weft-bench-bare weft-bench-control weft-bench-libfabric weft-bench-libweft weft-bench-scale
+  weft-exercise weft-fi weft-without-cma weftctl weftd)

@@ -17,6 +17,10 @@
 
 #include "tests/bench/pair.h"
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace weft::bench {
 namespace {
 
@@ -64,19 +68,17 @@ class Turns {
 
 // How long a cache line takes to cross. The median of many short bursts ignores interruptions.
 void CacheLine(const Workload& workload) {
-  using Clock = std::chrono::steady_clock;
   constexpr uint64_t kBurst = 100;
   Turns turns;
   const Side side;
   side.Barrier();
-  std::vector<std::chrono::duration<double>> bursts(workload.count / kBurst + 1);
-  for (auto& burst : bursts) {
-    const Clock::time_point start = Clock::now();
-    for (uint64_t i = 0; i < kBurst; ++i) turns.RoundTrip(side.active());
-    burst = Clock::now() - start;
+  std::vector<double> bursts(workload.count / kBurst + 1);
+  for (double& burst : bursts) {
+    burst = SecondsOf([&] {
+      for (uint64_t i = 0; i < kBurst; ++i) turns.RoundTrip(side.active());
+    });
   }
-  std::ranges::sort(bursts);
-  if (side.active()) std::printf("%g\n", bursts[bursts.size() / 2].count() / (2 * kBurst));
+  if (side.active()) std::printf("%g\n", Median(bursts) / (2 * kBurst));
 }
 
 // One cache line a message, which carries its own number.
@@ -129,7 +131,21 @@ void MeasurePipeline(const Workload& workload, size_t piece_size, uint64_t windo
   });
 }
 
-// Two copies, one on each core at once.
+// With stores that bypass the cache, where the processor has them. `to` starts on a cache line.
+void CopyPastCache(std::span<std::byte> to, const std::byte* from) {
+  size_t done = 0;
+#if defined(__x86_64__)
+  for (; done + sizeof(__m128i) <= to.size(); done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to.data() + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  _mm_sfence();
+#endif
+  Copy(to.subspan(done), from + done);
+}
+
+// Two copies, one on each core at once. `deliver` is the receiver's.
+template <auto deliver>
 void Bounce(const Workload& workload) {
   constexpr size_t kSlots = 16;
   constexpr size_t kSlotSize = 64 << 10;
@@ -137,7 +153,7 @@ void Bounce(const Workload& workload) {
   MeasurePipeline(workload, kSlotSize, kSlots,
                   [&](const Side& side, std::span<std::byte> piece, uint64_t number) {
                     const auto slot = slots.subspan(number % kSlots * kSlotSize, piece.size());
-                    side.active() ? Copy(slot, piece.data()) : Copy(piece, slot.data());
+                    side.active() ? Copy(slot, piece.data()) : deliver(piece, slot.data());
                   });
 }
 
@@ -223,9 +239,10 @@ void Memcpy(const Workload& workload) {
 
 void Run(const Workload& workload) {
   const std::map<std::string, void (*)(const Workload&)> loops = {
-      {"cache-line", CacheLine}, {"ring", Ring},   {"bounce", Bounce},
-      {"cma-halves", CmaHalves}, {"udp-gso", Udp}, {"shared-halves", SharedHalves},
-      {"memcpy", Memcpy}};
+      {"cache-line", CacheLine},       {"ring", Ring},
+      {"bounce", Bounce<Copy>},        {"bounce-uncached", Bounce<CopyPastCache>},
+      {"cma-halves", CmaHalves},       {"udp-gso", Udp},
+      {"shared-halves", SharedHalves}, {"memcpy", Memcpy}};
   if (!loops.contains(workload.loop)) throw std::invalid_argument("no such --loop");
   loops.at(workload.loop)(workload);
 }

@@ -24,12 +24,13 @@ class Work:
     idle: Passes
 
 
-def command(output: Path, pass_begins: str) -> list[str]:
+def command(output: Path, *options: str) -> list[str]:
+    """A prefix for a command, after which all its dumps are in `output`."""
     return [
         # Callgrind counts `rep movsb` once for each byte, so memcpy is kept to its vector loop.
         *("env", f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 40}"),
         *("valgrind", "--quiet", "--tool=callgrind", "--vgdb=no", "--fair-sched=yes"),
-        *("--separate-threads=yes", "--combine-dumps=yes", f"--dump-before={pass_begins}"),
+        *("--separate-threads=yes", "--combine-dumps=yes", *options),
         *("--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={output}"),
     ]
 

@@ -6,18 +6,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from support import BUILD_DIR, CACHE_DIR, LOCAL, Process, find_tool, free_port, wait_until
 from support.libfabric import MPI_OVER_WEFT, WITH_PROVIDER, listens, mpi_job
 
 from .rig import BARE, Rig, RunError, output_of
-from .rows import MIB, Row
+from .rows import KIB, MIB, Row, Sweep
 
 _LIBWEFT = BUILD_DIR / "tests/weft-bench-libweft"
 _LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
 _NEWER_PEERS = CACHE_DIR / "peers"
 _WINDOW = 32  # As in message_loops.h.
+_MOST_INJECTED = 8 * KIB
 
 Role = Literal["weft", "best peer", "bare", "baseline"]
 
@@ -26,6 +27,7 @@ Role = Literal["weft", "best peer", "bare", "baseline"]
 class Contestant:
     name: str
     role: Role  # For all but Weft, the reference that it competes to be.
+    row: Row
     run: Callable[[int], float]  # From a count of operations to the seconds that each took.
 
 
@@ -35,6 +37,9 @@ class Peers:
 
     ucx: dict[str, Path]  # Each one's ucx_perftest.
     libfabric: dict[str, dict[str, str]]  # The environment that selects each one's library.
+
+    def newest(self) -> "Peers":
+        return Peers(dict(list(self.ucx.items())[-1:]), dict(list(self.libfabric.items())[-1:]))
 
 
 def find_peers() -> Peers:
@@ -62,12 +67,13 @@ def _workload(loop: str, row: Row, count: int) -> list[str]:
     return [f"--{name}={value}" for name, value in (flags | {"depth": row.depth}).items()]
 
 
-def _run_weft(rig: Rig, row: Row, count: int) -> float:
+def _run_weft(rig: Rig, row: Row, count: int, inject: bool = False) -> float:
     active, passive = rig.gateways(row)
     flags = [
         *_workload(row.loop, row, count),
         *(f"--active_socket={active.socket}", f"--passive_socket={passive.socket}"),
         *(f"--shared={row.shared}", f"--wait={row.remote}", f"--scattered={row.scattered}"),
+        f"--inject={inject}",
     ]
     with rig.losing(row.loss_percent):
         return rig.run_pair(_LIBWEFT, flags, rig.host(row))
@@ -159,32 +165,51 @@ def _run_provider(rig: Rig, row: Row, count: int) -> float:
     return rig.run_pair(_LIBFABRIC, flags, rig.host(row), WITH_PROVIDER | rig.gateways(row)[0].env)
 
 
+def _entry(
+    name: str, role: Role, run: Callable[..., float], rig: Rig, row: Row, *more: object
+) -> Contestant:
+    return Contestant(name, role, row, functools.partial(run, rig, row, *more))
+
+
+def _baseline(name: str, rig: Rig, row: Row, **changes: Any) -> Contestant:
+    return _entry(name, "baseline", _run_weft, rig, dataclasses.replace(row, **changes))
+
+
 def _on_one_core(rig: Rig, row: Row) -> list[Contestant]:
-    library = functools.partial(_run_weft, rig, row)
     if row.loop == "calls":
-        provider = functools.partial(_run_provider, rig, row)
-        return [Contestant("Weft", "weft", provider), Contestant("libweft", "baseline", library)]
-    few = functools.partial(_run_weft, rig, dataclasses.replace(row, depth=100))
-    return [Contestant("Weft", "weft", library), Contestant("Weft with 100", "baseline", few)]
+        return [_entry("Weft", "weft", _run_provider, rig, row), _baseline("libweft", rig, row)]
+    few = _baseline("Weft with 100", rig, row, depth=100)
+    return [_entry("Weft", "weft", _run_weft, rig, row), few]
 
 
 def _under_one_program(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
     if row.program == "NetPIPE":
         usual = "tcp" if row.remote else "vader"
-        run = functools.partial(_run_netpipe, rig, row)
-        over_usual = functools.partial(run, {"pml": "ob1", "btl": f"self,{usual}"})
+        over_usual = {"pml": "ob1", "btl": f"self,{usual}"}
         return [
-            Contestant("Open MPI weft", "weft", functools.partial(run, MPI_OVER_WEFT)),
-            Contestant(f"Open MPI {usual}", "best peer", over_usual),
+            _entry("Open MPI weft", "weft", _run_netpipe, rig, row, MPI_OVER_WEFT),
+            _entry(f"Open MPI {usual}", "best peer", _run_netpipe, rig, row, over_usual),
         ]
     return [
-        Contestant(
+        _entry(
             f"{name} {provider}",
             "weft" if provider == "weft" else "best peer",
-            functools.partial(_run_libfabric, rig, row, provider, env | WITH_PROVIDER),
+            *(_run_libfabric, rig, row, provider, env | WITH_PROVIDER),
         )
         for provider in ("weft", "tcp" if row.remote else "shm")
         for name, env in peers.libfabric.items()
+    ]
+
+
+def _peers_in(rig: Rig, row: Row, peers: Peers, providers: Sequence[str]) -> list[Contestant]:
+    found = [
+        _entry(f"{name} tcp" if row.remote else name, "best peer", _run_ucx, rig, row, program)
+        for name, program in peers.ucx.items()
+    ]
+    return found + [
+        _entry(f"{name} {provider}", "best peer", _run_libfabric, rig, row, provider, env)
+        for name, env in peers.libfabric.items()
+        for provider in providers
     ]
 
 
@@ -193,24 +218,29 @@ def contestants_of(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
         return _on_one_core(rig, row)
     if row.program:
         return _under_one_program(rig, row, peers)
-    found = [Contestant("Weft", "weft", functools.partial(_run_weft, rig, row))]
+    found = [_entry("Weft", "weft", _run_weft, rig, row)]
     if row.loss_percent:
-        run = functools.partial(_run_weft, rig, dataclasses.replace(row, loss_percent=0))
-        return [*found, Contestant("Weft without loss", "baseline", run)]
+        return [*found, _baseline("Weft without loss", rig, row, loss_percent=0)]
     if row.sealed:
-        run = functools.partial(_run_weft, rig, dataclasses.replace(row, sealed=False))
-        return [*found, Contestant("Weft unsealed", "baseline", run)]
-    for name, program in peers.ucx.items():
-        run = functools.partial(_run_ucx, rig, row, program)
-        found.append(Contestant(f"{name} tcp" if row.remote else name, "best peer", run))
-    if row.loop != "write":
-        for name, env in peers.libfabric.items():
-            for provider in ("tcp", "udp;ofi_rxd") if row.remote else ("shm",):
-                run = functools.partial(_run_libfabric, rig, row, provider, env)
-                found.append(Contestant(f"{name} {provider}", "best peer", run))
-    if row.bare:
-        run = functools.partial(_run_bare, rig, row, row.bare)
-        found.append(Contestant(f"bare {row.bare}", "bare", run))
+        return [*found, _baseline("Weft unsealed", rig, row, sealed=False)]
+    # The peers' tools make no completion for a short send either.
+    if not row.remote and row.size <= _MOST_INJECTED:
+        injecting = functools.partial(_run_weft, inject=True)
+        found.append(_entry("Weft, injecting", "weft", injecting, rig, row))
+    providers = ["tcp", "udp;ofi_rxd"] if row.remote else [] if row.loop == "write" else ["shm"]
+    found += _peers_in(rig, row, peers, providers)
+    return found + [_entry(f"bare {loop}", "bare", _run_bare, rig, row, loop) for loop in row.bare]
+
+
+def sweepers_of(rig: Rig, sweep: Sweep, peers: Peers) -> list[Contestant]:
+    """At each size: Weft, and the newest of each peer."""
+    found = []
+    for row in map(sweep.row_at, sweep.sizes):
+        found.append(_entry("Weft", "weft", _run_weft, rig, row))
+        if row.loop == "stream":
+            shared = dataclasses.replace(row, shared=True)
+            found.append(_entry("Weft, shared regions", "weft", _run_weft, rig, shared))
+        found += _peers_in(rig, row, peers.newest(), ["tcp" if row.remote else "shm"])
     return found
 
 
@@ -218,6 +248,7 @@ def verify_weft(rig: Rig, row: Row) -> None:
     """Runs the row's kind of traffic untimed, checking every byte and the transport."""
     active, passive = rig.gateways(row)
     start = functools.partial(rig.testbed.exercise, host=rig.host(row))
+    name = f"{row.id}-{row.size}-{row.shared}"
     flags = {
         "min_size": row.size,
         "max_size": row.size,
@@ -226,15 +257,15 @@ def verify_weft(rig: Rig, row: Row) -> None:
         "window": max(2, min(_WINDOW, 32 * MIB // row.size)),
     }
     if row.loop == "write":
-        owner = start(passive, "hold", region=row.id, region_size=row.size)
+        owner = start(passive, "hold", region=name, region_size=row.size)
         owner.expect("ready")
-        start(active, "rma", region=row.id, **flags).result()
+        start(active, "rma", region=name, **flags).result()
         owner.stop()
         return
     modes = ("ping", "pong") if row.loop == "pingpong" else ("send", "receive")
-    peer = f"{passive.address}/default/default/{row.id}" if row.remote else row.id
+    peer = f"{passive.address}/default/default/{name}" if row.remote else name
     with rig.losing(row.loss_percent):
-        listener = start(passive, modes[1], name=row.id, **flags)
+        listener = start(passive, modes[1], name=name, **flags)
         transport = start(active, modes[0], peer=peer, **flags).result()["transport"]
         listener.result()
     if transport != ("udp" if row.remote else "shm"):

@@ -61,7 +61,9 @@ def _start(testbed: Testbed, reads: bool) -> list[Counted]:
     for name in ("sender", "receiver"):
         output = testbed.directory / f"{name}.callgrind"
         instance = model.instance(rdma="read" if reads else "none", timeout_ms=60_000)
-        counting = callgrind.command(output, callgrind.find_pass_function(symbols))
+        counting = callgrind.command(
+            output, f"--dump-before={callgrind.find_pass_function(symbols)}"
+        )
         # So short a spin leaves few idle passes, each of which costs a dump.
         gateway = testbed.gateway("--spin", "1us", host=instance.host.within(*counting))
         gateway.host = LOCAL  # For its clients.

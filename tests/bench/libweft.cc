@@ -1,98 +1,41 @@
-// Weft's loops, on the public API: --loop=pingpong, stream, write, calls, match-receives or
-// match-messages.
+// Weft's loops, on the public API: --loop=pingpong, stream or write on two cores; calls,
+// write-calls, match-receives or match-messages on one.
 
-#include <array>
-#include <cstring>
 #include <stdexcept>
-#include <vector>
 
 #include "absl/flags/flag.h"
 #include "tests/bench/message_loops.h"
 #include "tests/bench/pair.h"
+#include "tests/bench/weft_messenger.h"
 #include "weft/weft.h"
 
 ABSL_FLAG(std::string, active_socket, "", "The gateway of the side that sends first");
 ABSL_FLAG(std::string, passive_socket, "", "The gateway of the other side");
 ABSL_FLAG(bool, shared, false, "Keep the buffers in shared regions");
 ABSL_FLAG(bool, scattered, false, "Match tags that are far apart, instead of consecutive ones");
+ABSL_FLAG(bool, inject, false, "Send without completions");
 ABSL_FLAG(bool, wait, false, "Call Wait, which gives the core to a gateway, instead of Poll");
 
 namespace weft::bench {
 namespace {
 
-class Messenger {
- public:
-  Messenger(bool active, size_t size, const EndpointOptions& options = {})
-      : domain_(Domain::Attach(
-                    {.socket = absl::GetFlag(active ? FLAGS_active_socket : FLAGS_passive_socket)})
-                    .OrThrow()),
-        outgoing_(Allocate(size)),
-        incoming_(Allocate(size)),
-        endpoint_(domain_.CreateEndpoint(options).OrThrow()) {}
+MessengerOptions OptionsOf(bool active, const Workload& workload) {
+  return {.socket = absl::GetFlag(active ? FLAGS_active_socket : FLAGS_passive_socket),
+          .size = workload.size,
+          .shared = absl::GetFlag(FLAGS_shared),
+          .wait = absl::GetFlag(FLAGS_wait),
+          .inject = absl::GetFlag(FLAGS_inject)};
+}
 
-  std::string Name() const {
-    return {reinterpret_cast<const char*>(endpoint_.address().bytes.data()), Address::kSize};
+void WriteRepeatedly(WeftMessenger& messenger, const Region& to, size_t size, uint64_t count) {
+  for (uint64_t i = 0; i < count; ++i) {
+    while (messenger.sends_in_flight >= kWindow) messenger.Progress();
+    messenger.Write(to, size);
   }
+  Drain(messenger);
+}
 
-  void Connect(const std::string& name) {
-    Address address;
-    std::memcpy(address.bytes.data(), name.data(), Address::kSize);
-    peer_ = endpoint_.Resolve(address).OrThrow();
-  }
-
-  Domain& domain() { return domain_; }
-
-  // Inlined, as the calls in the peers' loops are.
-  [[gnu::always_inline]] void Send(size_t size, uint64_t tag = kTag) {
-    Post([&] { return endpoint_.Send(peer_, {outgoing_, size}, {.tag = tag}); });
-    ++sends_in_flight;
-  }
-
-  [[gnu::always_inline]] void Receive(size_t size, uint64_t tag = kTag) {
-    Post([&] { return endpoint_.Receive({incoming_, size}, {.tag = tag}); });
-    ++receives_in_flight;
-  }
-
-  void Write(const Region& to, size_t size) {
-    Post([&] { return endpoint_.Write(to, 0, {outgoing_, size}); });
-    ++sends_in_flight;
-  }
-
-  void Progress() {
-    const size_t count = wait_ ? endpoint_.Wait(completions_) : endpoint_.Poll(completions_);
-    for (const Completion& completion : std::span(completions_).first(count)) {
-      completion.status.OrThrow();
-      --(completion.operation == Operation::kReceive ? receives_in_flight : sends_in_flight);
-    }
-  }
-
-  uint64_t sends_in_flight = 0;
-  uint64_t receives_in_flight = 0;
-
- private:
-  std::byte* Allocate(size_t size) {
-    if (!absl::GetFlag(FLAGS_shared)) return Touch(MapMemory(size)).data();
-    return Touch(regions_.emplace_back(domain_.CreateRegion(size).OrThrow()).bytes()).data();
-  }
-
-  template <typename Call>
-  [[gnu::always_inline]] void Post(Call call) {
-    Status status = call();
-    for (; status.code() == ErrorCode::kTryAgain; status = call()) Progress();
-    status.OrThrow();
-  }
-
-  bool wait_ = absl::GetFlag(FLAGS_wait);
-  Domain domain_;
-  std::vector<Region> regions_;
-  std::byte* outgoing_;
-  std::byte* incoming_;
-  Endpoint endpoint_;
-  Peer peer_;
-  std::array<Completion, kWindow> completions_;
-};
-
-void MeasureWrites(const Side& side, const Workload& workload, Messenger& messenger) {
+void MeasureWrites(const Side& side, const Workload& workload, WeftMessenger& messenger) {
   Region region;
   if (side.active()) {
     region = messenger.domain().OpenRegion(side.Exchange({})).OrThrow();
@@ -101,21 +44,27 @@ void MeasureWrites(const Side& side, const Workload& workload, Messenger& messen
     side.Exchange(region.name());
   }
   Measure(side, workload, [&](uint64_t count) {
-    for (uint64_t i = 0; side.active() && i < count; ++i) {
-      while (messenger.sends_in_flight >= kWindow) messenger.Progress();
-      messenger.Write(region, workload.size);
-    }
-    Drain(messenger);
+    if (side.active()) WriteRepeatedly(messenger, region, workload.size, count);
   });
   side.Barrier();
+}
+
+void MeasureWriteCalls(const Workload& workload) {
+  WeftMessenger writer(OptionsOf(true, workload));
+  WeftMessenger owner(OptionsOf(false, workload));
+  const Region owned = owner.domain().CreateRegion(workload.size).OrThrow();
+  const Region opened = writer.domain().OpenRegion(owned.name()).OrThrow();
+  MeasureFastest(workload, kBatch, [&] { WriteRepeatedly(writer, opened, workload.size, kBatch); });
 }
 
 // Receives, or else messages, wait with distinct tags, and are matched from the last to the first.
 // Only the matching is timed.
 void MeasureMatching(const Workload& workload, bool receives_wait) {
   const uint64_t depth = workload.depth;
-  Messenger from(true, workload.size);
-  Messenger to(false, workload.size, {.receive_queue_size = static_cast<uint32_t>(depth)});
+  MessengerOptions deep = OptionsOf(false, workload);
+  deep.endpoint.receive_queue_size = static_cast<uint32_t>(depth);
+  WeftMessenger from(OptionsOf(true, workload));
+  WeftMessenger to(deep);
   from.Connect(to.Name());
   to.Connect(from.Name());
   const auto settle = [&](uint64_t receives_left) {
@@ -155,13 +104,14 @@ void MeasureMatching(const Workload& workload, bool receives_wait) {
 void Run(const Workload& workload) {
   if (workload.loop == "match-receives") return MeasureMatching(workload, true);
   if (workload.loop == "match-messages") return MeasureMatching(workload, false);
+  if (workload.loop == "write-calls") return MeasureWriteCalls(workload);
   if (workload.loop == "calls") {
-    Messenger from(true, workload.size);
-    Messenger to(false, workload.size);
+    WeftMessenger from(OptionsOf(true, workload));
+    WeftMessenger to(OptionsOf(false, workload));
     return MeasureCalls(workload, from, to);
   }
   const Side side;
-  Messenger messenger(side.active(), workload.size);
+  WeftMessenger messenger(OptionsOf(side.active(), workload));
   messenger.Connect(side.Exchange(messenger.Name()));
   const size_t size = workload.size;
   if (workload.loop == "pingpong") {
@@ -172,8 +122,7 @@ void Run(const Workload& workload) {
   } else if (workload.loop == "write") {
     MeasureWrites(side, workload, messenger);
   } else {
-    throw std::invalid_argument(
-        "--loop must be pingpong, stream, write, calls, match-receives or match-messages");
+    throw std::invalid_argument("no such --loop");
   }
 }
 

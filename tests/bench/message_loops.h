@@ -18,6 +18,8 @@ namespace weft::bench {
 // ucx_perftest is given the same.
 inline constexpr uint64_t kWindow = 32;
 inline constexpr uint64_t kTag = 7;
+// Operations that a loop on one core times together.
+inline constexpr uint64_t kBatch = 1024;
 
 template <typename Messenger>
 void Drain(Messenger& messenger) {
@@ -58,7 +60,6 @@ void Stream(Messenger& messenger, bool active, size_t size, uint64_t count) {
 // One thread plays both ends, so the time is that of the calls, with no cache line changing cores.
 template <typename Messenger>
 void MeasureCalls(const Workload& workload, Messenger& from, Messenger& to) {
-  constexpr uint64_t kBatch = 1024;
   from.Connect(to.Name());
   to.Connect(from.Name());
   const uint64_t turns = (kBatch + workload.depth - 1) / workload.depth;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,6 +34,14 @@ void Pin(uint32_t core) {
   CPU_ZERO(&cores);
   CPU_SET(core, &cores);
   CheckSystemCall(sched_setaffinity(0, sizeof(cores), &cores), "sched_setaffinity");
+}
+
+// A thousand endpoints need more than the usual soft limit.
+void AllowManyDescriptors() {
+  rlimit limit{};
+  CheckSystemCall(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  limit.rlim_cur = limit.rlim_max;
+  CheckSystemCall(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
 }
 
 }  // namespace
@@ -84,6 +93,16 @@ std::span<std::byte> Touch(std::span<std::byte> memory) {
   return memory;
 }
 
+[[gnu::noinline]] void RunBatch(const std::function<void()>& batch) {
+  batch();
+  asm volatile("");  // A tail call would leave this function before the batch has run.
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values.at((values.size() - 1) / 2) + values[values.size() / 2]) / 2;
+}
+
 void MeasureFastest(const Workload& workload, uint64_t operations,
                     const std::function<void()>& batch, const std::function<void()>& prepare) {
   using Clock = std::chrono::steady_clock;
@@ -93,7 +112,7 @@ void MeasureFastest(const Workload& workload, uint64_t operations,
   for (uint64_t i = 0; i < std::max(kFewestBatches, workload.count / operations); ++i) {
     if (prepare) prepare();
     const Clock::time_point start = Clock::now();
-    batch();
+    RunBatch(batch);
     fastest = std::min(fastest, Clock::now() - start);
   }
   std::printf("%g\n", std::chrono::duration<double>(fastest).count() / operations);
@@ -102,6 +121,7 @@ void MeasureFastest(const Workload& workload, uint64_t operations,
 int Main(int argc, char** argv, const std::function<void(const Workload&)>& body) {
   absl::ParseCommandLine(argc, argv);
   try {
+    AllowManyDescriptors();
     body({.loop = absl::GetFlag(FLAGS_loop),
           .size = absl::GetFlag(FLAGS_size),
           .count = absl::GetFlag(FLAGS_count),

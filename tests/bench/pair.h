@@ -1,5 +1,5 @@
 // What the benchmark's programs share: their flags, and two pinned processes.
-// Each program prints one number: the seconds that one operation took.
+// Unless a loop says otherwise, it prints one number: the seconds that one operation took.
 #pragma once
 
 #include <sys/types.h>
@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace weft::bench {
 
@@ -54,19 +55,26 @@ std::span<std::byte> MapMemory(size_t size, bool shared = false);
 // Writes every page, so that none is the kernel's one zero page and none faults while timed.
 std::span<std::byte> Touch(std::span<std::byte> memory);
 
+template <typename Work>
+double SecondsOf(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // Runs `loop(n)` to warm up, then again timed. `passes` is how many operations one turn makes.
 template <typename Loop>
 void Measure(const Side& side, const Workload& workload, Loop loop, int passes = 1) {
-  using Clock = std::chrono::steady_clock;
   side.Barrier();
   loop(workload.warm_up);
-  const Clock::time_point start = Clock::now();
-  loop(workload.count);
-  const std::chrono::duration<double> elapsed = Clock::now() - start;
-  if (side.active()) {
-    std::printf("%g\n", elapsed.count() / static_cast<double>(workload.count) / passes);
-  }
+  const double seconds = SecondsOf([&] { loop(workload.count); });
+  if (side.active()) std::printf("%g\n", seconds / static_cast<double>(workload.count) / passes);
 }
+
+// Only calls `batch`. The budgets in tests/guards count what runs inside it, by its name.
+void RunBatch(const std::function<void()>& batch);
+
+double Median(std::vector<double> values);
 
 // For loops that one thread runs alone, on the active core. Calls `prepare` untimed and `batch`,
 // which makes `operations`, timed. The fastest batch counts, as the one that nothing disturbed.

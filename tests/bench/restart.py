@@ -2,40 +2,19 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from support import Exercise, wait_until
 from support.traffic import name_from
 
+from .results import Finding
 from .rig import Rig
 
-ID = "udp-restart"
-GOAL_MS = 250
+_GOAL_MS = 250
 # How long the gateway stays away, in turn. Those who wait for it try less often as time passes.
 _GAPS_SECONDS = (0.2, 1.0, 3.0)
 # Large enough that the client reports the first operation after a pause.
 _SIZE = 2048
-
-
-@dataclass(frozen=True)
-class Restarts:
-    """From the start of each new process to the first round trip through it."""
-
-    milliseconds: list[float]
-
-    @property
-    def outcome(self) -> str:
-        return "met" if max(self.milliseconds) <= GOAL_MS else "missed"
-
-    def as_table(self, table: Callable[[Sequence[Sequence[str]]], str]) -> str:
-        low, high = min(self.milliseconds), max(self.milliseconds)
-        median = statistics.median(self.milliseconds)
-        figure = f"{median:.0f} ms ({low:.0f} to {high:.0f}, n={len(self.milliseconds)})"
-        title = f"Traffic resumes after a new gateway starts ({ID})"
-        verdict = f"all <= {GOAL_MS} ms {self.outcome}"
-        return table([["Case", "Weft", "Target"], [title, figure, verdict]])
 
 
 def _milliseconds_to_progress(client: Exercise, start: float) -> float:
@@ -45,7 +24,8 @@ def _milliseconds_to_progress(client: Exercise, start: float) -> float:
     return 1000 * (wait_until(reports, "traffic to resume")[0] - start)
 
 
-def measure(rig: Rig, samples: int) -> Restarts:
+def measure(rig: Rig, samples: int) -> list[Finding]:
+    """From the start of each new process to the first round trip through it."""
     hosts = [rig.network.within("taskset", "--cpu-list", core) for core in rig.cores]
     near, far = (rig.testbed.gateway(host=host) for host in hosts)
     sizes: dict[str, Any] = {"min_size": _SIZE, "max_size": _SIZE}
@@ -64,4 +44,6 @@ def measure(rig: Rig, samples: int) -> Restarts:
     pong.result()
     near.stop()
     far.stop()
-    return Restarts(milliseconds)
+    title = f"Traffic resumes after a new gateway starts, the slowest of {samples}"
+    detail = f"the median is {statistics.median(milliseconds):.0f} ms"
+    return [Finding(title, max(milliseconds), "ms", _GOAL_MS, detail)]

@@ -34,8 +34,22 @@ class Comparison:
     reference: Figure | None  # The best peer, or whatever stands in for one.
     bare: Figure | None
     ratio: float | None
-    first: Verdict | None
     targets: list[Verdict]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One figure that has an upper limit and no contestants."""
+
+    title: str
+    value: float
+    unit: str
+    limit: float
+    detail: str = ""
+
+    @property
+    def outcome(self) -> str:
+        return "met" if self.value <= self.limit else "missed"
 
 
 @dataclass(frozen=True)
@@ -57,17 +71,15 @@ class RowResult:
             reference,
             bare=self._best("bare", distance),
             ratio=weft.median / reference.median if reference else None,
-            first=self._judge(self.row.first, weft, distance) if self.row.first else None,
             targets=[self._judge(goal, weft, distance) for goal in self.row.targets],
         )
 
     def _with_role(self, role: str) -> list[Series]:
-        return [series for series in self.series if series.contestant.role == role]
+        return [series for series in self.series if series.role == role]
 
     def _best(self, role: str, distance: str) -> Figure | None:
         figures = [f for series in self._with_role(role) if (f := summarise(series, distance))]
-        figures.sort(key=lambda figure: figure.median, reverse=not self.row.is_time)
-        return figures[0] if figures else None
+        return min(figures, key=lambda figure: self.row.cost(figure.median)) if figures else None
 
     def _judge(self, goal: Goal, weft: Figure, distance: str) -> Verdict:
         reference = self._best(goal.against, distance)
@@ -86,4 +98,4 @@ def summarise(series: Series, distance: str) -> Figure | None:
     if not figures:
         return None
     median = statistics.median(figures)
-    return Figure(series.contestant.name, median, min(figures), max(figures), len(figures))
+    return Figure(series.name, median, min(figures), max(figures), len(figures))

@@ -1,7 +1,8 @@
 """The two cores, the network and the gateways on which everything is measured."""
 
 import functools
-import subprocess
+import os
+import select
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,13 +30,16 @@ class RunError(Exception):
     """A program failed or hung."""
 
 
-def output_of(process: Process) -> str:
+def output_of(process: Process, timeout: float = _RUN_TIMEOUT) -> str:
     """Waits for a program to succeed."""
-    try:
-        status = process.wait(_RUN_TIMEOUT)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        raise RunError(f"no result in {_RUN_TIMEOUT:g} s: {process.log().strip()}") from None
+    if process.running:
+        # Process.wait polls, which would take the cores from the program and notice its end late.
+        with open(os.pidfd_open(process.pid)) as ending:
+            ended, _, _ = select.select([ending], [], [], timeout)
+        if not ended:
+            process.kill()
+            raise RunError(f"no result in {timeout:g} s: {process.log().strip()}")
+    status = process.wait()
     if status != 0:
         raise RunError(f"exit status {status}: {process.log().strip()}")
     return process.log()

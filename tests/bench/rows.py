@@ -1,5 +1,6 @@
-"""What is measured, and the ratios that Weft is held to."""
+"""What is timed, and the ratios that Weft is held to."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,9 +27,8 @@ class Row:
     title: str
     loop: Literal["pingpong", "stream", "write", "calls", "match-receives", "match-messages"]
     size: int
-    first: Goal | None  # What Weft must reach.
-    targets: tuple[Goal, ...]  # What it aims for.
-    bare: str | None = None  # A loop of weft-bench-bare.
+    targets: tuple[Goal, ...] = ()
+    bare: tuple[str, ...] = ()  # Loops of weft-bench-bare, of which the best is the limit.
     shared: bool = False
     cma: bool = True
     remote: bool = False
@@ -61,54 +61,88 @@ class Row:
             return seconds_per_operation * (1e9 if self.depth else 1e6)
         return (self.size / 1e9 if self.unit == "GB/s" else 1e-6) / seconds_per_operation
 
+    def cost(self, figure: float) -> float:
+        """A figure turned so that less is better."""
+        return figure if self.is_time else 1 / figure
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One kind of traffic at several sizes, for a picture."""
+
+    row: Row
+    sizes: tuple[int, ...]
+
+    @property
+    def id(self) -> str:
+        return self.row.id
+
+    def row_at(self, size: int) -> Row:
+        return dataclasses.replace(self.row, size=size)
+
+
+def size_name(size: int) -> str:
+    units = (("GiB", KIB * MIB), ("MiB", MIB), ("KiB", KIB))
+    return next((f"{size // unit} {name}" for name, unit in units if size % unit == 0), f"{size} B")
+
 
 # fmt: off
 ROWS = (
     Row("latency-8", "8 B tagged, one-way time", "pingpong", 8,
-        Goal(1.25), (Goal(1), Goal(1.3, "bare")), bare="cache-line"),
+        (Goal(1), Goal(1.3, "bare")), bare=("cache-line",)),
     Row("latency-4k", "4 KiB tagged, one-way time", "pingpong", 4 * KIB,
-        Goal(1.25), (Goal(0.85),)),
+        (Goal(0.85),)),
     Row("rate-8", "8 B tagged, messages a second", "stream", 8,
-        Goal(1), (Goal(2),), bare="ring"),
+        (Goal(2),), bare=("ring",)),
     Row("stream-1m-no-cma", "1 MiB stream, ordinary memory, CMA denied", "stream", MIB,
-        Goal(1), (Goal(1.5),), bare="bounce", cma=False),
+        (Goal(1.5),), bare=("bounce",), cma=False),
     Row("stream-1m-cma", "1 MiB stream, ordinary memory, CMA allowed", "stream", MIB,
-        None, (Goal(1.4),), bare="cma-halves"),
+        (Goal(1.4),), bare=("cma-halves", "bounce")),
     Row("stream-64m-cma", "64 MiB stream, ordinary memory, CMA allowed", "stream", 64 * MIB,
-        None, (Goal(1.6),), bare="cma-halves"),
+        (Goal(1.6),), bare=("cma-halves", "bounce-uncached")),
     Row("stream-1m-shared", "1 MiB stream between shared regions", "stream", MIB,
-        Goal(1.7), (Goal(3),), bare="shared-halves", shared=True),
+        (Goal(3),), bare=("shared-halves",), shared=True),
     Row("write-1m", "1 MiB write to a shared region", "write", MIB,
-        Goal(0.9), (Goal(0.95, "bare"),), bare="memcpy"),
+        (Goal(0.95, "bare"),), bare=("memcpy",)),
     Row("udp-stream-1m-shared", "1 MiB stream between shared regions", "stream", MIB,
-        Goal(0.6), (Goal(1.2),), bare="udp-gso", shared=True, remote=True),
+        (Goal(1.2),), bare=("udp-gso",), shared=True, remote=True),
     Row("udp-stream-1m", "1 MiB tagged stream, ordinary memory", "stream", MIB,
-        Goal(0.3), (Goal(0.7),), remote=True),
+        (Goal(0.7),), remote=True),
     Row("udp-rate-8", "8 B tagged, messages a second", "stream", 8,
-        Goal(10), (Goal(40),), remote=True),
+        (Goal(40),), remote=True),
     Row("udp-latency-8", "8 B tagged, one-way time", "pingpong", 8,
-        Goal(4), (Goal(2),), remote=True),
+        (Goal(2),), remote=True),
     Row("udp-stream-1m-loss", "1 MiB stream between shared regions, 1% loss", "stream", MIB,
-        None, (Goal(0.6, "baseline"),), shared=True, remote=True, loss_percent=1),
+        (Goal(0.6, "baseline"),), shared=True, remote=True, loss_percent=1),
     Row("udp-stream-1m-sealed", "1 MiB stream between shared regions, AES-GCM", "stream", MIB,
-        None, (Goal(0.4, "baseline"),), shared=True, remote=True, sealed=True),
-    Row("match-receives", "A message finds one of 100,000 receives", "match-receives", 8,
-        Goal(3, "baseline"), (), depth=100_000),
-    Row("match-messages", "A receive finds one of 100,000 messages", "match-messages", 8,
-        Goal(3, "baseline"), (), depth=100_000),
-    Row("match-scattered", "A message finds one of 100,000 receives, scattered tags",
-        "match-receives", 8, None, (Goal(3, "baseline"),), scattered=True, depth=100_000),
-    Row("provider-single", "8 B tagged through the provider, one at a time", "calls", 8,
-        Goal(15, "baseline", added=True), (), depth=1),
-    Row("provider-window", "8 B tagged through the provider, 32 at a time", "calls", 8,
-        Goal(15, "baseline", added=True), (), depth=32),
+        (Goal(0.4, "baseline"),), shared=True, remote=True, sealed=True),
     *(
         Row(f"{'udp-' if remote else ''}{program.lower()}-{suffix}",
-            f"{program}, {words}, one-way time", "pingpong", size,
-            None, (), remote=remote, program=program)
+            f"{program}, {size_name(size)}, one-way time", "pingpong", size,
+            (Goal(0.7),) if (program, size, remote) == ("fi_pingpong", 8, False) else (),
+            remote=remote, program=program)
         for remote in (False, True)
         for program in _PROGRAMS
-        for suffix, words, size in (("8", "8 B", 8), ("1m", "1 MiB", MIB))
+        for suffix, size in (("8", 8), ("1m", MIB))
     ),
+    Row("match-receives", "A message finds one of 100,000 receives", "match-receives", 8,
+        (Goal(3, "baseline"),), depth=100_000),
+    Row("match-messages", "A receive finds one of 100,000 messages", "match-messages", 8,
+        (Goal(3, "baseline"),), depth=100_000),
+    Row("match-scattered", "A message finds one of 100,000 receives, scattered tags",
+        "match-receives", 8, (Goal(3, "baseline"),), scattered=True, depth=100_000),
+    Row("provider-single", "8 B tagged through the provider, one at a time", "calls", 8,
+        (Goal(15, "baseline", added=True),), depth=1),
+    Row("provider-window", "8 B tagged through the provider, 32 at a time", "calls", 8,
+        (Goal(15, "baseline", added=True),), depth=32),
+)
+
+SWEEPS = (
+    Sweep(Row("sweep-latency", "One-way time on one node", "pingpong", 8),
+          (8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB)),
+    Sweep(Row("sweep-bandwidth", "A stream on one node", "stream", KIB),
+          (KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 16 * MIB)),
+    Sweep(Row("sweep-udp-bandwidth", "A stream between two gateways", "stream", KIB, remote=True),
+          (KIB, 8 * KIB, 64 * KIB, 512 * KIB, 4 * MIB)),
 )
 # fmt: on

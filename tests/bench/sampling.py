@@ -1,9 +1,10 @@
-"""Takes interleaved samples of one row, and sorts them by how far apart the cores were."""
+"""Takes interleaved samples, and sorts them by how far apart the cores were."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from .contestants import Contestant
+from .contestants import Contestant, Role
 from .rig import RunError
 from .rows import MIB, Row
 
@@ -11,6 +12,8 @@ DISTANCES = ("near", "far")
 # A cache line takes well under this between cores that share a cache, and well over it otherwise.
 FAR_NANOSECONDS = 170.0
 _TRIAL_SECONDS_EACH = 50e-6
+# A reference whose best of two samples is this far behind another's median will not be the best.
+_HOPELESS = 1.5
 
 
 def distance_of(nanoseconds: float) -> str:
@@ -32,56 +35,84 @@ class Sample:
 
 @dataclass
 class Series:
-    """All that one contestant did in one row."""
+    """All that one contestant did at one size."""
 
-    contestant: Contestant
-    operations: int = 0  # In the next sample.
+    name: str
+    role: Role
+    size: int
     samples: list[Sample] = field(default_factory=list)
     error: str | None = None
 
     def figures(self, distance: str) -> list[float]:
         return [sample.figure for sample in self.samples if sample.distance == distance]
 
-    def run(self, count: int) -> float | None:
-        """Seconds per operation. A peer that fails drops out; Weft may not."""
+
+class _Runner:
+    def __init__(self, contestant: Contestant, seconds: float) -> None:
+        self.series = Series(contestant.name, contestant.role, contestant.row.size)
+        self.row: Row = contestant.row
+        self._run = contestant.run
+        self._seconds = seconds
+        # The first run is a short trial, to learn how many operations fill a sample. On a busy
+        # machine each can take milliseconds.
+        trial = min(2000, round(seconds / _TRIAL_SECONDS_EACH), 16 * MIB // self.row.size)
+        self._operations = max(2, trial)
+
+    def run(self) -> float | None:
+        """A figure. A peer that fails drops out; Weft may not."""
         try:
-            return self.contestant.run(count)
+            seconds_each = self._run(self._operations)
         except RunError as error:
-            if self.contestant.role == "weft":
+            if self.series.role == "weft":
                 raise
-            self.error = str(error)
+            self.series.error = str(error)
             return None
+        self._operations = max(4, round(self._seconds / seconds_each))
+        return self.row.figure(seconds_each)
+
+    def costs(self, distance: str) -> list[float]:
+        return [self.row.cost(figure) for figure in self.series.figures(distance)]
+
+    def is_hopeless(self, rivals: Sequence["_Runner"], distance: str) -> bool:
+        costs = self.costs(distance)
+        if self.series.role == "weft" or len(costs) < 2:
+            return False
+        theirs = [r.costs(distance) for r in rivals if r.series.role == self.series.role]
+        return any(len(c) >= 2 and min(costs) > _HOPELESS * statistics.median(c) for c in theirs)
 
 
 def take_samples(
-    row: Row,
     contestants: Sequence[Contestant],
     probe: Callable[[], float],
     samples: int,
     seconds: float,
+    only_best_counts: bool = True,
 ) -> list[Series]:
     """Samples until all have `samples` at one distance, or have had twice as many turns."""
-    everyone = [Series(contestant) for contestant in contestants]
+    runners = [_Runner(contestant, seconds) for contestant in contestants]
+    for runner in runners:
+        runner.run()
 
-    def resize(series: Series, seconds_per_operation: float) -> None:
-        series.operations = max(4, round(seconds / seconds_per_operation))
+    def wanting(distance: str) -> list[_Runner]:
+        return [
+            runner
+            for runner in runners
+            if runner.series.error is None
+            and len(runner.costs(distance)) < samples
+            and not (only_best_counts and runner.is_hopeless(runners, distance))
+        ]
 
-    for series in everyone:
-        # A short trial, to learn how many operations fill a sample. On a busy machine each can take
-        # milliseconds.
-        trial = min(2000, round(seconds / _TRIAL_SECONDS_EACH), 16 * MIB // row.size)
-        if took := series.run(max(2, trial)):
-            resize(series, took)
-
-    for _ in range(2 * samples * len(everyone)):
-        working = [series for series in everyone if series.error is None]
-        if any(all(len(s.figures(d)) >= samples for s in working) for d in DISTANCES):
+    before = probe()
+    for _ in range(2 * samples * len(runners)):
+        if not all(wanting(distance) for distance in DISTANCES):
             break
-        before = probe()
         # Whoever has the fewest samples at the present distance goes next, so that the turns
         # rotate and a rare distance is shared out evenly.
-        series = min(working, key=lambda s: (len(s.figures(distance_of(before))), len(s.samples)))
-        if took := series.run(series.operations):
-            series.samples.append(Sample(row.figure(took), before, probe()))
-            resize(series, took)
-    return everyone
+        now = distance_of(before)
+        runner = min(wanting(now), key=lambda r: (len(r.costs(now)), len(r.series.samples)))
+        figure = runner.run()
+        after = probe()
+        if figure:
+            runner.series.samples.append(Sample(figure, before, after))
+        before = after
+    return [runner.series for runner in runners]

@@ -1,17 +1,18 @@
 """That the benchmark works and judges rightly. Its figures are not looked at here."""
 
 import itertools
-import json
 import os
 import signal
 import sys
 
 import pytest
 
+from bench import record, scale
 from bench.contestants import Contestant
-from bench.results import RowResult
-from bench.rig import RunError
-from bench.rows import ROWS
+from bench.publish import publish
+from bench.results import Finding, RowResult
+from bench.rig import Rig, RunError
+from bench.rows import ROWS, SWEEPS
 from bench.sampling import Sample, Series, take_samples
 from support import BIN_DIR, BUILD_DIR, ROOT
 
@@ -21,23 +22,35 @@ NEAR, FAR = 70, 320
 
 def series(role, near=(), far=()):
     samples = [Sample(f, NEAR, NEAR) for f in near] + [Sample(f, FAR, FAR) for f in far]
-    return Series(Contestant(role, role, run=None), samples=samples)
+    return Series(role, role, 8, samples)
 
 
-def test_every_row_runs_with_every_contestant(testbed, network, tool):
+def contestant(role, run):
+    return Contestant(role, role, ROW["rate-8"], run)
+
+
+@pytest.fixture
+def page(tmp_path):
+    path = tmp_path / "performance.md"
+    path.write_text((ROOT / "docs/performance.md").read_text())
+    return path
+
+
+def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
+    tool("gnuplot")
     tool("ucx_perftest")
     tool("fi_pingpong")
     tool("NPopenmpi")
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("the benchmark needs two cores")
-    report, markdown = testbed.directory / "report.json", testbed.directory / "report.md"
+    report = testbed.directory / "report.json"
     env = {
         "PYTHONPATH": str(ROOT / "tests"),
         "TMPDIR": str(testbed.directory),
         "WEFT_BUILD_DIR": str(BUILD_DIR),
         "WEFT_BIN_DIR": str(BIN_DIR),
     }
-    options = ["--samples=1", "--seconds=0.001", f"--json={report}", f"--markdown={markdown}"]
+    options = ["--samples=1", "--seconds=0.001", "--shrink=50", f"--json={report}"]
 
     bench = testbed.spawn([sys.executable, "-m", "bench", *options], env)
     try:
@@ -46,49 +59,98 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool):
         bench.send_signal(signal.SIGTERM)  # Unlike SIGKILL, this lets it end what it started.
         bench.wait()
 
-    assert json.loads(report.read_text())["restart_milliseconds"][0] > 0
-    assert "(udp-restart)" in markdown.read_text()
-    rows = json.loads(report.read_text())["rows"]
-    assert [row["id"] for row in rows] == list(ROW)
-    for row in rows:
-        assert f"({row['id']})" in markdown.read_text()
-        assert len(row["contestants"]) >= 2
-        for contestant in row["contestants"]:
-            assert contestant["error"] is None
-            assert all(sample["figure"] > 0 for sample in contestant["samples"])
-        assert row["contestants"][0]["samples"]
+    figures = record.read([report])
+    assert list(figures.rows) == list(ROW)
+    assert list(figures.sweeps) == [sweep.id for sweep in SWEEPS]
+    assert list(figures.scale) == list(scale.CHECKS)
+    for everyone in [*figures.rows.values(), *figures.sweeps.values()]:
+        assert len(everyone) >= 2 and everyone[0].samples
+        assert [each.error for each in everyone if each.error] == []
+        assert all(sample.figure > 0 for each in everyone for sample in each.samples)
+
+    publish(figures, page)
+
+    titles = [finding.title for findings in figures.scale.values() for finding in findings]
+    assert all(f"| {title} |" in page.read_text() for title in titles)
+    for sweep in SWEEPS:
+        assert f"(images/{sweep.id}.svg)" in page.read_text()
+        assert ">Weft<" in (page.parent / f"images/{sweep.id}.svg").read_text()
+
+
+def test_idle_endpoints_pairs_and_gateways_stay_within_their_memory(testbed):
+    rig, effort = Rig(testbed, (0, 0)), scale.Effort(samples=1)
+
+    findings = scale.idle_endpoints(rig, effort) + scale.idle_gateways(rig, effort)
+
+    memory = [finding for finding in findings if finding.unit in ("KiB", "MB")]
+    assert len(memory) == 4
+    assert [finding for finding in memory if not 0 < finding.value <= finding.limit] == []
+
+
+def test_a_later_run_replaces_its_rows_and_the_rest_of_the_page_stays(tmp_path, page):
+    def run(name, **parts):
+        (tmp_path / name).write_text(record.Record({"kernel": "k"}, **parts).as_json())
+        return tmp_path / name
+
+    def rows(weft):
+        return {"rate-8": [series("weft", near=[weft]), series("best peer", near=[10])]}
+
+    first = run("first", rows=rows(11), scale={"scale-crowd": [Finding("Crowd", 1.2, "x", 1.1)]})
+    method = page.read_text().split("## Method")[1]
+
+    publish(record.read([first, run("second", rows=rows(25))]), page)
+
+    assert "| 2.50x | >= 2x met |" in page.read_text() and "1.10x" not in page.read_text()
+    assert "| Crowd | 1.20x | - | <= 1.1x missed |" in page.read_text()
+    assert page.read_text().endswith(method)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1}'])
+def test_a_file_that_is_no_run_is_refused_by_name(tmp_path, text):
+    (tmp_path / "odd.json").write_text(text)
+
+    with pytest.raises(RuntimeError, match=r"odd\.json is not a usable run"):
+        record.read([tmp_path / "odd.json"])
+
+
+def test_a_scrape_costs_what_it_moves_the_median_of_its_second():
+    def cost(length):
+        bursts = [(ms / 1000, 3 if 1000 <= ms < 1000 + length else 1) for ms in range(3000)]
+        return scale.scrape_cost(bursts, 1, 1 + length / 1000)
+
+    assert (cost(20), cost(600), cost(1500)) == (1, 3, None)
 
 
 def test_a_time_is_compared_with_the_lowest_peer_at_the_same_distance():
     everyone = [
-        series("weft", near=[1.2, 1.1, 9], far=[4]),
+        series("weft", near=[1.2, 1.1, 9], far=[2]),
         series("best peer", near=[1], far=[5]),
         series("best peer", near=[2], far=[3]),
     ]
 
     near, far = RowResult(ROW["latency-4k"], everyone).comparisons()
 
-    assert (near.ratio, near.first.outcome, near.targets[0].outcome) == (1.2, "met", "missed")
-    assert (far.ratio, far.first.outcome) == (4 / 3, "missed")
+    assert (near.ratio, near.targets[0].outcome) == (1.2, "missed")
+    assert (far.ratio, far.targets[0].outcome) == (2 / 3, "met")
 
 
 def test_a_rate_is_not_met_while_a_peer_has_no_sample():
     everyone = [
-        series("weft", near=[10], far=[10]),
+        series("weft", near=[20], far=[20]),
         series("best peer", near=[8], far=[8]),
         series("best peer", far=[4]),
     ]
 
     near, far = RowResult(ROW["rate-8"], everyone).comparisons()
 
-    assert (near.first.outcome, near.targets[0].outcome) == ("open", "missed")
-    assert (far.ratio, far.first.outcome) == (1.25, "met")
+    assert near.targets[0].outcome == "open"
+    assert (far.ratio, far.targets[0].outcome) == (2.5, "met")
 
 
 def test_added_time_is_judged_by_the_difference():
     def outcome(provider, library):
         everyone = [series("weft", near=[provider]), series("baseline", near=[library])]
-        return RowResult(ROW["provider-single"], everyone).comparisons()[0].first.outcome
+        return RowResult(ROW["provider-single"], everyone).comparisons()[0].targets[0].outcome
 
     assert (outcome(25, 10), outcome(116, 100)) == ("met", "missed")
 
@@ -96,12 +158,12 @@ def test_added_time_is_judged_by_the_difference():
 def test_samples_interleave_and_those_during_a_move_are_dropped():
     turns = []
     contestants = [
-        Contestant(name, role, lambda _count, name=name: turns.append(name) or 1e-6)
+        contestant(role, lambda _count, name=name: turns.append(name) or 1e-6)
         for name, role in (("a", "weft"), ("b", "best peer"))
     ]
     probes = itertools.chain([NEAR, FAR], itertools.repeat(FAR))
 
-    a, b = take_samples(ROW["rate-8"], contestants, lambda: next(probes), samples=2, seconds=1)
+    a, b = take_samples(contestants, lambda: next(probes), samples=2, seconds=1)
 
     trials, samples = turns[:2], turns[2:]
     assert (trials, samples) == (["a", "b"], ["a", "b", "a", "b", "a"])
@@ -109,13 +171,22 @@ def test_samples_interleave_and_those_during_a_move_are_dropped():
     assert len(b.figures("far")) == 2
 
 
+def test_a_peer_that_is_far_behind_another_gets_only_two_turns():
+    times = [("weft", 9e-6), ("best peer", 1e-6), ("best peer", 1.2e-6), ("best peer", 2e-6)]
+    contestants = [contestant(role, lambda _count, took=took: took) for role, took in times]
+
+    everyone = take_samples(contestants, lambda: NEAR, samples=5, seconds=1)
+
+    assert [len(each.samples) for each in everyone] == [5, 5, 5, 2]
+
+
 def test_a_peer_may_fail_but_weft_may_not():
     def broken(_count):
         raise RunError("broken")
 
     def sample(weft, peer):
-        contestants = [Contestant("a", "weft", weft), Contestant("b", "best peer", peer)]
-        return take_samples(ROW["rate-8"], contestants, lambda: FAR, samples=1, seconds=1)
+        contestants = [contestant("weft", weft), contestant("best peer", peer)]
+        return take_samples(contestants, lambda: FAR, samples=1, seconds=1)
 
     assert [series.error for series in sample(lambda _count: 1e-6, broken)] == [None, "broken"]
     with pytest.raises(RunError):

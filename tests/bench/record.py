@@ -1,0 +1,74 @@
+"""All that a run has measured, and its form as JSON."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .results import Finding, RowResult
+from .rows import ROWS
+from .sampling import Sample, Series
+
+_FORMAT = 1
+
+
+@dataclass
+class Record:
+    setting: dict[str, str] = field(default_factory=dict)
+    # Each by its id.
+    rows: dict[str, list[Series]] = field(default_factory=dict)
+    sweeps: dict[str, list[Series]] = field(default_factory=dict)
+    scale: dict[str, list[Finding]] = field(default_factory=dict)
+
+    def results(self) -> list[RowResult]:
+        return [RowResult(row, self.rows[row.id]) for row in ROWS if row.id in self.rows]
+
+    def as_json(self) -> str:
+        rows = {
+            result.row.id: {
+                "title": result.row.title,
+                "unit": result.row.unit,
+                "comparisons": [asdict(comparison) for comparison in result.comparisons()],
+                "series": [asdict(series) for series in result.series],
+            }
+            for result in self.results()
+        }
+        scale = {
+            name: [{**asdict(finding), "outcome": finding.outcome} for finding in findings]
+            for name, findings in self.scale.items()
+        }
+        sweeps = {name: list(map(asdict, series)) for name, series in self.sweeps.items()}
+        whole = {"format": _FORMAT, "setting": self.setting, "rows": rows, "sweeps": sweeps}
+        return json.dumps({**whole, "scale": scale}, indent=2) + "\n"
+
+
+def _read_series(items: list[dict[str, Any]]) -> list[Series]:
+    return [
+        Series(i["name"], i["role"], i["size"], [Sample(**s) for s in i["samples"]], i["error"])
+        for i in items
+    ]
+
+
+def _add(record: Record, whole: dict[str, Any]) -> None:
+    if whole["format"] != _FORMAT:
+        raise ValueError(f"its format is {whole['format']}, not {_FORMAT}")
+    if record.setting and record.setting != whole["setting"]:
+        raise ValueError(f"its setting is {whole['setting']}, not {record.setting}")
+    record.setting = whole["setting"]
+    record.rows |= {name: _read_series(row["series"]) for name, row in whole["rows"].items()}
+    record.sweeps |= {name: _read_series(items) for name, items in whole["sweeps"].items()}
+    for name, items in whole["scale"].items():
+        fields = [{k: v for k, v in item.items() if k != "outcome"} for item in items]
+        record.scale[name] = [Finding(**each) for each in fields]
+
+
+def read(paths: Iterable[Path]) -> Record:
+    """Runs on one machine, as one. Where two have the same row, the later file's counts."""
+    record = Record()
+    for path in paths:
+        try:
+            _add(record, json.loads(path.read_text()))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise RuntimeError(f"{path} is not a usable run of ./dev bench: {error}") from None
+    return record

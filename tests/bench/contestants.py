@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ _LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
 _NEWER_PEERS = CACHE_DIR / "peers"
 _WINDOW = 32  # As in message_loops.h.
 _MOST_INJECTED = 8 * KIB
+_HEAD_START_SECONDS = 0.02
 
 Role = Literal["weft", "best peer", "bare", "baseline"]
 
@@ -108,10 +110,21 @@ def _run_tool(
     port = free_port()
     active, passive = (rig.host(row).within(*side) for side in _sides(rig, row))
     server = rig.testbed.spawn([*command, port_flags[0], port], env, passive)
-    try:
-        wait_until(lambda: _listens(server, port), "a peer's server to listen")
+
+    def run_client() -> list[str]:
         client = rig.testbed.spawn([*command, port_flags[1], port, "127.0.0.1"], env, active)
-        lines = output_of(client).splitlines()
+        return output_of(client).splitlines()
+
+    try:
+        # Some of the peers' libraries take half a second to load, so both sides load them at once.
+        time.sleep(_HEAD_START_SECONDS)
+        try:
+            lines = run_client()
+        except RunError as error:
+            if "refused" not in str(error):
+                raise
+            wait_until(lambda: _listens(server, port), "a peer's server to listen")
+            lines = run_client()
         output_of(server)
     finally:
         server.kill()

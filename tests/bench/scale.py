@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
-from support import BUILD_DIR, LOCAL, TIMEOUT, Gateway, Host, Process, wait_until
+from support import BUILD_DIR, LOCAL, TIMEOUT, Gateway, Host, Process, Testbed, wait_until
 
 from . import restart, usage
 from .results import Finding
@@ -140,7 +141,9 @@ def first_message(rig: Rig, effort: Effort) -> list[Finding]:
 
 def many_resources(rig: Rig, effort: Effort) -> list[Finding]:
     most = effort.of(10_000)
-    with _gateway(rig) as small, _gateway(rig) as large:
+    # In memory, since waiting for a disk would hide any growth.
+    with Testbed("weft-bench-", Path("/dev/shm")) as testbed:
+        small, large = testbed.gateway(), testbed.gateway()
         flags = {"other_gateway": large.address, "depth": most, "count": effort.of(200)}
         times = _call(rig, small, "growth", **flags)
     return [

@@ -17,9 +17,9 @@ from .process import LOCAL, Host, Process
 class Testbed:
     __test__ = False  # Despite the name, there is nothing here for pytest to collect.
 
-    def __init__(self, prefix: str = "weft-") -> None:
+    def __init__(self, prefix: str = "weft-", parent: Path | None = None) -> None:
         # Not pytest's tmp_path: a socket's path must fit in 107 bytes.
-        self.directory = Path(tempfile.mkdtemp(prefix=prefix))
+        self.directory = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         self.network = Network(self.directory)
         self._gateways: list[Gateway] = []
         self._processes: list[Process] = []

@@ -61,6 +61,11 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create() {
   WEFT_ASSIGN_OR_RETURN(files->uplink, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
   files->uplink.HideFromChildren();
   files->uplink_fd = PrivateFd(std::move(memory));
+  WEFT_ASSIGN_OR_RETURN(UniqueFd knocker, CreateSealedMemory("weft-knocker", Knocker::kFileBytes));
+  WEFT_RETURN_IF_ERROR(AllocatePages(knocker.get(), 0, Knocker::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(files->knocker, Mapping::Map(knocker.get(), Knocker::kFileBytes));
+  files->knocker.HideFromChildren();
+  files->knocker_fd = PrivateFd(std::move(knocker));
   WEFT_ASSIGN_OR_RETURN(auto sockets, CreateSocketPair());
   files->doorbell = PrivateFd(std::move(sockets.first));
   files->gateway_doorbell = PrivateFd(std::move(sockets.second));
@@ -179,7 +184,8 @@ Status Attachment::Close(const Request& request, Forget forget) {
 
 Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
     const attach::OpenEndpoint& request, const std::shared_ptr<EndpointFiles>& files) {
-  const int fds[] = {files->uplink_fd.get(), files->gateway_doorbell.get()};
+  const int fds[] = {files->uplink_fd.get(), files->gateway_doorbell.get(),
+                     files->knocker_fd.get()};
   const auto adopt = [this, files](const attach::OpenEndpoint::Reply& reply, bool wanted) {
     if (wanted) {
       endpoints_[reply.id] = {LastPart(reply.name), files};
@@ -310,7 +316,7 @@ Status Attachment::Resume(Lock& lock) {
   WEFT_RETURN_IF_ERROR(RevokeLostMappings(lock));
   for (const auto& [id, endpoint] : std::map(endpoints_)) {
     const EndpointFiles& files = *endpoint.files;
-    const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get()};
+    const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(), files.knocker_fd.get()};
     endpoint.files->mailbox->SetGatewayDeadline(kNever);
     const attach::OpenEndpoint request{
         .mode = attach::OpenEndpoint::Mode::kResume, .name = endpoint.name, .id = id};
@@ -373,17 +379,26 @@ void Attachment::OnIntroduction(const attach::Introduction& introduction,
   const auto endpoint = endpoints_.find(introduction.endpoint);
   if (endpoint == endpoints_.end()) return;
   Mailbox& mailbox = *endpoint->second.files->mailbox;
-  Result<Mapping> memory = fds.size() == 2 ? Mapping::Map(fds[0].get(), PairLayout::kFileBytes)
+  Result<Mapping> memory = fds.size() >= 2 ? Mapping::Map(fds[0].get(), PairLayout::kFileBytes)
                                            : SystemError("receiving a channel", EMFILE);
   if (!memory.ok()) {
     mailbox.PostRefusal(introduction.peer, memory.status());
     return;
   }
   memory->HideFromChildren();
+  // Without it, the peer goes on polling this channel.
+  Mapping knocker;
+  if (fds.size() > 2) {
+    if (Result<Mapping> mapped = Mapping::Map(fds[2].get(), Knocker::kFileBytes); mapped.ok()) {
+      knocker = *std::move(mapped);
+      knocker.HideFromChildren();
+    }
+  }
   mailbox.PostPairing({.peer = introduction.peer,
                        .peer_name = introduction.peer_name,
                        .memory = *std::move(memory),
                        .socket = std::move(fds[1]),
+                       .knocker = std::move(knocker),
                        .side = introduction.side != 0 ? 1U : 0U,
                        .same_domain = introduction.same_domain != 0});
 }

@@ -28,6 +28,8 @@ struct EndpointFiles {
   Mapping uplink;
   PrivateFd doorbell;
   PrivateFd gateway_doorbell;  // Kept for the next gateway, and to wake the endpoint with.
+  PrivateFd knocker_fd;
+  Mapping knocker;
   PrivateFd epoll;
   std::optional<Mailbox> mailbox;
 };

@@ -31,6 +31,7 @@ Engine::Engine(EngineConfig config)
       counters_(UplinkLayout(*config_.uplink).counters()),
       book_version_(&kNoBookVersion),
       own_queue_(config_.hub, size_t{config_.send_queue_size} + config_.receive_queue_size),
+      paired_(config_.knocker),
       uplink_(*this, UplinkLayout(*config_.uplink), config_.uplink_fd, config_.doorbell,
               config_.name),
       send_queue_full_(Full("send", config_, config_.send_queue_size)),
@@ -53,7 +54,7 @@ Engine::Engine(EngineConfig config)
 Engine::~Engine() {
   Disarm();
   // A remote channel leaves its route as it goes, and the uplink, which owns those, goes first.
-  paired_.clear();
+
   for (const std::unique_ptr<PeerState>& peer : peers_) peer->channel = nullptr;
   for (const std::shared_ptr<Waitable>& waitable : bound_) waitable->Remove(*this);
   if (config_.hub == nullptr) return;
@@ -63,6 +64,10 @@ Engine::~Engine() {
 
 [[gnu::noinline]] size_t Engine::ProgressBeyondRings() {
   size_t work = 0;
+  if (paired_.knocked()) {
+    const size_t unparked = paired_.AnswerKnocks();
+    for (LocalChannel* channel : paired_.polled().last(unparked)) work += 1 + Drain(*channel);
+  }
   if (config_.mailbox->has_mail()) {
     ReadMail();
     ++work;
@@ -112,14 +117,14 @@ Instant Engine::Arm() {
   const Instant due = Tick(Now());
   armed_ = true;
   uplink_.sleep_flag().Raise();
-  for (LocalChannel* channel : paired_) channel->PrepareToSleep();
+  for (LocalChannel* channel : paired_.polled()) channel->PrepareToSleep();
   return due;
 }
 
 [[gnu::noinline]] void Engine::Disarm() {
   if (!std::exchange(armed_, false)) return;
   uplink_.sleep_flag().Lower();
-  for (const LocalChannel* channel : paired_) channel->Wake();
+  for (const LocalChannel* channel : paired_.polled()) channel->Wake();
   for (const Alarm* alarm : sleepers_) alarm->Ring();
   sleepers_.clear();
 }
@@ -155,6 +160,8 @@ Status Engine::ExplainSilence() const {
 Instant Engine::Tick(Instant now) {
   next_tick_ = now + kTickInterval;
   ReadSockets(false, !paired_.empty());
+  paired_.ParkQuiet(now);
+  SampleNext();
   const bool watch_all = events_ != nullptr && events_->wants_peer_events() && closed_.ok();
   if (watch_all) WatchBook();
   if (now >= connection_.give_up) EndConnection(connection_.listener_lost);
@@ -171,6 +178,7 @@ Instant Engine::Tick(Instant now) {
     stalled += peer->waiting.empty() && peer->requests.empty() ? 0 : 1;
   }
   counters_.stalled_peers.Set(stalled);
+  counters_.parked_peers.Set(paired_.parked());
   counters_.peers.Set(peers_.size() - buried_.size());
   PublishLevels();
   return due;
@@ -208,7 +216,9 @@ void Engine::Disconnect(const Status& reason) {
 void Engine::Stop(const Status& cause) {
   UpdatePermits();
   // Local peers must stop trusting what we lent them before its buffers are reported free.
-  for (const LocalChannel* channel : paired_) channel->WithdrawLoans();
+  for (const std::unique_ptr<PeerState>& peer : peers_) {
+    if (peer->local != nullptr && peer->local->paired()) peer->local->WithdrawLoans();
+  }
   ops_.ForEach([&](Op& op) { Fail(op, cause, false); });
   has_chores_ = true;
 }

@@ -19,6 +19,7 @@
 #include "dataplane/endpoint/mailbox.h"
 #include "dataplane/endpoint/matcher.h"
 #include "dataplane/endpoint/outlets.h"
+#include "dataplane/endpoint/paired_channels.h"
 #include "dataplane/endpoint/peer_state.h"
 #include "dataplane/endpoint/uplink.h"
 #include "weft/endpoint.h"
@@ -49,6 +50,7 @@ struct EngineConfig {
   int doorbell = -1;
   int epoll = -1;  // An empty set, for the engine's own use.
   Mailbox* mailbox = nullptr;
+  Knocker* knocker = nullptr;  // May be null.
   RegionDirectory* regions = nullptr;
   RegistrationTable* registrations = nullptr;
   Hub* hub = nullptr;  // Null unless the domain is thread-safe.
@@ -232,6 +234,12 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void AddEntry(Queue& queue, const Op& op, PeerState* peer, bool released);
   void Emit(Event event, PeerState* peer);
 
+  // engine_sample.cc: the latency of some operations.
+  void SampleNext();
+  bool WantsSample(Operation operation) const;
+  void StartSample(Op& op);
+  void EndSample(const Op& op);
+
   // engine_order.cc: triggers and fences.
   void Submit(Op& op, Tally* trigger, uint64_t threshold);
   void Admit(Op& op);
@@ -256,7 +264,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Status OpenChannel(PeerState& peer, bool direct);
   void OnPairing(Pairing pairing);
   void CheckSocket(PeerState& peer);
-  void StopPolling(const LocalChannel& channel);
+  void StopPolling(LocalChannel& channel);
   void FailOps(PeerState& peer, const Status& cause);
   void SetPresence(PeerState& peer, const Status& trouble);
   void OnBrokenProtocol(PeerState& peer, std::string_view how);
@@ -367,6 +375,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   uint32_t quick_receive_bound_[2] = {};
   bool may_read_ = false;
   bool may_write_ = false;
+  uint8_t samples_wanted_ = 0;     // A bit for each LatencyKind.
   uint32_t unfinished_sends_ = 0;  // Reads, writes and atomics too.
   uint32_t unfinished_receives_ = 0;
   // Operations that a send must not simply pass: the held, and running reads, writes and atomics.
@@ -386,7 +395,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Matcher matchers_[2];  // Untagged, tagged.
   std::vector<std::unique_ptr<PeerState>> peers_;
   std::vector<BookPeer> book_peers_;
-  std::vector<LocalChannel*> paired_;
+  PairedChannels paired_;
   List<PeerState, &PeerState::backlog_links> backlog_;  // Peers with something to send.
   Uplink uplink_;
 

@@ -128,7 +128,8 @@ Status Engine::CheckCall(Operation operation, bool tagged, bool inject) const {
 
 void Engine::UpdatePermits() {
   const auto allowed = [this](Operation operation, bool tagged) {
-    return CheckCall(operation, tagged, false).ok();
+    // Sampling costs the quick paths nothing, as it closes them for one call.
+    return !WantsSample(operation) && CheckCall(operation, tagged, false).ok();
   };
   for (const bool tagged : {false, true}) {
     quick_send_bound_[tagged] =

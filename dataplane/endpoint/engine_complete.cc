@@ -156,6 +156,7 @@ void Engine::ReportEnd(Op& op, PeerState* peer, bool released) {
   }
   if (op.status.ok()) {
     Count(binding.counter, op.transport, op.operation, op.length);
+    if (op.sampled_at != Instant()) EndSample(op);
     return;
   }
 

@@ -106,10 +106,11 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
 
 [[gnu::always_inline]] inline size_t Engine::Progress() {
   size_t work = 0;
-  for (LocalChannel* channel : paired_) {
+  for (LocalChannel* channel : paired_.polled()) {
     if (channel->HasRecord()) work += Drain(*channel);
   }
-  if (uplink_.HasWork() || !backlog_.empty() || has_chores_ || config_.mailbox->has_mail()) {
+  if (uplink_.HasWork() || !backlog_.empty() || has_chores_ || config_.mailbox->has_mail() ||
+      paired_.knocked()) {
     work += ProgressBeyondRings();
   }
   if (armed_ && work != 0) [[unlikely]] {

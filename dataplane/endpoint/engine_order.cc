@@ -17,6 +17,7 @@ bool TravelsAside(const Op& op) {
 
 void Engine::Submit(Op& op, Tally* trigger, uint64_t threshold) {
   if (trigger == nullptr) {
+    if (samples_wanted_ != 0) StartSample(op);
     Admit(op);
   } else {
     op.stage = Op::Stage::kTriggered;

@@ -148,7 +148,7 @@ Status Engine::OpenChannel(PeerState& peer, bool direct) {
     WEFT_ASSIGN_OR_RETURN(Mapping memory, Mapping::Map(fd.get(), PairLayout::kFileBytes));
     memory.HideFromChildren();
     channel->Pair({.memory = std::move(memory)});
-    paired_.push_back(channel.get());
+    paired_.Add(*channel);
     peer.name = config_.name;
   }
   peer.local = channel.get();
@@ -185,12 +185,13 @@ void Engine::OnPairing(Pairing pairing) {
   }
   peer.name = pairing.peer_name;
   peer.local->Pair(std::move(pairing));
-  paired_.push_back(peer.local);
+  paired_.Add(*peer.local);
   OnPeerHeard(peer);
 }
 
 void Engine::CheckSocket(PeerState& peer) {
   if (!peer.lost.ok() || peer.local == nullptr || peer.local->socket() < 0) return;
+  paired_.Unpark(*peer.local);
   const LocalChannel::Health health = peer.local->CheckSocket();
   if (health == LocalChannel::Health::kDead) OnPeerLost(peer, PeerGone());
   if (health == LocalChannel::Health::kNeverJoined) {
@@ -199,10 +200,10 @@ void Engine::CheckSocket(PeerState& peer) {
   }
 }
 
-void Engine::StopPolling(const LocalChannel& channel) {
+void Engine::StopPolling(LocalChannel& channel) {
   // Closing is not enough while a child between fork and exec shares the socket.
   epoll_ctl(config_.epoll, EPOLL_CTL_DEL, channel.socket(), nullptr);
-  std::erase(paired_, &channel);
+  paired_.Remove(channel);
 }
 
 void Engine::FailOps(PeerState& peer, const Status& cause) {

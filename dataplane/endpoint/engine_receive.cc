@@ -307,6 +307,11 @@ void Engine::OnPiece(PeerState& peer, const Piece& piece) {
 }
 
 bool Engine::Fetch(PeerState& peer, Op& receive, const Loan& loan) {
+  // Fetching may read the socket, whose ring is what a parked channel counts on.
+  if (peer.local != nullptr && peer.local->parked()) {
+    paired_.Unpark(*peer.local);
+    Disarm();
+  }
   const Channel::Fetched fetched = peer.channel->Fetch(loan, receive);
   if (fetched == Channel::Fetched::kOutOfReach) return false;
   receive.announced += loan.length;

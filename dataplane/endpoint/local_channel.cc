@@ -45,8 +45,31 @@ void LocalChannel::Pair(Pairing pairing) {
   bounce_out_ = memory.data() + PairLayout::BounceOffset(side);
   bounce_in_ = memory.data() + PairLayout::BounceOffset(other);
   doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
+  if (pairing_.knocker.data() != nullptr) {
+    doorbell_.KnockToo(pairing_.knocker.At<Knocker>(0), theirs_->knock_bit);
+  }
   mine_->sleep_flag.Adopt();
   mine_->joined.store(1);
+}
+
+void LocalChannel::SetKnockBit(uint32_t bit) {
+  knock_bit_ = bit;
+  mine_->knock_bit.store(bit);
+}
+
+bool LocalChannel::ParkIfQuiet() {
+  const uint64_t position = reader_.position();
+  parked_ = std::exchange(position_when_last_asked_, position) == position &&
+            theirs_->knocks.load(std::memory_order_relaxed) != 0;
+  if (parked_) PrepareToSleep();
+  return parked_;
+}
+
+void LocalChannel::Unpark() {
+  parked_ = false;
+  // It gets a whole quiet time before it is parked again.
+  position_when_last_asked_ = UINT64_MAX;
+  Wake();
 }
 
 RingMemory LocalChannel::OutgoingRing() const {

@@ -50,6 +50,15 @@ class LocalChannel final : public Channel {
   }
   void Wake() const { mine_->sleep_flag.Lower(); }
 
+  // For PairedChannels.
+  void SetKnockBit(uint32_t bit);
+  uint32_t knock_bit() const { return knock_bit_; }
+  // Parks it if no record has come since the last call, and its peer can knock.
+  bool ParkIfQuiet();
+  bool parked() const { return parked_; }
+  bool WasRung() const { return !mine_->sleep_flag.raised(); }
+  void Unpark();
+
   Transport transport() const override { return Transport::kShm; }
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
   // The same for a message, inlined, while the peer is there and asks for no restraint.
@@ -127,6 +136,10 @@ class LocalChannel final : public Channel {
   bool asked_ = false;
   Instant next_ask_;
   uint32_t failed_pairings_ = 0;
+
+  bool parked_ = false;
+  uint32_t knock_bit_ = 0;
+  uint64_t position_when_last_asked_ = 0;
 };
 
 template <typename Deliver>

@@ -10,7 +10,9 @@ namespace weft {
 void Mailbox::PostPairing(Pairing pairing) {
   const std::lock_guard lock(mutex_);
   if (mail_.pairings.size() >= kMaxPairings) return;
-  pairing.memory.At<PairSide>(PairLayout::SideOffset(pairing.side)).joined.store(1);
+  auto& mine = pairing.memory.At<PairSide>(PairLayout::SideOffset(pairing.side));
+  mine.knocks.store(pairing.knocker.data() != nullptr ? 1 : 0);
+  mine.joined.store(1);
   Doorbell::Ring(pairing.socket.get());
   mail_.pairings.push_back(std::move(pairing));
   Announce();

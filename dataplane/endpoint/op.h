@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "dataplane/base/clock.h"
 #include "dataplane/base/list.h"
 #include "dataplane/endpoint/private_memory.h"
 #include "dataplane/endpoint/records.h"
@@ -103,6 +104,7 @@ struct Op {
   uint64_t announced_key = 0;  // Of the loan in the envelope.
   uint64_t peer_op = 0;        // The id of the other half or of the AtomicTask, or 0.
   uint64_t weight = 0;         // Of a peer's request.
+  Instant sampled_at;          // When it was posted, if its latency is to be counted.
   Status status;
   Op* parent = nullptr;    // The multi-receive whose buffer it fills.
   Route* route = nullptr;  // If the way is kGateway.

@@ -88,7 +88,8 @@ struct Hello {
   };
 };
 
-// Carries two descriptors: the uplink's memory, and the gateway's end of its doorbell.
+// Carries the uplink's memory, the gateway's end of its doorbell and, optionally, the sealed memory
+// of the endpoint's Knocker.
 struct OpenEndpoint {
   static constexpr Type kType = Type::kOpenEndpoint;
   enum class Mode : uint8_t { kCreate = 0, kProvisioned = 1, kResume = 2 };
@@ -191,8 +192,8 @@ struct Resumed {
   using Reply = Empty;
 };
 
-// An event, with the pair's sealed memory (PairLayout::kFileBytes) and one end of a socket pair.
-// Both ends see introductions in one order, and keep the first.
+// An event, with the pair's sealed memory (PairLayout::kFileBytes), one end of a socket pair and
+// the peer's Knocker, if it has one. Both ends see introductions in one order, and keep the first.
 struct Introduction {
   static constexpr Type kType = Type::kIntroduction;
   EndpointId endpoint = 0;

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/shm/knocker.h"
 
 namespace weft {
 
@@ -27,6 +28,7 @@ class alignas(2 * kCacheLine) SleepFlag {
   void Adopt();
   void Raise() { bits_.fetch_or(kAsleep, std::memory_order_relaxed); }
   void Lower() { bits_.fetch_and(~kAsleep, std::memory_order_relaxed); }
+  bool raised() const { return (bits_.load(std::memory_order_relaxed) & kAsleep) != 0; }
 
  private:
   friend class Doorbell;
@@ -42,6 +44,12 @@ class Doorbell {
  public:
   Doorbell() = default;
   Doorbell(SleepFlag* flag, int socket) : flag_(flag), socket_(socket) {}
+
+  // Each ring then comes with a knock, on the bit that the sleeper has published.
+  void KnockToo(Knocker& knocker, const std::atomic<uint32_t>& bit) {
+    knocker_ = &knocker;
+    knock_bit_ = &bit;
+  }
 
   void RingIfAsleep() const {
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -65,6 +73,8 @@ class Doorbell {
 
   SleepFlag* flag_ = nullptr;
   int socket_ = -1;
+  Knocker* knocker_ = nullptr;
+  const std::atomic<uint32_t>* knock_bit_ = nullptr;
 };
 
 }  // namespace weft

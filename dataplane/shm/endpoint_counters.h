@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "dataplane/base/counter.h"
 #include "weft/status.h"
@@ -15,6 +16,17 @@ struct EndpointCounters {
   static constexpr size_t kOperationSlots = 16;
   static constexpr size_t kTransportSlots = 4;
   static constexpr size_t kErrorSlots = 32;
+
+  // The operations whose latency is sampled. Atomics count together, fetching or not.
+  enum LatencyKind : uint8_t { kSend, kRead, kWrite, kAtomic, kLatencyKinds };
+  // Bucket i ends at 1 us * 4^i, which it includes. The last has no end.
+  static constexpr size_t kLatencyBuckets = 13;
+  static constexpr uint64_t LatencyBoundNs(size_t bucket) { return uint64_t{1000} << 2 * bucket; }
+
+  struct Latency {
+    Counter buckets[kLatencyBuckets];  // Not cumulative.
+    Counter sum_ns;
+  };
 
   struct Traffic {
     Counter operations;
@@ -35,6 +47,10 @@ struct EndpointCounters {
   Counter unexpected_bytes;
   Counter peers;
   Counter stalled_peers;  // Live peers that now hold sends back.
+  Counter parked_peers;   // Local peers whose rings are not polled until they knock.
+
+  // From the call until its success is known. Of each kind, one operation in 10 ms at most.
+  Latency latency[kTransportSlots][kLatencyKinds];
 };
 static_assert(kOperationCount <= EndpointCounters::kOperationSlots);
 static_assert(kErrorCodeCount <= EndpointCounters::kErrorSlots);

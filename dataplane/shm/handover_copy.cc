@@ -6,7 +6,7 @@
 #include "dataplane/base/clock.h"
 
 #if defined(__x86_64__)
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace weft {
@@ -14,6 +14,29 @@ namespace {
 
 // The reader pays more for what was streamed, so streaming must win by this factor.
 constexpr float kHandicap = 2;
+
+#if defined(__x86_64__)
+// Each takes whole lines of `to`.
+void StreamWithSse2(std::byte* to, const std::byte* from, size_t size) {
+#pragma GCC unroll 4
+  for (size_t at = 0; at < size; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  }
+}
+
+[[gnu::target("avx512f")]] void StreamWithAvx512(std::byte* to, const std::byte* from,
+                                                 size_t size) {
+  for (size_t at = 0; at < size; at += sizeof(__m512i)) {
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), _mm512_loadu_si512(from + at));
+  }
+}
+
+// Earlier processors with AVX-512 slow their clock down when it is used.
+bool HasFreeAvx512() {
+  return __builtin_cpu_supports("avx512f") != 0 && __builtin_cpu_supports("avx512vbmi2") != 0;
+}
+#endif
 
 }  // namespace
 
@@ -23,13 +46,7 @@ void HandoverCopy::Stream(std::byte* to, const std::byte* from, size_t size) {
   const size_t end = size - (size - lead) % kCacheLine;
   CopyBytes(to, from, lead);
   CopyBytes(to + end, from + end, size - end);
-  for (size_t line = lead; line < end; line += kCacheLine) {
-#pragma GCC unroll 4
-    for (size_t at = line; at < line + kCacheLine; at += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
-    }
-  }
+  (HasFreeAvx512() ? StreamWithAvx512 : StreamWithSse2)(to + lead, from + lead, end - lead);
   _mm_sfence();
 #else
   CopyBytes(to, from, size);

@@ -17,10 +17,14 @@ constexpr uint32_t kMaxSlowRequests = 8;
 constexpr std::chrono::milliseconds kLongestPause(128);
 
 template <typename Message>
-Result<Message> Decode(const Request& request, Decoder& fields, size_t descriptors = 0) {
+Result<Message> Decode(const Request& request, Decoder& fields, size_t descriptors = 0,
+                       size_t optional_descriptors = 0) {
   Message message;
   if (!fields.Read(message)) return Status(ErrorCode::kProtocolError, "the request is cut short");
-  if (request.fds.size() == descriptors) return message;
+  if (request.fds.size() >= descriptors &&
+      request.fds.size() <= descriptors + optional_descriptors) {
+    return message;
+  }
   // The kernel drops the descriptors for which we have no room.
   if (request.fds.size() < descriptors && !UniqueFd(eventfd(0, EFD_CLOEXEC)).valid()) {
     return Status(ErrorCode::kResourceExhausted,
@@ -108,7 +112,7 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
       return finished(attachments_.Greet(*request, hello));
     }
     case Type::kOpenEndpoint: {
-      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2));
+      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2, 1));
       const Action action = [=, this] { return endpoints_.Open(*request, open); };
       const Status opened = action();
       return IsConflict(opened) ? claim(action) : finished(opened);

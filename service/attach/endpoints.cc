@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
@@ -71,6 +72,13 @@ Status Gone(const std::string& name) {
 Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   WEFT_RETURN_IF_ERROR(CheckFields(open));
   WEFT_ASSIGN_OR_RETURN(Uplink uplink, AcceptUplink(request.fds[0], request.fds[1]));
+  std::shared_ptr<const UniqueFd> knocker;
+  if (request.fds.size() > 2) {
+    // Its peers map it on our word.
+    WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), Knocker::kFileBytes));
+    WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(request.fds[2]));
+    knocker = std::make_shared<const UniqueFd>(std::move(copy));
+  }
   const auto opening = HoldRevocations();
   const absl::StatusOr<EndpointInfo> endpoint =
       Register(request.attachment(), open, std::move(uplink));
@@ -78,7 +86,7 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
 
   const std::lock_guard lock(mutex_);
   if (request.session->ended) return {};
-  entries_[endpoint->id] = {request.session, endpoint->name};
+  entries_[endpoint->id] = {request.session, endpoint->name, std::move(knocker)};
   by_attachment_.emplace(endpoint->attachment, endpoint->id);
   const Status sent = request.Answer(
       OpenEndpoint::Reply{.name = endpoint->name.ToString(),
@@ -153,12 +161,17 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
                      .same_domain = from.name.domain == to.name.domain,
                      .version = std::min(from.session->version, to.session->version)};
   const std::string for_asker = EncodeEvent(event);
+  const auto descriptors = [&](const UniqueFd& socket, const Entry& peer) {
+    std::vector fds{memory.get(), socket.get()};
+    if (peer.knocker != nullptr) fds.push_back(peer.knocker->get());
+    return fds;
+  };
 
   std::swap(event.endpoint, event.peer);
   event.peer_name = from.name.ToString();
   event.side = 1;
-  Status told = to.session->connection.SendIfReading(EncodeEvent(event),
-                                                     std::array{memory.get(), ends.second.get()});
+  Status told =
+      to.session->connection.SendIfReading(EncodeEvent(event), descriptors(ends.second, from));
   if (told.code() == ErrorCode::kClosed) return Gone(to.name.ToString());
   if (told.code() == ErrorCode::kTryAgain) {
     return {ErrorCode::kTryAgain, to.name.ToString() + " is not reading its attach socket"};
@@ -168,7 +181,7 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
   spdlog::log(
       from.session->logged_transport.test_and_set() ? spdlog::level::debug : spdlog::level::info,
       "{} reaches {} over shm", from.name.ToString(), to.name.ToString());
-  return from.session->connection.Send(for_asker, std::array{memory.get(), ends.first.get()});
+  return from.session->connection.Send(for_asker, descriptors(ends.first, to));
 }
 
 void Endpoints::Forget(AttachmentId attachment) {

@@ -38,6 +38,8 @@ constexpr Metric kUnexpectedBytes = {"weft_endpoint_unexpected_bytes",
 constexpr Metric kPeers = {"weft_endpoint_peers", "Peers that the endpoint has channels to."};
 constexpr Metric kStalledPeers = {"weft_endpoint_stalled_peers",
                                   "Live peers that are holding the endpoint's sends back."};
+constexpr Metric kParkedPeers = {"weft_endpoint_parked_peers",
+                                 "Quiet local peers whose rings the endpoint does not poll."};
 constexpr Metric kRelayedBytes = {"weft_endpoint_relayed_bytes_total",
                                   "Bytes that the gateway itself carried for the endpoint."};
 constexpr Metric kDroppedRecords = {"weft_endpoint_dropped_records_total",
@@ -84,6 +86,7 @@ void AddLevels(const EndpointCounters& page, const Labels& labels, Exposition& o
   out.Add(kQueueDepth, page.unexpected_messages.Get(), labels, {{"queue", "unexpected"}});
   out.Add(kUnexpectedBytes, page.unexpected_bytes.Get(), labels);
   out.Add(kPeers, page.peers.Get(), labels);
+  out.Add(kParkedPeers, page.parked_peers.Get(), labels);
   out.Add(kStalledPeers, page.stalled_peers.Get(), labels);
 }
 

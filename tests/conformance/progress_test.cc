@@ -103,6 +103,40 @@ TEST_P(Conformance, EventLoopsLoseNoWakeUp) {
   }
 }
 
+// More than share the bits of a knocker.
+constexpr size_t kCrowd = 70;
+
+TEST_P(OnOneNode, AParkedPeerIsHeardByTheNextPoll) {
+  std::vector<Party*> crowd;
+  for (size_t i = 0; i < kCrowd; ++i) Exchange(*crowd.emplace_back(&Join(far_domain_)), a());
+  PollUntil([&] { return Metric(a(), "parked_peers") >= kCrowd; });
+  for (uint64_t i = 0; i < kCrowd; ++i) {
+    uint64_t word = 0;
+    ASSERT_OK(a()->Receive({&word, 8}));
+    ASSERT_OK((*crowd[i])->Send(Resolve(*crowd[i], a()), {&i, 8}));
+    Completion done;
+    ASSERT_EQ(a()->Poll({&done, 1}), 1U) << i;
+    EXPECT_EQ(word, i);
+  }
+}
+
+TEST_P(OnOneNode, AParkedPeerWakesASleeperAndItsDeathIsNoticed) {
+  std::vector<Party*> crowd;
+  for (size_t i = 0; i < 8; ++i) Exchange(*crowd.emplace_back(&Join(far_domain_)), a());
+  PollUntil([&] { return Metric(a(), "parked_peers") >= 8; });
+  const Peer to_a = Resolve(*crowd[0], a());
+  const int descriptor = a()->Descriptor().OrThrow();
+  ASSERT_OK(a()->Receive({}));
+  while (!a()->ReadyToSleep()) continue;
+  ASSERT_OK((*crowd[0])->Send(to_a, {}));
+  EXPECT_TRUE(TurnsReadable(descriptor, kPatience));
+  EXPECT_OK(Next(a()).status);
+
+  ASSERT_OK(a()->Receive({}, {.from = Resolve(a(), *crowd[1])}));
+  Leave(*crowd[1]);
+  EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kPeerGone));
+}
+
 TEST_P(Conformance, ADescriptorIsQuietUntilThereIsNews) {
   EventQueue events = far_domain_.CreateEventQueue().OrThrow();
   ASSERT_OK(b()->Bind(events));

@@ -11,6 +11,7 @@ from tidy import run_clang_tidy
 ROOT = Path(__file__).resolve().parents[1]
 
 _PACKAGE = "api/python/weft/"
+_BUF_MODULES = ("api/proto", "service/kubelet/proto")
 _CONTROL_PLANE = r"grpc|google/protobuf/|prometheus/|weft/v1/|service/"
 # For the files under each folder, the includes that would point the wrong way.
 _FORBIDDEN_INCLUDES = {
@@ -61,8 +62,8 @@ def main() -> None:
     # As the build assembles it, with the generated stubs.
     if any(name.startswith(_PACKAGE) for name in python):
         typed.append("build/python/weft")
-    protos = ["api/proto"] if any(name.endswith(".proto") for name in files) else []
     dashboards = ["check"] if any(name.startswith("dashboards/") for name in files) else []
+    protos = [top for top in _BUF_MODULES if any(name.startswith(top) for name in files)]
     checks = [
         ("clang-format", _tool("clang-format", "--dry-run", "--Werror"), cpp),
         ("includes", _check_includes, cpp),
@@ -70,8 +71,8 @@ def main() -> None:
         ("ruff format", _tool("ruff", "format", "--quiet", "--diff"), python),
         ("mypy", _tool(sys.executable, "-m", "mypy", "--no-error-summary"), typed),
         ("shellcheck", _tool("shellcheck", "-x"), list(filter(_is_shell_script, files))),
-        ("buf lint", _tool("buf", "lint"), protos),
         ("dashboards", _tool("npm", "--prefix=dashboards/generator", "run", "-s"), dashboards),
+        ("buf lint", lambda tops: all(_tool("buf", "lint")([top]) for top in tops), protos),
         ("clang-tidy", lambda names: run_clang_tidy(ROOT, names), cpp),
     ]
     failed = []

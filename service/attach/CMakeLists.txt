@@ -7,3 +7,5 @@ add_library(weft_attach STATIC
 target_link_libraries(weft_attach
   PUBLIC weft_base absl::statusor
   PRIVATE weft_peering weft_poller weft_resources weft_text OpenSSL::Crypto spdlog::spdlog)
+target_sources(weft_attach PRIVATE pod_sockets.cc)
+target_link_libraries(weft_attach PRIVATE weft_kubelet)

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include <map>
 #include <thread>
@@ -14,11 +13,13 @@
 #include "dataplane/poller/poller.h"
 #include "service/attach/dispatcher.h"
 #include "service/attach/listener.h"
+#include "service/attach/pod_sockets.h"
 
 namespace weft {
 namespace {
 
 using attach::Listener;
+using attach::PodSockets;
 using attach::Session;
 
 // Room beyond the attachments, so that a program can be told that there are too many.
@@ -29,6 +30,7 @@ constexpr std::chrono::seconds kTimeToAttach(2);
 constexpr std::chrono::milliseconds kTick(50);
 // Epoll's tokens: a listener's is its index, and the sessions' follow.
 constexpr uint64_t kStopToken = ~uint64_t{0};
+constexpr uint64_t kPodsToken = kStopToken - 1;
 
 absl::Status StartFailure(const Status& status) {
   return absl::FailedPreconditionError(std::string(status.message()));
@@ -66,7 +68,8 @@ class AttachServer::Impl {
     resources_.OnRevoked(nullptr);
   }
 
-  Status Serve(const std::vector<std::filesystem::path>& sockets) {
+  Status Serve(const std::vector<std::filesystem::path>& sockets,
+               const std::filesystem::path& pod_dir) {
     if (!epoll_.valid() || !stop_.valid() || !Watch(stop_.get(), EPOLLIN, kStopToken)) {
       return SystemError("starting the attach service");
     }
@@ -74,6 +77,12 @@ class AttachServer::Impl {
       WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(path));
       if (!Watch(listener->fd(), EPOLLIN, next_token_++)) return SystemError("watching a socket");
       listeners_.push_back(std::move(listener));
+    }
+    if (!pod_dir.empty()) {
+      const auto on_named = std::bind_front(&attach::Attachments::OnPodNamed, &attachments_);
+      WEFT_ASSIGN_OR_RETURN(pods_, PodSockets::Start(pod_dir, on_named));
+      if (!Watch(pods_->fd(), EPOLLIN, kPodsToken))
+        return SystemError("watching the pods' sockets");
     }
     thread_ = std::thread([this] { Run(); });
     return {};
@@ -84,6 +93,7 @@ class AttachServer::Impl {
     eventfd_write(stop_.get(), 1);
     thread_.join();
     listeners_.clear();
+    pods_.reset();
     dispatcher_.Stop();
     for (const auto& [token, session] : sessions_) {
       if (session->attachment.id == 0) continue;
@@ -118,8 +128,8 @@ class AttachServer::Impl {
       for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
         const uint64_t token = event.data.u64;
         if (token == kStopToken) return;
-        if (token < listeners_.size()) {
-          Accept(*listeners_[token]);
+        if (token < listeners_.size() || token == kPodsToken) {
+          Accept(token);
         } else {
           Service(token, event.events);
         }
@@ -132,6 +142,7 @@ class AttachServer::Impl {
     for (size_t index = 0; index < listeners_.size(); ++index) {
       Watch(listeners_[index]->fd(), accepting ? uint32_t{EPOLLIN} : 0, index, EPOLL_CTL_MOD);
     }
+    if (pods_) Watch(pods_->fd(), accepting ? uint32_t{EPOLLIN} : 0, kPodsToken, EPOLL_CTL_MOD);
   }
 
   // Those that we cannot take now wait in the listener's backlog.
@@ -142,7 +153,13 @@ class AttachServer::Impl {
     spdlog::warn("new programs must wait to attach: {}", why);
   }
 
-  void Accept(const Listener& listener) {
+  Result<PodSockets::Client> NextClient(uint64_t listener) {
+    if (listener == kPodsToken) return pods_->Accept();
+    WEFT_ASSIGN_OR_RETURN(UniqueFd socket, listeners_[listener]->Accept());
+    return PodSockets::Client{.socket = std::move(socket)};
+  }
+
+  void Accept(uint64_t listener) {
     if (sessions_.size() >= max_connections_) {
       const Instant too_old = Now() - kTimeToAttach;
       for (const auto& [token, session] : sessions_) {
@@ -150,13 +167,17 @@ class AttachServer::Impl {
       }
       return PauseAccepting("too many are connected");
     }
-    UniqueFd socket(accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!socket.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
+    Result<PodSockets::Client> client = NextClient(listener);
+    if (!client.ok()) {
+      if (client.status().code() != ErrorCode::kTryAgain) PauseAccepting(client.status().message());
+      return;
+    }
     const uint64_t token = next_token_++;
-    if (!socket.valid() || !Watch(socket.get(), 0, token)) {
+    if (!Watch(client->socket.get(), 0, token)) {
       return PauseAccepting(SystemError("accepting").message());
     }
-    sessions_[token] = std::make_shared<Session>(std::move(socket), epoll_.get(), token);
+    sessions_[token] = std::make_shared<Session>(std::move(client->socket), epoll_.get(), token,
+                                                 std::move(client->origin));
   }
 
   void Service(uint64_t token, uint32_t events) {
@@ -189,6 +210,7 @@ class AttachServer::Impl {
 
   // The thread's own, while it runs.
   std::vector<std::unique_ptr<Listener>> listeners_;
+  std::unique_ptr<PodSockets> pods_;
   std::map<uint64_t, std::shared_ptr<Session>> sessions_;
   uint64_t next_token_ = 0;
   bool accepting_ = true;
@@ -206,7 +228,7 @@ absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(AttachServerOp
   if (!locks.ok()) return StartFailure(locks.status());
   auto impl = std::make_unique<Impl>(options, resources, poller, peering, *std::move(signer),
                                      *std::move(locks));
-  if (const Status serving = impl->Serve(options.sockets); !serving.ok()) {
+  if (const Status serving = impl->Serve(options.sockets, options.pod_dir); !serving.ok()) {
     return StartFailure(serving);
   }
   return std::unique_ptr<AttachServer>(new AttachServer(std::move(impl)));

@@ -20,6 +20,7 @@ struct AttachServerOptions {
   std::filesystem::path key_file;              // Signs the tickets. Made if it is missing.
   std::filesystem::path lock_dir;              // Made if it is missing.
   std::vector<std::filesystem::path> sockets;  // Their directories must exist.
+  std::filesystem::path pod_dir;               // The device plugin's, or empty.
   size_t max_attachments = 0;
   // Called just before an endpoint that was open under an earlier gateway process opens again.
   std::function<void(const EndpointInfo&)> on_resuming;

@@ -74,6 +74,7 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
     const std::lock_guard lock(mutex_);
     live_[attachment.id] = request.session;
   }
+  RecordPod(session);
   spdlog::debug("attachment {:016x} to {}/{} {}", attachment.id, attachment.fabric.name,
                 attachment.domain, hello.ticket.empty() ? "began" : "resumed");
 
@@ -167,6 +168,23 @@ void Attachments::Revoke(AttachmentId id) {
     found->second->connection.FlushLast();
     found->second->connection.HangUp();
   }
+}
+
+void Attachments::OnPodNamed(const PodOrigin& origin) {
+  std::vector<std::shared_ptr<Session>> sessions;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, session] : live_) {
+      if (session->origin.get() == &origin) sessions.push_back(session);
+    }
+  }
+  for (const std::shared_ptr<Session>& session : sessions) RecordPod(*session);
+}
+
+// Only the listener counts, even on resuming: a ticket can be handed to a program elsewhere.
+void Attachments::RecordPod(const Session& session) {
+  const std::lock_guard lock(naming_mutex_);
+  resources_.SetPod(session.attachment.id, session.origin ? session.origin->name() : PodName());
 }
 
 size_t Attachments::live_count() const {

@@ -35,12 +35,16 @@ class Attachments {
   // The resource manager has let go of it.
   void Revoke(AttachmentId id);
 
+  // Passes the name that `origin` now has to the attachments that came from there.
+  void OnPodNamed(const PodOrigin& origin);
+
   size_t live_count() const;
   size_t reserved_count() const;
 
  private:
   Result<AttachmentInfo> Admit(const Session& session, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
+  void RecordPod(const Session& session);
   bool TakeReservation(AttachmentId id);
   void Free(AttachmentId id);
 
@@ -49,6 +53,7 @@ class Attachments {
   const TicketSigner signer_;
   const LockFiles locks_;
   const size_t max_attachments_;
+  std::mutex naming_mutex_;  // Keeps a pod that was read before it was named from being set last.
   mutable std::mutex mutex_;
   std::map<AttachmentId, std::shared_ptr<Session>> live_;
   std::set<AttachmentId> reserved_;

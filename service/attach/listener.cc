@@ -1,5 +1,6 @@
 #include "service/attach/listener.h"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "dataplane/base/check.h"
@@ -40,6 +41,13 @@ Result<std::unique_ptr<Listener>> Listener::Open(const std::filesystem::path& pa
     return failure;
   }
   return std::make_unique<Listener>(path, *std::move(socket));
+}
+
+Result<UniqueFd> Listener::Accept() const {
+  UniqueFd socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (socket.valid()) return socket;
+  if (errno == EAGAIN || errno == ECONNABORTED) return Status(ErrorCode::kTryAgain, "no client");
+  return SystemError("accepting");
 }
 
 }  // namespace weft::attach

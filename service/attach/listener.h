@@ -23,6 +23,8 @@ class Listener {
   ~Listener() { unlink(path_.c_str()); }
 
   int fd() const { return socket_.get(); }
+  // kTryAgain if no client waits.
+  Result<UniqueFd> Accept() const;
 
  private:
   const std::filesystem::path path_;

@@ -13,16 +13,18 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/shm/attach_protocol.h"
 #include "service/attach/connection.h"
+#include "service/attach/pod_origin.h"
 #include "service/resources/resource_types.h"
 #include "weft/status.h"
 
 namespace weft::attach {
 
 struct Session {
-  Session(UniqueFd socket, int epoll, uint64_t token)
-      : connection(std::move(socket), epoll, token) {}
+  Session(UniqueFd socket, int epoll, uint64_t token, std::shared_ptr<const PodOrigin> from)
+      : connection(std::move(socket), epoll, token), origin(std::move(from)) {}
 
   Connection connection;
+  const std::shared_ptr<const PodOrigin> origin;  // Null unless a pod's socket accepted it.
   const Instant accepted_at = Now();
   std::atomic<bool> admitted = false;
 

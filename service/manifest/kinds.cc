@@ -115,7 +115,11 @@ const Kind& EndpointKind() {
       {{"capabilities", "--capabilities", "LIST", "Of messages,tagged,rma,atomics"},
        {"send_queue_size", "--send-queue-size", "N", "Sends that may be pending"},
        {"receive_queue_size", "--receive-queue-size", "N", "Receives that may be pending"}},
-      {{"STATE", "state"}, {"CAPABILITIES", "capabilities"}, {"EPHEMERAL", "ephemeral"}}};
+      {{"STATE", "state"},
+       {"CAPABILITIES", "capabilities"},
+       {"EPHEMERAL", "ephemeral"},
+       {"NAMESPACE", "pod.namespace"},
+       {"POD", "pod.name"}}};
   return kind;
 }
 

@@ -54,7 +54,11 @@ void EndpointLedger::OnClosed(const EndpointInfo& endpoint) {
   const std::lock_guard lock(mutex_);
   if (endpoint.uplink != nullptr) {
     const Counts& last = Observe(endpoint);
-    if (!endpoint.ephemeral) earlier_openings_[endpoint.name.ToString()].Add(last);
+    if (!endpoint.ephemeral) {
+      History& history = earlier_openings_[endpoint.name.ToString()];
+      if (history.pod != endpoint.pod) history = {.pod = endpoint.pod};
+      history.counts.Add(last);
+    }
   }
   seen_.erase(endpoint.id);
   if (scraping_) closed_while_scraping_[endpoint.id] = endpoint.name;
@@ -92,12 +96,15 @@ EndpointLedger::Snapshot EndpointLedger::FinishScrape(const std::vector<Endpoint
     const std::string name = endpoint.name.ToString();
     idle.erase(name);
     const auto earlier = earlier_openings_.find(name);
-    if (!endpoint.ephemeral && earlier != earlier_openings_.end()) counts.Add(earlier->second);
-    snapshot.endpoints.push_back({endpoint.name, counts, &endpoint});
+    if (!endpoint.ephemeral && earlier != earlier_openings_.end() &&
+        earlier->second.pod == endpoint.pod) {
+      counts.Add(earlier->second.counts);
+    }
+    snapshot.endpoints.push_back({endpoint.name, counts, &endpoint, endpoint.pod});
   }
-  for (const auto& [name, counts] : earlier_openings_) {
+  for (const auto& [name, history] : earlier_openings_) {
     if (const auto found = idle.find(name); found != idle.end()) {
-      snapshot.endpoints.push_back({*found->second, counts});
+      snapshot.endpoints.push_back({*found->second, history.counts, nullptr, history.pod});
     }
   }
 

@@ -57,6 +57,7 @@ class EndpointLedger {
     ShortName name;
     Counts counts;
     const EndpointInfo* open = nullptr;  // Null for a provisioned one that nobody has open.
+    PodName pod;                         // That of its last program, if nobody has it open.
   };
   struct Snapshot {
     std::vector<Endpoint> endpoints;  // The open ones first.
@@ -75,12 +76,18 @@ class EndpointLedger {
                         const std::vector<DomainUsage>& domains);
 
  private:
+  // What a provisioned endpoint has done since it last changed pods.
+  struct History {
+    PodName pod;
+    Counts counts;
+  };
+
   // Adds what is new on the page to the domain's totals. Requires mutex_.
   const Counts& Observe(const EndpointInfo& endpoint);
 
   std::mutex mutex_;
   std::map<EndpointId, Counts> seen_;
-  std::map<std::string, Counts> earlier_openings_;  // Of provisioned endpoints, by "F/D/E".
+  std::map<std::string, History> earlier_openings_;  // Of provisioned endpoints, by "F/D/E".
   std::map<DomainName, Counts> domains_;
   bool scraping_ = false;
   std::map<EndpointId, ShortName> closed_while_scraping_;

@@ -55,6 +55,15 @@ constexpr Metric kEndpointsQuota = {"weft_domain_endpoints_quota",
 constexpr Metric kRegisteredQuota = {"weft_domain_registered_quota_bytes",
                                      "The most memory that the domain may register."};
 
+// With honor_labels, an empty label keeps Prometheus from filling in the gateway's own pod.
+Labels EndpointLabels(const ShortName& name, const PodName& pod) {
+  return {{"fabric", name.fabric},
+          {"domain", name.domain},
+          {"endpoint", name.id},
+          {"namespace", pod.name_space},
+          {"pod", pod.name}};
+}
+
 void AddCounts(const CountMetrics& metrics, const Counts& counts, const Labels& labels,
                Exposition& out) {
   for (size_t transport = 0; transport < Counts::kTransports; ++transport) {
@@ -103,9 +112,7 @@ void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints, const Pol
   for (const RelayStats& relay : poller.endpoints) relays[relay.endpoint] = &relay;
   const size_t listed = std::min(endpoints.size(), kMaxListedEndpoints);
   for (const EndpointLedger::Endpoint& endpoint : endpoints.first(listed)) {
-    const Labels labels = {{"fabric", endpoint.name.fabric},
-                           {"domain", endpoint.name.domain},
-                           {"endpoint", endpoint.name.id}};
+    const Labels labels = EndpointLabels(endpoint.name, endpoint.pod);
     AddCounts(kOfEndpoint, endpoint.counts, labels, out);
     if (endpoint.open == nullptr) continue;
     AddLevels(UplinkLayout(*endpoint.open->uplink).counters(), labels, out);
@@ -138,8 +145,7 @@ void AddTenantSeries(EndpointLedger::Snapshot snapshot, const std::vector<Domain
   for (const DomainUsage& domain : domains) {
     const DomainName name(domain.fabric, domain.domain);
     const Labels labels = {{"fabric", domain.fabric}, {"domain", domain.domain}};
-    Labels of_gateway = labels;
-    of_gateway.push_back({"endpoint", kGatewayEndpoint});
+    const Labels of_gateway = EndpointLabels({domain.fabric, domain.domain, kGatewayEndpoint}, {});
 
     Counts& totals = snapshot.domains[name];
     if (const auto moved = transfers.find(name); moved != transfers.end()) {

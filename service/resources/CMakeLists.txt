@@ -12,3 +12,4 @@ target_link_libraries(weft_resources
   PRIVATE OpenSSL::Crypto PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)
 # Nothing here runs per message, and this halves its time to compile.
 target_compile_options(weft_resources PRIVATE -O1)
+target_sources(weft_resources PRIVATE pods.cc)

@@ -25,6 +25,10 @@ void ShowOpening(const Entry& entry, const IpPort& gateway, v1::Endpoint& endpoi
   const EndpointAddress address{
       .gateway = gateway, .fabric = entry.fabric().fabric_id, .endpoint = entry.opening->id};
   endpoint.set_address(&address, sizeof address);
+  if (const PodName& pod = entry.opening->pod; !pod.empty()) {
+    endpoint.mutable_pod()->set_namespace_(pod.name_space);
+    endpoint.mutable_pod()->set_name(pod.name);
+  }
 }
 
 }  // namespace
@@ -51,7 +55,8 @@ EndpointInfo DescribeOpening(const Entry& endpoint) {
           .attachment = opening.attachment,
           .limits = opening.limits,
           .ephemeral = endpoint.ephemeral(),
-          .uplink = opening.uplink};
+          .uplink = opening.uplink,
+          .pod = opening.pod};
 }
 
 bool IsReadable(const v1::Region& region) {

@@ -32,6 +32,7 @@ struct Opening {
   EndpointId id = 0;
   EndpointLimits limits;
   std::shared_ptr<const Mapping> uplink;  // Null while it is only reserved.
+  PodName pod;                            // Its attachment's.
 };
 
 // How a region's current fill began.
@@ -76,6 +77,7 @@ struct Attachment {
   bool reserved = false;
   std::set<EndpointId> endpoints;
   std::set<std::string> regions;
+  PodName pod;
 };
 
 // The resource as callers see it.

@@ -291,6 +291,7 @@ void Edit::Remove(const EntryPtr& entry) {
 void Edit::AddOpening(const EntryPtr& endpoint, Opening opening) {
   catalog_.endpoints_by_id[opening.id] = endpoint;
   catalog_.attachments.at(opening.attachment).endpoints.insert(opening.id);
+  opening.pod = catalog_.attachments.at(opening.attachment).pod;
   endpoint->opening = std::move(opening);
   if (endpoint->live()) {
     Announce(*endpoint, &endpoint->resource);

@@ -58,6 +58,8 @@ class ResourceManager {
   std::vector<AttachmentId> ListReservedAttachments() const;
   // NOT_FOUND if it is gone, ABORTED if it is live. The caller has checked the ticket.
   absl::StatusOr<AttachmentInfo> Resume(AttachmentId attachment);
+  // Its endpoints carry `pod` from now on. Unknown ids are ignored.
+  void SetPod(AttachmentId attachment, const PodName& pod);
   // Frees what is still only reserved for it.
   void FinishResuming(AttachmentId attachment);
   // Frees all that it holds or has reserved. Unknown ids are ignored.

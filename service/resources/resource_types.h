@@ -12,6 +12,7 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
+#include "service/text/pod_name.h"
 #include "weft/types.h"
 
 namespace weft {
@@ -83,6 +84,7 @@ struct EndpointInfo {
   EndpointLimits limits;
   bool ephemeral = false;
   std::shared_ptr<const Mapping> uplink;  // Holds its counters. Null while it is only reserved.
+  PodName pod;
 };
 
 struct ClientRegion {

@@ -118,9 +118,14 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
   Edit edit(catalog);
   const AttachmentId owner = record.handles.attachment;
   if (record.name == AttachmentRecordName(owner)) {
-    WEFT_RETURN_IF_ERROR(CheckName("domain", Kind::kDomain, record.body));
-    WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, catalog.Find(Kind::kDomain, record.body));
-    catalog.attachments[owner] = {.domain = domain, .reserved = true};
+    const size_t space = record.body.find(' ');  // A pod may follow the domain.
+    const std::string name = record.body.substr(0, space);
+    WEFT_RETURN_IF_ERROR(CheckName("domain", Kind::kDomain, name));
+    WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, catalog.Find(Kind::kDomain, name));
+    Attachment& held = catalog.attachments[owner] = {.domain = domain, .reserved = true};
+    if (space != std::string::npos) {
+      held.pod = PodName::Parse(record.body.substr(space + 1)).value_or(PodName());
+    }
     return absl::OkStatus();
   }
   if (!catalog.attachments.contains(owner)) return absl::NotFoundError("its attachment is gone");

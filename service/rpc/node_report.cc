@@ -119,6 +119,10 @@ absl::StatusOr<v1::ListEndpointStatsResponse> NodeReport::ListEndpointStats(
     const std::string name = FullName(Kind::kEndpoint, endpoint.name);
     if (!wanted(name)) continue;
     found[name].set_generation(endpoint.id);
+    if (!endpoint.pod.empty()) {
+      found[name].mutable_pod()->set_namespace_(endpoint.pod.name_space);
+      found[name].mutable_pod()->set_name(endpoint.pod.name);
+    }
     ReadCounters(UplinkLayout(*endpoint.uplink).counters(), found[name]);
     if (found.size() > page_size) break;  // They come in order of name.
   }

@@ -38,6 +38,12 @@ Totals Sum(const v1::EndpointStats& stats) {
   return totals;
 }
 
+Tree PodEntry(const v1::Pod& pod) {
+  Tree entry = MapOf({StringEntry("namespace", pod.namespace_()), StringEntry("name", pod.name())});
+  entry.key = "pod";
+  return entry;
+}
+
 absl::StatusOr<Sample> TakeSample(Gateway& gateway, const Name& domains) {
   v1::ListEndpointStatsRequest request;
   request.set_parent(domains.Full());
@@ -66,7 +72,9 @@ std::string RatesTable(std::span<const Tree> rows) {
                       {"REMOTE/s", "all_remote_bytes_per_second"},
                       {"OPS/s", "operations_per_second"},
                       {"ERRORS", "errors"},
-                      {"UNEXPECTED", "unexpected_messages"}},
+                      {"UNEXPECTED", "unexpected_messages"},
+                      {"NAMESPACE", "pod.namespace"},
+                      {"POD", "pod.name"}},
                      rows);
 }
 
@@ -135,6 +143,7 @@ std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style st
                                absl::StrFormat("%.1f", rate(from.operations, to.operations))));
     row.push_back(LiteralEntry("errors", absl::StrCat(to.errors)));
     row.push_back(LiteralEntry("unexpected_messages", absl::StrCat(stats.unexpected_messages())));
+    if (stats.has_pod()) row.push_back(PodEntry(stats.pod()));
     by_rate.emplace(all_bytes, MapOf(std::move(row)));
   }
   std::vector<Tree> rows;

@@ -9,3 +9,6 @@ target_link_libraries(weftd PRIVATE
   CLI11::CLI11 spdlog::spdlog)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_sources(weftd PRIVATE plugin_mode.cc)
+target_link_libraries(weftd PRIVATE weft_kubelet)
+set_source_files_properties(plugin_mode.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -26,6 +26,9 @@ constexpr const char* kExamples = R"(Examples:
   # A node on a trusted network.
   weftd --insecure --listen 0.0.0.0:7470 --advertise 10.0.0.5 --region-budget 64GiB
 
+  # The kubelet device plugin, which has flags of its own.
+  weftd device-plugin --help
+
   # What a config file amounts to. Its keys are the flags' names, as in "mtu: 9000".
   weftd --config /etc/weft/weftd.yaml --check)";
 

@@ -156,6 +156,7 @@ absl::Status Gateway::StartServices() {
       .key_file = settings_.state_dir / kKeyFile,
       .lock_dir = settings_.state_dir / kLockDirectory,
       .sockets = settings_.sockets,
+      .pod_dir = settings_.pod_dir,
       .max_attachments = settings_.max_attachments,
       .on_resuming = std::bind_front(&metrics::Collector::OnEndpointResuming, collector_.get())};
   WEFT_ASSIGN_OR_RETURN(attach_,
@@ -181,6 +182,7 @@ void Gateway::LogReady() const {
   for (const std::filesystem::path& socket : settings_.sockets) {
     spdlog::info("attach socket at {}", socket.string());
   }
+  if (!settings_.pod_dir.empty()) spdlog::info("pods' sockets in {}", settings_.pod_dir.string());
   if (settings_.tls()) {
     spdlog::info("gRPC uses TLS, for {} users and gateways named {}",
                  credentials_->state().users->size(), settings_.tls_peer_name);

@@ -11,6 +11,7 @@
 #include "service/weftd/command_line.h"
 #include "service/weftd/gateway.h"
 #include "service/weftd/host.h"
+#include "service/weftd/plugin_mode.h"
 #include "service/weftd/settings.h"
 
 namespace weft::weftd {
@@ -47,7 +48,9 @@ void StartLogging(const std::string& level) {
   spdlog::set_level(spdlog::level::from_str(level));
 }
 
-int Serve(const Settings& settings) {
+// Runs a Gateway or a PluginMode until a signal stops it.
+template <typename Mode, typename ModeSettings>
+int Serve(const ModeSettings& settings) {
   // Blocked before any thread starts, so that only sigwait sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -63,23 +66,32 @@ int Serve(const Settings& settings) {
   const uint64_t descriptors = RaiseDescriptorLimit();
   spdlog::debug("the limit on open descriptors is {}", descriptors);
 
-  absl::StatusOr<std::unique_ptr<Gateway>> gateway = Gateway::Start(settings);
-  if (!gateway.ok()) return Fail(kFailure, gateway.status());
+  absl::StatusOr<std::unique_ptr<Mode>> running = Mode::Start(settings);
+  if (!running.ok()) return Fail(kFailure, running.status());
   int signal = 0;
   sigwait(&stop_signals, &signal);
   spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");
-  gateway->reset();
+  running->reset();
   spdlog::info("stopped");
   return 0;
 }
 
+int PluginMain(int argc, const char* const* argv) {
+  const absl::StatusOr<PluginSettings> settings = ParsePluginCommandLine(argc, argv);
+  if (!settings.ok()) return Fail(kBadSettings, settings.status());
+  if (const std::optional<std::string>& help = settings->help) return Print(*help);
+  return Serve<PluginMode>(*settings);
+}
+
 int Main(int argc, const char* const* argv) {
+  if (argc > 1 && argv[1] == std::string_view(kPluginCommand))
+    return PluginMain(argc - 1, argv + 1);
   const absl::StatusOr<CommandLine> line = ParseCommandLine(argc, argv);
   if (!line.ok()) return Fail(kBadSettings, line.status());
   if (const std::optional<std::string>& answer = line->answer) return Print(*answer);
   const absl::StatusOr<Settings> settings = LoadSettings(*line);
   if (!settings.ok()) return Fail(kBadSettings, settings.status());
-  return line->check ? Print(FormatSettings(*settings)) : Serve(*settings);
+  return line->check ? Print(FormatSettings(*settings)) : Serve<Gateway>(*settings);
 }
 
 }  // namespace

@@ -215,6 +215,9 @@ constexpr SettingSpec kSpecs[] = {
      "An attach socket; repeat for more (default: /run/weft/weft.sock; with --dev there is always "
      "weft.sock in the state directory)",
      AddSocket},
+    {"pod-dir", Kind::kValue, "DIR", nullptr,
+     "That of `weftd device-plugin`: also serve the socket of each pod there",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.pod_dir); }},
     {"region-dir", Kind::kValue, "DIR", nullptr,
      "Where retained regions live, best on tmpfs or hugetlbfs (default: /dev/shm/weft; with --dev, "
      "regions in the state directory)",
@@ -407,6 +410,7 @@ std::string FormatSettings(const Settings& settings) {
   }
   out += "socket:\n";
   for (const fs::path& socket : settings.sockets) out += "  - " + QuoteYaml(socket) + "\n";
+  if (!settings.pod_dir.empty()) add("pod-dir", QuoteYaml(settings.pod_dir));
   add("region-dir", QuoteYaml(settings.region_dir));
   if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
   add("mtu", settings.mtu);

@@ -41,6 +41,7 @@ struct Settings {
   std::filesystem::path state_dir;  // Paths are absolute.
   std::filesystem::path region_dir;
   std::vector<std::filesystem::path> sockets;
+  std::filesystem::path pod_dir;
   IpPort listen;
   IpPort metrics_listen;
   std::optional<IpPort> advertise;  // Port 0: that of `listen`.

@@ -15,6 +15,8 @@ using Tree = text::YamlNode;
 
 enum class Format : uint8_t { kTable, kJson, kYaml, kName };
 
+constexpr bool IsData(Format format) { return format == Format::kJson || format == Format::kYaml; }
+
 Tree StringEntry(std::string key, std::string value);
 // `value` is a number or a boolean.
 Tree LiteralEntry(std::string key, std::string value);

@@ -1,11 +1,14 @@
 #include "service/manifest/manifest.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
+#include "service/text/annotate.h"
 #include "service/text/quote.h"
 
 namespace weft::ctl {
@@ -25,6 +28,11 @@ std::map<std::string, const Field*> Spellings(const Message& message) {
   return spellings;
 }
 
+bool NamesSecretFile(const Kind& kind, const std::string& key) {
+  const std::string& secret = kind.secret_path;
+  return !secret.empty() && (key == secret + "_file" || key == secret + "File");
+}
+
 // The keys that are worth suggesting under `prefix`, which is empty or ends in a dot.
 std::vector<std::string> SettableKeys(std::span<const Kind* const> kinds,
                                       const std::string& prefix) {
@@ -41,6 +49,7 @@ std::vector<std::string> SettableKeys(std::span<const Kind* const> kinds,
       add(std::string(absl::StripSuffix(key, "_bytes")));
       add(key);
     }
+    if (prefix.empty() && !kind->secret_path.empty()) add(kind->secret_path + "_file");
   }
   return keys;
 }
@@ -57,6 +66,7 @@ class ResourceReader {
         .resource = NewMessage(kind_->type),
         .place = absl::StrCat(file_ == "-" ? "<stdin>" : file_, ":", tree_.line)};
     WEFT_RETURN_IF_ERROR(ReadMap(tree_, "", *declaration.resource));
+    WEFT_RETURN_IF_ERROR(ReadSecretFileName(declaration));
 
     const Tree* name = tree_.Find("name");
     if (name == nullptr || name->type != Type::kScalar) {
@@ -79,6 +89,12 @@ class ResourceReader {
   }
 
   absl::Status UnknownKey(const Tree& entry, std::span<const std::string> known) const {
+    // With no space after the colon, a value becomes part of its key, and it may be a secret.
+    if (const size_t colon = entry.key.find_first_of(":= "); colon != std::string::npos) {
+      return Error(entry, absl::StrCat("unknown key that starts with ",
+                                       text::Quote(entry.key.substr(0, colon + 1)),
+                                       ": write KEY: VALUE, with no space in the key"));
+    }
     return Error(entry, absl::StrCat("unknown key ", text::Quote(entry.key), ": ",
                                      text::Suggest(entry.key, known)));
   }
@@ -90,7 +106,8 @@ class ResourceReader {
       const std::vector<std::string> known = SettableKeys(ProvisionedKinds(), "");
       for (const Tree& entry : tree_.children) {
         const bool is_known = std::ranges::any_of(ProvisionedKinds(), [&](const Kind* other) {
-          return Spellings(*NewMessage(other->type)).contains(entry.key);
+          return Spellings(*NewMessage(other->type)).contains(entry.key) ||
+                 NamesSecretFile(*other, entry.key);
         });
         if (!is_known) return UnknownKey(entry, known);
       }
@@ -106,7 +123,7 @@ class ResourceReader {
     const std::map<std::string, const Field*> spellings = Spellings(message);
     std::map<const Field*, const Tree*> seen;
     for (const Tree& entry : map.children) {
-      if (prefix.empty() && entry.key == "kind") continue;
+      if (prefix.empty() && (entry.key == "kind" || NamesSecretFile(*kind_, entry.key))) continue;
       const auto found = spellings.find(entry.key);
       if (found == spellings.end()) return UnknownKey(entry, SettableKeys({&kind_, 1}, prefix));
       const Field& field = *found->second;
@@ -137,6 +154,23 @@ class ResourceReader {
       if (value.type != Type::kScalar) return Error(value, entry.key + " takes a plain value here");
       const absl::Status status = SetFromText(message, field, value.text);
       if (!status.ok()) return Error(value, absl::StrCat(entry.key, ": ", status.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadSecretFileName(Declaration& declaration) const {
+    for (const Tree& entry : tree_.children) {
+      if (!NamesSecretFile(*kind_, entry.key)) continue;
+      // Even a null is refused: a template's missing value must not leave a fabric with no secret.
+      if (entry.text.empty() || std::ranges::any_of(entry.text, absl::ascii_iscntrl)) {
+        return Error(entry, entry.key + " takes the path of a file");
+      }
+      if (!declaration.secret_file.empty() ||
+          !GetString(*declaration.resource, kind_->secret_path).empty()) {
+        return Error(entry, "the " + kind_->secret_path + " is given twice: keep one");
+      }
+      const std::filesystem::path directory = std::filesystem::path(file_).parent_path();
+      declaration.secret_file = (directory.empty() ? "." : directory) / entry.text;
     }
     return absl::OkStatus();
   }
@@ -181,6 +215,14 @@ absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> docu
   std::ranges::stable_sort(declarations, {},
                            [](const Declaration& each) { return each.name.kind->depth; });
   return declarations;
+}
+
+absl::Status SetSecret(Declaration& declaration, const absl::StatusOr<std::string>& content) {
+  const std::string& path = declaration.name.kind->secret_path;
+  const absl::Status status =
+      content.ok() ? SetPathFromText(*declaration.resource, path, *content) : content.status();
+  if (status.ok()) return status;
+  return text::Annotate(absl::StrCat(declaration.place, ": ", path, "_file: "), status);
 }
 
 }  // namespace weft::ctl

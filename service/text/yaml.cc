@@ -49,7 +49,8 @@ class TreeBuilder : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    if (!IsUtf8(value)) Fail(mark.line + 1, Quote(value) + " is not UTF-8: save the file as UTF-8");
+    // The value is not quoted, since it may be a secret.
+    if (!IsUtf8(value)) Fail(mark.line + 1, "this text is not UTF-8: save the file as UTF-8");
     Add({.type = Type::kScalar, .line = mark.line + 1, .text = value, .is_string = tag != "?"},
         anchor);
   }

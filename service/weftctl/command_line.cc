@@ -12,6 +12,9 @@
 #include "service/weftctl/completion.h"
 #include "service/weftctl/console.h"
 #include "service/weftctl/contexts.h"
+#include "service/weftctl/exit_code.h"
+#include "service/weftctl/fleet.h"
+#include "service/weftctl/inputs.h"
 #include "service/weftctl/trial_certs.h"
 
 namespace weft::ctl {
@@ -26,38 +29,12 @@ Examples:
   weftctl create region default/default/scratch --size 1GiB
   weftctl put model.bin default/default/model
   weftctl copy default/default/model node-2:7470/default/default/model
+  weftctl --gateways weft.weft.svc:7470 get node
   weftctl COMMAND --help
 
 Exit codes: 0 success, 1 other failure, 2 bad input, 3 not found, 4 conflict,
 5 unreachable or timed out, 6 out of space or quota, 7 a check of doctor failed,
 8 not authenticated or not allowed, 128+N ended by signal N.)";
-
-int ExitCode(const absl::Status& status) {
-  if (ChecksFailed(status)) return 7;
-  switch (status.code()) {
-    case absl::StatusCode::kOk:
-      return 0;
-    case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kOutOfRange:
-      return 2;
-    case absl::StatusCode::kNotFound:
-      return 3;
-    case absl::StatusCode::kAlreadyExists:
-    case absl::StatusCode::kFailedPrecondition:
-    case absl::StatusCode::kAborted:
-      return 4;
-    case absl::StatusCode::kUnavailable:
-    case absl::StatusCode::kDeadlineExceeded:
-      return 5;
-    case absl::StatusCode::kResourceExhausted:
-      return 6;
-    case absl::StatusCode::kUnauthenticated:
-    case absl::StatusCode::kPermissionDenied:
-      return 8;
-    default:
-      return InterruptingSignal() != 0 ? 128 + InterruptingSignal() : 1;
-  }
-}
 
 absl::StatusOr<Format> ParseFormat(std::string_view word) {
   if (word == "table") return Format::kTable;
@@ -161,13 +138,14 @@ class CommandLine {
     const Command command = commands_.at(name);
     if (command == nullptr) return RunLocally(name);
     WEFT_ASSIGN_OR_RETURN(const Route route, ResolveRoute(choice_));
+    options_.inputs = &inputs_;
+    if (!route.fleet.empty()) return RunOnFleet(name, command, route, timeout_, options_);
+    options_.output = &output_.emplace(options_.format);
     Gateway gateway(route, timeout_);
     return command(gateway, options_);
   }
 
  private:
-  using Command = absl::Status (*)(Gateway&, const Options&);
-
   CLI::App& AddCommand(const std::string& name, const char* summary, Command command,
                        const std::vector<std::string>& examples) {
     commands_[name] = command;
@@ -411,6 +389,8 @@ class CommandLine {
   CLI::App app_;
   std::map<std::string, Command> commands_;
   Options options_;
+  Inputs inputs_;
+  std::optional<StandardOutput> output_;
   ContextChoice choice_;
   TrialOptions trial_;
   std::string action_;

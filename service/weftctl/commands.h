@@ -10,11 +10,19 @@
 #include "absl/status/status.h"
 #include "service/manifest/document.h"
 #include "service/weftctl/gateway.h"
+#include "service/weftctl/output.h"
 
 namespace weft::ctl {
 
+class Inputs;
+
 // What the command line said. Each command reads the members that it has arguments for.
 struct Options {
+  // A command that can run on many gateways at once reads and prints through these.
+  Inputs* inputs = nullptr;
+  Output* output = nullptr;
+  bool on_fleet = false;
+
   Format format = Format::kTable;
   std::string kind;
   std::string name;
@@ -35,8 +43,10 @@ struct Options {
   bool allow_incomplete = false;
   bool no_wait = false;
 
-  bool wants_data() const { return format == Format::kJson || format == Format::kYaml; }
+  bool wants_data() const { return IsData(format); }
 };
+
+using Command = absl::Status (*)(Gateway&, const Options&);
 
 absl::Status Create(Gateway& gateway, const Options& options);
 absl::Status Get(Gateway& gateway, const Options& options);

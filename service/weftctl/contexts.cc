@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "service/manifest/new_file.h"
@@ -97,17 +98,45 @@ Context Anchored(Context context, const fs::path& directory) {
 Context Overlay(Context context, const Context& overrides) {
   // A certificate replaces the token, which would otherwise say who the caller is.
   if (!overrides.cert.empty()) context.token_file.clear();
+  if (!overrides.gateway.empty()) context.gateways.clear();
+  if (!overrides.gateways.empty()) context.gateway.clear();
   for (const ContextField& field : kContextFields) {
     if (!(overrides.*field.member).empty()) context.*field.member = overrides.*field.member;
   }
   return context;
 }
 
+absl::Status SetAddresses(const Context& context, Route& route) {
+  if (context.gateways.empty()) {
+    WEFT_ASSIGN_OR_RETURN(
+        route.address,
+        text::ParseHostPort(context.gateway.empty() ? kDefaultGateway : context.gateway));
+    return absl::OkStatus();
+  }
+  if (!context.gateway.empty()) {
+    return absl::InvalidArgumentError("give either gateway or gateways, not both");
+  }
+  for (const absl::string_view item : absl::StrSplit(context.gateways, ',')) {
+    WEFT_ASSIGN_OR_RETURN(route.fleet.emplace_back(),
+                          text::ParseHostPort(std::string(absl::StripAsciiWhitespace(item))));
+  }
+  route.address = route.fleet.front();
+  return absl::OkStatus();
+}
+
+bool HasAddress(const Context& context) {
+  return !context.gateway.empty() || !context.gateways.empty();
+}
+
+const char* AddressFlag(const Context& flags) {
+  return flags.gateways.empty() ? "--gateway" : "--gateways";
+}
+
 absl::StatusOr<Route> RouteOf(const Context& context, const std::string& gateway_origin) {
-  const absl::StatusOr<text::HostPort> address =
-      text::ParseHostPort(context.gateway.empty() ? kDefaultGateway : context.gateway);
-  if (!address.ok()) return Annotate(gateway_origin + ": ", address.status());
-  Route route{.address = *address, .server_name = context.server_name};
+  Route route{.server_name = context.server_name};
+  if (const absl::Status status = SetAddresses(context, route); !status.ok()) {
+    return Annotate(gateway_origin + ": ", status);
+  }
   if (context.cert.empty() != context.key.empty()) {
     return absl::InvalidArgumentError("--cert and --key go together: give both");
   }
@@ -149,6 +178,7 @@ absl::Status PrintContexts(const ContextFile& file, Format format) {
   return Print(FormatTable({{"NAME", "name"},
                             {"CURRENT", "current"},
                             {"GATEWAY", "gateway"},
+                            {"GATEWAYS", "gateways"},
                             {"CERTIFICATE", "cert"},
                             {"TOKEN FILE", "token-file"}},
                            rows));
@@ -171,7 +201,7 @@ absl::Status SetContext(const std::string& name, const Context& flags, const fs:
   if (file.contexts.empty()) file.current = name;
   Context& context = file.contexts[name];
   context = Overlay(context, Anchored(flags, ""));
-  return RouteOf(Anchored(context, path.parent_path()), "--gateway").status();
+  return RouteOf(Anchored(context, path.parent_path()), AddressFlag(flags)).status();
 }
 
 }  // namespace
@@ -200,11 +230,11 @@ absl::StatusOr<Route> ResolveRoute(const ContextChoice& choice) {
   std::string origin = "the gateway of context " + text::Quote(name);
   // A flag wins over the environment, also when it names the gateway through a context.
   if (const std::string gateway = Environment("WEFT_GATEWAY");
-      !gateway.empty() && (choice.name.empty() || context.gateway.empty())) {
-    context.gateway = gateway;
+      !gateway.empty() && (choice.name.empty() || !HasAddress(context))) {
+    context = Overlay(context, {.gateway = gateway});
     origin = "WEFT_GATEWAY";
   }
-  if (!choice.overrides.gateway.empty()) origin = "--gateway";
+  if (HasAddress(choice.overrides)) origin = AddressFlag(choice.overrides);
   return RouteOf(Overlay(context, choice.overrides), origin);
 }
 

@@ -17,6 +17,7 @@ inline constexpr std::string_view kNoContext = "none";
 // Where a gateway is and how to call it. What is not given is empty.
 struct Context {
   std::string gateway;
+  std::string gateways;  // In place of `gateway`.
   std::string ca;
   std::string cert;
   std::string key;
@@ -32,9 +33,11 @@ struct ContextField {
   const char* help;
 };
 
-inline constexpr std::array<ContextField, 6> kContextFields = {{
+inline constexpr std::array<ContextField, 7> kContextFields = {{
     {"gateway", &Context::gateway, "HOST:PORT",
      "Default: $WEFT_GATEWAY, the context's, or 127.0.0.1:7470"},
+    {"gateways", &Context::gateways, "HOST:PORT,...",
+     "Call every address of each of these, all at once"},
     {"ca", &Context::ca, "FILE", "The authority that signed the gateway. Turns TLS on"},
     {"cert", &Context::cert, "FILE", "Your certificate"},
     {"key", &Context::key, "FILE", "Its private key"},

@@ -8,7 +8,6 @@
 #include "service/manifest/fields.h"
 #include "service/text/quote.h"
 #include "service/weftctl/commands.h"
-#include "service/weftctl/console.h"
 #include "weft/v1/gateway.pb.h"
 
 namespace weft::ctl {
@@ -38,12 +37,14 @@ std::string FormatFixes(const v1::DiagnoseResponse& report) {
   return out;
 }
 
-std::string FormatReport(const v1::DiagnoseResponse& report, const Options& options) {
-  if (options.wants_data()) return FormatDocument(ToTree(report, Style::kData), options.format);
-  Table table(
-      {{"CHECK", "name"}, {"RESULT", "result"}, {"SUBJECT", "subject"}, {"DETAIL", "detail"}});
-  for (const v1::Check& check : report.checks()) table.Add(ToTree(check, Style::kData));
-  return table.Take() + FormatFixes(report);
+absl::Status ShowReport(const v1::DiagnoseResponse& report, const Options& options) {
+  if (options.wants_data()) return options.output->Document(ToTree(report, Style::kData));
+  std::vector<Tree> rows;
+  for (const v1::Check& check : report.checks()) rows.push_back(ToTree(check, Style::kData));
+  WEFT_RETURN_IF_ERROR(options.output->Rows(
+      {{"CHECK", "name"}, {"RESULT", "result"}, {"SUBJECT", "subject"}, {"DETAIL", "detail"}},
+      rows));
+  return options.output->Text(FormatFixes(report));
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ absl::Status Doctor(Gateway& gateway, const Options& options) {
 
   v1::DiagnoseResponse report;
   WEFT_RETURN_IF_ERROR(gateway.Call("Diagnose", request, report));
-  WEFT_RETURN_IF_ERROR(Print(FormatReport(report, options)));
+  WEFT_RETURN_IF_ERROR(ShowReport(report, options));
   const auto failed =
       std::ranges::count(report.checks(), v1::CHECK_RESULT_FAILED, &v1::Check::result);
   if (failed == 0) return absl::OkStatus();

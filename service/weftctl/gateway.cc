@@ -175,6 +175,7 @@ Gateway::Gateway(const Route& route, std::chrono::nanoseconds timeout)
 }
 
 std::unique_ptr<Stream> Gateway::Open(const std::string& method, Until until) {
+  was_called_ = true;
   return std::make_unique<GrpcStream>(*this, method, until);
 }
 
@@ -190,11 +191,6 @@ absl::Status Gateway::Call(const std::string& method, const Message& request, Me
   const std::unique_ptr<Stream> stream = Open(method, until);
   stream->Write(request);
   return stream->Conclude(response);
-}
-
-absl::Status Annotate(const std::string& before, const absl::Status& status,
-                      const std::string& after) {
-  return {status.code(), absl::StrCat(before, status.message(), after)};
 }
 
 }  // namespace weft::ctl

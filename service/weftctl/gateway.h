@@ -4,9 +4,11 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "service/security/tls_identity.h"
+#include "service/text/annotate.h"
 #include "service/text/host_port.h"
 
 namespace google::protobuf {
@@ -19,6 +21,7 @@ class Channel;
 namespace weft::ctl {
 
 using Message = google::protobuf::Message;
+using text::Annotate;
 
 // What may end a wait for the gateway, besides its answer.
 enum class Until : uint8_t { kTimeout, kInterrupt, kTimeoutOrInterrupt };
@@ -43,6 +46,8 @@ struct Route {
   security::TlsPem tls;     // With no CA: plaintext.
   std::string server_name;  // Empty: the address's host.
   std::string token;        // Only with TLS.
+  // From --gateways: every address of each is meant, and `address` is the first of them.
+  std::vector<text::HostPort> fleet;
 };
 
 class Gateway {
@@ -57,6 +62,7 @@ class Gateway {
                     Until until = Until::kTimeout);
 
   const std::string& address() const { return address_; }
+  bool was_called() const { return was_called_; }
 
  private:
   class GrpcStream;
@@ -66,10 +72,7 @@ class Gateway {
   std::string token_;
   std::chrono::nanoseconds timeout_;
   std::shared_ptr<grpc::Channel> channel_;
+  bool was_called_ = false;
 };
-
-// `status` with text before and after its message.
-absl::Status Annotate(const std::string& before, const absl::Status& status,
-                      const std::string& after = "");
 
 }  // namespace weft::ctl

@@ -32,7 +32,9 @@ const std::vector<Part>& Parts() {
                                             {"VERSION", "version"},
                                             {"UPTIME", "start_time"},
                                             {"MEMORY", "region_used_bytes"},
-                                            {"BUDGET", "region_budget_bytes"}}},
+                                            {"BUDGET", "region_budget_bytes"},
+                                            {"MANIFESTS", "desired_state.applied_digest"},
+                                            {"NOT-APPLIED", "desired_state.error"}}},
                                           {"devices",
                                            {{"NAME", "name"},
                                             {"KIND", "kind"},
@@ -99,20 +101,20 @@ absl::Status ShowNode(Gateway& gateway, const Options& options) {
   const Tree tree = ToTree(node, options.wants_data() ? Style::kData : Style::kRounded);
   const Tree* list = tree.Find(part.word);
   if (options.wants_data()) {
-    return Print(FormatDocument(list != nullptr ? *list : tree, options.format));
+    return options.output->Document(list != nullptr ? *list : tree);
   }
   const auto rows = list != nullptr ? std::span(list->children) : std::span(&tree, 1);
-  if (options.format == Format::kTable) return Print(FormatTable(part.columns, rows));
+  if (options.format == Format::kTable) return options.output->Rows(part.columns, rows);
   std::string names;
   for (const Tree& row : rows) names += text::Printable(TextAt(row, part.columns[0].path)) + "\n";
-  return Print(names);
+  return options.output->Text(names);
 }
 
 absl::Status DescribeNode(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
   const Tree tree = ToTree(node, Style::kExact);
   const Tree* list = tree.Find(FindPart(options.kind)->word);
-  return Print(FormatDocument(list != nullptr ? *list : tree, Format::kYaml));
+  return options.output->Text(FormatDocument(list != nullptr ? *list : tree, Format::kYaml));
 }
 
 absl::Status Ping(Gateway& gateway, const Options& options) {
@@ -143,16 +145,16 @@ absl::Status Ping(Gateway& gateway, const Options& options) {
         "reply from ", reply.address(), " over ", reply.transport(), " in ",
         text::FormatApproximateDuration(time),
         reply.fallback_reason().empty() ? "" : ", as a fallback: ", reply.fallback_reason());
-    WEFT_RETURN_IF_ERROR(Print(options.wants_data()
-                                   ? FormatRecord(ToTree(reply, Style::kData), options.format)
-                                   : text::Printable(line) + "\n"));
+    WEFT_RETURN_IF_ERROR(options.wants_data() ? options.output->Record(ToTree(reply, Style::kData))
+                                              : options.output->Text(text::Printable(line) + "\n"));
   } while (replies != count &&
            SleepUnlessInterrupted(options.interval.value_or(kDefaultPingInterval)));
 
   if (options.wants_data() || replies == 1) return absl::OkStatus();
-  return Print(absl::StrCat(replies, " replies: min ", text::FormatApproximateDuration(least),
-                            ", mean ", text::FormatApproximateDuration(sum / replies), ", max ",
-                            text::FormatApproximateDuration(most), "\n"));
+  return options.output->Text(absl::StrCat(replies, " replies: min ",
+                                           text::FormatApproximateDuration(least), ", mean ",
+                                           text::FormatApproximateDuration(sum / replies), ", max ",
+                                           text::FormatApproximateDuration(most), "\n"));
 }
 
 }  // namespace weft::ctl

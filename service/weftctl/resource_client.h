@@ -8,11 +8,10 @@
 #include "absl/status/statusor.h"
 #include "service/manifest/fields.h"
 #include "service/manifest/kinds.h"
+#include "service/manifest/plan.h"
 #include "service/weftctl/gateway.h"
 
 namespace weft::ctl {
-
-enum class Effect : uint8_t { kReal, kValidateOnly };
 
 struct Deletion {
   bool force = false;

@@ -5,9 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/text/quote.h"
-#include "service/text/small_file.h"
 #include "service/weftctl/commands.h"
-#include "service/weftctl/console.h"
+#include "service/weftctl/inputs.h"
 #include "service/weftctl/resource_client.h"
 
 namespace weft::ctl {
@@ -28,10 +27,10 @@ absl::StatusOr<Name> NamedResource(const Options& options, std::span<const Kind*
 }
 
 absl::Status ReadSetting(const Kind& kind, const Setting& setting, std::string value,
-                         Message& resource) {
+                         Inputs& inputs, Message& resource) {
   // A secret comes from a file because other users can read a process's arguments.
   if (setting.path == kind.secret_path) {
-    WEFT_ASSIGN_OR_RETURN(value, text::ReadSecretFile(value));
+    WEFT_ASSIGN_OR_RETURN(value, inputs.Secret(value));
   }
   return SetPathFromText(resource, setting.path, value);
 }
@@ -43,18 +42,25 @@ std::vector<Column> ColumnsOf(const Kind& kind) {
   return columns;
 }
 
-std::string FormatResources(const Kind& kind, std::span<const MessagePtr> resources,
-                            Format format) {
+std::vector<Tree> TreesOf(const Kind& kind, std::span<const MessagePtr> resources, Style style) {
   std::vector<Tree> trees;
+  for (const MessagePtr& resource : resources)
+    trees.push_back(ResourceTree(kind, *resource, style));
+  return trees;
+}
+
+absl::Status ShowResources(const Kind& kind, std::span<const MessagePtr> resources,
+                           const Options& options) {
+  Output& output = *options.output;
+  if (options.wants_data()) return output.Document(ListOf(TreesOf(kind, resources, Style::kData)));
+  if (options.format == Format::kTable) {
+    return output.Rows(ColumnsOf(kind), TreesOf(kind, resources, Style::kRounded));
+  }
   std::string names;
   for (const MessagePtr& resource : resources) {
-    trees.push_back(
-        ResourceTree(kind, *resource, format == Format::kTable ? Style::kRounded : Style::kData));
     names += text::Printable(Shorten(GetString(*resource, "name"))) + "\n";
   }
-  if (format == Format::kName) return names;
-  if (format == Format::kTable) return FormatTable(ColumnsOf(kind), trees);
-  return FormatDocument(ListOf(std::move(trees)), format);
+  return output.Text(names);
 }
 
 }  // namespace
@@ -67,7 +73,7 @@ absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Op
     if (setting == kind.settings.end()) {
       return absl::InvalidArgumentError(absl::StrCat(flag, " does not apply to ", kind.plural));
     }
-    const absl::Status status = ReadSetting(kind, *setting, value, resource);
+    const absl::Status status = ReadSetting(kind, *setting, value, *options.inputs, resource);
     if (!status.ok()) return Annotate(flag + ": ", status);
     paths.push_back(setting->path);
   }
@@ -93,10 +99,11 @@ absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Op
 absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
                     const Options& options) {
   if (options.wants_data()) {
-    return Print(FormatDocument(ResourceTree(kind, resource, Style::kData), options.format));
+    return options.output->Document(ResourceTree(kind, resource, Style::kData));
   }
   const bool only_name = options.format == Format::kName;
-  return Print(text::Printable(only_name ? Shorten(GetString(resource, "name")) : sentence) + "\n");
+  return options.output->Text(
+      text::Printable(only_name ? Shorten(GetString(resource, "name")) : sentence) + "\n");
 }
 
 absl::Status Create(Gateway& gateway, const Options& options) {
@@ -116,7 +123,7 @@ absl::Status Get(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds(), NodeWords()));
   WEFT_ASSIGN_OR_RETURN(const MessagePtr resource, GetResource(gateway, name));
   if (options.wants_data()) return Report(*name.kind, *resource, "", options);
-  return Print(FormatResources(*name.kind, {&resource, 1}, options.format));
+  return ShowResources(*name.kind, {&resource, 1}, options);
 }
 
 absl::Status List(Gateway& gateway, const Options& options) {
@@ -129,7 +136,7 @@ absl::Status List(Gateway& gateway, const Options& options) {
                      kind->singular, ", use `weftctl get`"));
   }
   WEFT_ASSIGN_OR_RETURN(const auto resources, ListResources(gateway, pattern, options.selector));
-  return Print(FormatResources(*kind, resources, options.format));
+  return ShowResources(*kind, resources, options);
 }
 
 absl::Status Describe(Gateway& gateway, const Options& options) {
@@ -145,9 +152,9 @@ absl::Status Describe(Gateway& gateway, const Options& options) {
     WEFT_ASSIGN_OR_RETURN(const auto children, ListResources(gateway, pattern, ""));
     if (children.empty()) continue;
     absl::StrAppend(&out, "\n", kind->type, "s:\n",
-                    FormatResources(*kind, children, Format::kTable));
+                    FormatTable(ColumnsOf(*kind), TreesOf(*kind, children, Style::kRounded)));
   }
-  return Print(out);
+  return options.output->Text(out);
 }
 
 absl::Status Update(Gateway& gateway, const Options& options) {
@@ -166,11 +173,11 @@ absl::Status Delete(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds()));
   WEFT_RETURN_IF_ERROR(DeleteResource(
       gateway, name, {options.force, options.ignore_missing, options.etag, EffectOf(options)}));
-  if (options.format == Format::kName) return Print(name.Short() + "\n");
-  if (!options.wants_data()) return Print(Outcome(name, "deleted", options) + "\n");
+  if (options.format == Format::kName) return options.output->Text(name.Short() + "\n");
+  if (!options.wants_data()) return options.output->Text(Outcome(name, "deleted", options) + "\n");
   const Tree result = MapOf({StringEntry("kind", name.kind->type), StringEntry("name", name.Full()),
                              StringEntry("result", "deleted")});
-  return Print(FormatDocument(result, options.format));
+  return options.output->Document(result);
 }
 
 absl::Status Watch(Gateway& gateway, const Options& options) {
@@ -178,7 +185,7 @@ absl::Status Watch(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));
   std::vector<Column> columns = ColumnsOf(*kind);
   columns.insert(columns.begin(), {"CHANGE", "change"});
-  Table table(std::move(columns));
+  std::vector<Tree> rows;
 
   const std::unique_ptr<Stream> stream = WatchResources(gateway, pattern, options.selector);
   const MessagePtr event = NewMessage("Watch" + kind->type + "sResponse");
@@ -191,13 +198,15 @@ absl::Status Watch(Gateway& gateway, const Options& options) {
         has_resource ? ResourceTree(*kind, GetMessage(*event, kind->singular), style) : MapOf({});
     record.children.insert(record.children.begin(), StringEntry("change", change));
     if (options.wants_data()) {
-      WEFT_RETURN_IF_ERROR(Print(FormatRecord(record, options.format)));
+      WEFT_RETURN_IF_ERROR(options.output->Record(record));
     } else if (options.format == Format::kName) {
-      if (has_resource) WEFT_RETURN_IF_ERROR(Print(text::Printable(TextAt(record, "name")) + "\n"));
+      if (!has_resource) continue;
+      WEFT_RETURN_IF_ERROR(options.output->Text(text::Printable(TextAt(record, "name")) + "\n"));
     } else {
-      if (has_resource) table.Add(record);
+      if (has_resource) rows.push_back(std::move(record));
       // What was there at the start is held back, to be aligned as one block.
-      if (change != "existing") WEFT_RETURN_IF_ERROR(Print(table.Take()));
+      if (change == "existing") continue;
+      WEFT_RETURN_IF_ERROR(options.output->MoreRows(columns, std::exchange(rows, {})));
     }
   }
   return stream->Finish();

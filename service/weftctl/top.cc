@@ -61,29 +61,28 @@ absl::StatusOr<Sample> TakeSample(Gateway& gateway, const Name& domains) {
   return sample;
 }
 
-std::string RatesTable(std::span<const Tree> rows) {
-  return FormatTable({{"ENDPOINT", "name"},
-                      {"TRANSPORT", "transports"},
-                      {"SEND/s", "send_bytes_per_second"},
-                      {"RECEIVE/s", "receive_bytes_per_second"},
-                      {"READ/s", "read_bytes_per_second"},
-                      {"WRITE/s", "write_bytes_per_second"},
-                      {"ATOMIC/s", "all_atomic_bytes_per_second"},
-                      {"REMOTE/s", "all_remote_bytes_per_second"},
-                      {"OPS/s", "operations_per_second"},
-                      {"ERRORS", "errors"},
-                      {"UNEXPECTED", "unexpected_messages"},
-                      {"NAMESPACE", "pod.namespace"},
-                      {"POD", "pod.name"}},
-                     rows);
+std::vector<Column> RateColumns() {
+  return {{"ENDPOINT", "name"},
+          {"TRANSPORT", "transports"},
+          {"SEND/s", "send_bytes_per_second"},
+          {"RECEIVE/s", "receive_bytes_per_second"},
+          {"READ/s", "read_bytes_per_second"},
+          {"WRITE/s", "write_bytes_per_second"},
+          {"ATOMIC/s", "all_atomic_bytes_per_second"},
+          {"REMOTE/s", "all_remote_bytes_per_second"},
+          {"OPS/s", "operations_per_second"},
+          {"ERRORS", "errors"},
+          {"UNEXPECTED", "unexpected_messages"},
+          {"NAMESPACE", "pod.namespace"},
+          {"POD", "pod.name"}};
 }
 
 // Draws over the last frame, cut to the window so that nothing wraps or scrolls.
 std::string Frame(const Gateway& gateway, std::span<const Tree> rows) {
   const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
-  const std::string page =
-      absl::StrCat("Gateway ", gateway.address(), ", open endpoints: ", rows.size(),
-                   ". Ctrl-C quits.\n", RatesTable(rows.first(std::min(rows.size(), size.rows))));
+  const std::string page = absl::StrCat(
+      "Gateway ", gateway.address(), ", open endpoints: ", rows.size(), ". Ctrl-C quits.\n",
+      FormatTable(RateColumns(), rows.first(std::min(rows.size(), size.rows))));
   std::string frame = "\x1b[H";
   size_t lines = 0;
   for (const absl::string_view line : absl::StrSplit(page, '\n', absl::SkipEmpty())) {
@@ -154,7 +153,8 @@ std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style st
 
 absl::Status Top(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const Name domains, ParsePattern(DomainKind(), options.name));
-  const bool is_live = !options.wants_data() && !options.count && isatty(STDOUT_FILENO) != 0;
+  const bool is_live =
+      !options.wants_data() && !options.on_fleet && !options.count && isatty(STDOUT_FILENO) != 0;
   const uint32_t count = options.count.value_or(is_live ? 0 : 1);
   const Style style = options.wants_data() ? Style::kData : Style::kRounded;
 
@@ -169,10 +169,12 @@ absl::Status Top(Gateway& gateway, const Options& options) {
     std::vector<Tree> rows = RatesBetween(before, *now, style);
     before = *std::move(now);
     if (options.wants_data()) {
-      WEFT_RETURN_IF_ERROR(Print(FormatRecord(ListOf(std::move(rows)), options.format)));
+      WEFT_RETURN_IF_ERROR(options.output->Record(ListOf(std::move(rows))));
+    } else if (is_live) {
+      WEFT_RETURN_IF_ERROR(Print(Frame(gateway, rows)));
     } else {
-      WEFT_RETURN_IF_ERROR(
-          Print(is_live ? Frame(gateway, rows) : (shown > 0 ? "\n" : "") + RatesTable(rows)));
+      if (shown > 0) WEFT_RETURN_IF_ERROR(options.output->Text("\n"));
+      WEFT_RETURN_IF_ERROR(options.output->Rows(RateColumns(), rows));
     }
   }
   return absl::OkStatus();

@@ -158,7 +158,7 @@ TEST(YamlTest, ErrorsNameTheFileAndLine) {
   const std::map<std::string, std::string> cases = {
       {"a: 1\nb: 2\na: 3", "f:3: duplicate key \"a\": it is also on line 1"},
       {"a: 1\nb: ]\nc: 3", "f:2: "},
-      {"a: 1\nb: caf\xe9", "f:2: \"caf\\xe9\" is not UTF-8"},
+      {"a: 1\nb: caf\xe9", "f:2: this text is not UTF-8"},
       {"a: 1\nb: \"open\nc: 2\n", "f:4: a quote above this line is never closed"},
       {"[a]: 1", "f:1: a key must be text"},
       {"&a [*a]", "f:1: an alias cannot hold itself"},

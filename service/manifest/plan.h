@@ -1,0 +1,65 @@
+// Makes a gateway match a manifest: plans every change first, then makes them, and takes them back
+// if one fails.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "service/manifest/manifest.h"
+
+namespace weft::ctl {
+
+enum class Effect : uint8_t { kReal, kValidateOnly };
+
+// A gateway's standard methods, over gRPC or from inside it.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual absl::StatusOr<MessagePtr> Get(const Name& name) = 0;
+  virtual absl::StatusOr<MessagePtr> Create(const Name& name, const Message& resource,
+                                            Effect effect) = 0;
+  // An empty `etag` overwrites whatever is there.
+  virtual absl::StatusOr<MessagePtr> Update(const Name& name, const Message& resource,
+                                            const std::vector<std::string>& paths,
+                                            const std::string& etag, Effect effect) = 0;
+  // Not by force. Succeeds if it is missing.
+  virtual absl::Status Delete(const Name& name) = 0;
+  // Asked before each step. An error ends the work, which is then undone.
+  virtual absl::Status CheckInterrupt() { return absl::OkStatus(); }
+};
+
+struct Change {
+  std::string path;
+  std::optional<std::string> from;
+  std::optional<std::string> to;
+};
+
+struct Step {
+  const Declaration* wanted = nullptr;
+  MessagePtr before;            // Null if it is to be created.
+  std::vector<Change> changes;  // Without the secret.
+  bool sets_secret = false;
+
+  const Name& name() const { return wanted->name; }
+  const std::string& secret_path() const { return name().kind->secret_path; }
+  bool creates() const { return !wanted->ephemeral && before == nullptr; }
+};
+
+// What becomes of a secret or a token that the manifest does not give.
+enum class AbsentSecret : uint8_t { kKept, kCleared };
+
+// A step for each declaration, checked by the gateway. Changes nothing.
+absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declaration> declarations,
+                                       AbsentSecret absent_secret);
+// An error says what could not be undone.
+absl::Status Execute(Target& target, std::span<const Step> steps);
+
+// The labels and the settings that are not zero, by path. The secret is left out.
+std::map<std::string, std::string> Flatten(const Kind& kind, const Message& resource);
+
+}  // namespace weft::ctl

@@ -8,3 +8,5 @@ target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS
   PRIVATE weft_attach weft_devices weft_poller weft_resources weft_security weft_text
           ${CIVETWEB_LIBRARY})
+target_sources(weft_metrics PRIVATE desired_state_series.cc)
+target_link_libraries(weft_metrics PRIVATE weft_reconciler)

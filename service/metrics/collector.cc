@@ -3,6 +3,7 @@
 #include "dataplane/poller/poller.h"
 #include "service/attach/attach_server.h"
 #include "service/metrics/dataplane_series.h"
+#include "service/metrics/desired_state_series.h"
 #include "service/metrics/device_series.h"
 #include "service/metrics/exposition.h"
 #include "service/metrics/tenant_series.h"
@@ -74,6 +75,9 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   }
   if (const security::Credentials* credentials = credentials_; credentials != nullptr) {
     AddCredentialSeries(credentials->state(), out);
+  }
+  if (const Reconciler* reconciler = reconciler_; reconciler != nullptr) {
+    AddDesiredStateSeries(*reconciler, out);
   }
   out.Add(kBuildInfo, 1, {{"version", version_}, {"compiler", __VERSION__}});
 

@@ -16,6 +16,7 @@
 namespace weft {
 class AttachServer;
 class Poller;
+class Reconciler;
 class ResourceManager;
 namespace security {
 class Credentials;
@@ -34,6 +35,7 @@ class Collector : public prometheus::Collectable {
 
   // Each must outlive the last Collect.
   void SetCredentials(const security::Credentials* credentials) { credentials_ = credentials; }
+  void SetReconciler(const Reconciler* reconciler) { reconciler_ = reconciler; }
   void SetAttachServer(const AttachServer* server) { attach_server_ = server; }
 
   void OnEndpointResuming(const EndpointInfo& endpoint) { ledger_.OnResuming(endpoint); }
@@ -45,6 +47,7 @@ class Collector : public prometheus::Collectable {
   const std::string version_;
   ResourceManager& resources_;
   Poller& poller_;
+  std::atomic<const Reconciler*> reconciler_ = nullptr;
   std::atomic<const AttachServer*> attach_server_ = nullptr;
   std::atomic<const security::Credentials*> credentials_ = nullptr;
   mutable EndpointLedger ledger_;

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -51,6 +53,15 @@ struct DeleteRequest {
   bool validate_only = false;
 };
 
+// Which resource this is, and in which version.
+struct Stamp {
+  resources::Kind kind = resources::Kind::kFabric;
+  std::string uid;
+  std::string etag;
+
+  bool operator==(const Stamp&) const = default;
+};
+
 class Provisioner {
  public:
   static constexpr size_t kMaxWatches = 256;
@@ -68,6 +79,11 @@ class Provisioner {
                                              const google::protobuf::FieldMask& mask,
                                              bool validate_only);
   absl::Status Delete(const DeleteRequest& request);
+
+  // All that was created with this `request_id`, by name.
+  std::map<std::string, Stamp> ListMadeBy(const std::string& request_id) const;
+  // The domains to which a program is attached, or has yet to re-attach.
+  std::set<std::string> ListAttachedDomains() const;
 
   // Lasts as long as the pointer is held.
   absl::StatusOr<std::shared_ptr<resources::Watch>> Watch(resources::Kind kind,

@@ -25,3 +25,4 @@ target_link_libraries(weft_rpc
   PRIVATE weft_doctor weft_transfers weft_grpc ${GRPC_REFLECTION} spdlog::spdlog)
 # Nothing here runs per message, and gRPC's templates are long to optimise.
 target_compile_options(weft_rpc PRIVATE -O1)
+target_link_libraries(weft_rpc PRIVATE weft_reconciler)

@@ -55,9 +55,11 @@ void ReadCounters(const EndpointCounters& counters, v1::EndpointStats& stats) {
 
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Poller& poller, std::string version)
+NodeReport::NodeReport(ResourceManager& resources, Poller& poller, const Reconciler* reconciler,
+                       std::string version)
     : resources_(resources),
       poller_(poller),
+      reconciler_(reconciler),
       version_(std::move(version)),
       start_time_(resources::WallTime()) {}
 
@@ -70,6 +72,7 @@ v1::Node NodeReport::DescribeNode() const {
   const BudgetUsage budget = resources_.region_budget();
   node.set_region_budget_bytes(budget.limit_bytes);
   node.set_region_used_bytes(budget.used_bytes);
+  if (reconciler_ != nullptr) *node.mutable_desired_state() = reconciler_->report().state;
   for (const devices::NodeDevice& device : devices::ListNodeDevices(poller_.rdma_devices())) {
     *node.add_devices() = DescribeDevice(device);
   }

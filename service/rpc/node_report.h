@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "service/reconciler/reconciler.h"
 #include "service/resources/resource_manager.h"
 #include "weft/v1/gateway.pb.h"
 
@@ -11,7 +12,9 @@ namespace weft::rpc {
 
 class NodeReport {
  public:
-  NodeReport(ResourceManager& resources, Poller& poller, std::string version);
+  // `reconciler` may be null.
+  NodeReport(ResourceManager& resources, Poller& poller, const Reconciler* reconciler,
+             std::string version);
 
   v1::Node DescribeNode() const;
   absl::StatusOr<v1::ListEndpointStatsResponse> ListEndpointStats(
@@ -20,6 +23,7 @@ class NodeReport {
  private:
   ResourceManager& resources_;
   Poller& poller_;
+  const Reconciler* reconciler_;
   const std::string version_;
   const google::protobuf::Timestamp start_time_;
 };

@@ -98,6 +98,10 @@ void HideOtherFabrics(const security::User& user, v1::Node& node) {
   if (user.fabric.empty()) return;
   EraseIf(*node.mutable_peers(),
           [&](const v1::Peer& peer) { return !user.May(Right::kView, peer.fabric()); });
+  // The cause may name any fabric.
+  if (!node.desired_state().error().empty()) {
+    node.mutable_desired_state()->set_error("not applied in full: an administrator can see why");
+  }
   // A link of one fabric is named "DEVICE/FABRIC".
   EraseIf(*node.mutable_links(), [&](const v1::Link& link) {
     return link.name().find('/') != std::string::npos && !link.name().ends_with("/" + user.fabric);

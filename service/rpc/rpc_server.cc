@@ -109,7 +109,7 @@ class RpcServer::Impl {
         gatekeeper_(options_.credentials, *options_.audit),
         provisioner_(resources),
         transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
-        node_(resources, poller, options_.version),
+        node_(resources, poller, options_.reconciler, options_.version),
         doctor_(resources, poller, peering, options_.region_dir),
         service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_, doctor_,
                                          peering)) {}

@@ -25,6 +25,7 @@ class Credentials;
 
 class Peering;
 class Poller;
+class Reconciler;
 class ResourceManager;
 
 // Called on a gRPC thread as each call of a registered method ends. `method` is such as
@@ -38,6 +39,7 @@ struct RpcServerOptions {
   std::vector<grpc::Service*> extra_services;  // Such as Peering::service().
   RpcObserver observer;                        // May be empty.
   std::string region_dir;                      // For Diagnose.
+  const Reconciler* reconciler = nullptr;      // For GetNode. May be null.
   size_t max_connections = 0;
   // Both must outlive the server. With no credentials it serves plaintext, and trusts everybody.
   const security::Credentials* credentials = nullptr;

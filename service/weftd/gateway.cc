@@ -14,6 +14,7 @@ namespace {
 constexpr const char* kKeyFile = "ticket.key";
 constexpr const char* kLockDirectory = "attachments";
 constexpr const char* kAtomicsFile = "atomics.sessions";
+constexpr const char* kAppliedFile = "applied.yaml";
 constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
 
 absl::Status StartFailure(const Status& status) {
@@ -60,6 +61,7 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
   WEFT_RETURN_IF_ERROR(gateway->Claim());
   WEFT_RETURN_IF_ERROR(gateway->StartSecurity());
   WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
+  gateway->StartReconciler();
   WEFT_RETURN_IF_ERROR(gateway->StartServices());
   gateway->directories_.Keep();
   gateway->LogReady();
@@ -69,6 +71,7 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
 
 Gateway::~Gateway() {
   if (http_) http_->SetReady(false);
+  if (reconciler_) reconciler_->Stop();
   if (attach_) attach_->Stop();
   if (rpc_) rpc_->Stop();
   // Before anything lets go of an endpoint, or peers would hear that it is gone.
@@ -141,12 +144,23 @@ absl::Status Gateway::StartDataplane() {
   return absl::OkStatus();
 }
 
+// Before the services, so that no program or caller finds a declared resource missing.
+void Gateway::StartReconciler() {
+  if (settings_.manifest_dir.empty()) return;
+  const std::filesystem::path applied_file = settings_.state_dir / kAppliedFile;
+  directories_.Expect(applied_file);
+  reconciler_ =
+      std::make_unique<Reconciler>(settings_.manifest_dir, applied_file, *resources_, *audit_);
+  collector_->SetReconciler(reconciler_.get());
+}
+
 absl::Status Gateway::StartServices() {
   RpcServerOptions rpc{.listen = settings_.listen,
                        .version = WEFT_VERSION,
                        .extra_services = {peering_->service()},
                        .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get()),
                        .region_dir = settings_.region_dir,
+                       .reconciler = reconciler_.get(),
                        .max_connections = settings_.max_connections,
                        .credentials = credentials_.get(),
                        .audit = audit_.get()};

@@ -8,6 +8,7 @@
 #include "service/metrics/collector.h"
 #include "service/metrics/http_server.h"
 #include "service/peering/peering.h"
+#include "service/reconciler/reconciler.h"
 #include "service/resources/resource_manager.h"
 #include "service/rpc/rpc_server.h"
 #include "service/security/audit_log.h"
@@ -30,6 +31,7 @@ class Gateway {
   absl::Status Claim();
   absl::Status StartSecurity();
   absl::Status StartDataplane();
+  void StartReconciler();
   absl::Status StartServices();
   void LogReady() const;
 
@@ -40,6 +42,7 @@ class Gateway {
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<Poller> poller_;
   std::unique_ptr<ResourceManager> resources_;
+  std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;
   std::unique_ptr<Peering> peering_;
   std::unique_ptr<RpcServer> rpc_;

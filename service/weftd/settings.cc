@@ -186,6 +186,9 @@ constexpr SettingSpec kSpecs[] = {
     {"audit-log", Kind::kValue, "FILE", nullptr,
      "Where changes are recorded (default: in the gateway's log)",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.audit_log); }},
+    {"manifest-dir", Kind::kValue, "DIR", nullptr,
+     "Keep resources as the manifests in this directory declare them",
+     [](const Given& g, Settings& s) { return Store(ParsePath(g), s.manifest_dir); }},
     {"allow-peer", Kind::kList, "NETWORK", nullptr,
      "Where other gateways may be, such as 10.0.0.0/16:7470, *.weft.svc or any; repeat for more "
      "(default: nowhere; with --dev or --insecure, any)",
@@ -390,7 +393,8 @@ std::string FormatSettings(const Settings& settings) {
   for (const auto& [key, path] :
        {std::pair("tls-cert", settings.tls_cert), std::pair("tls-key", settings.tls_key),
         std::pair("tls-ca", settings.tls_ca), std::pair("access-file", settings.access_file),
-        std::pair("audit-log", settings.audit_log)}) {
+        std::pair("audit-log", settings.audit_log),
+        std::pair("manifest-dir", settings.manifest_dir)}) {
     if (!path.empty()) add(key, QuoteYaml(path));
   }
   add("tls-peer-name", QuoteYaml(settings.tls_peer_name));

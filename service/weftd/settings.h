@@ -35,6 +35,7 @@ struct Settings {
   std::string tls_peer_name;
   std::filesystem::path access_file;
   std::filesystem::path audit_log;
+  std::filesystem::path manifest_dir;  // Empty: there is no desired state.
   security::AllowList allowed_peers;
   uint32_t max_connections = 0;
   uint32_t max_attachments = 0;

@@ -1,10 +1,9 @@
 """A directory of `weftctl trial-certs`."""
 
-import shutil
-import tempfile
 from pathlib import Path
 
 from .process import BIN_DIR, LOCAL
+from .volume import project
 
 
 class Pki:
@@ -26,17 +25,5 @@ class Pki:
 
         A keyword such as tls_key gives other content for tls.key.
         """
-        target.mkdir(exist_ok=True)
-        version = Path(tempfile.mkdtemp(prefix="..", dir=target))
-        shutil.copytree(self.gateway_files, version, dirs_exist_ok=True)
-        for name, content in replaced.items():
-            (version / name.replace("_", ".")).write_text(content)
-        data = target / "..data"
-        former = data.resolve() if data.exists() else None
-        (target / "..next").symlink_to(version.name)
-        (target / "..next").rename(data)
-        if former:
-            shutil.rmtree(former)
-        else:
-            for file in version.iterdir():
-                (target / file.name).symlink_to(f"..data/{file.name}")
+        files = {path.name: path.read_text() for path in self.gateway_files.iterdir()}
+        project(target, files | {name.replace("_", "."): text for name, text in replaced.items()})

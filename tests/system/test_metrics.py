@@ -213,6 +213,8 @@ def test_the_manual_lists_every_metric_and_label(everything):
     for section in (ROOT / "docs/metrics.md").read_text().split("\n## "):
         if section.startswith("With TLS"):
             continue  # test_security.py has a gateway with these.
+        if section.startswith("With manifests"):
+            continue  # And test_desired_state.py with these.
         common = re.search(r"Every series here has the labels? ([^.]*)", section)
         for name, more in re.findall(r"^\| `(weft_\w+)` \|([^|]*)", section, re.MULTILINE):
             documented[name] = set(re.findall(r"`(\w+)`", more + (common[1] if common else "")))

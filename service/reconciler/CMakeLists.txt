@@ -1,0 +1,10 @@
+find_package(spdlog REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+add_library(weft_reconciler STATIC
+  managed_resources.cc manifest_directory.cc pruning.cc reconciler.cc revision.cc)
+target_link_libraries(weft_reconciler
+  PUBLIC weft_proto
+  PRIVATE weft_manifest weft_resources weft_security weft_text PkgConfig::XXHASH spdlog::spdlog)
+# Nothing here runs per message.
+target_compile_options(weft_reconciler PRIVATE -O1)

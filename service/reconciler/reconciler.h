@@ -1,0 +1,52 @@
+// Keeps a gateway's resources as a directory of manifests declares them. docs/desired-state.md
+// gives the rules.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+#include "weft/v1/resources.pb.h"
+
+namespace weft {
+
+class ResourceManager;
+namespace security {
+class AuditLog;
+}  // namespace security
+
+class Reconciler {
+ public:
+  // Since this process started.
+  struct Changes {
+    uint64_t creations = 0;
+    uint64_t updates = 0;
+    uint64_t deletions = 0;
+  };
+
+  struct Report {
+    v1::DesiredState state;
+    bool failing = false;  // Waiting to delete what is in use is no failure.
+    size_t pending_deletions = 0;
+    Changes changes;
+  };
+
+  // Makes the first pass, and the rest on a thread of its own. Bad manifests show in the report,
+  // and never keep the gateway from starting. `resources` and `audit` must outlive this.
+  Reconciler(const std::filesystem::path& directory, const std::filesystem::path& applied_file,
+             ResourceManager& resources, security::AuditLog& audit);
+  ~Reconciler();
+
+  // Returns once no pass is under way. Safe to repeat.
+  void Stop();
+
+  // As of the last pass. Thread-safe.
+  Report report() const;
+
+ private:
+  class Impl;
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,344 @@
+"""weftd --manifest-dir, with ConfigMaps and Secrets mounted as the kubelet does it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+from support import ROOT, wait_until
+from support.attach_client import Code
+from support.volume import project
+
+SECRET = "a secret of the fabric"
+TOKEN = "a-token-of-the-domain"
+FABRIC = "- {kind: Fabric, name: ml, secret_file: ../secrets/ml, peer_timeout: 90s}\n"
+DOMAIN = "- {kind: Domain, name: ml/train, token_file: ../secrets/train, labels: {team: vision}}\n"
+ENDPOINT = "- {kind: Endpoint, name: ml/train/rank0}\n"
+REGION = "- {kind: Region, name: ml/train/weights, size: 64KiB, retain: true}\n"
+WHOLE = FABRIC + DOMAIN + ENDPOINT + REGION
+ALL = ["ml", "ml/train", "ml/train/rank0", "ml/train/weights"]
+EXTRA = "- {kind: Domain, name: ml/extra}\n"
+
+
+class Node:
+    """A gateway with its two volumes."""
+
+    def __init__(self, testbed, name="node", manifest=WHOLE, secure=False):
+        self.manifests = testbed.directory / name / "manifests"
+        self.secrets = testbed.directory / name / "secrets"
+        self.audit_log = testbed.directory / name / "audit.jsonl"
+        self.declare(manifest)
+        project(self.secrets, {"ml": SECRET + "\n", "train": TOKEN + "\n"})
+        make = testbed.secure_gateway if secure else testbed.gateway
+        self.gateway = make("--manifest-dir", self.manifests, "--audit-log", self.audit_log)
+        self.ctl = self.gateway.ctl
+
+    def declare(self, manifest):
+        project(self.manifests, {"weft.yaml": manifest})
+
+    def state(self):
+        return self.gateway.ctl_json("get", "node")["desired_state"]
+
+    def metric(self, name, **labels):
+        return self.gateway.metrics().value(f"weft_desired_state_{name}", **labels)
+
+    def get(self, kind, name):
+        return self.gateway.ctl_json("get", kind, name)
+
+    def etags(self):
+        """By short name, without what --dev makes."""
+        kinds = ("fabrics", "domains", "endpoints", "regions")
+        found = [each for kind in kinds for each in self.gateway.ctl_json("list", kind)]
+        etags = {"/".join(each["name"].split("/")[1::2]): each["etag"] for each in found}
+        return {name: etag for name, etag in etags.items() if not name.startswith("default")}
+
+    def names(self):
+        return sorted(self.etags())
+
+    def audit(self):
+        lines = map(json.loads, self.audit_log.read_text().splitlines())
+        return [line for line in lines if line["role"] == "reconciler"]
+
+    def await_names(self, names):
+        wait_until(lambda: self.names() == sorted(names), f"the resources to be {names}")
+
+    def await_error(self, text):
+        wait_until(lambda: text in self.state().get("error", ""), f"the error {text!r}")
+
+    def await_no_error(self):
+        wait_until(lambda: "error" not in self.state(), "the error to clear")
+
+    def apply(self, manifest):
+        """Declares it, and waits until it is in force."""
+        before = self.state()["applied_time"]
+        self.declare(manifest)
+        wait_until(lambda: self.state()["applied_time"] != before, "the manifest to be applied")
+
+
+@pytest.fixture
+def node(testbed):
+    return Node(testbed)
+
+
+def attach(connect, node, domain="ml/train", token=TOKEN):
+    client = connect(node.gateway, None)
+    client.hello(domain, token=token).ok()
+    return client
+
+
+def test_all_is_there_once_the_gateway_is_ready(node, connect):
+    attach(connect, node)
+    assert node.names() == ALL
+    assert node.get("fabric", "ml")["secret_set"]
+    assert node.get("domain", "ml/train")["labels"] == {
+        "team": "vision",
+        "weft/managed-by": "manifests",
+    }
+    state = node.state()
+    assert "error" not in state
+    assert state["applied_digest"] in node.ctl("get", "node").stdout
+    assert node.metric("info", digest=state["applied_digest"]) == 1
+    assert node.metric("failing") == node.metric("pending_deletions") == 0
+    assert node.metric("changes_total", action="create") == 4
+    assert node.metric("applied_timestamp_seconds") > 0
+    methods = [line["method"] for line in node.audit()]
+    assert methods == ["CreateFabric", "CreateDomain", "CreateEndpoint", "CreateRegion"]
+    log = node.gateway.log()
+    assert log.index("applied the manifests") < log.index("info ready")
+
+
+def test_the_manual_lists_the_metrics(node):
+    documented = re.findall(r"`(weft_desired_\w+)` \|", (ROOT / "docs/metrics.md").read_text())
+    assert set(documented) == {name for name in node.gateway.metrics().names() if "desired" in name}
+
+
+def test_a_gateway_without_manifests_reports_none(gateway):
+    assert "desired_state" not in gateway.ctl_json("get", "node")
+    assert not any("desired_state" in name for name in gateway.metrics().names())
+
+
+def test_a_restart_changes_nothing(node):
+    before = node.etags(), node.state(), node.audit()
+    node.gateway.restart(signal.SIGKILL)
+    assert (node.etags(), node.state(), node.audit()) == before
+
+
+def test_what_is_removed_returns_to_its_default(node):
+    uid = node.get("fabric", "ml")["uid"]
+    node.apply("[{kind: Fabric, name: ml}, {kind: Domain, name: ml/train, user_ids: [7]}]")
+    node.await_names(["ml", "ml/train"])
+    fabric, domain = node.get("fabric", "ml"), node.get("domain", "ml/train")
+    assert (fabric["uid"], fabric["peer_timeout"], fabric["secret_set"]) == (uid, "30s", False)
+    assert (domain["user_ids"], domain["token_set"]) == ([7], False)
+    assert "team" not in domain["labels"]
+    changes = {(line["method"], line.get("detail")) for line in node.audit()}
+    assert changes >= {
+        ("UpdateFabric", "peer_timeout"),
+        ("UpdateFabric", "secret"),
+        ("DeleteRegion", None),
+    }
+
+
+def test_a_changed_secret_is_followed_and_shown_nowhere(node, connect):
+    running = attach(connect, node)
+    before = node.state()
+    new_token = "another-token-of-the-domain"
+    project(node.secrets, {"ml": SECRET, "train": new_token})
+    wait_until(lambda: node.state() != before, "the new token")
+    attach(connect, node, token=new_token)
+    assert connect(node.gateway, None).hello("ml/train", token=TOKEN).code == Code.PERMISSION_DENIED
+    running.open("still-here")
+    assert node.state()["applied_digest"] == before["applied_digest"]
+    assert node.audit()[-1]["detail"] == "token"
+
+    node.declare(f"- {{kind: Fabric, name: ml, secret:{TOKEN}}}")
+    node.await_error('"secret:"')
+    shown = node.gateway.log() + node.audit_log.read_text() + node.gateway.metrics().text
+    shown += node.ctl("describe", "node").stdout
+    assert not any(secret in shown for secret in (SECRET, TOKEN, new_token))
+    assert (node.gateway.state_dir / "applied.yaml").stat().st_mode & 0o077 == 0
+
+
+def test_gateways_with_the_same_manifests_form_a_fabric(testbed, node):
+    other = Node(testbed, "other", REGION + ENDPOINT + "# Reordered.\n" + DOMAIN + FABRIC)
+    assert other.state()["applied_digest"] == node.state()["applied_digest"]
+    node.ctl("ping", other.gateway.address, "--fabric", "ml", "--count", 1)
+    other.apply(WHOLE.replace("90s", "91s"))
+    assert other.state()["applied_digest"] != node.state()["applied_digest"]
+
+
+def test_drift_is_repaired(node, connect):
+    node.ctl("update", "fabric", "ml", "--peer-timeout", "5s", "-l", "stray=1")
+    node.ctl("label", "domain", "ml/train", "weft/managed-by-")
+    node.ctl("update", "domain", "ml/train", "--attach-token-file", "-", input="x" * 16)
+    node.ctl("delete", "endpoint", "ml/train/rank0")
+    wait_until(lambda: connect(node.gateway, None).hello("ml/train", token=TOKEN).code == 0, "it")
+    node.await_names(ALL)
+    fabric = node.get("fabric", "ml")
+    assert (fabric["peer_timeout"], list(fabric["labels"])) == ("90s", ["weft/managed-by"])
+    assert "weft/managed-by" in node.get("domain", "ml/train")["labels"]
+
+
+def test_what_the_api_made_is_left_alone(node):
+    node.ctl("create", "domain", "ml/extra", "-l", "weft/managed-by=manifests")
+    before = node.etags()
+    node.declare(WHOLE + EXTRA)
+    node.await_error("weft.yaml:5: domain ml/extra: it exists, and was not made from the manifests")
+    assert node.etags() == before
+
+    node.declare("- {kind: Endpoint, name: ml/extra/guest}")
+    node.await_error("fabric ml still holds")
+    assert node.etags().keys() == {"ml", "ml/extra", "ml/extra/guest"}
+    assert node.etags()["ml/extra"] == before["ml/extra"]
+
+
+def test_a_removed_domain_serves_its_programs_until_they_end(node, connect):
+    node.apply(WHOLE + EXTRA)
+    client = attach(connect, node)
+    node.apply("[]")
+    node.await_error("domain ml/train has a program attached")
+    assert node.names() == ALL
+    assert (node.metric("pending_deletions"), node.metric("failing")) == (4, 0)
+    client.open_region("weights").ok()
+
+    # Its place is kept across a restart, and so is its domain.
+    node.gateway.restart()
+    assert node.names() == ALL
+    client.close()
+    node.await_names([])
+    node.await_no_error()
+
+
+def test_a_removed_region_waits_for_those_who_may_have_it_open(node, connect):
+    private = "- {kind: Region, name: ml/train/private, size: 4KiB, fabric_access: none}\n"
+    node.apply(WHOLE + EXTRA + private)
+    neighbour = attach(connect, node, "ml/extra", token="")
+    node.apply(FABRIC + DOMAIN + EXTRA)
+    node.await_error("region ml/train/weights may be open in a program of domain ml/extra")
+    assert node.names() == ["ml", "ml/extra", "ml/train", "ml/train/weights"]
+    neighbour.close()
+    node.await_names(["ml", "ml/extra", "ml/train"])
+
+
+def test_bad_manifests_change_nothing(node):
+    # Each would also change the fabric, make a domain and delete the endpoint.
+    base = FABRIC.replace("90s", "45s") + DOMAIN + REGION + EXTRA
+    cases = {
+        "weft.yaml:5: unknown key": {"weft.yaml": base + "- {kind: Domain, name: ml/a, tokn: x}"},
+        "z.json:1:": {"weft.yaml": base, "z.json": '{"kind": ]}'},
+        "ml/extra is also declared at": {"weft.yaml": base, "z.yml": EXTRA},
+        "z.yaml:1: the manifest is empty": {"weft.yaml": base, "z.yaml": ""},
+        "token_file: cannot read": {"weft.yaml": base.replace("secrets/train", "secrets/none")},
+        "takes the path of a file": {"weft.yaml": base.replace("../secrets/ml", "null")},
+        "size_bytes is immutable": {"weft.yaml": base.replace("64KiB", "128KiB")},
+        "has left the manifests": {"weft.yaml": DOMAIN + EXTRA},
+        "transport_policy": {"weft.yaml": base + "- {kind: Fabric, name: b, transport_policy: x}"},
+        "has no .yaml": {"weft.txt": base},
+    }
+    before = node.etags(), node.audit(), node.state()["applied_digest"]
+    for error, files in cases.items():
+        project(node.manifests, files)
+        node.await_error(error)
+        assert node.metric("failing") == 1
+        assert error in node.gateway.log()
+    shutil.rmtree(node.manifests)
+    node.await_error("No such file or directory")
+    assert (node.etags(), node.audit(), node.state()["applied_digest"]) == before
+
+    node.declare(WHOLE)
+    node.await_no_error()
+    assert node.metric("failing") == 0
+
+
+def test_a_step_that_fails_undoes_the_others(node):
+    limited = "- {kind: Domain, name: ml/small, quota: {max_endpoints: 1}}\n"
+    endpoints = "- {kind: Endpoint, name: ml/small/a}\n- {kind: Endpoint, name: ml/small/b}\n"
+    node.declare(FABRIC.replace("90s", "45s") + DOMAIN + limited + endpoints)
+    node.await_error("Earlier changes were undone")
+    node.await_names(ALL)
+    wait_until(lambda: node.get("fabric", "ml")["peer_timeout"] == "90s", "the former timeout")
+    assert "RESOURCE_EXHAUSTED" in {line["code"] for line in node.audit()}
+
+
+def test_the_last_good_state_outlives_a_restart(node, connect):
+    digest = node.state()["applied_digest"]
+    project(node.secrets, {})
+    node.declare(FABRIC)
+    node.gateway.restart(signal.SIGKILL)
+    assert "secret_file: cannot read" in node.state()["error"]
+    assert (node.names(), node.state()["applied_digest"]) == (ALL, digest)
+
+    node.ctl("delete", "fabric", "ml", "--force")
+    node.await_names(ALL)
+    attach(connect, node)
+
+
+def test_a_damaged_record_of_the_last_good_state_deletes_nothing(node):
+    node.gateway.stop()
+    record = node.gateway.state_dir / "applied.yaml"
+    record.write_text(record.read_text().partition("- kind: Region")[0])
+    node.declare("")
+    node.gateway.start()
+    assert "applied.yaml is damaged" in node.gateway.log()
+    assert node.names() == ALL
+    node.declare(FABRIC)
+    node.await_names(["ml"])
+
+
+def test_only_whole_versions_are_read(node):
+    """The fabric moves between files, so a mix of versions has it twice or not at all."""
+    rest = DOMAIN + ENDPOINT + REGION
+    audit = node.audit()
+    versions = ({"a.yaml": FABRIC, "b.yaml": rest}, {"a.yaml": rest, "c.yaml": FABRIC})
+
+    # The kubelet mends the links beside ..data only after the swap.
+    (node.manifests / "stale.yaml").symlink_to("..data/stale.yaml")
+    node.gateway.restart()
+    node.gateway.stop()
+    node.gateway.launch()
+    while "info ready" not in node.gateway.log().rpartition("stopped")[2]:
+        assert node.gateway.running
+        for files in versions:
+            project(node.manifests, files)
+    node.await_no_error()
+    errors = [line for line in node.gateway.log().splitlines() if "cannot apply" in line]
+    assert all("change faster than they can be read" in line for line in errors)
+    assert node.audit() == audit
+
+
+def test_a_plain_directory_will_do(testbed):
+    directory = testbed.directory / "plain"
+    gateway = testbed.gateway("--manifest-dir", directory)
+
+    def state():
+        return gateway.ctl_json("get", "node")["desired_state"]
+
+    assert list(state()) == ["error"]
+    directory.mkdir()
+    for ignored in (".ml.yaml", "ml.yaml~", "README"):
+        (directory / ignored).write_text("not: [a manifest")
+    (directory / "ml.yaml").write_text("kind: Fabric\nname: ml\nsecret_file: pipe\n")
+    os.mkfifo(directory / "pipe")
+    wait_until(lambda: "not a regular file" in state()["error"], "the pipe to be refused")
+    (directory / "ml.yaml").write_text("kind: Fabric\nname: ml\n")
+    wait_until(lambda: "error" not in state(), "the manifest to be applied")
+    gateway.ctl("get", "fabric", "ml")
+
+
+def test_an_owner_does_not_learn_of_other_fabrics(testbed):
+    node = Node(testbed, manifest="{kind: Domain, name: hidden/d}", secure=True)
+    assert "hidden" in node.state()["error"]
+    seen = node.gateway.ctl_json("--context", "owner-ml", "get", "node")["desired_state"]
+    assert "hidden" not in seen["error"]
+
+
+def test_weftctl_applies_the_same_files(node, gateway, connect):
+    gateway.ctl("apply", "-f", node.manifests / "weft.yaml")
+    connect(gateway, None).hello("ml/train", token=TOKEN).ok()
+    gateway.ctl("ping", node.gateway.address, "--fabric", "ml", "--count", 1)
+    both = "{kind: Fabric, name: f, secret: a, secret_file: b}"
+    result = gateway.ctl("apply", "-f", "-", input=both, check=False)
+    assert (result.returncode, "given twice" in result.stderr) == (2, True)

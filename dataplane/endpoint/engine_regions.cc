@@ -1,5 +1,6 @@
 // Reads, writes and atomics on regions and grants, which need nothing of their owner.
 #include <algorithm>
+#include <atomic>
 #include <map>
 
 #include "dataplane/base/check.h"
@@ -44,6 +45,9 @@ void Engine::ApplyToMapping(Op& op) {
   op.transport = Transport::kShm;
   const std::byte* operands = op.lists->copy.data();
   uint64_t done = 0;
+  // Programs write data and then a flag, and read them the other way round. The two fences keep
+  // that order on arm64, and are no instruction on x86-64.
+  std::atomic_thread_fence(std::memory_order_release);
   for (const RemoteRange& range : op.lists->ranges) {
     if (!region.memory.IsLive(region.key)) break;
     const MutableBytes there = region.memory.bytes().subspan(range.address, range.size);
@@ -56,6 +60,7 @@ void Engine::ApplyToMapping(Op& op) {
     }
     done += range.size;
   }
+  std::atomic_thread_fence(std::memory_order_acquire);
   // A deleted region's pages are never reused while we map them, so a copy that raced with the
   // deletion has harmed nobody. It only must not pass for a success.
   if (!region.memory.IsLive(region.key)) {

@@ -1,5 +1,6 @@
 // The calls that reach others' memory: checking them, and choosing who serves them.
 #include <algorithm>
+#include <atomic>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
@@ -132,7 +133,10 @@ bool Engine::CopyAtOnce(Operation operation, const RmaTarget& target, MutableByt
   }
   std::byte* there = region.memory.bytes().data() + offset;
   const bool write = operation == Operation::kWrite;
+  // As in ApplyToMapping.
+  std::atomic_thread_fence(std::memory_order_release);
   std::memmove(write ? there : buffer.data(), write ? buffer.data() : there, buffer.size());
+  std::atomic_thread_fence(std::memory_order_acquire);
   if (!region.memory.IsLive(region.key)) return false;
   if (report) {
     Completion& entry = NewEntry(*binding.queue, operation, options.context, nullptr);

@@ -1,5 +1,6 @@
 // The engine as the target of its peers' requests.
 #include <algorithm>
+#include <atomic>
 
 #include "dataplane/endpoint/engine.h"
 
@@ -104,6 +105,8 @@ Fault Engine::OpenRanges(Op& op, std::span<const RemoteRange> ranges) {
 }
 
 bool Engine::Serve(PeerState& peer, Op& op, ConstBytes rest) {
+  // Another thread may be watching this memory, and must see requests take effect in their order.
+  std::atomic_thread_fence(std::memory_order_acq_rel);
   const bool bulk = op.length > kMaxOrderedBytes;
   std::vector<std::byte>& answer = op.lists->copy;
   if (op.operation >= Operation::kRemoteAtomic) {

@@ -42,7 +42,11 @@ class LocalChannel final : public Channel {
   void Unpair();
 
   // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
-  void WithdrawLoans() const { mine_->closed.store(1); }
+  void WithdrawLoans() const {
+    mine_->closed.store(1);
+    // The program's next stores to those buffers must not overtake it, as on arm64 they could.
+    std::atomic_thread_fence(std::memory_order_release);
+  }
 
   void PrepareToSleep() {
     pacer_.Reset();

@@ -1,6 +1,7 @@
 #include "dataplane/poller/copier.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "dataplane/base/text.h"
 
@@ -366,6 +367,8 @@ void Copier::OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes 
 void Copier::OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes) {
   const Memory to = targets_.Resolve(
       peer, {message.grantor, message.key, message.offset, bytes.size()}, Access::kWrite);
+  // A program that watches its region must not see this write before an earlier one.
+  std::atomic_thread_fence(std::memory_order_release);
   const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
   const ErrorCode error = to.ok() ? regions_.Touch(to, write) : to.error;
   if (error == ErrorCode::kOk) targets_.CountReceived(peer, message.grantor, bytes.size());

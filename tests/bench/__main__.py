@@ -16,7 +16,7 @@ from . import report
 from .contestants import Contestant, Peers, contestants_of, find_peers, sweepers_of, verify_weft
 from .record import Record
 from .results import RowResult
-from .rig import MTU, Rig, RunError
+from .rig import MTU, Rig
 from .rows import ROWS, SWEEPS, Row, Sweep
 from .sampling import take_samples
 from .scale import CHECKS, Effort
@@ -132,7 +132,7 @@ def main() -> None:
             start = time.monotonic()
             try:
                 details = run.measure(name)
-            except (RunError, RuntimeError, TimeoutError, subprocess.TimeoutExpired) as error:
+            except (RuntimeError, TimeoutError, subprocess.TimeoutExpired) as error:
                 details = f"FAILED: {error}"
                 failed.append(name)
             print(f"== {name} ({time.monotonic() - start:.1f} s)\n{details}\n", flush=True)

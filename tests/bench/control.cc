@@ -42,6 +42,12 @@ class Gateway {
     Call(&Stub::GetEndpoint, request);
   }
 
+  void GetDomain() {
+    v1::GetDomainRequest request;
+    request.set_name(kDomain);
+    Call(&Stub::GetDomain, request);
+  }
+
   void CreateFabric(const std::string& id) {
     v1::CreateFabricRequest request;
     request.set_fabric_id(id);
@@ -78,9 +84,8 @@ class Gateway {
 // On a connection that is already open.
 void Get(const Workload& workload) {
   Gateway gateway(absl::GetFlag(FLAGS_gateway));
-  gateway.CreateEndpoint();
   std::vector<double> times(workload.count);
-  for (double& time : times) time = SecondsOf([&] { gateway.GetAnyEndpoint(); });
+  for (double& time : times) time = SecondsOf([&] { gateway.GetDomain(); });
   std::printf("%g\n", Median(times));
 }
 

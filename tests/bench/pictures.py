@@ -48,16 +48,15 @@ def draw(sweep: Sweep, everyone: Sequence[Series]) -> str:
         f"set logscale x 2; set xtics ({tics}) nomirror; set ytics nomirror",
         f"set xrange [{sweep.sizes[0] / 1.3}:{sweep.sizes[-1] * 1.3}]",
         "set logscale y" if row.is_time else "set yrange [0:*]",
-        "set border 3; set grid ytics linecolor '#cccccc'; set key top left Left reverse",
+        "set border 3; set grid ytics linecolor '#cccccc'; set key below Left reverse",
     ]
     plots = []
     colours = {True: iter(_WEFT_COLOURS), False: iter(_PEER_COLOURS)}
     for index, ((is_weft, name), lines) in enumerate(points.items()):
         script += [f"$line{index} << END", *lines, "END"]
         style = f"linecolor '{next(colours[is_weft])}' pointtype {_POINT_SHAPES[index]}"
-        plots.append(f"$line{index} with yerrorbars {style} pointsize 0 notitle")
-        plots.append(
-            f"$line{index} with linespoints {style} pointsize 0.7 linewidth 2 title {_quoted(name)}"
-        )
+        style += " pointsize 0.7"
+        plots.append(f"$line{index} with yerrorbars {style} notitle")
+        plots.append(f"$line{index} with linespoints {style} linewidth 2 title {_quoted(name)}")
     script.append("plot " + ", ".join(plots))
     return str(LOCAL.run("gnuplot", "--default-settings", input="\n".join(script) + "\n").stdout)

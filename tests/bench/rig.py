@@ -26,7 +26,7 @@ BARE = BUILD_DIR / "tests/weft-bench-bare"
 _RUN_TIMEOUT = 20.0
 
 
-class RunError(Exception):
+class RunError(RuntimeError):
     """A program failed or hung."""
 
 

@@ -57,9 +57,10 @@ class _Runner:
         # machine each can take milliseconds.
         trial = min(2000, round(seconds / _TRIAL_SECONDS_EACH), 16 * MIB // self.row.size)
         self._operations = max(2, trial)
+        self._runs = 0
 
     def run(self) -> float | None:
-        """A figure. A peer that fails drops out; Weft may not."""
+        """A figure, unless the run was a trial. A peer that fails drops out; Weft may not."""
         try:
             seconds_each = self._run(self._operations)
         except RunError as error:
@@ -67,8 +68,12 @@ class _Runner:
                 raise
             self.series.error = str(error)
             return None
+        share_filled = self._operations * seconds_each / self._seconds
         self._operations = max(4, round(self._seconds / seconds_each))
-        return self.row.figure(seconds_each)
+        self._runs += 1
+        # A slow start misleads the first trial, and would weigh too much in so short a sample.
+        is_trial = self._runs == 1 or (self._runs == 2 and share_filled < 0.25)
+        return None if is_trial else self.row.figure(seconds_each)
 
     def costs(self, distance: str) -> list[float]:
         return [self.row.cost(figure) for figure in self.series.figures(distance)]

@@ -70,6 +70,7 @@ void Idle(const Workload& workload) {
 // end of the second has talked to `depth` peers that then fall silent. Prints the median one-way
 // times of the two, and the median of their ratios.
 void Crowd(const Workload& workload) {
+  constexpr std::chrono::milliseconds kSilence(500);
   const uint64_t burst = absl::GetFlag(FLAGS_burst);
   const Side side;
   WeftMessenger alone(Options());
@@ -78,6 +79,8 @@ void Crowd(const Workload& workload) {
   while (crowd.size() < workload.depth) {
     Converse(crowded, crowd.emplace_back(Options()), workload.size, 1);
   }
+  const auto silent_since = std::chrono::steady_clock::now();
+  while (std::chrono::steady_clock::now() < silent_since + kSilence) crowded.Progress();
   alone.Connect(side.Exchange(alone.Name()));
   crowded.Connect(side.Exchange(crowded.Name()));
 

@@ -180,6 +180,15 @@ def test_a_peer_that_is_far_behind_another_gets_only_two_turns():
     assert [len(each.samples) for each in everyone] == [5, 5, 5, 2]
 
 
+def test_a_run_that_a_slow_start_made_short_is_no_sample():
+    times = iter([1e-3, 2e-6, 1e-6])
+    slow_starter = contestant("weft", lambda _count: next(times))
+
+    (only,) = take_samples([slow_starter], lambda: NEAR, samples=1, seconds=1)
+
+    assert only.figures("near") == [1]
+
+
 def test_a_peer_may_fail_but_weft_may_not():
     def broken(_count):
         raise RunError("broken")

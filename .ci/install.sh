@@ -61,6 +61,29 @@ install_generator() {
     (cd "$directory" && npm ci --no-audit --no-fund)
 }
 
+# What the dataplane and its tests link, for arm64. They are unpacked, and apt keeps their lists in
+# a directory of its own, so the system gains no second architecture.
+install_arm64_libraries() {
+  local packages=(libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libssl-dev libssl3
+    libxxhash-dev libxxhash0 libfabric-dev libfabric1 ibverbs-providers libibverbs-dev libibverbs1
+    libnl-3-dev libnl-route-3-dev)
+  local unpacked=$cache/arm64
+  [[ $(cat "$unpacked/packages" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  echo "Unpacking Debian's arm64 libraries into $unpacked"
+  rm -rf "$unpacked"
+  mkdir -p "$unpacked/apt/lists/partial"
+  (
+    cd "$unpacked/apt" || exit
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+      -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o Dir::State::Status=/dev/null)
+    "${apt[@]}" update
+    "${apt[@]}" download "${packages[@]}"
+    for package in ./*.deb; do dpkg-deb --extract "$package" ..; done
+  )
+  rm -r "$unpacked/apt"
+  echo "${packages[*]}" >"$unpacked/packages"
+}
+
 # from_conda_forge DIRECTORY PACKAGE...
 from_conda_forge() {
   command -v micromamba >/dev/null || {

@@ -42,6 +42,12 @@ class List {
     first_ = next;
   }
 
+  // Removes all items before `item`, or all if it is null. The caller has cleared their links.
+  void DropBefore(T* item) {
+    (item != nullptr ? (item->*kLinks).previous : last_) = nullptr;
+    first_ = item;
+  }
+
   void Include(T& item) {
     if (!Contains(item)) PushBack(item);
   }

@@ -191,6 +191,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   const Binding& BindingOf(Operation operation) const { return bindings_[ClassOf(operation)]; }
 
   // engine.cc: progress, timers and closing.
+  size_t EndPass(size_t work);
+  void CountPoll();
   size_t ProgressBeyondRings();
   void DoChores();
   // Runs all timers, and returns when a sleeper must wake for them.
@@ -219,6 +221,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void SetPeer(Op& op, Peer peer);
   Completion& NewEntry(Queue& queue, Operation operation, uint64_t context, PeerState* peer,
                        bool tagged = false, bool has_data = false);
+  void StartEntry(Completion& entry, Operation operation, uint64_t context, const PeerState* peer,
+                  bool tagged, bool has_data) const;
   void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
   void Count(Tally* counter, Transport transport, Operation operation, uint64_t bytes);
   void Advance(Tally& counter);
@@ -279,6 +283,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   bool TrySendTo(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   bool TrySendAfar(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   size_t Drain(LocalChannel& channel);
+  size_t DrainInto(LocalChannel& channel, std::span<Completion> completions);
+  template <uint8_t kFlags>
+  size_t DrainKindInto(LocalChannel& channel, std::span<Completion> completions);
   template <uint8_t kFlags>
   std::optional<bool> TryDeliver(PeerState& peer, Transport transport, ConstBytes record);
   bool DispatchQuickly(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);

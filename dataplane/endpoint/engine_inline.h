@@ -56,6 +56,13 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
                                                            bool tagged, bool has_data) {
   if (peer != nullptr) Identify(*peer);
   Completion& entry = queue.Append(operation);
+  StartEntry(entry, operation, context, peer, tagged, has_data);
+  return entry;
+}
+
+[[gnu::always_inline]] inline void Engine::StartEntry(Completion& entry, Operation operation,
+                                                      uint64_t context, const PeerState* peer,
+                                                      bool tagged, bool has_data) const {
   entry.context = context;
   entry.peer = peer != nullptr ? peer->shown : kAnyPeer;
   entry.user_id = peer != nullptr ? peer->user_id : kNoUserId;
@@ -70,7 +77,6 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
                              uint64_t{tagged} << 40 | uint64_t{has_data} << 48;
   std::memcpy(reinterpret_cast<std::byte*>(&entry) + offsetof(Completion, endpoint), &last_word,
               sizeof last_word);
-  return entry;
 }
 
 [[gnu::always_inline]] inline void Engine::Count(Tally* counter, Transport transport,
@@ -104,11 +110,8 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
   counters.receive_queue_depth.Set(unfinished_receives_);
 }
 
-[[gnu::always_inline]] inline size_t Engine::Progress() {
-  size_t work = 0;
-  for (LocalChannel* channel : paired_.polled()) {
-    if (channel->HasRecord()) work += Drain(*channel);
-  }
+// What follows the local rings, which gave `work`.
+[[gnu::always_inline]] inline size_t Engine::EndPass(size_t work) {
   if (uplink_.HasWork() || !backlog_.empty() || has_chores_ || config_.mailbox->has_mail() ||
       paired_.knocked()) {
     work += ProgressBeyondRings();
@@ -119,11 +122,23 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
   return work;
 }
 
-[[gnu::always_inline]] inline size_t Engine::Poll() {
-  const size_t work = Progress();
+[[gnu::always_inline]] inline size_t Engine::Progress() {
+  size_t work = 0;
+  for (LocalChannel* channel : paired_.polled()) {
+    if (channel->HasRecord()) work += Drain(*channel);
+  }
+  return EndPass(work);
+}
+
+[[gnu::always_inline]] inline void Engine::CountPoll() {
   if (++polls_ == next_clock_poll_) [[unlikely]] {
     ReadClock();
   }
+}
+
+[[gnu::always_inline]] inline size_t Engine::Poll() {
+  const size_t work = Progress();
+  CountPoll();
   return work;
 }
 

@@ -179,10 +179,89 @@ template <uint8_t kFlags>
   });
 }
 
+// Delivers messages of one kind for as long as the oldest receive takes each whole. Their entries
+// go straight to the program, and the books are done once for all of them.
+template <uint8_t kFlags>
+[[gnu::noinline, gnu::flatten]] size_t Engine::DrainKindInto(LocalChannel& channel,
+                                                             std::span<Completion> completions) {
+  constexpr bool kHasData = (kFlags & MessageFlags::kData) != 0;
+  constexpr size_t kHeadBytes = kHasData ? 16 : 8;
+  OpList* receives = matchers_[kFlags & MessageFlags::kTagged].unindexed_receives();
+  if (receives == nullptr) return 0;
+  PeerState& peer = channel.peer();
+  Op* receive = receives->first();
+  Completion* entry = completions.data();
+  const Completion* const end = entry + completions.size();
+  uint64_t bytes = 0;
+  const size_t count = channel.DrainWhile([&](RecordKind kind, ConstBytes record) {
+    if (kind != MessageKind(kFlags) || receive == nullptr || entry == end) return false;
+    // A record that is too short for its head gets a size that no message has.
+    const size_t size = record.size() - kHeadBytes;
+    uint64_t tag = 0;
+    if (size > kEagerLimit || !Take(record, tag) || size > receive->buffer_size ||
+        !Matcher::Takes(*receive, peer.handle, tag) || !receive->plain || !receive->report ||
+        !entry->status.ok()) [[unlikely]] {
+      return false;
+    }
+    std::byte* const buffer = receive->buffer;
+    StartEntry(*entry, Operation::kReceive, receive->context, &peer,
+               (kFlags & MessageFlags::kTagged) != 0, kHasData);
+    entry->size = entry->message_size = size;
+    entry->tag = tag;
+    entry->buffer = buffer;
+    if (kHasData) std::memcpy(&entry->data, record.data(), 8);
+    ++entry;
+    bytes += size;
+    if (receive->peer.generation != 0) --peer.unfinished_receives;
+    Op* next = std::exchange(receive->links, {}).next;
+    ops_.Release(*std::exchange(receive, next));
+    CopyBytes(buffer, record.data() + kHeadBytes - 8, size);
+    return true;
+  });
+  if (count == 0) return 0;
+  receives->DropBefore(receive);
+  unfinished_receives_ -= count;
+  EndpointCounters::Traffic& traffic =
+      counters_
+          .traffic[static_cast<size_t>(Transport::kShm)][static_cast<size_t>(Operation::kReceive)];
+  traffic.operations.Add(count);
+  traffic.bytes.Add(bytes);
+  return count;
+}
+
+[[gnu::always_inline]] inline size_t Engine::DrainInto(LocalChannel& channel,
+                                                       std::span<Completion> completions) {
+  constexpr uint8_t kTagged = MessageFlags::kTagged;
+  constexpr uint8_t kTaggedWithData = kTagged | MessageFlags::kData;
+  if (!channel.peer().lost.ok()) return 0;
+  Identify(channel.peer());
+  const RecordKind kind = channel.NextKind();
+  if (kind == MessageKind(kTagged)) return DrainKindInto<kTagged>(channel, completions);
+  if (kind == MessageKind(kTaggedWithData))
+    return DrainKindInto<kTaggedWithData>(channel, completions);
+  return kind == MessageKind(0) ? DrainKindInto<0>(channel, completions) : 0;
+}
+
 [[gnu::flatten]] size_t Engine::PollAlone(Queue& queue, std::span<Completion> completions) {
-  Poll();
-  if (queue.size() == 0) return 0;
-  const size_t count = queue.Take(completions);
+  const Binding& receives = BindingOf(Operation::kReceive);
+  size_t count = 0;
+  size_t work = 0;
+  for (LocalChannel* channel : paired_.polled()) {
+    if (!channel->HasRecord()) continue;
+    // No entry may pass one that is in the queue.
+    const bool direct =
+        queue.size() == 0 && receives.queue == &queue && receives.counter == nullptr;
+    const size_t delivered = direct ? DrainInto(*channel, completions.subspan(count)) : 0;
+    count += delivered;
+    work += delivered != 0 ? delivered : Drain(*channel);
+  }
+  EndPass(work);
+  CountPoll();
+  if (queue.size() != 0) {
+    count += queue.Take(completions.subspan(count));
+  } else if (count == 0) {
+    return 0;
+  }
   PublishLevels();
   return count;
 }

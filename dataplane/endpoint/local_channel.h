@@ -33,6 +33,12 @@ class LocalChannel final : public Channel {
   // Returns their number.
   template <typename Deliver>
   size_t Drain(Deliver deliver);
+  // The same for as long as take(kind, record) takes them, which must not use the channel. A record
+  // that it declines stays in the ring.
+  template <typename Take>
+  size_t DrainWhile(Take take);
+  // The kind of the record that HasRecord has seen. The peer may change it at any time.
+  RecordKind NextKind() const { return static_cast<RecordKind>(reader_.NextKind()); }
   PeerState& peer() const { return peer_; }
 
   enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
@@ -106,6 +112,11 @@ class LocalChannel final : public Channel {
     pacer_.Reset();
     doorbell_.RingIfAsleep();
   }
+  void OnRead(size_t records, bool caught_up) {
+    pacer_.OnRead(records, caught_up);
+    reader_.Release();
+    doorbell_.RingIfAsleep();
+  }
   void OnCorrupt();
   bool Open();
   RingMemory OutgoingRing() const;
@@ -162,9 +173,25 @@ size_t LocalChannel::Drain(Deliver deliver) {
     reader_.Pop(record);
     more = deliver(static_cast<RecordKind>(record.kind), record.payload);
   }
-  pacer_.OnRead(count, more && count < kBatchRecords);
-  reader_.Release();
-  doorbell_.RingIfAsleep();
+  OnRead(count, more && count < kBatchRecords);
+  return count;
+}
+
+template <typename Take>
+size_t LocalChannel::DrainWhile(Take take) {
+  // A copy stays in registers.
+  RingReader reader = reader_;
+  size_t count = 0;
+  RingRecord record;
+  bool more = false;
+  for (;; ++count) {
+    more = reader.Peek(record) == RingReader::Peeked::kRecord;
+    if (!more || !take(static_cast<RecordKind>(record.kind), record.payload)) break;
+    reader.Pop(record);
+  }
+  if (count == 0) return 0;
+  reader_ = reader;
+  OnRead(count, !more);
   return count;
 }
 

@@ -118,6 +118,14 @@ class Matcher {
     return !fresh_.empty();
   }
 
+  // All receives, oldest first, or null if some are indexed.
+  OpList* unindexed_receives() { return indexed_ == 0 ? &fresh_ : nullptr; }
+  static bool Takes(const Op& receive, Peer from, uint64_t tag) {
+    const auto wanted = std::bit_cast<uint64_t>(receive.peer);
+    return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
+           (wanted == 0 || wanted == std::bit_cast<uint64_t>(from));
+  }
+
   void AddMessage(Unexpected& message) {
     messages_.Add(message);
     arrivals_.PushBack(message);
@@ -138,12 +146,6 @@ class Matcher {
     uint64_t ignore = 0;
     TagTable<Op, &Op::links> receives;
   };
-
-  static bool Takes(const Op& receive, Peer from, uint64_t tag) {
-    const auto wanted = std::bit_cast<uint64_t>(receive.peer);
-    return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
-           (wanted == 0 || wanted == std::bit_cast<uint64_t>(from));
-  }
 
   [[gnu::noinline]] Op* Search(Peer from, uint64_t tag);
   [[gnu::noinline]] Unexpected* Search(const Op& receive);

@@ -30,6 +30,10 @@ class RemoteChannel final : public Channel {
   // Answers a signal from a peer that has no channel and will get none.
   static void Refuse(RingWriter& ring, ChannelHeader signal);
 
+  bool Serves(const ChannelHeader& header) const {
+    return header.peer == peer_id_ && header.route == route_.id && route_.id != 0;
+  }
+
   // From the uplink. OnData returns what ChannelEvents::OnRecord does.
   bool OnData(const ChannelHeader& header, ConstBytes record);
   void OnSignal(const ChannelHeader& header, ConstBytes payload);

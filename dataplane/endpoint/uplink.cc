@@ -131,10 +131,11 @@ bool Uplink::Dispatch(const RingRecord& record) {
 }
 
 RemoteChannel* Uplink::ChannelOf(const ChannelHeader& header, bool create) {
+  if (last_channel_ != nullptr && last_channel_->Serves(header)) return last_channel_;
   const auto route = routes_up_.find(header.route);
   if (route == routes_up_.end()) return nullptr;
   const auto channel = route->second->channels.find(header.peer);
-  if (channel != route->second->channels.end()) return channel->second;
+  if (channel != route->second->channels.end()) return last_channel_ = channel->second;
   return create ? events_.OnNewRemotePeer(route->second->gateway, header.peer) : nullptr;
 }
 

@@ -63,7 +63,10 @@ class Uplink {
 
   // For channels.
   void Schedule(RemoteChannel& channel) { behind_.Include(channel); }
-  void Forget(RemoteChannel& channel) { behind_.Exclude(channel); }
+  void Forget(RemoteChannel& channel) {
+    behind_.Exclude(channel);
+    if (last_channel_ == &channel) last_channel_ = nullptr;
+  }
   RingWriter& ring() { return up_; }
   const Doorbell& doorbell() const { return doorbell_; }
   Staging& staging() { return staging_; }
@@ -89,6 +92,7 @@ class Uplink {
   Doorbell doorbell_;
   List<RemoteChannel, &RemoteChannel::links> behind_;
   List<Route, &Route::request_links> to_request_;
+  RemoteChannel* last_channel_ = nullptr;  // That a record came for.
 
   UplinkEvents& events_;
   const UplinkLayout layout_;

@@ -69,6 +69,8 @@ class RingReader {
            RingMemory::Stamp(position_);
   }
 
+  uint8_t NextKind() const { return memory_.Header(position_).load(std::memory_order_relaxed); }
+
   // Shows the next record, which stays valid until Release.
   Peeked Peek(RingRecord& record) {
     for (;;) {

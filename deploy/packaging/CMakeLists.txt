@@ -36,4 +36,5 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weft.pc DESTINATION ${CMAKE_INSTALL_LI
 
 if(NOT WEFT_DATAPLANE_ONLY)
   install(TARGETS weftd weftctl COMPONENT programs)
+  include(deb.cmake)
 endif()

@@ -12,6 +12,7 @@
 #include "service/weftd/gateway.h"
 #include "service/weftd/host.h"
 #include "service/weftd/plugin_mode.h"
+#include "service/weftd/service_manager.h"
 #include "service/weftd/settings.h"
 
 namespace weft::weftd {
@@ -68,6 +69,7 @@ int Serve(const ModeSettings& settings) {
 
   absl::StatusOr<std::unique_ptr<Mode>> running = Mode::Start(settings);
   if (!running.ok()) return Fail(kFailure, running.status());
+  AnnounceReadiness();
   int signal = 0;
   sigwait(&stop_signals, &signal);
   spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");

@@ -10,6 +10,7 @@ import pytest
 
 from support import ROOT, wait_until
 from support.attach_client import Code
+from support.traffic import start_traffic
 from support.volume import project
 
 SECRET = "a secret of the fabric"
@@ -210,6 +211,41 @@ def test_a_removed_domain_serves_its_programs_until_they_end(node, connect):
     client.close()
     node.await_names([])
     node.await_no_error()
+
+
+def start_job(testbed, seed):
+    """Two nodes, and verified round trips between them."""
+    nodes = [Node(testbed, name, WHOLE + EXTRA) for name in ("near", "far")]
+    gateways = [node.gateway for node in nodes]
+    domains = ("ml/extra", "ml/extra")
+    traffic = start_traffic(testbed, "ping-pong", *gateways, seed, domains=domains, max_gap_us=2000)
+    traffic.active.expect_progress()
+    return nodes, traffic
+
+
+def test_a_job_outlasts_changed_bad_and_emptied_manifests(testbed, seed):
+    nodes, traffic = start_job(testbed, seed)
+    for node in nodes:
+        node.apply(WHOLE.replace("90s", "80s") + EXTRA)
+    project(nodes[0].secrets, {})
+    nodes[0].await_error("secret_file")
+    for node in nodes:
+        node.apply("[]")
+    traffic.active.expect_progress()
+    traffic.stop()
+    for node in nodes:
+        node.await_names([])
+
+
+def test_a_new_secret_shuts_out_the_old_one_at_once(testbed, seed):
+    (near, far), traffic = start_job(testbed, seed)
+    secrets = {"ml": "the next secret", "train": TOKEN}
+    project(near.secrets, secrets)
+    assert "rekeyed" in traffic.active.expect("error")["message"]
+    ping = ("ping", far.gateway.address, "--fabric", "ml", "--count", 1)
+    assert near.ctl(*ping, check=False).returncode != 0
+    project(far.secrets, secrets)
+    wait_until(lambda: near.ctl(*ping, check=False).returncode == 0, "both to have the new secret")
 
 
 def test_a_removed_region_waits_for_those_who_may_have_it_open(node, connect):

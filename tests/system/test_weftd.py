@@ -63,7 +63,7 @@ def test_every_flag_is_a_key_and_is_documented(testbed, config):
     settings = check(
         *("--config", testbed.pki.gateway_files / "weftd.yaml", "--audit-log", "audit.log"),
         *("--advertise", "127.0.0.2", "--region-budget", "1 gib", "--allow-peer", "127.0.0.0/8"),
-        *("--pod-dir", "pods"),
+        *("--pod-dir", "pods", "--manifest-dir", "manifests"),
     )
     assert set(settings) == flags - {"config", "check", "version"}
     assert check("--config", config(yaml.safe_dump(settings))) == settings

@@ -49,6 +49,26 @@ template <WireStruct T>
   return true;
 }
 
+// memcpy for up to 64 bytes, with no call.
+[[gnu::always_inline]] inline void CopyFewBytes(std::byte* to, const std::byte* from, size_t size) {
+  const auto both_ends = [=](size_t each) {
+    std::memcpy(to, from, each);
+    std::memcpy(to + size - each, from + size - each, each);
+  };
+  if (size - 8 <= 8) [[likely]] {
+    both_ends(8);
+  } else if (size > 32) {
+    both_ends(32);
+  } else if (size > 16) {
+    both_ends(16);
+  } else if (size >= 4) {
+    both_ends(4);
+  } else if (size != 0) {
+    both_ends(1);
+    to[size / 2] = from[size / 2];
+  }
+}
+
 // memcpy that allows null for no bytes, and makes no call for up to 16.
 inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
   if (size > 16) {

@@ -72,7 +72,7 @@ Engine::~Engine() {
     ReadMail();
     ++work;
   }
-  if (uplink_.HasWork()) work += uplink_.Poll();
+  if (uplink_.HasWork()) work += uplink_.Poll(BatchLimit(Uplink::kBatchRecords));
   if (!backlog_.empty()) work += AdvanceBacklog();
   if (has_chores_) {
     DoChores();

@@ -191,6 +191,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   const Binding& BindingOf(Operation operation) const { return bindings_[ClassOf(operation)]; }
 
   // engine.cc: progress, timers and closing.
+  size_t BatchLimit(size_t most) const;
   size_t EndPass(size_t work);
   void CountPoll();
   size_t ProgressBeyondRings();
@@ -259,6 +260,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   PeerState* Find(Peer peer) const;
   PeerState* Lookup(Peer peer);
   PeerState* LookupInBook(Peer peer);
+  bool IsIdentified(const PeerState& peer) const;
   void Identify(PeerState& peer);
   void ConsultBook(PeerState& peer);
   void WatchBook();
@@ -279,9 +281,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void OnPeerLost(PeerState& peer, const Status& cause) override;
 
   // engine_quick.cc.
-  template <bool kLocal, bool kTagged>
-  bool TrySendTo(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
-  bool TrySendAfar(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
+  bool MaySendAtOnce(const PeerState& peer, size_t size, const SendOptions& options,
+                     bool report) const;
+  bool TrySendLine(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
+  bool TrySendRecord(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   size_t Drain(LocalChannel& channel);
   size_t DrainInto(LocalChannel& channel, std::span<Completion> completions);
   template <uint8_t kFlags>

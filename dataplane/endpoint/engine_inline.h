@@ -29,8 +29,12 @@ inline PeerState* Engine::Find(Peer peer) const {
   return LookupInBook(peer);
 }
 
+inline bool Engine::IsIdentified(const PeerState& peer) const {
+  return peer.book_version == book_version_->load(std::memory_order_relaxed);
+}
+
 inline void Engine::Identify(PeerState& peer) {
-  if (peer.book_version != book_version_->load(std::memory_order_relaxed)) [[unlikely]] {
+  if (!IsIdentified(peer)) [[unlikely]] {
     ConsultBook(peer);
   }
 }
@@ -108,6 +112,15 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
   counters.completion_queue_depth.Set(depth_queues_[0]->size() + (second ? second->size() : 0));
   counters.send_queue_depth.Set(unfinished_sends_);
   counters.receive_queue_depth.Set(unfinished_receives_);
+}
+
+// How many records to take from a ring now. A program whose receives have all completed is about to
+// post more. A whole batch would be held as unexpected, complete those at once, and so for ever.
+inline size_t Engine::BatchLimit(size_t most) const {
+  const Queue* queue = BindingOf(Operation::kReceive).queue;
+  if (unfinished_receives_ != 0 || queue == nullptr) return most;
+  const size_t unpolled = queue->size() - queue->outbound();
+  return unpolled == 0 ? most : std::clamp<size_t>(unpolled / 4, 1, most);
 }
 
 // What follows the local rings, which gave `work`.

@@ -1,6 +1,6 @@
 // The paths of short messages, which need no Op to send and little of one to receive. Whatever is
 // unusual or wrong is left to the general paths, so nothing here makes an error.
-#include <array>
+
 #include <bit>
 #include <cstring>
 #include <optional>
@@ -14,6 +14,10 @@ constexpr uint32_t kReceivesInCache = 4096;
 
 uintptr_t Bits(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
+uint8_t FlagsOf(const SendOptions& options) {
+  return (options.tag ? MessageFlags::kTagged : 0) | (options.data ? MessageFlags::kData : 0);
+}
+
 // A list has no single buffer, so the common case takes one test.
 template <typename Void>
 bool IsOnePiece(const BasicBuffers<Void>& buffers) {
@@ -22,51 +26,73 @@ bool IsOnePiece(const BasicBuffers<Void>& buffers) {
 
 }  // namespace
 
-template <bool kLocal, bool kTagged>
-[[gnu::always_inline]] inline bool Engine::TrySendTo(PeerState& peer, const ConstBuffers& message,
-                                                     const SendOptions& options) {
-  const ConstBytes bytes(message.single().data(), message.single().size());
-  const Binding& binding = BindingOf(Operation::kSend);
-  const bool report = binding.Reports(options.report, options.inject);
-  const auto highest = kLocal ? CompletionLevel::kTransmit : CompletionLevel::kInject;
+[[gnu::always_inline]] inline bool Engine::MaySendAtOnce(const PeerState& peer, size_t size,
+                                                         const SendOptions& options,
+                                                         bool report) const {
   // One branch for all of these.
   const bool obstacle = (hazards_ | Bits(options.trigger.counter) | Bits(peer.waiting.first()) |
                          static_cast<uintptr_t>(options.fence)) != 0;
-  if (obstacle || !IsOnePiece(message) || bytes.size() >= quick_send_bound_[kTagged] ||
-      options.level > highest || !peer.lost.ok() ||
-      !HasSendRoom(binding, report, peer.unfinished_sends)) [[unlikely]] {
-    return false;
-  }
+  return !obstacle && size < quick_send_bound_[options.tag.has_value()] && peer.lost.ok() &&
+         HasSendRoom(BindingOf(Operation::kSend), report, peer.unfinished_sends);
+}
 
-  const auto write = [&](uint8_t flags, const auto& head) {
-    const RecordKind kind = MessageKind(flags | static_cast<uint8_t>(kTagged));
-    return kLocal ? peer.local->TrySendNow(kind, head, bytes)
-                  : peer.channel->TrySend(kind, ToleratedByWholeMessage(bytes.size()),
-                                          AsBytes(head), bytes);
-  };
-  static_assert(MessageFlags::kTagged == 1);
-  const uint64_t tag = kTagged ? options.tag.value_or(0) : 0;
-  const bool has_data = __builtin_expect(options.data.has_value(), false);
-  if (!(has_data ? write(MessageFlags::kData, std::array{tag, *options.data}) : write(0, tag)))
-      [[unlikely]] {
+// A message of one cache line, to a local peer. It gives up on whatever would take a call.
+[[gnu::always_inline]] inline bool Engine::TrySendLine(PeerState& peer, const ConstBuffers& message,
+                                                       const SendOptions& options) {
+  const size_t size = message.single().size();
+  const size_t head_bytes = options.data ? 16 : 8;
+  LocalChannel* channel = peer.local;
+  if (channel == nullptr || size > RingWriter::kLineBytes - head_bytes) return false;
+  const Binding& binding = BindingOf(Operation::kSend);
+  const bool report = binding.Reports(options.report, options.inject);
+  std::byte* room = channel->ReserveLine();
+  if (room == nullptr || !IsOnePiece(message) || options.level > CompletionLevel::kTransmit ||
+      !MaySendAtOnce(peer, size, options, report) ||
+      (report && (binding.queue->must_grow() || !IsIdentified(peer)))) [[unlikely]] {
     return false;
   }
-  const size_t size = bytes.size();
+  const bool tagged = options.tag.has_value();
+  const uint64_t tag = options.tag.value_or(0);
+  std::memcpy(room, &tag, 8);
+  if (options.data) std::memcpy(room + 8, &*options.data, 8);
+  CopyFewBytes(room + head_bytes, message.single().data(), size);
+  channel->CommitLine(room, MessageKind(FlagsOf(options)), head_bytes + size);
   if (report) {
-    Completion& entry = NewEntry(*binding.queue, Operation::kSend, options.context, &peer, kTagged);
+    Completion& entry = binding.queue->AppendWithoutGrowing(Operation::kSend);
+    StartEntry(entry, Operation::kSend, options.context, &peer, tagged, false);
     entry.size = entry.message_size = size;
     entry.tag = tag;
   }
-  Count(binding.counter, kLocal ? Transport::kShm : peer.channel->transport(), Operation::kSend,
-        size);
+  Count(binding.counter, Transport::kShm, Operation::kSend, size);
+  channel->OnSent();
   return true;
 }
 
-[[gnu::noinline, gnu::flatten]] bool Engine::TrySendAfar(PeerState& peer,
-                                                         const ConstBuffers& message,
-                                                         const SendOptions& options) {
-  return options.tag ? TrySendTo<false, true>(peer, message, options)
-                     : TrySendTo<false, false>(peer, message, options);
+// Any message that travels whole.
+[[gnu::noinline, gnu::flatten]] bool Engine::TrySendRecord(PeerState& peer,
+                                                           const ConstBuffers& message,
+                                                           const SendOptions& options) {
+  const ConstBytes bytes(message.single().data(), message.single().size());
+  const Binding& binding = BindingOf(Operation::kSend);
+  const bool report = binding.Reports(options.report, options.inject);
+  const auto highest =
+      peer.local != nullptr ? CompletionLevel::kTransmit : CompletionLevel::kInject;
+  const uint64_t head[] = {options.tag.value_or(0), options.data.value_or(0)};
+  if (!IsOnePiece(message) || options.level > highest ||
+      !MaySendAtOnce(peer, bytes.size(), options, report) ||
+      !peer.channel->TrySend(MessageKind(FlagsOf(options)), ToleratedByWholeMessage(bytes.size()),
+                             std::as_bytes(std::span(head, options.data ? 2 : 1)), bytes))
+      [[unlikely]] {
+    return false;
+  }
+  if (report) {
+    Completion& entry =
+        NewEntry(*binding.queue, Operation::kSend, options.context, &peer, options.tag.has_value());
+    entry.size = entry.message_size = bytes.size();
+    entry.tag = head[0];
+  }
+  Count(binding.counter, peer.channel->transport(), Operation::kSend, bytes.size());
+  return true;
 }
 
 [[gnu::flatten]] bool Engine::TrySend(Peer to, const ConstBuffers& message,
@@ -75,9 +101,7 @@ template <bool kLocal, bool kTagged>
   if (peer == nullptr) [[unlikely]] {
     return false;
   }
-  if (peer->local == nullptr) return TrySendAfar(*peer, message, options);
-  return options.tag ? TrySendTo<true, true>(*peer, message, options)
-                     : TrySendTo<true, false>(*peer, message, options);
+  return TrySendLine(*peer, message, options) || TrySendRecord(*peer, message, options);
 }
 
 [[gnu::flatten]] bool Engine::TryReceive(const Buffers& into, const ReceiveOptions& options) {
@@ -174,9 +198,11 @@ template <uint8_t kFlags>
 }
 
 [[gnu::noinline, gnu::flatten]] size_t Engine::Drain(LocalChannel& channel) {
-  return channel.Drain([this, &peer = channel.peer()](RecordKind kind, ConstBytes record) {
-    return DispatchQuickly(peer, Transport::kShm, kind, record);
-  });
+  return channel.Drain(
+      [this, &peer = channel.peer()](RecordKind kind, ConstBytes record) {
+        return DispatchQuickly(peer, Transport::kShm, kind, record);
+      },
+      BatchLimit(LocalChannel::kBatchRecords));
 }
 
 // Delivers messages of one kind for as long as the oldest receive takes each whole. Their entries

@@ -28,11 +28,12 @@ class LocalChannel final : public Channel {
   bool paired() const { return mine_ != nullptr; }
   int socket() const { return pairing_.socket.get(); }
 
-  bool HasRecord() { return !pacer_.Resting() && reader_.HasRecord(); }
-  // Passes one batch of records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
+  bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
+  static constexpr size_t kBatchRecords = 64;
+  // Passes up to `most` records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
   // Returns their number.
   template <typename Deliver>
-  size_t Drain(Deliver deliver);
+  size_t Drain(Deliver deliver, size_t most = kBatchRecords);
   // The same for as long as take(kind, record) takes them, which must not use the channel. A record
   // that it declines stays in the ring.
   template <typename Take>
@@ -71,16 +72,22 @@ class LocalChannel final : public Channel {
 
   Transport transport() const override { return Transport::kShm; }
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
-  // The same for a message, inlined, while the peer is there and asks for no restraint.
-  template <WireStruct Head>
-  [[gnu::always_inline]] bool TrySendNow(RecordKind kind, const Head& head, ConstBytes rest) {
-    if (!open_ || (theirs_->closed.load(std::memory_order_relaxed) |
-                   theirs_->pressure.load(std::memory_order_relaxed)) != 0) [[unlikely]] {
-      return false;
-    }
-    if (!writer_.Write(kind, head, rest)) return false;
-    OnSent();
-    return true;
+  // RingWriter's two, for a message, while the peer is there and asks for no restraint.
+  std::byte* ReserveLine() const {
+    // A writer has no line at hand before its first record, so `theirs_` is set.
+    std::byte* room = writer_.ReserveLine();
+    return room != nullptr && (theirs_->closed.load(std::memory_order_relaxed) |
+                               theirs_->pressure.load(std::memory_order_relaxed)) == 0
+               ? room
+               : nullptr;
+  }
+  void CommitLine(std::byte* room, RecordKind kind, size_t size) {
+    writer_.CommitLine(room, static_cast<uint8_t>(kind), size);
+  }
+  // Follows each record.
+  void OnSent() {
+    pacer_.Reset();
+    doorbell_.RingIfAsleep();
   }
   bool HasRoom(size_t size) override;
   void Watch() override;
@@ -108,12 +115,8 @@ class LocalChannel final : public Channel {
     return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
            pressure() <= tolerated;
   }
-  void OnSent() {
-    pacer_.Reset();
-    doorbell_.RingIfAsleep();
-  }
-  void OnRead(size_t records, bool caught_up) {
-    pacer_.OnRead(records, caught_up);
+  void OnRead(uint64_t start, size_t records, bool caught_up) {
+    pacer_.OnRead(reader_, records, reader_.position() - start, caught_up);
     reader_.Release();
     doorbell_.RingIfAsleep();
   }
@@ -158,12 +161,12 @@ class LocalChannel final : public Channel {
 };
 
 template <typename Deliver>
-size_t LocalChannel::Drain(Deliver deliver) {
-  constexpr size_t kBatchRecords = 64;
+size_t LocalChannel::Drain(Deliver deliver, size_t most) {
+  const uint64_t start = reader_.position();
   size_t count = 0;
   RingRecord record;
   bool more = true;
-  for (; more && count < kBatchRecords; ++count) {
+  for (; more && count < most; ++count) {
     const RingReader::Peeked peeked = reader_.Peek(record);
     if (peeked != RingReader::Peeked::kRecord) {
       if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
@@ -173,7 +176,7 @@ size_t LocalChannel::Drain(Deliver deliver) {
     reader_.Pop(record);
     more = deliver(static_cast<RecordKind>(record.kind), record.payload);
   }
-  OnRead(count, more && count < kBatchRecords);
+  OnRead(start, count, more && count < most);
   return count;
 }
 
@@ -190,8 +193,7 @@ size_t LocalChannel::DrainWhile(Take take) {
     reader.Pop(record);
   }
   if (count == 0) return 0;
-  reader_ = reader;
-  OnRead(count, !more);
+  OnRead(std::exchange(reader_, reader).position(), count, !more);
   return count;
 }
 

@@ -34,9 +34,13 @@ class Queue : public Waitable {
 
   // A new entry, even if the queue is full. Its status is ok, and the rest is to be filled in.
   [[gnu::always_inline]] Completion& Append(Operation operation) {
-    if (size_ == room_) [[unlikely]] {
+    if (must_grow()) [[unlikely]] {
       Grow();
     }
+    return AppendWithoutGrowing(operation);
+  }
+  bool must_grow() const { return size_ == room_; }
+  [[gnu::always_inline]] Completion& AppendWithoutGrowing(Operation operation) {
     ++size_;
     outbound_ += IsOutbound(operation);
     return *std::exchange(tail_, After(tail_));

@@ -4,49 +4,67 @@
 #include <cstdint>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/shm/ring.h"
 
 namespace weft {
 
 // Keeps a ring's reader off the heels of a writer that streams small records.
 //
-// A reader that has caught up takes each line from the writer just before it is written, and both
-// then wait for every line to cross. Resting briefly lets the writer get away. Only a long, dense
-// stream that we are not answering earns a rest, so an exchange never waits for one.
+// A reader that is close behind prefetches each line from the writer just before it is written, and
+// both then wait for every line to cross. Resting briefly lets the writer get away. Only a long,
+// dense stream that we are not answering earns a rest, so an exchange never waits for one.
 class StreamPacer {
  public:
-  bool Resting() {
-    if (resting_) [[unlikely]] {
-      resting_ = Now() < caught_up_at_ + kRest;
+  bool Resting(const RingReader& reader) {
+    if (rests_ != 0) [[unlikely]] {
+      Review(reader);
     }
-    return resting_;
+    return rests_ != 0;
   }
 
-  void OnRead(size_t records, bool caught_up) {
+  // The reader has come to where it is by `records`, of `bytes` in all.
+  void OnRead(const RingReader& reader, size_t records, size_t bytes, bool caught_up) {
     unanswered_ += records;
-    if (!caught_up || unanswered_ < kStreamRecords) return;
+    if (unanswered_ < kStreamRecords) return;
+    const int64_t read = unanswered_ - read_at_last_look_;
+    if (!caught_up &&
+        (read < kLeadLines || bytes != records * kCacheLine || reader.HasRecordAt(kLeadLines))) {
+      return;
+    }
     const Instant now = Now();
-    resting_ = now - caught_up_at_ < kDenseGap * (unanswered_ - read_at_catch_up_);
-    caught_up_at_ = now;
-    read_at_catch_up_ = unanswered_;
+    rests_ = now - looked_at_ < kDenseGap * read ? 1 : 0;
+    looked_at_ = now;
+    read_at_last_look_ = unanswered_;
   }
 
   // We wrote to the peer, or are about to sleep.
   void Reset() {
     // A sender that streams has few stores to spare.
     if (unanswered_ == 0) return;
-    unanswered_ = 0;
-    resting_ = false;
+    unanswered_ = read_at_last_look_ = 0;
+    rests_ = 0;
   }
 
  private:
   static constexpr int64_t kStreamRecords = 256;
+  // Farther than processors prefetch.
+  static constexpr int64_t kLeadLines = 128;
   static constexpr Duration kDenseGap = std::chrono::nanoseconds(400);
   static constexpr Duration kRest = std::chrono::microseconds(4);
+  static constexpr uint32_t kMostRests = 6;
 
-  bool resting_ = false;
+  // A writer that we have slowed down gets another rest, and one that has got away or stopped none.
+  [[gnu::noinline]] void Review(const RingReader& reader) {
+    if (Now() < looked_at_ + rests_ * kRest) return;
+    const bool slowed = rests_ < kMostRests && reader.HasRecordAt(rests_ * (kRest / kDenseGap)) &&
+                        !reader.HasRecordAt(kLeadLines);
+    rests_ = slowed ? rests_ + 1 : 0;
+  }
+
+  uint32_t rests_ = 0;  // In a row, counting the one under way.
   int64_t unanswered_ = 0;
-  int64_t read_at_catch_up_ = 0;
-  Instant caught_up_at_;
+  int64_t read_at_last_look_ = 0;
+  Instant looked_at_;
 };
 
 }  // namespace weft

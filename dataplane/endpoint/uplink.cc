@@ -7,7 +7,6 @@
 namespace weft {
 namespace {
 
-constexpr size_t kBatchRecords = 256;
 constexpr Duration kRetryInterval = std::chrono::milliseconds(10);
 
 }  // namespace
@@ -48,8 +47,8 @@ void Uplink::Open(Route& route) {
   if (connected_) to_request_.Include(route);
 }
 
-size_t Uplink::Poll() {
-  const size_t drained = Drain();
+size_t Uplink::Poll(size_t most) {
+  const size_t drained = Drain(most);
   return drained + Submit();
 }
 
@@ -72,10 +71,10 @@ size_t Uplink::Submit() {
   return work;
 }
 
-size_t Uplink::Drain() {
+size_t Uplink::Drain(size_t most) {
   size_t count = 0;
   RingRecord record;
-  for (bool more = true; more && count < kBatchRecords; ++count) {
+  for (bool more = true; more && count < most; ++count) {
     if (down_.Peek(record) != RingReader::Peeked::kRecord) break;
     more = Dispatch(record);
     down_.Pop(record);

@@ -44,8 +44,9 @@ class Uplink {
     return down_.HasRecord() || !behind_.empty() || !to_request_.empty() || copier_.has_work() ||
            atomics_.has_work();
   }
-  // Returns the amount of work done.
-  size_t Poll();
+  static constexpr size_t kBatchRecords = 256;
+  // Reads up to `most` records, and returns the amount of work done.
+  size_t Poll(size_t most = kBatchRecords);
   // The half of Poll that writes to the gateway. It calls nothing in the engine.
   size_t Submit();
   // Runs timers. `gateway_deadline` is the mailbox's, read just before. Returns when next due.
@@ -79,7 +80,7 @@ class Uplink {
   SleepFlag& sleep_flag() const { return layout_.header().library_sleep_flag; }
 
  private:
-  size_t Drain();
+  size_t Drain(size_t most = kBatchRecords);
   bool Dispatch(const RingRecord& record);
   RemoteChannel* ChannelOf(const ChannelHeader& header, bool create);
   void OnRouteNotice(UplinkKind kind, ConstBytes payload);

@@ -34,14 +34,15 @@ bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
   std::byte* room = Reserve(head.size() + tail.size());
   if (room == nullptr) return false;
   // The reader is polling the first line, so that is written last, and taken from it only once.
-  constexpr size_t kFirstLine = kCacheLine - RingMemory::kHeaderBytes;
-  const size_t beside = std::min(tail.size(), kFirstLine - std::min(kFirstLine, head.size()));
+
+  const size_t beside = std::min(tail.size(), kLineBytes - std::min(kLineBytes, head.size()));
   copy_(room + head.size() + beside, tail.data() + beside, tail.size() - beside);
   CopyBytes(room + head.size(), tail.data(), beside);
   CopyBytes(room, head.data(), head.size());
   const bool at_claim = position_ % kClaimBytes == 0;
   Commit(kind, head.size() + tail.size());
-  if (at_claim && beside == tail.size()) ClaimAhead();
+  // The next run was claimed before, but a reader that has caught up prefetches some of it back.
+  if (at_claim && beside == tail.size()) Claim(position_, 2 * kClaimBytes - kCacheLine);
   // For a next record of this size, while this one is on its way.
   if (copy_.GainsFromClaiming(tail.size() - beside)) Claim(position_ + kCacheLine, tail.size());
   return true;
@@ -66,6 +67,8 @@ void RingWriter::Publish(uint8_t kind, size_t size, size_t footprint) {
   if (next < payload_until_) memory_.Header(next).store(0, std::memory_order_relaxed);
   if (footprint > kCacheLine) payload_until_ = next + memory_.capacity;
   memory_.Publish(std::exchange(position_, next), kind, size);
+  const bool plain = next >= payload_until_ && limit_ >= next + 2 * kCacheLine;
+  lines_until_ = plain ? std::min(RoundUp(next, kClaimBytes), limit_ - 2 * kCacheLine + 1) : 0;
 }
 
 bool RingWriter::MakeRoom(size_t needed) {

@@ -45,9 +45,12 @@ struct RingMemory {
   std::atomic<uint64_t>& Header(uint64_t position) const {
     return *reinterpret_cast<std::atomic<uint64_t>*>(data + Offset(position));
   }
+  static void Publish(std::byte* header, uint64_t position, uint8_t kind, size_t size) {
+    reinterpret_cast<std::atomic<uint64_t>*>(header)->store(
+        uint64_t{Stamp(position)} << 32 | size << 8 | kind, std::memory_order_release);
+  }
   void Publish(uint64_t position, uint8_t kind, size_t size) const {
-    Header(position).store(uint64_t{Stamp(position)} << 32 | size << 8 | kind,
-                           std::memory_order_release);
+    Publish(data + Offset(position), position, kind, size);
   }
 };
 
@@ -69,6 +72,12 @@ class RingReader {
            RingMemory::Stamp(position_);
   }
 
+  // A hint that a record starts this many lines ahead.
+  bool HasRecordAt(size_t lines) const {
+    const uint64_t position = position_ + lines * kCacheLine;
+    return memory_.Header(position).load(std::memory_order_relaxed) >> 32 ==
+           RingMemory::Stamp(position);
+  }
   uint8_t NextKind() const { return memory_.Header(position_).load(std::memory_order_relaxed); }
 
   // Shows the next record, which stays valid until Release.
@@ -108,6 +117,9 @@ class RingReader {
 
 class RingWriter {
  public:
+  // The longest payload that shares one cache line with its header.
+  static constexpr size_t kLineBytes = kCacheLine - RingMemory::kHeaderBytes;
+
   RingWriter() = default;
   // For a ring that has never been written.
   explicit RingWriter(RingMemory memory) : memory_(memory) {}
@@ -127,23 +139,28 @@ class RingWriter {
   // Publishes the reserved record. `kind` is not 0, and `size` is at most what was reserved.
   void Commit(uint8_t kind, size_t size) { Publish(kind, size, RingMemory::Footprint(size)); }
 
+  // Room for a payload of up to kLineBytes, if the ring has that at hand. Else null, which does not
+  // mean that it is full.
+  std::byte* ReserveLine() const {
+    if (position_ >= lines_until_) return nullptr;
+    return memory_.data + memory_.Offset(position_) + RingMemory::kHeaderBytes;
+  }
+  void CommitLine(std::byte* room, uint8_t kind, size_t size) {
+    RingMemory::Publish(room - RingMemory::kHeaderBytes,
+                        std::exchange(position_, position_ + kCacheLine), kind, size);
+  }
+
   // Copies a struct and the bytes after it into one record. False if the ring is full.
   template <typename Kind, WireStruct T>
   [[nodiscard, gnu::always_inline]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
     const size_t size = sizeof head + tail.size();
-    // The quick case is one line that fits where we are, and needs no clearing after it.
-    if (size > kCacheLine - RingMemory::kHeaderBytes || position_ < payload_until_ ||
-        position_ + 2 * kCacheLine > limit_) [[unlikely]] {
+    std::byte* room = size <= kLineBytes ? ReserveLine() : nullptr;
+    if (room == nullptr) [[unlikely]] {
       return WriteAny(static_cast<uint8_t>(kind), AsBytes(head), tail);
     }
-    const uint64_t position = std::exchange(position_, position_ + kCacheLine);
-    const RingMemory memory = memory_;
-
-    std::byte* room = memory.data + memory.Offset(position) + RingMemory::kHeaderBytes;
     std::memcpy(room, &head, sizeof head);
-    CopyBytes(room + sizeof head, tail.data(), tail.size());
-    memory.Publish(position, static_cast<uint8_t>(kind), size);
-    if (position % kClaimBytes == 0) ClaimAhead();
+    CopyFewBytes(room + sizeof head, tail.data(), tail.size());
+    CommitLine(room, static_cast<uint8_t>(kind), size);
     return true;
   }
 
@@ -157,7 +174,6 @@ class RingWriter {
   static constexpr size_t kClaimBytes = 32 * kCacheLine;
 
   void Claim(uint64_t begin, size_t size);
-  void ClaimAhead() { Claim(position_ - kCacheLine + kClaimBytes, kClaimBytes); }
 
   void Publish(uint8_t kind, size_t size, size_t footprint);
   bool MakeRoom(size_t needed);
@@ -167,6 +183,8 @@ class RingWriter {
   uint64_t limit_ = 0;          // Room known to be free and in one piece ends here.
   uint64_t free_until_ = 0;     // The same, in any number of pieces.
   uint64_t payload_until_ = 0;  // Lines before this position may begin with old payload.
+  // Until here a line fits, needs no clearing after it, and is not the place for a Claim.
+  uint64_t lines_until_ = 0;
   HandoverCopy copy_;
 };
 

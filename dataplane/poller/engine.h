@@ -13,6 +13,7 @@
 #include "dataplane/poller/region_table.h"
 #include "dataplane/poller/relay.h"
 #include "dataplane/poller/uplink_table.h"
+#include "dataplane/poller/vigil.h"
 
 namespace weft::poller {
 
@@ -98,6 +99,7 @@ class Engine final : private PeerObserver {
   // Since the last sleep there have been only timers, heartbeats and calls: none is worth spinning
   // after.
   bool drowsy_ = true;
+  Vigil vigil_;
   Instant now_;
   Instant next_doorbell_check_;
   Instant next_parking_;

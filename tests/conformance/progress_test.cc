@@ -1,6 +1,7 @@
 // Who makes progress, and the fabric's tunables.
 #include <poll.h>
 
+#include <array>
 #include <atomic>
 
 #include "tests/conformance/fixture.h"
@@ -101,6 +102,26 @@ TEST_P(Conformance, EventLoopsLoseNoWakeUp) {
     }
     ASSERT_OK(endpoint.Close());
   }
+}
+
+TEST_P(OnOneNode, AStreamThatBeganUnexpectedDoesNotStaySo) {
+  constexpr uint64_t kWindow = 16;
+  constexpr uint64_t kMessages = 50 * kWindow;
+  Exchange(a(), b());
+  const double before = Metric(b(), "unexpected_messages_total");
+  for (uint64_t i = 0; i < kMessages; ++i) ASSERT_OK(a()->Send(to_b_, {&i, 8}, {.inject = true}));
+  std::array<Completion, kWindow> done;
+  ASSERT_EQ(b()->Poll(done), 0U);
+  std::array<uint64_t, kWindow> words{};
+  for (uint64_t first = 0; first < kMessages; first += kWindow) {
+    for (uint64_t& word : words) ASSERT_OK(b()->Receive({&word, 8}));
+    for (size_t count = 0; count < kWindow;) count += b()->Poll(std::span(done).subspan(count));
+    for (uint64_t i = 0; i < kWindow; ++i) {
+      ASSERT_EQ(words[i], first + i);
+      ASSERT_EQ(done[i].buffer, &words[i]);
+    }
+  }
+  EXPECT_LT(Metric(b(), "unexpected_messages_total") - before, kMessages / 4);
 }
 
 // More than share the bits of a knocker.

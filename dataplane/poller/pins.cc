@@ -67,7 +67,7 @@ void Pins::Register(const Handle& pin, const std::string& fabric_name, bool may_
 }
 
 void Pins::OnRegistered(const Handle& pin, const std::string& fabric_name, bool may_retry,
-                        Result<std::shared_ptr<const Registration>> result) {
+                        Result<std::shared_ptr<const RdmaRegistration>> result) {
   const auto takes_room = [](const Pin& other) { return other.registration != nullptr; };
   if (result.ok()) {
     pin->registration = *std::move(result);

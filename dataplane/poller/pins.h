@@ -45,7 +45,7 @@ class Pins {
     MutableBytes memory;
     bool for_peers = false;  // Peers may read it. Otherwise our reads may land in it.
     // Null until it is `settled`, if registering failed, and once it is `revoked`.
-    std::shared_ptr<const Registration> registration;
+    std::shared_ptr<const RdmaRegistration> registration;
     bool settled = false;
     bool revoked = false;
     Duration linger{};
@@ -83,7 +83,7 @@ class Pins {
 
   void Register(const Handle& pin, const std::string& fabric_name, bool may_retry);
   void OnRegistered(const Handle& pin, const std::string& fabric_name, bool may_retry,
-                    Result<std::shared_ptr<const Registration>> result);
+                    Result<std::shared_ptr<const RdmaRegistration>> result);
   void Deregister(const Handle& pin);
   // Revokes those that nobody holds and that match. False if there were none.
   bool RevokeIdle(const std::function<bool(const Pin&)>& matches);

@@ -11,39 +11,40 @@ namespace {
 
 struct Meaning {
   uint32_t vendor_code;
-  Fault fault;
+  WorkFault fault;
   ErrorCode code;
   std::string_view cause;
 };
 
 // No installed header has these numbers.
 constexpr Meaning kEfaErrors[] = {
-    {1, Fault::kQueuePairFailed, ErrorCode::kInternal, "the queue pair failed and was flushed"},
-    {2, Fault::kQueuePairFailed, ErrorCode::kInternal, "the queue pair had an internal fault"},
-    {3, Fault::kLocalBug, ErrorCode::kInternal, "the device does not support the operation"},
-    {4, Fault::kLocalBug, ErrorCode::kInternal, "the device refused our address handle"},
-    {5, Fault::kLocalBug, ErrorCode::kInternal, "the device refused our memory's key or range"},
-    {6, Fault::kLocalBug, ErrorCode::kInternal, "the request was too long for the device"},
-    {7, Fault::kBadRemoteKey, ErrorCode::kInvalidKey, "the peer refused the key or the range"},
-    {8, Fault::kPathLost, ErrorCode::kPeerGone, "the peer's device reset the connection"},
-    {9, Fault::kPathLost, ErrorCode::kPeerGone,
+    {1, WorkFault::kQueuePairFailed, ErrorCode::kInternal, "the queue pair failed and was flushed"},
+    {2, WorkFault::kQueuePairFailed, ErrorCode::kInternal, "the queue pair had an internal fault"},
+    {3, WorkFault::kLocalBug, ErrorCode::kInternal, "the device does not support the operation"},
+    {4, WorkFault::kLocalBug, ErrorCode::kInternal, "the device refused our address handle"},
+    {5, WorkFault::kLocalBug, ErrorCode::kInternal, "the device refused our memory's key or range"},
+    {6, WorkFault::kLocalBug, ErrorCode::kInternal, "the request was too long for the device"},
+    {7, WorkFault::kBadRemoteKey, ErrorCode::kInvalidKey, "the peer refused the key or the range"},
+    {8, WorkFault::kPathLost, ErrorCode::kPeerGone, "the peer's device reset the connection"},
+    {9, WorkFault::kPathLost, ErrorCode::kPeerGone,
      "the peer's queue pair is gone: its gateway has stopped, or has rebuilt it"},
-    {10, Fault::kPeerNotReady, ErrorCode::kPeerUnreachable, "the peer has no receive buffer free"},
-    {11, Fault::kPeerBroken, ErrorCode::kProtocolError,
+    {10, WorkFault::kPeerNotReady, ErrorCode::kPeerUnreachable,
+     "the peer has no receive buffer free"},
+    {11, WorkFault::kPeerBroken, ErrorCode::kProtocolError,
      "the peer's receive buffers are smaller than it said"},
-    {12, Fault::kPeerBroken, ErrorCode::kProtocolError,
+    {12, WorkFault::kPeerBroken, ErrorCode::kProtocolError,
      "the peer's device gave an unexpected answer"},
-    {13, Fault::kPathLost, ErrorCode::kPeerUnreachable,
+    {13, WorkFault::kPathLost, ErrorCode::kPeerUnreachable,
      "the peer has stopped answering: its instance or one of the two devices is probably down"},
-    {14, Fault::kPeerNotReady, ErrorCode::kPeerUnreachable,
+    {14, WorkFault::kPeerNotReady, ErrorCode::kPeerUnreachable,
      "the peer has no address handle for us: it has not finished the handshake"},
-    {15, Fault::kPathLost, ErrorCode::kPeerUnreachable,
+    {15, WorkFault::kPathLost, ErrorCode::kPeerUnreachable,
      "the peer has never answered: check that the security group allows all traffic to and from "
      "itself, and that both instances are in one availability zone"},
-    {18, Fault::kPeerBroken, ErrorCode::kProtocolError,
+    {18, WorkFault::kPeerBroken, ErrorCode::kProtocolError,
      "the peer's device lacks a feature that the request needs"},
 };
-constexpr Meaning kUnknownEfaError = {0, Fault::kPeerBroken, ErrorCode::kProtocolError,
+constexpr Meaning kUnknownEfaError = {0, WorkFault::kPeerBroken, ErrorCode::kProtocolError,
                                       "the device reported an error that Weft does not know"};
 
 const Meaning& MeaningOf(uint32_t vendor_code) {
@@ -53,9 +54,10 @@ const Meaning& MeaningOf(uint32_t vendor_code) {
 
 }  // namespace
 
-Fault Classify(DeviceKind kind, WorkError error) {
+WorkFault Classify(DeviceKind kind, WorkError error) {
   // UD hears nothing from the peer, and any error of its own stops its send queue.
-  return kind == DeviceKind::kEfa ? MeaningOf(error.vendor_code).fault : Fault::kQueuePairFailed;
+  return kind == DeviceKind::kEfa ? MeaningOf(error.vendor_code).fault
+                                  : WorkFault::kQueuePairFailed;
 }
 
 Status Explain(const DeviceInfo& device, WorkError error, const Gid* peer) {

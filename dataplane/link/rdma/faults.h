@@ -9,7 +9,7 @@
 
 namespace weft {
 
-enum class Fault : uint8_t {
+enum class WorkFault : uint8_t {
   kQueuePairFailed,  // Rebuild it. Whether the request took effect is unknown.
   kLocalBug,         // Never retry, and ask the device whether the queue pair survived.
   kBadRemoteKey,     // Only that transfer fails.
@@ -25,7 +25,7 @@ struct WorkError {
 };
 
 // EFA's errors go by vendor code, because their verbs status differs between library versions.
-Fault Classify(DeviceKind kind, WorkError error);
+WorkFault Classify(DeviceKind kind, WorkError error);
 
 // The likely cause, and the fix if there is one. `peer` is null if no peer is concerned.
 Status Explain(const DeviceInfo& device, WorkError error, const Gid* peer);

@@ -267,14 +267,14 @@ void QueuePairLink::OnSent(uint32_t slot) {
 void QueuePairLink::OnSendError(uint32_t slot, WorkError error) {
   CountError(domain_->device(), error);
   Route& route = *slots_[slot].route;
-  const Fault fault = Classify(domain_->info().kind, error);
-  if (fault == Fault::kPeerNotReady && !route.failed) return Hold(slot);
+  const WorkFault fault = Classify(domain_->info().kind, error);
+  if (fault == WorkFault::kPeerNotReady && !route.failed) return Hold(slot);
 
   counters_.send_errors.Add();
-  if (fault == Fault::kQueuePairFailed) {
+  if (fault == WorkFault::kQueuePairFailed) {
     return FailQueuePair(Explain(domain_->info(), error, nullptr));
   }
-  if (fault == Fault::kLocalBug) keeper_->Check(wake_);
+  if (fault == WorkFault::kLocalBug) keeper_->Check(wake_);
   if (!route.failed) FailRoute(route, Explain(domain_->info(), error, &route.gid));
   Release(slot);
 }

@@ -71,7 +71,7 @@ bool RdmaFabric::can_read() const {
   return std::ranges::any_of(read_rails_, [](const auto& rail) { return rail != nullptr; });
 }
 
-bool RdmaFabric::Owns(const Registration& registration) const {
+bool RdmaFabric::Owns(const RdmaRegistration& registration) const {
   const size_t rail = std::countr_zero(registration.rails());
   return rail < rail_count() && registration.domain(rail) == domains_[rail].get();
 }
@@ -104,14 +104,14 @@ Result<std::shared_ptr<ReadPeer>> RdmaFabric::ConnectRails(
   return ReadPeer::Connect(shared_from_this(), domains_, peer_rails);
 }
 
-Result<std::shared_ptr<const Registration>> RdmaFabric::Register(
+Result<std::shared_ptr<const RdmaRegistration>> RdmaFabric::Register(
     MutableBytes memory, MemoryAccess access, std::shared_ptr<const void> keep_alive) {
   std::vector<std::shared_ptr<ProtectionDomain>> domains(rail_count());
   for (size_t i = 0; i < domains.size(); ++i) {
     if (read_rails_[i] != nullptr) domains[i] = domains_[i];
   }
   return RetryAfterCleanup(
-      [&] { return Registration::Create(domains, memory, access, keep_alive); });
+      [&] { return RdmaRegistration::Create(domains, memory, access, keep_alive); });
 }
 
 }  // namespace weft

@@ -53,7 +53,7 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   const RdmaDevice& device(size_t rail) const;
   const std::vector<UnusableDevice>& left_out() const { return left_out_; }
   bool can_read() const;
-  bool Owns(const Registration& registration) const;
+  bool Owns(const RdmaRegistration& registration) const;
   // For the peer's ConnectRails() and ReadEngine::UpdatePeer(). One for each rail.
   std::vector<RailAddress> DescribeRails() const;
 
@@ -66,8 +66,8 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   Result<std::shared_ptr<ReadPeer>> ConnectRails(std::span<const RailAddress> peer_rails);
 
   // Pins `memory` once for each rail that can read. `keep_alive` keeps it mapped.
-  Result<std::shared_ptr<const Registration>> Register(MutableBytes memory, MemoryAccess access,
-                                                       std::shared_ptr<const void> keep_alive);
+  Result<std::shared_ptr<const RdmaRegistration>> Register(MutableBytes memory, MemoryAccess access,
+                                                           std::shared_ptr<const void> keep_alive);
 
   // For the read engine. Null if that rail cannot read.
   ReadRail* read_rail(size_t rail) const { return read_rails_[rail].get(); }

@@ -32,7 +32,7 @@ struct ReadEngineOptions {
 struct ReadRequest {
   std::shared_ptr<ReadPeer> peer;
   ReadableRange source;  // All of it is read.
-  std::shared_ptr<const Registration> destination;
+  std::shared_ptr<const RdmaRegistration> destination;
   uint64_t destination_offset = 0;
   uint64_t cookie = 0;  // For the handler.
 };

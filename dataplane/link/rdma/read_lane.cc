@@ -90,7 +90,7 @@ uint32_t ReadLane::Poll() {
 // Leaves a batch open on each rail.
 uint32_t ReadLane::PostSubmitted() {
   uint32_t count = 0;
-  for (Piece* piece = nullptr; (piece = submitted_.Pop()) != nullptr; ++count) {
+  for (ReadPiece* piece = nullptr; (piece = submitted_.Pop()) != nullptr; ++count) {
     ReadRail& rail = *piece->rail;
     busy_.Include(rail);
     rail.posted.PushBack(*piece);
@@ -107,9 +107,10 @@ uint32_t ReadLane::Collect(ReadRail& rail) {
   const int count = rail.keeper->get()->Poll(completions);
   if (count < 0) return Abandon(rail);
   for (const ibv_wc& done : std::span(completions, count)) {
-    Piece& piece = *reinterpret_cast<Piece*>(done.wr_id);  // NOLINT(performance-no-int-to-ptr)
+    ReadPiece& piece =
+        *reinterpret_cast<ReadPiece*>(done.wr_id);  // NOLINT(performance-no-int-to-ptr)
     piece.outcome =
-        done.status == IBV_WC_SUCCESS ? Piece::Outcome::kArrived : Piece::Outcome::kFailed;
+        done.status == IBV_WC_SUCCESS ? ReadPiece::Outcome::kArrived : ReadPiece::Outcome::kFailed;
     piece.error = {done.status, done.vendor_err};
     rail.posted.Remove(piece);
     finished_.Push(piece);
@@ -122,8 +123,8 @@ uint32_t ReadLane::Abandon(ReadRail& rail) {
   rail.give_up.store(true, std::memory_order_relaxed);
   uint32_t count = 0;
   for (; !rail.posted.empty(); ++count) {
-    Piece& piece = *rail.posted.first();
-    piece.outcome = Piece::Outcome::kAbandoned;
+    ReadPiece& piece = *rail.posted.first();
+    piece.outcome = ReadPiece::Outcome::kAbandoned;
     rail.posted.Remove(piece);
     finished_.Push(piece);
   }

@@ -39,10 +39,10 @@ class ReadLane {
   bool has_thread() const { return thread_.joinable(); }
 
   // For the home poller.
-  void Submit(Piece& piece) { submitted_.Push(piece); }
+  void Submit(ReadPiece& piece) { submitted_.Push(piece); }
   void Publish();
   void GiveUp(ReadRail& rail);
-  Piece* TakeFinished() { return finished_.Pop(); }
+  ReadPiece* TakeFinished() { return finished_.Pop(); }
   bool has_finished() const { return !finished_.empty(); }
 
   // For whoever runs the lane. Arm() returns when to poll even if nothing wakes `wake`.
@@ -60,8 +60,8 @@ class ReadLane {
   List<ReadRail, &ReadRail::links> busy_;
   std::atomic<bool> stop_{false};
   std::thread thread_;
-  SpscQueue<Piece, kMaxPieces> submitted_;
-  SpscQueue<Piece, kMaxPieces> finished_;
+  SpscQueue<ReadPiece, kMaxPieces> submitted_;
+  SpscQueue<ReadPiece, kMaxPieces> finished_;
 };
 
 }  // namespace weft

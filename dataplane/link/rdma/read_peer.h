@@ -48,7 +48,7 @@ class ReadPeer {
   bool failed = false;
 
   ReadList uncut;
-  PieceList to_repeat;
+  ReadPieceList to_repeat;
   ListLinks<ReadPeer> links;
 
  private:

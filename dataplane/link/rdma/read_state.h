@@ -31,7 +31,7 @@ struct Read {
 using ReadList = List<Read, &Read::links>;
 
 // One work request. It belongs to a lane from being pushed to it until it is popped back.
-struct Piece {
+struct ReadPiece {
   enum class Outcome : uint8_t {
     kArrived,
     kFailed,     // See `error`.
@@ -54,9 +54,9 @@ struct Piece {
 
   Outcome outcome = Outcome::kArrived;
   WorkError error;
-  ListLinks<Piece> links;
+  ListLinks<ReadPiece> links;
 };
-using PieceList = List<Piece, &Piece::links>;
+using ReadPieceList = List<ReadPiece, &ReadPiece::links>;
 
 // A fabric's queue pair for reads on one device.
 struct ReadRail {
@@ -79,13 +79,13 @@ struct ReadRail {
   uint32_t in_lane = 0;
   Instant last_progress;
   bool stalled = false;
-  PieceList abandoned;
+  ReadPieceList abandoned;
 
   // Asks the lane to return the rail's pieces and let go of its queue pair.
   alignas(kCacheLine) std::atomic<bool> give_up{false};
 
   // The lane's.
-  PieceList posted;
+  ReadPieceList posted;
   ListLinks<ReadRail> links;
 };
 

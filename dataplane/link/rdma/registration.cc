@@ -37,11 +37,11 @@ std::optional<ReadableRange> ReadableRange::Decode(ConstBytes& bytes) {
   return range;
 }
 
-Result<std::shared_ptr<const Registration>> Registration::Create(
+Result<std::shared_ptr<const RdmaRegistration>> RdmaRegistration::Create(
     std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
     MemoryAccess access, std::shared_ptr<const void> keep_alive) {
   if (memory.empty()) return Status(ErrorCode::kInvalidArgument, "there is no memory to register");
-  std::unique_ptr<Registration> made(new Registration);
+  std::unique_ptr<RdmaRegistration> made(new RdmaRegistration);
   made->keep_alive_ = std::move(keep_alive);
   made->domains_ = std::move(domains);
   made->memory_ = memory;
@@ -79,14 +79,14 @@ Result<std::shared_ptr<const Registration>> Registration::Create(
     }
   }
   if (made->rails_ == 0) return failure;
-  return std::shared_ptr<const Registration>(ShareForBackgroundDeletion(std::move(made)));
+  return std::shared_ptr<const RdmaRegistration>(ShareForBackgroundDeletion(std::move(made)));
 }
 
-Registration::~Registration() {
+RdmaRegistration::~RdmaRegistration() {
   for (size_t rail = 0; rail < parts_.size(); ++rail) DeregisterFrom(rail);
 }
 
-int Registration::RegisterOn(size_t rail) {
+int RdmaRegistration::RegisterOn(size_t rail) {
   const int flags = (access_.read_into ? IBV_ACCESS_LOCAL_WRITE : 0) |
                     (access_.remote_read ? IBV_ACCESS_REMOTE_READ : 0);
   for (MutableBytes rest = memory_; !rest.empty();) {
@@ -99,12 +99,12 @@ int Registration::RegisterOn(size_t rail) {
   return 0;
 }
 
-void Registration::DeregisterFrom(size_t rail) {
+void RdmaRegistration::DeregisterFrom(size_t rail) {
   for (ibv_mr* part : parts_[rail]) ibv_dereg_mr(part);
   parts_[rail].clear();
 }
 
-std::optional<ReadableRange> Registration::Describe(uint64_t offset, uint64_t length) const {
+std::optional<ReadableRange> RdmaRegistration::Describe(uint64_t offset, uint64_t length) const {
   if (!access_.remote_read || !RangeFits(offset, length, memory_.size())) return std::nullopt;
   ReadableRange range{.address = reinterpret_cast<uintptr_t>(memory_.data()) + offset,
                       .length = std::min(length, BytesToSplit(offset)),
@@ -117,7 +117,7 @@ std::optional<ReadableRange> Registration::Describe(uint64_t offset, uint64_t le
   return range;
 }
 
-uint32_t Registration::LocalKey(size_t rail, uint64_t offset) const {
+uint32_t RdmaRegistration::LocalKey(size_t rail, uint64_t offset) const {
   return parts_[rail][offset / part_size_]->lkey;
 }
 

@@ -42,15 +42,15 @@ struct ReadableRange {
 // Immutable, so any thread may use it. Any may drop it too: a background thread deregisters it,
 // and only then drops its `keep_alive`. A read holds its destination until it ends, and a peer's
 // read of memory that has been deregistered fails with kInvalidKey.
-class Registration {
+class RdmaRegistration {
  public:
   // Null entries of `domains` are rails to leave out.
-  static Result<std::shared_ptr<const Registration>> Create(
+  static Result<std::shared_ptr<const RdmaRegistration>> Create(
       std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
       MemoryAccess access, std::shared_ptr<const void> keep_alive);
-  Registration(const Registration&) = delete;
-  Registration& operator=(const Registration&) = delete;
-  ~Registration();
+  RdmaRegistration(const RdmaRegistration&) = delete;
+  RdmaRegistration& operator=(const RdmaRegistration&) = delete;
+  ~RdmaRegistration();
 
   MutableBytes memory() const { return memory_; }
   MemoryAccess access() const { return access_; }
@@ -66,7 +66,7 @@ class Registration {
   uint32_t LocalKey(size_t rail, uint64_t offset) const;
 
  private:
-  Registration() = default;
+  RdmaRegistration() = default;
   int RegisterOn(size_t rail);  // Returns 0 or an errno.
   void DeregisterFrom(size_t rail);
 

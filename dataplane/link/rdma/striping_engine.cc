@@ -109,7 +109,7 @@ uint32_t StripingEngine::Poll(Instant now) {
   home_.asleep.store(false, std::memory_order_relaxed);
   uint32_t work = own_lane_ != nullptr ? own_lane_->Poll() : 0;
   for (const auto& lane : lanes_) {
-    for (Piece* piece = nullptr; (piece = lane->TakeFinished()) != nullptr; ++work) {
+    for (ReadPiece* piece = nullptr; (piece = lane->TakeFinished()) != nullptr; ++work) {
       OnFinished(*piece);
     }
   }
@@ -156,7 +156,7 @@ uint32_t StripingEngine::Schedule() {
 
 // Issues a piece, or fails a read that no path will carry. False if the peer has to wait.
 bool StripingEngine::IssueNext(ReadPeer& peer) {
-  Piece* const repeated = peer.to_repeat.first();
+  ReadPiece* const repeated = peer.to_repeat.first();
   if (repeated == nullptr && pieces_.in_use() == kMaxPieces) return false;
   Read& read = repeated != nullptr ? *repeated->read : *peer.uncut.first();
   ReadPath* const path = peer.NextPath(read, options_.pieces_per_rail, now_, next_timer_);
@@ -171,13 +171,13 @@ bool StripingEngine::IssueNext(ReadPeer& peer) {
 }
 
 // A peer's reads take turns, so that a small one does not wait for all of a large one.
-Piece& StripingEngine::Cut(Read& read) {
+ReadPiece& StripingEngine::Cut(Read& read) {
   const ReadRequest& request = read.request;
   ReadPeer& peer = *request.peer;
   const uint64_t at = request.destination_offset + read.cut;
   const auto size = std::min<uint64_t>({request.source.length - read.cut, options_.piece_size,
                                         peer.max_read_size, request.destination->BytesToSplit(at)});
-  Piece& piece = pieces_.Acquire();
+  ReadPiece& piece = pieces_.Acquire();
   piece = {.id = piece.id,
            .read = &read,
            .offset = read.cut,
@@ -190,7 +190,7 @@ Piece& StripingEngine::Cut(Read& read) {
   return piece;
 }
 
-void StripingEngine::Issue(Piece& piece, ReadPath& path) {
+void StripingEngine::Issue(ReadPiece& piece, ReadPath& path) {
   const ReadRequest& request = piece.read->request;
   const RailAddress& remote = request.peer->rails[path.remote_rail];
   ReadRail& rail = *path.rail;
@@ -206,27 +206,27 @@ void StripingEngine::Issue(Piece& piece, ReadPath& path) {
   rail.lane->Submit(piece);
 }
 
-void StripingEngine::OnFinished(Piece& piece) {
+void StripingEngine::OnFinished(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   --rail.in_lane;
   --piece.path->in_flight;
   rail.last_progress = now_;
   may_issue_ = true;
   switch (piece.outcome) {
-    case Piece::Outcome::kArrived:
+    case ReadPiece::Outcome::kArrived:
       OnArrived(piece);
       break;
-    case Piece::Outcome::kFailed:
+    case ReadPiece::Outcome::kFailed:
       OnFailed(piece);
       break;
-    case Piece::Outcome::kAbandoned:
+    case ReadPiece::Outcome::kAbandoned:
       OnAbandoned(piece);
       break;
   }
   RebuildIfDrained(rail);
 }
 
-void StripingEngine::OnArrived(Piece& piece) {
+void StripingEngine::OnArrived(ReadPiece& piece) {
   ReadPath& path = *piece.path;
   RailCounters& counters = piece.rail->device->counters();
   const uint64_t size = piece.into.size();
@@ -242,7 +242,7 @@ void StripingEngine::OnArrived(Piece& piece) {
   if (read.error == ErrorCode::kOk) handler_.OnReadProgress(read.request.cookie, size);
 }
 
-void StripingEngine::Repeat(Piece& piece) {
+void StripingEngine::Repeat(ReadPiece& piece) {
   if (piece.read->error != ErrorCode::kOk) return Discard(piece);
   piece.rail->device->counters().reads_moved.Add();
   ReadPeer& peer = *piece.read->request.peer;
@@ -251,7 +251,7 @@ void StripingEngine::Repeat(Piece& piece) {
   may_issue_ = true;
 }
 
-void StripingEngine::Discard(Piece& piece) {
+void StripingEngine::Discard(ReadPiece& piece) {
   Read& read = *piece.read;
   pieces_.Release(piece);
   --read.pieces;
@@ -264,8 +264,8 @@ void StripingEngine::Fail(Read& read, ErrorCode error) {
   read.error = error;
   ReadPeer& peer = *read.request.peer;
   peer.uncut.Exclude(read);
-  for (Piece* next = peer.to_repeat.first(); next != nullptr && read.pieces != 0;) {
-    Piece& piece = *std::exchange(next, PieceList::Next(*next));
+  for (ReadPiece* next = peer.to_repeat.first(); next != nullptr && read.pieces != 0;) {
+    ReadPiece& piece = *std::exchange(next, ReadPieceList::Next(*next));
     if (piece.read != &read) continue;
     peer.to_repeat.Remove(piece);
     Discard(piece);

@@ -37,29 +37,29 @@ class StripingEngine final : public ReadEngine {
   void Adopt(const std::shared_ptr<RdmaFabric>& fabric);
   uint32_t Schedule();
   bool IssueNext(ReadPeer& peer);
-  Piece& Cut(Read& read);
-  void Issue(Piece& piece, ReadPath& path);
-  void OnFinished(Piece& piece);
-  void OnArrived(Piece& piece);
-  void Repeat(Piece& piece);
-  void Discard(Piece& piece);
+  ReadPiece& Cut(Read& read);
+  void Issue(ReadPiece& piece, ReadPath& path);
+  void OnFinished(ReadPiece& piece);
+  void OnArrived(ReadPiece& piece);
+  void Repeat(ReadPiece& piece);
+  void Discard(ReadPiece& piece);
   void Fail(Read& read, ErrorCode error);
   void EndIfSettled(Read& read);
   uint32_t Deliver();
 
   // striping_recovery.cc
-  void OnFailed(Piece& piece);
-  void OnAbandoned(Piece& piece);
+  void OnFailed(ReadPiece& piece);
+  void OnAbandoned(ReadPiece& piece);
   void Rest(ReadPath& path, Duration at_least);
-  void TakePathDown(Piece& piece, Status cause);
-  void FailPeer(Piece& piece, Status cause);
+  void TakePathDown(ReadPiece& piece, Status cause);
+  void FailPeer(ReadPiece& piece, Status cause);
   void FailRail(ReadRail& rail, Status cause);
   void RebuildIfDrained(ReadRail& rail);
-  void RepeatAfterRebuild(Piece& piece);
+  void RepeatAfterRebuild(ReadPiece& piece);
   void TendRails();
   void WatchForStall(ReadRail& rail);
   void HearFromKeeper(ReadRail& rail);
-  void Report(RailEvent::Kind kind, const Piece& piece, Status cause);
+  void Report(RailEvent::Kind kind, const ReadPiece& piece, Status cause);
   void Report(RailEvent::Kind kind, const ReadRail& rail, Status cause);
 
   // `visit` must not adopt a fabric.
@@ -80,7 +80,7 @@ class StripingEngine final : public ReadEngine {
   bool may_issue_ = false;
 
   Pool<Read> reads_;
-  Pool<Piece> pieces_;
+  Pool<ReadPiece> pieces_;
   List<ReadPeer, &ReadPeer::links> waiting_peers_;
   ReadList ended_;
   std::vector<PendingEvent> events_;  // Emptied by each Poll().

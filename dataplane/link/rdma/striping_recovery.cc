@@ -14,7 +14,7 @@ constexpr uint32_t kMaxRebuildsPerPiece = 8;
 
 }  // namespace
 
-void StripingEngine::OnFailed(Piece& piece) {
+void StripingEngine::OnFailed(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   const DeviceInfo& device = rail.device->info();
   const ReadPeer& peer = *piece.read->request.peer;
@@ -25,37 +25,37 @@ void StripingEngine::OnFailed(Piece& piece) {
   CountError(*rail.device, piece.error);
 
   switch (Classify(device.kind, piece.error)) {
-    case Fault::kQueuePairFailed:
+    case WorkFault::kQueuePairFailed:
       if (rail.state == ReadRail::State::kReady) FailRail(rail, cause());
       return RepeatAfterRebuild(piece);
-    case Fault::kPeerNotReady:
+    case WorkFault::kPeerNotReady:
       // It gets about as long to become ready as a failed path rests.
       if (is_news && piece.path->rest < options_.path_rest / 2) {
         Rest(*piece.path, kFirstPause);
         return Repeat(piece);
       }
       [[fallthrough]];
-    case Fault::kPathLost:
+    case WorkFault::kPathLost:
       if (is_news) TakePathDown(piece, cause());
       return Repeat(piece);
-    case Fault::kBadRemoteKey:
+    case WorkFault::kBadRemoteKey:
       Fail(*piece.read, ErrorCode::kInvalidKey);
       break;
-    case Fault::kLocalBug:
+    case WorkFault::kLocalBug:
       if (rail.state == ReadRail::State::kReady) rail.keeper->Check(home_.wake);
       if (piece.read->error == ErrorCode::kOk) {
         Report(RailEvent::Kind::kReadRefused, piece, cause());
       }
       Fail(*piece.read, ErrorCode::kInternal);
       break;
-    case Fault::kPeerBroken:
+    case WorkFault::kPeerBroken:
       if (!peer.failed) FailPeer(piece, cause());
       break;
   }
   Discard(piece);
 }
 
-void StripingEngine::OnAbandoned(Piece& piece) {
+void StripingEngine::OnAbandoned(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   const std::string& name = rail.device->info().name;
   if (rail.state == ReadRail::State::kReady) {
@@ -74,7 +74,7 @@ void StripingEngine::Rest(ReadPath& path, Duration at_least) {
   path.rests_until = After(now_, path.rest);
 }
 
-void StripingEngine::TakePathDown(Piece& piece, Status cause) {
+void StripingEngine::TakePathDown(ReadPiece& piece, Status cause) {
   ReadPath& path = *piece.path;
   Rest(path, options_.path_rest);
   piece.rail->device->counters().down.Set(1);
@@ -83,7 +83,7 @@ void StripingEngine::TakePathDown(Piece& piece, Status cause) {
   }
 }
 
-void StripingEngine::FailPeer(Piece& piece, Status cause) {
+void StripingEngine::FailPeer(ReadPiece& piece, Status cause) {
   ReadPeer* const peer = piece.read->request.peer.get();
   peer->failed = true;
   Report(RailEvent::Kind::kPeerFailed, piece, std::move(cause));
@@ -105,7 +105,7 @@ void StripingEngine::RebuildIfDrained(ReadRail& rail) {
   rail.keeper->Rebuild(home_.wake);
 }
 
-void StripingEngine::RepeatAfterRebuild(Piece& piece) {
+void StripingEngine::RepeatAfterRebuild(ReadPiece& piece) {
   if (++piece.rebuilds_met == kMaxRebuildsPerPiece) Fail(*piece.read, ErrorCode::kInternal);
   Repeat(piece);
 }
@@ -146,7 +146,7 @@ void StripingEngine::HearFromKeeper(ReadRail& rail) {
                     Concat("the queue pair for reads on ", rail.device->info().name, " stopped")});
   }
   while (news.stopped && !rail.abandoned.empty()) {
-    Piece& piece = *rail.abandoned.first();
+    ReadPiece& piece = *rail.abandoned.first();
     rail.abandoned.Remove(piece);
     RepeatAfterRebuild(piece);
   }
@@ -161,7 +161,7 @@ void StripingEngine::HearFromKeeper(ReadRail& rail) {
   }
 }
 
-void StripingEngine::Report(RailEvent::Kind kind, const Piece& piece, Status cause) {
+void StripingEngine::Report(RailEvent::Kind kind, const ReadPiece& piece, Status cause) {
   Report(kind, *piece.rail, std::move(cause));
   events_.back().event.peer = piece.read->request.peer.get();
   events_.back().subject = piece.read->request.peer;

@@ -27,7 +27,7 @@ struct Host {
   std::shared_ptr<ReadPeer> peer;
   std::shared_ptr<std::vector<uint64_t>> words =
       std::make_shared<std::vector<uint64_t>>(kSize / sizeof(uint64_t));
-  std::shared_ptr<const Registration> memory;
+  std::shared_ptr<const RdmaRegistration> memory;
 };
 
 EfaProfile Rails(int count) { return {{"DEVICES", std::to_string(count)}}; }

@@ -1,10 +1,17 @@
-# network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, call_queue.cc and
-# events.cc do, so the linker leaves those in their libraries.
-add_executable(simulate_nodes
-  audit_endpoint.cc audit_poller.cc ledger.cc main.cc
-  network.cc node.cc program.cc threadless.cc world.cc)
-target_link_libraries(simulate_nodes PRIVATE
+# network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, call_queue.cc, events.cc
+# and idler.cc do, so the linker leaves those in their libraries.
+add_library(weft_simulated_nodes OBJECT
+  audit_poller.cc ledger.cc network.cc node.cc threadless.cc world.cc)
+target_link_libraries(weft_simulated_nodes PUBLIC
   weft_endpoint weft_poller weft_transport absl::flat_hash_map absl::node_hash_map)
+target_link_options(weft_simulated_nodes INTERFACE
+  LINKER:--wrap=send,--wrap=sendmsg,--wrap=close,--wrap=epoll_ctl,--wrap=syscall)
+# The fortified longjmp refuses to change stacks.
+set_source_files_properties(world.cc PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
+
+add_executable(simulate_nodes audit_endpoint.cc main.cc program.cc sandbox.cc scenario.cc)
+target_link_libraries(simulate_nodes PRIVATE weft_simulated_nodes)
+target_link_options(simulate_nodes PRIVATE LINKER:--wrap=mmap,--wrap=munmap,--wrap=fallocate)
 set_source_files_properties(audit_endpoint.cc audit_poller.cc
   PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_target_properties(simulate_nodes PROPERTIES

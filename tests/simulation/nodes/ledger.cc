@@ -8,6 +8,8 @@
 namespace weft::simulation {
 namespace {
 
+constexpr std::byte kPoison{0xdd};
+
 bool IsAtomic(const Entry& entry) {
   return entry.operation == Operation::kAtomic || entry.operation == Operation::kFetchAtomic;
 }
@@ -25,10 +27,12 @@ bool HasPattern(ConstBytes bytes, uint64_t id) {
   return std::memcmp(bytes.data(), expected.data(), bytes.size()) == 0;
 }
 
-bool IsWiped(ConstBytes bytes) {
-  return bytes.empty() || (bytes[0] == std::byte{0} &&
-                           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+bool IsAll(ConstBytes bytes, std::byte value) {
+  return bytes.empty() ||
+         (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
+
+bool IsWiped(ConstBytes bytes) { return IsAll(bytes, std::byte{0}); }
 
 std::ostream& operator<<(std::ostream& out, const Entry& entry) {
   constexpr std::string_view kWindows[] = {"region", "grant", "registration"};
@@ -70,6 +74,10 @@ void Wipe(MutableBytes bytes) {
   if (!IsWiped(bytes)) std::memset(bytes.data(), 0, bytes.size());
 }
 
+bool HasPoison(ConstBytes bytes) {
+  return std::search_n(bytes.begin(), bytes.end(), kWord, kPoison) != bytes.end();
+}
+
 MutableBytes Window::View(uint64_t offset, uint64_t size) {
   return (offset < at_closing.size() ? MutableBytes(at_closing) : bytes).subspan(offset, size);
 }
@@ -77,7 +85,7 @@ MutableBytes Window::View(uint64_t offset, uint64_t size) {
 void Window::Close() {
   closed = true;
   at_closing.assign(bytes.data(), bytes.data() + used);
-  Wipe(bytes.first(used));
+  std::memset(bytes.data(), static_cast<int>(kPoison), used);
 }
 
 void Ledger::Accept(const Entry& entry) { World::Get().Note(Name(entries_.emplace_back(entry))); }
@@ -102,6 +110,8 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
       failed_receives_[{entry.peer, &party}] += outages_outlast_patience ? 1 : 0;
     }
     CheckFailure(entry, completion.status);
+    Check(entry.operation != Operation::kRead || !HasPoison(entry.buffer), entry,
+          "read memory whose key had been withdrawn");
   } else if (entry.window != nullptr) {
     CheckAccess(entry);
   }
@@ -201,8 +211,11 @@ void Ledger::CheckMemory() const {
     }
   }
   for (const Window& window : windows) {
-    Require(!window.closed || IsWiped(window.bytes.first(window.used)), "memory of ",
-            window.owner->name, " was written after its key was withdrawn");
+    if (!window.closed) continue;
+    const size_t poisoned = window.at_closing.size();
+    Require(IsAll(window.bytes.first(poisoned), kPoison) &&
+                IsWiped(window.bytes.first(window.used).subspan(poisoned)),
+            "memory of ", window.owner->name, " was written after its key was withdrawn");
   }
 }
 

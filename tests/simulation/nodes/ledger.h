@@ -2,6 +2,7 @@
 //
 // Each operation has memory of its own at both ends, which is wiped once Weft has reported that it
 // is done with it. A late read then carries wrong bytes, and a late write shows at the end.
+// A window that has closed is filled with poison, which must never be seen anywhere else.
 #pragma once
 
 #include <deque>
@@ -67,6 +68,8 @@ inline constexpr size_t kWord = sizeof(uint64_t);
 // The first word is the id.
 void FillPattern(MutableBytes bytes, uint64_t id);
 void Wipe(MutableBytes bytes);
+// Whether a word's worth of what fills closed windows is among them.
+bool HasPoison(ConstBytes bytes);
 
 class Ledger {
  public:

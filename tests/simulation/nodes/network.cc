@@ -4,6 +4,7 @@
 
 #include "dataplane/link/route_mtu.h"
 #include "dataplane/link/udp_link.h"
+#include "tests/simulation/nodes/ledger.h"
 
 namespace weft {
 namespace simulation {
@@ -23,12 +24,23 @@ void Network::Cut(const IpPort& from, const IpPort& to, Duration span) {
 
 void Network::Send(const IpPort& to, const Datagram& datagram) {
   World& world = World::Get();
-  const auto happens = [&](uint64_t per_mille) { return world.Below(1000) < per_mille; };
+  const auto happens = [&](uint64_t per_mille, uint64_t surely_at, uint64_t& count) {
+    const bool happened =
+        world.Below(1000) < per_mille || (count == 0 && surely_at != 0 && tally_.sent >= surely_at);
+    count += happened ? 1 : 0;
+    return happened;
+  };
   world.Mix(datagram.bytes.size());
-  if (IsCut(datagram.from, to) || happens(weather.lost_per_mille)) return;
-  for (int copies = happens(weather.repeated_per_mille) ? 2 : 1; copies > 0; --copies) {
+  if (IsCut(datagram.from, to)) return;
+  ++tally_.sent;
+  if (happens(weather.lost_per_mille, at_least_one_by.lost, tally_.lost)) return;
+  const bool repeated =
+      happens(weather.repeated_per_mille, at_least_one_by.repeated, tally_.repeated);
+  for (int copies = repeated ? 2 : 1; copies > 0; --copies) {
     Duration delay = weather.delay + Duration(world.Below(weather.jitter.count()));
-    if (happens(weather.late_per_mille)) delay += world.Between(milliseconds(1), seconds(1));
+    if (happens(weather.late_per_mille, at_least_one_by.late, tally_.late)) {
+      delay += world.Between(milliseconds(1), seconds(1));
+    }
     world.After(delay, [this, to, copy = datagram]() mutable {
       Socket* socket = sockets_[to];
       if (socket == nullptr) return;
@@ -54,12 +66,26 @@ void Network::Ambush(uint64_t count, std::function<void(const IpPort&)> strike) 
   strike_ = std::move(strike);
 }
 
-void Network::BeforeBurst(const IpPort& from) {
+void Network::SpringAmbush(const IpPort& at) {
+  bursts_to_ambush_ = 0;
+  if (strike_) World::Get().After({}, [at, strike = std::exchange(strike_, {})] { strike(at); });
+}
+
+void Network::BeforeBurst(const IpPort& from, std::span<const iovec> pieces) {
   World& world = World::Get();
-  const bool ambushed = bursts_to_ambush_ != 0 && --bursts_to_ambush_ == 0;
-  if (ambushed) world.After({}, [from, strike = strike_] { strike(from); });
+  const bool ambushed = bursts_to_ambush_ == 1;
+  if (bursts_to_ambush_ > 1) --bursts_to_ambush_;
+  if (ambushed) SpringAmbush(from);
   // The poller loses its core after it has chosen the bytes to send, and before they are read.
-  if (ambushed || world.OneIn(32)) world.Sleep(world.Between(microseconds(5), milliseconds(3)));
+  const Duration held = on_reading(pieces.back().iov_base);
+  if (ambushed || held > Duration() || world.OneIn(32)) {
+    world.Sleep(held + world.Between(microseconds(5), milliseconds(3)));
+  }
+  for (const iovec& piece : pieces) {
+    const ConstBytes bytes(static_cast<const std::byte*>(piece.iov_base), piece.iov_len);
+    Require(!HasPoison(bytes.first(std::min(bytes.size(), kWord))),
+            "a gateway sent from memory whose key had been withdrawn");
+  }
 }
 
 }  // namespace simulation
@@ -113,7 +139,7 @@ size_t UdpLink::MaxDatagramSize(const LinkAddress& /*to*/) const {
 void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
   simulation::Network& network = simulation::Network::Get();
   for (OutgoingBurst& burst : bursts) {
-    network.BeforeBurst(local_);
+    network.BeforeBurst(local_, burst.pieces);
     simulation::Datagram datagram{.from = local_};
     for (const iovec& piece : burst.pieces) {
       const auto* bytes = static_cast<const std::byte*>(piece.iov_base);

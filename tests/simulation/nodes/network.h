@@ -1,6 +1,8 @@
 // What lies between the gateways. network.cc defines UdpLink over it, in place of the product's.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <deque>
 #include <functional>
 #include <map>
@@ -32,6 +34,13 @@ struct Socket {
 
 class Network {
  public:
+  struct Tally {
+    uint64_t sent = 0;
+    uint64_t lost = 0;
+    uint64_t repeated = 0;
+    uint64_t late = 0;
+  };
+
   static Network& Get();
 
   // Null closes the address.
@@ -46,13 +55,23 @@ class Network {
   // Calls `strike` with the sender of the `count`th burst from now, which is then in mid-pass.
   // Faults that came by the clock would mostly find the gateways idle.
   void Ambush(uint64_t count, std::function<void(const IpPort&)> strike);
-  void BeforeBurst(const IpPort& from);
+  // Calls it anyway, unless that has happened.
+  void SpringAmbush(const IpPort& at);
+  void BeforeBurst(const IpPort& from, std::span<const iovec> pieces);
+
+  const Tally& tally() const { return tally_; }
 
   Weather weather;
+  // Whatever the weather, a datagram has been lost, repeated or late by the time that so many have
+  // been sent. 0 promises nothing.
+  Tally at_least_one_by;
+  // Told of memory that a gateway is about to send from. Returns how long to hold the gateway up.
+  std::function<Duration(const void*)> on_reading = [](const void*) { return Duration(); };
 
  private:
   bool IsCut(const IpPort& from, const IpPort& to);
 
+  Tally tally_;
   std::map<IpPort, Socket*> sockets_;
   std::map<std::pair<IpPort, IpPort>, Instant> cut_until_;
   uint64_t bursts_to_ambush_ = 0;

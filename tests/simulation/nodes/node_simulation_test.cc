@@ -4,7 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <set>
+#include <sstream>
 #include <string>
+#include <vector>
 
 #include "dataplane/base/unique_fd.h"
 
@@ -18,11 +21,11 @@ uint64_t Setting(const char* variable, uint64_t fallback) {
 
 struct Outcome {
   int status = -1;
-  std::string output;
+  std::vector<std::string> passed;  // A line for each seed.
+  std::string complaints;
 };
 
-// Each seed has a process of its own, so that it finds the heap as it would when run alone.
-Outcome Simulate(uint64_t seed) {
+Outcome Simulate(uint64_t first, uint64_t count) {
   Outcome outcome;
   int ends[2];
   if (pipe(ends) != 0) return outcome;
@@ -33,42 +36,51 @@ Outcome Simulate(uint64_t seed) {
   posix_spawn_file_actions_adddup2(&actions, writing.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, writing.get(), STDERR_FILENO);
   std::string program = WEFT_SIMULATE_NODES;
-  std::string number = std::to_string(seed);
-  char* const arguments[] = {program.data(), number.data(), nullptr};
+  std::string first_text = std::to_string(first);
+  std::string count_text = std::to_string(count);
+  char* const arguments[] = {program.data(), first_text.data(), count_text.data(), nullptr};
   pid_t child = 0;
   const int error = posix_spawn(&child, program.c_str(), &actions, nullptr, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return {.output = "cannot start " + program};
+  if (error != 0) return {.complaints = "cannot start " + program};
   writing.Reset();
+  std::stringstream output;
   char text[4096];
   for (ssize_t size = 0; (size = read(reading.get(), text, sizeof text)) > 0;) {
-    outcome.output.append(text, size);
+    output.write(text, size);
   }
   waitpid(child, &outcome.status, 0);
+  for (std::string line; std::getline(output, line);) {
+    if (line.starts_with("seed=")) {
+      outcome.passed.push_back(line);
+    } else {
+      outcome.complaints += line + "\n";
+    }
+  }
   return outcome;
 }
 
 TEST(NodeSimulationTest, KeepsTheRules) {
-  const uint64_t first = Setting("WEFT_TEST_SEED", 1);
-  const uint64_t count = Setting("WEFT_SIMULATION_SEEDS", 60);
-  for (uint64_t seed = first; seed - first < count; ++seed) {
-    const Outcome outcome = Simulate(seed);
-    EXPECT_EQ(outcome.status, 0) << outcome.output << "To see it happen: " WEFT_SIMULATE_NODES " "
-                                 << seed << " --trace";
-  }
+  constexpr uint64_t kSeeds = 1000;
+  const Outcome outcome = Simulate(Setting("WEFT_TEST_SEED", 1), kSeeds);
+  EXPECT_EQ(outcome.status, 0) << outcome.complaints;
+  EXPECT_EQ(outcome.passed.size(), kSeeds);
 }
 
-TEST(NodeSimulationTest, RepeatsItself) {
+TEST(NodeSimulationTest, ASeedDoesTheSameAloneAsAfterOthers) {
   if (personality(personality(0xffffffff) | ADDR_NO_RANDOMIZE) < 0) {
     GTEST_SKIP() << "this sandbox does not let a process turn address randomisation off";
   }
-  std::string previous;
-  for (uint64_t seed = 1; seed <= 10; ++seed) {
-    const std::string output = Simulate(seed).output;
-    EXPECT_TRUE(output.starts_with("digest=")) << "seed " << seed << ": " << output;
-    EXPECT_EQ(Simulate(seed).output, output) << "seed " << seed;
-    EXPECT_NE(std::exchange(previous, output), output) << "seed " << seed;
+  constexpr uint64_t kSeeds = 40;
+  const Outcome together = Simulate(1, kSeeds);
+  ASSERT_EQ(together.passed.size(), kSeeds) << together.complaints;
+  std::set<std::string> runs;
+  for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
+    const std::string& line = together.passed[seed - 1];
+    EXPECT_EQ(Simulate(seed, 1).passed, std::vector{line});
+    runs.insert(line.substr(line.find(' ')));
   }
+  EXPECT_EQ(runs.size(), kSeeds);
 }
 
 }  // namespace

@@ -1,20 +1,19 @@
 #include "tests/simulation/nodes/program.h"
 
 #include <sys/epoll.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 
 #include "dataplane/endpoint/engine.h"
 #include "tests/simulation/nodes/audit.h"
+#include "tests/simulation/nodes/sandbox.h"
 
 namespace weft::simulation {
 namespace {
 
-constexpr uint64_t kPrivateBytes = 1024 * kMiB;  // Sparse, and never used twice.
-constexpr uint64_t kSmallBytes = 12 * kKiB;      // Past the inline threshold.
-constexpr uint64_t kLargeBytes = 600 * kKiB;     // Past two staging slots.
-constexpr uint64_t kLongestFlood = 400;          // Past the wrap of sequence numbers.
+constexpr uint64_t kSmallBytes = 12 * kKiB;  // Past the inline threshold.
+constexpr uint64_t kLongestFlood = 400;      // Past the wrap of sequence numbers.
+constexpr Duration kWaitForARound = milliseconds(20);
 constexpr Duration kIdleWait = milliseconds(200);
 
 template <typename Range>
@@ -31,11 +30,8 @@ Program::Program(const std::string& program_name, Node& node, FabricId fabric, C
       tenant_(program_name, node.address(), fabric),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       fiber_(World::Get().Spawn([this] { Run(); })),
+      free_private_(TakeBlock(kLargestBlock)),
       free_in_region_(tenant_.region->memory.bytes()) {
-  void* memory = mmap(nullptr, kPrivateBytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  Require(memory != MAP_FAILED, "out of address space");
-  free_private_ = {static_cast<std::byte*>(memory), kPrivateBytes};
   const RegionHandle& region = *tenant_.region;
   unmapped_region_ = std::make_shared<const RegionHandle>(RegionHandle{.name = region.name,
                                                                        .gateway = region.gateway,
@@ -52,6 +48,16 @@ void Program::Doom(Fate fate) {
   World::Get().Wake(fiber_);
 }
 
+Duration Program::CloseWindowSoon(const void* address) {
+  for (const auto& [window, registration] : revocable_) {
+    const std::byte* start = window->bytes.data();
+    if (gone || address < start || address >= start + window->used) continue;
+    window_to_close_ = window;
+    return std::max<Duration>(next_act_ - World::Get().now(), microseconds(1));
+  }
+  return {};
+}
+
 void Program::Audit() const {
   cast_.ledger.RequireAllEnded(*this);
   AuditEndpoint(*engine_);
@@ -60,15 +66,22 @@ void Program::Audit() const {
 void Program::Run() {
   World& world = World::Get();
   Open();
-  for (Instant next_act = world.now(); !doomed();) {
+  while (!doomed()) {
     FollowPhase();
     const bool working = phase_ == Cast::Phase::kWorking;
-    if (working && world.now() >= next_act) {
-      Act();
-      next_act = world.now() + world.Between(cast_.pause / 256, cast_.pause);
+    if (working && world.now() >= next_act_) {
+      const auto wanted = std::ranges::find(revocable_, window_to_close_, &Opened::window);
+      if (wanted != revocable_.end()) ReplaceWindow(*wanted);
+      const bool acts = cast_.acts_left != 0;
+      if (acts) {
+        --cast_.acts_left;
+        Act();
+      }
+      next_act_ =
+          world.now() + (acts ? world.Between(cast_.pause / 256, cast_.pause) : kWaitForARound);
     }
     if (phase_ != Cast::Phase::kResting) KeepReceivesPosted();
-    if (!doomed()) Collect(working ? next_act - world.now() : kIdleWait);
+    if (!doomed()) Collect(working ? next_act_ - world.now() : kIdleWait);
   }
   gone = true;
   world.Note(name + (fate_ == Fate::kClose ? " closes" : " dies"));
@@ -154,7 +167,7 @@ void Program::Act() {
   if (dice < 28) {
     Send(*other, world.Between(kWord, kSmallBytes + kKiB), false);  // The longest are truncated.
   } else if (dice < 36) {
-    Send(*other, world.Between(8 * kKiB, kLargeBytes), true);
+    Send(*other, world.Between(8 * kKiB, cast_.large_bytes), true);
   } else if (dice < 37) {
     for (uint64_t left = world.Between(25, kLongestFlood); left != 0; --left) {
       Send(*other, world.Between(kWord, kKiB), false);
@@ -166,8 +179,7 @@ void Program::Act() {
   } else if (dice < 88) {
     if (!unfinished_.empty()) Cancel(world.OneIn(2) ? unfinished_.back() : AnyOf(unfinished_));
   } else if (dice < 98) {
-    CloseWindow();
-    OpenWindow();
+    ReplaceWindow(AnyOf(revocable_));
   } else {
     world.Sleep(world.Between(milliseconds(1), milliseconds(100)));
   }
@@ -191,7 +203,7 @@ void Program::Send(Program& to, uint64_t size, bool large) {
 }
 
 void Program::Receive(bool tagged, bool large, Program* from) {
-  Entry entry = NewEntry(Operation::kReceive, from, large ? kLargeBytes : kSmallBytes);
+  Entry entry = NewEntry(Operation::kReceive, from, large ? cast_.large_bytes : kSmallBytes);
   entry.tagged = tagged;
   entry.large = large;
   ReceiveOptions options{.from = from != nullptr ? PeerOf(*from) : kAnyPeer, .context = entry.id};
@@ -224,7 +236,7 @@ void Program::Reach(Program& owner) {
   const Operation operation = kOperations[world.Below(std::size(kOperations))];
   const bool atomic = operation >= Operation::kAtomic;
   const uint64_t size =
-      atomic ? 2 * kWord : world.Between(1, world.OneIn(4) ? kLargeBytes : kSmallBytes);
+      atomic ? 2 * kWord : world.Between(1, world.OneIn(4) ? cast_.large_bytes : kSmallBytes);
   Window* window = AnyOf(owner.windows_);
   for (int tries = 0; tries < 3 && window->withdrawn; ++tries) window = AnyOf(owner.windows_);
   if (window->used + size > window->bytes.size()) return;
@@ -269,7 +281,8 @@ void Program::OpenWindow() {
   // One of each kind at first, and then those that can be closed.
   const auto kind =
       static_cast<Window::Kind>(windows_.size() < 3 ? windows_.size() : 1 + World::Get().Below(2));
-  const uint64_t size = kind == Window::Kind::kRegion ? 16 * kMiB : 2 * kMiB;
+  const uint64_t size =
+      RoundUp(cast_.large_bytes, kWord) * (kind == Window::Kind::kRegion ? cast_.rounds : 2);
   Window& window = cast_.ledger.windows.emplace_back(Window{
       .kind = kind, .owner = this, .bytes = Allocate(size, kind != Window::Kind::kRegistration)});
   windows_.push_back(&window);
@@ -287,8 +300,8 @@ void Program::OpenWindow() {
   }
 }
 
-void Program::CloseWindow() {
-  std::swap(AnyOf(revocable_), revocable_.back());
+void Program::ReplaceWindow(Opened& opened) {
+  std::swap(opened, revocable_.back());
   const auto [window, registration] = revocable_.back();
   revocable_.pop_back();
   window->withdrawn = true;
@@ -300,6 +313,7 @@ void Program::CloseWindow() {
   }
   World::Get().Note(Concat(name, " has withdrawn key ", window->key));
   window->Close();
+  OpenWindow();
 }
 
 Entry Program::NewEntry(Operation operation, const Program* peer, uint64_t size) {

@@ -16,6 +16,8 @@ namespace weft::simulation {
 
 class Program;
 
+inline constexpr uint64_t kLargestBytes = 600 * kKiB;  // Past two staging slots.
+
 // What the programs of a run share.
 struct Cast {
   enum class Phase : uint8_t {
@@ -27,6 +29,9 @@ struct Cast {
 
   Phase phase = Phase::kWorking;
   Duration pause{};  // The longest between two things that a program does.
+  uint64_t rounds = 0;
+  uint64_t acts_left = 0;    // In this round, for all programs together.
+  uint64_t large_bytes = 0;  // The longest message, read or write.
   bool direct_local = true;
   bool same_domain = true;
   uint32_t max_unexpected_messages = 0;
@@ -42,6 +47,8 @@ class Program : public Party {
   ~Program();
 
   void Doom(Fate fate);
+  // If `address` lies in a window that it can close, it will. Returns how soon, or else zero.
+  Duration CloseWindowSoon(const void* address);
   bool doomed() const { return fate_ != Fate::kLive; }
   Node& node() const { return node_; }
   // Whether it has done what the phase asks of it.
@@ -68,7 +75,7 @@ class Program : public Party {
   Status Post(const Entry& entry, Program& owner);
   void Cancel(uint64_t id);
   void OpenWindow();
-  void CloseWindow();
+  void ReplaceWindow(Opened& opened);
 
   Entry NewEntry(Operation operation, const Program* peer, uint64_t size);
   void Record(const Entry& entry, const Status& status);
@@ -86,6 +93,8 @@ class Program : public Party {
   Fiber& fiber_;
   Fate fate_ = Fate::kLive;
   Cast::Phase phase_ = Cast::Phase::kWorking;
+  Instant next_act_;
+  const Window* window_to_close_ = nullptr;
 
   MutableBytes free_private_;
   MutableBytes free_in_region_;

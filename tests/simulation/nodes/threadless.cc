@@ -1,7 +1,20 @@
-// The poller's two ways to and from other threads, for a program that has only one.
+// The poller's two ways to and from other threads, and the way to wait for them, for a program
+// that has only one.
+#include "dataplane/base/idler.h"
 #include "dataplane/poller/call_queue.h"
 #include "dataplane/poller/events.h"
 #include "tests/simulation/nodes/world.h"
+
+// Nothing can happen while a fiber spins, so after its first spin it yields or sleeps at once.
+bool weft::Idler::Yield() {
+  using simulation::microseconds;
+  simulation::World& world = simulation::World::Get();
+  spin_passes_ = 0;
+  const bool yields = patience_ > Duration() && world.OneIn(4);
+  if (yields) world.Sleep(world.Between(microseconds(10), microseconds(1000)));
+  last_yield_ = world.now();
+  return yields;
+}
 
 namespace weft::poller {
 

@@ -1,7 +1,8 @@
 #include "tests/simulation/nodes/world.h"
 
-#include <sched.h>
+#include <sys/epoll.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,7 +19,7 @@ namespace {
 constexpr Instant kStart{std::chrono::hours(1)};
 constexpr Instant kEndOfTime = kStart + std::chrono::minutes(10);
 constexpr Duration kClockReading{40};
-constexpr size_t kStackBytes = 1 * kMiB;
+constexpr size_t kStackBytes = 256 * kKiB;
 
 }  // namespace
 
@@ -40,18 +41,28 @@ void World::After(Duration delay, std::function<void()> action) {
 Fiber& World::Spawn(std::function<void()> body) {
   Fiber& fiber = fibers_.emplace_back();
   fiber.body = std::move(body);
-  getcontext(&fiber.context);
+  getcontext(&fiber.entry);
   // Never freed: a process that is killed does not unwind.
-  fiber.context.uc_stack = {.ss_sp = new std::byte[kStackBytes], .ss_size = kStackBytes};
-  fiber.context.uc_link = &scheduler_;
+  fiber.entry.uc_stack = {.ss_sp = new std::byte[kStackBytes], .ss_size = kStackBytes};
   void (*const enter)() = [] {
     Fiber& self = *Get().running_;
     self.body();
     self.dead = true;
+    Get().Leave();
   };
-  makecontext(&fiber.context, enter, 0);
+  makecontext(&fiber.entry, enter, 0);
   ResumeAt(fiber, now_);
   return fiber;
+}
+
+void World::Enter(Fiber& fiber) {
+  if (_setjmp(scheduler_) != 0) return;
+  if (std::exchange(fiber.started, true)) _longjmp(fiber.place, 1);
+  setcontext(&fiber.entry);
+}
+
+void World::Leave() {
+  if (_setjmp(running_->place) == 0) _longjmp(scheduler_, 1);
 }
 
 void World::ResumeAt(Fiber& fiber, Instant time) {
@@ -60,7 +71,7 @@ void World::ResumeAt(Fiber& fiber, Instant time) {
     ++fiber.naps;
     fiber.polling = false;
     running_ = &fiber;
-    swapcontext(&scheduler_, &fiber.context);
+    Enter(fiber);
     running_ = nullptr;
     WakeReadyFibers();
   });
@@ -73,17 +84,25 @@ void World::Wake(Fiber& fiber) {
 }
 
 void World::WakeReadyFibers() {
+  const auto may_be_ready = [](const Fiber& fiber) {
+    return fiber.polling && !fiber.dead && fiber.quiet_at != stirs_;
+  };
   awaited_.clear();
   for (const Fiber& fiber : fibers_) {
-    if (!fiber.polling || fiber.dead) continue;
+    if (!may_be_ready(fiber)) continue;
     awaited_.insert(awaited_.end(), fiber.awaited.begin(), fiber.awaited.end());
   }
-  if (poll(awaited_.data(), awaited_.size(), 0) <= 0) return;
+  if (awaited_.empty()) return;
+  poll(awaited_.data(), awaited_.size(), 0);
   auto next = awaited_.begin();
   for (Fiber& fiber : fibers_) {
-    if (!fiber.polling || fiber.dead) continue;
+    if (!may_be_ready(fiber)) continue;
     const auto first = std::exchange(next, next + std::ssize(fiber.awaited));
-    if (std::any_of(first, next, [](const pollfd& fd) { return fd.revents != 0; })) Wake(fiber);
+    if (std::any_of(first, next, [](const pollfd& fd) { return fd.revents != 0; })) {
+      Wake(fiber);
+    } else {
+      fiber.quiet_at = stirs_;
+    }
   }
 }
 
@@ -98,7 +117,7 @@ void World::Run(std::function<void()> main) {
 
 void World::Sleep(Duration span) {
   ResumeAt(*running_, now_ + span);
-  swapcontext(&running_->context, &scheduler_);
+  Leave();
 }
 
 int World::Poll(std::span<pollfd> descriptors, Instant deadline) {
@@ -107,10 +126,12 @@ int World::Poll(std::span<pollfd> descriptors, Instant deadline) {
     fiber.awaited = descriptors;
     fiber.polling = true;
     if (deadline != kNever) ResumeAt(fiber, deadline);
-    swapcontext(&fiber.context, &scheduler_);
+    Leave();
   }
   fiber.woken = false;
-  return poll(descriptors.data(), descriptors.size(), 0);
+  if (fiber.quiet_at != stirs_) return poll(descriptors.data(), descriptors.size(), 0);
+  for (pollfd& descriptor : descriptors) descriptor.revents = 0;
+  return 0;
 }
 
 void World::Mix(uint64_t value) {
@@ -161,12 +182,41 @@ int ppoll(pollfd* descriptors, nfds_t count, const timespec* timeout, const sigs
   const auto span = std::chrono::seconds(timeout->tv_sec) + weft::Duration(timeout->tv_nsec);
   return world.Poll({descriptors, count}, world.now() + span);
 }
-
-int sched_yield() noexcept {
-  World& world = World::Get();
-  world.Sleep(world.Between(std::chrono::microseconds(100), std::chrono::milliseconds(1)));
-  return 0;
-}
 }
 #pragma GCC visibility pop
+
+// The linker's --wrap sends the program's own calls here.
+extern "C" {
+
+decltype(send) __real_send;
+decltype(sendmsg) __real_sendmsg;
+decltype(close) __real_close;
+decltype(epoll_ctl) __real_epoll_ctl;
+decltype(syscall) __real_syscall;
+
+// One thread needs no barrier, and a real one would interrupt the machine's other cores.
+long __wrap_syscall(long number, long first, long second, long third) {
+  return number == SYS_membarrier ? 0 : __real_syscall(number, first, second, third);
+}
+
+ssize_t __wrap_send(int socket, const void* bytes, size_t size, int flags) {
+  World::Stir();
+  return __real_send(socket, bytes, size, flags);
+}
+
+ssize_t __wrap_sendmsg(int socket, const msghdr* message, int flags) {
+  World::Stir();
+  return __real_sendmsg(socket, message, flags);
+}
+
+int __wrap_close(int fd) {
+  World::Stir();
+  return __real_close(fd);
+}
+
+int __wrap_epoll_ctl(int epoll, int operation, int fd, epoll_event* event) {
+  World::Stir();
+  return __real_epoll_ctl(epoll, operation, fd, event);
+}
+}
 // NOLINTEND(readability-identifier-naming)

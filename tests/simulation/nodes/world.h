@@ -1,10 +1,11 @@
 // Virtual time, seeded chance, and coroutines that stand for processes. Together they are the only
-// source of order in a run. The program's clock_gettime, getrandom, ppoll and sched_yield end here.
+// source of order in a run. The program's clock_gettime, getrandom and ppoll end here.
 #pragma once
 
 #include <poll.h>
 #include <ucontext.h>
 
+#include <csetjmp>
 #include <deque>
 #include <functional>
 #include <map>
@@ -23,9 +24,13 @@ using std::chrono::seconds;
 
 struct Fiber {
   std::function<void()> body;
-  ucontext_t context{};
+  ucontext_t entry{};
+  // Where it goes on, once it has started. Unlike swapcontext, a jump makes no system call.
+  std::jmp_buf place{};
   std::span<pollfd> awaited;
-  uint64_t naps = 0;  // Tells the timer of this nap from those of earlier ones.
+  uint64_t naps = 0;      // Tells the timer of this nap from those of earlier ones.
+  uint64_t quiet_at = 0;  // The count of stirs at which nothing that it awaits was ready.
+  bool started = false;
   bool polling = false;
   bool woken = false;
   bool dead = false;
@@ -62,6 +67,9 @@ class World {
   void Sleep(Duration span);
   int Poll(std::span<pollfd> descriptors, Instant deadline);
 
+  // Something has been done that may make a descriptor ready. Until then, none is asked again.
+  static void Stir() { ++stirs_; }
+
   // Adds to the digest, which differs between two runs if anything in them does.
   void Mix(uint64_t value);
   void Note(const std::string& text);
@@ -70,10 +78,13 @@ class World {
 
  private:
   void ResumeAt(Fiber& fiber, Instant time);
+  void Enter(Fiber& fiber);
+  void Leave();
   void WakeReadyFibers();
   void Print(const std::string& text) const;
 
   static inline World* instance_ = nullptr;
+  static inline uint64_t stirs_ = 1;
   std::mt19937_64 random_;
   const bool trace_;
   Instant now_;
@@ -81,7 +92,7 @@ class World {
   std::multimap<Instant, std::function<void()>> agenda_;
   std::deque<Fiber> fibers_;
   Fiber* running_ = nullptr;
-  ucontext_t scheduler_{};
+  std::jmp_buf scheduler_{};
   std::vector<pollfd> awaited_;
 };
 

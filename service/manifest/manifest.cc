@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
+#include "service/resources/labels.h"
 #include "service/text/annotate.h"
 #include "service/text/quote.h"
 
@@ -180,6 +181,11 @@ class ResourceReader {
       if (label.type == Type::kList || label.type == Type::kMap) {
         return Error(label, absl::StrCat("the label ", text::Quote(label.key),
                                          " takes text: check the indentation, or add quotes"));
+      }
+      // The gateway checks the rest. A long key cannot even be printed as YAML.
+      if (label.key.size() > resources::kMaxLabelKeyBytes) {
+        return Error(label, absl::StrCat("a label's key has ", label.key.size(),
+                                         " bytes: use at most ", resources::kMaxLabelKeyBytes));
       }
       AddLabel(resource, label.key, label.text);
     }

@@ -12,14 +12,13 @@ namespace weft::resources {
 namespace {
 
 constexpr size_t kMaxLabels = 64;
-constexpr size_t kMaxKeyBytes = 128;
 constexpr size_t kMaxValueBytes = 256;
 
 bool IsKey(std::string_view key) {
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/';
   };
-  return !key.empty() && key.size() <= kMaxKeyBytes && absl::ascii_isalnum(key[0]) &&
+  return !key.empty() && key.size() <= kMaxLabelKeyBytes && absl::ascii_isalnum(key[0]) &&
          std::ranges::all_of(key, allowed);
 }
 
@@ -31,7 +30,8 @@ absl::Status CheckLabels(const Labels& labels) {
   }
   for (const auto& [key, value] : labels) {
     if (!IsKey(key)) {
-      return BadField("labels", text::Quote(key), " is not a valid key: use 1 to ", kMaxKeyBytes,
+      return BadField("labels", text::Quote(key), " is not a valid key: use 1 to ",
+                      kMaxLabelKeyBytes,
                       " letters, digits, '-', '_', '.' or '/', starting with a letter or a digit");
     }
     if (value.size() > kMaxValueBytes || !text::IsUtf8(value)) {

@@ -12,6 +12,8 @@ namespace weft::resources {
 
 using Labels = google::protobuf::Map<std::string, std::string>;
 
+inline constexpr size_t kMaxLabelKeyBytes = 128;
+
 absl::Status CheckLabels(const Labels& labels);
 
 // Conditions that must all hold: "team=ml,tier!=test,owner,!retired". Empty matches all.

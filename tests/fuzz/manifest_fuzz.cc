@@ -25,6 +25,7 @@ std::vector<std::string> Seeds() {
       "kind: Region\nname: fabrics/f/domains/d/regions/r\nsize: 1.5GiB\nretain: true\n"
       "fabric_access: read\n",
       R"([{"kind": "Region", "name": "f/d/r", "sizeBytes": "4096", "labels": {"a": "\u00e9"}}])",
+      "kind: Fabric\nname: f\nlabels: {t" + std::string(195, '\x05') + ": v}\n",
   };
 }
 

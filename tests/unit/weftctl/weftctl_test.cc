@@ -80,6 +80,9 @@ TEST(ManifestTest, ErrorsNameTheLineAndTheFix) {
       {region + "size: 1\nsize_bytes: 2", "m:4: size_bytes repeats size on line 3"},
       {region + "size: 1\nretain: maybe", "m:4: retain: \"maybe\" is neither"},
       {region + "size: 1\nlabels:\n  a: {b: c}", "m:5: the label \"a\" takes text"},
+      // Found by the fuzzer: escaped, this key is longer than YAML allows.
+      {region + "size: 1\nlabels: {t" + std::string(195, '\x05') + ": v}",
+       "m:4: a label's key has 196 bytes"},
       {region + "size: 1\n---\n" + region + "size: 1",
        "m:5: region f/d/r is also declared on line 1"}};
   for (const auto& [content, error] : cases) {

@@ -18,13 +18,15 @@ weft_fuzzer(datagram LIBRARIES weft_simulation)
 weft_fuzzer(ring LIBRARIES weft_shm)
 weft_fuzzer(uplink LIBRARIES weft_poller)
 
-# Single files, as their libraries would bring gRPC and most of the service into this build.
+# The attach service's own library would bring gRPC into this build, by way of peering.
 find_package(OpenSSL REQUIRED)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+find_package(spdlog REQUIRED)
 set(service ${PROJECT_SOURCE_DIR}/service)
+file(GLOB attach_sources CONFIGURE_DEPENDS ${service}/attach/*.cc)
 weft_fuzzer(attach
-  SOURCES ${service}/attach/ticket.cc ${service}/resources/names.cc
-  LIBRARIES weft_text OpenSSL::Crypto PkgConfig::XXHASH)
+  SOURCES attach_gateway.cc ${attach_sources} ${service}/kubelet/pod_directory.cc
+  LIBRARIES weft_resources weft_security OpenSSL::Crypto spdlog::spdlog)
+target_link_options(fuzz-attach PRIVATE LINKER:--wrap=nanosleep)
 weft_fuzzer(manifest LIBRARIES weft_manifest)
 
 if(WEFT_SANITIZE MATCHES fuzzer)

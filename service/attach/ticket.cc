@@ -15,6 +15,7 @@ namespace weft::attach {
 namespace {
 
 constexpr char kTicketVersion = 1;
+constexpr std::string_view kKeyFileMagic = "weft ticket key ";
 constexpr std::string_view kKeyFileHeader = "weft ticket key 1\n";
 constexpr size_t kKeyBytes = 32;
 
@@ -49,6 +50,11 @@ Status WriteKeyFile(const std::string& path, const std::string& bytes) {
 Result<TicketSigner> TicketSigner::Open(const std::filesystem::path& key_file) {
   const Result<std::string> stored = ReadKeyFile(key_file);
   if (stored.ok()) {
+    if (stored->starts_with(kKeyFileMagic) && stored->size() > kKeyFileHeader.size() &&
+        !stored->starts_with(kKeyFileHeader)) {
+      return Status(ErrorCode::kNotSupported,
+                    key_file.string() + " has a newer format: run the newer release");
+    }
     if (stored->size() != kKeyFileHeader.size() + kKeyBytes ||
         !stored->starts_with(kKeyFileHeader)) {
       return Status(ErrorCode::kDataLoss,

@@ -199,12 +199,15 @@ def test_a_full_disk_changes_nothing(testbed, unstarted, network):
         assert re.search("space|full", result.stderr), (room, result.stderr)
 
 
-def test_a_damaged_key_is_reported_and_kept(gateway):
+def test_a_damaged_or_newer_key_is_reported_and_kept(gateway):
     gateway.stop()
     key = gateway.state_dir / "ticket.key"
     key.write_text("short")
     assert "ticket.key is damaged" in refusal(gateway.command(), 1)
     assert key.read_text() == "short"
+    key.write_text(newer := "weft ticket key 2\n" + "k" * 64)
+    assert "ticket.key has a newer format" in refusal(gateway.command(), 1)
+    assert key.read_text() == newer
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])

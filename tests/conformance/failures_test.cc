@@ -156,6 +156,39 @@ TEST_P(Conformance, CloseWaitsUntilALongInjectHasBeenFetched) {
   PollUntil([&] { return HasPattern(window.bytes, 1); });
 }
 
+TEST_P(BetweenNodes, HeldPacketsFindACancelledReceiveAndAClosedRegistrationGone) {
+  const Bytes source = Pattern(kMiB, 1);
+  for (const size_t size : {size_t{8}, 2 * kKiB, kMiB}) {
+    SCOPED_TRACE(size);
+    const std::span<const std::byte> sent(source.data(), size);
+    Window window = Expose(Exposure::kVirtualAddresses, size);
+    Bytes cancelled(size);
+    ASSERT_OK(b()->Receive(cancelled, {.context = 1}));
+    Exchange(a(), b());
+
+    far().Freeze();
+    ASSERT_OK(a()->Write(window.At(0), sent, {.context = 1}));
+    ASSERT_OK(a()->Atomic(window.At(0), {.operand = sent.first(8)}, {.context = 1}));
+    ASSERT_OK(a()->Send(to_b_, sent, {.context = 2}));
+    Exchange(Join(near_domain_), Join(near_domain_));
+    ASSERT_OK(b()->Cancel(1));
+    EXPECT_TRUE(Fails(Next(b()).status, ErrorCode::kCancelled));
+    ASSERT_OK(window.registration.Close());
+    Fill(cancelled, 2);
+    Fill(window.bytes, 2);
+    far().Thaw();
+
+    Bytes into(size);
+    ASSERT_OK(b()->Receive(into));
+    EXPECT_OK(Next(b()).status);
+    for (int i = 0; i < 3; ++i) {
+      const Completion done = Next(a());
+      EXPECT_EQ(done.status.code(), done.context == 1 ? ErrorCode::kInvalidKey : ErrorCode::kOk);
+    }
+    EXPECT_TRUE(HasPattern(into, 1) && HasPattern(cancelled, 2) && HasPattern(window.bytes, 2));
+  }
+}
+
 TEST_P(BetweenNodes, SilenceFailsEveryKindOfAccessAndLeavesItsBufferAlone) {
   Reconfigure({"--peer-timeout", "1s"});
   CompletionCounter counter = near_domain_.CreateCounter().OrThrow();

@@ -244,6 +244,12 @@ TEST_P(Conformance, TruncationGivesTheTrueLengthAndWritesNothingBeyond) {
       EXPECT_TRUE(HasPattern(std::span(into).first(room), 9));
       EXPECT_EQ(Bytes(into.begin() + room, into.end()), Bytes(size - room));
       EXPECT_OK(Next(a()).status);
+
+      Fill(from, 10);
+      ASSERT_OK(b()->Receive(into));
+      EXPECT_OK(Outcome(a()->Send(to_b_, from)));
+      EXPECT_OK(Next(b()).status);
+      EXPECT_TRUE(HasPattern(into, 10));
     }
   }
 }
@@ -259,6 +265,29 @@ TEST_P(Conformance, PeersMaySendToEachOtherAtOnceAndToThemselves) {
   ASSERT_OK(b()->Receive(into[2]));
   for (Party* party : {a_, a_, a_, a_, b_, b_}) EXPECT_OK(Next(*party).status);
   for (const Bytes& bytes : into) EXPECT_TRUE(HasPattern(bytes, 4));
+  PollUntil([&] { return Metric(b(), "peers") != 0; });
+  EXPECT_EQ(Metric(b(), "peers"), 1);
+}
+
+// A second channel would let a later message overtake the first.
+TEST_P(Conformance, PeersThatSpeakFirstAtOnceShareOneChannel) {
+  constexpr uint64_t kEach = 20;
+  const std::pair<Party*, Peer> ends[] = {{a_, to_b_}, {b_, Resolve(b(), a())}};
+  for (uint64_t tag = 0; tag < kEach; ++tag) {
+    for (const auto& [party, peer] : ends) {
+      ASSERT_OK((*party)->Send(peer, {}, {.tag = tag, .inject = true}));
+    }
+    if (tag == kEach / 2) Settle();
+  }
+  for (const auto& [party, peer] : ends) {
+    for (uint64_t tag = 0; tag < kEach; ++tag) {
+      ASSERT_OK((*party)->Receive({}, {.tag = 0, .ignore = UINT64_MAX}));
+      const Completion done = Next(*party);
+      ASSERT_OK(done.status);
+      EXPECT_EQ(done.tag, tag);
+      EXPECT_TRUE(done.peer == peer);
+    }
+  }
 }
 
 TEST_P(Conformance, AReceiverThatStopsPollingStallsOnlyItsOwnChannel) {
@@ -305,8 +334,16 @@ TEST_P(Conformance, AFloodOfUnexpectedMessagesIsHeldBackAndNothingIsLost) {
   size_t completed = 0;
   for (const Party* party : senders) completed += party->done.size();
   EXPECT_LT(completed * message.size(), 4 * kMiB);
-  // Others keep moving, and so does the receiver's own memory.
+  PollUntil([&] { return Metric(b(), "unexpected_bytes") != 0; });
+  EXPECT_LT(Metric(b(), "unexpected_bytes"), 4 * kMiB);
+  // Others keep moving, another tenant's too, and so does the receiver's own memory.
   Settle();
+  for (const TestGateway& gateway : gateways()) {
+    gateway.Control({"create", "domain", "default/tenant"});
+  }
+  Domain tenant_here = Domain::Attach({near().socket(), "default/tenant"}).OrThrow();
+  Domain tenant_there = Domain::Attach({far().socket(), "default/tenant"}).OrThrow();
+  Exchange(Join(tenant_here), Join(tenant_there));
   const Window window = Expose(b(), *senders[0], Exposure::kOffsets, message.size());
   ASSERT_OK((*senders[0])->Write(window.At(0), message));
   PollUntil([&] { return HasPattern(window.bytes, 2); });

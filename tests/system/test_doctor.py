@@ -190,7 +190,7 @@ def test_a_firewall_in_one_direction_is_named(linked, deaf):
     source, target = linked[1 - deaf], linked[deaf]
     target.host.drop("meta l4proto udp")
 
-    checks = doctor(linked[0], linked[1].address)
+    checks = doctor(linked[0], linked[1].address, "--timeout", "10s")
 
     assert only(checks, "peer", "ok")
     blocked = only(checks, "probe", "failed")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import wait_until
-from support.holdings import holdings
+from support.holdings import descriptors, holdings
 from support.traffic import EVERY_KIND, MIB, name_from, start_traffic
 
 # Below peer_timeout, so a failure that is reported in time was noticed and not waited out.
@@ -43,6 +43,7 @@ def test_killing_a_client_frees_what_it_held(testbed, gateway):
 
 def test_a_killed_client_restarts_at_once_under_its_name(testbed, gateway, seed):
     before = holdings(gateway)
+    open_before = len(descriptors(gateway.process))
     moments = random.Random(seed)
     flags = {"name": "e", "region": "r", "region_size": MIB}
 
@@ -57,6 +58,7 @@ def test_a_killed_client_restarts_at_once_under_its_name(testbed, gateway, seed)
         assert client.events("error") == []
 
     wait_until(lambda: holdings(gateway) == before, f"the gateway to hold only {before}")
+    wait_until(lambda: len(descriptors(gateway.process)) <= open_before, "its sockets to close")
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["ordinary", "shared"])

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support import BUILD_DIR, LOCAL, WITHOUT_CMA
-from support.traffic import KINDS, start_traffic
+from support.traffic import EVERY_KIND, start_traffic
 
 NAMESPACES = ("pid", "ipc", "mnt", "net")
 
@@ -59,7 +59,7 @@ def test_a_pod_is_as_isolated_as_these_tests_assume(gateway, pod):
     assert "Seccomp:\t2" in status
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_isolated_clients_talk_over_shared_memory(testbed, gateway, pods, seed, kind):
     done = start_traffic(testbed, kind, gateway, gateway, seed, count=300, hosts=pods).result()
 

@@ -9,6 +9,7 @@ import re
 import select
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -325,6 +326,20 @@ def test_full_disk_refuses_regions_and_keeps_no_part(testbed, gateway, small_dis
     fails(gateway, 6, "", "copy", REGION, f"{full.address}/{REGION}")
     assert names(full, "regions") == names(gateway, "transfers") == []
     put(full, REGION, bytes(2 * MIB - 65536))
+
+
+def test_a_region_that_was_granted_has_its_pages_though_the_disk_fills(testbed, small_disk, seed):
+    directory, host = small_disk
+    full = testbed.gateway("--region-dir", directory, "--region-budget", "1GiB", host=host)
+    fails(full, 6, "--region-dir", "create", "region", REGION, "--size", "3MiB", "--retain")
+    full.ctl("create", "region", REGION, "--size", "1MiB", "--retain")
+    filler = Path(f"/proc/{full.process.pid}/root{directory}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(2 * MIB))
+
+    for mode in ("write", "read"):
+        done = testbed.exercise(full, mode, host=LOCAL, region=REGION, seed=seed).result()
+        assert done["bytes"] == MIB
 
 
 def test_cat_reports_a_full_disk_and_ends_quietly_on_a_closed_pipe(gateway, small_disk):

@@ -146,10 +146,13 @@ void Engine::OnCopied(const CopyTask& task) {
   op.transport = task.route->transport;
   const bool loan = op.way == Op::Way::kPeer;
   if (loan && task.error == ErrorCode::kInvalidKey) {
-    const bool read = op.operation == Operation::kRead;
-    Fail(op,
-         read ? FaultStatus(Fault::kKey) : Status(ErrorCode::kCancelled, "it withdrew the message"),
-         true);
+    if (op.operation == Operation::kRead) {
+      // Only the owner knows whether it closed the registration or gave up on us. Its answer to the
+      // request says which, and the abort makes sure that one comes.
+      SendReply(*Find(op.peer), RecordKind::kAbort, {op.peer_op, op.id});
+    } else {
+      Fail(op, {ErrorCode::kCancelled, "it withdrew the message"}, true);
+    }
   } else if (task.error != ErrorCode::kOk) {
     Fail(op, GatewayFailure(task.error, !loan && op.target == nullptr), loan);
   } else if (loan) {

@@ -24,11 +24,12 @@ groups:
           summary: Prometheus knows of no gateway, so no other alert of Weft's can fire.
           runbook: docs/runbook.md#weftnogateways
 
+      # Not critical, because a tenant can raise it with a stale address.
       - alert: WeftPeerUnreachable
         expr: max by (namespace, node, fabric, peer) (weft_peer_unreachable{job="weft"}) == 1
         for: 2m
         labels:
-          severity: critical
+          severity: warning
         annotations:
           summary: "{{ $labels.node }} cannot reach {{ $labels.peer }} in fabric {{ $labels.fabric }}."
           runbook: docs/runbook.md#weftpeerunreachable

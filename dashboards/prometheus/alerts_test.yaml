@@ -56,7 +56,7 @@ tests:
       - alertname: WeftPeerUnreachable
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, node: a, fabric: ml, peer: "192.0.2.2:7470"}
+          - exp_labels: {severity: warning, node: a, fabric: ml, peer: "192.0.2.2:7470"}
             exp_annotations:
               summary: a cannot reach 192.0.2.2:7470 in fabric ml.
               runbook: docs/runbook.md#weftpeerunreachable

@@ -178,6 +178,7 @@ Instant Engine::Tick(Instant now) {
     stalled += peer->waiting.empty() && peer->requests.empty() ? 0 : 1;
   }
   counters_.stalled_peers.Set(stalled);
+  due = std::min(due, stalls_.Tick(now, peers_));
   counters_.parked_peers.Set(paired_.parked());
   counters_.peers.Set(peers_.size() - buried_.size());
   PublishLevels();

@@ -21,6 +21,7 @@
 #include "dataplane/endpoint/outlets.h"
 #include "dataplane/endpoint/paired_channels.h"
 #include "dataplane/endpoint/peer_state.h"
+#include "dataplane/endpoint/stall_watch.h"
 #include "dataplane/endpoint/uplink.h"
 #include "weft/endpoint.h"
 
@@ -443,6 +444,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   EventLog* events_ = nullptr;
   std::vector<std::shared_ptr<Tally>> due_counters_;  // They have operations to trigger.
   std::vector<const Alarm*> sleepers_;
+  StallWatch stalls_{UplinkLayout(*config_.uplink).header().stall};
   Instant clock_read_at_;
   Instant next_tick_;
 };

@@ -130,6 +130,7 @@ void Engine::Complete(Op& op) {
   if (op.outbound()) {
     --unfinished_sends_;
     LeaveLane(op);
+    if (peer != nullptr) stalls_.OnFinished(*peer);
   } else if (op.operation == Operation::kReceive && parent == nullptr) {
     --unfinished_receives_;
   }

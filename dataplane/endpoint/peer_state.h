@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "dataplane/base/clock.h"
 #include "dataplane/endpoint/channel.h"
 #include "dataplane/endpoint/fifo.h"
 #include "dataplane/endpoint/local_channel.h"
@@ -43,6 +45,7 @@ struct PeerState {
   Fifo<OwedReply> replies;
   ListLinks<PeerState> backlog_links;
   Lane lane;
+  std::optional<Duration> stalled_for;  // See StallWatch.
 
   uint64_t weight_sent = 0;      // Of our requests that it has not answered.
   uint64_t weight_held = 0;      // Of its requests, until we have given it back.

@@ -269,6 +269,7 @@ void Engine::FillLoad(PollerStats& stats) const {
   stats.spin_time = spin_time_;
   stats.sleep_time = sleep_time_;
   stats.sleeps = sleeps_;
+  stats.read_pollers = reader_.poller_loads();
   stats.registered_bytes = pins_.registered_bytes();
   stats.registration_failures = pins_.failures();
   stats.pulls_by_sends = reader_.pulls_by_sends();

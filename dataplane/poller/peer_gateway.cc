@@ -48,6 +48,7 @@ PeerStats PeerGateway::stats() const {
       .fabric = fabric_.name,
       .address = address_,
       .state = up() ? State::kUp : (Now() < restarting_until_ ? State::kRestarting : otherwise),
+      .unreachable = Now() < unreachable_until_,
       .transport = transport(),
       .traffic = {.packets_sent = counters_.packets_sent.Get(),
                   .packets_received = counters_.packets_received.Get(),
@@ -171,6 +172,7 @@ void PeerGateway::Fail(Instant now, ErrorCode code, const std::string& problem) 
   if (!is_local() && (up() || holds_ > 0)) {
     Report(holds_ > 0 ? PeerEvent::Kind::kFailed : PeerEvent::Kind::kDown, "it " + problem);
   }
+  if (holds_ > 0) unreachable_until_ = now + kRememberFor;
   DropConnection(now);
   restarting_until_ = {};
   dial_pause_ = {};

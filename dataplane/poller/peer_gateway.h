@@ -76,6 +76,8 @@ class PeerGateway final : private ConnectionHandler {
   uint32_t mtu() const;
   PeerStats stats() const;
   const std::string& fallback() const { return fallback_; }
+  // Until when PeerStats::unreachable holds.
+  Instant unreachable_until() const { return unreachable_until_; }
   // The likely reason why nothing gets through, and the fix.
   std::string Diagnose() const;
   // Null unless the connection's bulk can go by RDMA read.
@@ -190,6 +192,7 @@ class PeerGateway final : private ConnectionHandler {
   std::shared_ptr<ReadPeer> reads_;
   Transport transport_ = Transport::kNone;
   std::string fallback_;
+  Instant unreachable_until_;
   std::string trouble_;  // Why the last handshake led to no connection.
   std::string reconnect_cause_;
   Instant review_at_ = kNever;  // When to try the better transports again.

@@ -210,6 +210,7 @@ void PeerGateway::Connect(Instant now, const PathChoice::Choice& choice) {
   transport_ = choice.candidate->transport;
   fallback_ = finished->Explain(transport_);
   trouble_.clear();
+  unreachable_until_ = {};
   owes_dial_ = false;
   review_pause_ = kFirstReviewPause;
   review_at_ = fallback_.empty() || !chooses() ? kNever : now + review_pause_;

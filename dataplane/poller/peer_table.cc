@@ -8,6 +8,8 @@ namespace weft::poller {
 namespace {
 
 constexpr size_t kMaxProbes = 64;
+// Programs may name any number of addresses that never answer.
+constexpr size_t kMaxPeersToKeepUnreachable = 1024;
 
 }  // namespace
 
@@ -170,7 +172,12 @@ size_t PeerTable::Poll(Instant now) {
   polling_.clear();
   std::swap(polling_, context_.due);
   for (PeerGateway* peer : polling_) {
-    const std::optional<Instant> next = peer->Poll(now);
+    std::optional<Instant> next = peer->Poll(now);
+    // One that never connected stays for a while too, so that a scrape sees its failure.
+    if (!next.has_value() && now < peer->unreachable_until() &&
+        peers_.size() <= kMaxPeersToKeepUnreachable) {
+      next = peer->unreachable_until();
+    }
     if (!next.has_value()) {
       Forget(*peer);
     } else if (*next <= now) {

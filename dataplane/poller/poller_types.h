@@ -14,6 +14,7 @@
 #include "dataplane/base/memory.h"
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/link/link.h"
+#include "dataplane/link/rdma/read_poller_load.h"
 #include "dataplane/poller/transport_offer.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
@@ -177,6 +178,7 @@ struct PeerStats {
   std::string fabric;
   IpPort address;
   State state = State::kDown;
+  bool unreachable = false;  // Lately given up on while it was needed, and not connected since.
   Transport transport = Transport::kNone;
   TrafficStats traffic;
   uint64_t retransmissions = 0;
@@ -233,7 +235,8 @@ struct PollerStats {
   Duration spin_time{};   // In polls that found none.
   Duration sleep_time{};  // Asleep.
   uint64_t sleeps = 0;
-  uint64_t registered_bytes = 0;  // Counted once, however many devices pin them.
+  std::vector<ReadPollerLoad> read_pollers;  // The pollers after the first.
+  uint64_t registered_bytes = 0;             // Counted once, however many devices pin them.
   uint64_t registration_failures = 0;
   uint64_t pulls_by_sends = 0;  // Those that began by RDMA read, and could not go on.
 };

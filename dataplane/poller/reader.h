@@ -63,6 +63,9 @@ class Reader final : private ReadHandler {
   bool PrepareToSleep(std::vector<pollfd>& sources);
 
   uint64_t pulls_by_sends() const { return pulls_by_sends_; }
+  std::vector<ReadPollerLoad> poller_loads() const {
+    return engine_ == nullptr ? std::vector<ReadPollerLoad>() : engine_->poller_loads();
+  }
 
  private:
   struct Pull {

@@ -11,6 +11,7 @@
 #include "dataplane/shm/endpoint_counters.h"
 #include "dataplane/shm/region_layout.h"
 #include "dataplane/shm/ring.h"
+#include "dataplane/shm/stall_report.h"
 
 namespace weft {
 
@@ -52,6 +53,7 @@ struct UplinkHeader {
   // gateway rings the library likewise.
   SleepFlag library_sleep_flag;
   SleepFlag gateway_sleep_flag;
+  StallReport stall;
 };
 
 // A view of the mapped memory. Its layout is that of the attach protocol's version.

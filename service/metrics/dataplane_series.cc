@@ -9,6 +9,8 @@ constexpr Metric kLinkSendErrors = {"weft_link_send_errors_total", "Sends that t
 constexpr Metric kLinkRejected = {"weft_link_rejected_packets_total",
                                   "Datagrams that were malformed or for no connection."};
 constexpr Metric kPeerUp = {"weft_peer_up", "1 while the connection to the peer gateway is up."};
+constexpr Metric kPeerUnreachable = {
+    "weft_peer_unreachable", "1 from giving up on a peer that was needed until it connects."};
 constexpr Metric kPeerPackets = {"weft_peer_packets_total", "Datagrams exchanged with the peer."};
 constexpr Metric kPeerBytes = {"weft_peer_bytes_total",
                                "Bytes of datagrams exchanged with the peer."};
@@ -20,6 +22,8 @@ constexpr Metric kPeerRtt = {"weft_peer_rtt_seconds", "The smoothed round-trip t
 constexpr Metric kPeerMtu = {"weft_peer_mtu_bytes", "The MTU in use towards the peer."};
 constexpr Metric kPollerTime = {"weft_poller_seconds_total", "The poller's time, by what it did."};
 constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep."};
+constexpr Metric kReadPollerPasses = {"weft_read_poller_passes_total",
+                                      "Passes of a further poller's loop, by what they found."};
 constexpr Metric kLinkBlocked = {"weft_link_blocked_sends_total", "Bursts that met a full queue."};
 constexpr Metric kPeerFallback = {
     "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
@@ -83,6 +87,7 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
                            {"transport", std::string(TransportName(peer.transport))}};
     const bool up = peer.state == PeerStats::State::kUp;
     out.Add(kPeerUp, up ? 1 : 0, labels);
+    out.Add(kPeerUnreachable, peer.unreachable ? 1 : 0, labels);
     AddTraffic(kPeerPackets, kPeerBytes, peer.traffic, labels, out);
     out.Add(kPeerRetransmissions, peer.retransmissions, labels);
     out.Add(kPeerConnections, peer.connections, labels);
@@ -99,6 +104,12 @@ void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
   out.Add(kPollerTime, Seconds(poller.spin_time), {{"state", "spinning"}});
   out.Add(kPollerTime, Seconds(poller.sleep_time), {{"state", "asleep"}});
   out.Add(kPollerSleeps, poller.sleeps);
+  for (size_t index = 0; index < poller.read_pollers.size(); ++index) {
+    const ReadPollerLoad& load = poller.read_pollers[index];
+    const Labels labels = {{"poller", std::to_string(index + 1)}};
+    out.Add(kReadPollerPasses, load.working_passes, labels, {{"outcome", "work"}});
+    out.Add(kReadPollerPasses, load.idle_passes, labels, {{"outcome", "idle"}});
+  }
   out.Add(kRegistered, poller.registered_bytes);
   out.Add(kRegistrationFailures, poller.registration_failures);
   out.Add(kReadFallbacks, poller.pulls_by_sends);

@@ -17,6 +17,13 @@ Counts Counts::Read(const EndpointCounters& page) {
       counts.values_[Bytes(transport, op)] = page.traffic[transport][op].bytes.Get();
       counts.values_[Operations(transport, op)] = page.traffic[transport][op].operations.Get();
     }
+    for (size_t kind = 0; kind < kLatencyKinds; ++kind) {
+      const EndpointCounters::Latency& latency = page.latency[transport][kind];
+      for (size_t bucket = 0; bucket < kLatencyBuckets; ++bucket) {
+        counts.values_[Latency(transport, kind, bucket)] = latency.buckets[bucket].Get();
+      }
+      counts.values_[LatencySum(transport, kind)] = latency.sum_ns.Get();
+    }
   }
   for (size_t code = 1; code < kErrorCodeCount; ++code) {
     counts.values_[Errors(code)] = page.errors[code].Get();

@@ -33,6 +33,16 @@ class Counts {
   static constexpr size_t kStalledOnPeer = kQueueFull + 1;
   static constexpr size_t kUnexpected = kStalledOnPeer + 1;
 
+  static constexpr size_t kLatencyKinds = EndpointCounters::kLatencyKinds;
+  static constexpr size_t kLatencyBuckets = EndpointCounters::kLatencyBuckets;
+  // Each histogram is its buckets, which are not cumulative, and then their sum in nanoseconds.
+  static constexpr size_t Latency(size_t transport, size_t kind, size_t bucket) {
+    return kFirstLatency + (transport * kLatencyKinds + kind) * (kLatencyBuckets + 1) + bucket;
+  }
+  static constexpr size_t LatencySum(size_t transport, size_t kind) {
+    return Latency(transport, kind, kLatencyBuckets);
+  }
+
   static Counts Read(const EndpointCounters& page);
 
   uint64_t operator[](size_t index) const { return values_[index]; }
@@ -44,7 +54,11 @@ class Counts {
   Counts RaiseTo(const Counts& latest);
 
  private:
-  std::array<uint64_t, kUnexpected + 1> values_{};
+  static constexpr size_t kFirstLatency = kUnexpected + 1;
+  static constexpr size_t kHistograms = kTransports * kLatencyKinds;
+  static constexpr size_t kValues = kFirstLatency + kHistograms * (kLatencyBuckets + 1);
+
+  std::array<uint64_t, kValues> values_{};
 };
 
 using DomainName = std::pair<std::string, std::string>;  // "F" and "D".

@@ -9,7 +9,7 @@
 
 namespace weft::metrics {
 
-// A counter if its name ends in _total, and otherwise a gauge.
+// Unless it is added as a histogram: a counter if its name ends in _total, and otherwise a gauge.
 struct Metric {
   const char* name;
   const char* help;
@@ -17,16 +17,22 @@ struct Metric {
 
 using Label = prometheus::ClientMetric::Label;
 using Labels = std::vector<Label>;
+using Histogram = prometheus::ClientMetric::Histogram;
 
 class Exposition {
  public:
   // `metric` must be a constant: its address stands for it.
   void Add(const Metric& metric, double value, const Labels& labels = {},
            std::initializer_list<Label> more = {});
+  void AddHistogram(const Metric& metric, Histogram histogram, const Labels& labels,
+                    std::initializer_list<Label> more);
 
   std::vector<prometheus::MetricFamily> Finish() && { return std::move(families_); }
 
  private:
+  prometheus::ClientMetric& NewSample(const Metric& metric, prometheus::MetricType type,
+                                      const Labels& labels, std::initializer_list<Label> more);
+
   std::map<const Metric*, size_t> indexes_;
   std::vector<prometheus::MetricFamily> families_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/shm/uplink_layout.h"
+#include "service/metrics/latency_series.h"
 
 namespace weft::metrics {
 namespace {
@@ -17,6 +18,8 @@ struct CountMetrics {
   Metric errors;
   Metric backpressure;
   Metric unexpected;
+  // rate() misses a series' first value, so a lone error shows only in a series that was at 0.
+  bool lists_every_cause = false;
 };
 
 constexpr CountMetrics kOfEndpoint = {
@@ -30,7 +33,8 @@ constexpr CountMetrics kOfDomain = {
     {"weft_domain_operations_total", "Successful operations of the domain's endpoints."},
     {"weft_domain_errors_total", "Refused and failed operations of the domain's endpoints."},
     {"weft_domain_backpressure_total", "Times that the domain's endpoints were pushed back."},
-    {"weft_domain_unexpected_messages_total", "The domain's messages that preceded a receive."}};
+    {"weft_domain_unexpected_messages_total", "The domain's messages that preceded a receive."},
+    /*lists_every_cause=*/true};
 
 constexpr Metric kQueueDepth = {"weft_endpoint_queue_depth", "Entries in the endpoint's queues."};
 constexpr Metric kUnexpectedBytes = {"weft_endpoint_unexpected_bytes",
@@ -78,8 +82,8 @@ void AddCounts(const CountMetrics& metrics, const Counts& counts, const Labels& 
       out.Add(metrics.operations, operations, labels, kind);
     }
   }
-  for (size_t code = 0; code < kErrorCodeCount; ++code) {
-    if (counts[Counts::Errors(code)] == 0) continue;
+  for (size_t code = 1; code < kErrorCodeCount; ++code) {
+    if (counts[Counts::Errors(code)] == 0 && !metrics.lists_every_cause) continue;
     out.Add(metrics.errors, counts[Counts::Errors(code)], labels,
             {{"cause", std::string(ErrorCodeName(static_cast<ErrorCode>(code)))}});
   }
@@ -115,7 +119,9 @@ void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints, const Pol
     const Labels labels = EndpointLabels(endpoint.name, endpoint.pod);
     AddCounts(kOfEndpoint, endpoint.counts, labels, out);
     if (endpoint.open == nullptr) continue;
-    AddLevels(UplinkLayout(*endpoint.open->uplink).counters(), labels, out);
+    const UplinkLayout uplink(*endpoint.open->uplink);
+    AddLevels(uplink.counters(), labels, out);
+    AddStallSeries(uplink.header().stall, labels, out);
     if (const auto relay = relays.find(endpoint.open->id); relay != relays.end()) {
       AddRelay(*relay->second, labels, out);
     }
@@ -153,10 +159,11 @@ void AddTenantSeries(EndpointLedger::Snapshot snapshot, const std::vector<Domain
       totals.Add(moved->second);
     }
     AddCounts(kOfDomain, totals, labels, out);
+    AddLatencySeries(totals, labels, out);
+    const Label cause = {"cause", "transfer_failed"};
+    out.Add(kOfDomain.errors, domain.failed_transfers, labels, {cause});
     if (domain.failed_transfers > 0) {
-      const Label cause = {"cause", "transfer_failed"};
       out.Add(kOfEndpoint.errors, domain.failed_transfers, of_gateway, {cause});
-      out.Add(kOfDomain.errors, domain.failed_transfers, labels, {cause});
     }
 
     out.Add(kEndpoints, domain.endpoints, labels);

@@ -182,6 +182,9 @@ def everything(testbed, gateway, remote, connect):
     gateway.ctl("delete", "region", "default/default/brief", "--force")
     refused.expect("error")
     stream(testbed, gateway, remote)
+    testbed.exercise(gateway, "hold", name="stuck").expect("ready")
+    testbed.exercise(gateway, "pending", peer="stuck")
+    wait_until(lambda: gateway.metrics().select("weft_endpoint_stalled_seconds"), "a stall")
     client = connect(gateway)
     uplink = client.memory()
     client.open("failing", uplink)
@@ -220,5 +223,7 @@ def test_the_manual_lists_every_metric_and_label(everything):
             documented[name] = set(re.findall(r"`(\w+)`", more + (common[1] if common else "")))
     exported = re.findall(r"^# TYPE (\w+)", everything.text, re.MULTILINE)
     # Only a node with RDMA devices has these.
-    documented = {name: labels for name, labels in documented.items() if "device" not in labels}
+    documented = {
+        name: labels for name, labels in documented.items() if not labels & {"device", "poller"}
+    }
     assert documented == {name: labels_of(everything, name) for name in exported}

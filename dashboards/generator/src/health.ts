@@ -80,7 +80,7 @@ export function unappliedManifests(scope: Scope): Panel {
     title: "Not reconciled",
     description:
       "Gateways that cannot apply their manifests, and run the last good state. " +
-      "`weftctl describe node` gives the error.",
+      "`weftctl get node` gives the error.",
     expr: sum([], select("weft_desired_state_failing", scope.node)),
     warn: 1,
   });

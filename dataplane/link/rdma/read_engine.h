@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
+#include "dataplane/link/rdma/read_poller_load.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -99,6 +101,9 @@ class ReadEngine {
   // As those of Link. The descriptor covers the engine's timers too.
   virtual bool PrepareToSleep() = 0;
   virtual int wait_descriptor() const = 0;
+
+  // Of the pollers other than the home one.
+  virtual std::vector<ReadPollerLoad> poller_loads() const = 0;
 };
 
 // Keeps the calling thread on those of its CPUs that belong to a NUMA node. False, and no change,

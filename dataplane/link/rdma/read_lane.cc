@@ -41,7 +41,10 @@ Status ReadLane::StartThread(int number, int numa_node, Duration spin) {
 void ReadLane::Run(Duration spin) {
   Idler idler(spin);
   while (!stop_.load(std::memory_order_relaxed)) {
-    if (Poll() == 0) {
+    if (Poll() != 0) {
+      working_passes_.Add();
+    } else {
+      idle_passes_.Add();
       if (idler.OnIdle()) continue;
       self_.wake->Clear();
       self_.wake->SetTimer(Arm(*self_.wake));

@@ -4,6 +4,9 @@
 #include <memory>
 #include <thread>
 
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/counter.h"
+#include "dataplane/link/rdma/read_poller_load.h"
 #include "dataplane/link/rdma/read_state.h"
 #include "dataplane/link/rdma/spsc_queue.h"
 
@@ -37,6 +40,7 @@ class ReadLane {
 
   Status StartThread(int number, int numa_node, Duration spin);
   bool has_thread() const { return thread_.joinable(); }
+  ReadPollerLoad load() const { return {working_passes_.Get(), idle_passes_.Get()}; }
 
   // For the home poller.
   void Submit(ReadPiece& piece) { submitted_.Push(piece); }
@@ -62,6 +66,9 @@ class ReadLane {
   std::thread thread_;
   SpscQueue<ReadPiece, kMaxPieces> submitted_;
   SpscQueue<ReadPiece, kMaxPieces> finished_;
+  // Written in every pass, so apart from all that the home poller reads.
+  alignas(2 * kCacheLine) Counter working_passes_;
+  Counter idle_passes_;
 };
 
 }  // namespace weft

@@ -54,6 +54,14 @@ StripingEngine::~StripingEngine() {
   AwaitRdmaCleanup();
 }
 
+std::vector<ReadPollerLoad> StripingEngine::poller_loads() const {
+  std::vector<ReadPollerLoad> loads;
+  for (const auto& lane : lanes_) {
+    if (lane->has_thread()) loads.push_back(lane->load());
+  }
+  return loads;
+}
+
 void StripingEngine::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
   for (size_t i = 0; i < fabric->rail_count(); ++i) {
     ReadRail* const rail = fabric->read_rail(i);

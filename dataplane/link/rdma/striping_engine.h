@@ -26,6 +26,7 @@ class StripingEngine final : public ReadEngine {
   uint32_t Poll(Instant now) override;
   bool PrepareToSleep() override;
   int wait_descriptor() const override { return home_.wake->descriptor(); }
+  std::vector<ReadPollerLoad> poller_loads() const override;
 
  private:
   struct PendingEvent {

@@ -1,1 +1,2 @@
-weft_test(metrics_test SOURCES endpoint_ledger_test.cc LIBRARIES weft_metrics)
+weft_test(metrics_test SOURCES endpoint_ledger_test.cc latency_series_test.cc
+  LIBRARIES weft_endpoint weft_metrics)

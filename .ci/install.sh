@@ -104,3 +104,25 @@ install_peers() {
   [[ -x $cache/peers/bin/ucx_perftest && -e $cache/peers/lib/libfabric.so.1 ]] ||
     from_conda_forge "$cache/peers" ucx libfabric
 }
+
+# Debian 12 has no Kubernetes or Helm, and its Prometheus cannot discover pods.
+install_kubernetes() {
+  [[ -x $cache/kubernetes/bin/helm ]] ||
+    from_conda_forge "$cache/kubernetes" kubernetes-{client,node,server}=1.34 kubernetes-helm=4 \
+      etcd=3.4 prometheus=2
+}
+
+# For the cluster's guests. Installing containerd would start it here, or replace Docker's.
+install_container_runtime() {
+  [[ ! -d $cache/runtime ]] || return 0
+  echo "Unpacking containerd into $cache/runtime"
+  mkdir -p "$cache/runtime.new"
+  (
+    cd "$cache/runtime.new" || exit
+    local package packages=(containerd containernetworking-plugins runc)
+    apt-get -qq download "${packages[@]}" || { apt_as_root update && apt-get -qq download "${packages[@]}"; }
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    rm ./*.deb
+  )
+  mv "$cache/runtime.new" "$cache/runtime"
+}

@@ -63,7 +63,7 @@ def run_in_guest(
     `programs`, given by path or by name, are on the PATH there. `memlock` is in bytes and by
     default unlimited; root is exempt from it. `timeout` is in seconds, and includes the boot.
     """
-    kernel = _kernel()
+    kernel = debian_kernel(_MODULES)
     with tempfile.TemporaryDirectory(prefix="weft-guest-") as name:
         work = Path(name)
         tree = work / "tree"
@@ -73,27 +73,27 @@ def run_in_guest(
         (tree / "settings").write_text(
             f"device={DEVICE} address={ADDRESS} memlock={limit} user={'root' if root else 'tester'}"
         )
-        _pack(tree, work / "initramfs")
+        pack_initramfs(tree, work / "initramfs")
         return _boot(kernel / "vmlinuz", work, timeout, memory_mib)
 
 
-def _kernel() -> Path:
-    """A cached directory with Debian's current kernel, and its modules named in loading order."""
+def debian_kernel(modules: Sequence[str]) -> Path:
+    """A cached directory with Debian's current kernel, and `modules` named in loading order."""
     depends = LOCAL.run("apt-cache", "depends", "linux-image-amd64", env={"LC_ALL": "C"}).stdout
     match = re.search(r"Depends: linux-image-(\S+)", depends)
     if not match:
         raise GuestError("apt knows no linux-image-amd64: run apt-get update")
-    kernel = _CACHE / "-".join((match[1], *_MODULES))
+    kernel = _CACHE / "-".join((match[1], *modules))
     _CACHE.mkdir(parents=True, exist_ok=True)
     with (_CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not kernel.exists():
             with tempfile.TemporaryDirectory(dir=_CACHE) as work:
-                _fetch_kernel(match[1], Path(work)).rename(kernel)
+                _fetch_kernel(match[1], modules, Path(work)).rename(kernel)
     return kernel
 
 
-def _fetch_kernel(version: str, work: Path) -> Path:
+def _fetch_kernel(version: str, modules: Sequence[str], work: Path) -> Path:
     # Not LOCAL.run, which would hide a proxy from apt.
     download = ["apt-get", "-qq", "download", f"linux-image-{version}"]
     subprocess.run(download, cwd=work, check=True, timeout=_DOWNLOAD_TIMEOUT)
@@ -102,7 +102,7 @@ def _fetch_kernel(version: str, work: Path) -> Path:
     LOCAL.run("depmod", "-b", unpacked, version, timeout=_DOWNLOAD_TIMEOUT)
     plan = LOCAL.run(
         *("modprobe", "--config", "/dev/null", "--dirname", unpacked, "--set-version", version),
-        *("--show-depends", "--all", *_MODULES),
+        *("--show-depends", "--all", *modules),
     ).stdout
     (kept / "modules").mkdir(parents=True)
     for position, module in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", plan, re.M))):
@@ -121,15 +121,15 @@ def _lay_out(tree: Path, kernel: Path, programs: Sequence[Path | str]) -> None:
     (tree / "etc/hosts").write_text("127.0.0.1 localhost\n")
     (tree / "etc/libibverbs.d").mkdir()
     shutil.copy(_PROVIDER_LIST, tree / "etc/libibverbs.d")
-    _install(next(_PROVIDERS.glob("librxe-rdmav*.so")), tree, "lib")
+    install_program(next(_PROVIDERS.glob("librxe-rdmav*.so")), tree, "lib")
     for program in ("busybox", "prlimit", "rdma", *programs):
         path = program if isinstance(program, Path) else find_tool(program)
         if path is None:
             raise GuestError(f"{program} is not installed")
-        _install(Path(path), tree, "bin")
+        install_program(Path(path), tree, "bin")
 
 
-def _install(file: Path, tree: Path, directory: str) -> None:
+def install_program(file: Path, tree: Path, directory: str) -> None:
     """Copies a file, and puts its libraries where the loader looks by default."""
     shutil.copy(file, tree / directory)
     listing = LOCAL.run("ldd", file, check=False).stdout  # Fails for scripts and static programs.
@@ -141,7 +141,7 @@ def _install(file: Path, tree: Path, directory: str) -> None:
             shutil.copy(library, copy)
 
 
-def _pack(tree: Path, archive: Path) -> None:
+def pack_initramfs(tree: Path, archive: Path) -> None:
     paths = [tree, *sorted(tree.rglob("*"))]
     for path in paths:
         path.chmod(0o755)  # Whatever the umask, the guest's user must be able to run these.

@@ -259,7 +259,9 @@ def test_a_wildcard_listener_advertises_an_interface(testbed, network):
 
 
 def test_the_daemonset_starts_the_real_binary(testbed, network):
-    _, daemonset = yaml.safe_load_all((ROOT / "deploy/daemonset.yaml").read_text())
+    objects = yaml.safe_load_all((ROOT / "deploy/weft.yaml").read_text())
+    named = {(each["kind"], each["metadata"]["name"]): each for each in objects}
+    daemonset = named["DaemonSet", "weft-gateway"]
     (container,) = daemonset["spec"]["template"]["spec"]["containers"]
     node, outside = network.pair()
     (variable,) = container["env"]
@@ -267,13 +269,19 @@ def test_the_daemonset_starts_the_real_binary(testbed, network):
 
     arguments = [argument.replace("=/", f"={testbed.directory}/") for argument in arguments]
     (testbed.directory / "etc/weft").mkdir(parents=True)
-    for volume in ("tls", "access"):
-        testbed.pki.mount(testbed.directory / "etc/weft" / volume)
+    testbed.pki.mount(testbed.directory / "etc/weft/tls")
+    users = (testbed.pki.gateway_files / "access.yaml").read_text()
+    testbed.pki.mount(testbed.directory / "etc/weft/access", access_json=users)
+    (testbed.directory / "etc/weft/manifests").mkdir()
+    for name, text in named["ConfigMap", "weft-manifests"]["data"].items():
+        (testbed.directory / "etc/weft/manifests" / name).write_text(text)
+    (testbed.directory / "var/lib/weft-pods").mkdir(parents=True)
 
     # Every path must be on a volume, since the root file system is read-only.
     settings = check(*arguments)
     mounts = tuple(f"{testbed.directory}{each['mountPath']}" for each in container["volumeMounts"])
     keys = ("state-dir", "region-dir", "tls-cert", "tls-key", "tls-ca", "access-file")
+    keys += ("manifest-dir", "pod-dir")
     for path in (*(settings[key] for key in keys), *settings["socket"]):
         assert path.startswith(mounts)
     testbed.spawn([WEFTD, *arguments], host=node)

@@ -33,7 +33,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .send_queue_size = reply.send_queue_size,
       .receive_queue_size = reply.receive_queue_size,
       .inline_threshold = std::min<uint32_t>(welcome.inline_threshold, kEagerLimit),
-      .max_unexpected_bytes = welcome.max_unexpected_bytes,
+      .max_unexpected_bytes = reply.max_unexpected_bytes,
       .max_unexpected_messages = welcome.max_unexpected_messages,
       .peer_timeout = std::chrono::milliseconds(welcome.peer_timeout_ms),
       .id = options.id,

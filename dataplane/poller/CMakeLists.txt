@@ -6,6 +6,8 @@ add_library(weft_poller STATIC
   bus_guard.cc call_queue.cc copier.cc engine.cc events.cc lender.cc path_choice.cc
   peer_gateway.cc peer_handshake.cc peer_table.cc pins.cc poller.cc ports.cc reader.cc
   region_table.cc relay.cc uplink.cc uplink_table.cc)
+target_sources(weft_poller PRIVATE
+  copier_memory.cc copier_requests.cc fair_queue.cc pull_pacer.cc share_table.cc source_pacer.cc)
 target_link_libraries(weft_poller
   PUBLIC weft_shm weft_rdma
   PRIVATE weft_link weft_transport absl::flat_hash_map absl::flat_hash_set absl::node_hash_map)

@@ -3,6 +3,9 @@
 // All bulk is pulled by the gateway that has the destination, so a push asks the peer to pull.
 // What the poller copies or sends is looked up again for every piece, so a fence or a removal need
 // not wait for it. They wait only for RDMA reads: the Lender's leases and the Reader's pieces.
+//
+// copier_requests.cc takes requests in, copier.cc sees jobs from start to end, and copier_memory.cc
+// finds and moves their bytes.
 #pragma once
 
 #include <deque>
@@ -15,6 +18,7 @@
 #include "dataplane/poller/lender.h"
 #include "dataplane/poller/messages.h"
 #include "dataplane/poller/peer_gateway.h"
+#include "dataplane/poller/pull_pacer.h"
 #include "dataplane/poller/reader.h"
 #include "dataplane/poller/region_table.h"
 #include "dataplane/poller/targets.h"
@@ -22,19 +26,21 @@
 
 namespace weft::poller {
 
-class Copier final : public Lender::Sources {
+class Copier final : public Lender::Sources, public Reader::Destinations {
  public:
   // Called on the poller thread. The reply is that of a ping.
   using Done = std::function<void(Status, PingReply)>;
 
   Copier(UplinkTable& uplinks, RegionTable& regions, Targets& targets, PeerTable& peers,
-         Lender& lender, Reader& reader)
+         Lender& lender, Reader& reader, PullPacer& pacer, FairQueue& local_queue)
       : uplinks_(uplinks),
         regions_(regions),
         targets_(targets),
         peers_(peers),
         lender_(lender),
-        reader_(reader) {}
+        reader_(reader),
+        pacer_(pacer),
+        local_queue_(local_queue) {}
 
   // From an endpoint.
   void Pull(Uplink& uplink, const CopyCommand& command);
@@ -60,14 +66,18 @@ class Copier final : public Lender::Sources {
   Memory ResolveSource(const PeerGateway& peer, const PullSource& source);
   void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
   Exposure Expose(const PeerGateway& peer, const PullSource& source) override;
-  ErrorCode CheckDestination(JobId id);
-  void OnReadDone(JobId id, ErrorCode error);
+  // That of the domain whose memory it is, or null.
+  SharePtr ShareOfSource(const PeerGateway& peer, const PullSource& source);
+  ErrorCode CheckDestination(JobId id) override;
+  uint64_t AllowPull(JobId id, uint64_t wanted, uint64_t rest) override;
+  void OnBytesSettled(JobId id, uint64_t bytes) override { pacer_.OnSettled(id, bytes); }
+  void OnReadDone(JobId id, ErrorCode error) override;
 
   void OnRouteUp(const PeerGateway& peer);
   void OnRouteDown(const PeerGateway& peer);
   void OnRouteFailed(const PeerGateway& peer, const Status& cause);
 
-  // Copies a bounded piece within the node, and runs the timers. Returns the work done.
+  // Runs the timers. Returns the work done.
   size_t Poll(Instant now);
   Instant NextDeadline() const;
 
@@ -99,12 +109,23 @@ class Copier final : public Lender::Sources {
     uint64_t local_key = 0;
     uint64_t local_offset = 0;
     PullSource remote;
+    SharePtr share;  // Of a pull or a push, once it has started: the domain that it counts against.
     uint64_t copied = 0;  // Within the node.
     Instant sent_at;      // Of a ping.
+  };
+  // One domain's copies within the node.
+  struct LocalLane {
+    explicit LocalLane(const SharePtr& domain) : claim(domain) {}
+
+    Claim claim;
+    std::deque<JobId> pulls;
   };
   using Request = std::pair<const void*, uint64_t>;
   using CountKey = std::tuple<FabricId, std::string, Operation, Transport>;
 
+  // The error, if a peer may report it, or else kProtocolError.
+  static ErrorCode Vetted(ErrorCode error);
+  static void Answer(PeerGateway& peer, JobId job, ErrorCode error);
   // Answers the command itself if its route is stale, and then returns null.
   static PeerGateway* Admit(Uplink& uplink, CommandId id, RouteId route);
   void SubmitCommand(Job::Kind kind, Uplink& uplink, const CopyCommand& command);
@@ -127,6 +148,9 @@ class Copier final : public Lender::Sources {
   Memory LocalMemory(const Job& job, uint64_t offset, uint64_t length);
   // The endpoint whose offer or grant it is, or null.
   Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
+  const SharePtr& PayerOf(const Job& job, const Memory& local);
+  void QueueLocalPull(JobId id, const SharePtr& domain);
+  uint64_t ServeLocalLane(LocalLane& lane, uint64_t most);
   size_t CopyLocalPiece(JobId id, size_t most);
   void OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes);
   void OnResult(const PeerGateway& peer, const JobMessage& message);
@@ -139,11 +163,13 @@ class Copier final : public Lender::Sources {
   PeerTable& peers_;
   Lender& lender_;
   Reader& reader_;
+  PullPacer& pacer_;
+  FairQueue& local_queue_;
   JobId last_job_ = 0;
   absl::flat_hash_map<JobId, Job> jobs_;
   absl::flat_hash_map<Request, JobId> by_request_;
   absl::flat_hash_map<JobId, Done> callbacks_;
-  std::deque<JobId> local_pulls_;
+  std::map<const Share*, LocalLane> local_lanes_;
   std::deque<std::pair<Instant, JobId>> cancel_deadlines_;
   std::map<CountKey, TransferStats> counts_;
 };

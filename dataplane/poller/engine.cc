@@ -26,17 +26,21 @@ Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQue
                Events& events, Worker& worker)
     : calls_(calls),
       events_(events),
-      uplinks_(std::move(epoll)),
-      regions_(events),
+      shares_(now_),
+      uplinks_(std::move(epoll), shares_),
+      regions_(events, shares_),
       targets_(uplinks_, regions_),
       peers_(link, own_address, *this, events),
       relay_(uplinks_, peers_),
       pins_(worker, calls, events),
       lender_(copier_, pins_),
-      reader_(
-          peers_, pins_, events, [this](JobId id) { return copier_.CheckDestination(id); },
-          [this](JobId id, ErrorCode error) { copier_.OnReadDone(id, error); }),
-      copier_(uplinks_, regions_, targets_, peers_, lender_, reader_),
+      reader_(peers_, pins_, events, copier_),
+      pull_pacer_(shares_.pulled(), link.receive_capacity(),
+                  [this](JobId id, PeerGateway& peer) {
+                    reader_.Has(id) ? reader_.Resume(id) : peer.ResumePull(id);
+                  }),
+      source_pacer_(shares_.sent()),
+      copier_(uplinks_, regions_, targets_, peers_, lender_, reader_, pull_pacer_, shares_.local()),
       atomics_(uplinks_, regions_, targets_, own_address) {}
 
 void Engine::Run(Duration spin_time) {
@@ -65,8 +69,10 @@ void Engine::Run(Duration spin_time) {
 size_t Engine::Poll() {
   size_t work = peers_.Receive(now_);
   if (phase_ == Phase::kServing) work += PollUplinks();
+  work += shares_.sent().Poll() + shares_.pulled().Poll();
   work += PollReads();
   work += peers_.Poll(now_);
+  work += pull_pacer_.Poll() + shares_.local().Poll();
   work += copier_.Poll(now_);
   if (phase_ == Phase::kFlushing) FinishStopping();
   for (Uplink* uplink : uplinks_.hot()) uplink->RingLibrary();
@@ -89,7 +95,8 @@ void Engine::Sleep() {
   Instant deadline =
       std::min({pins_.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
   if (connected()) {
-    deadline = std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(), flush_deadline_});
+    deadline = std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(),
+                         shares_.NextDeadline(), pull_pacer_.NextDeadline(), flush_deadline_});
   }
   // The links stay out of the epoll set, where every arriving datagram would cost a callback.
   sources_ = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
@@ -121,7 +128,14 @@ size_t Engine::PollUplinks() {
   for (size_t i = 0; i < uplinks_.hot().size(); ++i) {
     Uplink& uplink = *uplinks_.hot()[i];
     if (uplink.has_waiting_notices() && uplink.WriteWaitingNotices()) ++work;
-    work += Drain(uplink, kUpRingBytesPerPass);
+    if (uplink.has_records() && !uplink.claim.waiting() && !uplink.broken()) {
+      ++work;
+      if (shares_.sent().IsOpenTo(*uplink.share())) [[likely]] {
+        shares_.sent().Charge(*uplink.share(), Drain(uplink, kUpRingBytesPerPass));
+      } else {
+        AwaitTurn(uplink);
+      }
+    }
     if (uplink.broken() && !uplink.retired) [[unlikely]] {
       Retire(uplink);
       events_.EndpointBroken(uplink.id(), uplink.broken_reason());
@@ -135,8 +149,23 @@ size_t Engine::PollUplinks() {
   return work;
 }
 
-size_t Engine::Drain(Uplink& uplink, size_t budget) {
-  return uplink.Drain(budget, [&](const RingRecord& record) { Handle(uplink, record); });
+uint64_t Engine::Drain(Uplink& uplink, size_t budget) {
+  const uint64_t before = uplink.drained_bytes();
+  uplink.Drain(budget, [&](const RingRecord& record) { Handle(uplink, record); });
+  const uint64_t bytes = uplink.drained_bytes() - before;
+  uplink.share()->Count(Direction::kSent, bytes);
+  return bytes;
+}
+
+void Engine::AwaitTurn(Uplink& uplink) {
+  if (!uplink.claim.serve) {
+    uplink.claim.serve = [this, &uplink](uint64_t most) {
+      const uint64_t bytes = Drain(uplink, std::min<uint64_t>(most, kUpRingBytesPerPass));
+      if (uplink.has_records() && !uplink.broken()) shares_.sent().Add(uplink.claim);
+      return bytes;
+    };
+  }
+  shares_.sent().Add(uplink.claim);
 }
 
 void Engine::Handle(Uplink& uplink, const RingRecord& record) {
@@ -201,7 +230,9 @@ std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pen
   }
   Uplink* uplink = uplinks_.FindAny(id);
   if (uplink == nullptr) return nullptr;
-  if (connected()) Drain(*uplink, UplinkLayout::kUpRingBytes);
+  // Out of turn, but charged, so that closing endpoints is no way around a cap.
+  if (connected() && uplink->has_records())
+    shares_.sent().Charge(*uplink->share(), Drain(*uplink, UplinkLayout::kUpRingBytes));
   Retire(*uplink);
   reader_.AwaitCancelled(id, pending);
   lender_.RecallAll(id, pending);
@@ -235,6 +266,25 @@ void Engine::RemoveFabric(FabricId fabric, const Pending& pending) {
   pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
 }
 
+void Engine::SetShare(const ShareConfig& share) {
+  const bool paced = shares_.LimitsAnyOf(share.fabric);
+  shares_.Set(share);
+  AnnouncePacing(share.fabric, paced);
+}
+
+void Engine::RemoveShare(FabricId fabric, const std::string& domain) {
+  const bool paced = shares_.LimitsAnyOf(fabric);
+  shares_.Remove(fabric, domain);
+  AnnouncePacing(fabric, paced);
+}
+
+void Engine::AnnouncePacing(FabricId fabric, bool paced) {
+  if (shares_.LimitsAnyOf(fabric) == paced) return;
+  for (const auto& [serial, peer] : peers_.all()) {
+    if (peer->fabric().id == fabric) SourcePacer::Announce(*peer, !paced);
+  }
+}
+
 void Engine::ReleaseDevices(const Pending& pending) {
   reader_.Close();
   pins_.RevokeWhere([](const Pins::Pin& /*pin*/) { return true; }, pending);
@@ -249,7 +299,10 @@ void Engine::Stop(Instant deadline, std::function<void()> stopped) {
     phase_ = Phase::kStopped;
     return stopped();
   }
-  for (const auto& [id, uplink] : uplinks_.all()) Drain(*uplink, UplinkLayout::kUpRingBytes);
+  for (const auto& [id, uplink] : uplinks_.all()) {
+    uplink->claim.Withdraw();
+    Drain(*uplink, UplinkLayout::kUpRingBytes);
+  }
   phase_ = Phase::kFlushing;
   flush_deadline_ = deadline;
   on_stopped_ = std::move(stopped);
@@ -278,6 +331,7 @@ void Engine::FillLoad(PollerStats& stats) const {
 }
 
 void Engine::OnRouteUp(PeerGateway& peer) {
+  SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
   Relay::OnRouteUp(peer);
   Reader::OnRouteUp(peer);
   copier_.OnRouteUp(peer);
@@ -287,6 +341,7 @@ void Engine::OnRouteUp(PeerGateway& peer) {
 // The notice goes first, so that a library does not repeat its commands on the stale route.
 void Engine::OnRouteDown(PeerGateway& peer) {
   Relay::OnRouteDown(peer);
+  source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
   reader_.OnRouteDown(peer);
   copier_.OnRouteDown(peer);
@@ -295,6 +350,7 @@ void Engine::OnRouteDown(PeerGateway& peer) {
 
 void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   Relay::OnRouteFailed(peer, cause);
+  source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
   reader_.OnRouteDown(peer);
   copier_.OnRouteFailed(peer, cause);
@@ -306,6 +362,7 @@ void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   vigil_.OnHeard();
   if (message.empty()) return;
   if (const auto type = static_cast<MessageType>(message[0]); type > MessageType::kWatch) {
+    if (type >= MessageType::kPacing) return OnPacingMessage(peer, message);
     if (type >= MessageType::kAtomic) return OnAtomicMessage(peer, type, message);
     if (type >= MessageType::kLeaseWanted) return OnLeaseMessage(peer, message);
     if (JobMessage job; Take(message, job)) copier_.OnMessage(peer, job, message);
@@ -339,6 +396,20 @@ void Engine::OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes mes
   }
 }
 
+void Engine::OnPacingMessage(PeerGateway& peer, ConstBytes message) {
+  JobMessage head;
+  if (!Take(message, head)) return;
+  if (head.type == MessageType::kPacing) {
+    peer.paces = head.length != 0;
+  } else if (head.type == MessageType::kTurn) {
+    pull_pacer_.OnTurn(peer, head.job, head.length);
+  } else if (head.type == MessageType::kTurnWanted) {
+    const PullSource source{.name = {head.grantor, head.key, head.job}, .offset = head.offset};
+    source_pacer_.OnWanted(peer, head.job, head.length,
+                           head.length == 0 ? nullptr : copier_.ShareOfSource(peer, source));
+  }
+}
+
 void Engine::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
   LeaseMessage head;
   if (!Take(message, head)) return;
@@ -361,6 +432,10 @@ void Engine::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
 ErrorCode Engine::OnPullData(PullId id, const PullData& data) {
   drowsy_ = false;
   return copier_.OnPullData(id, data);
+}
+
+uint64_t Engine::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
+  return copier_.AllowPull(id, wanted, rest);
 }
 
 void Engine::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }

@@ -12,6 +12,8 @@
 #include "dataplane/poller/peer_table.h"
 #include "dataplane/poller/region_table.h"
 #include "dataplane/poller/relay.h"
+#include "dataplane/poller/share_table.h"
+#include "dataplane/poller/source_pacer.h"
 #include "dataplane/poller/uplink_table.h"
 #include "dataplane/poller/vigil.h"
 
@@ -38,10 +40,13 @@ class Engine final : private PeerObserver {
   std::shared_ptr<RegionEntry> RemoveRegion(RegionKey write_key, const Pending& pending);
   void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending);
   void RemoveFabric(FabricId fabric, const Pending& pending);
+  void SetShare(const ShareConfig& share);
+  void RemoveShare(FabricId fabric, const std::string& domain);
   // The last call before Exit. It ends all reads and registrations.
   void ReleaseDevices(const Pending& pending);
   void FillLoad(PollerStats& stats) const;
 
+  ShareTable& shares() { return shares_; }
   UplinkTable& uplinks() { return uplinks_; }
   RegionTable& regions() { return regions_; }
   PeerTable& peers() { return peers_; }
@@ -54,13 +59,19 @@ class Engine final : private PeerObserver {
   size_t Poll();
   size_t PollReads();
   size_t PollUplinks();
-  size_t Drain(Uplink& uplink, size_t budget);
+
+  // Handles records until they have taken `budget` bytes of the ring, and returns what they took.
+  uint64_t Drain(Uplink& uplink, size_t budget);
+  void AwaitTurn(Uplink& uplink);
+  // Tells the fabric's peers if that is no longer as `paced` says.
+  void AnnouncePacing(FabricId fabric, bool paced);
 
   void Handle(Uplink& uplink, const RingRecord& record);
   // False if the record is malformed.
   bool HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload);
   void OnLeaseMessage(PeerGateway& peer, ConstBytes message);
   void OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes message);
+  void OnPacingMessage(PeerGateway& peer, ConstBytes message);
   void Retire(Uplink& uplink);
   void FinishStopping();
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
@@ -76,9 +87,12 @@ class Engine final : private PeerObserver {
   void OnPullDone(PullId id, ErrorCode error) override;
   ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) override;
   void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
+  uint64_t AllowPull(PullId id, uint64_t wanted, uint64_t rest) override;
 
   CallQueue& calls_;
   Events& events_;
+  Instant now_;
+  ShareTable shares_;
   UplinkTable uplinks_;
   RegionTable regions_;
   Targets targets_;
@@ -87,6 +101,8 @@ class Engine final : private PeerObserver {
   Pins pins_;
   Lender lender_;
   Reader reader_;
+  PullPacer pull_pacer_;
+  SourcePacer source_pacer_;
   Copier copier_;
   AtomicUnit atomics_;
   std::vector<pollfd> sources_;
@@ -100,7 +116,6 @@ class Engine final : private PeerObserver {
   // after.
   bool drowsy_ = true;
   Vigil vigil_;
-  Instant now_;
   Instant next_doorbell_check_;
   Instant next_parking_;
   Duration busy_time_{};

@@ -31,6 +31,9 @@ enum class MessageType : uint8_t {
   kRails = 17,          // LeaseMessage and a RailAddress for each of the sender's rails.
   kAtomic = 18,         // AtomicMessage, then all that followed the AtomicCommand.
   kAtomicAnswer = 19,   // AtomicAnswer, then the earlier values.
+  kPacing = 20,         // JobMessage: `length` is 1 if pulls from the sender need turns, or else 0.
+  kTurnWanted = 21,     // JobMessage: for `length` more bytes of a pull. 0 withdraws the wish.
+  kTurn = 22,           // JobMessage: `length` more bytes of the pull may be asked for.
 };
 
 struct ChannelMessage {
@@ -104,6 +107,9 @@ inline constexpr size_t kMaxLeases = 256;
 inline constexpr uint64_t kMaxLeaseBytes = 8 * kMiB;
 // In place of a lease: the source is valid, but only sends can bring it.
 inline constexpr ErrorCode kUseSends = ErrorCode::kResourceExhausted;
+
+// Paced pulls give way to the next after this much, so a pipeline of short ones ends in order.
+inline constexpr uint64_t kBytesBeforeNextPull = 1 * kMiB;
 
 // A pull names {kRegionSource, key}, {kPushSource, job} or {endpoint, key of an offer or a grant},
 // and then its own job.

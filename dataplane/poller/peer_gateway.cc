@@ -111,6 +111,11 @@ void PeerGateway::CancelPull(PullId id) {
   connection_->CancelPull(id);
 }
 
+void PeerGateway::ResumePull(PullId id) {
+  MarkDue();
+  connection_->ResumePull(id);
+}
+
 bool PeerGateway::flushed() const {
   return backlog_.empty() && (connection_ == nullptr || connection_->all_acknowledged());
 }
@@ -149,6 +154,7 @@ void PeerGateway::DropConnection(Instant now) {
   fallback_.clear();
   review_at_ = kNever;
   route_id_ = 0;
+  paces = true;
   backlog_.Clear();
   backlog_by_owner_.clear();
   backlog_overflowed_ = false;
@@ -349,6 +355,10 @@ void PeerGateway::OnPullDone(PullId id, ErrorCode error) {
 
 ResolvedSource PeerGateway::ResolveSource(const PullSource& source) {
   return context_.observer.ResolveSource(*this, source);
+}
+
+uint64_t PeerGateway::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
+  return context_.observer.AllowPull(id, wanted, rest);
 }
 
 void PeerGateway::OnSourceRead(const PullSource& source, uint64_t bytes) {

@@ -19,7 +19,7 @@ namespace weft::poller {
 class PeerGateway;
 class Uplink;
 
-// Hears of all peers. The last five are those of ConnectionHandler.
+// Hears of all peers. The last six are those of ConnectionHandler.
 class PeerObserver {
  public:
   virtual ~PeerObserver() = default;
@@ -34,6 +34,7 @@ class PeerObserver {
   virtual void OnPullDone(PullId id, ErrorCode error) = 0;
   virtual ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) = 0;
   virtual void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) = 0;
+  virtual uint64_t AllowPull(PullId id, uint64_t wanted, uint64_t rest) = 0;
 };
 
 // What all peers share.
@@ -96,9 +97,10 @@ class PeerGateway final : private ConnectionHandler {
   }
   // For what nobody would repeat: it arrives, or the connection ends.
   void SendSurely(ConstBytes head, ConstBytes body = {});
-  // These two need a connection.
+  // These three need a connection.
   bool StartPull(PullId id, const PullSource& source);
   void CancelPull(PullId id);
+  void ResumePull(PullId id);
   // Whether the peer has had all that was sent, or never will.
   bool flushed() const;
 
@@ -132,6 +134,7 @@ class PeerGateway final : private ConnectionHandler {
 
   absl::flat_hash_set<Uplink*> users;  // Those with a route to it.
   size_t jobs = 0;                     // The Copier's and the AtomicUnit's.
+  bool paces = true;                   // Pulls from it need turns, until it says otherwise.
   uint64_t serial = 0;                 // These two are the PeerTable's.
   Instant alarm = kNever;
 
@@ -146,6 +149,7 @@ class PeerGateway final : private ConnectionHandler {
   void OnPullDone(PullId id, ErrorCode error) override;
   ResolvedSource ResolveSource(const PullSource& source) override;
   void OnSourceRead(const PullSource& source, uint64_t bytes) override;
+  uint64_t AllowPull(PullId id, uint64_t wanted, uint64_t rest) override;
 
   bool Defer(EndpointId owner, ConstBytes head, ConstBytes body, size_t bound);
   void SendBacklog();

@@ -148,7 +148,10 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   std::unique_ptr<Poller> poller(new Poller(
       std::make_unique<Impl>(options, std::move(link), link_options.max_mtu, std::move(discovery),
                              std::move(epoll), std::move(event_fd))));
-  poller->impl_->Call([&](Engine& engine) { engine.peers().WantSeal(options.seal_udp); });
+  poller->impl_->Call([&](Engine& engine) {
+    engine.peers().WantSeal(options.seal_udp);
+    engine.shares().SetLinkRate(options.link_rate);
+  });
 
   const RdmaDevices& devices = poller->rdma_devices().devices;
   if (devices.empty()) return poller;
@@ -239,6 +242,14 @@ Poller::Withdrawal Poller::RemoveFabric(FabricId fabric) {
   impl_->ports.RemoveFabric(fabric);
   return impl_->Withdraw(
       [&](Engine& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
+}
+
+void Poller::SetShare(const ShareConfig& share) {
+  impl_->Call([&](Engine& engine) { engine.SetShare(share); });
+}
+
+void Poller::RemoveShare(FabricId fabric, const std::string& domain) {
+  impl_->Call([&](Engine& engine) { engine.RemoveShare(fabric, domain); });
 }
 
 void Poller::ReserveEndpoint(FabricId fabric, EndpointId id) {
@@ -419,6 +430,7 @@ PollerStats Poller::GetStats() {
   impl_->Call([&](Engine& engine) {
     engine.FillLoad(stats);
     link.packets_rejected = engine.peers().packets_rejected();
+    stats.shares = engine.shares().stats();
     stats.transfers = engine.copier().transfer_stats();
   });
   impl_->ports.AddLinkStats(stats.links);

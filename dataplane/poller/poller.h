@@ -65,6 +65,9 @@ class Poller {
   void SetFabric(const FabricConfig& fabric);
   // Ends its connections. Its endpoints and regions are removed separately, before or after.
   Withdrawal RemoveFabric(FabricId fabric);
+  // A share outlasts RemoveFabric. An empty `domain` means the fabric's own.
+  void SetShare(const ShareConfig& share);
+  void RemoveShare(FabricId fabric, const std::string& domain);
 
   // Keeps the place of an endpoint that has yet to re-attach: peers hear "try again", not "gone".
   void ReserveEndpoint(FabricId fabric, EndpointId id);

@@ -35,7 +35,8 @@ struct PollerOptions {
   IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
   uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
-  uint32_t pollers = 1;  // Those after the first take over the rails of RDMA reads.
+  uint32_t pollers = 1;    // Those after the first take over the rails of RDMA reads.
+  uint64_t link_rate = 0;  // Bytes a second that tenants share, each way. 0 means no limit.
   DeviceFilter devices;
   bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
 };
@@ -70,17 +71,31 @@ struct FabricConfig {
   ReceiveQueueShape receive_queue;  // It is read when the fabric first uses a device.
 };
 
+// A fabric's or a domain's part of what the gateway carries.
+struct ShareConfig {
+  static constexpr uint32_t kDefaultWeight = 100;
+  static constexpr uint32_t kMaxWeight = 1000;
+  // At this rate, a command waits four seconds behind a full up ring.
+  static constexpr uint64_t kLeastRate = 64 * kKiB;
+
+  FabricId fabric = 0;
+  std::string domain;  // "D", or empty for the fabric itself.
+  uint32_t weight = kDefaultWeight;
+  uint64_t max_bytes_per_second = 0;  // In each Direction. 0 means no cap.
+};
+
 struct EndpointConfig {
   FabricId fabric = 0;
   EndpointId id = 0;
   std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kFileBytes.
   UniqueFd doorbell;                      // The gateway's end.
   Capabilities capabilities = Capabilities::kAll;
+  std::string domain;  // "D", whose share it uses.
 };
 
 struct RegionConfig {
   FabricId fabric = 0;
-  std::string domain;  // "D", under which transfers are counted.
+  std::string domain;  // "D", whose share it uses, and which counts its transfers.
   RegionKey read_key = 0;
   RegionKey write_key = 0;
   std::shared_ptr<const Mapping> mapping;  // The region's bytes start it.
@@ -224,12 +239,30 @@ struct RefusalStats {
   uint64_t count = 0;
 };
 
+// What is scheduled apart: records and bulk that leave, bulk that arrives, and copies within the
+// node.
+enum class Direction : uint8_t { kSent, kPulled, kLocal };
+inline constexpr size_t kDirections = 3;
+
+struct DirectionStats {
+  uint64_t bytes = 0;
+  Duration throttled{};  // By the share's own cap.
+};
+using ShareTraffic = std::array<DirectionStats, kDirections>;
+
+struct ShareStats {
+  FabricId fabric = 0;
+  std::string domain;  // Empty for the fabric as a whole.
+  ShareTraffic traffic;
+};
+
 struct PollerStats {
   std::vector<LinkStats> links;
   std::vector<PeerStats> peers;
   std::vector<RelayStats> endpoints;
   std::vector<TransferStats> transfers;
   std::vector<RefusalStats> refusals;
+  std::vector<ShareStats> shares;
   uint64_t atomic_sessions = 0;
   Duration busy_time{};   // In polls that found work.
   Duration spin_time{};   // In polls that found none.

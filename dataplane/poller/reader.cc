@@ -48,6 +48,10 @@ bool Reader::Start(JobId id, PeerGateway& peer, const PullSource& source, Exposu
   return true;
 }
 
+void Reader::Resume(JobId id) {
+  if (Pull& pull = pulls_.at(id); !pull.unasked.empty()) Enqueue(id, pull);
+}
+
 void Reader::Enqueue(JobId id, Pull& pull) {
   if (std::exchange(pull.in_line, true)) return;
   lines_[pull.peer].waiting.push_back(id);
@@ -90,12 +94,18 @@ void Reader::FillWindow(const PeerGateway& peer) {
 
 void Reader::AddPiece(JobId id, Pull& pull, Line& line) {
   Range& unasked = pull.unasked.back();
+  uint64_t rest = 0;
+  for (const Range& range : pull.unasked) rest += range.size();
+  const uint64_t allowed =
+      destinations_.AllowPull(id, std::min(unasked.size(), kMaxLeaseBytes), rest);
+  if (allowed == 0) return;
   std::byte* const first = pull.destination.data + unasked.begin;
   const Pins::Handle pin = pins_.Acquire(pull.peer->fabric(), pull.peer->rdma_fabric(),
                                          pull.destination, first, /*for_peers=*/false);
+  const uint64_t size = pin == nullptr ? 0 : std::min(allowed, pin->BytesFrom(first));
+  if (size != allowed) destinations_.OnBytesSettled(id, allowed - size);
   if (pin == nullptr) return Stop(id, kUseSends);
 
-  const uint64_t size = std::min({unasked.size(), kMaxLeaseBytes, pin->BytesFrom(first)});
   const uint64_t number = ++last_piece_;
   pieces_[number] = {.pull = id, .range = {unasked.begin, unasked.begin + size}, .pin = pin};
   pull.pieces.push_back(number);
@@ -131,7 +141,8 @@ void Reader::OnGranted(const PeerGateway& peer, const LeaseMessage& message, Con
   Piece* piece = FindPiece(peer, message.lease, Piece::State::kAsking);
   if (piece == nullptr) return;
   if (message.error != ErrorCode::kOk) return Stop(piece->pull, message.error);
-  if (const ErrorCode error = check_(piece->pull); error != ErrorCode::kOk) {
+  if (const ErrorCode error = destinations_.CheckDestination(piece->pull);
+      error != ErrorCode::kOk) {
     return Stop(piece->pull, error);
   }
 
@@ -143,6 +154,7 @@ void Reader::OnGranted(const PeerGateway& peer, const LeaseMessage& message, Con
   if (const Range rest{piece->range.begin + range->length, piece->range.end}; rest.size() != 0) {
     piece->range.end = rest.begin;
     lines_[&peer].bytes -= rest.size();
+    destinations_.OnBytesSettled(piece->pull, rest.size());
     pull.unasked.push_back(rest);
     Enqueue(piece->pull, pull);
   }
@@ -196,6 +208,7 @@ void Reader::RemovePiece(uint64_t number, Pull& pull) {
     line.bytes -= pieces_.at(number).range.size();
     if (!line.waiting.empty()) to_fill_.push_back(pull.peer);
   }
+  destinations_.OnBytesSettled(pieces_.at(number).pull, pieces_.at(number).range.size());
   std::erase(pull.pieces, number);
   pieces_.erase(number);
 }
@@ -221,9 +234,9 @@ void Reader::FinishIfIdle(JobId id) {
   const auto ended = pulls_.extract(id);
   const Pull& pull = ended.mapped();
   if (pull.cancelled) return;
-  if (pull.error != kUseSends) return done_(id, pull.error);
+  if (pull.error != kUseSends) return destinations_.OnReadDone(id, pull.error);
   ++pulls_by_sends_;
-  if (!pull.peer->StartPull(id, pull.source)) done_(id, ErrorCode::kTryAgain);
+  if (!pull.peer->StartPull(id, pull.source)) destinations_.OnReadDone(id, ErrorCode::kTryAgain);
 }
 
 void Reader::Cancel(JobId id, const Pending& pending) {

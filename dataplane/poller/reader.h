@@ -4,7 +4,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -24,17 +23,23 @@ class Reader final : private ReadHandler {
   // Below this, the lease's two round trips cost more than the copies that a read saves.
   static constexpr uint64_t kLeastBytes = 64 * kKiB;
 
-  // Called once no device writes the destination any more, unless the pull was cancelled.
-  using Done = std::function<void(JobId, ErrorCode)>;
-  // Asked before each piece whether the destination may still be written.
-  using Check = std::function<ErrorCode(JobId)>;
+  class Destinations {
+   public:
+    // Asked before each piece whether the destination may still be written.
+    virtual ErrorCode CheckDestination(JobId id) = 0;
+    // As ConnectionHandler's. After 0, the pull waits for Resume.
+    virtual uint64_t AllowPull(JobId id, uint64_t wanted, uint64_t rest) = 0;
+    // Bytes that were allowed have come, or never will.
+    virtual void OnBytesSettled(JobId id, uint64_t bytes) = 0;
+    // Called once no device writes the destination any more, unless the pull was cancelled.
+    virtual void OnReadDone(JobId id, ErrorCode error) = 0;
 
-  Reader(PeerTable& peers, Pins& pins, Events& events, Check check, Done done)
-      : peers_(peers),
-        pins_(pins),
-        events_(events),
-        check_(std::move(check)),
-        done_(std::move(done)) {}
+   protected:
+    ~Destinations() = default;
+  };
+
+  Reader(PeerTable& peers, Pins& pins, Events& events, Destinations& destinations)
+      : peers_(peers), pins_(pins), events_(events), destinations_(destinations) {}
   // Before the poller runs. Without it, or without devices that read, no peer has reads().
   Status Open(const RdmaDevices& devices, const ReadEngineOptions& options);
   // Blocks until no device writes. Reports that are waiting for that are then made.
@@ -42,6 +47,7 @@ class Reader final : private ReadHandler {
 
   // Needs peer.reads(). False at kMaxPulls.
   bool Start(JobId id, PeerGateway& peer, const PullSource& source, Exposure destination);
+  void Resume(JobId id);
   bool has_pulls() const { return !pulls_.empty(); }
   bool Has(JobId id) const { return !pulls_.empty() && pulls_.contains(id); }
   // Each ends pulls, and keeps `pending` until no device writes for them any more.
@@ -117,8 +123,7 @@ class Reader final : private ReadHandler {
   PeerTable& peers_;
   Pins& pins_;
   Events& events_;
-  Check check_;
-  Done done_;
+  Destinations& destinations_;
   absl::node_hash_map<JobId, Pull> pulls_;
   absl::node_hash_map<uint64_t, Piece> pieces_;
   std::map<const PeerGateway*, Line> lines_;

@@ -41,6 +41,7 @@ Status RegionTable::Add(const RegionConfig& config) {
   }
   Remove(config.write_key);
   const auto entry = std::make_shared<RegionEntry>(RegionEntry{.config = config});
+  if (config.mapping != nullptr) entry->share = shares_.OfDomain(config.fabric, config.domain);
   by_key_[config.read_key] = entry;
   by_key_[config.write_key] = entry;
   return {};

@@ -7,12 +7,14 @@
 #include "dataplane/poller/bus_guard.h"
 #include "dataplane/poller/events.h"
 #include "dataplane/poller/poller_types.h"
+#include "dataplane/poller/share_table.h"
 #include "dataplane/shm/uplink_layout.h"
 
 namespace weft::poller {
 
 struct RegionEntry {
   RegionConfig config;  // Without a mapping while the region is only reserved.
+  SharePtr share;       // Its domain's, unless it is only reserved.
   bool faulted = false;
 };
 
@@ -29,7 +31,7 @@ struct Memory {
 
 class RegionTable {
  public:
-  explicit RegionTable(Events& events) : events_(events) {}
+  RegionTable(Events& events, ShareTable& shares) : events_(events), shares_(shares) {}
 
   // Takes over a reservation. A config without a mapping makes one.
   Status Add(const RegionConfig& config);
@@ -67,6 +69,7 @@ class RegionTable {
   ErrorCode Fault(RegionEntry& region);
 
   Events& events_;
+  ShareTable& shares_;
   absl::flat_hash_map<RegionKey, std::shared_ptr<RegionEntry>> by_key_;
 };
 

@@ -20,8 +20,9 @@ Flow* Route::SwitchFlow(EndpointId other) {
   return last_flow_;
 }
 
-Uplink::Uplink(EndpointConfig config, std::vector<Uplink*>& hot_list)
-    : stats{.endpoint = config.id},
+Uplink::Uplink(EndpointConfig config, SharePtr share, std::vector<Uplink*>& hot_list)
+    : claim(std::move(share)),
+      stats{.endpoint = config.id},
       config_(std::move(config)),
       layout_(*config_.uplink),
       hot_list_(hot_list),
@@ -119,7 +120,8 @@ void Uplink::Heat() {
 }
 
 bool Uplink::TryPark() {
-  const bool has_work = broken() ? !retired : up_.HasRecord() || WriteWaitingNotices();
+  const bool has_work =
+      broken() ? !retired : (has_records() && !claim.waiting()) || WriteWaitingNotices();
   if (has_work || has_news_) {
     layout_.header().gateway_sleep_flag.Lower();
     return false;

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/poller/poller_types.h"
 #include "dataplane/poller/record_queue.h"
+#include "dataplane/poller/share.h"
 #include "dataplane/shm/uplink_layout.h"
 #include "dataplane/shm/uplink_records.h"
 
@@ -77,7 +78,7 @@ class Route {
 class Uplink {
  public:
   // Touches no shared memory before Start. Whenever it turns hot, it adds itself to `hot_list`.
-  Uplink(EndpointConfig config, std::vector<Uplink*>& hot_list);
+  Uplink(EndpointConfig config, SharePtr share, std::vector<Uplink*>& hot_list);
   // Takes the rings over from whichever gateway had them last.
   void Start();
 
@@ -88,11 +89,14 @@ class Uplink {
   const std::shared_ptr<const Mapping>& mapping() const { return config_.uplink; }
   const UplinkLayout& layout() const { return layout_; }
 
+  const SharePtr& share() const { return claim.domain(); }
+
+  bool has_records() const { return up_.HasRecord(); }
+  uint64_t drained_bytes() const { return up_.position(); }
   // Passes the up ring's records to `handle`, until they have taken `budget` bytes of the ring.
   template <typename Handle>
-  size_t Drain(size_t budget, Handle handle) {
+  void Drain(size_t budget, Handle handle) {
     const uint64_t start = up_.position();
-    size_t count = 0;
     RingRecord record;
     while (!broken() && up_.position() - start < budget) {
       const RingReader::Peeked peeked = up_.Peek(record);
@@ -100,13 +104,11 @@ class Uplink {
       if (peeked != RingReader::Peeked::kRecord) break;
       handle(record);
       up_.Pop(record);
-      ++count;
     }
     if (up_.position() != start) {
       up_.Release();
       MarkNews();
     }
-    return count;
   }
 
   // Writes a kData or kSignal. False if it would overtake a notice, or there is no room.
@@ -161,6 +163,7 @@ class Uplink {
   void RaiseFlag() { layout_.header().gateway_sleep_flag.Raise(); }
   bool TryPark();
 
+  Claim claim;  // While it waits, so do the up ring's records, and the uplink may be parked.
   RelayStats stats;
   // Set when gateways to which it has no route may want to hear of its end.
   bool widely_known = false;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "dataplane/poller/share_table.h"
 #include "dataplane/poller/uplink.h"
 
 namespace weft::poller {
@@ -13,10 +14,11 @@ namespace weft::poller {
 class UplinkTable {
  public:
   // `epoll` comes to watch the doorbells.
-  explicit UplinkTable(UniqueFd epoll) : epoll_(std::move(epoll)) {}
+  UplinkTable(UniqueFd epoll, ShareTable& shares) : epoll_(std::move(epoll)), shares_(shares) {}
 
   std::unique_ptr<Uplink> Prepare(EndpointConfig config) {
-    return std::make_unique<Uplink>(std::move(config), hot_);
+    const SharePtr& share = shares_.OfDomain(config.fabric, config.domain);
+    return std::make_unique<Uplink>(std::move(config), share, hot_);
   }
   // Leaves `uplink` with the caller if it fails.
   Status Add(std::unique_ptr<Uplink>& uplink);
@@ -53,6 +55,7 @@ class UplinkTable {
   void IgnoreDoorbell(const Uplink& uplink);
 
   UniqueFd epoll_;
+  ShareTable& shares_;
   std::map<EndpointId, std::unique_ptr<Uplink>> uplinks_;
   absl::flat_hash_map<EndpointId, Uplink*> index_;
   absl::flat_hash_map<EndpointId, FabricId> reserved_;

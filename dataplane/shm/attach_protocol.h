@@ -75,7 +75,6 @@ struct Hello {
     FabricId fabric = 0;
     uint32_t peer_timeout_ms = 0;
     uint32_t restart_grace_ms = 0;
-    uint64_t max_unexpected_bytes = 0;
     uint32_t max_unexpected_messages = 0;
     // 0 if the fabric's policy leaves out shm: local peers are then reached through the gateway.
     uint8_t direct_local = 1;
@@ -83,8 +82,7 @@ struct Hello {
     // A bit for each Transport that the fabric's policy allows and this node has.
     uint32_t transports = ~0U;
     WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
-                max_unexpected_bytes, max_unexpected_messages, direct_local, inline_threshold,
-                transports)
+                max_unexpected_messages, direct_local, inline_threshold, transports)
   };
 };
 
@@ -107,7 +105,8 @@ struct OpenEndpoint {
     Capabilities capabilities = Capabilities::kAll;
     uint32_t send_queue_size = 0;
     uint32_t receive_queue_size = 0;
-    WEFT_FIELDS(name, id, capabilities, send_queue_size, receive_queue_size)
+    uint64_t max_unexpected_bytes = 0;
+    WEFT_FIELDS(name, id, capabilities, send_queue_size, receive_queue_size, max_unexpected_bytes)
   };
 };
 
@@ -135,6 +134,7 @@ struct Resolve {
 
 // Asks for an Introduction to be sent to two different endpoints, `to` first. kPeerGone if `to`
 // does not exist in this fabric; kTryAgain if it has yet to re-attach or is not reading its socket.
+// `from` pays for the pair's memory: kResourceExhausted if its quota has no room for that.
 struct Introduce {
   static constexpr Type kType = Type::kIntroduce;
   EndpointId from = 0;

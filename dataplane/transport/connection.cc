@@ -53,6 +53,11 @@ bool Connection::CancelPull(PullId id) {
   return impl_->puller_.Remove(id);
 }
 
+void Connection::ResumePull(PullId id) {
+  impl_->WakeUp();
+  impl_->puller_.Resume(id);
+}
+
 void Connection::Receive(Instant now, const PacketRun& run) { impl_->Receive(now, run); }
 
 void Connection::Transmit(Instant now, Link& link, const LinkAddress& to) {

@@ -47,6 +47,8 @@ class Connection {
   [[nodiscard]] bool StartPull(PullId id, const PullSource& source);
   // The handler hears no more of this pull, not even OnPullDone(). False if it was not in progress.
   bool CancelPull(PullId id);
+  // The handler's AllowPull() is asked again, if it has refused this pull.
+  void ResumePull(PullId id);
 
   void Receive(Instant now, const PacketRun& run);
   // Runs the timers and sends a bounded batch.

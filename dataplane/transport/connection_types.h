@@ -89,7 +89,7 @@ struct PullData {
 };
 
 // The owner's side of one connection. The first three run within Receive(), and may call
-// SendMessage(), StartPull() and CancelPull(). The last two run within Transmit(), and may call
+// SendMessage(), StartPull() and CancelPull(). The others run within Transmit(), and may call
 // nothing of the connection. None may destroy it.
 class ConnectionHandler {
  public:
@@ -112,6 +112,10 @@ class ConnectionHandler {
 
   // For accounting: `bytes` more of `source` have left. Retransmissions are not reported.
   virtual void OnSourceRead(const PullSource& source, uint64_t bytes) = 0;
+
+  // How many of `wanted` more bytes of a pull may be granted now, of the `rest` that are not yet.
+  // After 0, the pull waits for Connection::ResumePull().
+  virtual uint64_t AllowPull(PullId /*id*/, uint64_t wanted, uint64_t /*rest*/) { return wanted; }
 };
 
 // Kept by the owner, so that they can outlast a connection. Any thread may read them.

@@ -46,19 +46,31 @@ bool Puller::Remove(PullId id) {
   return true;
 }
 
+void Puller::Resume(PullId id) {
+  const auto entry = pulls_.find(id);
+  if (entry == pulls_.end()) return;
+  Pull& pull = entry->second;
+  if (pull.turn == waiting_.end() && pull.granted != pull.source.length) {
+    pull.turn = waiting_.insert(waiting_.end(), &pull);
+  }
+}
+
 void Puller::IssueGrants() {
   if (waiting_.empty()) return;
   const uint64_t window =
       std::clamp<uint64_t>(resources_.share_of_capacity(), kMinWindow, kMaxWindow);
   while (!waiting_.empty() && stream_.has_control_room()) {
     Pull& pull = *waiting_.front();
-    const uint64_t size = std::min(pull.source.length - pull.granted, window / 4);
+    const uint64_t rest = pull.source.length - pull.granted;
+    uint64_t size = std::min(rest, window / 4);
     if (bytes_granted_ + size > window) return;
     if (free_slots_.empty() && slots_.size() == wire::kGrantSlots) return;
-    IssueGrant(pull, size);
+    if (rest != 0) size = handler_.AllowPull(pull.id, size, rest);
+    const bool held = rest != 0 && size == 0;
+    if (!held) IssueGrant(pull, size);
 
     bytes_this_turn_ += size;
-    if (pull.granted == pull.source.length) {
+    if (held || pull.granted == pull.source.length) {
       waiting_.pop_front();
       pull.turn = waiting_.end();
       bytes_this_turn_ = 0;
@@ -140,7 +152,7 @@ void Puller::Release(OpenGrant& grant) {
 void Puller::Complete(OpenGrant& grant) {
   const Pull& pull = *grant.pull;
   Release(grant);
-  if (pull.open_grants == 0 && pull.turn == waiting_.end()) Finish(pull.id, ErrorCode::kOk);
+  if (pull.open_grants == 0 && pull.granted == pull.source.length) Finish(pull.id, ErrorCode::kOk);
 }
 
 void Puller::Finish(PullId id, ErrorCode error) {

@@ -25,6 +25,7 @@ class Puller {
   bool Start(PullId id, const PullSource& source);
   // Also withdraws the pull's grants.
   bool Remove(PullId id);
+  void Resume(PullId id);
 
   // Queues as many grants as the window allows.
   void IssueGrants();
@@ -42,7 +43,7 @@ class Puller {
     PullSource source;
     uint64_t granted = 0;
     size_t open_grants = 0;
-    std::list<Pull*>::iterator turn;  // waiting_.end() once all is granted.
+    std::list<Pull*>::iterator turn;  // waiting_.end() once all is granted, or while it is held.
   };
 
   struct OpenGrant {

@@ -84,7 +84,6 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
                            .fabric = attachment.fabric.id,
                            .peer_timeout_ms = Milliseconds(attachment.fabric.peer_timeout),
                            .restart_grace_ms = Milliseconds(attachment.fabric.restart_grace),
-                           .max_unexpected_bytes = attachment.fabric.max_unexpected_bytes,
                            .max_unexpected_messages = attachment.fabric.max_unexpected_messages,
                            .direct_local = attachment.fabric.direct_local,
                            .inline_threshold = attachment.fabric.inline_threshold,

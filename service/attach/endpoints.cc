@@ -88,12 +88,13 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   if (request.session->ended) return {};
   entries_[endpoint->id] = {request.session, endpoint->name, std::move(knocker)};
   by_attachment_.emplace(endpoint->attachment, endpoint->id);
-  const Status sent = request.Answer(
-      OpenEndpoint::Reply{.name = endpoint->name.ToString(),
-                          .id = endpoint->id,
-                          .capabilities = endpoint->limits.capabilities,
-                          .send_queue_size = endpoint->limits.send_queue_size,
-                          .receive_queue_size = endpoint->limits.receive_queue_size});
+  const Status sent =
+      request.Answer(OpenEndpoint::Reply{.name = endpoint->name.ToString(),
+                                         .id = endpoint->id,
+                                         .capabilities = endpoint->limits.capabilities,
+                                         .send_queue_size = endpoint->limits.send_queue_size,
+                                         .receive_queue_size = endpoint->limits.receive_queue_size,
+                                         .max_unexpected_bytes = endpoint->max_unexpected_bytes});
   if (!sent.ok()) request.session->connection.HangUp();
   return {};
 }
@@ -140,8 +141,12 @@ Status Endpoints::IntroducePair(const Request& request, const Introduce& introdu
     }
     const auto to = entries_.find(introduce.to);
     if (to != entries_.end() && to->second.session->attachment.fabric.id == fabric) {
-      WEFT_RETURN_IF_ERROR(SendIntroductions(introduce, from->second, to->second));
-      return request.Answer(Empty{});
+      // The asker pays, so that nobody can use up another domain's quota by talking to it.
+      const absl::StatusOr<bool> charged = resources_.ChargePair(introduce.from, introduce.to);
+      if (!charged.ok()) return ForClient(charged.status());
+      const Status sent = SendIntroductions(introduce, from->second, to->second);
+      if (!sent.ok() && *charged) resources_.RefundPair(introduce.from, introduce.to);
+      return sent.ok() ? request.Answer(Empty{}) : sent;
     }
   }
   const absl::StatusOr<EndpointInfo> away = resources_.FindEndpoint(fabric, introduce.to);

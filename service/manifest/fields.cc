@@ -21,7 +21,9 @@ namespace {
 namespace protobuf = google::protobuf;
 using protobuf::util::TimeUtil;
 
-bool IsSize(const Field& field) { return field.name().ends_with("_bytes"); }
+bool IsSize(const Field& field) {
+  return field.name().ends_with("_bytes") || field.name().ends_with("_bytes_per_second");
+}
 
 std::string Spell(const std::string& enum_name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(enum_name), {{"_", "-"}});

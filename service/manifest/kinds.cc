@@ -16,12 +16,19 @@ namespace {
 
 constexpr size_t kIdBytesMax = 63;
 
-Setting EndpointQuota() {
-  return {"quota.max_endpoints", "--max-endpoints", "N", "Quota of endpoints (0: none)"};
-}
-
-Setting MemoryQuota() {
-  return {"quota.max_registered_bytes", "--max-registered", "SIZE", "Quota of memory (0: none)"};
+// Adds the settings that fabrics and domains have in common.
+std::vector<Setting> WithShare(std::vector<Setting> settings) {
+  settings.insert(
+      settings.end(),
+      {{"weight", "--weight", "N", "Its share of a busy gateway, 1 to 1000"},
+       {"quota.max_endpoints", "--max-endpoints", "N", "Quota of endpoints (0: none)"},
+       {"quota.max_registered_bytes", "--max-registered", "SIZE", "Quota of memory (0: none)"},
+       {"quota.max_channel_bytes", "--max-channel-memory", "SIZE", "Quota of rings and pairs"},
+       {"quota.max_unexpected_bytes", "--max-total-unexpected", "SIZE",
+        "Quota of unmatched payload"},
+       {"quota.max_bytes_per_second", "--max-rate", "SIZE", "The most that is carried in a second"},
+       {"quota.max_transfers", "--max-transfers", "N", "Quota of running transfers"}});
+  return settings;
 }
 
 bool IsId(const std::string& id) {
@@ -67,41 +74,45 @@ const Kind& FabricKind() {
       "Fabric",
       "F",
       1,
-      {{"secret", "--secret-file", "FILE", "Holds the secret that its gateways share"},
-       {"transport_policy", "--transport-policy", "LIST", "Such as shm,efa,udp or ^udp"},
-       {"peer_timeout", "--peer-timeout", "DURATION", "How long a peer may be silent"},
-       {"restart_grace", "--restart-grace", "DURATION", "The same, after announcing a restart"},
-       {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},
-       {"max_unexpected_messages", "--max-unexpected-messages", "N",
-        "Unmatched messages, likewise"},
-       {"inline_threshold_bytes", "--inline-threshold", "SIZE", "The longest message sent whole"},
-       {"preposted_buffers", "--preposted-buffers", "N", "Receive buffers on an RDMA device"},
-       {"buffer_groups", "--buffer-groups", "N", "Groups in which those are posted again"},
-       EndpointQuota(),
-       MemoryQuota()},
+      WithShare(
+          {{"secret", "--secret-file", "FILE", "Holds the secret that its gateways share"},
+           {"transport_policy", "--transport-policy", "LIST", "Such as shm,efa,udp or ^udp"},
+           {"peer_timeout", "--peer-timeout", "DURATION", "How long a peer may be silent"},
+           {"restart_grace", "--restart-grace", "DURATION", "The same, after announcing a restart"},
+           {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},
+           {"max_unexpected_messages", "--max-unexpected-messages", "N",
+            "Unmatched messages, likewise"},
+           {"inline_threshold_bytes", "--inline-threshold", "SIZE",
+            "The longest message sent whole"},
+           {"preposted_buffers", "--preposted-buffers", "N", "Receive buffers on an RDMA device"},
+           {"buffer_groups", "--buffer-groups", "N", "Groups in which those are posted again"},
+           {"profile", "--profile", "on|off", "Count the calls and cycles of operations"}}),
       {{"TRANSPORTS", "transport_policy"},
        {"ENDPOINTS", "usage.endpoints"},
        {"REGIONS", "usage.regions"},
-       {"MEMORY", "usage.registered_bytes"}},
+       {"MEMORY", "usage.registered_bytes"},
+       {"CHANNELS", "usage.channel_bytes"},
+       {"WEIGHT", "weight"}},
       "secret"};
   return kind;
 }
 
 const Kind& DomainKind() {
-  static const Kind kind{
-      "domain",
-      "domains",
-      "Domain",
-      "F/D",
-      2,
-      {{"token", "--attach-token-file", "FILE", "Holds the token that lets programs attach"},
-       {"user_ids", "--user-ids", "IDS", "Who may attach without it, such as 1000,1001; or none"},
-       EndpointQuota(),
-       MemoryQuota()},
-      {{"ENDPOINTS", "usage.endpoints"},
-       {"REGIONS", "usage.regions"},
-       {"MEMORY", "usage.registered_bytes"}},
-      "token"};
+  static const Kind kind{"domain",
+                         "domains",
+                         "Domain",
+                         "F/D",
+                         2,
+                         WithShare({{"token", "--attach-token-file", "FILE",
+                                     "Holds the token that lets programs attach"},
+                                    {"user_ids", "--user-ids", "IDS",
+                                     "Who may attach without it, such as 1000,1001; or none"}}),
+                         {{"ENDPOINTS", "usage.endpoints"},
+                          {"REGIONS", "usage.regions"},
+                          {"MEMORY", "usage.registered_bytes"},
+                          {"CHANNELS", "usage.channel_bytes"},
+                          {"WEIGHT", "weight"}},
+                         "token"};
   return kind;
 }
 

@@ -6,6 +6,7 @@
 #include "service/metrics/desired_state_series.h"
 #include "service/metrics/device_series.h"
 #include "service/metrics/exposition.h"
+#include "service/metrics/share_series.h"
 #include "service/metrics/tenant_series.h"
 #include "service/resources/resource_manager.h"
 #include "service/security/credentials.h"
@@ -62,6 +63,7 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
 
   Exposition out;
   AddTenantSeries(ledger_.FinishScrape(open, provisioned, domains), domains, poller, out);
+  AddShareSeries(resources_.ListFabricUsage(), domains, poller, out);
   AddDataplaneSeries(poller, out);
   AddRailSeries(poller_.rdma_devices().devices, out);
   AddDeviceSeries(poller_.rdma_devices(), out);

@@ -50,14 +50,6 @@ constexpr Metric kDroppedRecords = {"weft_endpoint_dropped_records_total",
                                     "The endpoint's records that the gateway dropped."};
 constexpr Metric kUnlisted = {"weft_unlisted_endpoints",
                               "Endpoints that have no series because there are too many."};
-constexpr Metric kEndpoints = {"weft_domain_endpoints", "Endpoints in the domain."};
-constexpr Metric kRegions = {"weft_domain_regions", "Regions in the domain."};
-constexpr Metric kRegisteredBytes = {"weft_domain_registered_bytes",
-                                     "The size of the domain's regions."};
-constexpr Metric kEndpointsQuota = {"weft_domain_endpoints_quota",
-                                    "The most endpoints that the domain may have."};
-constexpr Metric kRegisteredQuota = {"weft_domain_registered_quota_bytes",
-                                     "The most memory that the domain may register."};
 
 // With honor_labels, an empty label keeps Prometheus from filling in the gateway's own pod.
 Labels EndpointLabels(const ShortName& name, const PodName& pod) {
@@ -164,14 +156,6 @@ void AddTenantSeries(EndpointLedger::Snapshot snapshot, const std::vector<Domain
     out.Add(kOfDomain.errors, domain.failed_transfers, labels, {cause});
     if (domain.failed_transfers > 0) {
       out.Add(kOfEndpoint.errors, domain.failed_transfers, of_gateway, {cause});
-    }
-
-    out.Add(kEndpoints, domain.endpoints, labels);
-    out.Add(kRegions, domain.regions, labels);
-    out.Add(kRegisteredBytes, domain.registered_bytes, labels);
-    if (domain.max_endpoints > 0) out.Add(kEndpointsQuota, domain.max_endpoints, labels);
-    if (domain.max_registered_bytes > 0) {
-      out.Add(kRegisteredQuota, domain.max_registered_bytes, labels);
     }
   }
 }

@@ -8,6 +8,7 @@ add_library(weft_resources STATIC
   region_access.cc region_memory.cc region_streams.cc regions.cc resource_manager.cc restore.cc
   settings.cc store.cc watch.cc)
 target_sources(weft_resources PRIVATE holdings.cc)
+target_sources(weft_resources PRIVATE quotas.cc)
 target_link_libraries(weft_resources
   PUBLIC weft_poller weft_proto weft_text
   PRIVATE OpenSSL::Crypto PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)

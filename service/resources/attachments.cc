@@ -7,6 +7,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/quotas.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
 
@@ -67,23 +68,29 @@ absl::StatusOr<EntryPtr> ClaimEphemeral(Catalog& catalog, Edit& edit, Attachment
 
 absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id,
                           Capabilities capabilities, Uplink& uplink) {
-  return ToCanonical(catalog.dataplane->AddEndpoint(
-      {endpoint.fabric().fabric_id, id, uplink.memory, std::move(uplink.doorbell), capabilities}));
+  return ToCanonical(catalog.dataplane->AddEndpoint({endpoint.fabric().fabric_id, id, uplink.memory,
+                                                     std::move(uplink.doorbell), capabilities,
+                                                     Shorten(endpoint.name).domain}));
 }
 
 absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,
                                       const EntryPtr& endpoint, Uplink& uplink) {
   const EndpointId id = RandomId();
   const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
+  const Usage more = UsageOfOpening(*endpoint);
+  WEFT_RETURN_IF_ERROR(CheckQuotas(*endpoint, more));
   WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, limits.capabilities, uplink));
   absl::Status reserved =
       catalog.reservations->Put({.name = endpoint->name,
                                  .body = Serialize(endpoint->resource),
                                  .handles = {.attachment = attachment, .endpoint_id = id}});
+  if (reserved.ok()) reserved = ReserveUnexpectedBytes(catalog, *endpoint, more.unexpected_bytes);
   if (!reserved.ok()) {
+    catalog.reservations->Erase(endpoint->name).IgnoreError();
     catalog.dataplane->RemoveEndpoint(id);
     return reserved;
   }
+  Charge(*endpoint, more);
   edit.AddOpening(endpoint, {attachment, id, limits, uplink.memory});
   return DescribeOpening(*endpoint);
 }
@@ -291,6 +298,16 @@ absl::StatusOr<EndpointInfo> ResourceManager::ResolveEndpoint(AttachmentId attac
   WEFT_ASSIGN_OR_RETURN(const ShortName found, NameWithin(*catalog_, attachment, name));
   lock.unlock();
   return ResolveEndpoint(found);
+}
+
+absl::StatusOr<bool> ResourceManager::ChargePair(EndpointId payer, EndpointId other) {
+  const std::lock_guard lock(catalog_->mutex);
+  return resources::ChargePair(*catalog_, payer, other);
+}
+
+void ResourceManager::RefundPair(EndpointId one, EndpointId other) {
+  const std::lock_guard lock(catalog_->mutex);
+  resources::RefundPair(*catalog_, one, other);
 }
 
 absl::StatusOr<RegionGrant> ResourceManager::CreateRegion(AttachmentId attachment,

@@ -12,7 +12,10 @@ template <typename Scope>
 void ShowUsage(const Usage& usage, Scope& scope) {
   scope.mutable_usage()->set_endpoints(usage.endpoints);
   scope.mutable_usage()->set_regions(usage.regions);
-  scope.mutable_usage()->set_registered_bytes(usage.bytes);
+  scope.mutable_usage()->set_registered_bytes(usage.registered_bytes);
+  scope.mutable_usage()->set_channel_bytes(usage.channel_bytes);
+  scope.mutable_usage()->set_unexpected_bytes(usage.unexpected_bytes);
+  scope.mutable_usage()->set_transfers(usage.transfers);
 }
 
 void ShowOpening(const Entry& entry, const IpPort& gateway, v1::Endpoint& endpoint) {
@@ -54,6 +57,7 @@ EndpointInfo DescribeOpening(const Entry& endpoint) {
           .id = opening.id,
           .attachment = opening.attachment,
           .limits = opening.limits,
+          .max_unexpected_bytes = endpoint.usage.unexpected_bytes,
           .ephemeral = endpoint.ephemeral(),
           .uplink = opening.uplink,
           .pod = opening.pod};
@@ -123,7 +127,6 @@ FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {
           .secret = dev && settings.secret().empty() ? kDevSecret : settings.secret(),
           .peer_timeout = FromProto(settings.peer_timeout()),
           .restart_grace = FromProto(settings.restart_grace()),
-          .max_unexpected_bytes = settings.max_unexpected_bytes(),
           .max_unexpected_messages = settings.max_unexpected_messages(),
           .direct_local = AllowsSharedMemory(settings),
           .inline_threshold = settings.inline_threshold_bytes(),

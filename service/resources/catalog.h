@@ -20,12 +20,6 @@
 
 namespace weft::resources {
 
-struct Usage {
-  uint32_t endpoints = 0;
-  uint32_t regions = 0;
-  uint64_t bytes = 0;
-};
-
 // A program's hold on an endpoint.
 struct Opening {
   AttachmentId attachment = 0;
@@ -125,6 +119,8 @@ class Catalog {
   std::map<FabricId, EntryPtr> fabrics_by_id;
   std::map<EndpointId, EntryPtr> endpoints_by_id;
   std::map<RegionKey, EntryPtr> regions_by_key;  // By both keys.
+  // Who paid for the memory that two endpoints share. By both orders of their ids.
+  std::map<std::pair<EndpointId, EndpointId>, EndpointId> pair_payers;
   std::map<AttachmentId, Attachment> attachments;
   std::vector<std::weak_ptr<Watch>> watches;
   std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.

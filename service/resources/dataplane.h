@@ -20,6 +20,8 @@ class Dataplane {
 
   virtual void SetFabric(const FabricConfig& fabric) = 0;
   virtual Withdrawal RemoveFabric(FabricId fabric) = 0;
+  virtual void SetShare(const ShareConfig& share) = 0;
+  virtual void RemoveShare(FabricId fabric, const std::string& domain) = 0;
 
   virtual void ReserveEndpoint(FabricId fabric, EndpointId id) = 0;
   virtual Status AddEndpoint(EndpointConfig endpoint) = 0;

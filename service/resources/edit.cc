@@ -8,7 +8,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "service/resources/errors.h"
-#include "service/text/quantity.h"
+#include "service/resources/quotas.h"
 
 namespace weft::resources {
 namespace {
@@ -19,29 +19,17 @@ FabricId FabricIdOf(const std::string& fabric) {
   return std::max<FabricId>(1, XXH3_64bits(fabric.data(), fabric.size()));
 }
 
-Usage ShareOf(const Entry& entry) {
-  if (entry.kind() == Kind::kEndpoint) return {.endpoints = 1};
-  if (entry.kind() == Kind::kRegion) return {.regions = 1, .bytes = entry.region().size_bytes()};
-  return {};
+// `scope` is a fabric or a domain.
+ShareConfig ShareOf(const Entry& scope) {
+  const QuotaUsage limits = DescribeQuota(scope);
+  return {.fabric = scope.fabric().fabric_id,
+          .domain = Shorten(scope.name).domain,
+          .weight = limits.weight,
+          .max_bytes_per_second = limits.max_bytes_per_second};
 }
 
-absl::Status CheckQuota(const Entry& scope, const Usage& more) {
-  const v1::Quota& quota = scope.kind() == Kind::kFabric
-                               ? std::get<v1::Fabric>(scope.resource).quota()
-                               : std::get<v1::Domain>(scope.resource).quota();
-  if (more.endpoints > 0 && quota.max_endpoints() != 0 &&
-      scope.usage.endpoints >= quota.max_endpoints()) {
-    return Error(kResourceExhausted, Describe(scope.name), " has reached its quota of ",
-                 quota.max_endpoints(), " endpoints: remove one, or raise quota.max_endpoints");
-  }
-  if (more.bytes > 0 && quota.max_registered_bytes() != 0 &&
-      !RangeFits(scope.usage.bytes, more.bytes, quota.max_registered_bytes())) {
-    return Error(kResourceExhausted, more.bytes, " more bytes would exceed the quota of ",
-                 Describe(scope.name), ", which uses ", text::FormatSize(scope.usage.bytes), " of ",
-                 text::FormatSize(quota.max_registered_bytes()),
-                 ": remove regions, or raise quota.max_registered_bytes");
-  }
-  return absl::OkStatus();
+bool HasShare(const Entry& entry) {
+  return entry.kind() == Kind::kFabric || entry.kind() == Kind::kDomain;
 }
 
 absl::Status DeletedMeanwhile(const Entry& entry) {
@@ -95,7 +83,8 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
   } else {
     WEFT_ASSIGN_OR_RETURN(entry->parent,
                           catalog_.FindToUse(ParentKind(kind), ParentName(entry->name)));
-    WEFT_RETURN_IF_ERROR(Charge(*entry, ShareOf(*entry), quota));
+    if (quota == Quota::kEnforced) WEFT_RETURN_IF_ERROR(CheckQuotas(*entry, UsageOf(*entry)));
+    Charge(*entry, UsageOf(*entry));
   }
   table.emplace(entry->name, entry);
   entry->stage = Entry::Stage::kClaimed;
@@ -105,23 +94,11 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
   return absl::OkStatus();
 }
 
-absl::Status Edit::Charge(Entry& entry, const Usage& more, Quota quota) {
-  if (quota == Quota::kEnforced) {
-    for (const Entry* scope = entry.parent.get(); scope != nullptr; scope = scope->parent.get()) {
-      WEFT_RETURN_IF_ERROR(CheckQuota(*scope, more));
-    }
-  }
-  for (Entry* holder = &entry; holder != nullptr; holder = holder->parent.get()) {
-    holder->usage.endpoints += more.endpoints;
-    holder->usage.regions += more.regions;
-    holder->usage.bytes += more.bytes;
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Edit::Enlarge(Entry& region, uint64_t size) {
   if (region.stage != Entry::Stage::kClaimed) return DeletedMeanwhile(region);
-  WEFT_RETURN_IF_ERROR(Charge(region, {.bytes = size - region.usage.bytes}, Quota::kEnforced));
+  const Usage more{.registered_bytes = size - region.usage.registered_bytes};
+  WEFT_RETURN_IF_ERROR(CheckQuotas(region, more));
+  Charge(region, more);
   std::get<v1::Region>(region.resource).set_size_bytes(size);
   return absl::OkStatus();
 }
@@ -169,6 +146,7 @@ absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles
   }
   const Resource before = std::exchange(entry->resource, std::move(resource));
   entry->handles = handles;
+  if (entry->kind() == Kind::kTransfer && !IsRunningTransfer(*entry)) Refund(*entry, entry->usage);
   absl::Status status;
   if (entry->kind() != Kind::kRegion || !entry->served) {
     status = Serve(entry);
@@ -182,6 +160,7 @@ absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles
 
 absl::Status Edit::Serve(const EntryPtr& entry) {
   const Handles& handles = entry->handles;
+  if (HasShare(*entry)) catalog_.dataplane->SetShare(ShareOf(*entry));
   if (entry->kind() == Kind::kFabric) {
     const FabricInfo info = catalog_.DescribeFabric(*entry);
     const auto& fabric = std::get<v1::Fabric>(entry->resource);
@@ -278,11 +257,10 @@ void Edit::Remove(const EntryPtr& entry) {
     Withdraw(*entry);
     catalog_.fabrics_by_id.erase(entry->fabric_id);
   }
-  for (Entry* scope = entry->parent.get(); scope != nullptr; scope = scope->parent.get()) {
-    scope->usage.endpoints -= entry->usage.endpoints;
-    scope->usage.regions -= entry->usage.regions;
-    scope->usage.bytes -= entry->usage.bytes;
+  if (HasShare(*entry)) {
+    catalog_.dataplane->RemoveShare(entry->fabric().fabric_id, Shorten(entry->name).domain);
   }
+  Refund(*entry, entry->usage);
   entry->stage = Entry::Stage::kRemoved;
   if (was_live) Announce(*entry, &entry->resource);
   catalog_.table(entry->kind()).erase(entry->name);
@@ -314,6 +292,7 @@ void Edit::EndOpening(Entry& endpoint) {
   const EndpointInfo info = DescribeOpening(endpoint);
   endpoint.opening.reset();
   AwaitAtEnd(catalog_.dataplane->RemoveEndpoint(info.id));
+  RefundOpening(catalog_, endpoint, info.id);
   catalog_.endpoints_by_id.erase(info.id);
   catalog_.attachments.at(info.attachment).endpoints.erase(info.id);
   EraseReservation(endpoint.name);

@@ -41,7 +41,7 @@ class Edit {
   // Takes an entry with no children out of everything but the provisioned store.
   void Remove(const EntryPtr& entry);
 
-  // Tells the dataplane of a fabric, or of a region that has memory or is reserved.
+  // Tells the dataplane of a fabric, a domain, or a region that has memory or is reserved.
   absl::Status Serve(const EntryPtr& entry);
   // Takes a region's memory away, and its keys out of service.
   void DropMemory(Entry& region);
@@ -57,7 +57,6 @@ class Edit {
   void Announce(const Entry& entry, const Resource* before);
 
  private:
-  absl::Status Charge(Entry& entry, const Usage& more, Quota quota);
   absl::Status Save(const Entry& entry, const Resource& resource, const Handles& handles);
   void EraseReservation(const std::string& name);
   void Withdraw(Entry& entry);

@@ -19,6 +19,10 @@ class PollerDataplane final : public resources::Dataplane {
 
   void SetFabric(const FabricConfig& fabric) override { poller_.SetFabric(fabric); }
   Withdrawal RemoveFabric(FabricId fabric) override { return poller_.RemoveFabric(fabric); }
+  void SetShare(const ShareConfig& share) override { poller_.SetShare(share); }
+  void RemoveShare(FabricId fabric, const std::string& domain) override {
+    poller_.RemoveShare(fabric, domain);
+  }
 
   void ReserveEndpoint(FabricId fabric, EndpointId id) override {
     poller_.ReserveEndpoint(fabric, id);

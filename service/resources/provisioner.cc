@@ -9,6 +9,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/quotas.h"
 #include "service/resources/regions.h"
 
 namespace weft {
@@ -18,10 +19,29 @@ namespace {
 using enum absl::StatusCode;
 
 constexpr size_t kMaxRequestIdBytes = 128;
+// A fabric with no quota of transfers runs fewer than this many for each place that is free. So
+// one fabric alone gets three quarters of the places, and the next three quarters of the rest.
+constexpr uint64_t kTransfersPerFreePlace = 3;
 
-bool IsRunningTransfer(const Entry& entry) {
-  const auto* transfer = std::get_if<v1::Transfer>(&entry.resource);
-  return transfer != nullptr && transfer->state() == v1::Transfer::STATE_RUNNING;
+absl::Status CheckPlaceForTransfer(const Catalog& catalog, const Entry& transfer) {
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain,
+                        catalog.Find(Kind::kDomain, ParentName(transfer.name)));
+  uint64_t running = 0;
+  for (const auto& [name, fabric] : catalog.table(Kind::kFabric))
+    running += fabric->usage.transfers;
+  if (running >= Provisioner::kMaxRunningTransfers) {
+    return Error(kResourceExhausted, Provisioner::kMaxRunningTransfers,
+                 " transfers are running, which is the limit: wait for one, or cancel one");
+  }
+  const uint64_t free = Provisioner::kMaxRunningTransfers - running;
+  const QuotaUsage own = DescribeQuota(domain->fabric());
+  if (own.quota.transfers != 0 || own.used.transfers < kTransfersPerFreePlace * free) {
+    return absl::OkStatus();
+  }
+  return Error(kResourceExhausted, Describe(domain->fabric().name), " runs ", own.used.transfers,
+               " transfers, and the last ", free, " of the gateway's ",
+               Provisioner::kMaxRunningTransfers,
+               " places are kept for other fabrics: wait for one, or set quota.max_transfers");
 }
 
 absl::StatusOr<EntryPtr> MakeEntry(const CreateRequest& request) {
@@ -53,13 +73,8 @@ absl::StatusOr<std::optional<Resource>> ClaimOrRecall(Catalog& catalog, const En
       earlier.ok() && !entry->request_id.empty() && (*earlier)->request_id == entry->request_id) {
     return std::optional(catalog.Show(**earlier));
   }
-  const auto running = [](const auto& row) { return IsRunningTransfer(*row.second); };
-  if (entry->kind() == Kind::kTransfer &&
-      std::ranges::count_if(catalog.table(Kind::kTransfer), running) >=
-          std::ptrdiff_t{Provisioner::kMaxRunningTransfers}) {
-    return Error(kResourceExhausted, Provisioner::kMaxRunningTransfers,
-                 " transfers are running, which is the limit: wait for one, or cancel one");
-  }
+  if (entry->kind() == Kind::kTransfer)
+    WEFT_RETURN_IF_ERROR(CheckPlaceForTransfer(catalog, *entry));
   WEFT_RETURN_IF_ERROR(edit.Claim(entry));
   return std::optional<Resource>();
 }

@@ -4,6 +4,7 @@
 #include "dataplane/base/check.h"
 #include "service/resources/catalog.h"
 #include "service/resources/errors.h"
+#include "service/resources/quotas.h"
 
 namespace weft {
 
@@ -105,20 +106,25 @@ std::vector<ShortName> ResourceManager::ListProvisionedEndpoints() const {
   return names;
 }
 
+std::vector<FabricUsage> ResourceManager::ListFabricUsage() const {
+  const std::lock_guard lock(catalog_->mutex);
+  std::vector<FabricUsage> fabrics;
+  for (const auto& [name, fabric] : catalog_->table(Kind::kFabric)) {
+    if (!fabric->live()) continue;
+    fabrics.push_back({resources::Shorten(name).fabric, fabric->fabric_id, DescribeQuota(*fabric)});
+  }
+  return fabrics;
+}
+
 std::vector<DomainUsage> ResourceManager::ListDomainUsage() const {
   const std::lock_guard lock(catalog_->mutex);
   std::vector<DomainUsage> domains;
   for (const auto& [name, domain] : catalog_->table(Kind::kDomain)) {
     if (!domain->live()) continue;
     const ShortName ids = resources::Shorten(name);
-    const v1::Quota& quota = std::get<v1::Domain>(domain->resource).quota();
     domains.push_back({.fabric = ids.fabric,
                        .domain = ids.domain,
-                       .endpoints = domain->usage.endpoints,
-                       .regions = domain->usage.regions,
-                       .registered_bytes = domain->usage.bytes,
-                       .max_endpoints = quota.max_endpoints(),
-                       .max_registered_bytes = quota.max_registered_bytes(),
+                       .usage = DescribeQuota(*domain),
                        .failed_transfers = domain->failed_transfers});
   }
   return domains;

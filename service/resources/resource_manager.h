@@ -78,6 +78,10 @@ class ResourceManager {
                                                std::string_view name) const;
   // For introductions. NOT_FOUND unless it is open or reserved in that fabric.
   absl::StatusOr<EndpointInfo> FindEndpoint(FabricId fabric, EndpointId id) const;
+  // Charges `payer` for the memory that it is to share with `other`, until either closes. False if
+  // that pair is paid for already, or either has closed.
+  absl::StatusOr<bool> ChargePair(EndpointId payer, EndpointId other);
+  void RefundPair(EndpointId one, EndpointId other);
 
   // The grant has the read-write key and no descriptor.
   absl::StatusOr<RegionGrant> CreateRegion(AttachmentId attachment, ClientRegion region);
@@ -112,6 +116,7 @@ class ResourceManager {
   std::vector<EndpointInfo> ListOpenEndpoints() const;
   // Open or not.
   std::vector<ShortName> ListProvisionedEndpoints() const;
+  std::vector<FabricUsage> ListFabricUsage() const;
   std::vector<DomainUsage> ListDomainUsage() const;
   BudgetUsage region_budget() const;
 

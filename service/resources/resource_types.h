@@ -41,7 +41,6 @@ struct FabricInfo {
   std::string secret;  // Empty: the fabric stays on this node, so refuse to peer.
   Duration peer_timeout{};
   Duration restart_grace{};
-  uint64_t max_unexpected_bytes = 0;
   uint32_t max_unexpected_messages = 0;
   bool direct_local = true;  // False if its transport policy leaves out shm.
   uint32_t inline_threshold = 0;
@@ -82,6 +81,7 @@ struct EndpointInfo {
   EndpointId id = 0;
   AttachmentId attachment = 0;
   EndpointLimits limits;
+  uint64_t max_unexpected_bytes = 0;  // As granted when it opened.
   bool ephemeral = false;
   std::shared_ptr<const Mapping> uplink;  // Holds its counters. Null while it is only reserved.
   PodName pod;
@@ -129,14 +129,33 @@ struct Revocation {
   std::string reason;
 };
 
+// What counts against quotas.
+struct Usage {
+  uint64_t endpoints = 0;
+  uint64_t regions = 0;
+  uint64_t registered_bytes = 0;
+  uint64_t channel_bytes = 0;
+  uint64_t unexpected_bytes = 0;  // Granted, not held.
+  uint64_t transfers = 0;         // Running.
+};
+
+struct QuotaUsage {
+  Usage used;
+  Usage quota;  // Here and in the rate, 0 means none.
+  uint64_t max_bytes_per_second = 0;
+  uint32_t weight = 0;
+};
+
+struct FabricUsage {
+  std::string fabric;
+  FabricId id = 0;
+  QuotaUsage usage;
+};
+
 struct DomainUsage {
   std::string fabric;
   std::string domain;
-  uint32_t endpoints = 0;
-  uint32_t regions = 0;
-  uint64_t registered_bytes = 0;
-  uint32_t max_endpoints = 0;  // The domain's quota. 0 means none.
-  uint64_t max_registered_bytes = 0;
+  QuotaUsage usage;
   uint64_t failed_transfers = 0;  // Since this process started.
 };
 

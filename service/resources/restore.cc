@@ -8,6 +8,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/quotas.h"
 #include "service/resources/regions.h"
 
 namespace weft::resources {
@@ -116,6 +117,7 @@ void DistrustFilesOfOtherBoots(Catalog& catalog, const std::string& last_boot) {
 
 absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
   Edit edit(catalog);
+  if (IsReservedCharge(record)) return RestoreCharge(catalog, record);
   const AttachmentId owner = record.handles.attachment;
   if (record.name == AttachmentRecordName(owner)) {
     const size_t space = record.body.find(' ');  // A pod may follow the domain.
@@ -140,6 +142,8 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
     WEFT_ASSIGN_OR_RETURN(entry, catalog.Find(Kind::kEndpoint, record.name));
   }
   catalog.dataplane->ReserveEndpoint(entry->fabric().fabric_id, opening.id);
+  // Its bound on unexpected payload follows in a record of its own.
+  Charge(*entry, {.channel_bytes = UsageOfOpening(*entry).channel_bytes});
   edit.AddOpening(entry, opening);
   return absl::OkStatus();
 }

@@ -47,15 +47,23 @@ struct Settable {
   Paths immutable;
 };
 
+// Adds the fields that fabrics and domains have in common.
+Paths WithShare(Paths paths) {
+  paths.insert(paths.end(), {"weight", "quota.max_endpoints", "quota.max_registered_bytes",
+                             "quota.max_channel_bytes", "quota.max_unexpected_bytes",
+                             "quota.max_bytes_per_second", "quota.max_transfers"});
+  return paths;
+}
+
 Settable SettableFields(Kind kind) {
   switch (kind) {
     case Kind::kFabric:
-      return {{"labels", "secret", "transport_policy", "peer_timeout", "restart_grace",
-               "max_unexpected_bytes", "max_unexpected_messages", "inline_threshold_bytes",
-               "preposted_buffers", "buffer_groups", "quota.max_endpoints",
-               "quota.max_registered_bytes"}};
+      return {
+          WithShare({"labels", "secret", "transport_policy", "peer_timeout", "restart_grace",
+                     "max_unexpected_bytes", "max_unexpected_messages", "inline_threshold_bytes",
+                     "preposted_buffers", "buffer_groups", "profile"})};
     case Kind::kDomain:
-      return {{"labels", "token", "user_ids", "quota.max_endpoints", "quota.max_registered_bytes"}};
+      return {WithShare({"labels", "token", "user_ids"})};
     case Kind::kEndpoint:
       return {{"labels", "capabilities", "send_queue_size", "receive_queue_size"}};
     case Kind::kRegion:
@@ -144,10 +152,21 @@ absl::Status NormalizeDuration(std::string_view field, Duration fallback,
   return absl::OkStatus();
 }
 
-// So that an empty quota and none compare equal.
 template <typename Scope>
-void NormalizeQuota(Scope& scope) {
+absl::Status NormalizeShare(Scope& scope) {
+  // So that an empty quota and none compare equal.
   if (scope.quota().ByteSizeLong() == 0) scope.clear_quota();
+  if (scope.weight() == 0) scope.set_weight(ShareConfig::kDefaultWeight);
+  if (scope.weight() > ShareConfig::kMaxWeight) {
+    return BadField("weight", scope.weight(), " is out of range: use 1 to ",
+                    ShareConfig::kMaxWeight);
+  }
+  const uint64_t rate = scope.quota().max_bytes_per_second();
+  if (rate != 0 && rate < ShareConfig::kLeastRate) {
+    return BadField("quota.max_bytes_per_second", rate, " is too low: use at least ",
+                    text::FormatSize(ShareConfig::kLeastRate), ", or 0 for no cap");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status NormalizeTunables(v1::Fabric& fabric) {
@@ -188,7 +207,7 @@ absl::Status Normalize(v1::Fabric& fabric) {
   if (fabric.max_unexpected_bytes() > kMaxRegionBytes) {
     return BadField("max_unexpected_bytes", "use at most ", text::FormatSize(kMaxRegionBytes));
   }
-  NormalizeQuota(fabric);
+  WEFT_RETURN_IF_ERROR(NormalizeShare(fabric));
   return NormalizeTunables(fabric);
 }
 
@@ -207,8 +226,7 @@ absl::Status Normalize(v1::Domain& domain) {
   std::sort(ids.begin(), ids.end());
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   if (ids.size() > kMaxUserIds) return BadField("user_ids", "list at most ", kMaxUserIds);
-  NormalizeQuota(domain);
-  return absl::OkStatus();
+  return NormalizeShare(domain);
 }
 
 absl::Status Normalize(v1::Endpoint& endpoint) {
@@ -348,9 +366,12 @@ absl::StatusOr<Resource> Deserialize(const std::string& name, const std::string&
   if (!AsMessage(resource).ParseFromString(bytes) || NameOf(resource) != name) {
     return Error(absl::StatusCode::kDataLoss, "the record of ", Describe(name), " is unreadable");
   }
-  // A record that lacks the tunables gets their defaults.
+  // A record that lacks the tunables or a weight gets their defaults.
   if (auto* fabric = std::get_if<v1::Fabric>(&resource)) {
     WEFT_RETURN_IF_ERROR(NormalizeTunables(*fabric));
+    WEFT_RETURN_IF_ERROR(NormalizeShare(*fabric));
+  } else if (auto* domain = std::get_if<v1::Domain>(&resource)) {
+    WEFT_RETURN_IF_ERROR(NormalizeShare(*domain));
   }
   return resource;
 }

@@ -91,7 +91,7 @@ absl::Status ConfineUpdate(const security::User& user, Provisioner& provisioner,
   }
   return absl::PermissionDeniedError(
       "the owner of a fabric may change its labels and its secret: ask an administrator to change "
-      "its quota, transport policy or tunables");
+      "its quota, weight, transport policy or tunables");
 }
 
 void HideOtherFabrics(const security::User& user, v1::Node& node) {

@@ -122,6 +122,7 @@ absl::Status Gateway::StartDataplane() {
                       .max_mtu = settings_.mtu,
                       .spin_time = settings_.spin,
                       .pollers = settings_.pollers,
+                      .link_rate = settings_.link_rate,
                       .devices = settings_.devices,
                       .seal_udp = WantsSeal(settings_)});
   if (!poller.ok()) return StartFailure(poller.status());

@@ -114,6 +114,13 @@ absl::Status SetPollers(const Given& given, Settings& settings) {
   return Refuse(given, absl::StrCat("is not a number of pollers: give 1 to ", kMaxRails));
 }
 
+absl::Status SetLinkRate(const Given& given, Settings& settings) {
+  WEFT_RETURN_IF_ERROR(Store(text::ParseSize(given.text), settings.link_rate));
+  if (settings.link_rate == 0 || settings.link_rate >= ShareConfig::kLeastRate)
+    return absl::OkStatus();
+  return Refuse(given, "is too low: give bytes a second, such as 1100MB for 10 Gb/s, or 0");
+}
+
 absl::Status SetDevices(const Given& given, Settings& settings) {
   absl::string_view list = absl::StripAsciiWhitespace(given.text);
   settings.devices = {.excludes = list == "all"};
@@ -240,6 +247,9 @@ constexpr SettingSpec kSpecs[] = {
     {"pollers", Kind::kValue, "COUNT", "1",
      "Polling threads. Those after the first share out the EFA devices for large transfers",
      SetPollers},
+    {"link-rate", Kind::kValue, "SIZE", "0",
+     "Bytes a second to share among tenants: a little under what the network carries, or 0",
+     SetLinkRate},
     {"devices", Kind::kValue, "LIST", "all",
      "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those", SetDevices},
     {"log-level", Kind::kValue, "LEVEL", "info", "debug, info, warning or error", SetLogLevel},
@@ -421,6 +431,7 @@ std::string FormatSettings(const Settings& settings) {
   add("seal", FormatSeal(settings.seal));
   add("spin", text::FormatDuration(settings.spin));
   add("pollers", settings.pollers);
+  add("link-rate", text::FormatSize(settings.link_rate));
   add("devices", QuoteYaml(FormatDevices(settings.devices)));
   add("log-level", settings.log_level);
   return out;

@@ -51,6 +51,7 @@ struct Settings {
   SealMode seal = SealMode::kAuto;
   Duration spin{};
   uint32_t pollers = 1;
+  uint64_t link_rate = 0;
   DeviceFilter devices;
   std::string log_level;
 };

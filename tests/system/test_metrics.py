@@ -16,9 +16,12 @@ ERRORS_OFFSET = COUNTERS_OFFSET + 1024
 PEER_GONE = 13
 LARGEST = pytest.approx(2**64, rel=1e-15)  # The text format keeps 16 digits.
 QUOTA = """
-kind: Domain
-name: default/limited
-quota: {max_endpoints: 5, max_registered_bytes: 1MiB}
+- kind: Fabric
+  name: limited
+  quota: &quota
+    {max_endpoints: 5, max_registered_bytes: 1MiB, max_channel_bytes: 1GiB,
+     max_unexpected_bytes: 1GiB, max_bytes_per_second: 1GB, max_transfers: 1}
+- {kind: Domain, name: default/limited, quota: *quota}
 """
 
 

@@ -70,6 +70,7 @@ class FullDisk {
 struct DataplaneNotes {
   std::map<FabricId, FabricConfig> fabrics;
   int fabrics_removed = 0;
+  std::map<std::pair<FabricId, std::string>, ShareConfig> shares;
   std::set<EndpointId> endpoints;
   std::map<RegionKey, RegionConfig> regions;
   std::set<uint64_t> reserved;
@@ -90,6 +91,12 @@ class FakeDataplane final : public Dataplane {
   Withdrawal RemoveFabric(FabricId id) override {
     notes_.fabrics_removed += notes_.fabrics.erase(id);
     return Withdraw();
+  }
+  void SetShare(const ShareConfig& share) override {
+    notes_.shares[{share.fabric, share.domain}] = share;
+  }
+  void RemoveShare(FabricId fabric, const std::string& domain) override {
+    notes_.shares.erase({fabric, domain});
   }
   void ReserveEndpoint(FabricId, EndpointId id) override { notes_.reserved.insert(id); }
   Status AddEndpoint(EndpointConfig endpoint) override {

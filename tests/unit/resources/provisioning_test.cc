@@ -261,6 +261,7 @@ TEST_F(ProvisioningTest, RacingCreatesAndForcedDeletesLeaveTheBooksBalanced) {
 TEST_F(ProvisioningTest, RunningTransfersAreBounded) {
   const std::string ends = "source: 'f/d/a' destination: 'f/d/b'";
   const std::string prefix = kDomain + "/transfers/t";
+  EXPECT_OK(Update<v1::Fabric>(kFabric, "quota { max_transfers: 1000 }"));
   for (size_t i = 0; i < Provisioner::kMaxRunningTransfers; ++i) {
     EXPECT_OK(Create<v1::Transfer>(prefix + std::to_string(i), ends));
   }

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "dataplane/poller/poller_types.h"
+#include "service/metrics/exposition.h"
+#include "service/resources/resource_types.h"
+
+namespace weft::metrics {
+
+// Adds the use, quotas, weight and carried traffic of each fabric and each domain.
+void AddShareSeries(const std::vector<FabricUsage>& fabrics,
+                    const std::vector<DomainUsage>& domains, const PollerStats& poller,
+                    Exposition& out);
+
+}  // namespace weft::metrics

@@ -26,3 +26,7 @@ add_custom_target(bench-programs)
 add_dependencies(bench-programs
   weft-bench-bare weft-bench-control weft-bench-libfabric weft-bench-libweft weft-bench-scale
   weft-exercise weft-fi weft-without-cma weftctl weftd)
+
+add_executable(weft-bench-tail tail.cc)
+target_link_libraries(weft-bench-tail PRIVATE weft_bench weft)
+add_dependencies(bench-programs weft-bench-tail)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import BUILD_DIR, LOCAL, TIMEOUT, Gateway, Host, Process, Testbed, wait_until
 
-from . import restart, usage
+from . import restart, sharing, usage
 from .results import Finding
 from .rig import MTU, Rig, RunError, output_of
 from .rows import KIB, MIB, size_name
@@ -253,5 +253,7 @@ CHECKS: dict[str, Callable[[Rig, Effort], list[Finding]]] = {
     "scale-resources": many_resources,
     "scale-scrape": scrapes,
     "scale-transfer": long_transfer,
+    "scale-churn": lambda rig, effort: sharing.scrape_after_churn(rig, effort.of(50_000)),
+    "udp-shared": lambda rig, effort: sharing.beside_flood(rig, effort.samples, effort.of(1000)),
     "udp-restart": lambda rig, effort: restart.measure(rig, effort.samples),
 }

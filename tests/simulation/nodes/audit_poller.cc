@@ -6,6 +6,8 @@ namespace weft::simulation {
 void AuditPoller(poller::Engine& engine, const std::string& name) {
   const auto none = std::bind_front(RequireNone, "gateway " + name);
   none("copies", engine.copier().jobs_.size() + engine.copier().by_request_.size());
+  none("paced pulls", engine.pull_pacer_.pulls_.size() + engine.pull_pacer_.lanes_.size());
+  for (const auto& [peer, state] : engine.source_pacer_.peers_) none("turns", state.wishes.size());
   none("atomics", engine.atomics().awaited_.size());
   for (const auto& [id, uplink] : engine.uplinks().all()) none("commands", uplink->commands_);
   for (const auto& [serial, peer] : engine.peers().all()) {

@@ -71,17 +71,19 @@ void Node::Start() {
   GatewayProcess& process = *(process_ = new GatewayProcess);
   Network::Get().Bind(address_, &process.socket);
   process.link = UdpLink::Open({.listen = address_, .max_mtu = options_.mtu}).OrThrow();
-  process.events.emplace([this, &process](FabricId, const IpPort& peer) { Dial(process, peer); });
+  process.events.emplace(
+      [this, &process](FabricId fabric, const IpPort& peer) { Dial(process, fabric, peer); });
   poller::Engine& engine =
       process.engine.emplace(*process.link, address_, UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
                              process.calls, *process.events, process.worker);
   process.socket.reader = &world.Spawn([&engine] { engine.Run({}); });
 
-  const FabricId fabric = options_.fabric.id;
   engine.peers().WantSeal(options_.seal);
   engine.peers().SetFabric(options_.fabric);
+  options_.configure(engine);
   std::erase_if(tenants_, [](const Tenant* tenant) { return tenant->removed; });
   for (Tenant* tenant : tenants_) {
+    const FabricId fabric = tenant->address.fabric;
     engine.uplinks().Reserve(fabric, tenant->address.endpoint);
     engine.regions()
         .Add({.fabric = fabric, .read_key = tenant->read_key, .write_key = tenant->region->key})
@@ -157,19 +159,19 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
   if (std::exchange(tenant.attached, true)) return;
   poller::Engine& engine = *process.engine;
   engine.regions()
-      .Add({.fabric = options_.fabric.id,
-            .domain = "d",
+      .Add({.fabric = tenant.address.fabric,
+            .domain = tenant.domain,
             .read_key = tenant.read_key,
             .write_key = tenant.region->key,
             .mapping = tenant.region->memory.mapping(),
             .size = tenant.region->size})
       .OrThrow();
   tenant.mailbox->SetGatewayDeadline(kNever);
-  auto uplink =
-      engine.uplinks().Prepare({.fabric = options_.fabric.id,
-                                .id = tenant.address.endpoint,
-                                .uplink = tenant.uplink,
-                                .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get()))});
+  auto uplink = engine.uplinks().Prepare({.fabric = tenant.address.fabric,
+                                          .id = tenant.address.endpoint,
+                                          .uplink = tenant.uplink,
+                                          .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
+                                          .domain = tenant.domain});
   engine.uplinks().Add(uplink).OrThrow();
 }
 
@@ -197,8 +199,7 @@ void Node::Introduce(Tenant& from, EndpointId to) {
   post(from, other, sockets.first, 0);
 }
 
-void Node::Dial(GatewayProcess& process, const IpPort& peer) {
-  const FabricId fabric = options_.fabric.id;
+void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
   const auto ended = std::make_shared<bool>(false);
   const auto end = [=, &process](const HandshakeOffer& offer,
                                  const std::optional<HandshakeAnswer>& answer) {

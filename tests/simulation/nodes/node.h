@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,10 @@
 #include "dataplane/endpoint/region_handle.h"
 #include "dataplane/poller/poller_types.h"
 #include "tests/simulation/nodes/world.h"
+
+namespace weft::poller {
+class Engine;
+}  // namespace weft::poller
 
 namespace weft::simulation {
 
@@ -28,6 +33,7 @@ struct Tenant {
   std::optional<Mailbox> mailbox;
   std::shared_ptr<RegionHandle> region;
   RegionKey read_key = 0;
+  std::string domain = "d";
 
   bool attached = false;  // To the gateway process that runs now.
   bool left = false;
@@ -39,6 +45,8 @@ struct NodeOptions {
   uint32_t mtu = 0;
   bool seal = false;
   bool same_domain = false;
+  // Runs in each new gateway process, before it serves.
+  std::function<void(poller::Engine&)> configure = [](poller::Engine&) {};
 };
 
 struct GatewayProcess;
@@ -69,7 +77,7 @@ class Node {
   // Brings the gateway up to date with the tenant, a little later.
   void Reconcile(Tenant& tenant);
   void Attach(GatewayProcess& process, Tenant& tenant) const;
-  void Dial(GatewayProcess& process, const IpPort& peer);
+  void Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer);
 
   const IpPort address_;
   const NodeOptions options_;

@@ -1,0 +1,12 @@
+add_executable(simulate_shares main.cc workloads.cc)
+target_link_libraries(simulate_shares PRIVATE weft_simulated_nodes)
+set_target_properties(simulate_shares PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+foreach(scenario
+    latency-beside-bulk latency-beside-records latency-within-fabric latency-unshaped
+    weights-bulk weights-records weights-mixed weights-unshaped
+    cap-source cap-destination cap-asleep)
+  add_test(NAME shares_${scenario} COMMAND simulate_shares ${scenario})
+  set_tests_properties(shares_${scenario} PROPERTIES TIMEOUT 600)
+endforeach()

@@ -22,6 +22,19 @@ void Network::Cut(const IpPort& from, const IpPort& to, Duration span) {
   cut_until_[{from, to}] = World::Get().now() + span;
 }
 
+std::optional<Duration> Network::Enqueue(const IpPort& to, const Datagram& datagram) {
+  constexpr uint64_t kQueueBytes = 1 * kMiB;
+  if (weather.bytes_per_second == 0) return Duration();
+  const auto time_of = [&](uint64_t bytes) {
+    return Duration(bytes * std::nano::den / weather.bytes_per_second);
+  };
+  const Instant now = World::Get().now();
+  Instant& busy_until = busy_until_[{datagram.from, to}];
+  if (busy_until > now + time_of(kQueueBytes)) return std::nullopt;
+  busy_until = std::max(busy_until, now) + time_of(datagram.bytes.size());
+  return busy_until - now;
+}
+
 void Network::Send(const IpPort& to, const Datagram& datagram) {
   World& world = World::Get();
   const auto happens = [&](uint64_t per_mille, uint64_t surely_at, uint64_t& count) {
@@ -34,10 +47,12 @@ void Network::Send(const IpPort& to, const Datagram& datagram) {
   if (IsCut(datagram.from, to)) return;
   ++tally_.sent;
   if (happens(weather.lost_per_mille, at_least_one_by.lost, tally_.lost)) return;
+  const std::optional<Duration> queued = Enqueue(to, datagram);
+  if (!queued) return;
   const bool repeated =
       happens(weather.repeated_per_mille, at_least_one_by.repeated, tally_.repeated);
   for (int copies = repeated ? 2 : 1; copies > 0; --copies) {
-    Duration delay = weather.delay + Duration(world.Below(weather.jitter.count()));
+    Duration delay = *queued + weather.delay + Duration(world.Below(weather.jitter.count()));
     if (happens(weather.late_per_mille, at_least_one_by.late, tally_.late)) {
       delay += world.Between(milliseconds(1), seconds(1));
     }
@@ -78,7 +93,7 @@ void Network::BeforeBurst(const IpPort& from, std::span<const iovec> pieces) {
   if (ambushed) SpringAmbush(from);
   // The poller loses its core after it has chosen the bytes to send, and before they are read.
   const Duration held = on_reading(pieces.back().iov_base);
-  if (ambushed || held > Duration() || world.OneIn(32)) {
+  if (ambushed || held > Duration() || (weather.stalls && world.OneIn(32))) {
     world.Sleep(held + world.Between(microseconds(5), milliseconds(3)));
   }
   for (const iovec& piece : pieces) {

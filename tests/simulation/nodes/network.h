@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "dataplane/base/ip_port.h"
@@ -19,6 +20,8 @@ struct Weather {
   uint64_t late_per_mille = 0;  // Late enough to meet a later connection.
   Duration delay = microseconds(20);
   Duration jitter = microseconds(1);
+  uint64_t bytes_per_second = 0;  // Of each path, behind a queue of its own. 0 has neither.
+  bool stalls = true;             // Now and then a gateway loses its core while it sends.
 };
 
 struct Datagram {
@@ -70,10 +73,13 @@ class Network {
 
  private:
   bool IsCut(const IpPort& from, const IpPort& to);
+  // How long the datagram takes to leave its path's queue, or nothing if that is full.
+  std::optional<Duration> Enqueue(const IpPort& to, const Datagram& datagram);
 
   Tally tally_;
   std::map<IpPort, Socket*> sockets_;
   std::map<std::pair<IpPort, IpPort>, Instant> cut_until_;
+  std::map<std::pair<IpPort, IpPort>, Instant> busy_until_;
   uint64_t bursts_to_ambush_ = 0;
   std::function<void(const IpPort&)> strike_;
 };

@@ -93,6 +93,36 @@ template <typename Call>
   return state->Use(call);
 }
 
+// Whether calls reach the engine by another way than Unguarded.
+bool IsGuarded(const Engine& engine) {
+  return engine.config().hub != nullptr || internal::IsProfiled(engine);
+}
+
+template <CallKind kKind, typename Call>
+[[gnu::noinline]] auto UseGuarded(const State& state, Call call) {
+  return Use(state, internal::Profiled<kKind>(call));
+}
+
+// As Use, for a call that the profile counts. While that is off, it makes no more tests.
+template <CallKind kKind, typename Call>
+[[gnu::always_inline]] inline auto UseAs(const State& state, Call call) {
+  if (Engine* engine = Unguarded(state); engine != nullptr) [[likely]] {
+    return call(*engine);
+  }
+  return UseGuarded<kKind>(state, call);
+}
+
+// A call whose type says what the profile counts it as.
+template <CallKind kCountedAs, typename Call>
+struct CountedCall : Call {
+  static constexpr CallKind kKind = kCountedAs;
+};
+
+template <CallKind kKind, typename Call>
+CountedCall<kKind, Call> As(Call call) {
+  return {call};
+}
+
 template <typename Object, typename... Arguments>
 Status BindTo(const State& state, const Object& object, std::string_view what,
               const Arguments&... arguments) {
@@ -179,7 +209,7 @@ Status Endpoint::Bind(EventQueue& events) { return BindTo(state_, events.state_,
 // Runs call(engine, the trigger's counter or null).
 template <typename Call>
 [[gnu::noinline]] Status Endpoint::Post(const Trigger& trigger, Call call) {
-  return Use(state_, [this, &trigger, call](Engine& engine) {
+  return UseAs<Call::kKind>(state_, [this, &trigger, call](Engine& engine) {
     Tally* counter = nullptr;
     if (trigger.counter != nullptr) [[unlikely]] {
       Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
@@ -193,7 +223,7 @@ template <typename Call>
 // Runs call(engine, the target as the engine takes it).
 template <typename Call>
 Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call call) {
-  return Post(options.trigger, [&](Engine& engine, Tally* trigger) {
+  const auto reach = [&](Engine& engine, Tally* trigger) {
     const Region* region = target.region_;
     if (region != nullptr && !IsOpen(region->state_)) {
       return engine.Refuse(internal::NotOpen("region"));
@@ -203,30 +233,34 @@ Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call cal
                          .ranges = target.is_list_ ? target.ranges_ : std::span(&target.first_, 1),
                          .is_list = target.is_list_,
                          .trigger = trigger});
-  });
+  };
+  return Post(options.trigger, As<Call::kKind>(reach));
 }
 
 [[gnu::flatten]] Status Endpoint::Send(Peer to, const ConstBuffers& message,
                                        const SendOptions& options) {
   Engine* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TrySend(to, message, options)) return {};
-  return Post(options.trigger, [to, &message, &options](Engine& engine, Tally* trigger) {
-    const bool sent = engine.config().hub != nullptr && engine.TrySend(to, message, options);
+  const auto send = [to, &message, &options](Engine& engine, Tally* trigger) {
+    const bool sent = IsGuarded(engine) && engine.TrySend(to, message, options);
     return sent ? Status() : engine.Send(to, message, options, trigger);
-  });
+  };
+  return Post(options.trigger, As<CallKind::kSend>(send));
 }
 
 [[gnu::flatten]] Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
   Engine* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TryReceive(into, options)) return {};
-  return Post(options.trigger, [&into, &options](Engine& engine, Tally* trigger) {
-    const bool posted = engine.config().hub != nullptr && engine.TryReceive(into, options);
+  const auto receive = [&into, &options](Engine& engine, Tally* trigger) {
+    const bool posted = IsGuarded(engine) && engine.TryReceive(into, options);
     return posted ? Status() : engine.Receive(into, options, trigger);
-  });
+  };
+  return Post(options.trigger, As<CallKind::kReceive>(receive));
 }
 
 Result<MessageInfo> Endpoint::Peek(const PeekOptions& options) {
-  return Use(state_, [&](Engine& engine) { return engine.Peek(options); });
+  const auto peek = [&](Engine& engine) { return engine.Peek(options); };
+  return UseAs<CallKind::kPeek>(state_, peek);
 }
 
 Status Endpoint::Discard(Claim claim) {
@@ -234,37 +268,43 @@ Status Endpoint::Discard(Claim claim) {
 }
 
 Status Endpoint::Read(const Target& from, const Buffers& into, const RmaOptions& options) {
-  return Reach(from, options, [&](Engine& engine, const RmaTarget& target) {
+  const auto read = [&](Engine& engine, const RmaTarget& target) {
     return engine.Read(target, into, options);
-  });
+  };
+  return Reach(from, options, As<CallKind::kRead>(read));
 }
 
 Status Endpoint::Write(const Target& to, const ConstBuffers& from, const RmaOptions& options) {
-  return Reach(to, options, [&](Engine& engine, const RmaTarget& target) {
+  const auto write = [&](Engine& engine, const RmaTarget& target) {
     return engine.Write(target, from, options);
-  });
+  };
+  return Reach(to, options, As<CallKind::kWrite>(write));
 }
 
 Status Endpoint::Atomic(const Target& target, const AtomicRequest& request,
                         const RmaOptions& options) {
-  return Reach(target, options, [&](Engine& engine, const RmaTarget& reached) {
+  const auto atomic = [&](Engine& engine, const RmaTarget& reached) {
     return engine.Atomic(reached, request, options);
-  });
+  };
+  return Reach(target, options, As<CallKind::kAtomic>(atomic));
 }
 
 Status Endpoint::Cancel(uint64_t context) {
-  return Use(state_, [&](Engine& engine) { return engine.Cancel(context); });
+  const auto cancel = [&](Engine& engine) { return engine.Cancel(context); };
+  return UseAs<CallKind::kCancel>(state_, cancel);
 }
 
 Result<uint64_t> Endpoint::Grant(const Region& region, const GrantOptions& options) {
-  return Use(state_, [&](Engine& engine) -> Result<uint64_t> {
+  const auto grant = [&](Engine& engine) -> Result<uint64_t> {
     if (!IsOpen(region.state_)) return engine.Refuse(internal::NotOpen("region"));
     return engine.Grant(*region.state_->handle(), options);
-  });
+  };
+  return UseAs<CallKind::kGrant>(state_, grant);
 }
 
 Status Endpoint::Revoke(uint64_t grant, Timeout timeout) {
-  return Use(state_, [&](Engine& engine) { return engine.Revoke(grant, timeout); });
+  const auto revoke = [&](Engine& engine) { return engine.Revoke(grant, timeout); };
+  return UseAs<CallKind::kRevoke>(state_, revoke);
 }
 
 Status Endpoint::Listen() {
@@ -292,7 +332,7 @@ size_t Endpoint::Poll(std::span<Completion> completions) {
 [[gnu::noinline]] size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {
   if (!IsOpen(state_)) return 0;
   Queue* queue = &state_->own_queue();
-  return Locked(queue->hub(), [=] { return queue->Wait(completions, timeout); });
+  return Locked(queue->hub(), [=] { return internal::PollOrWait(*queue, completions, timeout); });
 }
 
 Completion Endpoint::Wait(Timeout timeout) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "dataplane/client/attachment.h"
+#include "dataplane/client/profile.h"
 #include "dataplane/endpoint/engine.h"
 #include "dataplane/endpoint/hub.h"
 
@@ -37,8 +38,11 @@ class EndpointState : public Attached {
   const EngineConfig& config() const { return engine_.config(); }
   Queue& own_queue() { return engine_.own_queue(); }
 
-  // The engine, if a call needs no lock and the handle is this process's own. Else null.
-  Engine* unguarded() { return !inherited() && config().hub == nullptr ? &engine_ : nullptr; }
+  // The engine, if the handle is this process's own, and a call needs no lock and is not profiled.
+  // Else null.
+  Engine* unguarded() {
+    return !inherited() && guarded_.load(std::memory_order_relaxed) == 0 ? &engine_ : nullptr;
+  }
 
   // Runs call(engine), which may give the engine work that a sleeping thread must hear of.
   template <typename Call>
@@ -54,8 +58,13 @@ class EndpointState : public Attached {
   }
 
  private:
+  static constexpr std::atomic<uint32_t> kAlways{1};
+
   const std::shared_ptr<EndpointFiles> files_;
   Engine engine_;
+  // One test stands for both the lock and the profile.
+  const std::atomic<uint32_t>& guarded_ =
+      config().hub != nullptr ? kAlways : ProfileOf(engine_).wanted;
 };
 
 class QueueState final : public Attached, public Queue {

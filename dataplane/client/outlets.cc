@@ -9,6 +9,7 @@ namespace {
 
 using internal::IsOpen;
 using internal::NotOpen;
+using internal::Profiled;
 
 // Runs call(state) under the lock, or returns what `closed` makes.
 template <typename State, typename Call, typename Closed>
@@ -74,12 +75,14 @@ CompletionQueue& CompletionQueue::operator=(CompletionQueue&& other) noexcept {
 
 size_t CompletionQueue::Poll(std::span<Completion> completions) {
   Engine* engine = IsOpen(state_) ? state_->sole_engine() : nullptr;
-  return engine != nullptr ? engine->PollAlone(*state_, completions) : Wait(completions, {});
+  if (engine == nullptr || internal::IsProfiled(*engine)) return Wait(completions, {});
+  return engine->PollAlone(*state_, completions);
 }
 
 [[gnu::noinline]] size_t CompletionQueue::Wait(std::span<Completion> completions, Timeout timeout) {
   return Use(
-      state_, [=](Queue& queue) { return queue.Wait(completions, timeout); }, kZero);
+      state_, [=](Queue& queue) { return internal::PollOrWait(queue, completions, timeout); },
+      kZero);
 }
 
 Completion CompletionQueue::Wait(Timeout timeout) {
@@ -131,7 +134,7 @@ uint64_t CompletionCounter::Read() {
     counter.Advance();
     return counter.value();
   };
-  return Use(state_, read, kZero);
+  return Use(state_, Profiled<CallKind::kCounterRead>(read), kZero);
 }
 
 uint64_t CompletionCounter::ReadErrors() {
@@ -139,7 +142,7 @@ uint64_t CompletionCounter::ReadErrors() {
     counter.Advance();
     return counter.ShowErrors();
   };
-  return Use(state_, read, kZero);
+  return Use(state_, Profiled<CallKind::kCounterRead>(read), kZero);
 }
 
 Status CompletionCounter::Add(uint64_t amount) {
@@ -161,8 +164,8 @@ Status CompletionCounter::SetErrors(uint64_t value) {
 }
 
 Status CompletionCounter::Wait(uint64_t threshold, Timeout timeout) {
-  return Use(
-      state_, [=](Tally& counter) { return counter.Wait(threshold, timeout); }, kNoCounter);
+  const auto wait = [=](Tally& counter) { return counter.Wait(threshold, timeout); };
+  return Use(state_, Profiled<CallKind::kCounterWait>(wait), kNoCounter);
 }
 
 Result<int> CompletionCounter::Descriptor() { return Use(state_, kDescriptor, kNoCounter); }
@@ -186,7 +189,7 @@ std::optional<Event> EventQueue::Poll() {
     events.Advance();
     return events.Take();
   };
-  return Use(state_, poll, [] { return std::nullopt; });
+  return Use(state_, Profiled<CallKind::kEventPoll>(poll), [] { return std::nullopt; });
 }
 
 Result<Event> EventQueue::Wait(Timeout timeout) {
@@ -196,7 +199,7 @@ Result<Event> EventQueue::Wait(Timeout timeout) {
     if (std::optional<Event> event = events.Take()) return *std::move(event);
     return Status(ErrorCode::kTimedOut, "no event came in time");
   };
-  return Use(state_, wait, kNoQueue);
+  return Use(state_, Profiled<CallKind::kEventWait>(wait), kNoQueue);
 }
 
 Result<int> EventQueue::Descriptor() { return Use(state_, kDescriptor, kNoQueue); }

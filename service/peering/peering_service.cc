@@ -7,7 +7,7 @@
 #include "dataplane/poller/poller.h"
 #include "service/peering/caller_address.h"
 #include "service/peering/offers.h"
-#include "service/peering/proof.h"
+#include "service/peering/proven_answer.h"
 #include "service/peering/region_work.h"
 #include "service/resources/names.h"
 #include "service/resources/resource_manager.h"
@@ -190,25 +190,10 @@ class PeeringService final : public v1::PeeringService::Service {
     return Caller{*peer, *paths};
   }
 
-  // Runs `handle` only for a caller that proves the secret, and proves it in turn.
   template <typename Request, typename Response, typename Handle>
   grpc::Status Serve(grpc::ServerContext& context, const Request& request, const Response& response,
                      Handle handle) {
-    const std::string_view nonce = MetadataValue(context.client_metadata(), kNonceKey);
-    const absl::StatusOr<FabricInfo> fabric = resources_.FindFabric(request.fabric());
-    if (!fabric.ok() || fabric->secret.empty() ||
-        !SameProof(MetadataValue(context.client_metadata(), kProofKey),
-                   Prove(fabric->secret, Prover::kCaller, nonce, request))) {
-      // One answer for all three, so that a stranger cannot learn the fabrics' names.
-      return {grpc::PERMISSION_DENIED,
-              "it lacks the fabric or has another secret for it; create the fabric on both "
-              "gateways with the same secret"};
-    }
-    if (const absl::Status status = handle(fabric->id); !status.ok()) {
-      return {static_cast<grpc::StatusCode>(status.code()), absl::StrCat(status.message())};
-    }
-    context.AddTrailingMetadata(kProofKey, Prove(fabric->secret, Prover::kCallee, nonce, response));
-    return grpc::Status::OK;
+    return AnswerWithProof(resources_, context, request, response, handle);
   }
 
   absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,

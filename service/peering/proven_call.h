@@ -21,7 +21,8 @@ using Stub = v1::PeeringService::Stub;
 
 // `target` comes from the policy. The channel shares no connection with any other, so a
 // new one connects at once, whatever back-off an older one has run into.
-inline std::shared_ptr<Stub> NewStub(const PeerPolicy& policy, const std::string& target) {
+inline std::shared_ptr<grpc::Channel> NewChannel(const PeerPolicy& policy,
+                                                 const std::string& target) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // The dataplane goes straight to the peer, and so must we.
@@ -35,7 +36,11 @@ inline std::shared_ptr<Stub> NewStub(const PeerPolicy& policy, const std::string
     // Nodes come and go, so one certificate cannot list their addresses.
     arguments.SetSslTargetNameOverride(policy.credentials->peer_name());
   }
-  return v1::PeeringService::NewStub(grpc::CreateCustomChannel(target, credentials, arguments));
+  return grpc::CreateCustomChannel(target, credentials, arguments);
+}
+
+inline std::shared_ptr<Stub> NewStub(const PeerPolicy& policy, const std::string& target) {
+  return v1::PeeringService::NewStub(NewChannel(policy, target));
 }
 
 inline absl::Status CheckHasSecret(const std::string& fabric, const std::string& secret) {

@@ -9,6 +9,7 @@ add_library(weft_resources STATIC
   settings.cc store.cc watch.cc)
 target_sources(weft_resources PRIVATE holdings.cc)
 target_sources(weft_resources PRIVATE quotas.cc)
+target_sources(weft_resources PRIVATE profiles.cc)
 target_link_libraries(weft_resources
   PUBLIC weft_poller weft_proto weft_text
   PRIVATE OpenSSL::Crypto PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)

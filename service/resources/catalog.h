@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "service/resources/dataplane.h"
+#include "service/resources/profiles.h"
 #include "service/resources/region_memory.h"
 #include "service/resources/settings.h"
 #include "service/resources/store.h"
@@ -123,6 +124,7 @@ class Catalog {
   std::map<std::pair<EndpointId, EndpointId>, EndpointId> pair_payers;
   std::map<AttachmentId, Attachment> attachments;
   std::vector<std::weak_ptr<Watch>> watches;
+  Profiles profiles;
   std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.
   std::function<void(const EndpointInfo&)> on_endpoint_closed;
 

@@ -83,6 +83,10 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
   } else {
     WEFT_ASSIGN_OR_RETURN(entry->parent,
                           catalog_.FindToUse(ParentKind(kind), ParentName(entry->name)));
+    if (entry->parent->ephemeral() && !entry->ephemeral()) {
+      return Error(kFailedPrecondition, Describe(entry->parent->name),
+                   " is temporary, so nothing can be provisioned in it");
+    }
     if (quota == Quota::kEnforced) WEFT_RETURN_IF_ERROR(CheckQuotas(*entry, UsageOf(*entry)));
     Charge(*entry, UsageOf(*entry));
   }
@@ -169,6 +173,7 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
     config.secret = info.secret;
     config.receive_queue = {fabric.preposted_buffers(), fabric.buffer_groups()};
     catalog_.dataplane->SetFabric(config);
+    catalog_.profiles.SetFabric(info.id, info.name, fabric.profile());
     entry->served = true;
     return absl::OkStatus();
   }
@@ -256,6 +261,7 @@ void Edit::Remove(const EntryPtr& entry) {
   } else if (entry->kind() == Kind::kFabric) {
     Withdraw(*entry);
     catalog_.fabrics_by_id.erase(entry->fabric_id);
+    catalog_.profiles.RemoveFabric(entry->fabric_id);
   }
   if (HasShare(*entry)) {
     catalog_.dataplane->RemoveShare(entry->fabric().fabric_id, Shorten(entry->name).domain);
@@ -269,6 +275,9 @@ void Edit::Remove(const EntryPtr& entry) {
 void Edit::AddOpening(const EntryPtr& endpoint, Opening opening) {
   catalog_.endpoints_by_id[opening.id] = endpoint;
   catalog_.attachments.at(opening.attachment).endpoints.insert(opening.id);
+  if (opening.uplink != nullptr) {
+    catalog_.profiles.AddEndpoint(endpoint->fabric().fabric_id, opening.id, opening.uplink);
+  }
   opening.pod = catalog_.attachments.at(opening.attachment).pod;
   endpoint->opening = std::move(opening);
   if (endpoint->live()) {
@@ -298,6 +307,7 @@ void Edit::EndOpening(Entry& endpoint) {
   EraseReservation(endpoint.name);
   if (info.uplink == nullptr) return;
   if (catalog_.on_endpoint_closed) catalog_.on_endpoint_closed(info);
+  catalog_.profiles.RemoveEndpoint(info.fabric, info.id);
   released_.push_back(info.uplink);
 }
 

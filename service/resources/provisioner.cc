@@ -253,6 +253,23 @@ absl::Status Provisioner::Delete(const DeleteRequest& request) {
   return request.validate_only ? absl::OkStatus() : edit.Delete(*entry);
 }
 
+absl::Status Provisioner::CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted) {
+  WEFT_ASSIGN_OR_RETURN(Resource domain, resources::MakeResource(name, wanted));
+  const auto entry = std::make_shared<Entry>(std::move(domain));
+  entry->handles.attachment = RandomId();  // Ephemeral, though no attachment owns it.
+  Edit edit(catalog_);
+  WEFT_RETURN_IF_ERROR(edit.Claim(entry));
+  edit.Publish(*entry);
+  return edit.Serve(entry);
+}
+
+absl::StatusOr<resources::ProfileReport> Provisioner::GetProfile(const std::string& fabric) const {
+  WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, fabric));
+  const std::lock_guard lock(catalog_.mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(Kind::kFabric, fabric));
+  return catalog_.profiles.Report(entry->fabric_id);
+}
+
 absl::StatusOr<std::shared_ptr<resources::Watch>> Provisioner::Watch(Kind kind,
                                                                      const std::string& name,
                                                                      const std::string& filter) {

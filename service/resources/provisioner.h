@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "service/resources/profiles.h"
 #include "service/resources/region_streams.h"
 #include "service/resources/resource_manager.h"
 #include "service/resources/settings.h"
@@ -79,6 +80,10 @@ class Provisioner {
                                              const google::protobuf::FieldMask& mask,
                                              bool validate_only);
   absl::Status Delete(const DeleteRequest& request);
+  // Makes a domain that is never stored, so it ends with this process unless it is deleted before.
+  // It cannot be updated, and holds only what programs make.
+  absl::Status CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted);
+  absl::StatusOr<resources::ProfileReport> GetProfile(const std::string& fabric) const;
 
   // All that was created with this `request_id`, by name.
   std::map<std::string, Stamp> ListMadeBy(const std::string& request_id) const;

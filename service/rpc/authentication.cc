@@ -69,7 +69,8 @@ absl::Status CheckCaller(const Credentials& credentials, std::string_view path,
   if (path == "/grpc.health.v1.Health/Check" || path == "/grpc.health.v1.Health/Watch") {
     return absl::OkStatus();
   }
-  if (path.find("weft.v1.PeeringService") == std::string_view::npos) {
+  if (path.find("weft.v1.PeeringService") == std::string_view::npos &&
+      path.find("weft.v1.BenchmarkPeerService") == std::string_view::npos) {
     return FindUser(credentials, evidence).status();
   }
   if (evidence.IsGateway(credentials)) return absl::OkStatus();

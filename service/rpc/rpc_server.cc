@@ -18,6 +18,7 @@
 #include "service/rpc/gatekeeper.h"
 #include "service/rpc/gateway_service.h"
 #include "service/rpc/node_report.h"
+#include "service/rpc/performance_service.h"
 #include "service/rpc/tcp_listener.h"
 #include "service/rpc/transfer_runner.h"
 #include "service/text/quote.h"
@@ -129,6 +130,7 @@ class RpcServer::Impl {
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, MakeCredentials());
     builder.RegisterService(service_.get());
+    builder.RegisterService(performance_.get());
     for (grpc::Service* service : options_.extra_services) builder.RegisterService(service);
     if (options_.observer) {
       std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
@@ -183,6 +185,8 @@ class RpcServer::Impl {
   rpc::NodeReport node_;
   Doctor doctor_;
   std::unique_ptr<grpc::Service> service_;
+  const std::unique_ptr<grpc::Service> performance_ =
+      rpc::MakePerformanceService(gatekeeper_, provisioner_, *options_.benchmarks);
   std::unique_ptr<hooks::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<rpc::TcpListener> listener_;

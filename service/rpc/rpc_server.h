@@ -1,4 +1,4 @@
-// The gRPC server: weft.v1.GatewayService, health and reflection.
+// The gRPC server: weft.v1.GatewayService and PerformanceService, health and reflection.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,7 @@ class AuditLog;
 class Credentials;
 }  // namespace security
 
+class Benchmarks;
 class Peering;
 class Poller;
 class Reconciler;
@@ -44,6 +45,7 @@ struct RpcServerOptions {
   // Both must outlive the server. With no credentials it serves plaintext, and trusts everybody.
   const security::Credentials* credentials = nullptr;
   security::AuditLog* audit = nullptr;  // Required.
+  Benchmarks* benchmarks = nullptr;     // Required, and must outlive the server.
 };
 
 class RpcServer {

@@ -5,6 +5,7 @@ add_library(weft_weftctl STATIC
   gateway.cc node.cc region_bytes.cc resource_client.cc
   resource_commands.cc top.cc trial_certs.cc)
 target_sources(weft_weftctl PRIVATE exit_code.cc fleet.cc fleet_output.cc inputs.cc output.cc)
+target_sources(weft_weftctl PRIVATE performance.cc)
 target_link_libraries(weft_weftctl
   PUBLIC weft_manifest weft_security weft_text weft_proto
   PRIVATE PkgConfig::GRPC CLI11::CLI11 absl::cord absl::time)

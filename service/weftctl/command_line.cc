@@ -15,6 +15,7 @@
 #include "service/weftctl/exit_code.h"
 #include "service/weftctl/fleet.h"
 #include "service/weftctl/inputs.h"
+#include "service/weftctl/performance.h"
 #include "service/weftctl/trial_certs.h"
 
 namespace weft::ctl {
@@ -113,6 +114,7 @@ class CommandLine {
     AddChangingCommands();
     AddDataCommands();
     AddTrafficCommands();
+    AddPerformanceCommands();
     AddLocalCommands();
   }
 
@@ -319,6 +321,25 @@ class CommandLine {
     AddValue(top, "-c,--count", "N", options_.count, ParseCount,
              "Reports to print (default: live on a terminal, else 1; 0: until Ctrl-C)");
     AddValue(top, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 1s");
+  }
+
+  void AddPerformanceCommands() {
+    CLI::App& bench =
+        AddCommand("bench", "Measure latency, message rate and bandwidth", Bench,
+                   {"bench", "bench node-2:7470 --fabric ml --sizes 8,4KiB..1MiB -o json"});
+    AddArgument(bench, "PEER", options_.destination, "HOST:PORT (default: within the node)")
+        ->required(false)
+        ->check([](const std::string& peer) { return peer.empty() ? "it is empty" : ""; });
+    AddValue(bench, "--fabric", "F", options_.fabric, ParseText, "Held by both (default: default)");
+    AddValue(bench, "--sizes", "LIST", options_.sizes, ParseSizes,
+             "Default 8,4KiB,64KiB,1MiB; A..B doubles from A to B");
+    AddValue(bench, "--duration", "DURATION", options_.duration, ParseSeconds,
+             "Of each of a size's two measurements (default 1s)");
+    bench.add_flag("--regions", options_.use_regions, "Keep the buffers in shared regions");
+
+    CLI::App& profile = AddCommand("profile", "Show what a fabric's operations cost", Profile,
+                                   {"update fabric ml --profile on", "profile ml"});
+    AddArgument(profile, "FABRIC", options_.name, "F");
   }
 
   // Those that call no gateway.

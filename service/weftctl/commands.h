@@ -37,6 +37,9 @@ struct Options {
   std::optional<uint64_t> length;
   std::optional<uint32_t> count;
   std::optional<std::chrono::nanoseconds> interval;
+  std::optional<std::chrono::nanoseconds> duration;
+  std::vector<uint64_t> sizes;
+  bool use_regions = false;
   bool dry_run = false;
   bool force = false;
   bool ignore_missing = false;

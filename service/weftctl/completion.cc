@@ -64,6 +64,7 @@ Words ArgumentWords(const std::string& argument, const Words& given, const Conte
   if (argument == "ACTION") return {"list", "use", "set", "delete"};
   if (command == "context") return ContextNames();
   if (command == "create" || command == "put") return {};
+  if (command == "profile") return Names(FabricKind(), gateway);
   if (command == "top") return Names(DomainKind(), gateway);
   if (command == "cat" || command == "copy") return Names(RegionKind(), gateway);
   if (argument != "NAME" && argument != "PARENT") return {};

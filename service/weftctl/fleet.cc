@@ -34,8 +34,8 @@ absl::StatusOr<FleetOutput::Style> StyleOf(const std::string& command, const Opt
     style.is_live = command == "watch" || options.count.value_or(1) != 1;
     return style;
   }
-  for (const char* plain :
-       {"get", "list", "describe", "create", "update", "label", "delete", "apply", "doctor"}) {
+  for (const char* plain : {"get", "list", "describe", "create", "update", "label", "delete",
+                            "apply", "doctor", "bench", "profile"}) {
     if (command != plain) continue;
     if (options.etag.empty()) return style;
     return absl::InvalidArgumentError(

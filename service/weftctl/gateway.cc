@@ -16,6 +16,11 @@ namespace {
 constexpr int kConnectTimeoutMs = 10000;
 constexpr int kResponseBytesMax = 64 << 20;
 
+std::string PathOf(const std::string& method) {
+  return (method.find('/') == std::string::npos ? "/weft.v1.GatewayService/" : "/weft.v1.") +
+         method;
+}
+
 }  // namespace
 
 // The asynchronous API, used one step at a time, so that each step can time out or be interrupted.
@@ -25,7 +30,7 @@ class Gateway::GrpcStream : public Stream {
       : gateway_(gateway), until_(until) {
     if (!gateway.token_.empty()) context_.AddMetadata("authorization", "Bearer " + gateway.token_);
     call_ = grpc::TemplatedGenericStub<Message, Message>(gateway.channel_)
-                .PrepareCall(&context_, "/weft.v1.GatewayService/" + method, &queue_);
+                .PrepareCall(&context_, PathOf(method), &queue_);
     call_->StartCall(this);
     started_ = writable_ = Await();
   }

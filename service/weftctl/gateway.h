@@ -1,6 +1,8 @@
-// Calls to one gateway's GatewayService, by method name. The only part that sees gRPC.
+// Calls to one gateway, by the name of a method of GatewayService, or else by "SERVICE/METHOD". The
+// only part that sees gRPC.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -60,6 +62,12 @@ class Gateway {
   std::unique_ptr<Stream> Subscribe(const std::string& method, const Message& request);
   absl::Status Call(const std::string& method, const Message& request, Message& response,
                     Until until = Until::kTimeout);
+
+  // For calls that are meant to take long.
+  void ExtendTimeout(std::chrono::nanoseconds more) {
+    if (timeout_.count() > 0)
+      timeout_ += std::min(more, std::chrono::nanoseconds::max() - timeout_);
+  }
 
   const std::string& address() const { return address_; }
   bool was_called() const { return was_called_; }

@@ -136,9 +136,9 @@ absl::Status Gateway::StartDataplane() {
   collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);
   collector_->SetCredentials(credentials_.get());
   http_->SetSource(collector_.get());
-  peering_ = std::make_unique<Peering>(
-      *poller_, *resources_, resources_->gateway_id(),
-      PeerPolicy{settings_.allowed_peers, credentials_.get(), audit_.get()});
+  const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
+  peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id(), policy);
+  benchmarks_ = std::make_unique<Benchmarks>(*resources_, *peering_, policy, settings_.sockets[0]);
   const Status loaded = LoadAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
   if (!loaded.ok()) return StartFailure(loaded);
   poller_->Serve();
@@ -158,13 +158,14 @@ void Gateway::StartReconciler() {
 absl::Status Gateway::StartServices() {
   RpcServerOptions rpc{.listen = settings_.listen,
                        .version = WEFT_VERSION,
-                       .extra_services = {peering_->service()},
+                       .extra_services = {peering_->service(), benchmarks_->peer_service()},
                        .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get()),
                        .region_dir = settings_.region_dir,
                        .reconciler = reconciler_.get(),
                        .max_connections = settings_.max_connections,
                        .credentials = credentials_.get(),
-                       .audit = audit_.get()};
+                       .audit = audit_.get(),
+                       .benchmarks = benchmarks_.get()};
   WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *poller_, *peering_));
 
   AttachServerOptions attach{

@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "dataplane/poller/poller.h"
 #include "service/attach/attach_server.h"
+#include "service/bench/benchmarks.h"
 #include "service/metrics/collector.h"
 #include "service/metrics/http_server.h"
 #include "service/peering/peering.h"
@@ -45,6 +46,7 @@ class Gateway {
   std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;
   std::unique_ptr<Peering> peering_;
+  std::unique_ptr<Benchmarks> benchmarks_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<AttachServer> attach_;
 };

@@ -5,3 +5,4 @@ weft_test(resources_test
   LIBRARIES weft_resources SQLite::SQLite3)
 target_compile_definitions(resources_test PRIVATE FIXTURE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_sources(resources_test PRIVATE quota_test.cc)
+target_sources(resources_test PRIVATE profiles_test.cc)

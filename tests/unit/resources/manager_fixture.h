@@ -214,7 +214,11 @@ class ManagerTest : public testing::Test {
   AttachmentId Attach(std::string_view domain = "f/d") {
     return manager->Attach(domain).value().id;
   }
-  static Uplink MakeUplink() { return {std::make_shared<Mapping>()}; }
+  // The manager touches only the first page.
+  static Uplink MakeUplink() {
+    const UniqueFd file = CreateSealedMemory("uplink", 4 * kKiB).OrThrow();
+    return {std::make_shared<Mapping>(Mapping::Map(file.get(), 4 * kKiB).OrThrow())};
+  }
   static ClientRegion MakeClientRegion(const std::string& id, uint64_t size = 100) {
     return {.id = id,
             .size = size,

@@ -1,0 +1,46 @@
+// `weftctl bench`, as the gateway runs it. Each end is a child process that attaches as a tenant's
+// program does, so it measures what tenants get, and its failure is not the gateway's.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "service/bench/site.h"
+#include "service/peering/peer_policy.h"
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace weft {
+
+class Peering;
+
+namespace v1 {
+class RunBenchmarkRequest;
+class RunBenchmarkResponse;
+}  // namespace v1
+
+// Thread-safe.
+class Benchmarks {
+ public:
+  // The first two must outlive this. The ends attach through `attach_socket`.
+  Benchmarks(ResourceManager& resources, Peering& peering, PeerPolicy policy,
+             std::string attach_socket);
+
+  // To be registered with the gRPC server, which must shut down before this is destroyed.
+  grpc::Service* peer_service() const { return peer_service_.get(); }
+
+  // `fabric` is "F". However it ends, nothing of it is left on this node when it returns.
+  absl::Status Run(const std::string& fabric, const v1::RunBenchmarkRequest& request,
+                   const bench::KeepGoing& keep_going, v1::RunBenchmarkResponse& response);
+
+ private:
+  Peering& peering_;
+  PeerPolicy policy_;
+  bench::Facilities facilities_;
+  const std::shared_ptr<grpc::Service> peer_service_;
+};
+
+}  // namespace weft

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/bench/end_process.h"
+
+namespace weft {
+
+class ResourceManager;
+
+namespace bench {
+
+// What a gateway has to offer to benchmarks.
+struct Facilities {
+  ResourceManager& resources;
+  const std::filesystem::path program;
+  const std::string attach_socket;
+  // One at a time, since two would spoil each other's figures.
+  std::atomic<bool> taken = false;
+};
+
+// One benchmark's stay on this node: the gateway's turn, and a temporary domain that admits only
+// the ends. It must outlive them.
+class Site {
+ public:
+  // `fabric` is "F". RESOURCE_EXHAUSTED if another benchmark is running.
+  static absl::StatusOr<std::unique_ptr<Site>> Open(Facilities& facilities,
+                                                    const std::string& fabric);
+  ~Site();
+
+  // Any thread may call these. They fill in the task's domain and token.
+  absl::StatusOr<std::unique_ptr<EndProcess>> Start(Task task) const;
+  absl::Status RunFollower(const Task& task, const KeepGoing& keep_going) const;
+
+ private:
+  explicit Site(Facilities& facilities) : facilities_(facilities) {}
+
+  Facilities& facilities_;
+  std::string domain_;  // Its full name, or empty until it exists.
+  std::string token_;
+};
+
+}  // namespace bench
+}  // namespace weft

@@ -1,0 +1,33 @@
+// The callee's side of proven_call.h.
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include "absl/strings/str_cat.h"
+#include "service/peering/proof.h"
+#include "service/resources/resource_manager.h"
+
+namespace weft::peering {
+
+// Runs handle(the fabric's id) only for a caller that proves the secret, and proves it in turn.
+template <typename Request, typename Response, typename Handle>
+grpc::Status AnswerWithProof(const ResourceManager& resources, grpc::ServerContext& context,
+                             const Request& request, const Response& response, Handle handle) {
+  const std::string_view nonce = MetadataValue(context.client_metadata(), kNonceKey);
+  const absl::StatusOr<FabricInfo> fabric = resources.FindFabric(request.fabric());
+  if (!fabric.ok() || fabric->secret.empty() ||
+      !SameProof(MetadataValue(context.client_metadata(), kProofKey),
+                 Prove(fabric->secret, Prover::kCaller, nonce, request))) {
+    // One answer for all three, so that a stranger cannot learn the fabrics' names.
+    return {grpc::PERMISSION_DENIED,
+            "it lacks the fabric or has another secret for it; create the fabric on both "
+            "gateways with the same secret"};
+  }
+  if (const absl::Status status = handle(fabric->id); !status.ok()) {
+    return {static_cast<grpc::StatusCode>(status.code()), absl::StrCat(status.message())};
+  }
+  context.AddTrailingMetadata(kProofKey, Prove(fabric->secret, Prover::kCallee, nonce, response));
+  return grpc::Status::OK;
+}
+
+}  // namespace weft::peering

@@ -1,0 +1,1 @@
+weft_test(bench_test SOURCES bench_test.cc LIBRARIES weft_benchmarks)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/libfabric/blocking_read.h"
 #include "api/libfabric/domain.h"
 #include "api/libfabric/endpoint.h"
 #include "api/libfabric/newer_abi.h"
@@ -261,6 +262,7 @@ ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* source
                                   const void* /*condition*/, int timeout) {
   const Deadline deadline(timeout);
   const uint64_t signals_before = signals_seen_;
+  BlockingRead read(library_);
   auto lock = Lock();
   for (;;) {
     const ssize_t result = Take(static_cast<Format*>(entries), count, sources);
@@ -268,15 +270,14 @@ ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* source
     if (signalled) signals_seen_ = signals_.load();
     // An interruption may have reached only us.
     if (signalled || !held_.empty()) WakeWaiters();
-    if (result != -FI_EAGAIN || signalled || deadline.passed()) return result;
+    if (result != -FI_EAGAIN || signalled || read.interrupted() || deadline.passed()) return result;
 
-    Completion completion;
     ++waiters_;
     lock = {};
-    const size_t arrived = library_.Wait({&completion, 1}, deadline.Remaining());
+    std::optional<Completion> arrived = read.Wait(deadline.Remaining());
     lock = Lock();
     --waiters_;
-    if (arrived > 0) Hold(std::move(completion), sources != nullptr || reports_strangers_);
+    if (arrived) Hold(*std::move(arrived), sources != nullptr || reports_strangers_);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <numeric>
@@ -210,6 +211,37 @@ TEST_F(Provider, ASignalEndsABlockingRead) {
     EXPECT_EQ(fi_cq_signal(queue), 0);
     EXPECT_EQ(read.get(), -FI_EAGAIN);
   }
+}
+
+TEST_F(Provider, APosixSignalEndsABlockingReadAndTheMaskIsKept) {
+  struct sigaction action = {};
+  struct sigaction before = {};
+  action.sa_handler = [](int) {};
+  action.sa_flags = SA_RESTART;
+  ASSERT_EQ(sigaction(SIGUSR1, &action, &before), 0);
+  for (const fi_threading threading : {FI_THREAD_DOMAIN, FI_THREAD_SAFE}) {
+    fid_cq* queue = Join({.threading = threading}).OpenQueue({.wait_obj = FI_WAIT_UNSPEC});
+    std::packaged_task<ssize_t()> task([queue] {
+      fi_cq_tagged_entry entry;
+      const ssize_t result = fi_cq_sread(queue, &entry, 1, nullptr, -1);
+      sigset_t mask;
+      pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+      EXPECT_EQ(sigismember(&mask, SIGUSR1), 0);
+      return result;
+    });
+    std::future<ssize_t> read = task.get_future();
+    std::jthread reader(std::move(task));
+    // One that comes before the call ends nothing, so they are sent until one does.
+    bool ended = false;
+    for (int sent = 0; !ended && sent < 2000; ++sent) {
+      pthread_kill(reader.native_handle(), SIGUSR1);
+      ended = read.wait_for(std::chrono::milliseconds(10)) == std::future_status::ready;
+    }
+    EXPECT_TRUE(ended);
+    if (!ended) fi_cq_signal(queue);
+    EXPECT_EQ(read.get(), -FI_EAGAIN);
+  }
+  sigaction(SIGUSR1, &before, nullptr);
 }
 
 TEST_F(Provider, EachFormatFillsItsOwnFieldsAndNoMore) {

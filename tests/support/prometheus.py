@@ -19,6 +19,7 @@ from .waiting import TIMEOUT, wait_until
 
 ALERTS_FILE = ROOT / "dashboards/prometheus/alerts.yaml"
 GATEWAY_NAMESPACE = "weft-system"
+RATE_WINDOW = "10s"
 
 
 def alert_rules() -> dict[str, dict[str, Any]]:
@@ -41,12 +42,15 @@ def _target(node: str, gateway: Gateway) -> dict[str, object]:
 
 
 class Prometheus:
-    """It has Weft's alerts, without their waits. `nodes` are the gateways by their nodes' names."""
+    """It has Weft's alerts, with no waits and short windows. `nodes` are the gateways by name."""
 
     def __init__(self, testbed: Testbed, program: str, nodes: Mapping[str, Gateway]) -> None:
         directory = testbed.directory / "prometheus"
         directory.mkdir()
-        rules = [rule | {"for": "0s"} for rule in alert_rules().values()]
+        rules = [
+            rule | {"for": "0s", "expr": re.sub(r"\[\w+\]", f"[{RATE_WINDOW}]", rule["expr"])}
+            for rule in alert_rules().values()
+        ]
         job = {
             "job_name": "weft",
             "honor_labels": True,

@@ -1,4 +1,4 @@
-"""Stands on loopback between a gateway and its peers, where it sees and may add datagrams."""
+"""Stands on loopback between a gateway and its peers, where it sees, adds and loses datagrams."""
 
 import contextlib
 import select
@@ -20,6 +20,8 @@ class Relay:
         gateway.flags += ["--advertise", self.address]
         self.datagrams: list[bytes] = []  # Those on their way to the gateway, in order.
         self.calls = 0  # TCP connections so far. Each handshake makes one.
+        self.lose_one_in = 0  # Of the datagrams for the gateway. 0 loses none.
+        self._arrived = 0
         self._gateway = (_LOOPBACK, gateway.port)
         self._listener = socket.create_server((_LOOPBACK, port))
         self._udp = socket.socket(type=socket.SOCK_DGRAM)
@@ -59,7 +61,9 @@ class Relay:
             self._sender = sender
             if len(self.datagrams) < _MAX_RECORDED:
                 self.datagrams.append(datagram)
-            self.inject(datagram)
+            self._arrived += 1
+            if not self.lose_one_in or self._arrived % self.lose_one_in:
+                self.inject(datagram)
         elif self._sender:  # A reset, which goes to where its cause came from.
             self._udp.sendto(datagram, self._sender)
 

@@ -263,6 +263,18 @@ def test_pods_outlast_restarts_of_both(node, kubelet, plugin, attach, how):
     assert a.host_path.stat().st_ino == inode
 
 
+def test_a_program_that_starts_before_the_gateway_waits_for_it(testbed, node, kubelet):
+    gateway = node()
+    gateway.stop()
+    (a,) = kubelet.admit("ml/a")
+    in_pod = LOCAL.within("env", f"WEFT_SOCKET={a.socket}")
+    program = testbed.exercise(gateway, "hold", host=in_pod, name="e")
+    wait_until(lambda: len(os.listdir(f"/proc/{program.pid}/task")) > 1, "it to try attaching")
+    gateway.start()
+    program.expect("ready")
+    await_pods(gateway, e="ml/a")
+
+
 def test_a_ticket_does_not_carry_its_pod_elsewhere(node, kubelet, attach):
     gateway = node()
     (a,), (b,) = kubelet.admit("ml/a"), kubelet.admit("ml/b")

@@ -7,6 +7,8 @@ namespace {
 
 constexpr uint64_t kLeastTotalWindow = 128 * kKiB;
 constexpr uint64_t kLargestTotalWindow = 2 * kMiB;
+// Beyond what the network's queue holds, losses would set the shares instead of the windows.
+constexpr uint64_t kContendedTotalWindow = 512 * kKiB;
 constexpr uint64_t kLeastWindow = 16 * kKiB;
 constexpr uint64_t kTurnsPerWindow = 4;
 // RDMA reads fill no socket buffer, and their links are that much faster.
@@ -97,7 +99,8 @@ void PullPacer::ClaimIfRoom(Lane& lane) {
 uint64_t PullPacer::WindowOf(const Lane& lane) const {
   const Share& domain = *lane.claim.domain();
   const LanesOfFabric& siblings = lanes_.at(domain.parent.get());
-  const uint64_t of_fabric = window_ * domain.parent->weight / TotalWeight(lanes_);
+  const uint64_t total = queue_.contended() ? std::min(window_, kContendedTotalWindow) : window_;
+  const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(lanes_);
   const uint64_t of_domain = of_fabric * domain.weight / TotalWeight(siblings);
   const uint64_t window = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
   return lane.peer.reads() == nullptr ? window : window * kReadWindowFactor;

@@ -105,7 +105,7 @@ class TroubledFleet:
         """Its one endpoint fills its quota, and sends more than its rate cap lets through."""
         limits = ("--max-endpoints", 1, "--max-rate", "256KiB")
         self._main.ctl("create", "domain", "default/capped", *limits)
-        flags = {"min_size": 4096, "max_size": 4096, "window": 512}
+        flags = {"min_size": 4096, "max_size": 4096, "window": 1}
         self._run(self._other, "receive", name="sink", **flags)
         sink = name_from(self._main, self._other, "sink")
         self._run(

@@ -84,7 +84,7 @@ export const fleet = page({
     },
     {
       name: "pod",
-      description: "Narrows the panels of pods and stalls",
+      description: "Narrows the panels of pods and of waiting senders",
       series: select("weft_endpoint_peers", scope.fabric),
     },
   ],
@@ -135,6 +135,7 @@ export const fleet = page({
       lines: [
         [
           shared.backpressure("weft_domain_backpressure_total", scope.domain, ["fabric"]),
+          shared.heldBack(scope, ["fabric"]),
           shared.pollers(scope),
         ],
         [shared.stalls(scope)],

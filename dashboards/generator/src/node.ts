@@ -184,7 +184,7 @@ export const node = page({
     },
     {
       name: "pod",
-      description: "Narrows the panels of pods and stalls",
+      description: "Narrows the panels of pods and of waiting senders",
       series: select("weft_endpoint_peers", scope.fabric),
     },
   ],
@@ -242,6 +242,7 @@ export const node = page({
       lines: [
         [
           shared.backpressure("weft_domain_backpressure_total", scope.domain, ["fabric", "domain"]),
+          shared.heldBack(scope, ["fabric", "domain"]),
           fullLinks,
         ],
         [poller, readPollers],

@@ -75,9 +75,8 @@ export function pods(scope: Scope): Panel {
       { title: "In", expr: of("weft_endpoint_bytes_total", INCOMING), unit: PAYLOAD_RATE },
       { title: "Operations", expr: of("weft_endpoint_operations_total"), unit: units.OpsPerSecond },
       {
-        title: "Pushed back",
-        expr: of("weft_endpoint_backpressure_total"),
-        unit: units.EventsPerSecond,
+        title: "Peers holding it back",
+        expr: sum(labels, select("weft_endpoint_stalled_peers", scope.endpoint, 'pod!=""')),
       },
     ],
     drills: [TO_POD, TO_TENANT, TO_NODE],
@@ -155,6 +154,18 @@ export function backpressure(metric: string, matchers: string, by: string[]): Pa
     description: `Times that senders had to wait. ${BACKPRESSURE}`,
     series: [topSums([...by, "reason"], rate(metric, matchers))],
     unit: units.EventsPerSecond,
+    drill: drillFor(by),
+  });
+}
+
+export function heldBack(scope: Scope, by: string[]): Panel {
+  return graph({
+    title: "Held back now",
+    description:
+      "Peers for which sends wait for room or credit. A sender that never stops waiting shows " +
+      'here, and adds only 1 to "Pushed back".',
+    series: [topSums(by, select("weft_endpoint_stalled_peers", scope.endpoint))],
+    unit: units.Short,
     drill: drillFor(by),
   });
 }

@@ -208,7 +208,11 @@ export const tenant = page({
       title: "Back-pressure",
       lines: [
         [shared.stalls(scope)],
-        [shared.backpressure("weft_endpoint_backpressure_total", scope.endpoint, ENDPOINT), queues],
+        [
+          shared.backpressure("weft_endpoint_backpressure_total", scope.endpoint, ENDPOINT),
+          shared.heldBack(scope, ENDPOINT),
+          queues,
+        ],
         [unexpected, unexpectedBytes, shared.pollers(scope)],
       ],
     },

@@ -62,6 +62,8 @@ absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(const ResourceOptio
   pool->on_disk_ = file_system.f_type != HUGETLBFS_MAGIC && file_system.f_type != TMPFS_MAGIC;
   pool->limit_bytes_ =
       options.region_budget_bytes != 0 ? options.region_budget_bytes : UsableMemory() / 2;
+  // The rest is for the gateway itself.
+  pool->ordinary_limit_bytes_ = UsableMemory() / 8 * 7;
   return pool;
 }
 
@@ -69,6 +71,7 @@ absl::Status MemoryPool::CheckRoom(uint64_t bytes, bool retain) const {
   if (const uint64_t used = used_bytes_; used + bytes > limit_bytes_) {
     return OverBudget(bytes, used);
   }
+  if (!retain && ordinary_bytes_ + bytes > ordinary_limit_bytes_) return OverMemory(bytes);
   // Asking first spares others a disk that fills up for a request that cannot succeed.
   struct statfs file_system {};
   if (!retain || statfs(directory_.c_str(), &file_system) != 0 || file_system.f_blocks == 0) {
@@ -81,12 +84,26 @@ absl::Status MemoryPool::CheckRoom(uint64_t bytes, bool retain) const {
                " is free; delete regions or give --region-dir more room");
 }
 
-absl::Status MemoryPool::Charge(uint64_t bytes) {
+absl::Status MemoryPool::Charge(uint64_t bytes, bool retain) {
   uint64_t used = used_bytes_;
   do {
     if (used + bytes > limit_bytes_) return OverBudget(bytes, used);
   } while (!used_bytes_.compare_exchange_weak(used, used + bytes));
-  return absl::OkStatus();
+  if (retain || (ordinary_bytes_ += bytes) <= ordinary_limit_bytes_) return absl::OkStatus();
+  Refund(bytes, retain);
+  return OverMemory(bytes);
+}
+
+void MemoryPool::Refund(uint64_t bytes, bool retain) {
+  used_bytes_ -= bytes;
+  if (!retain) ordinary_bytes_ -= bytes;
+}
+
+absl::Status MemoryPool::OverMemory(uint64_t bytes) const {
+  return Error(kResourceExhausted, Amount(bytes), " more would exceed the ",
+               Amount(ordinary_limit_bytes_),
+               " that the gateway's memory limit leaves for regions that are not retained; "
+               "delete regions, retain this one or give the gateway more memory");
 }
 
 absl::Status MemoryPool::OverBudget(uint64_t bytes, uint64_t used) const {
@@ -169,7 +186,7 @@ RegionMemory::~RegionMemory() {
   if (retained() && fd_.valid() && !keep_file_) unlink(pool_->PathOf(memory_id_).c_str());
   mapping_ = {};
   fd_.Reset();
-  if (pool_ != nullptr) pool_->used_bytes_ -= size_;
+  if (pool_ != nullptr) pool_->Refund(size_, retained());
 }
 
 uint64_t RegionMemory::FileSize(uint64_t size) const {
@@ -178,7 +195,7 @@ uint64_t RegionMemory::FileSize(uint64_t size) const {
 
 absl::Status RegionMemory::Grow(uint64_t size) {
   WEFT_RETURN_IF_ERROR(pool_->CheckRoom(size - size_, retained()));
-  WEFT_RETURN_IF_ERROR(pool_->Charge(size - size_));
+  WEFT_RETURN_IF_ERROR(pool_->Charge(size - size_, retained()));
   size_ = size;
   WEFT_RETURN_IF_ERROR(Extend(FileSize(size)));
   return Map(size);

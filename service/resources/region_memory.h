@@ -32,7 +32,9 @@ class MemoryPool {
   friend class RegionMemory;
   MemoryPool() = default;
 
-  absl::Status Charge(uint64_t bytes);
+  absl::Status Charge(uint64_t bytes, bool retain);
+  void Refund(uint64_t bytes, bool retain);
+  absl::Status OverMemory(uint64_t bytes) const;
   absl::Status OverBudget(uint64_t bytes, uint64_t used) const;
   std::string PathOf(uint64_t memory_id) const;
 
@@ -42,6 +44,9 @@ class MemoryPool {
   bool on_disk_ = false;
   uint64_t limit_bytes_ = 0;
   std::atomic<uint64_t> used_bytes_ = 0;
+  // Of regions that are not retained. The budget may count on huge pages, which they cannot use.
+  uint64_t ordinary_limit_bytes_ = 0;
+  std::atomic<uint64_t> ordinary_bytes_ = 0;
 };
 
 // One region's file and mapping. Making and destroying one may take long, so hold no lock.

@@ -294,3 +294,12 @@ def test_the_daemonset_starts_the_real_binary(testbed, network):
     ctl = (BIN_DIR / "weftctl", "--gateway", f"{node.ipv4}:{ports['grpc']}")
     admin = {"WEFT_CONFIG": str(testbed.pki.contexts)}
     assert "default" not in outside.run(*ctl, "list", "fabrics", env=admin).stdout
+
+
+def test_a_large_budget_does_not_let_regions_outgrow_the_memory(testbed):
+    gateway = testbed.gateway("--region-budget", "32TiB")
+    refused = gateway.ctl(
+        "create", "region", "default/default/r", "--size", "16TiB", "--dry-run", check=False
+    )
+    assert refused.returncode != 0
+    assert "memory limit" in refused.stderr

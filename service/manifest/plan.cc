@@ -197,13 +197,17 @@ std::map<std::string, std::string> Flatten(const Kind& kind, const Message& reso
 }
 
 absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declaration> declarations,
-                                       AbsentSecret absent_secret) {
+                                       AbsentSecret absent_secret, TakenName taken_name) {
   std::vector<Step> steps;
   Planner planner(target, absent_secret);
   for (const Declaration& declaration : declarations) {
     Step& step = steps.emplace_back(Step{&declaration});
     const absl::Status status = planner.Plan(step);
-    if (!status.ok()) return Annotate(ContextOf(step), status, ". Nothing was changed");
+    if (absl::IsAlreadyExists(status) && taken_name == TakenName::kLeftOut) {
+      steps.pop_back();
+    } else if (!status.ok()) {
+      return Annotate(ContextOf(step), status, ". Nothing was changed");
+    }
   }
   return steps;
 }

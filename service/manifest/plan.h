@@ -52,10 +52,13 @@ struct Step {
 
 // What becomes of a secret or a token that the manifest does not give.
 enum class AbsentSecret : uint8_t { kKept, kCleared };
+// What becomes of a declaration whose name belongs to a resource that may not be changed.
+enum class TakenName : uint8_t { kRefused, kLeftOut };
 
 // A step for each declaration, checked by the gateway. Changes nothing.
 absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declaration> declarations,
-                                       AbsentSecret absent_secret);
+                                       AbsentSecret absent_secret,
+                                       TakenName taken_name = TakenName::kRefused);
 // An error says what could not be undone.
 absl::Status Execute(Target& target, std::span<const Step> steps);
 

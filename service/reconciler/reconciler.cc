@@ -143,8 +143,10 @@ class Reconciler::Impl {
   // All of it or none. Deletions cannot be undone, so they are left until it has succeeded.
   absl::Status Apply(const Revision& revision, const reconciler::ManagedResources::Stamps& stamps) {
     WEFT_RETURN_IF_ERROR(CheckParentsStay(stamps, revision));
+    // A tenant can take a name, which must not hold up the other tenants. Repair reports it.
     WEFT_ASSIGN_OR_RETURN(const auto steps,
-                          Plan(managed_, revision.declarations(), ctl::AbsentSecret::kCleared));
+                          Plan(managed_, revision.declarations(), ctl::AbsentSecret::kCleared,
+                               ctl::TakenName::kLeftOut));
     const google::protobuf::Timestamp now = resources::WallTime();
     absl::Status status = applied_file_.WriteDraft(revision, now);
     if (status.ok()) status = Execute(managed_, steps);

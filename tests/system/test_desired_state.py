@@ -196,6 +196,16 @@ def test_what_the_api_made_is_left_alone(node):
     assert node.etags()["ml/extra"] == before["ml/extra"]
 
 
+def test_a_name_that_a_tenant_took_holds_up_nothing_else(node):
+    node.ctl("create", "domain", "ml/extra")
+    node.declare(WHOLE + EXTRA + "- {kind: Fabric, name: other}")
+    node.await_names([*ALL, "ml/extra", "other"])
+    node.await_error("domain ml/extra: it exists")
+    node.ctl("delete", "domain", "ml/extra")
+    node.await_no_error()
+    assert "weft/managed-by" in node.get("domain", "ml/extra")["labels"]
+
+
 def test_a_removed_domain_serves_its_programs_until_they_end(node, connect):
     node.apply(WHOLE + EXTRA)
     client = attach(connect, node)

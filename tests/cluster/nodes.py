@@ -11,7 +11,7 @@ from support.guest import debian_kernel, install_program, pack_initramfs
 
 from . import control_plane, images
 from .control_plane import Client, issue_identity
-from .tools import KUBERNETES, PATIENCE, RUNTIME, eventually
+from .tools import KUBERNETES, PATIENCE, RUNTIME, Object, eventually
 
 _HERE = Path(__file__).parent
 _MODULES = (
@@ -144,9 +144,10 @@ def _configure(node: Node, directory: Path) -> None:
     )
     (folder / "containerd.toml").write_text(_CONTAINERD)
     (folder / "kubelet.json").write_text(json.dumps(_KUBELET))
-    # Pods have addresses and no routes: all that they exchange goes through Weft.
+    # The node reaches its pods, for probes. Pods have no route off it, except through Weft.
     addresses = {"type": "host-local", "subnet": f"10.244.{node.number}.0/24"}
-    network = {"cniVersion": "1.0.0", "name": "pods", "type": "bridge", "ipam": addresses}
+    network: Object = {"cniVersion": "1.0.0", "name": "pods", "type": "bridge", "ipam": addresses}
+    network["isGateway"] = True
     (folder / "cni").mkdir()
     (folder / "cni/pods.conf").write_text(json.dumps(network))
 

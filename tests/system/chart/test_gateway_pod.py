@@ -40,6 +40,7 @@ FABRIC = {
 }
 SETTINGS = {
     "devices": "none",
+    "linkRate": 12_500_000_000,
     "logLevel": "debug",
     "maxAttachments": 2_000_000,
     "maxConnections": 100,

@@ -106,9 +106,11 @@ void Copier::OnSourceRead(const PeerGateway& peer, const PullSource& source, uin
 }
 
 SharePtr Copier::ShareOfSource(const PeerGateway& peer, const PullSource& source) {
-  if (const Uplink* owner = OwnerOf(peer, source)) return owner->share();
-  const RegionEntry* region = ResolveSource(peer, {source.name, source.offset, 0}).region;
-  return region == nullptr ? nullptr : region->share;
+  // Checked first, or whoever could name a domain's endpoint could spend its cap.
+  const Memory memory = ResolveSource(peer, source);
+  if (!memory.ok()) return nullptr;
+  const Uplink* owner = OwnerOf(peer, source);
+  return owner != nullptr ? owner->share() : memory.region->share;
 }
 
 const SharePtr& Copier::PayerOf(const Job& job, const Memory& local) {

@@ -404,7 +404,8 @@ void Engine::OnPacingMessage(PeerGateway& peer, ConstBytes message) {
   } else if (head.type == MessageType::kTurn) {
     pull_pacer_.OnTurn(peer, head.job, head.length);
   } else if (head.type == MessageType::kTurnWanted) {
-    const PullSource source{.name = {head.grantor, head.key, head.job}, .offset = head.offset};
+    const PullSource source{
+        .name = {head.grantor, head.key, head.job}, .offset = head.offset, .length = head.length};
     source_pacer_.OnWanted(peer, head.job, head.length,
                            head.length == 0 ? nullptr : copier_.ShareOfSource(peer, source));
   }

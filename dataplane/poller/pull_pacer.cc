@@ -38,9 +38,10 @@ uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
     return wanted;
   }
   Pull& pull = known == pulls_.end() ? Add(id, peer, domain) : known->second;
-  // The rest grows again when a read has to be repeated.
-  const uint64_t more =
-      rest - std::min(rest, pull.awaiting_source + pull.awaiting_queue + pull.allowed);
+  // Only a window ahead: the source is charged for each turn that it gives, used or not.
+  const uint64_t most = peer.reads() == nullptr ? window_ : window_ * kReadWindowFactor;
+  const uint64_t ahead = pull.awaiting_source + pull.awaiting_queue + pull.allowed;
+  const uint64_t more = ahead > most / 2 ? 0 : std::max(std::min(rest, most), ahead) - ahead;
   if (more != 0 && peer.paces) {
     pull.awaiting_source += more;
     unsent_wishes_.push_back({.type = MessageType::kTurnWanted,

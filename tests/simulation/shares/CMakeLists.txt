@@ -6,7 +6,7 @@ set_target_properties(simulate_shares PROPERTIES
 foreach(scenario
     latency-beside-bulk latency-beside-records latency-within-fabric latency-unshaped
     weights-bulk weights-records weights-mixed weights-unshaped
-    cap-source cap-destination cap-asleep)
+    cap-source cap-destination cap-far-end cap-asleep)
   add_test(NAME shares_${scenario} COMMAND simulate_shares ${scenario})
   set_tests_properties(shares_${scenario} PROPERTIES TIMEOUT 600)
 endforeach()

@@ -118,7 +118,8 @@ void Latency(const DomainName& flooder, size_t size, uint64_t link_rate) {
 }
 
 // The lighter a share, the more endpoints it has.
-void Weights(size_t size, size_t strangers_size, uint64_t link_rate, double tolerance) {
+void Weights(size_t size, size_t strangers_size, uint64_t link_rate) {
+  constexpr double kTolerance = 0.05;
   const Settings settings{link_rate,
                           {{kFirst.fabric, "", 300}, {kFirst.fabric, kFirst.domain, 200}}};
   auto& testbed = *new Testbed(settings, settings);
@@ -128,9 +129,9 @@ void Weights(size_t size, size_t strangers_size, uint64_t link_rate, double tole
   const std::vector<double> rates = testbed.MeasureRates(seconds(1));
   const double total = rates[0] + rates[1] + rates[2];
   Expect("their part of the wire", total / kWireRate, 0.85, 1.05);
-  ExpectNear("two thirds of three quarters", rates[0] / total, 0.5, tolerance);
-  ExpectNear("one third of three quarters", rates[1] / total, 0.25, tolerance);
-  ExpectNear("one quarter", rates[2] / total, 0.25, tolerance);
+  ExpectNear("two thirds of three quarters", rates[0] / total, 0.5, kTolerance);
+  ExpectNear("one third of three quarters", rates[1] / total, 0.25, kTolerance);
+  ExpectNear("one quarter", rates[2] / total, 0.25, kTolerance);
 }
 
 // The other domain uses the same connection, and at the far end the same domain.
@@ -153,6 +154,14 @@ void CapOfDestination() {
   ExpectNear("one domain's part", rates[0] / kCap, 0.5, 0.1);
 }
 
+void CappedDestinationLeavesTheSourcesLink() {
+  auto& testbed = *new Testbed({kLinkRate}, {0, {{kFirst.fabric, "", 100, kCap}}});
+  testbed.StartFlood(kFirst, 64 * kMiB, 1);
+  testbed.StartFlood(kStranger, kBulk, 1);
+  Expect("the other fabric's part of the wire", testbed.MeasureRates(seconds(3))[1] / kWireRate,
+         0.85, 1);
+}
+
 // At the lowest cap, records wait in their rings for many peer timeouts.
 void CapLetsThePollerSleep() {
   constexpr uint64_t kRate = ShareConfig::kLeastRate;
@@ -171,12 +180,13 @@ const std::map<std::string_view, void (*)()> kScenarios = {
     {"latency-beside-records", [] { Latency(kStranger, kRecord, kLinkRate); }},
     {"latency-within-fabric", [] { Latency(kSibling, kRecord, kLinkRate); }},
     {"latency-unshaped", [] { Latency(kStranger, kBulk, 0); }},
-    {"weights-bulk", [] { Weights(kBulk, kBulk, kLinkRate, 0.05); }},
-    {"weights-records", [] { Weights(kRecord, kRecord, kLinkRate, 0.05); }},
-    {"weights-mixed", [] { Weights(kBulk, kRecord, kLinkRate, 0.05); }},
-    {"weights-unshaped", [] { Weights(kBulk, kBulk, 0, 0.2); }},
+    {"weights-bulk", [] { Weights(kBulk, kBulk, kLinkRate); }},
+    {"weights-records", [] { Weights(kRecord, kRecord, kLinkRate); }},
+    {"weights-mixed", [] { Weights(kBulk, kRecord, kLinkRate); }},
+    {"weights-unshaped", [] { Weights(kBulk, kBulk, 0); }},
     {"cap-source", CapOfSource},
     {"cap-destination", CapOfDestination},
+    {"cap-far-end", CappedDestinationLeavesTheSourcesLink},
     {"cap-asleep", CapLetsThePollerSleep}};
 
 int Main(std::string_view name) {

@@ -11,6 +11,7 @@ constexpr uint64_t kLargestTotalWindow = 2 * kMiB;
 constexpr uint64_t kContendedTotalWindow = 512 * kKiB;
 constexpr uint64_t kLeastWindow = 16 * kKiB;
 constexpr uint64_t kTurnsPerWindow = 4;
+constexpr uint64_t kFirstWishesPerWindow = 8;
 // RDMA reads fill no socket buffer, and their links are that much faster.
 constexpr uint64_t kReadWindowFactor = 64;
 
@@ -38,8 +39,10 @@ uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
     return wanted;
   }
   Pull& pull = known == pulls_.end() ? Add(id, peer, domain) : known->second;
-  // Only a window ahead: the source is charged for each turn that it gives, used or not.
-  const uint64_t most = peer.reads() == nullptr ? window_ : window_ * kReadWindowFactor;
+  // The source is charged for each turn that it gives, used or not. So a pull asks only a window
+  // ahead, and less until it has shown that it moves.
+  const uint64_t window = peer.reads() == nullptr ? window_ : window_ * kReadWindowFactor;
+  const uint64_t most = std::clamp(source.length - rest, window / kFirstWishesPerWindow, window);
   const uint64_t ahead = pull.awaiting_source + pull.awaiting_queue + pull.allowed;
   const uint64_t more = ahead > most / 2 ? 0 : std::max(std::min(rest, most), ahead) - ahead;
   if (more != 0 && peer.paces) {

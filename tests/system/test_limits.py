@@ -1,7 +1,7 @@
 """The limits of docs/security.md that test_admission.py does not reach."""
 
-import asyncio
 import contextlib
+import threading
 
 import grpc
 import pytest
@@ -15,60 +15,59 @@ MAX_CALLS_OF_CONNECTION = 512
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
-def channel_to(gateway):
-    return grpc.aio.insecure_channel(gateway.address, OPTIONS)
+@pytest.fixture
+def channel_to():
+    with contextlib.ExitStack() as stack:
+        yield lambda gateway: stack.enter_context(grpc.insecure_channel(gateway.address, OPTIONS))
 
 
-async def begin_calls(channel, count):
-    """Calls that stay in progress, since their requests never come."""
-    calls = [channel.stream_unary(f"{SERVICE}/WriteRegion")() for _ in range(count)]
-    await asyncio.gather(*(call.wait_for_connection() for call in calls), return_exceptions=True)
-    return calls
+@pytest.fixture
+def begin_calls():
+    """begin_calls(channel, count) makes calls that stay in progress, as no request comes."""
+    over = threading.Event()
+
+    def requests():
+        over.wait()
+        yield from ()
+
+    def begin_calls(channel, count):
+        write = channel.stream_unary(f"{SERVICE}/WriteRegion")
+        return [write.future(requests()) for _ in range(count)]
+
+    yield begin_calls
+    over.set()
 
 
-async def get_node(channel, timeout=TIMEOUT, **options):
-    return await channel.unary_unary(f"{SERVICE}/GetNode")(b"", timeout=timeout, **options).code()
+def get_node(channel, timeout=TIMEOUT, **options):
+    return channel.unary_unary(f"{SERVICE}/GetNode").future(b"", timeout=timeout, **options).code()
 
 
-def test_calls_beyond_the_limit_are_refused_until_others_end(gateway):
-    async def run():
-        async with contextlib.AsyncExitStack() as stack:
-            calls = []
-            for _ in range(3):
-                calls += await begin_calls(
-                    await stack.enter_async_context(channel_to(gateway)), 350
-                )
-            ends = asyncio.as_completed([call.code() for call in calls], timeout=TIMEOUT)
-            for _ in range(len(calls) - MAX_CALLS):
-                assert await next(ends) == grpc.StatusCode.RESOURCE_EXHAUSTED
-            refusal = gateway.ctl("get", "node", check=False)
-            assert (refusal.returncode, "1024 calls" in refusal.stderr) == (6, True), refusal
-            assert gateway.http_get("/readyz")[0] == 200
-        await asyncio.gather(*ends, return_exceptions=True)
-
-    asyncio.run(run())
+def test_calls_beyond_the_limit_are_refused_until_others_end(gateway, channel_to, begin_calls):
+    calls = [call for _ in range(3) for call in begin_calls(channel_to(gateway), 350)]
+    wait_until(lambda: sum(not call.done() for call in calls) <= MAX_CALLS, "refusals")
+    assert {call.code() for call in calls if call.done()} == {grpc.StatusCode.RESOURCE_EXHAUSTED}
+    refusal = gateway.ctl("get", "node", check=False)
+    assert (refusal.returncode, "1024 calls" in refusal.stderr) == (6, True), refusal
+    assert gateway.http_get("/readyz")[0] == 200
+    for call in calls:
+        call.cancel()
     wait_until(lambda: gateway.ctl("get", "node", check=False).returncode == 0, "room again")
 
 
-def test_a_full_connection_holds_calls_back_and_delays_no_other(gateway):
-    async def run():
-        async with channel_to(gateway) as full, channel_to(gateway) as other:
-            assert await get_node(full) == grpc.StatusCode.OK
-            calls = await begin_calls(full, MAX_CALLS_OF_CONNECTION)
-            assert await get_node(full, timeout=1) == grpc.StatusCode.DEADLINE_EXCEEDED
-            assert await get_node(other) == grpc.StatusCode.OK
-            calls[0].cancel()
-            assert await get_node(full) == grpc.StatusCode.OK
-
-    asyncio.run(run())
+def test_a_full_connection_holds_calls_back_and_delays_no_other(gateway, channel_to, begin_calls):
+    full = channel_to(gateway)
+    assert get_node(full) == grpc.StatusCode.OK
+    calls = begin_calls(full, MAX_CALLS_OF_CONNECTION)
+    assert get_node(full, timeout=1) == grpc.StatusCode.DEADLINE_EXCEEDED
+    assert get_node(channel_to(gateway)) == grpc.StatusCode.OK
+    calls[0].cancel()
+    assert get_node(full) == grpc.StatusCode.OK
 
 
-def test_long_headers_fail_their_call_alone(gateway):
-    async def run():
-        async with channel_to(gateway) as channel:
-            return [await get_node(channel, metadata=[("a", "x" * n)]) for n in (9000, 7000)]
-
-    assert asyncio.run(run()) == [grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.OK]
+def test_long_headers_fail_their_call_alone(gateway, channel_to):
+    channel = channel_to(gateway)
+    codes = [get_node(channel, metadata=[("a", "x" * size)]) for size in (9000, 7000)]
+    assert codes == [grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.OK]
 
 
 def repeated_aliases():

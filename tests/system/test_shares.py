@@ -134,9 +134,13 @@ def test_reads_by_rdma_keep_to_a_cap(testbed, efa_nodes):
     source, target = efa_nodes.start().gateway, efa_nodes.start().gateway
     source.ctl("update", "fabric", "default", "--max-rate", CAP)
     start = time.monotonic()
-    done = start_traffic(testbed, "shared", source, target, seed=1, count=12).result()
+    flags = {"min_size": MIB, "max_size": MIB, "shared": True}
+    receiver = testbed.exercise(target, "receive", name="r", **flags)
+    peer = name_from(source, target, "r")
+    done = testbed.exercise(source, "send", peer=peer, count=8, **flags).result()
+    receiver.result()
     assert done["transport"] == "efa"
-    assert CAP // 4 < done["bytes"] <= CAP * (time.monotonic() - start) + BURST
+    assert 8 * MIB <= done["bytes"] <= CAP * (time.monotonic() - start) + BURST
     assert source.metrics().value("weft_fabric_throttled_seconds_total", direction="sent") > 0
 
 

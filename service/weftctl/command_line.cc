@@ -338,7 +338,7 @@ class CommandLine {
     bench.add_flag("--regions", options_.use_regions, "Keep the buffers in shared regions");
 
     CLI::App& profile = AddCommand("profile", "Show what a fabric's operations cost", Profile,
-                                   {"update fabric ml --profile on", "profile ml"});
+                                   {"profile ml", "update fabric ml --profile on"});
     AddArgument(profile, "FABRIC", options_.name, "F");
   }
 

@@ -282,8 +282,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void OnPeerLost(PeerState& peer, const Status& cause) override;
 
   // engine_quick.cc.
-  bool MaySendAtOnce(const PeerState& peer, size_t size, const SendOptions& options,
+  bool MaySendAtOnce(const PeerState& peer, bool tagged, size_t size, const SendOptions& options,
                      bool report) const;
+  template <uint8_t kFlags>
   bool TrySendLine(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   bool TrySendRecord(PeerState& peer, const ConstBuffers& message, const SendOptions& options);
   size_t Drain(LocalChannel& channel);

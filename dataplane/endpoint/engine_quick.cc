@@ -1,6 +1,7 @@
 // The paths of short messages, which need no Op to send and little of one to receive. Whatever is
 // unusual or wrong is left to the general paths, so nothing here makes an error.
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <optional>
@@ -11,6 +12,7 @@ namespace weft {
 namespace {
 
 constexpr uint32_t kReceivesInCache = 4096;
+constexpr uint8_t kTaggedWithData = MessageFlags::kTagged | MessageFlags::kData;
 
 uintptr_t Bits(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
@@ -26,42 +28,45 @@ bool IsOnePiece(const BasicBuffers<Void>& buffers) {
 
 }  // namespace
 
-[[gnu::always_inline]] inline bool Engine::MaySendAtOnce(const PeerState& peer, size_t size,
-                                                         const SendOptions& options,
+[[gnu::always_inline]] inline bool Engine::MaySendAtOnce(const PeerState& peer, bool tagged,
+                                                         size_t size, const SendOptions& options,
                                                          bool report) const {
   // One branch for all of these.
   const bool obstacle = (hazards_ | Bits(options.trigger.counter) | Bits(peer.waiting.first()) |
                          static_cast<uintptr_t>(options.fence)) != 0;
-  return !obstacle && size < quick_send_bound_[options.tag.has_value()] && peer.lost.ok() &&
+  return !obstacle && size < quick_send_bound_[tagged] && peer.lost.ok() &&
          HasSendRoom(BindingOf(Operation::kSend), report, peer.unfinished_sends);
 }
 
 // A message of one cache line, to a local peer. It gives up on whatever would take a call.
+template <uint8_t kFlags>
 [[gnu::always_inline]] inline bool Engine::TrySendLine(PeerState& peer, const ConstBuffers& message,
                                                        const SendOptions& options) {
   const size_t size = message.single().size();
-  const size_t head_bytes = options.data ? 16 : 8;
+  constexpr bool kTagged = (kFlags & MessageFlags::kTagged) != 0;
+  constexpr bool kHasData = (kFlags & MessageFlags::kData) != 0;
+  constexpr size_t kHeadBytes = kHasData ? 16 : 8;
   LocalChannel* channel = peer.local;
-  if (channel == nullptr || size > RingWriter::kLineBytes - head_bytes) return false;
+  if (channel == nullptr || size > RingWriter::kLineBytes - kHeadBytes) return false;
   const Binding& binding = BindingOf(Operation::kSend);
   const bool report = binding.Reports(options.report, options.inject);
   std::byte* room = channel->ReserveLine();
   if (room == nullptr || !IsOnePiece(message) || options.level > CompletionLevel::kTransmit ||
-      !MaySendAtOnce(peer, size, options, report) ||
+      !MaySendAtOnce(peer, kTagged, size, options, report) ||
       (report && (binding.queue->must_grow() || !IsIdentified(peer)))) [[unlikely]] {
     return false;
   }
-  const bool tagged = options.tag.has_value();
-  const uint64_t tag = options.tag.value_or(0);
-  std::memcpy(room, &tag, 8);
-  if (options.data) std::memcpy(room + 8, &*options.data, 8);
-  CopyFewBytes(room + head_bytes, message.single().data(), size);
-  channel->CommitLine(room, MessageKind(FlagsOf(options)), head_bytes + size);
+  const std::array<uint64_t, 2> head = {kTagged ? options.tag.value_or(0) : 0,
+                                        kHasData ? options.data.value_or(0) : 0};
+  const std::byte* const bytes = message.single().data();
+  std::memcpy(room, head.data(), kHeadBytes);
+  CopyFewBytes(room + kHeadBytes, bytes, size);
+  channel->CommitLine(room, MessageKind(kFlags), kHeadBytes + size);
   if (report) {
     Completion& entry = binding.queue->AppendWithoutGrowing(Operation::kSend);
-    StartEntry(entry, Operation::kSend, options.context, &peer, tagged, false);
+    StartEntry(entry, Operation::kSend, options.context, &peer, kTagged, false);
     entry.size = entry.message_size = size;
-    entry.tag = tag;
+    entry.tag = head[0];
   }
   Count(binding.counter, Transport::kShm, Operation::kSend, size);
   channel->OnSent();
@@ -79,7 +84,7 @@ bool IsOnePiece(const BasicBuffers<Void>& buffers) {
       peer.local != nullptr ? CompletionLevel::kTransmit : CompletionLevel::kInject;
   const uint64_t head[] = {options.tag.value_or(0), options.data.value_or(0)};
   if (!IsOnePiece(message) || options.level > highest ||
-      !MaySendAtOnce(peer, bytes.size(), options, report) ||
+      !MaySendAtOnce(peer, options.tag.has_value(), bytes.size(), options, report) ||
       !peer.channel->TrySend(MessageKind(FlagsOf(options)), ToleratedByWholeMessage(bytes.size()),
                              std::as_bytes(std::span(head, options.data ? 2 : 1)), bytes))
       [[unlikely]] {
@@ -101,7 +106,15 @@ bool IsOnePiece(const BasicBuffers<Void>& buffers) {
   if (peer == nullptr) [[unlikely]] {
     return false;
   }
-  return TrySendLine(*peer, message, options) || TrySendRecord(*peer, message, options);
+  bool sent = false;
+  if (options.tag && options.data) {
+    sent = TrySendLine<kTaggedWithData>(*peer, message, options);
+  } else if (options.tag) {
+    sent = TrySendLine<MessageFlags::kTagged>(*peer, message, options);
+  } else if (!options.data) {
+    sent = TrySendLine<0>(*peer, message, options);
+  }
+  return sent || TrySendRecord(*peer, message, options);
 }
 
 [[gnu::flatten]] bool Engine::TryReceive(const Buffers& into, const ReceiveOptions& options) {
@@ -181,7 +194,6 @@ template <uint8_t kFlags>
 [[gnu::always_inline]] inline bool Engine::DispatchQuickly(PeerState& peer, Transport transport,
                                                            RecordKind kind, ConstBytes record) {
   constexpr uint8_t kTagged = MessageFlags::kTagged;
-  constexpr uint8_t kTaggedWithData = kTagged | MessageFlags::kData;
   std::optional<bool> more;
   if (kind == MessageKind(kTagged)) {
     more = TryDeliver<kTagged>(peer, transport, record);
@@ -258,7 +270,6 @@ template <uint8_t kFlags>
 [[gnu::always_inline]] inline size_t Engine::DrainInto(LocalChannel& channel,
                                                        std::span<Completion> completions) {
   constexpr uint8_t kTagged = MessageFlags::kTagged;
-  constexpr uint8_t kTaggedWithData = kTagged | MessageFlags::kData;
   if (!channel.peer().lost.ok()) return 0;
   Identify(channel.peer());
   const RecordKind kind = channel.NextKind();

@@ -166,6 +166,13 @@ class Checks:
         fabric["quota"] = {"maxEndpoints": 50}
         fabric["domains"]["eval"] = {"tokenKey": "not-in-the-secret"}
         self._release.upgrade()
+        self._on_all_nodes(
+            lambda node: (
+                "not-in-the-secret"
+                in self._release.ctl(node, "get", "node", "--output=yaml").stdout
+            ),
+            "the error",
+        )
         self._await_all_nodes(prometheus, "weft_desired_state_failing == 1")
         self._await_all_nodes(prometheus, 'ALERTS{alertname="WeftDesiredStateNotApplied"}')
         _expect((self._quotas(), self._domains()), ({100}, domains), "the quota and the domains")

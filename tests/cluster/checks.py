@@ -88,6 +88,12 @@ class Checks:
         yield f"a remote weftctl provisions over TLS, on both gateways at once through {SERVICE}"
         _expect(self._viewer_status(NODES[0]), 8, "weftctl's status for a user who is not listed")
         yield "a user who is not in the values is refused"
+        # A first handshake can outlast its deadline on an emulated node that is starting pods.
+        ping = ("ping", f"{NODES[1].address}:{PORT}", "--fabric=ml", "--count=1")
+        eventually(
+            lambda: self._release.ctl(NODES[0], *ping, check=False).returncode == 0, "a ping"
+        )
+        yield "the gateways reach each other, with the fabric's secret from a Secret"
 
     def _start_traffic(self) -> Iterator[str]:
         tenants.prepare_namespace(self._client, self._release.token)

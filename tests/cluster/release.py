@@ -82,7 +82,9 @@ class Release:
         curl = ("curl", "--disable", "--fail", "--silent", "--show-error", url)
         return Metrics(self._client.host.run(*curl, timeout=PATIENCE).stdout)
 
-    def ctl(self, node: Node, *arguments: object, **options: Any) -> Any:
+    def ctl(
+        self, node: Node, *arguments: object, **options: Any
+    ) -> subprocess.CompletedProcess[Any]:
         """Runs weftctl outside the nodes, by default as the administrator."""
         return self._ctl((), f"--gateway={node.address}:{PORT}", *arguments, **options)
 

@@ -89,7 +89,8 @@ absl::Status DevicePlugin::Listen() {
 
 // A kubelet that starts removes the plugins' sockets, and then makes its own.
 void DevicePlugin::StayRegistered(const std::stop_token& stop) {
-  FileIdentity asked_kubelet;
+  // No file has this identity. An empty one draws a false warning from GCC 12.
+  FileIdentity asked_kubelet{std::in_place};
   Instant next_try;
   absl::Status problem;
   for (; !stop.stop_requested(); std::this_thread::sleep_for(kCheckInterval)) {

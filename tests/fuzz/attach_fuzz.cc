@@ -69,7 +69,8 @@ class Client {
       // Never in the header, which the answer repeats.
       std::string fields = packet.substr(std::min(packet.size(), kHeaderBytes));
       Replace(fields, Pack(stand_in), Pack(value));
-      packet = packet.substr(0, kHeaderBytes) + fields;
+      packet.resize(std::min(packet.size(), kHeaderBytes));
+      packet += fields;
     }
     Replace(packet, Chunk(kOwnTicket), Chunk(ticket_));
     if (!socket_.valid()) socket_ = Gateway().Connect();
@@ -238,8 +239,9 @@ std::vector<std::string> Seeds() {
       Pack(Step{Action::kDecode}) + Chunk(Encode(OpenRegion::Reply{"f/d/r"}))};
   for (const std::string place :
        {"", "f/locked/", "g/locked/", "node-1:7470/f/d/", "[::1]:1/f/d/"}) {
-    seeds.push_back(hello + Call(Resolve{place + "v"}) + Call(OpenRegion{place + "w"}) +
-                    Call(OpenRegion{place + "r"}));
+    std::string& seed = seeds.emplace_back(hello);
+    seed += Call(Resolve{place + "v"});
+    for (const char* region : {"w", "r"}) seed += Call(OpenRegion{place + region});
   }
   return seeds;
 }

@@ -23,6 +23,7 @@ namespace weft {
 // In place of the product's: no other gateway ever answers.
 class Peering::Impl {};
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 Peering::Peering(Poller& /*poller*/, ResourceManager& /*resources*/, std::string /*gateway_id*/,
                  PeerPolicy /*policy*/) {}  // NOLINT(performance-unnecessary-value-param)
 Peering::~Peering() = default;
@@ -189,7 +190,8 @@ void AttachGateway::CheckAtRest() const {
   WEFT_CHECK(resources.ListOpenEndpoints().size() == bystanders_.size());
   for (const DomainUsage& usage : resources.ListDomainUsage()) {
     // Each domain has a bystander's, or else the provisioned ones.
-    WEFT_CHECK(usage.fabric == "default" || (usage.endpoints == 1 && usage.regions == 1));
+    const Usage& used = usage.usage.used;
+    WEFT_CHECK(usage.fabric == "default" || (used.endpoints == 1 && used.regions == 1));
   }
   for (const Bystander& bystander : bystanders_) {
     WEFT_CHECK(resources.ResolveEndpoint(bystander.attachment, "v").value().id ==

@@ -26,6 +26,7 @@ inline constexpr char kSocketName[] = "weft.sock";
 
 // One pod's hold on one device.
 struct AllocationId {
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the 0 that this compares with.
   auto operator<=>(const AllocationId&) const = default;
 
   uint64_t serial = 0;  // Later allocations have higher ones.

@@ -59,7 +59,8 @@ PrivateFd OpenEvent(Meter meter) {
 }
 
 Reading ReadClock() {
-  return {Meter::kClock, static_cast<uint64_t>(Duration(Now().time_since_epoch()).count())};
+  const Duration time = Now().time_since_epoch();
+  return {Meter::kClock, static_cast<uint64_t>(time.count())};
 }
 
 class ThreadMeter {

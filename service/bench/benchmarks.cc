@@ -39,8 +39,9 @@ class Follower {
     Result<std::thread> thread = StartQuietThread("weft-bench", [this, work = std::move(work)] {
       promise_.set_value(work(cancel_.get_token()));
     });
-    if (thread.ok()) thread_ = *std::move(thread);
-    return resources::ToCanonical(thread.status());
+    if (!thread.ok()) return resources::ToCanonical(thread.status());
+    thread_ = *std::move(thread);
+    return absl::OkStatus();
   }
 
   bool EndsWithin(Duration time) const {

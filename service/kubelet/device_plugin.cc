@@ -41,7 +41,8 @@ absl::Status Canonical(const Status& status) {
 
 // Logs a lasting problem once.
 void WarnIfNew(const char* what, const absl::Status& status, absl::Status& last) {
-  if (!status.ok() && status != last) spdlog::warn("{}: {}", what, std::string(status.message()));
+  const std::string message(status.message());
+  if (!status.ok() && status != last) spdlog::warn("{}: {}", what, message);
   last = status;
 }
 

@@ -225,7 +225,7 @@ absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> docu
 
 absl::Status SetSecret(Declaration& declaration, const absl::StatusOr<std::string>& content) {
   const std::string& path = declaration.name.kind->secret_path;
-  const absl::Status status =
+  absl::Status status =
       content.ok() ? SetPathFromText(*declaration.resource, path, *content) : content.status();
   if (status.ok()) return status;
   return text::Annotate(absl::StrCat(declaration.place, ": ", path, "_file: "), status);

@@ -109,7 +109,7 @@ absl::Status ManagedResources::Delete(const ctl::Name& name) {
 absl::Status ManagedResources::DeleteIfUnused(Kind kind, const std::string& name) {
   const absl::StatusOr<Resource> current = GetManaged(kind, name);
   if (!current.ok()) return absl::OkStatus();  // Whatever has the name now, ours is gone.
-  const absl::Status status =
+  absl::Status status =
       provisioner_.Delete({.kind = kind, .name = name, .etag = resources::EtagOf(*current)});
   if (absl::IsNotFound(status)) return absl::OkStatus();
   if (absl::IsFailedPrecondition(status)) {

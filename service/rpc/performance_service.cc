@@ -18,8 +18,8 @@ using security::Right;
 using security::User;
 
 google::protobuf::Timestamp ToTimestamp(ProfileReport::Time time) {
-  return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
-      Duration(time.time_since_epoch()).count());
+  const Duration since_epoch = time.time_since_epoch();
+  return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(since_epoch.count());
 }
 
 void Describe(const ProfileReport& report, v1::Profile& profile) {

@@ -4,7 +4,7 @@ weft_test(conformance_test
     lifecycle_test.cc matching_test.cc messages_test.cc ordering_test.cc peers_test.cc
     progress_test.cc regions_test.cc rma_test.cc test_gateway.cc
   LIBRARIES weft weft_base)
-set_tests_properties(conformance_test PROPERTIES ENVIRONMENT GTEST_FILTER=-*Huge*)
+set_tests_properties(conformance_test PROPERTIES ENVIRONMENT GTEST_FILTER=-*Huge* TIMEOUT 1500)
 if(NOT WEFT_DATAPLANE_ONLY)
   add_dependencies(conformance_test weftd weftctl weft-efa-model)
 endif()

@@ -20,7 +20,7 @@ def told_to_programs(connect, gateway):
     reply = connect(gateway, domain=None).hello().ok()
     reply.take("H")
     reply.take_string()
-    return reply.take("24sQIIQIBII")[-2:]
+    return reply.take("24sQIIIBII")[-2:]
 
 
 def test_tunables_have_defaults_and_are_stored(gateway, connect):

@@ -18,12 +18,12 @@ void CheckNamesThePlace(const absl::Status& error) {
 
 std::vector<std::string> Seeds() {
   return {
-      "kind: Fabric\nname: f\nlabels: {team: vision}\nsecret: s3cret\ntransport_policy: shm,udp\n"
-      "peer_timeout: 30s\nmax_unexpected: 64MiB\n",
+      ("kind: Fabric\nname: f\nlabels: {team: vision}\nsecret: s3cret\ntransport_policy: shm,udp\n"
+       "peer_timeout: 30s\nmax_unexpected: 64MiB\n"),
       "- &first {kind: Domain, name: f/d, quota: {max_endpoints: 8}}\n- <<: *first\n  name: f/e\n",
-      "kind: Endpoint\nname: f/d/e\ncapabilities: [tagged, rma]\nsend_queue_size: 64\n---\n"
-      "kind: Region\nname: fabrics/f/domains/d/regions/r\nsize: 1.5GiB\nretain: true\n"
-      "fabric_access: read\n",
+      ("kind: Endpoint\nname: f/d/e\ncapabilities: [tagged, rma]\nsend_queue_size: 64\n---\n"
+       "kind: Region\nname: fabrics/f/domains/d/regions/r\nsize: 1.5GiB\nretain: true\n"
+       "fabric_access: read\n"),
       R"([{"kind": "Region", "name": "f/d/r", "sizeBytes": "4096", "labels": {"a": "\u00e9"}}])",
       "kind: Fabric\nname: f\nlabels: {t" + std::string(195, '\x05') + ": v}\n",
   };

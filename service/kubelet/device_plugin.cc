@@ -90,12 +90,12 @@ absl::Status DevicePlugin::Listen() {
 
 // A kubelet that starts removes the plugins' sockets, and then makes its own.
 void DevicePlugin::StayRegistered(const std::stop_token& stop) {
-  // No file has this identity. An empty one draws a false warning from GCC 12.
-  FileIdentity asked_kubelet{std::in_place};
+  constexpr FileIdentity::value_type kNoFile;
+  auto asked_kubelet = kNoFile;
   Instant next_try;
   absl::Status problem;
   for (; !stop.stop_requested(); std::this_thread::sleep_for(kCheckInterval)) {
-    const FileIdentity kubelet = IdentityOf(options_.kubelet_socket());
+    const auto kubelet = IdentityOf(options_.kubelet_socket()).value_or(kNoFile);
     const bool listening = server_ != nullptr && IdentityOf(options_.plugin_socket());
     SetRegistered(listening && server_->watched());
     const bool same_kubelet = kubelet == asked_kubelet;

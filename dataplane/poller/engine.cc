@@ -56,8 +56,7 @@ void Engine::Run(Duration spin_time) {
     if ((connected() ? Poll() : PollReads()) > 0) {
       idler.OnWork();
       Tick(busy_time_);
-      vigil_.OnPass(now_);
-    } else if (!drowsy_ && (vigil_.IsKept(now_) || idler.OnIdle())) {
+    } else if (!drowsy_ && idler.OnIdle()) {
       Tick(spin_time_);
     } else if (!exiting_) {
       Sleep();
@@ -174,7 +173,6 @@ void Engine::Handle(Uplink& uplink, const RingRecord& record) {
   if (kind == UplinkKind::kData || kind == UplinkKind::kSignal) [[likely]] {
     if (ChannelHeader header; Take(payload, header) && payload.size() <= kMaxChannelPayload) {
       const auto type = kind == UplinkKind::kData ? MessageType::kData : MessageType::kSignal;
-      if (kind == UplinkKind::kData) vigil_.OnForwarded();
       return Relay::Forward(uplink, type, header, payload);
     }
   } else if (HandleCommand(uplink, kind, payload)) {
@@ -359,7 +357,6 @@ void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
 
 void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   drowsy_ = false;
-  vigil_.OnHeard();
   if (message.empty()) return;
   if (const auto type = static_cast<MessageType>(message[0]); type > MessageType::kWatch) {
     if (type >= MessageType::kPacing) return OnPacingMessage(peer, message);

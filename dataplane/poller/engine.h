@@ -15,7 +15,6 @@
 #include "dataplane/poller/share_table.h"
 #include "dataplane/poller/source_pacer.h"
 #include "dataplane/poller/uplink_table.h"
-#include "dataplane/poller/vigil.h"
 
 namespace weft::poller {
 
@@ -115,7 +114,6 @@ class Engine final : private PeerObserver {
   // Since the last sleep there have been only timers, heartbeats and calls: none is worth spinning
   // after.
   bool drowsy_ = true;
-  Vigil vigil_;
   Instant next_doorbell_check_;
   Instant next_parking_;
   Duration busy_time_{};

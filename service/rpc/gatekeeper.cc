@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/peering/caller_address.h"
+#include "service/rpc/answer_mark.h"
 #include "service/rpc/authentication.h"
 #include "service/security/audit_log.h"
 #include "service/text/quote.h"
@@ -24,8 +25,7 @@ absl::Status Denial(const User& user, const Intent& intent) {
 
 }  // namespace
 
-absl::Status Gatekeeper::Run(const grpc::ServerContext& context, const Intent& intent,
-                             const Work& work) {
+absl::Status Gatekeeper::Run(grpc::ServerContext& context, const Intent& intent, const Work& work) {
   WEFT_ASSIGN_OR_RETURN(const User user, Identify(context));
   absl::Status status =
       user.May(intent.right, intent.resource) ? RunWithinLimit(user, work) : Denial(user, intent);
@@ -38,6 +38,7 @@ absl::Status Gatekeeper::Run(const grpc::ServerContext& context, const Intent& i
                   .detail = intent.detail,
                   .code = status.code()});
   }
+  if (absl::IsUnavailable(status)) context.AddTrailingMetadata(kAnswerMark, "1");
   return status;
 }
 

@@ -42,7 +42,7 @@ class Gatekeeper {
       : credentials_(credentials), audit_(audit) {}
 
   // Runs `work` if the caller may.
-  absl::Status Run(const grpc::ServerContext& context, const Intent& intent, const Work& work);
+  absl::Status Run(grpc::ServerContext& context, const Intent& intent, const Work& work);
 
   // For streams: fails once the access file no longer has the caller as it was.
   absl::Status CheckStill(const grpc::ServerContext& context, const security::User& user) const;

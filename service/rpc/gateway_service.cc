@@ -283,12 +283,12 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
  private:
-  grpc::Status Serve(const Context& context, const Intent& intent, const Gatekeeper::Work& work) {
+  grpc::Status Serve(Context& context, const Intent& intent, const Gatekeeper::Work& work) {
     return ToGrpc(gatekeeper_.Run(context, intent, work));
   }
 
   template <typename Message>
-  grpc::Status Create(const Context& context, const CreateRequest& request, Message* reply) {
+  grpc::Status Create(Context& context, const CreateRequest& request, Message* reply) {
     return Serve(context, IntentToCreate(request), [&](const User&) -> absl::Status {
       if (KindOf(request.resource) == Kind::kTransfer) {
         return Answer(transfers_.Create(request), reply);
@@ -299,13 +299,13 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
   template <typename Message>
-  grpc::Status Get(const Context& context, Kind kind, const std::string& name, Message* reply) {
+  grpc::Status Get(Context& context, Kind kind, const std::string& name, Message* reply) {
     return Serve(context, IntentToView("Get", kind, name),
                  [&](const User&) { return Answer(provisioner_.Get(kind, name), reply); });
   }
 
   template <typename Request, typename Response, typename Message>
-  grpc::Status List(const Context& context, Kind kind, const Request& request, Response& reply,
+  grpc::Status List(Context& context, Kind kind, const Request& request, Response& reply,
                     google::protobuf::RepeatedPtrField<Message>& items) {
     const std::string parent = ParentOf(request);
     return Serve(
@@ -320,7 +320,7 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
   template <typename Request, typename Message>
-  grpc::Status Update(const Context& context, const Request& request, const Message& message,
+  grpc::Status Update(Context& context, const Request& request, const Message& message,
                       Message* reply) {
     Resource wanted = message;
     const auto& mask = request.update_mask();
@@ -332,7 +332,7 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
   template <typename Request>
-  grpc::Status Delete(const Context& context, Kind kind, const Request& request) {
+  grpc::Status Delete(Context& context, Kind kind, const Request& request) {
     const DeleteRequest deletion{kind,           request.name(),          request.force(),
                                  request.etag(), request.allow_missing(), request.validate_only()};
     return Serve(context, IntentToDelete(deletion), [&](const User&) -> absl::Status {
@@ -343,7 +343,7 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
   template <typename Request, typename Response, typename Message>
-  grpc::Status Watch(const Context& context, Kind kind, const Request& request,
+  grpc::Status Watch(Context& context, Kind kind, const Request& request,
                      grpc::ServerWriter<Response>& stream, Message* (Response::*resource_field)()) {
     const Intent intent = IntentToView("Watch", kind, request.name());
     return Serve(context, intent, [&](const User& user) -> absl::Status {

@@ -73,7 +73,7 @@ class PerformanceService final : public v1::PerformanceService::Service {
   }
 
  private:
-  grpc::Status Serve(const grpc::ServerContext& context, const Intent& intent,
+  grpc::Status Serve(grpc::ServerContext& context, const Intent& intent,
                      const Gatekeeper::Work& work) {
     const absl::Status status = gatekeeper_.Run(context, intent, work);
     return {static_cast<grpc::StatusCode>(status.code()), resources::MessageOf(status)};

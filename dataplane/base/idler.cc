@@ -19,6 +19,9 @@ constexpr uint32_t kRecentYields = 0xff;
 constexpr int kCostlyYieldsBeforeSleeping = 3;
 constexpr Duration kSleepAtOnce = std::chrono::milliseconds(100);
 
+constexpr Duration kShareInCompany = std::chrono::microseconds(50);
+constexpr Duration kShareAlone = std::chrono::microseconds(200);
+
 }  // namespace
 
 bool Idler::Yield() {
@@ -26,7 +29,18 @@ bool Idler::Yield() {
   if (idle_passes_ == spin_passes_ + 1) idle_since_ = before;
   last_yield_ = before;
   if (before - idle_since_ >= patience_ || before < sleep_at_once_until_) return false;
+  YieldAndLearn(before);
+  idle_passes_ = spin_passes_ + 1;
+  return true;
+}
 
+bool Idler::YieldUnasked(Instant now) {
+  if (now < sleep_at_once_until_) return false;
+  YieldAndLearn(now);
+  return true;
+}
+
+void Idler::YieldAndLearn(Instant before) {
   sched_yield();
   last_yield_ = Now();
   const bool costly = last_yield_ - before >= kCostlyYield;
@@ -37,8 +51,7 @@ bool Idler::Yield() {
   lonely_yields_ = last_yield_ - before < kLonelyYield ? lonely_yields_ + 1 : 0;
   if (lonely_yields_ == 0) spin_passes_ = 0;
   if (lonely_yields_ >= kLonelyYieldsBeforeSpinning) spin_passes_ = kSpinPasses;
-  idle_passes_ = spin_passes_ + 1;
-  return true;
+  share_at_ = last_yield_ + (spin_passes_ == 0 ? kShareInCompany : kShareAlone);
 }
 
 }  // namespace weft

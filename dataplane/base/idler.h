@@ -23,6 +23,10 @@ class Idler {
     return true;
   }
 
+  // Yields now and then, for a loop that may never be idle for long. Else a program on this core
+  // waits a whole time slice for what the loop has given it. True if time has passed.
+  bool Share(Instant now) { return now >= share_at_ && YieldUnasked(now); }
+
   // Whether the last OnIdle read the clock, and what it read.
   bool yielding() const { return idle_passes_ > spin_passes_; }
   Instant last_yield() const { return last_yield_; }
@@ -39,6 +43,8 @@ class Idler {
   }
 
   bool Yield();
+  bool YieldUnasked(Instant now);
+  void YieldAndLearn(Instant before);
 
   Duration patience_;
   uint32_t idle_passes_ = 0;
@@ -46,6 +52,7 @@ class Idler {
   uint32_t lonely_yields_ = 0;
   uint32_t costly_yields_ = 0;  // One bit for each recent yield.
   Instant sleep_at_once_until_;
+  Instant share_at_;
   Instant idle_since_;
   Instant last_yield_;
 };

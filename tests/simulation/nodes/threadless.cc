@@ -16,6 +16,12 @@ bool weft::Idler::Yield() {
   return yields;
 }
 
+// Fibers share no core.
+bool weft::Idler::YieldUnasked(Instant /*now*/) {
+  share_at_ = kNever;
+  return false;
+}
+
 namespace weft::poller {
 
 using simulation::World;

@@ -2,13 +2,17 @@
 
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <map>
 #include <new>
@@ -29,6 +33,7 @@ namespace {
 class alignas(128) Counter {
  public:
   void Set(uint64_t value) { value_.store(value, std::memory_order_release); }
+  uint64_t Get() const { return value_.load(std::memory_order_acquire); }
   uint64_t Await(uint64_t at_least) const {
     uint64_t value = 0;
     while ((value = value_.load(std::memory_order_acquire)) < at_least) {
@@ -161,23 +166,69 @@ void SetOption(int socket, int level, int name, int value) {
   CheckSystemCall(setsockopt(socket, level, name, &value, sizeof(value)), "setsockopt");
 }
 
+// Two UDP sockets on loopback that send to each other.
+std::array<int, 2> ConnectedSockets() {
+  std::array<int, 2> sockets{};
+  std::array<sockaddr_in, 2> addresses{};
+  const auto generic = [&](int side) { return reinterpret_cast<sockaddr*>(&addresses[side]); };
+  socklen_t size = sizeof(sockaddr_in);
+  for (const int side : {0, 1}) {
+    sockets[side] = CheckSystemCall(socket(AF_INET, SOCK_DGRAM, 0), "socket");
+    addresses[side] = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    CheckSystemCall(bind(sockets[side], generic(side), size), "bind");
+    CheckSystemCall(getsockname(sockets[side], generic(side), &size), "getsockname");
+  }
+  for (const int side : {0, 1})
+    CheckSystemCall(connect(sockets[side], generic(1 - side), size), "connect");
+  return sockets;
+}
+
+// Sends each new value of `up` as a datagram, and stores each one that arrives in `down`.
+[[noreturn]] void Relay(int socket, const Counter& up, Counter& down) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // As a gateway does, it has a share of the core of its own.
+  setsid();
+  for (uint64_t sent = 0, value = 0;; sched_yield()) {
+    if (recv(socket, &value, sizeof value, MSG_DONTWAIT) > 0) down.Set(value);
+    if (value = up.Get(); value != sent) send(socket, &(sent = value), sizeof sent, 0);
+  }
+}
+
+// A number goes back and forth through a process on each core that stands for a gateway.
+void UdpRelay(const Workload& workload) {
+  const std::array<int, 2> sockets = ConnectedSockets();
+  const Side side;
+  auto& up = MakeShared<Counter>();
+  auto& down = MakeShared<Counter>();
+  const pid_t relay = CheckSystemCall(fork(), "fork");
+  if (relay == 0) Relay(sockets[side.active() ? 0 : 1], up, down);
+  uint64_t turn = 0;
+  const auto loop = [&](uint64_t count) {
+    for (uint64_t i = 0; i < count; ++i) {
+      ++turn;
+      if (side.active()) up.Set(turn);
+      while (down.Get() != turn) sched_yield();
+      if (!side.active()) up.Set(turn);
+    }
+  };
+  Measure(side, workload, loop, /*passes=*/2);
+  side.Barrier();
+  kill(relay, SIGKILL);
+  waitpid(relay, nullptr, 0);
+}
+
 // Full 1500-byte datagrams, sent with GSO and received with GRO straight into place.
 void Udp(const Workload& workload) {
   constexpr int kPayload = 1472;
   constexpr int kBatch = 44 * kPayload;
-  const int sender = CheckSystemCall(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-  const int receiver = CheckSystemCall(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof(address);
-  CheckSystemCall(bind(receiver, generic, size), "bind");
-  CheckSystemCall(getsockname(receiver, generic, &size), "getsockname");
-  CheckSystemCall(connect(sender, generic, size), "connect");
+  const std::array<int, 2> sockets = ConnectedSockets();
+  const int sender = sockets[0];
+  const int receiver = sockets[1];
   SetOption(sender, SOL_UDP, UDP_SEGMENT, kPayload);
   SetOption(receiver, SOL_UDP, UDP_GRO, 1);
   SetOption(receiver, SOL_SOCKET, SO_RCVBUF, 1 << 20);
   int room = 0;
-  size = sizeof(room);
+  socklen_t size = sizeof(room);
   CheckSystemCall(getsockopt(receiver, SOL_SOCKET, SO_RCVBUF, &room, &size), "getsockopt");
 
   // Nothing is sent again, so the window must be too small to overflow the socket.
@@ -242,7 +293,8 @@ void Run(const Workload& workload) {
       {"cache-line", CacheLine},       {"ring", Ring},
       {"bounce", Bounce<Copy>},        {"bounce-uncached", Bounce<CopyPastCache>},
       {"cma-halves", CmaHalves},       {"udp-gso", Udp},
-      {"shared-halves", SharedHalves}, {"memcpy", Memcpy}};
+      {"shared-halves", SharedHalves}, {"memcpy", Memcpy},
+      {"udp-relay", UdpRelay}};
   if (!loops.contains(workload.loop)) throw std::invalid_argument("no such --loop");
   loops.at(workload.loop)(workload);
 }

@@ -111,7 +111,7 @@ ROWS = (
     Row("udp-rate-8", "8 B tagged, messages a second", "stream", 8,
         (Goal(40),), remote=True),
     Row("udp-latency-8", "8 B tagged, one-way time", "pingpong", 8,
-        (Goal(2),), remote=True),
+        (Goal(2),), bare=("udp-relay",), remote=True),
     Row("udp-stream-1m-loss", "1 MiB stream between shared regions, 1% loss", "stream", MIB,
         (Goal(0.6, "baseline"),), shared=True, remote=True, loss_percent=1),
     Row("udp-stream-1m-sealed", "1 MiB stream between shared regions, AES-GCM", "stream", MIB,

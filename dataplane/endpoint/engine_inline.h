@@ -175,7 +175,7 @@ inline size_t Engine::BatchLimit(size_t most) const {
   ops_.Release(receive);
   Count(binding.counter, arrival.transport, Operation::kReceive, message.size());
   // Last, so that little has to outlive the call.
-  CopyBytes(buffer, message.data(), message.size());
+  CopyArrival(buffer, message.data(), message.size());
 }
 
 template <typename Void>

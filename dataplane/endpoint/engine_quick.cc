@@ -253,7 +253,7 @@ template <uint8_t kFlags>
     if (receive->peer.generation != 0) --peer.unfinished_receives;
     Op* next = std::exchange(receive->links, {}).next;
     ops_.Release(*std::exchange(receive, next));
-    CopyBytes(buffer, record.data() + kHeadBytes - 8, size);
+    CopyArrival(buffer, record.data() + kHeadBytes - 8, size);
     return true;
   });
   if (count == 0) return 0;
@@ -285,6 +285,7 @@ template <uint8_t kFlags>
   size_t work = 0;
   for (LocalChannel* channel : paired_.polled()) {
     if (!channel->HasRecord()) continue;
+    channel->ExpectToAnswer();
     // No entry may pass one that is in the queue.
     const bool direct =
         queue.size() == 0 && receives.queue == &queue && receives.counter == nullptr;

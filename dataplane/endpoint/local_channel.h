@@ -29,6 +29,11 @@ class LocalChannel final : public Channel {
   int socket() const { return pairing_.socket.get(); }
 
   bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
+  // A peer whose last record we answered is likely to get an answer to this one. Its line can
+  // cross while the program makes that.
+  void ExpectToAnswer() const {
+    if (pacer_.answered() && reader_.NextIsOneLine()) writer_.ClaimNext();
+  }
   static constexpr size_t kBatchRecords = 64;
   // Passes up to `most` records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
   // Returns their number.

@@ -112,7 +112,8 @@ class Uplink {
   }
 
   // Writes a kData or kSignal. False if it would overtake a notice, or there is no room.
-  bool Deliver(UplinkKind kind, const ChannelHeader& header, ConstBytes payload) {
+  [[gnu::always_inline]] bool Deliver(UplinkKind kind, const ChannelHeader& header,
+                                      ConstBytes payload) {
     if (!notices_.empty()) return false;
     if (kind == UplinkKind::kSignal && down_.Unread() >= kRoomForSignals) return false;
     if (!down_.Write(kind, header, payload)) return false;

@@ -32,6 +32,17 @@ void StreamWithSse2(std::byte* to, const std::byte* from, size_t size) {
   }
 }
 
+// `size` is a line or more.
+[[gnu::target("avx512f")]] void CopyWithAvx512(std::byte* to, const std::byte* from, size_t size) {
+  _mm512_storeu_si512(to, _mm512_loadu_si512(from));
+  const size_t last = size - kCacheLine;
+  for (size_t at = kCacheLine - reinterpret_cast<uintptr_t>(to) % kCacheLine; at < last;
+       at += kCacheLine) {
+    _mm512_store_si512(to + at, _mm512_loadu_si512(from + at));
+  }
+  _mm512_storeu_si512(to + last, _mm512_loadu_si512(from + last));
+}
+
 // Earlier processors with AVX-512 slow their clock down when it is used.
 bool HasFreeAvx512() {
   return __builtin_cpu_supports("avx512f") != 0 && __builtin_cpu_supports("avx512vbmi2") != 0;
@@ -39,6 +50,17 @@ bool HasFreeAvx512() {
 #endif
 
 }  // namespace
+
+void CopyLines(std::byte* to, const std::byte* from, size_t size) {
+#if defined(__x86_64__)
+  // memcpy turns to `rep movsb` at 2 KiB, which is slow to start and ignores that lines are
+  // claimed.
+  constexpr size_t kLongest = 16 * kKiB;
+  if (size >= kCacheLine && size <= kLongest && HasFreeAvx512())
+    return CopyWithAvx512(to, from, size);
+#endif
+  CopyBytes(to, from, size);
+}
 
 void HandoverCopy::Stream(std::byte* to, const std::byte* from, size_t size) {
 #if defined(__x86_64__)
@@ -54,22 +76,27 @@ void HandoverCopy::Stream(std::byte* to, const std::byte* from, size_t size) {
 }
 
 void HandoverCopy::CopyLong(std::byte* to, const std::byte* from, size_t size) {
-  const uint32_t turn = copies_++ % kCopiesPerTrial;
-  const bool trial = turn < 2;
-  const Instant start = trial ? Now() : Instant();
-  (trial ? turn == 1 : streaming_) ? Stream(to, from, size) : CopyBytes(to, from, size);
-  if (!trial) return;
+  if (copies_until_trial_ == 0) return Try(to, from, size);
+  --copies_until_trial_;
+  streaming_ ? Stream(to, from, size) : CopyLines(to, from, size);
+}
 
+// A trial is two copies, the ordinary way and then the other.
+void HandoverCopy::Try(std::byte* to, const std::byte* from, size_t size) {
+  const Instant start = Now();
+  ordinary_cost_ ? Stream(to, from, size) : CopyLines(to, from, size);
   // The cost is in the stores' becoming visible, not in their being issued.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const float cost = static_cast<float>((Now() - start).count()) / static_cast<float>(size);
-  if (turn == 0) {
+  if (!ordinary_cost_) {
     ordinary_cost_ = cost;
     return;
   }
-  const bool streaming_won = kHandicap * cost < ordinary_cost_;
+  const bool streaming_won = kHandicap * cost < *ordinary_cost_;
+  ordinary_cost_.reset();
   if (streaming_won == streamed_better_) streaming_ = streaming_won;
   streamed_better_ = streaming_won;
+  copies_until_trial_ = streaming_won == streaming_ ? kCopiesPerTrial : kCopiesPerTrialInDoubt;
 }
 
 }  // namespace weft

@@ -2,10 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "dataplane/base/bytes.h"
 
 namespace weft {
+
+// memcpy, for lines that another core has just used.
+void CopyLines(std::byte* to, const std::byte* from, size_t size);
+
+// Copies a record's bytes out of a ring.
+inline void CopyArrival(std::byte* to, const std::byte* from, size_t size) {
+  size <= 16 ? CopyBytes(to, from, size) : CopyLines(to, from, size);
+}
 
 // Copies into shared memory that another core will read next.
 //
@@ -21,7 +30,7 @@ class HandoverCopy {
 
   // Whether a next copy of this size would be a long one with ordinary stores, and no trial.
   bool GainsFromClaiming(size_t size) const {
-    return size >= kShortest && !streaming_ && copies_ % kCopiesPerTrial >= 2;
+    return size >= kShortest && !streaming_ && copies_until_trial_ != 0;
   }
 
   // The streaming way alone. Ordinary stores where the processor has no other.
@@ -29,14 +38,16 @@ class HandoverCopy {
 
  private:
   static constexpr size_t kShortest = 1 * kKiB;
-  // A prime, so that the trials visit every slot of a ring in turn.
-  static constexpr uint32_t kCopiesPerTrial = 61;
+  // Primes, so that the trials visit every slot of a ring in turn.
+  static constexpr uint32_t kCopiesPerTrial = 509;
+  static constexpr uint32_t kCopiesPerTrialInDoubt = 29;
 
   void CopyLong(std::byte* to, const std::byte* from, size_t size);
+  void Try(std::byte* to, const std::byte* from, size_t size);
 
-  uint32_t copies_ = 0;
-  float ordinary_cost_ = 0;       // Nanoseconds a byte, at the last trial.
-  bool streamed_better_ = false;  // At the last trial. It takes two in a row to change ways.
+  uint32_t copies_until_trial_ = kCopiesPerTrialInDoubt;
+  std::optional<float> ordinary_cost_;  // Nanoseconds a byte, in the first half of a trial.
+  bool streamed_better_ = false;        // At the last trial. It takes two in a row to change ways.
   bool streaming_ = false;
 };
 

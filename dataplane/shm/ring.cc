@@ -34,7 +34,6 @@ bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
   std::byte* room = Reserve(head.size() + tail.size());
   if (room == nullptr) return false;
   // The reader is polling the first line, so that is written last, and taken from it only once.
-
   const size_t beside = std::min(tail.size(), kLineBytes - std::min(kLineBytes, head.size()));
   copy_(room + head.size() + beside, tail.data() + beside, tail.size() - beside);
   CopyBytes(room + head.size(), tail.data(), beside);
@@ -43,8 +42,10 @@ bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
   Commit(kind, head.size() + tail.size());
   // The next run was claimed before, but a reader that has caught up prefetches some of it back.
   if (at_claim && beside == tail.size()) Claim(position_, 2 * kClaimBytes - kCacheLine);
-  // For a next record of this size, while this one is on its way.
-  if (copy_.GainsFromClaiming(tail.size() - beside)) Claim(position_ + kCacheLine, tail.size());
+  // For a next record of this size and the header after it, while this one is on its way.
+  if (copy_.GainsFromClaiming(tail.size() - beside)) {
+    Claim(position_ + kCacheLine, RingMemory::Footprint(head.size() + tail.size()));
+  }
   return true;
 }
 

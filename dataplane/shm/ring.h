@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <utility>
 
 #include "dataplane/base/bytes.h"
@@ -79,6 +80,11 @@ class RingReader {
            RingMemory::Stamp(position);
   }
   uint8_t NextKind() const { return memory_.Header(position_).load(std::memory_order_relaxed); }
+
+  bool NextIsOneLine() const {
+    return static_cast<uint32_t>(memory_.Header(position_).load(std::memory_order_relaxed)) >> 8 <=
+           kCacheLine - RingMemory::kHeaderBytes;
+  }
 
   // Shows the next record, which stays valid until Release.
   Peeked Peek(RingRecord& record) {
@@ -150,6 +156,11 @@ class RingWriter {
                         std::exchange(position_, position_ + kCacheLine), kind, size);
   }
 
+  // Starts to take the next record's line from the reader, for a record that is about to come.
+  void ClaimNext() const {
+    if (position_ < limit_) memory_.Header(position_).store(0, std::memory_order_relaxed);
+  }
+
   // Copies a struct and the bytes after it into one record. False if the ring is full.
   template <typename Kind, WireStruct T>
   [[nodiscard, gnu::always_inline]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
@@ -158,7 +169,9 @@ class RingWriter {
     if (room == nullptr) [[unlikely]] {
       return WriteAny(static_cast<uint8_t>(kind), AsBytes(head), tail);
     }
-    std::memcpy(room, &head, sizeof head);
+    // Field by field: a wide copy of a struct that was just put together waits for its stores.
+    static_assert(alignof(T) <= RingMemory::kHeaderBytes);
+    new (room) T(head);
     CopyFewBytes(room + sizeof head, tail.data(), tail.size());
     CommitLine(room, static_cast<uint8_t>(kind), size);
     return true;

@@ -134,6 +134,7 @@ TEST(RingTest, WritesOfEverySizeArriveWhileLinesAreClaimedAhead) {
       const uint64_t size = random() % (round / 20 % 2 == 0 ? 49 : source.size());
       if (!writer.Write(1, size, ConstBytes(source).first(size))) break;
     }
+    writer.ClaimNext();
     RingRecord record;
     for (; written != 0; --written) {
       ASSERT_EQ(reader.Peek(record), Peeked::kRecord);
@@ -148,16 +149,18 @@ TEST(RingTest, WritesOfEverySizeArriveWhileLinesAreClaimedAhead) {
   }
 }
 
-TEST(HandoverCopyTest, StreamsExactlyTheRangeAtEveryAlignment) {
+TEST(HandoverCopyTest, CopiesExactlyTheRangeAtEveryAlignment) {
   std::vector<std::byte> source(300);
   for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i | 1);
   for (size_t offset = 0; offset < kCacheLine; ++offset) {
-    for (const size_t size : {0, 1, 63, 64, 65, 200, 300}) {
-      std::vector<std::byte> copied(400);
-      std::vector<std::byte> expected = copied;
+    for (const size_t size : {0, 1, 17, 63, 64, 65, 128, 129, 200, 300}) {
+      std::vector<std::byte> expected(400);
       std::copy_n(source.begin(), size, &expected[offset]);
-      HandoverCopy::Stream(&copied[offset], source.data(), size);
-      ASSERT_EQ(copied, expected) << size << " bytes at " << offset;
+      for (const auto copy : {HandoverCopy::Stream, CopyArrival}) {
+        std::vector<std::byte> copied(expected.size());
+        copy(&copied[offset], source.data(), size);
+        ASSERT_EQ(copied, expected) << size << " bytes at " << offset;
+      }
     }
   }
 }

@@ -54,10 +54,13 @@ Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& opt
 }
 
 void Engine::StartSend(PeerState& peer, Op& send) {
-  const bool first = peer.waiting.empty() && peer.requests.empty();
   send.stage = Op::Stage::kWaiting;
   peer.waiting.PushBack(send);
-  if (!first || !Announce(peer, send)) Stall(peer);
+  // Earlier ones too, or a stream that once found the channel full would stand still until it
+  // polls.
+  while (!peer.waiting.empty() && peer.requests.empty() && Announce(peer, *peer.waiting.first()))
+    continue;
+  if (!peer.waiting.empty()) Stall(peer);
 }
 
 void Engine::Stall(PeerState& peer) {

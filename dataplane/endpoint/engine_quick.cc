@@ -217,8 +217,8 @@ template <uint8_t kFlags>
       BatchLimit(LocalChannel::kBatchRecords));
 }
 
-// Delivers messages of one kind for as long as the oldest receive takes each whole. Their entries
-// go straight to the program, and the books are done once for all of them.
+// Delivers one-line messages of one kind for as long as the oldest receive takes each whole. Their
+// entries go straight to the program, and the books are done once for all of them.
 template <uint8_t kFlags>
 [[gnu::noinline, gnu::flatten]] size_t Engine::DrainKindInto(LocalChannel& channel,
                                                              std::span<Completion> completions) {
@@ -231,29 +231,29 @@ template <uint8_t kFlags>
   Completion* entry = completions.data();
   const Completion* const end = entry + completions.size();
   uint64_t bytes = 0;
-  const size_t count = channel.DrainWhile([&](RecordKind kind, ConstBytes record) {
-    if (kind != MessageKind(kFlags) || receive == nullptr || entry == end) return false;
-    // A record that is too short for its head gets a size that no message has.
+  const auto wanted = [&] { return receive != nullptr && entry != end; };
+  const size_t count = channel.DrainLines(MessageKind(kFlags), wanted, [&](ConstBytes record) {
+    // A record that is too short for its head gets a size that no line has.
     const size_t size = record.size() - kHeadBytes;
     uint64_t tag = 0;
-    if (size > kEagerLimit || !Take(record, tag) || size > receive->buffer_size ||
+    std::memcpy(&tag, record.data(), sizeof tag);
+    if (size > RingMemory::kLineBytes || size > receive->buffer_size ||
         !Matcher::Takes(*receive, peer.handle, tag) || !receive->plain || !receive->report ||
         !entry->status.ok()) [[unlikely]] {
       return false;
     }
-    std::byte* const buffer = receive->buffer;
     StartEntry(*entry, Operation::kReceive, receive->context, &peer,
                (kFlags & MessageFlags::kTagged) != 0, kHasData);
     entry->size = entry->message_size = size;
     entry->tag = tag;
-    entry->buffer = buffer;
-    if (kHasData) std::memcpy(&entry->data, record.data(), 8);
+    entry->buffer = receive->buffer;
+    if (kHasData) std::memcpy(&entry->data, record.data() + sizeof tag, 8);
     ++entry;
     bytes += size;
+    CopyFewBytes(receive->buffer, record.data() + kHeadBytes, size);
     if (receive->peer.generation != 0) --peer.unfinished_receives;
     Op* next = std::exchange(receive->links, {}).next;
     ops_.Release(*std::exchange(receive, next));
-    CopyArrival(buffer, record.data() + kHeadBytes - 8, size);
     return true;
   });
   if (count == 0) return 0;
@@ -285,7 +285,6 @@ template <uint8_t kFlags>
   size_t work = 0;
   for (LocalChannel* channel : paired_.polled()) {
     if (!channel->HasRecord()) continue;
-    channel->ExpectToAnswer();
     // No entry may pass one that is in the queue.
     const bool direct =
         queue.size() == 0 && receives.queue == &queue && receives.counter == nullptr;

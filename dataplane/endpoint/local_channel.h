@@ -29,20 +29,15 @@ class LocalChannel final : public Channel {
   int socket() const { return pairing_.socket.get(); }
 
   bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
-  // A peer whose last record we answered is likely to get an answer to this one. Its line can
-  // cross while the program makes that.
-  void ExpectToAnswer() const {
-    if (pacer_.answered() && reader_.NextIsOneLine()) writer_.ClaimNext();
-  }
   static constexpr size_t kBatchRecords = 64;
   // Passes up to `most` records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
   // Returns their number.
   template <typename Deliver>
   size_t Drain(Deliver deliver, size_t most = kBatchRecords);
-  // The same for as long as take(kind, record) takes them, which must not use the channel. A record
-  // that it declines stays in the ring.
-  template <typename Take>
-  size_t DrainWhile(Take take);
+  // The same for records of one kind and one line, for as long as wanted() and then take(record)
+  // are true. Neither may use the channel. A record that is declined stays in the ring.
+  template <typename Wanted, typename Take>
+  size_t DrainLines(RecordKind kind, Wanted wanted, Take take);
   // The kind of the record that HasRecord has seen. The peer may change it at any time.
   RecordKind NextKind() const { return static_cast<RecordKind>(reader_.NextKind()); }
   PeerState& peer() const { return peer_; }
@@ -185,20 +180,24 @@ size_t LocalChannel::Drain(Deliver deliver, size_t most) {
   return count;
 }
 
-template <typename Take>
-size_t LocalChannel::DrainWhile(Take take) {
+template <typename Wanted, typename Take>
+size_t LocalChannel::DrainLines(RecordKind kind, Wanted wanted, Take take) {
   // A copy stays in registers.
   RingReader reader = reader_;
-  size_t count = 0;
-  RingRecord record;
-  bool more = false;
-  for (;; ++count) {
-    more = reader.Peek(record) == RingReader::Peeked::kRecord;
-    if (!more || !take(static_cast<RecordKind>(record.kind), record.payload)) break;
-    reader.Pop(record);
+  ConstBytes record;
+  if (!wanted() || !reader.PeekLine(static_cast<uint8_t>(kind), record)) return 0;
+  // A peer that got an answer last time is likely to get one now, and its line can cross meanwhile.
+  if (pacer_.answered()) writer_.ClaimNext();
+  bool caught_up = false;
+  while (!caught_up && take(record)) {
+    reader.PopLine();
+    // A look at the next line would wait for the writer's core.
+    if (!wanted()) break;
+    caught_up = !reader.PeekLine(static_cast<uint8_t>(kind), record);
   }
-  if (count == 0) return 0;
-  OnRead(std::exchange(reader_, reader).position(), count, !more);
+  const uint64_t start = std::exchange(reader_, reader).position();
+  const size_t count = (reader.position() - start) / kCacheLine;
+  if (count != 0) OnRead(start, count, caught_up);
   return count;
 }
 

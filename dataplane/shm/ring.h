@@ -12,6 +12,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <new>
@@ -33,6 +34,8 @@ struct RingMemory {
   RingCursor* cursor = nullptr;
 
   static constexpr size_t kHeaderBytes = 8;
+  // The longest payload that shares one cache line with its header.
+  static constexpr size_t kLineBytes = kCacheLine - kHeaderBytes;
 
   // The room that a payload takes in the ring.
   static constexpr size_t Footprint(size_t size) {
@@ -81,11 +84,6 @@ class RingReader {
   }
   uint8_t NextKind() const { return memory_.Header(position_).load(std::memory_order_relaxed); }
 
-  bool NextIsOneLine() const {
-    return static_cast<uint32_t>(memory_.Header(position_).load(std::memory_order_relaxed)) >> 8 <=
-           kCacheLine - RingMemory::kHeaderBytes;
-  }
-
   // Shows the next record, which stays valid until Release.
   Peeked Peek(RingRecord& record) {
     for (;;) {
@@ -105,6 +103,19 @@ class RingReader {
     }
   }
 
+  // The same, if the next record is of this kind and fits one line.
+  bool PeekLine(uint8_t kind, ConstBytes& payload) const {
+    const std::atomic<uint64_t>& header = memory_.Header(position_);
+    // Another stamp or kind makes this huge.
+    const uint64_t size = std::rotr(header.load(std::memory_order_acquire) ^
+                                        (uint64_t{RingMemory::Stamp(position_)} << 32 | kind),
+                                    8);
+    if (size > RingMemory::kLineBytes) return false;
+    payload = {reinterpret_cast<const std::byte*>(&header + 1), size};
+    return true;
+  }
+  void PopLine() { position_ += kCacheLine; }
+
   // Steps past the record that Peek showed.
   void Pop(const RingRecord& record) { position_ += RingMemory::Footprint(record.payload.size()); }
 
@@ -123,8 +134,7 @@ class RingReader {
 
 class RingWriter {
  public:
-  // The longest payload that shares one cache line with its header.
-  static constexpr size_t kLineBytes = kCacheLine - RingMemory::kHeaderBytes;
+  static constexpr size_t kLineBytes = RingMemory::kLineBytes;
 
   RingWriter() = default;
   // For a ring that has never been written.

@@ -21,7 +21,8 @@ class ChannelEvents {
  public:
   // `record` is untrusted and may change under the reader. False asks to end the batch, because
   // the program has receives to post before more messages come.
-  virtual bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) = 0;
+  virtual bool OnRecord(PeerState& peer, Transport transport, RecordKind kind,
+                        ConstBytes record) = 0;
   // The peer has answered, for the first time or since it was out of reach.
   virtual void OnPeerHeard(PeerState& peer) = 0;
   // The peer cannot be reached now. Its operations fail, and it may be tried again.

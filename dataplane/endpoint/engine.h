@@ -294,7 +294,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   template <uint8_t kFlags>
   std::optional<bool> TryDeliver(PeerState& peer, Transport transport, ConstBytes record);
   bool DispatchQuickly(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record);
-  bool OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) override;
+  bool OnRecord(PeerState& peer, Transport transport, RecordKind kind, ConstBytes record) override;
 
   // engine_send.cc.
 

@@ -205,8 +205,9 @@ template <uint8_t kFlags>
   return more ? *more : Dispatch(peer, transport, kind, record);
 }
 
-[[gnu::flatten]] bool Engine::OnRecord(PeerState& peer, RecordKind kind, ConstBytes record) {
-  return DispatchQuickly(peer, peer.channel->transport(), kind, record);
+[[gnu::flatten]] bool Engine::OnRecord(PeerState& peer, Transport transport, RecordKind kind,
+                                       ConstBytes record) {
+  return DispatchQuickly(peer, transport, kind, record);
 }
 
 [[gnu::noinline, gnu::flatten]] size_t Engine::Drain(LocalChannel& channel) {

@@ -133,7 +133,8 @@ LocalChannel::Health LocalChannel::CheckSocket() {
   if (reader_.position() == 0 && !open_ && !Open()) return Health::kNeverJoined;
   // One lap at most: a peer that only shut its socket could write for ever.
   const uint64_t start = reader_.position();
-  const auto deliver = std::bind_front(&ChannelEvents::OnRecord, &events_, std::ref(peer_));
+  const auto deliver =
+      std::bind_front(&ChannelEvents::OnRecord, &events_, std::ref(peer_), Transport::kShm);
   while (reader_.position() - start < PairLayout::kRingBytes && Drain(deliver) != 0) continue;
   return Health::kDead;
 }

@@ -109,7 +109,7 @@ bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
     return false;
   }
   Keep(kind, head, rest);
-  TransmitNext();
+  TransmitNext(kind, head.size() + rest.size());
   uplink_.doorbell().RingIfAsleep();
   return true;
 }
@@ -142,18 +142,17 @@ ChannelHeader RemoteChannel::Header(uint8_t kind, uint8_t flags) const {
           .acknowledged = expected_};
 }
 
-bool RemoteChannel::TransmitNext() {
-  const Kept head = KeptAt(kept_, transmitted_at_);
-  const size_t since_asking = bytes_since_asking_ + Cost(head.size);
+bool RemoteChannel::TransmitNext(RecordKind kind, size_t size) {
+  const size_t since_asking = bytes_since_asking_ + Cost(size);
   const bool ask = since_asking >= window_ / 4;
-  if (!uplink_.ring().Write(UplinkKind::kData,
-                            Header(static_cast<uint8_t>(head.kind), ask ? kAcknowledgeNow : 0),
-                            {kept_.data() + transmitted_at_ + sizeof head, head.size})) {
+  const auto header = [&] { return Header(static_cast<uint8_t>(kind), ask ? kAcknowledgeNow : 0); };
+  if (!uplink_.ring().WriteMade(UplinkKind::kData, header,
+                                {kept_.data() + transmitted_at_ + sizeof(Kept), size})) {
     return false;
   }
   bytes_since_asking_ = ask ? 0 : since_asking;
   expected_as_told_ = expected_;
-  transmitted_at_ += sizeof head + head.size;
+  transmitted_at_ += sizeof(Kept) + size;
   ++transmitted_;
   return true;
 }
@@ -168,7 +167,8 @@ void RemoteChannel::Owe(uint8_t flags) {
   // OnRouteUp starts over.
   if (route_.id == 0) return true;
   while (transmitted_ != next_) {
-    if (!TransmitNext()) return false;
+    const Kept head = KeptAt(kept_, transmitted_at_);
+    if (!TransmitNext(head.kind, head.size)) return false;
   }
   if (!signal_owed_) return true;
   const Signal signal{std::max(granted_, kFirstWindow), replay_round_, probed_sequence_,
@@ -195,14 +195,18 @@ void RemoteChannel::RestartProbes() {
   next_probe_ = kNever;
 }
 
-void RemoteChannel::OnHeader(const ChannelHeader& header) {
+[[gnu::always_inline]] inline void RemoteChannel::OnHeader(const ChannelHeader& header) {
   if (!in_touch_) [[unlikely]] {
     in_touch_ = true;
     events_.OnPeerHeard(peer_);
   }
   their_pressure_ = std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
-  if (!Before(acknowledged_, header.acknowledged) || Before(next_, header.acknowledged)) return;
-  for (; acknowledged_ != header.acknowledged; ++acknowledged_) {
+  if (Before(acknowledged_, header.acknowledged)) OnAcknowledged(header.acknowledged);
+}
+
+[[gnu::noinline]] void RemoteChannel::OnAcknowledged(uint32_t until) {
+  if (Before(next_, until)) return;
+  for (; acknowledged_ != until; ++acknowledged_) {
     const Kept head = KeptAt(kept_, acknowledged_at_);
     acknowledged_at_ += sizeof head + head.size;
     in_flight_bytes_ -= Cost(head.size);
@@ -226,7 +230,7 @@ bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
   if (header.sequence != expected_) return true;
   ++expected_;
   heard_ = true;
-  return events_.OnRecord(peer_, static_cast<RecordKind>(header.kind), record);
+  return events_.OnRecord(peer_, route_.transport, static_cast<RecordKind>(header.kind), record);
 }
 
 void RemoteChannel::Refuse(RingWriter& ring, ChannelHeader signal) {

@@ -74,9 +74,10 @@ class RemoteChannel final : public Channel {
 
   bool MaySend(size_t size, size_t beyond_window);
   void Keep(RecordKind kind, ConstBytes head, ConstBytes rest);
-  bool TransmitNext();
+  bool TransmitNext(RecordKind kind, size_t size);
   ChannelHeader Header(uint8_t kind, uint8_t flags) const;
   void OnHeader(const ChannelHeader& header);
+  void OnAcknowledged(uint32_t until);
   void Owe(uint8_t flags);
   void Rewind();
   void RestartProbes();

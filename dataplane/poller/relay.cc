@@ -58,8 +58,9 @@ bool Place(Uplink& to, PeerGateway& peer, const ChannelMessage& message, ConstBy
   }
   Flow* flow = route->UseFlow(message.source);
   const bool is_data = message.type == MessageType::kData;
-  if (flow == nullptr || !to.Deliver(is_data ? UplinkKind::kData : UplinkKind::kSignal,
-                                     HeaderOf(message, route->id), payload)) {
+  const auto header = [&] { return HeaderOf(message, route->id); };
+  if (flow == nullptr ||
+      !to.Deliver(is_data ? UplinkKind::kData : UplinkKind::kSignal, header, payload)) {
     return false;
   }
   if (is_data) flow->OnPlaced(message.sequence);

@@ -112,11 +112,11 @@ class Uplink {
   }
 
   // Writes a kData or kSignal. False if it would overtake a notice, or there is no room.
-  [[gnu::always_inline]] bool Deliver(UplinkKind kind, const ChannelHeader& header,
-                                      ConstBytes payload) {
+  template <typename MakeHeader>
+  bool Deliver(UplinkKind kind, MakeHeader make_header, ConstBytes payload) {
     if (!notices_.empty()) return false;
     if (kind == UplinkKind::kSignal && down_.Unread() >= kRoomForSignals) return false;
-    if (!down_.Write(kind, header, payload)) return false;
+    if (!down_.WriteMade(kind, make_header, payload)) return false;
     MarkNews();
     return true;
   }

@@ -174,15 +174,22 @@ class RingWriter {
   // Copies a struct and the bytes after it into one record. False if the ring is full.
   template <typename Kind, WireStruct T>
   [[nodiscard, gnu::always_inline]] bool Write(Kind kind, const T& head, ConstBytes tail = {}) {
-    const size_t size = sizeof head + tail.size();
+    return WriteMade(
+        kind, [&] { return head; }, tail);
+  }
+
+  // The same, with the struct made in place. A copy of one that was just put together would wait
+  // for the stores of its fields.
+  template <typename Kind, typename MakeHead, WireStruct T = std::invoke_result_t<MakeHead>>
+  [[nodiscard, gnu::always_inline]] bool WriteMade(Kind kind, MakeHead make_head, ConstBytes tail) {
+    static_assert(alignof(T) <= RingMemory::kHeaderBytes);
+    const size_t size = sizeof(T) + tail.size();
     std::byte* room = size <= kLineBytes ? ReserveLine() : nullptr;
     if (room == nullptr) [[unlikely]] {
-      return WriteAny(static_cast<uint8_t>(kind), AsBytes(head), tail);
+      return WriteAny(static_cast<uint8_t>(kind), AsBytes(make_head()), tail);
     }
-    // Field by field: a wide copy of a struct that was just put together waits for its stores.
-    static_assert(alignof(T) <= RingMemory::kHeaderBytes);
-    new (room) T(head);
-    CopyFewBytes(room + sizeof head, tail.data(), tail.size());
+    new (room) T(make_head());
+    CopyFewBytes(room + sizeof(T), tail.data(), tail.size());
     CommitLine(room, static_cast<uint8_t>(kind), size);
     return true;
   }

@@ -43,14 +43,18 @@ bool Idler::YieldUnasked(Instant now) {
 void Idler::YieldAndLearn(Instant before) {
   sched_yield();
   last_yield_ = Now();
-  const bool costly = last_yield_ - before >= kCostlyYield;
-  costly_yields_ = (costly_yields_ << 1 | (costly ? 1 : 0)) & kRecentYields;
-  if (costly && std::popcount(costly_yields_) >= kCostlyYieldsBeforeSleeping) {
-    sleep_at_once_until_ = last_yield_ + kSleepAtOnce;
+  const Duration away = last_yield_ - before;
+  if (away < kLonelyYield) {
+    // It says nothing of the cost: the scheduler ignores yields until we have had our share.
+    if (++lonely_yields_ >= kLonelyYieldsBeforeSpinning) spin_passes_ = kSpinPasses;
+  } else {
+    lonely_yields_ = spin_passes_ = 0;
+    const bool costly = away >= kCostlyYield;
+    costly_yields_ = (costly_yields_ << 1 | (costly ? 1 : 0)) & kRecentYields;
+    if (costly && std::popcount(costly_yields_) >= kCostlyYieldsBeforeSleeping) {
+      sleep_at_once_until_ = last_yield_ + kSleepAtOnce;
+    }
   }
-  lonely_yields_ = last_yield_ - before < kLonelyYield ? lonely_yields_ + 1 : 0;
-  if (lonely_yields_ == 0) spin_passes_ = 0;
-  if (lonely_yields_ >= kLonelyYieldsBeforeSpinning) spin_passes_ = kSpinPasses;
   share_at_ = last_yield_ + (spin_passes_ == 0 ? kShareInCompany : kShareAlone);
 }
 

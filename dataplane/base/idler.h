@@ -50,7 +50,7 @@ class Idler {
   uint32_t idle_passes_ = 0;
   uint32_t spin_passes_ = kSpinPasses;
   uint32_t lonely_yields_ = 0;
-  uint32_t costly_yields_ = 0;  // One bit for each recent yield.
+  uint32_t costly_yields_ = 0;  // One bit for each recent yield that ran another thread.
   Instant sleep_at_once_until_;
   Instant share_at_;
   Instant idle_since_;

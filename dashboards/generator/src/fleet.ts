@@ -1,21 +1,16 @@
 // All gateways: which node or tenant to look at.
 import * as units from "@grafana/grafana-foundation-sdk/units";
 
+import { fabricAndPod, gatewayScope } from "./gateways";
 import * as health from "./health";
 import { TO_NODE, UID } from "./links";
 import { page } from "./page";
 import { figure, graph, list } from "./panels";
-import { JOB, STARTED, type Scope, lines, max, rate, select, sum } from "./promql";
+import { JOB, STARTED, lines, max, rate, select, sum } from "./promql";
+import * as sections from "./sections";
 import * as shared from "./shared";
 
-const ofNodes = `${JOB}, node=~"$node"`;
-const ofFabrics = `${ofNodes}, fabric=~"$fabric"`;
-const scope: Scope = {
-  node: ofNodes,
-  fabric: ofFabrics,
-  domain: ofFabrics,
-  endpoint: `${ofFabrics}, pod=~"$pod"`,
-};
+const scope = gatewayScope('node=~"$node"');
 
 const down = `${select("up", scope.node)} == bool 0`;
 
@@ -77,31 +72,13 @@ export const fleet = page({
   description: "All gateways: whether they are healthy, who moves what, and where it is slow.",
   variables: [
     { name: "node", description: "The gateways to show", series: select("up", JOB) },
-    {
-      name: "fabric",
-      description: "The tenants to show",
-      series: select("weft_domain_endpoints", scope.node),
-    },
-    {
-      name: "pod",
-      description: "Narrows the panels of pods and of waiting senders",
-      series: select("weft_endpoint_peers", scope.fabric),
-    },
+    ...fabricAndPod(scope, "The tenants to show"),
   ],
   sections: [
     {
       title: "Is it healthy?",
       lines: [
-        [
-          gatewaysDown,
-          health.unreachablePeers(scope),
-          health.fallbacks(scope),
-          health.errors(scope),
-          health.longestStall(scope),
-          health.busiestPoller(scope),
-          health.fullestQuota(scope),
-          health.unappliedManifests(scope),
-        ],
+        [gatewaysDown, ...health.figures(scope), health.unappliedManifests(scope)],
         [health.alerts('node=~"$node"'), nodes],
       ],
     },
@@ -126,10 +103,7 @@ export const fleet = page({
         ],
       ],
     },
-    {
-      title: "Errors",
-      lines: [[shared.errorsByCause(scope, ["fabric"]), shared.refusals(scope, ["fabric"])]],
-    },
+    sections.errors(scope, ["fabric"]),
     {
       title: "Back-pressure",
       lines: [
@@ -141,19 +115,8 @@ export const fleet = page({
         [shared.stalls(scope)],
       ],
     },
-    {
-      title: "Retransmissions",
-      lines: [
-        [
-          shared.retransmissions(scope, ["node", "peer"]),
-          shared.deviceRetransmissions(scope, ["node", "device"]),
-        ],
-      ],
-    },
-    {
-      title: "Quotas",
-      lines: [[shared.quotas(scope, ["fabric"]), shared.throttling(scope, ["fabric"])]],
-    },
+    sections.retransmissions(scope, ["node"]),
+    sections.quotas(scope, ["fabric"]),
     { title: "Transport", lines: [[shared.transports(scope), connections, fallbacks]] },
   ],
 });

@@ -6,7 +6,7 @@ import { type Panel, figure, list } from "./panels";
 import { type Scope, max, rate, select, sum } from "./promql";
 import { QUOTA_LIMIT, SATURATED, STUCK_SECONDS, pollerLoad, quotaUse } from "./shared";
 
-export function unreachablePeers(scope: Scope): Panel {
+function unreachablePeers(scope: Scope): Panel {
   return figure({
     title: "Unreachable peers",
     description:
@@ -17,7 +17,7 @@ export function unreachablePeers(scope: Scope): Panel {
   });
 }
 
-export function fallbacks(scope: Scope): Panel {
+function fallbacks(scope: Scope): Panel {
   return figure({
     title: "Fallbacks",
     description:
@@ -28,7 +28,7 @@ export function fallbacks(scope: Scope): Panel {
   });
 }
 
-export function longestStall(scope: Scope): Panel {
+function longestStall(scope: Scope): Panel {
   return figure({
     title: "Longest stall",
     description:
@@ -41,7 +41,7 @@ export function longestStall(scope: Scope): Panel {
   });
 }
 
-export function errors(scope: Scope): Panel {
+function errors(scope: Scope): Panel {
   return figure({
     title: "Errors",
     description: "Operations that were refused or failed, each second, in whole domains.",
@@ -51,7 +51,7 @@ export function errors(scope: Scope): Panel {
   });
 }
 
-export function busiestPoller(scope: Scope): Panel {
+function busiestPoller(scope: Scope): Panel {
   return figure({
     title: "Poller load",
     description:
@@ -64,7 +64,7 @@ export function busiestPoller(scope: Scope): Panel {
   });
 }
 
-export function fullestQuota(scope: Scope): Panel {
+function fullestQuota(scope: Scope): Panel {
   return figure({
     title: "Fullest quota",
     description: "The largest share in use of any quota of a fabric or a domain.",
@@ -73,6 +73,18 @@ export function fullestQuota(scope: Scope): Panel {
     warn: 0.75,
     bad: QUOTA_LIMIT,
   });
+}
+
+/** The figures that every dashboard has. */
+export function figures(scope: Scope): Panel[] {
+  return [
+    unreachablePeers(scope),
+    fallbacks(scope),
+    errors(scope),
+    longestStall(scope),
+    busiestPoller(scope),
+    fullestQuota(scope),
+  ];
 }
 
 export function unappliedManifests(scope: Scope): Panel {

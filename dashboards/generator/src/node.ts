@@ -1,22 +1,16 @@
 // One gateway and its devices.
 import * as units from "@grafana/grafana-foundation-sdk/units";
 
+import { fabricAndPod, gatewayScope } from "./gateways";
 import * as health from "./health";
 import { UID } from "./links";
 import { page } from "./page";
 import { figure, graph, list } from "./panels";
-import { JOB, type Scope } from "./promql";
-import { lines, max, quantile, rate, select, share, sum, top, topSums } from "./promql";
+import { JOB, lines, max, quantile, rate, select, share, sum, top, topSums } from "./promql";
+import * as sections from "./sections";
 import * as shared from "./shared";
 
-const ofNode = `${JOB}, node="$node"`;
-const ofFabrics = `${ofNode}, fabric=~"$fabric"`;
-const scope: Scope = {
-  node: ofNode,
-  fabric: ofFabrics,
-  domain: ofFabrics,
-  endpoint: `${ofFabrics}, pod=~"$pod"`,
-};
+const scope = gatewayScope('node="$node"');
 
 const level = (metric: string) => sum([], select(metric, scope.node));
 const byDevice = (expr: string) => sum(["device"], expr);
@@ -177,31 +171,13 @@ export const node = page({
   description: "One gateway: its tenants, its pollers, its peers and its EFA devices.",
   variables: [
     { name: "node", description: "The gateway to show", series: select("up", JOB), single: true },
-    {
-      name: "fabric",
-      description: "The tenants to show. Pollers and devices serve all",
-      series: select("weft_domain_endpoints", scope.node),
-    },
-    {
-      name: "pod",
-      description: "Narrows the panels of pods and of waiting senders",
-      series: select("weft_endpoint_peers", scope.fabric),
-    },
+    ...fabricAndPod(scope, "The tenants to show. Pollers and devices serve all"),
   ],
   sections: [
     {
       title: "Is it healthy?",
       lines: [
-        [
-          gatewayDown,
-          rails,
-          health.unreachablePeers(scope),
-          health.fallbacks(scope),
-          health.errors(scope),
-          health.longestStall(scope),
-          health.busiestPoller(scope),
-          health.fullestQuota(scope),
-        ],
+        [gatewayDown, rails, ...health.figures(scope)],
         [health.alerts('node="$node"'), devices],
       ],
     },
@@ -233,10 +209,7 @@ export const node = page({
         ],
       ],
     },
-    {
-      title: "Errors",
-      lines: [[shared.errorsByCause(scope, ["fabric"]), shared.refusals(scope, ["fabric"])]],
-    },
+    sections.errors(scope, ["fabric"]),
     {
       title: "Back-pressure",
       lines: [
@@ -249,16 +222,8 @@ export const node = page({
         [shared.stalls(scope)],
       ],
     },
-    {
-      title: "Retransmissions",
-      lines: [
-        [shared.retransmissions(scope, ["peer"]), shared.deviceRetransmissions(scope, ["device"])],
-      ],
-    },
-    {
-      title: "Quotas",
-      lines: [[shared.quotas(scope, ["fabric"]), shared.throttling(scope, ["fabric"]), memory]],
-    },
+    sections.retransmissions(scope, []),
+    sections.quotas(scope, ["fabric"], memory),
     {
       title: "Transport",
       lines: [[shared.transports(scope), readFallbacks], [shared.connections(scope)]],

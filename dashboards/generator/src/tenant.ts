@@ -6,6 +6,7 @@ import { TO_NODE, UID } from "./links";
 import { page } from "./page";
 import { type Panel, figure, graph } from "./panels";
 import { JOB, type Scope, quantile, rate, select, sum, topSums } from "./promql";
+import * as sections from "./sections";
 import * as shared from "./shared";
 
 const ofNodes = `${JOB}, node=~"$node"`;
@@ -166,16 +167,7 @@ export const tenant = page({
     {
       title: "Is it healthy?",
       lines: [
-        [
-          health.unreachablePeers(scope),
-          health.fallbacks(scope),
-          health.errors(scope),
-          health.longestStall(scope),
-          health.busiestPoller(scope),
-          health.fullestQuota(scope),
-          tailLatency,
-          endpoints,
-        ],
+        [...health.figures(scope), tailLatency, endpoints],
         // An alert without a fabric is about a whole node, and so about this tenant too.
         [health.alerts('node=~"$node", fabric=~"$fabric|"')],
       ],
@@ -216,19 +208,8 @@ export const tenant = page({
         [unexpected, unexpectedBytes, shared.pollers(scope)],
       ],
     },
-    {
-      title: "Retransmissions",
-      lines: [
-        [
-          shared.retransmissions(scope, ["node", "peer"]),
-          shared.deviceRetransmissions(scope, ["node", "device"]),
-        ],
-      ],
-    },
-    {
-      title: "Quotas",
-      lines: [[shared.quotas(scope, ["node"]), shared.throttling(scope, ["node"]), registered]],
-    },
+    sections.retransmissions(scope, ["node"]),
+    sections.quotas(scope, ["node"], registered),
     {
       title: "Transport",
       lines: [[shared.transports(scope), endpointTransports], [shared.connections(scope)]],

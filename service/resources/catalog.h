@@ -108,6 +108,7 @@ class Catalog {
 
   // Fixed once it is restored.
   bool dev = false;
+  uint64_t lockable_bytes = UINT64_MAX;
   std::string gateway_id;
   std::unique_ptr<Dataplane> dataplane;
   std::shared_ptr<MemoryPool> pool;

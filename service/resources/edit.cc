@@ -87,7 +87,10 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
       return Error(kFailedPrecondition, Describe(entry->parent->name),
                    " is temporary, so nothing can be provisioned in it");
     }
-    if (quota == Quota::kEnforced) WEFT_RETURN_IF_ERROR(CheckQuotas(*entry, UsageOf(*entry)));
+    if (quota == Quota::kEnforced) {
+      WEFT_RETURN_IF_ERROR(CheckQuotas(*entry, UsageOf(*entry)));
+      WEFT_RETURN_IF_ERROR(CheckLockable(catalog_, *entry, UsageOf(*entry).registered_bytes));
+    }
     Charge(*entry, UsageOf(*entry));
   }
   table.emplace(entry->name, entry);
@@ -102,6 +105,7 @@ absl::Status Edit::Enlarge(Entry& region, uint64_t size) {
   if (region.stage != Entry::Stage::kClaimed) return DeletedMeanwhile(region);
   const Usage more{.registered_bytes = size - region.usage.registered_bytes};
   WEFT_RETURN_IF_ERROR(CheckQuotas(region, more));
+  WEFT_RETURN_IF_ERROR(CheckLockable(catalog_, region, size));
   Charge(region, more);
   std::get<v1::Region>(region.resource).set_size_bytes(size);
   return absl::OkStatus();

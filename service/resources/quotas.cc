@@ -140,6 +140,19 @@ absl::Status CheckQuotas(const Entry& entry, const Usage& more) {
   return absl::OkStatus();
 }
 
+absl::Status CheckLockable(const Catalog& catalog, const Entry& entry, uint64_t bytes) {
+  if (bytes <= catalog.lockable_bytes ||
+      (catalog.DescribeFabric(entry.fabric()).transports & TransportBit(Transport::kEfa)) == 0) {
+    return absl::OkStatus();
+  }
+  return Error(kResourceExhausted, Describe(entry.name), " needs ", text::FormatSize(bytes),
+               ", and the gateway's memlock limit (RLIMIT_MEMLOCK) lets it register ",
+               text::FormatSize(catalog.lockable_bytes),
+               " with its EFA devices: start weftd after `ulimit -l unlimited` or with "
+               "LimitMEMLOCK=infinity, "
+               "or leave efa out of the fabric's transport policy");
+}
+
 void Charge(Entry& entry, const Usage& more) { Adjust(entry, more, std::plus<>()); }
 void Refund(Entry& entry, Usage less) { Adjust(entry, less, std::minus<>()); }
 

@@ -18,6 +18,8 @@ QuotaUsage DescribeQuota(const Entry& scope);
 
 // RESOURCE_EXHAUSTED, naming the limit, if the entry's domain or fabric has no room for `more`.
 absl::Status CheckQuotas(const Entry& entry, const Usage& more);
+// The same, if the devices of the entry's fabric could never register that many bytes.
+absl::Status CheckLockable(const Catalog& catalog, const Entry& entry, uint64_t bytes);
 // Each changes the usage of the entry and of all that hold it.
 void Charge(Entry& entry, const Usage& more);
 void Refund(Entry& entry, Usage less);

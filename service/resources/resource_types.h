@@ -21,6 +21,8 @@ struct ResourceOptions {
   std::string state_dir;             // Must exist. Holds resources.db and reservations.db.
   std::string region_dir;            // For retained regions. Made if it is missing.
   uint64_t region_budget_bytes = 0;  // For provisioned regions. 0: half the memory we may use.
+  // The most that the memlock limit lets the gateway register with all EFA devices that read.
+  uint64_t lockable_bytes = UINT64_MAX;
   // Makes default/default if it is missing, gives fabrics with no secret a well-known one, and
   // opens domains with neither a token nor user ids to every program.
   bool dev = false;

@@ -181,6 +181,7 @@ absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& o
                                                         std::unique_ptr<Dataplane> dataplane) {
   auto catalog = std::make_unique<Catalog>();
   catalog->dev = options.dev;
+  catalog->lockable_bytes = options.lockable_bytes;
   catalog->dataplane = std::move(dataplane);
   std::string last_boot;
   WEFT_RETURN_IF_ERROR(

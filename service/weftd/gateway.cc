@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
@@ -35,6 +37,14 @@ IpPort AddressToAdvertise(const Settings& settings) {
 
 bool WantsSeal(const Settings& settings) {
   return settings.seal == SealMode::kAuto ? settings.tls() : settings.seal == SealMode::kOn;
+}
+
+// Each device is charged for the same pages again.
+uint64_t LockableBytes(const Discovery& rdma) {
+  const uint64_t readers = std::ranges::count_if(
+      rdma.devices, [](const auto& device) { return device->info().can_read(); });
+  const std::optional<uint64_t> limit = MemlockLimit();
+  return limit && readers != 0 ? *limit / readers : UINT64_MAX;
 }
 
 void LogDevices(const Discovery& rdma) {
@@ -131,6 +141,7 @@ absl::Status Gateway::StartDataplane() {
   const ResourceOptions options{.state_dir = settings_.state_dir,
                                 .region_dir = settings_.region_dir,
                                 .region_budget_bytes = settings_.region_budget,
+                                .lockable_bytes = LockableBytes(poller_->rdma_devices()),
                                 .dev = settings_.dev};
   WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *poller_));
   collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);

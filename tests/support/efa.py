@@ -9,6 +9,7 @@ assert b.counters().region_read_bytes >= size
 """
 
 import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
@@ -157,3 +158,9 @@ class EfaModel:
     def instance(self, on: Host = LOCAL, **profile: Unpack[Profile]) -> EfaInstance:
         self._instances += 1
         return EfaInstance(self._directory, self._instances - 1, self._seed, profile, on)
+
+
+def with_memlock(limit: int) -> Host:
+    """A host whose programs the limit binds, even when they are root's."""
+    host = LOCAL.within("prlimit", f"--memlock={limit}")
+    return host.within("setpriv", "--bounding-set=-ipc_lock") if os.geteuid() == 0 else host

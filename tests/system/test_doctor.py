@@ -1,14 +1,13 @@
 """weftctl doctor, on healthy and on broken nodes and networks."""
 
 import json
-import os
 import re
 import signal
 
 import pytest
 
 from support import LOCAL, free_port
-from support.efa import EfaModel
+from support.efa import EfaModel, with_memlock
 from support.efa_nodes import set_policy
 
 CHECK_FAILED = 7
@@ -38,12 +37,6 @@ def only(checks, name, result=None):
 
 def failures(checks):
     return [check for check in checks if check["result"] == "failed"]
-
-
-def with_memlock(limit):
-    """A host whose programs the limit binds, even when they are root's."""
-    host = LOCAL.within("prlimit", f"--memlock={limit}")
-    return host.within("setpriv", "--bounding-set=-ipc_lock") if os.geteuid() == 0 else host
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from support import ROOT, wait_until
-from support.efa_nodes import check_region, copy_region, fill_region, peer_of
+from support.efa import EfaModel, with_memlock
+from support.efa_nodes import check_region, copy_region, fill_region, peer_of, set_policy
 from support.traffic import KINDS, MIB, name_from, start_traffic
 
 STRICT = "shm,efa"
@@ -109,14 +110,29 @@ def test_reads_span_registrations_that_the_device_splits(testbed, efa_nodes, see
 
 @pytest.mark.parametrize("short", ["source", "target"])
 def test_a_copy_beyond_the_memlock_limit_uses_sends_and_says_so(testbed, efa_nodes, seed, short):
-    limited, other = efa_nodes.start(memlock=32 * MIB), efa_nodes.start()
+    limited, other = efa_nodes.start(memlock=4 * MIB), efa_nodes.start()
     source, target = (limited, other) if short == "source" else (other, limited)
 
-    copy_and_check(testbed, source, target, 64 * MIB, seed)
+    copy_and_check(testbed, source, target, 6 * MIB, seed)
 
     assert re.search(r"bulk goes by sends.*memlock", limited.gateway.log())
     assert limited.gateway.metrics().value("weft_rdma_registration_failures_total") > 0
     assert target.gateway.metrics().value("weft_rdma_read_fallbacks_total") > 0
+
+
+def test_a_region_beyond_the_memlock_limit_is_refused_at_creation(testbed):
+    model = EfaModel(testbed.directory / "efa", seed=1)
+    instance = model.instance(with_memlock(8 * MIB), memlock="rlimit", devices=2)
+    gateway = testbed.gateway(host=instance.host)
+    create = ("create", "region", "default/default/r", "--size", "5MiB")
+
+    refusal = gateway.ctl(*create, check=False)
+
+    assert refusal.returncode != 0
+    assert re.search(r"RLIMIT_MEMLOCK.* 4MiB .*LimitMEMLOCK=infinity", refusal.stderr)
+    gateway.ctl("create", "region", "default/default/fits", "--size", "4MiB")
+    set_policy(gateway, "shm,udp")
+    gateway.ctl(*create)
 
 
 def busy(testbed, a, b, seed):

@@ -1,6 +1,9 @@
 // Protection domains, and the memory registrations and address handles in them.
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -213,6 +216,16 @@ int efadv_query_ah(ibv_ah* ah, efadv_ah_attr* out, uint32_t size) {
   std::memset(out, 0, size);
   out->ahn = ah->handle;
   return 0;
+}
+
+// The model locks no page, so the host's limit shows only to a test that asks for a limit.
+int getrlimit(__rlimit_resource_t resource, rlimit* limit) noexcept {
+  const int result = prlimit(0, static_cast<__rlimit_resource>(resource), nullptr, limit);
+  if (result == 0 && resource == RLIMIT_MEMLOCK &&
+      std::getenv("WEFT_EFA_MODEL_MEMLOCK") == nullptr) {
+    *limit = {RLIM_INFINITY, RLIM_INFINITY};
+  }
+  return result;
 }
 
 }  // extern "C"

@@ -324,7 +324,7 @@ TEST_F(RdmaLinkTest, EvictsOnlyUnusedAddressHandles) {
 
 TEST_F(RdmaLinkTest, FitsItsBuffersToTheMemlockLimitOrNamesIt) {
   rlimit before{};
-  ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &before), 0);
+  ASSERT_EQ(prlimit(0, RLIMIT_MEMLOCK, nullptr, &before), 0);
   const rlimit low{64 * kKiB, before.rlim_max};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
   const auto fabric = RdmaFabric::Open(Discover({{"MEMLOCK", "rlimit"}}).devices, {}).OrThrow();

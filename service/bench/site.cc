@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Site>> Site::Open(Facilities& facilities,
   site->token_ = HexId(RandomId()) + HexId(RandomId());
   v1::Domain wanted;
   wanted.set_token(site->token_);
-  (*wanted.mutable_labels())["weft.io/temporary"] = "benchmark";
+  (*wanted.mutable_labels())["weft/temporary"] = "benchmark";
   const std::string name = resources::DomainName(fabric, "bench-" + HexId(RandomId()));
   WEFT_RETURN_IF_ERROR(Provisioner(facilities.resources).CreateTemporaryDomain(name, wanted));
   site->domain_ = name;

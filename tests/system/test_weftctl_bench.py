@@ -34,7 +34,7 @@ def has_ended(pid):
 
 
 def temporary_domains(gateway):
-    listed = gateway.ctl_json("list", "domains", "-l", "weft.io/temporary=benchmark")
+    listed = gateway.ctl_json("list", "domains", "-l", "weft/temporary=benchmark")
     return [domain["name"] for domain in listed]
 
 

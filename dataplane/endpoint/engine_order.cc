@@ -130,7 +130,7 @@ void Engine::LeaveLane(Op& op) {
 
 void Engine::StartHeld() {
   if (holding_.empty()) return;
-  // Starting an operation ends no other, so `next` stays in the list.
+  // Starting an operation unholds no other, so `next` stays in the list.
   for (Lane *lane = holding_.first(), *next = nullptr; lane != nullptr; lane = next) {
     next = decltype(holding_)::Next(*lane);
     for (Op* op = lane->held.first(); op != nullptr && !MustWait(*op, *lane);

@@ -189,11 +189,14 @@ size_t LocalChannel::DrainLines(RecordKind kind, Wanted wanted, Take take) {
   // A peer that got an answer last time is likely to get one now, and its line can cross meanwhile.
   if (pacer_.answered()) writer_.ClaimNext();
   bool caught_up = false;
-  while (!caught_up && take(record)) {
+  while (take(record)) {
     reader.PopLine();
     // A look at the next line would wait for the writer's core.
     if (!wanted()) break;
-    caught_up = !reader.PeekLine(static_cast<uint8_t>(kind), record);
+    if (!reader.PeekLine(static_cast<uint8_t>(kind), record)) {
+      caught_up = !reader.HasRecord();
+      break;
+    }
   }
   const uint64_t start = std::exchange(reader_, reader).position();
   const size_t count = (reader.position() - start) / kCacheLine;

@@ -66,6 +66,7 @@ class UplinkLayout {
   static constexpr size_t kStagingSlotBytes = 256 * kKiB;
   static constexpr size_t kStagingSlots = 1024;  // Sparse: only slots that get used have pages.
 
+  // The header takes the first half of a page, and endpoint_profile.h the second.
   static constexpr size_t kCountersOffset = 4 * kKiB;
   static constexpr size_t kOffersOffset = 8 * kKiB;
   static constexpr size_t kUpRingOffset = kOffersOffset + kOffers * sizeof(Offer);

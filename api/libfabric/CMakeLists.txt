@@ -1,10 +1,9 @@
 pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
 
 add_library(weft-fi MODULE
-  address.cc address_table.cc atomics.cc completion_queue.cc connection.cc counter.cc domain.cc
-  endpoint.cc errors.cc event_queue.cc fabric.cc idle.cc info.cc listener.cc memory_region.cc
-  messages.cc poll_set.cc provider.cc rma.cc wait.cc)
-target_sources(weft-fi PRIVATE blocking_read.cc)
+  address.cc address_table.cc atomics.cc blocking_read.cc completion_queue.cc connection.cc
+  counter.cc domain.cc endpoint.cc errors.cc event_queue.cc fabric.cc idle.cc info.cc listener.cc
+  memory_region.cc messages.cc poll_set.cc provider.cc rma.cc wait.cc)
 target_include_directories(weft-fi PRIVATE ${PROJECT_SOURCE_DIR})
 # With the library inside it, it is one file to deploy, and a message crosses no boundary.
 target_link_libraries(weft-fi PRIVATE weft_client PkgConfig::LIBFABRIC Threads::Threads)

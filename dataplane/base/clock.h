@@ -18,6 +18,8 @@ inline Instant RoughlyNow() {
   return Instant(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
 }
 
+inline double Seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
+
 // `start + span`, saturating at kNever.
 inline Instant After(Instant start, Duration span) {
   return span >= kNever - start ? kNever : start + span;

@@ -12,8 +12,6 @@ constexpr int kSilentHeartbeats = 4;
 // How long the statistics keep a peer that nobody uses.
 constexpr Duration kRememberFor = std::chrono::minutes(10);
 
-double Seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
-
 }  // namespace
 
 PeerGateway::PeerGateway(PeerContext& context, const FabricConfig& fabric, const IpPort& address,

@@ -97,10 +97,6 @@ ErrorCode RegionTable::CheckPresent(const Memory& memory, uint64_t length) {
   return Touch(memory, [&] { ReadByte(memory.data + length - 1); });
 }
 
-Memory RegionTable::ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {
-  return Find(fabric, key, offset, length, Access::kWrite);
-}
-
 Memory RegionTable::For(Access access, FabricId fabric, RegionKey key, uint64_t offset,
                         uint64_t length) {
   return access == Access::kRead ? ForReading(fabric, key, offset, length)

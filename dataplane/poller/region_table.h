@@ -40,7 +40,6 @@ class RegionTable {
   std::shared_ptr<RegionEntry> Remove(RegionKey write_key);
 
   Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
-  Memory ForWriting(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   Memory For(Access access, FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   static Memory InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length);
   // `offset` counts from the start of the offer, or of the grant.

@@ -2,10 +2,9 @@ find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_library(weft_attach STATIC
-  attach_server.cc attachments.cc connection.cc dispatcher.cc endpoints.cc listener.cc
-  lock_files.cc names.cc session.cc ticket.cc worker_pool.cc)
+  attach_server.cc attachments.cc connection.cc dispatcher.cc endpoints.cc listener.cc lock_files.cc
+  names.cc pod_sockets.cc session.cc ticket.cc worker_pool.cc)
 target_link_libraries(weft_attach
   PUBLIC weft_base absl::statusor
-  PRIVATE weft_peering weft_poller weft_resources weft_text OpenSSL::Crypto spdlog::spdlog)
-target_sources(weft_attach PRIVATE pod_sockets.cc)
-target_link_libraries(weft_attach PRIVATE weft_kubelet)
+  PRIVATE weft_kubelet weft_peering weft_poller weft_resources weft_text
+          OpenSSL::Crypto spdlog::spdlog)

@@ -14,6 +14,7 @@
 #include "service/attach/dispatcher.h"
 #include "service/attach/listener.h"
 #include "service/attach/pod_sockets.h"
+#include "service/resources/errors.h"
 
 namespace weft {
 namespace {
@@ -21,6 +22,7 @@ namespace {
 using attach::Listener;
 using attach::PodSockets;
 using attach::Session;
+using resources::StartFailure;
 
 // Room beyond the attachments, so that a program can be told that there are too many.
 constexpr size_t kSpareConnections = 1024;
@@ -31,10 +33,6 @@ constexpr std::chrono::milliseconds kTick(50);
 // Epoll's tokens: a listener's is its index, and the sessions' follow.
 constexpr uint64_t kStopToken = ~uint64_t{0};
 constexpr uint64_t kPodsToken = kStopToken - 1;
-
-absl::Status StartFailure(const Status& status) {
-  return absl::FailedPreconditionError(std::string(status.message()));
-}
 
 }  // namespace
 

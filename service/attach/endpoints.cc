@@ -54,13 +54,13 @@ Status CheckFields(const OpenEndpoint& open) {
   return open.mode == Mode::kCreate ? CheckCapabilities(open.capabilities) : Status();
 }
 
-Result<Uplink> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbell) {
+Result<UplinkFiles> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbell) {
   WEFT_RETURN_IF_ERROR(VerifySealedMemory(memory.get(), UplinkLayout::kFileBytes));
   WEFT_RETURN_IF_ERROR(VerifyDoorbell(doorbell.get()));
   WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
   // The request keeps its own descriptors, since it may be tried again.
   WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(doorbell));
-  return Uplink{std::make_shared<const Mapping>(std::move(mapping)), std::move(copy)};
+  return UplinkFiles{std::make_shared<const Mapping>(std::move(mapping)), std::move(copy)};
 }
 
 Status Gone(const std::string& name) {
@@ -71,7 +71,7 @@ Status Gone(const std::string& name) {
 
 Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   WEFT_RETURN_IF_ERROR(CheckFields(open));
-  WEFT_ASSIGN_OR_RETURN(Uplink uplink, AcceptUplink(request.fds[0], request.fds[1]));
+  WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
   std::shared_ptr<const UniqueFd> knocker;
   if (request.fds.size() > 2) {
     // Its peers map it on our word.
@@ -100,7 +100,7 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Register(const AttachmentInfo& attachment,
-                                                 const OpenEndpoint& open, Uplink uplink) {
+                                                 const OpenEndpoint& open, UplinkFiles uplink) {
   if (open.mode == Mode::kCreate) {
     const EndpointLimits limits{open.capabilities, open.send_queue_size, open.receive_queue_size};
     return resources_.CreateEndpoint(attachment.id, open.name, limits, std::move(uplink));

@@ -48,7 +48,7 @@ class Endpoints {
   };
 
   absl::StatusOr<EndpointInfo> Register(const AttachmentInfo& attachment, const OpenEndpoint& open,
-                                        Uplink uplink);
+                                        UplinkFiles uplink);
   // These two require mutex_.
   Status SendIntroductions(const Introduce& introduce, const Entry& from, const Entry& to);
   void Erase(AttachmentId attachment, EndpointId id);

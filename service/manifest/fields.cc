@@ -46,13 +46,6 @@ absl::StatusOr<int> ParseEnum(const protobuf::EnumDescriptor& type, const std::s
       absl::StrCat("unknown value ", text::Quote(text), ": ", text::Suggest(text, known)));
 }
 
-absl::StatusOr<uint32_t> ParseCount(const std::string& text) {
-  uint32_t count = 0;
-  if (absl::SimpleAtoi(text, &count)) return count;
-  return absl::InvalidArgumentError(
-      absl::StrCat(text::Quote(text), " is not a whole number from 0 to ", UINT32_MAX));
-}
-
 absl::StatusOr<uint32_t> ParseSmallSize(const std::string& text) {
   WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, text::ParseSize(text));
   if (bytes <= UINT32_MAX) return static_cast<uint32_t>(bytes);
@@ -77,7 +70,7 @@ absl::Status SetEnums(Message& message, const Field& field, const std::string& t
 absl::Status AddCounts(Message& message, const Field& field, const std::string& text) {
   if (text == "none") return absl::OkStatus();
   for (const absl::string_view item : absl::StrSplit(text, ',')) {
-    WEFT_ASSIGN_OR_RETURN(const uint32_t count, ParseCount(std::string(item)));
+    WEFT_ASSIGN_OR_RETURN(const uint32_t count, text::ParseCount(std::string(item)));
     message.GetReflection()->AddUInt32(&message, &field, count);
   }
   return absl::OkStatus();
@@ -232,7 +225,7 @@ absl::Status SetFromText(Message& message, const Field& field, const std::string
     reflection.SetBool(&message, &field, value);
   } else if (field.type() == Field::TYPE_UINT32) {
     WEFT_ASSIGN_OR_RETURN(const uint32_t count,
-                          IsSize(field) ? ParseSmallSize(text) : ParseCount(text));
+                          IsSize(field) ? ParseSmallSize(text) : text::ParseCount(text));
     reflection.SetUInt32(&message, &field, count);
   } else if (IsSize(field)) {
     WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, text::ParseSize(text));

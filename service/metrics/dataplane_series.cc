@@ -59,8 +59,6 @@ constexpr Metric kRailPauses = {"weft_rail_receiver_pauses_total",
 constexpr Metric kRailRebuilds = {"weft_rail_rebuilds_total",
                                   "Queue pairs rebuilt after a failure."};
 
-double Seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
-
 void AddTraffic(const Metric& packets, const Metric& bytes, const TrafficStats& traffic,
                 const Labels& labels, Exposition& out) {
   out.Add(packets, traffic.packets_sent, labels, {{"direction", "sent"}});

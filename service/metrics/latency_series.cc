@@ -17,17 +17,17 @@ constexpr Metric kStalled = {
 constexpr const char* kKindNames[] = {"send", "read", "write", "atomic"};
 static_assert(std::size(kKindNames) == Counts::kLatencyKinds);
 
-double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+double InSeconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
 Histogram HistogramOf(const Counts& totals, size_t transport, size_t kind) {
   Histogram histogram;
-  histogram.sample_sum = Seconds(totals[Counts::LatencySum(transport, kind)]);
+  histogram.sample_sum = InSeconds(totals[Counts::LatencySum(transport, kind)]);
   uint64_t& count = histogram.sample_count;
   for (size_t bucket = 0; bucket < Counts::kLatencyBuckets; ++bucket) {
     count += std::min(totals[Counts::Latency(transport, kind, bucket)],
                       std::numeric_limits<uint64_t>::max() - count);
     const double bound = bucket + 1 < Counts::kLatencyBuckets
-                             ? Seconds(EndpointCounters::LatencyBoundNs(bucket))
+                             ? InSeconds(EndpointCounters::LatencyBoundNs(bucket))
                              : std::numeric_limits<double>::infinity();
     histogram.bucket.push_back({.cumulative_count = count, .upper_bound = bound});
   }
@@ -63,7 +63,7 @@ void AddLatencySeries(const Counts& totals, const Labels& domain, Exposition& ou
 void AddStallSeries(const StallReport& report, const Labels& endpoint, Exposition& out) {
   const uint64_t nanoseconds = report.nanoseconds.Get();
   if (nanoseconds == 0) return;
-  out.Add(kStalled, Seconds(nanoseconds), endpoint, {{"receiver", ReceiverOf(report)}});
+  out.Add(kStalled, InSeconds(nanoseconds), endpoint, {{"receiver", ReceiverOf(report)}});
 }
 
 }  // namespace weft::metrics

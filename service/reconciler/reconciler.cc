@@ -15,6 +15,7 @@
 #include "service/reconciler/managed_resources.h"
 #include "service/reconciler/manifest_directory.h"
 #include "service/reconciler/pruning.h"
+#include "service/resources/conversions.h"
 #include "service/text/quote.h"
 
 namespace weft {

@@ -5,6 +5,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
+#include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
 #include "service/resources/quotas.h"
@@ -67,14 +68,14 @@ absl::StatusOr<EntryPtr> ClaimEphemeral(Catalog& catalog, Edit& edit, Attachment
 }
 
 absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id,
-                          Capabilities capabilities, Uplink& uplink) {
+                          Capabilities capabilities, UplinkFiles& uplink) {
   return ToCanonical(catalog.dataplane->AddEndpoint({endpoint.fabric().fabric_id, id, uplink.memory,
                                                      std::move(uplink.doorbell), capabilities,
                                                      Shorten(endpoint.name).domain}));
 }
 
 absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,
-                                      const EntryPtr& endpoint, Uplink& uplink) {
+                                      const EntryPtr& endpoint, UplinkFiles& uplink) {
   const EndpointId id = RandomId();
   const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
   const Usage more = UsageOfOpening(*endpoint);
@@ -234,7 +235,7 @@ void ResourceManager::Detach(AttachmentId attachment) {
 absl::StatusOr<EndpointInfo> ResourceManager::CreateEndpoint(AttachmentId attachment,
                                                              std::string_view id,
                                                              const EndpointLimits& limits,
-                                                             Uplink uplink) {
+                                                             UplinkFiles uplink) {
   v1::Endpoint wanted;
   WEFT_RETURN_IF_ERROR(resources::SetLimits(limits, wanted));
   if (wanted.capabilities().empty()) {
@@ -250,7 +251,7 @@ absl::StatusOr<EndpointInfo> ResourceManager::CreateEndpoint(AttachmentId attach
 
 absl::StatusOr<EndpointInfo> ResourceManager::OpenProvisionedEndpoint(AttachmentId attachment,
                                                                       std::string_view id,
-                                                                      Uplink uplink) {
+                                                                      UplinkFiles uplink) {
   WEFT_RETURN_IF_ERROR(resources::CheckId("name", id));
   Edit edit(*catalog_);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, resources::DomainOf(*catalog_, attachment));
@@ -264,7 +265,7 @@ absl::StatusOr<EndpointInfo> ResourceManager::OpenProvisionedEndpoint(Attachment
 }
 
 absl::StatusOr<EndpointInfo> ResourceManager::ResumeEndpoint(AttachmentId attachment, EndpointId id,
-                                                             Uplink uplink) {
+                                                             UplinkFiles uplink) {
   Edit edit(*catalog_);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
                         resources::FindHeldEndpoint(*catalog_, attachment, id));

@@ -1,5 +1,6 @@
 #include "service/resources/catalog.h"
 
+#include "service/resources/conversions.h"
 #include "service/resources/errors.h"
 
 namespace weft::resources {

@@ -7,6 +7,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
+#include "service/resources/conversions.h"
 #include "service/resources/errors.h"
 #include "service/resources/quotas.h"
 

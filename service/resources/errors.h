@@ -23,6 +23,11 @@ template <typename... Parts>
 
 inline std::string MessageOf(const absl::Status& status) { return absl::StrCat(status.message()); }
 
+// The dataplane's status, as the reason why the gateway cannot start.
+inline absl::Status StartFailure(const Status& status) {
+  return absl::FailedPreconditionError(std::string(status.message()));
+}
+
 // The dataplane's status, with the nearest canonical code.
 inline absl::Status ToCanonical(const Status& status) {
   using enum absl::StatusCode;

@@ -1,5 +1,6 @@
 // The part of ResourceManager that decides who gets a region's keys.
 #include "dataplane/base/check.h"
+#include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
 #include "service/resources/regions.h"

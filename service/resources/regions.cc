@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "dataplane/base/check.h"
+#include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
 

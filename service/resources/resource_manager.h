@@ -67,11 +67,11 @@ class ResourceManager {
 
   // An empty `id` lets the gateway choose.
   absl::StatusOr<EndpointInfo> CreateEndpoint(AttachmentId attachment, std::string_view id,
-                                              const EndpointLimits& limits, Uplink uplink);
+                                              const EndpointLimits& limits, UplinkFiles uplink);
   absl::StatusOr<EndpointInfo> OpenProvisionedEndpoint(AttachmentId attachment, std::string_view id,
-                                                       Uplink uplink);
+                                                       UplinkFiles uplink);
   absl::StatusOr<EndpointInfo> ResumeEndpoint(AttachmentId attachment, EndpointId id,
-                                              Uplink uplink);
+                                              UplinkFiles uplink);
   absl::Status CloseEndpoint(AttachmentId attachment, EndpointId id);
   // `name` is "E" or "F/D/E". Finds open and reserved endpoints, in the attachment's fabric only.
   absl::StatusOr<EndpointInfo> ResolveEndpoint(AttachmentId attachment,

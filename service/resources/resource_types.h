@@ -71,7 +71,7 @@ struct EndpointLimits {
 };
 
 // What the poller needs of an endpoint. The caller has verified both.
-struct Uplink {
+struct UplinkFiles {
   std::shared_ptr<const Mapping> memory;  // Of UplinkLayout::kFileBytes.
   UniqueFd doorbell;
 };

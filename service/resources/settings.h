@@ -31,16 +31,6 @@ absl::StatusOr<Resource> MakeResource(const std::string& name, const Resource& w
 absl::StatusOr<Resource> UpdateResource(const Resource& current, const Resource& wanted,
                                         const google::protobuf::FieldMask& mask);
 
-google::protobuf::Timestamp WallTime();
-Duration FromProto(const google::protobuf::Duration& duration);
-google::protobuf::Duration ToProto(Duration duration);
-Access FromProto(v1::Access access);
-absl::StatusOr<v1::Access> ToProto(std::string_view field, Access access);
-EndpointLimits LimitsOf(const v1::Endpoint& endpoint);
-absl::Status SetLimits(const EndpointLimits& limits, v1::Endpoint& endpoint);
-
-bool AllowsSharedMemory(const v1::Fabric& fabric);
-LinkPolicy LinkPolicyOf(const v1::Fabric& fabric);
 absl::Status CheckRegionSize(uint64_t size);
 
 }  // namespace weft::resources

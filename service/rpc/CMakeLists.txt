@@ -16,15 +16,13 @@ set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS -w)
 add_custom_target(weft_health_proto DEPENDS ${health}.h)
 
 add_library(weft_rpc STATIC
-  authentication.cc devices.cc gatekeeper.cc gateway_service.cc node_report.cc permissions.cc
-  rpc_server.cc tcp_listener.cc transfer_runner.cc ${health}.cc)
-target_sources(weft_rpc PRIVATE performance_service.cc)
-target_link_libraries(weft_rpc PUBLIC weft_benchmarks)
+  authentication.cc devices.cc gatekeeper.cc gateway_service.cc node_report.cc
+  performance_service.cc permissions.cc rpc_server.cc tcp_listener.cc transfer_runner.cc
+  ${health}.cc)
 add_dependencies(weft_rpc weft_health_proto)
 target_include_directories(weft_rpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(weft_rpc
-  PUBLIC weft_devices weft_resources weft_security
-  PRIVATE weft_doctor weft_transfers weft_grpc ${GRPC_REFLECTION} spdlog::spdlog)
+  PUBLIC weft_benchmarks weft_devices weft_resources weft_security
+  PRIVATE weft_doctor weft_reconciler weft_transfers weft_grpc ${GRPC_REFLECTION} spdlog::spdlog)
 # Nothing here runs per message, and gRPC's templates are long to optimise.
 target_compile_options(weft_rpc PRIVATE -O1)
-target_link_libraries(weft_rpc PRIVATE weft_reconciler)

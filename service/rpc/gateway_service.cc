@@ -5,6 +5,7 @@
 #include "dataplane/base/check.h"
 #include "service/doctor/doctor.h"
 #include "service/peering/peering.h"
+#include "service/resources/conversions.h"
 #include "service/resources/errors.h"
 #include "service/resources/provisioner.h"
 #include "service/rpc/node_report.h"

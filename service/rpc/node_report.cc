@@ -5,7 +5,8 @@
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
 #include "dataplane/shm/uplink_layout.h"
-#include "service/resources/settings.h"
+#include "service/resources/conversions.h"
+#include "service/resources/names.h"
 #include "service/rpc/devices.h"
 
 namespace weft::rpc {

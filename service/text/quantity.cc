@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -52,6 +53,13 @@ absl::Status BadSize(std::string_view text, const char* why) {
 }
 
 }  // namespace
+
+absl::StatusOr<uint32_t> ParseCount(std::string_view text) {
+  uint32_t count = 0;
+  if (absl::SimpleAtoi(std::string(text), &count)) return count;
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(text), " is not a whole number from 0 to ", UINT32_MAX));
+}
 
 absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
   const std::string lower = Lower(text);

@@ -9,6 +9,8 @@
 
 namespace weft::text {
 
+absl::StatusOr<uint32_t> ParseCount(std::string_view text);
+
 // Reads "4096", "1Gi", "1.5GiB" or "1 gib" (powers of 1024), and "1G" or "1GB" (powers of 1000),
 // in any case. Refuses negatives, fractions of a byte and anything above INT64_MAX.
 absl::StatusOr<uint64_t> ParseSize(std::string_view text);

@@ -45,12 +45,6 @@ absl::StatusOr<Format> ParseFormat(std::string_view word) {
   return absl::InvalidArgumentError(text::Quote(word) + " is not table, json, yaml or name");
 }
 
-absl::StatusOr<uint32_t> ParseCount(std::string_view word) {
-  uint32_t count = 0;
-  if (absl::SimpleAtoi(std::string(word), &count)) return count;
-  return absl::InvalidArgumentError(text::Quote(word) + " is not a count");
-}
-
 // Takes "2" as well as "2s", as ping and top do elsewhere.
 absl::StatusOr<std::chrono::nanoseconds> ParseSeconds(std::string_view word) {
   const bool is_bare = !word.empty() && word.find_first_not_of("0123456789.") == word.npos;
@@ -304,7 +298,8 @@ class CommandLine {
                                 {"ping node-2:7470", "ping node-2:7470 --fabric ml --count 10"});
     AddArgument(ping, "PEER", options_.destination, "The other gateway, as HOST:PORT");
     AddValue(ping, "--fabric", "F", options_.fabric, ParseText, "Held by both (default: default)");
-    AddValue(ping, "-c,--count", "N", options_.count, ParseCount, "Default 3; 0: until Ctrl-C");
+    AddValue(ping, "-c,--count", "N", options_.count, text::ParseCount,
+             "Default 3; 0: until Ctrl-C");
     AddValue(ping, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 200ms");
 
     CLI::App& doctor = AddCommand("doctor", "Check the node, and the way to another gateway",
@@ -318,7 +313,7 @@ class CommandLine {
     CLI::App& top = AddCommand("top", "Show live rates per endpoint", Top,
                                {"top", "top ml/train --count 5 --interval 2s -o json"});
     AddArgument(top, "PARENT", options_.name, "F or F/D (default: all)")->required(false);
-    AddValue(top, "-c,--count", "N", options_.count, ParseCount,
+    AddValue(top, "-c,--count", "N", options_.count, text::ParseCount,
              "Reports to print (default: live on a terminal, else 1; 0: until Ctrl-C)");
     AddValue(top, "-i,--interval", "DURATION", options_.interval, ParseSeconds, "Default 1s");
   }
@@ -360,7 +355,8 @@ class CommandLine {
     trial.add_option("--host", trial_.hosts, "Another name for the gateways; may be repeated")
         ->type_name("HOST")
         ->allow_extra_args(false);
-    AddValue(trial, "--days", "N", trial_.days, ParseCount, "How long they last (default 90)");
+    AddValue(trial, "--days", "N", trial_.days, text::ParseCount,
+             "How long they last (default 90)");
 
     CLI::App& completion = AddCommand("completion", "Print a shell's completion script", nullptr,
                                       {"completion bash >/etc/bash_completion.d/weftctl"});

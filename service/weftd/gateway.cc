@@ -7,21 +7,20 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
+#include "service/resources/errors.h"
 #include "service/weftd/host.h"
 #include "service/weftd/saved_atomics.h"
 
 namespace weft::weftd {
 namespace {
 
+using resources::StartFailure;
+
 constexpr const char* kKeyFile = "ticket.key";
 constexpr const char* kLockDirectory = "attachments";
 constexpr const char* kAtomicsFile = "atomics.sessions";
 constexpr const char* kAppliedFile = "applied.yaml";
 constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
-
-absl::Status StartFailure(const Status& status) {
-  return absl::FailedPreconditionError(std::string(status.message()));
-}
 
 IpPort AddressToAdvertise(const Settings& settings) {
   IpPort address = settings.advertise.value_or(settings.listen);

@@ -13,6 +13,9 @@ target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
 add_executable(weft-bench-scale scale.cc)
 target_link_libraries(weft-bench-scale PRIVATE weft_bench weft)
 
+add_executable(weft-bench-tail tail.cc)
+target_link_libraries(weft-bench-tail PRIVATE weft_bench weft)
+
 add_executable(weft-bench-control control.cc)
 target_link_libraries(weft-bench-control PRIVATE weft_bench weft_grpc)
 # Its time is spent in gRPC's libraries, and optimising their headers takes a minute.
@@ -25,8 +28,4 @@ target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABR
 add_custom_target(bench-programs)
 add_dependencies(bench-programs
   weft-bench-bare weft-bench-control weft-bench-libfabric weft-bench-libweft weft-bench-scale
-  weft-exercise weft-fi weft-without-cma weftctl weftd)
-
-add_executable(weft-bench-tail tail.cc)
-target_link_libraries(weft-bench-tail PRIVATE weft_bench weft)
-add_dependencies(bench-programs weft-bench-tail)
+  weft-bench-tail weft-exercise weft-fi weft-without-cma weftctl weftd)

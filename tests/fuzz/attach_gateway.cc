@@ -146,9 +146,9 @@ Bystander AttachGateway::Settle(const std::string& domain) const {
   Bystander bystander{.attachment = resources.Attach(domain).value().id,
                       .memory = CreateSealedMemory("w", RegionFileSize(kRegionBytes)).OrThrow()};
   const UniqueFd memory = CreateSealedMemory("v", UplinkLayout::kFileBytes).OrThrow();
-  Uplink uplink{std::make_shared<const Mapping>(
-                    Mapping::Map(memory.get(), UplinkLayout::kFileBytes).OrThrow()),
-                CreateSocketPair().OrThrow().first};
+  UplinkFiles uplink{std::make_shared<const Mapping>(
+                         Mapping::Map(memory.get(), UplinkLayout::kFileBytes).OrThrow()),
+                     CreateSocketPair().OrThrow().first};
   bystander.endpoint =
       resources
           .CreateEndpoint(bystander.attachment, "v", {Capabilities::kAll, 8, 8}, std::move(uplink))

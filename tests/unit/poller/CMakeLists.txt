@@ -1,5 +1,4 @@
-weft_test(poller_test SOURCES copy_test.cc relay_test.cc LIBRARIES weft_poller)
-target_sources(poller_test PRIVATE atomic_test.cc)
+weft_test(poller_test SOURCES atomic_test.cc copy_test.cc relay_test.cc LIBRARIES weft_poller)
 
 # The model comes before libibverbs, and so takes its place.
 weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_poller)

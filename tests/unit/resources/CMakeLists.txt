@@ -1,8 +1,7 @@
 find_package(SQLite3 REQUIRED)
 
 weft_test(resources_test
-  SOURCES attachment_test.cc provisioning_test.cc region_test.cc restart_test.cc
+  SOURCES attachment_test.cc profiles_test.cc provisioning_test.cc quota_test.cc region_test.cc
+          restart_test.cc
   LIBRARIES weft_resources SQLite::SQLite3)
 target_compile_definitions(resources_test PRIVATE FIXTURE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_sources(resources_test PRIVATE quota_test.cc)
-target_sources(resources_test PRIVATE profiles_test.cc)

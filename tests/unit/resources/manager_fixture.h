@@ -215,7 +215,7 @@ class ManagerTest : public testing::Test {
     return manager->Attach(domain).value().id;
   }
   // The manager touches only the first page.
-  static Uplink MakeUplink() {
+  static UplinkFiles MakeUplink() {
     const UniqueFd file = CreateSealedMemory("uplink", 4 * kKiB).OrThrow();
     return {std::make_shared<Mapping>(Mapping::Map(file.get(), 4 * kKiB).OrThrow())};
   }

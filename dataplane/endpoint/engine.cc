@@ -179,6 +179,7 @@ Instant Engine::Tick(Instant now) {
   }
   counters_.stalled_peers.Set(stalled);
   due = std::min(due, stalls_.Tick(now, peers_));
+  due = std::min(due, jams_.Tick(now, config_.name, jam(), config_.peer_timeout));
   counters_.parked_peers.Set(paired_.parked());
   counters_.peers.Set(peers_.size() - buried_.size());
   PublishLevels();

@@ -16,6 +16,7 @@
 #include "dataplane/base/pool.h"
 #include "dataplane/endpoint/address_book.h"
 #include "dataplane/endpoint/grants.h"
+#include "dataplane/endpoint/jam_watch.h"
 #include "dataplane/endpoint/mailbox.h"
 #include "dataplane/endpoint/matcher.h"
 #include "dataplane/endpoint/outlets.h"
@@ -446,6 +447,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   std::vector<std::shared_ptr<Tally>> due_counters_;  // They have operations to trigger.
   std::vector<const Alarm*> sleepers_;
   StallWatch stalls_{UplinkLayout(*config_.uplink).header().stall};
+  JamWatch jams_;
   Instant clock_read_at_;
   Instant next_tick_;
 };

@@ -8,9 +8,9 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
-#include "dataplane/base/text.h"
 #include "dataplane/endpoint/engine.h"
 #include "dataplane/endpoint/hub.h"
+#include "dataplane/endpoint/jam_watch.h"
 
 namespace weft {
 namespace {
@@ -141,10 +141,7 @@ uint64_t Waitable::Jam() const {
 Status Waitable::ExplainJam(Timeout timeout) const {
   const auto jammed = std::ranges::find_if(engines_, &Engine::jam);
   if (timeout != kForever || jammed == engines_.end()) return {};
-  return {ErrorCode::kResourceExhausted,
-          Concat((*jammed)->config().name, " holds ", (*jammed)->jam(),
-                 " unexpected messages, so its senders have stopped and this wait may never end: "
-                 "receive those first, or raise the fabric's max_unexpected_messages")};
+  return {ErrorCode::kResourceExhausted, DescribeJam((*jammed)->config().name, (*jammed)->jam())};
 }
 
 bool Waitable::WaitInHub(Timeout timeout, const std::function<bool()>& done) {

@@ -186,3 +186,29 @@ def test_a_waiting_loop_sleeps_on_descriptors_and_gives_them_back(local):
         assert len(os.listdir("/proc/self/fd")) == open_files
     finally:
         loop.close()
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "last.wait()",
+        "asyncio.run(endpoint.receive_async(bytearray(8), tag=0))",
+        "while not last.done(): pass",
+    ],
+    ids=["blocking", "asyncio", "polling"],
+)
+def test_a_wait_behind_too_many_unexpected_messages_is_told_of(testbed, gateway, script, wait):
+    limits = ("--max-unexpected-messages", "1024", "--peer-timeout", "1s")
+    gateway.ctl("update", "fabric", "default", *limits)
+    receiver = script(f"""
+        import asyncio
+        endpoint = weft.attach().create_endpoint("e")
+        last = endpoint.post_receive(bytearray(8), tag=30_000)
+        {wait}
+    """)
+    testbed.exercise(gateway, "send", peer="e", count=30_000, max_size=8)
+
+    wait_until(lambda: "max_unexpected_messages" in receiver.log(), "a line that names the bound")
+
+    assert receiver.log().startswith("weft: default/default/e holds ")
+    assert receiver.running

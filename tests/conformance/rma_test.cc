@@ -218,7 +218,9 @@ TEST_P(Conformance, ThousandsOfScatteredPagesGoInOneCallWithOneNotification) {
 TEST_P(Conformance, ANotificationAfter1To65WritesFiresOnceAfterEveryByte) {
   constexpr size_t kSlot = 20000;
   constexpr size_t kSizes[] = {kSlot, 8, 1500, 5000};
-  Bytes source(65 * kSlot);
+  // Only a write this long is cut into RDMA reads that take different rails.
+  constexpr size_t kLong = 2 * kMiB + 1;
+  Bytes source(64 * kSlot + kLong);
   uint64_t seed = 0;
   const std::vector<int> rails =
       GetParam() == Path::kEfaModel ? std::vector{4, 2, 1} : std::vector{4};
@@ -230,20 +232,27 @@ TEST_P(Conformance, ANotificationAfter1To65WritesFiresOnceAfterEveryByte) {
     for (size_t writes = 1; writes <= 65; ++writes) {
       const Window& window = windows[writes % 3];
       SCOPED_TRACE(::testing::Message() << writes << " writes to " << window.exposure);
+      const auto size = [&](size_t i) {
+        return i + 1 == writes && writes % 8 == 1 ? kLong : kSizes[i % 4];
+      };
       for (size_t i = 0; i < writes; ++i) {
-        const std::span piece(&source[i * kSlot], kSizes[i % 4]);
+        const std::span piece(&source[i * kSlot], size(i));
         Fill(piece, ++seed);
         ASSERT_OK(a()->Write(window.At(i * kSlot), piece, {.report = Report::kNever}));
       }
       ASSERT_OK(a()->Write(window.At(0), {}, window.Noticed({.data = writes, .fence = true})));
       ASSERT_EQ(Next(b()).data, writes);
       for (size_t i = 0; i < writes; ++i) {
-        ASSERT_EQ(std::memcmp(&window.bytes[i * kSlot], &source[i * kSlot], kSizes[i % 4]), 0) << i;
+        ASSERT_EQ(std::memcmp(&window.bytes[i * kSlot], &source[i * kSlot], size(i)), 0) << i;
       }
       ASSERT_OK(Next(a()).status);
     }
     Settle();
     EXPECT_TRUE(a().done.empty() && b().done.empty());
+    for (int rail = 0; GetParam() == Path::kEfaModel && rail < count; ++rail) {
+      const std::string device = "rdmap" + std::to_string(79 + rail) + "s0";
+      EXPECT_GT(far().Metric("weft_rail_reads_total", {device}), 0) << device;
+    }
   }
 }
 

@@ -33,7 +33,14 @@ def resident_bytes(process: Process, kind: str) -> int:
 def holdings(gateway: Gateway) -> dict[str, object]:
     """All that a gateway keeps on behalf of clients."""
     metrics = gateway.metrics()
-    gauges = ("attachments", "domain_endpoints", "domain_regions", "domain_registered_bytes")
+    gauges = (
+        "attachments",
+        "domain_endpoints",
+        "domain_regions",
+        "domain_registered_bytes",
+        "domain_channel_bytes",
+        "domain_unexpected_granted_bytes",
+    )
     targets = descriptors(gateway.process).values()
     return {
         **{name: metrics.total(f"weft_{name}") for name in gauges},

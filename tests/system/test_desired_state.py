@@ -322,14 +322,23 @@ def test_the_last_good_state_outlives_a_restart(node, connect):
     attach(connect, node)
 
 
-def test_a_damaged_record_of_the_last_good_state_deletes_nothing(node):
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda text: text.partition("- kind: Region")[0], "is damaged"),
+        (lambda text: text.replace("version: 1", "version: 2"), "has a format that this gateway"),
+    ],
+    ids=["damaged", "newer"],
+)
+def test_an_unusable_record_of_the_last_good_state_deletes_nothing(node, spoil, complaint):
     node.gateway.stop()
     record = node.gateway.state_dir / "applied.yaml"
-    record.write_text(record.read_text().partition("- kind: Region")[0])
+    spoilt = spoil(record.read_text())
+    record.write_text(spoilt)
     node.declare("")
     node.gateway.start()
-    assert "applied.yaml is damaged" in node.gateway.log()
-    assert node.names() == ALL
+    assert f"applied.yaml {complaint}" in node.gateway.log()
+    assert (node.names(), record.read_text()) == (ALL, spoilt)
     node.declare(FABRIC)
     node.await_names(["ml"])
 

@@ -33,6 +33,8 @@ def test_killing_a_client_frees_what_it_held(testbed, gateway):
     held = holdings(gateway)
     assert (held["domain_endpoints"], held["domain_regions"]) == (1, 1)
     assert held["domain_registered_bytes"] >= 16 * MIB
+    assert held["domain_channel_bytes"] > 0
+    assert held["domain_unexpected_granted_bytes"] > 0
 
     client.kill()
 

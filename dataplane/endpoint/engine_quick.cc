@@ -236,6 +236,7 @@ template <uint8_t kFlags>
   const size_t count = channel.DrainLines(MessageKind(kFlags), wanted, [&](ConstBytes record) {
     // A record that is too short for its head gets a size that no line has.
     const size_t size = record.size() - kHeadBytes;
+    // The peer may change the line under us, which garbles only its own message.
     uint64_t tag = 0;
     std::memcpy(&tag, record.data(), sizeof tag);
     if (size > RingMemory::kLineBytes || size > receive->buffer_size ||

@@ -38,7 +38,7 @@ class HandoverCopy {
 
  private:
   static constexpr size_t kShortest = 1 * kKiB;
-  // Primes, so that the trials visit every slot of a ring in turn.
+  // Odd, so that the trials visit every slot of a ring in turn.
   static constexpr uint32_t kCopiesPerTrial = 509;
   static constexpr uint32_t kCopiesPerTrialInDoubt = 29;
 

@@ -328,7 +328,10 @@ TEST_F(RdmaLinkTest, FitsItsBuffersToTheMemlockLimitOrNamesIt) {
   const rlimit low{64 * kKiB, before.rlim_max};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
   const auto fabric = RdmaFabric::Open(Discover({{"MEMLOCK", "rlimit"}}).devices, {}).OrThrow();
+  // The model shows the limit only while this is set, and Discover unsets it.
+  setenv("WEFT_EFA_MODEL_MEMLOCK", "rlimit", 1);
   const Status refusal = fabric->OpenLink(0).status();
+  unsetenv("WEFT_EFA_MODEL_MEMLOCK");
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &before), 0);
   EXPECT_EQ(refusal.code(), ErrorCode::kResourceExhausted);
   EXPECT_THAT(MessageOf(refusal), AllOf(HasSubstr("is 64 KiB"), HasSubstr("at least 1120 KiB"),

@@ -2,12 +2,18 @@
 
 import os
 import random
+import signal
 
 import pytest
 
 from support import Testbed, find_tool, namespaces_unavailable
 from support.attach_client import AttachClient
 from support.efa_nodes import EfaNodes
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the programs that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

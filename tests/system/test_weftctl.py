@@ -228,7 +228,7 @@ def test_bad_input_is_named_and_changes_nothing(gateway):
         ("copy", REGION, f"127.0.0.1/{REGION}"): "add a port",
         ("copy", REGION, gateway.address): "HOST:PORT/F/D/R",
         ("ping", "127.0.0.1:65536"): "1 to 65535",
-        ("top", "--count", "-1"): "not a count",
+        ("top", "--count", "-1"): "not a whole number",
         ("get", "node", "--gateway", f"http://{gateway.address}"): "scheme",
     }
     before = gateway.ctl_json("list", "fabrics")

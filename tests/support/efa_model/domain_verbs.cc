@@ -1,6 +1,8 @@
 // Protection domains, and the memory registrations and address handles in them.
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -219,8 +221,10 @@ int efadv_query_ah(ibv_ah* ah, efadv_ah_attr* out, uint32_t size) {
 }
 
 // The model locks no page, so the host's limit shows only to a test that asks for a limit.
-int getrlimit(__rlimit_resource_t resource, rlimit* limit) noexcept {
-  const int result = prlimit(0, static_cast<__rlimit_resource>(resource), nullptr, limit);
+// The sanitizers call this as they start, before their checks and their prlimit can work.
+__attribute__((no_sanitize("address", "thread", "undefined"))) int getrlimit(
+    __rlimit_resource_t resource, rlimit* limit) noexcept {
+  const int result = static_cast<int>(syscall(SYS_prlimit64, 0, resource, nullptr, limit));
   if (result == 0 && resource == RLIMIT_MEMLOCK &&
       std::getenv("WEFT_EFA_MODEL_MEMLOCK") == nullptr) {
     *limit = {RLIM_INFINITY, RLIM_INFINITY};

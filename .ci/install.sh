@@ -19,13 +19,14 @@ apt_as_root() {
 
 # install_packages GROUP...
 install_packages() {
-  local group packages package missing=()
+  local architecture group packages package missing=()
   command -v dpkg-query >/dev/null || {
     echo "This is not Debian: install the equivalents of $package_list yourself." >&2
     return
   }
+  architecture=$(dpkg --print-architecture)
   while read -r group packages; do
-    [[ -n $group && " $* " == *" $group "* ]] || continue
+    [[ -n $group && " $* " == *" ${group%-"$architecture"} "* ]] || continue
     for package in $packages; do
       [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
         missing+=("$package")

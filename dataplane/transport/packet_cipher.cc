@@ -2,7 +2,6 @@
 
 #include <openssl/core_names.h>
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <openssl/rand.h>
 
@@ -15,11 +14,10 @@ namespace weft {
 namespace {
 
 constexpr size_t kHeaderSize = sizeof(wire::PacketHeader);
-constexpr size_t kKeySize = 16;
 
-unsigned char* Unsigned(std::byte* bytes) { return reinterpret_cast<unsigned char*>(bytes); }
-const unsigned char* Unsigned(const std::byte* bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes);
+template <typename Byte>
+std::span<Byte> BodyOf(std::span<Byte> datagram) {
+  return datagram.subspan(kHeaderSize, datagram.size() - kHeaderSize - kSealSize);
 }
 
 template <WireStruct T>
@@ -67,59 +65,38 @@ TrafficSecret::TrafficSecret(std::string_view fabric_secret, const SealParty& se
 
 TrafficSecret::~TrafficSecret() { OPENSSL_cleanse(bytes_.data(), bytes_.size()); }
 
-void PacketCipher::FreeContext::operator()(evp_cipher_ctx_st* context) const {
-  EVP_CIPHER_CTX_free(context);
-}
-
-PacketCipher::PacketCipher(const TrafficSecret& secret, uint64_t epoch)
-    : epoch_(epoch), context_(EVP_CIPHER_CTX_new()) {
+PacketCipher::PacketCipher(const TrafficSecret& secret, uint64_t epoch) : epoch_(epoch) {
   std::string info = "weft key 1";
   Append(info, epoch);
-  std::byte derived[kKeySize + sizeof nonce_mask_];
+  std::byte derived[AesGcm::kKeySize + sizeof nonce_mask_];
   Derive(secret.bytes_, std::move(info), derived);
-  std::memcpy(nonce_mask_.data(), derived + kKeySize, nonce_mask_.size());
-  WEFT_CHECK(context_ != nullptr && EVP_EncryptInit_ex2(context_.get(), EVP_aes_128_gcm(),
-                                                        Unsigned(derived), nullptr, nullptr) == 1);
+  std::memcpy(nonce_mask_.data(), derived + AesGcm::kKeySize, nonce_mask_.size());
+  const AesGcm::Key key = std::span(derived).first<AesGcm::kKeySize>();
+  cipher_ = NewIpsecMbAesGcm(key);
+  if (cipher_ == nullptr) cipher_ = NewOpenSslAesGcm(key);
   OPENSSL_cleanse(derived, sizeof derived);
 }
 
-void PacketCipher::Begin(ConstBytes datagram, bool sealing) {
+AesGcm::Nonce PacketCipher::NonceOf(ConstBytes datagram) const {
   wire::PacketHeader header{};
-  ConstBytes rest = datagram;
-  WEFT_CHECK(Take(rest, header) && rest.size() >= kSealSize);
-  auto nonce = nonce_mask_;
-  for (size_t i = 0; i < sizeof(uint64_t); ++i) nonce[i] ^= header.number() >> 8 * i & 0xff;
-  int taken = 0;
-  WEFT_CHECK(
-      EVP_CipherInit_ex2(context_.get(), nullptr, nullptr, nonce.data(), sealing, nullptr) == 1 &&
-      EVP_CipherUpdate(context_.get(), nullptr, &taken, Unsigned(datagram.data()), kHeaderSize) ==
-          1);
+  WEFT_CHECK(Take(datagram, header) && datagram.size() >= kSealSize);
+  AesGcm::Nonce nonce = nonce_mask_;
+  for (size_t i = 0; i < sizeof(uint64_t); ++i) {
+    nonce[i] ^= static_cast<std::byte>(header.number() >> 8 * i);
+  }
+  return nonce;
 }
 
 void PacketCipher::Seal(MutableBytes datagram) {
-  Begin(datagram, /*sealing=*/true);
-  unsigned char* const body = Unsigned(datagram.data() + kHeaderSize);
-  const int size = static_cast<int>(datagram.size() - kHeaderSize - kSealSize);
-  OSSL_PARAM tag[] = {OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, body + size, kSealSize),
-                      OSSL_PARAM_END};
-  int written = 0;
-  WEFT_CHECK(EVP_EncryptUpdate(context_.get(), body, &written, body, size) == 1 &&
-             EVP_EncryptFinal_ex(context_.get(), body + size, &written) == 1 &&
-             EVP_CIPHER_CTX_get_params(context_.get(), tag) == 1);
+  const AesGcm::Nonce nonce = NonceOf(datagram);
+  cipher_->Seal(nonce, datagram.first(kHeaderSize), BodyOf(datagram),
+                datagram.last(kSealSize).data());
 }
 
 bool PacketCipher::Open(ConstBytes datagram, std::byte* body) {
-  Begin(datagram, /*sealing=*/false);
-  const unsigned char* const sealed = Unsigned(datagram.data() + kHeaderSize);
-  const int size = static_cast<int>(datagram.size() - kHeaderSize - kSealSize);
-  const OSSL_PARAM tag[] = {
-      OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, const_cast<unsigned char*>(sealed + size),
-                              kSealSize),
-      OSSL_PARAM_END};
-  int written = 0;
-  return EVP_DecryptUpdate(context_.get(), Unsigned(body), &written, sealed, size) == 1 &&
-         EVP_CIPHER_CTX_set_params(context_.get(), tag) == 1 &&
-         EVP_DecryptFinal_ex(context_.get(), Unsigned(body) + size, &written) == 1;
+  const AesGcm::Nonce nonce = NonceOf(datagram);
+  return cipher_->Open(nonce, datagram.first(kHeaderSize), BodyOf(datagram),
+                       datagram.last(kSealSize).data(), body);
 }
 
 }  // namespace weft

@@ -7,13 +7,12 @@
 #include <string_view>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/transport/aes_gcm.h"
 #include "dataplane/transport/connection_types.h"
-
-struct evp_cipher_ctx_st;
 
 namespace weft {
 
-inline constexpr size_t kSealSize = 16;
+inline constexpr size_t kSealSize = AesGcm::kTagSize;
 
 // What one end brought to a handshake.
 struct SealParty {
@@ -52,16 +51,12 @@ class PacketCipher {
   [[nodiscard]] bool Open(ConstBytes datagram, std::byte* body);
 
  private:
-  struct FreeContext {
-    void operator()(evp_cipher_ctx_st* context) const;
-  };
-
-  // Sets the nonce, and takes in the header.
-  void Begin(ConstBytes datagram, bool sealing);
+  // Also checks that `datagram` has room for a header and a tag.
+  AesGcm::Nonce NonceOf(ConstBytes datagram) const;
 
   uint64_t epoch_;
-  std::array<unsigned char, 12> nonce_mask_;
-  std::unique_ptr<evp_cipher_ctx_st, FreeContext> context_;
+  AesGcm::Nonce nonce_mask_;
+  std::unique_ptr<AesGcm> cipher_;
 };
 
 }  // namespace weft

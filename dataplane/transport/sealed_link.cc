@@ -74,7 +74,7 @@ size_t SealedLink::SendSome(const LinkAddress& to, std::span<OutgoingBurst> burs
   return count;
 }
 
-// Sealing a copy keeps OpenSSL out of memory that a client may truncate.
+// Sealing a copy keeps the cipher out of memory that a client may truncate.
 bool SealedLink::Gather(const OutgoingBurst& burst, std::byte* out) const {
   auto copy = [&] {
     size_t filled = 0;

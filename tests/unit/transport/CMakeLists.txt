@@ -1,1 +1,2 @@
-weft_test(transport_test SOURCES packet_test.cc seal_test.cc LIBRARIES weft_simulation)
+weft_test(transport_test SOURCES aes_gcm_test.cc packet_test.cc seal_test.cc
+  LIBRARIES weft_simulation)

@@ -114,8 +114,10 @@ void LocalChannel::Watch() {
 }
 
 bool LocalChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
-  if (!MaySend(tolerated) || !writer_.WriteAny(static_cast<uint8_t>(kind), head, rest))
+  const bool answering = !pacer_.answered();
+  if (!MaySend(tolerated) || !writer_.WriteAny(static_cast<uint8_t>(kind), head, rest, answering)) {
     return false;
+  }
   OnSent();
   return true;
 }

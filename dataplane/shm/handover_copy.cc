@@ -75,16 +75,18 @@ void HandoverCopy::Stream(std::byte* to, const std::byte* from, size_t size) {
 #endif
 }
 
-void HandoverCopy::CopyLong(std::byte* to, const std::byte* from, size_t size) {
+void HandoverCopy::CopyLong(std::byte* to, const std::byte* from, size_t size, bool claimed) {
   if (copies_until_trial_ == 0) return Try(to, from, size);
   --copies_until_trial_;
-  streaming_ ? Stream(to, from, size) : CopyLines(to, from, size);
+  if (streaming_) return Stream(to, from, size);
+  // Where the reader still has the lines, memcpy takes them from it sooner.
+  claimed ? CopyLines(to, from, size) : CopyBytes(to, from, size);
 }
 
 // A trial is two copies, the ordinary way and then the other.
 void HandoverCopy::Try(std::byte* to, const std::byte* from, size_t size) {
   const Instant start = Now();
-  ordinary_cost_ ? Stream(to, from, size) : CopyLines(to, from, size);
+  ordinary_cost_ ? Stream(to, from, size) : CopyBytes(to, from, size);
   // The cost is in the stores' becoming visible, not in their being issued.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const float cost = static_cast<float>((Now() - start).count()) / static_cast<float>(size);

@@ -23,9 +23,10 @@ inline void CopyArrival(std::byte* to, const std::byte* from, size_t size) {
 // times faster. Threads move, so this times both ways now and then and keeps to the better.
 class HandoverCopy {
  public:
-  // A release store after this publishes the bytes, whichever way they went.
-  void operator()(std::byte* to, const std::byte* from, size_t size) {
-    size < kShortest ? CopyBytes(to, from, size) : CopyLong(to, from, size);
+  // A release store after this publishes the bytes, whichever way they went. `claimed` says that
+  // this core has probably taken the lines already.
+  void operator()(std::byte* to, const std::byte* from, size_t size, bool claimed = false) {
+    size < kShortest ? CopyBytes(to, from, size) : CopyLong(to, from, size, claimed);
   }
 
   // Whether a next copy of this size would be a long one with ordinary stores, and no trial.
@@ -42,7 +43,7 @@ class HandoverCopy {
   static constexpr uint32_t kCopiesPerTrial = 509;
   static constexpr uint32_t kCopiesPerTrialInDoubt = 29;
 
-  void CopyLong(std::byte* to, const std::byte* from, size_t size);
+  void CopyLong(std::byte* to, const std::byte* from, size_t size, bool claimed);
   void Try(std::byte* to, const std::byte* from, size_t size);
 
   uint32_t copies_until_trial_ = kCopiesPerTrialInDoubt;

@@ -30,12 +30,13 @@ size_t RingWriter::Unread() const {
   return std::min<uint64_t>(unread, memory_.capacity);
 }
 
-bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
+bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail, bool taking_turns) {
   std::byte* room = Reserve(head.size() + tail.size());
   if (room == nullptr) return false;
   // The reader is polling the first line, so that is written last, and taken from it only once.
   const size_t beside = std::min(tail.size(), kLineBytes - std::min(kLineBytes, head.size()));
-  copy_(room + head.size() + beside, tail.data() + beside, tail.size() - beside);
+  copy_(room + head.size() + beside, tail.data() + beside, tail.size() - beside,
+        /*claimed=*/taking_turns);
   CopyBytes(room + head.size(), tail.data(), beside);
   CopyBytes(room, head.data(), head.size());
   const bool at_claim = position_ % kClaimBytes == 0;
@@ -43,7 +44,7 @@ bool RingWriter::WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail) {
   // The next run was claimed before, but a reader that has caught up prefetches some of it back.
   if (at_claim && beside == tail.size()) Claim(position_, 2 * kClaimBytes - kCacheLine);
   // For a next record of this size and the header after it, while this one is on its way.
-  if (copy_.GainsFromClaiming(tail.size() - beside)) {
+  if (taking_turns && copy_.GainsFromClaiming(tail.size() - beside)) {
     Claim(position_ + kCacheLine, RingMemory::Footprint(head.size() + tail.size()));
   }
   return true;

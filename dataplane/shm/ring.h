@@ -194,8 +194,10 @@ class RingWriter {
     return true;
   }
 
-  // The same, for a head of any size.
-  [[nodiscard]] bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail);
+  // The same, for a head of any size. A writer that is `taking_turns` with its reader spends the
+  // wait for an answer on the lines of its next record. One that streams has no such time.
+  [[nodiscard]] bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail,
+                              bool taking_turns = false);
 
   // Bytes that the reader has not released. Reads the reader's cache line.
   size_t Unread() const;

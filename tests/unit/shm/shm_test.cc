@@ -16,13 +16,15 @@ namespace {
 
 using Peeked = RingReader::Peeked;
 
-struct TestRing {
-  static constexpr size_t kBytes = 4096;
+template <size_t Bytes>
+struct RingOf {
+  static constexpr size_t kBytes = Bytes;
   RingMemory memory() { return {bytes, kBytes, &cursor}; }
 
   alignas(kCacheLine) std::byte bytes[kBytes] = {};
   RingCursor cursor;
 };
+using TestRing = RingOf<4 * kKiB>;
 
 // Payload that would pass for a record's header one lap later, were it left in place.
 void FillWithFutureHeaders(TestRing& ring, std::byte* payload, size_t size, uint64_t lap) {
@@ -123,16 +125,21 @@ TEST(DoorbellTest, LosesNoWakeUpWithFencesOrWithout) {
 
 TEST(RingTest, WritesOfEverySizeArriveWhileLinesAreClaimedAhead) {
   std::mt19937_64 random(testing::Seed());
-  std::vector<std::byte> source(TestRing::kBytes / 4 - 8);
+  RingOf<32 * kKiB> ring;
+  std::vector<std::byte> source(sizeof ring.bytes / 4 - 8);
   for (std::byte& byte : source) byte = static_cast<std::byte>(random());
-  TestRing ring;
   RingWriter writer(ring.memory());
   RingReader reader(ring.memory());
-  for (int round = 0; round < 5000; ++round) {
+  for (int round = 0; round < 2000; ++round) {
     size_t written = 0;
-    for (size_t wanted = random() % 70; written < wanted; ++written) {
+    for (size_t wanted = random() % 560; written < wanted; ++written) {
       const uint64_t size = random() % (round / 20 % 2 == 0 ? 49 : source.size());
-      if (!writer.Write(1, size, ConstBytes(source).first(size))) break;
+      const ConstBytes tail = ConstBytes(source).first(size);
+      const bool taking_turns = random() % 2 == 0;
+      if (!(taking_turns ? writer.WriteAny(1, AsBytes(size), tail, taking_turns)
+                         : writer.Write(1, size, tail))) {
+        break;
+      }
     }
     writer.ClaimNext();
     RingRecord record;

@@ -1,5 +1,7 @@
 #include "dataplane/poller/region_table.h"
 
+#include <algorithm>
+
 namespace weft::poller {
 namespace {
 
@@ -61,8 +63,10 @@ std::shared_ptr<RegionEntry> RegionTable::Remove(RegionKey write_key) {
   for (const RegionKey key : {entry->config.read_key, entry->config.write_key}) {
     if (const auto at = by_key_.find(key); at != by_key_.end() && at->second == entry) {
       by_key_.erase(at);
+      if (entry->faulted) lost_keys_.emplace_back(entry->config.fabric, key);
     }
   }
+  while (lost_keys_.size() > kMostLostKeys) lost_keys_.pop_front();
   return entry;
 }
 
@@ -70,7 +74,8 @@ Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64
                          Access access) {
   const auto found = by_key_.find(key);
   if (found == by_key_.end() || found->second->config.fabric != fabric) {
-    return {ErrorCode::kInvalidKey};
+    const bool lost = std::ranges::find(lost_keys_, std::pair(fabric, key)) != lost_keys_.end();
+    return {lost ? ErrorCode::kDataLoss : ErrorCode::kInvalidKey};
   }
   RegionEntry& region = *found->second;
   const RegionConfig& config = region.config;

@@ -1,7 +1,9 @@
 // Who may touch which memory, and touching it safely.
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/poller/bus_guard.h"
@@ -64,12 +66,17 @@ class RegionTable {
   ErrorCode Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size);
 
  private:
+  static constexpr size_t kMostLostKeys = 128;
+
   Memory Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length, Access access);
   ErrorCode Fault(RegionEntry& region);
 
   Events& events_;
   ShareTable& shares_;
   absl::flat_hash_map<RegionKey, std::shared_ptr<RegionEntry>> by_key_;
+  // The latest keys of regions that faulted and were then removed. The fault leads to new keys at
+  // once, and an access that comes a moment later must still learn that the bytes were lost.
+  std::deque<std::pair<FabricId, RegionKey>> lost_keys_;
 };
 
 }  // namespace weft::poller

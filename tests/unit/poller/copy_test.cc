@@ -302,6 +302,18 @@ TEST_P(CopyTest, TruncatedSourceFailsAlone) {
   EXPECT_EQ(library_.Run(UplinkKind::kPull, Whole(near_.key, AddRegion(far(), "far").key)), kOk);
 }
 
+TEST_P(CopyTest, TheKeysOfATruncatedRegionNameTheLossAfterItsRemoval) {
+  far_.Truncate();
+  ASSERT_EQ(library_.Run(UplinkKind::kPull, Whole(near_.key, far_.key)), kDataLoss);
+  far().RemoveRegion(far_.key);
+  EXPECT_EQ(library_.Run(UplinkKind::kPull, Whole(near_.key, far_.key)), kDataLoss);
+  EXPECT_EQ(Write(far_.key, 0, 8), kDataLoss);
+
+  const RegionKey intact = AddRegion(far(), "far").key;
+  far().RemoveRegion(intact);
+  EXPECT_EQ(Write(intact, 0, 8), kInvalidKey);
+}
+
 TEST_P(CopyTest, TruncatedDestinationFailsAlone) {
   std::promise<RegionKey> faulted;
   a_->OnRegionFaulted([&](RegionKey key) { faulted.set_value(key); });

@@ -64,10 +64,17 @@ def test_a_full_connection_holds_calls_back_and_delays_no_other(gateway, channel
     assert get_node(full) == grpc.StatusCode.OK
 
 
-def test_long_headers_fail_their_call_alone(gateway, channel_to):
-    channel = channel_to(gateway)
-    codes = [get_node(channel, metadata=[("a", "x" * size)]) for size in (9000, 7000)]
-    assert codes == [grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.OK]
+def test_long_headers_end_their_connection_and_no_other(gateway, channel_to, begin_calls):
+    offender, other = channel_to(gateway), channel_to(gateway)
+    (ended,), (spared,) = begin_calls(offender, 1), begin_calls(other, 1)
+    assert get_node(offender) == get_node(other) == grpc.StatusCode.OK
+
+    assert get_node(offender, metadata=[("a", "x" * 9000)]) == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+    wait_until(ended.done, "the offender's other call to end")
+    assert get_node(other, metadata=[("a", "x" * 7000)]) == grpc.StatusCode.OK
+    assert not spared.done()
+    wait_until(lambda: get_node(offender) == grpc.StatusCode.OK, "the offender to reconnect")
 
 
 def repeated_aliases():

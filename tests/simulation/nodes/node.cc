@@ -176,7 +176,8 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
 }
 
 void Node::Introduce(Tenant& from, EndpointId to) {
-  if (!serving() || !from.attached) return;
+  // A dead program's mailbox would hold a socket open for ever, which a dead process cannot.
+  if (!serving() || !from.attached || from.left) return;
   const auto found = std::ranges::find_if(
       tenants_, [to](const Tenant* tenant) { return tenant->address.endpoint == to; });
   if (found == tenants_.end() || (*found)->removed) {

@@ -60,7 +60,10 @@ class Reconciler::Impl {
  public:
   Impl(const std::filesystem::path& directory, const std::filesystem::path& applied_file,
        ResourceManager& resources, security::AuditLog& audit)
-      : directory_(directory), applied_file_(applied_file), managed_(resources, audit, directory) {
+      : resources_(resources),
+        directory_(directory),
+        applied_file_(applied_file),
+        managed_(resources, audit, directory) {
     spdlog::info("following the manifests in {}", text::Printable(directory.string()));
     Restore();
     for (int reading = 0; reading < kMaxReadingsAtStart && !settled_; ++reading) Read();
@@ -73,6 +76,12 @@ class Reconciler::Impl {
   Report report() const {
     const std::lock_guard lock(mutex_);
     return report_;
+  }
+
+  absl::Status CheckReady() const {
+    const Report now = report();
+    if (!now.failing || !resources_.ListFabricUsage().empty()) return absl::OkStatus();
+    return absl::FailedPreconditionError("no fabric of the manifests could be applied");
   }
 
  private:
@@ -201,6 +210,7 @@ class Reconciler::Impl {
     report_ = std::move(next);
   }
 
+  const ResourceManager& resources_;
   reconciler::ManifestDirectory directory_;
   reconciler::AppliedFile applied_file_;
   reconciler::ManagedResources managed_;
@@ -233,5 +243,7 @@ Reconciler::~Reconciler() = default;
 void Reconciler::Stop() { impl_->Stop(); }
 
 Reconciler::Report Reconciler::report() const { return impl_->report(); }
+
+absl::Status Reconciler::CheckReady() const { return impl_->CheckReady(); }
 
 }  // namespace weft

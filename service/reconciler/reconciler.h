@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "absl/status/status.h"
 #include "weft/v1/resources.pb.h"
 
 namespace weft {
@@ -42,6 +43,9 @@ class Reconciler {
 
   // As of the last pass. Thread-safe.
   Report report() const;
+  // Fails, with the cause, while the manifests leave the gateway with no fabric to serve.
+  // Thread-safe.
+  absl::Status CheckReady() const;
 
  private:
   class Impl;

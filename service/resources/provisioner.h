@@ -52,6 +52,9 @@ struct DeleteRequest {
   std::string etag;
   bool allow_missing = false;
   bool validate_only = false;
+  // Keeps the bytes of retained regions for a grace period. They come back if the same tenant's
+  // region or domain is made again.
+  bool set_aside = false;
 };
 
 // Which resource this is, and in which version.
@@ -111,6 +114,8 @@ class Provisioner {
   bool ReportTransfer(const v1::Transfer& report);
 
  private:
+  friend class Storage;
+
   resources::Catalog& catalog_;
 };
 

@@ -98,21 +98,24 @@ const Kind& FabricKind() {
 }
 
 const Kind& DomainKind() {
-  static const Kind kind{"domain",
-                         "domains",
-                         "Domain",
-                         "F/D",
-                         2,
-                         WithShare({{"token", "--attach-token-file", "FILE",
-                                     "Holds the token that lets programs attach"},
-                                    {"user_ids", "--user-ids", "IDS",
-                                     "Who may attach without it, such as 1000,1001; or none"}}),
-                         {{"ENDPOINTS", "usage.endpoints"},
-                          {"REGIONS", "usage.regions"},
-                          {"MEMORY", "usage.registered_bytes"},
-                          {"CHANNELS", "usage.channel_bytes"},
-                          {"WEIGHT", "weight"}},
-                         "token"};
+  static const Kind kind{
+      "domain",
+      "domains",
+      "Domain",
+      "F/D",
+      2,
+      WithShare(
+          {{"token", "--attach-token-file", "FILE", "Holds the token that lets programs attach"},
+           {"user_ids", "--user-ids", "IDS",
+            "Who may attach without it, such as 1000,1001; or none"},
+           {"closed", "--closed", "on|off", "Admit no program; those attached stay"}}),
+      {{"ENDPOINTS", "usage.endpoints"},
+       {"REGIONS", "usage.regions"},
+       {"MEMORY", "usage.registered_bytes"},
+       {"CHANNELS", "usage.channel_bytes"},
+       {"WEIGHT", "weight"},
+       {"CLOSED", "closed"}},
+      "token"};
   return kind;
 }
 

@@ -188,7 +188,10 @@ std::map<std::string, std::string> Flatten(const Kind& kind, const Message& reso
   std::map<std::string, std::string> values;
   for (const Setting& setting : kind.settings) {
     const std::string value = TextAt(tree, setting.path);
-    const bool is_zero = value.empty() || (value == "0" && setting.path != "user_ids");
+    // Stored digests cover these values, so a setting that is newer than they are must add nothing
+    // while it is unset.
+    const bool is_zero = value.empty() || (value == "0" && setting.path != "user_ids") ||
+                         (value == "false" && setting.path == "closed");
     if (setting.path != kind.secret_path && !is_zero) values[setting.path] = value;
   }
   for (const Tree& label : tree.Find("labels")->children)

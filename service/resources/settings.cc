@@ -57,7 +57,7 @@ Settable SettableFields(Kind kind) {
                      "max_unexpected_bytes", "max_unexpected_messages", "inline_threshold_bytes",
                      "preposted_buffers", "buffer_groups", "profile"})};
     case Kind::kDomain:
-      return {WithShare({"labels", "token", "user_ids"})};
+      return {WithShare({"labels", "token", "user_ids", "closed"})};
     case Kind::kEndpoint:
       return {{"labels", "capabilities", "send_queue_size", "receive_queue_size"}};
     case Kind::kRegion:

@@ -1,9 +1,9 @@
 find_package(CLI11 REQUIRED)
 
 add_library(weft_weftctl STATIC
-  apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc doctor.cc exit_code.cc
-  fleet.cc fleet_output.cc gateway.cc inputs.cc node.cc output.cc performance.cc region_bytes.cc
-  resource_client.cc resource_commands.cc top.cc trial_certs.cc)
+  apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc detach.cc doctor.cc
+  exit_code.cc fleet.cc fleet_output.cc gateway.cc inputs.cc node.cc output.cc performance.cc
+  region_bytes.cc resource_client.cc resource_commands.cc top.cc trial_certs.cc)
 target_link_libraries(weft_weftctl
   PUBLIC weft_manifest weft_security weft_text weft_proto
   PRIVATE PkgConfig::GRPC CLI11::CLI11 absl::cord absl::time)

@@ -256,6 +256,10 @@ class CommandLine {
     AddEtag(remove);
     AddDryRun(remove);
 
+    CLI::App& detach = AddCommand("detach", "Put programs out at once, and delete no data", Detach,
+                                  {"detach domain ml/train", "detach fabric ml"});
+    AddKindAndName(detach, "fabric or domain");
+
     CLI::App& apply = AddCommand("apply", "Make resources match a manifest", Apply,
                                  {"apply -f fabric.yaml --dry-run", "apply -f - <fabric.json"});
     AddArgument(apply, "-f,--file", options_.file, "YAML or JSON; - is standard input")

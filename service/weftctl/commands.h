@@ -57,6 +57,7 @@ absl::Status List(Gateway& gateway, const Options& options);
 absl::Status Describe(Gateway& gateway, const Options& options);
 absl::Status Update(Gateway& gateway, const Options& options);
 absl::Status Delete(Gateway& gateway, const Options& options);
+absl::Status Detach(Gateway& gateway, const Options& options);
 absl::Status Watch(Gateway& gateway, const Options& options);
 absl::Status Apply(Gateway& gateway, const Options& options);
 absl::Status Put(Gateway& gateway, const Options& options);

@@ -8,6 +8,7 @@
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/footprint.h"
 #include "service/resources/quotas.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
@@ -46,6 +47,25 @@ absl::Status CheckAdmission(const Catalog& catalog, const std::string& name,
                ": point WEFT_TOKEN_FILE at the domain's token, or add the id to its user_ids");
 }
 
+// The operator is told what the applicant is not. `name` is a well-formed name of a domain.
+void ReportRefusedAttach(const Catalog& catalog, const std::string& name,
+                         const Applicant& applicant) {
+  const absl::StatusOr<EntryPtr> fabric = catalog.Find(Kind::kFabric, ParentName(name));
+  const auto report = [&](const char* cause, const char* why) {
+    catalog.shared->refusals().Report(fabric.ok() ? (*fabric)->fabric_id : 0,
+                                      Refusals::Kind::kAttach, cause,
+                                      absl::StrCat("a program of user id ", applicant.user_id,
+                                                   " may not attach to ", Describe(name), why));
+  };
+  const absl::StatusOr<EntryPtr> entry = catalog.Find(Kind::kDomain, name);
+  if (!entry.ok()) return report("unknown_domain", ", which does not exist");
+  if (std::get<v1::Domain>((*entry)->resource).closed()) {
+    return report("closed", ", which is closed");
+  }
+  if (!applicant.token.empty()) return report("token", ": its token is not the domain's");
+  report("user", ": it has no token, and the domain's user_ids do not list it");
+}
+
 AttachmentInfo DescribeAttachment(const Catalog& catalog, AttachmentId id, const Entry& domain) {
   return {id, Shorten(domain.name).domain, catalog.DescribeFabric(domain.fabric())};
 }
@@ -79,7 +99,10 @@ absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId
   const EndpointId id = RandomId();
   const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
   const Usage more = UsageOfOpening(*endpoint);
-  WEFT_RETURN_IF_ERROR(CheckQuotas(*endpoint, more));
+  WEFT_RETURN_IF_ERROR(CheckQuotas(catalog, *endpoint, more));
+  WEFT_ASSIGN_OR_RETURN(Holding holding,
+                        catalog.shared->Take(endpoint->fabric().fabric_id, FootprintOfOpening()));
+  uplink.memory = WithHolding(std::move(uplink.memory), std::move(holding));
   WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, limits.capabilities, uplink));
   absl::Status reserved =
       catalog.reservations->Put({.name = endpoint->name,
@@ -186,12 +209,21 @@ absl::StatusOr<AttachmentInfo> ResourceManager::Attach(std::string_view domain,
   WEFT_RETURN_IF_ERROR(resources::CheckId("domain", domain.substr(slash + 1)));
   const std::string name = resources::DomainName(domain.substr(0, slash), domain.substr(slash + 1));
   const std::lock_guard lock(catalog_->mutex);
-  if (applicant) WEFT_RETURN_IF_ERROR(resources::CheckAdmission(*catalog_, name, *applicant));
+  if (applicant) {
+    absl::Status admitted = resources::CheckAdmission(*catalog_, name, *applicant);
+    if (!admitted.ok()) {
+      resources::ReportRefusedAttach(*catalog_, name, *applicant);
+      return admitted;
+    }
+  }
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_->FindToUse(Kind::kDomain, name));
+  WEFT_ASSIGN_OR_RETURN(
+      Holding holding,
+      catalog_->shared->Take(entry->fabric().fabric_id, resources::FootprintOfAttachment()));
   const AttachmentId id = RandomId();
   WEFT_RETURN_IF_ERROR(catalog_->reservations->Put(
       {.name = resources::AttachmentRecordName(id), .body = name, .handles = {.attachment = id}}));
-  catalog_->attachments[id].domain = entry;
+  catalog_->attachments[id] = {.domain = entry, .holding = std::move(holding)};
   return resources::DescribeAttachment(*catalog_, id, *entry);
 }
 
@@ -269,10 +301,11 @@ absl::StatusOr<EndpointInfo> ResourceManager::ResumeEndpoint(AttachmentId attach
   Edit edit(*catalog_);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint,
                         resources::FindHeldEndpoint(*catalog_, attachment, id));
-  const EndpointInfo reserved = DescribeOpening(*endpoint);
+  const resources::Opening reserved = endpoint->opening.value_or(resources::Opening());
   if (reserved.uplink != nullptr) {
     return absl::AlreadyExistsError(resources::Describe(endpoint->name) + " is already open");
   }
+  uplink.memory = resources::WithHolding(std::move(uplink.memory), reserved.reserved);
   WEFT_RETURN_IF_ERROR(
       resources::ServeOpening(*catalog_, *endpoint, id, reserved.limits.capabilities, uplink));
   edit.AddOpening(endpoint, {attachment, id, reserved.limits, uplink.memory});

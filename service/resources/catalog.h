@@ -16,6 +16,7 @@
 #include "service/resources/profiles.h"
 #include "service/resources/region_memory.h"
 #include "service/resources/settings.h"
+#include "service/resources/shared_resources.h"
 #include "service/resources/store.h"
 #include "service/resources/watch.h"
 
@@ -28,6 +29,7 @@ struct Opening {
   EndpointLimits limits;
   std::shared_ptr<const Mapping> uplink;  // Null while it is only reserved.
   PodName pod;                            // Its attachment's.
+  Holding reserved;                       // Its footprint, until there is an uplink to keep that.
 };
 
 // How a region's current fill began.
@@ -57,6 +59,7 @@ struct Entry {
   Stage stage = Stage::kNew;
   std::shared_ptr<Entry> parent;
   Usage usage;          // Its own, and that of all that it holds.
+  Holding holding;      // Its footprint.
   bool served = false;  // The dataplane knows of this fabric or region.
 
   FabricId fabric_id = 0;                // A fabric's.
@@ -73,6 +76,7 @@ struct Attachment {
   std::set<EndpointId> endpoints;
   std::set<std::string> regions;
   PodName pod;
+  Holding holding;
 };
 
 // The resource as callers see it.
@@ -111,6 +115,7 @@ class Catalog {
   uint64_t lockable_bytes = UINT64_MAX;
   std::string gateway_id;
   std::unique_ptr<Dataplane> dataplane;
+  const std::shared_ptr<SharedResources> shared = std::make_shared<SharedResources>();
   std::shared_ptr<MemoryPool> pool;
 
   std::mutex provisioning_mutex;

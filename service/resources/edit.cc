@@ -9,6 +9,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/conversions.h"
 #include "service/resources/errors.h"
+#include "service/resources/footprint.h"
 #include "service/resources/quotas.h"
 
 namespace weft::resources {
@@ -88,9 +89,14 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
       return Error(kFailedPrecondition, Describe(entry->parent->name),
                    " is temporary, so nothing can be provisioned in it");
     }
+    const FabricId fabric = entry->fabric().fabric_id;
+    const Amounts footprint = FootprintOf(*entry, entry->resource);
     if (quota == Quota::kEnforced) {
-      WEFT_RETURN_IF_ERROR(CheckQuotas(*entry, UsageOf(*entry)));
+      WEFT_RETURN_IF_ERROR(CheckQuotas(catalog_, *entry, UsageOf(*entry)));
       WEFT_RETURN_IF_ERROR(CheckLockable(catalog_, *entry, UsageOf(*entry).registered_bytes));
+      WEFT_RETURN_IF_ERROR(catalog_.shared->Change(entry->holding, fabric, footprint));
+    } else {
+      catalog_.shared->Force(entry->holding, fabric, footprint);
     }
     Charge(*entry, UsageOf(*entry));
   }
@@ -105,8 +111,12 @@ absl::Status Edit::Claim(const EntryPtr& entry, Quota quota) {
 absl::Status Edit::Enlarge(Entry& region, uint64_t size) {
   if (region.stage != Entry::Stage::kClaimed) return DeletedMeanwhile(region);
   const Usage more{.registered_bytes = size - region.usage.registered_bytes};
-  WEFT_RETURN_IF_ERROR(CheckQuotas(region, more));
+  WEFT_RETURN_IF_ERROR(CheckQuotas(catalog_, region, more));
   WEFT_RETURN_IF_ERROR(CheckLockable(catalog_, region, size));
+  v1::Region larger = region.region();
+  larger.set_size_bytes(size);
+  WEFT_RETURN_IF_ERROR(catalog_.shared->Change(region.holding, region.fabric().fabric_id,
+                                               FootprintOf(region, larger)));
   Charge(region, more);
   std::get<v1::Region>(region.resource).set_size_bytes(size);
   return absl::OkStatus();
@@ -142,8 +152,21 @@ absl::Status Edit::Save(const Entry& entry, const Resource& resource, const Hand
 }
 
 absl::Status Edit::Revise(const EntryPtr& entry, Resource resource, const Handles& handles) {
-  WEFT_RETURN_IF_ERROR(Save(*entry, resource, handles));
+  if (entry->parent != nullptr) {
+    WEFT_RETURN_IF_ERROR(catalog_.shared->Change(entry->holding, entry->fabric().fabric_id,
+                                                 FootprintOf(*entry, resource)));
+  }
+  if (absl::Status saved = Save(*entry, resource, handles); !saved.ok()) {
+    Recount(*entry);
+    return saved;
+  }
   return Apply(entry, std::move(resource), handles);
+}
+
+void Edit::Recount(Entry& entry) {
+  if (entry.parent == nullptr || entry.stage == Entry::Stage::kRemoved) return;
+  catalog_.shared->Force(entry.holding, entry.fabric().fabric_id,
+                         FootprintOf(entry, entry.resource));
 }
 
 absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles& handles) {
@@ -155,6 +178,7 @@ absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles
   }
   const Resource before = std::exchange(entry->resource, std::move(resource));
   entry->handles = handles;
+  Recount(*entry);
   if (entry->kind() == Kind::kTransfer && !IsRunningTransfer(*entry)) Refund(*entry, entry->usage);
   absl::Status status;
   if (entry->kind() != Kind::kRegion || !entry->served) {
@@ -178,6 +202,7 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
     config.secret = info.secret;
     config.receive_queue = {fabric.preposted_buffers(), fabric.buffer_groups()};
     catalog_.dataplane->SetFabric(config);
+    catalog_.shared->SetFabric(info.id, info.name, DescribeQuota(*entry));
     catalog_.profiles.SetFabric(info.id, info.name, fabric.profile());
     entry->served = true;
     return absl::OkStatus();
@@ -267,11 +292,13 @@ void Edit::Remove(const EntryPtr& entry) {
     Withdraw(*entry);
     catalog_.fabrics_by_id.erase(entry->fabric_id);
     catalog_.profiles.RemoveFabric(entry->fabric_id);
+    catalog_.shared->RemoveFabric(entry->fabric_id);
   }
   if (HasShare(*entry)) {
     catalog_.dataplane->RemoveShare(entry->fabric().fabric_id, Shorten(entry->name).domain);
   }
   Refund(*entry, entry->usage);
+  entry->holding = {};
   entry->stage = Entry::Stage::kRemoved;
   if (was_live) Announce(*entry, &entry->resource);
   catalog_.table(entry->kind()).erase(entry->name);

@@ -24,7 +24,7 @@ class Edit {
   explicit Edit(Catalog& catalog, Scope scope = Scope::kMemory);
   ~Edit();
 
-  // Takes a new entry's name and its share of the quotas.
+  // Takes a new entry's name, its part of the quotas and its footprint.
   absl::Status Claim(const EntryPtr& entry, Quota quota = Quota::kEnforced);
   // Adds to a claimed region's share.
   absl::Status Enlarge(Entry& region, uint64_t size);
@@ -58,6 +58,8 @@ class Edit {
 
  private:
   absl::Status Save(const Entry& entry, const Resource& resource, const Handles& handles);
+  // Makes the entry's holding its footprint, whether or not there is room.
+  void Recount(Entry& entry);
   void EraseReservation(const std::string& name);
   void Withdraw(Entry& entry);
   void EndOpening(Entry& endpoint);

@@ -20,30 +20,6 @@ namespace {
 using enum absl::StatusCode;
 
 constexpr size_t kMaxRequestIdBytes = 128;
-// A fabric with no quota of transfers runs fewer than this many for each place that is free. So
-// one fabric alone gets three quarters of the places, and the next three quarters of the rest.
-constexpr uint64_t kTransfersPerFreePlace = 3;
-
-absl::Status CheckPlaceForTransfer(const Catalog& catalog, const Entry& transfer) {
-  WEFT_ASSIGN_OR_RETURN(const EntryPtr domain,
-                        catalog.Find(Kind::kDomain, ParentName(transfer.name)));
-  uint64_t running = 0;
-  for (const auto& [name, fabric] : catalog.table(Kind::kFabric))
-    running += fabric->usage.transfers;
-  if (running >= Provisioner::kMaxRunningTransfers) {
-    return Error(kResourceExhausted, Provisioner::kMaxRunningTransfers,
-                 " transfers are running, which is the limit: wait for one, or cancel one");
-  }
-  const uint64_t free = Provisioner::kMaxRunningTransfers - running;
-  const QuotaUsage own = DescribeQuota(domain->fabric());
-  if (own.quota.transfers != 0 || own.used.transfers < kTransfersPerFreePlace * free) {
-    return absl::OkStatus();
-  }
-  return Error(kResourceExhausted, Describe(domain->fabric().name), " runs ", own.used.transfers,
-               " transfers, and the last ", free, " of the gateway's ",
-               Provisioner::kMaxRunningTransfers,
-               " places are kept for other fabrics: wait for one, or set quota.max_transfers");
-}
 
 absl::StatusOr<EntryPtr> MakeEntry(const CreateRequest& request) {
   const Kind kind = KindOf(request.resource);
@@ -74,8 +50,6 @@ absl::StatusOr<std::optional<Resource>> ClaimOrRecall(Catalog& catalog, const En
       earlier.ok() && !entry->request_id.empty() && (*earlier)->request_id == entry->request_id) {
     return std::optional(catalog.Show(**earlier));
   }
-  if (entry->kind() == Kind::kTransfer)
-    WEFT_RETURN_IF_ERROR(CheckPlaceForTransfer(catalog, *entry));
   WEFT_RETURN_IF_ERROR(edit.Claim(entry));
   return std::optional<Resource>();
 }
@@ -133,6 +107,14 @@ void ForgetOldTransfers(Catalog& catalog, Edit& edit) {
     if (!IsRunningTransfer(*entry)) ended.push_back(entry);
   }
   if (ended.size() <= Provisioner::kMaxEndedTransfers) return;
+  // One fabric's busy history must not push out the little that another has.
+  FairShare records = catalog.shared->Divide(Provisioner::kMaxEndedTransfers);
+  for (const EntryPtr& entry : ended) records.Take(entry->fabric().fabric_id);
+  std::erase_if(ended, [&](const EntryPtr& entry) {
+    const FabricId fabric = entry->fabric().fabric_id;
+    return records.held(fabric) <= records.reserve(fabric);
+  });
+  if (ended.empty()) return;
   const EntryPtr oldest = std::ranges::min(ended, {}, [](const EntryPtr& entry) {
     const auto& time = std::get<v1::Transfer>(entry->resource).end_time();
     return std::pair(time.seconds(), time.nanos());
@@ -165,8 +147,8 @@ absl::StatusOr<Created> Provisioner::Create(const CreateRequest& request) {
     WEFT_RETURN_IF_ERROR(is_region ? AllocateRegion(catalog_, entry)
                                    : Edit(catalog_, Edit::Scope::kProvisioning).Commit(entry));
   } else if (is_region) {
-    WEFT_RETURN_IF_ERROR(
-        catalog_.pool->CheckRoom(entry->region().size_bytes(), entry->region().retain()));
+    WEFT_RETURN_IF_ERROR(catalog_.pool->CheckRoom(
+        entry->fabric().fabric_id, entry->region().size_bytes(), entry->region().retain()));
   }
   const std::lock_guard lock(catalog_.mutex);
   return Created{catalog_.Show(*entry), !request.validate_only};

@@ -35,33 +35,45 @@ absl::Status TooManyBytes(const Entry& scope, const std::string& wanted, uint64_
                remedy);
 }
 
-absl::Status CheckQuota(const Entry& scope, const Usage& more) {
+absl::Status CheckQuota(Refusals& refusals, const Entry& scope, const Usage& more) {
   const Usage& used = scope.usage;
   const Usage quota = DescribeQuota(scope).quota;
+  const auto refuse = [&](const char* resource, absl::Status why) {
+    refusals.Report(scope.fabric().fabric_id, Refusals::Kind::kQuota, resource, MessageOf(why));
+    return why;
+  };
   if (Exceeds(used.endpoints, more.endpoints, quota.endpoints)) {
-    return Error(kResourceExhausted, Describe(scope.name), " has reached its quota of ",
-                 quota.endpoints, " endpoints: remove one, or raise quota.max_endpoints");
+    return refuse("endpoints",
+                  Error(kResourceExhausted, Describe(scope.name), " has reached its quota of ",
+                        quota.endpoints, " endpoints: remove one, or raise quota.max_endpoints"));
   }
   if (Exceeds(used.transfers, more.transfers, quota.transfers)) {
-    return Error(kResourceExhausted, Describe(scope.name), " has reached its quota of ",
-                 quota.transfers, " running transfers: wait for one, or raise quota.max_transfers");
+    return refuse(
+        "transfers",
+        Error(kResourceExhausted, Describe(scope.name), " has reached its quota of ",
+              quota.transfers, " running transfers: wait for one, or raise quota.max_transfers"));
   }
   if (Exceeds(used.registered_bytes, more.registered_bytes, quota.registered_bytes)) {
-    return TooManyBytes(scope, absl::StrCat(more.registered_bytes, " more bytes"),
-                        used.registered_bytes, quota.registered_bytes,
-                        "remove regions, or raise quota.max_registered_bytes");
+    return refuse("registered_bytes",
+                  TooManyBytes(scope, absl::StrCat(more.registered_bytes, " more bytes"),
+                               used.registered_bytes, quota.registered_bytes,
+                               "remove regions, or raise quota.max_registered_bytes"));
   }
   if (Exceeds(used.channel_bytes, more.channel_bytes, quota.channel_bytes)) {
-    return TooManyBytes(scope, text::FormatSize(more.channel_bytes) + " more of channel memory",
-                        used.channel_bytes, quota.channel_bytes,
-                        "close endpoints, or raise quota.max_channel_bytes");
+    return refuse(
+        "channel_bytes",
+        TooManyBytes(scope, text::FormatSize(more.channel_bytes) + " more of channel memory",
+                     used.channel_bytes, quota.channel_bytes,
+                     "close endpoints, or raise quota.max_channel_bytes"));
   }
   if (Exceeds(used.unexpected_bytes, more.unexpected_bytes, quota.unexpected_bytes)) {
-    return TooManyBytes(scope,
-                        text::FormatSize(more.unexpected_bytes) + " more for unexpected messages",
-                        used.unexpected_bytes, quota.unexpected_bytes,
-                        "close endpoints, raise quota.max_unexpected_bytes, or lower the fabric's "
-                        "max_unexpected_bytes, which each endpoint takes of it");
+    return refuse(
+        "unexpected_bytes",
+        TooManyBytes(scope,
+                     text::FormatSize(more.unexpected_bytes) + " more for unexpected messages",
+                     used.unexpected_bytes, quota.unexpected_bytes,
+                     "close endpoints, raise quota.max_unexpected_bytes, or lower the fabric's "
+                     "max_unexpected_bytes, which each endpoint takes of it"));
   }
   return absl::OkStatus();
 }
@@ -133,9 +145,9 @@ QuotaUsage DescribeQuota(const Entry& scope) {
                                                   : std::get<v1::Domain>(scope.resource).weight()};
 }
 
-absl::Status CheckQuotas(const Entry& entry, const Usage& more) {
+absl::Status CheckQuotas(const Catalog& catalog, const Entry& entry, const Usage& more) {
   for (const Entry* scope = entry.parent.get(); scope != nullptr; scope = scope->parent.get()) {
-    WEFT_RETURN_IF_ERROR(CheckQuota(*scope, more));
+    WEFT_RETURN_IF_ERROR(CheckQuota(catalog.shared->refusals(), *scope, more));
   }
   return absl::OkStatus();
 }
@@ -180,7 +192,7 @@ absl::Status RestoreCharge(Catalog& catalog, const Record& record) {
 
 absl::StatusOr<bool> ChargePair(Catalog& catalog, EndpointId payer, EndpointId other) {
   if (!AreOpen(catalog, payer, other) || catalog.pair_payers.contains({payer, other})) return false;
-  WEFT_RETURN_IF_ERROR(CheckQuotas(*catalog.endpoints_by_id.at(payer), kPair));
+  WEFT_RETURN_IF_ERROR(CheckQuotas(catalog, *catalog.endpoints_by_id.at(payer), kPair));
   // A full disk must not keep programs from talking. It only costs the charge after a restart.
   catalog.reservations
       ->Put({.name = PairRecordName(payer, other),

@@ -17,7 +17,8 @@ Usage UsageOfOpening(const Entry& endpoint);
 QuotaUsage DescribeQuota(const Entry& scope);
 
 // RESOURCE_EXHAUSTED, naming the limit, if the entry's domain or fabric has no room for `more`.
-absl::Status CheckQuotas(const Entry& entry, const Usage& more);
+// The refusal has been logged and counted.
+absl::Status CheckQuotas(const Catalog& catalog, const Entry& entry, const Usage& more);
 // The same, if the devices of the entry's fabric could never register that many bytes.
 absl::Status CheckLockable(const Catalog& catalog, const Entry& entry, uint64_t bytes);
 // Each changes the usage of the entry and of all that hold it.

@@ -8,12 +8,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/poller/bus_guard.h"
+#include "service/resources/capacities.h"
 #include "service/resources/errors.h"
 #include "service/resources/names.h"
 #include "service/text/quantity.h"
@@ -23,14 +23,19 @@ namespace {
 
 using enum absl::StatusCode;
 
-// The machine's memory, or the container's limit if that is lower.
-uint64_t UsableMemory() {
-  auto bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (uint64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+Amounts AmountsOf(uint64_t bytes, bool retain) {
+  return {{Shared::kRegionBudget, bytes},
+          {retain ? Shared::kRegionDirectory : Shared::kRegionMemory, bytes}};
+}
+
+// Others may use the file system too, so its capacity is what is free and what regions have taken.
+uint64_t CapacityOf(const std::string& directory, uint64_t used, uint64_t if_unbounded) {
+  struct statfs file_system {};
+  if (statfs(directory.c_str(), &file_system) != 0 || file_system.f_blocks == 0) {
+    return if_unbounded;
   }
-  return bytes;
+  return std::min<uint64_t>(file_system.f_bavail * file_system.f_bsize + used,
+                            file_system.f_blocks * file_system.f_bsize);
 }
 
 std::string Amount(uint64_t bytes) {
@@ -41,8 +46,9 @@ absl::Status CutShort() { return {kDataLoss, "its file was cut short"}; }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(const ResourceOptions& options,
-                                                             const std::string& gateway_id) {
+absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(
+    const ResourceOptions& options, const std::string& gateway_id,
+    std::shared_ptr<SharedResources> shared) {
   const std::string& directory = options.region_dir;
   std::error_code error;
   std::filesystem::create_directories(directory, error);
@@ -60,56 +66,29 @@ absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(const ResourceOptio
   pool->file_prefix_ = "weft-" + gateway_id + "-";
   if (file_system.f_type == HUGETLBFS_MAGIC) pool->huge_page_bytes_ = file_system.f_bsize;
   pool->on_disk_ = file_system.f_type != HUGETLBFS_MAGIC && file_system.f_type != TMPFS_MAGIC;
-  pool->limit_bytes_ =
+  const uint64_t budget =
       options.region_budget_bytes != 0 ? options.region_budget_bytes : UsableMemory() / 2;
-  // The rest is for the gateway itself.
-  pool->ordinary_limit_bytes_ = UsableMemory() / 8 * 7;
+  shared->SetCapacity(Shared::kRegionBudget, budget);
+  shared->MeasureCapacity(Shared::kRegionDirectory, [directory, budget](uint64_t used) {
+    return CapacityOf(directory, used, budget);
+  });
+  pool->shared_ = std::move(shared);
   return pool;
 }
 
-absl::Status MemoryPool::CheckRoom(uint64_t bytes, bool retain) const {
-  if (const uint64_t used = used_bytes_; used + bytes > limit_bytes_) {
-    return OverBudget(bytes, used);
-  }
-  if (!retain && ordinary_bytes_ + bytes > ordinary_limit_bytes_) return OverMemory(bytes);
-  // Asking first spares others a disk that fills up for a request that cannot succeed.
-  struct statfs file_system {};
-  if (!retain || statfs(directory_.c_str(), &file_system) != 0 || file_system.f_blocks == 0) {
-    return absl::OkStatus();
-  }
-  const uint64_t free_bytes = file_system.f_bavail * file_system.f_bsize;
-  if (bytes <= free_bytes) return absl::OkStatus();
-  return Error(kResourceExhausted, "no space left in ", directory_, ": ", Amount(bytes),
-               " more is needed and ", Amount(free_bytes),
-               " is free; delete regions or give --region-dir more room");
+BudgetUsage MemoryPool::usage() const {
+  const SharedUsage budget = shared_->Describe(Shared::kRegionBudget);
+  return {budget.capacity, budget.used};
 }
 
-absl::Status MemoryPool::Charge(uint64_t bytes, bool retain) {
-  uint64_t used = used_bytes_;
-  do {
-    if (used + bytes > limit_bytes_) return OverBudget(bytes, used);
-  } while (!used_bytes_.compare_exchange_weak(used, used + bytes));
-  if (retain || (ordinary_bytes_ += bytes) <= ordinary_limit_bytes_) return absl::OkStatus();
-  Refund(bytes, retain);
-  return OverMemory(bytes);
+absl::Status MemoryPool::CheckRoom(FabricId fabric, uint64_t bytes, bool retain) const {
+  return shared_->Take(fabric, AmountsOf(bytes, retain)).status();
 }
 
-void MemoryPool::Refund(uint64_t bytes, bool retain) {
-  used_bytes_ -= bytes;
-  if (!retain) ordinary_bytes_ -= bytes;
-}
-
-absl::Status MemoryPool::OverMemory(uint64_t bytes) const {
-  return Error(kResourceExhausted, Amount(bytes), " more would exceed the ",
-               Amount(ordinary_limit_bytes_),
-               " that the gateway's memory limit leaves for regions that are not retained; "
-               "delete regions, retain this one or give the gateway more memory");
-}
-
-absl::Status MemoryPool::OverBudget(uint64_t bytes, uint64_t used) const {
-  return Error(kResourceExhausted, Amount(bytes), " more would exceed the node's region budget of ",
-               Amount(limit_bytes_), ", of which ", Amount(used),
-               " is in use; delete regions or raise --region-budget");
+Holding MemoryPool::CountFile(FabricId fabric, uint64_t bytes) const {
+  Holding holding;
+  shared_->Force(holding, fabric, AmountsOf(bytes, /*retain=*/true));
+  return holding;
 }
 
 std::string MemoryPool::PathOf(uint64_t memory_id) const {
@@ -133,9 +112,10 @@ size_t MemoryPool::RemoveOrphans(const std::set<uint64_t>& wanted) const {
 }
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Begin(std::shared_ptr<MemoryPool> pool,
-                                                                  bool retain) {
+                                                                  FabricId fabric, bool retain) {
   std::shared_ptr<RegionMemory> memory(new RegionMemory);
   memory->pool_ = std::move(pool);
+  memory->fabric_ = fabric;
   if (retain) memory->memory_id_ = RandomId();
   const std::string path = memory->pool_->PathOf(memory->memory_id_);
   memory->fd_.Reset(retain ? open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
@@ -145,14 +125,16 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Begin(std::shared_pt
 }
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Allocate(
-    std::shared_ptr<MemoryPool> pool, bool retain, uint64_t size) {
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<RegionMemory> memory, Begin(std::move(pool), retain));
+    std::shared_ptr<MemoryPool> pool, FabricId fabric, bool retain, uint64_t size) {
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<RegionMemory> memory,
+                        Begin(std::move(pool), fabric, retain));
   WEFT_RETURN_IF_ERROR(memory->Grow(size));
   WEFT_RETURN_IF_ERROR(memory->Seal());
   return memory;
 }
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_ptr<MemoryPool> pool,
+                                                                   FabricId fabric,
                                                                    uint64_t memory_id,
                                                                    uint64_t size) {
   std::shared_ptr<RegionMemory> memory(new RegionMemory);
@@ -165,9 +147,9 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_p
     return error == ENOENT ? absl::DataLossError("its file is gone")
                            : memory->Failure("opening", error);
   }
-  // Bytes that exist are kept even if the budget has shrunk since.
   memory->size_ = size;
-  memory->pool_->used_bytes_ += size;
+  memory->fabric_ = fabric;
+  memory->bytes_ = memory->pool_->CountFile(fabric, size);
   WEFT_RETURN_IF_ERROR(memory->CheckIntact());
   WEFT_RETURN_IF_ERROR(memory->Map(size));
   return memory;
@@ -184,9 +166,6 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Adopt(UniqueFd fd, u
 
 RegionMemory::~RegionMemory() {
   if (retained() && fd_.valid() && !keep_file_) unlink(pool_->PathOf(memory_id_).c_str());
-  mapping_ = {};
-  fd_.Reset();
-  if (pool_ != nullptr) pool_->Refund(size_, retained());
 }
 
 uint64_t RegionMemory::FileSize(uint64_t size) const {
@@ -194,8 +173,7 @@ uint64_t RegionMemory::FileSize(uint64_t size) const {
 }
 
 absl::Status RegionMemory::Grow(uint64_t size) {
-  WEFT_RETURN_IF_ERROR(pool_->CheckRoom(size - size_, retained()));
-  WEFT_RETURN_IF_ERROR(pool_->Charge(size - size_, retained()));
+  WEFT_RETURN_IF_ERROR(pool_->shared_->Change(bytes_, fabric_, AmountsOf(size, retained())));
   size_ = size;
   WEFT_RETURN_IF_ERROR(Extend(FileSize(size)));
   return Map(size);

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "service/resources/resource_types.h"
+#include "service/resources/shared_resources.h"
 
 namespace weft::resources {
 
@@ -18,13 +19,16 @@ class MemoryPool {
  public:
   // Files carry the gateway's id, so that gateways can share a directory.
   static absl::StatusOr<std::shared_ptr<MemoryPool>> Open(const ResourceOptions& options,
-                                                          const std::string& gateway_id);
+                                                          const std::string& gateway_id,
+                                                          std::shared_ptr<SharedResources> shared);
 
-  BudgetUsage usage() const { return {limit_bytes_, used_bytes_.load()}; }
+  BudgetUsage usage() const;
   // Whether its files outlast the machine's uptime.
   bool on_disk() const { return on_disk_; }
-  // Whether `bytes` more would fit now.
-  absl::Status CheckRoom(uint64_t bytes, bool retain) const;
+  // Whether `bytes` more would fit into the fabric's share now.
+  absl::Status CheckRoom(FabricId fabric, uint64_t bytes, bool retain) const;
+  // Counts a retained file that exists already, even if the fabric's share has shrunk since.
+  Holding CountFile(FabricId fabric, uint64_t bytes) const;
   // Removes this gateway's files, except those with these memory ids. Returns how many.
   size_t RemoveOrphans(const std::set<uint64_t>& wanted) const;
 
@@ -32,21 +36,13 @@ class MemoryPool {
   friend class RegionMemory;
   MemoryPool() = default;
 
-  absl::Status Charge(uint64_t bytes, bool retain);
-  void Refund(uint64_t bytes, bool retain);
-  absl::Status OverMemory(uint64_t bytes) const;
-  absl::Status OverBudget(uint64_t bytes, uint64_t used) const;
   std::string PathOf(uint64_t memory_id) const;
 
   std::string directory_;
   std::string file_prefix_;
   uint64_t huge_page_bytes_ = 0;  // Not 0 on hugetlbfs.
   bool on_disk_ = false;
-  uint64_t limit_bytes_ = 0;
-  std::atomic<uint64_t> used_bytes_ = 0;
-  // Of regions that are not retained. The budget may count on huge pages, which they cannot use.
-  uint64_t ordinary_limit_bytes_ = 0;
-  std::atomic<uint64_t> ordinary_bytes_ = 0;
+  std::shared_ptr<SharedResources> shared_;
 };
 
 // One region's file and mapping. Making and destroying one may take long, so hold no lock.
@@ -54,13 +50,15 @@ class RegionMemory {
  public:
   // With no bytes yet: Grow it, then Seal it.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Begin(std::shared_ptr<MemoryPool> pool,
-                                                             bool retain);
+                                                             FabricId fabric, bool retain);
   // Zeroed, with every page allocated.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Allocate(std::shared_ptr<MemoryPool> pool,
-                                                                bool retain, uint64_t size);
+                                                                FabricId fabric, bool retain,
+                                                                uint64_t size);
   // A file that an earlier process retained. DATA_LOSS if it is missing or short.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Reopen(std::shared_ptr<MemoryPool> pool,
-                                                              uint64_t memory_id, uint64_t size);
+                                                              FabricId fabric, uint64_t memory_id,
+                                                              uint64_t size);
   // A client's memory, which is checked. It takes nothing from the budget.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Adopt(UniqueFd memory, uint64_t size);
   ~RegionMemory();
@@ -93,6 +91,8 @@ class RegionMemory {
   absl::Status Failure(const std::string& action, int error) const;
 
   std::shared_ptr<MemoryPool> pool_;  // Null for a client's.
+  FabricId fabric_ = 0;
+  Holding bytes_;  // Before the file and the mapping, so that it is given back after them.
   UniqueFd fd_;
   Mapping mapping_;
   uint64_t size_ = 0;

@@ -43,7 +43,8 @@ class NewRegionWriter final : public RegionWriter {
         declared_size_(region_->region().size_bytes()) {}
 
   absl::Status Begin() {
-    WEFT_ASSIGN_OR_RETURN(memory_, RegionMemory::Begin(catalog_.pool, region_->region().retain()));
+    WEFT_ASSIGN_OR_RETURN(memory_, RegionMemory::Begin(catalog_.pool, region_->fabric().fabric_id,
+                                                       region_->region().retain()));
     return memory_->Grow(declared_size_);
   }
 

@@ -27,8 +27,9 @@ absl::Status ChangeRegion(Edit& edit, const EntryPtr& region, const v1::Region& 
 
 absl::Status InstallNewMemory(Catalog& catalog, const EntryPtr& region, bool retain,
                               uint64_t size) {
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> memory,
-                        RegionMemory::Allocate(catalog.pool, retain, size));
+  WEFT_ASSIGN_OR_RETURN(
+      const std::shared_ptr<RegionMemory> memory,
+      RegionMemory::Allocate(catalog.pool, region->fabric().fabric_id, retain, size));
   Edit edit(catalog, Edit::Scope::kProvisioning);
   if (!region->live()) return absl::OkStatus();
   Handles handles{.memory_id = memory->memory_id()};
@@ -52,9 +53,10 @@ absl::Status CommitRegion(Catalog& catalog, const EntryPtr& region,
 
 absl::Status AllocateRegion(Catalog& catalog, const EntryPtr& region) {
   const ClaimGuard guard(catalog, region);
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<RegionMemory> memory,
-                        RegionMemory::Allocate(catalog.pool, region->region().retain(),
-                                               region->region().size_bytes()));
+  WEFT_ASSIGN_OR_RETURN(
+      std::shared_ptr<RegionMemory> memory,
+      RegionMemory::Allocate(catalog.pool, region->fabric().fabric_id, region->region().retain(),
+                             region->region().size_bytes()));
   return CommitRegion(catalog, region, std::move(memory));
 }
 

@@ -39,6 +39,8 @@ const IpPort& ResourceManager::advertised_address() const {
   return catalog_->dataplane->advertised_address();
 }
 
+SharedResources& ResourceManager::shared() const { return *catalog_->shared; }
+
 void ResourceManager::OnRevoked(std::function<void(const Revocation&)> handler) {
   const std::lock_guard lock(catalog_->revocation_mutex);
   catalog_->on_revoked = std::move(handler);

@@ -21,6 +21,7 @@
 namespace weft {
 
 class Poller;
+class SharedResources;
 
 namespace resources {
 class Catalog;
@@ -40,6 +41,8 @@ class ResourceManager {
 
   const std::string& gateway_id() const;
   const IpPort& advertised_address() const;
+  // What fabrics share, for those that hand out some of it.
+  SharedResources& shared() const;
 
   // Each replaces the earlier handler, and returns once that is no longer running.
   // This one runs on the deleting thread, with none of the manager's locks held.

@@ -6,9 +6,11 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
+#include "service/resources/capacities.h"
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/footprint.h"
 #include "service/resources/quotas.h"
 #include "service/resources/regions.h"
 
@@ -71,8 +73,9 @@ absl::Status RestoreMemory(Catalog& catalog) {
       lost.emplace_back(region, "it is not retained");
       continue;
     }
-    absl::StatusOr<std::shared_ptr<RegionMemory>> memory = RegionMemory::Reopen(
-        catalog.pool, region->handles.memory_id, region->region().size_bytes());
+    absl::StatusOr<std::shared_ptr<RegionMemory>> memory =
+        RegionMemory::Reopen(catalog.pool, region->fabric().fabric_id, region->handles.memory_id,
+                             region->region().size_bytes());
     if (absl::IsDataLoss(memory.status())) {
       lost.emplace_back(region, memory.status().message());
       continue;
@@ -126,6 +129,7 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
     WEFT_RETURN_IF_ERROR(CheckName("domain", Kind::kDomain, name));
     WEFT_ASSIGN_OR_RETURN(const EntryPtr domain, catalog.Find(Kind::kDomain, name));
     Attachment& held = catalog.attachments[owner] = {.domain = domain, .reserved = true};
+    catalog.shared->Force(held.holding, domain->fabric().fabric_id, FootprintOfAttachment());
     if (space != std::string::npos) {
       held.pod = PodName::Parse(record.body.substr(space + 1)).value_or(PodName());
     }
@@ -136,7 +140,7 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
   const auto* endpoint = std::get_if<v1::Endpoint>(&entry->resource);
   if (endpoint == nullptr) return RestoreEntry(edit, entry);
 
-  const Opening opening{owner, record.handles.endpoint_id, LimitsOf(*endpoint)};
+  Opening opening{owner, record.handles.endpoint_id, LimitsOf(*endpoint)};
   if (endpoint->ephemeral()) {
     WEFT_RETURN_IF_ERROR(edit.Claim(entry, Edit::Quota::kIgnored));
   } else {
@@ -145,6 +149,7 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
   catalog.dataplane->ReserveEndpoint(entry->fabric().fabric_id, opening.id);
   // Its bound on unexpected payload follows in a record of its own.
   Charge(*entry, {.channel_bytes = UsageOfOpening(*entry).channel_bytes});
+  catalog.shared->Force(opening.reserved, entry->fabric().fabric_id, FootprintOfOpening());
   edit.AddOpening(entry, opening);
   return absl::OkStatus();
 }
@@ -184,13 +189,15 @@ absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& o
   catalog->dev = options.dev;
   catalog->lockable_bytes = options.lockable_bytes;
   catalog->dataplane = std::move(dataplane);
+  SetProcessCapacities(*catalog->shared);
   std::string last_boot;
   WEFT_RETURN_IF_ERROR(
       RestoreProvisioned(*catalog, options.state_dir + "/resources.db", last_boot));
   std::vector<Record> reserved;
   WEFT_RETURN_IF_ERROR(
       OpenReservations(*catalog, options.state_dir + "/reservations.db", reserved));
-  WEFT_ASSIGN_OR_RETURN(catalog->pool, MemoryPool::Open(options, catalog->gateway_id));
+  WEFT_ASSIGN_OR_RETURN(catalog->pool,
+                        MemoryPool::Open(options, catalog->gateway_id, catalog->shared));
   WEFT_RETURN_IF_ERROR(RestoreMemory(*catalog));
   DistrustFilesOfOtherBoots(*catalog, last_boot);
   for (const Record& record : reserved) {  // In order of name, attachments come first.

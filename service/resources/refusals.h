@@ -1,0 +1,50 @@
+// Tells the operator what the gateway has refused its tenants.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "dataplane/base/log_limiter.h"
+#include "dataplane/shm/address.h"
+
+namespace weft {
+
+// Counts each refusal, and logs them at a rate that is bounded for each fabric and kind, so that
+// one tenant's do not hide another's. Thread-safe.
+class Refusals {
+ public:
+  enum class Kind : uint8_t { kAttach, kQuota, kShare };
+
+  struct Count {
+    std::string fabric;  // "F". Empty for all that named no fabric of this gateway.
+    Kind kind = Kind::kAttach;
+    std::string_view cause;
+    uint64_t count = 0;
+  };
+
+  void AddFabric(FabricId fabric, const std::string& name);
+  void RemoveFabric(FabricId fabric);
+
+  // `cause` becomes a label, so it must be a literal. `line` must be printable.
+  void Report(FabricId fabric, Kind kind, const char* cause, const std::string& line);
+
+  // Only those that have happened.
+  std::vector<Count> List() const;
+
+ private:
+  struct Account {
+    std::string name;
+    std::map<Kind, LogLimiter> limiters;
+    std::map<std::pair<Kind, std::string_view>, uint64_t> counts;
+  };
+
+  mutable std::mutex mutex_;
+  std::map<FabricId, Account> accounts_;  // With 0 for all that are not known.
+};
+
+}  // namespace weft

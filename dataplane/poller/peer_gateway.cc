@@ -41,11 +41,23 @@ uint32_t PeerGateway::mtu() const {
 
 PeerStats PeerGateway::stats() const {
   using State = PeerStats::State;
-  const State otherwise = holds_ > 0 ? State::kConnecting : State::kDown;
+  std::optional<Duration> silent_for;
+  if (connections_ > 0) silent_for = Now() - last_proof_;
+  State state = holds_ > 0 ? State::kConnecting : State::kDown;
+  std::string problem = dial_error_.empty() ? last_cause_ : dial_error_;
+  if (Now() < restarting_until_) state = State::kRestarting;
+  if (up()) state = State::kUp;
+  if (connection_ != nullptr &&
+      silent_for > kSilentHeartbeats * connection_->options().heartbeat_interval) {
+    state = State::kSilent;
+    problem = Concat("nothing has passed both ways for ", *silent_for / std::chrono::seconds(1),
+                     " s", dial_error_.empty() ? "" : ": ", dial_error_);
+  }
+  if (state == State::kUp) problem.clear();
   return {
       .fabric = fabric_.name,
       .address = address_,
-      .state = up() ? State::kUp : (Now() < restarting_until_ ? State::kRestarting : otherwise),
+      .state = state,
       .unreachable = Now() < unreachable_until_,
       .transport = transport(),
       .traffic = {.packets_sent = counters_.packets_sent.Get(),
@@ -61,6 +73,8 @@ PeerStats PeerGateway::stats() const {
       .sealed = sealed(),
       .packets_forged = counters_.forged_packets.Get(),
       .packets_replayed = counters_.duplicate_packets.Get(),
+      .silent_for = silent_for,
+      .problem = problem,
   };
 }
 
@@ -233,6 +247,7 @@ void PeerGateway::SayRestarting(Instant now) {
 }
 
 void PeerGateway::Report(PeerEvent::Kind kind, const std::string& cause) {
+  if (kind == PeerEvent::Kind::kDown || kind == PeerEvent::Kind::kFailed) last_cause_ = cause;
   context_.events.PeerChanged({.kind = kind,
                                .fabric = fabric_.name,
                                .peer = address_,

@@ -223,6 +223,7 @@ class PeerGateway final : private ConnectionHandler {
   bool dial_is_for_doubt_ = false;
   Instant next_doubt_;
   Duration dial_pause_{};
+  std::string last_cause_;  // Why the last connection ended, or was given up on.
   std::string dial_error_;
   Instant next_dial_;
   Instant last_proof_;  // That packets pass both ways, or else when the connection was made.

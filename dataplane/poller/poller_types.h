@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -189,7 +190,7 @@ struct LinkStats {
 
 // Counters run on across the connections to one peer.
 struct PeerStats {
-  enum class State : uint8_t { kConnecting, kUp, kRestarting, kDown };
+  enum class State : uint8_t { kConnecting, kUp, kSilent, kRestarting, kDown };
   std::string fabric;
   IpPort address;
   State state = State::kDown;
@@ -205,10 +206,12 @@ struct PeerStats {
   bool sealed = false;
   uint64_t packets_forged = 0;
   uint64_t packets_replayed = 0;
+  std::optional<Duration> silent_for;  // Missing if it has never been connected.
+  std::string problem;                 // Why it is not up.
 };
 
 constexpr std::string_view PeerStateName(PeerStats::State state) {
-  constexpr std::string_view kNames[] = {"connecting", "up", "restarting", "down"};
+  constexpr std::string_view kNames[] = {"connecting", "up", "silent", "restarting", "down"};
   return kNames[static_cast<size_t>(state)];
 }
 

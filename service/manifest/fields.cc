@@ -20,9 +20,9 @@ namespace {
 namespace protobuf = google::protobuf;
 using protobuf::util::TimeUtil;
 
-bool IsSize(const Field& field) {
-  return field.name().ends_with("_bytes") || field.name().ends_with("_bytes_per_second");
-}
+bool IsRate(const Field& field) { return field.name().ends_with("_bytes_per_second"); }
+
+bool IsSize(const Field& field) { return field.name().ends_with("_bytes") || IsRate(field); }
 
 std::string Spell(const std::string& enum_name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(enum_name), {{"_", "-"}});
@@ -68,8 +68,9 @@ absl::Status SetEnums(Message& message, const Field& field, const std::string& t
 
 absl::Status AddCounts(Message& message, const Field& field, const std::string& text) {
   if (text == "none") return absl::OkStatus();
-  for (const absl::string_view item : absl::StrSplit(text, ',')) {
-    WEFT_ASSIGN_OR_RETURN(const uint32_t count, text::ParseCount(std::string(item)));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> items, text::SplitNumbers(text));
+  for (const std::string& item : items) {
+    WEFT_ASSIGN_OR_RETURN(const uint32_t count, text::ParseCount(item));
     message.GetReflection()->AddUInt32(&message, &field, count);
   }
   return absl::OkStatus();
@@ -227,7 +228,8 @@ absl::Status SetFromText(Message& message, const Field& field, const std::string
                           IsSize(field) ? ParseSmallSize(text) : text::ParseCount(text));
     reflection.SetUInt32(&message, &field, count);
   } else if (IsSize(field)) {
-    WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, text::ParseSize(text));
+    WEFT_ASSIGN_OR_RETURN(const uint64_t bytes,
+                          IsRate(field) ? text::ParseBytesPerSecond(text) : text::ParseSize(text));
     reflection.SetUInt64(&message, &field, bytes);
   } else {
     WEFT_CHECK(field.message_type() == protobuf::Duration::descriptor());

@@ -26,7 +26,7 @@ std::vector<Setting> WithShare(std::vector<Setting> settings) {
        {"quota.max_channel_bytes", "--max-channel-memory", "SIZE", "Quota of rings and pairs"},
        {"quota.max_unexpected_bytes", "--max-total-unexpected", "SIZE",
         "Quota of unmatched payload"},
-       {"quota.max_bytes_per_second", "--max-rate", "SIZE", "The most that is carried in a second"},
+       {"quota.max_bytes_per_second", "--max-rate", "RATE", "A cap such as 2GB/s or 10Gbit/s"},
        {"quota.max_transfers", "--max-transfers", "N", "Quota of running transfers"}});
   return settings;
 }

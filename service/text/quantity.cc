@@ -1,14 +1,20 @@
 #include "service/text/quantity.h"
 
+#include <algorithm>
 #include <array>
+#include <climits>
+#include <cstring>
 #include <limits>
 #include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "service/text/quote.h"
 
@@ -21,6 +27,21 @@ constexpr std::string_view kPrefixes = "kmgtpe";
 constexpr uint64_t kSizeMax = std::numeric_limits<int64_t>::max();
 // With this many, the digits times the largest unit still fit in 128 bits.
 constexpr size_t kDigitsMax = 20;
+constexpr std::string_view kNumerals = "0123456789.";
+// Links are named by their gigabits, as in "25G".
+constexpr std::array<std::string_view, 8> kLinkSpeeds = {"10",  "25",  "40",  "50",
+                                                         "100", "200", "400", "800"};
+
+struct TimeUnit {
+  std::string_view symbol;
+  std::array<std::string_view, 3> words;  // Each may also end in an s.
+};
+constexpr TimeUnit kTimeUnits[] = {{"ns", {"nsec", "nano", "nanosecond"}},
+                                   {"us", {"usec", "micro", "microsecond"}},
+                                   {"ms", {"msec", "milli", "millisecond"}},
+                                   {"s", {"sec", "second"}},
+                                   {"m", {"min", "minute"}},
+                                   {"h", {"hr", "hour"}}};
 
 uint64_t Power(uint64_t base, size_t exponent) {
   uint64_t result = 1;
@@ -52,6 +73,56 @@ absl::Status BadSize(std::string_view text, const char* why) {
   return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not a size: ", why));
 }
 
+// "25 Gb/s" gives "25" and "Gb/s".
+std::pair<std::string, std::string> SplitUnit(std::string_view text) {
+  const std::string whole(absl::StripAsciiWhitespace({text.data(), text.size()}));
+  const size_t end = std::min(whole.find_first_not_of(kNumerals), whole.size());
+  return {whole.substr(0, end), std::string(absl::StripAsciiWhitespace(whole.substr(end)))};
+}
+
+// In any case.
+bool CutSuffix(std::string& text, const char* suffix) {
+  if (!absl::EndsWithIgnoreCase(text, suffix)) return false;
+  text.resize(text.size() - std::strlen(suffix));
+  return true;
+}
+
+absl::Status BitsOrBytes(std::string_view text, const std::string& number,
+                         const std::string& prefix) {
+  const std::string amount =
+      number + absl::StrReplaceAll(absl::AsciiStrToUpper(prefix), {{"I", "i"}});
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " may be bits or bytes: do you mean ",
+                                                 Printable(amount), "bit/s or ", Printable(amount),
+                                                 "B/s?"));
+}
+
+std::string_view SymbolOf(std::string_view word) {
+  if (word == "\u00b5s" || word == "\u03bcs") return "us";
+  const std::string_view singular = word.ends_with('s') ? word.substr(0, word.size() - 1) : word;
+  for (const TimeUnit& unit : kTimeUnits) {
+    if (word == unit.symbol) return word;
+    if (!singular.empty() && std::ranges::count(unit.words, singular) > 0) return unit.symbol;
+  }
+  return "";
+}
+
+// "2 mins 30 s" as "2m30s", which Abseil reads. Empty unless each number has a whole, known unit.
+std::string WithUnitSymbols(const std::string& text) {
+  constexpr size_t kLongestText = 100;
+  if (text.size() > kLongestText) return "";
+  if (text == "0") return text;
+  std::string out;
+  for (std::string rest = text; !rest.empty();) {
+    const auto [number, tail] = SplitUnit(rest);
+    const size_t end = std::min(tail.find_first_of("0123456789. "), tail.size());
+    const std::string_view symbol = SymbolOf(std::string_view(tail).substr(0, end));
+    if (number.empty() || symbol.empty()) return "";
+    out.append(number).append(symbol);
+    rest = tail.substr(end);
+  }
+  return out;
+}
+
 }  // namespace
 
 absl::StatusOr<uint32_t> ParseCount(std::string_view text) {
@@ -59,6 +130,19 @@ absl::StatusOr<uint32_t> ParseCount(std::string_view text) {
   if (absl::SimpleAtoi(std::string(text), &count)) return count;
   return absl::InvalidArgumentError(
       absl::StrCat(Quote(text), " is not a whole number from 0 to ", UINT32_MAX));
+}
+
+absl::StatusOr<std::vector<std::string>> SplitNumbers(std::string_view list) {
+  std::vector<std::string> items = absl::StrSplit(std::string(list), ',');
+  for (size_t i = 1; i < items.size(); ++i) {
+    std::string_view item = items[i];
+    if (!item.starts_with('0') || TakeDigits(item).size() != 3) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(list),
+                     " is in doubt: is it one number or a list? Write numbers without commas or "
+                     "leading zeros"));
+  }
+  return items;
 }
 
 absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
@@ -116,18 +200,47 @@ std::string FormatApproximateSize(double bytes) {
   return absl::StrFormat("%.*f %s", unit == 0 ? 0 : 1, bytes, kUnits[unit]);
 }
 
-absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
-  std::string compact;
-  const std::string lower = Lower(text);
-  for (size_t i = 0; i < lower.size(); ++i) {
-    // "1 5s" must not become 15 seconds.
-    if (lower[i] != ' ' || absl::ascii_isdigit(lower[i + 1])) compact += lower[i];
+absl::StatusOr<uint64_t> ParseRate(std::string_view text) {
+  const auto [number, unit] = SplitUnit(text);
+  const std::string lower = Lower(unit);
+  const bool names_a_link =
+      (lower == "g" || unit == "gb") && std::ranges::find(kLinkSpeeds, number) != kLinkSpeeds.end();
+  return names_a_link ? BitsOrBytes(text, number, "G") : ParseBytesPerSecond(text);
+}
+
+absl::StatusOr<uint64_t> ParseBytesPerSecond(std::string_view text) {
+  auto [number, unit] = SplitUnit(text);
+  const bool per_second = CutSuffix(unit, "/s") || CutSuffix(unit, "/sec");
+  const bool abbreviated = !per_second && Lower(unit).ends_with("bps") && CutSuffix(unit, "ps");
+  bool in_bits = CutSuffix(unit, "bit") || CutSuffix(unit, "bits");
+  if (!in_bits && unit.ends_with('b')) {
+    // Only the case of one letter tells bits from bytes, so it must be clear that it was chosen.
+    const bool has_capital = absl::ascii_isupper(unit.front());
+    in_bits = abbreviated || (per_second && has_capital);
+    unit.pop_back();
+    if (!in_bits && (per_second || (has_capital && unit.size() == 1))) {
+      return BitsOrBytes(text, number, unit);
+    }
+  } else if (!in_bits && abbreviated && text.find("PS") != std::string_view::npos) {
+    return BitsOrBytes(text, number, unit.substr(0, unit.size() - 1));
   }
-  absl::StrReplaceAll({{"min", "m"}, {"sec", "s"}}, &compact);
-  absl::Duration duration;
-  if (!absl::ParseDuration(compact, &duration) || duration < absl::ZeroDuration()) {
+  const absl::StatusOr<uint64_t> amount = ParseSize(number + unit);
+  if (!amount.ok() || (in_bits && *amount > 0 && *amount < CHAR_BIT)) {
     return absl::InvalidArgumentError(absl::StrCat(
-        Quote(text), " is not a duration: write a number and a unit, such as 500ms, 30s or 5m"));
+        Quote(text), " is not a rate: write bytes or bits a second, such as 500MB/s or 25Gbit/s"));
+  }
+  return in_bits ? *amount / CHAR_BIT : *amount;
+}
+
+absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
+  const std::string lower = Lower(text);
+  absl::Duration duration;
+  if (!absl::ParseDuration(WithUnitSymbols(lower), &duration)) {
+    const bool is_bare = !lower.empty() && lower.find_first_not_of(kNumerals) == lower.npos;
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quote(text), " is not a duration: ",
+        is_bare ? absl::StrCat("do you mean ", lower, "ms, ", lower, "s or ", lower, "m?")
+                : "write a number and a unit (ms, s, m or h), such as 500ms, 30s or 2m30s"));
   }
   // Leaves room to add the duration to a clock's reading.
   if (duration > absl::Hours(24 * 365 * 100)) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "service/text/lookalikes.h"
 
 namespace weft::text {
 namespace {
@@ -91,7 +92,25 @@ std::string Printable(std::string_view text) {
 std::string Quote(std::string_view text) {
   const std::string escaped = absl::StrReplaceAll(std::string(text.substr(0, kQuotedBytesMax)),
                                                   {{"\\", "\\\\"}, {"\"", "\\\""}});
-  return absl::StrCat("\"", Printable(escaped), text.size() > kQuotedBytesMax ? "\"..." : "\"");
+  const Lookalike* odd = FindLookalike(text.substr(0, kQuotedBytesMax));
+  return absl::StrCat("\"", Printable(escaped), text.size() > kQuotedBytesMax ? "\"..." : "\"",
+                      odd == nullptr ? "" : absl::StrCat(" [with ", odd->name, "]"));
+}
+
+std::string WithoutQuotedText(std::string_view message) {
+  std::string out;
+  bool quoted = false;
+  for (size_t i = 0; i < message.size(); ++i) {
+    if (message[i] == '"') {
+      out += quoted ? "\"" : "\"...";
+      quoted = !quoted;
+    } else if (!quoted) {
+      out += message[i];
+    } else if (message[i] == '\\') {
+      ++i;
+    }
+  }
+  return out;
 }
 
 std::string Suggest(std::string_view word, std::span<const std::string> known) {

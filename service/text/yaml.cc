@@ -13,15 +13,25 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "dataplane/base/unique_fd.h"
+#include "service/text/lookalikes.h"
 #include "service/text/quote.h"
 
 namespace weft::text {
 namespace {
 
 using Type = YamlNode::Type;
+
+// Thrown at a value that YAML would accept, though it is not what its writer saw.
+struct MisleadingValue {
+  int line;  // On which the value begins.
+  const Lookalike* cause;
+};
 
 // Builds trees from the parser's events. yaml-cpp's own tree accepts duplicate keys, and lets
 // aliases make it cyclic or exponentially large. Like the parser, this reports errors by throwing.
@@ -51,6 +61,9 @@ class TreeBuilder : public YAML::EventHandler {
                 const std::string& value) override {
     // The value is not quoted, since it may be a secret.
     if (!IsUtf8(value)) Fail(mark.line + 1, "this text is not UTF-8: save the file as UTF-8");
+    if (const Lookalike* odd = tag == "?" ? FindLookalikeOfSyntax(value) : nullptr) {
+      throw MisleadingValue{mark.line + 1, odd};
+    }
     Add({.type = Type::kScalar, .line = mark.line + 1, .text = value, .is_string = tag != "?"},
         anchor);
   }
@@ -211,6 +224,49 @@ std::string Explain(const YAML::Exception& error) {
   return Printable(error.msg);
 }
 
+std::vector<std::string> LinesOf(const std::string& text) { return absl::StrSplit(text, '\n'); }
+
+std::string Explain(const Lookalike& odd) {
+  return absl::StrCat("this line has ", odd.name, ": ", odd.remedy(),
+                      ", or put the value in straight quotes to keep it");
+}
+
+bool IsFence(absl::string_view line) {
+  line = absl::StripLeadingAsciiWhitespace(absl::StripPrefix(line, "\xef\xbb\xbf"));
+  return absl::StartsWith(line, "```") || absl::StartsWith(line, "~~~");
+}
+
+// The parser stumbles some way after what was pasted in, and blames the indentation.
+absl::Status Diagnose(const YAML::Exception& error, const std::string& text,
+                      std::string_view file) {
+  const std::vector<std::string> lines = LinesOf(text);
+  if (const auto fence = std::ranges::find_if(lines, IsFence); fence != lines.end()) {
+    return ErrorAt(file, static_cast<int>(fence - lines.begin()) + 1,
+                   "this is a Markdown code fence: keep only the lines between the fences");
+  }
+  const int failed = std::max(error.mark.line, 0);
+  int looked_at = 0;
+  for (int i = std::min<int>(failed, std::ssize(lines) - 1); i >= 0 && looked_at < 2; --i) {
+    const std::string code = lines[i].substr(0, (" " + lines[i]).find(" #"));
+    if (const Lookalike* odd = FindLookalike(code)) {
+      return ErrorAt(file, i + 1, Explain(*odd));
+    }
+    if (!absl::StripAsciiWhitespace(code).empty()) ++looked_at;
+  }
+  return ErrorAt(file, failed + 1, Explain(error));
+}
+
+// A value may go on over several lines.
+absl::Status Diagnose(const MisleadingValue& value, const std::string& text,
+                      std::string_view file) {
+  const std::vector<std::string> lines = LinesOf(text);
+  for (int line = value.line; line <= std::ssize(lines); ++line) {
+    if (lines[line - 1].find(value.cause->text) == std::string::npos) continue;
+    return ErrorAt(file, line, Explain(*value.cause));
+  }
+  return ErrorAt(file, value.line, Explain(*value.cause));
+}
+
 }  // namespace
 
 const YamlNode* YamlNode::Find(std::string_view wanted) const {
@@ -223,14 +279,17 @@ absl::StatusOr<std::vector<YamlNode>> ParseYaml(std::string_view content, std::s
     return absl::InvalidArgumentError(
         absl::StrCat(Printable(file), ": larger than the limit of ", kYamlBytesMax >> 20, "MiB"));
   }
-  std::istringstream stream(ForParser(content));
+  const std::string text = ForParser(content);
+  std::istringstream stream(text);
   TreeBuilder builder;
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    return ErrorAt(file, std::max(error.mark.line, 0) + 1, Explain(error));
+    return Diagnose(error, text, file);
+  } catch (const MisleadingValue& value) {
+    return Diagnose(value, text, file);
   }
   return builder.TakeDocuments();
 }

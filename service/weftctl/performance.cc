@@ -109,7 +109,7 @@ absl::Status ShowProfile(Output& output, const v1::Profile& profile, const std::
 
 absl::StatusOr<std::vector<uint64_t>> ParseSizes(std::string_view list) {
   std::vector<uint64_t> sizes;
-  const std::vector<std::string> items = absl::StrSplit(std::string(list), ',');
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> items, text::SplitNumbers(list));
   for (const std::string& item : items) {
     const std::vector<std::string> ends = absl::StrSplit(item, absl::MaxSplits("..", 1));
     WEFT_ASSIGN_OR_RETURN(const uint64_t first, text::ParseSize(ends.front()));

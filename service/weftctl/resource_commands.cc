@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "service/text/quantity.h"
 #include "service/text/quote.h"
 #include "service/weftctl/commands.h"
 #include "service/weftctl/inputs.h"
@@ -32,6 +33,8 @@ absl::Status ReadSetting(const Kind& kind, const Setting& setting, std::string v
   if (setting.path == kind.secret_path) {
     WEFT_ASSIGN_OR_RETURN(value, inputs.Secret(value));
   }
+  // Unlike the field's name, the flag's does not say that it counts bytes.
+  if (setting.value_name == "RATE") WEFT_RETURN_IF_ERROR(text::ParseRate(value).status());
   return SetPathFromText(resource, setting.path, value);
 }
 

@@ -82,6 +82,41 @@ TEST(DurationTest, NeedsAUnitAndABound) {
   }
 }
 
+TEST(DurationTest, ReadsUnitsAsWholeWords) {
+  const std::map<std::string, std::chrono::nanoseconds> cases = {
+      {"120mins", 120min}, {"2 minutes 30 secs", 150s}, {"1hr", 1h},       {"3 Hours", 3h},
+      {"250msec", 250ms},  {"200\u00b5s", 200us},       {"0.120s", 120ms}, {"5 seconds", 5s}};
+  for (const auto& [text, length] : cases)
+    EXPECT_EQ(ParseDuration(text).value_or(0s), length) << text;
+  for (const char* text : {"5 m s", "5minsec", "5ss", "1m30", "1,5s", "1:30", "2 months", "s"}) {
+    EXPECT_THAT(ErrorOf(ParseDuration(text)), HasSubstr("not a duration")) << text;
+  }
+  EXPECT_THAT(ErrorOf(ParseDuration("30")), HasSubstr("do you mean 30ms, 30s or 30m?"));
+}
+
+TEST(RateTest, TellsBitsFromBytesOrAsks) {
+  for (const char* text : {"8Gb/s", "8 Gbps", "8gbps", "8Gbit", "8 GBit/s", "8000Mbit/sec", "1GB",
+                           "1GB/s", "1GBps", "1000M", "1000mb", "1000000000"}) {
+    EXPECT_EQ(ParseRate(text).value_or(0), 1'000'000'000U) << text;
+  }
+  for (const char* text : {"1Gi", "1 gib", "1GiB/s", "8Gibit/s"}) {
+    EXPECT_EQ(ParseRate(text).value_or(0), 1U << 30) << text;
+  }
+  for (const char* text : {"25Gb", "25 Gb", "25G", "25gb", "25gb/s", "25GBPS"}) {
+    EXPECT_THAT(ErrorOf(ParseRate(text)), HasSubstr("do you mean 25Gbit/s or 25GB/s?")) << text;
+  }
+  for (const char* text : {"", "fast", "-1GB", "1GB/min", "1bit", "25GbE", "1,5GB"}) {
+    EXPECT_THAT(ErrorOf(ParseRate(text)), HasSubstr("not a rate")) << text;
+  }
+  EXPECT_EQ(ParseBytesPerSecond("25G").value(), 25'000'000'000U);
+  EXPECT_THAT(ErrorOf(ParseBytesPerSecond("25Gb")), HasSubstr("bits or bytes"));
+}
+
+TEST(NumberListTest, AsksAboutACommaThatMayGroupDigits) {
+  EXPECT_EQ(SplitNumbers("1000,0,100").value().size(), 3U);
+  EXPECT_THAT(ErrorOf(SplitNumbers("1,000")), HasSubstr("one number or a list?"));
+}
+
 TEST(HostPortTest, ChecksTheForm) {
   for (const char* text : {"node-1.example:1", "10.0.0.1:65535", "[::1]:7470"}) {
     EXPECT_EQ(ParseHostPort(text).value().ToString(), text);
@@ -101,6 +136,10 @@ TEST(QuoteTest, EscapesWhatCouldDriveATerminal) {
   EXPECT_EQ(Printable("\xff\xc0\x80\xed\xa0\x80\xe2"), R"(\xff\xc0\x80\xed\xa0\x80\xe2)");
   EXPECT_EQ(Quote(R"(a"\)"), R"("a\"\\")");
   EXPECT_LT(Quote(std::string(9999, 'a')).size(), 200U);
+}
+
+TEST(QuoteTest, WhatWasQuotedCanBeLeftOut) {
+  EXPECT_EQ(WithoutQuotedText("a " + Quote(R"(b" \)") + " c " + Quote("d")), R"(a "..." c "...")");
 }
 
 TEST(QuoteTest, SuggestsOnlyWhatIsNear) {
@@ -166,6 +205,29 @@ TEST(YamlTest, ErrorsNameTheFileAndLine) {
       {std::string(99, '[') + std::string(99, ']'), "f:1: nested more than"}};
   for (const auto& [content, error] : cases) {
     EXPECT_THAT(ErrorOf(ParseYaml(content, "f")), HasSubstr(error));
+  }
+}
+
+TEST(YamlTest, NamesWhatWasPastedIn) {
+  const std::map<std::string, std::string> cases = {
+      {"```yaml\na: 1\n```\n", "f:1: this is a Markdown code fence"},
+      {"Try this:\n\n~~~\na: 1\n~~~\n", "f:3: this is a Markdown code fence"},
+      {"a: 1\nb: 2\n```\n", "f:3: this is a Markdown code fence"},
+      {"a: 1\nb:\u00a02\nc: 3\n", "f:2: this line has a no-break space"},
+      {"a:\u00a01\nb: 2\n", "f:1: this line has a no-break space"},
+      {"a:\n\u00a0\u00a0b: 2\n", "f:2: this line has a no-break space"},
+      {"-\u00a0a: 1\n", "f:1: this line has a no-break space"},
+      {"a: 1\nb: /x\u00a0# note\n", "f:2: this line has a no-break space"},
+      {"a: 1\nb: \u201cx\u201d\n", "f:2: this line has a curly quote"},
+      {"a: 1\nb: x\u200by\n", "f:2: this line has a zero-width space"},
+      {"\u2013 a: 1\n", "f:1: this line has an en dash"}};
+  for (const auto& [content, error] : cases) {
+    EXPECT_THAT(ErrorOf(ParseYaml(content, "f")), HasSubstr(error)) << content;
+  }
+  EXPECT_THAT(ErrorOf(ParseSize("1\u00a0GiB")), HasSubstr("no-break space"));
+  for (const char* prose :
+       {"a: Bob\u2019s 5\u00a0km \u2013 far", "a: \"\u201cx\u200b\"", "a: 1 # \u200b"}) {
+    EXPECT_EQ(ErrorOf(ParseYaml(prose, "f")), "");
   }
 }
 

@@ -9,6 +9,15 @@
 
 namespace weft::peering {
 
+// The fabric, domain or region that a request is about.
+template <typename Request>
+ShortName SubjectOf(const Request& request) {
+  ShortName name{.fabric = request.fabric()};
+  if constexpr (requires { name.domain = request.domain(); }) name.domain = request.domain();
+  if constexpr (requires { name.id = request.region(); }) name.id = request.region();
+  return name;
+}
+
 // Runs handle(the fabric's id) only for a caller that proves the secret, and proves it in turn.
 template <typename Request, typename Response, typename Handle>
 grpc::Status AnswerWithProof(const ResourceManager& resources, grpc::ServerContext& context,
@@ -23,7 +32,9 @@ grpc::Status AnswerWithProof(const ResourceManager& resources, grpc::ServerConte
             "it lacks the fabric or has another secret for it; create the fabric on both "
             "gateways with the same secret"};
   }
-  if (const absl::Status status = handle(fabric->id); !status.ok()) {
+  absl::Status status = resources.CheckOpenToPeers(SubjectOf(request));
+  if (status.ok()) status = handle(fabric->id);
+  if (!status.ok()) {
     return {static_cast<grpc::StatusCode>(status.code()), absl::StrCat(status.message())};
   }
   context.AddTrailingMetadata(kProofKey, Prove(fabric->secret, Prover::kCallee, nonce, response));

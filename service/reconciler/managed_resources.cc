@@ -13,10 +13,6 @@ namespace {
 using resources::Kind;
 using resources::Resource;
 
-// What marks a resource as managed. It is stored in the same step as the resource and never
-// changes. No call of the API can give it, because the API's strings are UTF-8 and this is not.
-constexpr const char* kRequestId = "\xff/manifests";
-
 // Only for people to see: anybody can set a label.
 constexpr const char* kLabelKey = "weft/managed-by";
 constexpr const char* kLabelValue = "manifests";
@@ -46,18 +42,9 @@ Resource ToResource(const ctl::Name& name, const ctl::Message& message, const st
 
 ctl::MessagePtr ToMessage(const Resource& resource) { return std::visit(ctl::Clone, resource); }
 
-std::string UidOf(const Resource& resource) {
-  return std::visit([](const auto& typed) { return typed.uid(); }, resource);
-}
-
 }  // namespace
 
-ManagedResources::Stamps ManagedResources::Refresh() {
-  Stamps stamps = provisioner_.ListMadeBy(kRequestId);
-  uids_.clear();
-  for (const auto& [name, stamp] : stamps) uids_[name] = stamp.uid;
-  return stamps;
-}
+ManagedResources::Stamps ManagedResources::Refresh() { return provisioner_.ListManaged(); }
 
 absl::StatusOr<ctl::MessagePtr> ManagedResources::Get(const ctl::Name& name) {
   WEFT_ASSIGN_OR_RETURN(const Resource resource, GetManaged(KindOf(name), name.Full()));
@@ -71,14 +58,11 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::Name& name,
       provisioner_.Create({.parent = name.kind->depth > 1 ? name.Parent().Full() : "",
                            .id = name.ids.back(),
                            .resource = ToResource(name, resource, ""),
-                           .request_id = kRequestId,
+                           .request_id = Provisioner::kManagedRequestId,
                            .validate_only = effect == ctl::Effect::kValidateOnly});
   if (effect == ctl::Effect::kReal) Audit("Create", KindOf(name), name.Full(), created.status());
   if (!created.ok()) return created.status();
-  if (created->is_new) {
-    uids_[name.Full()] = UidOf(created->resource);
-    ++changes_.creations;
-  }
+  if (created->is_new) ++changes_.creations;
   return ToMessage(created->resource);
 }
 
@@ -123,8 +107,7 @@ absl::Status ManagedResources::DeleteIfUnused(Kind kind, const std::string& name
 
 absl::StatusOr<Resource> ManagedResources::GetManaged(Kind kind, const std::string& name) const {
   WEFT_ASSIGN_OR_RETURN(Resource resource, provisioner_.Get(kind, name));
-  const auto managed = uids_.find(name);
-  if (managed != uids_.end() && managed->second == UidOf(resource)) return resource;
+  if (!ctl::GetString(*ToMessage(resource), "managed_by").empty()) return resource;
   return absl::AlreadyExistsError(
       "it exists, and was not made from the manifests: delete it, or take it out of them");
 }

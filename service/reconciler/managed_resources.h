@@ -17,7 +17,9 @@ class ManagedResources : public ctl::Target {
 
   // The audit log gives `origin` as the caller's address.
   ManagedResources(ResourceManager& resources, security::AuditLog& audit, std::string origin)
-      : provisioner_(resources), audit_(audit), origin_(std::move(origin)) {}
+      : provisioner_(resources, Provisioner::Caller::kManifests),
+        audit_(audit),
+        origin_(std::move(origin)) {}
 
   // Takes in what others have changed or deleted, and returns what is managed now, by name.
   Stamps Refresh();
@@ -45,7 +47,6 @@ class ManagedResources : public ctl::Target {
   Provisioner provisioner_;
   security::AuditLog& audit_;
   const std::string origin_;
-  std::map<std::string, std::string> uids_;  // By name.
   Reconciler::Changes changes_;
 };
 

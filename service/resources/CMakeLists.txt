@@ -4,7 +4,7 @@ find_package(SQLite3 REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_resources STATIC
-  attachments.cc catalog.cc conversions.cc edit.cc holdings.cc labels.cc names.cc pods.cc
+  attachments.cc catalog.cc conversions.cc edit.cc labels.cc management.cc names.cc pods.cc
   capacities.cc footprint.cc refusals.cc shared_resources.cc
   poller_dataplane.cc profiles.cc provisioner.cc quotas.cc region_access.cc region_memory.cc
   region_streams.cc regions.cc resource_manager.cc restore.cc settings.cc store.cc watch.cc)

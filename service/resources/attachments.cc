@@ -9,6 +9,7 @@
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
 #include "service/resources/footprint.h"
+#include "service/resources/management.h"
 #include "service/resources/quotas.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
@@ -37,10 +38,14 @@ bool Admits(const v1::Domain& domain, const Applicant& applicant, bool dev) {
 absl::Status CheckAdmission(const Catalog& catalog, const std::string& name,
                             const Applicant& applicant) {
   const absl::StatusOr<EntryPtr> entry = catalog.Find(Kind::kDomain, name);
-  if (!entry.ok() && catalog.dev) return entry.status();
   if (entry.ok() && Admits(std::get<v1::Domain>((*entry)->resource), applicant, catalog.dev)) {
-    return absl::OkStatus();
+    if (IsRemoved(catalog, **entry)) return CheckNotRemoved(catalog, Kind::kDomain, name);
+    if (!std::get<v1::Domain>((*entry)->resource).closed()) return absl::OkStatus();
+    return Error(absl::StatusCode::kPermissionDenied, Describe(name),
+                 " is closed: it admits no program until its owner opens it");
   }
+  WEFT_RETURN_IF_ERROR(CheckApplied(catalog, name));
+  if (!entry.ok() && catalog.dev) return entry.status();
   return Error(absl::StatusCode::kPermissionDenied, Describe(name),
                catalog.dev ? "" : " does not exist or", " does not admit user id ",
                applicant.user_id, applicant.token.empty() ? " without a token" : " with this token",
@@ -58,8 +63,11 @@ void ReportRefusedAttach(const Catalog& catalog, const std::string& name,
                                                    " may not attach to ", Describe(name), why));
   };
   const absl::StatusOr<EntryPtr> entry = catalog.Find(Kind::kDomain, name);
+  if (!CheckApplied(catalog, name).ok()) {
+    return report("not_applied", ", whose manifests cannot be applied");
+  }
   if (!entry.ok()) return report("unknown_domain", ", which does not exist");
-  if (std::get<v1::Domain>((*entry)->resource).closed()) {
+  if (std::get<v1::Domain>((*entry)->resource).closed() || IsRemoved(catalog, **entry)) {
     return report("closed", ", which is closed");
   }
   if (!applicant.token.empty()) return report("token", ": its token is not the domain's");
@@ -330,6 +338,7 @@ absl::StatusOr<EndpointInfo> ResourceManager::ResolveEndpoint(AttachmentId attac
                                                               std::string_view name) const {
   std::unique_lock lock(catalog_->mutex);
   WEFT_ASSIGN_OR_RETURN(const ShortName found, NameWithin(*catalog_, attachment, name));
+  WEFT_RETURN_IF_ERROR(CheckWithinReach(*catalog_, attachment, Kind::kEndpoint, found));
   lock.unlock();
   return ResolveEndpoint(found);
 }

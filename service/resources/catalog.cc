@@ -2,6 +2,7 @@
 
 #include "service/resources/conversions.h"
 #include "service/resources/errors.h"
+#include "service/resources/management.h"
 
 namespace weft::resources {
 namespace {
@@ -117,6 +118,12 @@ std::vector<AttachmentId> Catalog::AttachmentsWithin(const Entry& entry) const {
     }
   }
   return found;
+}
+
+Resource Catalog::Show(const Entry& entry) const {
+  Resource shown = Render(entry, dataplane->advertised_address());
+  ShowManagement(*this, entry, shown);
+  return shown;
 }
 
 FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {

@@ -108,7 +108,7 @@ class Catalog {
   // The attachments to a domain, or to any domain of a fabric.
   std::vector<AttachmentId> AttachmentsWithin(const Entry& entry) const;
   FabricInfo DescribeFabric(const Entry& fabric) const;
-  Resource Show(const Entry& entry) const { return Render(entry, dataplane->advertised_address()); }
+  Resource Show(const Entry& entry) const;
 
   // Fixed once it is restored.
   bool dev = false;
@@ -131,6 +131,8 @@ class Catalog {
   std::map<AttachmentId, Attachment> attachments;
   std::vector<std::weak_ptr<Watch>> watches;
   Profiles profiles;
+  bool follows_manifests = false;
+  std::map<std::string, std::string> manifest_faults;  // See Provisioner::SetManifestFaults.
   std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.
   std::function<void(const EndpointInfo&)> on_endpoint_closed;
 

@@ -271,10 +271,7 @@ absl::Status Edit::Delete(const EntryPtr& entry) {
     }
     Remove(each);
   }
-  for (const AttachmentId id : attachments) {
-    RemoveAttachment(id);
-    revocations_.push_back({id, 0, reason});
-  }
+  for (const AttachmentId id : attachments) RevokeAttachment(id, reason);
   return absl::OkStatus();
 }
 
@@ -356,6 +353,14 @@ void Edit::RemoveAttachment(AttachmentId id) {
   }
   catalog_.attachments.erase(found);
   EraseReservation(AttachmentRecordName(id));
+}
+
+void Edit::RevokeAttachment(AttachmentId id, const std::string& reason) {
+  for (const EndpointId endpoint : catalog_.attachments.at(id).endpoints) {
+    revocations_.push_back({id, endpoint, reason});
+  }
+  RemoveAttachment(id);
+  revocations_.push_back({id, 0, reason});
 }
 
 void Edit::EraseReservation(const std::string& name) {

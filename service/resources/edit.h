@@ -52,6 +52,8 @@ class Edit {
   void CloseOpening(const EntryPtr& endpoint);
   // Frees all that the attachment holds.
   void RemoveAttachment(AttachmentId id);
+  // The same against its program's will, who is told `reason`.
+  void RevokeAttachment(AttachmentId id, const std::string& reason);
 
   // Tells watchers that `entry` changed. `before` is null if it is new.
   void Announce(const Entry& entry, const Resource* before);

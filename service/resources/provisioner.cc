@@ -10,6 +10,7 @@
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/management.h"
 #include "service/resources/quotas.h"
 #include "service/resources/regions.h"
 
@@ -207,7 +208,9 @@ absl::StatusOr<Resource> Provisioner::Update(const Resource& wanted,
                                          " belongs to a program: only what is provisioned changes");
   }
   WEFT_ASSIGN_OR_RETURN(Resource updated, resources::UpdateResource(entry->resource, wanted, mask));
-  if (validate_only || resources::EtagOf(updated) == resources::EtagOf(entry->resource)) {
+  const bool differs = resources::EtagOf(updated) != resources::EtagOf(entry->resource);
+  if (differs && caller_ == Caller::kApi) WEFT_RETURN_IF_ERROR(CheckMayChange(catalog_, *entry));
+  if (validate_only || !differs) {
     Entry preview = *entry;
     preview.resource = std::move(updated);
     return catalog_.Show(preview);
@@ -217,7 +220,9 @@ absl::StatusOr<Resource> Provisioner::Update(const Resource& wanted,
       resources::TakesRightsAway(entry->region(), std::get<v1::Region>(updated))) {
     DrawKeys(handles);
   }
-  WEFT_RETURN_IF_ERROR(edit.Revise(entry, std::move(updated), handles));
+  WEFT_RETURN_IF_ERROR(caller_ == Caller::kManifests
+                           ? Impose(edit, entry, updated, handles)
+                           : edit.Revise(entry, std::move(updated), handles));
   return catalog_.Show(*entry);
 }
 
@@ -227,6 +232,7 @@ absl::Status Provisioner::Delete(const DeleteRequest& request) {
   const absl::StatusOr<EntryPtr> entry = catalog_.Find(request.kind, request.name);
   if (!entry.ok()) return request.allow_missing ? absl::OkStatus() : entry.status();
   WEFT_RETURN_IF_ERROR(resources::CheckEtag(**entry, request.etag));
+  if (caller_ == Caller::kApi) WEFT_RETURN_IF_ERROR(CheckMayDelete(catalog_, **entry));
   if (const std::string use = request.force ? "" : resources::DescribeUse(catalog_, **entry);
       !use.empty()) {
     return resources::Error(absl::StatusCode::kFailedPrecondition,

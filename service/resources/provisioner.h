@@ -57,11 +57,11 @@ struct DeleteRequest {
   bool set_aside = false;
 };
 
-// Which resource this is, and in which version.
+// Which version of a managed resource this is.
 struct Stamp {
   resources::Kind kind = resources::Kind::kFabric;
-  std::string uid;
   std::string etag;
+  bool removed = false;  // See SetRemoved. What it holds is removed too, without being marked.
 
   bool operator==(const Stamp&) const = default;
 };
@@ -73,7 +73,14 @@ class Provisioner {
   // Beyond this, the transfers that ended first are forgotten.
   static constexpr size_t kMaxEndedTransfers = 1000;
 
-  explicit Provisioner(ResourceManager& manager) : catalog_(*manager.catalog_) {}
+  // Creating a resource with this request id makes it managed. No call of the API can give it,
+  // because the API's strings are UTF-8 and this is not.
+  static constexpr const char* kManagedRequestId = "\xff/manifests";
+
+  // Once there has been a provisioner for the manifests, no other changes a managed resource.
+  enum class Caller : uint8_t { kApi, kManifests };
+
+  explicit Provisioner(ResourceManager& manager, Caller caller = Caller::kApi);
 
   // For a transfer this makes only the record: the caller runs it.
   absl::StatusOr<Created> Create(const CreateRequest& request);
@@ -88,8 +95,20 @@ class Provisioner {
   absl::Status CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted);
   absl::StatusOr<resources::ProfileReport> GetProfile(const std::string& fabric) const;
 
-  // All that was created with this `request_id`, by name.
-  std::map<std::string, Stamp> ListMadeBy(const std::string& request_id) const;
+  // `name` is a domain or a fabric. Returns how many attachments ended, reserved ones included.
+  absl::StatusOr<size_t> DetachPrograms(const std::string& name);
+
+  // By name.
+  std::map<std::string, Stamp> ListManaged() const;
+  // Marks a managed resource as having left the manifests, or as being back. While it is marked,
+  // nothing in it admits a program or a peer, and anybody may delete it. The mark takes effect
+  // even if it cannot be stored.
+  absl::Status SetRemoved(resources::Kind kind, const std::string& name, bool removed);
+  // PERMISSION_DENIED if `fabric`, which is "F", is so marked.
+  absl::Status CheckNotRemoved(const std::string& fabric) const;
+  // What to tell the programs that are not admitted, by the name of a domain or a fabric. The
+  // empty name stands for any. Strangers read these, so they must quote nothing.
+  void SetManifestFaults(std::map<std::string, std::string> faults);
   // The domains to which a program is attached, or has yet to re-attach.
   std::set<std::string> ListAttachedDomains() const;
 
@@ -117,6 +136,7 @@ class Provisioner {
   friend class Storage;
 
   resources::Catalog& catalog_;
+  const Caller caller_;
 };
 
 }  // namespace weft

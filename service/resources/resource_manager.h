@@ -96,6 +96,9 @@ class ResourceManager {
 
   absl::StatusOr<FabricInfo> FindFabric(std::string_view name) const;  // "F".
   absl::StatusOr<FabricInfo> FindFabric(FabricId id) const;
+  // PERMISSION_DENIED if it has left the manifests. Ids that are empty make `name` that of a
+  // domain or a fabric, and otherwise it is a region's.
+  absl::Status CheckOpenToPeers(const ShortName& name) const;
   // Finds open and reserved endpoints.
   absl::StatusOr<EndpointInfo> ResolveEndpoint(const ShortName& name) const;
   // For a peer's program, or as a transfer's source. The grant has no descriptor.

@@ -151,6 +151,16 @@ class GatewayService final : public v1::GatewayService::Service {
                  &v1::WatchDomainsResponse::mutable_domain);
   }
 
+  grpc::Status DetachPrograms(Context* context, const v1::DetachProgramsRequest* request,
+                              v1::DetachProgramsResponse* reply) override {
+    const Intent intent{Right::kUse, "DetachPrograms", request->name(), /*changes=*/true};
+    return Serve(*context, intent, [&](const User&) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const size_t count, provisioner_.DetachPrograms(request->name()));
+      reply->set_detached_programs(count);
+      return absl::OkStatus();
+    });
+  }
+
   grpc::Status CreateEndpoint(Context* context, const v1::CreateEndpointRequest* request,
                               v1::Endpoint* reply) override {
     return Create(*context, ToCreate(*request, request->endpoint_id(), request->endpoint()), reply);
@@ -285,7 +295,13 @@ class GatewayService final : public v1::GatewayService::Service {
 
  private:
   grpc::Status Serve(Context& context, const Intent& intent, const Gatekeeper::Work& work) {
-    return ToGrpc(gatekeeper_.Run(context, intent, work));
+    return ToGrpc(gatekeeper_.Run(context, intent, [&](const User& user) -> absl::Status {
+      // The access file knows a fabric by its name alone, which may be passing to another tenant.
+      if (intent.right != Right::kView && !user.fabric.empty()) {
+        WEFT_RETURN_IF_ERROR(provisioner_.CheckNotRemoved(user.fabric));
+      }
+      return work(user);
+    }));
   }
 
   template <typename Message>

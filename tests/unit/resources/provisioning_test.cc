@@ -262,10 +262,10 @@ TEST_F(ProvisioningTest, RunningTransfersAreBounded) {
   const std::string ends = "source: 'f/d/a' destination: 'f/d/b'";
   const std::string prefix = kDomain + "/transfers/t";
   EXPECT_OK(Update<v1::Fabric>(kFabric, "quota { max_transfers: 1000 }"));
-  for (size_t i = 0; i < Provisioner::kMaxRunningTransfers; ++i) {
+  for (size_t i = 0; i < 64; ++i) {
     EXPECT_OK(Create<v1::Transfer>(prefix + std::to_string(i), ends));
   }
-  EXPECT_FAILS(Create<v1::Transfer>(prefix, ends), kResourceExhausted, "64 transfers are running");
+  EXPECT_FAILS(Create<v1::Transfer>(prefix, ends), kResourceExhausted, "share is 64 of 64");
   EXPECT_OK(Delete(prefix + "0", true));
   EXPECT_OK(Create<v1::Transfer>(prefix, ends));
 }

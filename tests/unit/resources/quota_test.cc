@@ -1,4 +1,5 @@
 #include "dataplane/shm/pair_layout.h"
+#include "service/resources/shared_resources.h"
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {
@@ -104,14 +105,41 @@ TEST_F(QuotaTest, TransferCountsWhileItRuns) {
   EXPECT_EQ(UsageOf(kDomain).transfers(), 1U);
 }
 
-TEST_F(QuotaTest, FabricsWithNoQuotaLeavePlacesForOthersTransfers) {
-  for (const auto& [fabric, places] : {std::pair<std::string, int>("a", 48), {"b", 12}, {"c", 3}}) {
-    EXPECT_OK(Create<v1::Fabric>("fabrics/" + fabric));
-    EXPECT_OK(Create<v1::Domain>("fabrics/" + fabric + "/domains/d"));
+TEST_F(QuotaTest, FabricsLeavePlacesForOthersTransfersWhateverTheirQuota) {
+  for (const std::string fabric : {"fabrics/a", "fabrics/b", "fabrics/c"}) {
+    EXPECT_OK(Create<v1::Fabric>(fabric, "quota { max_transfers: 64 }"));
+    EXPECT_OK(Create<v1::Domain>(fabric + "/domains/d"));
+  }
+  for (const auto& [fabric, places] : {std::pair<std::string, int>("a", 40), {"b", 8}, {"c", 8}}) {
     for (int i = 0; i < places; ++i) EXPECT_OK(StartTransfer(fabric, i));
     EXPECT_FAILS(StartTransfer(fabric, places), kResourceExhausted, "kept for other fabrics");
   }
   EXPECT_OK(StartTransfer("f", 0));
+}
+
+TEST_F(QuotaTest, OneFabricsEndedTransfersDoNotPushOutAnothers) {
+  EXPECT_OK(Create<v1::Fabric>("fabrics/busy"));
+  EXPECT_OK(Create<v1::Domain>("fabrics/busy/domains/d"));
+  const auto run = [this](const std::string& fabric, int number) {
+    EXPECT_OK(StartTransfer(fabric, number));
+    auto report =
+        Get<v1::Transfer>("fabrics/" + fabric + "/domains/d/transfers/t" + std::to_string(number));
+    report.set_state(v1::Transfer::STATE_SUCCEEDED);
+    EXPECT_TRUE(Api().ReportTransfer(report));
+  };
+  run("f", 0);
+  for (size_t i = 0; i < Provisioner::kMaxEndedTransfers; ++i) run("busy", static_cast<int>(i));
+  EXPECT_OK(Find(kDomain + "/transfers/t0"));
+  EXPECT_FAILS(Find("fabrics/busy/domains/d/transfers/t0"), kNotFound, "");
+}
+
+TEST_F(QuotaTest, LabelsCountAgainstTheGatewaysMemoryAndOtherChangesDoNot) {
+  SharedResources& shared = manager->shared();
+  shared.SetCapacity(Shared::kGatewayMemory, shared.Describe(Shared::kGatewayMemory).used);
+  EXPECT_FAILS(Create<v1::Endpoint>(kEndpoint), kResourceExhausted, "memory limit");
+  EXPECT_FAILS(Update<v1::Domain>(kDomain, "labels { key: 'a' value: 'b' }"), kResourceExhausted,
+               "memory limit");
+  EXPECT_OK(Update<v1::Domain>(kDomain, "token: 'a-token-that-is-long-enough'"));
 }
 
 TEST_F(QuotaTest, WeightsAndCapsAreCheckedStoredAndServed) {

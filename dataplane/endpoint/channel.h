@@ -42,6 +42,7 @@ class Channel {
     kStarted,     // Copier reports the end.
     kOutOfReach,  // Ask for the bytes another way.
     kWithdrawn,   // The peer closed meanwhile, so the bytes may be wrong.
+    kRefilled,    // So may they if a fill has touched the region that holds them.
   };
 
   virtual ~Channel() = default;

@@ -124,16 +124,15 @@ void Copier::Write(Command& command, bool inline_write) {
     ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), sizeof write + command.length);
     return;
   }
-  CopyCommand copy{.id = command.id,
-                   .route = task.route->id,
-                   .length = command.length,
-                   .local_key = command.slot ? kStagingKey : task.region->key,
-                   .local_offset = command.slot
-                                       ? *command.slot
-                                       : task.region->OffsetOf(task.in_region) + command.offset,
-                   .remote_endpoint = task.remote_endpoint,
-                   .remote_key = task.remote_key,
-                   .remote_offset = task.remote_offset + command.offset};
+  CopyCommand copy{
+      .id = command.id,
+      .route = task.route->id,
+      .length = command.length,
+      .local_key = command.slot ? kStagingKey : task.region->key,
+      .local_offset = command.slot ? *command.slot : task.region_offset + command.offset,
+      .remote_endpoint = task.remote_endpoint,
+      .remote_key = task.remote_key,
+      .remote_offset = task.remote_offset + command.offset};
   if (task.push) {
     if (command.slot) task.op->CopyOut(buffer_offset, {staging_.At(*command.slot), command.length});
     command.offer = offers_.Make(copy.local_key, copy.local_offset, copy.length);
@@ -185,8 +184,12 @@ void Copier::Finish(Command& finished, ErrorCode error) {
     if (command.offer != 0) {
       offers_.Withdraw(command.offer);
     } else if (command.slot && good && task.error == ErrorCode::kOk) {
-      task.op->CopyIn(task.buffer_offset + command.offset,
-                      {staging_.At(*command.slot), command.length});
+      const ConstBytes arrived(staging_.At(*command.slot), command.length);
+      if (task.word != nullptr) {
+        std::memcpy(task.word, arrived.data(), sizeof *task.word);
+      } else {
+        task.op->CopyIn(task.buffer_offset + command.offset, arrived);
+      }
     }
     if (command.slot) staging_.Release(*command.slot);
   }

@@ -317,6 +317,7 @@ bool Engine::Fetch(PeerState& peer, Op& receive, const Loan& loan) {
   receive.announced += loan.length;
   if (fetched == Channel::Fetched::kDone) OnFetched(peer, receive, loan);
   if (fetched == Channel::Fetched::kWithdrawn) Fail(receive, PeerGone(), false);
+  if (fetched == Channel::Fetched::kRefilled) Fail(receive, RegionNotWhole(), true);
   return true;
 }
 

@@ -23,7 +23,8 @@ Status GatewayFailure(ErrorCode code, bool grant) {
     case ErrorCode::kInvalidArgument:
       return {code, "the range is not aligned to the atomic's elements"};
     case ErrorCode::kDataLoss:
-      return {code, "the region's memory was lost, or is only partly filled"};
+      if (!grant) return RegionNotWhole();
+      return {code, "the region was filled since the grant was made, or has lost its memory"};
     case ErrorCode::kOutcomeUnknown:
       return {code, "its gateway was killed meanwhile, so its outcome is unknown"};
     case ErrorCode::kPeerGone:
@@ -33,9 +34,47 @@ Status GatewayFailure(ErrorCode code, bool grant) {
   }
 }
 
+bool ReadsRegion(const Op& op) { return op.target != nullptr && op.operation == Operation::kRead; }
+
 bool OwnerCounts(const Op& op) {
   const bool reads = op.operation == Operation::kRead || op.operation == Operation::kFetchAtomic;
   return (op.lists->ranges[0].key & (reads ? Grants::kCountsReads : Grants::kCountsWrites)) != 0;
+}
+
+// Copies `range`, which goes with the bytes from `offset` on of the operation's buffer. Those lie
+// in `local`. `grantor` is 0 for a region.
+void StartPart(Copier& copier, Op& op, EndpointId grantor, const RemoteRange& range,
+               uint64_t offset, const Segment& local) {
+  const bool push = op.operation == Operation::kWrite;
+  uint64_t region_offset = 0;
+  if (local.region != nullptr) {
+    region_offset = local.region->OffsetOf(local.bytes.data()) + (offset - local.start);
+    if (push) region_offset = RegionOffset::In(local.generation, region_offset);
+  }
+  ++op.parts;
+  copier.Start({.op = &op,
+                .route = op.route,
+                .buffer_offset = offset,
+                .length = range.size,
+                .push = push,
+                .region = local.region.get(),
+                .region_offset = region_offset,
+                .remote_endpoint = grantor,
+                .remote_key = range.key,
+                .remote_offset = range.address});
+}
+
+// A handle outlives a fill, but its next read must first learn the new generation. A region that
+// is not whole refuses to tell, which fails the read.
+void AskForGeneration(Copier& copier, Op& op) {
+  op.reread = true;
+  ++op.parts;
+  copier.Start({.op = &op,
+                .route = op.route,
+                .length = sizeof op.generation,
+                .word = &op.generation,
+                .remote_key = op.target->key,
+                .remote_offset = RegionOffset::kOfGeneration});
 }
 
 }  // namespace
@@ -45,11 +84,12 @@ void Engine::ApplyToMapping(Op& op) {
   op.transport = Transport::kShm;
   const std::byte* operands = op.lists->copy.data();
   uint64_t done = 0;
+  const uint64_t stamp = region.memory.stamp();
   // Programs write data and then a flag, and read them the other way round. The two fences keep
   // that order on arm64, and are no instruction on x86-64.
   std::atomic_thread_fence(std::memory_order_release);
   for (const RemoteRange& range : op.lists->ranges) {
-    if (!region.memory.IsLive(region.key)) break;
+    if (!IsWhole(stamp) || !region.memory.IsLive(region.key)) break;
     const MutableBytes there = region.memory.bytes().subspan(range.address, range.size);
     if (op.is_atomic()) {
       ApplyAtomicPart(op.atomic, there, done, operands, op.length, scratch_.data());
@@ -67,6 +107,10 @@ void Engine::ApplyToMapping(Op& op) {
     Fail(op, GatewayFailure(ErrorCode::kInvalidKey, false), false);
     return;
   }
+  if (!IsWhole(stamp) || region.memory.stamp() != stamp) {
+    Fail(op, RegionNotWhole(), false);
+    return;
+  }
   if (op.operation == Operation::kFetchAtomic) op.CopyIn(0, {scratch_.data(), op.length});
   OnTookEffect(op);
 }
@@ -78,6 +122,7 @@ void Engine::StartAtGateway(Op& op) {
     uplink_.atomics().Start(op, op.target != nullptr ? 0 : Find(op.peer)->address.endpoint);
     return;
   }
+  if (ReadsRegion(op)) op.generation = op.target->generation();
   const std::vector<RemoteRange>& ranges = op.lists->ranges;
   op.probing = op.target == nullptr &&
                (ranges.size() > 1 || op.scattered || op.length > Staging::kSlotBytes);
@@ -91,19 +136,27 @@ void Engine::StartAtGateway(Op& op) {
     const uint64_t end = range.address + std::min(range.size, UINT64_MAX - range.address);
     ends[range.key] = std::max(ends[range.key], end);
   }
-  for (const auto& [key, end] : ends) StartCopy(op, {end, 0, key}, 0, nullptr, nullptr);
+  const EndpointId grantor = Find(op.peer)->address.endpoint;
+  for (const auto& [key, end] : ends)
+    StartPart(uplink_.copier(), op, grantor, {end, 0, key}, 0, {});
 }
 
 // Cuts the operation wherever a remote range ends, or a local piece that lies in a region.
 void Engine::StartCopies(Op& op) {
   std::vector<Segment>& segments = op.lists->segments;
-  for (Segment& segment : segments) segment.region = regions_.Find(segment.bytes);
+  if (op.operation == Operation::kRead) {
+    for (Segment& segment : segments) segment.region = regions_.Find(segment.bytes);
+  }
+  const EndpointId grantor = op.target != nullptr ? 0 : Find(op.peer)->address.endpoint;
   auto segment = segments.begin();
   const auto end_of = [](const Segment& s) { return s.start + s.bytes.size(); };
   uint64_t offset = 0;
   for (RemoteRange range : op.lists->ranges) {
+    if (ReadsRegion(op)) range.address = RegionOffset::In(op.generation, range.address);
     if (!op.scattered || range.size == 0) {
-      StartCopy(op, range, offset, op.region.get(), op.region ? op.buffer + offset : nullptr);
+      StartPart(
+          uplink_.copier(), op, grantor, range, offset,
+          {.bytes = {op.buffer, op.buffer_size}, .region = op.region, .generation = op.generation});
       offset += std::exchange(range.size, 0);
     }
     while (range.size != 0) {
@@ -115,8 +168,7 @@ void Engine::StartCopies(Op& op) {
         ++segment;
       }
       const uint64_t size = std::min(range.size, end_of(*segment) - offset);
-      StartCopy(op, {range.address, size, range.key}, offset, first.region.get(),
-                first.bytes.data() + (offset - first.start));
+      StartPart(uplink_.copier(), op, grantor, {range.address, size, range.key}, offset, first);
       range.address += size;
       range.size -= size;
       offset += size;
@@ -124,27 +176,17 @@ void Engine::StartCopies(Op& op) {
   }
 }
 
-void Engine::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
-                       const RegionHandle* region, const std::byte* in_region) {
-  ++op.parts;
-  uplink_.copier().Start(
-      {.op = &op,
-       .route = op.route,
-       .buffer_offset = offset,
-       .length = range.size,
-       .push = op.operation == Operation::kWrite,
-       .region = region,
-       .in_region = in_region,
-       .remote_endpoint = op.target != nullptr ? 0 : Find(op.peer)->address.endpoint,
-       .remote_key = range.key,
-       .remote_offset = range.address});
-}
-
 void Engine::OnCopied(const CopyTask& task) {
   Op& op = *task.op;
   if (!op.status.ok()) return;
   op.transport = task.route->transport;
   const bool loan = op.way == Op::Way::kPeer;
+  const auto on_last_part = [&] {
+    if (task.word != nullptr) op.target->known_generation = op.generation;
+    if (std::exchange(op.outdated, false)) return AskForGeneration(uplink_.copier(), op);
+    if (task.word != nullptr || std::exchange(op.probing, false)) return StartCopies(op);
+    OnTookEffect(op);
+  };
   if (loan && task.error == ErrorCode::kInvalidKey) {
     if (op.operation == Operation::kRead) {
       // Only the owner knows whether it closed the registration or gave up on us. Its answer to the
@@ -153,12 +195,15 @@ void Engine::OnCopied(const CopyTask& task) {
     } else {
       Fail(op, {ErrorCode::kCancelled, "it withdrew the message"}, true);
     }
+  } else if (task.error == ErrorCode::kDataLoss && ReadsRegion(op) && !op.reread) {
+    op.outdated = true;
+    if (--op.parts == 0) on_last_part();
   } else if (task.error != ErrorCode::kOk) {
     Fail(op, GatewayFailure(task.error, !loan && op.target == nullptr), loan);
   } else if (loan) {
     OnFetched(*Find(op.peer), op, {task.remote_key, task.remote_offset, task.length});
   } else if (--op.parts == 0) {
-    std::exchange(op.probing, false) ? StartCopies(op) : OnTookEffect(op);
+    on_last_part();
   }
 }
 
@@ -208,6 +253,12 @@ Result<uint64_t> Engine::Grant(const RegionHandle& region, const GrantOptions& o
       (region.fabric != config_.address.fabric || !(region.gateway == config_.address.gateway))) {
     allowed = {ErrorCode::kInvalidArgument,
                Concat(region.name, " is not in the fabric and on the node of ", config_.name)};
+  }
+  if (allowed.ok() && region.key == 0) {
+    allowed = {ErrorCode::kInvalidArgument, Concat(region.name, " is a draft: commit it first")};
+  }
+  if (allowed.ok() && region.memory.mapped() && !IsWhole(region.memory.stamp())) {
+    allowed = RegionNotWhole();
   }
   if (!allowed.ok()) return Refuse(std::move(allowed));
   const uint64_t counts = (BindingOf(Operation::kRemoteRead).counter ? Grants::kCountsReads : 0) |

@@ -131,13 +131,15 @@ bool Engine::CopyAtOnce(Operation operation, const RmaTarget& target, MutableByt
       !region.memory.IsLive(region.key)) {
     return false;
   }
+  const uint64_t stamp = region.memory.stamp();
+  if (!IsWhole(stamp)) return false;
   std::byte* there = region.memory.bytes().data() + offset;
   const bool write = operation == Operation::kWrite;
   // As in ApplyToMapping.
   std::atomic_thread_fence(std::memory_order_release);
   std::memmove(write ? there : buffer.data(), write ? buffer.data() : there, buffer.size());
   std::atomic_thread_fence(std::memory_order_acquire);
-  if (!region.memory.IsLive(region.key)) return false;
+  if (region.memory.stamp() != stamp || !region.memory.IsLive(region.key)) return false;
   if (report) {
     Completion& entry = NewEntry(*binding.queue, operation, options.context, nullptr);
     entry.size = entry.message_size = buffer.size();
@@ -230,8 +232,12 @@ Result<Op*> Engine::Prepare(Operation operation, const RmaTarget& target, uint64
 void Engine::StartRma(Op& op) {
   GatherInputs(*op.lists);
   const bool bulk = op.way == Op::Way::kGateway || op.length > kMaxOrderedBytes;
-  if (bulk && op.way != Op::Way::kMapping && !op.is_atomic() && !op.scattered) {
-    op.region = regions_.Find({op.buffer, op.length});
+  if (bulk && op.way != Op::Way::kMapping) {
+    if (op.operation == Operation::kRead && !op.scattered) {
+      op.region = regions_.Find({op.buffer, op.length});
+    } else if (op.operation == Operation::kWrite && !op.NoteSources(regions_)) {
+      return Fail(op, RegionNotWhole(), false);
+    }
   }
   switch (op.way) {
     case Op::Way::kPeer:

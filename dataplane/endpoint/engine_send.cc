@@ -44,16 +44,16 @@ Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& opt
   send.inject = options.inject;
   send.fence = options.fence;
   send.level = options.level;
-  if (send.inject) {
-    send.KeepCopy();
-  } else if (!send.scattered && *size > config_.inline_threshold) {
-    send.region = regions_.Find({send.buffer, *size});
-  }
+  if (send.inject) send.KeepCopy();
   Submit(send, trigger, options.trigger.threshold);
   return {};
 }
 
 void Engine::StartSend(PeerState& peer, Op& send) {
+  if (send.length > config_.inline_threshold && !send.NoteSources(regions_)) {
+    Fail(send, RegionNotWhole(), false);
+    return;
+  }
   send.stage = Op::Stage::kWaiting;
   peer.waiting.PushBack(send);
   // Earlier ones too, or a stream that once found the channel full would stand still until it
@@ -188,6 +188,10 @@ bool Engine::LendNext(PeerState& peer, Op& send) {
     Fail(send, FaultStatus(send.fault), false);
     return true;
   }
+  if (send.refilled) {
+    Fail(send, RegionNotWhole(), true);
+    return true;
+  }
   if (!loan) return false;
   send.loans += loan->key != 0 ? 1 : 0;
   const Piece piece{send.peer_op, send.id, *loan};
@@ -229,7 +233,11 @@ void Engine::OnReply(PeerState& peer, RecordKind kind, const Reply& reply) {
     return;
   }
   if (kind == RecordKind::kAbort) {
-    Fail(*op, {ErrorCode::kCancelled, "it gave up on the message"}, false);
+    Fail(*op,
+         op->from_regions && !op->SourcesAreIntact()
+             ? RegionNotWhole()
+             : Status(ErrorCode::kCancelled, "it gave up on the message"),
+         false);
     return;
   }
 

@@ -30,7 +30,9 @@ Result<uint64_t> Grants::Make(const RegionHandle& region, const GrantOptions& op
 
   GrantSlot& slot = layout_.grant(key);
   slot.region.store(region.key, std::memory_order_release);
-  slot.offset.store(options.offset, std::memory_order_release);
+  // A fill ends the grant, or a reader could get the start of one version and the end of the next.
+  slot.offset.store(RegionOffset::In(region.generation(), options.offset),
+                    std::memory_order_release);
   slot.length.store(size, std::memory_order_release);
   slot.expiry.store(expiry.time_since_epoch() / std::chrono::nanoseconds(1),
                     std::memory_order_release);

@@ -38,6 +38,36 @@ void Op::KeepCopy() {
   buffer = copy.data();
 }
 
+bool Op::NoteSources(RegionFinder& regions) {
+  if (scattered) {
+    for (Segment& segment : lists->segments) {
+      segment.region = regions.Find(segment.bytes);
+      if (segment.region == nullptr) continue;
+      segment.generation = segment.region->generation();
+      from_regions = true;
+    }
+  } else {
+    region = regions.Find({buffer, length});
+    from_regions = region != nullptr;
+    if (from_regions) generation = region->generation();
+  }
+  return !from_regions || SourcesAreIntact();
+}
+
+bool Op::MayPassOn(uint64_t end) {
+  refilled = end == length && !SourcesAreIntact();
+  return !refilled;
+}
+
+bool Op::SourcesAreIntact() const {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const auto intact = [](const auto& source) {
+    return source.region == nullptr ||
+           source.region->memory.stamp() == StampOf(source.generation, /*whole=*/true);
+  };
+  return scattered ? std::ranges::all_of(lists->segments, intact) : intact(*this);
+}
+
 void Op::Clear() {
   if (lists != nullptr) {
     Recycle(lists->segments);

@@ -25,7 +25,8 @@ struct Segment {
   MutableBytes bytes;
   uint64_t start = 0;                           // Within the whole.
   std::shared_ptr<PrivateMemory> registration;  // If a peer reaches it: lease it to touch it.
-  std::shared_ptr<const RegionHandle> region;   // If the gateway copies it in place.
+  std::shared_ptr<const RegionHandle> region;   // If it lies in one.
+  uint64_t generation = 0;                      // Of `region`, if the bytes come from there.
 };
 
 // What few operations need. It stays with its Op, so that a steady load allocates nothing.
@@ -86,6 +87,10 @@ struct Op {
   bool running = false;       // Its lane counts it.
   bool aside = false;         // So does `running_aside`.
   bool probing = false;       // Its copies only check its ranges.
+  bool outdated = false;      // Its read named a generation that the region has left behind.
+  bool reread = false;        // It has begun again for that reason, which it does only once.
+  bool from_regions = false;  // It sends or writes bytes that lie in a region.
+  bool refilled = false;      // A fill has touched those since it began.
   bool notice = false;        // It is done but for telling the peer.
   bool awaits_done = false;   // From the peer.
   bool owes_receipt = false;  // To the peer.
@@ -104,6 +109,7 @@ struct Op {
   uint64_t announced_key = 0;  // Of the loan in the envelope.
   uint64_t peer_op = 0;        // The id of the other half or of the AtomicTask, or 0.
   uint64_t weight = 0;         // Of a peer's request.
+  uint64_t generation = 0;     // Of the region that its bytes come from: `target` or `region`.
   Instant sampled_at;          // When it was posted, if its latency is to be counted.
   Status status;
   Op* parent = nullptr;    // The multi-receive whose buffer it fills.
@@ -131,11 +137,20 @@ struct Op {
   void SetBuffers(const BasicBuffers<Void>& buffers);
   // Makes its buffer a copy of what it held.
   void KeepCopy();
+  // For a send or a write: notes the generation of each region that holds its bytes. False if one
+  // of them is not whole.
+  bool NoteSources(RegionFinder& regions);
+  // Whether no fill has touched those regions since.
+  bool SourcesAreIntact() const;
+  bool MayPassOn(uint64_t end);
+  // Where its buffer lies in `region`, for those who read it in place.
+  uint64_t OffsetInRegion() const { return RegionOffset::In(generation, region->OffsetOf(buffer)); }
   // Back to what a new one is, but for its id and the room of its lists.
   void Clear();
 
   // Calls visit(memory, bytes before it) over a range of its buffer. If a registration has closed,
-  // it stops, sets `fault` and returns false.
+  // it stops, sets `fault` and returns false. So it does, setting `refilled`, after the last piece
+  // of what a fill has touched: the peer cannot succeed without that piece.
   template <typename Visit>
   bool ForEachPiece(uint64_t offset, uint64_t size, Visit visit);
   bool CopyIn(uint64_t offset, ConstBytes from);
@@ -181,7 +196,7 @@ bool Op::ForEachPiece(uint64_t offset, uint64_t size, Visit visit) {
   if (size == 0) return true;
   if (!scattered) {
     visit(MutableBytes(buffer + offset, size), uint64_t{0});
-    return true;
+    return !from_regions || MayPassOn(offset + size);
   }
   auto segment = std::partition_point(lists->segments.begin(), lists->segments.end(),
                                       [&](const Segment& s) { return s.start <= offset; });
@@ -198,7 +213,7 @@ bool Op::ForEachPiece(uint64_t offset, uint64_t size, Visit visit) {
     visit(piece, done);
     done += piece.size();
   }
-  return true;
+  return !from_regions || MayPassOn(offset + size);
 }
 
 }  // namespace weft

@@ -44,6 +44,11 @@ Status RegionHandle::Check(Access wanted, uint64_t offset, uint64_t length) cons
   return {};
 }
 
+Status RegionNotWhole() {
+  return {ErrorCode::kDataLoss,
+          "the region was being filled meanwhile, is only partly filled, or has lost its memory"};
+}
+
 void RegionDirectory::Add(const std::shared_ptr<const RegionHandle>& region) {
   const std::lock_guard lock(mutex_);
   std::erase_if(entries_, [](const Entry& entry) { return entry.region.expired(); });

@@ -26,15 +26,18 @@ class RegionMapping {
   MutableBytes bytes() const { return bytes_; }
   const std::shared_ptr<const Mapping>& mapping() const { return mapping_; }
   // False once the region has been deleted or has changed its keys.
-  bool IsLive(RegionKey key) const { return live_key().load(std::memory_order_acquire) == key; }
-  void Revoke() const { live_key().store(0); }
+  bool IsLive(RegionKey key) const {
+    return trailer().live_key.load(std::memory_order_acquire) == key;
+  }
+  // What was read counts only if this said "whole" before, and says the same afterwards.
+  uint64_t stamp() const { return trailer().stamp.load(std::memory_order_acquire); }
+  void Revoke() const { trailer().live_key.store(0); }
   // Leaves alone a file that already has a newer key.
-  void Revoke(RegionKey key) const { live_key().compare_exchange_strong(key, 0); }
+  void Revoke(RegionKey key) const { trailer().live_key.compare_exchange_strong(key, 0); }
 
  private:
-  std::atomic<RegionKey>& live_key() const {
-    return reinterpret_cast<RegionTrailer*>(bytes_.data() + RegionTrailerOffset(bytes_.size()))
-        ->live_key;
+  RegionTrailer& trailer() const {
+    return *reinterpret_cast<RegionTrailer*>(bytes_.data() + RegionTrailerOffset(bytes_.size()));
   }
 
   std::shared_ptr<const Mapping> mapping_;
@@ -46,17 +49,25 @@ struct RegionHandle {
   std::string name;
   IpPort gateway;
   FabricId fabric = 0;
-  RegionKey key = 0;
+  RegionKey key = 0;  // 0 while it is a draft.
   uint64_t size = 0;
   Access access = Access::kNone;
   RegionMapping memory;
   PrivateFd fd;
   bool domain_may_map = false;
+  // The last that its gateway told of. A mapping knows better.
+  mutable std::atomic<uint64_t> known_generation = 0;
 
+  uint64_t generation() const {
+    return memory.mapped() ? GenerationOf(memory.stamp()) : known_generation.load();
+  }
   // Whether this handle allows such an access.
   Status Check(Access wanted, uint64_t offset, uint64_t length) const;
   uint64_t OffsetOf(const std::byte* address) const { return address - memory.bytes().data(); }
 };
+
+// The error of an access that met a fill, or what a fill or a loss has left.
+Status RegionNotWhole();
 
 // The regions that one attachment has mapped. Any thread may use it.
 class RegionDirectory {

@@ -291,7 +291,7 @@ std::optional<Loan> RemoteChannel::LendInPlace(Op& send, bool announcing) {
     return std::nullopt;
   }
   const uint64_t length = send.length - send.announced;
-  const uint64_t offset = send.region->OffsetOf(send.buffer) + send.announced;
+  const uint64_t offset = send.OffsetInRegion() + send.announced;
   lent_.push_back({uplink_.offers().Make(send.region->key, offset, length), send.id, std::nullopt});
   return Loan{lent_.back().offer, 0, length};
 }
@@ -342,7 +342,8 @@ Channel::Fetched RemoteChannel::Fetch(const Loan& loan, Op& receive) {
        .buffer_offset = receive.announced,
        .length = loan.length,
        .region = receive.region.get(),
-       .in_region = receive.region ? receive.buffer + receive.announced : nullptr,
+       .region_offset =
+           receive.region ? receive.region->OffsetOf(receive.buffer) + receive.announced : 0,
        .remote_endpoint = peer_id_,
        .remote_key = loan.key,
        .remote_offset = loan.offset});

@@ -24,7 +24,8 @@ struct CopyTask {
   uint64_t length = 0;
   bool push = false;
   const RegionHandle* region = nullptr;  // Holds the local bytes, which are otherwise staged.
-  const std::byte* in_region = nullptr;
+  uint64_t region_offset = 0;
+  uint64_t* word = nullptr;  // If set, the 8 bytes that are read go here and not to the operation.
   EndpointId remote_endpoint = 0;
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -94,6 +95,14 @@ struct EndpointConfig {
   std::string domain;  // "D", whose share it uses.
 };
 
+// What the poller and the service both know of a region's fills.
+struct FillSigns {
+  // The service raises it once the region is not readable, and before the fill's first byte.
+  std::atomic<uint64_t> generation = 0;
+  // The poller sets it at each write of a fill, which shows that its sender lives.
+  std::atomic<bool> written = false;
+};
+
 struct RegionConfig {
   FabricId fabric = 0;
   std::string domain;  // "D", whose share it uses, and which counts its transfers.
@@ -104,6 +113,7 @@ struct RegionConfig {
   bool guarded = false;  // The file is not sealed, so touching it may raise SIGBUS.
   bool readable = true;
   bool peers_may_read = false;  // Its policy gives any gateway of the fabric a key.
+  std::shared_ptr<FillSigns> fills = std::make_shared<FillSigns>();
 };
 
 // What the dialler offers.

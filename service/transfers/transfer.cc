@@ -114,13 +114,15 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
 
 CopyId Transfer::Submit(Chunk chunk) {
   const bool pulls = plan_.direction == RegionCopy::Direction::kPull;
+  const uint64_t from = RegionOffset::In(plan_.source_generation, chunk.offset);
+  const uint64_t to = RegionOffset::In(plan_.destination_generation, chunk.offset);
   const RegionCopy copy{.direction = plan_.direction,
                         .fabric = plan_.fabric,
                         .peer = plan_.peer,
                         .local_key = pulls ? plan_.destination_key : plan_.source_key,
-                        .local_offset = chunk.offset,
+                        .local_offset = pulls ? to : from,
                         .remote_key = pulls ? plan_.source_key : plan_.destination_key,
-                        .remote_offset = chunk.offset,
+                        .remote_offset = pulls ? from : to,
                         .length = chunk.length};
   return poller_.Copy(copy, [this, chunk](Status status) {
     // Notifies under the lock, as the transfer may be destroyed as soon as that is free.

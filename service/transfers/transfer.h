@@ -19,6 +19,9 @@ struct TransferPlan {
   std::unique_ptr<TransferEnd> destination;
   RegionKey source_key = 0;
   RegionKey destination_key = 0;
+  // The copy is refused once either region has moved on from these.
+  uint64_t source_generation = 0;
+  uint64_t destination_generation = 0;
   uint64_t size = 0;
   uint64_t fill_id = 0;
   FabricId fabric = 0;

@@ -24,7 +24,7 @@ class Attachment;
 }  // namespace internal
 
 // Rises with each release that adds to these headers.
-inline constexpr uint32_t kApiVersion = 1;
+inline constexpr uint32_t kApiVersion = 2;
 
 enum class Progress : uint8_t {
   kManual = 0,  // Operations advance while the program polls or waits.
@@ -82,6 +82,9 @@ class WEFT_API Domain {
 
   // Makes a zeroed region that is gone when it closes or the program ends.
   Result<Region> CreateRegion(size_t size, const RegionOptions& options = {});
+  // Makes a zeroed region that nobody else sees until Region::Commit. It holds its name and counts
+  // against quotas at once, and leaves nothing behind if it closes or the program ends before that.
+  Result<Region> DraftRegion(size_t size, const DraftOptions& options = {});
   // Opens "R" in this domain, "F/D/R" on this node or "HOST:PORT/F/D/R" on another.
   Result<Region> OpenRegion(std::string_view name);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,17 @@ struct RegionOptions {
   Access domain_access = Access::kReadWrite;
   // What the rest of the fabric gets: other domains, and other nodes.
   Access fabric_access = Access::kReadWrite;
+};
+
+struct DraftOptions {
+  // The name within the domain. Empty: the gateway chooses one.
+  std::string name;
+  // As in RegionOptions. They bind others, and not the program that made the draft.
+  Access domain_access = Access::kReadWrite;
+  Access fabric_access = Access::kReadWrite;
+  // Once committed, it is a retained region that stays until it is deleted. Otherwise it is gone
+  // when it closes or the program ends.
+  bool retain = false;
 };
 
 // Shared memory that peers read and write with no help from its owner, on this node or another.
@@ -44,8 +56,17 @@ class WEFT_API Region {
   // Keeps bytes() valid while it lives, even after the region has closed.
   std::shared_ptr<const void> KeepMapped() const;
 
-  // Unmaps the region, and deletes it if this program created it. kBusy while an operation of
-  // this program uses it.
+  // Rises with each copy or write that the gateway makes over a mapped region. kDataLoss while the
+  // region is not whole. What you take from bytes() is of one version if this gives the same number
+  // before and after; Endpoint::Read makes that check for you.
+  Result<uint64_t> Generation() const;
+
+  // Makes a draft appear under its name. A retained one is synced first, if it lies on a disk.
+  // Safe to repeat. kBusy while an operation of this program uses the draft.
+  Status Commit();
+
+  // Unmaps the region, and deletes it if this program created it, unless it is retained and
+  // committed. kBusy while an operation of this program uses it.
   Status Close();
 
  private:

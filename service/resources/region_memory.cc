@@ -44,6 +44,13 @@ std::string Amount(uint64_t bytes) {
 
 absl::Status CutShort() { return {kDataLoss, "its file was cut short"}; }
 
+std::string PathOfDescriptor(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
+
+// Unlike a duplicate, the result shares no locks with `fd`.
+UniqueFd OpenAgain(int fd) {
+  return UniqueFd(open(PathOfDescriptor(fd).c_str(), O_RDWR | O_CLOEXEC));
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(
@@ -164,6 +171,62 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Adopt(UniqueFd fd, u
   return memory;
 }
 
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::TakeBack(
+    std::shared_ptr<MemoryPool> pool, FabricId fabric, bool retain, int fd, uint64_t size) {
+  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  memory->pool_ = std::move(pool);
+  memory->fabric_ = fabric;
+  if (retain) memory->memory_id_ = RandomId();
+  struct stat file {};
+  struct stat directory {};
+  // Opening it again uses our rights, so the program must have had those already.
+  const bool fits = (fcntl(fd, F_GETFL) & (O_ACCMODE | O_PATH)) == O_RDWR &&
+                    fstat(fd, &file) == 0 && S_ISREG(file.st_mode) &&
+                    static_cast<uint64_t>(file.st_size) == memory->FileSize(size);
+  if (!fits) return Error(kInvalidArgument, "the descriptor is not that of the region's memory");
+  if (!retain) {
+    WEFT_RETURN_IF_ERROR(ToCanonical(VerifySealedMemory(fd, RegionFileSize(size))));
+  } else if (file.st_nlink != 0 || stat(memory->pool_->directory_.c_str(), &directory) != 0 ||
+             directory.st_dev != file.st_dev) {
+    return Error(kFailedPrecondition, "its file is not a draft in ", memory->pool_->directory_,
+                 ": the gateway was killed while it committed the file, or has another directory");
+  }
+  memory->fd_ = OpenAgain(fd);
+  if (const int error = errno; !memory->fd_.valid()) return memory->Failure("opening", error);
+  if (retain) {
+    WEFT_RETURN_IF_ERROR(memory->Grow(size));
+    return memory;
+  }
+  // A region's bytes are kept even if its fabric's share has shrunk since.
+  memory->size_ = size;
+  memory->pool_->shared_->Force(memory->bytes_, fabric, AmountsOf(size, retain));
+  WEFT_RETURN_IF_ERROR(memory->Map(size));
+  return memory;
+}
+
+absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::AllocateNameless(
+    std::shared_ptr<MemoryPool> pool, FabricId fabric, uint64_t size) {
+  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  memory->pool_ = std::move(pool);
+  memory->fabric_ = fabric;
+  memory->memory_id_ = RandomId();
+  memory->fd_.Reset(open(memory->pool_->directory_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  if (const int error = errno; !memory->fd_.valid()) return memory->Failure("creating", error);
+  WEFT_RETURN_IF_ERROR(memory->Grow(size));
+  return memory;
+}
+
+absl::Status RegionMemory::GiveName() {
+  WEFT_RETURN_IF_ERROR(CheckIntact());
+  const std::string path = pool_->PathOf(memory_id_);
+  if (linkat(AT_FDCWD, PathOfDescriptor(fd_.get()).c_str(), AT_FDCWD, path.c_str(),
+             AT_SYMLINK_FOLLOW) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  return error == EEXIST ? absl::OkStatus() : Failure("naming", error);
+}
+
 RegionMemory::~RegionMemory() {
   if (retained() && fd_.valid() && !keep_file_) unlink(pool_->PathOf(memory_id_).c_str());
 }
@@ -207,10 +270,17 @@ absl::Status RegionMemory::Seal() {
   return Failure("sealing", error);
 }
 
-void RegionMemory::SetLiveKey(RegionKey key) const {
-  auto& trailer = mapping_.At<RegionTrailer>(RegionTrailerOffset(size_));
-  // A trailer that was cut off has no reader left to tell.
-  std::ignore = GuardAgainstSigbus([&] { trailer.live_key.store(key); });
+void RegionMemory::SetLiveKey(RegionKey key) const { SetInTrailer(&RegionTrailer::live_key, key); }
+
+void RegionMemory::SetStamp(uint64_t stamp) const { SetInTrailer(&RegionTrailer::stamp, stamp); }
+
+void RegionMemory::SetInTrailer(std::atomic<uint64_t> RegionTrailer::*field, uint64_t value) const {
+  std::atomic<uint64_t>& word = mapping_.At<RegionTrailer>(RegionTrailerOffset(size_)).*field;
+  // A trailer that was cut off has no reader left to tell. A needless store would mark a file on a
+  // disk as changed.
+  std::ignore = GuardAgainstSigbus([&] {
+    if (word.load() != value) word.store(value);
+  });
 }
 
 absl::Status RegionMemory::CheckIntact() const {
@@ -249,9 +319,29 @@ absl::Status RegionMemory::Write(uint64_t offset, std::string_view bytes) const 
 }
 
 absl::StatusOr<UniqueFd> RegionMemory::Share() const {
-  UniqueFd copy(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0));
+  UniqueFd copy =
+      pool_ == nullptr ? UniqueFd(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0)) : OpenAgain(fd_.get());
   if (!copy.valid()) return ToCanonical(SystemError("sharing a region's memory"));
+  // It is refused only beside another program's lock, which says the same.
+  const struct flock lock { .l_type = F_RDLCK, .l_whence = SEEK_SET };
+  if (pool_ != nullptr && fcntl(copy.get(), F_OFD_SETLK, &lock) != 0 && errno != EAGAIN) {
+    return ToCanonical(SystemError("locking a region's memory"));
+  }
   return copy;
+}
+
+bool RegionMemory::IsShared() const {
+  struct flock lock {
+    .l_type = F_WRLCK, .l_whence = SEEK_SET
+  };
+  return fcntl(fd_.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+bool RegionMemory::IsSameFile(int other) const {
+  struct stat ours {};
+  struct stat theirs {};
+  return fstat(fd_.get(), &ours) == 0 && fstat(other, &theirs) == 0 &&
+         ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
 absl::Status RegionMemory::Failure(const std::string& action, int error) const {

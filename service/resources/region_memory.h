@@ -31,12 +31,13 @@ class MemoryPool {
   Holding CountFile(FabricId fabric, uint64_t bytes) const;
   // Removes this gateway's files, except those with these memory ids. Returns how many.
   size_t RemoveOrphans(const std::set<uint64_t>& wanted) const;
+  const std::string& directory() const { return directory_; }
+  bool on_huge_pages() const { return huge_page_bytes_ != 0; }
+  std::string PathOf(uint64_t memory_id) const;
 
  private:
   friend class RegionMemory;
   MemoryPool() = default;
-
-  std::string PathOf(uint64_t memory_id) const;
 
   std::string directory_;
   std::string file_prefix_;
@@ -61,20 +62,38 @@ class RegionMemory {
                                                               uint64_t size);
   // A client's memory, which is checked. It takes nothing from the budget.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Adopt(UniqueFd memory, uint64_t size);
+  // Memory that an earlier process made and a program has held since, which is checked too. It
+  // counts against the budget again. With `retain` it must be a file that has no name yet.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> TakeBack(std::shared_ptr<MemoryPool> pool,
+                                                                FabricId fabric, bool retain,
+                                                                int memory, uint64_t size);
+  // A retained file with no name, so that it goes with the last process that holds it.
+  static absl::StatusOr<std::shared_ptr<RegionMemory>> AllocateNameless(
+      std::shared_ptr<MemoryPool> pool, FabricId fabric, uint64_t size);
   ~RegionMemory();
 
   absl::Status Grow(uint64_t size);
   absl::Status Seal();
+  // Makes a nameless file like one from Begin.
+  absl::Status GiveName();
 
   // A retained file is removed with this object, unless it is to be kept.
   void KeepFile(bool keep) { keep_file_ = keep; }
   void SetLiveKey(RegionKey key) const;
+  void SetStamp(uint64_t stamp) const;
 
   // The range must fit. DATA_LOSS if someone cut the file short.
   absl::Status Read(uint64_t offset, MutableBytes out) const;
   absl::Status Write(uint64_t offset, std::string_view bytes) const;
 
+  // A descriptor for a program to map. Unless the memory is a client's, it carries a lock that
+  // lasts until the program lets go or ends, however often the gateway restarts meanwhile.
   absl::StatusOr<UniqueFd> Share() const;
+  // Whether any such lock is held.
+  bool IsShared() const;
+  bool IsSameFile(int other) const;
+
+  int fd() const { return fd_.get(); }
   const Mapping& mapping() const { return mapping_; }
   uint64_t size() const { return size_; }
   uint64_t memory_id() const { return memory_id_; }
@@ -88,6 +107,7 @@ class RegionMemory {
   absl::Status Extend(uint64_t file_size);
   absl::Status Map(uint64_t size);
   absl::Status CheckIntact() const;
+  void SetInTrailer(std::atomic<uint64_t> RegionTrailer::*field, uint64_t value) const;
   absl::Status Failure(const std::string& action, int error) const;
 
   std::shared_ptr<MemoryPool> pool_;  // Null for a client's.

@@ -1,2 +1,2 @@
-add_library(weft_devices STATIC inventory.cc sysfs.cc)
-target_link_libraries(weft_devices PUBLIC weft_rdma PRIVATE absl::strings)
+add_library(weft_devices STATIC interfaces.cc inventory.cc sysfs.cc)
+target_link_libraries(weft_devices PUBLIC weft_rdma absl::statusor PRIVATE absl::strings)

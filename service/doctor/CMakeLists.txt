@@ -1,5 +1,7 @@
-add_library(weft_doctor STATIC doctor.cc host_checks.cc peer_checks.cc)
+find_package(spdlog REQUIRED)
+
+add_library(weft_doctor STATIC doctor.cc health.cc host_checks.cc peer_checks.cc)
 target_link_libraries(weft_doctor
   PUBLIC weft_devices weft_proto absl::statusor
-  PRIVATE weft_peering weft_resources weft_text absl::strings)
+  PRIVATE weft_peering weft_resources weft_text absl::strings spdlog::spdlog)
 target_compile_options(weft_doctor PRIVATE -O0)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/poller/poller.h"
+#include "service/doctor/health.h"
 #include "service/doctor/host_checks.h"
 #include "service/doctor/peer_checks.h"
 #include "service/resources/resource_manager.h"
@@ -47,6 +48,14 @@ void CheckLinks(Poller& poller, const FabricInfo& fabric, Findings& out) {
   }
 }
 
+void CheckHealth(const std::vector<Health::Verdict>& faults, Findings& out) {
+  if (faults.empty()) out.push_back({"health", "", Verdict::kOk, "the gateway is ready"});
+  for (const Health::Verdict& fault : faults) {
+    out.push_back(doctor::FromProblem("health", fault.check, Verdict::kFailed, fault.problem,
+                                      "put that right, or restart the gateway"));
+  }
+}
+
 void Report(const Findings& findings, v1::DiagnoseResponse& response) {
   Verdict worst = Verdict::kOk;
   for (const Finding& finding : findings) {
@@ -66,14 +75,25 @@ void Report(const Findings& findings, v1::DiagnoseResponse& response) {
 absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric, Duration timeout,
                               v1::DiagnoseResponse& response) const {
   const Instant deadline = After(Now(), timeout);
+  const IpPort& self = poller_.advertised_address();
+  response.set_address(self.ToString());
+  Findings findings;
+  health_.Refresh();
+  const std::vector<Health::Verdict> faults = health_.faults();
+  CheckHealth(faults, findings);
+  // The other checks would wait for the part that hangs.
+  if (std::ranges::any_of(faults, &Health::Verdict::restart_helps)) {
+    Report(findings, response);
+    return absl::OkStatus();
+  }
+
   const absl::StatusOr<FabricInfo> info =
       resources_.FindFabric(fabric.empty() ? std::string("default") : fabric);
   if (!info.ok() && !(fabric.empty() && peer.empty())) return info.status();
 
-  const IpPort& self = poller_.advertised_address();
   const Discovery& discovery = poller_.rdma_devices();
   const std::vector<devices::NodeDevice> all = devices::ListNodeDevices(discovery);
-  Findings findings;
+  findings.push_back(doctor::CheckAddress(self));
   doctor::CheckDevices(all, discovery.absence, findings);
   doctor::CheckDeviceFiles(all, findings);
   findings.push_back(
@@ -85,7 +105,6 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
     doctor::CheckPeer(self, peer, info->name, peering_.Probe(peer, info->name, deadline - Now()),
                       findings);
   }
-  response.set_address(self.ToString());
   Report(findings, response);
   return absl::OkStatus();
 }

@@ -8,6 +8,7 @@
 
 namespace weft {
 
+class Health;
 class Peering;
 class Poller;
 class ResourceManager;
@@ -19,11 +20,13 @@ class DiagnoseResponse;
 // Thread-safe.
 class Doctor {
  public:
-  // All three must outlive it.
-  Doctor(ResourceManager& resources, Poller& poller, Peering& peering, std::string region_dir)
+  // All four must outlive it.
+  Doctor(ResourceManager& resources, Poller& poller, Peering& peering, Health& health,
+         std::string region_dir)
       : resources_(resources),
         poller_(poller),
         peering_(peering),
+        health_(health),
         region_dir_(std::move(region_dir)) {}
 
   // Checks this node, and the way to `peer` unless that is empty. `fabric` is "F", or empty for the
@@ -35,6 +38,7 @@ class Doctor {
   ResourceManager& resources_;
   Poller& poller_;
   Peering& peering_;
+  Health& health_;
   const std::string region_dir_;
 };
 

@@ -1,7 +1,6 @@
 #include "service/doctor/host_checks.h"
 
 #include <fcntl.h>
-#include <ifaddrs.h>
 #include <linux/magic.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
@@ -17,6 +16,7 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/link/link.h"
 #include "dataplane/poller/transport_offer.h"
+#include "service/devices/interfaces.h"
 #include "service/devices/sysfs.h"
 #include "service/text/quantity.h"
 
@@ -64,18 +64,9 @@ std::string Summary(const DeviceInfo& info) {
 }
 
 std::string InterfaceWith(const IpPort& address) {
-  ifaddrs* interfaces = nullptr;
-  if (getifaddrs(&interfaces) != 0) return "";
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(interfaces, freeifaddrs);
-  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    const std::optional<IpPort> held = IpPort::FromSockaddr(entry->ifa_addr);
-    if (!held) continue;
-    if (held->ip == address.ip || (held->is_loopback() && address.is_loopback())) {
-      return entry->ifa_name;
-    }
-  }
-  return "";
+  const auto all = devices::ListInterfaceAddresses();
+  if (!all.ok()) return "";
+  return FindAddress(*all, address).value_or(devices::InterfaceAddress()).interface;
 }
 
 // 0 if there is no such interface.
@@ -197,6 +188,14 @@ Finding CheckHugePages(Devices all, const std::string& region_dir) {
   return {"huge-pages", "", kWarning,
           "transparent huge pages are off; the links work without them, a little slower",
           StrCat("write madvise to ", setting)};
+}
+
+Finding CheckAddress(const IpPort& own_address) {
+  const std::string address = own_address.ToString();
+  const std::string interface = InterfaceWith(own_address);
+  if (!interface.empty()) return {"address", address, kOk, StrCat("it is on ", interface)};
+  return {"address", address, kWarning, "no interface here has the advertised address",
+          "unless a host port or NAT leads it here, restart the gateway with another --advertise"};
 }
 
 Finding CheckMtu(const IpPort& own_address, uint32_t max_mtu) {

@@ -19,6 +19,7 @@ void CheckDevices(Devices all, const std::string& absence, Findings& out);
 void CheckDeviceFiles(Devices all, Findings& out);
 Finding CheckMemlock(Devices all, std::optional<uint64_t> limit, uint64_t region_budget);
 Finding CheckHugePages(Devices all, const std::string& region_dir);
+Finding CheckAddress(const IpPort& own_address);
 // `max_mtu` is the largest IP packet that the udp link may send.
 Finding CheckMtu(const IpPort& own_address, uint32_t max_mtu);
 

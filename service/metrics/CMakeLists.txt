@@ -1,10 +1,14 @@
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
-find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+find_package(Boost REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(spdlog REQUIRED)
 
 add_library(weft_metrics STATIC
   collector.cc dataplane_series.cc desired_state_series.cc device_series.cc endpoint_ledger.cc
-  exposition.cc http_server.cc latency_series.cc share_series.cc tenant_series.cc)
+  exposition.cc http_server.cc latency_series.cc pages.cc share_series.cc tenant_series.cc)
 target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS
   PRIVATE weft_attach weft_devices weft_poller weft_reconciler weft_resources weft_security
-          weft_text ${CIVETWEB_LIBRARY})
+          weft_doctor weft_text Boost::headers OpenSSL::SSL spdlog::spdlog)
+# Beast is slow to optimise, and serves a few requests a second.
+set_source_files_properties(http_server.cc PROPERTIES COMPILE_OPTIONS -O0)

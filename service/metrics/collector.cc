@@ -2,6 +2,7 @@
 
 #include "dataplane/poller/poller.h"
 #include "service/attach/attach_server.h"
+#include "service/doctor/health.h"
 #include "service/metrics/dataplane_series.h"
 #include "service/metrics/desired_state_series.h"
 #include "service/metrics/device_series.h"
@@ -24,6 +25,10 @@ constexpr Metric kCertificateExpiry = {"weft_certificate_expiry_timestamp_second
                                        "When the certificate in use expires, in Unix time."};
 constexpr Metric kReloadFailing = {"weft_credentials_reload_failing",
                                    "1 while changed files are unusable, and the former are kept."};
+constexpr Metric kCheckFailing = {"weft_health_check_failing",
+                                  "1 while this check keeps the gateway from being ready."};
+constexpr Metric kLogDropped = {"weft_log_dropped_lines_total",
+                                "Lines that were dropped because the log was not read in time."};
 
 void AddCredentialSeries(const security::CredentialState& state, Exposition& out) {
   out.Add(kCertificateExpiry, state.identity->expiry.time_since_epoch().count(),
@@ -36,10 +41,13 @@ void AddCredentialSeries(const security::CredentialState& state, Exposition& out
 
 }  // namespace
 
-Collector::Collector(std::string version, ResourceManager& resources, Poller& poller)
+Collector::Collector(std::string version, ResourceManager& resources, Poller& poller,
+                     const Health& health, std::function<uint64_t()> dropped_log_lines)
     : version_(std::move(version)),
       resources_(resources),
       poller_(poller),
+      health_(health),
+      dropped_log_lines_(std::move(dropped_log_lines)),
       rpc_durations_("weft_rpc_duration_seconds", "How long gRPC calls took.", {}) {
   resources_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
 }
@@ -81,6 +89,10 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   if (const Reconciler* reconciler = reconciler_; reconciler != nullptr) {
     AddDesiredStateSeries(*reconciler, out);
   }
+  for (const Health::Verdict& verdict : health_.verdicts()) {
+    out.Add(kCheckFailing, verdict.problem.empty() ? 0 : 1, {{"check", verdict.check}});
+  }
+  out.Add(kLogDropped, dropped_log_lines_());
   out.Add(kBuildInfo, 1, {{"version", version_}, {"compiler", __VERSION__}});
 
   std::vector<prometheus::MetricFamily> families = std::move(out).Finish();

@@ -6,6 +6,7 @@
 #include <prometheus/metric_family.h>
 
 #include <atomic>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,7 @@
 
 namespace weft {
 class AttachServer;
+class Health;
 class Poller;
 class Reconciler;
 class ResourceManager;
@@ -29,8 +31,9 @@ namespace weft::metrics {
 // other methods are thread-safe.
 class Collector : public prometheus::Collectable {
  public:
-  // Takes the manager's OnEndpointClosed. Both must outlive this.
-  Collector(std::string version, ResourceManager& resources, Poller& poller);
+  // Takes the manager's OnEndpointClosed. All three parts must outlive this.
+  Collector(std::string version, ResourceManager& resources, Poller& poller, const Health& health,
+            std::function<uint64_t()> dropped_log_lines);
   ~Collector() override;
 
   // Each must outlive the last Collect.
@@ -47,6 +50,8 @@ class Collector : public prometheus::Collectable {
   const std::string version_;
   ResourceManager& resources_;
   Poller& poller_;
+  const Health& health_;
+  const std::function<uint64_t()> dropped_log_lines_;
   std::atomic<const Reconciler*> reconciler_ = nullptr;
   std::atomic<const AttachServer*> attach_server_ = nullptr;
   std::atomic<const security::Credentials*> credentials_ = nullptr;

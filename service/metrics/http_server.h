@@ -1,48 +1,29 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <mutex>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/ip_port.h"
-
-struct mg_connection;
-struct mg_context;
-
-namespace prometheus {
-class Collectable;
-}  // namespace prometheus
+#include "service/metrics/pages.h"
 
 namespace weft::metrics {
 
-// Serves /metrics, /healthz and /readyz. prometheus-cpp's own server has no place for the probes,
-// so this puts its serializer on the HTTP library that it uses.
+// Serves Pages on one port. With credentials it speaks both HTTP and HTTPS there, since probes have
+// no use for TLS and a scrape must not show its token without it.
 class HttpServer {
  public:
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const IpPort& address);
+  // `pages` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const IpPort& address, Pages& pages);
   ~HttpServer();
 
   // With the port that was chosen, if 0 was asked for.
-  const IpPort& address() const { return address_; }
-
-  void SetReady(bool ready) { ready_ = ready; }
-
-  // Without a source, /metrics answers 503. Returns once no scrape uses the former one.
-  void SetSource(const prometheus::Collectable* source);
+  IpPort address() const;
 
  private:
-  HttpServer() = default;
+  class Impl;
+  explicit HttpServer(std::unique_ptr<Impl> impl);
 
-  int Answer(mg_connection* connection);
-  int AnswerScrape(mg_connection* connection);
-
-  mg_context* context_ = nullptr;
-  IpPort address_;
-  std::atomic<bool> ready_ = false;
-  std::mutex source_mutex_;
-  const prometheus::Collectable* source_ = nullptr;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace weft::metrics

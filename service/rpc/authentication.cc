@@ -4,65 +4,22 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_context.h>
 
-#include <algorithm>
 #include <mutex>
-#include <optional>
 #include <span>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
-#include "service/text/quote.h"
+#include "service/security/evidence.h"
 
 namespace weft::rpc {
 namespace {
 
 using security::Credentials;
+using security::Evidence;
 using security::User;
 using Names = std::vector<std::string>;
 
 constexpr char kAuthorizationKey[] = "authorization";
-
-// What a caller showed. The names are those of a certificate that TLS has verified.
-struct Evidence {
-  std::optional<std::string> authorization;
-  Names common_names;
-  Names dns_names;
-
-  bool IsGateway(const Credentials& credentials) const {
-    return std::ranges::any_of(dns_names, [&](const std::string& name) {
-      return absl::EqualsIgnoreCase(name, credentials.peer_name());
-    });
-  }
-};
-
-absl::StatusOr<User> FindUser(const Credentials& credentials, const Evidence& evidence) {
-  const std::shared_ptr<const security::AccessList> users = credentials.state().users;
-  if (evidence.authorization) {
-    constexpr absl::string_view kScheme = "Bearer ";
-    const std::string& header = *evidence.authorization;
-    const bool is_bearer = absl::StartsWithIgnoreCase(header, kScheme);
-    if (const User* user = users->FindByToken(is_bearer ? header.substr(kScheme.size()) : "")) {
-      return *user;
-    }
-    return absl::UnauthenticatedError("the bearer token is not in the gateway's access file");
-  }
-  // A gateway's key is on every node, so it stands for no user, whatever its common name.
-  if (evidence.IsGateway(credentials)) {
-    return absl::PermissionDeniedError(
-        "a gateway's certificate has the role peer, which may call only PeeringService: use a "
-        "user's certificate or token");
-  }
-  if (evidence.common_names.empty()) {
-    return absl::UnauthenticatedError(
-        "the call has neither a bearer token nor a client certificate with a common name");
-  }
-  const std::string& name = evidence.common_names.front();
-  if (const User* user = users->FindByCertificate(name)) return *user;
-  return absl::UnauthenticatedError(absl::StrCat(
-      "the certificate's common name ", text::Quote(name), " is not in the gateway's access file"));
-}
 
 absl::Status CheckCaller(const Credentials& credentials, std::string_view path,
                          const Evidence& evidence) {

@@ -5,9 +5,11 @@
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
 #include "dataplane/shm/uplink_layout.h"
+#include "service/doctor/health.h"
 #include "service/resources/conversions.h"
 #include "service/resources/names.h"
 #include "service/rpc/devices.h"
+#include "service/text/quote.h"
 
 namespace weft::rpc {
 namespace {
@@ -54,12 +56,22 @@ void ReadCounters(const EndpointCounters& counters, v1::EndpointStats& stats) {
   stats.set_peers(counters.peers.Get());
 }
 
+security::Fingerprints::ByFabric SecretsOf(const ResourceManager& resources) {
+  security::Fingerprints::ByFabric secrets;
+  for (const FabricUsage& each : resources.ListFabricUsage()) {
+    const absl::StatusOr<FabricInfo> fabric = resources.FindFabric(each.id);
+    if (fabric.ok() && !fabric->secret.empty()) secrets[fabric->name] = fabric->secret;
+  }
+  return secrets;
+}
+
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Poller& poller, const Reconciler* reconciler,
-                       std::string version)
+NodeReport::NodeReport(ResourceManager& resources, Poller& poller, const Health& health,
+                       const Reconciler* reconciler, std::string version)
     : resources_(resources),
       poller_(poller),
+      health_(health),
       reconciler_(reconciler),
       version_(std::move(version)),
       start_time_(resources::WallTime()) {}
@@ -74,6 +86,12 @@ v1::Node NodeReport::DescribeNode() const {
   node.set_region_budget_bytes(budget.limit_bytes);
   node.set_region_used_bytes(budget.used_bytes);
   if (reconciler_ != nullptr) *node.mutable_desired_state() = reconciler_->report().state;
+  for (const Health::Verdict& fault : health_.faults()) {
+    node.add_faults(fault.check + ": " + fault.problem);
+  }
+  for (const auto& [fabric, fingerprint] : fingerprints_.Of(SecretsOf(resources_))) {
+    (*node.mutable_secret_fingerprints())[fabric] = fingerprint;
+  }
   for (const devices::NodeDevice& device : devices::ListNodeDevices(poller_.rdma_devices())) {
     *node.add_devices() = DescribeDevice(device);
   }
@@ -93,6 +111,8 @@ v1::Node NodeReport::DescribeNode() const {
     peer.set_fabric(ChildName("", Kind::kFabric, each.fabric));
     peer.set_address(each.address.ToString());
     peer.set_state(std::string(PeerStateName(each.state)));
+    peer.set_problem(text::Printable(each.problem));
+    if (each.silent_for) *peer.mutable_silent_time() = resources::ToProto(*each.silent_for);
     peer.set_transport(std::string(TransportName(each.transport)));
     *peer.mutable_round_trip_time() = resources::ToProto(each.round_trip);
     peer.set_fallback_reason(each.fallback);

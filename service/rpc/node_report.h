@@ -6,15 +6,20 @@
 #include "absl/status/statusor.h"
 #include "service/reconciler/reconciler.h"
 #include "service/resources/resource_manager.h"
+#include "service/security/fingerprints.h"
 #include "weft/v1/gateway.pb.h"
+
+namespace weft {
+class Health;
+}  // namespace weft
 
 namespace weft::rpc {
 
 class NodeReport {
  public:
   // `reconciler` may be null.
-  NodeReport(ResourceManager& resources, Poller& poller, const Reconciler* reconciler,
-             std::string version);
+  NodeReport(ResourceManager& resources, Poller& poller, const Health& health,
+             const Reconciler* reconciler, std::string version);
 
   v1::Node DescribeNode() const;
   absl::StatusOr<v1::ListEndpointStatsResponse> ListEndpointStats(
@@ -23,9 +28,11 @@ class NodeReport {
  private:
   ResourceManager& resources_;
   Poller& poller_;
+  const Health& health_;
   const Reconciler* reconciler_;
   const std::string version_;
   const google::protobuf::Timestamp start_time_;
+  mutable security::Fingerprints fingerprints_;
 };
 
 }  // namespace weft::rpc

@@ -42,6 +42,13 @@ void EraseIf(Items& items, Predicate unwanted) {
   items.erase(std::remove_if(items.begin(), items.end(), unwanted), items.end());
 }
 
+template <typename Value>
+void KeepOnly(const std::string& fabric, google::protobuf::Map<std::string, Value>& by_fabric) {
+  for (auto at = by_fabric.begin(); at != by_fabric.end();) {
+    at = at->first == fabric ? std::next(at) : by_fabric.erase(at);
+  }
+}
+
 }  // namespace
 
 Intent IntentToView(const std::string& verb, Kind kind, const std::string& name) {
@@ -98,6 +105,13 @@ void HideOtherFabrics(const security::User& user, v1::Node& node) {
   if (user.fabric.empty()) return;
   EraseIf(*node.mutable_peers(),
           [&](const v1::Peer& peer) { return !user.May(Right::kView, peer.fabric()); });
+  KeepOnly(user.fabric, *node.mutable_secret_fingerprints());
+  if (node.has_desired_state()) {
+    KeepOnly(user.fabric, *node.mutable_desired_state()->mutable_fabric_errors());
+  }
+  for (v1::SharedResource& shared : *node.mutable_shared_resources()) {
+    KeepOnly(user.fabric, *shared.mutable_used_by_fabric());
+  }
   // The cause may name any fabric.
   if (!node.desired_state().error().empty()) {
     node.mutable_desired_state()->set_error("not applied in full: an administrator can see why");

@@ -110,8 +110,8 @@ class RpcServer::Impl {
         gatekeeper_(options_.credentials, *options_.audit),
         provisioner_(resources),
         transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
-        node_(resources, poller, options_.reconciler, options_.version),
-        doctor_(resources, poller, peering, options_.region_dir),
+        node_(resources, poller, *options_.health, options_.reconciler, options_.version),
+        doctor_(resources, poller, peering, *options_.health, options_.region_dir),
         service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_, doctor_,
                                          peering)) {}
 

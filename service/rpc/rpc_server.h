@@ -24,6 +24,7 @@ class Credentials;
 }  // namespace security
 
 class Benchmarks;
+class Health;
 class Peering;
 class Poller;
 class Reconciler;
@@ -41,6 +42,7 @@ struct RpcServerOptions {
   RpcObserver observer;                        // May be empty.
   std::string region_dir;                      // For Diagnose.
   const Reconciler* reconciler = nullptr;      // For GetNode. May be null.
+  Health* health = nullptr;                    // Required, and must outlive the server.
   size_t max_connections = 0;
   // Both must outlive the server. With no credentials it serves plaintext, and trusts everybody.
   const security::Credentials* credentials = nullptr;

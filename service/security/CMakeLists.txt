@@ -2,7 +2,8 @@ find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_library(weft_security STATIC
-  access_list.cc allow_list.cc audit_log.cc credentials.cc tls_identity.cc trial_authority.cc)
+  access_list.cc allow_list.cc audit_log.cc credentials.cc evidence.cc fingerprints.cc
+  tls_identity.cc trial_authority.cc)
 target_link_libraries(weft_security
   PUBLIC weft_text
   PRIVATE OpenSSL::Crypto absl::time spdlog::spdlog)

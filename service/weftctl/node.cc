@@ -34,7 +34,9 @@ const std::vector<Part>& Parts() {
                                             {"MEMORY", "region_used_bytes"},
                                             {"BUDGET", "region_budget_bytes"},
                                             {"MANIFESTS", "desired_state.applied_digest"},
-                                            {"NOT-APPLIED", "desired_state.error"}}},
+                                            {"NOT-APPLIED", "desired_state.error"},
+                                            {"SECRETS", "secret_fingerprints"},
+                                            {"FAULTS", "faults"}}},
                                           {"devices",
                                            {{"NAME", "name"},
                                             {"KIND", "kind"},
@@ -55,6 +57,7 @@ const std::vector<Part>& Parts() {
                                           {"peers",
                                            {{"ADDRESS", "address"},
                                             {"FABRIC", "fabric"},
+                                            {"STATE", "state"},
                                             {"TRANSPORT", "transport"},
                                             {"RTT", "round_trip_time"},
                                             {"MTU", "path_mtu_bytes"},
@@ -63,7 +66,8 @@ const std::vector<Part>& Parts() {
                                             {"RETRANSMITTED", "retransmitted_packets"},
                                             {"SEALED", "sealed"},
                                             {"READ", "rdma_read"},
-                                            {"FALLBACK", "fallback_reason"}}}};
+                                            {"FALLBACK", "fallback_reason"},
+                                            {"PROBLEM", "problem"}}}};
   return parts;
 }
 

@@ -1,10 +1,12 @@
 #include "service/weftd/directories.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <system_error>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
@@ -17,6 +19,20 @@ namespace fs = std::filesystem;
 // Clients of any user must reach a socket in these. The files that hold secrets are private.
 constexpr mode_t kOpenMode = 0755;
 constexpr mode_t kPrivateMode = 0700;
+
+// For a gateway that has been killed, or has yet to notice its signal.
+constexpr std::chrono::seconds kWaitForAny{1};
+constexpr std::chrono::seconds kWaitForStopping{30};
+
+// A gateway that is stopping says so by a record lock on the directory, beside its flock.
+struct flock RecordLock(short type) {
+  return {.l_type = type, .l_whence = SEEK_SET};
+}
+
+bool HolderIsStopping(int directory) {
+  struct flock wanted = RecordLock(F_WRLCK);
+  return fcntl(directory, F_OFD_GETLK, &wanted) == 0 && wanted.l_type != F_UNLCK;
+}
 
 bool IsMissing(const fs::path& path) {
   struct stat file {};
@@ -75,6 +91,13 @@ void Directories::Keep() {
   new_contents_.clear();
 }
 
+void Directories::AnnounceStopping() {
+  const struct flock stopping = RecordLock(F_RDLCK);
+  for (const UniqueFd* directory : {&state_lock_, &region_lock_}) {
+    if (directory->valid()) fcntl(directory->get(), F_OFD_SETLK, &stopping);
+  }
+}
+
 absl::Status Directories::Make(const fs::path& directory, mode_t mode, const char* flag) {
   if (!IsMissing(directory)) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(Make(directory.parent_path(), kOpenMode, flag));
@@ -89,12 +112,24 @@ absl::Status Directories::Lock(const fs::path& directory, const char* flag, Uniq
   if (lock.valid()) return absl::OkStatus();
   lock.Reset(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!lock.valid() || access(directory.c_str(), W_OK) != 0) return Unusable(directory, flag);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
-  if (errno != EWOULDBLOCK) return Unusable(directory, flag);
-  Keep();  // Even a directory that we have just made is now the other gateway's.
-  return absl::FailedPreconditionError(absl::StrCat("another gateway is already using ",
-                                                    directory.string(),
-                                                    ": stop it, or choose another ", flag));
+  const Instant began = Now();
+  for (bool stopping = false; flock(lock.get(), LOCK_EX | LOCK_NB) != 0;) {
+    if (errno != EWOULDBLOCK) return Unusable(directory, flag);
+    had_predecessor_ = true;
+    Keep();  // Even a directory that we have just made is now the other gateway's.
+    if (!stopping && HolderIsStopping(lock.get())) {
+      stopping = true;
+      spdlog::info("waiting for the gateway that is stopping in {}", directory.string());
+    }
+    if (Now() - began > (stopping ? kWaitForStopping : kWaitForAny)) {
+      lock.Reset();
+      return absl::FailedPreconditionError(
+          absl::StrCat("another gateway is ", stopping ? "still stopping in " : "already using ",
+                       directory.string(), ": stop it, or choose another ", flag));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace weft::weftd

@@ -18,7 +18,7 @@ class Directories {
   Directories& operator=(const Directories&) = delete;
   ~Directories();
 
-  // Locks those that exist, and changes nothing.
+  // Locks those that exist, and changes nothing. It waits for a gateway that is stopping.
   absl::Status LockExisting(const Settings& settings);
   // Makes and locks the rest.
   absl::Status Create(const Settings& settings);
@@ -28,12 +28,18 @@ class Directories {
 
   void Keep();
 
+  // Tells a successor that the directories will soon be free.
+  void AnnounceStopping();
+  // Whether another gateway had them until just now, and so may still be closing its ports.
+  bool had_predecessor() const { return had_predecessor_; }
+
  private:
   absl::Status Make(const std::filesystem::path& directory, mode_t mode, const char* flag);
   absl::Status Lock(const std::filesystem::path& directory, const char* flag, UniqueFd& lock);
 
   UniqueFd state_lock_;
   UniqueFd region_lock_;
+  bool had_predecessor_ = false;
   std::vector<std::filesystem::path> new_directories_;
   std::vector<std::filesystem::path> new_contents_;
 };

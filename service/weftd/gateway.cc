@@ -3,12 +3,16 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
 #include "service/resources/errors.h"
+#include "service/weftd/health_checks.h"
 #include "service/weftd/host.h"
+#include "service/weftd/log.h"
+#include "service/weftd/own_address.h"
 #include "service/weftd/saved_atomics.h"
 
 namespace weft::weftd {
@@ -22,16 +26,17 @@ constexpr const char* kAtomicsFile = "atomics.sessions";
 constexpr const char* kAppliedFile = "applied.yaml";
 constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
 
-IpPort AddressToAdvertise(const Settings& settings) {
-  IpPort address = settings.advertise.value_or(settings.listen);
-  if (address.is_wildcard()) {
-    address = ChooseOwnAddress(address);
-    address.port = settings.listen.port;
-    spdlog::warn("advertising {}: pass --advertise if other gateways cannot reach that address",
-                 address.ToString());
+// A process that ends lets go of its directories and its ports in no fixed order.
+constexpr std::chrono::seconds kWaitForPorts{1};
+
+// A line for each fault, or with `vital_only` for each that a restart would mend.
+std::string ListFaults(const Health& health, bool vital_only) {
+  std::string lines;
+  for (const Health::Verdict& fault : health.faults()) {
+    if (vital_only && !fault.restart_helps) continue;
+    absl::StrAppend(&lines, fault.check, ": ", fault.problem, "\n");
   }
-  if (address.port == 0) address.port = settings.listen.port;
-  return address;
+  return lines;
 }
 
 bool WantsSeal(const Settings& settings) {
@@ -69,17 +74,19 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
   std::unique_ptr<Gateway> gateway(new Gateway(std::move(settings)));
   WEFT_RETURN_IF_ERROR(gateway->Claim());
   WEFT_RETURN_IF_ERROR(gateway->StartSecurity());
+  WEFT_RETURN_IF_ERROR(gateway->StartProbes());
   WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
   gateway->StartReconciler();
   WEFT_RETURN_IF_ERROR(gateway->StartServices());
   gateway->directories_.Keep();
+  gateway->StartHealthChecks();
   gateway->LogReady();
-  gateway->http_->SetReady(true);
   return gateway;
 }
 
 Gateway::~Gateway() {
-  if (http_) http_->SetReady(false);
+  directories_.AnnounceStopping();
+  health_.Stop();
   if (reconciler_) reconciler_->Stop();
   if (attach_) attach_->Stop();
   if (rpc_) rpc_->Stop();
@@ -89,17 +96,18 @@ Gateway::~Gateway() {
     SaveAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
   }
   if (peering_) peering_->Stop();
-  if (http_) http_->SetSource(nullptr);
+  if (pages_) pages_->SetSource(nullptr);
 }
 
 // Looks for every conflict with another program before the first change.
 absl::Status Gateway::Claim() {
   WEFT_RETURN_IF_ERROR(directories_.LockExisting(settings_));
-  WEFT_RETURN_IF_ERROR(CheckPorts(settings_.listen, settings_.metrics_listen));
-  for (const std::filesystem::path& socket : settings_.sockets) {
-    const Status available = attach::Listener::CheckAvailable(socket);
-    if (!available.ok()) return StartFailure(available);
+  const Instant deadline = Now() + (directories_.had_predecessor() ? kWaitForPorts : Duration());
+  for (absl::Status listeners; listeners = CheckListeners(), !listeners.ok();) {
+    if (Now() >= deadline) return listeners;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
+  WEFT_ASSIGN_OR_RETURN(settings_.advertise, AddressToAdvertise(settings_));
   WEFT_RETURN_IF_ERROR(directories_.Create(settings_));
   directories_.Expect(settings_.state_dir / kKeyFile);
   directories_.Expect(settings_.state_dir / kLockDirectory);
@@ -109,6 +117,15 @@ absl::Status Gateway::Claim() {
     for (const char* suffix : {"-wal", "-shm", "-journal", "-spare"}) {
       directories_.Expect(settings_.state_dir / absl::StrCat(database, suffix));
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Gateway::CheckListeners() {
+  WEFT_RETURN_IF_ERROR(CheckPorts(settings_.listen, settings_.metrics_listen));
+  for (const std::filesystem::path& socket : settings_.sockets) {
+    const Status available = attach::Listener::CheckAvailable(socket);
+    if (!available.ok()) return StartFailure(available);
   }
   return absl::OkStatus();
 }
@@ -123,11 +140,19 @@ absl::Status Gateway::StartSecurity() {
   return absl::OkStatus();
 }
 
+absl::Status Gateway::StartProbes() {
+  pages_ =
+      std::make_unique<metrics::Pages>([this] { return ListFaults(health_, /*vital_only=*/true); },
+                                       [this] { return ListFaults(health_, /*vital_only=*/false); },
+                                       settings_.insecure_metrics ? nullptr : credentials_.get());
+  WEFT_ASSIGN_OR_RETURN(http_, metrics::HttpServer::Start(settings_.metrics_listen, *pages_));
+  return absl::OkStatus();
+}
+
 absl::Status Gateway::StartDataplane() {
-  WEFT_ASSIGN_OR_RETURN(http_, metrics::HttpServer::Start(settings_.metrics_listen));
   Result<std::unique_ptr<Poller>> poller =
       Poller::Create({.listen = settings_.listen,
-                      .advertise = AddressToAdvertise(settings_),
+                      .advertise = settings_.advertise.value_or(settings_.listen),
                       .max_mtu = settings_.mtu,
                       .spin_time = settings_.spin,
                       .pollers = settings_.pollers,
@@ -143,9 +168,10 @@ absl::Status Gateway::StartDataplane() {
                                 .lockable_bytes = LockableBytes(poller_->rdma_devices()),
                                 .dev = settings_.dev};
   WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *poller_));
-  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_);
+  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_, health_,
+                                                    DroppedLogLines);
   collector_->SetCredentials(credentials_.get());
-  http_->SetSource(collector_.get());
+  pages_->SetSource(collector_.get());
   const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
   peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id(), policy);
   benchmarks_ = std::make_unique<Benchmarks>(*resources_, *peering_, policy, settings_.sockets[0]);
@@ -172,6 +198,7 @@ absl::Status Gateway::StartServices() {
                        .observer = std::bind_front(&metrics::Collector::OnRpc, collector_.get()),
                        .region_dir = settings_.region_dir,
                        .reconciler = reconciler_.get(),
+                       .health = &health_,
                        .max_connections = settings_.max_connections,
                        .credentials = credentials_.get(),
                        .audit = audit_.get(),
@@ -191,6 +218,15 @@ absl::Status Gateway::StartServices() {
   return absl::OkStatus();
 }
 
+void Gateway::StartHealthChecks() {
+  const std::filesystem::path& state = settings_.state_dir;
+  CheckedParts parts{settings_, *poller_, *resources_, credentials_.get(), reconciler_.get()};
+  parts.state_files = {state, settings_.region_dir, state / kKeyFile, state / kLockDirectory};
+  for (const char* database : kDatabases) parts.state_files.push_back(state / database);
+  health_.Start(MakeHealthChecks(parts));
+  health_.Refresh();
+}
+
 void Gateway::LogReady() const {
   const std::string listen = settings_.listen.ToString();
   spdlog::info("weftd {}, gateway {}, state in {}", WEFT_VERSION, resources_->gateway_id(),
@@ -204,7 +240,8 @@ void Gateway::LogReady() const {
                 "connections over udp are not sealed, unless the peer asks for that (see --seal)");
   }
   LogDevices(poller_->rdma_devices());
-  spdlog::info("metrics on http://{}/metrics", http_->address().ToString());
+  spdlog::info("metrics on {}://{}/metrics", pages_->credentials() != nullptr ? "https" : "http",
+               http_->address().ToString());
   for (const std::filesystem::path& socket : settings_.sockets) {
     spdlog::info("attach socket at {}", socket.string());
   }
@@ -219,7 +256,7 @@ void Gateway::LogReady() const {
   if (!settings_.tls() && !settings_.listen.is_loopback()) {
     spdlog::warn("whoever can reach {} can change every resource and read every region", listen);
   }
-  spdlog::info("ready");
+  spdlog::info(health_.faults().empty() ? "ready" : "started, but not ready");
 }
 
 }  // namespace weft::weftd

@@ -6,6 +6,7 @@
 #include "dataplane/poller/poller.h"
 #include "service/attach/attach_server.h"
 #include "service/bench/benchmarks.h"
+#include "service/doctor/health.h"
 #include "service/metrics/collector.h"
 #include "service/metrics/http_server.h"
 #include "service/peering/peering.h"
@@ -30,16 +31,21 @@ class Gateway {
   explicit Gateway(Settings settings) : settings_(std::move(settings)) {}
 
   absl::Status Claim();
+  absl::Status CheckListeners();
   absl::Status StartSecurity();
+  absl::Status StartProbes();
   absl::Status StartDataplane();
   void StartReconciler();
   absl::Status StartServices();
+  void StartHealthChecks();
   void LogReady() const;
 
   Settings settings_;
   Directories directories_;
   std::unique_ptr<security::Credentials> credentials_;  // Null without TLS.
   std::unique_ptr<security::AuditLog> audit_;
+  Health health_;
+  std::unique_ptr<metrics::Pages> pages_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<Poller> poller_;
   std::unique_ptr<ResourceManager> resources_;

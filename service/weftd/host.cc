@@ -1,7 +1,5 @@
 #include "service/weftd/host.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
@@ -80,27 +78,6 @@ absl::Status CheckPorts(IpPort& listen, const IpPort& metrics_listen) {
     }
     if (listen.port != 0 || attempt == kFreePortAttempts) return udp.status();
   }
-}
-
-IpPort ChooseOwnAddress(const IpPort& wildcard) {
-  IpPort chosen = IpPort::Parse(wildcard.is_v4() ? "127.0.0.1:0" : "[::1]:0").value_or(IpPort());
-  ifaddrs* interfaces = nullptr;
-  if (getifaddrs(&interfaces) != 0) return chosen;
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(interfaces, freeifaddrs);
-  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr ||
-        (entry->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) {
-      continue;
-    }
-    const std::optional<IpPort> address = IpPort::FromSockaddr(entry->ifa_addr);
-    if (!address) continue;
-    if (address->is_v4()) return *address;
-    if (!wildcard.is_v4() &&
-        !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr)) {
-      return *address;
-    }
-  }
-  return chosen;
 }
 
 void RaiseMemlockLimit() {

@@ -16,10 +16,6 @@ absl::StatusOr<IpPort> LookUpAddress(const std::string& host_port);
 // `listen` has port 0, gives it one that is free for both TCP and UDP.
 absl::Status CheckPorts(IpPort& listen, const IpPort& metrics_listen);
 
-// An address of this machine that a listener on `wildcard` serves: that of the first running
-// interface, or else loopback.
-IpPort ChooseOwnAddress(const IpPort& wildcard);
-
 // Raises the soft limit on open descriptors to the hard one, and returns it.
 uint64_t RaiseDescriptorLimit();
 // Likewise for the memory that RDMA devices may pin.

@@ -1,16 +1,19 @@
 // weftd: the gateway. docs/gateway.md describes its settings and its files.
-#include <spdlog/sinks/stdout_sinks.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
 #include <csignal>
 #include <cstdio>
+#include <new>
+#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/weftd/command_line.h"
 #include "service/weftd/gateway.h"
 #include "service/weftd/host.h"
+#include "service/weftd/log.h"
 #include "service/weftd/plugin_mode.h"
 #include "service/weftd/service_manager.h"
 #include "service/weftd/settings.h"
@@ -21,9 +24,21 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadSettings = 2;
 
+// Each arena reserves 64 MiB of address space, and glibc would make one for every thread.
+constexpr int kMallocArenas = 4;
+
+std::string Complaint(const absl::Status& status) {
+  return absl::StrCat("weftd: ", status.message(), "\n");
+}
+
 int Fail(int exit_code, const absl::Status& status) {
-  std::fprintf(stderr, "weftd: %s\n", absl::StrCat(status.message()).c_str());
+  std::fputs(Complaint(status).c_str(), stderr);
   return exit_code;
+}
+
+absl::Status OutOfThreads(const std::system_error& error) {
+  return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread (", error.what(),
+                                                   "): raise the gateway's limit on processes"));
 }
 
 int Print(const std::string& text) {
@@ -43,10 +58,15 @@ absl::StatusOr<Settings> LoadSettings(const CommandLine& line) {
   return settings;
 }
 
-void StartLogging(const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("weftd"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
-  spdlog::set_level(spdlog::level::from_str(level));
+template <typename Mode, typename ModeSettings>
+absl::StatusOr<std::unique_ptr<Mode>> Start(const ModeSettings& settings) {
+  try {
+    return Mode::Start(settings);
+  } catch (const std::system_error& error) {
+    return OutOfThreads(error);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory: raise the gateway's limit on it");
+  }
 }
 
 // Runs a Gateway or a PluginMode until a signal stops it.
@@ -62,20 +82,25 @@ int Serve(const ModeSettings& settings) {
   std::signal(SIGXFSZ, SIG_IGN);
   // Clients of other users may share the state directory for the sake of its socket.
   umask(077);
-  StartLogging(settings.log_level);
+  mallopt(M_ARENA_MAX, kMallocArenas);
+  try {
+    StartLog(settings.log_level);
+  } catch (const std::system_error& error) {
+    return Fail(kFailure, OutOfThreads(error));
+  }
   RaiseMemlockLimit();
   const uint64_t descriptors = RaiseDescriptorLimit();
   spdlog::debug("the limit on open descriptors is {}", descriptors);
 
-  absl::StatusOr<std::unique_ptr<Mode>> running = Mode::Start(settings);
-  if (!running.ok()) return Fail(kFailure, running.status());
+  absl::StatusOr<std::unique_ptr<Mode>> running = Start<Mode>(settings);
+  if (!running.ok()) return FinishLog(kFailure, Complaint(running.status()));
   AnnounceReadiness();
   int signal = 0;
   sigwait(&stop_signals, &signal);
   spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");
   running->reset();
   spdlog::info("stopped");
-  return 0;
+  return FinishLog(0);
 }
 
 int PluginMain(int argc, const char* const* argv) {

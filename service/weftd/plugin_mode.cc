@@ -131,11 +131,12 @@ absl::StatusOr<PluginSettings> ParsePluginCommandLine(int argc, const char* cons
 
 absl::StatusOr<std::unique_ptr<PluginMode>> PluginMode::Start(const PluginSettings& settings) {
   std::unique_ptr<PluginMode> mode(new PluginMode);
-  WEFT_ASSIGN_OR_RETURN(mode->http_, metrics::HttpServer::Start(settings.metrics_listen));
+  WEFT_ASSIGN_OR_RETURN(mode->http_,
+                        metrics::HttpServer::Start(settings.metrics_listen, mode->pages_));
   kubelet::DevicePluginOptions options = settings.plugin;
-  options.on_registered = std::bind_front(&metrics::HttpServer::SetReady, mode->http_.get());
+  options.on_registered = [&registered = mode->registered_](bool now) { registered = now; };
   WEFT_ASSIGN_OR_RETURN(mode->plugin_, kubelet::DevicePlugin::Start(std::move(options)));
-  mode->http_->SetSource(mode.get());
+  mode->pages_.SetSource(mode.get());
   spdlog::info("weftd {} as a device plugin: {} of {}, in {}, for a gateway in group {}",
                WEFT_VERSION, settings.plugin.slots, settings.plugin.resource_name,
                settings.plugin.pod_dir.string(), getegid());
@@ -143,9 +144,7 @@ absl::StatusOr<std::unique_ptr<PluginMode>> PluginMode::Start(const PluginSettin
   return mode;
 }
 
-PluginMode::~PluginMode() {
-  if (http_) http_->SetSource(nullptr);
-}
+PluginMode::~PluginMode() { pages_.SetSource(nullptr); }
 
 std::vector<prometheus::MetricFamily> PluginMode::Collect() const {
   const kubelet::DevicePluginStats stats = plugin_->stats();

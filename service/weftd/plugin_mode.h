@@ -3,6 +3,7 @@
 
 #include <prometheus/collectable.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,6 +39,9 @@ class PluginMode : private prometheus::Collectable {
 
   std::vector<prometheus::MetricFamily> Collect() const override;
 
+  std::atomic<bool> registered_ = false;
+  metrics::Pages pages_{[] { return ""; },
+                        [this] { return registered_ ? "" : "not registered with the kubelet\n"; }};
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<kubelet::DevicePlugin> plugin_;
 };

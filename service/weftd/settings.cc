@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -61,11 +62,24 @@ absl::Status AddSocket(const Given& given, Settings& settings) {
   return absl::OkStatus();
 }
 
+// Many systems map their own name to 127.0.1.1, which would lead every peer back to itself.
+absl::StatusOr<IpPort> LookUpOwnAddress(const std::string& host_port) {
+  WEFT_ASSIGN_OR_RETURN(const IpPort address, LookUpAddress(host_port));
+  const std::string host = host_port.substr(0, host_port.rfind(':'));
+  if (!address.is_loopback() || IpPort::Parse(host_port) || absl::StrContains(host, "localhost")) {
+    return address;
+  }
+  const std::string ip = address.ToString();
+  return absl::InvalidArgumentError(absl::StrCat(
+      text::Quote(host), " maps to ", ip.substr(0, ip.rfind(':')),
+      ", a loopback address that no other node can reach: give the IP address that you mean"));
+}
+
 absl::Status SetAdvertise(const Given& given, Settings& settings) {
   std::string address = given.text;
   if (IpPort::Parse("[" + address + "]:0")) address = "[" + address + "]";
   if (address.ends_with(']') || address.find(':') == std::string::npos) address += ":0";
-  WEFT_ASSIGN_OR_RETURN(const IpPort resolved, LookUpAddress(address));
+  WEFT_ASSIGN_OR_RETURN(const IpPort resolved, LookUpOwnAddress(address));
   if (resolved.is_wildcard()) return Refuse(given, "names no node: give an address of this one");
   settings.advertise = resolved;
   return absl::OkStatus();
@@ -201,7 +215,7 @@ constexpr SettingSpec kSpecs[] = {
      "(default: nowhere; with --dev or --insecure, any)",
      AllowPeers},
     {"insecure-metrics", Kind::kSwitch, "", nullptr,
-     "Let --metrics-listen, which is plain HTTP without authentication, leave loopback",
+     "Show /metrics to all who can reach --metrics-listen, in plain HTTP, with no credentials",
      [](const Given& g, Settings& s) {
        return Store(text::ParseBool(g.text), s.insecure_metrics);
      }},
@@ -214,12 +228,13 @@ constexpr SettingSpec kSpecs[] = {
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.state_dir); }},
     {"listen", Kind::kValue, "HOST:PORT", "127.0.0.1:7470",
      "The address of gRPC (TCP) and of the link (UDP). Port 0 takes a free one",
-     [](const Given& g, Settings& s) { return Store(LookUpAddress(g.text), s.listen); }},
+     [](const Given& g, Settings& s) { return Store(LookUpOwnAddress(g.text), s.listen); }},
     {"metrics-listen", Kind::kValue, "HOST:PORT", "127.0.0.1:9470",
      "The address of /metrics, /healthz and /readyz",
      [](const Given& g, Settings& s) { return Store(LookUpAddress(g.text), s.metrics_listen); }},
     {"advertise", Kind::kValue, "HOST[:PORT]", nullptr,
-     "The address at which other gateways reach this one (default: that of --listen)",
+     "The address at which other gateways reach this one (default: that of --listen, or with a "
+     "wildcard, that of the default route)",
      SetAdvertise},
     {"socket", Kind::kList, "PATH", nullptr,
      "An attach socket; repeat for more (default: /run/weft/weft.sock; with --dev there is always "
@@ -327,11 +342,12 @@ absl::Status CheckAddresses(const Settings& settings) {
         " is not a loopback address, and --dev listens only on those: use 127.0.0.1, or add TLS, "
         "or --insecure to serve everyone who can reach it"));
   }
-  if (!settings.insecure && !settings.insecure_metrics && !settings.metrics_listen.is_loopback()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--metrics-listen ", settings.metrics_listen.ToString(),
-                     " is not a loopback address, and serves plain HTTP: use 127.0.0.1, or add "
-                     "--insecure-metrics to show the metrics to everyone who can reach it"));
+  if (!settings.insecure && !settings.tls() && !settings.insecure_metrics &&
+      !settings.metrics_listen.is_loopback()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--metrics-listen ", settings.metrics_listen.ToString(),
+        " is not a loopback address, and serves plain HTTP: use 127.0.0.1, or add TLS, or "
+        "--insecure-metrics to show the metrics to everyone who can reach it"));
   }
   const bool dual_stack = settings.listen.is_wildcard() && !settings.listen.is_v4();
   if (settings.advertise && !dual_stack && settings.advertise->is_v4() != settings.listen.is_v4()) {

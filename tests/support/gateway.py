@@ -1,7 +1,9 @@
 """A real weftd, and the ways to talk to it."""
 
+import fcntl
 import ipaddress
 import json
+import os
 import random
 import signal
 import socket
@@ -63,6 +65,7 @@ class Gateway:
             self._mode += ["--region-dir", state_dir / "regions"]
         elif not ipaddress.ip_address(ip).is_loopback and "--insecure" not in self.flags:
             self.flags.append("--insecure")
+        self.pki = pki
         self.host = host
         self.port = free_port()
         self.address = f"[{ip}]:{self.port}" if ":" in ip else f"{ip}:{self.port}"
@@ -106,7 +109,10 @@ class Gateway:
     def stop(self, number: int = signal.SIGTERM) -> int:
         """Signals weftd and returns its exit status."""
         self.process.send_signal(number)
-        return self.process.wait()
+        status = self.process.wait()
+        # What ended may be a wrapper such as bwrap, which does not wait for weftd.
+        wait_until(self._released, f"the gateway at {self.address} to end")
+        return status
 
     def kill(self) -> None:
         if self._process is not None:
@@ -127,21 +133,46 @@ class Gateway:
     def ctl_json(self, *arguments: object) -> Any:
         return json.loads(self.ctl(*arguments, "-o", "json").stdout)
 
-    def http_get(self, path: str) -> tuple[int, str]:
+    def http_get(self, path: str, *options: object) -> tuple[int, str]:
         """The status and body from the metrics port. The status is 0 if nothing answers."""
+        return self._curl(f"http://{self.metrics_address}{path}", *options)
+
+    def https_get(self, path: str, *options: object) -> tuple[int, str]:
+        assert self.pki is not None
+        route = self.pki.curl_options(self.metrics_address)
+        return self._curl(f"https://weft-gateway{path}", *route, *options)
+
+    def metrics(self) -> Metrics:
+        if self.pki:
+            viewer = ("--oauth2-bearer", self.pki.token("viewer"))
+            status, body = self.https_get("/metrics", *viewer)
+        else:
+            status, body = self.http_get("/metrics")
+        if status != 200:
+            raise RuntimeError(f"/metrics of {self.address} answered {status}: {body}")
+        return Metrics(body)
+
+    def _curl(self, *arguments: object) -> tuple[int, str]:
         # curl can be run inside the gateway's network namespace, where this process is not.
         output = self.host.run(
             *("curl", "--disable", "--silent", "--max-time", TIMEOUT / 2),
-            *("--write-out", "%{http_code}", f"http://{self.metrics_address}{path}"),
+            *("--write-out", "%{http_code}", *arguments),
             check=False,
         ).stdout
         return int(output[-3:]), output[:-3]
 
-    def metrics(self) -> Metrics:
-        status, body = self.http_get("/metrics")
-        if status != 200:
-            raise RuntimeError(f"/metrics of {self.address} answered {status}: {body}")
-        return Metrics(body)
+    def _released(self) -> bool:
+        """Whether no gateway has the state directory."""
+        if not self.state_dir.exists():
+            return True
+        directory = os.open(self.state_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        finally:
+            os.close(directory)
+        return True
 
     def _ready(self) -> bool:
         if not self.running:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from .process import BIN_DIR, LOCAL
+from .process import BIN_DIR, LOCAL, Host
 from .volume import project
 
 
 class Pki:
     """Its contexts are admin, viewer, owner-ml and owner-web."""
 
-    def __init__(self, directory: Path, *flags: object) -> None:
+    def __init__(self, directory: Path, *flags: object, host: Host = LOCAL) -> None:
         owners = ("--owner", "ml", "--owner", "web")
-        LOCAL.run(BIN_DIR / "weftctl", "trial-certs", directory, *owners, *flags)
+        host.run(BIN_DIR / "weftctl", "trial-certs", directory, *owners, *flags)
         self.directory = directory
         self.contexts = directory / "contexts.yaml"
         self.ca = directory / "ca.crt"
@@ -19,6 +19,10 @@ class Pki:
 
     def token(self, user: str) -> str:
         return (self.directory / f"{user}.token").read_text().strip()
+
+    def curl_options(self, address: str) -> tuple[object, ...]:
+        """Lead https://weft-gateway to `address`, and check that a gateway answers."""
+        return ("--cacert", self.ca, "--connect-to", f"weft-gateway:443:{address}")
 
     def mount(self, target: Path, **replaced: str) -> None:
         """Puts the gateway's files at `target`, or swaps them, as the kubelet does a Secret's.

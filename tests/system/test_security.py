@@ -313,7 +313,6 @@ def test_bad_security_settings_start_nothing(testbed):
         return result.stderr
 
     assert "remove one" in refusal("--insecure")
-    assert "--insecure-metrics" in refusal("--check", "--metrics-listen", "0.0.0.0:9470")
     assert "signed by a CA" in refusal("--tls-ca", other / "ca.crt")
     assert "PEM certificates" in refusal("--tls-cert", pki / "admin.key")
     assert "PEM private key" in refusal("--tls-key", pki / "admin.crt")

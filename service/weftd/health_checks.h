@@ -1,0 +1,30 @@
+// What must hold for a gateway to do its job. Each check looks again at something that was set up,
+// or found to be right, at the start.
+#pragma once
+
+#include <vector>
+
+#include "service/doctor/health.h"
+#include "service/weftd/settings.h"
+
+namespace weft {
+class Poller;
+class Reconciler;
+class ResourceManager;
+}  // namespace weft
+
+namespace weft::weftd {
+
+// The parts of a gateway that has started. They must outlive the checks.
+struct CheckedParts {
+  const Settings& settings;
+  Poller& poller;
+  const ResourceManager& resources;
+  const security::Credentials* credentials = nullptr;  // Null without TLS.
+  const Reconciler* reconciler = nullptr;              // Null without --manifest-dir.
+  std::vector<std::filesystem::path> state_files;      // Those that it goes on using.
+};
+
+std::vector<Health::Check> MakeHealthChecks(const CheckedParts& parts);
+
+}  // namespace weft::weftd

@@ -214,7 +214,7 @@ void CompletionQueue::DropHeld() {
 }
 
 void CompletionQueue::WakeWaiters() {
-  if (waiters_ > 0) library_.Interrupt();
+  if (waiters_.users() > 0) library_.Interrupt();
 }
 
 template <typename Format>
@@ -272,11 +272,14 @@ ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* source
     if (signalled || !held_.empty()) WakeWaiters();
     if (result != -FI_EAGAIN || signalled || read.interrupted() || deadline.passed()) return result;
 
-    ++waiters_;
-    lock = {};
-    std::optional<Completion> arrived = read.Wait(deadline.Remaining());
-    lock = Lock();
-    --waiters_;
+    std::optional<Completion> arrived;
+    {
+      // The thread may be cancelled in its wait.
+      const Use<Used> waiting(&waiters_);
+      lock = {};
+      arrived = read.Wait(deadline.Remaining());
+      lock = Lock();
+    }
     if (arrived) Hold(*std::move(arrived), sources != nullptr || reports_strangers_);
   }
 }

@@ -104,7 +104,7 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   // A signal ends all waits that are under way, or else the next.
   std::atomic<uint64_t> signals_ = 0;
   std::atomic<uint64_t> signals_seen_ = 0;
-  std::atomic<uint32_t> waiters_ = 0;
+  Used waiters_;
 };
 
 }  // namespace weft::fi

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "api/libfabric/provider.h"
+#include "weft/host_process.h"
 
 namespace weft::fi {
 
@@ -62,6 +63,7 @@ int ErrorNumber(ErrorCode code) {
 }
 
 int Refuse(int number, std::string_view why) noexcept {
+  const internal::CancellationHeld held;
   FI_WARN(Provider(), FI_LOG_CORE, "%.*s\n", static_cast<int>(why.size()), why.data());
   return -number;
 }
@@ -77,6 +79,7 @@ int RefuseFlags(uint64_t flags) {
 }
 
 void LogInfo(std::string_view text) noexcept {
+  const internal::CancellationHeld held;
   FI_INFO(Provider(), FI_LOG_CORE, "%.*s\n", static_cast<int>(text.size()), text.data());
 }
 

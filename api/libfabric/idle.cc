@@ -1,5 +1,6 @@
 #include "api/libfabric/idle.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <chrono>
@@ -19,6 +20,8 @@ Idleness& Idleness::OfThisThread() {
 
 [[gnu::noinline]] void Idleness::Yield() {
   empty_polls_ = 0;
+  // A thread that waits by polling can be cancelled as one that sleeps can.
+  pthread_testcancel();
   const auto before = std::chrono::steady_clock::now();
   sched_yield();
   if (std::chrono::steady_clock::now() - before >= kUnansweredYield) {

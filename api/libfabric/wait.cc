@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <thread>
 
 #include "api/libfabric/fabric.h"
 #include "api/libfabric/tables.h"
+#include "weft/host_process.h"
 
 namespace weft::fi {
 namespace {
@@ -22,16 +22,32 @@ constexpr int kArmingAttempts = 4;
 
 class OwnedDescriptor {
  public:
-  OwnedDescriptor(int result, const char* call) : number_(CheckSystemCall(result, call)) {}
+  // Keeps what make() returns, which is a new descriptor or -1 with errno set.
+  OwnedDescriptor(int (*make)(), const char* call) {
+    const internal::StandardStreamsReserved streams;
+    number_ = CheckSystemCall(internal::StandardStreamsReserved::KeepClear(make()), call);
+  }
   OwnedDescriptor(const OwnedDescriptor&) = delete;
   OwnedDescriptor& operator=(const OwnedDescriptor&) = delete;
-  ~OwnedDescriptor() { close(number_); }
+  ~OwnedDescriptor() {
+    const internal::CancellationHeld held;
+    close(number_);
+  }
 
   int get() const { return number_; }
 
  private:
   int number_;
 };
+
+int NewEpoll() { return epoll_create1(EPOLL_CLOEXEC); }
+int NewEvent() { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
+int NewTimer() { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }
+
+void Ring(const OwnedDescriptor& event) {
+  const internal::CancellationHeld held;
+  eventfd_write(event.get(), 1);
+}
 
 void AddToEpoll(int epoll, int descriptor) {
   epoll_event event{.events = EPOLLIN};
@@ -40,6 +56,7 @@ void AddToEpoll(int epoll, int descriptor) {
 
 // For an eventfd or a timerfd.
 void Drain(int descriptor) {
+  const internal::CancellationHeld held;
   eventfd_t ignored = 0;
   eventfd_read(descriptor, &ignored);
 }
@@ -68,34 +85,35 @@ class WaitObject::Descriptors {
     AddToEpoll(epoll.get(), timer.get());
   }
 
-  OwnedDescriptor epoll{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
-  OwnedDescriptor bell{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"};
-  OwnedDescriptor timer{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd"};
+  OwnedDescriptor epoll{NewEpoll, "epoll_create1"};
+  OwnedDescriptor bell{NewEvent, "eventfd"};
+  OwnedDescriptor timer{NewTimer, "timerfd"};
 };
 
 // FI_WAIT_MUTEX_COND: a thread that signals the condition when the descriptor turns readable, once
 // for each arming.
 class WaitObject::Broadcaster {
  public:
-  explicit Broadcaster(int descriptor) : thread_([this, descriptor] { Run(descriptor); }) {}
+  explicit Broadcaster(int descriptor) {
+    const internal::SignalsBlocked blocked;
+    thread_ = std::thread([this, descriptor] { Run(descriptor); });
+  }
   ~Broadcaster() {
     if (getpid() != owner_) {
       thread_.detach();  // A forked child has no such thread.
       return;
     }
+    const internal::CancellationHeld held;
     stopping_ = true;
     Arm();
     thread_.join();
   }
 
-  void Arm() { eventfd_write(armed_.get(), 1); }
+  void Arm() { Ring(armed_); }
   fi_mutex_cond pair() { return {&mutex_, &condition_}; }
 
  private:
   void Run(int descriptor) {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
     pollfd watched[] = {{armed_.get(), POLLIN, 0}, {descriptor, POLLIN, 0}};
     while (!stopping_) {
       if (poll(watched, std::size(watched), -1) <= 0) continue;
@@ -114,7 +132,7 @@ class WaitObject::Broadcaster {
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t condition_ = PTHREAD_COND_INITIALIZER;
   const pid_t owner_ = getpid();
-  OwnedDescriptor armed_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"};
+  OwnedDescriptor armed_{NewEvent, "eventfd"};
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
@@ -169,7 +187,7 @@ void WaitObject::Armed() {
 
 void WaitObject::Wake() {
   const std::lock_guard lock(mutex_);
-  if (descriptors_ != nullptr) eventfd_write(descriptors_->bell.get(), 1);
+  if (descriptors_ != nullptr) Ring(descriptors_->bell);
 }
 
 void WaitObject::WakeAfter(std::chrono::milliseconds delay) {

@@ -17,6 +17,7 @@ Registry& TheRegistry();
 
 void EnterChild() {
   Registry& registry = TheRegistry();
+  const internal::CancellationHeld held;
   for (const int fd : registry.fds) close(fd);
   registry.fds.clear();
   ++ProcessStamp::forks_now;
@@ -36,12 +37,11 @@ Registry& TheRegistry() {
 
 }  // namespace
 
-std::unique_lock<std::recursive_mutex> HoldOffFork() {
-  return std::unique_lock(TheRegistry().mutex);
-}
+DescriptorGuard::DescriptorGuard() : no_fork_(TheRegistry().mutex) {}
 
-PrivateFd::PrivateFd(UniqueFd fd) : fd_(std::move(fd)) {
-  const auto lock = HoldOffFork();
+PrivateFd::PrivateFd(UniqueFd fd)
+    : fd_(internal::StandardStreamsReserved::KeepClear(fd.Release())) {
+  const std::lock_guard lock(TheRegistry().mutex);
   if (valid()) TheRegistry().fds.insert(get());
 }
 
@@ -53,7 +53,7 @@ PrivateFd& PrivateFd::operator=(PrivateFd&& other) noexcept {
 
 void PrivateFd::Reset() {
   if (!valid()) return;
-  const auto lock = HoldOffFork();
+  const std::lock_guard lock(TheRegistry().mutex);
   TheRegistry().fds.erase(get());
   fd_.Reset();
 }

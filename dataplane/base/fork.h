@@ -4,13 +4,25 @@
 
 #include <cstdint>
 #include <mutex>
+#include <string_view>
 
+#include "dataplane/base/system_error.h"
 #include "dataplane/base/unique_fd.h"
+#include "weft/host_process.h"
+#include "weft/status.h"
 
 namespace weft {
 
-// Holds fork() off, from the making of a descriptor until it is a PrivateFd.
-[[nodiscard]] std::unique_lock<std::recursive_mutex> HoldOffFork();
+// The library makes or receives each descriptor in this scope, and keeps it as a PrivateFd. Until
+// then the process does not fork, and the descriptor is never 0, 1 or 2.
+class DescriptorGuard {
+ public:
+  DescriptorGuard();
+
+ private:
+  const std::lock_guard<std::recursive_mutex> no_fork_;
+  const internal::StandardStreamsReserved streams_;
+};
 
 // Owns a descriptor that a forked child closes at once. The child must never destroy one that it
 // inherited.
@@ -18,6 +30,14 @@ class PrivateFd {
  public:
   PrivateFd() = default;
   explicit PrivateFd(UniqueFd fd);
+  // Keeps what make() returns, which is a new descriptor or -1 with errno set.
+  template <typename Make>
+  static Result<PrivateFd> Open(std::string_view what, Make make) {
+    const DescriptorGuard guard;
+    PrivateFd fd{UniqueFd(make())};
+    if (!fd.valid()) return SystemError(what);
+    return fd;
+  }
   PrivateFd(PrivateFd&&) noexcept = default;
   PrivateFd& operator=(PrivateFd&& other) noexcept;
   ~PrivateFd() { Reset(); }

@@ -3,17 +3,39 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <string>
 
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
+#include "weft/host_process.h"
 
 namespace weft {
 
+namespace {
+
+Status MappingError(uint64_t size, int error) {
+  const std::string what = Concat("mapping ", size, " bytes");
+  if (error != EAGAIN) return SystemError(what, error);
+  return {ErrorCode::kResourceExhausted,
+          Concat(what, ": the process locks its memory, and has reached its limit (ulimit -l)")};
+}
+
+}  // namespace
+
+uint64_t FileSizeLimit() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
 Result<UniqueFd> CreateSealedMemory(const char* name, uint64_t size) {
+  if (size > FileSizeLimit()) {
+    return SystemError(Concat("sizing shared memory to ", size, " bytes"), EFBIG);
+  }
   UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd.valid()) return SystemError("creating shared memory");
   if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0) {
@@ -28,6 +50,7 @@ Result<UniqueFd> CreateSealedMemory(const char* name, uint64_t size) {
 Status AllocatePages(int fd, uint64_t offset, uint64_t length) {
   // A signal undoes the whole call, so short steps keep a profiled program moving.
   constexpr uint64_t kStep = 2 * kMiB;
+  const internal::CancellationHeld held;
   for (uint64_t done = 0; done < length;) {
     const uint64_t step = std::min(kStep, length - done);
     if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(step)) == 0) {
@@ -61,16 +84,31 @@ Status VerifySealedMemory(int fd, uint64_t size) {
 Result<Mapping> Mapping::Map(int fd, uint64_t size) {
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (address == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
-    const int error = errno;
-    return SystemError(Concat("mapping ", size, " bytes"), error);
+    return MappingError(size, errno);
   }
+  return Mapping({static_cast<std::byte*>(address), size});
+}
+
+Result<Mapping> Mapping::MapSparse(int fd, uint64_t size, uint64_t offset) {
+  // It starts as one page, since a mapping that has been unlocked stays so as it grows.
+  const auto page = static_cast<size_t>(getpagesize());
+  const int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+  void* first = mmap(nullptr, page, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(offset));
+  if (first == MAP_FAILED) return MappingError(size, errno);  // NOLINT(performance-no-int-to-ptr)
+  munlock(first, page);
+  void* address = mremap(first, page, size, MREMAP_MAYMOVE);
+  if (address == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+    const int error = errno;
+    munmap(first, page);
+    return MappingError(size, error);
+  }
+  madvise(address, size, MADV_DONTDUMP);
+  madvise(address, size, MADV_DONTFORK);
   return Mapping({static_cast<std::byte*>(address), size});
 }
 
 Mapping::~Mapping() {
   if (!bytes_.empty()) munmap(data(), size());
 }
-
-void Mapping::HideFromChildren() const { madvise(data(), size(), MADV_DONTFORK); }
 
 }  // namespace weft

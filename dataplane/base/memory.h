@@ -11,7 +11,11 @@
 
 namespace weft {
 
-// A memfd of `size` bytes that nobody can shrink or grow. Its pages do not exist yet.
+// The longest file that this process may make (`ulimit -f`). Memfds count as files.
+uint64_t FileSizeLimit();
+
+// A memfd of `size` bytes that nobody can shrink or grow. Its pages do not exist yet. A size beyond
+// FileSizeLimit() is refused, and raises no SIGXFSZ.
 Result<UniqueFd> CreateSealedMemory(const char* name, uint64_t size);
 
 // Allocates pages now and charges them to the caller, so that no later touch can fail.
@@ -25,6 +29,10 @@ Status VerifySealedMemory(int fd, uint64_t size);
 class Mapping {
  public:
   static Result<Mapping> Map(int fd, uint64_t size);
+  // For space that is reserved and mostly unused. Only the pages that get touched cost anything:
+  // mlockall(MCL_FUTURE) neither fills nor counts it, a core dump leaves it out, and a forked child
+  // does not inherit it. With an `fd` of -1 it is private memory.
+  static Result<Mapping> MapSparse(int fd, uint64_t size, uint64_t offset = 0);
 
   Mapping() = default;
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
@@ -42,9 +50,6 @@ class Mapping {
   T& At(size_t offset) const {
     return *reinterpret_cast<T*>(data() + offset);
   }
-
-  // A forked child then neither reaches this memory nor keeps it alive.
-  void HideFromChildren() const;
 
  private:
   explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}

@@ -6,12 +6,14 @@
 #include <iterator>
 
 #include "dataplane/base/check.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace {
 
 // The kernel fills up to 256 bytes whole.
 void Fill(void* out, size_t size) {
+  const internal::CancellationHeld held;
   while (getrandom(out, size, 0) < 0) WEFT_CHECK(errno == EINTR);
 }
 

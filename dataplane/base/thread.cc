@@ -2,19 +2,16 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <system_error>
 #include <utility>
 
 #include "dataplane/base/text.h"
+#include "weft/host_process.h"
 
 namespace weft {
 
 Result<std::thread> StartQuietThread(const char* name, std::function<void()> body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const internal::SignalsBlocked blocked;
   Result<std::thread> thread = Status(ErrorCode::kResourceExhausted, "cannot start a thread");
   try {
     thread = std::thread(std::move(body));
@@ -22,7 +19,6 @@ Result<std::thread> StartQuietThread(const char* name, std::function<void()> bod
   } catch (const std::system_error& error) {
     thread = Status(ErrorCode::kResourceExhausted, Concat("starting a thread: ", error.what()));
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return thread;
 }
 

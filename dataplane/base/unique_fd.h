@@ -22,11 +22,14 @@ class UniqueFd {
   bool valid() const { return fd_ >= 0; }
   int Release() { return std::exchange(fd_, -1); }
   void Reset(int fd = -1) {
-    if (valid()) close(fd_);
+    if (valid()) Close(fd_);
     fd_ = fd;
   }
 
  private:
+  // Unlike close, it is no cancellation point, and so is safe in a destructor.
+  static void Close(int fd);
+
   int fd_ = -1;
 };
 

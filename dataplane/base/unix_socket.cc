@@ -8,6 +8,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace {
@@ -20,6 +21,7 @@ struct alignas(cmsghdr) FdSpace {
 
 // Makes a socket and applies `bind` or `connect` to it.
 Result<UniqueFd> OpenAt(const std::string& path, decltype(connect)* apply, std::string_view verb) {
+  const internal::CancellationHeld held;
   const std::string what = Concat(verb, " ", path);
   sockaddr_un address{.sun_family = AF_UNIX};
   std::string short_path = path;
@@ -77,6 +79,7 @@ Status SendPacket(int socket, std::string_view bytes, std::span<const int> fds) 
     rights->cmsg_len = CMSG_LEN(fds.size_bytes());
     std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
   }
+  const internal::CancellationHeld held;
   if (sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) return TransferError("sending");
   return {};
 }
@@ -87,6 +90,7 @@ Result<Packet> ReceivePacket(int socket) {
   FdSpace space{};
   msghdr message{
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof space};
+  const internal::CancellationHeld held;
   ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   // A reset is reported ahead of the packets that the other end sent before it closed.
   if (size < 0 && errno == ECONNRESET) {
@@ -94,7 +98,8 @@ Result<Packet> ReceivePacket(int socket) {
   }
   if (size < 0) return TransferError("receiving");
 
-  Packet packet{.bytes = std::string(bytes, size)};
+  Packet packet{.bytes = std::string(bytes, size),
+                .fds_lost = (message.msg_flags & MSG_CTRUNC) != 0};
   for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
        part = CMSG_NXTHDR(&message, part)) {
     if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;

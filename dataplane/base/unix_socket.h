@@ -19,7 +19,8 @@ inline constexpr size_t kMaxPacketFds = 4;
 
 struct Packet {
   std::string bytes;
-  std::vector<UniqueFd> fds;  // Fewer than were sent, if this process is out of descriptors.
+  std::vector<UniqueFd> fds;
+  bool fds_lost = false;  // More were sent, and this process had no room for them.
 };
 
 Result<std::pair<UniqueFd, UniqueFd>> CreateSocketPair();

@@ -1,7 +1,7 @@
 # The library's code, for libweft.so and for the libfabric provider, which carries its own copy.
 add_library(weft_client OBJECT
-  address_vector.cc attachment.cc domain.cc endpoint.cc gateway_socket.cc meter.cc outlets.cc
-  profile.cc region.cc registration.cc)
+  address_vector.cc attachment.cc domain.cc endpoint.cc endpoint_files.cc gateway_socket.cc
+  meter.cc outlets.cc profile.cc region.cc registration.cc)
 target_link_libraries(weft_client PRIVATE weft_endpoint)
 target_include_directories(weft_client PUBLIC ${PROJECT_SOURCE_DIR}/api/include)
 target_compile_options(weft_client PRIVATE -fno-semantic-interposition)

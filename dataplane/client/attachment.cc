@@ -2,20 +2,23 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/epoll.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
+#include <utility>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
-#include "dataplane/base/thread.h"
-#include "dataplane/base/unix_socket.h"
+#include "dataplane/base/warning.h"
+#include "dataplane/endpoint/local_channel.h"
 #include "dataplane/shm/doorbell.h"
 #include "dataplane/shm/pair_layout.h"
 #include "dataplane/shm/uplink_layout.h"
+#include "weft/host_process.h"
 
 namespace weft::internal {
 namespace {
@@ -24,6 +27,7 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kReconnectInterval(20);
 constexpr milliseconds kRetryInterval(5);
+constexpr milliseconds kCancellationInterval(50);
 // A gateway that has a request gets this long to answer, however short the caller's patience.
 constexpr Duration kAnswerTime = std::chrono::seconds(15);
 
@@ -36,10 +40,12 @@ std::string LastPart(const std::string& name) { return name.substr(name.rfind('/
 Result<std::string> ReadToken(const std::string& path) {
   constexpr size_t kMaxTokenBytes = 1024;
   if (path.empty()) return std::string();
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const std::string what = Concat("reading the token file ", path);
+  const auto open_file = [&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); };
+  WEFT_ASSIGN_OR_RETURN(const PrivateFd file, PrivateFd::Open(what, open_file));
   std::string text(kMaxTokenBytes + 1, '\0');
-  const ssize_t size = file.valid() ? read(file.get(), text.data(), text.size()) : -1;
-  if (size < 0) return SystemError(Concat("reading the token file ", path));
+  const ssize_t size = read(file.get(), text.data(), text.size());
+  if (size < 0) return SystemError(what);
   text.resize(size);
   // What editors and `echo` put around it.
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
@@ -52,37 +58,26 @@ Result<std::string> ReadToken(const std::string& path) {
 
 }  // namespace
 
-Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create() {
-  const auto fork_lock = HoldOffFork();
-  auto files = std::make_shared<EndpointFiles>();
-  WEFT_ASSIGN_OR_RETURN(UniqueFd memory,
-                        CreateSealedMemory("weft-uplink", UplinkLayout::kFileBytes));
-  WEFT_RETURN_IF_ERROR(AllocatePages(memory.get(), 0, UplinkLayout::kOffersOffset));
-  WEFT_ASSIGN_OR_RETURN(files->uplink, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
-  files->uplink.HideFromChildren();
-  files->uplink_fd = PrivateFd(std::move(memory));
-  WEFT_ASSIGN_OR_RETURN(UniqueFd knocker, CreateSealedMemory("weft-knocker", Knocker::kFileBytes));
-  WEFT_RETURN_IF_ERROR(AllocatePages(knocker.get(), 0, Knocker::kFileBytes));
-  WEFT_ASSIGN_OR_RETURN(files->knocker, Mapping::Map(knocker.get(), Knocker::kFileBytes));
-  files->knocker.HideFromChildren();
-  files->knocker_fd = PrivateFd(std::move(knocker));
-  WEFT_ASSIGN_OR_RETURN(auto sockets, CreateSocketPair());
-  files->doorbell = PrivateFd(std::move(sockets.first));
-  files->gateway_doorbell = PrivateFd(std::move(sockets.second));
-  UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
-  if (!epoll.valid()) return SystemError("creating an epoll set");
-  files->epoll = PrivateFd(std::move(epoll));
-  files->mailbox.emplace(files->gateway_doorbell.get());
-  return files;
+template <typename Done>
+bool Attachment::Await(Lock& lock, Instant deadline, Done done) {
+  // Were the wait itself cancelled, an answer that came at that moment would have no owner.
+  while (!done()) {
+    const Instant now = Now();
+    if (now >= deadline) return false;
+    pthread_testcancel();
+    const CancellationHeld held;
+    changed_.wait_until(lock, std::min(deadline, now + kCancellationInterval));
+  }
+  return true;
 }
 
 Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& options) {
   // Before our thread starts: it is free in a process that has only one.
   EnableCheapWakeups();
   auto attachment = std::make_shared<Attachment>(options);
-  UniqueFd stop_event(eventfd(0, EFD_CLOEXEC));
-  if (!stop_event.valid()) return SystemError("creating an eventfd");
-  attachment->stop_event_ = PrivateFd(std::move(stop_event));
+  const auto make_event = [] { return eventfd(0, EFD_CLOEXEC); };
+  WEFT_ASSIGN_OR_RETURN(attachment->stop_event_,
+                        PrivateFd::Open("creating an eventfd", make_event));
   Attachment* self = attachment.get();
   if (options.thread_safe || options.progress == Progress::kThread) {
     self->hub_ = std::make_unique<Hub>();
@@ -91,28 +86,29 @@ Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& opti
   if (options.progress == Progress::kThread) {
     WEFT_RETURN_IF_ERROR(self->hub_->Run([self] { return self->hub_->StartThread(); }));
   }
-  WEFT_ASSIGN_OR_RETURN(self->thread_, StartQuietThread("weft-attach", [self] { self->Run(); }));
+  WEFT_RETURN_IF_ERROR(self->thread_.Start("weft-attach", [self] { self->Run(); }));
 
   Lock lock(self->mutex_);
   const auto settled = [self] {
     return self->state_ == State::kUp || self->state_ == State::kRefused;
   };
   // Even with no patience, one attempt is seen through.
-  self->changed_.wait_for(lock, kAnswerTime, [&] { return settled() || !self->trouble_.ok(); });
-  self->changed_.wait_until(lock, self->CallDeadline(), settled);
+  self->Await(lock, Now() + kAnswerTime, [&] { return settled() || !self->trouble_.ok(); });
+  self->Await(lock, self->CallDeadline(), settled);
   if (self->state_ == State::kUp) return attachment;
   return self->state_ == State::kRefused ? self->trouble_ : self->Unavailable();
 }
 
 Attachment::~Attachment() {
-  if (!thread_.joinable()) return;
+  if (!thread_.running()) return;
+  const CancellationHeld held;
   {
     const Lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
   eventfd_write(stop_event_.get(), 1);
-  thread_.join();
+  thread_.Join();
 }
 
 attach::Hello::Reply Attachment::welcome() const {
@@ -125,6 +121,7 @@ Status Attachment::Unavailable() const {
     return {ErrorCode::kGatewayUnavailable,
             Concat("the gateway did not take this program back: ", trouble_.message())};
   }
+  if (trouble_.code() == ErrorCode::kResourceExhausted) return trouble_;
   return {ErrorCode::kGatewayUnavailable,
           Concat("no gateway answers at ", options_.socket, trouble_.ok() ? "" : " (",
                  trouble_.message(), trouble_.ok() ? "" : ")",
@@ -144,7 +141,7 @@ Result<Answer<Request>> Attachment::CallOnce(Lock& lock, const Request& request,
     changed_.notify_all();
   }));
   deadline = std::max(deadline, Now() + kAnswerTime);
-  if (!changed_.wait_until(lock, deadline, [&] { return slot->has_value(); })) return Unavailable();
+  if (!Await(lock, deadline, [&] { return slot->has_value(); })) return Unavailable();
   return std::move(**slot);
 }
 
@@ -153,8 +150,7 @@ Result<Answer<Request>> Attachment::Call(const Request& request, std::span<const
                                          Instant deadline, const OnSuccess<Request>& on_success) {
   Lock lock(mutex_);
   for (;;) {
-    changed_.wait_until(lock, deadline,
-                        [this] { return state_ == State::kUp || state_ == State::kRefused; });
+    Await(lock, deadline, [this] { return state_ == State::kUp || state_ == State::kRefused; });
     if (state_ != State::kUp) return Unavailable();
     Result<Answer<Request>> answer = CallOnce(lock, request, fds, deadline, on_success);
     if (!IsTransient(answer.status()) || Now() >= deadline) return answer;
@@ -164,6 +160,8 @@ Result<Answer<Request>> Attachment::Call(const Request& request, std::span<const
 
 template <typename Request, typename Forget>
 Status Attachment::Close(const Request& request, Forget forget) {
+  // Destructors come this way.
+  const CancellationHeld held;
   Lock lock(mutex_);
   // The thread may be presenting this very object, whose descriptors must last until it has.
   changed_.wait(lock, [this] { return state_ != State::kResuming; });
@@ -182,6 +180,17 @@ Status Attachment::Close(const Request& request, Forget forget) {
   return {};
 }
 
+Result<PrivateFd> Attachment::CreateMemory(const char* name, uint64_t size) {
+  if (size <= FileSizeLimit()) {
+    const DescriptorGuard guard;
+    WEFT_ASSIGN_OR_RETURN(UniqueFd made, CreateSealedMemory(name, size));
+    return PrivateFd(std::move(made));
+  }
+  WEFT_ASSIGN_OR_RETURN(auto answer, Call(attach::CreateMemory{size}, {}, CallDeadline()));
+  if (answer.fds.empty()) return SystemError("receiving shared memory", EMFILE);
+  return std::move(answer.fds[0]);
+}
+
 Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
     const attach::OpenEndpoint& request, const std::shared_ptr<EndpointFiles>& files) {
   const int fds[] = {files->uplink_fd.get(), files->gateway_doorbell.get(),
@@ -189,6 +198,7 @@ Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
   const auto adopt = [this, files](const attach::OpenEndpoint::Reply& reply, bool wanted) {
     if (wanted) {
       endpoints_[reply.id] = {LastPart(reply.name), files};
+      PublishClockLead(*files);
     } else {
       socket_.Send(attach::CloseEndpoint{reply.id}, {}, [](const auto&) {}).IgnoreError();
     }
@@ -236,7 +246,10 @@ void Attachment::UnwatchMapping(const RegionHandle& region) {
 }
 
 Result<Answer<attach::OpenRegion>> Attachment::OpenRegion(const std::string& name) {
-  return Call(attach::OpenRegion{name}, {}, CallDeadline());
+  WEFT_ASSIGN_OR_RETURN(auto answer, Call(attach::OpenRegion{name}, {}, CallDeadline()));
+  // Without its file, a region that we may map would pass for one that we may not.
+  if (answer.fds_lost) return SystemError(Concat("opening ", name), EMFILE);
+  return answer;
 }
 
 Result<attach::Resolve::Reply> Attachment::Resolve(const std::string& name, Instant deadline) {
@@ -261,31 +274,54 @@ void Attachment::Run() {
   while (!stopping_) {
     trouble_ = Attach(lock);
     if (trouble_.ok()) {
-      state_ = State::kUp;
-      ++connections_;
-      restart_announced_ = false;
-      changed_.notify_all();
-      while (Pump(lock)) continue;
+      Serve(lock);
       give_up = Now() + milliseconds(restart_announced_ ? welcome_.restart_grace_ms
                                                         : welcome_.peer_timeout_ms);
     }
-    const bool refused = !trouble_.ok() && !IsTransient(trouble_);
+    // A gateway that we cannot reach for lack of a descriptor is not gone, nor has it refused us.
+    const bool shortage = connections_ != 0 && trouble_.code() == ErrorCode::kResourceExhausted;
+    if (shortage) {
+      give_up = std::max(give_up, Now() + milliseconds(welcome_.peer_timeout_ms));
+      if (const auto skipped = warnings_.Admit()) {
+        WarnProgram(Concat("cannot attach to ", options_.domain, " again yet: ", trouble_.message(),
+                           *skipped));
+      }
+    }
+    const bool refused = !trouble_.ok() && !IsTransient(trouble_) && !shortage;
     state_ = refused ? State::kRefused : State::kDown;
     socket_.Disconnect();
     SetGatewayDeadline(refused ? Now() : give_up);
     changed_.notify_all();
-    if (refused) break;
+    if (refused) {
+      OnRefused();
+      break;
+    }
     changed_.wait_for(lock, kReconnectInterval, [this] { return stopping_; });
   }
   // Frees our names, should a gateway be keeping them.
   lock_file_.Reset();
 }
 
+void Attachment::Serve(Lock& lock) {
+  state_ = State::kUp;
+  ++connections_;
+  restart_announced_ = false;
+  changed_.notify_all();
+  for (bool connected = true; connected;) {
+    try {
+      connected = Pump(lock);
+    } catch (const std::bad_alloc&) {
+      // One packet may be lost: a caller times out, or a peer asks again. The program lives on.
+      changed_.wait_for(lock, kReconnectInterval);
+    }
+  }
+}
+
 Status Attachment::Attach(Lock& lock) {
   if (Status connected = socket_.Connect(options_.socket); !connected.ok()) {
     // A new gateway's socket may be closed to us for a moment, but the first one's is a mistake.
     const bool mistake = connections_ == 0 && connected.code() == ErrorCode::kPermissionDenied;
-    if (mistake) return connected;
+    if (mistake || connected.code() == ErrorCode::kResourceExhausted) return connected;
     return {ErrorCode::kGatewayUnavailable, std::string(connected.message())};
   }
   // Read each time, as the token may have been replaced. Its ticket takes a program back without.
@@ -293,11 +329,13 @@ Status Attachment::Attach(Lock& lock) {
   if (!token.ok() && connections_ == 0) return token.status();
   const attach::Hello greeting{
       .domain = options_.domain, .ticket = welcome_.ticket, .token = token.ok() ? *token : ""};
+  const ClockSample asked = ClockSample::Take();
   WEFT_ASSIGN_OR_RETURN(auto hello, Exchange(lock, greeting));
+  clock_lead_ = ClockLead(asked, hello.reply.clock, ClockSample::Take());
   if (connections_ != 0 && !(hello.reply.gateway == welcome_.gateway)) {
     return {ErrorCode::kProtocolError,
             Concat("its address changed from ", welcome_.gateway.ToString(), " to ",
-                   hello.reply.gateway.ToString())};
+                   hello.reply.gateway.ToString(), "; attach anew, or restart the program")};
   }
   welcome_ = std::move(hello.reply);
   if (!hello.fds.empty()) lock_file_ = std::move(hello.fds[0]);
@@ -318,6 +356,7 @@ Status Attachment::Resume(Lock& lock) {
     const EndpointFiles& files = *endpoint.files;
     const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(), files.knocker_fd.get()};
     endpoint.files->mailbox->SetGatewayDeadline(kNever);
+    PublishClockLead(files);
     const attach::OpenEndpoint request{
         .mode = attach::OpenEndpoint::Mode::kResume, .name = endpoint.name, .id = id};
     Status status = Exchange(lock, request, fds).status();
@@ -379,20 +418,25 @@ void Attachment::OnIntroduction(const attach::Introduction& introduction,
   const auto endpoint = endpoints_.find(introduction.endpoint);
   if (endpoint == endpoints_.end()) return;
   Mailbox& mailbox = *endpoint->second.files->mailbox;
-  Result<Mapping> memory = fds.size() >= 2 ? Mapping::Map(fds[0].get(), PairLayout::kFileBytes)
-                                           : SystemError("receiving a channel", EMFILE);
+  Result<Mapping> memory = fds.size() >= 2
+                               ? Mapping::MapSparse(fds[0].get(), PairLayout::kFileBytes)
+                               : SystemError("receiving a channel", EMFILE);
   if (!memory.ok()) {
-    mailbox.PostRefusal(introduction.peer, memory.status());
+    // The peer sees its socket close before we have joined, and asks again.
+    if (fds.size() >= 2) LocalChannel::DeclineForLackOfMemory(fds[1].get());
+    if (const auto skipped = warnings_.Admit()) {
+      WarnProgram(Concat(options_.domain, "/", endpoint->second.name,
+                         " has no room for a channel to ", introduction.peer_name, ": ",
+                         memory.status().message(), *skipped));
+    }
+    mailbox.PostShortage(introduction.peer, introduction.peer_name, memory.status());
     return;
   }
-  memory->HideFromChildren();
   // Without it, the peer goes on polling this channel.
   Mapping knocker;
   if (fds.size() > 2) {
-    if (Result<Mapping> mapped = Mapping::Map(fds[2].get(), Knocker::kFileBytes); mapped.ok()) {
-      knocker = *std::move(mapped);
-      knocker.HideFromChildren();
-    }
+    Result<Mapping> mapped = Mapping::MapSparse(fds[2].get(), Knocker::kFileBytes);
+    if (mapped.ok()) knocker = *std::move(mapped);
   }
   mailbox.PostPairing({.peer = introduction.peer,
                        .peer_name = introduction.peer_name,
@@ -409,6 +453,17 @@ void Attachment::OnDeleted(EndpointId id, std::string_view reason) {
   endpoint.mapped().files->mailbox->PostDeleted(
       {ErrorCode::kClosed,
        Concat("the gateway closed ", options_.domain, "/", endpoint.mapped().name, ": ", reason)});
+}
+
+void Attachment::OnRefused() {
+  const Status cause = Unavailable();
+  for (const auto& [id, endpoint] : std::exchange(endpoints_, {})) {
+    endpoint.files->mailbox->PostDeleted(cause);
+  }
+}
+
+void Attachment::PublishClockLead(const EndpointFiles& files) const {
+  UplinkLayout(files.uplink).header().gateway_clock_lead.store(clock_lead_.count());
 }
 
 void Attachment::SetGatewayDeadline(Instant deadline) {

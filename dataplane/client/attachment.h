@@ -8,9 +8,11 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <thread>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/base/log_limiter.h"
+#include "dataplane/base/small_thread.h"
+#include "dataplane/client/endpoint_files.h"
 #include "dataplane/client/gateway_socket.h"
 #include "dataplane/endpoint/hub.h"
 #include "dataplane/endpoint/mailbox.h"
@@ -19,20 +21,6 @@
 #include "weft/domain.h"
 
 namespace weft::internal {
-
-// What a gateway is given of an endpoint, the first time and after each restart.
-struct EndpointFiles {
-  static Result<std::shared_ptr<EndpointFiles>> Create();
-
-  PrivateFd uplink_fd;
-  Mapping uplink;
-  PrivateFd doorbell;
-  PrivateFd gateway_doorbell;  // Kept for the next gateway, and to wake the endpoint with.
-  PrivateFd knocker_fd;
-  Mapping knocker;
-  PrivateFd epoll;
-  std::optional<Mailbox> mailbox;
-};
 
 // A program's standing with its gateway. One sleeping thread reads the attach socket and, when the
 // gateway goes, presents the endpoints and regions to the next. Any thread may call.
@@ -51,6 +39,8 @@ class Attachment {
   attach::Hello::Reply welcome() const;
   Instant CallDeadline() const { return After(Now(), options_.timeout); }
 
+  // A sealed memfd without pages, of any size whatever the program's `ulimit -f`.
+  Result<PrivateFd> CreateMemory(const char* name, uint64_t size);
   Result<attach::OpenEndpoint::Reply> OpenEndpoint(const attach::OpenEndpoint& request,
                                                    const std::shared_ptr<EndpointFiles>& files);
   // By its return, no gateway touches the endpoint's memory, unless it says otherwise.
@@ -91,10 +81,14 @@ class Attachment {
                                    Instant deadline, const OnSuccess<Request>& on_success);
   template <typename Request, typename Forget>
   Status Close(const Request& request, Forget forget);
+  // Waits for `done`, which it returns. The thread can be cancelled only while that is false.
+  template <typename Done>
+  bool Await(Lock& lock, Instant deadline, Done done);
   Status Unavailable() const;
 
   // The thread's side. It holds the lock except while it sleeps.
   void Run();
+  void Serve(Lock& lock);
   Status Attach(Lock& lock);
   Status Resume(Lock& lock);
   Status RevokeLostMappings(Lock& lock);
@@ -106,7 +100,10 @@ class Attachment {
   void OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds);
   void OnIntroduction(const attach::Introduction& introduction, std::vector<PrivateFd> fds);
   void OnDeleted(EndpointId id, std::string_view reason);
+  // Ends every operation of every endpoint, as no gateway will serve them again.
+  void OnRefused();
   void SetGatewayDeadline(Instant deadline);
+  void PublishClockLead(const EndpointFiles& files) const;
 
   const AttachOptions options_;
   const ProcessStamp process_;
@@ -114,7 +111,7 @@ class Attachment {
   RegistrationTable registrations_;
   std::unique_ptr<Hub> hub_;
   PrivateFd stop_event_;
-  std::thread thread_;
+  SmallThread thread_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -125,6 +122,8 @@ class Attachment {
   bool restart_announced_ = false;
   GatewaySocket socket_;
   attach::Hello::Reply welcome_;
+  Duration clock_lead_{};  // Of the gateway's monotonic clock over ours.
+  LogLimiter warnings_{std::chrono::seconds(30), 1};
   PrivateFd lock_file_;
   std::map<EndpointId, OwnEndpoint> endpoints_;
   std::map<RegionKey, OwnRegion> own_regions_;

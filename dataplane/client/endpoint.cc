@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/on_exit.h"
 #include "dataplane/base/text.h"
 #include "dataplane/client/handles.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace internal {
@@ -12,13 +14,17 @@ namespace internal {
 Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attachment> attachment,
                                                            const attach::OpenEndpoint& request,
                                                            const EndpointOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(auto files, EndpointFiles::Create());
+  WEFT_ASSIGN_OR_RETURN(auto files, EndpointFiles::Create(std::bind_front(&Attachment::CreateMemory,
+                                                                          attachment.get())));
   WEFT_ASSIGN_OR_RETURN(auto reply, attachment->OpenEndpoint(request, files));
+  bool opened = false;
+  const OnExit undo([&] {
+    if (!opened) attachment->CloseEndpoint(reply.id).IgnoreError();
+  });
   if (options.capabilities != Capabilities::kAll) {
     const auto missing = static_cast<Capabilities>(static_cast<uint32_t>(options.capabilities) &
                                                    ~static_cast<uint32_t>(reply.capabilities));
     if (missing != Capabilities::kNone) {
-      attachment->CloseEndpoint(reply.id).IgnoreError();
       return Status(ErrorCode::kNotSupported,
                     Concat(reply.name, " lacks the capability \"", CapabilityName(missing), "\""));
     }
@@ -51,9 +57,11 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .hub = attachment->hub(),
       .ask_for_introduction =
           std::bind_front(&Attachment::AskForIntroduction, attachment.get(), reply.id)};
-  return Locked(attachment->hub(), [&] {
+  auto state = Locked(attachment->hub(), [&] {
     return std::make_unique<EndpointState>(attachment, std::move(files), std::move(config));
   });
+  opened = true;
+  return state;
 }
 
 Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
@@ -136,6 +144,8 @@ Status BindTo(const State& state, const Object& object, std::string_view what,
 ConstBytes BytesOf(ConstBuffer buffer) { return {buffer.data(), buffer.size()}; }
 
 Status Finish(EndpointState& state, Timeout linger, bool report) {
+  // Destructors come this way, and half a close would leave the buffers to nobody.
+  const internal::CancellationHeld held;
   Status status = state.Use([&](Engine& engine) { return engine.Shutdown(linger, report); });
   Status closed = state.attachment().CloseEndpoint(state.config().address.endpoint);
   return closed.ok() ? status : closed;

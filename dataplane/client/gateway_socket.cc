@@ -1,5 +1,9 @@
 #include "dataplane/client/gateway_socket.h"
 
+#include <sys/eventfd.h>
+
+#include <optional>
+
 #include "dataplane/base/check.h"
 #include "dataplane/base/unix_socket.h"
 
@@ -13,17 +17,22 @@ Status Disconnected() { return {ErrorCode::kGatewayUnavailable, "the gateway clo
 }  // namespace
 
 Status GatewaySocket::Connect(const std::string& path) {
-  const auto fork_lock = HoldOffFork();
+  const DescriptorGuard guard;
+  spare_.Reset();
   WEFT_ASSIGN_OR_RETURN(UniqueFd socket, ConnectUnix(path));
   socket_ = PrivateFd(std::move(socket));
   return {};
 }
 
 void GatewaySocket::Disconnect() {
-  socket_.Reset();
+  {
+    const DescriptorGuard guard;
+    socket_.Reset();
+    if (!spare_.valid()) spare_ = PrivateFd(UniqueFd(eventfd(0, EFD_CLOEXEC)));
+  }
   attach::Decoder nothing({});
   for (const auto& [number, handler] : std::exchange(unanswered_, {})) {
-    handler(Disconnected(), nothing, {});
+    handler(Disconnected(), nothing, {}, false);
   }
 }
 
@@ -43,13 +52,13 @@ Status GatewaySocket::SendBytes(uint32_t number, const std::string& bytes, std::
 
 bool GatewaySocket::Receive(const EventHandler& on_event) {
   for (size_t i = 0; i < kPacketsPerCall; ++i) {
-    auto fork_lock = HoldOffFork();
+    std::optional<DescriptorGuard> guard(std::in_place);
     Result<Packet> packet = ReceivePacket(socket_.get());
     if (!packet.ok()) return packet.status().code() == ErrorCode::kTryAgain;
     std::vector<PrivateFd> fds;
     fds.reserve(packet->fds.size());
     for (UniqueFd& fd : packet->fds) fds.emplace_back(std::move(fd));
-    fork_lock.unlock();
+    guard.reset();
 
     attach::Decoder decoder(packet->bytes);
     attach::Header header;
@@ -59,7 +68,7 @@ bool GatewaySocket::Receive(const EventHandler& on_event) {
     } else if (auto request = unanswered_.extract(header.request)) {
       attach::ReplyStatus status;
       request.mapped()(decoder.Read(status) ? Status(status.code, status.message) : Malformed(),
-                       decoder, std::move(fds));
+                       decoder, std::move(fds), packet->fds_lost);
     }
   }
   return true;

@@ -17,6 +17,7 @@ template <typename Request>
 struct Answer {
   typename Request::Reply reply;
   std::vector<PrivateFd> fds;
+  bool fds_lost = false;  // More were sent, and this process had no room for them.
 };
 
 // One connection to a gateway's attach socket, pairing replies with requests. It never blocks, and
@@ -36,8 +37,9 @@ class GatewaySocket {
     const uint32_t number = NextNumber();
     return SendBytes(
         number, attach::Encode(attach::Header{Request::kType, number}, request), fds,
-        [on_answer](Status status, attach::Decoder& decoder, std::vector<PrivateFd>&& received) {
-          Answer<Request> answer{.fds = std::move(received)};
+        [on_answer](Status status, attach::Decoder& decoder, std::vector<PrivateFd>&& received,
+                    bool lost) {
+          Answer<Request> answer{.fds = std::move(received), .fds_lost = lost};
           if (status.ok() && !decoder.Read(answer.reply)) status = Malformed();
           using Answered = Result<Answer<Request>>;
           on_answer(status.ok() ? Answered(std::move(answer)) : Answered(std::move(status)));
@@ -48,7 +50,8 @@ class GatewaySocket {
   bool Receive(const EventHandler& on_event);
 
  private:
-  using ReplyHandler = std::function<void(Status, attach::Decoder&, std::vector<PrivateFd>&&)>;
+  using ReplyHandler =
+      std::function<void(Status, attach::Decoder&, std::vector<PrivateFd>&&, bool)>;
 
   static Status Malformed();
   uint32_t NextNumber();
@@ -56,6 +59,8 @@ class GatewaySocket {
                    ReplyHandler handler);
 
   PrivateFd socket_;
+  // Stands in for the socket between two gateways, lest the program take its last descriptor.
+  PrivateFd spare_;
   uint32_t last_number_ = 0;
   std::unordered_map<uint32_t, ReplyHandler> unanswered_;
 };

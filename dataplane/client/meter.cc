@@ -13,6 +13,7 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/fork.h"
 #include "dataplane/client/attachment.h"
+#include "weft/host_process.h"
 
 namespace weft::internal {
 namespace {
@@ -20,7 +21,8 @@ namespace {
 // False if it cannot be told.
 bool IsFreeOfSeccomp() {
   constexpr size_t kMaxStatusBytes = 16 * kKiB;
-  const UniqueFd file(open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
+  const DescriptorGuard guard;
+  const PrivateFd file(UniqueFd(open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC)));
   std::string status(kMaxStatusBytes, '\0');
   return file.valid() && read(file.get(), status.data(), status.size()) > 0 &&
          status.find("\nSeccomp:\t0\n") != std::string::npos;
@@ -52,7 +54,7 @@ PrivateFd OpenEvent(Meter meter) {
   // All that a process without privileges may ask for.
   event.exclude_kernel = 1;
   event.exclude_hv = 1;
-  const auto fork_lock = HoldOffFork();
+  const DescriptorGuard guard;
   return PrivateFd(
       UniqueFd(static_cast<int>(syscall(SYS_perf_event_open, &event, /*pid=*/0,
                                         /*cpu=*/-1, /*group_fd=*/-1, PERF_FLAG_FD_CLOEXEC))));
@@ -74,6 +76,7 @@ class ThreadMeter {
   Reading Read() {
     if (event_.valid()) {
       uint64_t ticks = 0;
+      const CancellationHeld held;
       if (read(event_.get(), &ticks, sizeof ticks) == sizeof ticks) return {meter_, ticks};
       event_.Reset();
     }

@@ -7,6 +7,7 @@
 
 #include "dataplane/base/text.h"
 #include "dataplane/endpoint/hub.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace {
@@ -137,6 +138,7 @@ void Engine::ReadSockets(bool doorbell, bool peers) {
   if (doorbell) Doorbell::Drain(config_.doorbell);
   if (!peers) return;
   epoll_event events[64];
+  const internal::CancellationHeld held;
   const int count = epoll_wait(config_.epoll, events, std::size(events), 0);
   for (int i = 0; i < count; ++i) CheckSocket(*peers_[events[i].data.u32]);
   // These rings may have been meant for a thread that sleeps, which would now never hear them.
@@ -153,6 +155,9 @@ Status Engine::ExplainSilence() const {
   }
   if (const PeerState* peer = backlog_.first()) {
     message += Concat("; sends are waiting for ", peer->name);
+  }
+  if (!shortage_.empty() && Now() - shortage_at_ < config_.peer_timeout) {
+    message += Concat("; it had no room for a channel to ", shortage_);
   }
   return {ErrorCode::kTimedOut, std::move(message)};
 }
@@ -201,6 +206,7 @@ void Engine::ReadMail() {
       OnPeerUnreachable(peer, refusal.status);
     }
   }
+  for (const auto& [id, shortage] : mail.shortages) OnOwnShortage(id, shortage);
   if (!mail.deleted.ok()) Disconnect(mail.deleted);
   Tick(Now());
 }

@@ -271,7 +271,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Result<PeerState*> FindOrAdd(const IpPort& gateway, EndpointId id, bool direct);
   Status OpenChannel(PeerState& peer, bool direct);
   void OnPairing(Pairing pairing);
+  void Pair(PeerState& peer, Pairing pairing);
   void CheckSocket(PeerState& peer);
+  void OnOwnShortage(EndpointId id, const Mailbox::Shortage& shortage);
+  void OnFailedPairing(PeerState& peer, const Status& cause);
   void StopPolling(LocalChannel& channel);
   void FailOps(PeerState& peer, const Status& cause);
   void SetPresence(PeerState& peer, const Status& trouble);
@@ -448,6 +451,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   std::vector<const Alarm*> sleepers_;
   StallWatch stalls_{UplinkLayout(*config_.uplink).header().stall};
   JamWatch jams_;
+  std::string shortage_;  // Whom this process last had no room for, and why.
+  Instant shortage_at_;
   Instant clock_read_at_;
   Instant next_tick_;
 };

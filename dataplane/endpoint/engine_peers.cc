@@ -143,10 +143,7 @@ Status Engine::OpenChannel(PeerState& peer, bool direct) {
   auto channel = std::make_unique<LocalChannel>(events, peer,
                                                 [this, id] { config_.ask_for_introduction(id); });
   if (id == config_.address.endpoint) {
-    WEFT_ASSIGN_OR_RETURN(const UniqueFd fd,
-                          CreateSealedMemory("weft-self", PairLayout::kFileBytes));
-    WEFT_ASSIGN_OR_RETURN(Mapping memory, Mapping::Map(fd.get(), PairLayout::kFileBytes));
-    memory.HideFromChildren();
+    WEFT_ASSIGN_OR_RETURN(Mapping memory, Mapping::MapSparse(-1, PairLayout::kFileBytes));
     channel->Pair({.memory = std::move(memory)});
     paired_.Add(*channel);
     peer.name = config_.name;
@@ -174,10 +171,15 @@ void Engine::OnPairing(Pairing pairing) {
     OnPeerLost(peer, PoliciesDiffer());
     return;
   }
-  // When both ends ask at once, both get two pairings in one order, and keep the first.
   if (peer.local->paired()) CheckSocket(peer);
-  if (peer.local->paired()) return;
+  if (peer.local->paired()) {
+    peer.local->KeepSpare(std::move(pairing));
+  } else {
+    Pair(peer, std::move(pairing));
+  }
+}
 
+void Engine::Pair(PeerState& peer, Pairing pairing) {
   epoll_event event{.events = EPOLLIN, .data = {.u32 = peer.handle.index}};
   if (epoll_ctl(config_.epoll, EPOLL_CTL_ADD, pairing.socket.get(), &event) != 0) {
     OnPeerLost(peer, SystemError("watching its socket"));
@@ -194,10 +196,39 @@ void Engine::CheckSocket(PeerState& peer) {
   paired_.Unpark(*peer.local);
   const LocalChannel::Health health = peer.local->CheckSocket();
   if (health == LocalChannel::Health::kDead) OnPeerLost(peer, PeerGone());
-  if (health == LocalChannel::Health::kNeverJoined) {
-    StopPolling(*peer.local);
-    peer.local->Unpair();
+  if (health != LocalChannel::Health::kNeverJoined) return;
+  StopPolling(*peer.local);
+  const Status cause = peer.local->Unpair();
+  if (std::optional<Pairing> spare = peer.local->TakeSpare()) {
+    Pair(peer, *std::move(spare));
+  } else {
+    OnFailedPairing(peer, cause);
   }
+}
+
+void Engine::OnOwnShortage(EndpointId id, const Mailbox::Shortage& shortage) {
+  CountError(shortage.status);
+  shortage_ = Concat(shortage.peer_name, ": ", shortage.status.message());
+  shortage_at_ = Now();
+  // A stranger that never gets in would stay in the table for ever, unless all peers are watched.
+  const bool watched = events_ != nullptr && events_->wants_peer_events();
+  if (!closed_.ok() || !(watched || peers_by_address_.contains({config_.address.gateway, id}))) {
+    return;
+  }
+  const Result<PeerState*> found = FindOrAdd(config_.address.gateway, id, true);
+  if (!found.ok() || (*found)->local == nullptr || (*found)->local->paired()) return;
+  (*found)->name = shortage.peer_name;
+  OnFailedPairing(**found, shortage.status);
+}
+
+// Both ends are alive, and the next attempt works once there is room.
+void Engine::OnFailedPairing(PeerState& peer, const Status& cause) {
+  if (!peer.lost.ok() || !peer.local->CountFailedPairing()) return;
+  // Injects wait on, since the program no longer has their bytes to send again.
+  ops_.ForEach([&](Op& op) {
+    if (op.peer == peer.handle && !op.inject) Fail(op, cause, true);
+  });
+  SetPresence(peer, cause);
 }
 
 void Engine::StopPolling(LocalChannel& channel) {

@@ -1,11 +1,12 @@
 #include "dataplane/endpoint/hub.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 
 #include "dataplane/base/check.h"
-#include "dataplane/base/thread.h"
+#include "dataplane/base/on_exit.h"
 #include "dataplane/endpoint/engine.h"
 
 namespace weft {
@@ -23,21 +24,20 @@ constexpr Duration kLookInterval = microseconds(1000);
 Hub::Hub() : leading_(kLeaderPatience), background_(kThreadPatience) {}
 
 Hub::~Hub() {
-  if (!thread_.joinable()) return;
+  if (!thread_.running()) return;
   Run([this] {
     stopping_ = true;
     background_.Wake();
   });
-  thread_.join();
+  thread_.Join();
 }
 
 Status Hub::Open() { return leading_.alarm.Open(); }
 
 Status Hub::StartThread() {
-  if (thread_.joinable()) return {};
+  if (thread_.running()) return {};
   WEFT_RETURN_IF_ERROR(background_.alarm.Open());
-  WEFT_ASSIGN_OR_RETURN(thread_, StartQuietThread("weft-progress", [this] { RunThread(); }));
-  return {};
+  return thread_.Start("weft-progress", [this] { RunThread(); });
 }
 
 void Hub::Driver::Wake() {
@@ -101,6 +101,7 @@ bool Hub::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>&
   const Instant deadline = After(Now(), timeout);
   Waiter waiter{waitable, done};
   waiters_.push_back(&waiter);
+  const OnExit leave([&] { Leave(waiter); });
   OnBindingsChanged();
   while (!done() && Now() < deadline) {
     if (leader_ == nullptr) {
@@ -109,21 +110,26 @@ bool Hub::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>&
     }
     WakeTheFinished();
     std::unique_lock lock(mutex_, std::adopt_lock);
+    const OnExit keep_locked([&] { lock.release(); });
     waiter.wake.wait_until(lock, deadline);
-    lock.release();
   }
+  return done();
+}
+
+void Hub::Leave(Waiter& waiter) {
   std::erase(waiters_, &waiter);
   waiters_changed_ = true;
   if (leader_ == nullptr && !waiters_.empty()) waiters_.front()->wake.notify_one();
   if (std::exchange(wants_departures_, false)) background_.Wake();
-  return done();
 }
 
 void Hub::Lead(Waiter& waiter, Instant deadline) {
   leader_ = &waiter;
+  const OnExit resign([this] { leader_ = nullptr; });
   leading_.idler.OnWork();
   leading_.sleepy = false;
   do {
+    pthread_testcancel();
     if (std::exchange(waiters_changed_, false)) {
       std::vector<Engine*>& engines = leading_.engines;
       engines.clear();
@@ -136,7 +142,16 @@ void Hub::Lead(Waiter& waiter, Instant deadline) {
     }
     Drive(leading_, deadline, waiter.done);
   } while (!waiter.done() && Now() < deadline);
-  leader_ = nullptr;
+}
+
+bool Hub::Sleep(Driver& driver, Instant deadline) {
+  driver.asleep = true;
+  Unlock();
+  const OnExit wake([&] {
+    Lock();
+    driver.asleep = false;
+  });
+  return driver.nap.Block(deadline);
 }
 
 void Hub::Drive(Driver& driver, Instant deadline, const std::function<bool()>& done) {
@@ -150,16 +165,10 @@ void Hub::Drive(Driver& driver, Instant deadline, const std::function<bool()>& d
 
   const bool sleepy = std::exchange(driver.sleepy, false) || driver.engines.empty();
   if (work == 0 && sleepy) {
-    bool woken = true;
-    if (driver.nap.Prepare(driver.engines, driver.alarm) && !done()) {
-      driver.asleep = true;
-      Unlock();
-      woken = driver.nap.Block(deadline);
-      Lock();
-      driver.asleep = false;
+    const OnExit finish([&] { driver.nap.Finish(driver.engines, driver.alarm); });
+    if (!driver.nap.Prepare(driver.engines, driver.alarm) || done() || Sleep(driver, deadline)) {
+      driver.idler.OnWork();
     }
-    driver.nap.Finish(driver.engines, driver.alarm);
-    if (woken) driver.idler.OnWork();
     return;
   }
   Unlock();

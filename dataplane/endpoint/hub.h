@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
-#include <thread>
 #include <vector>
 
+#include "dataplane/base/small_thread.h"
 #include "dataplane/endpoint/waitable.h"
 
 namespace weft {
@@ -17,6 +17,8 @@ namespace weft {
 // Of the threads that wait, one leads: it advances the engines of them all, and alone sleeps on
 // their sockets. The others sleep until what they wait for is true. The progress thread, if there
 // is one, takes the engines that nobody waits on or has polled for a millisecond.
+//
+// A thread that is cancelled in Wait unwinds with the lock held, and hands the lead on.
 class Hub {
  public:
   Hub();
@@ -79,7 +81,10 @@ class Hub {
   void Lock();
   void Unlock();
   void WakeTheFinished();
+  void Leave(Waiter& waiter);
   void Lead(Waiter& waiter, Instant deadline);
+  // Sleeps without the lock. True if anything but the time ended it.
+  bool Sleep(Driver& driver, Instant deadline);
   // One pass over the driver's engines, and then as much rest as it deserves.
   void Drive(Driver& driver, Instant deadline, const std::function<bool()>& done);
   void RunThread();
@@ -96,7 +101,7 @@ class Hub {
   Driver leading_;
   bool waiters_changed_ = false;
 
-  std::thread thread_;
+  SmallThread thread_;
   Driver background_;
   Instant next_look_;
   bool wants_departures_ = false;  // The progress thread sleeps until a waiter leaves.

@@ -1,9 +1,9 @@
 #include "dataplane/endpoint/jam_watch.h"
 
-#include <cstdio>
 #include <utility>
 
 #include "dataplane/base/text.h"
+#include "dataplane/base/warning.h"
 
 namespace weft {
 
@@ -19,7 +19,7 @@ Instant JamWatch::Tick(Instant now, std::string_view endpoint, uint64_t messages
     due_ = messages == 0 ? kNever : After(now, patience);
   } else if (now >= due_) {
     due_ = kNever;
-    std::fprintf(stderr, "weft: %s\n", DescribeJam(endpoint, messages).c_str());
+    WarnProgram(DescribeJam(endpoint, messages));
   }
   return due_;
 }

@@ -1,5 +1,7 @@
 #include "dataplane/endpoint/loans.h"
 
+#include <algorithm>
+
 namespace weft {
 namespace {
 
@@ -7,6 +9,7 @@ namespace {
 constexpr size_t kSlotsPerHolder = 8;
 constexpr size_t kSharedSlots = 64;
 constexpr size_t kOffersPerHolder = 256;
+constexpr Duration kGrowthRetryInterval = std::chrono::milliseconds(10);
 
 }  // namespace
 
@@ -18,13 +21,21 @@ uint32_t SlotNumbers::Acquire() {
 }
 
 std::optional<uint64_t> Staging::Acquire(size_t held) {
-  const size_t bound = held == 0 ? UplinkLayout::kStagingSlots : kSharedSlots;
+  const size_t bound =
+      std::min(held == 0 ? UplinkLayout::kStagingSlots : kSharedSlots, map_.size() / kSlotBytes);
   if (held >= kSlotsPerHolder || numbers_.in_use() >= bound) return std::nullopt;
-  const bool fresh = numbers_.next_is_fresh();
-  const uint64_t offset = numbers_.Acquire() * kSlotBytes;
-  // Charges the pages to us and not to the gateway. If it fails, the first touch tries again.
-  if (fresh) AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kSlotBytes).IgnoreError();
-  return offset;
+  if (numbers_.next_is_fresh() && !Grow()) return std::nullopt;
+  return numbers_.Acquire() * kSlotBytes;
+}
+
+bool Staging::Grow() {
+  if (RoughlyNow() < next_growth_) return false;
+  const uint64_t offset = numbers_.in_use() * kSlotBytes;
+  // Allocating charges the pages to us and not to the gateway, and no touch can then raise SIGBUS.
+  const bool grown = map_.Reach(offset, kSlotBytes).ok() &&
+                     AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kSlotBytes).ok();
+  if (!grown) next_growth_ = RoughlyNow() + kGrowthRetryInterval;
+  return grown;
 }
 
 bool Offers::HasRoom(size_t held) const {

@@ -5,7 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "dataplane/base/clock.h"
 #include "dataplane/base/random.h"
+#include "dataplane/shm/staging_map.h"
 #include "dataplane/shm/uplink_layout.h"
 
 namespace weft {
@@ -27,18 +29,23 @@ class Staging {
  public:
   static constexpr size_t kSlotBytes = UplinkLayout::kStagingSlotBytes;
 
-  Staging(UplinkLayout layout, int fd) : bytes_(layout.staging()), fd_(fd) {}
+  Staging(UplinkLayout layout, int fd) : map_(layout, fd), fd_(fd) {}
 
   // A slot's offset in the staging area, for a channel or route that holds `held` already. The
-  // first is given whatever others hold, so a stalled peer cannot starve the rest.
+  // first is given whatever others hold, so a stalled peer cannot starve the rest. A
+  // program that is short of memory makes do with the slots that it has.
   std::optional<uint64_t> Acquire(size_t held);
   void Release(uint64_t offset) { numbers_.Release(static_cast<uint32_t>(offset / kSlotBytes)); }
-  std::byte* At(uint64_t offset) const { return bytes_.data() + offset; }
+  std::byte* At(uint64_t offset) const { return map_.At(offset); }
 
  private:
-  MutableBytes bytes_;
+  // Makes the slot that follows those in use. False if there is no memory for it.
+  bool Grow();
+
+  StagingMap map_;
   int fd_;
   SlotNumbers numbers_;
+  Instant next_growth_;  // After a failure to get memory.
 };
 
 class Offers {

@@ -1,6 +1,7 @@
 #include "dataplane/endpoint/local_channel.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "dataplane/base/unix_socket.h"
@@ -13,9 +14,13 @@ using std::chrono::milliseconds;
 constexpr size_t kMaxSharedRegions = 1024;
 constexpr size_t kMaxPacketsRead = 1024;
 constexpr uint32_t kMaxFailedPairings = 20;
+constexpr size_t kMaxSpares = 16;
 constexpr Duration kAskInterval = milliseconds(100);
 // How long the memory of a region that its owner closed may stay mapped in a sleeping peer.
 constexpr Duration kUnmapInterval = milliseconds(1000);
+
+// A packet on the socket, from a peer that will not join.
+constexpr std::string_view kLacksMemory = "memory";
 
 // A packet on the socket, with the region's descriptor.
 struct SharedRegion {
@@ -89,15 +94,35 @@ bool LocalChannel::HasUnread() const {
   return false;
 }
 
-void LocalChannel::Unpair() {
+Status LocalChannel::Unpair() {
   pairing_ = {};
   mine_ = nullptr;
   theirs_ = nullptr;
-  if (++failed_pairings_ % kMaxFailedPairings == 0) {
-    events_.OnPeerUnreachable(
-        peer_, {ErrorCode::kResourceExhausted,
-                "it does not take up new channels; it may be out of file descriptors"});
+  // A peer that is out of descriptors never gets the socket, so silence is all that it can send.
+  return {ErrorCode::kResourceExhausted,
+          std::exchange(peer_lacks_memory_, false)
+              ? "it cannot map another channel: its program is at its limit on memory (ulimit -v)"
+              : "it has no room for another channel: its program is at its limit on file "
+                "descriptors (ulimit -n)"};
+}
+
+void LocalChannel::DeclineForLackOfMemory(int socket) {
+  SendPacket(socket, kLacksMemory).IgnoreError();
+}
+
+bool LocalChannel::CountFailedPairing() { return ++failed_pairings_ % kMaxFailedPairings == 0; }
+
+void LocalChannel::KeepSpare(Pairing pairing) {
+  if (theirs_->joined.load() == 0 && spares_.size() < kMaxSpares) {
+    spares_.push_back(std::move(pairing));
   }
+}
+
+std::optional<Pairing> LocalChannel::TakeSpare() {
+  if (spares_.empty()) return std::nullopt;
+  Pairing first = std::move(spares_.front());
+  spares_.erase(spares_.begin());
+  return first;
 }
 
 [[gnu::noinline]] bool LocalChannel::Open() {
@@ -142,10 +167,11 @@ LocalChannel::Health LocalChannel::CheckSocket() {
 }
 
 bool LocalChannel::ReadSocket() {
-  const auto fork_lock = HoldOffFork();
+  const DescriptorGuard guard;
   for (size_t i = 0; i < kMaxPacketsRead; ++i) {
     const Result<Packet> packet = ReceivePacket(socket());
     if (!packet.ok()) return packet.status().code() != ErrorCode::kClosed;
+    peer_lacks_memory_ |= packet->bytes == kLacksMemory;
     ConstBytes bytes = std::as_bytes(std::span(packet->bytes));
     SharedRegion region{};
     // Another domain's file could be truncated under us, so we never map one.
@@ -238,6 +264,7 @@ Instant LocalChannel::Tick(Instant now, bool in_use) {
     Watch();
     return next_ask_;
   }
+  if (!spares_.empty() && theirs_->joined.load() != 0) spares_.clear();
   std::erase_if(shared_with_peer_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(shared_by_peer_,
                 [](const auto& entry) { return !entry.second.IsLive(entry.first); });

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "dataplane/endpoint/channel.h"
 #include "dataplane/endpoint/mailbox.h"
@@ -45,8 +47,19 @@ class LocalChannel final : public Channel {
   enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
   // Reads the socket. By kDead, all that the peer sent has been delivered.
   Health CheckSocket();
-  // Forgets a pairing that the peer never joined, and so that nobody has written.
-  void Unpair();
+  // Forgets a pairing that the peer never joined, and so that nobody has written. Returns what the
+  // peer lacked, unless it has gone, which the gateway will say when it is asked again.
+  Status Unpair();
+  // Tells the other end of a pairing's socket why we are about to close it unjoined.
+  static void DeclineForLackOfMemory(int socket);
+  // Counts a pairing that one of the two had no room for. True each time that has gone on for long
+  // enough to be reported.
+  bool CountFailedPairing();
+
+  // Both ends may get several pairings, in one order, and use the first that both have joined. A
+  // later one is kept until it is clear which that is: closing it would look like our death.
+  void KeepSpare(Pairing pairing);
+  std::optional<Pairing> TakeSpare();
 
   // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
   void WithdrawLoans() const {
@@ -154,6 +167,8 @@ class LocalChannel final : public Channel {
   bool asked_ = false;
   Instant next_ask_;
   uint32_t failed_pairings_ = 0;
+  bool peer_lacks_memory_ = false;
+  std::vector<Pairing> spares_;
 
   bool parked_ = false;
   uint32_t knock_bit_ = 0;

@@ -24,6 +24,13 @@ void Mailbox::PostRefusal(EndpointId peer, Status status) {
   Announce();
 }
 
+void Mailbox::PostShortage(EndpointId peer, std::string peer_name, Status status) {
+  const std::lock_guard lock(mutex_);
+  if (mail_.shortages.size() >= kMaxPairings) return;
+  mail_.shortages[peer] = {std::move(peer_name), std::move(status)};
+  Announce();
+}
+
 void Mailbox::PostDeleted(Status reason) {
   const std::lock_guard lock(mutex_);
   mail_.deleted = std::move(reason);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -36,9 +37,15 @@ class Mailbox {
     EndpointId peer;
     Status status;
   };
+  // This process had no descriptor or no memory for a channel to a peer.
+  struct Shortage {
+    std::string peer_name;
+    Status status;
+  };
   struct Mail {
     std::vector<Pairing> pairings;
     std::vector<Refusal> refusals;
+    std::map<EndpointId, Shortage> shortages;
     Status deleted;
   };
 
@@ -48,6 +55,7 @@ class Mailbox {
   // Tells the peer that it may start to send. Dropped if too many wait; the peer then asks again.
   void PostPairing(Pairing pairing);
   void PostRefusal(EndpointId peer, Status status);
+  void PostShortage(EndpointId peer, std::string peer_name, Status status);
   void PostDeleted(Status reason);
   // When to give up on a gateway that has gone. Set to kNever before a new one gets the uplink.
   void SetGatewayDeadline(Instant deadline);

@@ -7,10 +7,12 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/on_exit.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/endpoint/engine.h"
 #include "dataplane/endpoint/hub.h"
 #include "dataplane/endpoint/jam_watch.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace {
@@ -23,10 +25,7 @@ timespec ToTimespec(Duration span) {
 
 template <typename Make>
 Status OpenDescriptor(PrivateFd& out, std::string_view what, Make make) {
-  const auto fork_lock = HoldOffFork();
-  UniqueFd fd(make());
-  if (!fd.valid()) return SystemError(what);
-  out = PrivateFd(std::move(fd));
+  WEFT_ASSIGN_OR_RETURN(out, PrivateFd::Open(what, make));
   return {};
 }
 
@@ -45,21 +44,26 @@ Status Alarm::Open() {
 }
 
 void Alarm::Ring() const {
+  const internal::CancellationHeld held;
   if (fd_.valid()) eventfd_write(fd_.get(), 1);
 }
 
 void Alarm::Silence() const {
   eventfd_t rings = 0;
+  const internal::CancellationHeld held;
   if (fd_.valid()) eventfd_read(fd_.get(), &rings);
 }
 
 bool Nap::Prepare(std::span<Engine* const> engines, const Alarm& alarm) {
-  fds_.assign(1, {alarm.fd(), POLLIN, 0});
+  // Finish must find every entry, whatever happens from here on.
+  fds_.assign(2 * engines.size() + 1, {-1, POLLIN, 0});
+  auto watched = fds_.begin();
+  (watched++)->fd = alarm.fd();
   timers_due_ = kNever;
   for (Engine* engine : engines) {
     timers_due_ = std::min(timers_due_, engine->Arm());
-    fds_.push_back({engine->config().doorbell, POLLIN, 0});
-    fds_.push_back({engine->config().epoll, POLLIN, 0});
+    (watched++)->fd = engine->config().doorbell;
+    (watched++)->fd = engine->config().epoll;
   }
   if (!engines.empty()) SleepBarrier();
   size_t work = 0;
@@ -146,6 +150,11 @@ Status Waitable::ExplainJam(Timeout timeout) const {
 
 bool Waitable::WaitInHub(Timeout timeout, const std::function<bool()>& done) {
   return hub_->Wait(*this, timeout, done);
+}
+
+bool Waitable::Sleep(Instant deadline, const std::function<bool()>& done) {
+  const OnExit finish([this] { nap_.Finish(engines_, alarm_); });
+  return !nap_.Prepare(engines_, alarm_) || done() || nap_.Block(deadline);
 }
 
 Status Waitable::Watch(const Engine& engine) const {

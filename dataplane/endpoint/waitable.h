@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poll.h>
+#include <pthread.h>
 
 #include <cstddef>
 #include <functional>
@@ -39,7 +40,7 @@ class Nap {
  public:
   // False if there is work after all. Until Finish, whoever else advances an engine rings `alarm`.
   bool Prepare(std::span<Engine* const> engines, const Alarm& alarm);
-  // Needs no lock. True if anything but the time woke it.
+  // Needs no lock. True if anything but the time woke it. It is a cancellation point.
   bool Block(Instant deadline);
   // `engines` are those of Prepare, with null for any that has gone since.
   void Finish(std::span<Engine* const> engines, const Alarm& alarm);
@@ -68,7 +69,8 @@ class Waitable {
 
   // Advances each engine once, and returns the amount of work done.
   size_t Advance();
-  // Spins, yields and then sleeps until `done`, which it returns.
+  // Spins, yields and then sleeps until `done`, which it returns. It is a cancellation point,
+  // between two passes over the engines.
   template <typename Done>
   bool WaitUntil(Timeout timeout, Done done);
   // The same, but with no timeout it gives up once unexpected messages have stopped their senders
@@ -95,6 +97,8 @@ class Waitable {
   Duration JamCheckInterval() const;
   uint64_t Jam() const;
   bool WaitInHub(Timeout timeout, const std::function<bool()>& done);
+  // True if anything but the time ended it.
+  bool Sleep(Instant deadline, const std::function<bool()>& done);
   Status Watch(const Engine& engine) const;
   bool ArmDescriptor();
 
@@ -128,10 +132,9 @@ bool Waitable::WaitUntil(Timeout timeout, Done done) {
     if (!deadline) deadline = After(now, timeout);
     TickIfDue(now);
     if (now >= *deadline) return done();
-    if (awake) continue;
+    pthread_testcancel();
     // Staying awake for a timer would spin a core that has nothing to do.
-    if (!nap_.Prepare(engines_, alarm_) || done() || nap_.Block(*deadline)) idler_.OnWork();
-    nap_.Finish(engines_, alarm_);
+    if (!awake && Sleep(*deadline, std::ref(done))) idler_.OnWork();
   }
 }
 

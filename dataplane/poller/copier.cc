@@ -28,6 +28,8 @@ std::string_view Meaning(ErrorCode error) {
       return "a region has lost its memory, or the source is only partly filled";
     case ErrorCode::kPeerGone:
       return "the source's endpoint is gone";
+    case ErrorCode::kResourceExhausted:
+      return "a gateway has no address space left for an endpoint's staging area";
     default:
       return {};
   }

@@ -22,10 +22,11 @@ Memory Copier::LocalMemory(const Job& job, uint64_t offset, uint64_t length) {
   if (job.kind == Job::Kind::kPush) {
     return job.uplink == nullptr
                ? regions_.ForReading(fabric, job.local_key, offset, length)
-               : regions_.InOffer(fabric, job.uplink->layout(), job.local_key, offset, length);
+               : regions_.InOffer(fabric, job.uplink->layout(), job.uplink->staging(),
+                                  job.local_key, offset, length);
   }
   return job.uplink != nullptr && job.local_key == kStagingKey
-             ? RegionTable::InStaging(job.uplink->layout(), offset, length)
+             ? RegionTable::InStaging(job.uplink->staging(), offset, length)
              : targets_.Resolve(*job.peer, {job.grantor, job.local_key, offset, length},
                                 Access::kWrite);
 }

@@ -32,6 +32,14 @@ Window WindowOf(const Slot& slot) {
           slot.length.load(std::memory_order_acquire)};
 }
 
+bool HasExpired(int64_t expiry, const UplinkLayout& uplink) {
+  if (Instant(Duration(expiry)) == kNever) return false;
+  // Unsigned, because the library chooses the lead.
+  const uint64_t lead = uplink.header().gateway_clock_lead.load(std::memory_order_relaxed);
+  const uint64_t now = Now().time_since_epoch().count();
+  return static_cast<int64_t>(now - lead) >= expiry;
+}
+
 }  // namespace
 
 Status RegionTable::Add(const RegionConfig& config) {
@@ -108,21 +116,20 @@ Memory RegionTable::For(Access access, FabricId fabric, RegionKey key, uint64_t 
                                  : Find(fabric, key, offset, length, access);
 }
 
-Memory RegionTable::InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length) {
-  const MutableBytes staging = uplink.staging();
-  if (!RangeFits(offset, length, staging.size())) return {ErrorCode::kOutOfRange};
-  return {.data = staging.data() + offset};
+Memory RegionTable::InStaging(StagingMap& staging, uint64_t offset, uint64_t length) {
+  const Result<std::byte*> data = staging.Reach(offset, length);
+  return data.ok() ? Memory{.data = *data} : Memory{data.status().code()};
 }
 
-Memory RegionTable::InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_t key,
-                            uint64_t offset, uint64_t length) {
+Memory RegionTable::InOffer(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging,
+                            uint64_t key, uint64_t offset, uint64_t length) {
   const Offer& offer = uplink.offer(key);
   if (key == 0 || offer.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
   const Window window = WindowOf(offer);
   if (offer.key.load(std::memory_order_relaxed) != key) return {ErrorCode::kInvalidKey};
 
   if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
-  if (window.region == kStagingKey) return InStaging(uplink, window.offset + offset, length);
+  if (window.region == kStagingKey) return InStaging(staging, window.offset + offset, length);
   return window.Frame(ForReading(fabric, window.region, window.offset + offset, length), offset);
 }
 
@@ -131,9 +138,9 @@ Memory RegionTable::InGrant(Access access, FabricId fabric, const UplinkLayout& 
   const GrantSlot& grant = uplink.grant(key);
   if (grant.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
   const Window window = WindowOf(grant);
-  const Instant expiry{Duration(grant.expiry.load(std::memory_order_acquire))};
+  const int64_t expiry = grant.expiry.load(std::memory_order_acquire);
   const Access rights = grant.access.load(std::memory_order_acquire);
-  if (grant.key.load(std::memory_order_relaxed) != key || (expiry != kNever && Now() >= expiry)) {
+  if (grant.key.load(std::memory_order_relaxed) != key || HasExpired(expiry, uplink)) {
     return {ErrorCode::kInvalidKey};
   }
 

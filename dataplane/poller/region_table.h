@@ -10,6 +10,7 @@
 #include "dataplane/poller/events.h"
 #include "dataplane/poller/poller_types.h"
 #include "dataplane/poller/share_table.h"
+#include "dataplane/shm/staging_map.h"
 #include "dataplane/shm/uplink_layout.h"
 
 namespace weft::poller {
@@ -43,10 +44,10 @@ class RegionTable {
 
   Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   Memory For(Access access, FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
-  static Memory InStaging(const UplinkLayout& uplink, uint64_t offset, uint64_t length);
+  static Memory InStaging(StagingMap& staging, uint64_t offset, uint64_t length);
   // `offset` counts from the start of the offer, or of the grant.
-  Memory InOffer(FabricId fabric, const UplinkLayout& uplink, uint64_t key, uint64_t offset,
-                 uint64_t length);
+  Memory InOffer(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging, uint64_t key,
+                 uint64_t offset, uint64_t length);
   Memory InGrant(Access access, FabricId fabric, const UplinkLayout& uplink, uint64_t key,
                  uint64_t offset, uint64_t length);
 

@@ -25,7 +25,7 @@ Memory Targets::Resolve(const PeerGateway& peer, const TargetRange& range, Acces
     return regions_.InGrant(access, fabric, owner->layout(), key, offset, length);
   }
   if (access != Access::kRead || capability != Capabilities::kRma) return {ErrorCode::kInvalidKey};
-  return regions_.InOffer(fabric, owner->layout(), key, offset, length);
+  return regions_.InOffer(fabric, owner->layout(), owner->staging(), key, offset, length);
 }
 
 void Targets::CountRefusal(const PeerGateway& peer, JobId job, EndpointId endpoint,
@@ -60,8 +60,9 @@ Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
   if (!memory.ok()) return {.error = memory.error};
   Exposure exposure{.data = memory.data, .endpoint = uplink == nullptr ? 0 : uplink->id()};
   if (memory.region == nullptr) {
-    exposure.mapping = uplink->mapping();
-    exposure.extent = uplink->layout().staging();
+    const std::shared_ptr<const Mapping> part = uplink->staging().PartWith(memory.data);
+    exposure.mapping = part != nullptr ? part : uplink->mapping();
+    exposure.extent = part != nullptr ? part->bytes() : uplink->layout().staging();
     exposure.is_staging = true;
     return exposure;
   }

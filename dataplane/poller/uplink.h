@@ -9,6 +9,7 @@
 #include "dataplane/poller/poller_types.h"
 #include "dataplane/poller/record_queue.h"
 #include "dataplane/poller/share.h"
+#include "dataplane/shm/staging_map.h"
 #include "dataplane/shm/uplink_layout.h"
 #include "dataplane/shm/uplink_records.h"
 
@@ -88,6 +89,7 @@ class Uplink {
   int doorbell_socket() const { return config_.doorbell.get(); }
   const std::shared_ptr<const Mapping>& mapping() const { return config_.uplink; }
   const UplinkLayout& layout() const { return layout_; }
+  StagingMap& staging() const { return staging_; }
 
   const SharePtr& share() const { return claim.domain(); }
 
@@ -186,6 +188,7 @@ class Uplink {
 
   EndpointConfig config_;
   UplinkLayout layout_;
+  mutable StagingMap staging_;
   std::vector<Uplink*>& hot_list_;
   RingReader up_;
   RingWriter down_;

@@ -17,6 +17,7 @@
 #include "dataplane/base/ip_port.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
+#include "dataplane/shm/shared_clock.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
@@ -40,6 +41,7 @@ enum class Type : uint16_t {
   kCloseRegion = 7,
   kOpenRegion = 8,
   kResumed = 9,
+  kCreateMemory = 16,
   kIntroduction = 64,
   kRestarting = 65,
   kEndpointDeleted = 66,
@@ -81,8 +83,9 @@ struct Hello {
     uint32_t inline_threshold = kMaxInlineThreshold;
     // A bit for each Transport that the fabric's policy allows and this node has.
     uint32_t transports = ~0U;
+    ClockSample clock;  // The gateway's, as it answered.
     WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
-                max_unexpected_messages, direct_local, inline_threshold, transports)
+                max_unexpected_messages, direct_local, inline_threshold, transports, clock)
   };
 };
 
@@ -183,6 +186,15 @@ struct OpenRegion {
     Access access = Access::kNone;
     WEFT_FIELDS(name, gateway, key, size, access)
   };
+};
+
+// The reply carries a sealed memfd without pages. It is for a program that may not make so long a
+// file itself (`ulimit -f`), and that pays for the pages all the same when it allocates them.
+struct CreateMemory {
+  static constexpr Type kType = Type::kCreateMemory;
+  uint64_t size = 0;
+  WEFT_FIELDS(size)
+  using Reply = Empty;
 };
 
 // The client has resumed all that it still has: the gateway frees the rest of what it reserved.

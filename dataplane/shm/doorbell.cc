@@ -7,6 +7,8 @@
 
 #include <cerrno>
 
+#include "weft/host_process.h"
+
 namespace weft {
 namespace {
 
@@ -47,11 +49,13 @@ void Doorbell::FenceAndRing() const {
 void Doorbell::Ring(int socket) {
   // A full socket already holds a ring, and a closed one has nobody to wake.
   const char ring = 0;
+  const internal::CancellationHeld held;
   send(socket, &ring, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 bool Doorbell::Drain(int socket) {
   constexpr int kMostRings = 16;
+  const internal::CancellationHeld held;
   for (int i = 0; i < kMostRings; ++i) {
     char ring = 0;
     const ssize_t size = recv(socket, &ring, 1, MSG_DONTWAIT);

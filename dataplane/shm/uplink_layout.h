@@ -42,7 +42,7 @@ struct GrantSlot {
   std::atomic<RegionKey> region;
   std::atomic<uint64_t> offset;
   std::atomic<uint64_t> length;
-  std::atomic<int64_t> expiry;  // Nanoseconds of CLOCK_MONOTONIC. From then on the key is invalid.
+  std::atomic<int64_t> expiry;  // In nanoseconds of the library's monotonic clock.
   std::atomic<Access> access;
 };
 
@@ -54,6 +54,9 @@ struct UplinkHeader {
   SleepFlag library_sleep_flag;
   SleepFlag gateway_sleep_flag;
   StallReport stall;
+  // Nanoseconds by which the gateway's monotonic clock is ahead of the library's. The library
+  // stores it before it presents the uplink to a gateway, or makes its first grant.
+  std::atomic<int64_t> gateway_clock_lead;
 };
 
 // A view of the mapped memory. Its layout is that of the attach protocol's version.
@@ -73,11 +76,14 @@ class UplinkLayout {
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
   static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
   static constexpr size_t kStagingOffset = 4 * kMiB;
+  // Both sides map this much at once, and the rest through a StagingMap as it is needed.
+  static constexpr size_t kMappedBytes = kStagingOffset + 4 * kStagingSlotBytes;
+  // The file may end anywhere from kMappedBytes on, and then has fewer slots.
   static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
   static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kStagingOffset);
   static_assert(sizeof(EndpointCounters) <= kOffersOffset - kCountersOffset);
 
-  explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()) {}
+  explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()), size_(mapping.size()) {}
 
   UplinkHeader& header() const { return *reinterpret_cast<UplinkHeader*>(base_); }
   EndpointCounters& counters() const {
@@ -93,10 +99,12 @@ class UplinkLayout {
   RingMemory down_ring() const {
     return {base_ + kDownRingOffset, kDownRingBytes, &header().down_cursor};
   }
-  MutableBytes staging() const { return {base_ + kStagingOffset, kFileBytes - kStagingOffset}; }
+  // The part of the staging area that the mapping covers.
+  MutableBytes staging() const { return {base_ + kStagingOffset, size_ - kStagingOffset}; }
 
  private:
   std::byte* base_;
+  size_t size_;
 };
 
 }  // namespace weft

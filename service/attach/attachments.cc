@@ -87,7 +87,8 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
                            .max_unexpected_messages = attachment.fabric.max_unexpected_messages,
                            .direct_local = attachment.fabric.direct_local,
                            .inline_threshold = attachment.fabric.inline_threshold,
-                           .transports = attachment.fabric.transports};
+                           .transports = attachment.fabric.transports,
+                           .clock = ClockSample::Take()};
   const int fd = lock_file.get();
   if (const Status sent = request.Answer(reply, std::span(&fd, lock_file.valid() ? 1 : 0));
       !sent.ok()) {

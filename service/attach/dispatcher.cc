@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/memory.h"
 #include "dataplane/base/text.h"
 
 namespace weft::attach {
@@ -43,6 +44,18 @@ bool IsConflict(const Status& status) {
 
 bool IsAccess(Access access) {
   return access == Access::kNone || access == Access::kRead || access == Access::kReadWrite;
+}
+
+// The file has no pages, and the gateway keeps nothing of it.
+Status GiveMemory(const Request& request, const CreateMemory& create) {
+  constexpr uint64_t kMostBytes = RegionFileSize(kMaxRegionBytes);
+  if (create.size > kMostBytes) {
+    return {ErrorCode::kInvalidArgument,
+            Concat("shared memory has ", kMostBytes, " bytes at most")};
+  }
+  WEFT_ASSIGN_OR_RETURN(const UniqueFd memory, CreateSealedMemory("weft-memory", create.size));
+  const int fd = memory.get();
+  return request.Answer(Empty{}, {&fd, 1});
 }
 
 }  // namespace
@@ -143,6 +156,10 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
     case Type::kOpenRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenRegion>(*request, fields));
       return look_up(open.name, [=, this] { return names_.FindRegion(*request, open); });
+    }
+    case Type::kCreateMemory: {
+      WEFT_ASSIGN_OR_RETURN(const auto create, Decode<CreateMemory>(*request, fields));
+      return finished(GiveMemory(*request, create));
     }
     case Type::kResumed:
       WEFT_RETURN_IF_ERROR(Decode<Resumed>(*request, fields).status());

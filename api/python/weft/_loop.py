@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 
 from . import _native
 from .errors import ClosedError
+
+# The numbers below are the standard streams', even while the program has closed them.
+_FIRST_FREE = 3
 
 Listeners = set[Callable[[], None]]
 
@@ -21,7 +25,7 @@ class _Watch:
         self._loop = asyncio.get_running_loop()
         self._process = os.getpid()
         # A copy, since the endpoint may close, and its number be reused, while the loop has it.
-        self._descriptor = os.dup(descriptor)
+        self._descriptor = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE)
         self._loop.add_reader(self._descriptor, on_readable)
 
     def close(self) -> None:

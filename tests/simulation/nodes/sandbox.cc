@@ -179,6 +179,15 @@ void* __wrap_mmap(void* address, size_t size, int protection, int flags, int fd,
   return static_cast<std::byte*>(weft::simulation::BlockOfFile(fd)) + offset;
 }
 
+void* __real_mremap(void* address, size_t size, size_t new_size, int flags, ...);
+
+// A block is as long as its file already.
+void* __wrap_mremap(void* address, size_t size, size_t new_size, int flags, ...) {
+  const bool is_block = weft::simulation::small_blocks.Holds(address) ||
+                        weft::simulation::large_blocks.Holds(address);
+  return is_block ? address : __real_mremap(address, size, new_size, flags);
+}
+
 int __wrap_munmap(void* /*address*/, size_t /*size*/) { return 0; }
 
 int __wrap_fallocate(int /*fd*/, int /*mode*/, off_t /*offset*/, off_t /*size*/) { return 0; }

@@ -143,7 +143,7 @@ Tree SingularTree(const Message& message, const Field& field, Style style) {
   }
 }
 
-// The API repeats only enums, counts and messages, and its maps have string keys.
+// The API repeats only enums, counts, texts and messages, and its maps have string keys.
 Tree RepeatedTree(const Message& message, const Field& field, Style style) {
   const protobuf::Reflection& reflection = *message.GetReflection();
   std::vector<Tree> children;
@@ -155,6 +155,10 @@ Tree RepeatedTree(const Message& message, const Field& field, Style style) {
     if (field.type() == Field::TYPE_UINT32) {
       children.push_back(
           NumberTree(field, reflection.GetRepeatedUInt32(message, &field, i), style));
+      continue;
+    }
+    if (field.type() == Field::TYPE_STRING) {
+      children.push_back(StringEntry("", reflection.GetRepeatedString(message, &field, i)));
       continue;
     }
     const Message& item = reflection.GetRepeatedMessage(message, &field, i);

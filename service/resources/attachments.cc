@@ -7,6 +7,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
+#include "service/resources/endpoint_ids.h"
 #include "service/resources/errors.h"
 #include "service/resources/footprint.h"
 #include "service/resources/management.h"
@@ -104,7 +105,7 @@ absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id
 
 absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,
                                       const EntryPtr& endpoint, UplinkFiles& uplink) {
-  const EndpointId id = RandomId();
+  const EndpointId id = NewEndpointId(catalog.gateway_id);
   const EndpointLimits limits = LimitsOf(std::get<v1::Endpoint>(endpoint->resource));
   const Usage more = UsageOfOpening(*endpoint);
   WEFT_RETURN_IF_ERROR(CheckQuotas(catalog, *endpoint, more));

@@ -235,7 +235,6 @@ spec:
             - "--allow-peer=172.16.0.0/12:7470"
             - "--allow-peer=192.168.0.0/16:7470"
             - --metrics-listen=0.0.0.0:9470
-            - --insecure-metrics
             - --tls-cert=/etc/weft/tls/tls.crt
             - --tls-key=/etc/weft/tls/tls.key
             - --tls-ca=/etc/weft/tls/ca.crt

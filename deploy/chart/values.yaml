@@ -15,7 +15,7 @@ network:
   ipv6: false
   # gRPC over TCP, and the link over UDP.
   port: 7470
-  # Plain HTTP on the node's address, where network policies do not apply.
+  # The probes, which are open, and /metrics, which needs HTTPS and a viewer's token.
   metricsPort: 9470
 
 tls:
@@ -135,6 +135,9 @@ hostPaths:
 podMonitor:
   enabled: false
   interval: 15s
+  # Your Secret, whose key `token` is that of a viewer in `users`. Without it the chart makes both.
+  # Give one if the chart is rendered without the cluster, or each rendering has a new token.
+  tokenSecret: ""
   labels: {}
 prometheusRule:
   enabled: false

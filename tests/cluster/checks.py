@@ -12,7 +12,7 @@ from . import images, tenants
 from .control_plane import Client
 from .nodes import NODES, Node
 from .prometheus import Prometheus
-from .release import PORT, SERVICE, Release
+from .release import PORT, SCRAPER_SECRET, SERVICE, Release
 from .tenants import Tenant
 from .tools import Object, eventually, package, render
 
@@ -129,7 +129,8 @@ class Checks:
 
     def _start_prometheus(self) -> Prometheus:
         # Only rendered: the cluster has no Operator, and so none of its resource types.
-        parts = {"podMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}
+        monitor = {"enabled": True, "tokenSecret": SCRAPER_SECRET}
+        parts = {"podMonitor": monitor, "prometheusRule": {"enabled": True}}
         rendered = render(self._release.values | parts, self._release.chart)
         return Prometheus(self._testbed, self._client, rendered)
 

@@ -1,5 +1,6 @@
 """A Prometheus set up from the chart's PodMonitor and PrometheusRule, as the Operator would."""
 
+import base64
 import json
 import re
 from pathlib import Path
@@ -15,8 +16,16 @@ _ADDRESS = "127.0.0.1:9090"  # In the cluster's network namespace.
 _META = "__meta_kubernetes_"
 
 
-def _job(monitor: Object, kubeconfig: Path) -> Object:
+def _job(monitor: Object, client: Client, directory: Path) -> Object:
     (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+
+    def mounted(selector: Object) -> str:
+        secret = client.get("secret", selector["name"], "--namespace", namespace)
+        file = directory / f"{selector['name']}-{selector['key']}"
+        file.write_bytes(base64.b64decode(secret["data"][selector["key"]]))
+        return str(file)
+
+    namespace, tls = monitor["metadata"]["namespace"], endpoint["tlsConfig"]
     wanted = {
         f"pod_label_{re.sub(r'[^A-Za-z0-9]', '_', label)}": value
         for label, value in monitor["spec"]["selector"]["matchLabels"].items()
@@ -28,12 +37,15 @@ def _job(monitor: Object, kubeconfig: Path) -> Object:
     ]
     discovery = {
         "role": "pod",
-        "kubeconfig_file": str(kubeconfig),
-        "namespaces": {"names": [monitor["metadata"]["namespace"]]},
+        "kubeconfig_file": str(client.kubeconfig),
+        "namespaces": {"names": [namespace]},
     }
     return {
         "job_name": f"podMonitor/{monitor['metadata']['name']}",
         "honor_labels": endpoint["honorLabels"],
+        "scheme": endpoint["scheme"],
+        "tls_config": {"ca_file": mounted(tls["ca"]["secret"]), "server_name": tls["serverName"]},
+        "authorization": {"credentials_file": mounted(endpoint["authorization"]["credentials"])},
         "kubernetes_sd_configs": [discovery],
         "relabel_configs": [
             *(
@@ -60,7 +72,7 @@ class Prometheus:
                 ("scrape_interval", "scrape_timeout", "evaluation_interval"), "5s"
             ),
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [_job(monitor, client.kubeconfig)],
+            "scrape_configs": [_job(monitor, client, directory)],
         }
         (directory / "config.yaml").write_text(yaml.safe_dump(config))
         command = [

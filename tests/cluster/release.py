@@ -1,5 +1,6 @@
 """The chart's release on the cluster, and its gateways as an operator reaches them."""
 
+import hashlib
 import json
 import secrets
 import subprocess
@@ -16,13 +17,15 @@ from .tools import PATIENCE, Object, package
 NAMESPACE = "weft"
 SERVICE = f"weft.{NAMESPACE}.svc"
 PORT = 7470
+SCRAPER_SECRET = "scraper"
 _METRICS_PORT = 9470
 
 
-def _values(token: str) -> Object:
+def _values(token: str, viewer_token: str) -> Object:
     """Only what a small, slow node without a registry needs differs from the defaults."""
     image = {"repository": images.GATEWAY, "pullPolicy": "Never"}
     resources = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}}
+    digest = hashlib.sha256(viewer_token.encode()).hexdigest()
     fabric = {
         "secretKey": "ml",
         "restartGrace": f"{PATIENCE:g}s",
@@ -31,7 +34,10 @@ def _values(token: str) -> Object:
     return {
         "image": image,
         "network": {"nodes": [control_plane.NETWORK]},
-        "users": [{"name": "admin", "role": "admin", "commonName": "admin"}],
+        "users": [
+            {"name": "admin", "role": "admin", "commonName": "admin"},
+            {"name": "scraper", "role": "viewer", "tokenSha256": digest},
+        ],
         "fabrics": {"ml": fabric},
         "gateway": {"resources": resources, "probeTimeoutSeconds": 60},
         "devicePlugin": {"image": image | {"tag": images.TAGS[0]}, "probeTimeoutSeconds": 60},
@@ -47,7 +53,8 @@ class Release:
         self._directory = directory
         self.pki = Pki(directory / "pki")
         self.token = secrets.token_hex(16)
-        self.values = _values(self.token)
+        self.scraper_token = secrets.token_hex(16)
+        self.values = _values(self.token, self.scraper_token)
         self.chart = package(directory, "1.0.0", images.TAGS[0])
 
     def install(self) -> None:
@@ -56,6 +63,7 @@ class Release:
         files = (self.pki.gateway_files / name for name in ("tls.crt", "tls.key", "ca.crt"))
         self._client.kubectl(*create, "weft-tls", *(f"--from-file={file}" for file in files))
         self._client.kubectl(*create, "weft-secrets", f"--from-literal=ml={secrets.token_hex(16)}")
+        self._client.kubectl(*create, SCRAPER_SECRET, f"--from-literal=token={self.scraper_token}")
         self.upgrade("--install")
 
     def upgrade(self, *flags: str) -> None:
@@ -78,8 +86,11 @@ class Release:
         return {status["containerID"] for (status,) in statuses}
 
     def metrics(self, node: Node) -> Metrics:
-        url = f"http://{node.address}:{_METRICS_PORT}/metrics"
-        curl = ("curl", "--disable", "--fail", "--silent", "--show-error", url)
+        curl = (
+            *("curl", "--disable", "--fail", "--silent", "--show-error"),
+            *self.pki.curl_options(f"{node.address}:{_METRICS_PORT}"),
+            *("--oauth2-bearer", self.scraper_token, "https://weft-gateway/metrics"),
+        )
         return Metrics(self._client.host.run(*curl, timeout=PATIENCE).stdout)
 
     def ctl(

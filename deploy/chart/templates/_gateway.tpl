@@ -23,7 +23,6 @@
 - {{ printf (ternary "--allow-peer=[%s]:%d" "--allow-peer=%s:%d" (contains ":" .)) . $port | quote }}
 {{- end }}
 - --metrics-listen={{ include "weft.anyAddress" .root }}:{{ int $values.network.metricsPort }}
-- --insecure-metrics
 - --tls-cert=/etc/weft/tls/tls.crt
 - --tls-key=/etc/weft/tls/tls.key
 - --tls-ca=/etc/weft/tls/ca.crt

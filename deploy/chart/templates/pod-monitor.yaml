@@ -12,6 +12,17 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ $.Values.podMonitor.interval }}
+      {{- if eq $component "gateway" }}
+      scheme: https
+      tlsConfig:
+        ca:
+          secret: {name: {{ quote $.Values.tls.secretName }}, key: ca.crt}
+        serverName: {{ quote $.Values.tls.peerName }}
+      authorization:
+        credentials:
+          name: {{ $.Values.podMonitor.tokenSecret | default (print (include "weft.name" $) "-metrics") | quote }}
+          key: token
+      {{- end }}
       # The Operator sets endpoint, pod and namespace itself, which would displace the tenants'.
       honorLabels: true
       # The dashboards and the alerts go by these two.

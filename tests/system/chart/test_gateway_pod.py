@@ -51,9 +51,8 @@ SETTINGS = {
 }
 
 
-def start_pod(testbed, values, host, node_ip):
+def start_pod(testbed, objects, host, node_ip):
     """Does the kubelet's part, with a new directory as the container's root."""
-    objects = render(values)
     pod = of_kind(objects, "DaemonSet")["weft-gateway"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     root = testbed.directory / f"pod-{host.pid}"
@@ -106,7 +105,7 @@ def test_the_gateway_takes_every_value_that_the_schema_allows(testbed, network, 
         "gateway": {"settings": SETTINGS, "regionBudget": "1.5Gi"},
     }
     node, outside = network.pair()
-    start_pod(testbed, values, node, node.ipv6 if ipv6 else node.ipv4)
+    start_pod(testbed, render(values), node, node.ipv6 if ipv6 else node.ipv4)
 
     def get(*arguments):
         return ctl(testbed, outside, address, *arguments)
@@ -118,6 +117,25 @@ def test_the_gateway_takes_every_value_that_the_schema_allows(testbed, network, 
     (domain,) = get("--context=owner-ml", "list", "domains")
     assert domain["token_set"] and domain["labels"]["note"] == NOTE
     assert domain["quota"]["max_registered_bytes"] == 8 << 30
+
+
+def test_only_the_pod_monitor_reads_the_metrics(testbed, network):
+    objects = render({"fabrics": {"ml": {"domains": {"d": {}}}}, "podMonitor": {"enabled": True}})
+    node, pod = network.pair()
+    start_pod(testbed, objects, node, node.ipv4)
+
+    def curl(*arguments):
+        return pod.run("curl", "--disable", "--silent", "--fail", *arguments, check=False).stdout
+
+    (scrape,) = of_kind(objects, "PodMonitor")["weft-gateway"]["spec"]["podMetricsEndpoints"]
+    assert scrape["tlsConfig"]["ca"] == {"secret": {"name": "weft-tls", "key": "ca.crt"}}
+    selector = scrape["authorization"]["credentials"]
+    token = base64.b64decode(of_kind(objects, "Secret")[selector["name"]]["data"][selector["key"]])
+    url = f"{scrape['scheme']}://{scrape['tlsConfig']['serverName']}/metrics"
+    route = testbed.pki.curl_options(f"{node.ipv4}:9470")
+    assert 'fabric="ml"' in curl(*route, "--oauth2-bearer", token.decode(), url)
+    assert curl(*route, url) == curl(f"http://{node.ipv4}:9470/metrics") == ""
+    assert curl(f"http://{node.ipv4}:9470/readyz") == "ok\n"
 
 
 def test_gateways_off_the_hosts_network_meet_through_host_ports(testbed, network, seed):
@@ -145,7 +163,7 @@ def test_gateways_off_the_hosts_network_meet_through_host_ports(testbed, network
         pod.run("ip", "link", "set", "eth0", "up")
         pod.run("ip", "address", "add", "10.244.0.2/24", "dev", "eth0")
         pod.run("ip", "route", "add", "default", "via", "10.244.0.1")
-        root = start_pod(testbed, values, pod, node.ipv4)
+        root = start_pod(testbed, render(values), pod, node.ipv4)
         environments.append(
             {
                 "WEFT_SOCKET": f"{root}/run/weft/weft.sock",

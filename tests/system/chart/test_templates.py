@@ -313,7 +313,7 @@ def test_users_text_stays_text(text):
                 "extraArgs": [f"--audit-log={text}"],
             },
             "pools": {"p": {"label": text, "values": [text]}},
-            "podMonitor": {"enabled": True, "labels": labels},
+            "podMonitor": {"enabled": True, "labels": labels, "tokenSecret": "mine"},
             "prometheusRule": {"enabled": True, "labels": labels},
             "dashboards": {"enabled": True, "labels": labels, "annotations": labels},
         }

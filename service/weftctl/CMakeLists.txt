@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_weftctl STATIC
   apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc detach.cc doctor.cc
@@ -6,7 +7,7 @@ add_library(weft_weftctl STATIC
   region_bytes.cc resource_client.cc resource_commands.cc top.cc trial_certs.cc)
 target_link_libraries(weft_weftctl
   PUBLIC weft_manifest weft_security weft_text weft_proto
-  PRIVATE PkgConfig::GRPC CLI11::CLI11 absl::cord absl::time)
+  PRIVATE PkgConfig::GRPC PkgConfig::XXHASH CLI11::CLI11 absl::cord absl::time)
 # Only the libraries touch a region's bytes, so optimising this code would just slow the build.
 target_compile_options(weft_weftctl PRIVATE -O0)
 set_source_files_properties(command_line.cc PROPERTIES

@@ -290,6 +290,16 @@ class CommandLine {
     AddArgument(copy, "DESTINATION", options_.destination, "Likewise; made if it is missing");
     copy.add_flag("--no-wait", options_.no_wait, "Print the transfer's name and leave it running");
     AddLabels(copy);
+    AddSettings(copy, RegionKind(), false);
+    copy.add_option("--destination-label", options_.destination_labels,
+                    "Label the new region; it also gets its source's labels and access")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+
+    CLI::App& reset = AddCommand("reset", "Make a lost or incomplete region all zeros, and ready",
+                                 Reset, {"reset region ml/train/scratch"});
+    AddKindAndName(reset, "region");
+    reset.add_flag("--force", options_.force, "Even if it is ready or being filled");
 
     CLI::App& cancel =
         AddCommand("cancel", "Stop a transfer", Cancel, {"cancel transfer ml/train/ID"});

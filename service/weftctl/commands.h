@@ -33,6 +33,7 @@ struct Options {
   std::string fabric = "default";
   std::vector<std::string> labels;              // "KEY=VALUE", or "KEY-" to remove one.
   std::map<std::string, std::string> settings;  // By flag.
+  std::vector<std::string> destination_labels;
   uint64_t offset = 0;
   std::optional<uint64_t> length;
   std::optional<uint32_t> count;
@@ -62,6 +63,7 @@ absl::Status Watch(Gateway& gateway, const Options& options);
 absl::Status Apply(Gateway& gateway, const Options& options);
 absl::Status Put(Gateway& gateway, const Options& options);
 absl::Status Cat(Gateway& gateway, const Options& options);
+absl::Status Reset(Gateway& gateway, const Options& options);
 absl::Status Copy(Gateway& gateway, const Options& options);
 absl::Status Cancel(Gateway& gateway, const Options& options);
 absl::Status Ping(Gateway& gateway, const Options& options);

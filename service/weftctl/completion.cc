@@ -33,6 +33,7 @@ using Words = std::vector<std::string>;
 
 Words KindWords(const std::string& command) {
   if (command == "cancel") return {TransferKind().singular};
+  if (command == "reset") return {RegionKind().singular};
   if (command == "detach") return {FabricKind().singular, DomainKind().singular};
   const bool reads = command == "get" || command == "list" || command == "describe";
   Words words = reads ? NodeWords() : Words();

@@ -101,13 +101,33 @@ std::string Summary(const v1::Transfer& transfer) {
       transfer.transport(), transfer.checksum());
 }
 
+// --label is for the transfer, and the other settings are for its destination.
+absl::StatusOr<v1::Transfer> ReadTransfer(const Options& options) {
+  v1::Transfer transfer;
+  WEFT_RETURN_IF_ERROR(
+      ReadSettings(TransferKind(), {.inputs = options.inputs, .labels = options.labels}, transfer)
+          .status());
+  const Options of_region{
+      .inputs = options.inputs, .labels = options.destination_labels, .settings = options.settings};
+  v1::Region region;
+  WEFT_RETURN_IF_ERROR(ReadSettings(RegionKind(), of_region, region).status());
+  if (region.labels().size() != options.destination_labels.size()) {
+    return absl::InvalidArgumentError(
+        "--destination-label only sets labels: remove one afterwards, with `weftctl label`");
+  }
+  transfer.set_destination_domain_access(region.domain_access());
+  transfer.set_destination_fabric_access(region.fabric_access());
+  *transfer.mutable_destination_labels() = region.labels();
+  return transfer;
+}
+
 }  // namespace
 
 absl::Status Copy(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const RegionLocation source, ParseRegionLocation(options.name));
   WEFT_ASSIGN_OR_RETURN(const RegionLocation destination, ParseRegionLocation(options.destination));
   v1::CreateTransferRequest request;
-  WEFT_RETURN_IF_ERROR(ReadSettings(TransferKind(), options, *request.mutable_transfer()).status());
+  WEFT_ASSIGN_OR_RETURN(*request.mutable_transfer(), ReadTransfer(options));
   // The transfer is recorded in the domain of the end that is on this gateway.
   request.set_parent((source.gateway.empty() ? source : destination).name.Parent().Full());
   request.mutable_transfer()->set_source(source.ToString());

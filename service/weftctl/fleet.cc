@@ -35,7 +35,7 @@ absl::StatusOr<FleetOutput::Style> StyleOf(const std::string& command, const Opt
     return style;
   }
   for (const char* plain : {"get", "list", "describe", "create", "update", "label", "delete",
-                            "detach", "apply", "doctor", "bench", "profile"}) {
+                            "detach", "reset", "apply", "doctor", "bench", "profile"}) {
     if (command != plain) continue;
     if (options.etag.empty()) return style;
     return absl::InvalidArgumentError(

@@ -1,10 +1,15 @@
-// put and cat.
+// put, cat and reset.
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <system_error>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
@@ -20,6 +25,16 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
 
+// Unlike the time of the last change of status, this one stays when a file is renamed or replaced.
+using Version = std::tuple<off_t, time_t, int64_t>;
+Version VersionOf(const struct stat& file) {
+  return {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
+}
+
+uint64_t AddToChecksum(uint64_t checksum, const std::string& chunk) {
+  return XXH3_64bits_withSeed(chunk.data(), chunk.size(), checksum);
+}
+
 // A file, a pipe or a device.
 class Source {
  public:
@@ -32,7 +47,9 @@ class Source {
     // Files of /proc and /sys have no blocks, and sizes that mean nothing.
     const bool size_is_real = about.st_blocks > 0 || about.st_size > off_t{kChunkBytes};
     if (S_ISREG(about.st_mode) && size_is_real) {
-      size_ = std::max<off_t>(0, about.st_size - lseek(fd_.get(), 0, SEEK_CUR));
+      start_ = lseek(fd_.get(), 0, SEEK_CUR);
+      size_ = std::max<off_t>(0, about.st_size - start_);
+      version_ = VersionOf(about);
     }
     return absl::OkStatus();
   }
@@ -40,8 +57,28 @@ class Source {
   // 0 if it is not known in advance.
   uint64_t size() const { return size_; }
 
-  // Leaves `chunk` short only at the end.
+  // Leaves `chunk` short only at the end, and only if all that was read is one version of a file.
   absl::Status Read(std::string& chunk) {
+    WEFT_RETURN_IF_ERROR(Fill(chunk));
+    total_ += chunk.size();
+    const bool last = chunk.size() < kChunkBytes;
+    if (size_ != 0 && (total_ > size_ || (last && total_ < size_))) {
+      return Resized();
+    }
+    if (version_) {
+      checksum_ = AddToChecksum(checksum_, chunk);
+      if (last) WEFT_RETURN_IF_ERROR(CompareWithSecondReading());
+      struct stat about {};
+      if (fstat(fd_.get(), &about) != 0) return Unreadable(errno);
+      if (about.st_size != std::get<0>(*version_)) return Resized();
+      if (VersionOf(about) != *version_) return Changed();
+    }
+    // Ctrl-C also ends the pipe's writer, and that end must not pass for the end of the data.
+    return CheckInterrupt();
+  }
+
+ private:
+  absl::Status Fill(std::string& chunk) {
     chunk.resize(kChunkBytes);
     size_t filled = 0;
     while (filled < chunk.size()) {
@@ -55,15 +92,30 @@ class Source {
       if (count > 0) filled += count;
     }
     chunk.resize(filled);
-    total_ += filled;
-    if (size_ != 0 && (total_ > size_ || (filled < kChunkBytes && total_ < size_))) {
-      return absl::AbortedError(name_ + " changed its size while it was being read");
-    }
-    // Ctrl-C also ends the pipe's writer, and that end must not pass for the end of the data.
-    return CheckInterrupt();
+    return absl::OkStatus();
   }
 
- private:
+  // A file's time misses writes through a mapping, those within one tick of the clock, and those
+  // whose writer sets it back.
+  absl::Status CompareWithSecondReading() {
+    if (lseek(fd_.get(), start_, SEEK_SET) < 0) return Unreadable(errno);
+    uint64_t checksum = 0;
+    std::string chunk;
+    for (uint64_t done = 0; done <= size_; done += kChunkBytes) {
+      WEFT_RETURN_IF_ERROR(Fill(chunk));
+      checksum = AddToChecksum(checksum, chunk);
+    }
+    return checksum == checksum_ ? absl::OkStatus() : Changed();
+  }
+
+  absl::Status Resized() const {
+    return absl::AbortedError(name_ + " changed its size while it was being read");
+  }
+
+  absl::Status Changed() const {
+    return absl::AbortedError(name_ + " changed while it was being read");
+  }
+
   absl::Status Unreadable(int error) const {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read ", name_, ": ", std::generic_category().message(error)));
@@ -73,6 +125,10 @@ class Source {
   UniqueFd fd_;
   uint64_t size_ = 0;
   uint64_t total_ = 0;
+  // These three are for a regular file.
+  std::optional<Version> version_;
+  off_t start_ = 0;
+  uint64_t checksum_ = 0;
 };
 
 absl::StatusOr<Name> ParseLocalRegion(const std::string& text) {
@@ -136,6 +192,18 @@ absl::Status Cat(Gateway& gateway, const Options& options) {
   v1::ReadRegionResponse response;
   while (stream->Read(response)) WEFT_RETURN_IF_ERROR(Print(response.data()));
   return stream->Finish();
+}
+
+absl::Status Reset(Gateway& gateway, const Options& options) {
+  const std::array kinds = {&RegionKind()};
+  WEFT_RETURN_IF_ERROR(FindKind(options.kind, kinds).status());
+  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+  v1::ResetRegionRequest request;
+  request.set_name(name.Full());
+  request.set_force(options.force);
+  v1::Region region;
+  WEFT_RETURN_IF_ERROR(gateway.Call("ResetRegion", request, region));
+  return Report(RegionKind(), region, name.Described() + " reset", options);
 }
 
 }  // namespace weft::ctl

@@ -52,8 +52,7 @@ Result<std::shared_ptr<RegionState>> RegionState::Create(
     const std::shared_ptr<Attachment>& attachment, size_t size, const RegionOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckSize(size));
   auto region = std::make_shared<AttachedRegion>(attachment);
-  WEFT_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemory("weft-region", RegionFileSize(size)));
-  region->fd = PrivateFd(std::move(fd));
+  WEFT_ASSIGN_OR_RETURN(region->fd, attachment->CreateMemory("weft-region", RegionFileSize(size)));
   WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), size));
 
   // The trailer is all that the gateway touches now, so its quota gets a say before the memory

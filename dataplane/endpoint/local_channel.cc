@@ -189,7 +189,11 @@ void LocalChannel::SetPressure(Pressure pressure) {
 }
 
 bool LocalChannel::Share(const std::shared_ptr<const RegionHandle>& region) {
-  if (shared_with_peer_.contains(region->key)) return true;
+  // A region that was closed and opened again may have other memory under the same key.
+  if (const auto shared = shared_with_peer_.find(region->key); shared != shared_with_peer_.end()) {
+    if (!shared->second.expired()) return true;
+    shared_with_peer_.erase(shared);
+  }
   if (shared_with_peer_.size() >= kMaxSharedRegions) return false;
   const SharedRegion packet{region->key, region->size};
   const int fd = region->fd.get();
@@ -205,7 +209,7 @@ std::optional<Loan> LocalChannel::LendInPlace(Op& send, bool announcing) {
   // A descriptor opens the whole region, so it goes only to those who could open it by name.
   const bool allowed = pairing_.same_domain && send.region && send.region->domain_may_map;
   if (!announcing || !allowed || !Share(send.region)) return std::nullopt;
-  return Loan{send.region->key, send.region->OffsetOf(send.buffer), send.length};
+  return Loan{send.region->key, send.OffsetInRegion(), send.length};
 }
 
 std::optional<Loan> LocalChannel::LendCopy(Op& send) {
@@ -244,15 +248,21 @@ Channel::Fetched LocalChannel::FetchFromBounce(const Loan& loan, Op& receive) {
 
 Channel::Fetched LocalChannel::FetchFromRegion(const Loan& loan, Op& receive) {
   auto region = shared_by_peer_.find(loan.key);
-  if (region == shared_by_peer_.end() && pairing_.same_domain) {
+  if ((region == shared_by_peer_.end() || !region->second.IsLive(loan.key)) &&
+      pairing_.same_domain) {
     ReadSocket();
     region = shared_by_peer_.find(loan.key);
   }
   if (region == shared_by_peer_.end()) return Fetched::kOutOfReach;
   const ConstBytes bytes = region->second.bytes();
-  if (!RangeFits(loan.offset, loan.length, bytes.size())) return Fetched::kOutOfReach;
-  receive.CopyIn(receive.announced, bytes.subspan(loan.offset, loan.length));
+  const uint64_t start = RegionOffset::Plain(loan.offset);
+  if (!RangeFits(start, loan.length, bytes.size())) return Fetched::kOutOfReach;
+  receive.CopyIn(receive.announced, bytes.subspan(start, loan.length));
   std::atomic_thread_fence(std::memory_order_acquire);
+  // The sender found the region whole, and any fill since has begun another generation.
+  if (!RegionOffset::IsIn(GenerationOf(region->second.stamp()), loan.offset)) {
+    return Fetched::kRefilled;
+  }
   return theirs_->closed.load() == 0 ? Fetched::kDone : Fetched::kWithdrawn;
 }
 

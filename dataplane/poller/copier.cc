@@ -25,7 +25,7 @@ std::string_view Meaning(ErrorCode error) {
     case ErrorCode::kPermissionDenied:
       return "the destination's key only reads";
     case ErrorCode::kDataLoss:
-      return "a region has lost its memory, or the source is only partly filled";
+      return "a region has lost its memory, or another writer has begun to fill it";
     case ErrorCode::kPeerGone:
       return "the source's endpoint is gone";
     case ErrorCode::kResourceExhausted:

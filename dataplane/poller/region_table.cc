@@ -12,12 +12,14 @@ void ReadByte(const std::byte* at) {
 // Our own copy of the range that an offer or a grant opens.
 struct Window {
   bool Holds(uint64_t start, uint64_t size) const {
-    return RangeFits(start, size, length) && RangeFits(offset, length, kMaxRegionBytes);
+    return RangeFits(start, size, length) &&
+           RangeFits(RegionOffset::Plain(offset), length, kMaxRegionBytes);
   }
   // Notes in `memory`, which begins `start` bytes into the window, where the window lies.
   Memory Frame(Memory memory, uint64_t start) const {
     if (!memory.ok()) return memory;
-    memory.offered = {memory.data - start, std::min(length, memory.region->config.size - offset)};
+    memory.offered = {memory.data - start,
+                      std::min(length, memory.region->config.size - RegionOffset::Plain(offset))};
     return memory;
   }
 
@@ -91,11 +93,25 @@ Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64
   if (Includes(access, Access::kWrite) && key != config.write_key) {
     return {ErrorCode::kPermissionDenied};
   }
-  if (!RangeFits(offset, length, config.size)) return {ErrorCode::kOutOfRange};
-  if (region.faulted || (Includes(access, Access::kRead) && !config.readable)) {
+  std::atomic<uint64_t>& generation = config.fills->generation;
+  if (offset == RegionOffset::kOfGeneration && length == sizeof generation &&
+      access == Access::kRead) {
+    if (region.faulted || !config.readable) return {ErrorCode::kDataLoss};
+    region.told_generation = generation.load();
+    return {.data = reinterpret_cast<std::byte*>(&region.told_generation), .region = &region};
+  }
+  const uint64_t start = RegionOffset::Plain(offset);
+  if (!RangeFits(start, length, config.size)) return {ErrorCode::kOutOfRange};
+  const bool names_generation = RegionOffset::NamesGeneration(offset);
+  if (region.faulted || (names_generation && !RegionOffset::IsIn(generation.load(), offset))) {
     return {ErrorCode::kDataLoss};
   }
-  return {.data = config.mapping->data() + offset, .region = &region};
+  if (!config.readable) {
+    // Only the fill that began this generation has been told of it.
+    if (access != Access::kWrite || !names_generation) return {ErrorCode::kDataLoss};
+    config.fills->written.store(true, std::memory_order_relaxed);
+  }
+  return {.data = config.mapping->data() + start, .region = &region};
 }
 
 Memory RegionTable::ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {

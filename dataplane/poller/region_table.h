@@ -19,6 +19,7 @@ struct RegionEntry {
   RegionConfig config;  // Without a mapping while the region is only reserved.
   SharePtr share;       // Its domain's, unless it is only reserved.
   bool faulted = false;
+  uint64_t told_generation = 0;  // What a read at RegionOffset::kOfGeneration is served from.
 };
 
 // A checked range, or why there is none. Good until the pass ends.

@@ -66,6 +66,10 @@ Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
     exposure.is_staging = true;
     return exposure;
   }
+  // The generation lies outside the mapping, so no device may be given it.
+  if (memory.data == reinterpret_cast<std::byte*>(&memory.region->told_generation)) {
+    return {.error = ErrorCode::kOutOfRange};
+  }
   const RegionConfig& region = memory.region->config;
   exposure.mapping = region.mapping;
   exposure.lasting = region.peers_may_read;

@@ -35,7 +35,7 @@ class RegionOffset {
   static constexpr uint64_t kOfGeneration = kMaxRegionBytes;
 
   static constexpr uint64_t In(uint64_t generation, uint64_t offset) {
-    return offset | (kGatewayChecks ? generation % kTags + 1 : 0) << kTagShift;
+    return offset | (generation % kTags + 1) << kTagShift;
   }
   static constexpr uint64_t Plain(uint64_t offset) { return offset & ~(kTags << kTagShift); }
   static constexpr bool NamesGeneration(uint64_t offset) { return offset != Plain(offset); }
@@ -44,7 +44,6 @@ class RegionOffset {
   }
 
  private:
-  static constexpr bool kGatewayChecks = false;
   static constexpr int kTagShift = 47;
   static constexpr uint64_t kTags = 0xffff;
 };

@@ -257,10 +257,28 @@ TEST_P(CopyTest, KeysRightsAndRangesAreCheckedEvenForNoBytes) {
   EXPECT_TRUE(far_.bytes() == before);
 }
 
+TEST_P(CopyTest, AnAccessThatNamesAGenerationIsRefusedInAnyOther) {
+  EXPECT_EQ(Pull(far_.key, RegionOffset::In(0, 16), 8), kOk);
+  far().SetRegionReadable(far_.key, false);
+  far_.config.fills->generation = 1;
+  EXPECT_EQ(Pull(far_.key, RegionOffset::kOfGeneration, 8), kDataLoss);
+  EXPECT_EQ(Pull(far_.key, RegionOffset::In(1, 16), 8), kDataLoss);
+  EXPECT_EQ(Push(far_.key, RegionOffset::In(0, 16), 8), kDataLoss);
+  EXPECT_FALSE(far_.config.fills->written);
+  EXPECT_EQ(Push(far_.key, RegionOffset::In(1, 16), 8), kOk);
+  EXPECT_TRUE(far_.config.fills->written);
+
+  far().SetRegionReadable(far_.key, true);
+  EXPECT_EQ(Pull(far_.key, RegionOffset::In(0, 16), 8), kDataLoss);
+  EXPECT_EQ(Pull(far_.key, RegionOffset::In(1, 16), 8), kOk);
+  EXPECT_EQ(Pull(far_.key, RegionOffset::kOfGeneration, 8), kOk);
+  EXPECT_EQ(Push(far_.key, RegionOffset::kOfGeneration, 8), kOutOfRange);
+}
+
 TEST_P(CopyTest, ReservedUnreadableAndRemovedRegionsSaySo) {
   far().SetRegionReadable(far_.key, false);
   EXPECT_EQ(Pull(far_.config.read_key, 0, 8), kDataLoss);
-  EXPECT_EQ(Write(far_.key, 0, 8), kOk);
+  EXPECT_EQ(Write(far_.key, 0, 8), kDataLoss);
   far().RemoveRegion(far_.key);
   EXPECT_EQ(far_.config.mapping.use_count(), 1);
   EXPECT_EQ(Pull(far_.config.read_key, 0, 8), kInvalidKey);

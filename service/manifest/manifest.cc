@@ -59,28 +59,24 @@ class ResourceReader {
  public:
   ResourceReader(const Tree& tree, const std::string& file) : tree_(tree), file_(file) {}
 
-  absl::StatusOr<Declaration> Read() {
-    if (tree_.type != Type::kMap)
-      return Error(tree_, "expected a resource, with a kind and a name");
-    WEFT_RETURN_IF_ERROR(ReadKind());
+  Declaration Read() {
     Declaration declaration{
-        .resource = NewMessage(kind_->type),
-        .place = absl::StrCat(file_ == "-" ? "<stdin>" : file_, ":", tree_.line)};
-    WEFT_RETURN_IF_ERROR(ReadMap(tree_, "", *declaration.resource));
-    WEFT_RETURN_IF_ERROR(ReadSecretFileName(declaration));
-
-    const Tree* name = tree_.Find("name");
-    if (name == nullptr || name->type != Type::kScalar) {
-      return Error(name != nullptr ? *name : tree_,
-                   absl::StrCat("this ", kind_->singular, " needs a name, as ", kind_->form));
+        .file = file_, .place = absl::StrCat(file_ == "-" ? "<stdin>" : file_, ":", tree_.line)};
+    absl::Status& fault = declaration.fault;
+    fault = tree_.type == Type::kMap ? ReadKind()
+                                     : Error(tree_, "expected a resource, with a kind and a name");
+    if (!fault.ok()) return declaration;
+    declaration.resource = NewMessage(kind_->type);
+    fault.Update(ReadMap(tree_, "", *declaration.resource));
+    fault.Update(ReadSecretFileName(declaration));
+    fault.Update(ReadName(declaration.name));
+    if (fault.ok() && kind_ == &RegionKind() && !given_.contains("size_bytes")) {
+      fault = Error(tree_, declaration.name.Described() + " needs a size, such as `size: 1GiB`");
     }
-    const absl::StatusOr<Name> parsed = ParseName(*kind_, name->text);
-    if (!parsed.ok()) return Error(*name, absl::StrCat(parsed.status().message()));
-    declaration.name = *parsed;
-    if (kind_ == &RegionKind() && !has_size_) {
-      return Error(tree_, parsed->Described() + " needs a size, such as `size: 1GiB`");
+    declaration.ephemeral = fault.ok() && TextAt(tree_, "ephemeral") == "true";
+    for (const Setting& setting : kind_->settings) {
+      if (!fault.ok() && !given_.contains(setting.path)) declaration.unknown.insert(setting.path);
     }
-    declaration.ephemeral = TextAt(tree_, "ephemeral") == "true";
     return declaration;
   }
 
@@ -120,22 +116,40 @@ class ResourceReader {
     return absl::OkStatus();
   }
 
+  absl::Status ReadName(Name& name) const {
+    const Tree* entry = tree_.Find("name");
+    if (entry == nullptr || entry->type != Type::kScalar) {
+      return Error(entry != nullptr ? *entry : tree_,
+                   absl::StrCat("this ", kind_->singular, " needs a name, as ", kind_->form));
+    }
+    const absl::StatusOr<Name> parsed = ParseName(*kind_, entry->text);
+    if (!parsed.ok()) return Error(*entry, absl::StrCat(parsed.status().message()));
+    name = *parsed;
+    return absl::OkStatus();
+  }
+
+  // Reads all that it can, and returns the first fault.
   absl::Status ReadMap(const Tree& map, const std::string& prefix, Message& message) {
     const std::map<std::string, const Field*> spellings = Spellings(message);
     std::map<const Field*, const Tree*> seen;
+    absl::Status status;
     for (const Tree& entry : map.children) {
       if (prefix.empty() && (entry.key == "kind" || NamesSecretFile(*kind_, entry.key))) continue;
       const auto found = spellings.find(entry.key);
-      if (found == spellings.end()) return UnknownKey(entry, SettableKeys({&kind_, 1}, prefix));
+      if (found == spellings.end()) {
+        if (status.ok()) status = UnknownKey(entry, SettableKeys({&kind_, 1}, prefix));
+        continue;
+      }
       const Field& field = *found->second;
       if (const auto [first, is_new] = seen.emplace(&field, &entry); !is_new) {
-        return Error(entry, absl::StrCat(entry.key, " repeats ", first->second->key, " on line ",
-                                         first->second->line, ": keep one"));
+        status.Update(Error(entry, absl::StrCat(entry.key, " repeats ", first->second->key,
+                                                " on line ", first->second->line, ": keep one")));
+        given_.erase(prefix + field.name());
+      } else if (entry.type != Type::kNull) {
+        status.Update(ReadField(entry, prefix + field.name(), field, message));
       }
-      if (entry.type == Type::kNull) continue;
-      WEFT_RETURN_IF_ERROR(ReadField(entry, prefix + field.name(), field, message));
     }
-    return absl::OkStatus();
+    return status;
   }
 
   absl::Status ReadField(const Tree& entry, const std::string& path, const Field& field,
@@ -149,13 +163,13 @@ class ResourceReader {
     if (std::ranges::find(kind_->settings, path, &Setting::path) == kind_->settings.end()) {
       return absl::OkStatus();
     }
-    has_size_ |= path == "size_bytes";
     const bool is_list = field.is_repeated() && entry.type == Type::kList;
     for (const Tree& value : is_list ? std::span(entry.children) : std::span(&entry, 1)) {
       if (value.type != Type::kScalar) return Error(value, entry.key + " takes a plain value here");
       const absl::Status status = SetFromText(message, field, value.text);
       if (!status.ok()) return Error(value, absl::StrCat(entry.key, ": ", status.message()));
     }
+    given_.insert(path);
     return absl::OkStatus();
   }
 
@@ -195,28 +209,44 @@ class ResourceReader {
   const Tree& tree_;
   const std::string& file_;
   const Kind* kind_ = nullptr;
-  bool has_size_ = false;
+  std::set<std::string> given_;  // The paths of the settings that were read.
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> documents,
-                                                      const std::string& file) {
-  if (documents.empty()) return text::ErrorAt(file, 1, "the manifest is empty");
+absl::Status RepeatedName(const Declaration& again, const Declaration& first) {
+  const std::string where = first.file == again.file
+                                ? "on line " + first.place.substr(first.place.rfind(':') + 1)
+                                : "at " + first.place;
+  return absl::InvalidArgumentError(text::Printable(absl::StrCat(
+      again.place, ": ", again.name.Described(), " is also declared ", where, ": keep one")));
+}
+
+Declaration Declaration::Copy() const {
+  return {name, Clone(*resource), file, place, secret_file, ephemeral, fault, unknown};
+}
+
+std::vector<Declaration> ReadEachResource(std::span<const Tree> documents,
+                                          const std::string& file) {
   std::vector<Declaration> declarations;
-  std::map<std::string, int> lines;
   for (const Tree& document : documents) {
     const bool is_list = document.type == Type::kList;
     for (const Tree& tree : is_list ? std::span(document.children) : std::span(&document, 1)) {
-      WEFT_ASSIGN_OR_RETURN(Declaration declaration, ResourceReader(tree, file).Read());
-      const auto [first, is_new] = lines.emplace(declaration.name.Described(), tree.line);
-      if (!is_new) {
-        return text::ErrorAt(
-            file, tree.line,
-            absl::StrCat(first->first, " is also declared on line ", first->second, ": keep one"));
-      }
-      declarations.push_back(std::move(declaration));
+      declarations.push_back(ResourceReader(tree, file).Read());
     }
+  }
+  return declarations;
+}
+
+absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> documents,
+                                                      const std::string& file) {
+  if (documents.empty()) return text::ErrorAt(file, 1, "the manifest is empty");
+  std::vector<Declaration> declarations = ReadEachResource(documents, file);
+  std::map<std::string, const Declaration*> by_name;
+  for (const Declaration& each : declarations) {
+    WEFT_RETURN_IF_ERROR(each.fault);
+    const auto [first, is_new] = by_name.emplace(each.name.Described(), &each);
+    if (!is_new) return RepeatedName(each, *first->second);
   }
   std::ranges::stable_sort(declarations, {},
                            [](const Declaration& each) { return each.name.kind->depth; });
@@ -225,9 +255,11 @@ absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> docu
 
 absl::Status SetSecret(Declaration& declaration, const absl::StatusOr<std::string>& content) {
   const std::string& path = declaration.name.kind->secret_path;
+  declaration.unknown.erase(path);
   absl::Status status =
       content.ok() ? SetPathFromText(*declaration.resource, path, *content) : content.status();
   if (status.ok()) return status;
+  declaration.unknown.insert(path);
   return text::Annotate(absl::StrCat(declaration.place, ": ", path, "_file: "), status);
 }
 

@@ -13,10 +13,6 @@ namespace {
 
 using text::Annotate;
 
-std::string ContextOf(const Step& step) {
-  return step.wanted->place + ": " + step.name().Described() + ": ";
-}
-
 std::vector<std::string> PathsOf(const Step& step) {
   std::vector<std::string> paths(step.changes.size());
   std::ranges::transform(step.changes, paths.begin(), &Change::path);
@@ -82,10 +78,13 @@ class Planner {
       if (!setting.immutable) {
         if (setting.path != kind.secret_path) paths.push_back(setting.path);
       } else if (TextAt(has, setting.path) != TextAt(wants, setting.path)) {
-        return absl::FailedPreconditionError(absl::StrCat(
-            setting.path, " is immutable, and is ", TextAt(has, setting.path),
-            " where the manifest has ", TextAt(wants, setting.path),
-            ": change the manifest, or first run `weftctl delete ", step.name().Described(), "`"));
+        return absl::FailedPreconditionError(
+            absl::StrCat(setting.path, " is immutable, and is ", TextAt(has, setting.path),
+                         " where the manifest has ", TextAt(wants, setting.path),
+                         ": change the manifest, or first ",
+                         TextAt(has, "managed_by").empty()
+                             ? "run `weftctl delete " + step.name().Described() + "`"
+                             : "leave it out until it is deleted"));
       }
     }
 
@@ -131,7 +130,7 @@ class Executor {
   absl::Status Check(const Step& step, const absl::Status& status) {
     if (status.ok()) return status;
     if (IsSilence(status)) left_.push_back(step.name().Described() + " (outcome unknown)");
-    return Annotate(ContextOf(step), status);
+    return Annotate(step.wanted->Context(), status);
   }
 
   absl::Status MakeChanges(std::span<const Step> steps) {
@@ -209,7 +208,7 @@ absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declarati
     if (absl::IsAlreadyExists(status) && taken_name == TakenName::kLeftOut) {
       steps.pop_back();
     } else if (!status.ok()) {
-      return Annotate(ContextOf(step), status, ". Nothing was changed");
+      return Annotate(step.wanted->Context(), status, ". Nothing was changed");
     }
   }
   return steps;

@@ -7,6 +7,8 @@ namespace {
 
 constexpr Metric kFailing = {"weft_desired_state_failing",
                              "1 while the manifests that are there now cannot be applied."};
+constexpr Metric kFabricFailing = {"weft_desired_state_fabric_failing",
+                                   "1 while this fabric's manifests cannot be applied."};
 constexpr Metric kPending = {"weft_desired_state_pending_deletions",
                              "Resources that have left the manifests, and are still in use."};
 constexpr Metric kChanges = {"weft_desired_state_changes_total",
@@ -21,6 +23,9 @@ constexpr Metric kInfo = {"weft_desired_state_info",
 void AddDesiredStateSeries(const Reconciler& reconciler, Exposition& out) {
   const Reconciler::Report report = reconciler.report();
   out.Add(kFailing, report.failing ? 1 : 0);
+  for (const std::string& fabric : report.fabrics) {
+    out.Add(kFabricFailing, report.state.fabric_errors().count(fabric), {{"fabric", fabric}});
+  }
   out.Add(kPending, report.pending_deletions);
   out.Add(kChanges, report.changes.creations, {{"action", "create"}});
   out.Add(kChanges, report.changes.updates, {{"action", "update"}});

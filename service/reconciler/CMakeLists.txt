@@ -2,7 +2,8 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_reconciler STATIC
-  managed_resources.cc manifest_directory.cc pruning.cc reconciler.cc revision.cc)
+  admission.cc applied_file.cc check.cc declarations.cc fabric_keeper.cc managed_resources.cc
+  manifest_directory.cc pruning.cc reconciler.cc region_maker.cc revision.cc)
 target_link_libraries(weft_reconciler
   PUBLIC weft_proto
   PRIVATE weft_manifest weft_resources weft_security weft_text PkgConfig::XXHASH spdlog::spdlog)

@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
 #include "service/security/audit_log.h"
+#include "service/text/annotate.h"
 
 namespace weft::reconciler {
 namespace {
@@ -44,7 +45,15 @@ ctl::MessagePtr ToMessage(const Resource& resource) { return std::visit(ctl::Clo
 
 }  // namespace
 
-ManagedResources::Stamps ManagedResources::Refresh() { return provisioner_.ListManaged(); }
+absl::Status CheckSettings(const ctl::Declaration& declaration) {
+  const ctl::Name& name = declaration.name;
+  const absl::StatusOr<Resource> made =
+      resources::MakeResource(name.Full(), ToResource(name, *declaration.resource, ""));
+  if (!made.ok()) return text::Annotate(declaration.Context(), made.status());
+  const auto* region = std::get_if<v1::Region>(&*made);
+  if (region == nullptr || region->size_bytes() > 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(declaration.Context() + "a region has at least 1 byte");
+}
 
 absl::StatusOr<ctl::MessagePtr> ManagedResources::Get(const ctl::Name& name) {
   WEFT_ASSIGN_OR_RETURN(const Resource resource, GetManaged(KindOf(name), name.Full()));
@@ -62,7 +71,7 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::Name& name,
                            .validate_only = effect == ctl::Effect::kValidateOnly});
   if (effect == ctl::Effect::kReal) Audit("Create", KindOf(name), name.Full(), created.status());
   if (!created.ok()) return created.status();
-  if (created->is_new) ++changes_.creations;
+  if (created->is_new) ++creations_;
   return ToMessage(created->resource);
 }
 
@@ -80,7 +89,7 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Update(const ctl::Name& name,
       effect == ctl::Effect::kValidateOnly);
   if (effect == ctl::Effect::kReal) {
     Audit("Update", KindOf(name), name.Full(), updated.status(), absl::StrJoin(paths, ","));
-    if (updated.ok()) ++changes_.updates;
+    if (updated.ok()) ++updates_;
   }
   if (!updated.ok()) return updated.status();
   return ToMessage(*updated);
@@ -91,17 +100,38 @@ absl::Status ManagedResources::Delete(const ctl::Name& name) {
 }
 
 absl::Status ManagedResources::DeleteIfUnused(Kind kind, const std::string& name) {
+  return Delete(kind, name, /*force=*/false);
+}
+
+absl::Status ManagedResources::DeleteByForce(Kind kind, const std::string& name) {
+  return Delete(kind, name, /*force=*/true);
+}
+
+absl::Status ManagedResources::SetRemoved(Kind kind, const std::string& name, bool removed) {
+  absl::Status status = provisioner_.SetRemoved(kind, name, removed);
+  if (absl::IsNotFound(status)) return absl::OkStatus();
+  // Only these two admit anybody, and the record of a deletion follows for the rest.
+  if (kind == Kind::kFabric || kind == Kind::kDomain) {
+    Audit("Update", kind, name, status, removed ? "removed" : "declared again");
+  }
+  return status;
+}
+
+absl::Status ManagedResources::Delete(Kind kind, const std::string& name, bool force) {
   const absl::StatusOr<Resource> current = GetManaged(kind, name);
   if (!current.ok()) return absl::OkStatus();  // Whatever has the name now, ours is gone.
-  absl::Status status =
-      provisioner_.Delete({.kind = kind, .name = name, .etag = resources::EtagOf(*current)});
+  absl::Status status = provisioner_.Delete({.kind = kind,
+                                             .name = name,
+                                             .force = force,
+                                             .etag = resources::EtagOf(*current),
+                                             .set_aside = true});
   if (absl::IsNotFound(status)) return absl::OkStatus();
   if (absl::IsFailedPrecondition(status)) {
     return absl::FailedPreconditionError(
         absl::StripSuffix(status.message(), ": use force to delete it anyway"));
   }
-  Audit("Delete", kind, name, status);
-  if (status.ok()) ++changes_.deletions;
+  Audit("Delete", kind, name, status, force ? "force" : "");
+  if (status.ok()) ++deletions_;
   return status;
 }
 

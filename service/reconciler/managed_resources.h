@@ -1,6 +1,7 @@
 // The resources that the reconciler made. It can change no others, and each change is audited.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <string>
 
@@ -10,7 +11,10 @@
 
 namespace weft::reconciler {
 
-// Not thread-safe.
+// Checks what a gateway would refuse in any state.
+absl::Status CheckSettings(const ctl::Declaration& declaration);
+
+// Thread-safe.
 class ManagedResources : public ctl::Target {
  public:
   using Stamps = std::map<std::string, Stamp>;
@@ -21,8 +25,8 @@ class ManagedResources : public ctl::Target {
         audit_(audit),
         origin_(std::move(origin)) {}
 
-  // Takes in what others have changed or deleted, and returns what is managed now, by name.
-  Stamps Refresh();
+  // What is managed in a fabric, the fabric included, by name.
+  Stamps StampsOf(const std::string& fabric) const { return provisioner_.ListManaged(fabric); }
 
   // ALREADY_EXISTS for one that somebody else made.
   absl::StatusOr<ctl::MessagePtr> Get(const ctl::Name& name) override;
@@ -34,20 +38,28 @@ class ManagedResources : public ctl::Target {
   absl::Status Delete(const ctl::Name& name) override;
   // FAILED_PRECONDITION, with the use, if it is in use. That is not audited, as nothing is tried.
   absl::Status DeleteIfUnused(resources::Kind kind, const std::string& name);
+  // With all that it holds. Like the other deletions, this sets retained bytes aside.
+  absl::Status DeleteByForce(resources::Kind kind, const std::string& name);
+  // See Provisioner::SetRemoved.
+  absl::Status SetRemoved(resources::Kind kind, const std::string& name, bool removed);
 
+  Provisioner& provisioner() { return provisioner_; }
   const Provisioner& provisioner() const { return provisioner_; }
-  const Reconciler::Changes& changes() const { return changes_; }
+  Reconciler::Changes changes() const { return {creations_, updates_, deletions_}; }
 
  private:
   absl::StatusOr<resources::Resource> GetManaged(resources::Kind kind,
                                                  const std::string& name) const;
+  absl::Status Delete(resources::Kind kind, const std::string& name, bool force);
   void Audit(const char* verb, resources::Kind kind, const std::string& name,
              const absl::Status& outcome, const std::string& detail = "");
 
   Provisioner provisioner_;
   security::AuditLog& audit_;
   const std::string origin_;
-  Reconciler::Changes changes_;
+  std::atomic<uint64_t> creations_ = 0;
+  std::atomic<uint64_t> updates_ = 0;
+  std::atomic<uint64_t> deletions_ = 0;
 };
 
 }  // namespace weft::reconciler

@@ -8,7 +8,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/check.h"
 #include "dataplane/base/unique_fd.h"
 #include "service/text/quote.h"
 #include "service/text/small_file.h"
@@ -64,60 +63,33 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path) {
   return text::ReadSecretFile(path);
 }
 
-absl::StatusOr<std::vector<ctl::Declaration>> Parse(
-    const absl::StatusOr<std::map<std::string, std::string>>& files) {
-  if (!files.ok()) return files.status();
-  std::vector<ctl::Declaration> all;
-  std::map<std::string, std::string> places;
-  for (const auto& [path, content] : *files) {
-    WEFT_ASSIGN_OR_RETURN(const auto documents, text::ParseYaml(content, path));
-    if (documents.empty()) {
-      return text::ErrorAt(path, 1, "the manifest is empty: to declare nothing, write []");
-    }
-    WEFT_ASSIGN_OR_RETURN(auto declarations, ctl::ReadManifest(documents, path));
-    for (ctl::Declaration& each : declarations) {
-      if (each.ephemeral) continue;
-      const auto [first, is_new] = places.emplace(each.name.Described(), each.place);
-      if (!is_new) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            each.place, ": ", first->first, " is also declared at ", first->second, ": keep one"));
-      }
-      all.push_back(std::move(each));
-    }
-  }
-  return all;
-}
-
 }  // namespace
 
-bool ManifestDirectory::Reread() {
+std::shared_ptr<const Reading> ManifestDirectory::Read(const Sources& known) {
   const absl::StatusOr<fs::path> version = FindVersion();
-  absl::StatusOr<Files> manifests = version.ok() ? ReadManifests(*version) : version.status();
-  bool differs = manifests != manifests_;
-  if (differs) {
+  absl::StatusOr<ManifestFiles> manifests =
+      version.ok() ? ReadManifests(*version) : version.status();
+  if (FindVersion() != version) return nullptr;
+  if (manifests != manifests_) {
     manifests_ = std::move(manifests);
-    parsed_ = Parse(manifests_);
+    parsed_ = ReadDeclarations(manifests_, known);
+    reading_ = nullptr;
   }
-  Secrets secrets = ReadSecrets();
-  differs |= secrets != secrets_;
-  secrets_ = std::move(secrets);
-  if (FindVersion() == version) return differs;
-  // The version was being removed while it was read, so the next reading must not confirm this one.
-  manifests_ = absl::AbortedError("the manifests were replaced while they were read");
-  parsed_ = manifests_.status();
-  return true;
+  if (Secrets secrets = ReadSecrets(); reading_ == nullptr || secrets != secrets_) {
+    secrets_ = std::move(secrets);
+    reading_ = std::make_shared<const Reading>(Assemble());
+  }
+  return reading_;
 }
 
-absl::StatusOr<Revision> ManifestDirectory::Declared() const {
-  if (!parsed_.ok()) return parsed_.status();
+Reading ManifestDirectory::Assemble() const {
   std::vector<ctl::Declaration> declarations;
-  for (const ctl::Declaration& each : *parsed_) {
-    ctl::Declaration& copy = declarations.emplace_back(
-        ctl::Declaration{each.name, ctl::Clone(*each.resource), each.place});
-    if (each.secret_file.empty()) continue;
-    WEFT_RETURN_IF_ERROR(ctl::SetSecret(copy, secrets_.at(each.secret_file)));
+  for (const ctl::Declaration& each : parsed_.resources) {
+    ctl::Declaration& copy = declarations.emplace_back(each.Copy());
+    if (!each.secret_file.empty())
+      copy.fault.Update(ctl::SetSecret(copy, secrets_.at(each.secret_file)));
   }
-  return Revision(std::move(declarations));
+  return {SplitByFabric(std::move(declarations)), parsed_.stray_faults, parsed_.incomplete};
 }
 
 absl::StatusOr<fs::path> ManifestDirectory::FindVersion() const {
@@ -129,9 +101,8 @@ absl::StatusOr<fs::path> ManifestDirectory::FindVersion() const {
   return version;
 }
 
-absl::StatusOr<ManifestDirectory::Files> ManifestDirectory::ReadManifests(
-    const fs::path& version) const {
-  Files files;
+absl::StatusOr<ManifestFiles> ManifestDirectory::ReadManifests(const fs::path& version) const {
+  ManifestFiles files;
   std::error_code error;
   for (fs::directory_iterator entry(version, error), end; entry != end; entry.increment(error)) {
     const fs::path name = entry->path().filename();
@@ -143,18 +114,21 @@ absl::StatusOr<ManifestDirectory::Files> ManifestDirectory::ReadManifests(
         text::Printable(path_.string()) +
         " has no .yaml, .yml or .json file: to declare nothing, add one that holds []");
   }
+  // The smallest go first, so that the file which passes the limit is the one that is refused.
+  std::multimap<uintmax_t, fs::path> by_size;
+  for (const auto& [path, content] : files) {
+    by_size.emplace(fs::file_size(version / fs::path(path).filename(), error), path);
+  }
   size_t bytes_left = kMaxManifestBytes;
-  for (auto& [path, content] : files) {
-    WEFT_ASSIGN_OR_RETURN(content,
-                          ReadManifestFile(version / fs::path(path).filename(), path, bytes_left));
+  for (const auto& [size, path] : by_size) {
+    files[path] = ReadManifestFile(version / path.filename(), path, bytes_left);
   }
   return files;
 }
 
 ManifestDirectory::Secrets ManifestDirectory::ReadSecrets() const {
   Secrets secrets;
-  if (!parsed_.ok()) return secrets;
-  for (const ctl::Declaration& each : *parsed_) {
+  for (const ctl::Declaration& each : parsed_.resources) {
     const std::string& path = each.secret_file;
     if (!path.empty() && !secrets.contains(path)) secrets.emplace(path, ReadSecret(path));
   }

@@ -3,38 +3,46 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "service/reconciler/declarations.h"
 #include "service/reconciler/revision.h"
 
 namespace weft::reconciler {
+
+// What the directory held at one moment.
+struct Reading {
+  Revisions fabrics;
+  std::vector<absl::Status> stray_faults;  // These two are as in Declarations.
+  bool incomplete = false;
+};
 
 // Contents are compared, not times or inodes, so it does not matter how the files are replaced.
 class ManifestDirectory {
  public:
   explicit ManifestDirectory(std::filesystem::path path) : path_(std::move(path)) {}
 
-  // Reads every file again, and says whether anything differs from the reading before. Files that
-  // are being written may not fit together, so trust only a reading that comes twice running.
-  bool Reread();
-
-  // What the latest reading declares.
-  absl::StatusOr<Revision> Declared() const;
+  // Reads every file again. Gives the same object as before if nothing differs, and null if the
+  // directory was replaced meanwhile. Files that are being written may not fit together, so trust
+  // only what comes twice running. `known` is as for ReadDeclarations.
+  std::shared_ptr<const Reading> Read(const Sources& known);
 
  private:
-  using Files = std::map<std::string, std::string>;  // Contents by path.
   using Secrets = std::map<std::string, absl::StatusOr<std::string>>;
 
   absl::StatusOr<std::filesystem::path> FindVersion() const;
-  absl::StatusOr<Files> ReadManifests(const std::filesystem::path& version) const;
+  absl::StatusOr<ManifestFiles> ReadManifests(const std::filesystem::path& version) const;
   Secrets ReadSecrets() const;
+  Reading Assemble() const;
 
   const std::filesystem::path path_;
-  absl::StatusOr<Files> manifests_;
-  absl::StatusOr<std::vector<ctl::Declaration>> parsed_;  // Of manifests_, without secrets_.
+  absl::StatusOr<ManifestFiles> manifests_;
+  Declarations parsed_;  // Of manifests_.
   Secrets secrets_;
+  std::shared_ptr<const Reading> reading_;  // Of parsed_ and secrets_.
 };
 
 }  // namespace weft::reconciler

@@ -33,9 +33,7 @@ std::string DescribeUseOfRegion(const Provisioner& provisioner, const std::strin
 
 }  // namespace
 
-Leftovers Prune(ManagedResources& managed, const Revision& revision) {
-  ManagedResources::Stamps removed = managed.Refresh();
-  std::erase_if(removed, [&](const auto& each) { return revision.Declares(each.first); });
+Leftovers Prune(ManagedResources& managed, const ManagedResources::Stamps& removed) {
   Leftovers leftovers;
   // A child's name comes after its parent's.
   for (auto each = removed.rbegin(); each != removed.rend(); ++each) {

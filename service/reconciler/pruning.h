@@ -15,7 +15,7 @@ struct Leftovers {
   absl::Status failure;           // Of the first deletion that failed for another cause.
 };
 
-Leftovers Prune(ManagedResources& managed, const Revision& revision);
+Leftovers Prune(ManagedResources& managed, const ManagedResources::Stamps& removed);
 
 // Refuses a revision that keeps a resource and drops its managed parent.
 absl::Status CheckParentsStay(const ManagedResources::Stamps& managed, const Revision& revision);

@@ -7,14 +7,16 @@
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/check.h"
-#include "service/reconciler/managed_resources.h"
+#include "service/reconciler/applied_file.h"
+#include "service/reconciler/fabric_keeper.h"
 #include "service/reconciler/manifest_directory.h"
-#include "service/reconciler/pruning.h"
 #include "service/resources/conversions.h"
 #include "service/text/quote.h"
 
@@ -22,36 +24,27 @@ namespace weft {
 namespace {
 
 using namespace std::chrono_literals;
-using reconciler::Revision;
+using reconciler::FabricKeeper;
+using reconciler::Reading;
+using reconciler::RevisionPtr;
+using reconciler::Revisions;
+using reconciler::Sources;
 
 constexpr std::chrono::milliseconds kPassInterval = 1s;
 // How long changed files must stay the same before they are believed.
 constexpr std::chrono::milliseconds kSettleTime = 250ms;
 constexpr int kMaxReadingsAtStart = 10;
-constexpr size_t kMaxUsesShown = 4;
+constexpr size_t kMaxItemsShown = 4;
 
-// Spaces out the tries of work that fails after changing things, which programs can notice.
-class Backoff {
- public:
-  bool due() const { return std::chrono::steady_clock::now() >= next_try_; }
-
-  void NoteFailure() {
-    next_try_ = std::chrono::steady_clock::now() + wait_;
-    wait_ = std::min(2 * wait_, kLongestWait);
-  }
-
- private:
-  static constexpr std::chrono::seconds kLongestWait = 15min;
-
-  std::chrono::seconds wait_ = 5s;
-  std::chrono::steady_clock::time_point next_try_;
-};
-
-std::string DescribeWait(std::span<const std::string> uses) {
-  const size_t shown = std::min(uses.size(), kMaxUsesShown);
+std::string Abridge(std::span<const std::string> items) {
+  const size_t shown = std::min(items.size(), kMaxItemsShown);
   return absl::StrCat(
-      "waiting to delete what is in use: ", absl::StrJoin(uses.first(shown), "; "),
-      shown < uses.size() ? absl::StrCat("; and ", uses.size() - shown, " more") : "");
+      absl::StrJoin(items.first(shown), "; "),
+      shown < items.size() ? absl::StrCat("; and ", items.size() - shown, " more") : "");
+}
+
+std::string TextOf(const absl::Status& fault) {
+  return text::Printable(absl::StrCat(fault.message()));
 }
 
 }  // namespace
@@ -63,15 +56,23 @@ class Reconciler::Impl {
       : resources_(resources),
         directory_(directory),
         applied_file_(applied_file),
-        managed_(resources, audit, directory) {
+        managed_(resources, audit, directory),
+        regions_(managed_, [this] { Wake(); }) {
     spdlog::info("following the manifests in {}", text::Printable(directory.string()));
     Restore();
     for (int reading = 0; reading < kMaxReadingsAtStart && !settled_; ++reading) Read();
     Reconcile();
+    regions_.AwaitIdle();
+    Reconcile();
     thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
   }
 
-  void Stop() { thread_ = {}; }
+  ~Impl() { Stop(); }
+
+  void Stop() {
+    thread_ = {};
+    regions_.Stop();
+  }
 
   Report report() const {
     const std::lock_guard lock(mutex_);
@@ -79,135 +80,218 @@ class Reconciler::Impl {
   }
 
   absl::Status CheckReady() const {
-    const Report now = report();
-    if (!now.failing || !resources_.ListFabricUsage().empty()) return absl::OkStatus();
-    return absl::FailedPreconditionError("no fabric of the manifests could be applied");
+    const std::lock_guard lock(mutex_);
+    if (ready_) return absl::OkStatus();
+    // The probes are open to all, so the fault, which names tenants, is not given here.
+    return absl::FailedPreconditionError(
+        "no fabric of the manifests could be applied: `weftctl get node` and the log say why");
   }
 
  private:
   void Restore() {
     absl::StatusOr<reconciler::AppliedFile::Content> content = applied_file_.Load();
     if (content.ok()) {
-      applied_ = std::move(content->revision);
+      applied_ = std::move(content->fabrics);
       applied_time_ = content->time;
+      digest_ = reconciler::Join(applied_).digest();
+      sources_ = std::move(content->sources);
     } else if (!absl::IsNotFound(content.status())) {
       spdlog::warn("{}: resources stay as they are until the manifests can be applied",
-                   absl::StrCat(content.status().message()));
+                   TextOf(content.status()));
     }
+    for (const auto& [fabric, revision] : applied_) {
+      keepers_.try_emplace(fabric, fabric, revision, managed_, regions_);
+    }
+  }
+
+  void Wake() {
+    const std::lock_guard lock(mutex_);
+    woken_ = true;
+    wakeup_.notify_all();
   }
 
   void Run(const std::stop_token& stop) {
     pthread_setname_np(pthread_self(), "weft-reconcile");
-    std::mutex unshared;
-    std::unique_lock lock(unshared);
-    std::condition_variable_any sleeper;
-    while (!sleeper.wait_for(lock, stop, settled_ ? kPassInterval : kSettleTime,
-                             [&] { return stop.stop_requested(); })) {
-      Read();
+    auto last_reading = std::chrono::steady_clock::now();
+    while (true) {
+      std::unique_lock lock(mutex_);
+      const auto next_reading = last_reading + (settled_ ? kPassInterval : kSettleTime);
+      wakeup_.wait_until(lock, stop, next_reading, [this] { return std::exchange(woken_, false); });
+      lock.unlock();
+      if (stop.stop_requested()) return;
+      if (std::chrono::steady_clock::now() >= next_reading) {
+        Read();
+        last_reading = std::chrono::steady_clock::now();
+      }
       Reconcile();
     }
   }
 
-  void Read() {
-    if (directory_.Reread()) {
-      settled_ = false;
-      candidate_.reset();
-      return;
+  // All that the manifests are known to have declared, and not to have dropped since.
+  Sources KnownResources() const {
+    Sources known = sources_;
+    const reconciler::ManagedResources::Stamps stamps = managed_.provisioner().ListManaged();
+    const auto add = [&](const std::string& name) {
+      for (std::string each = name; !each.empty();
+           each = std::string(resources::ParentName(each))) {
+        if (stamps.contains(each) && stamps.at(each).removed) return;
+      }
+      known.try_emplace(name);
+    };
+    for (const auto& [name, stamp] : stamps) add(name);
+    for (const auto& [fabric, revision] : applied_) {
+      for (const ctl::Declaration& each : revision->declarations()) add(each.name.Full());
     }
-    if (std::exchange(settled_, true)) return;
-    absl::StatusOr<Revision> declared = directory_.Declared();
-    refusal_ = declared.status();
-    apply_backoff_ = {};
-    if (!declared.ok()) return;
-    // The same declarations may have moved to other lines, which errors name.
-    const bool is_applied = applied_ && applied_->text() == declared->text();
-    (is_applied ? applied_ : candidate_) = *std::move(declared);
+    return known;
+  }
+
+  RevisionPtr DeclaredIn(const Reading& reading, const std::string& fabric) const {
+    const auto found = reading.fabrics.find(fabric);
+    return found == reading.fabrics.end() ? nothing_ : found->second;
+  }
+
+  // Each fabric is believed once it reads the same twice running, however busy other files are.
+  void Read() {
+    const auto before = std::exchange(latest_, directory_.Read(KnownResources()));
+    settled_ = latest_ != nullptr && latest_ == before;
+    if (latest_ == nullptr || before == nullptr) return;
+    const auto add_keeper = [this](const std::string& fabric) {
+      keepers_.try_emplace(fabric, fabric, nullptr, managed_, regions_);
+    };
+    for (const auto& [name, stamp] : managed_.provisioner().ListManaged()) {
+      add_keeper(resources::Shorten(name).fabric);
+    }
+    for (const auto& [fabric, revision] : latest_->fabrics) add_keeper(fabric);
+    for (auto& [fabric, keeper] : keepers_) {
+      const RevisionPtr declared = DeclaredIn(*latest_, fabric);
+      if (settled_ || *declared == *DeclaredIn(*before, fabric)) keeper.Want(declared);
+    }
+    if (latest_->stray_faults == before->stray_faults) stray_faults_ = latest_->stray_faults;
   }
 
   void Reconcile() {
-    const reconciler::ManagedResources::Stamps stamps = managed_.Refresh();
-    if (candidate_ && apply_backoff_.due()) {
-      refusal_ = Apply(*candidate_, stamps);
-      if (refusal_.ok()) {
-        applied_ = std::exchange(candidate_, std::nullopt);
-        upkeep_backoff_ = {};
-        spdlog::info("applied the manifests: {} resources, digest {}",
-                     applied_->declarations().size(), applied_->digest());
-        in_order_.reset();
+    for (auto& [fabric, keeper] : keepers_) keeper.Admit();
+    for (auto& [fabric, keeper] : keepers_) keeper.Apply();
+    Record();
+    for (auto& [fabric, keeper] : keepers_) {
+      if (keeper.wanted() != nothing_ || (latest_ != nullptr && !latest_->incomplete)) {
+        keeper.Prune();
       }
     }
-    if (applied_ && upkeep_backoff_.due()) {
-      // Planning is the costly part, and can find nothing while no etag has changed.
-      upkeep_failure_ = stamps == in_order_ ? absl::OkStatus() : Repair(*applied_);
-      in_order_ = upkeep_failure_.ok() && stamps == managed_.Refresh() ? std::optional(stamps)
-                                                                       : std::nullopt;
-      reconciler::Leftovers leftovers = Prune(managed_, *applied_);
-      if (!leftovers.failure.ok()) upkeep_backoff_.NoteFailure();
-      upkeep_failure_.Update(leftovers.failure);
-      uses_ = std::move(leftovers.uses);
-      if (upkeep_failure_.ok()) upkeep_backoff_ = {};
-    }
     Publish();
+    std::erase_if(keepers_, [this](const auto& each) {
+      return each.second.applied() == nothing_ && each.second.wanted() == nothing_ &&
+             managed_.StampsOf(each.first).empty();
+    });
   }
 
-  // All of it or none. Deletions cannot be undone, so they are left until it has succeeded.
-  absl::Status Apply(const Revision& revision, const reconciler::ManagedResources::Stamps& stamps) {
-    WEFT_RETURN_IF_ERROR(CheckParentsStay(stamps, revision));
-    // A tenant can take a name, which must not hold up the other tenants. Repair reports it.
-    WEFT_ASSIGN_OR_RETURN(const auto steps,
-                          Plan(managed_, revision.declarations(), ctl::AbsentSecret::kCleared,
-                               ctl::TakenName::kLeftOut));
-    const google::protobuf::Timestamp now = resources::WallTime();
-    absl::Status status = applied_file_.WriteDraft(revision, now);
-    if (status.ok()) status = Execute(managed_, steps);
-    if (status.ok()) status = applied_file_.PublishDraft();
-    if (status.ok()) {
-      applied_time_ = now;
+  // Brings the digest and the file up to date. A disk that is full holds up nothing but the file.
+  void Record() {
+    Revisions applied;
+    Sources sources = sources_;
+    for (const auto& [fabric, keeper] : keepers_) {
+      if (keeper.applied() != nullptr && keeper.applied() != nothing_) {
+        applied[fabric] = keeper.applied();
+      }
+      if (keeper.wanted() != nullptr) NoteSources(fabric, *keeper.wanted(), sources);
+    }
+    const auto same = [](const auto& one, const auto& other) {
+      return one.first == other.first && one.second->text() == other.second->text();
+    };
+    const bool declares_nothing = settled_ && stray_faults_.empty() && latest_->fabrics.empty();
+    const bool changed =
+        !std::ranges::equal(applied, applied_, same) || (digest_.empty() && declares_nothing);
+    applied_ = std::move(applied);
+    const bool moved = sources != sources_;
+    sources_ = std::move(sources);
+    if (changed) applied_time_ = resources::WallTime();
+    if (!applied_time_ || (!changed && !moved && save_failure_.ok())) return;
+    const reconciler::Revision whole = reconciler::Join(applied_);
+    digest_ = whole.digest();
+    save_failure_ = applied_file_.Save(whole, *applied_time_, sources_);
+    if (!changed) return;
+    spdlog::info("applied the manifests: {} resources, digest {}", whole.declarations().size(),
+                 digest_);
+  }
+
+  static void NoteSources(const std::string& fabric, const reconciler::Revision& wanted,
+                          Sources& sources) {
+    const std::string name = resources::ChildName("", resources::Kind::kFabric, fabric);
+    sources.erase(name);
+    // '0' is the character after '/'.
+    sources.erase(sources.lower_bound(name + "/"), sources.lower_bound(name + "0"));
+    for (const ctl::Declaration& each : wanted.declarations()) {
+      sources[each.name.Full()] = {each.file, each.secret_file};
+    }
+  }
+
+  Report Summarize() const {
+    Report next{.changes = managed_.changes()};
+    std::vector<std::string> faults;
+    std::vector<std::string> uses;
+    const auto note = [&](const absl::Status& fault) {
+      if (!fault.ok() && std::ranges::count(faults, TextOf(fault)) == 0) {
+        faults.push_back(TextOf(fault));
+      }
+    };
+    std::ranges::for_each(stray_faults_, note);
+    for (const auto& [fabric, keeper] : keepers_) {
+      const absl::Status fault = keeper.fault();
+      note(fault);
+      if (!fault.ok()) (*next.state.mutable_fabric_errors())[fabric] = TextOf(fault);
+      if (keeper.wanted() != nothing_ || !fault.ok()) next.fabrics.push_back(fabric);
+      uses.insert(uses.end(), keeper.uses().begin(), keeper.uses().end());
+    }
+    note(save_failure_);
+    next.failing = !faults.empty();
+    next.pending_deletions = uses.size();
+    if (applied_time_) {
+      next.state.set_applied_digest(digest_);
+      *next.state.mutable_applied_time() = *applied_time_;
+    }
+    if (next.failing) {
+      next.state.set_error(Abridge(faults));
+    } else if (!uses.empty()) {
+      next.state.set_error("waiting to delete what is in use: " + Abridge(uses));
+    }
+    return next;
+  }
+
+  static void LogNews(const Report& before, const Report& now) {
+    bool told = false;
+    for (const auto& [fabric, error] : now.state.fabric_errors()) {
+      const auto earlier = before.state.fabric_errors().find(fabric);
+      if (earlier != before.state.fabric_errors().end() && earlier->second == error) continue;
+      spdlog::error("cannot apply the manifests of fabric {}: {}", fabric, error);
+      told = true;
+    }
+    const std::string& error = now.state.error();
+    if (told || error == before.state.error()) return;
+    if (now.failing) {
+      spdlog::error("cannot apply the manifests: {}", error);
+    } else if (!error.empty()) {
+      spdlog::warn("{}", error);
     } else {
-      applied_file_.DiscardDraft();
-      apply_backoff_.NoteFailure();
+      spdlog::info("the resources match the manifests again");
     }
-    return status;
-  }
-
-  // One resource at a time, so that one that cannot be put right does not hold up the rest.
-  absl::Status Repair(const Revision& revision) {
-    absl::Status unplanned;
-    absl::Status failed;
-    for (const ctl::Declaration& each : revision.declarations()) {
-      const auto steps = Plan(managed_, {&each, 1}, ctl::AbsentSecret::kCleared);
-      unplanned.Update(steps.status());
-      if (steps.ok()) failed.Update(Execute(managed_, *steps));
-    }
-    if (!failed.ok()) upkeep_backoff_.NoteFailure();
-    return failed.ok() ? unplanned : failed;
   }
 
   void Publish() {
-    const absl::Status& failure = refusal_.ok() ? upkeep_failure_ : refusal_;
-    Report next{
-        .failing = !failure.ok(), .pending_deletions = uses_.size(), .changes = managed_.changes()};
-    if (applied_) {
-      next.state.set_applied_digest(applied_->digest());
-      *next.state.mutable_applied_time() = applied_time_;
-    }
-    if (next.failing) {
-      next.state.set_error(text::Printable(absl::StrCat(failure.message())));
-    } else if (!uses_.empty()) {
-      next.state.set_error(DescribeWait(uses_));
-    }
-    const std::string& error = next.state.error();
-    if (error != report().state.error()) {
-      if (next.failing) {
-        spdlog::error("cannot apply the manifests: {}", error);
-      } else if (!error.empty()) {
-        spdlog::warn("{}", error);
-      } else {
-        spdlog::info("the resources match the manifests again");
-      }
-    }
+    std::map<std::string, std::string> for_programs;
+    // Such a file may be any tenant's, so they are not told even its name.
+    if (!stray_faults_.empty()) for_programs[""] = "a file that may declare it cannot be read";
+    for (const auto& [fabric, keeper] : keepers_) keeper.AddFaultForPrograms(for_programs);
+    managed_.provisioner().SetManifestFaults(std::move(for_programs));
+
+    Report next = Summarize();
+    LogNews(report(), next);
+    // A fault that concerns no fabric leaves those that were made through the API to serve.
+    const bool ready =
+        !next.failing || !managed_.provisioner().ListManaged().empty() ||
+        (next.state.fabric_errors().empty() && !resources_.ListFabricUsage().empty());
     const std::lock_guard lock(mutex_);
     report_ = std::move(next);
+    ready_ = ready;
   }
 
   const ResourceManager& resources_;
@@ -215,21 +299,29 @@ class Reconciler::Impl {
   reconciler::AppliedFile applied_file_;
   reconciler::ManagedResources managed_;
 
-  bool settled_ = false;               // The last two readings agreed.
-  std::optional<Revision> candidate_;  // What they declare, until it is applied.
-  // Why that is not applied.
-  absl::Status refusal_ = absl::AbortedError("the files change faster than they can be read");
-  Backoff apply_backoff_;
-
-  std::optional<Revision> applied_;  // The last good one, which repairs and deletions follow.
-  google::protobuf::Timestamp applied_time_;
-  std::optional<reconciler::ManagedResources::Stamps> in_order_;  // When last found to match it.
-  absl::Status upkeep_failure_;
-  Backoff upkeep_backoff_;
-  std::vector<std::string> uses_;
-
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  // Guards this group.
+  std::condition_variable_any wakeup_;
+  bool woken_ = false;
   Report report_;
+  bool ready_ = false;
+
+  reconciler::RegionMaker regions_;
+  const RevisionPtr nothing_ =
+      std::make_shared<const reconciler::Revision>(std::vector<ctl::Declaration>());
+  std::map<std::string, FabricKeeper> keepers_;  // By the fabric's id.
+
+  std::shared_ptr<const Reading> latest_;
+  bool settled_ = false;  // The last two readings agreed in everything.
+  std::vector<absl::Status> stray_faults_ = {
+      absl::AbortedError("the files change faster than they can be read")};
+
+  // What the applied file holds, unless saving it failed.
+  Revisions applied_;
+  std::optional<google::protobuf::Timestamp> applied_time_;
+  std::string digest_;
+  Sources sources_;
+  absl::Status save_failure_;
+
   std::jthread thread_;
 };
 

@@ -1,10 +1,12 @@
-// Keeps a gateway's resources as a directory of manifests declares them. docs/desired-state.md
-// gives the rules.
+// Keeps a gateway's resources as a directory of manifests declares them, fabric by fabric.
+// docs/desired-state.md gives the rules.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "weft/v1/resources.pb.h"
@@ -30,6 +32,7 @@ class Reconciler {
     bool failing = false;  // Waiting to delete what is in use is no failure.
     size_t pending_deletions = 0;
     Changes changes;
+    std::vector<std::string> fabrics;  // The ids of those that are declared, or have a fault.
   };
 
   // Makes the first pass, and the rest on a thread of its own. Bad manifests show in the report,

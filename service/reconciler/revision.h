@@ -1,18 +1,18 @@
-// One whole set of manifests with its secrets, and the file that keeps the last good one.
+// A set of declarations with their secrets: one fabric's, or all that a gateway has applied.
 #pragma once
 
-#include <filesystem>
-#include <set>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "google/protobuf/timestamp.pb.h"
+#include "absl/status/status.h"
 #include "service/manifest/manifest.h"
 
 namespace weft::reconciler {
 
-// The order of declarations, their spelling and their division into files make no difference to it.
+// The order of declarations, their spelling and their division into files make no difference to its
+// digest and text.
 class Revision {
  public:
   // No two declarations have the same name.
@@ -20,42 +20,42 @@ class Revision {
 
   // Parents first.
   const std::vector<ctl::Declaration>& declarations() const { return declarations_; }
-  bool Declares(const std::string& full_name) const { return names_.contains(full_name); }
+  // Null if it is not declared.
+  const ctl::Declaration* Find(const std::string& full_name) const;
+  bool Declares(const std::string& full_name) const { return Find(full_name) != nullptr; }
+  // That of the first declaration that has one.
+  const absl::Status& fault() const { return fault_; }
   // Covers no secret, since whoever sees it could test guesses against it.
   const std::string& digest() const { return digest_; }
   // A manifest that declares the same, with the secrets in it.
   const std::string& text() const { return text_; }
 
+  // Places and faults count too.
+  bool operator==(const Revision& other) const;
+
  private:
   std::vector<ctl::Declaration> declarations_;
-  std::set<std::string> names_;
+  std::map<std::string, size_t> indexes_;  // By full name.
+  absl::Status fault_;
   std::string digest_;
   std::string text_;
 };
 
-// Lets a gateway that starts beside bad manifests go on repairing drift from the last good ones.
-class AppliedFile {
- public:
-  static constexpr int kFormat = 1;
+using RevisionPtr = std::shared_ptr<const Revision>;
+// By the fabric's id.
+using Revisions = std::map<std::string, RevisionPtr>;
 
-  struct Content {
-    Revision revision;
-    google::protobuf::Timestamp time;
-  };
+Revisions SplitByFabric(std::vector<ctl::Declaration> declarations);
+Revision Join(const Revisions& revisions);
 
-  explicit AppliedFile(std::filesystem::path path);
+// Where a resource was last declared, which still holds once that file can no longer be read.
+struct Source {
+  std::string file;  // Empty if it is not known.
+  std::string secret_file;
 
-  // NOT_FOUND if there is none. No error quotes the file.
-  absl::StatusOr<Content> Load() const;
-
-  // Saving has two steps, so that a full disk is found before any resource changes.
-  absl::Status WriteDraft(const Revision& revision, const google::protobuf::Timestamp& time) const;
-  absl::Status PublishDraft() const;
-  void DiscardDraft() const;
-
- private:
-  const std::filesystem::path path_;
-  const std::string draft_;
+  bool operator==(const Source&) const = default;
 };
+// By full name.
+using Sources = std::map<std::string, Source>;
 
 }  // namespace weft::reconciler

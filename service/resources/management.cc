@@ -129,11 +129,16 @@ Provisioner::Provisioner(ResourceManager& manager, Caller caller)
   catalog_.follows_manifests = true;
 }
 
-std::map<std::string, Stamp> Provisioner::ListManaged() const {
+std::map<std::string, Stamp> Provisioner::ListManaged(const std::string& fabric) const {
+  const std::string prefix = ChildName("", Kind::kFabric, fabric);
   const std::lock_guard lock(catalog_.mutex);
   std::map<std::string, Stamp> managed;
   for (size_t index = 0; index < resources::kKindCount; ++index) {
-    for (const auto& [name, entry] : catalog_.table(static_cast<Kind>(index))) {
+    const resources::Catalog::Table& table = catalog_.table(static_cast<Kind>(index));
+    for (auto row = table.lower_bound(prefix); row != table.end() && row->first.starts_with(prefix);
+         ++row) {
+      const auto& [name, entry] = *row;
+      if (!fabric.empty() && entry->fabric().name != prefix) continue;
       if (!entry->live() || !IsManaged(catalog_, *entry)) continue;
       managed[name] = {entry->kind(), resources::EtagOf(entry->resource),
                        entry->request_id == resources::kRemovedRequestId};

@@ -98,8 +98,8 @@ class Provisioner {
   // `name` is a domain or a fabric. Returns how many attachments ended, reserved ones included.
   absl::StatusOr<size_t> DetachPrograms(const std::string& name);
 
-  // By name.
-  std::map<std::string, Stamp> ListManaged() const;
+  // By name. `fabric` is "F", or empty for all.
+  std::map<std::string, Stamp> ListManaged(const std::string& fabric = "") const;
   // Marks a managed resource as having left the manifests, or as being back. While it is marked,
   // nothing in it admits a program or a peer, and anybody may delete it. The mark takes effect
   // even if it cannot be stored.

@@ -5,7 +5,8 @@ find_package(spdlog REQUIRED)
 
 add_library(weft_metrics STATIC
   collector.cc dataplane_series.cc desired_state_series.cc device_series.cc endpoint_ledger.cc
-  exposition.cc http_server.cc latency_series.cc pages.cc share_series.cc tenant_series.cc)
+  exposition.cc http_server.cc latency_series.cc pages.cc share_series.cc
+  shared_resource_series.cc tenant_series.cc)
 target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS
   PRIVATE weft_attach weft_devices weft_poller weft_reconciler weft_resources weft_security

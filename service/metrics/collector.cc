@@ -8,7 +8,7 @@
 #include "service/metrics/device_series.h"
 #include "service/metrics/exposition.h"
 #include "service/metrics/share_series.h"
-#include "service/metrics/tenant_series.h"
+#include "service/metrics/shared_resource_series.h"
 #include "service/resources/resource_manager.h"
 #include "service/security/credentials.h"
 
@@ -48,6 +48,7 @@ Collector::Collector(std::string version, ResourceManager& resources, Poller& po
       poller_(poller),
       health_(health),
       dropped_log_lines_(std::move(dropped_log_lines)),
+      tenant_series_(resources.shared()),
       rpc_durations_("weft_rpc_duration_seconds", "How long gRPC calls took.", {}) {
   resources_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
 }
@@ -68,10 +69,13 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   const std::vector<EndpointInfo> open = resources_.ListOpenEndpoints();
   const std::vector<ShortName> provisioned = resources_.ListProvisionedEndpoints();
   const std::vector<DomainUsage> domains = resources_.ListDomainUsage();
+  const std::vector<FabricUsage> fabrics = resources_.ListFabricUsage();
 
   Exposition out;
-  AddTenantSeries(ledger_.FinishScrape(open, provisioned, domains), domains, poller, out);
-  AddShareSeries(resources_.ListFabricUsage(), domains, poller, out);
+  const std::vector<DomainUsage> listed = tenant_series_.Add(
+      ledger_.FinishScrape(open, provisioned, domains), fabrics, domains, poller, out);
+  AddShareSeries(fabrics, listed, poller, out);
+  AddSharedResourceSeries(resources_.shared(), out);
   AddDataplaneSeries(poller, out);
   AddRailSeries(poller_.rdma_devices().devices, out);
   AddDeviceSeries(poller_.rdma_devices(), out);

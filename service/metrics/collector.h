@@ -13,6 +13,7 @@
 
 #include "dataplane/base/clock.h"
 #include "service/metrics/endpoint_ledger.h"
+#include "service/metrics/tenant_series.h"
 
 namespace weft {
 class AttachServer;
@@ -56,6 +57,7 @@ class Collector : public prometheus::Collectable {
   std::atomic<const AttachServer*> attach_server_ = nullptr;
   std::atomic<const security::Credentials*> credentials_ = nullptr;
   mutable EndpointLedger ledger_;
+  mutable TenantSeries tenant_series_;
   prometheus::Family<prometheus::Histogram> rpc_durations_;
 };
 

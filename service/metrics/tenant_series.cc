@@ -1,6 +1,7 @@
 #include "service/metrics/tenant_series.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dataplane/shm/uplink_layout.h"
 #include "service/metrics/latency_series.h"
@@ -8,9 +9,8 @@
 namespace weft::metrics {
 namespace {
 
-// Beyond this many, endpoints count only in their domains' totals.
-constexpr size_t kMaxListedEndpoints = 4096;
 constexpr const char* kGatewayEndpoint = "_gateway";
+constexpr const char* kOtherDomains = "_other";
 
 struct CountMetrics {
   Metric bytes;
@@ -50,6 +50,8 @@ constexpr Metric kDroppedRecords = {"weft_endpoint_dropped_records_total",
                                     "The endpoint's records that the gateway dropped."};
 constexpr Metric kUnlisted = {"weft_unlisted_endpoints",
                               "Endpoints that have no series because there are too many."};
+constexpr Metric kUnlistedDomains = {
+    "weft_unlisted_domains", "Domains that are summed as _other because there are too many."};
 
 // With honor_labels, an empty label keeps Prometheus from filling in the gateway's own pod.
 Labels EndpointLabels(const ShortName& name, const PodName& pod) {
@@ -59,6 +61,8 @@ Labels EndpointLabels(const ShortName& name, const PodName& pod) {
           {"namespace", pod.name_space},
           {"pod", pod.name}};
 }
+
+Label TransferFailed() { return {"cause", "transfer_failed"}; }
 
 void AddCounts(const CountMetrics& metrics, const Counts& counts, const Labels& labels,
                Exposition& out) {
@@ -102,12 +106,13 @@ void AddRelay(const RelayStats& relay, const Labels& labels, Exposition& out) {
   out.Add(kDroppedRecords, relay.records_dropped, labels);
 }
 
-void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints, const PollerStats& poller,
-                  Exposition& out) {
+void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints,
+                  const std::vector<bool>& listed, const PollerStats& poller, Exposition& out) {
   std::map<EndpointId, const RelayStats*> relays;
   for (const RelayStats& relay : poller.endpoints) relays[relay.endpoint] = &relay;
-  const size_t listed = std::min(endpoints.size(), kMaxListedEndpoints);
-  for (const EndpointLedger::Endpoint& endpoint : endpoints.first(listed)) {
+  for (size_t index = 0; index < endpoints.size(); ++index) {
+    if (!listed[index]) continue;
+    const EndpointLedger::Endpoint& endpoint = endpoints[index];
     const Labels labels = EndpointLabels(endpoint.name, endpoint.pod);
     AddCounts(kOfEndpoint, endpoint.counts, labels, out);
     if (endpoint.open == nullptr) continue;
@@ -118,7 +123,7 @@ void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints, const Pol
       AddRelay(*relay->second, labels, out);
     }
   }
-  out.Add(kUnlisted, endpoints.size() - listed);
+  out.Add(kUnlisted, std::count(listed.begin(), listed.end(), false));
 }
 
 std::map<DomainName, Counts> CountTransfers(const PollerStats& poller) {
@@ -136,28 +141,56 @@ std::map<DomainName, Counts> CountTransfers(const PollerStats& poller) {
 
 }  // namespace
 
-void AddTenantSeries(EndpointLedger::Snapshot snapshot, const std::vector<DomainUsage>& domains,
-                     const PollerStats& poller, Exposition& out) {
-  AddEndpoints(snapshot.endpoints, poller, out);
-  const std::map<DomainName, Counts> transfers = CountTransfers(poller);
-  for (const DomainUsage& domain : domains) {
-    const DomainName name(domain.fabric, domain.domain);
-    const Labels labels = {{"fabric", domain.fabric}, {"domain", domain.domain}};
-    const Labels of_gateway = EndpointLabels({domain.fabric, domain.domain, kGatewayEndpoint}, {});
+std::vector<DomainUsage> TenantSeries::Add(EndpointLedger::Snapshot snapshot,
+                                           const std::vector<FabricUsage>& fabrics,
+                                           const std::vector<DomainUsage>& domains,
+                                           const PollerStats& poller, Exposition& out) {
+  std::map<std::string, FabricId> ids;
+  for (const FabricUsage& fabric : fabrics) ids[fabric.fabric] = fabric.id;
+  std::erase_if(others_, [&](const auto& other) { return !ids.contains(other.first); });
 
-    Counts& totals = snapshot.domains[name];
-    if (const auto moved = transfers.find(name); moved != transfers.end()) {
-      AddCounts(kOfEndpoint, moved->second, of_gateway, out);
-      totals.Add(moved->second);
+  std::vector<FabricId> claims;
+  for (const auto& endpoint : snapshot.endpoints) claims.push_back(ids[endpoint.name.fabric]);
+  AddEndpoints(snapshot.endpoints, shared_.Allot(Shared::kEndpointSeries, claims), poller, out);
+  claims.clear();
+  for (const DomainUsage& domain : domains) claims.push_back(ids[domain.fabric]);
+  const std::vector<bool> has_series = shared_.Allot(Shared::kDomainSeries, claims);
+
+  const std::map<DomainName, Counts> transfers = CountTransfers(poller);
+  std::map<DomainName, Totals> before = std::exchange(last_totals_, {});
+  std::vector<DomainUsage> listed;
+  for (size_t index = 0; index < domains.size(); ++index) {
+    const DomainUsage& domain = domains[index];
+    const DomainName name(domain.fabric, domain.domain);
+    Totals& totals = last_totals_[name] = {snapshot.domains[name], domain.failed_transfers};
+    const auto moved = transfers.find(name);
+    if (moved != transfers.end()) totals.counts.Add(moved->second);
+    if (!has_series[index]) {
+      Totals& last = before[name];
+      Totals& sum = others_[domain.fabric];
+      sum.counts.Add(last.counts.RaiseTo(totals.counts));
+      sum.failed_transfers +=
+          totals.failed_transfers - std::min(totals.failed_transfers, last.failed_transfers);
+      continue;
     }
-    AddCounts(kOfDomain, totals, labels, out);
-    AddLatencySeries(totals, labels, out);
-    const Label cause = {"cause", "transfer_failed"};
-    out.Add(kOfDomain.errors, domain.failed_transfers, labels, {cause});
+    listed.push_back(domain);
+    AddDomain(name, totals, out);
+    const Labels of_gateway = EndpointLabels({domain.fabric, domain.domain, kGatewayEndpoint}, {});
+    if (moved != transfers.end()) AddCounts(kOfEndpoint, moved->second, of_gateway, out);
     if (domain.failed_transfers > 0) {
-      out.Add(kOfEndpoint.errors, domain.failed_transfers, of_gateway, {cause});
+      out.Add(kOfEndpoint.errors, domain.failed_transfers, of_gateway, {TransferFailed()});
     }
   }
+  for (const auto& [fabric, sum] : others_) AddDomain({fabric, kOtherDomains}, sum, out);
+  out.Add(kUnlistedDomains, domains.size() - listed.size());
+  return listed;
+}
+
+void TenantSeries::AddDomain(const DomainName& name, const Totals& totals, Exposition& out) {
+  const Labels labels = {{"fabric", name.first}, {"domain", name.second}};
+  AddCounts(kOfDomain, totals.counts, labels, out);
+  AddLatencySeries(totals.counts, labels, out);
+  out.Add(kOfDomain.errors, totals.failed_transfers, labels, {TransferFailed()});
 }
 
 }  // namespace weft::metrics

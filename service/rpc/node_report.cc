@@ -8,6 +8,7 @@
 #include "service/doctor/health.h"
 #include "service/resources/conversions.h"
 #include "service/resources/names.h"
+#include "service/resources/shared_resources.h"
 #include "service/rpc/devices.h"
 #include "service/text/quote.h"
 
@@ -65,6 +66,16 @@ security::Fingerprints::ByFabric SecretsOf(const ResourceManager& resources) {
   return secrets;
 }
 
+void AddSharedResource(const SharedUsage& usage, v1::Node& node) {
+  v1::SharedResource& shared = *node.add_shared_resources();
+  shared.set_name(usage.name);
+  shared.set_capacity(usage.capacity);
+  shared.set_used(usage.used);
+  for (const auto& [fabric, part] : usage.fabrics) {
+    if (part.used != 0) (*shared.mutable_used_by_fabric())[fabric] = part.used;
+  }
+}
+
 }  // namespace
 
 NodeReport::NodeReport(ResourceManager& resources, Poller& poller, const Health& health,
@@ -85,6 +96,7 @@ v1::Node NodeReport::DescribeNode() const {
   const BudgetUsage budget = resources_.region_budget();
   node.set_region_budget_bytes(budget.limit_bytes);
   node.set_region_used_bytes(budget.used_bytes);
+  for (const SharedUsage& usage : resources_.shared().DescribeAll()) AddSharedResource(usage, node);
   if (reconciler_ != nullptr) *node.mutable_desired_state() = reconciler_->report().state;
   for (const Health::Verdict& fault : health_.faults()) {
     node.add_faults(fault.check + ": " + fault.problem);

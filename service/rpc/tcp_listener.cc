@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "dataplane/base/system_error.h"
+#include "service/resources/capacities.h"
 #include "service/resources/errors.h"
 
 namespace weft::rpc {
@@ -39,6 +40,11 @@ absl::StatusOr<std::unique_ptr<TcpListener>> TcpListener::Open(const IpPort& add
     const int error = errno;
     return resources::ToCanonical(
         SystemError("listening for gRPC on " + address.ToString(), error));
+  }
+  // Connections must not take the descriptors that are kept for programs.
+  if (const uint64_t room = DescriptorPlan::Current().grpc_connections; room < max_connections) {
+    spdlog::info("the limit on descriptors (RLIMIT_NOFILE) lowers --max-connections to {}", room);
+    max_connections = room;
   }
   const uint16_t port = IpPort::FromSockaddr(name).value_or(address).port;
   return std::unique_ptr<TcpListener>(new TcpListener(std::move(fd), port, max_connections));

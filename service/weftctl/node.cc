@@ -1,9 +1,10 @@
-// The node, its devices, links and peers, and ping.
+// The node, its shares, devices, links and peers, and ping.
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/manifest/fields.h"
@@ -23,6 +24,7 @@ constexpr std::chrono::milliseconds kDefaultPingInterval{200};
 struct Part {
   std::string word;
   std::vector<Column> columns;
+  std::string field = word;  // Of the node, for a list.
 };
 
 const std::vector<Part>& Parts() {
@@ -33,10 +35,17 @@ const std::vector<Part>& Parts() {
                                             {"UPTIME", "start_time"},
                                             {"MEMORY", "region_used_bytes"},
                                             {"BUDGET", "region_budget_bytes"},
+                                            {"FULLEST", "fullest"},
                                             {"MANIFESTS", "desired_state.applied_digest"},
                                             {"NOT-APPLIED", "desired_state.error"},
                                             {"SECRETS", "secret_fingerprints"},
                                             {"FAULTS", "faults"}}},
+                                          {"shares",
+                                           {{"NAME", "name"},
+                                            {"USED", "used"},
+                                            {"CAPACITY", "capacity"},
+                                            {"BY-FABRIC", "used_by_fabric"}},
+                                           "shared_resources"},
                                           {"devices",
                                            {{"NAME", "name"},
                                             {"KIND", "kind"},
@@ -89,6 +98,39 @@ absl::StatusOr<v1::Node> GetNode(Gateway& gateway, const Options& options) {
   return node;
 }
 
+// The shared resource that is nearest to running out, such as "attachments:75%".
+std::string DescribeFullest(const v1::Node& node) {
+  const auto percent = [](const v1::SharedResource& shared) {
+    return 100 * static_cast<double>(shared.used()) /
+           static_cast<double>(std::max<uint64_t>(shared.capacity(), 1));
+  };
+  const auto fullest = std::ranges::max_element(node.shared_resources(), {}, percent);
+  if (fullest == node.shared_resources().end() || fullest->used() == 0) return "";
+  return absl::StrCat(fullest->name(), ":", static_cast<uint64_t>(percent(*fullest)), "%");
+}
+
+// Only a shared resource's name tells whether its figures are sizes.
+void RoundSizes(Tree& figures) {
+  for (Tree& figure : figures.children) {
+    RoundSizes(figure);
+    if (uint64_t bytes = 0; absl::SimpleAtoi(figure.text, &bytes)) {
+      figure.text = text::FormatApproximateSize(static_cast<double>(bytes));
+    }
+  }
+}
+
+Tree TreeForTables(const v1::Node& node) {
+  Tree tree = ToTree(node, Style::kRounded);
+  for (Tree& field : tree.children) {
+    if (field.key != "shared_resources") continue;
+    for (Tree& shared : field.children) {
+      if (TextAt(shared, "name").ends_with("_bytes")) RoundSizes(shared);
+    }
+  }
+  tree.children.push_back(StringEntry("fullest", DescribeFullest(node)));
+  return tree;
+}
+
 }  // namespace
 
 std::vector<std::string> NodeWords() {
@@ -102,8 +144,8 @@ bool IsNodeWord(const std::string& word) { return FindPart(word) != nullptr; }
 absl::Status ShowNode(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
   const Part& part = *FindPart(options.kind);
-  const Tree tree = ToTree(node, options.wants_data() ? Style::kData : Style::kRounded);
-  const Tree* list = tree.Find(part.word);
+  const Tree tree = options.wants_data() ? ToTree(node, Style::kData) : TreeForTables(node);
+  const Tree* list = tree.Find(part.field);
   if (options.wants_data()) {
     return options.output->Document(list != nullptr ? *list : tree);
   }
@@ -117,7 +159,7 @@ absl::Status ShowNode(Gateway& gateway, const Options& options) {
 absl::Status DescribeNode(Gateway& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
   const Tree tree = ToTree(node, Style::kExact);
-  const Tree* list = tree.Find(FindPart(options.kind)->word);
+  const Tree* list = tree.Find(FindPart(options.kind)->field);
   return options.output->Text(FormatDocument(list != nullptr ? *list : tree, Format::kYaml));
 }
 

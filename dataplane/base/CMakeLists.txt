@@ -3,3 +3,7 @@ add_library(weft_base STATIC
   unique_fd.cc unix_socket.cc warning.cc)
 target_include_directories(weft_base PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/api/include)
 target_link_libraries(weft_base PUBLIC Threads::Threads)
+
+# For the gateway alone.
+add_library(weft_executor STATIC executor.cc fiber.cc job_group.cc waiting.cc)
+target_link_libraries(weft_executor PUBLIC weft_base)

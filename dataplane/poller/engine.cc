@@ -23,7 +23,7 @@ constexpr unsigned long kTimerSlackNanoseconds = 5000;
 }  // namespace
 
 Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
-               Events& events, Worker& worker)
+               Events& events, JobGroup& jobs)
     : calls_(calls),
       events_(events),
       shares_(now_),
@@ -32,7 +32,7 @@ Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQue
       targets_(uplinks_, regions_),
       peers_(link, own_address, *this, events),
       relay_(uplinks_, peers_),
-      pins_(worker, calls, events),
+      pins_(jobs, calls, events),
       lender_(copier_, pins_),
       reader_(peers_, pins_, events, copier_),
       pull_pacer_(shares_.pulled(), link.receive_capacity(),
@@ -235,8 +235,12 @@ std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pen
   Retire(*uplink);
   reader_.AwaitCancelled(id, pending);
   lender_.RecallAll(id, pending);
-  pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.mapping == uplink->mapping(); },
-                    pending);
+  pins_.RevokeWhere(
+      [&](const Pins::Pin& pin) {
+        return pin.mapping == uplink->mapping() ||
+               uplink->staging().PartWith(pin.memory.data()) != nullptr;
+      },
+      pending);
   return uplinks_.Remove(*uplink);
 }
 

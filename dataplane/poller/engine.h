@@ -24,7 +24,7 @@ class Engine final : private PeerObserver {
   enum class Phase : uint8_t { kStarting, kServing, kFlushing, kStopped };
 
   Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls, Events& events,
-         Worker& worker);
+         JobGroup& jobs);
 
   // Until Exit.
   void Run(Duration spin_time);

@@ -1,13 +1,12 @@
-// Carries news from the poller thread to the service, whose handlers may block.
+// Carries news from the poller thread to the service, whose handlers run on the executor.
 #pragma once
 
-#include <condition_variable>
-#include <deque>
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <string>
-#include <thread>
 
+#include "dataplane/base/job_group.h"
 #include "dataplane/poller/poller_types.h"
 
 namespace weft::poller {
@@ -15,21 +14,35 @@ namespace weft::poller {
 template <typename... Arguments>
 class Handler {
  public:
-  // Waits for a call that is running.
+  // Waits for the calls that are running.
   void Set(std::function<void(Arguments...)> function) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    // Calls that begin meanwhile wait, or a steady stream of them could keep this waiting.
+    ++setters_;
+    changed_.Wait(lock, [this] { return running_ == 0; });
     function_ = std::move(function);
+    --setters_;
+    changed_.NotifyAll();
   }
 
   // False if none is set.
   bool Call(Arguments... arguments) {
-    const std::lock_guard lock(mutex_);
-    if (function_) function_(arguments...);
-    return static_cast<bool>(function_);
+    std::unique_lock lock(mutex_);
+    changed_.Wait(lock, [this] { return setters_ == 0; });
+    if (!function_) return false;
+    ++running_;
+    lock.unlock();
+    function_(arguments...);
+    lock.lock();
+    if (--running_ == 0) changed_.NotifyAll();
+    return true;
   }
 
  private:
   std::mutex mutex_;
+  Condition changed_;
+  size_t setters_ = 0;
+  size_t running_ = 0;
   std::function<void(Arguments...)> function_;
 };
 
@@ -39,13 +52,14 @@ class Events {
   explicit Events(std::function<void(FabricId, const IpPort&)> no_dialler);
   ~Events() { Finish(); }
 
-  // Delivers what is queued, and ends the thread.
+  // Delivers what is queued, and drops all later events.
   void Finish();
 
   // Each peer, endpoint, region and copy has at most one of these queued.
   void DialNeeded(FabricId fabric, const IpPort& peer);
   void EndpointBroken(EndpointId id, const std::string& reason);
   void RegionFaulted(RegionKey write_key);
+  // Such events, those of dials and those of peers run one at a time, so none may wait.
   void Post(std::function<void()> event);
   // Dropped past kMaxQueued.
   void PeerChanged(PeerEvent event);
@@ -61,14 +75,9 @@ class Events {
  private:
   static constexpr size_t kMaxQueued = 65536;
 
-  void Run();
-
   std::function<void(FabricId, const IpPort&)> no_dialler_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> queue_;
-  bool finishing_ = false;
-  std::thread thread_;
+  std::atomic<size_t> queued_peer_events_ = 0;
+  JobGroup jobs_;
 };
 
 }  // namespace weft::poller

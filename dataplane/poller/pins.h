@@ -1,17 +1,23 @@
 // Registrations with the RDMA devices: made on demand and off the poller, and dropped when idle.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
+#include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
+#include "dataplane/base/fair_share.h"
+#include "dataplane/base/job_group.h"
+#include "dataplane/base/log_limiter.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
 #include "dataplane/poller/call_queue.h"
 #include "dataplane/poller/events.h"
-#include "dataplane/poller/worker.h"
 
 namespace weft::poller {
 
@@ -35,6 +41,9 @@ struct Exposure {
 
 class Pins {
  public:
+  // Fabrics share these by the rule of fair_share.h.
+  static constexpr size_t kMaxPins = 8192;
+
   struct Pin {
     // From `at` to the pin's end.
     uint64_t BytesFrom(const std::byte* at) const { return memory.data() + memory.size() - at; }
@@ -52,14 +61,17 @@ class Pins {
     Instant last_used;
     std::vector<std::function<void()>> on_settled;
     std::vector<Pending> until_gone;
+    // Set by whichever comes first: the job that registers it, or its revocation.
+    std::atomic_flag claimed;
   };
   // Holding one keeps the pin from expiring, but not from being revoked.
   using Handle = std::shared_ptr<Pin>;
 
-  Pins(Worker& worker, CallQueue& calls, Events& events)
-      : worker_(worker), calls_(calls), events_(events) {}
+  Pins(JobGroup& jobs, CallQueue& calls, Events& events)
+      : jobs_(jobs), calls_(calls), events_(events) {}
 
-  // The pin that has the byte at `at`. Null past kMaxPins.
+  // The pin that has the byte at `at`. When the fabric's share is used up, the pin that has been
+  // idle longest makes way. Null, and a warning, if none can.
   Handle Acquire(const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
                  const Exposure& exposure, std::byte* at, bool for_peers);
 
@@ -73,6 +85,7 @@ class Pins {
   Instant NextDeadline() const { return next_sweep_; }
 
   uint64_t registered_bytes() const { return registered_bytes_; }
+  // To register memory, and to deregister it.
   uint64_t failures() const { return failures_; }
 
  private:
@@ -81,21 +94,37 @@ class Pins {
     return {pin.fabric.get(), pin.memory.data(), pin.memory.size(), pin.for_peers};
   }
 
-  void Register(const Handle& pin, const std::string& fabric_name, bool may_retry);
-  void OnRegistered(const Handle& pin, const std::string& fabric_name, bool may_retry,
+  struct Account {
+    std::string fabric_name;
+    size_t evictions = 0;  // That the fabric has caused, and that are under way.
+    LogLimiter fallback_lines{std::chrono::seconds(30), 1};
+    LogLimiter refusal_lines{std::chrono::seconds(30), 1};
+  };
+
+  bool TakePlace(const FabricConfig& config);
+  void Register(const Handle& pin, bool is_retry);
+  RegistrationOwner OwnerOf(const Handle& pin);
+  void OnRegistered(const Handle& pin, bool is_retry,
                     Result<std::shared_ptr<const RdmaRegistration>> result);
+  void ReportFallback(FabricId fabric, std::string_view cause);
   void Deregister(const Handle& pin);
+  // Tells the poller thread, from any, how an attempt to deregister went.
+  void PostOutcome(const Handle& pin, const Status& status);
+  std::shared_ptr<const Mapping> OnGone(const Handle& pin);
+  void OnRefused(const Pin& pin, const Status& refusal);
   // Revokes those that nobody holds and that match. False if there were none.
   bool RevokeIdle(const std::function<bool(const Pin&)>& matches);
   void Sweep(Instant now);
 
-  Worker& worker_;
+  JobGroup& jobs_;
   CallQueue& calls_;
   Events& events_;
-  std::map<Key, Handle> live_;
-  std::list<Handle> dying_;
+  std::list<Handle> by_use_;  // Those that are not revoked, the least recently used first.
+  std::map<Key, std::list<Handle>::iterator> live_;
+  FairShare places_{kMaxPins, FairShare::Bound::kElastic};
+  std::map<FabricId, Account> accounts_;
+  std::set<Handle> dying_;
   Instant next_sweep_ = kNever;
-  Instant next_warning_;
   uint64_t registered_bytes_ = 0;
   uint64_t failures_ = 0;
 };

@@ -3,13 +3,14 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <future>
 #include <optional>
+#include <system_error>
 #include <thread>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
+#include "dataplane/base/waiting.h"
 #include "dataplane/poller/engine.h"
 
 namespace weft {
@@ -53,12 +54,21 @@ class Poller::Impl {
                    false);
         }),
         calls_(std::move(event_fd)),
-        engine_(*link, advertised, std::move(epoll), calls_, events, worker_),
-        thread_([this, spin_time = options.spin_time] { engine_.Run(spin_time); }) {}
+        engine_(*link, advertised, std::move(epoll), calls_, events, jobs_) {}
+
+  Status StartThread(Duration spin_time) {
+    try {
+      thread_ = std::thread([this, spin_time] { engine_.Run(spin_time); });
+    } catch (const std::system_error& error) {
+      return SystemError("cannot start the poller's thread", error.code().value());
+    }
+    return {};
+  }
 
   ~Impl() {
+    if (!thread_.joinable()) return;
     events.Finish();
-    worker_.Finish();
+    jobs_.Close();
     Call([](Engine& engine) { engine.Exit(); });
     thread_.join();
   }
@@ -80,18 +90,17 @@ class Poller::Impl {
   // released.
   template <typename Function>
   Withdrawal Withdraw(Function function) {
-    const auto released = std::make_shared<std::promise<void>>();
-    const std::shared_future<void> future = released->get_future();
+    const auto released = std::make_shared<Latch>();
     std::shared_ptr<const void> kept;  // What it returns outlasts the wait.
     Call([&](Engine& engine) {
-      const Pending pending = poller::WhenReleased([released] { released->set_value(); });
+      const Pending pending = poller::WhenReleased([released] { released->Open(); });
       if constexpr (std::is_void_v<decltype(function(engine, pending))>) {
         function(engine, pending);
       } else {
         kept = function(engine, pending);
       }
     });
-    return {nullptr, [future, kept](const void*) { future.wait(); }};
+    return {nullptr, [released, kept](const void*) { released->Wait(); }};
   }
 
   // Visits the values of an ordered map a few at a time, with polls in between.
@@ -124,11 +133,11 @@ class Poller::Impl {
   const Discovery discovery;
   poller::Ports ports;
   poller::Events events;
-  std::mutex stopping;
+  JobMutex stopping;
 
  private:
   poller::CallQueue calls_;
-  poller::Worker worker_;
+  JobGroup jobs_;
   Engine engine_;
   std::thread thread_;
 };
@@ -143,11 +152,13 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   UniqueFd event_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!event_fd.valid()) return SystemError("creating the poller's eventfd");
   EnableCheapWakeups();
+  WEFT_RETURN_IF_ERROR(StartExecutor());
   WEFT_ASSIGN_OR_RETURN(Discovery discovery,
                         poller::ChooseDevices(DiscoverRdmaDevices(), options.devices));
-  std::unique_ptr<Poller> poller(new Poller(
-      std::make_unique<Impl>(options, std::move(link), link_options.max_mtu, std::move(discovery),
-                             std::move(epoll), std::move(event_fd))));
+  auto impl = std::make_unique<Impl>(options, std::move(link), link_options.max_mtu,
+                                     std::move(discovery), std::move(epoll), std::move(event_fd));
+  WEFT_RETURN_IF_ERROR(impl->StartThread(options.spin_time));
+  std::unique_ptr<Poller> poller(new Poller(std::move(impl)));
   poller->impl_->Call([&](Engine& engine) {
     engine.peers().WantSeal(options.seal_udp);
     engine.shares().SetLinkRate(options.link_rate);
@@ -181,12 +192,11 @@ void Poller::Serve() {
 
 void Poller::Stop(Duration flush_time) {
   const std::lock_guard lock(impl_->stopping);
-  const auto stopped = std::make_shared<std::promise<void>>();
-  std::future<void> future = stopped->get_future();
+  const auto stopped = std::make_shared<Latch>();
   impl_->Call([&](Engine& engine) {
-    engine.Stop(After(Now(), flush_time), [stopped] { stopped->set_value(); });
+    engine.Stop(After(Now(), flush_time), [stopped] { stopped->Open(); });
   });
-  future.wait();
+  stopped->Wait();
 }
 
 std::string Poller::SaveAtomicSessions() {
@@ -258,7 +268,7 @@ void Poller::ReserveEndpoint(FabricId fabric, EndpointId id) {
 
 Status Poller::AddEndpoint(EndpointConfig endpoint) {
   if (endpoint.id == poller::kRegionSource || endpoint.id == poller::kPushSource ||
-      endpoint.uplink == nullptr || endpoint.uplink->size() < UplinkLayout::kFileBytes) {
+      endpoint.uplink == nullptr || endpoint.uplink->size() < UplinkLayout::kMappedBytes) {
     return {ErrorCode::kInvalidArgument, "the endpoint lacks an id or a whole uplink"};
   }
   std::unique_ptr<poller::Uplink> refused;  // Unmapped here, not on the poller thread.
@@ -325,7 +335,7 @@ Result<std::vector<PathProbe>> Poller::Probe(const IpPort& peer, const PreparedP
     meanwhile();
   } else {
     const auto all_work = [&](Engine& engine) { return engine.peers().probe(id).all_work(); };
-    while (Now() < end && !impl_->Call(all_work)) std::this_thread::sleep_for(kProbeCheckInterval);
+    while (Now() < end && !impl_->Call(all_work)) SleepFor(kProbeCheckInterval);
   }
   return impl_->Call([&](Engine& engine) { return engine.peers().TakeProbe(id)->Findings(); });
 }
@@ -394,17 +404,23 @@ void Poller::CancelCopy(CopyId id) {
 
 Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
   const Instant deadline = After(Now(), timeout);
+  struct Answer {
+    Latch came;
+    Status status;
+    PingReply reply;
+  };
   for (;;) {
-    const auto answer = std::make_shared<std::promise<Result<PingReply>>>();
-    std::future<Result<PingReply>> future = answer->get_future();
+    const auto answer = std::make_shared<Answer>();
     const Result<CopyId> id = impl_->Call([&](Engine& engine) -> Result<CopyId> {
       WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
       return engine.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
-        answer->set_value(status.ok() ? Result<PingReply>(reply) : std::move(status));
+        answer->status = std::move(status);
+        answer->reply = reply;
+        answer->came.Open();
       });
     });
     if (!id.ok()) return id.status();
-    if (future.wait_until(deadline) != std::future_status::ready) {
+    if (!answer->came.Wait(deadline)) {
       const std::string advice = impl_->Call([&](Engine& engine) {
         const PeerGateway* gateway = engine.peers().Find(fabric, peer);
         engine.copier().Cancel(Now(), *id);
@@ -414,10 +430,13 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
           ErrorCode::kPeerUnreachable,
           Concat("gateway ", peer.ToString(), " did not answer on the dataplane", advice));
     }
-    if (Result<PingReply> reply = future.get(); reply.status().code() != ErrorCode::kTryAgain) {
-      return reply;
-    }
+    if (answer->status.ok()) return answer->reply;
+    if (answer->status.code() != ErrorCode::kTryAgain) return answer->status;
   }
+}
+
+void Poller::AwaitPoll() {
+  impl_->Call([](Engine& /*engine*/) {});
 }
 
 PollerStats Poller::GetStats() {

@@ -1,8 +1,9 @@
 // The gateway's dataplane, as the service sees it.
 //
 // One thread owns all dataplane state. Any thread may call any method: the call runs between two
-// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run one
-// at a time on a second thread, so they may take locks and call the Poller.
+// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run on
+// the executor, so they may take locks and call the Poller. Only the handlers of broken endpoints
+// and faulted regions may wait for anything: the others run one at a time.
 #pragma once
 
 #include <chrono>
@@ -121,6 +122,9 @@ class Poller {
 
   // One round trip through the dataplane, dialling if need be. Blocks for up to `timeout`.
   Result<PingReply> Ping(FabricId fabric, const IpPort& peer, Duration timeout);
+
+  // Returns once the poller thread has been between two polls. For the health check.
+  void AwaitPoll();
 
   // Collected in short steps between polls.
   PollerStats GetStats();

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "dataplane/base/waiting.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
 #include "dataplane/link/udp_link.h"
 #include "dataplane/poller/poller_types.h"
@@ -96,7 +97,7 @@ class Ports {
   const Discovery& discovery_;
   UdpLink& udp_;
   const IpPort own_address_;
-  std::mutex opening_;  // Held for long, and before `mutex_`.
+  JobMutex opening_;  // Held for long, and before `mutex_`.
   std::mutex mutex_;
   std::map<FabricId, Fabric> fabrics_;
 };

@@ -236,6 +236,13 @@ void Reader::FinishIfIdle(JobId id) {
   if (pull.cancelled) return;
   if (pull.error != kUseSends) return destinations_.OnReadDone(id, pull.error);
   ++pulls_by_sends_;
+  const FabricConfig& fabric = pull.peer->fabric();
+  if (const auto skipped = fallback_lines_.Admit()) {
+    events_.Warn(fabric.name, Concat("a pull from gateway ", pull.peer->address().ToString(),
+                                     " fell back to sends, as one end could not register its "
+                                     "memory or an RDMA read failed",
+                                     *skipped));
+  }
   if (!pull.peer->StartPull(id, pull.source)) destinations_.OnReadDone(id, ErrorCode::kTryAgain);
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "dataplane/base/log_limiter.h"
 #include "dataplane/link/rdma/read_engine.h"
 #include "dataplane/poller/messages.h"
 #include "dataplane/poller/peer_table.h"
@@ -130,6 +131,7 @@ class Reader final : private ReadHandler {
   std::vector<const PeerGateway*> to_fill_;
   uint64_t last_piece_ = 0;
   uint64_t pulls_by_sends_ = 0;
+  LogLimiter fallback_lines_;
   Instant next_check_ = kNever;
   std::unique_ptr<ReadEngine> engine_;
 };

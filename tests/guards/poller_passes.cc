@@ -105,9 +105,9 @@ class Node {
                                        .OrThrow();
   poller::CallQueue calls_{UniqueFd(eventfd(0, EFD_CLOEXEC))};
   poller::Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
-  poller::Worker worker_;
+  JobGroup jobs_;
   poller::Engine engine_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
-                         calls_, events_,   worker_};
+                         calls_, events_,   jobs_};
   std::shared_ptr<const Mapping> memory_ = Map(UplinkLayout::kFileBytes);
   UplinkLayout layout_{*memory_};
   RingWriter up_{layout_.up_ring()};
@@ -124,6 +124,7 @@ class Node {
 namespace {
 
 void Run(const Workload& workload) {
+  StartExecutor().OrThrow();
   constexpr int kMostPasses = 1'000'000;
   EnableCheapWakeups();
   Node near(workload.size);

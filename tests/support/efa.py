@@ -19,6 +19,10 @@ from .process import BUILD_DIR, LOCAL, Host
 LIBRARY = BUILD_DIR / "tests/libweft-efa-model.so"
 _CONTROL = BUILD_DIR / "tests/weft-efa-control"
 
+Disturbance = Literal[
+    "none", "refuse-deregistration", "stall-deregistration", "stall-large-registration"
+]
+
 
 class Profile(TypedDict, total=False):
     """What kind of instance to model. efa_model/profile.h has the meanings and defaults."""
@@ -70,6 +74,8 @@ class Counters:
     doorbells: int
     rnrs: int
     errors: int
+    # Firmware commands that were refused, and 200 a second for each that is stalled.
+    disturbed_commands: int
     # Held now, by processes that are alive.
     pds: int
     cqs: int
@@ -137,6 +143,10 @@ class EfaInstance:
     ) -> None:
         """The next `count` requests on each device fail with that error."""
         self._control(device, "error", vendor_error, count, into)
+
+    def disturb_commands(self, how: Disturbance, device: int | None = None) -> None:
+        """Those commands fail, or wait, until this is called again. Large is 16 MiB or more."""
+        self._control(device, "disturb", how)
 
     def kill_qps(self, device: int | None = None) -> int:
         """Moves queue pairs to the error state, and returns how many there were."""

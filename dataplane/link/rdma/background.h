@@ -1,23 +1,29 @@
-// The one thread that makes slow device calls on behalf of pollers.
+// Slow device calls that the executor makes on behalf of pollers.
 #pragma once
 
 #include <functional>
 #include <memory>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/base/executor.h"
 
 namespace weft {
 
-// Starts the thread if need be, which a poller should not be the one to do.
-void StartBackgroundThread();
+// Starts the executor if need be, which a poller should not be the one to do.
+Status StartBackground();
 
-// Jobs run one at a time, and those without a delay in the order given.
-void RunInBackground(std::function<void()> job, Duration delay = Duration::zero());
+// A tenant's jobs run one at a time, and those without a delay in the order given. There are at
+// most a few for each live object, which bounds their number.
+void RunInBackground(std::function<void()> job, Duration delay = Duration::zero(),
+                     TenantId tenant = kNodeTenant);
 
-// Whoever drops the last reference leaves the destructor to the background thread.
+// Whoever drops the last reference leaves the destructor to the background.
 template <typename T>
-std::shared_ptr<T> ShareForBackgroundDeletion(std::unique_ptr<T> object) {
-  return {object.release(), [](T* last) { RunInBackground([last] { delete last; }); }};
+std::shared_ptr<T> ShareForBackgroundDeletion(std::unique_ptr<T> object,
+                                              TenantId tenant = kNodeTenant) {
+  return {object.release(), [tenant](T* last) {
+            RunInBackground([last] { delete last; }, Duration::zero(), tenant);
+          }};
 }
 
 }  // namespace weft

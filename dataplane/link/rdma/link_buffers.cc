@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "dataplane/base/text.h"
+#include "dataplane/link/rdma/deregistration.h"
 
 namespace weft {
 namespace {
@@ -48,8 +49,8 @@ Result<std::unique_ptr<LinkBuffers>> LinkBuffers::Create(std::shared_ptr<Protect
 
 LinkBuffers::~LinkBuffers() {
   if (registered_ == nullptr) return;
-  ibv_dereg_mr(registered_);
-  munmap(memory_, size());
+  const auto unmap = [size = size(), domain = domain_](void* memory) { munmap(memory, size); };
+  Deregister({registered_}, std::shared_ptr<void>(memory_, unmap));
 }
 
 uint64_t LinkBuffers::size() const {

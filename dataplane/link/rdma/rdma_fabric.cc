@@ -30,7 +30,7 @@ RdmaFabric::~RdmaFabric() = default;
 Result<std::shared_ptr<RdmaFabric>> RdmaFabric::Open(const RdmaDevices& devices,
                                                      const RdmaOptions& options) {
   if (devices.empty()) return Status(ErrorCode::kNotFound, "there is no such RDMA device");
-  StartBackgroundThread();
+  WEFT_RETURN_IF_ERROR(StartBackground());
   auto fabric = ShareForBackgroundDeletion(std::unique_ptr<RdmaFabric>(new RdmaFabric(options)));
   for (const auto& device : devices) {
     if (Status status = fabric->AddRail(device); !status.ok()) {
@@ -105,13 +105,14 @@ Result<std::shared_ptr<ReadPeer>> RdmaFabric::ConnectRails(
 }
 
 Result<std::shared_ptr<const RdmaRegistration>> RdmaFabric::Register(
-    MutableBytes memory, MemoryAccess access, std::shared_ptr<const void> keep_alive) {
+    MutableBytes memory, MemoryAccess access, std::shared_ptr<const void> keep_alive,
+    const RegistrationOwner& owner) {
   std::vector<std::shared_ptr<ProtectionDomain>> domains(rail_count());
   for (size_t i = 0; i < domains.size(); ++i) {
     if (read_rails_[i] != nullptr) domains[i] = domains_[i];
   }
   return RetryAfterCleanup(
-      [&] { return RdmaRegistration::Create(domains, memory, access, keep_alive); });
+      [&] { return RdmaRegistration::Create(domains, memory, access, keep_alive, owner); });
 }
 
 }  // namespace weft

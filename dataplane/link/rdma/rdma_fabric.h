@@ -9,10 +9,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "dataplane/base/waiting.h"
 #include "dataplane/link/rdma/device.h"
 #include "dataplane/link/rdma/rail_address.h"
 #include "dataplane/link/rdma/rdma_link.h"
@@ -39,7 +39,7 @@ struct RdmaOptions {
 };
 
 // Any thread may call it, but only the calls marked as quick belong on the poller. Any thread may
-// drop it and all that it makes, in any order: a background thread does the slow part.
+// drop it and all that it makes, in any order: the executor does the slow part.
 class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
  public:
   // Makes a protection domain on each of the first kMaxRails devices, and a queue pair for reads
@@ -67,7 +67,8 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
 
   // Pins `memory` once for each rail that can read. `keep_alive` keeps it mapped.
   Result<std::shared_ptr<const RdmaRegistration>> Register(MutableBytes memory, MemoryAccess access,
-                                                           std::shared_ptr<const void> keep_alive);
+                                                           std::shared_ptr<const void> keep_alive,
+                                                           const RegistrationOwner& owner = {});
 
   // For the read engine. Null if that rail cannot read.
   ReadRail* read_rail(size_t rail) const { return read_rails_[rail].get(); }
@@ -80,11 +81,11 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   std::vector<std::shared_ptr<ProtectionDomain>> domains_;
   std::vector<std::unique_ptr<ReadRail>> read_rails_;
   std::vector<UnusableDevice> left_out_;
-  std::mutex links_mutex_;
+  JobMutex links_mutex_;
   std::vector<std::weak_ptr<RdmaLink>> links_;
 };
 
-// Waits until all that has been dropped so far is released and unpinned.
+// Waits until all that has been dropped so far is released and unpinned, or has been refused once.
 void AwaitRdmaCleanup();
 
 }  // namespace weft

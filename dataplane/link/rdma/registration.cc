@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "dataplane/base/text.h"
 #include "dataplane/link/rdma/background.h"
@@ -39,9 +40,10 @@ std::optional<ReadableRange> ReadableRange::Decode(ConstBytes& bytes) {
 
 Result<std::shared_ptr<const RdmaRegistration>> RdmaRegistration::Create(
     std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
-    MemoryAccess access, std::shared_ptr<const void> keep_alive) {
+    MemoryAccess access, std::shared_ptr<const void> keep_alive, const RegistrationOwner& owner) {
   if (memory.empty()) return Status(ErrorCode::kInvalidArgument, "there is no memory to register");
   std::unique_ptr<RdmaRegistration> made(new RdmaRegistration);
+  made->owner_.tenant = owner.tenant;
   made->keep_alive_ = std::move(keep_alive);
   made->domains_ = std::move(domains);
   made->memory_ = memory;
@@ -73,17 +75,21 @@ Result<std::shared_ptr<const RdmaRegistration>> RdmaRegistration::Create(
                           RoundUp(memory.size(), page) * rail_count, error);
     } else {
       // A device that has failed must not take the others with it.
-      made->DeregisterFrom(rail);
+      made->DeregisterParts(std::exchange(made->parts_[rail], {}), made->keep_alive_);
       failure = PinningError(Concat("a region on ", made->domains_[rail]->info().name),
                              memory.size(), error);
     }
   }
   if (made->rails_ == 0) return failure;
-  return std::shared_ptr<const RdmaRegistration>(ShareForBackgroundDeletion(std::move(made)));
+  made->owner_ = owner;
+  return std::shared_ptr<const RdmaRegistration>(
+      ShareForBackgroundDeletion(std::move(made), owner.tenant));
 }
 
 RdmaRegistration::~RdmaRegistration() {
-  for (size_t rail = 0; rail < parts_.size(); ++rail) DeregisterFrom(rail);
+  std::vector<ibv_mr*> all;
+  for (const auto& of_rail : parts_) all.insert(all.end(), of_rail.begin(), of_rail.end());
+  DeregisterParts(std::move(all), std::move(keep_alive_));
 }
 
 int RdmaRegistration::RegisterOn(size_t rail) {
@@ -99,9 +105,10 @@ int RdmaRegistration::RegisterOn(size_t rail) {
   return 0;
 }
 
-void RdmaRegistration::DeregisterFrom(size_t rail) {
-  for (ibv_mr* part : parts_[rail]) ibv_dereg_mr(part);
-  parts_[rail].clear();
+void RdmaRegistration::DeregisterParts(std::vector<ibv_mr*> parts,
+                                       std::shared_ptr<const void> keep_alive) {
+  using Needs = std::pair<decltype(domains_), std::shared_ptr<const void>>;
+  Deregister(std::move(parts), std::make_shared<Needs>(domains_, std::move(keep_alive)), owner_);
 }
 
 std::optional<ReadableRange> RdmaRegistration::Describe(uint64_t offset, uint64_t length) const {

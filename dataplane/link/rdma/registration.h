@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/link/rdma/deregistration.h"
 #include "dataplane/link/rdma/rail_address.h"
 #include "weft/status.h"
-
-struct ibv_mr;
 
 namespace weft {
 
@@ -39,7 +38,7 @@ struct ReadableRange {
   std::array<uint32_t, kMaxRails> keys{};
 };
 
-// Immutable, so any thread may use it. Any may drop it too: a background thread deregisters it,
+// Immutable, so any thread may use it. Any may drop it too: a background job deregisters it,
 // and only then drops its `keep_alive`. A read holds its destination until it ends, and a peer's
 // read of memory that has been deregistered fails with kInvalidKey.
 class RdmaRegistration {
@@ -47,7 +46,7 @@ class RdmaRegistration {
   // Null entries of `domains` are rails to leave out.
   static Result<std::shared_ptr<const RdmaRegistration>> Create(
       std::vector<std::shared_ptr<ProtectionDomain>> domains, MutableBytes memory,
-      MemoryAccess access, std::shared_ptr<const void> keep_alive);
+      MemoryAccess access, std::shared_ptr<const void> keep_alive, const RegistrationOwner& owner);
   RdmaRegistration(const RdmaRegistration&) = delete;
   RdmaRegistration& operator=(const RdmaRegistration&) = delete;
   ~RdmaRegistration();
@@ -68,8 +67,9 @@ class RdmaRegistration {
  private:
   RdmaRegistration() = default;
   int RegisterOn(size_t rail);  // Returns 0 or an errno.
-  void DeregisterFrom(size_t rail);
+  void DeregisterParts(std::vector<ibv_mr*> parts, std::shared_ptr<const void> keep_alive);
 
+  RegistrationOwner owner_;
   std::shared_ptr<const void> keep_alive_;
   std::vector<std::shared_ptr<ProtectionDomain>> domains_;
   MutableBytes memory_;

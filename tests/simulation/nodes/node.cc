@@ -35,7 +35,7 @@ struct GatewayProcess {
   std::deque<std::function<void()>> functions;
   poller::CallQueue calls{UniqueFd()};
   std::optional<poller::Events> events;
-  poller::Worker worker;
+  JobGroup jobs;
   std::optional<poller::Engine> engine;
 };
 
@@ -75,7 +75,7 @@ void Node::Start() {
       [this, &process](FabricId fabric, const IpPort& peer) { Dial(process, fabric, peer); });
   poller::Engine& engine =
       process.engine.emplace(*process.link, address_, UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
-                             process.calls, *process.events, process.worker);
+                             process.calls, *process.events, process.jobs);
   process.socket.reader = &world.Spawn([&engine] { engine.Run({}); });
 
   engine.peers().WantSeal(options_.seal);

@@ -21,6 +21,10 @@ void Control::InjectError(Rail rail, uint32_t vendor_error, uint64_t count, Requ
   device.injections_left = count;
 }
 
+void Control::DisturbCommands(Rail rail, Disturbance disturbance) {
+  StateOf(rail).disturbance = disturbance;
+}
+
 int Control::KillQps(Rail rail) {
   int killed = 0;
   for (const OwnerId id : StateOf(rail).qps) {

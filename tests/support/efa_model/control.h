@@ -30,6 +30,8 @@ class Control {
   void InjectError(Rail rail, uint32_t vendor_error, uint64_t count = 1,
                    Requests into = Requests::kAll);
 
+  void DisturbCommands(Rail rail, Disturbance disturbance);
+
   // Moves the device's QPs to the error state, and returns how many it had.
   int KillQps(Rail rail);
 

@@ -19,6 +19,8 @@ namespace {
   silence HOST | unsilence HOST  Get no answers from that host, or get them again
   error VENDOR_ERROR COUNT all|sends|rdma
                                  Fail the next requests
+  disturb none|refuse-deregistration|stall-deregistration|stall-large-registration
+                                 Make those commands fail, or wait, until the next disturb
   kill-qps                       Move QPs to the error state, and print how many
 )",
              stderr);
@@ -39,6 +41,14 @@ Requests RequestsNamed(const std::string& name) {
   return Requests::kAll;
 }
 
+Disturbance DisturbanceNamed(const std::string& name) {
+  if (name == "refuse-deregistration") return Disturbance::kRefuseDeregistration;
+  if (name == "stall-deregistration") return Disturbance::kStallDeregistration;
+  if (name == "stall-large-registration") return Disturbance::kStallLargeRegistration;
+  if (name != "none") Usage();
+  return Disturbance::kNone;
+}
+
 void Run(Control& control, Rail rail, const std::vector<std::string>& words) {
   const auto is = [&](const char* command, size_t arguments) {
     return words[0] == command && words.size() == arguments + 1;
@@ -57,6 +67,8 @@ void Run(Control& control, Rail rail, const std::vector<std::string>& words) {
   } else if (is("error", 3)) {
     control.InjectError(rail, Number(words[1], UINT8_MAX), Number(words[2]),
                         RequestsNamed(words[3]));
+  } else if (is("disturb", 1)) {
+    control.DisturbCommands(rail, DisturbanceNamed(words[1]));
   } else if (is("kill-qps", 0)) {
     std::printf("%d\n", control.KillQps(rail));
   } else {

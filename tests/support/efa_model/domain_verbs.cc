@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 #include "tests/support/efa_model/node.h"
 
@@ -18,6 +20,18 @@ namespace weft::efa_model {
 namespace {
 
 constexpr uint64_t kPageBytes = 4096;
+
+// Counts a command that meets the disturbance.
+bool Meets(Context& context, Disturbance disturbance) {
+  DeviceState& device = context.node.network().device(context.device.number);
+  if (device.disturbance != disturbance) return false;
+  ++device.counters[kDisturbedCommands];
+  return true;
+}
+
+void StallDuring(Context& context, Disturbance disturbance) {
+  while (Meets(context, disturbance)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
 
 enum class Backing { kUnusable, kOrdinary, kRegion };
 
@@ -134,6 +148,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova
       start % kPageBytes != iova % kPageBytes) {
     return Refuse(EINVAL);
   }
+  if (length >= kLargeRegistrationBytes) StallDuring(owner, Disturbance::kStallLargeRegistration);
   const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
   const Backing backing = Examine(start, start + length, writable, profile);
   const uint64_t pinned = (start % kPageBytes + length + kPageBytes - 1) / kPageBytes * kPageBytes;
@@ -169,6 +184,8 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
 
 int ibv_dereg_mr(ibv_mr* mr) {
   Context& owner = Of(mr->context);
+  StallDuring(owner, Disturbance::kStallDeregistration);
+  if (Meets(owner, Disturbance::kRefuseDeregistration)) return errno = ETIME;
   const auto lock = owner.node.Lock();
   // Packets that have arrived are in the memory by now.
   for (const auto& [qpn, qp] : owner.qps) qp->Service();

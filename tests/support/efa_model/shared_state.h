@@ -26,7 +26,7 @@ enum Counter {
   kRetransmitBytes, kRetransmitPackets, kRetransmitTimeouts, kUnresponsiveEvents, kImpairedEvents,
   // EFA has none of the rest.
   kRegionSendBytes, kRegionReads, kRegionReadBytes, kInlineSends, kDoorbells, kRnrs, kErrors,
-  kCounterCount,
+  kDisturbedCommands, kCounterCount,
 };
 inline constexpr int kHardwareCounterCount = kRegionSendBytes;
 inline constexpr std::array<const char*, kCounterCount> kCounterNames = {
@@ -37,7 +37,7 @@ inline constexpr std::array<const char*, kCounterCount> kCounterNames = {
     "retrans_bytes", "retrans_pkts", "retrans_timeout_events", "unresponsive_remote_events",
     "impaired_remote_conn_events",
     "region_send_bytes", "region_read_wrs", "region_read_bytes", "inline_sends", "doorbells",
-    "rnrs", "errors",
+    "rnrs", "errors", "disturbed_commands",
 };
 // clang-format on
 
@@ -50,6 +50,15 @@ inline constexpr std::array<const char*, kGaugeCount> kGaugeNames = {
 using OwnerId = uint64_t;
 
 enum class Requests : uint32_t { kAll, kSends, kRdma };
+
+// What is wrong with the firmware's commands. A stalled one goes on when the disturbance ends.
+enum class Disturbance : uint32_t {
+  kNone,
+  kRefuseDeregistration,
+  kStallDeregistration,
+  kStallLargeRegistration,  // Of kLargeRegistrationBytes or more.
+};
+inline constexpr uint64_t kLargeRegistrationBytes = 16 << 20;
 
 struct DeviceState {
   std::atomic<bool> present;
@@ -64,6 +73,7 @@ struct DeviceState {
   std::atomic<uint32_t> injected_error;
   std::atomic<Requests> injected_into;
   std::atomic<uint64_t> injections_left;
+  std::atomic<Disturbance> disturbance;
 
   uint64_t traffic() const { return counters[kTxBytes] + counters[kRxBytes]; }
   bool failed() const {

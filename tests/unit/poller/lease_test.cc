@@ -1,5 +1,6 @@
 // Withdrawing memory while RDMA reads are in flight, on the model of EFA. It delays each step by up
 // to milliseconds, and each test acts at random moments, so reports race with the device.
+#include <deque>
 #include <filesystem>
 
 #include "dataplane/link/rdma/rdma_fabric.h"
@@ -253,6 +254,60 @@ TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
     ReadElsewhere();
     ASSERT_FALSE(destination_.Has('a') || destination_.Has('b'));
   }
+}
+
+class RegistrationCapTest : public PollerTest {
+ protected:
+  static constexpr size_t kCap = 8192;
+  static constexpr size_t kSlots = 64;
+
+  // A new endpoint pulls into each of its slots, and then stays idle.
+  void PullIntoEverySlot(FabricId fabric, RegionKey source, ErrorCode expected) {
+    FakeLibrary& library = idle_.emplace_back(fabric);
+    library.Attach(*a_);
+    const RouteId route = library.OpenRoute(address_b_);
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      library.Write(UplinkKind::kPull,
+                    CopyCommand{.id = slot + 1,
+                                .route = route,
+                                .length = UplinkLayout::kStagingSlotBytes,
+                                .local_offset = slot * UplinkLayout::kStagingSlotBytes,
+                                .remote_key = source});
+    }
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      ASSERT_EQ(library.Expect(UplinkKind::kDone).As<CommandResult>().error, expected);
+    }
+  }
+
+  // A pull registers its slot first, so one that the source refuses does so and moves no bytes.
+  void RegisterUpToTheCap() {
+    while (idle_.size() < kCap / kSlots) {
+      ASSERT_NO_FATAL_FAILURE(PullIntoEverySlot(kFabric, /*source=*/1, kInvalidKey));
+    }
+    ASSERT_EQ(registered_slots(), kCap);
+  }
+
+  void ReadIntoEverySlot(FabricId fabric) {
+    TestRegion source;
+    source.config.fabric = fabric;
+    b_->AddRegion(source.config).OrThrow();
+    PullIntoEverySlot(fabric, source.config.read_key, kOk);
+  }
+
+  size_t registered_slots() const {
+    return a_->GetStats().registered_bytes / UplinkLayout::kStagingSlotBytes;
+  }
+
+  std::deque<FakeLibrary> idle_;
+};
+
+TEST_F(RegistrationCapTest, IdleRegistrationsMakeWayAndAnotherFabricHasItsOwn) {
+  ASSERT_NO_FATAL_FAILURE(RegisterUpToTheCap());
+  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kFabric));
+  EXPECT_EQ(registered_slots(), kCap);
+  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kOtherFabric));
+  EXPECT_EQ(registered_slots(), kCap + kSlots);
+  EXPECT_EQ(a_->GetStats().pulls_by_sends, 0);
 }
 
 }  // namespace

@@ -67,16 +67,32 @@ absl::StatusOr<std::string> ReadDigest(const YamlNode& entry, const std::string&
     if (!token.ok()) return ErrorAt(path, file->line, absl::StrCat(token.status().message()));
     return TokenDigest(*token);
   }
-  const YamlNode& field = *entry.Find("token-sha256");
-  std::string digest = absl::AsciiStrToLower(field.text);
+  const YamlNode* field = entry.Find("token-sha256");
+  if (field == nullptr) return ErrorAt(path, entry.line, "give token-file or token-sha256");
+  std::string digest = absl::AsciiStrToLower(field->text);
   // The digest of nothing is what an unset shell variable gives.
   if (digest.size() == size_t{2} * SHA256_DIGEST_LENGTH &&
       std::ranges::all_of(digest, absl::ascii_isxdigit) && digest != TokenDigest("")) {
     return digest;
   }
   // It is not quoted, as it may be the token itself.
-  return ErrorAt(path, field.line,
+  return ErrorAt(path, field->line,
                  "token-sha256 takes the 64 hexadecimal digits of a token's SHA-256");
+}
+
+// The common name, or else the token's digest.
+absl::StatusOr<std::string> ReadCredential(const YamlNode& entry, const std::string& path) {
+  const std::string common_name = TextOf(entry, "common-name");
+  return common_name.empty() ? ReadDigest(entry, path) : common_name;
+}
+
+// An entry that cannot be read leaves its user as it was.
+bool StillLists(const YamlNode& entry, const std::string& path, const std::string& credential,
+                const User& user) {
+  if (TextOf(entry, "name") != user.name) return false;
+  const absl::StatusOr<User> listed = ReadUser(entry, path);
+  return listed.value_or(user) == user &&
+         ReadCredential(entry, path).value_or(credential) == credential;
 }
 
 const User* Find(const std::map<std::string, User>& users, const std::string& key) {
@@ -115,11 +131,9 @@ absl::StatusOr<AccessList> AccessList::Load(const std::string& path) {
   AccessList list;
   for (const YamlNode& entry : file.entries) {
     WEFT_ASSIGN_OR_RETURN(const User user, ReadUser(entry, path));
-    std::string key = TextOf(entry, "common-name");
-    auto& users = key.empty() ? list.by_token_digest_ : list.by_common_name_;
-    if (key.empty()) {
-      WEFT_ASSIGN_OR_RETURN(key, ReadDigest(entry, path));
-    }
+    WEFT_ASSIGN_OR_RETURN(const std::string key, ReadCredential(entry, path));
+    auto& users =
+        entry.Find("common-name") != nullptr ? list.by_common_name_ : list.by_token_digest_;
     if (const auto [first, is_new] = users.emplace(key, user); !is_new) {
       return ErrorAt(path, entry.line,
                      absl::StrCat("user ", text::Quote(user.name), " has the credential of ",
@@ -127,6 +141,22 @@ absl::StatusOr<AccessList> AccessList::Load(const std::string& path) {
     }
   }
   return list;
+}
+
+AccessList AccessList::WithoutRevoked(const std::string& path) const {
+  const absl::StatusOr<std::vector<YamlNode>> documents = text::LoadYamlFile(path);
+  if (!documents.ok() || documents->size() != 1) return *this;
+  const YamlNode* entries = documents->front().Find("users");
+  if (entries == nullptr || entries->type != YamlNode::Type::kList) return *this;
+  const auto revoked = [&](const auto& known) {
+    return std::ranges::none_of(entries->children, [&](const YamlNode& entry) {
+      return StillLists(entry, path, known.first, known.second);
+    });
+  };
+  AccessList rest = *this;
+  std::erase_if(rest.by_common_name_, revoked);
+  std::erase_if(rest.by_token_digest_, revoked);
+  return rest;
 }
 
 const User* AccessList::FindByCertificate(const std::string& common_name) const {

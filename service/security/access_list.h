@@ -39,6 +39,10 @@ class AccessList {
  public:
   static absl::StatusOr<AccessList> Load(const std::string& path);
 
+  // For a file that Load refuses: this list, without the users that the file has dropped or
+  // changed. So one user's faulty entry delays nobody else's removal.
+  AccessList WithoutRevoked(const std::string& path) const;
+
   // Null for a stranger.
   const User* FindByCertificate(const std::string& common_name) const;
   const User* FindByToken(std::string_view token) const;

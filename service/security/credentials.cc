@@ -45,11 +45,13 @@ absl::StatusOr<AccessList> LoadUsers(const CredentialOptions& options) {
 }
 
 absl::Status ReloadUsers(const CredentialOptions& options, CredentialState& state) {
-  WEFT_ASSIGN_OR_RETURN(AccessList users, LoadUsers(options));
-  if (users == *state.users) return absl::OkStatus();
-  spdlog::info("the access file has changed, and now lists {} users", users.size());
-  state.users = std::make_shared<const AccessList>(std::move(users));
-  return absl::OkStatus();
+  const absl::StatusOr<AccessList> loaded = LoadUsers(options);
+  AccessList users = loaded.ok() ? *loaded : state.users->WithoutRevoked(options.access_file);
+  if (users != *state.users) {
+    spdlog::info("the access file has changed, and now admits {} users", users.size());
+    state.users = std::make_shared<const AccessList>(std::move(users));
+  }
+  return loaded.status();
 }
 
 // Files that are read while they are being replaced may not fit together, so only a failure that

@@ -222,6 +222,7 @@ def test_swapped_certificates_are_taken_up_and_broken_ones_are_not(testbed, secu
 
     new.mount(secure.tls_dir, ca_crt=old.ca.read_text() + new.ca.read_text())
     wait_until(lambda: served_certificate(secure, new), "the new certificate")
+    secure.pki = new
     metrics = secure.metrics()
     assert metrics.total(FAILING) == 0
     assert metrics.value(EXPIRY, certificate="gateway") == expiry_served(new)
@@ -241,9 +242,10 @@ def test_a_user_who_is_removed_loses_its_watch(testbed, secure):
     command = [BIN_DIR / "weftctl", "watch", "fabrics", "-o", "name"]
     watch = testbed.spawn(command, {**secure.env, "WEFT_CONTEXT": "viewer"})
     wait_until(watch.log, "the watch to begin")
-    testbed.pki.mount(secure.tls_dir, access_yaml="users: [{name: x, role: root}]")
+    testbed.pki.mount(secure.tls_dir, access_yaml="users: [{name: viewer, role: root}]")
     wait_until(lambda: secure.metrics().value(FAILING, files="access"), "the failure to show")
     assert run_as(secure, "viewer", "get", "node").returncode == 0
+    assert run_as(secure, "owner-ml", "get", "node").returncode == DENIED, "it is listed no more"
 
     token = testbed.pki.directory / "owner-web.token"
     users = f"users: [{{name: looker, role: viewer, fabric: ml2, token-file: {token}}}]"

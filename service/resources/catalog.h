@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "service/resources/dataplane.h"
+#include "service/resources/mirrored_store.h"
 #include "service/resources/profiles.h"
 #include "service/resources/region_memory.h"
 #include "service/resources/settings.h"
@@ -117,9 +118,10 @@ class Catalog {
   std::unique_ptr<Dataplane> dataplane;
   const std::shared_ptr<SharedResources> shared = std::make_shared<SharedResources>();
   std::shared_ptr<MemoryPool> pool;
+  std::shared_ptr<RetainedFiles> files;
 
   std::mutex provisioning_mutex;
-  std::unique_ptr<Store> store;
+  std::unique_ptr<MirroredStore> store;
 
   mutable std::mutex mutex;
   std::unique_ptr<Store> reservations;

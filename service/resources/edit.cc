@@ -17,10 +17,6 @@ namespace {
 
 using enum absl::StatusCode;
 
-FabricId FabricIdOf(const std::string& fabric) {
-  return std::max<FabricId>(1, XXH3_64bits(fabric.data(), fabric.size()));
-}
-
 // `scope` is a fabric or a domain.
 ShareConfig ShareOf(const Entry& scope) {
   const QuotaUsage limits = DescribeQuota(scope);
@@ -39,6 +35,10 @@ absl::Status DeletedMeanwhile(const Entry& entry) {
 }
 
 }  // namespace
+
+FabricId FabricIdOf(const std::string& fabric) {
+  return std::max<FabricId>(1, XXH3_64bits(fabric.data(), fabric.size()));
+}
 
 Edit::Edit(Catalog& catalog, Scope scope) : catalog_(catalog) {
   if (scope == Scope::kProvisioning) {
@@ -131,7 +131,6 @@ absl::Status Edit::Commit(const EntryPtr& entry) {
     Remove(entry);
     return status;
   }
-  if (entry->memory != nullptr) entry->memory->KeepFile(true);
   Publish(*entry);
   return absl::OkStatus();
 }
@@ -247,16 +246,15 @@ void Edit::Withdraw(Entry& entry) {
 void Edit::DropMemory(Entry& region) {
   Withdraw(region);
   if (region.memory == nullptr) return;
-  region.memory->KeepFile(false);
   released_.push_back(std::exchange(region.memory, nullptr));
 }
 
-absl::Status Edit::Delete(const EntryPtr& entry) {
+absl::Status Edit::Delete(const EntryPtr& entry, Disposal disposal) {
   if (!entry->ephemeral()) {
     WEFT_CHECK(provisioning_lock_.owns_lock());
     catalog_.being_deleted = entry->name;
     lock_.unlock();
-    absl::Status erased = catalog_.store->Erase(entry->name);
+    absl::Status erased = catalog_.store->Erase(entry->name, disposal);
     lock_.lock();
     catalog_.being_deleted.clear();
     if (!erased.ok()) return erased;

@@ -37,7 +37,7 @@ class Edit {
   // The second half of Revise, for what need not outlive this process.
   absl::Status Apply(const EntryPtr& entry, Resource resource, const Handles& handles);
   // Erases a live entry and all that it holds, and revokes what programs were using.
-  absl::Status Delete(const EntryPtr& entry);
+  absl::Status Delete(const EntryPtr& entry, Disposal disposal = Disposal::kDelete);
   // Takes an entry with no children out of everything but the provisioned store.
   void Remove(const EntryPtr& entry);
 
@@ -88,6 +88,8 @@ class ClaimGuard {
   Catalog& catalog_;
   EntryPtr entry_;
 };
+
+FabricId FabricIdOf(const std::string& fabric);  // "F".
 
 // Gives a region keys that nobody holds.
 void DrawKeys(Handles& handles);

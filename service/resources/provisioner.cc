@@ -13,6 +13,7 @@
 #include "service/resources/management.h"
 #include "service/resources/quotas.h"
 #include "service/resources/regions.h"
+#include "service/resources/set_aside.h"
 
 namespace weft {
 namespace resources {
@@ -53,6 +54,16 @@ absl::StatusOr<std::optional<Resource>> ClaimOrRecall(Catalog& catalog, const En
   }
   WEFT_RETURN_IF_ERROR(edit.Claim(entry));
   return std::optional<Resource>();
+}
+
+// Commits a claimed region, with the bytes that were set aside for it or else with zeros.
+absl::Status ProvideMemory(Catalog& catalog, const EntryPtr& entry, bool validate_only) {
+  if (const std::optional<RetainedFile> file = FindDeclaredBytes(catalog, *entry)) {
+    return validate_only ? absl::OkStatus() : CommitWithFile(catalog, entry, *file);
+  }
+  if (!validate_only) return AllocateRegion(catalog, entry);
+  const v1::Region& region = entry->region();
+  return catalog.pool->CheckRoom(entry->fabric().fabric_id, region.size_bytes(), region.retain());
 }
 
 absl::Status CheckEtag(const Entry& entry, const std::string& etag) {
@@ -144,12 +155,11 @@ absl::StatusOr<Created> Provisioner::Create(const CreateRequest& request) {
   if (earlier) return Created{*std::move(earlier)};
 
   const resources::ClaimGuard guard(catalog_, entry);
-  if (!request.validate_only) {
-    WEFT_RETURN_IF_ERROR(is_region ? AllocateRegion(catalog_, entry)
-                                   : Edit(catalog_, Edit::Scope::kProvisioning).Commit(entry));
-  } else if (is_region) {
-    WEFT_RETURN_IF_ERROR(catalog_.pool->CheckRoom(
-        entry->fabric().fabric_id, entry->region().size_bytes(), entry->region().retain()));
+  if (is_region) {
+    WEFT_RETURN_IF_ERROR(resources::ProvideMemory(catalog_, entry, request.validate_only));
+  } else if (!request.validate_only) {
+    WEFT_RETURN_IF_ERROR(Edit(catalog_, Edit::Scope::kProvisioning).Commit(entry));
+    if (entry->kind() == Kind::kDomain) ReturnRegionsTo(catalog_, entry);
   }
   const std::lock_guard lock(catalog_.mutex);
   return Created{catalog_.Show(*entry), !request.validate_only};
@@ -239,7 +249,9 @@ absl::Status Provisioner::Delete(const DeleteRequest& request) {
                             resources::Describe(request.name), " ", use,
                             ": use force to delete it anyway");
   }
-  return request.validate_only ? absl::OkStatus() : edit.Delete(*entry);
+  using enum resources::Disposal;
+  return request.validate_only ? absl::OkStatus()
+                               : edit.Delete(*entry, request.set_aside ? kSetAside : kDelete);
 }
 
 absl::Status Provisioner::CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted) {

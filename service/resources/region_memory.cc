@@ -102,29 +102,13 @@ std::string MemoryPool::PathOf(uint64_t memory_id) const {
   return directory_ + "/" + file_prefix_ + HexId(memory_id);
 }
 
-size_t MemoryPool::RemoveOrphans(const std::set<uint64_t>& wanted) const {
-  std::set<std::string> wanted_names;
-  for (const uint64_t memory_id : wanted) wanted_names.insert(file_prefix_ + HexId(memory_id));
-  size_t removed = 0;
-  std::error_code error;
-  for (std::filesystem::directory_iterator file(directory_, error), end; !error && file != end;
-       file.increment(error)) {
-    const std::string name = file->path().filename();
-    if (name.starts_with(file_prefix_) && !wanted_names.contains(name) &&
-        unlink(file->path().c_str()) == 0) {
-      ++removed;
-    }
-  }
-  return removed;
-}
-
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Begin(std::shared_ptr<MemoryPool> pool,
                                                                   FabricId fabric, bool retain) {
   std::shared_ptr<RegionMemory> memory(new RegionMemory);
   memory->pool_ = std::move(pool);
   memory->fabric_ = fabric;
   if (retain) memory->memory_id_ = RandomId();
-  const std::string path = memory->pool_->PathOf(memory->memory_id_);
+  const std::string path = memory->pool_->PathOf(memory->memory_id_) + kDraftSuffix;
   memory->fd_.Reset(retain ? open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                            : memfd_create("weft-region", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (const int error = errno; !memory->fd_.valid()) return memory->Failure("creating", error);
@@ -147,7 +131,6 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_p
   std::shared_ptr<RegionMemory> memory(new RegionMemory);
   memory->pool_ = std::move(pool);
   memory->memory_id_ = memory_id;
-  memory->keep_file_ = true;
   const std::string path = memory->pool_->PathOf(memory_id);
   memory->fd_.Reset(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
   if (const int error = errno; !memory->fd_.valid()) {
@@ -218,7 +201,7 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::AllocateNameless(
 
 absl::Status RegionMemory::GiveName() {
   WEFT_RETURN_IF_ERROR(CheckIntact());
-  const std::string path = pool_->PathOf(memory_id_);
+  const std::string path = pool_->PathOf(memory_id_) + kDraftSuffix;
   if (linkat(AT_FDCWD, PathOfDescriptor(fd_.get()).c_str(), AT_FDCWD, path.c_str(),
              AT_SYMLINK_FOLLOW) == 0) {
     return absl::OkStatus();
@@ -228,7 +211,7 @@ absl::Status RegionMemory::GiveName() {
 }
 
 RegionMemory::~RegionMemory() {
-  if (retained() && fd_.valid() && !keep_file_) unlink(pool_->PathOf(memory_id_).c_str());
+  if (retained() && fd_.valid()) unlink((pool_->PathOf(memory_id_) + kDraftSuffix).c_str());
 }
 
 uint64_t RegionMemory::FileSize(uint64_t size) const {

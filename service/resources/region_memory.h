@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -13,6 +12,10 @@
 #include "service/resources/shared_resources.h"
 
 namespace weft::resources {
+
+// A new retained file has this after its name, and goes with its RegionMemory. Once a stored region
+// names it, RetainedFiles takes the suffix off and is in charge of it.
+inline constexpr char kDraftSuffix[] = ".draft";
 
 // The node's budget and its directory of retained files. Thread-safe.
 class MemoryPool {
@@ -29,8 +32,6 @@ class MemoryPool {
   absl::Status CheckRoom(FabricId fabric, uint64_t bytes, bool retain) const;
   // Counts a retained file that exists already, even if the fabric's share has shrunk since.
   Holding CountFile(FabricId fabric, uint64_t bytes) const;
-  // Removes this gateway's files, except those with these memory ids. Returns how many.
-  size_t RemoveOrphans(const std::set<uint64_t>& wanted) const;
   const std::string& directory() const { return directory_; }
   bool on_huge_pages() const { return huge_page_bytes_ != 0; }
   std::string PathOf(uint64_t memory_id) const;
@@ -77,8 +78,6 @@ class RegionMemory {
   // Makes a nameless file like one from Begin.
   absl::Status GiveName();
 
-  // A retained file is removed with this object, unless it is to be kept.
-  void KeepFile(bool keep) { keep_file_ = keep; }
   void SetLiveKey(RegionKey key) const;
   void SetStamp(uint64_t stamp) const;
 
@@ -117,7 +116,6 @@ class RegionMemory {
   Mapping mapping_;
   uint64_t size_ = 0;
   uint64_t memory_id_ = 0;
-  std::atomic<bool> keep_file_ = false;
 };
 
 // The mapping, as a pointer that keeps all of `memory` alive.

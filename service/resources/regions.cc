@@ -35,7 +35,6 @@ absl::Status InstallNewMemory(Catalog& catalog, const EntryPtr& region, bool ret
   Handles handles{.memory_id = memory->memory_id()};
   DrawKeys(handles);
   WEFT_RETURN_IF_ERROR(ChangeRegion(edit, region, region->region(), handles));
-  memory->KeepFile(true);
   region->memory = memory;
   return edit.Serve(region);
 }
@@ -69,8 +68,8 @@ void ReplaceLostMemory(Catalog& catalog, const EntryPtr& region, std::shared_ptr
     edit.DropMemory(*region);
     marked = WithState(*region, v1::Region::STATE_MEMORY_LOST);
     *marked.mutable_memory_lost_time() = WallTime();
-    // With its file gone, the next process finds the same without being told.
-    edit.Apply(region, marked, {}).IgnoreError();
+    // Storing this sets aside what is left of the file.
+    if (!ChangeRegion(edit, region, marked, {}).ok()) edit.Apply(region, marked, {}).IgnoreError();
   }
   lost.reset();  // Its share of the budget is needed again.
   if (marked.retain()) spdlog::warn("{} lost its bytes: {}", Describe(region->name), cause);

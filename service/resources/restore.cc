@@ -2,7 +2,6 @@
 #include <spdlog/spdlog.h>
 
 #include <fstream>
-#include <set>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
@@ -13,11 +12,11 @@
 #include "service/resources/footprint.h"
 #include "service/resources/quotas.h"
 #include "service/resources/regions.h"
+#include "service/resources/set_aside.h"
 
 namespace weft::resources {
 namespace {
 
-constexpr char kNodeRecord[] = "node";
 // The kernel's id of the boot in which retained regions on a disk were last served.
 constexpr char kBootRecord[] = "boot";
 
@@ -40,10 +39,11 @@ absl::Status RestoreEntry(Edit& edit, const EntryPtr& entry) {
 }
 
 // Writes nothing before every record has been read, so that a damaged store stays as it was.
-absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path, std::string& last_boot) {
-  std::vector<Record> records;
-  WEFT_ASSIGN_OR_RETURN(catalog.store, Store::Open(path, Store::Survives::kPowerLoss, records));
+absl::Status RestoreProvisioned(Catalog& catalog, const std::string& state_dir,
+                                std::vector<Record>& records, std::string& last_boot) {
+  WEFT_ASSIGN_OR_RETURN(catalog.store, MirroredStore::Open(state_dir, records));
   if (records.empty()) {
+    WEFT_RETURN_IF_ERROR(catalog.store->Settle(records));
     catalog.gateway_id = HexId(RandomId());
     return catalog.store->Put({kNodeRecord, catalog.gateway_id});
   }
@@ -62,11 +62,10 @@ absl::Status RestoreProvisioned(Catalog& catalog, const std::string& path, std::
     if (!status.ok()) return catalog.store->Damaged(MessageOf(status));
   }
   return catalog.gateway_id.empty() ? catalog.store->Damaged("it lacks the gateway's id")
-                                    : absl::OkStatus();
+                                    : catalog.store->Settle(records);
 }
 
 absl::Status RestoreMemory(Catalog& catalog) {
-  std::set<uint64_t> kept;
   std::vector<std::pair<EntryPtr, std::string>> lost;
   for (const auto& [name, region] : catalog.table(Kind::kRegion)) {
     if (!region->region().retain()) {
@@ -84,12 +83,8 @@ absl::Status RestoreMemory(Catalog& catalog) {
     if (!memory.ok()) {
       return Error(memory.status().code(), Describe(name), ": ", memory.status().message());
     }
-    kept.insert(region->handles.memory_id);
     region->memory = *std::move(memory);
     WEFT_RETURN_IF_ERROR(Edit(catalog).Serve(region));
-  }
-  if (const size_t removed = catalog.pool->RemoveOrphans(kept); removed > 0) {
-    spdlog::info("removed {} region files that belong to no region", removed);
   }
   for (const auto& [region, cause] : lost) ReplaceLostMemory(catalog, region, nullptr, cause);
   return absl::OkStatus();
@@ -156,12 +151,12 @@ absl::Status RestoreReservation(Catalog& catalog, const Record& record) {
 
 absl::Status OpenReservations(Catalog& catalog, const std::string& path,
                               std::vector<Record>& records) {
-  auto store = Store::Open(path, Store::Survives::kProcessDeath, records);
+  auto store = Store::Open(path, Store::Role::kReservations, records);
   if (absl::IsDataLoss(store.status())) {
     // It is never synced, so a power cut may tear it. That ended the programs that it lists, too.
     spdlog::warn("{} is damaged: starting with no reservations", path);
     for (const char* suffix : {"-wal", ""}) unlink((path + suffix).c_str());
-    store = Store::Open(path, Store::Survives::kProcessDeath, records);
+    store = Store::Open(path, Store::Role::kReservations, records);
   }
   WEFT_ASSIGN_OR_RETURN(catalog.reservations, std::move(store));
   return absl::OkStatus();
@@ -191,13 +186,14 @@ absl::StatusOr<std::unique_ptr<Catalog>> RestoreCatalog(const ResourceOptions& o
   catalog->dataplane = std::move(dataplane);
   SetProcessCapacities(*catalog->shared);
   std::string last_boot;
-  WEFT_RETURN_IF_ERROR(
-      RestoreProvisioned(*catalog, options.state_dir + "/resources.db", last_boot));
+  std::vector<Record> provisioned;
+  WEFT_RETURN_IF_ERROR(RestoreProvisioned(*catalog, options.state_dir, provisioned, last_boot));
   std::vector<Record> reserved;
   WEFT_RETURN_IF_ERROR(
       OpenReservations(*catalog, options.state_dir + "/reservations.db", reserved));
   WEFT_ASSIGN_OR_RETURN(catalog->pool,
                         MemoryPool::Open(options, catalog->gateway_id, catalog->shared));
+  WEFT_RETURN_IF_ERROR(AccountForFiles(*catalog, options, provisioned));
   WEFT_RETURN_IF_ERROR(RestoreMemory(*catalog));
   DistrustFilesOfOtherBoots(*catalog, last_boot);
   for (const Record& record : reserved) {  // In order of name, attachments come first.

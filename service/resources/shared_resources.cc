@@ -23,7 +23,7 @@ struct Row {
 constexpr Row kRows[] = {
     {.name = "region_budget_bytes",
      .what = "the node's region budget",
-     .fix = "delete regions, or raise --region-budget",
+     .fix = "delete regions, purge what `weftctl list set-aside` shows, or raise --region-budget",
      .quota = &Usage::registered_bytes},
     {.name = "region_memory_bytes",
      .what = "what the gateway's memory limit leaves for regions that are not retained",
@@ -31,7 +31,8 @@ constexpr Row kRows[] = {
      .quota = &Usage::registered_bytes},
     {.name = "region_directory_bytes",
      .what = "the space in the region directory",
-     .fix = "delete regions, or give --region-dir more room",
+     .fix = "delete regions, purge what `weftctl list set-aside` shows, or give --region-dir more "
+            "room",
      .quota = &Usage::registered_bytes},
     {.name = "attachments",
      .what = "the gateway's attachments",

@@ -34,6 +34,14 @@ constexpr char kSchema[] = R"(CREATE TABLE records (
   fill_id INTEGER NOT NULL,
   checksum INTEGER NOT NULL
 ) WITHOUT ROWID)";
+// Triggers do the counting, so a release that knows nothing of the sequence still raises it.
+constexpr char kSequenceSchema[] = R"(
+CREATE TABLE IF NOT EXISTS progress (sequence INTEGER NOT NULL);
+CREATE TRIGGER IF NOT EXISTS count_puts AFTER INSERT ON records
+  BEGIN UPDATE progress SET sequence = sequence + 1; END;
+CREATE TRIGGER IF NOT EXISTS count_erasures AFTER DELETE ON records
+  BEGIN UPDATE progress SET sequence = sequence + 1; END;
+)";
 constexpr int kFirstHandleColumn = 3;
 constexpr int kChecksumColumn = 9;
 using HandleColumns = std::array<sqlite3_int64, kChecksumColumn - kFirstHandleColumn>;
@@ -52,23 +60,28 @@ std::string Column(sqlite3_stmt* row, int column) {
   return bytes == nullptr ? "" : std::string(bytes, sqlite3_column_bytes(row, column));
 }
 
+std::string SequenceSql(uint64_t sequence) {
+  return absl::StrCat(kSequenceSchema, "DELETE FROM progress; INSERT INTO progress VALUES (",
+                      sequence, ")");
+}
+
 }  // namespace
 
 void Store::Release::operator()(sqlite3* database) const { sqlite3_close(database); }
 void Store::Release::operator()(sqlite3_stmt* statement) const { sqlite3_finalize(statement); }
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& path, Survives survives,
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& path, Role role,
                                                    std::vector<Record>& records) {
-  std::unique_ptr<Store> store(new Store(path));
+  std::unique_ptr<Store> store(new Store(path, role));
   WEFT_RETURN_IF_ERROR(store->Connect());
   // Holding the lock throughout needs no shared-memory file, and keeps a second gateway out.
   WEFT_RETURN_IF_ERROR(store->Execute("PRAGMA locking_mode = EXCLUSIVE"));
-  WEFT_RETURN_IF_ERROR(store->Execute(
-      survives == Survives::kPowerLoss ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = OFF"));
+  WEFT_RETURN_IF_ERROR(store->Execute(role == Role::kResources ? "PRAGMA synchronous = FULL"
+                                                               : "PRAGMA synchronous = OFF"));
   WEFT_RETURN_IF_ERROR(store->CheckOrCreate());
   WEFT_RETURN_IF_ERROR(store->Load(records));
   WEFT_RETURN_IF_ERROR(
-      store->Execute("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 128"));
+      store->Execute(absl::StrCat(store->JournalMode(), "; PRAGMA wal_autocheckpoint = 128")));
   WEFT_ASSIGN_OR_RETURN(
       store->put_, store->Prepare("INSERT OR REPLACE INTO records VALUES (?,?,?,?,?,?,?,?,?,?)"));
   // '0' is the character after '/'.
@@ -99,14 +112,17 @@ absl::Status Store::Connect() {
   return absl::OkStatus();
 }
 
+const char* Store::JournalMode() const {
+  return role_ == Role::kMirror ? "PRAGMA journal_mode = TRUNCATE" : "PRAGMA journal_mode = WAL";
+}
+
 absl::Status Store::CheckOrCreate() {
   WEFT_ASSIGN_OR_RETURN(const std::string application, QueryText("PRAGMA application_id"));
   WEFT_ASSIGN_OR_RETURN(const std::string version, QueryText("PRAGMA user_version"));
   WEFT_ASSIGN_OR_RETURN(const std::string tables, QueryText("SELECT count(*) FROM sqlite_master"));
   if (application == "0" && version == "0" && tables == "0") {
-    return Execute(absl::StrCat("PRAGMA journal_mode = WAL; BEGIN; ", kSchema,
-                                "; PRAGMA application_id = ", kApplicationId,
-                                "; PRAGMA user_version = ", kFormat, "; COMMIT"));
+    return Execute(absl::StrCat(JournalMode(), "; BEGIN; ", kSchema, "; PRAGMA application_id = ",
+                                kApplicationId, "; PRAGMA user_version = ", kFormat, "; COMMIT"));
   }
   int format = 0;
   if (application != absl::StrCat(kApplicationId) || !absl::SimpleAtoi(version, &format) ||
@@ -143,7 +159,7 @@ absl::Status Store::Load(std::vector<Record>& records) {
   return result == SQLITE_DONE ? absl::OkStatus() : Failure(result);
 }
 
-absl::Status Store::Put(const Record& record) {
+absl::Status Store::Insert(const Record& record) {
   sqlite3_stmt* put = put_.get();
   sqlite3_bind_text(put, 1, record.name.data(), record.name.size(), SQLITE_STATIC);
   sqlite3_bind_blob(put, 2, record.body.data(), record.body.size(), SQLITE_STATIC);
@@ -153,9 +169,43 @@ absl::Status Store::Put(const Record& record) {
     sqlite3_bind_int64(put, parameter++, handle);
   }
   sqlite3_bind_int64(put, parameter, Checksum(record));
-  WEFT_RETURN_IF_ERROR(Write(put));
-  if (!has_spare_room_) KeepSpareRoom();
+  return Write(put);
+}
+
+absl::Status Store::Put(const Record& record) {
+  WEFT_RETURN_IF_ERROR(Insert(record));
+  if (!has_spare_room_ && role_ != Role::kMirror) KeepSpareRoom();
   return absl::OkStatus();
+}
+
+absl::Status Store::Replace(const std::vector<Record>& records, uint64_t sequence) {
+  return Transact([&] {
+    WEFT_RETURN_IF_ERROR(Execute("DELETE FROM records"));
+    for (const Record& record : records) WEFT_RETURN_IF_ERROR(Insert(record));
+    return Execute(SequenceSql(sequence));
+  });
+}
+
+absl::StatusOr<uint64_t> Store::Sequence() {
+  WEFT_ASSIGN_OR_RETURN(const std::string tables,
+                        QueryText("SELECT count(*) FROM sqlite_master WHERE name = 'progress'"));
+  if (tables == "0") return 0;
+  WEFT_ASSIGN_OR_RETURN(const std::string text, QueryText("SELECT max(sequence) FROM progress"));
+  if (uint64_t sequence = 0; absl::SimpleAtoi(text, &sequence)) return sequence;
+  return Damaged("it lacks its count of changes");
+}
+
+absl::Status Store::SetSequence(uint64_t sequence) {
+  return Transact([&] { return Execute(SequenceSql(sequence)); });
+}
+
+absl::Status Store::Transact(const std::function<absl::Status()>& steps) {
+  WEFT_RETURN_IF_ERROR(Execute("BEGIN"));
+  absl::Status status = steps();
+  if (status.ok()) status = Execute("COMMIT");
+  // After some failures SQLite has rolled back by itself.
+  if (!status.ok()) Execute("ROLLBACK").IgnoreError();
+  return status;
 }
 
 absl::Status Store::Erase(const std::string& name) {
@@ -203,7 +253,8 @@ absl::StatusOr<std::string> Store::QueryText(const char* sql) {
 
 absl::Status Store::Damaged(const std::string& detail) const {
   return Error(absl::StatusCode::kDataLoss, path_, " is damaged (", detail,
-               ") and was left untouched: restore it from a copy, or move it away to start empty");
+               ") and was left untouched: move it away with its -wal file, and the gateway will "
+               "make it again from mirror.db or, lacking that, set the retained regions aside");
 }
 
 absl::Status Store::Failure(int result) const {

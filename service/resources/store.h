@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,17 +36,31 @@ class Store {
  public:
   static constexpr int kFormat = 1;
 
-  enum class Survives : uint8_t { kPowerLoss, kProcessDeath };
+  enum class Role : uint8_t {
+    kResources,     // Synced, so that it survives a power cut.
+    kReservations,  // It survives only the death of the process.
+    // Not synced either. It has no write-ahead log, so what harms those cannot take it back.
+    kMirror,
+  };
 
   // Makes the file if it is missing. One that is damaged (DATA_LOSS), or newer or in use
   // (FAILED_PRECONDITION), is left untouched. Gives the records in order of name.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& path, Survives survives,
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& path, Role role,
                                                      std::vector<Record>& records);
   ~Store();
 
   absl::Status Put(const Record& record);
   // Erases `name` and every record under "`name`/".
   absl::Status Erase(const std::string& name);
+
+  // Gives the records in order of name.
+  absl::Status Load(std::vector<Record>& records);
+  // In one step, makes these the only records.
+  absl::Status Replace(const std::vector<Record>& records, uint64_t sequence);
+
+  // A number that rises with every change, in the same transaction. 0 until it has been set.
+  absl::StatusOr<uint64_t> Sequence();
+  absl::Status SetSequence(uint64_t sequence);
 
   absl::Status Damaged(const std::string& detail) const;
 
@@ -56,11 +71,13 @@ class Store {
   };
   using Statement = std::unique_ptr<sqlite3_stmt, Release>;
 
-  explicit Store(std::string path) : path_(std::move(path)) {}
+  Store(std::string path, Role role) : path_(std::move(path)), role_(role) {}
 
   absl::Status Connect();
   absl::Status CheckOrCreate();
-  absl::Status Load(std::vector<Record>& records);
+  const char* JournalMode() const;
+  absl::Status Transact(const std::function<absl::Status()>& steps);
+  absl::Status Insert(const Record& record);
   absl::Status Execute(const std::string& sql);
   absl::StatusOr<Statement> Prepare(const char* sql);
   absl::StatusOr<std::string> QueryText(const char* sql);
@@ -70,6 +87,7 @@ class Store {
   void KeepSpareRoom();
 
   const std::string path_;
+  const Role role_;
   std::unique_ptr<sqlite3, Release> database_;
   Statement put_;
   Statement erase_;

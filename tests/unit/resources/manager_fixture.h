@@ -208,7 +208,11 @@ class ManagerTest : public testing::Test {
   }
   v1::Region::State RegionState() const { return Get<v1::Region>(kRegion).state(); }
   std::vector<std::filesystem::path> RegionFiles() const {
-    return {std::filesystem::directory_iterator(options.region_dir), {}};
+    std::vector<std::filesystem::path> files(
+        std::filesystem::directory_iterator(options.region_dir), {});
+    std::erase_if(files,
+                  [](const auto& file) { return file.filename().string().starts_with("note-"); });
+    return files;
   }
 
   AttachmentId Attach(std::string_view domain = "f/d") {
@@ -234,7 +238,7 @@ class ManagerTest : public testing::Test {
     EXPECT_FAILS(Find(kRegion), kNotFound, "");
     EXPECT_EQ(Get<v1::Fabric>(kFabric).usage().ByteSizeLong(), 0U);
     EXPECT_EQ(manager->region_budget().used_bytes, 0U);
-    EXPECT_TRUE(RegionFiles().empty());
+    EXPECT_TRUE(std::filesystem::is_empty(options.region_dir));
     EXPECT_TRUE(notes.regions.empty());
   }
 

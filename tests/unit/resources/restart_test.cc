@@ -3,6 +3,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "service/resources/storage.h"
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {
@@ -35,20 +36,22 @@ class RestartTest : public ManagerTest {
   }
 };
 
-TEST_F(RestartTest, RetainedRegionKeepsBytesAndKeysAndOrphansGo) {
+TEST_F(RestartTest, RetainedRegionKeepsBytesAndKeysAndOnlyDraftsGo) {
   EXPECT_OK(Put("bytes"));
   const std::string id = manager->gateway_id();
   const std::string shown = Get<v1::Region>(kRegion).DebugString();
   const RegionKey key = notes.regions.begin()->first;
   std::ofstream(options.region_dir + "/weft-" + id + "-0000000000000001") << "orphan";
   std::ofstream(options.region_dir + "/weft-0123456789abcdef-0000000000000001") << "another's";
+  std::ofstream(options.region_dir + "/weft-" + id + "-0000000000000002.draft") << "unfinished";
   options.region_budget_bytes = 1;
   EXPECT_OK(Restart());
   EXPECT_EQ(manager->gateway_id(), id);
   EXPECT_EQ(Get<v1::Region>(kRegion).DebugString(), shown);
   EXPECT_EQ(Cat().value(), "bytes");
   EXPECT_TRUE(notes.regions.at(key).guarded);
-  EXPECT_EQ(RegionFiles().size(), 2U);
+  EXPECT_EQ(RegionFiles().size(), 3U);
+  EXPECT_EQ(Storage(*manager).ListSetAside().size(), 2U);
 }
 
 TEST_F(RestartTest, RetainedRegionThatARebootEmptiedKeepsSayingSo) {

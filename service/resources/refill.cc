@@ -1,0 +1,104 @@
+#include "service/resources/refill.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "dataplane/base/check.h"
+#include "service/resources/errors.h"
+#include "service/resources/regions.h"
+
+namespace weft::resources {
+namespace {
+
+using enum absl::StatusCode;
+
+// What is known of a region at one moment.
+struct Sight {
+  v1::Region region;
+  uint64_t fill_id = 0;
+  std::shared_ptr<RegionMemory> memory;
+
+  // An earlier try of this refill stopped part way.
+  bool Resumes(const Refill& refill) const {
+    return fill_id == refill.fill_id && region.state() == v1::Region::STATE_INCOMPLETE;
+  }
+};
+
+Sight Look(const Catalog& catalog, const Entry& region) {
+  const std::lock_guard lock(catalog.mutex);
+  return {region.region(), region.handles.fill_id, region.memory};
+}
+
+absl::Status HasOwnBytes(const v1::Region& region) {
+  return Error(kAlreadyExists, Describe(region.name()), " exists, with bytes of its own");
+}
+
+// Programs write through mappings unseen, so only reading tells.
+absl::Status CheckBlank(const v1::Region& region, const RegionMemory& memory) {
+  const std::vector<std::byte> zeros(std::min<uint64_t>(memory.size(), kMiB));
+  std::vector<std::byte> piece;
+  for (uint64_t offset = 0; offset < memory.size(); offset += piece.size()) {
+    piece.resize(std::min<uint64_t>(zeros.size(), memory.size() - offset));
+    WEFT_RETURN_IF_ERROR(memory.Read(offset, piece));
+    if (std::memcmp(piece.data(), zeros.data(), piece.size()) != 0) return HasOwnBytes(region);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckState(const Sight& sight, const Refill& refill) {
+  const v1::Region& region = sight.region;
+  if (region.ephemeral() || !region.retain() || region.size_bytes() != refill.origin.size_bytes()) {
+    return Error(kAlreadyExists, Describe(region.name()),
+                 " exists, and is not a retained region of that size");
+  }
+  const bool is_unwritten = region.state() == v1::Region::STATE_READY && sight.fill_id == 0 &&
+                            region.uid() != refill.origin.uid();
+  if (is_unwritten || region.state() == v1::Region::STATE_MEMORY_LOST || sight.Resumes(refill)) {
+    return absl::OkStatus();
+  }
+  return HasOwnBytes(region);
+}
+
+// Sets `written` even if it fails.
+absl::Status Copy(const ByteSource& bytes, const RegionMemory& memory, uint64_t& written) {
+  for (std::string piece;;) {
+    WEFT_RETURN_IF_ERROR(bytes(piece));
+    if (piece.empty()) return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(memory.Write(std::exchange(written, written + piece.size()), piece));
+  }
+}
+
+}  // namespace
+
+absl::Status CheckRefill(Catalog& catalog, const EntryPtr& region, const Refill& refill) {
+  const Sight sight = Look(catalog, *region);
+  WEFT_RETURN_IF_ERROR(CheckState(sight, refill));
+  if (sight.memory == nullptr || sight.Resumes(refill)) return absl::OkStatus();
+  return CheckBlank(sight.region, *sight.memory);
+}
+
+absl::Status RunRefill(Catalog& catalog, const EntryPtr& region, const Refill& refill,
+                       const ByteSource& bytes) {
+  // Starting a fill disturbs a region's users, so it is not tried on one that has bytes.
+  WEFT_RETURN_IF_ERROR(CheckRefill(catalog, region, refill));
+  const Sight before = Look(catalog, *region);
+  WEFT_RETURN_IF_ERROR(CheckState(before, refill));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> memory,
+                        StartFill(catalog, region, refill.fill_id, /*exclusive=*/true));
+  absl::Status status;
+  if (Look(catalog, *region).region.generation() > before.region.generation() + 1) {
+    status = HasOwnBytes(before.region);
+  } else if (!before.Resumes(refill)) {
+    status = CheckBlank(before.region, *memory);
+  }
+  uint64_t written = 0;
+  if (status.ok()) status = Copy(bytes, *memory, written);
+  FillOutcome outcome = written == 0 ? FillOutcome::kUntouched : FillOutcome::kPartial;
+  if (status.ok() && refill.origin.state() == v1::Region::STATE_READY)
+    outcome = FillOutcome::kWhole;
+  status.Update(FinishFill(catalog, region, refill.fill_id, outcome));
+  return status;
+}
+
+}  // namespace weft::resources

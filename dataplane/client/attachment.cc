@@ -211,6 +211,11 @@ Status Attachment::CloseEndpoint(EndpointId id) {
   return Close(attach::CloseEndpoint{id}, [&] { return endpoints_.erase(id) != 0; });
 }
 
+void Attachment::AwaitClosed(EndpointId id) {
+  // The gateway takes requests in order, so any answer to a second one covers the first.
+  while (!Close(attach::CloseEndpoint{id}, [] { return true; }).ok()) continue;
+}
+
 Result<attach::CreateRegion::Reply> Attachment::CreateRegion(const attach::CreateRegion& request,
                                                              int fd) {
   const auto adopt = [this, request, fd](const attach::CreateRegion::Reply& reply, bool wanted) {

@@ -45,6 +45,8 @@ class Attachment {
                                                    const std::shared_ptr<EndpointFiles>& files);
   // By its return, no gateway touches the endpoint's memory, unless it says otherwise.
   Status CloseEndpoint(EndpointId id);
+  // After that has said otherwise: waits until the gateway has answered or has ended.
+  void AwaitClosed(EndpointId id);
   // `fd` stays open until CloseRegion.
   Result<attach::CreateRegion::Reply> CreateRegion(const attach::CreateRegion& request, int fd);
   // Without `wait`, the gateway is told and its answer is not awaited.

@@ -20,6 +20,7 @@
 #include "dataplane/poller/transport_offer.h"
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
+#include "dataplane/shm/staging_map.h"
 #include "dataplane/transport/connection_types.h"
 #include "weft/status.h"
 #include "weft/types.h"
@@ -89,10 +90,12 @@ struct ShareConfig {
 struct EndpointConfig {
   FabricId fabric = 0;
   EndpointId id = 0;
-  std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kFileBytes.
+  std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kMappedBytes at least.
   UniqueFd doorbell;                      // The gateway's end.
   Capabilities capabilities = Capabilities::kAll;
   std::string domain;  // "D", whose share it uses.
+  UniqueFd uplink_fd;  // For mapping the rest of its staging area.
+  StagingMap::Charge charge_staging;
 };
 
 // What the poller and the service both know of a region's fills.

@@ -25,7 +25,7 @@ Uplink::Uplink(EndpointConfig config, SharePtr share, std::vector<Uplink*>& hot_
       stats{.endpoint = config.id},
       config_(std::move(config)),
       layout_(*config_.uplink),
-      staging_(layout_, -1),
+      staging_(layout_, config_.uplink_fd.get(), config_.charge_staging),
       hot_list_(hot_list),
       library_(&layout_.header().library_sleep_flag, config_.doorbell.get()) {}
 

@@ -9,8 +9,8 @@
 
 namespace weft {
 
-StagingMap::StagingMap(const UplinkLayout& layout, int fd)
-    : first_(layout.staging()), fd_(fd), size_(first_.size()) {
+StagingMap::StagingMap(const UplinkLayout& layout, int fd, Charge charge)
+    : first_(layout.staging()), fd_(fd), charge_(std::move(charge)), size_(first_.size()) {
   struct stat file {};
   if (fd < 0 || fstat(fd, &file) != 0) return;
   const uint64_t bytes = std::clamp<uint64_t>(file.st_size, UplinkLayout::kStagingOffset + size_,
@@ -33,6 +33,10 @@ Result<std::byte*> StagingMap::Reach(uint64_t offset, uint64_t length) {
     WEFT_ASSIGN_OR_RETURN(
         Mapping part, Mapping::MapSparse(fd_, part_bytes, UplinkLayout::kStagingOffset + start));
     parts_[index] = std::make_shared<const Mapping>(std::move(part));
+    if (charge_) parts_[index] = charge_(std::move(parts_[index]));
+    if (parts_[index] == nullptr) {
+      return Status(ErrorCode::kResourceExhausted, "there is no room to map more staging");
+    }
   }
   return At(offset);
 }

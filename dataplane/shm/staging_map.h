@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "dataplane/base/memory.h"
@@ -16,8 +17,11 @@ namespace weft {
 // where it is. So the address space follows the most that the endpoint has had in flight.
 class StagingMap {
  public:
+  // Counts a new part against somebody's share. Returns it, or null if there is no room for it.
+  using Charge = std::function<std::shared_ptr<const Mapping>(std::shared_ptr<const Mapping>)>;
+
   // `fd` is the uplink's file and outlives this. Without one there is only the first part.
-  StagingMap(const UplinkLayout& layout, int fd);
+  StagingMap(const UplinkLayout& layout, int fd, Charge charge = {});
 
   // As much as the file holds, in whole slots.
   uint64_t size() const { return size_; }
@@ -38,6 +42,7 @@ class StagingMap {
 
   const MutableBytes first_;
   const int fd_;
+  const Charge charge_;
   uint64_t size_;
   std::array<std::shared_ptr<const Mapping>, std::bit_width((kMostBytes - 1) / kUnit)> parts_;
 };

@@ -10,6 +10,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/shm/pair_layout.h"
 #include "dataplane/shm/uplink_layout.h"
+#include "service/resources/endpoint_ids.h"
 
 namespace weft::attach {
 namespace {
@@ -55,12 +56,15 @@ Status CheckFields(const OpenEndpoint& open) {
 }
 
 Result<UplinkFiles> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbell) {
-  WEFT_RETURN_IF_ERROR(VerifySealedMemory(memory.get(), UplinkLayout::kFileBytes));
+  WEFT_RETURN_IF_ERROR(VerifySealedMemory(memory.get(), UplinkLayout::kMappedBytes));
   WEFT_RETURN_IF_ERROR(VerifyDoorbell(doorbell.get()));
-  WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(memory.get(), UplinkLayout::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(Mapping mapping,
+                        Mapping::MapSparse(memory.get(), UplinkLayout::kMappedBytes));
   // The request keeps its own descriptors, since it may be tried again.
   WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(doorbell));
-  return UplinkFiles{std::make_shared<const Mapping>(std::move(mapping)), std::move(copy)};
+  WEFT_ASSIGN_OR_RETURN(UniqueFd file, Duplicate(memory));
+  return UplinkFiles{std::make_shared<const Mapping>(std::move(mapping)), std::move(copy),
+                     std::move(file)};
 }
 
 Status Gone(const std::string& name) {
@@ -150,6 +154,12 @@ Status Endpoints::IntroducePair(const Request& request, const Introduce& introdu
     }
   }
   const absl::StatusOr<EndpointInfo> away = resources_.FindEndpoint(fabric, introduce.to);
+  if (!away.ok() && !resources::WasMadeBy(resources_.gateway_id(), introduce.to)) {
+    return {ErrorCode::kPeerUnreachable,
+            Concat("its address was made by another gateway that advertises ",
+                   resources_.advertised_address().ToString(),
+                   ", as this one does: give each its own with --advertise")};
+  }
   if (!away.ok()) return Gone("the peer's endpoint");
   return {ErrorCode::kTryAgain, away->name.ToString() + " has yet to re-attach"};
 }

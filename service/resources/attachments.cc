@@ -2,6 +2,7 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
@@ -98,9 +99,16 @@ absl::StatusOr<EntryPtr> ClaimEphemeral(Catalog& catalog, Edit& edit, Attachment
 
 absl::Status ServeOpening(Catalog& catalog, const Entry& endpoint, EndpointId id,
                           Capabilities capabilities, UplinkFiles& uplink) {
-  return ToCanonical(catalog.dataplane->AddEndpoint({endpoint.fabric().fabric_id, id, uplink.memory,
-                                                     std::move(uplink.doorbell), capabilities,
-                                                     Shorten(endpoint.name).domain}));
+  const FabricId fabric = endpoint.fabric().fabric_id;
+  return ToCanonical(catalog.dataplane->AddEndpoint(
+      {.fabric = fabric,
+       .id = id,
+       .uplink = uplink.memory,
+       .doorbell = std::move(uplink.doorbell),
+       .capabilities = capabilities,
+       .domain = Shorten(endpoint.name).domain,
+       .uplink_fd = std::move(uplink.file),
+       .charge_staging = std::bind_front(ChargeMapping, catalog.shared, fabric)}));
 }
 
 absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId attachment,

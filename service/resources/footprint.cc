@@ -46,7 +46,7 @@ Amounts FootprintOfAttachment() {
 Amounts FootprintOfOpening() {
   return {{kDescriptors, kOpeningDescriptors},
           {kMappings, 1},
-          {kAddressSpace, UplinkLayout::kFileBytes},
+          {kAddressSpace, UplinkLayout::kMappedBytes},
           {kGatewayMemory, kOpeningBytes}};
 }
 
@@ -56,6 +56,14 @@ std::shared_ptr<const Mapping> WithHolding(std::shared_ptr<const Mapping> mappin
   const auto both = std::make_shared<std::pair<Holding, std::shared_ptr<const Mapping>>>(
       std::move(holding), std::move(mapping));
   return {both, both->second.get()};
+}
+
+std::shared_ptr<const Mapping> ChargeMapping(const std::shared_ptr<SharedResources>& shared,
+                                             FabricId fabric,
+                                             std::shared_ptr<const Mapping> mapping) {
+  absl::StatusOr<Holding> holding =
+      shared->Take(fabric, {{kMappings, 1}, {kAddressSpace, mapping->size()}});
+  return holding.ok() ? WithHolding(std::move(mapping), *std::move(holding)) : nullptr;
 }
 
 }  // namespace weft::resources

@@ -17,5 +17,9 @@ Amounts FootprintOfOpening();
 
 // The same mapping, which now keeps `holding` for as long as anything keeps it.
 std::shared_ptr<const Mapping> WithHolding(std::shared_ptr<const Mapping> mapping, Holding holding);
+// The same for a mapping that is made later in its owner's life. Null if the fabric has no room.
+std::shared_ptr<const Mapping> ChargeMapping(const std::shared_ptr<SharedResources>& shared,
+                                             FabricId fabric,
+                                             std::shared_ptr<const Mapping> mapping);
 
 }  // namespace weft::resources

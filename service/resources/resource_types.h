@@ -70,10 +70,11 @@ struct EndpointLimits {
   uint32_t receive_queue_size = 0;
 };
 
-// What the poller needs of an endpoint. The caller has verified both.
+// What the poller needs of an endpoint. The caller has verified them.
 struct UplinkFiles {
-  std::shared_ptr<const Mapping> memory;  // Of UplinkLayout::kFileBytes.
+  std::shared_ptr<const Mapping> memory;  // Of UplinkLayout::kMappedBytes.
   UniqueFd doorbell;
+  UniqueFd file;  // What `memory` maps the start of.
 };
 
 // An endpoint that a program has open.

@@ -114,7 +114,7 @@ def test_bad_descriptors_are_refused_and_closed(gateway, connect):
     pipe, _ = map(client.own, os.pipe())
     bad_memory = [
         client.memory(seals=0),
-        client.memory(UPLINK_BYTES - 1),
+        client.memory(4 << 20),  # It ends before its first staging slot.
         client.memory(seals=SEALS | fcntl.F_SEAL_WRITE),
         client.own(os.open(f"/proc/self/fd/{memory}", os.O_RDONLY)),
         client.own(os.open(gateway.state_dir, os.O_RDONLY)),

@@ -306,6 +306,6 @@ spec:
         - name: manifests
           configMap: {name: weft-manifests}
         - name: inline-secrets
-          secret: {secretName: weft-inline}
+          secret: {secretName: weft-inline, optional: true}
         - name: existing-secrets
           secret: {secretName: "weft-secrets", optional: true}

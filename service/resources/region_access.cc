@@ -3,6 +3,7 @@
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/management.h"
 #include "service/resources/regions.h"
 #include "service/resources/resource_manager.h"
 
@@ -83,6 +84,7 @@ absl::StatusOr<RegionGrant> ResourceManager::OpenRegion(AttachmentId attachment,
   Edit edit(*catalog_);
   WEFT_ASSIGN_OR_RETURN(const ShortName found, NameWithin(*catalog_, attachment, name));
   WEFT_ASSIGN_OR_RETURN(const EntryPtr region, resources::FindRegion(*catalog_, found));
+  WEFT_RETURN_IF_ERROR(CheckWithinReach(*catalog_, attachment, region->kind(), found));
   const bool same_domain = region->parent == catalog_->attachments.at(attachment).domain;
   WEFT_ASSIGN_OR_RETURN(RegionGrant grant, resources::GrantByPolicy(*region, same_domain));
   if (grant.access != Access::kReadWrite) return grant;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/weftd/command_line.h"
+#include "service/weftd/file_checks.h"
 #include "service/weftd/gateway.h"
 #include "service/weftd/host.h"
 #include "service/weftd/log.h"
@@ -55,6 +56,7 @@ absl::StatusOr<Settings> LoadSettings(const CommandLine& line) {
   if (settings.tls()) {
     WEFT_RETURN_IF_ERROR(security::Credentials::Load(settings.credential_options()).status());
   }
+  if (line.check) WEFT_RETURN_IF_ERROR(CheckFiles(settings));
   return settings;
 }
 

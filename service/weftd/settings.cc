@@ -129,10 +129,10 @@ absl::Status SetPollers(const Given& given, Settings& settings) {
 }
 
 absl::Status SetLinkRate(const Given& given, Settings& settings) {
-  WEFT_RETURN_IF_ERROR(Store(text::ParseSize(given.text), settings.link_rate));
+  WEFT_RETURN_IF_ERROR(Store(text::ParseRate(given.text), settings.link_rate));
   if (settings.link_rate == 0 || settings.link_rate >= ShareConfig::kLeastRate)
     return absl::OkStatus();
-  return Refuse(given, "is too low: give bytes a second, such as 1100MB for 10 Gb/s, or 0");
+  return Refuse(given, "is too low: give a rate such as 1100MB/s or 9Gbit/s, or 0");
 }
 
 absl::Status SetDevices(const Given& given, Settings& settings) {
@@ -262,8 +262,8 @@ constexpr SettingSpec kSpecs[] = {
     {"pollers", Kind::kValue, "COUNT", "1",
      "Polling threads. Those after the first share out the EFA devices for large transfers",
      SetPollers},
-    {"link-rate", Kind::kValue, "SIZE", "0",
-     "Bytes a second to share among tenants: a little under what the network carries, or 0",
+    {"link-rate", Kind::kValue, "RATE", "0",
+     "What to share among tenants, such as 24Gbit/s: a little under what the network carries, or 0",
      SetLinkRate},
     {"devices", Kind::kValue, "LIST", "all",
      "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those", SetDevices},

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from support import ROOT
+from support import BIN_DIR, LOCAL, ROOT
 
 KINDS = ("fabrics", "domains", "endpoints", "regions")
 
@@ -148,6 +148,9 @@ def test_a_mistake_anywhere_is_placed_and_changes_nothing(gateway):
         ("team:", "my team:", 2, ':11: domain ml/train: labels: "my team"'),
         ("read\n---", "read", 2, ':6: duplicate key "kind"'),
         ("  team", "\tteam", 2, ":16: "),
+        ("kind: Region", "```yaml\nkind: Region", 2, ":1: this is a Markdown code fence"),
+        ("size: ", "size:\u00a0", 2, ":3: this line has a no-break space"),
+        ("open sesame", "\u201copen sesame\u201d", 2, ":21: this line has a curly quote"),
         ("open sesame", '"open sesame', 2, "a quote above this line is never closed"),
         ("train/rank0", "test/rank0", 3, ":7: endpoint ml/test/rank0: "),
     ):
@@ -155,6 +158,19 @@ def test_a_mistake_anywhere_is_placed_and_changes_nothing(gateway):
             assert message in refused(gateway, MANIFEST.replace(old, new), code, *flags)
     assert "empty" in refused(gateway, "# nothing\n", 2)
     assert everything(gateway) == before
+
+
+def test_quantities_mean_what_was_meant(gateway):
+    manifest = "{kind: Fabric, name: f, restart_grace: 120mins, quota: {max_bytes_per_second: %s}}"
+    gateway.ctl("apply", "-f", "-", input=manifest % "8Gbit/s")
+    fabric = gateway.ctl_json("get", "fabric", "f")
+    assert (fabric["restart_grace"], fabric["quota"]["max_bytes_per_second"]) == ("7200s", 10**9)
+    for result in (
+        gateway.ctl("apply", "-f", "-", input=manifest % "25Gb", check=False),
+        gateway.ctl("update", "fabric", "f", "--max-rate", "25G", check=False),
+        LOCAL.run(BIN_DIR / "weftd", "--check", "--dev", "--link-rate", "25Gb", check=False),
+    ):
+        assert (result.returncode, "25Gbit/s or 25GB/s?" in result.stderr) == (2, True)
 
 
 def test_an_immutable_field_is_named_before_anything_changes(gateway):

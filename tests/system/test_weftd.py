@@ -60,10 +60,13 @@ def test_version_and_help():
 
 def test_every_flag_is_a_key_and_is_documented(testbed, config):
     flags = set(re.findall(r"^ +--([\w-]+)", LOCAL.run(WEFTD, "--help").stdout, re.MULTILINE))
+    manifests = testbed.directory / "manifests"
+    manifests.mkdir()
+    (manifests / "none.yaml").write_text("[]")
     settings = check(
         *("--config", testbed.pki.gateway_files / "weftd.yaml", "--audit-log", "audit.log"),
         *("--advertise", "127.0.0.2", "--region-budget", "1 gib", "--allow-peer", "127.0.0.0/8"),
-        *("--pod-dir", "pods", "--manifest-dir", "manifests"),
+        *("--pod-dir", "pods", "--manifest-dir", manifests),
     )
     assert set(settings) == flags - {"config", "check", "version"}
     assert check("--config", config(yaml.safe_dump(settings))) == settings

@@ -1,6 +1,7 @@
 {{/* Each of these takes root, gateway (the values of one pool) and suffix (its DaemonSet's). */}}
 
 {{- define "weft.gateway.check" -}}
+{{- include "weft.checkRate" (list (print .suffix ": settings.linkRate") (dig "settings" "linkRate" "" .gateway) true) -}}
 {{- $limit := dig "resources" "limits" "memory" "" .gateway -}}
 {{- $room := add (include "weft.bytes" $limit) (include "weft.bytes" .gateway.hugePages.amount) -}}
 {{- if and $limit (ge (include "weft.bytes" .gateway.regionBudget | int64) $room) -}}
@@ -83,7 +84,7 @@
 - name: manifests
   configMap: {name: {{ $name }}-manifests}
 - name: inline-secrets
-  secret: {secretName: {{ $name }}-inline}
+  secret: {secretName: {{ $name }}-inline, optional: true}
 - name: existing-secrets
   secret: {secretName: {{ quote $values.existingSecret }}, optional: true}
 {{- end -}}

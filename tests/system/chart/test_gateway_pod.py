@@ -22,6 +22,7 @@ QUOTA = {
     "maxTransfers": 4,
 }
 DOMAIN = {"labels": {"note": NOTE}, "token": TOKEN, "userIds": [7], "quota": QUOTA, "weight": 5}
+DOMAIN["closed"] = True
 FABRIC = {
     "labels": {"note": NOTE},
     "secret": "of the fabric",
@@ -40,7 +41,7 @@ FABRIC = {
 }
 SETTINGS = {
     "devices": "none",
-    "linkRate": 12_500_000_000,
+    "linkRate": "100Gb/s",
     "logLevel": "debug",
     "maxAttachments": 2_000_000,
     "maxConnections": 100,

@@ -54,6 +54,8 @@ def fabric(**settings):
     ("values", "complaint"),
     [
         ({"gatway": {}}, "gatway"),
+        ({"gateway": {"settings": {"linkRate": "25G"}}}, "do you mean 25Gbit/s or 25GB/s?"),
+        (fabric(quota={"maxBytesPerSecond": "500Mb"}), "do you mean 500Mbit/s or 500MB/s?"),
         ({"gateway": {"efa": {"mode": "yes"}}}, "/gateway/efa/mode"),
         ({"gateway": {"efa": {"mode": "devicePlugin", "count": 0}}}, "efa.count must be at least"),
         ({"gateway": {"settings": {"insecure": True}}}, "insecure"),
@@ -94,11 +96,16 @@ def test_the_schema_has_every_setting_of_the_api(message):
     body = re.search(rf"^message {message} {{(.*?)^}}", proto, re.M | re.S)[1]
     fields = set(re.findall(r"(\w+) = \d+;", body))
     fields -= {"name", "uid", "etag", "create_time", "update_time", "usage"}
-    fields -= {"secret_set", "token_set"}
+    fields -= {"secret_set", "token_set", "secret_fingerprint", "managed_by"}
     schema = json.loads((CHART / "values.schema.json").read_text())
     keys = set(schema["definitions"][message.lower()]["properties"])
     keys -= {"secretKey", "tokenKey", "domains"}
     assert {re.sub("[A-Z]", r"_\g<0>", key).lower() for key in keys} == fields
+
+
+def test_no_tenants_secret_is_needed_for_the_pod_to_start():
+    for name in ("inline-secrets", "existing-secrets"):
+        assert volume(gateway_pod(), name)["secret"]["optional"]
 
 
 def test_desired_state_and_users_roll_nothing():

@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 
 add_library(weft_attach STATIC
   attach_server.cc attachments.cc connection.cc dispatcher.cc endpoints.cc listener.cc lock_files.cc
-  names.cc pod_sockets.cc session.cc ticket.cc worker_pool.cc)
+  names.cc pod_sockets.cc session.cc ticket.cc unattached_sockets.cc worker_pool.cc)
 target_link_libraries(weft_attach
   PUBLIC weft_base absl::statusor
   PRIVATE weft_kubelet weft_peering weft_poller weft_resources weft_text

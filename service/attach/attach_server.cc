@@ -9,11 +9,13 @@
 #include <thread>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/log_limiter.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/poller/poller.h"
 #include "service/attach/dispatcher.h"
 #include "service/attach/listener.h"
 #include "service/attach/pod_sockets.h"
+#include "service/attach/unattached_sockets.h"
 #include "service/resources/errors.h"
 
 namespace weft {
@@ -24,11 +26,7 @@ using attach::PodSockets;
 using attach::Session;
 using resources::StartFailure;
 
-// Room beyond the attachments, so that a program can be told that there are too many.
-constexpr size_t kSpareConnections = 1024;
-// Once that is used up, a connection that has not attached for this long is closed.
-constexpr std::chrono::seconds kTimeToAttach(2);
-// How often dropped locks are looked for, and accepting is tried again after it failed.
+// How often dropped locks are looked for, and what found no room is tried again.
 constexpr std::chrono::milliseconds kTick(50);
 // Epoll's tokens: a listener's is its index, and the sessions' follow.
 constexpr uint64_t kStopToken = ~uint64_t{0};
@@ -43,12 +41,11 @@ class AttachServer::Impl {
        attach::TicketSigner signer, attach::LockFiles locks)
       : resources_(resources),
         poller_(poller),
-        max_connections_(options.max_attachments + kSpareConnections),
         endpoints_(resources, std::move(options.on_resuming)),
-        attachments_(resources, endpoints_, std::move(signer), std::move(locks),
-                     options.max_attachments),
+        attachments_(resources, endpoints_, std::move(signer), std::move(locks)),
         names_(resources, peering),
         dispatcher_(resources, attachments_, endpoints_, names_) {
+    resources_.shared().SetCapacity(Shared::kAttachments, options.max_attachments);
     resources_.OnRevoked([this](const Revocation& revocation) {
       endpoints_.AwaitOpeners();
       if (revocation.endpoint == 0) return attachments_.Revoke(revocation.attachment);
@@ -115,11 +112,12 @@ class AttachServer::Impl {
     std::array<epoll_event, 64> events{};
     for (Instant next_tick = Now();;) {
       const bool reserved = attachments_.reserved_count() > 0;
-      const bool ticking = reserved || !accepting_;
+      const bool ticking = reserved || !accepting_ || !paused_.empty();
       if (ticking && Now() >= next_tick) {
         next_tick = Now() + kTick;
         if (reserved) dispatcher_.CheckReservations();
         SetAccepting(true);
+        for (const auto& session : std::exchange(paused_, {})) session->connection.Proceed();
       }
       const int count =
           epoll_wait(epoll_.get(), events.data(), events.size(), ticking ? kTick.count() : -1);
@@ -146,9 +144,9 @@ class AttachServer::Impl {
   // Those that we cannot take now wait in the listener's backlog.
   void PauseAccepting(std::string_view why) {
     SetAccepting(false);
-    if (Now() < next_warning_) return;
-    next_warning_ = Now() + std::chrono::minutes(1);
-    spdlog::warn("new programs must wait to attach: {}", why);
+    if (const auto skipped = pause_log_.Admit()) {
+      spdlog::warn("new programs must wait to attach: {}{}", why, *skipped);
+    }
   }
 
   Result<PodSockets::Client> NextClient(uint64_t listener) {
@@ -158,12 +156,10 @@ class AttachServer::Impl {
   }
 
   void Accept(uint64_t listener) {
-    if (sessions_.size() >= max_connections_) {
-      const Instant too_old = Now() - kTimeToAttach;
-      for (const auto& [token, session] : sessions_) {
-        if (!session->admitted && session->accepted_at < too_old) session->connection.HangUp();
-      }
-      return PauseAccepting("too many are connected");
+    if (unattached_.IsFull()) {
+      const std::optional<uint64_t> idle = unattached_.ChooseToClose();
+      if (!idle) return PauseAccepting("many others are attaching");
+      Close(*idle);
     }
     Result<PodSockets::Client> client = NextClient(listener);
     if (!client.ok()) {
@@ -176,6 +172,7 @@ class AttachServer::Impl {
     }
     sessions_[token] = std::make_shared<Session>(std::move(client->socket), epoll_.get(), token,
                                                  std::move(client->origin));
+    unattached_.Add(token, sessions_[token]);
   }
 
   void Service(uint64_t token, uint32_t events) {
@@ -184,21 +181,48 @@ class AttachServer::Impl {
     attach::Connection& connection = found->second->connection;
     bool open = (events & (EPOLLHUP | EPOLLRDHUP | EPOLLERR)) == 0;
     if (open && (events & EPOLLOUT) != 0) open = connection.Flush();
-    if (open && (events & EPOLLIN) != 0) {
-      Result<Packet> packet = connection.Receive();
-      open = packet.ok() || packet.status().code() == ErrorCode::kTryAgain;
-      if (packet.ok()) dispatcher_.OnPacket(found->second, *std::move(packet));
+    if (open && (events & EPOLLIN) != 0) open = Read(found->second);
+    if (!open) Close(token);
+  }
+
+  // False if the socket is of no more use.
+  bool Read(const std::shared_ptr<Session>& session) {
+    ForgetReadPackets(*session);
+    // Reading a request opens its descriptors, so it waits in its socket until there is room.
+    std::optional<Holding> place = Holding();
+    if (session->admitted) {
+      place = resources_.shared().TryTake(session->attachment.fabric.id, Shared::kPassingRequests);
     }
-    if (open) return;
-    connection.HangUp();
-    connection.StopWatching();
-    dispatcher_.OnHangUp(std::move(found->second));
-    sessions_.erase(found);
+    if (!place) {
+      session->connection.Pause();
+      paused_.push_back(session);
+      return true;
+    }
+    Result<Packet> packet = session->connection.Receive();
+    if (!packet.ok()) return packet.status().code() == ErrorCode::kTryAgain;
+    if (packet->fds.empty()) place = Holding();
+    dispatcher_.OnPacket(session, *std::move(packet), *std::move(place));
+    return true;
+  }
+
+  // Nothing tells us when a client reads. Whoever lacks the room asks again, so we look then.
+  void ForgetReadPackets(Session& asker) {
+    asker.connection.ForgetRead();
+    if (Now() < next_sweep_) return;
+    next_sweep_ = Now() + kTick;
+    for (const auto& [token, session] : sessions_) session->connection.ForgetRead();
+  }
+
+  void Close(uint64_t token) {
+    std::shared_ptr<Session> session = std::move(sessions_.extract(token).mapped());
+    unattached_.Remove(token);
+    session->connection.HangUp();
+    session->connection.StopWatching();
+    dispatcher_.OnHangUp(std::move(session));
   }
 
   ResourceManager& resources_;
   Poller& poller_;
-  const size_t max_connections_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   attach::Endpoints endpoints_;
@@ -210,9 +234,12 @@ class AttachServer::Impl {
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::unique_ptr<PodSockets> pods_;
   std::map<uint64_t, std::shared_ptr<Session>> sessions_;
+  attach::UnattachedSockets unattached_;
+  std::vector<std::shared_ptr<Session>> paused_;
   uint64_t next_token_ = 0;
   bool accepting_ = true;
-  Instant next_warning_;
+  Instant next_sweep_;
+  LogLimiter pause_log_{std::chrono::minutes(1), 1};
   std::thread thread_;
 };
 

@@ -31,12 +31,11 @@ Result<uint16_t> AgreeOnVersion(const Hello& hello) {
 }  // namespace
 
 Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
-                         LockFiles locks, size_t max_attachments)
+                         LockFiles locks)
     : resources_(resources),
       endpoints_(endpoints),
       signer_(std::move(signer)),
-      locks_(std::move(locks)),
-      max_attachments_(max_attachments) {
+      locks_(std::move(locks)) {
   const std::vector<AttachmentId> left = resources_.ListReservedAttachments();
   locks_.RemoveAllBut(left);
   reserved_.insert(left.begin(), left.end());
@@ -48,7 +47,9 @@ Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, Ticke
 
 Status Attachments::Greet(const Request& request, const Hello& hello) {
   Session& session = *request.session;
-  WEFT_ASSIGN_OR_RETURN(const uint16_t version, AgreeOnVersion(hello));
+  const Result<uint16_t> agreed = AgreeOnVersion(hello);
+  if (!agreed.ok()) return ReportRefusal("version", agreed.status());
+  const uint16_t version = *agreed;
   const auto opening = endpoints_.HoldRevocations();
   const std::lock_guard lifecycle(session.lifecycle);
   if (session.ended) return {ErrorCode::kClosed, "the socket is closed"};
@@ -67,6 +68,7 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
   } else {
     WEFT_ASSIGN_OR_RETURN(session.attachment, Resume(hello));
   }
+  session.connection.ChargeTo(resources_.shared(), session.attachment.fabric.id);
   session.admitted = true;
   session.version = version;
   const AttachmentInfo& attachment = session.attachment;
@@ -100,12 +102,6 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
 
 Result<AttachmentInfo> Attachments::Admit(const Session& session, const Hello& hello) {
   WEFT_ASSIGN_OR_RETURN(const uint32_t user_id, session.connection.user_id());
-  if (live_count() + reserved_count() >= max_attachments_) {
-    return Status(
-        ErrorCode::kResourceExhausted,
-        Concat("the gateway has ", max_attachments_,
-               " attachments, which is the limit: close one, or raise --max-attachments"));
-  }
   absl::StatusOr<AttachmentInfo> attached =
       resources_.Attach(hello.domain, Applicant{user_id, hello.token});
   if (!attached.ok()) return ForClient(attached.status());
@@ -116,8 +112,9 @@ Result<AttachmentInfo> Attachments::Admit(const Session& session, const Hello& h
 Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   const std::optional<AttachmentId> id = signer_.Verify(hello.ticket, hello.domain);
   if (!id) {
-    return Status(ErrorCode::kNotFound,
-                  "the ticket is not one that this gateway gave for this domain: attach anew");
+    return ReportRefusal(
+        "ticket", {ErrorCode::kNotFound,
+                   "the ticket is not one that this gateway gave for this domain: attach anew"});
   }
   if (!locks_.IsLocked(*id) || !TakeReservation(*id)) {
     return Status(ErrorCode::kNotFound, "the gateway keeps no place for this ticket: attach anew");
@@ -126,6 +123,12 @@ Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   if (resumed.ok()) return *std::move(resumed);
   Free(*id);
   return Status(ErrorCode::kNotFound, absl::StrCat(resumed.status().message()));
+}
+
+Status Attachments::ReportRefusal(const char* cause, Status why) {
+  resources_.shared().refusals().Report(0, Refusals::Kind::kAttach, cause,
+                                        Concat("a program may not attach: ", why.message()));
+  return why;
 }
 
 void Attachments::End(Session& session) {
@@ -205,6 +208,7 @@ bool Attachments::TakeReservation(AttachmentId id) {
 void Attachments::Free(AttachmentId id) {
   resources_.Detach(id);
   locks_.Remove(id);
+  ++ended_count_;
   spdlog::debug("attachment {:016x} ended", id);
 }
 

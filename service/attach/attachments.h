@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -20,7 +22,7 @@ class Attachments {
  public:
   // Takes up the reservations of clients that are alive, and frees the others.
   Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
-              LockFiles locks, size_t max_attachments);
+              LockFiles locks);
 
   // Answers on success.
   Status Greet(const Request& request, const Hello& hello);
@@ -40,10 +42,14 @@ class Attachments {
 
   size_t live_count() const;
   size_t reserved_count() const;
+  // Rises once all that an attachment held is free.
+  uint64_t ended_count() const { return ended_count_; }
 
  private:
   Result<AttachmentInfo> Admit(const Session& session, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
+  // For a refusal that belongs to no fabric. Returns `why`.
+  Status ReportRefusal(const char* cause, Status why);
   void RecordPod(const Session& session);
   bool TakeReservation(AttachmentId id);
   void Free(AttachmentId id);
@@ -52,7 +58,7 @@ class Attachments {
   Endpoints& endpoints_;
   const TicketSigner signer_;
   const LockFiles locks_;
-  const size_t max_attachments_;
+  std::atomic<uint64_t> ended_count_ = 0;
   std::mutex naming_mutex_;  // Keeps a pod that was read before it was named from being set last.
   mutable std::mutex mutex_;
   std::map<AttachmentId, std::shared_ptr<Session>> live_;

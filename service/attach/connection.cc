@@ -1,8 +1,10 @@
 #include "service/attach/connection.h"
 
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <vector>
@@ -28,7 +30,7 @@ Connection::Connection(UniqueFd socket, int epoll, uint64_t token)
 Status Connection::Send(const std::string& bytes, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
   if (outbox_.empty()) {
-    Status sent = SendPacket(socket_.get(), bytes, fds);
+    Status sent = Transmit(bytes, fds);
     if (sent.code() != ErrorCode::kTryAgain) return sent;
   }
   Packet packet{.bytes = bytes};
@@ -45,17 +47,54 @@ Status Connection::Send(const std::string& bytes, std::span<const int> fds) {
 Status Connection::SendIfReading(const std::string& bytes, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
   if (!outbox_.empty()) return {ErrorCode::kTryAgain, "the socket is full"};
-  return SendPacket(socket_.get(), bytes, fds);
+  if (shared_ != nullptr && !shared_->TryTake(fabric_, Shared::kUnreadPackets)) {
+    return {ErrorCode::kTryAgain, "the fabric's programs have left too much unread"};
+  }
+  return Transmit(bytes, fds);
+}
+
+Status Connection::Transmit(const std::string& bytes, std::span<const int> fds) {
+  Status sent = SendPacket(socket_.get(), bytes, fds);
+  if (sent.ok() && !fds.empty() && shared_ != nullptr) {
+    shared_->Force(unread_, fabric_, {{Shared::kUnreadPackets, ++unread_packets_}});
+  }
+  return sent;
+}
+
+void Connection::ChargeTo(SharedResources& shared, FabricId fabric) {
+  const std::lock_guard lock(mutex_);
+  shared_ = &shared;
+  fabric_ = fabric;
+}
+
+void Connection::ForgetRead() {
+  const std::lock_guard lock(mutex_);
+  int unread_bytes = 0;
+  if (unread_packets_ == 0 || ioctl(socket_.get(), SIOCOUTQ, &unread_bytes) != 0 ||
+      unread_bytes != 0) {
+    return;
+  }
+  unread_packets_ = 0;
+  unread_ = {};
 }
 
 Result<Packet> Connection::Receive() {
   Result<Packet> packet = ReceivePacket(socket_.get());
-  if (packet.ok()) {
-    const std::lock_guard lock(mutex_);
-    handling_ = true;
-    UpdateInterest();
-  }
+  if (packet.ok()) Pause();
   return packet;
+}
+
+void Connection::Pause() {
+  const std::lock_guard lock(mutex_);
+  handling_ = true;
+  has_spoken_ = true;
+  UpdateInterest();
+}
+
+bool Connection::AwaitsAnswer() const {
+  const std::lock_guard lock(mutex_);
+  pollfd watch{.fd = socket_.get(), .events = POLLIN};
+  return handling_ || (!has_spoken_ && poll(&watch, 1, 0) > 0);
 }
 
 void Connection::Proceed() {
@@ -69,7 +108,7 @@ bool Connection::Flush() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
     std::vector<int> fds;
     for (const UniqueFd& fd : outbox_.front().fds) fds.push_back(fd.get());
-    const Status sent = SendPacket(socket_.get(), outbox_.front().bytes, fds);
+    const Status sent = Transmit(outbox_.front().bytes, fds);
     if (!sent.ok()) return sent.code() == ErrorCode::kTryAgain;
   }
   UpdateInterest();

@@ -9,6 +9,7 @@
 
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/base/unix_socket.h"
+#include "service/resources/shared_resources.h"
 #include "weft/status.h"
 
 namespace weft::attach {
@@ -23,14 +24,23 @@ class Connection {
   // `socket` is in `epoll` under `token`, with no events of interest yet.
   Connection(UniqueFd socket, int epoll, uint64_t token);
 
+  // From now on, packets with descriptors count against the fabric's share until they are read.
+  void ChargeTo(SharedResources& shared, FabricId fabric);
+  // Gives those back, if the client has read all that was sent.
+  void ForgetRead();
+
   // Sends now, or later with copies of `fds`. A failure means that nothing was sent or queued.
   Status Send(const std::string& bytes, std::span<const int> fds = {});
-  // Sends now, or fails with kTryAgain.
+  // Sends now, or fails with kTryAgain, also while the fabric has left too much unread.
   Status SendIfReading(const std::string& bytes, std::span<const int> fds);
 
   // The next request. Unless it fails, no other is read until Proceed.
   Result<Packet> Receive();
+  // Leaves the next request in the socket until Proceed.
+  void Pause();
   void Proceed();
+  // Whether a request is being handled, or the first one has arrived and is still unread.
+  bool AwaitsAnswer() const;
 
   // Sends what has waited. False if the socket is of no more use.
   bool Flush();
@@ -47,15 +57,21 @@ class Connection {
   void StopWatching() const;
 
  private:
-  // Requires mutex_.
+  // These require mutex_.
+  Status Transmit(const std::string& bytes, std::span<const int> fds);
   void UpdateInterest();
 
   const UniqueFd socket_;
   const int epoll_;
   const uint64_t token_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::deque<Packet> outbox_;
+  SharedResources* shared_ = nullptr;
+  FabricId fabric_ = 0;
+  uint64_t unread_packets_ = 0;
+  Holding unread_;
   bool handling_ = false;
+  bool has_spoken_ = false;
   uint32_t interest_ = 0;
 };
 

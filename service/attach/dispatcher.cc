@@ -60,9 +60,9 @@ Status GiveMemory(const Request& request, const CreateMemory& create) {
 
 }  // namespace
 
-void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet) {
-  auto shared = std::make_shared<Request>(
-      Request{.session = std::move(session), .fds = std::move(packet.fds)});
+void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place) {
+  auto shared = std::make_shared<Request>(Request{
+      .session = std::move(session), .fds = std::move(packet.fds), .place = std::move(place)});
   quick_workers_.Post([this, request = std::move(shared), bytes = std::move(packet.bytes)] {
     if (Handle(request, bytes) == Turn::kHandedOver) return;
     // First, so that a client whose descriptors are slow to close holds one worker at most.
@@ -114,10 +114,7 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
   const auto look_up = [&](const std::string& name, const Action& action) {
     return Names::IsRemote(name) ? RunSlowly(remote_workers_, request, action) : finished(action());
   };
-  const auto claim = [&](const Action& action) {
-    return RunSlowly(slow_workers_, request,
-                     [=, this] { return OutlastDeadHolders(fabric, action); });
-  };
+  const uint64_t ended = attachments_.ended_count();
 
   switch (request->header.type) {
     case Type::kHello: {
@@ -128,7 +125,9 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
       WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2, 1));
       const Action action = [=, this] { return endpoints_.Open(*request, open); };
       const Status opened = action();
-      return IsConflict(opened) ? claim(action) : finished(opened);
+      if (!IsConflict(opened)) return finished(opened);
+      return RunSlowly(slow_workers_, request,
+                       [=, this] { return OutlastDeadHolders(fabric, action, opened, ended); });
     }
     case Type::kCloseEndpoint: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseEndpoint>(*request, fields));
@@ -144,7 +143,9 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
     }
     case Type::kCreateRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto create, Decode<CreateRegion>(*request, fields, 1));
-      return claim([=, this] { return AddRegion(*request, create); });
+      const Action action = [=, this] { return AddRegion(*request, create); };
+      return RunSlowly(slow_workers_, request,
+                       [=, this] { return OutlastDeadHolders(fabric, action, action(), ended); });
     }
     case Type::kCloseRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseRegion>(*request, fields));
@@ -189,13 +190,17 @@ Dispatcher::Turn Dispatcher::RunSlowly(WorkerPool& pool, const SharedRequest& re
   return Turn::kHandedOver;
 }
 
-Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action) {
-  Status status = action();
+// `status` is what the action's first try gave, and `ended` the count of ended attachments before
+// it.
+Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Status status,
+                                      uint64_t ended) {
   for (std::chrono::milliseconds pause(1); IsConflict(status) && pause <= kLongestPause;
        pause *= 2) {
     std::this_thread::sleep_for(pause);
     attachments_.ReapDead(fabric);
-    status = action();
+    // Each refusal by a quota or a share is logged and counted, so those are not asked for in vain.
+    const uint64_t before = std::exchange(ended, attachments_.ended_count());
+    if (status.code() != ErrorCode::kResourceExhausted || ended != before) status = action();
   }
   return status;
 }

@@ -21,7 +21,7 @@ class Dispatcher {
       : resources_(resources), attachments_(attachments), endpoints_(endpoints), names_(names) {}
 
   // These return at once. Even closing a client's descriptor can block, so a worker does that too.
-  void OnPacket(std::shared_ptr<Session> session, Packet packet);
+  void OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place);
   void OnHangUp(std::shared_ptr<Session> session);
   void CheckReservations();
 
@@ -37,7 +37,7 @@ class Dispatcher {
   Turn Handle(const SharedRequest& request, const std::string& bytes);
   Result<Turn> Route(const SharedRequest& request, Decoder& fields);
   Turn RunSlowly(WorkerPool& pool, const SharedRequest& request, Action action);
-  Status OutlastDeadHolders(FabricId fabric, const Action& action);
+  Status OutlastDeadHolders(FabricId fabric, const Action& action, Status status, uint64_t ended);
   Status AddRegion(const Request& request, const CreateRegion& create);
 
   ResourceManager& resources_;

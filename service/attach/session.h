@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "dataplane/base/clock.h"
 #include "dataplane/shm/attach_protocol.h"
 #include "service/attach/connection.h"
 #include "service/attach/pod_origin.h"
 #include "service/resources/resource_types.h"
+#include "service/resources/shared_resources.h"
 #include "weft/status.h"
 
 namespace weft::attach {
@@ -25,7 +25,6 @@ struct Session {
 
   Connection connection;
   const std::shared_ptr<const PodOrigin> origin;  // Null unless a pod's socket accepted it.
-  const Instant accepted_at = Now();
   std::atomic<bool> admitted = false;
 
   // Held while the session attaches and while it ends.
@@ -43,6 +42,7 @@ struct Request {
   std::shared_ptr<Session> session;
   Header header;
   std::vector<UniqueFd> fds;
+  Holding place;  // Among the requests that carry descriptors.
 
   const AttachmentInfo& attachment() const { return session->attachment; }
 

@@ -62,7 +62,8 @@ DescriptorPlan DescriptorPlan::Current() {
   return {.for_fabrics = limit - std::min(limit, kOwnDescriptors + spare),
           .grpc_connections = std::max<uint64_t>(spare / 2, 16),
           .unattached_sockets = std::clamp<uint64_t>(spare / 8, 4, kMostUnattachedSockets),
-          .passing_requests = std::max<uint64_t>(spare / 8 / kMaxPacketFds, 2)};
+          .passing_requests = std::max<uint64_t>(spare / 8 / kMaxPacketFds, 2),
+          .unread_packets = limit / 2 / kMaxPacketFds};
 }
 
 void SetProcessCapacities(SharedResources& shared) {
@@ -71,6 +72,8 @@ void SetProcessCapacities(SharedResources& shared) {
                          [](uint64_t) { return DescriptorPlan::Current().for_fabrics; });
   shared.MeasureCapacity(Shared::kPassingRequests,
                          [](uint64_t) { return DescriptorPlan::Current().passing_requests; });
+  shared.MeasureCapacity(Shared::kUnreadPackets,
+                         [](uint64_t) { return DescriptorPlan::Current().unread_packets; });
   shared.MeasureCapacity(Shared::kAddressSpace, [](uint64_t) { return AddressSpaceForFabrics(); });
   shared.SetCapacity(Shared::kMappings, MappingsForFabrics());
   // The budget may count on huge pages, which regions that are not retained cannot use.

@@ -21,6 +21,8 @@ struct DescriptorPlan {
   uint64_t grpc_connections = 0;
   uint64_t unattached_sockets = 0;
   uint64_t passing_requests = 0;  // Each carries up to kMaxPacketFds descriptors.
+  // The kernel holds descriptors that were sent and not yet read to the same limit, but apart.
+  uint64_t unread_packets = 0;
 };
 
 // Sets the capacities that follow from the process's limits.

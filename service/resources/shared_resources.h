@@ -31,6 +31,7 @@ enum class Shared : uint8_t {
   kAttachments,
   kDescriptors,
   kPassingRequests,
+  kUnreadPackets,
   kMappings,
   kAddressSpace,
   kGatewayMemory,

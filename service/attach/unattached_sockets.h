@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "service/attach/session.h"
+
+namespace weft::attach {
+
+// The connections that have not attached. They belong to no fabric yet, so they have a bound of
+// their own, and are told apart by their pod and user. For the thread that reads the sockets.
+class UnattachedSockets {
+ public:
+  // Tokens rise with time.
+  void Add(uint64_t token, std::shared_ptr<const Session> session);
+  void Remove(uint64_t token) { sockets_.erase(token); }
+
+  bool IsFull();
+  // The one to close in order to make room: the oldest that awaits no answer, of the caller who has
+  // the most. Its program loses nothing, and a library would connect again.
+  std::optional<uint64_t> ChooseToClose() const;
+
+ private:
+  using Caller = std::pair<const PodOrigin*, uint32_t>;
+  struct Socket {
+    Caller caller;
+    std::shared_ptr<const Session> session;
+  };
+
+  std::map<uint64_t, Socket> sockets_;  // Some may have attached since they were added.
+};
+
+}  // namespace weft::attach

@@ -69,7 +69,6 @@ struct Stamp {
 class Provisioner {
  public:
   static constexpr size_t kMaxWatches = 256;
-  static constexpr size_t kMaxRunningTransfers = 64;
   // Beyond this, the transfers that ended first are forgotten.
   static constexpr size_t kMaxEndedTransfers = 1000;
 

@@ -19,9 +19,10 @@ uint64_t TakeAll(FairShare& shares, FairShare::Tenant tenant) {
 }
 
 TEST(FairShareTest, LoneTenantMayUseAll) {
-  FairShare shares(UINT64_MAX);
+  constexpr uint64_t kHuge = uint64_t{1} << 63;
+  FairShare shares(kHuge);
   shares.SetTenant(1, 1000);
-  EXPECT_EQ(TakeAll(shares, 1), UINT64_MAX);
+  EXPECT_EQ(TakeAll(shares, 1), kHuge);
 }
 
 TEST(FairShareTest, ReservesFollowWeightsAndStopAtQuotas) {

@@ -15,6 +15,7 @@
 #include "service/weftctl/fleet.h"
 #include "service/weftctl/inputs.h"
 #include "service/weftctl/performance.h"
+#include "service/weftctl/storage.h"
 #include "service/weftctl/trial_certs.h"
 
 namespace weft::ctl {
@@ -80,6 +81,13 @@ CLI::Option* AddArgument(CLI::App& app, const char* name, std::string& target, c
   return app.add_option(name, target, help)->type_name("")->required();
 }
 
+// An unset shell variable must not pass for leaving it out.
+void AddOptionalName(CLI::App& app, const char* name, std::string& target, const char* help) {
+  AddArgument(app, name, target, help)->required(false)->check([](const std::string& word) {
+    return word.empty() ? "it is empty" : "";
+  });
+}
+
 class CommandLine {
  public:
   CommandLine() : app_("Provisions a Weft gateway, moves regions and shows traffic.", "weftctl") {
@@ -106,6 +114,7 @@ class CommandLine {
     AddReadingCommands();
     AddChangingCommands();
     AddDataCommands();
+    AddStorageCommands();
     AddTrafficCommands();
     AddPerformanceCommands();
     AddLocalCommands();
@@ -207,8 +216,9 @@ class CommandLine {
     CLI::App& list =
         AddCommand("list", "List resources", List,
                    {"list regions ml/train", "list endpoints -l team=ml", "list peers"});
-    AddArgument(list, "KINDS", options_.kind,
-                "fabrics, domains, endpoints, regions, transfers, devices, links or peers");
+    AddArgument(
+        list, "KINDS", options_.kind,
+        "fabrics, domains, endpoints, regions, transfers, devices, links, peers or set-aside");
     AddArgument(list, "PARENT", options_.name, "F or F/D (default: all)")->required(false);
     AddSelector(list);
 
@@ -304,6 +314,33 @@ class CommandLine {
     CLI::App& cancel =
         AddCommand("cancel", "Stop a transfer", Cancel, {"cancel transfer ml/train/ID"});
     AddKindAndName(cancel, "transfer");
+  }
+
+  void AddStorageCommands() {
+    CLI::App& backup = AddCommand("backup", "Save resources, secrets and retained bytes to a file",
+                                  Backup, {"backup node-1.backup"});
+    AddArgument(backup, "FILE", options_.file, "It appears only when it is whole");
+    backup.add_flag("--force", options_.force, "Replace the file if it exists");
+
+    CLI::App& restore =
+        AddCommand("restore", "Make what is missing from a backup, and overwrite nothing", Restore,
+                   {"restore node-1.backup --dry-run", "restore node-1.backup ml/train/weights"});
+    AddArgument(restore, "FILE", options_.file, "What `weftctl backup` wrote");
+    AddOptionalName(restore, "PART", options_.name, "F, F/D or a region's F/D/R (default: all)");
+
+    constexpr const char* kFile = "From `weftctl list set-aside`: its id, or its region's F/D/R";
+    CLI::App& recover =
+        AddCommand("recover", "Make a region again of bytes that were set aside", Recover,
+                   {"recover ml/train/weights", "recover 5be1c07d1d4403a9 ml/train/old"});
+    AddArgument(recover, "ID", options_.name, kFile);
+    AddOptionalName(recover, "REGION", options_.destination, "F/D/R (default: the name it had)");
+    AddValue(recover, "--size", "SIZE", options_.length, text::ParseSize,
+             "Of a region whose file has no note");
+
+    CLI::App& purge = AddCommand("purge", "Delete bytes that were set aside, for good", Purge,
+                                 {"purge 5be1c07d1d4403a9"});
+    AddArgument(purge, "ID", options_.name, kFile);
+    for (CLI::App* app : {&restore, &recover, &purge}) AddDryRun(*app);
   }
 
   void AddTrafficCommands() {

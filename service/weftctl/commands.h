@@ -70,6 +70,9 @@ absl::Status Ping(Gateway& gateway, const Options& options);
 absl::Status Top(Gateway& gateway, const Options& options);
 absl::Status Doctor(Gateway& gateway, const Options& options);
 
+// For the commands whose results have no names: refuses `--output name`.
+absl::Status CheckFormat(const char* command, const Options& options);
+
 // Whether `status` is Doctor's way to say that it ran, and that some checks failed.
 bool ChecksFailed(const absl::Status& status);
 

@@ -4,6 +4,7 @@
 #include "service/weftctl/commands.h"
 #include "service/weftctl/contexts.h"
 #include "service/weftctl/resource_client.h"
+#include "service/weftctl/storage.h"
 
 namespace weft::ctl {
 namespace {
@@ -37,6 +38,7 @@ Words KindWords(const std::string& command) {
   if (command == "detach") return {FabricKind().singular, DomainKind().singular};
   const bool reads = command == "get" || command == "list" || command == "describe";
   Words words = reads ? NodeWords() : Words();
+  if (command == "list") words.emplace_back(kSetAsideWord);
   for (const Kind* kind : command == "create" ? ProvisionedKinds() : AllKinds()) {
     words.push_back(command == "list" || command == "watch" ? kind->plural : kind->singular);
   }

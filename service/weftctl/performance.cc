@@ -21,12 +21,6 @@ using google::protobuf::util::TimeUtil;
 // The gateway ends any benchmark by then.
 constexpr std::chrono::minutes kLongestBenchmark{8};
 
-absl::Status CheckFormat(const char* command, const Options& options) {
-  if (options.format != Format::kName) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("--output: ", command, " prints table, json or yaml"));
-}
-
 // Rows of cells, under these titles.
 absl::Status ShowCells(Output& output, const std::vector<std::string>& titles,
                        const std::vector<std::vector<std::string>>& rows) {

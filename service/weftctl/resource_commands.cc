@@ -9,6 +9,7 @@
 #include "service/weftctl/commands.h"
 #include "service/weftctl/inputs.h"
 #include "service/weftctl/resource_client.h"
+#include "service/weftctl/storage.h"
 
 namespace weft::ctl {
 namespace {
@@ -99,6 +100,12 @@ absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Op
   return paths;
 }
 
+absl::Status CheckFormat(const char* command, const Options& options) {
+  if (options.format != Format::kName) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--output: ", command, " prints table, json or yaml"));
+}
+
 absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
                     const Options& options) {
   if (options.wants_data()) {
@@ -130,6 +137,7 @@ absl::Status Get(Gateway& gateway, const Options& options) {
 }
 
 absl::Status List(Gateway& gateway, const Options& options) {
+  if (options.kind == kSetAsideWord) return ListSetAside(gateway, options);
   if (IsNodeWord(options.kind)) return ShowNode(gateway, options);
   WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, AllKinds(), NodeWords()));
   WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));

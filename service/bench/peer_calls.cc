@@ -2,6 +2,7 @@
 
 #include "dataplane/base/check.h"
 #include "service/bench/plan.h"
+#include "service/calls/job_service.h"
 #include "service/peering/caller_address.h"
 #include "service/peering/proven_answer.h"
 #include "service/peering/proven_call.h"
@@ -16,19 +17,22 @@ namespace {
 // Beyond the time limit, so that the host can say what went wrong.
 constexpr Duration kTimeToAnswer = std::chrono::seconds(5);
 
-class PeerService final : public v1::BenchmarkPeerService::Service {
+class PeerService final : public calls::JobService {
  public:
   PeerService(Facilities& facilities, const PeerPolicy& policy)
-      : facilities_(facilities), policy_(policy) {}
+      : JobService("weft.v1.BenchmarkPeerService"), facilities_(facilities), policy_(policy) {
+    Handle(&PeerService::HostBenchmark);
+  }
 
   grpc::Status HostBenchmark(grpc::ServerContext* context, const v1::HostBenchmarkRequest* request,
-                             v1::HostBenchmarkResponse* response) override {
+                             v1::HostBenchmarkResponse* response) {
     const auto host = [&](FabricId /*fabric*/) {
       absl::Status status = Host(*context, *request);
       Audit(*context, request->fabric(), status);
       return status;
     };
-    return peering::AnswerWithProof(facilities_.resources, *context, *request, *response, host);
+    return peering::AnswerWithProof(facilities_.resources, *context, *request, *response,
+                                    JobKind::kSlow, host);
   }
 
  private:
@@ -38,6 +42,7 @@ class PeerService final : public v1::BenchmarkPeerService::Service {
     WEFT_RETURN_IF_ERROR(policy_.CheckAddress(EndpointAddress::From(task.leader).gateway));
     WEFT_ASSIGN_OR_RETURN(const auto site, Site::Open(facilities_, request.fabric()));
     return site->RunFollower(task, [&] {
+      this_job::Yield();
       return context.IsCancelled() ? absl::CancelledError("the caller gave up") : absl::OkStatus();
     });
   }

@@ -1,9 +1,8 @@
 #include "service/bench/site.h"
 
-#include <thread>
-
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
+#include "dataplane/base/waiting.h"
 #include "service/resources/provisioner.h"
 
 namespace weft::bench {
@@ -23,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Site>> Site::Open(Facilities& facilities,
       return absl::ResourceExhaustedError(
           "another benchmark is running, and a gateway takes one at a time: try again later");
     }
-    std::this_thread::sleep_for(kCheckInterval);
+    SleepFor(kCheckInterval);
   }
   std::unique_ptr<Site> site(new Site(facilities));
   site->token_ = HexId(RandomId()) + HexId(RandomId());

@@ -1,7 +1,5 @@
 #include "service/peering/dialler.h"
 
-#include <pthread.h>
-
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
 #include "service/peering/offers.h"
@@ -16,50 +14,33 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-struct Dialler::Dial {
-  FabricId fabric = 0;
-  IpPort peer;
-  HandshakeOffer offer;
-  TransportOffers transports;
-  std::shared_ptr<Stub> stub;
-  ProvenCall call;
-  v1::HandshakeResponse response;
-  grpc::Status status;
-  std::unique_ptr<grpc::ClientAsyncResponseReader<v1::HandshakeResponse>> reader;
-};
-
 Dialler::Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
-                 const PeerPolicy& policy)
+                 const PeerPolicy& policy, calls::Completions& completions)
     : poller_(poller),
       resources_(resources),
       self_(std::move(self)),
       policy_(policy),
-      thread_([this] { Run(); }) {
+      completions_(completions) {
   poller_.OnDialNeeded([this](FabricId fabric, const IpPort& peer) {
-    if (const absl::Status status = Begin(fabric, peer); !status.ok()) Fail(fabric, peer, status);
+    dials_.Post(fabric, JobKind::kQuick, [this, fabric, peer] {
+      if (const absl::Status status = Dial(fabric, peer); !status.ok()) Fail(fabric, peer, status);
+    });
   });
 }
 
 Dialler::~Dialler() { Stop(); }
 
 void Dialler::Stop() {
-  std::call_once(stopped_, [this] {
-    poller_.OnDialNeeded(nullptr);
-    {
-      const std::lock_guard lock(mutex_);
-      for (const auto& [tag, dial] : dials_) dial->call.context().TryCancel();
-    }
-    completions_.Shutdown();
-    thread_.join();
-  });
+  if (stopping_.request_stop()) poller_.OnDialNeeded(nullptr);
+  dials_.Close();
 }
 
-absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
+absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   // A program may have made the address up. The poller sends nothing to it without a handshake.
   WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, resources_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
-  const Result<TransportOffers> transports = poller_.OfferTransports(fabric);
+  Result<TransportOffers> transports = poller_.OfferTransports(fabric);
   if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));
   const Result<HandshakeOffer> offer = poller_.OfferHandshake(fabric, peer);
   if (!offer.ok()) return absl::UnavailableError(std::string(offer.status().message()));
@@ -76,50 +57,32 @@ absl::Status Dialler::Begin(FabricId fabric, const IpPort& peer) {
   *request.mutable_offer() = ToProto(*transports);
   *request.mutable_seal() = ToProto(offer->seal);
 
-  // A ProvenCall cannot move, so the Dial is built in place.
-  std::unique_ptr<Dial> dial(new Dial{.fabric = fabric,
-                                      .peer = peer,
-                                      .offer = *offer,
-                                      .transports = *transports,
-                                      .stub = NewStub(policy_, TargetOf(peer)),
-                                      .call = ProvenCall(info.secret, request, kDialTimeout)});
-  void* const tag = dial.get();
-  const std::lock_guard lock(mutex_);
-  dial->reader = dial->stub->AsyncHandshake(&dial->call.context(), request, &completions_);
-  dial->reader->Finish(&dial->response, &dial->status, tag);
-  dials_[tag] = std::move(dial);
-  return absl::OkStatus();
+  const std::shared_ptr<Stub> stub = NewStub(policy_, TargetOf(peer));
+  ProvenCall call(info.secret, request, kDialTimeout);
+  const std::stop_callback on_stop(stopping_.get_token(), [&call] { call.context().TryCancel(); });
+  v1::HandshakeResponse response;
+  WEFT_RETURN_IF_ERROR(call.AwaitVerdict(
+      *stub->AsyncHandshake(&call.context(), request, completions_.queue()), response));
+  return Finish(fabric, peer, *offer, *transports, response);
 }
 
-void Dialler::Run() {
-  pthread_setname_np(pthread_self(), "weft-dialler");
-  void* tag = nullptr;
-  bool ok = false;
-  while (completions_.Next(&tag, &ok)) {
-    std::unique_lock lock(mutex_);
-    const std::unique_ptr<Dial> dial = std::move(dials_.extract(tag).mapped());
-    lock.unlock();
-    Finish(*dial);
-  }
-}
-
-void Dialler::Finish(Dial& dial) {
-  absl::Status status = dial.call.Verdict(dial.status, dial.response);
-  const uint32_t version = dial.response.version();
-  if (status.ok() && (version < kOldestWireVersion || version > kWireVersion)) {
-    status = absl::FailedPreconditionError(
+absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+                             TransportOffers& transports, const v1::HandshakeResponse& response) {
+  const uint32_t version = response.version();
+  if (version < kOldestWireVersion || version > kWireVersion) {
+    return absl::FailedPreconditionError(
         absl::StrCat("it chose wire version ", version, ", which was not offered"));
   }
-  if (!status.ok()) return Fail(dial.fabric, dial.peer, status);
-  const absl::StatusOr<SealOffer> seal = FromProto(dial.response.seal(), dial.offer.seal.wanted);
-  if (!seal.ok()) return Fail(dial.fabric, dial.peer, seal.status());
+  WEFT_ASSIGN_OR_RETURN(const SealOffer seal, FromProto(response.seal(), offer.seal.wanted));
   const Result<PreparedPaths> paths =
-      poller_.PreparePaths(dial.fabric, dial.peer, dial.transports, OfferIn(dial.response));
-  if (!paths.ok())
-    return poller_.FailDial(dial.fabric, dial.peer, paths.status(), /*refused=*/true);
-  poller_.FinishHandshake(dial.fabric, dial.peer, dial.offer,
-                          {.callee = dial.response.connection_id(), .seal = *seal},
-                          static_cast<uint8_t>(version), *paths);
+      poller_.PreparePaths(fabric, peer, transports, OfferIn(response));
+  if (paths.ok()) {
+    poller_.FinishHandshake(fabric, peer, offer, {.callee = response.connection_id(), .seal = seal},
+                            static_cast<uint8_t>(version), *paths);
+  } else {
+    poller_.FailDial(fabric, peer, paths.status(), /*refused=*/true);
+  }
+  return absl::OkStatus();
 }
 
 void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause) {

@@ -1,42 +1,38 @@
-// Makes the handshakes that the poller asks for. All are under way at once, on one thread.
+// Makes the handshakes that the poller asks for. All are under way at once, each as a job.
 #pragma once
 
-#include <grpcpp/completion_queue.h>
+#include <stop_token>
 
-#include <map>
-#include <memory>
-#include <mutex>
-#include <thread>
-
+#include "dataplane/base/job_group.h"
+#include "dataplane/poller/transport_offer.h"
+#include "service/calls/completions.h"
 #include "service/peering/peer_client.h"
+#include "weft/v1/peering.pb.h"
 
 namespace weft::peering {
 
 class Dialler {
  public:
   Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
-          const PeerPolicy& policy);
+          const PeerPolicy& policy, calls::Completions& completions);
   ~Dialler();
 
   void Stop();
 
  private:
-  struct Dial;
-
-  absl::Status Begin(FabricId fabric, const IpPort& peer);
-  void Finish(Dial& dial);
+  // An error means that the poller has yet to hear how the dial ended.
+  absl::Status Dial(FabricId fabric, const IpPort& peer);
+  absl::Status Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+                      TransportOffers& transports, const v1::HandshakeResponse& response);
   void Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause);
-  void Run();
 
   Poller& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
-  grpc::CompletionQueue completions_;
-  std::mutex mutex_;
-  std::map<void*, std::unique_ptr<Dial>> dials_;  // At most one for each of the poller's peers.
-  std::once_flag stopped_;
-  std::thread thread_;
+  calls::Completions& completions_;
+  std::stop_source stopping_;
+  JobGroup dials_;  // At most one for each of the poller's peers.
 };
 
 }  // namespace weft::peering

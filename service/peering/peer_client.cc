@@ -45,14 +45,15 @@ v1::EndFillRequest::Outcome ToProto(FillOutcome outcome) {
 class PeerClient::Impl {
  public:
   template <typename Request, typename Response>
-  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+  using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
+      grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
   Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
       : poller_(poller),
         resources_(resources),
         self_(std::move(self)),
         policy_(policy),
-        dialler_(poller, resources, self_, policy) {}
+        dialler_(poller, resources, self_, policy, completions_) {}
 
   void Stop() {
     stopping_.request_stop();
@@ -78,8 +79,8 @@ class PeerClient::Impl {
       const auto cancel = [&call] { call.context().TryCancel(); };
       const std::stop_callback on_cancel(limits.cancel, cancel);
       const std::stop_callback on_stop(stopping_.get_token(), cancel);
-      absl::Status status =
-          call.Verdict(((*stub).*method)(&call.context(), request, &response), response);
+      absl::Status status = call.AwaitVerdict(
+          *((*stub).*method)(&call.context(), request, completions_.queue()), response);
       KeepChannel(target, absl::IsUnavailable(status) ? nullptr : stub);
       return status;
     };
@@ -158,6 +159,7 @@ class PeerClient::Impl {
   std::stop_source stopping_;
   std::mutex mutex_;
   std::map<std::string, Channel> channels_;
+  calls::Completions completions_;
   peering::Dialler dialler_;
 };
 
@@ -175,7 +177,7 @@ absl::StatusOr<GatewayIdentity> PeerClient::Identify(const std::string& gateway,
   v1::IdentifyRequest request;
   request.set_fabric(fabric);
   WEFT_ASSIGN_OR_RETURN(const auto response,
-                        impl_->Call(gateway, &Stub::Identify, request, limits));
+                        impl_->Call(gateway, &Stub::AsyncIdentify, request, limits));
   return impl_->CheckIdentity(gateway, response.identity());
 }
 
@@ -194,7 +196,8 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
   request.mutable_identity()->set_address(impl_->self().address.ToString());
   const auto call = [&] {
     *request.mutable_offer() = peering::ToProto(*ours);
-    return impl_->Call(peer.ToString(), &Stub::Probe, request, {deadline - Now(), limits.cancel});
+    return impl_->Call(peer.ToString(), &Stub::AsyncProbe, request,
+                       {deadline - Now(), limits.cancel});
   };
   absl::StatusOr<v1::ProbeResponse> response = call();
   WEFT_RETURN_IF_ERROR(response.status());
@@ -220,8 +223,9 @@ absl::StatusOr<EndpointAddress> PeerClient::ResolveEndpoint(const RemoteName& en
   request.set_fabric(endpoint.fabric);
   request.set_domain(endpoint.domain);
   request.set_endpoint(endpoint.name);
-  WEFT_ASSIGN_OR_RETURN(const auto response,
-                        impl_->Call(endpoint.gateway, &Stub::ResolveEndpoint, request, limits));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto response,
+      impl_->Call(endpoint.gateway, &Stub::AsyncResolveEndpoint, request, limits));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
                         impl_->CheckIdentity(endpoint.gateway, response.identity()));
   return EndpointAddress{
@@ -232,7 +236,7 @@ absl::StatusOr<RemoteRegion> PeerClient::OpenRegion(const RemoteName& region,
                                                     const CallLimits& limits) {
   const auto request = RequestFor<v1::OpenRegionRequest>(region);
   WEFT_ASSIGN_OR_RETURN(const auto response,
-                        impl_->Call(region.gateway, &Stub::OpenRegion, request, limits));
+                        impl_->Call(region.gateway, &Stub::AsyncOpenRegion, request, limits));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
                         impl_->CheckIdentity(region.gateway, response.identity()));
   return RemoteRegion{.gateway = identity.address,
@@ -247,7 +251,7 @@ absl::StatusOr<RegionKey> PeerClient::BeginFill(const RemoteName& region, uint64
   request.set_size_bytes(size);
   request.set_fill_id(fill_id);
   WEFT_ASSIGN_OR_RETURN(const auto response,
-                        impl_->Call(region.gateway, &Stub::BeginFill, request, limits));
+                        impl_->Call(region.gateway, &Stub::AsyncBeginFill, request, limits));
   return response.key();
 }
 
@@ -256,7 +260,7 @@ absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, Fil
   auto request = RequestFor<v1::EndFillRequest>(region);
   request.set_fill_id(fill_id);
   request.set_outcome(ToProto(outcome));
-  return impl_->Call(region.gateway, &Stub::EndFill, request, limits).status();
+  return impl_->Call(region.gateway, &Stub::AsyncEndFill, request, limits).status();
 }
 
 absl::Status PeerClient::Prefault(const RemoteName& region, const RegionSpan& span,
@@ -266,7 +270,7 @@ absl::Status PeerClient::Prefault(const RemoteName& region, const RegionSpan& sp
   request.set_offset(span.offset);
   request.set_length(span.length);
   request.set_for_writing(span.for_writing);
-  return impl_->Call(region.gateway, &Stub::PrefaultRegion, request, limits).status();
+  return impl_->Call(region.gateway, &Stub::AsyncPrefaultRegion, request, limits).status();
 }
 
 absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region, RegionKey key,
@@ -274,7 +278,7 @@ absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region, RegionKe
   auto request = RequestFor<v1::ChecksumRegionRequest>(region);
   request.set_key(key);
   WEFT_ASSIGN_OR_RETURN(const auto response,
-                        impl_->Call(region.gateway, &Stub::ChecksumRegion, request, limits));
+                        impl_->Call(region.gateway, &Stub::AsyncChecksumRegion, request, limits));
   return response.checksum();
 }
 

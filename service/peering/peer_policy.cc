@@ -3,19 +3,18 @@
 #include <netdb.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
+#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
+#include "dataplane/base/waiting.h"
 
 namespace weft {
 namespace {
 
 using Addresses = std::vector<IpPort>;
 
-constexpr int kMaxLookUps = 64;
 constexpr Duration kStopCheckInterval = std::chrono::milliseconds(20);
 
 absl::Status NotAllowed(const std::string& what) {
@@ -40,26 +39,26 @@ Addresses AskResolver(const text::HostPort& gateway) {
   return addresses;
 }
 
-// getaddrinfo cannot be interrupted, so it gets a thread that nobody has to wait for.
+// getaddrinfo cannot be interrupted, so it gets a job that nobody has to wait for.
 absl::StatusOr<Addresses> LookUp(const text::HostPort& gateway, Instant deadline,
                                  const std::function<bool()>& should_stop) {
-  static std::atomic<int> running = 0;
-  if (++running > kMaxLookUps) {
-    --running;
-    return absl::UnavailableError(absl::StrCat(kMaxLookUps, " names are being looked up already"));
-  }
-  std::promise<Addresses> promise;
-  std::future<Addresses> answer = promise.get_future();
-  std::thread([gateway, promise = std::move(promise)]() mutable {
-    promise.set_value(AskResolver(gateway));
-    --running;
-  }).detach();
-  while (answer.wait_for(kStopCheckInterval) != std::future_status::ready) {
+  struct Answer {
+    Latch came;
+    Addresses addresses;
+  };
+  const auto answer = std::make_shared<Answer>();
+  PostJob(this_job::tenant(), JobKind::kResolving, [gateway, awaited = std::weak_ptr(answer)] {
+    const std::shared_ptr<Answer> wanted = awaited.lock();
+    if (wanted == nullptr) return;
+    wanted->addresses = AskResolver(gateway);
+    wanted->came.Open();
+  });
+  while (!answer->came.Wait(Now() + kStopCheckInterval)) {
     if (Now() >= deadline || should_stop()) {
       return absl::UnavailableError("its name was not resolved in time");
     }
   }
-  return answer.get();
+  return std::move(answer->addresses);
 }
 
 }  // namespace

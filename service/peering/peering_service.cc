@@ -1,10 +1,12 @@
 #include "service/peering/peering_service.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
+#include "service/calls/job_service.h"
 #include "service/peering/caller_address.h"
 #include "service/peering/offers.h"
 #include "service/peering/proven_answer.h"
@@ -12,7 +14,7 @@
 #include "service/resources/names.h"
 #include "service/resources/resource_manager.h"
 #include "service/security/audit_log.h"
-#include "weft/v1/peering.grpc.pb.h"
+#include "weft/v1/peering.pb.h"
 
 namespace weft::peering {
 namespace {
@@ -45,17 +47,35 @@ absl::StatusOr<FillOutcome> FromProto(v1::EndFillRequest::Outcome outcome) {
   }
 }
 
-class PeeringService final : public v1::PeeringService::Service {
+// The calls of transfers allocate, read or sync whole regions.
+template <typename Request>
+constexpr JobKind KindOfJob() {
+  const bool is_slow = std::is_same_v<Request, v1::BeginFillRequest> ||
+                       std::is_same_v<Request, v1::EndFillRequest> ||
+                       std::is_same_v<Request, v1::PrefaultRegionRequest> ||
+                       std::is_same_v<Request, v1::ChecksumRegionRequest>;
+  return is_slow ? JobKind::kSlow : JobKind::kQuick;
+}
+
+class PeeringService final : public calls::JobService {
  public:
   PeeringService(Poller& poller, ResourceManager& resources, const GatewayIdentity& self,
                  const PeerPolicy& policy)
-      : poller_(poller), resources_(resources), policy_(policy), address_(self.address) {
+      : JobService("weft.v1.PeeringService"),
+        poller_(poller),
+        resources_(resources),
+        policy_(policy),
+        address_(self.address) {
+    using Self = PeeringService;
+    Handle(&Self::Identify, &Self::Handshake, &Self::Probe, &Self::ResolveEndpoint,
+           &Self::OpenRegion, &Self::BeginFill, &Self::EndFill, &Self::PrefaultRegion,
+           &Self::ChecksumRegion);
     identity_.set_gateway_id(self.id);
     identity_.set_address(self.address.ToString());
   }
 
   grpc::Status Identify(grpc::ServerContext* context, const v1::IdentifyRequest* request,
-                        v1::IdentifyResponse* response) override {
+                        v1::IdentifyResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
       *response->mutable_identity() = identity_;
       return absl::OkStatus();
@@ -63,13 +83,13 @@ class PeeringService final : public v1::PeeringService::Service {
   }
 
   grpc::Status Handshake(grpc::ServerContext* context, const v1::HandshakeRequest* request,
-                         v1::HandshakeResponse* response) override {
+                         v1::HandshakeResponse* response) {
     return Serve(*context, *request, *response,
                  [&](FabricId fabric) { return AnswerHandshake(fabric, *request, *response); });
   }
 
   grpc::Status Probe(grpc::ServerContext* context, const v1::ProbeRequest* request,
-                     v1::ProbeResponse* response) override {
+                     v1::ProbeResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId fabric) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, *request, *response));
       if (request->probe_id() == 0) return absl::OkStatus();
@@ -84,7 +104,7 @@ class PeeringService final : public v1::PeeringService::Service {
 
   grpc::Status ResolveEndpoint(grpc::ServerContext* context,
                                const v1::ResolveEndpointRequest* request,
-                               v1::ResolveEndpointResponse* response) override {
+                               v1::ResolveEndpointResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       const ShortName name{request->fabric(), request->domain(), request->endpoint()};
       WEFT_ASSIGN_OR_RETURN(const EndpointInfo endpoint, resources_.ResolveEndpoint(name));
@@ -95,7 +115,7 @@ class PeeringService final : public v1::PeeringService::Service {
   }
 
   grpc::Status OpenRegion(grpc::ServerContext* context, const v1::OpenRegionRequest* request,
-                          v1::OpenRegionResponse* response) override {
+                          v1::OpenRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
                             resources_.OpenRegion(RegionOf(*request), Requester::kPeer));
@@ -108,7 +128,7 @@ class PeeringService final : public v1::PeeringService::Service {
   }
 
   grpc::Status BeginFill(grpc::ServerContext* context, const v1::BeginFillRequest* request,
-                         v1::BeginFillResponse* response) override {
+                         v1::BeginFillResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       const ShortName name = RegionOf(*request);
@@ -127,7 +147,7 @@ class PeeringService final : public v1::PeeringService::Service {
   }
 
   grpc::Status EndFill(grpc::ServerContext* context, const v1::EndFillRequest* request,
-                       v1::EndFillResponse* response) override {
+                       v1::EndFillResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       WEFT_ASSIGN_OR_RETURN(const FillOutcome outcome, FromProto(request->outcome()));
@@ -137,7 +157,7 @@ class PeeringService final : public v1::PeeringService::Service {
 
   grpc::Status PrefaultRegion(grpc::ServerContext* context,
                               const v1::PrefaultRegionRequest* request,
-                              v1::PrefaultRegionResponse* response) override {
+                              v1::PrefaultRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
       return peering::PrefaultRegion(
           resources_, RegionOf(*request),
@@ -147,7 +167,7 @@ class PeeringService final : public v1::PeeringService::Service {
 
   grpc::Status ChecksumRegion(grpc::ServerContext* context,
                               const v1::ChecksumRegionRequest* request,
-                              v1::ChecksumRegionResponse* response) override {
+                              v1::ChecksumRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const uint64_t checksum,
                             peering::ChecksumRegion(resources_, RegionOf(*request), request->key(),
@@ -193,7 +213,7 @@ class PeeringService final : public v1::PeeringService::Service {
   template <typename Request, typename Response, typename Handle>
   grpc::Status Serve(grpc::ServerContext& context, const Request& request, const Response& response,
                      Handle handle) {
-    return AnswerWithProof(resources_, context, request, response, handle);
+    return AnswerWithProof(resources_, context, request, response, KindOfJob<Request>(), handle);
   }
 
   absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,

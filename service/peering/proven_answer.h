@@ -4,8 +4,10 @@
 #include <grpcpp/server_context.h>
 
 #include "absl/strings/str_cat.h"
+#include "dataplane/base/executor.h"
 #include "service/peering/proof.h"
 #include "service/resources/resource_manager.h"
+#include "service/resources/shared_resources.h"
 
 namespace weft::peering {
 
@@ -19,9 +21,11 @@ ShortName SubjectOf(const Request& request) {
 }
 
 // Runs handle(the fabric's id) only for a caller that proves the secret, and proves it in turn.
+// It runs as that fabric's job of the given kind, in one of the fabric's places for calls.
 template <typename Request, typename Response, typename Handle>
-grpc::Status AnswerWithProof(const ResourceManager& resources, grpc::ServerContext& context,
-                             const Request& request, const Response& response, Handle handle) {
+grpc::Status AnswerWithProof(ResourceManager& resources, grpc::ServerContext& context,
+                             const Request& request, const Response& response, JobKind kind,
+                             Handle handle) {
   const std::string_view nonce = MetadataValue(context.client_metadata(), kNonceKey);
   const absl::StatusOr<FabricInfo> fabric = resources.FindFabric(request.fabric());
   if (!fabric.ok() || fabric->secret.empty() ||
@@ -32,7 +36,12 @@ grpc::Status AnswerWithProof(const ResourceManager& resources, grpc::ServerConte
             "it lacks the fabric or has another secret for it; create the fabric on both "
             "gateways with the same secret"};
   }
-  absl::Status status = resources.CheckOpenToPeers(SubjectOf(request));
+  const absl::StatusOr<Holding> place = resources.shared().Take(fabric->id, Shared::kCalls);
+  absl::Status status = place.status();
+  if (status.ok()) {
+    this_job::ContinueAs(fabric->id, kind);
+    status = resources.CheckOpenToPeers(SubjectOf(request));
+  }
   if (status.ok()) status = handle(fabric->id);
   if (!status.ok()) {
     return {static_cast<grpc::StatusCode>(status.code()), absl::StrCat(status.message())};

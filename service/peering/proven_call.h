@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/clock.h"
+#include "service/calls/completions.h"
 #include "service/peering/peer_policy.h"
 #include "service/peering/proof.h"
 #include "service/security/credentials.h"
@@ -72,6 +73,14 @@ class ProvenCall {
       return absl::OkStatus();
     }
     return absl::PermissionDeniedError("its answer does not prove the fabric's secret");
+  }
+
+  // The same for a call that has been started. A job holds no thread while it waits for the answer.
+  template <typename Response>
+  absl::Status AwaitVerdict(grpc::ClientAsyncResponseReader<Response>& reader, Response& response) {
+    grpc::Status status;
+    calls::Await([&](void* tag) { reader.Finish(&response, &status, tag); });
+    return Verdict(status, response);
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
 #include "dataplane/poller/bus_guard.h"
 
 namespace weft::peering {
@@ -21,6 +22,7 @@ absl::StatusOr<uint64_t> ChecksumRegion(ResourceManager& resources, const ShortN
   WEFT_CHECK(state != nullptr);
   XXH3_64bits_reset(state.get());
   for (uint64_t offset = 0; offset < view.size; offset += kStep) {
+    this_job::Yield();
     if (cancelled()) return absl::CancelledError("the checksum was cancelled");
     const std::byte* piece = view.mapping->data() + offset;
     const size_t size = std::min(kStep, view.size - offset);

@@ -19,18 +19,19 @@ void Watch::Push(Change change) {
   } else {
     queue_.push_back(std::move(change));
   }
-  changed_.notify_one();
+  changed_.NotifyAll();
 }
 
 void Watch::End(absl::Status reason) {
   const std::lock_guard lock(mutex_);
   ended_.Update(std::move(reason));
-  changed_.notify_one();
+  changed_.NotifyAll();
 }
 
 absl::StatusOr<std::optional<Change>> Watch::Next(Duration timeout) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] { return !queue_.empty() || !ended_.ok(); });
+  const auto has_news = [&] { return !queue_.empty() || !ended_.ok(); };
+  changed_.Wait(lock, has_news, After(Now(), timeout));
   if (!ended_.ok()) return ended_;
   std::optional<Change> change;
   if (queue_.empty()) return change;

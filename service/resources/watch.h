@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstddef>
 #include <deque>
 #include <memory>
@@ -8,6 +7,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "dataplane/base/waiting.h"
 #include "service/resources/settings.h"
 
 namespace weft::resources {
@@ -42,7 +42,7 @@ class Watch {
   const LabelFilter filter_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   std::deque<Change> queue_;
   size_t backlog_ = 0;
   absl::Status ended_;

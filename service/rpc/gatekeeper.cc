@@ -4,7 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
 #include "service/peering/caller_address.h"
+#include "service/resources/names.h"
+#include "service/resources/resource_manager.h"
+#include "service/resources/shared_resources.h"
 #include "service/rpc/answer_mark.h"
 #include "service/rpc/authentication.h"
 #include "service/security/audit_log.h"
@@ -23,12 +27,21 @@ absl::Status Denial(const User& user, const Intent& intent) {
       intent.resource.empty() ? "" : " on " + text::Quote(intent.resource)));
 }
 
+JobKind KindOfJob(const Intent& intent) {
+  if (intent.right == security::Right::kView) return JobKind::kQuick;
+  // An update can take rights away too.
+  for (const char* verb : {"Cancel", "Delete", "Detach", "Update"}) {
+    if (intent.method.starts_with(verb)) return JobKind::kWithdrawal;
+  }
+  return JobKind::kSlow;
+}
+
 }  // namespace
 
 absl::Status Gatekeeper::Run(grpc::ServerContext& context, const Intent& intent, const Work& work) {
   WEFT_ASSIGN_OR_RETURN(const User user, Identify(context));
-  absl::Status status =
-      user.May(intent.right, intent.resource) ? RunWithinLimit(user, work) : Denial(user, intent);
+  absl::Status status = user.May(intent.right, intent.resource) ? RunInTurn(user, intent, work)
+                                                                : Denial(user, intent);
   if (intent.changes) {
     audit_.Write({.user = user.name,
                   .role = RoleName(user.role),
@@ -53,20 +66,43 @@ absl::StatusOr<User> Gatekeeper::Identify(const grpc::ServerContext& context) co
   return Authenticate(*credentials_, context);
 }
 
-absl::Status Gatekeeper::RunWithinLimit(const User& user, const Work& work) {
-  if (user.role == Role::kAdmin) return work(user);
+absl::Status Gatekeeper::RunInTurn(const User& user, const Intent& intent, const Work& work) {
+  const bool is_admin = user.role == Role::kAdmin;
+  const absl::StatusOr<FabricInfo> fabric =
+      resources_.FindFabric(is_admin ? resources::Shorten(intent.resource).fabric : user.fabric);
+  const TenantId concerned = fabric.ok() ? fabric->id : kNodeTenant;
+  // Administrators have places of their own, but without TLS tenants call as administrators too.
+  const TenantId payer = is_admin && credentials_ != nullptr ? kNodeTenant : concerned;
+  const JobKind kind = KindOfJob(intent);
+  const bool withdraws = kind == JobKind::kWithdrawal;
+  const bool fabric_pays = payer != kNodeTenant && !withdraws;
+
+  Amounts wanted;
+  wanted[Shared::kCalls] = fabric_pays ? 1 : 0;
+  wanted[Shared::kWatches] = intent.method.starts_with("Watch") ? 1 : 0;
+  WEFT_ASSIGN_OR_RETURN(const Holding places, resources_.shared().Take(payer, wanted));
+  const Work in_turn = [&](const User& caller) {
+    // Whatever a fabric does, an administrator can still look at it and take its access away.
+    this_job::ContinueAs(is_admin && kind != JobKind::kSlow ? kNodeTenant : concerned, kind);
+    return work(caller);
+  };
+  return is_admin && fabric_pays ? in_turn(user) : RunWithinUsersLimit(user, withdraws, in_turn);
+}
+
+absl::Status Gatekeeper::RunWithinUsersLimit(const User& user, bool withdraws, const Work& work) {
+  const size_t limit = user.role == Role::kAdmin ? kMaxCallsPerAdministrator : kMaxCallsPerUser;
   std::unique_lock lock(mutex_);
-  size_t& calls = calls_by_user_[user.name];
-  if (calls >= kMaxCallsPerUser) {
+  const auto calls = calls_.try_emplace({user.name, withdraws}).first;
+  if (calls->second >= limit) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("user ", text::Quote(user.name), " has ", kMaxCallsPerUser,
+        absl::StrCat("user ", text::Quote(user.name), " has ", limit,
                      " calls and watches in progress, which is the limit: end one"));
   }
-  ++calls;
+  ++calls->second;
   lock.unlock();
   absl::Status status = work(user);
   lock.lock();
-  if (--calls == 0) calls_by_user_.erase(user.name);
+  if (--calls->second == 0) calls_.erase(calls);
   return status;
 }
 

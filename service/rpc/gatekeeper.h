@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "service/security/access_list.h"
@@ -14,6 +15,9 @@ class ServerContext;
 }  // namespace grpc
 
 namespace weft {
+
+class ResourceManager;
+
 namespace security {
 class AuditLog;
 class Credentials;
@@ -34,14 +38,16 @@ class Gatekeeper {
  public:
   using Work = std::function<absl::Status(const security::User&)>;
 
-  // For each user but administrators, so that none takes every watch or thread.
+  // A user may have as many calls again that take access away.
   static constexpr size_t kMaxCallsPerUser = 64;
+  static constexpr size_t kMaxCallsPerAdministrator = 1024;
 
   // Without `credentials` there is no TLS, and every caller is an administrator.
-  Gatekeeper(const security::Credentials* credentials, security::AuditLog& audit)
-      : credentials_(credentials), audit_(audit) {}
+  Gatekeeper(const security::Credentials* credentials, security::AuditLog& audit,
+             ResourceManager& resources)
+      : credentials_(credentials), audit_(audit), resources_(resources) {}
 
-  // Runs `work` if the caller may.
+  // Runs `work` if the caller may and has a place for it, as a job of the fabric that it concerns.
   absl::Status Run(grpc::ServerContext& context, const Intent& intent, const Work& work);
 
   // For streams: fails once the access file no longer has the caller as it was.
@@ -49,12 +55,15 @@ class Gatekeeper {
 
  private:
   absl::StatusOr<security::User> Identify(const grpc::ServerContext& context) const;
-  absl::Status RunWithinLimit(const security::User& user, const Work& work);
+  absl::Status RunInTurn(const security::User& user, const Intent& intent, const Work& work);
+  absl::Status RunWithinUsersLimit(const security::User& user, bool withdraws, const Work& work);
 
   const security::Credentials* const credentials_;
   security::AuditLog& audit_;
+  ResourceManager& resources_;
   std::mutex mutex_;
-  std::map<std::string, size_t> calls_by_user_;
+  // By the user's name, and whether they take access away.
+  std::map<std::pair<std::string, bool>, size_t> calls_;
 };
 
 }  // namespace rpc

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "service/calls/job_service.h"
 #include "service/doctor/doctor.h"
 #include "service/peering/peering.h"
 #include "service/resources/conversions.h"
@@ -12,7 +13,7 @@
 #include "service/rpc/permissions.h"
 #include "service/rpc/transfer_runner.h"
 #include "service/text/host_port.h"
-#include "weft/v1/gateway.grpc.pb.h"
+#include "weft/v1/gateway.pb.h"
 
 namespace weft::rpc {
 namespace {
@@ -27,7 +28,7 @@ using security::Right;
 using security::User;
 using Context = grpc::ServerContext;
 
-// gRPC's blocking interface cannot wake a handler when its caller leaves.
+// How soon a quiet watch notices that its caller has left, or has lost its role.
 constexpr Duration kCancellationCheckInterval = std::chrono::milliseconds(200);
 constexpr Duration kPingTimeout = std::chrono::seconds(5);
 constexpr Duration kDiagnoseTimeout = std::chrono::seconds(8);
@@ -88,71 +89,80 @@ CreateRequest ToCreate(const Request& request, const std::string& id, Resource r
           request.validate_only()};
 }
 
-class GatewayService final : public v1::GatewayService::Service {
+class GatewayService final : public calls::JobService {
  public:
   GatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner, TransferRunner& transfers,
                  const NodeReport& node, const Doctor& doctor, Peering& peering)
-      : gatekeeper_(gatekeeper),
+      : JobService("weft.v1.GatewayService"),
+        gatekeeper_(gatekeeper),
         provisioner_(provisioner),
         transfers_(transfers),
         node_(node),
         doctor_(doctor),
-        peering_(peering) {}
+        peering_(peering) {
+    using Self = GatewayService;
+    Handle(&Self::CreateFabric, &Self::GetFabric, &Self::ListFabrics, &Self::UpdateFabric,
+           &Self::DeleteFabric, &Self::WatchFabrics, &Self::CreateDomain, &Self::GetDomain,
+           &Self::ListDomains, &Self::UpdateDomain, &Self::DeleteDomain, &Self::WatchDomains,
+           &Self::DetachPrograms, &Self::CreateEndpoint, &Self::GetEndpoint, &Self::ListEndpoints,
+           &Self::UpdateEndpoint, &Self::DeleteEndpoint, &Self::WatchEndpoints, &Self::CreateRegion,
+           &Self::GetRegion, &Self::ListRegions, &Self::UpdateRegion, &Self::DeleteRegion,
+           &Self::WatchRegions, &Self::CreateTransfer, &Self::GetTransfer, &Self::ListTransfers,
+           &Self::UpdateTransfer, &Self::DeleteTransfer, &Self::WatchTransfers, &Self::ReadRegion,
+           &Self::WriteRegion, &Self::CancelTransfer, &Self::GetNode, &Self::Ping, &Self::Diagnose,
+           &Self::ListEndpointStats);
+  }
 
   grpc::Status CreateFabric(Context* context, const v1::CreateFabricRequest* request,
-                            v1::Fabric* reply) override {
+                            v1::Fabric* reply) {
     return Create(*context, ToCreate(*request, request->fabric_id(), request->fabric()), reply);
   }
-  grpc::Status GetFabric(Context* context, const v1::GetFabricRequest* request,
-                         v1::Fabric* reply) override {
+  grpc::Status GetFabric(Context* context, const v1::GetFabricRequest* request, v1::Fabric* reply) {
     return Get(*context, Kind::kFabric, request->name(), reply);
   }
   grpc::Status ListFabrics(Context* context, const v1::ListFabricsRequest* request,
-                           v1::ListFabricsResponse* reply) override {
+                           v1::ListFabricsResponse* reply) {
     return List(*context, Kind::kFabric, *request, *reply, *reply->mutable_fabrics());
   }
   grpc::Status UpdateFabric(Context* context, const v1::UpdateFabricRequest* request,
-                            v1::Fabric* reply) override {
+                            v1::Fabric* reply) {
     return Update(*context, *request, request->fabric(), reply);
   }
-  grpc::Status DeleteFabric(Context* context, const v1::DeleteFabricRequest* request,
-                            Empty*) override {
+  grpc::Status DeleteFabric(Context* context, const v1::DeleteFabricRequest* request, Empty*) {
     return Delete(*context, Kind::kFabric, *request);
   }
   grpc::Status WatchFabrics(Context* context, const v1::WatchFabricsRequest* request,
-                            grpc::ServerWriter<v1::WatchFabricsResponse>* stream) override {
+                            calls::Writer<v1::WatchFabricsResponse>* stream) {
     return Watch(*context, Kind::kFabric, *request, *stream,
                  &v1::WatchFabricsResponse::mutable_fabric);
   }
 
   grpc::Status CreateDomain(Context* context, const v1::CreateDomainRequest* request,
-                            v1::Domain* reply) override {
+                            v1::Domain* reply) {
     return Create(*context, ToCreate(*request, request->domain_id(), request->domain()), reply);
   }
-  grpc::Status GetDomain(Context* context, const v1::GetDomainRequest* request,
-                         v1::Domain* reply) override {
+  grpc::Status GetDomain(Context* context, const v1::GetDomainRequest* request, v1::Domain* reply) {
     return Get(*context, Kind::kDomain, request->name(), reply);
   }
   grpc::Status ListDomains(Context* context, const v1::ListDomainsRequest* request,
-                           v1::ListDomainsResponse* reply) override {
+                           v1::ListDomainsResponse* reply) {
     return List(*context, Kind::kDomain, *request, *reply, *reply->mutable_domains());
   }
   grpc::Status UpdateDomain(Context* context, const v1::UpdateDomainRequest* request,
-                            v1::Domain* reply) override {
+                            v1::Domain* reply) {
     return Update(*context, *request, request->domain(), reply);
   }
-  grpc::Status DeleteDomain(Context* context, const v1::DeleteDomainRequest* request,
-                            Empty*) override {
+  grpc::Status DeleteDomain(Context* context, const v1::DeleteDomainRequest* request, Empty*) {
     return Delete(*context, Kind::kDomain, *request);
   }
   grpc::Status WatchDomains(Context* context, const v1::WatchDomainsRequest* request,
-                            grpc::ServerWriter<v1::WatchDomainsResponse>* stream) override {
+                            calls::Writer<v1::WatchDomainsResponse>* stream) {
     return Watch(*context, Kind::kDomain, *request, *stream,
                  &v1::WatchDomainsResponse::mutable_domain);
   }
 
   grpc::Status DetachPrograms(Context* context, const v1::DetachProgramsRequest* request,
-                              v1::DetachProgramsResponse* reply) override {
+                              v1::DetachProgramsResponse* reply) {
     const Intent intent{Right::kUse, "DetachPrograms", request->name(), /*changes=*/true};
     return Serve(*context, intent, [&](const User&) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const size_t count, provisioner_.DetachPrograms(request->name()));
@@ -162,90 +172,86 @@ class GatewayService final : public v1::GatewayService::Service {
   }
 
   grpc::Status CreateEndpoint(Context* context, const v1::CreateEndpointRequest* request,
-                              v1::Endpoint* reply) override {
+                              v1::Endpoint* reply) {
     return Create(*context, ToCreate(*request, request->endpoint_id(), request->endpoint()), reply);
   }
   grpc::Status GetEndpoint(Context* context, const v1::GetEndpointRequest* request,
-                           v1::Endpoint* reply) override {
+                           v1::Endpoint* reply) {
     return Get(*context, Kind::kEndpoint, request->name(), reply);
   }
   grpc::Status ListEndpoints(Context* context, const v1::ListEndpointsRequest* request,
-                             v1::ListEndpointsResponse* reply) override {
+                             v1::ListEndpointsResponse* reply) {
     return List(*context, Kind::kEndpoint, *request, *reply, *reply->mutable_endpoints());
   }
   grpc::Status UpdateEndpoint(Context* context, const v1::UpdateEndpointRequest* request,
-                              v1::Endpoint* reply) override {
+                              v1::Endpoint* reply) {
     return Update(*context, *request, request->endpoint(), reply);
   }
-  grpc::Status DeleteEndpoint(Context* context, const v1::DeleteEndpointRequest* request,
-                              Empty*) override {
+  grpc::Status DeleteEndpoint(Context* context, const v1::DeleteEndpointRequest* request, Empty*) {
     return Delete(*context, Kind::kEndpoint, *request);
   }
   grpc::Status WatchEndpoints(Context* context, const v1::WatchEndpointsRequest* request,
-                              grpc::ServerWriter<v1::WatchEndpointsResponse>* stream) override {
+                              calls::Writer<v1::WatchEndpointsResponse>* stream) {
     return Watch(*context, Kind::kEndpoint, *request, *stream,
                  &v1::WatchEndpointsResponse::mutable_endpoint);
   }
 
   grpc::Status CreateRegion(Context* context, const v1::CreateRegionRequest* request,
-                            v1::Region* reply) override {
+                            v1::Region* reply) {
     return Create(*context, ToCreate(*request, request->region_id(), request->region()), reply);
   }
-  grpc::Status GetRegion(Context* context, const v1::GetRegionRequest* request,
-                         v1::Region* reply) override {
+  grpc::Status GetRegion(Context* context, const v1::GetRegionRequest* request, v1::Region* reply) {
     return Get(*context, Kind::kRegion, request->name(), reply);
   }
   grpc::Status ListRegions(Context* context, const v1::ListRegionsRequest* request,
-                           v1::ListRegionsResponse* reply) override {
+                           v1::ListRegionsResponse* reply) {
     return List(*context, Kind::kRegion, *request, *reply, *reply->mutable_regions());
   }
   grpc::Status UpdateRegion(Context* context, const v1::UpdateRegionRequest* request,
-                            v1::Region* reply) override {
+                            v1::Region* reply) {
     return Update(*context, *request, request->region(), reply);
   }
-  grpc::Status DeleteRegion(Context* context, const v1::DeleteRegionRequest* request,
-                            Empty*) override {
+  grpc::Status DeleteRegion(Context* context, const v1::DeleteRegionRequest* request, Empty*) {
     return Delete(*context, Kind::kRegion, *request);
   }
   grpc::Status WatchRegions(Context* context, const v1::WatchRegionsRequest* request,
-                            grpc::ServerWriter<v1::WatchRegionsResponse>* stream) override {
+                            calls::Writer<v1::WatchRegionsResponse>* stream) {
     return Watch(*context, Kind::kRegion, *request, *stream,
                  &v1::WatchRegionsResponse::mutable_region);
   }
 
   grpc::Status CreateTransfer(Context* context, const v1::CreateTransferRequest* request,
-                              v1::Transfer* reply) override {
+                              v1::Transfer* reply) {
     return Create(*context, ToCreate(*request, request->transfer_id(), request->transfer()), reply);
   }
   grpc::Status GetTransfer(Context* context, const v1::GetTransferRequest* request,
-                           v1::Transfer* reply) override {
+                           v1::Transfer* reply) {
     return Get(*context, Kind::kTransfer, request->name(), reply);
   }
   grpc::Status ListTransfers(Context* context, const v1::ListTransfersRequest* request,
-                             v1::ListTransfersResponse* reply) override {
+                             v1::ListTransfersResponse* reply) {
     return List(*context, Kind::kTransfer, *request, *reply, *reply->mutable_transfers());
   }
   grpc::Status UpdateTransfer(Context* context, const v1::UpdateTransferRequest* request,
-                              v1::Transfer* reply) override {
+                              v1::Transfer* reply) {
     return Update(*context, *request, request->transfer(), reply);
   }
-  grpc::Status DeleteTransfer(Context* context, const v1::DeleteTransferRequest* request,
-                              Empty*) override {
+  grpc::Status DeleteTransfer(Context* context, const v1::DeleteTransferRequest* request, Empty*) {
     return Delete(*context, Kind::kTransfer, *request);
   }
   grpc::Status WatchTransfers(Context* context, const v1::WatchTransfersRequest* request,
-                              grpc::ServerWriter<v1::WatchTransfersResponse>* stream) override {
+                              calls::Writer<v1::WatchTransfersResponse>* stream) {
     return Watch(*context, Kind::kTransfer, *request, *stream,
                  &v1::WatchTransfersResponse::mutable_transfer);
   }
 
   grpc::Status ReadRegion(Context* context, const v1::ReadRegionRequest* request,
-                          grpc::ServerWriter<v1::ReadRegionResponse>* stream) override {
+                          calls::Writer<v1::ReadRegionResponse>* stream) {
     return Serve(*context, {Right::kUse, "ReadRegion", request->name()},
                  [&](const User& user) { return SendBytes(*context, user, *request, *stream); });
   }
-  grpc::Status WriteRegion(Context* context, grpc::ServerReader<v1::WriteRegionRequest>* stream,
-                           v1::Region* reply) override {
+  grpc::Status WriteRegion(Context* context, calls::Reader<v1::WriteRegionRequest>* stream,
+                           v1::Region* reply) {
     // The first message names the region. The wait for it counts against the user's calls too.
     v1::WriteRegionRequest request;
     grpc::Status begun = Serve(*context, {Right::kView, "WriteRegion"}, [&](const User&) {
@@ -257,7 +263,7 @@ class GatewayService final : public v1::GatewayService::Service {
     });
   }
   grpc::Status CancelTransfer(Context* context, const v1::CancelTransferRequest* request,
-                              v1::Transfer* reply) override {
+                              v1::Transfer* reply) {
     const Intent intent{Right::kUse, "CancelTransfer", request->name(), /*changes=*/true};
     return Serve(*context, intent, [&](const User&) {
       transfers_.Cancel(request->name());
@@ -265,25 +271,24 @@ class GatewayService final : public v1::GatewayService::Service {
     });
   }
 
-  grpc::Status GetNode(Context* context, const v1::GetNodeRequest*, v1::Node* reply) override {
+  grpc::Status GetNode(Context* context, const v1::GetNodeRequest*, v1::Node* reply) {
     return Serve(*context, {Right::kView, "GetNode"}, [&](const User& user) {
       *reply = node_.DescribeNode();
       HideOtherFabrics(user, *reply);
       return absl::OkStatus();
     });
   }
-  grpc::Status Ping(Context* context, const v1::PingRequest* request,
-                    v1::PingResponse* reply) override {
+  grpc::Status Ping(Context* context, const v1::PingRequest* request, v1::PingResponse* reply) {
     return Serve(*context, {Right::kUse, "Ping", FabricOrDefault(request->fabric())},
                  [&](const User&) { return PingPeer(*context, *request, *reply); });
   }
   grpc::Status Diagnose(Context* context, const v1::DiagnoseRequest* request,
-                        v1::DiagnoseResponse* reply) override {
+                        v1::DiagnoseResponse* reply) {
     return Serve(*context, {Right::kUse, "Diagnose", FabricOrDefault(request->fabric())},
                  [&](const User&) { return RunChecks(*context, *request, *reply); });
   }
   grpc::Status ListEndpointStats(Context* context, const v1::ListEndpointStatsRequest* request,
-                                 v1::ListEndpointStatsResponse* reply) override {
+                                 v1::ListEndpointStatsResponse* reply) {
     const Intent intent{Right::kView, "ListEndpointStats", request->parent()};
     return Serve(*context, intent, [&](const User& user) -> absl::Status {
       v1::ListEndpointStatsRequest narrowed = *request;
@@ -361,7 +366,7 @@ class GatewayService final : public v1::GatewayService::Service {
 
   template <typename Request, typename Response, typename Message>
   grpc::Status Watch(Context& context, Kind kind, const Request& request,
-                     grpc::ServerWriter<Response>& stream, Message* (Response::*resource_field)()) {
+                     calls::Writer<Response>& stream, Message* (Response::*resource_field)()) {
     const Intent intent = IntentToView("Watch", kind, request.name());
     return Serve(context, intent, [&](const User& user) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const auto watch, provisioner_.Watch(kind, user.Narrow(request.name()),
@@ -382,7 +387,7 @@ class GatewayService final : public v1::GatewayService::Service {
 
   absl::Status SendBytes(const Context& context, const User& user,
                          const v1::ReadRegionRequest& request,
-                         grpc::ServerWriter<v1::ReadRegionResponse>& stream) {
+                         calls::Writer<v1::ReadRegionResponse>& stream) {
     WEFT_ASSIGN_OR_RETURN(resources::RegionReader reader,
                           provisioner_.ReadRegion(request.name(), request.offset(),
                                                   request.length(), request.allow_incomplete()));
@@ -409,7 +414,7 @@ class GatewayService final : public v1::GatewayService::Service {
   // `request` holds the first message.
   absl::Status ReceiveBytes(const Context& context, const User& user,
                             v1::WriteRegionRequest& request,
-                            grpc::ServerReader<v1::WriteRegionRequest>& stream, v1::Region& reply) {
+                            calls::Reader<v1::WriteRegionRequest>& stream, v1::Region& reply) {
     WEFT_ASSIGN_OR_RETURN(const auto writer, OpenWriter(request));
     while (true) {
       WEFT_RETURN_IF_ERROR(writer->Append(request.data()));

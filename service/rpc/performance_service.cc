@@ -3,12 +3,14 @@
 #include <google/protobuf/util/time_util.h>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
 #include "service/bench/benchmarks.h"
+#include "service/calls/job_service.h"
 #include "service/resources/errors.h"
 #include "service/resources/provisioner.h"
 #include "service/rpc/gatekeeper.h"
 #include "service/text/host_port.h"
-#include "weft/v1/performance.grpc.pb.h"
+#include "weft/v1/performance.pb.h"
 
 namespace weft::rpc {
 namespace {
@@ -36,13 +38,18 @@ void Describe(const ProfileReport& report, v1::Profile& profile) {
   }
 }
 
-class PerformanceService final : public v1::PerformanceService::Service {
+class PerformanceService final : public calls::JobService {
  public:
   PerformanceService(Gatekeeper& gatekeeper, Provisioner& provisioner, Benchmarks& benchmarks)
-      : gatekeeper_(gatekeeper), provisioner_(provisioner), benchmarks_(benchmarks) {}
+      : JobService("weft.v1.PerformanceService"),
+        gatekeeper_(gatekeeper),
+        provisioner_(provisioner),
+        benchmarks_(benchmarks) {
+    Handle(&PerformanceService::RunBenchmark, &PerformanceService::GetProfile);
+  }
 
   grpc::Status RunBenchmark(grpc::ServerContext* context, const v1::RunBenchmarkRequest* request,
-                            v1::RunBenchmarkResponse* reply) override {
+                            v1::RunBenchmarkResponse* reply) {
     const std::string fabric = request->fabric().empty() ? "fabrics/default" : request->fabric();
     const std::string& peer = request->peer_address();
     // It loads the nodes that others use, so it is audited.
@@ -53,6 +60,7 @@ class PerformanceService final : public v1::PerformanceService::Service {
         return resources::BadField("peer_address", address.status().message());
       }
       const auto keep_going = [&] {
+        this_job::Yield();
         return context->IsCancelled() ? absl::CancelledError("the call was cancelled")
                                       : gatekeeper_.CheckStill(*context, user);
       };
@@ -62,7 +70,7 @@ class PerformanceService final : public v1::PerformanceService::Service {
   }
 
   grpc::Status GetProfile(grpc::ServerContext* context, const v1::GetProfileRequest* request,
-                          v1::Profile* reply) override {
+                          v1::Profile* reply) {
     const Intent intent{Right::kView, "GetProfile", request->fabric()};
     return Serve(*context, intent, [&](const User&) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const ProfileReport report, provisioner_.GetProfile(request->fabric()));

@@ -13,6 +13,7 @@
 
 #include "dataplane/base/check.h"
 #include "grpc/health/v1/health.pb.h"
+#include "service/calls/job_server.h"
 #include "service/doctor/doctor.h"
 #include "service/rpc/authentication.h"
 #include "service/rpc/gatekeeper.h"
@@ -34,7 +35,8 @@ constexpr std::chrono::milliseconds kGrace{250};
 constexpr int kKeepaliveMs = 30'000;
 constexpr int kMaxRequestBytes = 4 << 20;
 constexpr int kMaxHeaderBytes = 8 << 10;
-constexpr int kMaxCallThreads = 1024;  // Each call in progress has one.
+// Reflection is gRPC's own service, and the only one that takes a thread for each call.
+constexpr int kMaxReflectionThreads = 12;
 constexpr int kMaxCallsPerConnection = 512;
 constexpr int kHandshakeTimeoutMs = 10'000;
 constexpr int kMaxIdleMs = 5 * 60'000;
@@ -86,7 +88,7 @@ class CallTimerFactory final : public hooks::ServerInterceptorFactoryInterface {
 
 void SetLimits(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCallThreads));
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
   builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, kMaxHeaderBytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
@@ -107,7 +109,7 @@ class RpcServer::Impl {
   Impl(RpcServerOptions options, ResourceManager& resources, Poller& poller, Peering& peering)
       : options_(std::move(options)),
         peering_(peering),
-        gatekeeper_(options_.credentials, *options_.audit),
+        gatekeeper_(options_.credentials, *options_.audit, resources),
         provisioner_(resources),
         transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
         node_(resources, poller, *options_.health, options_.reconciler, options_.version),
@@ -129,9 +131,9 @@ class RpcServer::Impl {
     SetLimits(builder);
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, MakeCredentials());
-    builder.RegisterService(service_.get());
-    builder.RegisterService(performance_.get());
-    for (grpc::Service* service : options_.extra_services) builder.RegisterService(service);
+    std::vector<grpc::Service*> services = options_.extra_services;
+    services.insert(services.end(), {service_.get(), performance_.get()});
+    calls_ = std::make_unique<calls::JobServer>(builder, services);
     if (options_.observer) {
       std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
       factories.push_back(std::make_unique<CallTimerFactory>(options_.observer));
@@ -143,6 +145,7 @@ class RpcServer::Impl {
     if (server_ == nullptr) {
       return absl::UnavailableError("cannot listen for gRPC on " + options_.listen.ToString());
     }
+    calls_->Start();
     server_->GetHealthCheckService()->SetServingStatus("weft.v1.GatewayService", true);
     listener_->Serve([this](int listener, int connection) {
       hooks::ExternalConnectionAcceptor::NewConnectionParameters parameters{listener, connection};
@@ -161,6 +164,7 @@ class RpcServer::Impl {
       peering_.Stop();
       listener_.reset();
       server_->Shutdown(std::chrono::system_clock::now() + kGrace);
+      calls_.reset();
     });
   }
 
@@ -189,6 +193,7 @@ class RpcServer::Impl {
       rpc::MakePerformanceService(gatekeeper_, provisioner_, *options_.benchmarks);
   std::unique_ptr<hooks::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<calls::JobServer> calls_;
   std::unique_ptr<rpc::TcpListener> listener_;
   std::once_flag stopped_;
   uint16_t port_ = 0;

@@ -43,10 +43,7 @@ void Describe(const TransferProgress& progress, v1::Transfer& transfer) {
 
 }  // namespace
 
-TransferRunner::~TransferRunner() {
-  Halt({});
-  for (const std::shared_ptr<Job>& job : jobs_) job->thread.join();
-}
+TransferRunner::~TransferRunner() { Halt({}); }
 
 void TransferRunner::Restart(const v1::Transfer& transfer) {
   spdlog::info("starting {} again", resources::Describe(transfer.name()));
@@ -59,7 +56,7 @@ absl::StatusOr<resources::Resource> TransferRunner::Create(const CreateRequest& 
   const auto& transfer = std::get<v1::Transfer>(created.resource);
   const std::shared_ptr<Job> job = Launch(transfer, /*restarted=*/false);
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return job->copying || job->ended; });
+  changed_.Wait(lock, [&] { return job->copying || job->ended; });
   WEFT_RETURN_IF_ERROR(job->refusal);
   lock.unlock();
   return provisioner_.Get(resources::Kind::kTransfer, transfer.name());
@@ -73,15 +70,16 @@ void TransferRunner::Cancel(const std::string& name) {
     job->should_end = true;
     named.push_back(job);
   }
-  changed_.notify_all();
-  changed_.wait(lock, [&] { return std::ranges::all_of(named, &Job::ended); });
+  changed_.NotifyAll();
+  changed_.Wait(lock, [&] { return std::ranges::all_of(named, &Job::ended); });
 }
 
 void TransferRunner::Halt(Duration patience) {
   std::unique_lock lock(mutex_);
   halting_ = true;
-  changed_.notify_all();
-  changed_.wait_for(lock, patience, [&] { return std::ranges::all_of(jobs_, &Job::ended); });
+  changed_.NotifyAll();
+  const auto all_ended = [&] { return std::ranges::all_of(jobs_, &Job::ended); };
+  changed_.Wait(lock, all_ended, Now() + patience);
 }
 
 std::shared_ptr<TransferRunner::Job> TransferRunner::Launch(const v1::Transfer& transfer,
@@ -90,11 +88,8 @@ std::shared_ptr<TransferRunner::Job> TransferRunner::Launch(const v1::Transfer& 
   job->transfer = transfer;
   job->restarted = restarted;
   const std::lock_guard lock(mutex_);
-  jobs_.remove_if([](const std::shared_ptr<Job>& earlier) {
-    if (earlier->ended) earlier->thread.join();
-    return earlier->ended;
-  });
-  job->thread = std::thread([this, &own = *job] { Run(own); });
+  jobs_.remove_if([](const std::shared_ptr<Job>& earlier) { return earlier->ended; });
+  running_.Post(this_job::tenant(), JobKind::kSlow, [this, job] { Run(*job); });
   jobs_.push_back(job);
   return job;
 }
@@ -104,8 +99,8 @@ void TransferRunner::Run(Job& job) {
   if (copy.ok()) {
     std::unique_lock lock(mutex_);
     job.copying = true;
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return job.should_end || halting_; });
+    changed_.NotifyAll();
+    changed_.Wait(lock, [&] { return job.should_end || halting_; });
     lock.unlock();
     copy->reset();  // Cancels it if need be, and waits for its last report.
   } else {
@@ -118,7 +113,7 @@ void TransferRunner::Run(Job& job) {
   const std::lock_guard lock(mutex_);
   job.refusal = copy.status();
   job.ended = true;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& job) {
@@ -126,6 +121,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& 
   WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", job.transfer.source()));
   WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", job.transfer.destination()));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
+  this_job::ContinueAs(fabric.id, JobKind::kSlow);
   // After a restart nobody is there to retry, and the peer or a region's owner may be back soon.
   const Instant give_up = After(Now(), job.restarted ? fabric.peer_timeout : Duration());
   while (true) {
@@ -133,7 +129,8 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& 
     const bool may_pass = absl::IsUnavailable(copy.status()) || absl::IsAborted(copy.status());
     if (!may_pass || Now() >= give_up) return copy;
     std::unique_lock lock(mutex_);
-    if (changed_.wait_for(lock, kRetryInterval, [&] { return job.should_end || halting_; })) {
+    const auto is_over = [&] { return job.should_end || halting_; };
+    if (changed_.Wait(lock, is_over, Now() + kRetryInterval)) {
       return absl::CancelledError("the transfer was cancelled");
     }
   }
@@ -150,7 +147,7 @@ void TransferRunner::Report(Job& job, const TransferProgress& progress) {
   }
   lock.lock();
   job.should_end = true;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 }  // namespace weft::rpc

@@ -1,13 +1,13 @@
 // Keeps each transfer's record and its copy in step.
 #pragma once
 
-#include <condition_variable>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 
+#include "dataplane/base/job_group.h"
+#include "dataplane/base/waiting.h"
 #include "service/resources/provisioner.h"
 #include "service/transfers/transfer_engine.h"
 
@@ -40,7 +40,6 @@ class TransferRunner {
     bool should_end = false;
     bool ended = false;
     absl::Status refusal;  // Why a new one could not start.
-    std::thread thread;
   };
 
   std::shared_ptr<Job> Launch(const v1::Transfer& transfer, bool restarted);
@@ -53,9 +52,10 @@ class TransferRunner {
   TransferEngine engine_;
 
   std::mutex mutex_;  // Guards the jobs' flags too.
-  std::condition_variable changed_;
+  Condition changed_;
   std::list<std::shared_ptr<Job>> jobs_;
   bool halting_ = false;
+  JobGroup running_;  // Last, so that its jobs have ended before the rest goes.
 };
 
 }  // namespace weft::rpc

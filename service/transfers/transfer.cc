@@ -1,7 +1,5 @@
 #include "service/transfers/transfer.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <map>
 
@@ -12,7 +10,7 @@
 namespace weft::transfers {
 namespace {
 
-// Enough in flight to cover this thread's wake-ups, and little to repeat after a broken connection.
+// Enough in flight to cover this job's wake-ups, and little to repeat after a broken connection.
 constexpr uint64_t kChunkBytes = 8 * kMiB;
 constexpr size_t kChunksInFlight = 4;
 constexpr uint64_t kPrefaultBytes = 2 * kChunkBytes;
@@ -27,8 +25,9 @@ Transfer::Transfer(Poller& poller, TransferPlan plan, TransferEngine::Report rep
     : poller_(poller),
       plan_(std::move(plan)),
       report_(std::move(report)),
-      progress_{.total_bytes = plan_.size, .transport = plan_.transport},
-      thread_([this](const std::stop_token& cancel) { Run(cancel); }) {}
+      progress_{.total_bytes = plan_.size, .transport = plan_.transport} {
+  job_.Post(plan_.fabric, JobKind::kSlow, [this] { Run(cancel_.get_token()); });
+}
 
 TransferProgress Transfer::progress() const {
   const std::lock_guard lock(mutex_);
@@ -47,7 +46,6 @@ void Transfer::Update(const std::function<void(TransferProgress&)>& change) {
 }
 
 void Transfer::Run(const std::stop_token& cancel) {
-  pthread_setname_np(pthread_self(), "weft-transfer");
   absl::Status status = Complete(cancel);
   if (!status.ok()) {
     if (cancel.stop_requested()) status = Cancelled();
@@ -100,7 +98,7 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
         copied += chunk.length;
       } else if (outcome.ok() && status.code() == ErrorCode::kTryAgain) {
         // The poller holds it until the route is back, and fails it if the peer stays away.
-        Pause(cancel);
+        SleepFor(kRetryPause, cancel);
         in_flight[chunk.offset] = Submit(chunk);
       } else if (outcome.ok()) {
         fail(peering::FromDataplane(status));
@@ -128,32 +126,29 @@ CopyId Transfer::Submit(Chunk chunk) {
     // Notifies under the lock, as the transfer may be destroyed as soon as that is free.
     const std::lock_guard lock(mutex_);
     ended_.push_back({chunk, std::move(status)});
-    chunk_ended_.notify_one();
+    chunk_ended_.NotifyAll();
   });
 }
 
 std::deque<Transfer::ChunkResult> Transfer::AwaitChunks(const std::stop_token& cancel) {
   std::unique_lock lock(mutex_);
-  chunk_ended_.wait_for(lock, cancel, kReportInterval, [this] { return !ended_.empty(); });
+  const auto any_ended = [this] { return !ended_.empty(); };
+  chunk_ended_.Wait(lock, any_ended, Now() + kReportInterval, cancel);
   return std::exchange(ended_, {});
-}
-
-void Transfer::Pause(const std::stop_token& cancel) {
-  std::unique_lock lock(mutex_);
-  chunk_ended_.wait_for(lock, cancel, kRetryPause, [] { return false; });
 }
 
 absl::StatusOr<uint64_t> Transfer::Verify(const std::stop_token& cancel) {
   absl::StatusOr<uint64_t> sent = absl::UnavailableError("");
   absl::StatusOr<uint64_t> arrived = absl::UnavailableError("");
   const auto compute_missing = [&] {
-    std::jthread source_side([&] {
+    JobGroup source_side;
+    source_side.Post(plan_.fabric, JobKind::kSlow, [&] {
       if (!sent.ok()) sent = plan_.source->Checksum(plan_.source_key, plan_.size, cancel);
     });
     if (!arrived.ok()) {
       arrived = plan_.destination->Checksum(plan_.destination_key, plan_.size, cancel);
     }
-    source_side.join();
+    source_side.AwaitIdle();
     return sent.ok() ? arrived.status() : sent.status();
   };
   WEFT_RETURN_IF_ERROR(Persist(compute_missing, cancel));
@@ -170,7 +165,7 @@ absl::Status Transfer::Persist(const std::function<absl::Status()>& call,
     const Instant start = Now();
     absl::Status status = call();
     if (!absl::IsUnavailable(status)) return status;
-    Pause(cancel);
+    SleepFor(kRetryPause, cancel);
     spent += Now() - start;
     if (spent > plan_.peer_timeout) return status;
     // An empty copy waits for the peer as long as the fabric allows, which is longer if it said

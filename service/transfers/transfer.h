@@ -1,13 +1,14 @@
 // A transfer from the moment that its destination is ready: copy, compare checksums, mark whole.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
+#include <stop_token>
 
+#include "dataplane/base/job_group.h"
+#include "dataplane/base/waiting.h"
 #include "dataplane/poller/poller.h"
 #include "service/transfers/transfer_end.h"
 #include "service/transfers/transfer_engine.h"
@@ -34,9 +35,10 @@ struct TransferPlan {
 class Transfer final : public RunningTransfer {
  public:
   Transfer(Poller& poller, TransferPlan plan, TransferEngine::Report report);
+  ~Transfer() override { cancel_.request_stop(); }
 
   TransferProgress progress() const override;
-  void Cancel() override { thread_.request_stop(); }
+  void Cancel() override { cancel_.request_stop(); }
 
  private:
   struct Chunk {
@@ -58,7 +60,6 @@ class Transfer final : public RunningTransfer {
   absl::StatusOr<uint64_t> Verify(const std::stop_token& cancel);
   // Repeats `call` across a restart of the other gateway.
   absl::Status Persist(const std::function<absl::Status()>& call, const std::stop_token& cancel);
-  void Pause(const std::stop_token& cancel);
   void Update(const std::function<void(TransferProgress&)>& change);
 
   Poller& poller_;
@@ -67,11 +68,12 @@ class Transfer final : public RunningTransfer {
   Instant next_report_;
 
   mutable std::mutex mutex_;
-  std::condition_variable_any chunk_ended_;
+  Condition chunk_ended_;
   std::deque<ChunkResult> ended_;
   TransferProgress progress_;
 
-  std::jthread thread_;  // Last, so that it is cancelled and joined first.
+  std::stop_source cancel_;
+  JobGroup job_;  // Last, so that it has ended before the rest goes.
 };
 
 }  // namespace weft::transfers

@@ -39,7 +39,7 @@ class RunningTransfer {
 
 class TransferEngine {
  public:
-  // Called on the transfer's own thread, about ten times a second and last with kDone. It must not
+  // Called in the transfer's own job, about ten times a second and last with kDone. It must not
   // destroy the transfer.
   using Report = std::function<void(const TransferProgress&)>;
 

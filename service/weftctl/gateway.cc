@@ -81,11 +81,6 @@ class Gateway::GrpcStream : public Stream {
       return absl::UnimplementedError(absl::StrCat(
           gateway_.address_, " does not know this call: it is an older gateway, or none at all"));
     }
-    // gRPC refuses these itself, in its own words.
-    if (status.error_message() == "Server Threadpool Exhausted") {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          gateway_.address_, " has its limit of 1024 calls in progress: try again, or end some"));
-    }
     if (status.error_code() == grpc::UNAUTHENTICATED) {
       return absl::UnauthenticatedError(status.error_message() +
                                         " (see --context, --cert and --token-file)");

@@ -5,11 +5,13 @@
 
 #include <filesystem>
 #include <future>
+#include <optional>
 #include <random>
 #include <thread>
 
 #include "dataplane/base/check.h"
 #include "dataplane/poller/poller.h"
+#include "service/calls/job_server.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"
 #include "service/transfers/transfer_engine.h"
@@ -50,11 +52,12 @@ class Node {
     resources = Must(ResourceManager::Open(
         {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *poller));
     peering = std::make_unique<Peering>(*poller, *resources, resources->gateway_id());
-    server_ = grpc::ServerBuilder()
-                  .AddListeningPort(address.ToString(), grpc::InsecureServerCredentials())
-                  .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
-                  .RegisterService(peering->service())
-                  .BuildAndStart();
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials())
+        .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    calls_.emplace(builder, std::vector{peering->service()});
+    server_ = builder.BuildAndStart();
+    if (server_ != nullptr) calls_->Start();
     poller->Serve();
     return server_ != nullptr;
   }
@@ -64,6 +67,7 @@ class Node {
     poller->Stop();
     peering->Stop();
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    calls_.reset();
     server_.reset();
     peering.reset();
     resources.reset();
@@ -106,6 +110,7 @@ class Node {
  private:
   std::string directory_ = std::filesystem::temp_directory_path() / "weft-peering-XXXXXX";
   std::unique_ptr<grpc::Server> server_;
+  std::optional<calls::JobServer> calls_;
 };
 
 class PeeringTest : public testing::Test {

@@ -28,16 +28,18 @@ void Health::Stop() {
   {
     const std::lock_guard lock(mutex_);
     phase_problem_ = "it is stopping; wait for its successor";
-    thread_.request_stop();
+    stopping_ = true;
   }
+  thread_.request_stop();
   if (thread_.joinable()) thread_.join();
 }
 
 void Health::Refresh() {
   std::unique_lock lock(mutex_);
   const uint64_t round = rounds_wanted_ = rounds_begun_ + 1;
-  changed_.notify_all();
-  changed_.wait_for(lock, kRefreshWait, [&] { return rounds_ended_ >= round; });
+  changed_.NotifyAll();
+  changed_.Wait(
+      lock, [&] { return rounds_ended_ >= round; }, Now() + kRefreshWait);
 }
 
 std::vector<Health::Verdict> Health::verdicts() const {
@@ -70,7 +72,7 @@ void Health::Run(const std::vector<Check>& checks, const std::stop_token& stop) 
       const std::string problem = check.run(stop);
       lock.lock();
       running_since_ = kNever;
-      if (stop.stop_requested()) return;
+      if (stopping_) return;
       if (std::exchange(verdicts_[running_].problem, problem) == problem) continue;
       if (problem.empty()) {
         spdlog::info("the check of {} passes again", check.name);
@@ -80,8 +82,9 @@ void Health::Run(const std::vector<Check>& checks, const std::stop_token& stop) 
     }
     phase_problem_.clear();
     ++rounds_ended_;
-    changed_.notify_all();
-    changed_.wait_for(lock, stop, kInterval, [this] { return rounds_wanted_ > rounds_begun_; });
+    changed_.NotifyAll();
+    changed_.Wait(
+        lock, [this] { return rounds_wanted_ > rounds_begun_; }, Now() + kInterval, stop);
   }
 }
 

@@ -1,7 +1,6 @@
 // Whether the gateway can do its job: the one answer behind the probes, `doctor` and the metrics.
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/base/waiting.h"
 
 namespace weft {
 
@@ -47,8 +47,9 @@ class Health {
   void Run(const std::vector<Check>& checks, const std::stop_token& stop);
 
   mutable std::mutex mutex_;
-  std::condition_variable_any changed_;
+  Condition changed_;
   std::string phase_problem_ = "it is starting; wait, and see the log for what takes long";
+  bool stopping_ = false;
   std::vector<Verdict> verdicts_;
   size_t running_ = 0;  // The index of the check that began at `running_since_`.
   Instant running_since_ = kNever;

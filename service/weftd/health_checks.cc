@@ -9,7 +9,9 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "dataplane/base/executor.h"
 #include "dataplane/base/unix_socket.h"
+#include "dataplane/base/waiting.h"
 #include "dataplane/poller/poller.h"
 #include "service/devices/interfaces.h"
 #include "service/reconciler/reconciler.h"
@@ -142,6 +144,12 @@ Check CertificateIsValid(const security::Credentials& credentials, const Setting
           }};
 }
 
+void RunAJob() {
+  Latch ran;
+  PostJob(kNodeTenant, JobKind::kQuick, [&ran] { ran.Open(); });
+  ran.Wait();
+}
+
 // Passes if `call` returns at all.
 template <typename Call>
 Check Returns(std::string name, Call call) {
@@ -161,9 +169,10 @@ std::vector<Check> MakeHealthChecks(const CheckedParts& parts) {
       FilesStay("sockets", settings.sockets, "restart the gateway, which makes it anew");
   sockets.restart_helps = true;
   std::vector<Check> checks = {
-      Returns("dataplane", [&poller = parts.poller] { poller.GetStats(); }),
+      Returns("dataplane", [&poller = parts.poller] { poller.AwaitPoll(); }),
       Returns("resources",
               [&resources = parts.resources] { resources.FindFabric(FabricId{0}).IgnoreError(); }),
+      Returns("workers", RunAJob),
       std::move(sockets),
       AttachSocketsAnswer(settings.sockets),
       GrpcAnswers(settings.listen),

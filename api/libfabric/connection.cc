@@ -77,7 +77,7 @@ int Connection::Shutdown() {
     if (state_ == State::kIdle) return Refuse(FI_ENOTCONN, "the endpoint is not connected");
     if (state_ != State::kEnded) End();
   }
-  // It may linger, and the event queue's readers must not wait for that.
+  // It may wait for the gateway, and the event queue's readers must not wait for that.
   if (const Status status = endpoint_.Shutdown(); !status.ok()) LogInfo(status.message());
   return 0;
 }

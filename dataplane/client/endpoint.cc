@@ -5,6 +5,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/on_exit.h"
 #include "dataplane/base/text.h"
+#include "dataplane/base/warning.h"
 #include "dataplane/client/handles.h"
 #include "weft/host_process.h"
 
@@ -147,8 +148,14 @@ Status Finish(EndpointState& state, Timeout linger, bool report) {
   // Destructors come this way, and half a close would leave the buffers to nobody.
   const internal::CancellationHeld held;
   Status status = state.Use([&](Engine& engine) { return engine.Shutdown(linger, report); });
-  Status closed = state.attachment().CloseEndpoint(state.config().address.endpoint);
-  return closed.ok() ? status : closed;
+  const EndpointId id = state.config().address.endpoint;
+  if (Status closed = state.attachment().CloseEndpoint(id); !closed.ok()) {
+    // A gateway that is stopped can wake in the middle of a copy, so no timeout makes that safe.
+    if (!state.Use([](Engine& engine) { return engine.IsWithinGatewaysReach(); })) return closed;
+    state.attachment().AwaitClosed(id);
+  }
+  Status handed_over = state.Use([](Engine& engine) { return engine.CheckHandedOver(); });
+  return handed_over.ok() ? status : handed_over;
 }
 
 }  // namespace
@@ -156,7 +163,11 @@ Status Finish(EndpointState& state, Timeout linger, bool report) {
 Endpoint::Endpoint() = default;
 Endpoint::Endpoint(State state) : state_(std::move(state)) {}
 Endpoint::Endpoint(Endpoint&&) noexcept = default;
-Endpoint::~Endpoint() { Close().IgnoreError(); }
+
+Endpoint::~Endpoint() {
+  // No caller is left to tell that something may not have arrived.
+  if (const Status closed = Close(); !closed.ok()) WarnProgram(std::string(closed.message()));
+}
 
 Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
   Endpoint old(std::move(other));
@@ -368,8 +379,6 @@ bool Endpoint::ReadyToSleep() {
 Status Endpoint::Shutdown(Timeout linger) {
   if (!IsOpen(state_)) return NotOpen();
   Status status = Finish(*state_, linger, true);
-  // A gateway that has not answered may still touch the buffers, so they stay unreported.
-  if (status.code() == ErrorCode::kGatewayUnavailable) return status;
   state_->Use([this](Engine& engine) {
     engine.Disconnect({ErrorCode::kClosed, Concat(name(), " is closed")});
     return engine.Progress();

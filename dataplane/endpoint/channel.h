@@ -52,6 +52,12 @@ class Channel {
   // Sends a record made of `head` and `rest`, unless there is no room or credit, or the peer asks
   // for more restraint than `tolerated`.
   virtual bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) = 0;
+  // The same, for a record that has nowhere else to wait. The channel takes it without credit or a
+  // route, if it can keep it where it outlasts this process.
+  virtual bool TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
+    return TrySend(kind, tolerated, head, rest);
+  }
+  virtual bool connected() const = 0;
   // Whether a record of `size` bytes would be taken now. Connects, if need be.
   virtual bool HasRoom(size_t size) = 0;
   // Connects, so that the peer's death will be noticed.

@@ -1,4 +1,4 @@
-// The engine's progress loop, its timers, its sleep and its closing.
+// The engine's progress loop, its timers and its sleep.
 #include "dataplane/endpoint/engine.h"
 
 #include <sys/epoll.h>
@@ -16,9 +16,6 @@ constexpr Duration kTickInterval = std::chrono::milliseconds(10);
 constexpr uint32_t kMostPollsPerClock = 32;
 
 constinit const std::atomic<uint64_t> kNoBookVersion{0};
-
-// Whether it needs nothing more of us, not even its memory.
-bool HasLeft(const Op& op) { return op.stage == Op::Stage::kEnding && op.loans == 0; }
 
 Status Full(std::string_view queue, const EngineConfig& config, uint32_t size) {
   return {ErrorCode::kTryAgain, Concat("the ", queue, " queue of ", config.name, " is full (", size,
@@ -39,6 +36,9 @@ Engine::Engine(EngineConfig config)
       receive_queue_full_(Full("receive", config_, config_.receive_queue_size)),
       completion_queue_full_(ErrorCode::kTryAgain, Concat("the completion queue of ", config_.name,
                                                           " is full; poll for completions")),
+      no_room_for_inject_(ErrorCode::kTryAgain,
+                          "the inject cannot leave yet, as its peer has no room or earlier "
+                          "operations are ahead of it; poll, and try again"),
       no_message_(ErrorCode::kNotFound, "no such message has arrived"),
       unexpected_memory_({.largest_required_pool_block = 2 * kEagerLimit}),
       regions_(*config_.regions),
@@ -53,6 +53,7 @@ Engine::Engine(EngineConfig config)
 }
 
 Engine::~Engine() {
+  uplink_.outbox().Freeze();
   Disarm();
   // A remote channel leaves its route as it goes, and the uplink, which owns those, goes first.
 
@@ -176,7 +177,7 @@ Instant Engine::Tick(Instant now) {
   for (const std::unique_ptr<PeerState>& peer : peers_) {
     if (!peer->lost.ok()) continue;
     const bool in_use = peer->unfinished_sends + peer->unfinished_receives != 0 || watch_all ||
-                        peer->handle == connection_.peer;
+                        peer->handle == connection_.peer || now < peer->wanted_until;
     const bool unpaired = peer->local != nullptr && !peer->local->paired();
     if (in_use && unpaired && now >= gateway_deadline) OnPeerUnreachable(*peer, GatewayGone());
     due = std::min(due, peer->channel->Tick(now, in_use || !peer->replies.empty()));
@@ -229,51 +230,6 @@ void Engine::Stop(const Status& cause) {
   }
   ops_.ForEach([&](Op& op) { Fail(op, cause, false); });
   has_chores_ = true;
-}
-
-bool Engine::HasUnsentInjects() const {
-  bool found = false;
-  ops_.ForEach([&](const Op& op) {
-    found |= op.inject && op.stage != Op::Stage::kTriggered && !HasLeft(op);
-  });
-  return found;
-}
-
-Status Engine::Shutdown(Timeout linger, bool report) {
-  if (!closed_.ok() || !closing_.ok()) return {};
-  closing_ = {ErrorCode::kClosed, Concat(config_.name, " is closed")};
-  UpdatePermits();
-  const Instant deadline = After(Now(), linger);
-  const bool sent =
-      !HasUnsentInjects() || own_queue_.WaitUntil(linger, [this] { return !HasUnsentInjects(); });
-  if (!closed_.ok()) return closed_;
-
-  // An inject that has left is flushed with the rest, though nobody will hear how it ended.
-  ops_.ForEach([&](Op& op) { op.silent |= !report || (op.inject && !op.report && HasLeft(op)); });
-  closed_ = closing_;
-  Stop({ErrorCode::kCancelled, Concat(config_.name, " was shut down")});
-  Status flushed = FlushChannels(deadline - Now());
-  // Our last operations may have triggered those of other endpoints.
-  DoChores();
-  if (sent || !flushed.ok()) return flushed;
-  return Refuse({ErrorCode::kTimedOut,
-                 Concat("injects from ", config_.name, " could not leave before it closed")});
-}
-
-Status Engine::FlushChannels(Timeout linger) {
-  const PeerState* behind = nullptr;
-  own_queue_.WaitUntil(linger, [&] {
-    behind = nullptr;
-    for (const std::unique_ptr<PeerState>& peer : peers_) {
-      if (!peer->lost.ok()) continue;
-      if (!peer->channel->Flush() || !peer->replies.empty()) behind = peer.get();
-    }
-    return behind == nullptr;
-  });
-  uplink_.Poll();
-  if (behind == nullptr) return {};
-  return Refuse({ErrorCode::kTimedOut, Concat("messages from ", config_.name, " to ", behind->name,
-                                              " may not have arrived before it closed")});
 }
 
 }  // namespace weft

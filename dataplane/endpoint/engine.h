@@ -101,9 +101,13 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Status ExplainSilence() const;
   // How many unexpected messages it holds if they are so many that senders must stop, else 0.
   uint64_t jam() const { return pressure_ == Pressure::kStop ? unexpected_messages_ : 0; }
-  // Stops taking part, and waits for injects and completed sends to arrive. The gateway may touch
-  // unfinished operations' buffers until Disconnect. `report`: those operations complete.
+  // Stops taking part, and leaves completed sends to the gateway. The gateway may touch unfinished
+  // operations' buffers until Disconnect. `report`: those operations complete.
   Status Shutdown(Timeout linger, bool report);
+  // After Shutdown and the gateway's answer: whether completed sends are in no gateway's care.
+  Status CheckHandedOver();
+  // Whether the gateway may still read or write memory of the program's own.
+  bool IsWithinGatewaysReach() const { return !grants_.empty() || ops_.in_use() != 0; }
   // The gateway has let go of the endpoint's memory, and will answer no command.
   void Disconnect(const Status& reason);
 
@@ -192,7 +196,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   }
   const Binding& BindingOf(Operation operation) const { return bindings_[ClassOf(operation)]; }
 
-  // engine.cc: progress, timers and closing.
+  // engine.cc: progress and timers.
   size_t BatchLimit(size_t most) const;
   size_t EndPass(size_t work);
   void CountPoll();
@@ -203,8 +207,12 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void ReadClock();
   void ReadMail();
   void Stop(const Status& cause);
-  bool HasUnsentInjects() const;
+
+  // engine_close.cc.
+  bool HasUnsent() const;
   Status FlushChannels(Timeout linger);
+  const PeerState* FindUndelivered();
+  void AwaitGateway(Timeout patience);
 
   // engine_bind.cc: what a call may do.
   Status CheckBindable() const;
@@ -279,6 +287,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void FailOps(PeerState& peer, const Status& cause);
   void SetPresence(PeerState& peer, const Status& trouble);
   void OnBrokenProtocol(PeerState& peer, std::string_view how);
+  void ReportUnread(PeerState& peer, const Status& cause);
   void BuryLostPeers();
   RemoteChannel* OnNewRemotePeer(const IpPort& gateway, EndpointId id) override;
   void OnPeerHeard(PeerState& peer) override;
@@ -302,6 +311,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
 
   // engine_send.cc.
 
+  void AwaitConnection(Peer to);
+  Status Inject(PeerState& peer, Op& send);
   void StartSend(PeerState& peer, Op& send);
   void Stall(PeerState& peer);
   size_t AdvanceBacklog();
@@ -313,7 +324,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   static void OnAnnounced(Op& op, const Loan& loan);
   bool LendNext(PeerState& peer, Op& send);
   void SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail = {});
-  static bool TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail);
+  bool TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail);
   void OnReply(PeerState& peer, RecordKind kind, const Reply& reply);
 
   // engine_receive.cc.
@@ -415,11 +426,14 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   List<PeerState, &PeerState::backlog_links> backlog_;  // Peers with something to send.
   Uplink uplink_;
 
+  const Op* injecting_ = nullptr;  // The inject that leaves in this call or is refused.
+
   Status closing_;  // Why calls are refused, from when the program starts to close it.
   Status closed_;   // Why it no longer takes part.
   const Status send_queue_full_;
   const Status receive_queue_full_;
   const Status completion_queue_full_;
+  const Status no_room_for_inject_;
   const Status no_message_;
 
   std::pmr::unsynchronized_pool_resource unexpected_memory_;

@@ -246,6 +246,10 @@ void Engine::FailOps(PeerState& peer, const Status& cause) {
 
 void Engine::OnPeerUnreachable(PeerState& peer, const Status& cause) {
   if (!peer.lost.ok()) return;
+  if (peer.presence != PeerState::Presence::kDown) {
+    peer.awaited = false;
+    ReportUnread(peer, cause);
+  }
   FailOps(peer, cause);
   SetPresence(peer, cause);
 }
@@ -254,6 +258,7 @@ void Engine::OnPeerHeard(PeerState& peer) { SetPresence(peer, {}); }
 
 void Engine::SetPresence(PeerState& peer, const Status& trouble) {
   const auto presence = trouble.ok() ? PeerState::Presence::kUp : PeerState::Presence::kDown;
+  if (!trouble.ok()) peer.trouble = trouble;
   const bool changed = std::exchange(peer.presence, presence) != presence;
   const Status named(trouble.code(), Concat(peer.name, ": ", trouble.message()));
   if (changed && events_ != nullptr && events_->wants_peer_events()) {
@@ -274,16 +279,19 @@ void Engine::OnBrokenProtocol(PeerState& peer, std::string_view how) {
   OnPeerLost(peer, {ErrorCode::kProtocolError, Concat("it broke the protocol: ", how)});
 }
 
+// Sends that have completed cannot fail any more, so their loss shows in counters and events.
+void Engine::ReportUnread(PeerState& peer, const Status& cause) {
+  if (!peer.channel->HasUnread()) return;
+  CountError(cause);
+  Emit({.kind = Event::Kind::kInjectFailed,
+        .status = {cause.code(),
+                   Concat("messages to ", peer.name, " may be unread: ", cause.message())}},
+       &peer);
+}
+
 void Engine::BuryLostPeers() {
   for (PeerState* peer : std::exchange(newly_lost_, {})) {
-    // Sends that have completed cannot fail any more, so their loss shows in the counters.
-    if (peer->channel->HasUnread()) {
-      CountError(peer->lost);
-      Emit({.kind = Event::Kind::kInjectFailed,
-            .status = {peer->lost.code(), Concat("messages to ", peer->name,
-                                                 " may be unread: ", peer->lost.message())}},
-           peer);
-    }
+    ReportUnread(*peer, peer->lost);
     // Its last acknowledgement may have come in the same pass as the news of its end.
     EndTransmitted(*peer);
     FailOps(*peer, peer->lost);

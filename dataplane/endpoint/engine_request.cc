@@ -110,6 +110,10 @@ bool Engine::SendRequest(PeerState& peer, Op& op) {
 }
 
 void Engine::OnDone(PeerState& peer, const Reply& reply, ConstBytes tail) {
+  if (reply.your_id == 0) {
+    peer.crowded = reply.value != 0;
+    return;
+  }
   peer.weight_sent -= std::min(peer.weight_sent, reply.my_id);
   Op* op = ops_.Find(reply.your_id);
   const auto fault = static_cast<Fault>(reply.value);

@@ -193,6 +193,13 @@ Result<Op*> Engine::Prepare(Operation operation, const RmaTarget& target, uint64
   const Peer named = region != nullptr ? options.notify : target.peer;
   if (region == nullptr || named != kAnyPeer) WEFT_RETURN_IF_ERROR(CheckAlive(named));
   PeerState* peer = Lookup(named);
+  if (options.data && peer != nullptr && peer->crowded) {
+    peer->wanted_until = RoughlyNow() + PeerState::kInterestAfterRefusal;
+    return Status(ErrorCode::kTryAgain,
+                  Concat(peer->name,
+                         " has a full queue of notifications that it has not read, and "
+                         "takes no more operations with data until it reads them"));
+  }
 
   Op::Way way = IsGrantKey(target.ranges[0].key) ? Op::Way::kGateway : Op::Way::kPeer;
   if (region != nullptr) way = region->memory.mapped() ? Op::Way::kMapping : Op::Way::kGateway;

@@ -1,5 +1,6 @@
 // The engine's sending half.
 #include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
 #include "dataplane/endpoint/engine.h"
 
 namespace weft {
@@ -9,6 +10,8 @@ namespace {
 constexpr size_t kMaxOwedReplies = 3 << 20;
 // Lets other peers have their turn during a long message.
 constexpr size_t kPiecesPerTurn = 16;
+// The first inject to a peer waits this long for their channel, rather than be refused.
+constexpr Duration kConnectionPatience = std::chrono::seconds(1);
 
 uint8_t FlagsOf(const Op& send) {
   return (send.tagged ? MessageFlags::kTagged : 0) | (send.has_data ? MessageFlags::kData : 0) |
@@ -24,10 +27,18 @@ Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& opt
   Status status = CheckCall(Operation::kSend, tagged, options.inject);
   if (status.ok()) status = size.ok() ? CheckInject(options.inject, *size) : size.status();
   if (!status.ok()) return Refuse(std::move(status));
-  PeerState* peer = Lookup(to);
-  if (peer == nullptr || !peer->lost.ok()) return Refuse(WhyUnusable(to));
   const Binding& binding = BindingOf(Operation::kSend);
   const bool report = binding.Reports(options.report, options.inject);
+  // Nothing but this call's return reports such an inject, so by then it must be safe from the end
+  // of this process. One that the program has told to wait completes later, like any other send.
+  const bool completes_now = options.inject && !report && trigger == nullptr && !options.fence;
+  if (completes_now) {
+    AwaitConnection(to);
+    // Another thread may have closed the endpoint meanwhile.
+    if (status = CheckOpen(); !status.ok()) return Refuse(std::move(status));
+  }
+  PeerState* peer = Lookup(to);
+  if (peer == nullptr || !peer->lost.ok()) return Refuse(WhyUnusable(to));
   if (!HasSendRoom(binding, report, peer->unfinished_sends)) {
     return Refuse(WhyFull(binding, report, send_queue_full_));
   }
@@ -44,9 +55,45 @@ Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& opt
   send.inject = options.inject;
   send.fence = options.fence;
   send.level = options.level;
+  if (completes_now) return Inject(*peer, send);
   if (send.inject) send.KeepCopy();
   Submit(send, trigger, options.trigger.threshold);
   return {};
+}
+
+void Engine::AwaitConnection(Peer to) {
+  PeerState* peer = Lookup(to);
+  if (peer == nullptr || !peer->lost.ok() || peer->awaited || peer->channel->connected()) return;
+  // The outbox needs no route, so there is only reason to wait behind others or after trouble.
+  if (peer->local == nullptr && !peer->has_backlog() && peer->trouble.ok()) return;
+  peer->awaited = true;
+  peer->wanted_until = RoughlyNow() + PeerState::kInterestAfterRefusal;
+  own_queue_.WaitUntil(kConnectionPatience, [&] {
+    peer = Lookup(to);
+    if (peer == nullptr || !peer->lost.ok() || !peer->awaited) return true;
+    peer->channel->HasRoom(0);
+    if (uplink_.HasWork()) uplink_.Submit();
+    return peer->channel->connected();
+  });
+}
+
+Status Engine::Inject(PeerState& peer, Op& send) {
+  const uint64_t id = send.id;
+  if (peer.has_backlog()) Advance(peer);
+  injecting_ = &send;
+  Submit(send, nullptr, 0);
+  injecting_ = nullptr;
+  if (ops_.Find(id) == nullptr || send.stage >= Op::Stage::kAnnounced) return {};
+
+  Unlist(send, &peer);
+  send.silent = true;
+  Succeed(send);
+  PublishLevels();
+  peer.wanted_until = RoughlyNow() + PeerState::kInterestAfterRefusal;
+  if (peer.channel->connected() || peer.presence != PeerState::Presence::kDown) {
+    return Refuse(no_room_for_inject_);
+  }
+  return Refuse({peer.trouble.code(), Concat(peer.name, ": ", peer.trouble.message())});
 }
 
 void Engine::StartSend(PeerState& peer, Op& send) {
@@ -93,8 +140,10 @@ size_t Engine::EndTransmitted(PeerState& peer) {
 
 size_t Engine::Advance(PeerState& peer) {
   size_t work = EndTransmitted(peer);
-  if (peer.weight_withheld != 0 && !IsCrowded()) {
-    SendReply(peer, RecordKind::kDone, {.my_id = std::exchange(peer.weight_withheld, 0)});
+  if (peer.told_crowded && !IsCrowded()) {
+    peer.told_crowded = false;
+    peer.notifications_despite_crowding = 0;
+    SendReply(peer, RecordKind::kDone, {});
   }
   for (; !peer.replies.empty(); peer.replies.PopFront(), ++work) {
     const PeerState::OwedReply& owed = peer.replies.front();
@@ -124,6 +173,8 @@ bool Engine::Announce(PeerState& peer, Op& send) {
     return SendWhole(peer, send);
   }
 
+  // An envelope would leave its bytes in this process.
+  if (&send == injecting_) return false;
   if (channel.pressure() == Pressure::kStop || !channel.HasRoom(sizeof(Envelope))) return false;
   const Envelope envelope{.tag = send.tag,
                           .data = send.data,
@@ -147,12 +198,16 @@ bool Engine::SendWhole(PeerState& peer, Op& send) {
   if ((flags & MessageFlags::kData) != 0) head[words++] = send.data;
   if ((flags & MessageFlags::kReceipt) != 0) head[words++] = send.id;
   const ConstBytes head_bytes = std::as_bytes(std::span(head, words));
+  // Injects must not keep replies and pieces from their credit, nor pile up for a peer in trouble.
+  const bool keep = &send == injecting_ && peer.replies.empty() && peer.streaming.empty() &&
+                    (peer.channel->connected() || peer.presence != PeerState::Presence::kDown);
   if (send.scattered) {
-    if (!peer.channel->HasRoom(head_bytes.size() + send.length)) return false;
+    if (!keep && !peer.channel->HasRoom(head_bytes.size() + send.length)) return false;
     send.CopyOut(0, {scratch_.data(), send.length});
   }
-  if (!peer.channel->TrySend(MessageKind(flags), ToleratedByWholeMessage(send.length), head_bytes,
-                             {send.scattered ? scratch_.data() : send.buffer, send.length})) {
+  const auto offer = keep ? &Channel::TryKeep : &Channel::TrySend;
+  if (!(*peer.channel.*offer)(MessageKind(flags), ToleratedByWholeMessage(send.length), head_bytes,
+                              {send.scattered ? scratch_.data() : send.buffer, send.length})) {
     return false;
   }
   peer.waiting.Remove(send);
@@ -205,7 +260,9 @@ bool Engine::LendNext(PeerState& peer, Op& send) {
 }
 
 bool Engine::TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
-  if (!peer.channel->TrySend(kind, Pressure::kStop, AsBytes(reply), tail)) return false;
+  // An endpoint that is closing cannot wait for credit.
+  const auto offer = closing_.ok() ? &Channel::TrySend : &Channel::TryKeep;
+  if (!(*peer.channel.*offer)(kind, Pressure::kStop, AsBytes(reply), tail)) return false;
   if (kind == RecordKind::kDone) peer.weight_held -= reply.my_id;
   return true;
 }

@@ -7,6 +7,9 @@
 namespace weft {
 namespace {
 
+// More than the longest send queue and the requests under way.
+constexpr uint32_t kMaxNotificationsDespiteCrowding = (1 << 20) + kRequestBudget;
+
 constexpr Operation AsServed(Operation operation) {
   constexpr int kDistance =
       static_cast<int>(Operation::kRemoteRead) - static_cast<int>(Operation::kRead);
@@ -166,9 +169,13 @@ void Engine::FinishServing(Op& op, PeerState* peer) {
   Queue* queue = BindingOf(Operation::kRemoteWrite).queue;
   if (op.has_data && queue != nullptr) AddEntry(*queue, op, peer, false);
   if (peer == nullptr || !peer->lost.ok()) return;
-  // No entry is ever dropped, so a full queue holds back the peer's next requests instead.
+  // No entry is ever dropped, so a full queue has the peer refuse its program's next notifications.
+  // Those that it has accepted still come, as they would otherwise hold up the reads behind them.
   if (op.has_data && IsCrowded()) {
-    peer->weight_withheld += std::exchange(op.weight, 0);
+    if (++peer->notifications_despite_crowding > kMaxNotificationsDespiteCrowding) {
+      return OnBrokenProtocol(*peer, "it ignores that the queue for notifications is full");
+    }
+    if (!std::exchange(peer->told_crowded, true)) SendReply(*peer, RecordKind::kDone, {.value = 1});
     backlog_.Include(*peer);
   }
   SendReply(*peer, RecordKind::kDone, {op.peer_op, op.weight}, op.lists->copy);

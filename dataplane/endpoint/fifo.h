@@ -24,6 +24,7 @@ class Fifo {
   }
 
   T& front() { return slots_[head_ & (capacity_ - 1)]; }
+  const T& operator[](size_t index) const { return slots_[(head_ + index) & (capacity_ - 1)]; }
   void PopFront() { ++head_; }
 
  private:

@@ -25,6 +25,7 @@ class Grants {
   Result<uint64_t> Make(const RegionHandle& region, const GrantOptions& options, uint64_t counts);
   // Does nothing if the grant is gone already.
   void Withdraw(uint64_t key);
+  bool empty() const { return numbers_.in_use() == 0; }
 
  private:
   UplinkLayout layout_;

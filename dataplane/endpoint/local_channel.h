@@ -102,6 +102,7 @@ class LocalChannel final : public Channel {
     pacer_.Reset();
     doorbell_.RingIfAsleep();
   }
+  bool connected() const override { return open_; }
   bool HasRoom(size_t size) override;
   void Watch() override;
   Pressure pressure() const override {

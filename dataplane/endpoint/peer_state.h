@@ -22,9 +22,12 @@ struct PeerState {
   };
   enum class Presence : uint8_t { kUnknown, kUp, kDown };
 
+  // A program whose call was refused for want of room is taken to want the peer for this long.
+  static constexpr Duration kInterestAfterRefusal = std::chrono::seconds(2);
+
   bool has_backlog() const {
     return !replies.empty() || !requests.empty() || !waiting.empty() || !streaming.empty() ||
-           !transmitting.empty() || weight_withheld != 0;
+           !transmitting.empty() || told_crowded;
   }
 
   Peer handle;
@@ -47,10 +50,12 @@ struct PeerState {
   Lane lane;
   std::optional<Duration> stalled_for;  // See StallWatch.
 
-  uint64_t weight_sent = 0;      // Of our requests that it has not answered.
-  uint64_t weight_held = 0;      // Of its requests, until we have given it back.
-  uint64_t weight_withheld = 0;  // The part of that which waits for the program to poll its queue.
-  uint64_t ranges_for = 0;       // The request that `ranges` came ahead of.
+  uint64_t weight_sent = 0;   // Of our requests that it has not answered.
+  uint64_t weight_held = 0;   // Of its requests, until we have given it back.
+  bool crowded = false;       // It has asked for no more notifications.
+  bool told_crowded = false;  // We have asked that of it.
+  uint32_t notifications_despite_crowding = 0;
+  uint64_t ranges_for = 0;  // The request that `ranges` came ahead of.
   std::vector<RemoteRange> ranges;
   Pressure pressure_asked = Pressure::kNone;
   uint64_t bytes_despite_pressure = 0;
@@ -59,6 +64,9 @@ struct PeerState {
   std::string name;
   bool resolved = false;  // The name came from a gateway.
   Presence presence = Presence::kUnknown;
+  Status trouble;        // Why it was last out of reach.
+  bool awaited = false;  // An inject has waited for the channel to connect, since that trouble.
+  Instant wanted_until;  // Until then the channel is in use, though nothing waits in it.
 };
 
 }  // namespace weft

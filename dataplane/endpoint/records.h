@@ -37,7 +37,8 @@ enum class RecordKind : uint8_t {
   kRanges = 7,   // The id of the Request that follows, and its next kRangesPerRecord RemoteRanges.
   kRequest = 8,  // Request, its last RemoteRanges, then a Loan or the bytes that it brings.
   // Reply, then what was read or fetched: `my_id` is the weight given back, and `value` a Fault.
-  // One answers each Request, and each message that asks for a receipt.
+  // One answers each Request, and each message that asks for a receipt. One whose `your_id` is 0
+  // answers nothing: its `value` is 1 while the queue for notifications is full, and then 0.
   kDone = 9,
 
   // Each is a Reply whose `your_id` is the request's number, then private data.

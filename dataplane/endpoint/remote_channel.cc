@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "dataplane/base/text.h"
+#include "dataplane/endpoint/peer_state.h"
 #include "dataplane/endpoint/uplink.h"
 
 namespace weft {
@@ -36,21 +38,12 @@ struct Signal {
   uint32_t probed_round;
 };
 
-// Precedes each record in `kept_`.
-struct Kept {
-  uint16_t size;
-  RecordKind kind;
-  uint8_t reserved;
-};
-
-Kept KeptAt(const std::vector<std::byte>& kept, size_t offset) {
-  Kept head{};
-  std::memcpy(&head, &kept[offset], sizeof head);
-  return head;
-}
-
 // What a record takes of the peer's ring, and so of the window.
 size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
+
+static_assert(CreditPool::kLargestGrant + kReservedRoom +
+                  RingMemory::Footprint(sizeof(ChannelHeader) + kMaxChannelPayload) <=
+              OutboxLayout::kMaxChannelBytes);
 
 bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 
@@ -63,6 +56,7 @@ RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& upl
       uplink_(uplink),
       route_(route),
       peer_id_(peer_id),
+      chain_{.gateway = route.gateway, .peer = peer_id},
       acknowledged_(kFirstSequence),
       transmitted_(kFirstSequence),
       next_(kFirstSequence),
@@ -75,26 +69,35 @@ RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& upl
 
 RemoteChannel::~RemoteChannel() {
   uplink_.credits().Surrender(granted_);
+  uplink_.outbox().Clear(chain_);
   uplink_.Forget(*this);
   route_.channels.erase(peer_id_);
 }
 
 [[gnu::noinline]] void RemoteChannel::Watch() { uplink_.Open(route_); }
 
+[[gnu::noinline]] bool RemoteChannel::Introduce() {
+  const ConstBytes name = std::as_bytes(std::span(uplink_.endpoint_name()));
+  introduced_ = uplink_.outbox().HasRoom(chain_, sizeof kRecordsVersion + name.size());
+  if (!introduced_) return false;
+  Keep(RecordKind::kName, AsBytes(kRecordsVersion), name);
+  uplink_.Schedule(*this);
+  return true;
+}
+
+void RemoteChannel::AskForCredit() {
+  if (std::exchange(bytes_since_asking_, 0) != 0) Owe(kProbe);
+}
+
 bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
   if (route_.id == 0) [[unlikely]] {
     Watch();
     return false;
   }
-  if (!introduced_) [[unlikely]] {
-    introduced_ = true;
-    Keep(RecordKind::kName, AsBytes(kRecordsVersion),
-         std::as_bytes(std::span(uplink_.endpoint_name())));
-    uplink_.Schedule(*this);
-  }
-  if (transmitted_ != next_ && !CatchUp()) return false;
-  if (in_flight_bytes_ >= window_ + beyond_window) {
-    if (std::exchange(bytes_since_asking_, 0) != 0) Owe(kProbe);
+  if (!introduced_ && !Introduce()) return false;
+  if (transmitted_ != next_ && (!CatchUp() || transmitted_ != next_)) return false;
+  if (in_flight_bytes_ >= window_ + beyond_window || !uplink_.outbox().HasRoom(chain_, size)) {
+    AskForCredit();
     return false;
   }
   return uplink_.ring().Reserve(sizeof(ChannelHeader) + size) != nullptr;
@@ -109,27 +112,31 @@ bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
     return false;
   }
   Keep(kind, head, rest);
-  TransmitNext(kind, head.size() + rest.size());
+  TransmitNext();
   uplink_.doorbell().RingIfAsleep();
   return true;
 }
 
-void RemoteChannel::Keep(RecordKind kind, ConstBytes head, ConstBytes rest) {
-  const Kept kept{static_cast<uint16_t>(head.size() + rest.size()), kind, 0};
-  const size_t bytes = sizeof kept + kept.size;
-  if (kept_end_ + bytes > kept_.size()) [[unlikely]] {
-    std::copy(kept_.data() + acknowledged_at_, kept_.data() + kept_end_, kept_.data());
-    transmitted_at_ -= acknowledged_at_;
-    kept_end_ -= std::exchange(acknowledged_at_, 0);
-    // At most half full, so that each byte is moved once on average.
-    kept_.resize(std::max(kept_.size(), 2 * (kept_end_ + bytes)));
+bool RemoteChannel::TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
+  if (TrySend(kind, tolerated, head, rest)) return true;
+  if (their_pressure_ > tolerated || kept_bytes_ >= CreditPool::kLargestGrant ||
+      (!introduced_ && !Introduce()) ||
+      !uplink_.outbox().HasRoom(chain_, head.size() + rest.size())) {
+    return false;
   }
-  std::byte* at = kept_.data() + kept_end_;
-  std::memcpy(at, &kept, sizeof kept);
-  CopyBytes(at + sizeof kept, head.data(), head.size());
-  CopyBytes(at + sizeof kept + head.size(), rest.data(), rest.size());
-  kept_end_ += bytes;
-  in_flight_bytes_ += Cost(kept.size);
+  Keep(kind, head, rest);
+  uplink_.Schedule(*this);
+  return true;
+}
+
+void RemoteChannel::Keep(RecordKind kind, ConstBytes head, ConstBytes rest) {
+  const OutboxRecord record{.size = static_cast<uint16_t>(head.size() + rest.size()),
+                            .kind = static_cast<uint8_t>(kind),
+                            .acknowledged = expected_};
+  const OutboxPosition at = uplink_.outbox().Append(chain_, next_, record, head, rest);
+  if (transmitted_ == next_) transmitted_at_ = at;
+  kept_.Append() = {record.size, kind};
+  kept_bytes_ += Cost(record.size);
   ++next_;
 }
 
@@ -142,17 +149,20 @@ ChannelHeader RemoteChannel::Header(uint8_t kind, uint8_t flags) const {
           .acknowledged = expected_};
 }
 
-bool RemoteChannel::TransmitNext(RecordKind kind, size_t size) {
+bool RemoteChannel::TransmitNext() {
+  const RecordKind kind = kept_[transmitted_ - acknowledged_].kind;
+  const size_t size = kept_[transmitted_ - acknowledged_].size;
+  Outbox& outbox = uplink_.outbox();
   const size_t since_asking = bytes_since_asking_ + Cost(size);
   const bool ask = since_asking >= window_ / 4;
   const auto header = [&] { return Header(static_cast<uint8_t>(kind), ask ? kAcknowledgeNow : 0); };
-  if (!uplink_.ring().WriteMade(UplinkKind::kData, header,
-                                {kept_.data() + transmitted_at_ + sizeof(Kept), size})) {
+  if (!uplink_.ring().WriteMade(UplinkKind::kData, header, outbox.Read(transmitted_at_, size))) {
     return false;
   }
   bytes_since_asking_ = ask ? 0 : since_asking;
   expected_as_told_ = expected_;
-  transmitted_at_ += sizeof(Kept) + size;
+  transmitted_at_ = outbox.Next(transmitted_at_, size);
+  in_flight_bytes_ += Cost(size);
   ++transmitted_;
   return true;
 }
@@ -166,10 +176,11 @@ void RemoteChannel::Owe(uint8_t flags) {
 [[gnu::noinline]] bool RemoteChannel::CatchUp() {
   // OnRouteUp starts over.
   if (route_.id == 0) return true;
-  while (transmitted_ != next_) {
-    const Kept head = KeptAt(kept_, transmitted_at_);
-    if (!TransmitNext(head.kind, head.size)) return false;
+  while (transmitted_ != next_ && (flushing_ || in_flight_bytes_ < window_ + kReservedRoom)) {
+    if (!TransmitNext()) return false;
   }
+  if (transmitted_ != next_) AskForCredit();
+  flushing_ = false;
   if (!signal_owed_) return true;
   const Signal signal{std::max(granted_, kFirstWindow), replay_round_, probed_sequence_,
                       probed_round_};
@@ -185,7 +196,8 @@ void RemoteChannel::Owe(uint8_t flags) {
 void RemoteChannel::Rewind() {
   ++replay_round_;
   transmitted_ = acknowledged_;
-  transmitted_at_ = acknowledged_at_;
+  transmitted_at_ = chain_.front;
+  in_flight_bytes_ = 0;
   flush_sent_ = false;
   uplink_.Schedule(*this);
 }
@@ -200,23 +212,30 @@ void RemoteChannel::RestartProbes() {
     in_touch_ = true;
     events_.OnPeerHeard(peer_);
   }
-  their_pressure_ = std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
+  if ((header.flags & kResent) == 0) [[likely]] {
+    their_pressure_ =
+        std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
+  }
   if (Before(acknowledged_, header.acknowledged)) OnAcknowledged(header.acknowledged);
 }
 
 [[gnu::noinline]] void RemoteChannel::OnAcknowledged(uint32_t until) {
   if (Before(next_, until)) return;
-  for (; acknowledged_ != until; ++acknowledged_) {
-    const Kept head = KeptAt(kept_, acknowledged_at_);
-    acknowledged_at_ += sizeof head + head.size;
-    in_flight_bytes_ -= Cost(head.size);
+  OutboxPosition front = chain_.front;
+  for (; acknowledged_ != until; ++acknowledged_, kept_.PopFront()) {
+    const size_t size = kept_.front().size;
+    front = uplink_.outbox().Next(front, size);
+    kept_bytes_ -= Cost(size);
+    if (Before(acknowledged_, transmitted_)) in_flight_bytes_ -= Cost(size);
   }
+  uplink_.outbox().Release(chain_, {front, acknowledged_});
   if (Before(flushed_, acknowledged_)) flushed_ = acknowledged_;
+  // The gateway may have sent records that we had not.
   if (Before(transmitted_, acknowledged_)) {
     transmitted_ = acknowledged_;
-    transmitted_at_ = acknowledged_at_;
+    transmitted_at_ = front;
   }
-  if (acknowledged_ == next_) acknowledged_at_ = transmitted_at_ = kept_end_ = 0;
+  if (transmitted_ != next_) uplink_.Schedule(*this);
   RestartProbes();
 }
 
@@ -253,6 +272,7 @@ void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
   }
   OnHeader(header);
   window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kLargestGrant);
+  if (transmitted_ != next_) uplink_.Schedule(*this);
   if ((header.flags & kProbe) != 0) {
     probed_sequence_ = header.sequence;
     probed_round_ = signal.replay_round;
@@ -276,7 +296,17 @@ void RemoteChannel::OnRouteFailed(const Status& cause) {
   events_.OnPeerUnreachable(peer_, cause);
 }
 
-void RemoteChannel::OnPeerGone() { events_.OnPeerLost(peer_, PeerGone()); }
+void RemoteChannel::OnPeerGone(const ChannelHeader& header) {
+  const bool listening = expected_ != kFirstSequence || peer_.unfinished_receives != 0;
+  if (!listening || (header.flags & kMayHaveLostRecords) == 0) {
+    return events_.OnPeerLost(peer_, PeerGone());
+  }
+  events_.OnPeerLost(peer_,
+                     {ErrorCode::kPeerGone,
+                      Concat(PeerGone().message(),
+                             ", and its last messages may be lost, as its gateway has restarted "
+                             "or could not reach this node")});
+}
 
 void RemoteChannel::SetPressure(Pressure pressure) {
   our_pressure_ = pressure;
@@ -358,8 +388,8 @@ void RemoteChannel::OnFlushed(const ChannelHeader& header) {
 }
 
 bool RemoteChannel::HasUnread() const {
-  for (size_t at = acknowledged_at_; at != kept_end_; at += sizeof(Kept) + KeptAt(kept_, at).size) {
-    if (CarriesMessage(KeptAt(kept_, at).kind)) return true;
+  for (size_t i = 0; i < kept_.size(); ++i) {
+    if (CarriesMessage(kept_[i].kind)) return true;
   }
   return false;
 }
@@ -372,6 +402,10 @@ bool RemoteChannel::Flush() {
 bool RemoteChannel::HasPassed(uint32_t mark) {
   if (!Before(flushed_, mark)) return true;
   Watch();
+  if (transmitted_ != next_) {
+    flushing_ = true;
+    uplink_.Schedule(*this);
+  }
   if (route_.id != 0 && !flush_sent_ && transmitted_ == next_) {
     // The peer may not be polling, so its gateway is asked in its place.
     ChannelHeader header = Header(0, 0);

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "dataplane/endpoint/channel.h"
+#include "dataplane/endpoint/fifo.h"
+#include "dataplane/endpoint/outbox.h"
 #include "dataplane/endpoint/route.h"
 #include "dataplane/shm/ring.h"
 
@@ -16,8 +18,8 @@ class Uplink;
 // A channel to an endpoint of another node, through the uplink and two gateways.
 //
 // Gateways keep records in order but lose them when a connection or a process ends. So each record
-// has a number, stays here until the peer's library acknowledges it, and is sent again when the
-// route returns or a probe shows a gap. Acknowledgements bring the credit for more.
+// has a number, stays in the outbox until the peer's library acknowledges it, and is sent again
+// when the route returns or a probe shows a gap. Acknowledgements bring the credit for more.
 class RemoteChannel final : public Channel {
  public:
   // Bytes of the peer's ring that a channel may fill before it has been granted any.
@@ -40,12 +42,16 @@ class RemoteChannel final : public Channel {
   void OnFlushed(const ChannelHeader& header);
   void OnRouteUp();
   void OnRouteFailed(const Status& cause);
-  void OnPeerGone();
-  // Sends what is owed or is to be replayed. False if some is left.
+  void OnPeerGone(const ChannelHeader& header);
+  // Whether messages of ours are not known to have reached the peer's node.
+  bool HasUndelivered() const { return flushed_ != next_ && HasUnread(); }
+  // Sends what is owed, and the records that have credit. False if the up ring is full.
   bool CatchUp();
 
   Transport transport() const override { return route_.transport; }
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  bool TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  bool connected() const override { return route_.id != 0; }
   bool HasRoom(size_t size) override;
   void Watch() override;
   Pressure pressure() const override { return their_pressure_; }
@@ -72,9 +78,17 @@ class RemoteChannel final : public Channel {
     std::optional<uint64_t> slot;
   };
 
+  struct Kept {
+    uint16_t size = 0;
+    RecordKind kind{};
+  };
+
+  // Puts our name first among the records. False if there is no room for it.
+  bool Introduce();
+  void AskForCredit();
   bool MaySend(size_t size, size_t beyond_window);
   void Keep(RecordKind kind, ConstBytes head, ConstBytes rest);
-  bool TransmitNext(RecordKind kind, size_t size);
+  bool TransmitNext();
   ChannelHeader Header(uint8_t kind, uint8_t flags) const;
   void OnHeader(const ChannelHeader& header);
   void OnAcknowledged(uint32_t until);
@@ -88,21 +102,22 @@ class RemoteChannel final : public Channel {
   Route& route_;
   const EndpointId peer_id_;
 
-  // Sending. The offsets into `kept_` go with the numbers: acknowledged <= transmitted <= next.
-  std::vector<std::byte> kept_;
-  size_t acknowledged_at_ = 0;
-  size_t transmitted_at_ = 0;
-  size_t kept_end_ = 0;
+  // Sending, where acknowledged <= transmitted <= next.
+  Outbox::Chain chain_;
+  Fifo<Kept> kept_;  // The chain's records.
+  OutboxPosition transmitted_at_ = 0;
   uint32_t acknowledged_;
   uint32_t transmitted_;
   uint32_t next_;
   uint32_t flushed_;
+  size_t kept_bytes_ = 0;  // These two count as the window does.
   size_t in_flight_bytes_ = 0;
   size_t bytes_since_asking_ = 0;  // For an acknowledgement.
   uint32_t window_ = kFirstWindow;
   uint32_t replay_round_ = 0;
   Pressure their_pressure_ = Pressure::kNone;
   bool introduced_ = false;  // Our name is among the records.
+  bool flushing_ = false;    // Records go without credit, as the peer may not be polling.
   bool flush_sent_ = false;
   Duration probe_interval_;
   Instant next_probe_ = kNever;

@@ -20,6 +20,7 @@ Uplink::Uplink(UplinkEvents& events, UplinkLayout layout, int memory_fd, int doo
       layout_(layout),
       memory_fd_(memory_fd),
       endpoint_name_(std::move(endpoint_name)),
+      outbox_(layout.outbox(), memory_fd, UplinkLayout::kOutboxOffset),
       staging_(layout, memory_fd),
       offers_(layout),
       copier_(events, up_, staging_, offers_),
@@ -104,7 +105,7 @@ bool Uplink::Dispatch(const RingRecord& record) {
       }
       if (kind == UplinkKind::kData) return channel->OnData(header, payload);
       if (kind == UplinkKind::kSignal) channel->OnSignal(header, payload);
-      if (kind == UplinkKind::kPeerGone) channel->OnPeerGone();
+      if (kind == UplinkKind::kPeerGone) channel->OnPeerGone(header);
       if (kind == UplinkKind::kFlushed) channel->OnFlushed(header);
       break;
     }
@@ -185,6 +186,7 @@ void Uplink::CatchUp() {
 }
 
 void Uplink::Disconnect() {
+  outbox_.Freeze();
   CatchUp();
   OnGatewayChanged(false);
 }

@@ -9,6 +9,7 @@
 #include "dataplane/endpoint/copier.h"
 #include "dataplane/endpoint/credit_pool.h"
 #include "dataplane/endpoint/loans.h"
+#include "dataplane/endpoint/outbox.h"
 #include "dataplane/endpoint/remote_channel.h"
 #include "dataplane/endpoint/route.h"
 #include "dataplane/shm/doorbell.h"
@@ -70,6 +71,7 @@ class Uplink {
   }
   RingWriter& ring() { return up_; }
   const Doorbell& doorbell() const { return doorbell_; }
+  Outbox& outbox() { return outbox_; }
   Staging& staging() { return staging_; }
   Offers& offers() { return offers_; }
   Copier& copier() { return copier_; }
@@ -99,6 +101,7 @@ class Uplink {
   const UplinkLayout layout_;
   const int memory_fd_;
   const std::string endpoint_name_;
+  Outbox outbox_;
   Staging staging_;
   Offers offers_;
   Copier copier_;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "dataplane/base/check.h"
 #include "dataplane/base/idler.h"
 #include "dataplane/base/text.h"
 
@@ -31,7 +32,9 @@ Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQue
       regions_(events, shares_),
       targets_(uplinks_, regions_),
       peers_(link, own_address, *this, events),
-      relay_(uplinks_, peers_),
+      courier_(uplinks_, peers_, shares_, events, now_),
+      waiting_room_(uplinks_, peers_, now_),
+      relay_(uplinks_, peers_, courier_, waiting_room_),
       pins_(jobs, calls, events),
       lender_(copier_, pins_),
       reader_(peers_, pins_, events, copier_),
@@ -69,6 +72,8 @@ void Engine::Run(Duration spin_time) {
 size_t Engine::Poll() {
   size_t work = peers_.Receive(now_);
   if (phase_ == Phase::kServing) work += PollUplinks();
+  courier_.Poll();
+  work += waiting_room_.Poll();
   work += shares_.sent().Poll() + shares_.pulled().Poll();
   work += PollReads();
   work += peers_.Poll(now_);
@@ -96,7 +101,8 @@ void Engine::Sleep() {
       std::min({pins_.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
   if (connected()) {
     deadline = std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(),
-                         shares_.NextDeadline(), pull_pacer_.NextDeadline(), flush_deadline_});
+                         shares_.NextDeadline(), pull_pacer_.NextDeadline(),
+                         courier_.NextDeadline(), waiting_room_.NextDeadline(), flush_deadline_});
   }
   // The links stay out of the epoll set, where every arriving datagram would cost a callback.
   sources_ = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
@@ -174,7 +180,7 @@ void Engine::Handle(Uplink& uplink, const RingRecord& record) {
   if (kind == UplinkKind::kData || kind == UplinkKind::kSignal) [[likely]] {
     if (ChannelHeader header; Take(payload, header) && payload.size() <= kMaxChannelPayload) {
       const auto type = kind == UplinkKind::kData ? MessageType::kData : MessageType::kSignal;
-      return Relay::Forward(uplink, type, header, payload);
+      return relay_.Forward(uplink, type, header, payload);
     }
   } else if (HandleCommand(uplink, kind, payload)) {
     return;
@@ -195,7 +201,7 @@ bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) 
       return with(RouteRequest(), [&](auto& route) { relay_.OpenRoute(uplink, route.gateway); });
     case UplinkKind::kFlush:
       return with(ChannelHeader(),
-                  [&](auto& header) { Relay::Forward(uplink, MessageType::kFlush, header, {}); });
+                  [&](auto& header) { relay_.Forward(uplink, MessageType::kFlush, header, {}); });
     case UplinkKind::kPull:
       return with(CopyCommand(), [&](auto& command) { copier_.Pull(uplink, command); });
     case UplinkKind::kPush:
@@ -219,11 +225,23 @@ bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) 
 void Engine::Retire(Uplink& uplink) {
   if (std::exchange(uplink.retired, true)) return;
   copier_.Retire(uplink);
+  // What a gateway that has stopped could deliver, it has saved for the next.
+  if (phase_ != Phase::kStopped) courier_.Inherit(uplink);
   relay_.Retire(uplink);
+}
+
+Status Engine::AddEndpoint(std::unique_ptr<Uplink>& uplink) {
+  const Uplink& added = *uplink;
+  const bool resumes = uplinks_.IsReserved(added.fabric(), added.id());
+  if (!resumes) WEFT_RETURN_IF_ERROR(courier_.CheckRoomForEndpoint(added.fabric()));
+  WEFT_RETURN_IF_ERROR(uplinks_.Add(uplink));
+  if (resumes) courier_.OnResumed(added);
+  return {};
 }
 
 std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pending) {
   if (const FabricId fabric = uplinks_.EndReservation(id)) {
+    courier_.OnNeverResumed(id);
     relay_.AnnounceGone(fabric, id);
     atomics_.ForgetLocal(fabric, id);
   }
@@ -313,7 +331,8 @@ void Engine::Stop(Instant deadline, std::function<void()> stopped) {
 
 void Engine::FinishStopping() {
   const auto flushed = [](const auto& entry) { return entry.second->flushed(); };
-  if (now_ < flush_deadline_ && !std::ranges::all_of(peers_.all(), flushed)) return;
+  const bool busy = courier_.busy() || !std::ranges::all_of(peers_.all(), flushed);
+  if (busy && now_ < flush_deadline_) return;
   phase_ = Phase::kStopped;
   copier_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
   for (const auto& [serial, peer] : peers_.all()) peer->SayRestarting(now_);

@@ -34,6 +34,8 @@ class Engine final : private PeerObserver {
   void Serve();
   // `stopped` is called on this thread, perhaps at once.
   void Stop(Instant deadline, std::function<void()> stopped);
+  // Leaves `uplink` with the caller if it fails.
+  Status AddEndpoint(std::unique_ptr<Uplink>& uplink);
   // Each keeps `pending` until no device touches that memory any more.
   std::unique_ptr<Uplink> RemoveEndpoint(EndpointId id, const Pending& pending);
   std::shared_ptr<RegionEntry> RemoveRegion(RegionKey write_key, const Pending& pending);
@@ -49,6 +51,7 @@ class Engine final : private PeerObserver {
   UplinkTable& uplinks() { return uplinks_; }
   RegionTable& regions() { return regions_; }
   PeerTable& peers() { return peers_; }
+  Courier& courier() { return courier_; }
   Copier& copier() { return copier_; }
   AtomicUnit& atomics() { return atomics_; }
   Reader& reader() { return reader_; }
@@ -96,6 +99,8 @@ class Engine final : private PeerObserver {
   RegionTable regions_;
   Targets targets_;
   PeerTable peers_;
+  Courier courier_;
+  WaitingRoom waiting_room_;
   Relay relay_;
   Pins pins_;
   Lender lender_;

@@ -5,7 +5,7 @@ namespace weft::poller {
 
 void Engine::OnRouteUp(PeerGateway& peer) {
   SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
-  Relay::OnRouteUp(peer);
+  relay_.OnRouteUp(peer);
   Reader::OnRouteUp(peer);
   copier_.OnRouteUp(peer);
   atomics_.OnRouteUp(peer);
@@ -22,7 +22,7 @@ void Engine::OnRouteDown(PeerGateway& peer) {
 }
 
 void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
-  Relay::OnRouteFailed(peer, cause);
+  relay_.OnRouteFailed(peer, cause);
   source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
   reader_.OnRouteDown(peer);
@@ -33,7 +33,8 @@ void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
 void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   drowsy_ = false;
   if (message.empty()) return;
-  if (const auto type = static_cast<MessageType>(message[0]); type > MessageType::kWatch) {
+  if (const auto type = static_cast<MessageType>(message[0]);
+      type > MessageType::kWatch && type != MessageType::kResend) {
     if (type >= MessageType::kPacing) return OnPacingMessage(peer, message);
     if (type >= MessageType::kAtomic) return OnAtomicMessage(peer, type, message);
     if (type >= MessageType::kLeaseWanted) return OnLeaseMessage(peer, message);
@@ -55,6 +56,8 @@ void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
       return relay_.OnGone(peer, channel);
     case MessageType::kWatch:
       return relay_.OnWatch(peer, channel);
+    case MessageType::kResend:
+      return relay_.OnResend(peer, channel);
     default:
       return;
   }

@@ -34,7 +34,11 @@ enum class MessageType : uint8_t {
   kPacing = 20,         // JobMessage: `length` is 1 if pulls from the sender need turns, or else 0.
   kTurnWanted = 21,     // JobMessage: for `length` more bytes of a pull. 0 withdraws the wish.
   kTurn = 22,           // JobMessage: `length` more bytes of the pull may be asked for.
+  kResend = 23,         // ChannelMessage: `source` has room now for what it lacks of `destination`.
 };
+
+// ChannelMessage::flags of a kFlush.
+inline constexpr uint8_t kSourceHasEnded = 1;
 
 struct ChannelMessage {
   MessageType type{};

@@ -76,12 +76,6 @@ Result<PeerGateway*> PeerTable::FindOrAdd(FabricId fabric, const IpPort& address
   return peer.get();
 }
 
-void PeerTable::SendToFabric(FabricId fabric, ConstBytes message) {
-  const auto found = fabrics_.find(fabric);
-  if (found == fabrics_.end()) return;
-  for (const auto& [address, peer] : found->second.peers) peer->SendSurely(message);
-}
-
 void PeerTable::Forget(PeerGateway& peer) {
   fabrics_.at(peer.fabric().id).peers.erase(peer.address());
   peers_.erase(peers_.find(peer.serial));

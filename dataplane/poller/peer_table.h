@@ -27,7 +27,6 @@ class PeerTable {
   Result<PeerGateway*> FindOrAdd(FabricId fabric, const IpPort& address);
   // By serial number.
   const std::map<uint64_t, std::unique_ptr<PeerGateway>>& all() const { return peers_; }
-  void SendToFabric(FabricId fabric, ConstBytes message);
 
   // Leaves out those of a fabric that is gone.
   void AddPorts(const std::vector<std::shared_ptr<Port>>& ports);

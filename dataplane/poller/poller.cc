@@ -213,6 +213,20 @@ Status Poller::RestoreAtomicSessions(std::string_view saved) {
   });
 }
 
+std::string Poller::SaveUndelivered() {
+  return impl_->Call([](Engine& engine) {
+    WEFT_CHECK(engine.phase() == Engine::Phase::kStopped);
+    return engine.courier().Save();
+  });
+}
+
+Status Poller::RestoreUndelivered(std::string_view saved) {
+  return impl_->Call([&](Engine& engine) {
+    WEFT_CHECK(engine.phase() == Engine::Phase::kStarting);
+    return engine.courier().Restore(saved);
+  });
+}
+
 uint32_t Poller::transports() const {
   uint32_t bits = TransportBit(Transport::kShm) | TransportBit(Transport::kUdp);
   for (const std::shared_ptr<RdmaDevice>& device : rdma_devices().devices) {
@@ -274,7 +288,7 @@ Status Poller::AddEndpoint(EndpointConfig endpoint) {
   std::unique_ptr<poller::Uplink> refused;  // Unmapped here, not on the poller thread.
   return impl_->Call([&](Engine& engine) {
     refused = engine.uplinks().Prepare(std::move(endpoint));
-    return engine.uplinks().Add(refused);
+    return engine.AddEndpoint(refused);
   });
 }
 

@@ -44,6 +44,9 @@ class Poller {
   // never the same bytes twice.
   std::string SaveAtomicSessions();
   Status RestoreAtomicSessions(std::string_view saved);
+  // The same for the records that endpoints have sent and their receivers do not have yet.
+  std::string SaveUndelivered();
+  Status RestoreUndelivered(std::string_view saved);
 
   const IpPort& listen_address() const;
   const IpPort& advertised_address() const;
@@ -74,8 +77,9 @@ class Poller {
   void ReserveEndpoint(FabricId fabric, EndpointId id);
   // Takes over a reservation, if there is one. kAlreadyExists if the id is being served.
   Status AddEndpoint(EndpointConfig endpoint);
-  // Relays what the up ring still holds, then tells the peers that the endpoint is gone. Also ends
-  // a reservation. The poller's hold on the mapping goes with the result.
+  // Tells each peer that the endpoint is gone, once that peer has all that it sent. Also ends a
+  // reservation. The poller's hold on the mapping goes with the result, unless the records that are
+  // still to be delivered are too many to copy.
   Withdrawal RemoveEndpoint(EndpointId id);
 
   void ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key);

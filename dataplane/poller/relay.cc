@@ -67,10 +67,10 @@ bool Place(Uplink& to, PeerGateway& peer, const ChannelMessage& message, ConstBy
   return true;
 }
 
-void ReportGone(Uplink& uplink, const PeerGateway& peer, EndpointId gone) {
+void ReportGone(Uplink& uplink, const PeerGateway& peer, const ChannelMessage& gone) {
   Route* route = uplink.FindRoute(peer);
-  if (route == nullptr || !route->EraseFlow(gone)) return;
-  uplink.Notify(UplinkKind::kPeerGone, AsBytes(ChannelHeader{.route = route->id, .peer = gone}));
+  if (route == nullptr || !route->EraseFlow(gone.source)) return;
+  uplink.Notify(UplinkKind::kPeerGone, AsBytes(HeaderOf(gone, route->id)));
 }
 
 }  // namespace
@@ -87,7 +87,12 @@ void Relay::Forward(Uplink& from, MessageType type, const ChannelHeader& header,
   Route* route = from.FindRoute(header.route);
   Flow* flow = route == nullptr ? nullptr : route->UseFlow(header.peer);
   if (flow == nullptr || !route->peer.Send(from.id(), AsBytes(message), payload)) [[unlikely]] {
-    ++from.stats.records_dropped;
+    // A route that is stale or down has its records sent again when it comes up.
+    if (type != MessageType::kData) {
+      ++from.stats.records_dropped;
+    } else if (flow != nullptr) {
+      courier_.Resend(&from, route->peer, from.id(), header.peer);
+    }
     return;
   }
   if (type == MessageType::kFlush) ++flow->flushes_awaited;
@@ -101,51 +106,81 @@ void Relay::OpenRoute(Uplink& uplink, const IpPort& gateway) {
   Route* route = uplink.FindRoute(peer);
   if (route == nullptr) route = AddRoute(uplink, peer);
   if (route == nullptr) return uplink.Break(Concat("it has more than ", kMaxRoutes, " routes"));
-  if (peer.up()) AnnounceUp(uplink, *route);
+  if (!peer.up()) return;
+  if (route->id != peer.route_id()) courier_.OnRouteUp(uplink, peer);
+  AnnounceUp(uplink, *route);
 }
 
 void Relay::Retire(Uplink& uplink) {
-  const ChannelMessage gone{.type = MessageType::kGone, .source = uplink.id()};
-  if (uplink.widely_known) AnnounceGone(uplink.fabric(), uplink.id());
+  const EndpointId id = uplink.id();
+  if (uplink.widely_known) AnnounceGone(uplink.fabric(), id);
   while (!uplink.routes().empty()) {
     Route& route = uplink.routes().begin()->second;
-    if (!uplink.widely_known) route.peer.SendSurely(AsBytes(gone));
+    if (courier_.Owes(id, route.peer)) {
+      for (const auto& [other, flow] : route.flows()) {
+        if (courier_.Owes(id, route.peer, other)) continue;
+        route.peer.SendSurely(AsBytes(courier_.Gone(id, other)));
+      }
+    } else if (!uplink.widely_known) {
+      route.peer.SendSurely(AsBytes(courier_.Gone(id, 0)));
+    }
     DropRoute(uplink, route);
   }
 }
 
 void Relay::AnnounceGone(FabricId fabric, EndpointId id) {
-  peers_.SendToFabric(fabric, AsBytes(ChannelMessage{.type = MessageType::kGone, .source = id}));
+  for (const auto& [serial, peer] : peers_.all()) {
+    if (peer->fabric().id != fabric || courier_.Owes(id, *peer)) continue;
+    peer->SendSurely(AsBytes(courier_.Gone(id, 0)));
+  }
 }
 
 Uplink* Relay::FindDestination(PeerGateway& peer, const ChannelMessage& message) {
   Uplink* uplink = uplinks_.Find(peer.fabric().id, message.destination);
-  if (uplink == nullptr && !uplinks_.IsReserved(peer.fabric().id, message.destination)) {
-    const ChannelMessage gone{
-        .type = MessageType::kGone, .source = message.destination, .destination = message.source};
-    peer.SendSurely(AsBytes(gone));
-  }
+  if (uplink == nullptr) OnNoDestination(peer, message);
   return uplink;
+}
+
+void Relay::OnNoDestination(PeerGateway& peer, const ChannelMessage& message) {
+  if (uplinks_.IsReserved(peer.fabric().id, message.destination)) return;
+  if (courier_.Intercept(peer, message)) return;
+  peer.SendSurely(AsBytes(courier_.Gone(message.destination, message.source)));
 }
 
 void Relay::Deliver(PeerGateway& peer, const ChannelMessage& message, ConstBytes payload) {
   Uplink* to = FindDestination(peer, message);
-  if (to == nullptr) return;
-  if (payload.size() <= kMaxChannelPayload && Place(*to, peer, message, payload)) [[likely]] {
+  if (to != nullptr && payload.size() <= kMaxChannelPayload && Place(*to, peer, message, payload))
+      [[likely]] {
     to->stats.bytes_received += payload.size();
     return;
   }
-  ++to->stats.records_dropped;
-  if (to->FindRoute(peer) == nullptr) to->widely_known = true;
+  OnNotPlaced(to, peer, message, payload.size());
+}
+
+void Relay::OnNotPlaced(Uplink* to, PeerGateway& peer, const ChannelMessage& message,
+                        size_t bytes) {
+  if (to == nullptr && !uplinks_.IsReserved(peer.fabric().id, message.destination)) return;
+  if (message.type != MessageType::kSignal && bytes <= kMaxChannelPayload) {
+    waiting_room_.Add(peer, message, bytes);
+  } else if (to != nullptr) {
+    ++to->stats.records_dropped;
+  }
+  if (to != nullptr && to->FindRoute(peer) == nullptr) to->widely_known = true;
+}
+
+void Relay::OnResend(PeerGateway& peer, const ChannelMessage& message) {
+  courier_.Resend(uplinks_.Find(peer.fabric().id, message.destination), peer, message.destination,
+                  message.source);
 }
 
 void Relay::OnFlush(PeerGateway& peer, const ChannelMessage& message) {
   Uplink* to = FindDestination(peer, message);
-  if (to == nullptr) return;
-  Route* route = to->FindRoute(peer);
+  Route* route = to == nullptr ? nullptr : to->FindRoute(peer);
   const Flow* flow = route == nullptr ? nullptr : route->FindFlow(message.source);
-  if (!(flow == nullptr ? Flow() : *flow).HasPlaced(message.acknowledged, message.sequence)) {
-    return;
+  if (to == nullptr ||
+      !(flow == nullptr ? Flow() : *flow).HasPlaced(message.acknowledged, message.sequence)) {
+    // How much is missing is not known, so it counts as one long record.
+    return OnNotPlaced(to, peer, message, kMaxChannelPayload);
   }
   ChannelMessage answer = message;
   answer.type = MessageType::kFlushed;
@@ -154,6 +189,7 @@ void Relay::OnFlush(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnFlushed(PeerGateway& peer, const ChannelMessage& message) {
+  courier_.OnFlushed(peer, message);
   Uplink* to = uplinks_.Find(peer.fabric().id, message.destination);
   Route* route = to == nullptr ? nullptr : to->FindRoute(peer);
   Flow* flow = route == nullptr ? nullptr : route->FindFlow(message.source);
@@ -163,10 +199,11 @@ void Relay::OnFlushed(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnGone(PeerGateway& peer, const ChannelMessage& message) {
+  courier_.OnGone(peer, message);
   if (message.destination == 0) {
-    for (Uplink* user : peer.users) ReportGone(*user, peer, message.source);
+    for (Uplink* user : peer.users) ReportGone(*user, peer, message);
   } else if (Uplink* to = uplinks_.Find(peer.fabric().id, message.destination)) {
-    ReportGone(*to, peer, message.source);
+    ReportGone(*to, peer, message);
   }
 }
 
@@ -176,9 +213,11 @@ void Relay::OnWatch(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnRouteUp(PeerGateway& peer) {
+  courier_.OnRouteUp(peer);
   for (Uplink* user : peer.users) {
     Route& route = *user->FindRoute(peer);
     AnnounceUp(*user, route);
+    courier_.OnRouteUp(*user, peer);
     // A kGone may have been lost with the last connection, or the peer may have forgotten us.
     for (const auto& [other, flow] : route.flows()) {
       peer.SendSurely(AsBytes(
@@ -195,6 +234,7 @@ void Relay::OnRouteDown(PeerGateway& peer) {
 }
 
 void Relay::OnRouteFailed(PeerGateway& peer, const Status& cause) {
+  courier_.OnRouteFailed(peer, cause);
   for (Uplink* user : std::exchange(peer.users, {})) {
     DropRoute(*user, *user->FindRoute(peer));
     AnnounceFailed(*user, peer.address(), cause);

@@ -1,21 +1,24 @@
 // Carries channel records between uplinks and peers, and keeps endpoints told of their routes.
 #pragma once
 
+#include "dataplane/poller/courier.h"
 #include "dataplane/poller/messages.h"
 #include "dataplane/poller/peer_table.h"
 #include "dataplane/poller/uplink_table.h"
+#include "dataplane/poller/waiting_room.h"
 
 namespace weft::poller {
 
 class Relay {
  public:
-  Relay(UplinkTable& uplinks, PeerTable& peers) : uplinks_(uplinks), peers_(peers) {}
+  Relay(UplinkTable& uplinks, PeerTable& peers, Courier& courier, WaitingRoom& waiting_room)
+      : uplinks_(uplinks), peers_(peers), courier_(courier), waiting_room_(waiting_room) {}
 
   // From an endpoint. `type` is kData, kSignal or kFlush.
-  static void Forward(Uplink& from, MessageType type, const ChannelHeader& header,
-                      ConstBytes payload);
+  void Forward(Uplink& from, MessageType type, const ChannelHeader& header, ConstBytes payload);
   void OpenRoute(Uplink& uplink, const IpPort& gateway);
-  // Tells all who may care that the endpoint is gone, and drops its routes.
+  // Tells all who may care that the endpoint is gone, and drops its routes. Those for whom the
+  // courier has records of it are left to the courier.
   void Retire(Uplink& uplink);
   void AnnounceGone(FabricId fabric, EndpointId id);
 
@@ -25,17 +28,24 @@ class Relay {
   void OnFlushed(PeerGateway& peer, const ChannelMessage& message);
   void OnGone(PeerGateway& peer, const ChannelMessage& message);
   void OnWatch(PeerGateway& peer, const ChannelMessage& message);
+  void OnResend(PeerGateway& peer, const ChannelMessage& message);
 
-  static void OnRouteUp(PeerGateway& peer);
+  void OnRouteUp(PeerGateway& peer);
   static void OnRouteDown(PeerGateway& peer);
-  static void OnRouteFailed(PeerGateway& peer, const Status& cause);
+  void OnRouteFailed(PeerGateway& peer, const Status& cause);
 
  private:
-  // Answers kGone if the destination does not exist, and nothing if it is reserved.
+  // Answers kGone if the destination does not exist, unless it is reserved or the courier has
+  // records of it for the source.
   Uplink* FindDestination(PeerGateway& peer, const ChannelMessage& message);
+  [[gnu::cold]] void OnNoDestination(PeerGateway& peer, const ChannelMessage& message);
+  [[gnu::cold]] void OnNotPlaced(Uplink* to, PeerGateway& peer, const ChannelMessage& message,
+                                 size_t bytes);
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
+  Courier& courier_;
+  WaitingRoom& waiting_room_;
 };
 
 }  // namespace weft::poller

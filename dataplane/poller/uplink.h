@@ -1,6 +1,7 @@
 // The gateway's end of one endpoint's rings, and what it knows of that endpoint's routes.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -85,6 +86,7 @@ class Uplink {
 
   EndpointId id() const { return config_.id; }
   FabricId fabric() const { return config_.fabric; }
+  const std::string& domain() const { return config_.domain; }
   Capabilities capabilities() const { return config_.capabilities; }
   int doorbell_socket() const { return config_.doorbell.get(); }
   const std::shared_ptr<const Mapping>& mapping() const { return config_.uplink; }
@@ -121,6 +123,12 @@ class Uplink {
     if (!down_.WriteMade(kind, make_header, payload)) return false;
     MarkNews();
     return true;
+  }
+
+  // How many bytes of records may be asked for now. The rest of the ring is left for the others.
+  size_t SpareRoom() const {
+    constexpr size_t kHalf = UplinkLayout::kDownRingBytes / 2;
+    return notices_.empty() ? kHalf - std::min(kHalf, down_.Unread()) : 0;
   }
 
   // Writes a record now, or when there is room.

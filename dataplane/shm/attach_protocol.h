@@ -24,8 +24,8 @@
 namespace weft::attach {
 
 // One number covers these messages, the uplink, the pair layout and the regions' trailer.
-inline constexpr uint16_t kOldestVersion = 1;
-inline constexpr uint16_t kNewestVersion = 1;
+inline constexpr uint16_t kOldestVersion = 2;
+inline constexpr uint16_t kNewestVersion = 2;
 
 inline constexpr uint32_t kMaxQueueSize = 1 << 20;
 // The longest message that can travel whole.

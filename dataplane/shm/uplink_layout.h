@@ -9,6 +9,7 @@
 #include "dataplane/base/memory.h"
 #include "dataplane/shm/doorbell.h"
 #include "dataplane/shm/endpoint_counters.h"
+#include "dataplane/shm/outbox_layout.h"
 #include "dataplane/shm/region_layout.h"
 #include "dataplane/shm/ring.h"
 #include "dataplane/shm/stall_report.h"
@@ -57,6 +58,7 @@ struct UplinkHeader {
   // Nanoseconds by which the gateway's monotonic clock is ahead of the library's. The library
   // stores it before it presents the uplink to a gateway, or makes its first grant.
   std::atomic<int64_t> gateway_clock_lead;
+  OutboxState outbox;
 };
 
 // A view of the mapped memory. Its layout is that of the attach protocol's version.
@@ -75,12 +77,14 @@ class UplinkLayout {
   static constexpr size_t kUpRingOffset = kOffersOffset + kOffers * sizeof(Offer);
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
   static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
-  static constexpr size_t kStagingOffset = 4 * kMiB;
+  static constexpr size_t kOutboxOffset = 3 * kMiB;
+  static constexpr size_t kStagingOffset = 12 * kMiB;
   // Both sides map this much at once, and the rest through a StagingMap as it is needed.
   static constexpr size_t kMappedBytes = kStagingOffset + 4 * kStagingSlotBytes;
   // The file may end anywhere from kMappedBytes on, and then has fewer slots.
   static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
-  static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kStagingOffset);
+  static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kOutboxOffset);
+  static_assert(kOutboxOffset + OutboxLayout::kBytes <= kStagingOffset);
   static_assert(sizeof(EndpointCounters) <= kOffersOffset - kCountersOffset);
 
   explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()), size_(mapping.size()) {}
@@ -95,6 +99,7 @@ class UplinkLayout {
   GrantSlot& grant(uint64_t key) const {
     return reinterpret_cast<GrantSlot*>(base_ + kGrantsOffset)[key % kGrants];
   }
+  OutboxLayout outbox() const { return {header().outbox, base_ + kOutboxOffset}; }
   RingMemory up_ring() const { return {base_ + kUpRingOffset, kUpRingBytes, &header().up_cursor}; }
   RingMemory down_ring() const {
     return {base_ + kDownRingOffset, kDownRingBytes, &header().down_cursor};

@@ -29,8 +29,8 @@ inline constexpr size_t kMaxInlineWrite = 1 * kKiB;
 
 enum class UplinkKind : uint8_t {
   // Both ways: a ChannelHeader, then bytes that only the two libraries read. Gateways carry these
-  // in order. They drop one when the route is stale or a queue is at its bound, which credits make
-  // rare and the channel repairs. To an endpoint that does not exist, they answer kPeerGone.
+  // in order. A kData that meets a stale route or a full queue is sent again from its sender's
+  // outbox. To an endpoint that does not exist, they answer kPeerGone.
   kData = 1,    // Numbered by `sequence`.
   kSignal = 2,  // Acknowledgements and probes. Dropped first, when a down ring is 3/4 full.
 
@@ -57,11 +57,15 @@ enum class UplinkKind : uint8_t {
   kAtomicDone = 39,   // AtomicResult, then the earlier values if it fetched and succeeded.
 };
 
+// The flags that gateways set.
+inline constexpr uint8_t kResent = 128;            // On kData: it comes from the sender's outbox.
+inline constexpr uint8_t kMayHaveLostRecords = 1;  // On kPeerGone.
+
 struct ChannelHeader {
   RouteId route = 0;
   uint16_t reserved = 0;
   uint8_t kind = 0;       // The libraries' own.
-  uint8_t flags = 0;      // The libraries' own.
+  uint8_t flags = 0;      // The libraries' own, but for those above.
   EndpointId peer = 0;    // Going up, the destination. Coming down, the source.
   uint32_t sequence = 0;  // Wraps.
   uint32_t acknowledged = 0;

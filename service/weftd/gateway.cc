@@ -9,11 +9,11 @@
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
 #include "service/resources/errors.h"
+#include "service/weftd/hand_over.h"
 #include "service/weftd/health_checks.h"
 #include "service/weftd/host.h"
 #include "service/weftd/log.h"
 #include "service/weftd/own_address.h"
-#include "service/weftd/saved_atomics.h"
 
 namespace weft::weftd {
 namespace {
@@ -22,7 +22,6 @@ using resources::StartFailure;
 
 constexpr const char* kKeyFile = "ticket.key";
 constexpr const char* kLockDirectory = "attachments";
-constexpr const char* kAtomicsFile = "atomics.sessions";
 constexpr const char* kAppliedFile = "applied.yaml";
 constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
 
@@ -93,7 +92,7 @@ Gateway::~Gateway() {
   // Before anything lets go of an endpoint, or peers would hear that it is gone.
   if (poller_) {
     poller_->Stop();
-    SaveAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
+    HandOver(settings_.state_dir, *poller_);
   }
   if (peering_) peering_->Stop();
   if (pages_) pages_->SetSource(nullptr);
@@ -175,7 +174,7 @@ absl::Status Gateway::StartDataplane() {
   const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
   peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id(), policy);
   benchmarks_ = std::make_unique<Benchmarks>(*resources_, *peering_, policy, settings_.sockets[0]);
-  const Status loaded = LoadAtomicSessions(settings_.state_dir / kAtomicsFile, *poller_);
+  const Status loaded = TakeOver(settings_.state_dir, *poller_);
   if (!loaded.ok()) return StartFailure(loaded);
   poller_->Serve();
   return absl::OkStatus();

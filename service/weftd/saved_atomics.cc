@@ -1,4 +1,4 @@
-#include "service/weftd/saved_atomics.h"
+#include "service/weftd/hand_over.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
@@ -6,50 +6,75 @@
 
 #include <fstream>
 #include <sstream>
+#include <string>
+#include <string_view>
 
+#include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 
 namespace weft::weftd {
 namespace {
 
-constexpr std::string_view kConsequence = "atomics that were under way fail with outcome_unknown";
+struct Part {
+  const char* file;
+  std::string (Poller::*save)();
+  Status (Poller::*restore)(std::string_view);
+  const char* consequence;  // Of its loss.
+};
 
-// It need not be synced or renamed into place: a file that is cut short fails its checksum.
-Status WriteFile(const std::string& path, std::string_view bytes) {
+constexpr Part kParts[] = {
+    {"atomics.sessions", &Poller::SaveAtomicSessions, &Poller::RestoreAtomicSessions,
+     "atomics that were under way fail with outcome_unknown"},
+    {"undelivered.messages", &Poller::SaveUndelivered, &Poller::RestoreUndelivered,
+     "the last messages of programs that have ended may be lost"},
+};
+
+Status SyncDirectory(const std::filesystem::path& path) {
+  const UniqueFd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory.valid() && (fsync(directory.get()) == 0 || errno == EINVAL)) return {};
+  return SystemError("syncing " + path.string());
+}
+
+// It need not be renamed into place: a file that is cut short fails its checksum.
+Status WriteFile(const std::filesystem::path& path, std::string_view bytes) {
   const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  if (!fd.valid()) return SystemError("creating " + path);
+  if (!fd.valid()) return SystemError("creating " + path.string());
   while (!bytes.empty()) {
     const ssize_t written = write(fd.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return SystemError("writing " + path);
+    if (written < 0 && errno != EINTR) return SystemError("writing " + path.string());
     if (written > 0) bytes.remove_prefix(written);
   }
-  return {};
+  if (fsync(fd.get()) != 0 && errno != EINVAL) return SystemError("writing " + path.string());
+  return SyncDirectory(path.parent_path());
 }
 
 }  // namespace
 
-Status LoadAtomicSessions(const std::filesystem::path& file, Poller& poller) {
-  std::ostringstream saved;
-  saved << std::ifstream(file, std::ios::binary).rdbuf();
-  if (unlink(file.c_str()) != 0) {
-    return errno == ENOENT ? Status() : SystemError("removing " + file.string());
-  }
-  // Nor may a power failure bring it back.
-  const UniqueFd directory(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!directory.valid() || (fsync(directory.get()) != 0 && errno != EINVAL)) {
-    return SystemError("removing " + file.string());
-  }
-  if (const Status restored = poller.RestoreAtomicSessions(saved.view()); !restored.ok()) {
-    spdlog::warn("ignoring {}, as {}: {}", file.string(), restored.message(), kConsequence);
+Status TakeOver(const std::filesystem::path& state_dir, Poller& poller) {
+  for (const Part& part : kParts) {
+    const std::filesystem::path file = state_dir / part.file;
+    std::ostringstream saved;
+    saved << std::ifstream(file, std::ios::binary).rdbuf();
+    if (unlink(file.c_str()) != 0) {
+      if (errno == ENOENT) continue;
+      return SystemError("removing " + file.string());
+    }
+    // Nor may a power failure bring it back.
+    WEFT_RETURN_IF_ERROR(SyncDirectory(state_dir));
+    if (const Status restored = (poller.*part.restore)(saved.view()); !restored.ok()) {
+      spdlog::warn("ignoring {}, as {}: {}", file.string(), restored.message(), part.consequence);
+    }
   }
   return {};
 }
 
-void SaveAtomicSessions(const std::filesystem::path& file, Poller& poller) {
-  const std::string sessions = poller.SaveAtomicSessions();
-  if (sessions.empty()) return;
-  if (const Status written = WriteFile(file, sessions); !written.ok()) {
-    spdlog::warn("{}: {}", written.message(), kConsequence);
+void HandOver(const std::filesystem::path& state_dir, Poller& poller) {
+  for (const Part& part : kParts) {
+    const std::string saved = (poller.*part.save)();
+    if (saved.empty()) continue;
+    if (const Status written = WriteFile(state_dir / part.file, saved); !written.ok()) {
+      spdlog::warn("{}: {}", written.message(), part.consequence);
+    }
   }
 }
 

@@ -1,50 +1,12 @@
 // Peers that die, exit or fall silent under every kind of operation.
-#include <sys/prctl.h>
-#include <sys/wait.h>
-
 #include <csignal>
 #include <set>
 
 #include "tests/conformance/fixture.h"
+#include "tests/conformance/program.h"
 
 namespace weft::testing {
 namespace {
-
-// Runs `body` in a process of its own, which exits when it returns.
-class Program {
- public:
-  explicit Program(const std::function<void()>& body) : pid_(fork()) {
-    if (pid_ < 0) throw std::runtime_error("fork failed");
-    if (pid_ != 0) return;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    try {
-      body();
-    } catch (const std::exception& error) {
-      std::cerr << error.what() << '\n';
-      _exit(1);
-    }
-    _exit(0);
-  }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { Kill(); }
-
-  void Kill() {
-    if (pid_ == 0) return;
-    kill(pid_, SIGKILL);
-    waitpid(std::exchange(pid_, 0), nullptr, 0);
-  }
-
-  bool Ended() {
-    if (pid_ != 0 && waitpid(pid_, &status_, WNOHANG) == pid_) pid_ = 0;
-    return pid_ == 0;
-  }
-  int status() const { return status_; }
-
- private:
-  pid_t pid_;
-  int status_ = -1;
-};
 
 // Starts a short and a long read and write, and both kinds of atomic. Returns how many that is.
 size_t StartAccesses(Party& party, const Target& target, std::span<std::byte> memory,
@@ -128,10 +90,15 @@ TEST_P(Conformance, InjectsArriveThoughTheirProgramClosesAndExitsAtOnce) {
     const Peer peer = endpoint.Resolve(address).OrThrow();
     for (uint64_t i = 0; i < kCount; ++i) {
       const Bytes message = Pattern(4 * kKiB, i);
-      endpoint.Send(peer, message, {.inject = true}).OrThrow();
+      Status status;
+      while ((status = endpoint.Send(peer, message, {.inject = true})).code() ==
+             ErrorCode::kTryAgain) {
+        endpoint.Wait(std::chrono::milliseconds(1));
+      }
+      status.OrThrow();
       endpoint.Atomic({peer, window.key, 0}, {.operand = {&i, 8}}, {.inject = true}).OrThrow();
     }
-    endpoint.Close(kPatience).OrThrow();
+    endpoint.Close().OrThrow();
   });
   PollUntil([&] { return sender.Ended(); });
   ASSERT_EQ(sender.status(), 0);

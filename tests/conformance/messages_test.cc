@@ -77,21 +77,26 @@ TEST_P(Conformance, DataArrivesWithShortAndLongMessagesInjectedOrNot) {
   EXPECT_TRUE(a().done.empty() && b().done.empty());
 }
 
-TEST_P(Conformance, InjectsThatMustWaitAreCopiedAndKeepTheirOrder) {
+TEST_P(Conformance, InjectsThatMustWaitAreCopiedOrRefusedAndKeepTheirOrder) {
   constexpr uint64_t kCount = 400;
   b().polling = false;
   Bytes message(kMaxInjectBytes);
   for (uint64_t i = 0; i < kCount; ++i) {
     Fill(message, i);
-    ASSERT_OK(a()->Send(to_b_, message, {.inject = true}));
+    ASSERT_OK(a()->Send(to_b_, message, {.inject = true, .report = Report::kAlways}));
   }
+  // This one would count as sent, and there is no room for it.
+  EXPECT_TRUE(Fails(a()->Send(to_b_, message, {.inject = true}), ErrorCode::kTryAgain, "room"));
   b().polling = true;
   for (uint64_t i = 0; i < kCount; ++i) {
     ASSERT_OK(b()->Receive(message));
     ASSERT_OK(Next(b()).status);
     ASSERT_TRUE(HasPattern(message, i));
+    ASSERT_OK(Next(a()).status);
   }
+  Exchange(a(), b());
   EXPECT_TRUE(a().done.empty());
+  EXPECT_FALSE(b()->Peek().ok());
 }
 
 // Cuts `size` bytes into pieces, some of them empty, that lie in `memory` last first and apart.

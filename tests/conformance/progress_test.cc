@@ -297,7 +297,7 @@ TEST_P(Conformance, PastTheBoundOnUnexpectedMessagesAWaitSaysWhyItIsInVain) {
   Party& sender = Join(near_domain_, {.send_queue_size = kCount});
   const Peer peer = Resolve(sender, b());
   for (uint64_t tag = 0; tag < kCount; ++tag)
-    ASSERT_OK(sender->Send(peer, {}, {.tag = tag, .inject = true}));
+    ASSERT_OK(sender->Send(peer, {}, {.tag = tag, .report = Report::kNever}));
   ASSERT_OK(b()->Receive({}, {.tag = kCount - 1}));
   PollUntil(
       [&] { return Fails(b()->Wait(Timeout::zero()).status, ErrorCode::kTimedOut, "unexpected"); });

@@ -358,5 +358,28 @@ TEST_P(Sources, ASendToAClosedEndpointFails) {
   EXPECT_EQ(entry.flags, FI_MSG | FI_SEND);
 }
 
+TEST_F(Provider, InjectsOfManyClosedEndpointsReachAReceiverThatWasBusy) {
+  constexpr uint32_t kSenders = 160;
+  Party& receiver = Join({}, 1);
+  receiver.OpenEndpoint();
+  Check(fi_enable(receiver.ep), "fi_enable");
+  const Bytes name = Party::NameOf(&receiver.ep->fid);
+  const size_t size = receiver.info->tx_attr->inject_size;
+  for (uint32_t i = 0; i < kSenders; ++i) {
+    Party sender(Gateway(0).socket(), {});
+    sender.OpenEndpoint();
+    Check(fi_enable(sender.ep), "fi_enable");
+    ASSERT_EQ(fi_tinject(sender.ep, Pattern(size, i).data(), size, sender.Insert(name.data()), i),
+              0);
+  }
+  Bytes into(size);
+  for (uint32_t i = 0; i < kSenders; ++i) {
+    ASSERT_EQ(fi_trecv(receiver.ep, into.data(), size, nullptr, FI_ADDR_UNSPEC, i, 0, Context()),
+              0);
+    ASSERT_EQ(Next(receiver.rx).err, 0);
+    ASSERT_EQ(into, Pattern(size, i));
+  }
+}
+
 }  // namespace
 }  // namespace weft::testing

@@ -59,13 +59,14 @@ struct PeerInfo {
 // Sends and receives messages, and reaches the memory of others. Unless its domain is thread-safe,
 // one thread at a time may use it and the queues and counters that it is bound to.
 //
-// Send, Receive, Read, Write and Atomic never block. If one returns ok, the operation ends exactly
+// Send, Receive, Read, Write and Atomic never block, except that the first inject to a peer may
+// wait up to a second for their channel. If one returns ok, the operation ends exactly
 // once, and its buffers belong to Weft until then. Otherwise nothing was accepted. Operations
 // advance while the program polls or waits, here or on anything that the endpoint is bound to.
 class WEFT_API Endpoint {
  public:
   static constexpr Timeout kDefaultResolveTimeout = std::chrono::seconds(10);
-  static constexpr Timeout kDefaultLinger = std::chrono::seconds(5);
+  static constexpr Timeout kDefaultLinger = Timeout::zero();
 
   Endpoint();
   Endpoint(Endpoint&&) noexcept;
@@ -142,8 +143,10 @@ class WEFT_API Endpoint {
   Result<int> Descriptor();
   bool ReadyToSleep();
 
-  // Waits up to `linger` until injects and completed sends have reached their peers, and returns
-  // kTimedOut if some have not. Other operations are dropped, and their buffers are free on return.
+  // Completed sends still arrive: the gateway takes them over. With a `linger`, it also waits that
+  // long until they are on their peers' nodes, and returns kTimedOut if some are not yet. Other
+  // operations are dropped. Their buffers are free on return, so it waits for a gateway that is
+  // stopped and may still touch them.
   Status Close(Timeout linger = kDefaultLinger);
 
  private:

@@ -20,7 +20,7 @@ inline constexpr size_t kMaxOrderedBytes = 4096;
 
 // The least that must be true when an operation completes.
 enum class CompletionLevel : uint8_t {
-  kInject = 0,    // Its buffer is free again.
+  kInject = 0,    // Its buffer is free again. A message arrives even if this program dies.
   kTransmit = 1,  // It is at the peer, and arrives even if this program or node dies.
   kDelivery = 2,  // It is in the peer's buffer. For a message, a receive has taken it.
 };
@@ -45,7 +45,8 @@ struct SendOptions {
   uint64_t context = 0;
   // Appears in the receiver's completion.
   std::optional<uint64_t> data;
-  // The buffer, of kMaxInjectBytes at most, is free when the call returns.
+  // The buffer, of kMaxInjectBytes at most, is free when the call returns. Unless it is to be
+  // reported, triggered or fenced, the send is complete by then, or else refused with kTryAgain.
   bool inject = false;
   // This and later operations to the peer wait until earlier ones have completed.
   bool fence = false;

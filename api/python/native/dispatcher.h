@@ -110,12 +110,6 @@ class Dispatcher {
     }
     Ended ended;
     Drain(*parts, ended);
-    // With a silent gateway some stay unreported. Their waiters must go on, but their pins stay.
-    for (const auto& [context, posted] : unfinished_) {
-      posted->completion = {.status = {ErrorCode::kOutcomeUnknown,
-                                       "the endpoint closed before its gateway gave this up"}};
-      ended.push_back(posted);
-    }
     ++epoch_;
     Announce(ended);
     Check(status);

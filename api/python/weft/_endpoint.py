@@ -266,8 +266,11 @@ class Endpoint(Closing):
         )
         return Grant(self._native, region, key)
 
-    def close(self, linger: float | None = 5) -> None:
-        """Waits up to `linger` for completed sends to reach their peers, and cancels the rest."""
+    def close(self, linger: float | None = 0) -> None:
+        """Cancels unfinished operations. Completed sends still arrive.
+
+        With `linger`, it waits that long until they are on their peers' nodes.
+        """
         wait = nanoseconds("linger", linger)
         if not self.closed:
             interruptibly(partial(self._native.close, wait))
@@ -305,7 +308,7 @@ class Endpoint(Closing):
         place = place_of(to, offset, self._native)
         extras = optional_unsigned("data", data), self._or_any(notify), bool(fence)
         start = partial(self._native.write, place, pieces_of(source), extras)
-        return Request(self._native, "write", _line_to(place), start)
+        return Request(self._native, "write", _line_to(place), start, notifies=data is not None)
 
     def _atomic(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,10 @@ from . import _native
 from ._blocking import Deadline
 from ._loop import driver_of
 from .errors import InvalidArgumentError, TimedOutError, TryAgainError, class_of
+
+# In libweft's refusal of a write whose peer has yet to read its notifications.
+_CROWDED = "a full queue of notifications"
+_CROWDED_PAUSE = 0.005
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,6 +165,7 @@ class Request:
     line: Hashable
     """Requests of one line wait for the same room, and must stay in order."""
     start: Callable[[], _native.Posted]
+    notifies: bool = False
 
     def post(self) -> Operation:
         try:
@@ -186,30 +192,44 @@ class Request:
 
     async def run_async(self) -> Completion:
         driver = driver_of(self.endpoint)
+        crowded = driver.turn((self.line, "crowded"))
+        operation = None
         async with driver.turn(self.line):
-            while True:
+            while not (self.notifies and crowded.locked()):
                 seen = self.endpoint.epoch()
-                if operation := self._try_post():
+                attempt = self._try_post()
+                if isinstance(attempt, Operation):
+                    operation = attempt
+                if operation or _CROWDED in str(attempt):
                     break
                 await driver.until(self._changed_since(seen), self.endpoint.listeners())
+        if operation is None:
+            # It waits aside, so that reads go on. No completion tells when the peer has room again.
+            async with crowded:
+                while not isinstance(attempt := self._try_post(), Operation):
+                    await asyncio.sleep(_CROWDED_PAUSE)
+            operation = attempt
         return await operation
 
     def _changed_since(self, seen: int) -> Callable[[], bool]:
         return lambda: self.endpoint.epoch() != seen
 
-    def _try_post(self) -> Operation | None:
+    def _try_post(self) -> Operation | str:
+        """The operation, or why there is no room for it."""
         try:
             return self.post()
-        except TryAgainError:
-            return None
+        except TryAgainError as refusal:
+            return str(refusal)
 
     def _post_by(self, deadline: Deadline) -> Operation:
         while True:
             seen = self.endpoint.epoch()
-            if operation := self._try_post():
-                return operation
+            if isinstance(attempt := self._try_post(), Operation):
+                return attempt
             if not (time_slice := deadline.next_slice()):
                 raise TimedOutError(
-                    f"the endpoint's queue had no room for the {self.kind} in {deadline.timeout} s"
+                    f"there was no room for the {self.kind} in {deadline.timeout} s: {attempt}"
                 )
+            if _CROWDED in attempt:
+                time_slice = min(time_slice, int(_CROWDED_PAUSE * 1e9))
             self.endpoint.wait(seen, time_slice)

@@ -43,7 +43,7 @@ void SendPastStalledPeers(Session& session) {
   const std::span<std::byte> message = session.Allocate(kMaxInjectBytes);
   for (const Peer peer : stalled) {
     for (int i = 0; i < kMessagesForEach; ++i)
-      endpoint.Send(peer, message, {.inject = true}).OrThrow();
+      endpoint.Send(peer, message, {.report = Report::kNever}).OrThrow();
   }
   SendStream(session);
 }

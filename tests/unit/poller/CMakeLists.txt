@@ -1,4 +1,6 @@
-weft_test(poller_test SOURCES atomic_test.cc copy_test.cc relay_test.cc LIBRARIES weft_poller)
+weft_test(poller_test
+  SOURCES atomic_test.cc copy_test.cc courier_test.cc relay_test.cc
+  LIBRARIES weft_endpoint weft_poller)
 
 # The model comes before libibverbs, and so takes its place.
 weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_poller)

@@ -142,12 +142,12 @@ TEST_F(RelayTest, MissingAndForeignEndpointsAreGone) {
   }
 }
 
-TEST_F(RelayTest, StaleRouteDropsRecordsAndBouncesCommands) {
+TEST_F(RelayTest, StaleRouteCarriesNoRecordAndBouncesCommands) {
   for (const RouteId stale : {RouteId{0}, route_ + 1}) {
-    sender_.Send(stale, receiver_.id, 0);
+    sender_.Send(stale, receiver_.id, 0, "x");
     EXPECT_EQ(sender_.Run(kPull, CopyCommand{.route = stale}), ErrorCode::kTryAgain);
   }
-  EXPECT_EQ(StatsOf(*a_, sender_.id).records_dropped, 2U);
+  EXPECT_EQ(StatsOf(*a_, sender_.id).bytes_sent, 0U);
 }
 
 TEST_F(RelayTest, WhatADeadSenderSentArrivesBeforeItsDeath) {
@@ -196,7 +196,7 @@ TEST_F(RelayTest, FlushIsAnsweredOnlyForAnUnbrokenRun) {
   EXPECT_TRUE(Flushes(kFirst + 3, kFirst + 7));
 }
 
-TEST_F(RelayTest, FullDownRingDropsSignalsThenDataButNoNotice) {
+TEST_F(RelayTest, FullDownRingDropsSignalsTurnsDataAwayAndKeepsNotices) {
   Introduce();
   constexpr uint32_t kLines = UplinkLayout::kDownRingBytes / kCacheLine;
   uint32_t sequence = 1;
@@ -215,7 +215,8 @@ TEST_F(RelayTest, FullDownRingDropsSignalsThenDataButNoNotice) {
     ASSERT_EQ(record.As<ChannelHeader>().sequence, expected++);
   }
   EXPECT_EQ(record.kind, kPeerGone);
-  EXPECT_EQ(StatsOf(*b_, receiver_.id).records_dropped, 1 + sequence - expected);
+  EXPECT_EQ(StatsOf(*b_, receiver_.id).records_dropped, 1U);
+  EXPECT_LT(expected, sequence);
 }
 
 TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
@@ -230,7 +231,7 @@ TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
   const RelayStats stats = StatsOf(*a_, sender_.id);
   EXPECT_GE(stats.bytes_sent, 2 * kMiB);
   EXPECT_LE(stats.bytes_sent, 5 * kMiB);
-  EXPECT_EQ(stats.records_dropped, 1024 - stats.bytes_sent / payload.size());
+  EXPECT_EQ(stats.records_dropped, 0U);
 
   a_->SetFabric({.id = kFabric, .name = "f", .peer_timeout = milliseconds(50)});
   EXPECT_EQ(a_->Ping(kFabric, address, milliseconds(10)).status().code(),

@@ -1,0 +1,18 @@
+// What a gateway process that stops leaves in the state directory for the next: the sessions of
+// atomics, and the messages that it has yet to deliver.
+#pragma once
+
+#include <filesystem>
+
+#include "dataplane/poller/poller.h"
+
+namespace weft::weftd {
+
+// Before Poller::Serve. It removes the files, so that no later process finds what has moved on
+// since, and fails only if it cannot. A file that is unusable is logged.
+Status TakeOver(const std::filesystem::path& state_dir, Poller& poller);
+
+// After Poller::Stop. A failure is logged.
+void HandOver(const std::filesystem::path& state_dir, Poller& poller);
+
+}  // namespace weft::weftd

@@ -18,6 +18,7 @@ from support.holdings import descriptors, holdings, resident_bytes
 from support.tables import text_table
 from support.traffic import MIB
 
+from .departures import DOMAIN, Departures
 from .load import ChaosError, Flow, Route
 
 _ONE, _OTHER = "default/one", "default/other"
@@ -63,30 +64,37 @@ class Chaos:
         self._rng = random.Random(seed)
         self.gateways = [testbed.gateway() for _ in range(3)]
         for gateway in self.gateways:
-            for domain in (_ONE, _OTHER):
+            for domain in (_ONE, _OTHER, DOMAIN):
                 gateway.ctl("create", "domain", domain, *_QUOTA)
         self.kills: Counter[str] = Counter()
         self.verified: Counter[str] = Counter()
+        self.departed: Counter[str] = Counter()
 
     def run(self, kills: int) -> None:
         routes = _routes(*self.gateways)
         flows = [Flow(self._testbed, route, self._rng, self.verified) for route in routes]
+        departures = Departures(self._testbed, self.gateways, self._rng, self.departed)
+        departures.depart()
         next_check = 0
         while (done := self.kills.total()) < kills:
             if done >= next_check:
                 next_check += _KILLS_BETWEEN_CHECKS
                 for flow in flows:
                     flow.await_progress()
+                departures.await_arrivals()
             time.sleep(self._rng.uniform(0, 0.1))
-            self._strike(flows)
+            if self._rng.random() < 0.5:
+                departures.depart()
+            self._strike(flows, departures)
             for flow in flows:
                 flow.check()
         for flow in flows:
             flow.await_progress()
         for flow in flows:
             flow.finish()
+        departures.finish()
 
-    def _strike(self, flows: list[Flow]) -> None:
+    def _strike(self, flows: list[Flow], departures: Departures) -> None:
         victims = self._rng.choices(("client", "gateway", "both"), (6, 3, 1))[0]
         # The client's successor starts last, as it needs its gateway.
         with contextlib.ExitStack() as aftermath:
@@ -95,17 +103,20 @@ class Chaos:
                 aftermath.enter_context(flow.killed(active=self._rng.random() < 0.5))
                 self.kills["clients"] += 1
             if victims != "client":
-                self._restart(self._rng.choice(self.gateways[1:]))
+                self._restart(self._rng.choice(self.gateways[1:]), departures)
 
-    def _restart(self, gateway: Gateway) -> None:
+    def _restart(self, gateway: Gateway, departures: Departures) -> None:
         number = self._rng.choice((signal.SIGKILL, signal.SIGKILL, signal.SIGTERM))
         if (status := gateway.stop(number)) != (0 if number == signal.SIGTERM else -number):
             raise ChaosError(f"gateway {gateway.address} exited with {status}")
         self.kills[f"gateways by {number.name}"] += 1
+        if number == signal.SIGKILL:
+            departures.excuse(gateway)
         if self._rng.random() < 0.25:
             gateway.launch()
             time.sleep(self._rng.uniform(0, 0.1))
             gateway.kill()
+            departures.excuse(gateway)
             self.kills["gateways while starting"] += 1
         gateway.start()
 
@@ -133,7 +144,12 @@ def _run(testbed: Testbed, seed: int, kills: int) -> None:
         _await_idle(gateway)
     before = [(_census(node), resident_bytes(node.process, "Anon")) for node in chaos.gateways]
     chaos.run(kills)
-    for title, counts in (("killed", chaos.kills), ("verified operations", chaos.verified)):
+    tallies = {
+        "killed": chaos.kills,
+        "ended at once": chaos.departed,
+        "verified operations": chaos.verified,
+    }
+    for title, counts in tallies.items():
         print(f"{title}:", ", ".join(f"{count} {name}" for name, count in sorted(counts.items())))
     print()
     for gateway, (census, heap) in zip(chaos.gateways, before, strict=True):

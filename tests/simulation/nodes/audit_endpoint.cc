@@ -13,13 +13,15 @@ void AuditEndpoint(weft::Engine& engine) {
   none("unexpected bytes", engine.unexpected_bytes_);
   none("staging slots", uplink.staging().numbers_.in_use());
   none("offers", uplink.offers().numbers_.in_use());
+  none("blocks of its outbox", uplink.outbox().links_.size() - uplink.outbox().free_blocks_.size());
+  none("slots of its outbox", uplink.outbox().slots_ - uplink.outbox().free_slots_.size());
   none("credit", uplink.credits().granted_ + uplink.credits().holders_);
   none("copies", uplink.copier().tasks_.in_use() + uplink.copier().commands_.in_use());
   none("atomics", uplink.atomics().tasks_.in_use() + uplink.atomics().in_flight_);
   for (const auto& [gateway, route] : uplink.routes_) {
     none("a route's commands or slots", route.commands + route.staging_slots);
     for (const auto& [id, channel] : route.channels) {
-      none("unacknowledged bytes", channel->in_flight_bytes_);
+      none("unacknowledged bytes", channel->kept_bytes_ + channel->in_flight_bytes_);
       none("loans", channel->lent_.size() + channel->slots_lent_);
     }
   }

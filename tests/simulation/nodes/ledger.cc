@@ -52,12 +52,6 @@ void Check(bool holds, const Entry& entry, std::string_view complaint) {
   if (!holds) World::Get().Fail(Concat(Name(entry), " ", complaint));
 }
 
-bool MustArrive(const Entry& send) {
-  if (send.error != ErrorCode::kOk || !(send.ended || send.silent) || send.peer->gone) return false;
-  const bool promised = send.ended && send.level != CompletionLevel::kInject;
-  return !send.party->gone || send.party->flushed || promised;
-}
-
 }  // namespace
 
 void FillPattern(MutableBytes bytes, uint64_t id) {
@@ -119,6 +113,20 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
   return entry;
 }
 
+// A send that was reported as complete may be lost only if its receiver dies, a node stays away
+// past its timeout, or its sender and that sender's gateway both die.
+bool Ledger::MustArrive(const Entry& send) const {
+  if (send.error != ErrorCode::kOk || !(send.ended || send.silent) || send.peer->gone) return false;
+  const Party& sender = *send.party;
+  if (!sender.gone || sender.flushed) return true;
+  if (send.ended && send.level != CompletionLevel::kInject) return true;
+  // A fenced inject is not complete when its call returns.
+  if (!send.ended && send.fenced) return false;
+  const bool direct =
+      sender.shared_memory != nullptr && sender.shared_memory == send.peer->shared_memory;
+  return direct || !(sender.lost_with_gateway || a_node_stayed_away);
+}
+
 bool Ledger::IsExcused(const Entry& entry) const {
   const bool peer_gone = entry.peer != nullptr && entry.peer->gone;
   switch (entry.error) {
@@ -155,6 +163,7 @@ void Ledger::CheckMessage(const Entry& receive, const Completion& completion, co
         send, "met the wrong receive");
   Check(std::exchange(send.taken_by, receive.id) == 0, send, "arrived twice");
   Check(!send.cancelled, send, "arrived though it was cancelled");
+  Check(send.ended || send.error == ErrorCode::kOk, send, "arrived though it was refused");
   const size_t size = std::min(send.buffer.size(), receive.buffer.size());
   Check(completion.size == size && completion.message_size == send.buffer.size() &&
             completion.status.ok() == (size == send.buffer.size()),

@@ -20,6 +20,10 @@ struct Party {
   std::string name;
   bool gone = false;     // It has died, or has begun to close.
   bool flushed = false;  // It closed, and was told that its messages had arrived.
+  // It has ended, and its gateway was killed or had stopped before all that it sent was safe.
+  bool lost_with_gateway = false;
+  // Its messages to those of this node go through no gateway. Null if all do.
+  const void* shared_memory = nullptr;
 };
 
 // Memory that a program has opened to the others.
@@ -52,6 +56,7 @@ struct Entry {
   bool tagged = false;
   bool large = false;  // The low bit of the tag, which picks receives with room for it.
   bool silent = false;
+  bool fenced = false;
   CompletionLevel level = CompletionLevel::kInject;
   Window* window = nullptr;
   uint64_t offset = 0;
@@ -90,9 +95,11 @@ class Ledger {
   std::deque<Window> windows;
   bool outages_outlast_patience = false;
   bool gateway_was_killed = false;
+  bool a_node_stayed_away = false;  // Past its timeout, at any time in the run.
 
  private:
   bool IsExcused(const Entry& entry) const;
+  bool MustArrive(const Entry& send) const;
   void CheckFailure(const Entry& entry, const Status& status) const;
   void CheckMessage(const Entry& receive, const Completion& completion, const Party* from);
   static void CheckAccess(const Entry& entry);

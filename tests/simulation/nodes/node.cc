@@ -93,6 +93,8 @@ void Node::Start() {
   if (!saved_sessions_.empty()) {
     engine.atomics().Restore(std::exchange(saved_sessions_, {}), engine.peers()).OrThrow();
   }
+  if (!saved_records_.empty())
+    engine.courier().Restore(std::exchange(saved_records_, {})).OrThrow();
   engine.Serve();
 }
 
@@ -101,6 +103,7 @@ void Node::Terminate(Duration gap) {
   stopping_ = true;
   const auto exit = [this, gap] {
     saved_sessions_ = process_->engine->atomics().sessions().Save();
+    saved_records_ = process_->engine->courier().Save();
     Exit(options_.fabric.restart_grace, gap);
   };
   process_->Call([this, exit] {
@@ -114,6 +117,11 @@ void Node::Terminate(Duration gap) {
 
 void Node::Kill(Duration gap) {
   World::Get().Note(Concat("gateway ", address_.ToString(), " gets SIGKILL"));
+  for (const Tenant* tenant : departed_) tenant->on_lost_with_gateway();
+  // It may also have had what the process before it saved of these.
+  for (const Tenant* tenant : tenants_) {
+    if (!tenant->attached) tenant->on_lost_with_gateway();
+  }
   Exit(options_.fabric.peer_timeout, gap);
 }
 
@@ -136,6 +144,7 @@ void Node::Admit(Tenant& tenant) {
 
 void Node::Dismiss(Tenant& tenant) {
   tenant.left = true;
+  departed_.push_back(&tenant);
   Reconcile(tenant);
 }
 
@@ -172,7 +181,7 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
                                           .uplink = tenant.uplink,
                                           .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
                                           .domain = tenant.domain});
-  engine.uplinks().Add(uplink).OrThrow();
+  engine.AddEndpoint(uplink).OrThrow();
 }
 
 void Node::Introduce(Tenant& from, EndpointId to) {

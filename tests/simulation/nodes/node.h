@@ -35,6 +35,9 @@ struct Tenant {
   RegionKey read_key = 0;
   std::string domain = "d";
 
+  // Runs when a gateway is killed with what may be the only copy of its records, once it has left.
+  std::function<void()> on_lost_with_gateway = [] {};
+
   bool attached = false;  // To the gateway process that runs now.
   bool left = false;
   bool removed = false;  // No gateway touches its memory any more.
@@ -64,6 +67,9 @@ class Node {
   void Terminate(Duration gap);
   void Kill(Duration gap);
 
+  // Whether a program that ends now leaves its outbox with a gateway.
+  bool Keeps(const Tenant& tenant) const { return process_ != nullptr && tenant.attached; }
+
   void Admit(Tenant& tenant);
   // Its program has closed its endpoint or died.
   void Dismiss(Tenant& tenant);
@@ -85,6 +91,8 @@ class Node {
   GatewayProcess* process_ = nullptr;  // Never freed: one that is killed may be in mid-pass.
   bool stopping_ = false;
   std::string saved_sessions_;
+  std::string saved_records_;
+  std::vector<Tenant*> departed_;
   std::vector<Tenant*> tenants_;
 };
 

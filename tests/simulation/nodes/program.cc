@@ -13,6 +13,7 @@ namespace {
 
 constexpr uint64_t kSmallBytes = 12 * kKiB;  // Past the inline threshold.
 constexpr uint64_t kLongestFlood = 400;      // Past the wrap of sequence numbers.
+constexpr uint64_t kLongestVisit = 64;       // Past the room for injects.
 constexpr Duration kWaitForARound = milliseconds(20);
 constexpr Duration kIdleWait = milliseconds(200);
 
@@ -23,22 +24,25 @@ auto& AnyOf(Range& range) {
 
 }  // namespace
 
-Program::Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast)
-    : Party{.name = program_name},
+Program::Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast,
+                 Program* receiver)
+    : Party{.name = program_name, .shared_memory = cast.direct_local ? &node : nullptr},
       node_(node),
       cast_(cast),
+      receiver_(receiver),
       tenant_(program_name, node.address(), fabric),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       fiber_(World::Get().Spawn([this] { Run(); })),
       free_private_(TakeBlock(kLargestBlock)),
       free_in_region_(tenant_.region->memory.bytes()) {
+  tenant_.on_lost_with_gateway = [this] { lost_with_gateway = true; };
   const RegionHandle& region = *tenant_.region;
-  unmapped_region_ = std::make_shared<const RegionHandle>(RegionHandle{.name = region.name,
-                                                                       .gateway = region.gateway,
-                                                                       .fabric = region.fabric,
-                                                                       .key = region.key,
-                                                                       .size = region.size,
-                                                                       .access = region.access});
+  unmapped_region_.reset(new RegionHandle{.name = region.name,
+                                          .gateway = region.gateway,
+                                          .fabric = region.fabric,
+                                          .key = region.key,
+                                          .size = region.size,
+                                          .access = region.access});
 }
 
 Program::~Program() = default;
@@ -64,9 +68,38 @@ void Program::Audit() const {
 }
 
 void Program::Run() {
-  World& world = World::Get();
   Open();
+  receiver_ != nullptr ? Visit() : Work();
+  gone = true;
+  World::Get().Note(name + (fate_ == Fate::kClose ? " closes" : " dies"));
+  fate_ == Fate::kClose ? Close() : Leave();
+  // Its sockets close with it, those that it has yet to take up too.
+  engine_ = nullptr;
+  tenant_.mailbox->Take();
+}
+
+void Program::Visit() {
+  World& world = World::Get();
+  for (uint64_t left = world.Between(1, kLongestVisit); left != 0; --left) {
+    Send(*receiver_, world.OneIn(4) ? world.Between(kWord, kMaxInjectBytes) : kMaxInjectBytes,
+         false, /*inject=*/left > 1 || world.OneIn(2));
+  }
+  const Instant give_up = world.now() + kIdleWait;
+  while (!unfinished_.empty() && world.now() < give_up) Collect(give_up - world.now());
+  fate_ = world.OneIn(2) ? Fate::kDie : Fate::kClose;
+}
+
+void Program::Leave() {
+  const OutboxState& outbox = UplinkLayout(*tenant_.uplink).outbox().state();
+  // A gateway that stopped has saved the outbox as it was then.
+  lost_with_gateway |= !node_.Keeps(tenant_) && outbox.taken.load() != outbox.appended.load();
+  node_.Dismiss(tenant_);
+}
+
+void Program::Work() {
+  World& world = World::Get();
   while (!doomed()) {
+    if (busy_for_ != Duration()) world.Sleep(std::exchange(busy_for_, {}));
     FollowPhase();
     const bool working = phase_ == Cast::Phase::kWorking;
     if (working && world.now() >= next_act_) {
@@ -83,12 +116,6 @@ void Program::Run() {
     if (phase_ != Cast::Phase::kResting) KeepReceivesPosted();
     if (!doomed()) Collect(working ? next_act_ - world.now() : kIdleWait);
   }
-  gone = true;
-  world.Note(name + (fate_ == Fate::kClose ? " closes" : " dies"));
-  fate_ == Fate::kClose ? Close() : node_.Dismiss(tenant_);
-  // Its sockets close with it, those that it has yet to take up too.
-  engine_ = nullptr;
-  tenant_.mailbox->Take();
 }
 
 void Program::Open() {
@@ -122,8 +149,13 @@ void Program::Open() {
 
 void Program::Close() {
   World& world = World::Get();
-  flushed = engine_->Shutdown(world.Between(milliseconds(1), seconds(2)), true).ok();
-  node_.Dismiss(tenant_);
+  const Duration linger = world.OneIn(4) ? world.Between(milliseconds(1), seconds(2)) : Duration();
+  flushed = engine_->Shutdown(linger, true).ok() && linger != Duration();
+  // Without a linger, a close waits for a gateway for as long as the timeouts allow.
+  Require(node_.Keeps(tenant_) || engine_->CheckHandedOver().ok() || linger != Duration() ||
+              cast_.ledger.a_node_stayed_away,
+          name, " closed with its messages in no gateway's care");
+  Leave();
   while (!tenant_.removed) world.Sleep(milliseconds(5));
   engine_->Disconnect({ErrorCode::kClosed, name + " is closed"});
   engine_->Progress();
@@ -185,18 +217,21 @@ void Program::Act() {
   }
 }
 
-void Program::Send(Program& to, uint64_t size, bool large) {
+void Program::Send(Program& to, uint64_t size, bool large, bool inject) {
   World& world = World::Get();
   Entry entry = NewEntry(Operation::kSend, &to, size);
   entry.large = large;
   entry.tagged = large || world.OneIn(2);
-  entry.silent = size <= kMaxInjectBytes && world.OneIn(4);
+  entry.silent = size <= kMaxInjectBytes && (inject || world.OneIn(4));
+  entry.fenced = !inject && world.OneIn(32);
   if (!entry.silent && world.OneIn(2)) entry.level = static_cast<CompletionLevel>(world.Below(3));
   FillPattern(entry.buffer, entry.id);
   SendOptions options{
-      .context = entry.id, .inject = entry.silent, .fence = world.OneIn(32), .level = entry.level};
+      .context = entry.id, .inject = entry.silent, .fence = entry.fenced, .level = entry.level};
   if (entry.tagged) options.tag = entry.id << 1 | (large ? 1 : 0);
   const Peer peer = PeerOf(to);
+  // An inject may wait for its channel, and other programs make entries meanwhile.
+  if (entry.silent) cast_.ledger.Accept(entry);
   const bool sent = engine_->TrySend(peer, entry.buffer, options);
   Record(entry, sent ? Status() : engine_->Send(peer, entry.buffer, options, nullptr));
   if (entry.silent) Wipe(entry.buffer);
@@ -325,14 +360,19 @@ Entry Program::NewEntry(Operation operation, const Program* peer, uint64_t size)
 }
 
 void Program::Record(const Entry& entry, const Status& status) {
+  if (entry.silent) cast_.ledger.at(entry.id).error = status.code();
   if (status.ok()) {
+    if (entry.silent) return;
     cast_.ledger.Accept(entry);
-    if (!entry.silent) unfinished_.push_back(entry.id);
+    unfinished_.push_back(entry.id);
     return;
   }
   const bool full = status.code() == ErrorCode::kTryAgain && phase_ == Cast::Phase::kWorking;
+  const bool away = entry.silent && cast_.ledger.a_node_stayed_away &&
+                    (status.code() == ErrorCode::kPeerUnreachable ||
+                     status.code() == ErrorCode::kGatewayUnavailable);
   const bool lost = status.code() == ErrorCode::kPeerGone && entry.peer->gone;
-  Require(full || lost, name, " was refused: ", status.ToString());
+  Require(full || away || lost, name, " was refused: ", status.ToString());
 }
 
 MutableBytes Program::Allocate(uint64_t size, bool in_region) {

@@ -43,16 +43,21 @@ class Program : public Party {
  public:
   enum class Fate : uint8_t { kLive, kClose, kDie };
 
-  Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast);
+  // With a `receiver`, it only sends to that program, and ends at its last completion.
+  Program(const std::string& program_name, Node& node, FabricId fabric, Cast& cast,
+          Program* receiver = nullptr);
   ~Program();
 
   void Doom(Fate fate);
+  // It will not poll for this long.
+  void Compute(Duration span) { busy_for_ = span; }
   // If `address` lies in a window that it can close, it will. Returns how soon, or else zero.
   Duration CloseWindowSoon(const void* address);
   bool doomed() const { return fate_ != Fate::kLive; }
+  bool visits() const { return receiver_ != nullptr; }
   Node& node() const { return node_; }
   // Whether it has done what the phase asks of it.
-  bool InStep() const { return doomed() ? tenant_.removed : phase_ == cast_.phase; }
+  bool InStep() const { return doomed() ? tenant_.removed : !visits() && phase_ == cast_.phase; }
   void Audit() const;
 
  private:
@@ -62,13 +67,16 @@ class Program : public Party {
   };
 
   void Run();
+  void Work();
+  void Visit();
   void Open();
   void Close();
+  void Leave();
   size_t Collect(Duration timeout);
   void FollowPhase();
 
   void Act();
-  void Send(Program& to, uint64_t size, bool large);
+  void Send(Program& to, uint64_t size, bool large, bool inject = false);
   void Receive(bool tagged, bool large, Program* from);
   void KeepReceivesPosted();
   void Reach(Program& owner);
@@ -84,6 +92,8 @@ class Program : public Party {
 
   Node& node_;
   Cast& cast_;
+  Program* const receiver_;
+  Duration busy_for_{};
   Tenant tenant_;
   std::shared_ptr<const RegionHandle> unmapped_region_;  // As those who may not map it know it.
   UniqueFd epoll_;

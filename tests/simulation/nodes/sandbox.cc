@@ -54,7 +54,7 @@ struct Shelf {
 };
 
 constinit Shelf small_blocks{.slot_bytes = 4 * kMiB, .slots = 1024};
-constinit Shelf large_blocks{.slot_bytes = kLargestBlock, .slots = 192};
+constinit Shelf large_blocks{.slot_bytes = kLargestBlock, .slots = 384};
 constinit Shelf heap{.slot_bytes = 4096 * kMiB, .slots = 1};
 
 // Sizes are powers of two. Each allocation follows a byte that holds its order.

@@ -13,8 +13,9 @@ constexpr Duration kShortPatience = milliseconds(400);
 // Longer than any late datagram, probe interval or grant of credit.
 constexpr Duration kSettlingTime = milliseconds(1300);
 constexpr Duration kConvergenceTime = seconds(60);
+constexpr size_t kMostBeforeASwarm = 32;  // Programs, each of which keeps its memory to the end.
 
-enum class Blow : uint8_t { kTerminate, kKill, kIsolate, kReplace, kChangeWeather };
+enum class Blow : uint8_t { kTerminate, kKill, kIsolate, kReplace, kChangeWeather, kSwarm };
 
 class Scenario {
  public:
@@ -51,8 +52,8 @@ class Scenario {
   // than a few old ones. Every run has a restart and a partition.
   std::vector<Blow> ChooseBlows() {
     using enum Blow;
-    constexpr Blow kOdds[] = {kTerminate, kTerminate, kKill,    kKill,    kKill,
-                              kIsolate,   kIsolate,   kReplace, kReplace, kChangeWeather};
+    constexpr Blow kOdds[] = {kTerminate, kTerminate, kKill,    kKill,          kKill, kIsolate,
+                              kIsolate,   kReplace,   kReplace, kChangeWeather, kSwarm};
     const uint64_t rounds = world_.OneIn(100) ? world_.Between(16, 64) : 3 + world_.Below(2);
     std::vector<Blow> blows = {world_.OneIn(2) ? kTerminate : kKill, kIsolate};
     while (blows.size() < rounds) blows.push_back(kOdds[world_.Below(std::size(kOdds))]);
@@ -86,7 +87,7 @@ class Scenario {
                         .same_domain = cast_.same_domain};
     // Otherwise every outage is one that operations must survive.
     if (world_.OneIn(3)) {
-      cast_.ledger.outages_outlast_patience = true;
+      cast_.ledger.outages_outlast_patience = cast_.ledger.a_node_stayed_away = true;
       options.fabric.peer_timeout = kShortPatience;
       options.fabric.restart_grace = 2 * kShortPatience;
     }
@@ -113,9 +114,9 @@ class Scenario {
     return {};
   }
 
-  void Launch(Node& node) {
+  void Launch(Node& node, Program* receiver = nullptr) {
     const std::string name = Concat("p", programs_.size(), "@", node.address().ToString());
-    programs_.emplace_back(name, node, kFabric, cast_);
+    programs_.emplace_back(name, node, kFabric, cast_, receiver);
   }
 
   void ChangeWeather() {
@@ -150,6 +151,8 @@ class Scenario {
         return Replace(programs_[world_.Below(programs_.size())]);
       case Blow::kChangeWeather:
         return ChangeWeather();
+      case Blow::kSwarm:
+        return Swarm(programs_[world_.Below(programs_.size())]);
     }
     outage_ends_ = std::max(outage_ends_, world_.now() + span);
   }
@@ -171,8 +174,24 @@ class Scenario {
     }
   }
 
+  // Senders come and end at once while their receiver computes, often more than its ring holds.
+  // A gateway may restart behind them.
+  void Swarm(Program& receiver) {
+    if (receiver.doomed() || receiver.visits() || programs_.size() > kMostBeforeASwarm) return;
+    const Duration span = world_.Between(milliseconds(100), milliseconds(800));
+    receiver.Compute(span);
+    Node& node = nodes_[world_.Below(nodes_.size())];
+    for (uint64_t left = world_.Between(4, 16); left != 0; --left) Launch(node, &receiver);
+    const Blow blow = world_.OneIn(2) ? Blow::kTerminate : Blow::kKill;
+    const IpPort at = (world_.OneIn(2) ? node : receiver.node()).address();
+    world_.After(world_.Between(span / 8, span), [this, blow, at] {
+      if (cast_.phase == Cast::Phase::kWorking) Strike(blow, at);
+    });
+    outage_ends_ = std::max(outage_ends_, world_.now() + span);
+  }
+
   void Replace(Program& program) {
-    if (program.doomed()) return;
+    if (program.doomed() || program.visits()) return;
     program.Doom(world_.OneIn(2) ? Program::Fate::kDie : Program::Fate::kClose);
     Launch(program.node());
   }

@@ -11,7 +11,10 @@
 //   pending        Post a receive from --peer and a send of --max_size, and report how they end.
 //   last-first     Wait for the last of a tagged stream of --count, then take the others.
 //   crowded        As send, after a line on standard input and a flood to each of --stalled.
-//   lend, borrow   Writes, reads and atomics on the region, grant and registration of --peer.
+//   depart         Send --count messages to --peer, and --end straight after the last completion.
+//   collect        Receive from any that depart, with naps of --max_gap_us. Give all the same
+//   sizes. lend, borrow   Writes, reads and atomics on the region, grant and registration of
+//   --peer.
 //
 // Events, one JSON object a line, with the kind under "event":
 //   ready       endpoint
@@ -22,6 +25,7 @@
 //   done        operations, bytes, seconds; from send and ping also transport;
 //               from count also total; from it and borrow, how many outcomes were unknown
 //   resolved    (crowded only)
+//   collected   (collect only) seed, of a sender whose messages have all arrived
 //   worker      pid, of one that --workers forked and that stays
 //   failure     code, message; the program goes on
 //   error       code, message; the exit status is then 1
@@ -54,6 +58,7 @@ ABSL_FLAG(bool, persist, false, "For borrow: report an operation that fails, and
 ABSL_FLAG(std::vector<std::string>, stalled, {}, "For crowded: peers that will take nothing");
 ABSL_FLAG(uint64_t, max_gap_us, 0, "Sleep up to this many microseconds before each operation");
 ABSL_FLAG(uint64_t, workers, 0, "Fork this many workers among the first operations");
+ABSL_FLAG(std::string, end, "return", "For depart: return from main, _exit or kill");
 
 namespace weft::exercise {
 namespace {
@@ -77,7 +82,8 @@ Options OptionsFromFlags() {
                   .persist = absl::GetFlag(FLAGS_persist),
                   .stalled = absl::GetFlag(FLAGS_stalled),
                   .max_gap_us = absl::GetFlag(FLAGS_max_gap_us),
-                  .workers = absl::GetFlag(FLAGS_workers)};
+                  .workers = absl::GetFlag(FLAGS_workers),
+                  .end = absl::GetFlag(FLAGS_end)};
   if (options.min_size > options.max_size) {
     throw std::invalid_argument("--min_size must not exceed --max_size");
   }
@@ -100,6 +106,8 @@ void Run(const std::vector<char*>& arguments) {
                                                            {"pending", AwaitPending},
                                                            {"last-first", ReceiveLastFirst},
                                                            {"crowded", SendPastStalledPeers},
+                                                           {"depart", Depart},
+                                                           {"collect", Collect},
                                                            {"lend", Lend},
                                                            {"borrow", Borrow}};
   if (arguments.size() != 2 || !modes.contains(arguments[1])) {

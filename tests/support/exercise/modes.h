@@ -14,6 +14,9 @@ void AwaitPending(Session& session);
 void ReceiveLastFirst(Session& session);
 void SendPastStalledPeers(Session& session);
 
+void Depart(Session& session);
+void Collect(Session& session);
+
 void Lend(Session& session);
 void Borrow(Session& session);
 

@@ -28,6 +28,7 @@ struct Options {
   std::vector<std::string> stalled;
   uint64_t max_gap_us = 0;
   uint64_t workers = 0;
+  std::string end;
 };
 
 }  // namespace weft::exercise

@@ -67,15 +67,20 @@ RECEIVER = """
 """
 
 
+def await_stopped(process):
+    stat = Path(f"/proc/{process.pid}/stat")
+    wait_until(lambda: ") T " in stat.read_text(), "the process to stop")
+
+
 class Receiver:
     """Has its receives posted. If it is `busy`, it does not run before `expect_all`."""
 
     def __init__(self, script, gateway, count, busy):
         self.name, self.count = f"{gateway.address}/default/default/receiver", count
         self.process = script(RECEIVER, gateway.socket, count, "stop" if busy else "run", TIMEOUT)
-        stat = Path(f"/proc/{self.process.pid}/stat")
         wait_until(lambda: "posted" in self.process.log(), "the receives")
-        wait_until(lambda: not busy or ") T " in stat.read_text(), "the receiver to stop")
+        if busy:
+            await_stopped(self.process)
 
     def expect_all(self):
         self.process.send_signal(signal.SIGCONT)
@@ -149,6 +154,7 @@ def test_a_send_outlasts_a_restart_that_its_program_never_sees(gateway, remote, 
         sender = script(source, f"{remote.address}/{endpoint.name}")
         endpoint.receive(buffer, timeout=TIMEOUT)
         remote.process.send_signal(signal.SIGSTOP)
+        await_stopped(remote.process)
         sender.tell("go on")
         wait_until(lambda: "last" in sender.log(), "the send to complete")
         remote.kill()

@@ -17,7 +17,7 @@ from typing import Self
 
 from .waiting import TIMEOUT
 
-UPLINK_BYTES = 260 << 20
+UPLINK_BYTES = 268 << 20
 COUNTERS_OFFSET = 4096
 UP_RING_OFFSET = 136 << 10
 PAGE = 4096

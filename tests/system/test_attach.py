@@ -77,6 +77,7 @@ def test_hello_comes_first_and_once(gateway, connect):
     client = connect(gateway, domain=None)
     assert client.resolve("e").code == Code.PROTOCOL_ERROR
     assert "upgrade" in client.hello(versions=(900, 901)).text
+    assert "upgrade" in client.hello(versions=(1, 1)).text
     assert client.hello("default/missing").code == Code.NOT_FOUND
     assert client.hello("no slash\n").code == Code.INVALID_ARGUMENT
     assert holdings(gateway)["lock files"] == 0
@@ -191,7 +192,7 @@ def test_an_introduction_gives_both_ends_one_memory_and_a_doorbell(gateway, conn
     for_a, for_b = left.event(Type.INTRODUCTION), right.event(Type.INTRODUCTION)
     assert (for_a.take("QQ"), for_a.take_string()) == ((a, b), b"default/other/b")
     assert (for_b.take("QQ"), for_b.take_string()) == ((b, a), b"default/default/a")
-    assert {for_a.take("BBH"), for_b.take("BBH")} == {(0, 0, 1), (1, 0, 1)}
+    assert {for_a.take("BBH"), for_b.take("BBH")} == {(0, 0, 2), (1, 0, 2)}
     assert os.path.sameopenfile(for_a.fds[0], for_b.fds[0])
     assert fcntl.fcntl(for_a.fds[0], fcntl.F_GET_SEALS) & SEALS == SEALS
     os.write(for_a.fds[1], b"ring")

@@ -22,6 +22,7 @@ UPLINK_PARTS = {
     "offers": (8 * KIB, 128 * KIB),
     "rings": (136 * KIB, 1280 * KIB),
     "grants": (1416 * KIB, 1536 * KIB),
+    "outbox": (3072 * KIB, 336 * KIB),
 }
 PAIR_RING_OFFSET, PAIR_RING_BYTES = 4 * KIB, 64 * KIB
 

@@ -350,9 +350,10 @@ Status Attachment::Attach(Lock& lock) {
 
 Status Attachment::Resume(Lock& lock) {
   state_ = State::kResuming;
+  const Instant deadline = Now() + milliseconds(welcome_.peer_timeout_ms);
   // Regions go first, as the endpoints' offers and commands name them.
   for (const auto& [key, region] : std::map(own_regions_)) {
-    Status status = Exchange(lock, region.request, {&region.fd, 1}).status();
+    Status status = Present(lock, region.request, {&region.fd, 1}, deadline);
     if (IsTransient(status)) return status;
     if (!status.ok()) own_regions_.erase(key);
   }
@@ -364,7 +365,7 @@ Status Attachment::Resume(Lock& lock) {
     PublishClockLead(files);
     const attach::OpenEndpoint request{
         .mode = attach::OpenEndpoint::Mode::kResume, .name = endpoint.name, .id = id};
-    Status status = Exchange(lock, request, fds).status();
+    Status status = Present(lock, request, fds, deadline);
     if (IsTransient(status)) return status;
     if (!status.ok()) OnDeleted(id, status.message());
   }
@@ -397,6 +398,16 @@ Result<Answer<Request>> Attachment::Exchange(Lock& lock, const Request& request,
     if (!Pump(lock)) socket_.Disconnect();
   }
   return *std::move(answer);
+}
+
+template <typename Request>
+Status Attachment::Present(Lock& lock, const Request& request, std::span<const int> fds,
+                           Instant deadline) {
+  for (;;) {
+    Status status = Exchange(lock, request, fds).status();
+    if (status.code() != ErrorCode::kResourceExhausted || Now() >= deadline) return status;
+    if (changed_.wait_for(lock, kReconnectInterval, [this] { return stopping_; })) return status;
+  }
 }
 
 bool Attachment::Pump(Lock& lock) {

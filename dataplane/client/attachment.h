@@ -97,6 +97,9 @@ class Attachment {
   template <typename Request>
   Result<Answer<Request>> Exchange(Lock& lock, const Request& request,
                                    std::span<const int> fds = {});
+  // Asks again while the gateway is short of something, as it keeps our place meanwhile.
+  template <typename Request>
+  Status Present(Lock& lock, const Request& request, std::span<const int> fds, Instant deadline);
   // Sleeps until the socket has packets, and handles them. False if it ended or we are stopping.
   bool Pump(Lock& lock);
   void OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds);

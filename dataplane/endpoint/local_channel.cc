@@ -1,5 +1,7 @@
 #include "dataplane/endpoint/local_channel.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <string_view>
 #include <utility>
@@ -178,7 +180,12 @@ bool LocalChannel::ReadSocket() {
     if (!pairing_.same_domain || packet->fds.size() != 1 || !Take(bytes, region)) continue;
     if (shared_by_peer_.size() >= kMaxSharedRegions) continue;
     Result<RegionMapping> mapping = RegionMapping::Map(packet->fds[0].get(), region.size);
-    if (mapping.ok()) shared_by_peer_.insert_or_assign(region.key, *std::move(mapping));
+    if (!mapping.ok()) continue;
+    // The program never asked for this memory, so its core dumps and its children do without.
+    for (const int advice : {MADV_DONTDUMP, MADV_DONTFORK}) {
+      madvise(mapping->mapping()->data(), mapping->mapping()->size(), advice);
+    }
+    shared_by_peer_.insert_or_assign(region.key, *std::move(mapping));
   }
   return true;
 }

@@ -1,8 +1,8 @@
 pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
 
 weft_test(libfabric_test
-  SOURCES addresses_test.cc completions_test.cc fixture.cc info_test.cc memory_test.cc
-    messages_test.cc party.cc ../conformance/test_gateway.cc
+  SOURCES addresses_test.cc completions_test.cc fixture.cc host_process_test.cc info_test.cc
+    memory_test.cc messages_test.cc party.cc ../conformance/test_gateway.cc
   LIBRARIES weft weft_base PkgConfig::LIBFABRIC)
 add_dependencies(libfabric_test weft-fi)
 if(NOT WEFT_DATAPLANE_ONLY)

@@ -6,3 +6,6 @@ add_subdirectory(efa_model)
 
 add_executable(weft-known-calls known_calls.cc)
 target_link_libraries(weft-known-calls PRIVATE weft Threads::Threads)
+
+add_executable(weft-host-program host_program.cc)
+target_link_libraries(weft-host-program PRIVATE weft Threads::Threads)

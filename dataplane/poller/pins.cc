@@ -32,6 +32,30 @@ MutableBytes PartAround(const Exposure& exposure, std::byte* at) {
           base + std::min(begin + part, extent_begin + exposure.extent.size())};
 }
 
+// The pins that must make way, busy or not, when the devices have no room for `wanted`. Nobody
+// tells how much they can lock, so what is registered now stands for the capacity.
+std::vector<Pins::Handle> InItsReserve(const Pins::Pin& wanted,
+                                       const std::list<Pins::Handle>& pins) {
+  FairShare bytes;
+  for (const Pins::Handle& pin : pins) {
+    bytes.SetTenant(pin->fabric_id);
+    if (pin->registration != nullptr) bytes.Take(pin->fabric_id, pin->memory.size());
+  }
+  bytes.set_capacity(bytes.used());
+  std::vector<Pins::Handle> in_the_way;
+  if (bytes.held(wanted.fabric_id) + wanted.memory.size() > bytes.reserve(wanted.fabric_id)) {
+    return in_the_way;
+  }
+  for (const Pins::Handle& pin : pins) {
+    if (bytes.free() >= wanted.memory.size()) break;
+    const FabricId owner = pin->fabric_id;
+    if (pin->registration == nullptr || bytes.held(owner) <= bytes.reserve(owner)) continue;
+    bytes.GiveBack(owner, pin->memory.size());
+    in_the_way.push_back(pin);
+  }
+  return in_the_way;
+}
+
 }  // namespace
 
 Pins::Handle Pins::Acquire(const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
@@ -104,11 +128,17 @@ RegistrationOwner Pins::OwnerOf(const Handle& pin) {
 
 void Pins::OnRegistered(const Handle& pin, bool is_retry,
                         Result<std::shared_ptr<const RdmaRegistration>> result) {
-  const auto takes_room = [](const Pin& other) { return other.registration != nullptr; };
+  const auto make_room = [&] {
+    if (RevokeIdle([](const Pin& other) { return other.registration != nullptr; })) return true;
+    if (result.status().code() != ErrorCode::kResourceExhausted) return false;
+    const std::vector<Handle> in_the_way = InItsReserve(*pin, by_use_);
+    for (const Handle& other : in_the_way) Revoke(other, nullptr);
+    return !in_the_way.empty();
+  };
   if (result.ok()) {
     pin->registration = *std::move(result);
     registered_bytes_ += pin->memory.size();
-  } else if (!is_retry && !pin->revoked && RevokeIdle(takes_room)) {
+  } else if (!is_retry && !pin->revoked && make_room()) {
     return Register(pin, /*is_retry=*/true);
   } else {
     pin->linger = kFailureLinger;

@@ -1,0 +1,127 @@
+"""Gateways whose modelled EFA devices are slow to register memory, or will not let go of it."""
+
+import pytest
+
+from support import BIN_DIR, wait_until
+from support.efa_nodes import check_region, copy_region, fill_region
+from support.traffic import MIB, name_from
+
+# More than there are threads for one kind of request.
+PROGRAMS = 13
+
+
+@pytest.fixture
+def second_profile():
+    return {}
+
+
+@pytest.fixture
+def nodes(efa_nodes, tmp_path, second_profile):
+    """Two, connected in the fabrics default and other."""
+    a, b = (efa_nodes.start(policy="shm,efa", **profile) for profile in ({}, second_profile))
+    (secret := tmp_path / "secret").write_text("a secret")
+    for node in (a, b):
+        node.gateway.ctl("create", "fabric", "other", "--secret-file", secret)
+        node.gateway.ctl("create", "domain", "other/default")
+    for fabric in ("default", "other"):
+        a.gateway.ctl("ping", b.gateway.address, "--fabric", fabric)
+    return a, b
+
+
+def begin(testbed, gateway, *arguments):
+    return testbed.spawn([BIN_DIR / "weftctl", "--gateway", gateway.address, *arguments])
+
+
+def read_with_staging(testbed, reader, owner, region, seed, domain="default/default"):
+    """A program that has read the region into its staging, and keeps its endpoint until told."""
+    name = name_from(reader, owner, region, domain)
+    return testbed.exercise(
+        reader, "read", domain=domain, region=name, seed=seed, max_size=MIB, linger=True
+    )
+
+
+def test_memory_that_a_device_keeps_is_not_reported_as_gone(testbed, nodes, seed):
+    source, target = nodes
+    fill_region(testbed, source.gateway, "r", MIB, seed)
+    copy_region(target.gateway, source.gateway, target.gateway, "r")
+    assert source.efa.counters().remote_read_mrs == 1
+    source.efa.disturb_commands("refuse-deregistration")
+
+    deletion = begin(testbed, source.gateway, "delete", "region", "default/default/r", "--force")
+
+    wait_until(
+        lambda: not deletion.running or source.efa.counters().disturbed_commands >= 4, "retries"
+    )
+    assert (deletion.running, source.efa.counters().remote_read_mrs) == (True, 1)
+    wait_until(lambda: "still open to a device" in source.gateway.log(), "a warning")
+    assert source.gateway.metrics().value("weft_rdma_registration_failures_total") > 0
+
+    source.efa.disturb_commands("none")
+    assert (deletion.wait(), source.efa.counters().remote_read_mrs) == (0, 0)
+
+
+def test_endpoints_that_wait_for_a_device_delay_no_attaching(testbed, nodes, connect, seed):
+    owner, node = nodes
+    fill_region(testbed, owner.gateway, "r", MIB // 4, seed)
+    idle = node.efa.counters().mrs
+    programs = [
+        read_with_staging(testbed, node.gateway, owner.gateway, "r", seed) for _ in range(PROGRAMS)
+    ]
+    for program in programs:
+        program.expect("done")
+    assert node.efa.counters().mrs >= idle + PROGRAMS
+    node.efa.disturb_commands("stall-deregistration")
+
+    for program in programs:
+        program.tell("stop")
+
+    wait_until(lambda: node.gateway.metrics().total("weft_domain_endpoints") == 0, "the closing")
+    for domain in ("other/default", "default/default"):
+        newcomer = connect(node.gateway, domain)
+        newcomer.close_endpoint(newcomer.open()).ok()
+        assert newcomer.close_endpoint(1).code.name == "NOT_FOUND"
+    node.efa.disturb_commands("none")
+    wait_until(lambda: node.efa.counters().mrs == idle, "the staging to be deregistered")
+
+
+def test_a_slow_registration_delays_no_withdrawal_and_no_other_fabric(testbed, nodes, seed):
+    source, target = nodes
+    for name, size in (("small", MIB), ("large", 16 * MIB)):
+        fill_region(testbed, source.gateway, name, size, seed)
+    copy_region(target.gateway, source.gateway, target.gateway, "small")
+    source.gateway.ctl("create", "region", "other/default/r", "--size", MIB)
+    source.efa.disturb_commands("stall-large-registration")
+    large = "default/default/large"
+    copy = begin(testbed, target.gateway, "copy", f"{source.gateway.address}/{large}", large)
+    wait_until(lambda: source.efa.counters().disturbed_commands > 0, "the registration to begin")
+
+    source.gateway.ctl("delete", "region", "default/default/small", "--force")
+    assert source.efa.counters().remote_read_mrs == 0
+    read_before = target.efa.counters().region_read_bytes
+    target.gateway.ctl("copy", f"{source.gateway.address}/other/default/r", "other/default/r")
+    assert target.efa.counters().region_read_bytes == read_before + MIB
+
+    assert copy.running
+    source.efa.disturb_commands("none")
+    assert copy.wait() == 0
+    check_region(testbed, target.gateway, "large", seed)
+
+
+# The buffers of each fabric's link take one registration, which leaves one for bulk.
+@pytest.mark.parametrize("second_profile", [{"max_mr": 3}], ids=["one to spare"])
+def test_a_fabric_cannot_keep_the_last_of_what_a_device_can_lock(testbed, nodes, seed):
+    source, target = nodes
+    fill_region(testbed, source.gateway, "large", 16 * MIB, seed)
+    source.gateway.ctl("create", "region", "other/default/r", "--size", MIB)
+    source.efa.disturb_commands("stall-large-registration")
+    large = "default/default/large"
+    copy = begin(testbed, target.gateway, "copy", f"{source.gateway.address}/{large}", large)
+    wait_until(lambda: source.efa.counters().disturbed_commands > 0, "the target to ask")
+    assert target.efa.counters().mrs == 3
+
+    target.gateway.ctl("copy", f"{source.gateway.address}/other/default/r", "other/default/r")
+
+    assert target.efa.counters().region_read_bytes == MIB
+    source.efa.disturb_commands("none")
+    assert copy.wait() == 0
+    check_region(testbed, target.gateway, "large", seed)

@@ -3,8 +3,8 @@ find_package(spdlog REQUIRED)
 
 add_library(weft_attach STATIC
   attach_server.cc attachments.cc connection.cc dispatcher.cc endpoints.cc listener.cc lock_files.cc
-  names.cc pod_sockets.cc session.cc ticket.cc unattached_sockets.cc worker_pool.cc)
+  names.cc pod_sockets.cc session.cc ticket.cc unattached_sockets.cc)
 target_link_libraries(weft_attach
-  PUBLIC weft_base absl::statusor
+  PUBLIC weft_executor absl::statusor
   PRIVATE weft_kubelet weft_peering weft_poller weft_resources weft_text
           OpenSSL::Crypto spdlog::spdlog)

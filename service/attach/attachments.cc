@@ -50,8 +50,8 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
   const Result<uint16_t> agreed = AgreeOnVersion(hello);
   if (!agreed.ok()) return ReportRefusal("version", agreed.status());
   const uint16_t version = *agreed;
-  const auto opening = endpoints_.HoldRevocations();
   const std::lock_guard lifecycle(session.lifecycle);
+  const auto opening = endpoints_.HoldRevocations();
   if (session.ended) return {ErrorCode::kClosed, "the socket is closed"};
 
   UniqueFd lock_file;

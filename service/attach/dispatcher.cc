@@ -2,11 +2,10 @@
 
 #include <sys/eventfd.h>
 
-#include <thread>
-
 #include "dataplane/base/check.h"
 #include "dataplane/base/memory.h"
 #include "dataplane/base/text.h"
+#include "dataplane/base/waiting.h"
 
 namespace weft::attach {
 namespace {
@@ -58,26 +57,37 @@ Status GiveMemory(const Request& request, const CreateMemory& create) {
   return request.Answer(Empty{}, {&fd, 1});
 }
 
+TenantId TenantOf(const Session& session) {
+  return session.admitted ? session.attachment.fabric.id : kStrangers;
+}
+
 }  // namespace
 
 void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place) {
   auto shared = std::make_shared<Request>(Request{
       .session = std::move(session), .fds = std::move(packet.fds), .place = std::move(place)});
-  quick_workers_.Post([this, request = std::move(shared), bytes = std::move(packet.bytes)] {
-    if (Handle(request, bytes) == Turn::kHandedOver) return;
-    // First, so that a client whose descriptors are slow to close holds one worker at most.
+  const TenantId tenant = TenantOf(*shared->session);
+  auto job = [this, tenant, request = std::move(shared), bytes = std::move(packet.bytes)] {
+    if (stopping_ || Handle(request, bytes) == Turn::kHandedOver) return;
+    // Every fabric's Hello needs the strangers' quick threads.
+    if (tenant == kStrangers && !request->fds.empty()) this_job::ContinueAs(tenant, JobKind::kSlow);
+    // First, so that a client whose descriptors are slow to close holds one thread at most.
     request->fds.clear();
     request->session->connection.Proceed();
-  });
+  };
+  jobs_.Post(tenant, JobKind::kQuick, std::move(job));
 }
 
 void Dispatcher::OnHangUp(std::shared_ptr<Session> session) {
-  reclaim_workers_.Post([this, session = std::move(session)] { attachments_.End(*session); });
+  const TenantId tenant = TenantOf(*session);
+  jobs_.Post(tenant, JobKind::kWithdrawal, [this, session = std::move(session)] {
+    if (!stopping_) attachments_.End(*session);
+  });
 }
 
 void Dispatcher::CheckReservations() {
   if (checking_reservations_.test_and_set()) return;
-  reclaim_workers_.Post([this] {
+  jobs_.Post(kNodeTenant, JobKind::kWithdrawal, [this] {
     attachments_.ReapReservations();
     checking_reservations_.clear();
   });
@@ -85,9 +95,8 @@ void Dispatcher::CheckReservations() {
 
 void Dispatcher::Stop() {
   stopping_ = true;
-  quick_workers_.Stop();
-  slow_workers_.Stop();
-  reclaim_workers_.Stop();
+  jobs_.Close();
+  region_closings_.Close();
 }
 
 Dispatcher::Turn Dispatcher::Handle(const SharedRequest& request, const std::string& bytes) {
@@ -112,7 +121,8 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
     return status.ok() ? Result<Turn>(Turn::kFinished) : status;
   };
   const auto look_up = [&](const std::string& name, const Action& action) {
-    return Names::IsRemote(name) ? RunSlowly(remote_workers_, request, action) : finished(action());
+    return Names::IsRemote(name) ? RunSlowly(look_ups_, JobKind::kQuick, request, action)
+                                 : finished(action());
   };
   const uint64_t ended = attachments_.ended_count();
 
@@ -126,11 +136,12 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
       const Action action = [=, this] { return endpoints_.Open(*request, open); };
       const Status opened = action();
       if (!IsConflict(opened)) return finished(opened);
-      return RunSlowly(slow_workers_, request,
+      return RunSlowly(jobs_, JobKind::kSlow, request,
                        [=, this] { return OutlastDeadHolders(fabric, action, opened, ended); });
     }
     case Type::kCloseEndpoint: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseEndpoint>(*request, fields));
+      this_job::ContinueAs(fabric, JobKind::kWithdrawal);
       return finished(endpoints_.Close(*request, close));
     }
     case Type::kResolve: {
@@ -149,7 +160,7 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
     }
     case Type::kCloseRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseRegion>(*request, fields));
-      return RunSlowly(slow_workers_, request, [=, this] {
+      return RunSlowly(region_closings_, JobKind::kWithdrawal, request, [=, this] {
         WEFT_RETURN_IF_ERROR(ForClient(resources_.CloseRegion(attachment, close.key)));
         return request->Answer(Empty{});
       });
@@ -172,13 +183,13 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
   }
 }
 
-Dispatcher::Turn Dispatcher::RunSlowly(WorkerPool& pool, const SharedRequest& request,
+Dispatcher::Turn Dispatcher::RunSlowly(JobGroup& group, JobKind kind, const SharedRequest& request,
                                        Action action) {
   Session& session = *request->session;
   // At the bound, the first of the session's slow requests to finish lets it proceed.
   const bool has_room = ++session.slow_requests < kMaxSlowRequests;
-  pool.Post([this, request, action = std::move(action)] {
-    const Status status = request->session->ended ? Status() : action();
+  group.PostInOrder(TenantOf(session), kind, [this, request, action = std::move(action)] {
+    const Status status = request->session->ended || stopping_ ? Status() : action();
     // What fails because we are stopping is asked again of the next gateway process.
     if (!status.ok() && !stopping_) request->Refuse(status);
     request->fds.clear();
@@ -196,7 +207,7 @@ Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Sta
                                       uint64_t ended) {
   for (std::chrono::milliseconds pause(1); IsConflict(status) && pause <= kLongestPause;
        pause *= 2) {
-    std::this_thread::sleep_for(pause);
+    SleepFor(pause);
     attachments_.ReapDead(fabric);
     // Each refusal by a quota or a share is logged and counted, so those are not asked for in vain.
     const uint64_t before = std::exchange(ended, attachments_.ended_count());

@@ -4,23 +4,22 @@
 #include <functional>
 #include <memory>
 
+#include "dataplane/base/job_group.h"
 #include "service/attach/attachments.h"
 #include "service/attach/endpoints.h"
 #include "service/attach/names.h"
 #include "service/attach/session.h"
-#include "service/attach/worker_pool.h"
 
 namespace weft::attach {
 
-// Checks each packet and runs it on a worker. Each kind of slow work has workers of its own, so
-// that it delays neither the other kinds nor the quick requests.
+// Checks each packet, and runs it on the executor as a job of the program's fabric.
 class Dispatcher {
  public:
   Dispatcher(ResourceManager& resources, Attachments& attachments, Endpoints& endpoints,
              Names& names)
       : resources_(resources), attachments_(attachments), endpoints_(endpoints), names_(names) {}
 
-  // These return at once. Even closing a client's descriptor can block, so a worker does that too.
+  // These return at once. Even closing a client's descriptor can block, so a job does that too.
   void OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place);
   void OnHangUp(std::shared_ptr<Session> session);
   void CheckReservations();
@@ -29,6 +28,9 @@ class Dispatcher {
   void Stop();
 
  private:
+  // For each fabric and group. Its further requests wait in its own line.
+  static constexpr size_t kMaxSlowRequestsOfFabric = 128;
+
   using SharedRequest = std::shared_ptr<Request>;
   using Action = std::function<Status()>;
   // Who lets the connection read its next request.
@@ -36,7 +38,8 @@ class Dispatcher {
 
   Turn Handle(const SharedRequest& request, const std::string& bytes);
   Result<Turn> Route(const SharedRequest& request, Decoder& fields);
-  Turn RunSlowly(WorkerPool& pool, const SharedRequest& request, Action action);
+  // Runs `action` while the connection goes on to its next requests.
+  Turn RunSlowly(JobGroup& group, JobKind kind, const SharedRequest& request, Action action);
   Status OutlastDeadHolders(FabricId fabric, const Action& action, Status status, uint64_t ended);
   Status AddRegion(const Request& request, const CreateRegion& create);
 
@@ -46,10 +49,9 @@ class Dispatcher {
   Names& names_;
   std::atomic<bool> stopping_ = false;
   std::atomic_flag checking_reservations_;
-  WorkerPool remote_workers_{"weft-resolve", 128};
-  WorkerPool reclaim_workers_{"weft-reclaim", 8};
-  WorkerPool slow_workers_{"weft-register", 32};
-  WorkerPool quick_workers_{"weft-request", 8};
+  JobGroup look_ups_{kMaxSlowRequestsOfFabric};
+  JobGroup region_closings_{kMaxSlowRequestsOfFabric};
+  JobGroup jobs_{kMaxSlowRequestsOfFabric};
 };
 
 }  // namespace weft::attach

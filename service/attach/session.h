@@ -4,12 +4,12 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "dataplane/base/waiting.h"
 #include "dataplane/shm/attach_protocol.h"
 #include "service/attach/connection.h"
 #include "service/attach/pod_origin.h"
@@ -28,7 +28,7 @@ struct Session {
   std::atomic<bool> admitted = false;
 
   // Held while the session attaches and while it ends.
-  std::mutex lifecycle;
+  JobMutex lifecycle;
   std::atomic<bool> ended = false;
   // Set once, by Hello, before any other request is read.
   AttachmentInfo attachment;

@@ -338,7 +338,9 @@ absl::Status ResourceManager::CloseEndpoint(AttachmentId attachment, EndpointId 
   }
   if (!endpoint.ok()) {
     // The program reuses its buffers on any answer, so a deletion that came first must be complete.
-    const std::lock_guard withdrawals_over(catalog_->withdrawal_mutex);
+    std::unique_lock lock(catalog_->mutex);
+    catalog_->endpoints_withdrawn.Wait(
+        lock, [&] { return !catalog_->withdrawing_endpoints.contains(id); });
   }
   return endpoint.status();
 }

@@ -8,10 +8,10 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
+#include "dataplane/base/waiting.h"
 #include "service/resources/dataplane.h"
 #include "service/resources/mirrored_store.h"
 #include "service/resources/profiles.h"
@@ -138,8 +138,9 @@ class Catalog {
   std::string being_deleted;  // While the store erases it, nothing new may come to depend on it.
   std::function<void(const EndpointInfo&)> on_endpoint_closed;
 
-  // Guards nothing. Each Edit shares it while a device may still touch what it took away.
-  std::shared_mutex withdrawal_mutex;
+  // Closed, but a device may still touch their memory. Guarded by `mutex`.
+  std::set<EndpointId> withdrawing_endpoints;
+  Condition endpoints_withdrawn;
 
   std::mutex revocation_mutex;
   std::function<void(const Revocation&)> on_revoked;

@@ -51,7 +51,11 @@ Edit::~Edit() {
   lock_.unlock();
   if (provisioning_lock_) provisioning_lock_.unlock();
   withdrawals_.clear();
-  if (withdrawing_) withdrawing_.unlock();
+  if (!withdrawing_endpoints_.empty()) {
+    const std::lock_guard lock(catalog_.mutex);
+    for (const EndpointId id : withdrawing_endpoints_) catalog_.withdrawing_endpoints.erase(id);
+    catalog_.endpoints_withdrawn.NotifyAll();
+  }
   if (revocations_.empty()) return;
   const std::lock_guard lock(catalog_.revocation_mutex);
   if (!catalog_.on_revoked) return;
@@ -59,7 +63,6 @@ Edit::~Edit() {
 }
 
 void Edit::AwaitAtEnd(Dataplane::Withdrawal withdrawal) {
-  if (!withdrawing_) withdrawing_ = std::shared_lock(catalog_.withdrawal_mutex);
   withdrawals_.push_back(std::move(withdrawal));
 }
 
@@ -328,6 +331,8 @@ void Edit::EndOpening(Entry& endpoint) {
   const EndpointInfo info = DescribeOpening(endpoint);
   endpoint.opening.reset();
   AwaitAtEnd(catalog_.dataplane->RemoveEndpoint(info.id));
+  catalog_.withdrawing_endpoints.insert(info.id);
+  withdrawing_endpoints_.push_back(info.id);
   RefundOpening(catalog_, endpoint, info.id);
   catalog_.endpoints_by_id.erase(info.id);
   catalog_.attachments.at(info.attachment).endpoints.erase(info.id);

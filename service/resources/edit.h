@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <mutex>
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -71,7 +70,7 @@ class Edit {
   std::unique_lock<std::mutex> provisioning_lock_;
   std::unique_lock<std::mutex> lock_;
   std::vector<std::shared_ptr<const void>> released_;
-  std::shared_lock<std::shared_mutex> withdrawing_;
+  std::vector<EndpointId> withdrawing_endpoints_;
   std::vector<Dataplane::Withdrawal> withdrawals_;
   std::vector<Revocation> revocations_;
 };

@@ -281,10 +281,6 @@ absl::StatusOr<std::shared_ptr<resources::Watch>> Provisioner::Watch(Kind kind,
 
   const std::lock_guard lock(catalog_.mutex);
   std::erase_if(catalog_.watches, [](const auto& each) { return each.expired(); });
-  if (catalog_.watches.size() >= kMaxWatches) {
-    return resources::Error(absl::StatusCode::kResourceExhausted, kMaxWatches,
-                            " watches are open, which is the limit: close one");
-  }
   resources::Scan(catalog_.table(kind), pattern, labels, "", [&](const Entry& entry) {
     watch->Push({Change::Type::kExisting, std::make_shared<const Resource>(catalog_.Show(entry))});
     return true;

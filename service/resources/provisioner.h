@@ -68,7 +68,6 @@ struct Stamp {
 
 class Provisioner {
  public:
-  static constexpr size_t kMaxWatches = 256;
   // Beyond this, the transfers that ended first are forgotten.
   static constexpr size_t kMaxEndedTransfers = 1000;
 

@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 
 add_executable(weftd
   command_line.cc directories.cc file_checks.cc gateway.cc health_checks.cc host.cc log.cc main.cc
-  own_address.cc plugin_mode.cc saved_atomics.cc service_manager.cc settings.cc)
+  own_address.cc plugin_mode.cc saved_atomics.cc service_manager.cc settings.cc thread_room.cc)
 target_compile_definitions(weftd PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weftd PRIVATE
   weft_attach weft_doctor weft_grpc weft_kubelet weft_metrics weft_peering weft_poller

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <new>
 #include <system_error>
+#include <type_traits>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
@@ -18,6 +19,7 @@
 #include "service/weftd/plugin_mode.h"
 #include "service/weftd/service_manager.h"
 #include "service/weftd/settings.h"
+#include "service/weftd/thread_room.h"
 
 namespace weft::weftd {
 namespace {
@@ -63,6 +65,9 @@ absl::StatusOr<Settings> LoadSettings(const CommandLine& line) {
 template <typename Mode, typename ModeSettings>
 absl::StatusOr<std::unique_ptr<Mode>> Start(const ModeSettings& settings) {
   try {
+    if constexpr (std::is_same_v<Mode, Gateway>) {
+      WEFT_RETURN_IF_ERROR(CheckRoomForThreads(settings.pollers));
+    }
     return Mode::Start(settings);
   } catch (const std::system_error& error) {
     return OutOfThreads(error);

@@ -181,16 +181,10 @@ TEST_F(ProvisioningTest, WatchGivesStateThenChanges) {
   EXPECT_EQ(Drain(*labelled), "S C:e D:e ");
 }
 
-TEST_F(ProvisioningTest, WatchesAreBoundedInBacklogAndNumber) {
-  std::vector<std::shared_ptr<Watch>> watches;
-  while (watches.size() < Provisioner::kMaxWatches) {
-    watches.push_back(Api().Watch(Kind::kFabric, kFabric, "").value());
-  }
-  EXPECT_FAILS(Api().Watch(Kind::kFabric, kFabric, ""), kResourceExhausted, "close one");
-  for (size_t i = 0; i < Watch::kMaxBacklog; ++i) watches[0]->Push({Change::Type::kUpdated});
-  EXPECT_FAILS(watches[0]->Next({}), kResourceExhausted, "watch again");
-  watches.pop_back();
-  EXPECT_OK(Api().Watch(Kind::kFabric, kFabric, ""));
+TEST_F(ProvisioningTest, WatchesAreBoundedInBacklog) {
+  const std::shared_ptr<Watch> watch = Api().Watch(Kind::kFabric, kFabric, "").value();
+  for (size_t i = 0; i < Watch::kMaxBacklog; ++i) watch->Push({Change::Type::kUpdated});
+  EXPECT_FAILS(watch->Next({}), kResourceExhausted, "watch again");
 }
 
 TEST_F(ProvisioningTest, FailureAtEachStepOfACreateLeavesNothing) {

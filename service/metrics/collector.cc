@@ -9,7 +9,9 @@
 #include "service/metrics/exposition.h"
 #include "service/metrics/share_series.h"
 #include "service/metrics/shared_resource_series.h"
+#include "service/metrics/storage_series.h"
 #include "service/resources/resource_manager.h"
+#include "service/resources/storage.h"
 #include "service/security/credentials.h"
 
 namespace weft::metrics {
@@ -82,6 +84,7 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   const BudgetUsage budget = resources_.region_budget();
   out.Add(kBudget, budget.limit_bytes);
   out.Add(kBudgetUsed, budget.used_bytes);
+  AddStorageSeries(Storage(resources_), out);
   if (const AttachServer* server = attach_server_; server != nullptr) {
     const AttachmentCounts counts = server->counts();
     out.Add(kAttachments, counts.attached, {{"state", "attached"}});

@@ -76,6 +76,10 @@ Intent IntentToDelete(const DeleteRequest& request) {
           !request.validate_only, request.force ? "force" : ""};
 }
 
+Intent IntentOnStorage(const std::string& method, const std::string& subject, bool audited) {
+  return {Right::kAdminister, method, subject, audited};
+}
+
 Intent IntentToWrite(const v1::WriteRegionRequest& first) {
   const v1::CreateRegionRequest& create = first.create();
   return {Right::kUse, "WriteRegion",

@@ -19,6 +19,8 @@ Intent IntentToCreate(const CreateRequest& request);
 Intent IntentToUpdate(const resources::Resource& wanted, const google::protobuf::FieldMask& mask,
                       bool validate_only);
 Intent IntentToDelete(const DeleteRequest& request);
+// For the calls of StorageService, which see and change what is any tenant's.
+Intent IntentOnStorage(const std::string& method, const std::string& subject, bool audited);
 Intent IntentToWrite(const v1::WriteRegionRequest& first);
 
 // Of the fabric itself, its owner may change only the labels and the secret. This judges by the

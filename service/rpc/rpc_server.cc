@@ -20,6 +20,7 @@
 #include "service/rpc/gateway_service.h"
 #include "service/rpc/node_report.h"
 #include "service/rpc/performance_service.h"
+#include "service/rpc/storage_service.h"
 #include "service/rpc/tcp_listener.h"
 #include "service/rpc/transfer_runner.h"
 #include "service/text/quote.h"
@@ -115,7 +116,8 @@ class RpcServer::Impl {
         node_(resources, poller, *options_.health, options_.reconciler, options_.version),
         doctor_(resources, poller, peering, *options_.health, options_.region_dir),
         service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_, doctor_,
-                                         peering)) {}
+                                         peering)),
+        storage_(rpc::MakeStorageService(gatekeeper_, resources)) {}
 
   absl::Status Start() {
     WEFT_ASSIGN_OR_RETURN(listener_,
@@ -132,7 +134,7 @@ class RpcServer::Impl {
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, MakeCredentials());
     std::vector<grpc::Service*> services = options_.extra_services;
-    services.insert(services.end(), {service_.get(), performance_.get()});
+    services.insert(services.end(), {service_.get(), performance_.get(), storage_.get()});
     calls_ = std::make_unique<calls::JobServer>(builder, services);
     if (options_.observer) {
       std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
@@ -189,6 +191,7 @@ class RpcServer::Impl {
   rpc::NodeReport node_;
   Doctor doctor_;
   std::unique_ptr<grpc::Service> service_;
+  const std::unique_ptr<grpc::Service> storage_;
   const std::unique_ptr<grpc::Service> performance_ =
       rpc::MakePerformanceService(gatekeeper_, provisioner_, *options_.benchmarks);
   std::unique_ptr<hooks::ExternalConnectionAcceptor> acceptor_;

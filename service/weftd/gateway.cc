@@ -9,6 +9,7 @@
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
 #include "service/resources/errors.h"
+#include "service/weftd/expiry.h"
 #include "service/weftd/hand_over.h"
 #include "service/weftd/health_checks.h"
 #include "service/weftd/host.h"
@@ -23,7 +24,7 @@ using resources::StartFailure;
 constexpr const char* kKeyFile = "ticket.key";
 constexpr const char* kLockDirectory = "attachments";
 constexpr const char* kAppliedFile = "applied.yaml";
-constexpr const char* kDatabases[] = {"resources.db", "reservations.db"};
+constexpr const char* kDatabases[] = {"resources.db", "mirror.db", "reservations.db"};
 
 // A process that ends lets go of its directories and its ports in no fixed order.
 constexpr std::chrono::seconds kWaitForPorts{1};
@@ -77,6 +78,8 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
   WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
   gateway->StartReconciler();
   WEFT_RETURN_IF_ERROR(gateway->StartServices());
+  gateway->expiry_ =
+      StartExpiry(*gateway->resources_, gateway->settings_.undeclared_grace, *gateway->audit_);
   gateway->directories_.Keep();
   gateway->StartHealthChecks();
   gateway->LogReady();

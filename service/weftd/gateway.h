@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "dataplane/poller/poller.h"
@@ -55,6 +56,7 @@ class Gateway {
   std::unique_ptr<Benchmarks> benchmarks_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<AttachServer> attach_;
+  std::jthread expiry_;
 };
 
 }  // namespace weft::weftd

@@ -210,6 +210,11 @@ constexpr SettingSpec kSpecs[] = {
     {"manifest-dir", Kind::kValue, "DIR", nullptr,
      "Keep resources as the manifests in this directory declare them",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.manifest_dir); }},
+    {"undeclared-grace", Kind::kValue, "DURATION", "72h",
+     "How long the retained bytes of a region that has left the manifests are kept",
+     [](const Given& g, Settings& s) {
+       return Store(text::ParseDuration(g.text), s.undeclared_grace);
+     }},
     {"allow-peer", Kind::kList, "NETWORK", nullptr,
      "Where other gateways may be, such as 10.0.0.0/16:7470, *.weft.svc or any; repeat for more "
      "(default: nowhere; with --dev or --insecure, any)",
@@ -445,6 +450,7 @@ std::string FormatSettings(const Settings& settings) {
   if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
   add("mtu", settings.mtu);
   add("seal", FormatSeal(settings.seal));
+  add("undeclared-grace", text::FormatDuration(settings.undeclared_grace));
   add("spin", text::FormatDuration(settings.spin));
   add("pollers", settings.pollers);
   add("link-rate", text::FormatSize(settings.link_rate));

@@ -49,6 +49,7 @@ struct Settings {
   uint64_t region_budget = 0;       // 0: half of the gateway's memory limit.
   uint32_t mtu = 0;
   SealMode seal = SealMode::kAuto;
+  Duration undeclared_grace{};
   Duration spin{};
   uint32_t pollers = 1;
   uint64_t link_rate = 0;

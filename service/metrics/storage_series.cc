@@ -1,0 +1,43 @@
+#include "service/metrics/storage_series.h"
+
+#include <utility>
+#include <vector>
+
+#include "service/resources/storage.h"
+
+namespace weft::metrics {
+namespace {
+
+constexpr Metric kFiles = {"weft_set_aside_files", "Retained files that belong to no region now."};
+constexpr Metric kBytes = {"weft_set_aside_bytes", "What those files take of the region budget."};
+constexpr Metric kRecovered = {
+    "weft_store_recovered_changes",
+    "Acknowledged changes that resources.db lacked at the start, and got back from its mirror."};
+constexpr Metric kWentBack = {"weft_store_went_back",
+                              "1 if the start found that acknowledged changes are lost for good."};
+
+constexpr std::pair<v1::SetAside::Reason, const char*> kReasons[] = {
+    {v1::SetAside::REASON_UNKNOWN, "unknown"},
+    {v1::SetAside::REASON_UNDECLARED, "undeclared"},
+    {v1::SetAside::REASON_DAMAGED, "damaged"}};
+
+}  // namespace
+
+void AddStorageSeries(const Storage& storage, Exposition& out) {
+  const std::vector<v1::SetAside> all = storage.ListSetAside();
+  for (const auto& [reason, word] : kReasons) {
+    uint64_t files = 0;
+    uint64_t bytes = 0;
+    for (const v1::SetAside& file : all) {
+      if (file.reason() != reason) continue;
+      ++files;
+      bytes += file.size_bytes();
+    }
+    out.Add(kFiles, files, {{"reason", word}});
+    out.Add(kBytes, bytes, {{"reason", word}});
+  }
+  out.Add(kRecovered, storage.health().recovered_changes);
+  out.Add(kWentBack, storage.health().went_back ? 1 : 0);
+}
+
+}  // namespace weft::metrics

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <thread>
+
+#include "dataplane/base/clock.h"
+
+namespace weft {
+class ResourceManager;
+namespace security {
+class AuditLog;
+}  // namespace security
+}  // namespace weft
+
+namespace weft::weftd {
+
+// Starts the thread that deletes undeclared bytes once they have been set aside for `grace`. It
+// counts the time itself, so neither a jump of the wall clock nor an outage shortens that.
+std::jthread StartExpiry(ResourceManager& resources, Duration grace, security::AuditLog& audit);
+
+}  // namespace weft::weftd

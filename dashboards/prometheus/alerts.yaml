@@ -159,3 +159,14 @@ groups:
         annotations:
           summary: Programs on {{ $labels.node }} still use what the manifests no longer name.
           runbook: docs/runbook.md#weftdeletionpending
+
+      - alert: WeftStoreLostChanges
+        expr: |
+          max by (namespace, node) (weft_store_went_back{job="weft"}) == 1
+            or max by (namespace, node) (weft_set_aside_files{job="weft", reason="unknown"}) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: The store of the gateway on {{ $labels.node }} lacks acknowledged changes.
+          runbook: docs/runbook.md#weftstorelostchanges

@@ -280,3 +280,26 @@ tests:
             exp_annotations:
               summary: Programs on a still use what the manifests no longer name.
               runbook: docs/runbook.md#weftdeletionpending
+
+  - name: Unknown files, a store that went back, and bytes that only left the manifests
+    interval: 1m
+    input_series:
+      - series: weft_set_aside_files{job="weft", node="a", reason="unknown"}
+        values: 2 2 0
+      - series: weft_store_went_back{job="weft", node="b"}
+        values: 1 1 0
+      - series: weft_set_aside_files{job="weft", node="c", reason="undeclared"}
+        values: 1 1 1
+    alert_rule_test:
+      - alertname: WeftStoreLostChanges
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: The store of the gateway on a lacks acknowledged changes.
+              runbook: docs/runbook.md#weftstorelostchanges
+          - exp_labels: {severity: warning, node: b}
+            exp_annotations:
+              summary: The store of the gateway on b lacks acknowledged changes.
+              runbook: docs/runbook.md#weftstorelostchanges
+      - {alertname: WeftStoreLostChanges, eval_time: 2m, exp_alerts: []}

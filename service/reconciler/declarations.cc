@@ -174,7 +174,7 @@ Declarations ReadDeclarations(const absl::StatusOr<ManifestFiles>& files, const 
     const absl::Status& fault = faults[path];
     if (fault.ok() || collector.ChargeFault(path, content.value_or(""), fault)) continue;
     declarations.stray_faults.push_back(fault);
-    declarations.incomplete |= !content.ok();
+    declarations.incomplete |= !content.ok() || absl::StripAsciiWhitespace(*content).empty();
   }
   declarations.resources = collector.Take();
   return declarations;

@@ -18,7 +18,7 @@ struct Declarations {
   std::vector<ctl::Declaration> resources;
   // The faults of files that no resource could be charged with.
   std::vector<absl::Status> stray_faults;
-  // One of those files cannot even be opened, so it may hold any fabric that seems to be gone.
+  // One of those files has no text to judge by, so it may be meant for a fabric that seems gone.
   bool incomplete = false;
 };
 

@@ -59,7 +59,9 @@ absl::StatusOr<std::string> ReadManifestFile(const fs::path& path, const fs::pat
 
 absl::StatusOr<std::string> ReadSecret(const std::string& path) {
   std::error_code ignored;  // Reading it gives the cause.
-  if (fs::is_other(path, ignored)) return Unreadable(path, "it is not a regular file");
+  if (fs::is_other(path, ignored)) {
+    return absl::InvalidArgumentError(text::Quote(path) + " is not a regular file");
+  }
   return text::ReadSecretFile(path);
 }
 

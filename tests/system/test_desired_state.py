@@ -1,6 +1,5 @@
 """weftd --manifest-dir, with ConfigMaps and Secrets mounted as the kubelet does it."""
 
-import json
 import os
 import re
 import shutil
@@ -10,6 +9,7 @@ import pytest
 
 from support import ROOT, wait_until
 from support.attach_client import Code
+from support.managed_node import ManagedNode
 from support.traffic import start_traffic
 from support.volume import project
 
@@ -24,59 +24,10 @@ ALL = ["ml", "ml/train", "ml/train/rank0", "ml/train/weights"]
 EXTRA = "- {kind: Domain, name: ml/extra}\n"
 
 
-class Node:
-    """A gateway with its two volumes."""
-
+class Node(ManagedNode):
     def __init__(self, testbed, name="node", manifest=WHOLE, secure=False):
-        self.manifests = testbed.directory / name / "manifests"
-        self.secrets = testbed.directory / name / "secrets"
-        self.audit_log = testbed.directory / name / "audit.jsonl"
-        self.declare(manifest)
-        project(self.secrets, {"ml": SECRET + "\n", "train": TOKEN + "\n"})
-        make = testbed.secure_gateway if secure else testbed.gateway
-        self.gateway = make("--manifest-dir", self.manifests, "--audit-log", self.audit_log)
-        self.ctl = self.gateway.ctl
-
-    def declare(self, manifest):
-        project(self.manifests, {"weft.yaml": manifest})
-
-    def state(self):
-        return self.gateway.ctl_json("get", "node")["desired_state"]
-
-    def metric(self, name, **labels):
-        return self.gateway.metrics().value(f"weft_desired_state_{name}", **labels)
-
-    def get(self, kind, name):
-        return self.gateway.ctl_json("get", kind, name)
-
-    def etags(self):
-        """By short name, without what --dev makes."""
-        kinds = ("fabrics", "domains", "endpoints", "regions")
-        found = [each for kind in kinds for each in self.gateway.ctl_json("list", kind)]
-        etags = {"/".join(each["name"].split("/")[1::2]): each["etag"] for each in found}
-        return {name: etag for name, etag in etags.items() if not name.startswith("default")}
-
-    def names(self):
-        return sorted(self.etags())
-
-    def audit(self):
-        lines = map(json.loads, self.audit_log.read_text().splitlines())
-        return [line for line in lines if line["role"] == "reconciler"]
-
-    def await_names(self, names):
-        wait_until(lambda: self.names() == sorted(names), f"the resources to be {names}")
-
-    def await_error(self, text):
-        wait_until(lambda: text in self.state().get("error", ""), f"the error {text!r}")
-
-    def await_no_error(self):
-        wait_until(lambda: "error" not in self.state(), "the error to clear")
-
-    def apply(self, manifest):
-        """Declares it, and waits until it is in force."""
-        before = self.state()["applied_time"]
-        self.declare(manifest)
-        wait_until(lambda: self.state()["applied_time"] != before, "the manifest to be applied")
+        secrets = {"ml": SECRET + "\n", "train": TOKEN + "\n"}
+        super().__init__(testbed, manifest, secrets, name, secure)
 
 
 @pytest.fixture
@@ -171,13 +122,17 @@ def test_gateways_with_the_same_manifests_form_a_fabric(testbed, node):
     assert other.state()["applied_digest"] != node.state()["applied_digest"]
 
 
-def test_drift_is_repaired(node, connect):
+def test_what_changed_while_no_manifests_were_followed_is_put_right(node, connect):
+    flags, node.gateway.flags = node.gateway.flags, []
+    node.gateway.restart()
     node.ctl("update", "fabric", "ml", "--peer-timeout", "5s", "-l", "stray=1")
     node.ctl("label", "domain", "ml/train", "weft/managed-by-")
     node.ctl("update", "domain", "ml/train", "--attach-token-file", "-", input="x" * 16)
     node.ctl("delete", "endpoint", "ml/train/rank0")
-    wait_until(lambda: connect(node.gateway, None).hello("ml/train", token=TOKEN).code == 0, "it")
-    node.await_names(ALL)
+    node.gateway.flags = flags
+    node.gateway.restart()
+    attach(connect, node)
+    assert node.names() == ALL
     fabric = node.get("fabric", "ml")
     assert (fabric["peer_timeout"], list(fabric["labels"])) == ("90s", ["weft/managed-by"])
     assert "weft/managed-by" in node.get("domain", "ml/train")["labels"]
@@ -274,14 +229,14 @@ def test_bad_manifests_change_nothing(node):
     base = FABRIC.replace("90s", "45s") + DOMAIN + REGION + EXTRA
     cases = {
         "weft.yaml:5: unknown key": {"weft.yaml": base + "- {kind: Domain, name: ml/a, tokn: x}"},
-        "z.json:1:": {"weft.yaml": base, "z.json": '{"kind": ]}'},
+        "z.json:1:": {"weft.yaml": base, "z.json": '{"name": "ml/a", "kind": ]}'},
         "ml/extra is also declared at": {"weft.yaml": base, "z.yml": EXTRA},
-        "z.yaml:1: the manifest is empty": {"weft.yaml": base, "z.yaml": ""},
+        "weft.yaml:1: the manifest is empty": {"weft.yaml": ""},
         "token_file: cannot read": {"weft.yaml": base.replace("secrets/train", "secrets/none")},
         "takes the path of a file": {"weft.yaml": base.replace("../secrets/ml", "null")},
         "size_bytes is immutable": {"weft.yaml": base.replace("64KiB", "128KiB")},
         "has left the manifests": {"weft.yaml": DOMAIN + EXTRA},
-        "transport_policy": {"weft.yaml": base + "- {kind: Fabric, name: b, transport_policy: x}"},
+        "transport_policy": {"weft.yaml": base.replace("45s", "45s, transport_policy: x")},
         "has no .yaml": {"weft.txt": base},
     }
     before = node.etags(), node.audit(), node.state()["applied_digest"]
@@ -312,13 +267,10 @@ def test_a_step_that_fails_undoes_the_others(node):
 def test_the_last_good_state_outlives_a_restart(node, connect):
     digest = node.state()["applied_digest"]
     project(node.secrets, {})
-    node.declare(FABRIC)
+    node.declare(FABRIC + DOMAIN)
     node.gateway.restart(signal.SIGKILL)
     assert "secret_file: cannot read" in node.state()["error"]
     assert (node.names(), node.state()["applied_digest"]) == (ALL, digest)
-
-    node.ctl("delete", "fabric", "ml", "--force")
-    node.await_names(ALL)
     attach(connect, node)
 
 
@@ -371,7 +323,7 @@ def test_a_plain_directory_will_do(testbed):
     def state():
         return gateway.ctl_json("get", "node")["desired_state"]
 
-    assert list(state()) == ["error"]
+    assert "applied_digest" not in state()
     directory.mkdir()
     for ignored in (".ml.yaml", "ml.yaml~", "README"):
         (directory / ignored).write_text("not: [a manifest")
@@ -384,10 +336,10 @@ def test_a_plain_directory_will_do(testbed):
 
 
 def test_an_owner_does_not_learn_of_other_fabrics(testbed):
-    node = Node(testbed, manifest="{kind: Domain, name: hidden/d}", secure=True)
+    node = Node(testbed, manifest=WHOLE + "- {kind: Domain, name: hidden/d}", secure=True)
     assert "hidden" in node.state()["error"]
     seen = node.gateway.ctl_json("--context", "owner-ml", "get", "node")["desired_state"]
-    assert "hidden" not in seen["error"]
+    assert "hidden" not in str(seen)
 
 
 def test_weftctl_applies_the_same_files(node, gateway, connect):

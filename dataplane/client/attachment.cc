@@ -35,6 +35,12 @@ bool IsTransient(const Status& status) {
   return status.code() == ErrorCode::kGatewayUnavailable || status.code() == ErrorCode::kTryAgain;
 }
 
+// What the gateway may need to allocate a retained draft, or to put it on a slow disk.
+Duration TimeToSync(const attach::DraftRegion& draft) {
+  constexpr uint64_t kLeastBytesPerSecond = 32 * kMiB;
+  return std::chrono::seconds(draft.retain != 0 ? draft.size / kLeastBytesPerSecond : 0);
+}
+
 std::string LastPart(const std::string& name) { return name.substr(name.rfind('/') + 1); }
 
 Result<std::string> ReadToken(const std::string& path) {
@@ -240,6 +246,48 @@ void Attachment::CloseRegion(RegionKey key, bool wait) {
   Close(request, forget).IgnoreError();
 }
 
+Result<Answer<attach::DraftRegion>> Attachment::HoldDraft(const attach::DraftRegion& draft,
+                                                          int fd) {
+  attach::DraftRegion discard = draft;
+  discard.step = attach::DraftRegion::Step::kDiscard;
+  const auto unless_wanted = [this, discard](const attach::DraftRegion::Reply&, bool wanted) {
+    if (!wanted) socket_.Send(discard, {}, [](const auto&) {}).IgnoreError();
+  };
+  return Call(draft, std::span(&fd, fd >= 0 ? 1 : 0), After(CallDeadline(), TimeToSync(draft)),
+              unless_wanted);
+}
+
+void Attachment::WatchDraft(const attach::DraftRegion& draft, int fd) {
+  const Lock lock(mutex_);
+  drafts_[draft.number] = {draft, fd};
+}
+
+Result<RegionKey> Attachment::CommitDraft(attach::DraftRegion draft, int fd) {
+  draft.step = attach::DraftRegion::Step::kCommit;
+  // If the answer comes too late, it stays a draft for us, which the gateway still recognises.
+  const auto adopt = [this, draft, fd](const attach::DraftRegion::Reply& reply, bool wanted) {
+    if (!wanted || drafts_.erase(draft.number) == 0 || draft.retain != 0) return;
+    own_regions_[reply.key] = {{.name = LastPart(reply.name),
+                                .size = draft.size,
+                                .domain_access = draft.domain_access,
+                                .fabric_access = draft.fabric_access,
+                                .resume_key = reply.key},
+                               fd};
+  };
+  WEFT_ASSIGN_OR_RETURN(const auto answer,
+                        Call(draft, {&fd, 1}, After(CallDeadline(), TimeToSync(draft)), adopt));
+  return answer.reply.key;
+}
+
+void Attachment::DiscardDraft(attach::DraftRegion draft, bool wait) {
+  draft.step = attach::DraftRegion::Step::kDiscard;
+  const auto forget = [&] {
+    drafts_.erase(draft.number);
+    return wait || !socket_.Send(draft, {}, [](const auto&) {}).ok();
+  };
+  Close(draft, forget).IgnoreError();
+}
+
 void Attachment::WatchMapping(const RegionHandle& region) {
   const Lock lock(mutex_);
   mappings_.insert(&region);
@@ -357,7 +405,12 @@ Status Attachment::Resume(Lock& lock) {
     if (IsTransient(status)) return status;
     if (!status.ok()) own_regions_.erase(key);
   }
-  WEFT_RETURN_IF_ERROR(RevokeLostMappings(lock));
+  for (const auto& [number, draft] : std::map(drafts_)) {
+    // A draft that is refused now is presented again when it is committed, which tells the cause.
+    Status status = Exchange(lock, draft.request, {&draft.fd, 1}).status();
+    if (status.code() == ErrorCode::kGatewayUnavailable) return status;
+  }
+  WEFT_RETURN_IF_ERROR(ResumeMappings(lock));
   for (const auto& [id, endpoint] : std::map(endpoints_)) {
     const EndpointFiles& files = *endpoint.files;
     const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(), files.knocker_fd.get()};
@@ -372,16 +425,16 @@ Status Attachment::Resume(Lock& lock) {
   return Exchange(lock, attach::Resumed{}).status();
 }
 
-// A gateway that was killed could not mark the regions that died with it.
-Status Attachment::RevokeLostMappings(Lock& lock) {
+Status Attachment::ResumeMappings(Lock& lock) {
   for (const RegionHandle* region : std::set(mappings_)) {
     // Any of them may close while we sleep.
     if (!mappings_.contains(region)) continue;
     const RegionKey key = region->key;
-    const auto answer = Exchange(lock, attach::OpenRegion{region->name});
-    if (answer.status().code() == ErrorCode::kGatewayUnavailable) return answer.status();
-    const bool lost =
-        answer.ok() ? answer->reply.key != key : answer.status().code() == ErrorCode::kNotFound;
+    const int fd = region->fd.get();
+    Status status = Exchange(lock, attach::ResumeMapping{region->name, key}, {&fd, 1}).status();
+    if (status.code() == ErrorCode::kGatewayUnavailable) return status;
+    // A gateway that was killed could not mark the regions that died with it.
+    const bool lost = status.code() == ErrorCode::kNotFound;
     if (lost && mappings_.contains(region)) region->memory.Revoke(key);
   }
   return {};

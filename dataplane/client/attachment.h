@@ -51,7 +51,14 @@ class Attachment {
   Result<attach::CreateRegion::Reply> CreateRegion(const attach::CreateRegion& request, int fd);
   // Without `wait`, the gateway is told and its answer is not awaited.
   void CloseRegion(RegionKey key, bool wait);
-  // Has each new gateway asked whether another's region, which we map, has survived.
+  // `fd` is -1 for a retained draft, whose memory comes with the answer.
+  Result<Answer<attach::DraftRegion>> HoldDraft(const attach::DraftRegion& draft, int fd);
+  // Has it presented to each new gateway. `fd` stays open until the draft is discarded or closed.
+  void WatchDraft(const attach::DraftRegion& draft, int fd);
+  // One that is not retained is then like any region from CreateRegion.
+  Result<RegionKey> CommitDraft(attach::DraftRegion draft, int fd);
+  void DiscardDraft(attach::DraftRegion draft, bool wait);
+  // Has a region that we map and do not own presented to each new gateway.
   void WatchMapping(const RegionHandle& region);
   void UnwatchMapping(const RegionHandle& region);
   Result<Answer<attach::OpenRegion>> OpenRegion(const std::string& name);
@@ -67,6 +74,10 @@ class Attachment {
   };
   struct OwnRegion {
     attach::CreateRegion request;
+    int fd;
+  };
+  struct OwnDraft {
+    attach::DraftRegion request;
     int fd;
   };
   using Lock = std::unique_lock<std::mutex>;
@@ -93,7 +104,7 @@ class Attachment {
   void Serve(Lock& lock);
   Status Attach(Lock& lock);
   Status Resume(Lock& lock);
-  Status RevokeLostMappings(Lock& lock);
+  Status ResumeMappings(Lock& lock);
   template <typename Request>
   Result<Answer<Request>> Exchange(Lock& lock, const Request& request,
                                    std::span<const int> fds = {});
@@ -132,6 +143,7 @@ class Attachment {
   PrivateFd lock_file_;
   std::map<EndpointId, OwnEndpoint> endpoints_;
   std::map<RegionKey, OwnRegion> own_regions_;
+  std::map<uint64_t, OwnDraft> drafts_;  // By number.
   std::set<const RegionHandle*> mappings_;
 };
 

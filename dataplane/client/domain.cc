@@ -190,6 +190,14 @@ Result<Region> Domain::CreateRegion(size_t size, const RegionOptions& options) t
   return NoMemory();
 }
 
+Result<Region> Domain::DraftRegion(size_t size, const DraftOptions& options) try {
+  if (!IsOpen(attachment_)) return NotOpen("domain");
+  WEFT_ASSIGN_OR_RETURN(auto state, internal::RegionState::Draft(attachment_, size, options));
+  return Region(std::move(state));
+} catch (const std::bad_alloc&) {
+  return NoMemory();
+}
+
 Result<Region> Domain::OpenRegion(std::string_view name) try {
   if (!IsOpen(attachment_)) return NotOpen("domain");
   WEFT_ASSIGN_OR_RETURN(auto state, internal::RegionState::Open(attachment_, name));

@@ -103,11 +103,15 @@ class RegionState {
  public:
   static Result<std::shared_ptr<RegionState>> Create(const std::shared_ptr<Attachment>& attachment,
                                                      size_t size, const RegionOptions& options);
+  static Result<std::shared_ptr<RegionState>> Draft(const std::shared_ptr<Attachment>& attachment,
+                                                    size_t size, const DraftOptions& options);
   static Result<std::shared_ptr<RegionState>> Open(const std::shared_ptr<Attachment>& attachment,
                                                    std::string_view name);
 
   explicit RegionState(std::shared_ptr<const RegionHandle> handle) : handle_(std::move(handle)) {}
   ~RegionState();
+
+  Status Commit();
 
   bool inherited() const { return process_.inherited(); }
   // Operations hold it too. The last to let go closes the region.

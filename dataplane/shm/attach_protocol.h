@@ -41,6 +41,8 @@ enum class Type : uint16_t {
   kCloseRegion = 7,
   kOpenRegion = 8,
   kResumed = 9,
+  kDraftRegion = 10,
+  kResumeMapping = 11,
   kCreateMemory = 16,
   kIntroduction = 64,
   kRestarting = 65,
@@ -184,8 +186,36 @@ struct OpenRegion {
     RegionKey key = 0;
     uint64_t size = 0;
     Access access = Access::kNone;
-    WEFT_FIELDS(name, gateway, key, size, access)
+    uint64_t generation = 0;
+    WEFT_FIELDS(name, gateway, key, size, access, generation)
   };
+};
+
+// Presents a region that the client maps and does not own to a new gateway, with its descriptor:
+// memory that is not retained may live on nowhere else. kNotFound if the mapping is out of date.
+struct ResumeMapping {
+  static constexpr Type kType = Type::kResumeMapping;
+  std::string name;  // "F/D/R".
+  RegionKey key = 0;
+  WEFT_FIELDS(name, key)
+  using Reply = Empty;
+};
+
+// A region that only its client sees until it is committed. Each step is safe to repeat, and
+// describes the draft in full, since a new gateway knows nothing of it. Holding and committing
+// carry its memory, but for the first hold of a retained draft, whose reply does.
+struct DraftRegion {
+  static constexpr Type kType = Type::kDraftRegion;
+  enum class Step : uint8_t { kHold = 0, kCommit = 1, kDiscard = 2 };
+  Step step = Step::kHold;
+  uint64_t number = 0;  // Random.
+  std::string name;     // Within the domain. Empty asks the gateway to choose.
+  uint64_t size = 0;
+  Access domain_access = Access::kNone;
+  Access fabric_access = Access::kNone;
+  uint8_t retain = 0;
+  WEFT_FIELDS(step, number, name, size, domain_access, fabric_access, retain)
+  using Reply = CreateRegion::Reply;  // The key is 0 unless it commits.
 };
 
 // The reply carries a sealed memfd without pages. It is for a program that may not make so long a

@@ -61,6 +61,35 @@ TenantId TenantOf(const Session& session) {
   return session.admitted ? session.attachment.fabric.id : kStrangers;
 }
 
+Status AdvanceDraft(ResourceManager& resources, const Request& request, const DraftRegion& asked) {
+  using Step = DraftRegion::Step;
+  if (!IsAccess(asked.domain_access) || !IsAccess(asked.fabric_access)) {
+    return {ErrorCode::kInvalidArgument, "a region's access is none, read or read-write"};
+  }
+  if (asked.step > Step::kDiscard) return {ErrorCode::kProtocolError, "a draft has no such step"};
+  const AttachmentId attachment = request.attachment().id;
+  RegionDraft draft{.number = asked.number,
+                    .retain = asked.retain != 0,
+                    .region = {.id = asked.name,
+                               .size = asked.size,
+                               .domain_access = asked.domain_access,
+                               .fabric_access = asked.fabric_access}};
+  if (asked.step == Step::kDiscard) {
+    WEFT_RETURN_IF_ERROR(ForClient(resources.DiscardDraft(attachment, draft)));
+    return request.Answer(DraftRegion::Reply{});
+  }
+  if (!request.fds.empty()) {
+    WEFT_ASSIGN_OR_RETURN(draft.region.memory, Duplicate(request.fds[0]));
+  }
+  const absl::StatusOr<RegionGrant> grant =
+      asked.step == Step::kCommit ? resources.CommitDraft(attachment, std::move(draft))
+                                  : resources.HoldDraft(attachment, std::move(draft));
+  if (!grant.ok()) return ForClient(grant.status());
+  const int memory = grant->memory.get();
+  return request.Answer(DraftRegion::Reply{grant->name.ToString(), grant->key},
+                        std::span(&memory, grant->memory.valid() ? 1 : 0));
+}
+
 }  // namespace
 
 void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place) {
@@ -157,6 +186,18 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
       const Action action = [=, this] { return AddRegion(*request, create); };
       return RunSlowly(slow_workers_, request,
                        [=, this] { return OutlastDeadHolders(fabric, action, action(), ended); });
+    }
+    case Type::kDraftRegion: {
+      WEFT_ASSIGN_OR_RETURN(const auto draft, Decode<DraftRegion>(*request, fields, 0, 1));
+      const Action action = [=, this] { return AdvanceDraft(resources_, *request, draft); };
+      return RunSlowly(jobs_, JobKind::kSlow, request,
+                       [=, this] { return OutlastDeadHolders(fabric, action, action(), ended); });
+    }
+    case Type::kResumeMapping: {
+      WEFT_ASSIGN_OR_RETURN(const auto resume, Decode<ResumeMapping>(*request, fields, 1));
+      WEFT_RETURN_IF_ERROR(ForClient(
+          resources_.ResumeMapping(attachment, resume.name, resume.key, request->fds[0].get())));
+      return finished(request->Answer(Empty{}));
     }
     case Type::kCloseRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseRegion>(*request, fields));

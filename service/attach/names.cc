@@ -67,7 +67,8 @@ Status Names::FindRegion(const Request& request, const OpenRegion& open) {
                         .gateway = region->gateway,
                         .key = region->key,
                         .size = region->size,
-                        .access = region->access});
+                        .access = region->access,
+                        .generation = region->generation});
 }
 
 bool Names::IsThisGateway(const std::string& host_port) const {
@@ -93,7 +94,8 @@ Status Names::FindLocalRegion(const Request& request, const std::string& name) {
                                           .gateway = resources_.advertised_address(),
                                           .key = grant->key,
                                           .size = grant->size,
-                                          .access = grant->access},
+                                          .access = grant->access,
+                                          .generation = grant->generation},
                         std::span(&memory, maps ? 1 : 0));
 }
 

@@ -11,6 +11,7 @@
 #include "service/peering/dialler.h"
 #include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
+#include "service/peering/region_traits.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/host_port.h"
 
@@ -242,17 +243,21 @@ absl::StatusOr<RemoteRegion> PeerClient::OpenRegion(const RemoteName& region,
   return RemoteRegion{.gateway = identity.address,
                       .key = response.key(),
                       .size = response.size_bytes(),
-                      .access = response.writable() ? Access::kReadWrite : Access::kRead};
+                      .access = response.writable() ? Access::kReadWrite : Access::kRead,
+                      .generation = response.generation(),
+                      .traits = peering::TraitsFrom(response.traits())};
 }
 
-absl::StatusOr<RegionKey> PeerClient::BeginFill(const RemoteName& region, uint64_t size,
-                                                uint64_t fill_id, const CallLimits& limits) {
+absl::StatusOr<FillPermit> PeerClient::BeginFill(const RemoteName& region, const FillRequest& fill,
+                                                 const CallLimits& limits) {
   auto request = RequestFor<v1::BeginFillRequest>(region);
-  request.set_size_bytes(size);
-  request.set_fill_id(fill_id);
+  request.set_size_bytes(fill.size);
+  request.set_fill_id(fill.fill_id);
+  *request.mutable_inherited() = peering::MessageFor(fill.inherited);
+  *request.mutable_required() = peering::MessageFor(fill.required);
   WEFT_ASSIGN_OR_RETURN(const auto response,
                         impl_->Call(region.gateway, &Stub::AsyncBeginFill, request, limits));
-  return response.key();
+  return FillPermit{response.key(), response.generation()};
 }
 
 absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,

@@ -48,8 +48,8 @@ class PeerClient {
                                                   const CallLimits& limits);
   absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, const CallLimits& limits);
   // These two are the resource manager's, on the other gateway.
-  absl::StatusOr<RegionKey> BeginFill(const RemoteName& region, uint64_t size, uint64_t fill_id,
-                                      const CallLimits& limits);
+  absl::StatusOr<FillPermit> BeginFill(const RemoteName& region, const FillRequest& fill,
+                                       const CallLimits& limits);
   absl::Status EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
                        const CallLimits& limits);
   // These two are those of region_work.h.

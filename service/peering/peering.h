@@ -13,6 +13,7 @@
 #include "dataplane/shm/address.h"
 #include "dataplane/shm/region_layout.h"
 #include "service/peering/peer_policy.h"
+#include "service/resources/resource_types.h"
 #include "weft/types.h"
 
 namespace grpc {
@@ -38,6 +39,14 @@ struct RemoteRegion {
   RegionKey key = 0;
   uint64_t size = 0;
   Access access = Access::kNone;
+  uint64_t generation = 0;
+  RegionTraits traits;
+};
+
+// What the writes of a fill must name.
+struct FillPermit {
+  RegionKey key = 0;
+  uint64_t generation = 0;
 };
 
 struct PingResult {

@@ -10,6 +10,7 @@
 #include "service/peering/caller_address.h"
 #include "service/peering/offers.h"
 #include "service/peering/proven_answer.h"
+#include "service/peering/region_traits.h"
 #include "service/peering/region_work.h"
 #include "service/resources/names.h"
 #include "service/resources/resource_manager.h"
@@ -123,6 +124,8 @@ class PeeringService final : public calls::JobService {
       response->set_key(grant.key);
       response->set_size_bytes(grant.size);
       response->set_writable(grant.access == Access::kReadWrite);
+      response->set_generation(grant.generation);
+      *response->mutable_traits() = MessageFor(grant.traits);
       return absl::OkStatus();
     });
   }
@@ -132,8 +135,9 @@ class PeeringService final : public calls::JobService {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       const ShortName name = RegionOf(*request);
-      const absl::StatusOr<RegionGrant> grant =
-          resources_.BeginFill(name, request->size_bytes(), request->fill_id(), Requester::kPeer);
+      const FillRequest fill{request->size_bytes(), request->fill_id(),
+                             TraitsFrom(request->inherited()), TraitsFrom(request->required())};
+      const absl::StatusOr<RegionGrant> grant = resources_.BeginFill(name, fill, Requester::kPeer);
       AuditFill(*context, name, grant.status());
       WEFT_RETURN_IF_ERROR(grant.status());
       if (context->IsCancelled()) {
@@ -142,6 +146,7 @@ class PeeringService final : public calls::JobService {
         return absl::CancelledError("the caller gave up");
       }
       response->set_key(grant->key);
+      response->set_generation(grant->generation);
       return absl::OkStatus();
     });
   }

@@ -13,6 +13,7 @@
 #include "service/resources/footprint.h"
 #include "service/resources/management.h"
 #include "service/resources/quotas.h"
+#include "service/resources/region_handover.h"
 #include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
 
@@ -263,6 +264,7 @@ absl::StatusOr<AttachmentInfo> ResourceManager::Resume(AttachmentId attachment) 
 }
 
 void ResourceManager::FinishResuming(AttachmentId attachment) {
+  StopAwaitingMemory(*catalog_, attachment);
   Edit edit(*catalog_);
   const auto found = catalog_->attachments.find(attachment);
   if (found == catalog_->attachments.end()) return;
@@ -279,6 +281,7 @@ void ResourceManager::FinishResuming(AttachmentId attachment) {
 
 void ResourceManager::Detach(AttachmentId attachment) {
   Edit(*catalog_).RemoveAttachment(attachment);
+  StopAwaitingMemory(*catalog_, attachment);
 }
 
 absl::StatusOr<EndpointInfo> ResourceManager::CreateEndpoint(AttachmentId attachment,

@@ -65,11 +65,7 @@ EndpointInfo DescribeOpening(const Entry& endpoint) {
           .pod = opening.pod};
 }
 
-bool IsReadable(const v1::Region& region) {
-  // Nobody was promised that a region which is not retained keeps its bytes across a restart.
-  return region.state() == v1::Region::STATE_READY ||
-         (region.state() == v1::Region::STATE_MEMORY_LOST && !region.retain());
-}
+bool IsReadable(const v1::Region& region) { return region.state() == v1::Region::STATE_READY; }
 
 absl::Status NotFound(std::string_view name) {
   return Error(absl::StatusCode::kNotFound, Describe(name), " does not exist");

@@ -37,7 +37,17 @@ struct Opening {
 struct Fill {
   v1::Region::State earlier_state = v1::Region::STATE_INCOMPLETE;
   bool made_region = false;
-  bool exclusive = false;  // Its writer is in this process, so it cannot have died unnoticed.
+  bool exclusive = false;  // It is a stream of this process, which nobody may take over.
+  // Only for a fill from another gateway, which may die without a word.
+  std::optional<Instant> last_sign_of_life;
+  // Shared by whoever reads the whole region for it, during which no bytes arrive.
+  std::shared_ptr<const bool> at_work = std::make_shared<bool>();
+};
+
+// The memory of a region that is not retained, which one of these programs may still map.
+struct AwaitedMemory {
+  RegionKey key = 0;  // As the last process left it in the trailer.
+  std::set<AttachmentId> programs;
 };
 
 // One resource.
@@ -67,7 +77,9 @@ struct Entry {
   uint64_t failed_transfers = 0;         // A domain's.
   std::optional<Opening> opening;        // An endpoint's.
   std::shared_ptr<RegionMemory> memory;  // A region's. Null while it is reserved, or has none.
-  Fill fill;
+  std::shared_ptr<FillSigns> signs;      // A region's, once it has been served.
+  std::optional<AwaitedMemory> awaited;
+  std::optional<Fill> fill;  // The latest of this process.
 };
 using EntryPtr = std::shared_ptr<Entry>;
 
@@ -84,7 +96,7 @@ struct Attachment {
 Resource Render(const Entry& entry, const IpPort& gateway);
 // `endpoint` has an opening.
 EndpointInfo DescribeOpening(const Entry& endpoint);
-// Whether programs and peers may read it.
+// Whether programs and peers may use it.
 bool IsReadable(const v1::Region& region);
 
 absl::Status NotFound(std::string_view name);
@@ -115,6 +127,7 @@ class Catalog {
   bool dev = false;
   uint64_t lockable_bytes = UINT64_MAX;
   std::string gateway_id;
+  std::string state_dir;
   std::unique_ptr<Dataplane> dataplane;
   const std::shared_ptr<SharedResources> shared = std::make_shared<SharedResources>();
   std::shared_ptr<MemoryPool> pool;
@@ -128,6 +141,9 @@ class Catalog {
   std::map<FabricId, EntryPtr> fabrics_by_id;
   std::map<EndpointId, EntryPtr> endpoints_by_id;
   std::map<RegionKey, EntryPtr> regions_by_key;  // By both keys.
+  // These two may hold regions that have moved on, until RegionTimer next looks.
+  std::set<EntryPtr> awaited_regions;
+  std::set<EntryPtr> filled_by_peers;
   // Who paid for the memory that two endpoints share. By both orders of their ids.
   std::map<std::pair<EndpointId, EndpointId>, EndpointId> pair_payers;
   std::map<AttachmentId, Attachment> attachments;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "dataplane/base/check.h"
 #include "dataplane/shm/attach_protocol.h"
 #include "google/protobuf/util/time_util.h"
 #include "service/resources/errors.h"
@@ -50,6 +51,30 @@ absl::StatusOr<v1::Access> ToProto(std::string_view field, Access access) {
       return v1::ACCESS_READ_WRITE;
   }
   return BadField(field, "use kNone, kRead or kReadWrite");
+}
+
+RegionTraits TraitsOf(const v1::Region& region) {
+  return {FromProto(region.domain_access()),
+          FromProto(region.fabric_access()),
+          {region.labels().begin(), region.labels().end()}};
+}
+
+absl::Status SetTraits(const RegionTraits& traits, v1::Region& region) {
+  if (traits.domain_access) {
+    WEFT_ASSIGN_OR_RETURN(const v1::Access access, ToProto("domain_access", *traits.domain_access));
+    region.set_domain_access(access);
+  }
+  if (traits.fabric_access) {
+    WEFT_ASSIGN_OR_RETURN(const v1::Access access, ToProto("fabric_access", *traits.fabric_access));
+    region.set_fabric_access(access);
+  }
+  for (const auto& [key, value] : traits.labels) (*region.mutable_labels())[key] = value;
+  return absl::OkStatus();
+}
+
+std::optional<Access> IfGiven(v1::Access access) {
+  if (access == v1::ACCESS_UNSPECIFIED) return std::nullopt;
+  return v1::Access_IsValid(access) ? FromProto(access) : Access::kNone;
 }
 
 EndpointLimits LimitsOf(const v1::Endpoint& endpoint) {

@@ -30,6 +30,13 @@ bool HasShare(const Entry& entry) {
   return entry.kind() == Kind::kFabric || entry.kind() == Kind::kDomain;
 }
 
+// Tells the poller, and the programs that map the region.
+void ShowGeneration(const Entry& entry) {
+  const v1::Region& region = entry.region();
+  entry.signs->generation = region.generation();
+  entry.memory->SetStamp(StampOf(region.generation(), IsReadable(region)));
+}
+
 absl::Status DeletedMeanwhile(const Entry& entry) {
   return Error(kAborted, "the parent of ", Describe(entry.name), " was deleted meanwhile");
 }
@@ -188,6 +195,8 @@ absl::Status Edit::Apply(const EntryPtr& entry, Resource resource, const Handles
   } else if (entry->memory != nullptr) {
     AwaitAtEnd(
         catalog_.dataplane->SetRegionReadable(handles.write_key, IsReadable(entry->region())));
+    // Only now, or a reader could learn a generation whose fill has yet to begin.
+    ShowGeneration(*entry);
   }
   Announce(*entry, &before);
   return status;
@@ -212,6 +221,8 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
   if (entry->kind() != Kind::kRegion) return absl::OkStatus();
   const FabricId fabric = entry->fabric().fabric_id;
   if (entry->memory != nullptr) {
+    entry->signs = std::make_shared<FillSigns>();
+    ShowGeneration(*entry);
     WEFT_RETURN_IF_ERROR(ToCanonical(catalog_.dataplane->AddRegion(
         {.fabric = fabric,
          .domain = Shorten(entry->name).domain,
@@ -221,9 +232,10 @@ absl::Status Edit::Serve(const EntryPtr& entry) {
          .size = entry->memory->size(),
          .guarded = entry->memory->retained(),
          .readable = IsReadable(entry->region()),
-         .peers_may_read = entry->region().fabric_access() != v1::ACCESS_NONE})));
+         .peers_may_read = entry->region().fabric_access() != v1::ACCESS_NONE,
+         .fills = entry->signs})));
     entry->memory->SetLiveKey(handles.write_key);
-  } else if (entry->ephemeral()) {
+  } else if (entry->ephemeral() || entry->awaited) {
     catalog_.dataplane->ReserveRegion(fabric, handles.read_key, handles.write_key);
   } else {
     return absl::OkStatus();
@@ -247,6 +259,7 @@ void Edit::Withdraw(Entry& entry) {
 }
 
 void Edit::DropMemory(Entry& region) {
+  region.awaited.reset();
   Withdraw(region);
   if (region.memory == nullptr) return;
   released_.push_back(std::exchange(region.memory, nullptr));

@@ -80,6 +80,8 @@ std::string DescribeUse(const Catalog& catalog, const Entry& entry) {
   if (entry.kind() == Kind::kRegion && entry.region().state() == v1::Region::STATE_FILLING) {
     return "is being filled";
   }
+  if (entry.memory != nullptr && entry.memory->IsShared()) return "is mapped by a program";
+  if (entry.awaited) return "may be mapped by a program that has yet to re-attach";
   std::vector<EntryPtr> children = catalog.Descendants(entry);
   // The record of a transfer that has ended is only history.
   std::erase_if(children, [](const EntryPtr& child) {
@@ -317,6 +319,16 @@ absl::StatusOr<std::unique_ptr<resources::RegionWriter>> Provisioner::WriteNewRe
   WEFT_ASSIGN_OR_RETURN(auto earlier, resources::ClaimOrRecall(catalog_, entry));
   if (earlier) return resources::RegionWriter::ForRepeat(std::get<v1::Region>(*earlier));
   return resources::RegionWriter::ForClaimed(catalog_, std::move(entry));
+}
+
+absl::StatusOr<Resource> Provisioner::ResetRegion(const std::string& name, bool force) {
+  WEFT_RETURN_IF_ERROR(CheckName("name", Kind::kRegion, name));
+  std::unique_lock lock(catalog_.mutex);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr region, catalog_.Find(Kind::kRegion, name));
+  lock.unlock();
+  WEFT_RETURN_IF_ERROR(resources::ResetRegion(catalog_, region, force));
+  lock.lock();
+  return catalog_.Show(*region);
 }
 
 std::vector<v1::Transfer> Provisioner::ListRunningTransfers() const {

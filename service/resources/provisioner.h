@@ -124,6 +124,8 @@ class Provisioner {
   // The region appears when the writer finishes. With a size of 0 it is as long as what is written.
   absl::StatusOr<std::unique_ptr<resources::RegionWriter>> WriteNewRegion(
       const CreateRequest& request);
+  // Makes it all zeros and ready. Without `force`, only if it is incomplete or lost.
+  absl::StatusOr<resources::Resource> ResetRegion(const std::string& name, bool force);
 
   std::vector<v1::Transfer> ListRunningTransfers() const;
   // Takes the output fields of `report`, whose name and uid say which transfer. Only its end is

@@ -85,7 +85,7 @@ absl::Status RunRefill(Catalog& catalog, const EntryPtr& region, const Refill& r
   const Sight before = Look(catalog, *region);
   WEFT_RETURN_IF_ERROR(CheckState(before, refill));
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> memory,
-                        StartFill(catalog, region, refill.fill_id, /*exclusive=*/true));
+                        StartFill(catalog, region, refill.fill_id, Filler::kStream));
   absl::Status status;
   if (Look(catalog, *region).region.generation() > before.region.generation() + 1) {
     status = HasOwnBytes(before.region);

@@ -6,6 +6,7 @@
 #include "dataplane/base/random.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/region_sync.h"
 #include "service/resources/regions.h"
 
 namespace weft::resources {
@@ -90,7 +91,7 @@ class ExistingRegionWriter final : public RegionWriter {
   }
 
   absl::Status Begin() {
-    WEFT_ASSIGN_OR_RETURN(memory_, StartFill(catalog_, region_, fill_id_, /*exclusive=*/true));
+    WEFT_ASSIGN_OR_RETURN(memory_, StartFill(catalog_, region_, fill_id_, Filler::kStream));
     return absl::OkStatus();
   }
 
@@ -105,6 +106,7 @@ class ExistingRegionWriter final : public RegionWriter {
   absl::StatusOr<v1::Region> Finish() override {
     // A part, however well written, makes a region no more whole than it was.
     const bool whole = start_ == 0 && offset_ == memory_->size();
+    if (!whole && offset_ != start_) WEFT_RETURN_IF_ERROR(SyncRegion(*catalog_.pool, *memory_));
     WEFT_RETURN_IF_ERROR(FinishFill(catalog_, region_, fill_id_,
                                     whole ? FillOutcome::kWhole : FillOutcome::kUntouched));
     return Snapshot(catalog_, *region_);
@@ -149,7 +151,6 @@ absl::StatusOr<RegionReader> RegionReader::Open(Catalog& catalog, const std::str
   reader.catalog_ = &catalog;
   reader.memory_ = entry.memory;
   reader.region_ = entry.region();
-  reader.fill_id_ = entry.handles.fill_id;
   reader.offset_ = offset;
   reader.end_ = length == 0 ? size : offset + length;
   return reader;
@@ -162,7 +163,9 @@ absl::Status RegionReader::Next(std::string& out) {
   offset_ += out.size();
   // Checked after the copy, so that no piece of a later fill passes for one of this.
   const std::lock_guard lock(catalog_->mutex);
-  if (entry_->memory == memory_ && entry_->handles.fill_id == fill_id_) return absl::OkStatus();
+  if (entry_->memory == memory_ && entry_->region().generation() == region_.generation()) {
+    return absl::OkStatus();
+  }
   return Error(kAborted, Describe(entry_->name), " was deleted or rewritten during the read");
 }
 

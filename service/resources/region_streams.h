@@ -33,7 +33,6 @@ class RegionReader {
   std::shared_ptr<Entry> entry_;
   std::shared_ptr<RegionMemory> memory_;
   v1::Region region_;
-  uint64_t fill_id_ = 0;
   uint64_t offset_ = 0;
   uint64_t end_ = 0;
 };

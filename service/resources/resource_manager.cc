@@ -5,6 +5,8 @@
 #include "service/resources/catalog.h"
 #include "service/resources/errors.h"
 #include "service/resources/quotas.h"
+#include "service/resources/region_handover.h"
+#include "service/resources/region_timer.h"
 
 namespace weft {
 
@@ -16,7 +18,12 @@ absl::StatusOr<std::unique_ptr<ResourceManager>> ResourceManager::Open(
     const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Catalog> catalog,
                         resources::RestoreCatalog(options, std::move(dataplane)));
-  return std::unique_ptr<ResourceManager>(new ResourceManager(std::move(catalog)));
+  catalog->state_dir = options.state_dir;
+  std::unique_ptr<ResourceManager> manager(new ResourceManager(std::move(catalog)));
+  // From here on a failure ends in the destructor, which parks these again.
+  RecoverUnretainedRegions(*manager->catalog_);
+  WEFT_ASSIGN_OR_RETURN(manager->timer_, resources::RegionTimer::Start(*manager->catalog_));
+  return manager;
 }
 
 ResourceManager::ResourceManager(std::unique_ptr<Catalog> catalog) : catalog_(std::move(catalog)) {
@@ -25,12 +32,8 @@ ResourceManager::ResourceManager(std::unique_ptr<Catalog> catalog) : catalog_(st
 
 ResourceManager::~ResourceManager() {
   catalog_->dataplane->OnRegionFaulted(nullptr);
-  // The next process gives these regions other memory, so those who map this one must stop.
-  for (const auto& [name, region] : catalog_->table(Kind::kRegion)) {
-    if (region->memory != nullptr && !region->ephemeral() && !region->memory->retained()) {
-      region->memory->SetLiveKey(0);
-    }
-  }
+  timer_.reset();
+  HandOverRegions(*catalog_);
 }
 
 const std::string& ResourceManager::gateway_id() const { return catalog_->gateway_id; }

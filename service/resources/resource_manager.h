@@ -26,6 +26,7 @@ class SharedResources;
 namespace resources {
 class Catalog;
 class Dataplane;
+class RegionTimer;
 }  // namespace resources
 
 class ResourceManager {
@@ -37,6 +38,7 @@ class ResourceManager {
   static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(
       const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane);
   // What is still attached stays reserved for the next process, so do not Detach when stopping.
+  // Hands the regions over too, so stop the poller first.
   ~ResourceManager();
 
   const std::string& gateway_id() const;
@@ -51,7 +53,7 @@ class ResourceManager {
   // ListOpenEndpoints. It must be quick, and must not call the manager or wait for a caller of it.
   void OnEndpointClosed(std::function<void(const EndpointInfo&)> handler);
 
-  // For the attach service. None of these waits for the disk.
+  // For the attach service. Only those on drafts wait for the disk.
 
   // `domain` is "F/D". PERMISSION_DENIED unless it admits the applicant. With no applicant, the
   // caller vouches for the program.
@@ -91,6 +93,16 @@ class ResourceManager {
   absl::Status CloseRegion(AttachmentId attachment, RegionKey write_key);
   // `name` is "R" or "F/D/R", in the attachment's fabric.
   absl::StatusOr<RegionGrant> OpenRegion(AttachmentId attachment, std::string_view name);
+  // Tells a new process of a region that the program has mapped, as `memory`. NOT_FOUND if that is
+  // not the region's memory and key any more.
+  absl::Status ResumeMapping(AttachmentId attachment, std::string_view name, RegionKey key,
+                             int memory);
+
+  // Each is safe to repeat, and the first two may wait for the disk. A draft that this process does
+  // not know is taken in anew. Holding gives a retained draft without memory its descriptor.
+  absl::StatusOr<RegionGrant> HoldDraft(AttachmentId attachment, RegionDraft draft);
+  absl::StatusOr<RegionGrant> CommitDraft(AttachmentId attachment, RegionDraft draft);
+  absl::Status DiscardDraft(AttachmentId attachment, const RegionDraft& draft);
 
   // For peering and transfers. The caller has checked that a peer belongs to the name's fabric.
 
@@ -104,10 +116,10 @@ class ResourceManager {
   // For a peer's program, or as a transfer's source. The grant has no descriptor.
   absl::StatusOr<RegionGrant> OpenRegion(const ShortName& name, Requester requester);
 
-  // Makes a retained region of `size` if there is none, which may take long, and marks it as
-  // filling. Safe to repeat with one `fill_id` (not 0). Another id takes the region over and
-  // changes its keys, since the earlier transfer's gateway may have died.
-  absl::StatusOr<RegionGrant> BeginFill(const ShortName& name, uint64_t size, uint64_t fill_id,
+  // Makes a retained region if there is none, which may take long, and marks it as filling. Safe to
+  // repeat with one `fill_id`. Another id takes the region over, since the earlier transfer's
+  // gateway may have died. Writes must name the grant's generation.
+  absl::StatusOr<RegionGrant> BeginFill(const ShortName& name, const FillRequest& request,
                                         Requester requester);
   // Safe to repeat. ABORTED if another fill took over.
   absl::Status EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome);
@@ -131,6 +143,7 @@ class ResourceManager {
   explicit ResourceManager(std::unique_ptr<resources::Catalog> catalog);
 
   std::unique_ptr<resources::Catalog> catalog_;
+  std::unique_ptr<resources::RegionTimer> timer_;
 };
 
 }  // namespace weft

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -99,6 +101,29 @@ struct ClientRegion {
   UniqueFd memory;           // Untrusted: the manager verifies and maps it.
 };
 
+// A region that a program fills before anybody else sees it.
+struct RegionDraft {
+  uint64_t number = 0;  // Random, and the same in every call about this draft.
+  bool retain = false;
+  ClientRegion region;  // A retained draft has no memory until the gateway has given it some.
+};
+
+// What a copy takes over from its source.
+struct RegionTraits {
+  std::optional<Access> domain_access;
+  std::optional<Access> fabric_access;
+  std::map<std::string, std::string> labels;
+
+  bool operator==(const RegionTraits&) const = default;
+};
+
+struct FillRequest {
+  uint64_t size = 0;
+  uint64_t fill_id = 0;    // Random, and not 0.
+  RegionTraits inherited;  // For a region that has to be made.
+  RegionTraits required;   // These come first. An existing region that lacks them is refused.
+};
+
 // A region, as one caller may use it.
 struct RegionGrant {
   ShortName name;
@@ -107,6 +132,8 @@ struct RegionGrant {
   uint64_t size = 0;
   Access access = Access::kNone;
   UniqueFd memory;  // Only for a program of its own domain that may write it.
+  uint64_t generation = 0;
+  RegionTraits traits;
 };
 
 // Who asks on behalf of a transfer. A peer is bound by fabric_access; the operator is not.

@@ -1,8 +1,6 @@
 // Brings back what an earlier process stored and reserved.
 #include <spdlog/spdlog.h>
 
-#include <fstream>
-
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "service/resources/capacities.h"
@@ -10,7 +8,9 @@
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
 #include "service/resources/footprint.h"
+#include "service/resources/parked_memory.h"
 #include "service/resources/quotas.h"
+#include "service/resources/region_handover.h"
 #include "service/resources/regions.h"
 #include "service/resources/set_aside.h"
 
@@ -68,10 +68,7 @@ absl::Status RestoreProvisioned(Catalog& catalog, const std::string& state_dir,
 absl::Status RestoreMemory(Catalog& catalog) {
   std::vector<std::pair<EntryPtr, std::string>> lost;
   for (const auto& [name, region] : catalog.table(Kind::kRegion)) {
-    if (!region->region().retain()) {
-      lost.emplace_back(region, "it is not retained");
-      continue;
-    }
+    if (!region->region().retain()) continue;
     absl::StatusOr<std::shared_ptr<RegionMemory>> memory =
         RegionMemory::Reopen(catalog.pool, region->fabric().fabric_id, region->handles.memory_id,
                              region->region().size_bytes());
@@ -90,28 +87,11 @@ absl::Status RestoreMemory(Catalog& catalog) {
   return absl::OkStatus();
 }
 
-// Programs and devices write to mappings, which nothing can keep synced. So a file that outlasted
-// a boot may lack any of its pages. Its bytes are kept, for those who ask for them as they are.
 void DistrustFilesOfOtherBoots(Catalog& catalog, const std::string& last_boot) {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  const std::string boot = BootId();
   if (!catalog.pool->on_disk() || boot == last_boot) return;
-  Edit edit(catalog, Edit::Scope::kProvisioning);
-  bool stored = true;
-  for (const auto& [name, entry] : catalog.table(Kind::kRegion)) {
-    v1::Region region = entry->region();
-    if (!region.retain() || region.state() == v1::Region::STATE_MEMORY_LOST) continue;
-    spdlog::warn("{} is incomplete: its file on disk is from before a reboot", Describe(name));
-    region.set_state(v1::Region::STATE_INCOMPLETE);
-    Handles handles{.memory_id = entry->handles.memory_id};
-    DrawKeys(handles);
-    if (edit.Revise(entry, region, handles).ok()) continue;
-    // A gateway with a full disk must still start, so that regions can be deleted.
-    stored = false;
-    edit.Apply(entry, region, handles).IgnoreError();
-  }
-  // Without the record, the next process does all this again.
-  if (stored) catalog.store->Put({kBootRecord, boot}).IgnoreError();
+  // Without the record, the next process checks again.
+  if (CheckRegionsAfterReboot(catalog)) catalog.store->Put({kBootRecord, boot}).IgnoreError();
 }
 
 absl::Status RestoreReservation(Catalog& catalog, const Record& record) {

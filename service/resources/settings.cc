@@ -63,7 +63,9 @@ Settable SettableFields(Kind kind) {
     case Kind::kRegion:
       return {{"labels", "domain_access", "fabric_access"}, {"size_bytes", "retain"}};
     case Kind::kTransfer:
-      return {{"labels"}, {"source", "destination"}};
+      return {{"labels"},
+              {"source", "destination", "destination_domain_access", "destination_fabric_access",
+               "destination_labels"}};
   }
   return {};
 }
@@ -262,6 +264,11 @@ absl::Status Normalize(v1::Transfer& transfer) {
       return BadField(field, "nothing crosses between fabrics: name a region of fabric ", fabric);
     }
   }
+  v1::Region destination;
+  destination.set_domain_access(transfer.destination_domain_access());
+  destination.set_fabric_access(transfer.destination_fabric_access());
+  WEFT_RETURN_IF_ERROR(Normalize(destination));
+  WEFT_RETURN_IF_ERROR(CheckLabels(transfer.destination_labels()));
   if (transfer.source() == transfer.destination()) {
     return BadField("destination", "it is the source: name another region");
   }

@@ -109,8 +109,8 @@ class GatewayService final : public calls::JobService {
            &Self::GetRegion, &Self::ListRegions, &Self::UpdateRegion, &Self::DeleteRegion,
            &Self::WatchRegions, &Self::CreateTransfer, &Self::GetTransfer, &Self::ListTransfers,
            &Self::UpdateTransfer, &Self::DeleteTransfer, &Self::WatchTransfers, &Self::ReadRegion,
-           &Self::WriteRegion, &Self::CancelTransfer, &Self::GetNode, &Self::Ping, &Self::Diagnose,
-           &Self::ListEndpointStats);
+           &Self::WriteRegion, &Self::ResetRegion, &Self::CancelTransfer, &Self::GetNode,
+           &Self::Ping, &Self::Diagnose, &Self::ListEndpointStats);
   }
 
   grpc::Status CreateFabric(Context* context, const v1::CreateFabricRequest* request,
@@ -260,6 +260,14 @@ class GatewayService final : public calls::JobService {
     if (!begun.ok()) return begun;
     return Serve(*context, IntentToWrite(request), [&](const User& user) {
       return ReceiveBytes(*context, user, request, *stream, *reply);
+    });
+  }
+  grpc::Status ResetRegion(Context* context, const v1::ResetRegionRequest* request,
+                           v1::Region* reply) {
+    const Intent intent{Right::kUse, "ResetRegion", request->name(), /*changes=*/true,
+                        request->force() ? "force" : ""};
+    return Serve(*context, intent, [&](const User&) {
+      return Answer(provisioner_.ResetRegion(request->name(), request->force()), reply);
     });
   }
   grpc::Status CancelTransfer(Context* context, const v1::CancelTransferRequest* request,

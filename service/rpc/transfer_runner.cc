@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
+#include "service/resources/conversions.h"
 #include "service/resources/errors.h"
 #include "service/text/quote.h"
 
@@ -120,6 +121,10 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& 
   TransferSpec spec;
   WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", job.transfer.source()));
   WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", job.transfer.destination()));
+  const auto& labels = job.transfer.destination_labels();
+  spec.destination_traits = {resources::IfGiven(job.transfer.destination_domain_access()),
+                             resources::IfGiven(job.transfer.destination_fabric_access()),
+                             {labels.begin(), labels.end()}};
   WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
   this_job::ContinueAs(fabric.id, JobKind::kSlow);
   // After a restart nobody is there to retry, and the peer or a region's owner may be back soon.

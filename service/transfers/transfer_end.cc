@@ -9,7 +9,7 @@ namespace {
 constexpr Duration kCallTimeout = std::chrono::seconds(5);
 constexpr Duration kBriefTimeout = std::chrono::seconds(1);
 
-// For a call that allocates or reads a whole region, however slow its node.
+// For a call that allocates, reads or syncs a whole region, however slow its node.
 Duration TimeoutFor(uint64_t size) {
   constexpr uint64_t kLeastBytesPerSecond = 32 * kMiB;
   return 2 * kCallTimeout +
@@ -26,13 +26,18 @@ class LocalEnd final : public TransferEnd {
   absl::StatusOr<RemoteRegion> Open() override {
     WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
                           resources_.OpenRegion(name_, Requester::kOperator));
-    return RemoteRegion{resources_.advertised_address(), grant.key, grant.size, grant.access};
+    return RemoteRegion{resources_.advertised_address(),
+                        grant.key,
+                        grant.size,
+                        grant.access,
+                        grant.generation,
+                        grant.traits};
   }
 
-  absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) override {
+  absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) override {
     WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
-                          resources_.BeginFill(name_, size, fill_id, Requester::kOperator));
-    return grant.key;
+                          resources_.BeginFill(name_, request, Requester::kOperator));
+    return FillPermit{grant.key, grant.generation};
   }
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
@@ -66,20 +71,17 @@ class RemoteEnd final : public TransferEnd {
   }
 
   absl::StatusOr<RemoteRegion> Open() override {
-    WEFT_ASSIGN_OR_RETURN(const RemoteRegion opened, client_.OpenRegion(region_, {kCallTimeout}));
-    // A lost, unretained region opens, so that programs can use it again, but its zeros must not
-    // replace a good copy. The calls that only transfers make refuse it, and this one is cheap.
-    WEFT_RETURN_IF_ERROR(client_.Prefault(region_, {.key = opened.key}, {kCallTimeout}));
-    return opened;
+    return client_.OpenRegion(region_, {kCallTimeout});
   }
 
-  absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) override {
-    return client_.BeginFill(region_, size, fill_id, {TimeoutFor(size)});
+  absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) override {
+    size_ = request.size;
+    return client_.BeginFill(region_, request, {TimeoutFor(size_)});
   }
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
     // A failure is reported without waiting long for a peer that may be its cause.
-    const Duration timeout = outcome == FillOutcome::kWhole ? kCallTimeout : kBriefTimeout;
+    const Duration timeout = outcome == FillOutcome::kWhole ? TimeoutFor(size_) : kBriefTimeout;
     return client_.EndFill(region_, fill_id, outcome, {timeout});
   }
 
@@ -95,6 +97,7 @@ class RemoteEnd final : public TransferEnd {
  private:
   PeerClient& client_;
   RemoteName region_;
+  uint64_t size_ = 0;  // Of the fill.
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ class TransferEnd {
   // The advertised address of the gateway that holds the region.
   virtual absl::StatusOr<IpPort> Locate() = 0;
   virtual absl::StatusOr<RemoteRegion> Open() = 0;
-  virtual absl::StatusOr<RegionKey> BeginFill(uint64_t size, uint64_t fill_id) = 0;
+  virtual absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) = 0;
   virtual absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) = 0;
   // Only an aid to speed, so the copy is left to report what is wrong.
   virtual void Prefault(const RegionSpan& span, const std::stop_token& cancel) = 0;

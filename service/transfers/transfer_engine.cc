@@ -55,6 +55,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const Tra
   const IpPort& here = poller_.advertised_address();
   WEFT_RETURN_IF_ERROR(CheckEnds(spec, from, to, here));
   plan.source_key = source.key;
+  plan.source_generation = source.generation;
   plan.size = source.size;
   plan.peer = to == here ? from : to;
   plan.direction = to == here ? RegionCopy::Direction::kPull : RegionCopy::Direction::kPush;
@@ -63,13 +64,15 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const Tra
   const Result<PingReply> ping = poller_.Ping(fabric.id, plan.peer, kPingTimeout);
   if (!ping.ok()) return peering::FromDataplane(ping.status());
   plan.transport = ping->transport;
-  const absl::StatusOr<RegionKey> key = plan.destination->BeginFill(plan.size, plan.fill_id);
-  if (absl::IsUnavailable(key.status())) {
+  const absl::StatusOr<FillPermit> permit = plan.destination->BeginFill(
+      {plan.size, plan.fill_id, source.traits, spec.destination_traits});
+  if (absl::IsUnavailable(permit.status())) {
     // Perhaps only the answer was lost.
     plan.destination->EndFill(plan.fill_id, FillOutcome::kUntouched).IgnoreError();
   }
-  WEFT_RETURN_IF_ERROR(key.status());
-  plan.destination_key = *key;
+  WEFT_RETURN_IF_ERROR(permit.status());
+  plan.destination_key = permit->key;
+  plan.destination_generation = permit->generation;
   return std::make_unique<transfers::Transfer>(poller_, std::move(plan), std::move(report));
 }
 

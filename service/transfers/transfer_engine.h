@@ -16,6 +16,7 @@ namespace weft {
 struct TransferSpec {
   RemoteName source;
   RemoteName destination;
+  RegionTraits destination_traits;  // Those that are not to follow the source's.
 };
 
 struct TransferProgress {

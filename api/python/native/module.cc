@@ -287,6 +287,19 @@ void BindMemory(py::module_& module) {
           return size ? owner.CreateRegion(*size, options) : owner.OpenRegion(name);
         })));
       }))
+      .def(py::init([](const DomainHandle& domain, const std::string& name, uint64_t size,
+                       uint8_t domain_access, uint8_t fabric_access, bool retain) {
+        const DraftOptions options{name, static_cast<Access>(domain_access),
+                                   static_cast<Access>(fabric_access), retain};
+        return RegionObject(
+            Unwrap(domain.Use([&](Domain& owner) { return owner.DraftRegion(size, options); })));
+      }))
+      .def("_commit",
+           [](const RegionObject& self) {
+             Check(self.handle.Use([](Region& region) { return region.Commit(); }));
+           })
+      .def("_generation",
+           [](const RegionObject& self) { return Unwrap(self.handle.Share()->Generation()); })
       .def_readonly("name", &RegionObject::name)
       .def_readonly("size", &RegionObject::size)
       .def_readonly("mapped", &RegionObject::mapped)

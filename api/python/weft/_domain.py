@@ -66,6 +66,24 @@ class Domain(Closing):
         """
         return self._region(name, unsigned("size", size), domain_access, fabric_access)
 
+    def draft_region(
+        self,
+        size: SupportsIndex,
+        name: str = "",
+        *,
+        retain: bool = False,
+        domain_access: Access = Access.READ_WRITE,
+        fabric_access: Access = Access.READ_WRITE,
+    ) -> Region:
+        """Makes a zeroed region that nobody else sees until its commit().
+
+        Nothing is left if it closes or the program ends before that. With `retain`, the committed
+        region stays until it is deleted.
+        """
+        accesses = Access(domain_access).value, Access(fabric_access).value
+        arguments = text("name", name), unsigned("size", size), *accesses, bool(retain)
+        return self._adopt(interruptibly(lambda: Region(self._native, *arguments)))
+
     def open_region(self, name: str) -> Region:
         """Opens R in this domain, F/D/R on this node or HOST:PORT/F/D/R on another."""
         return self._region(name, None, Access.NONE, Access.NONE)

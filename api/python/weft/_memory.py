@@ -76,9 +76,22 @@ class Region(_native.Region, Closing):
             )
         return numpy.ndarray(lengths, element, self.view(), start)
 
-    def close(self) -> None:
-        """Closes it once no operation of this program uses it, and deletes it if made here.
+    def generation(self) -> int:
+        """Rises with each copy or write that the gateway makes over this mapped region.
 
+        Raises DataLossError while the region is not whole. What you take from a view is of one
+        version if this gives the same number before and after.
+        """
+        return self._generation()
+
+    def commit(self) -> None:
+        """Makes a draft appear under its name. Raises BusyError while an operation uses it."""
+        interruptibly(self._commit)
+
+    def close(self) -> None:
+        """Closes it once no operation of this program uses it.
+
+        That deletes a region that was made here, unless it is retained and committed.
         Views stay valid. Their memory is freed when they and this object have gone.
         """
         if not self.closed:

@@ -25,8 +25,17 @@ class Domain:
 
 class Region:
     def __init__(
-        self, domain: Domain, name: str, size: int | None, domain_access: int, fabric_access: int, /
+        self,
+        domain: Domain,
+        name: str,
+        size: int | None,
+        domain_access: int,
+        fabric_access: int,
+        retain_draft: bool = ...,
+        /,
     ) -> None: ...
+    def _commit(self) -> None: ...
+    def _generation(self) -> int: ...
     @property
     def name(self) -> str: ...
     @property

@@ -180,7 +180,7 @@ TEST_P(Conformance, ALostGatewayFailsOnlyWhatNeedsItAndTrafficResumesWithIt) {
   Exchange(a(), b());
 }
 
-TEST_P(Conformance, ARegionThatDiedWithItsGatewayTakesNoMoreWrites) {
+TEST_P(Conformance, ARegionThatNobodyMapsDiesWithItsGatewayAndTakesNoMoreWrites) {
   far().Control({"create", "region", far_domain_.name() + "/r", "--size", "1MiB"});
   const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
   far().Stop(SIGKILL);
@@ -188,7 +188,13 @@ TEST_P(Conformance, ARegionThatDiedWithItsGatewayTakesNoMoreWrites) {
   // Returns once this attachment is back.
   Join(near_domain_);
   ASSERT_OK(a()->Write(opened, 0, {}));
-  EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kInvalidKey, Far("r")));
+  const Status written = Next(a()).status;
+  // A program that maps the region has kept its memory alive.
+  if (opened.bytes().empty()) {
+    EXPECT_TRUE(Fails(written, ErrorCode::kInvalidKey, Far("r")));
+  } else {
+    EXPECT_OK(written);
+  }
 }
 
 TEST_P(Conformance, ARegionDroppedUnderASendLastsUntilTheSendEnds) {

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <string>
+
 #include "tests/conformance/fixture.h"
 
 namespace weft::testing {
@@ -90,6 +93,43 @@ TEST_P(Conformance, AReceiverPullsFromARegionWhileTheSenderDoesNotPoll) {
   ASSERT_OK(b()->Receive(into));
   ASSERT_OK(Next(b()).status);
   EXPECT_TRUE(HasPattern(into, 5));
+}
+
+TEST_P(Conformance, AReadThatOutlastsAWholeFillHasOneVersion) {
+  constexpr size_t kSize = 32 * kMiB;
+  const Region owned = far_domain_.CreateRegion(kSize, {.name = "r"}).OrThrow();
+  const Region next = far_domain_.CreateRegion(kSize, {.name = "next"}).OrThrow();
+  std::ranges::fill(owned.bytes(), std::byte{1});
+  Fill(next.bytes(), 2);
+  const Region opened = near_domain_.OpenRegion(Far("r")).OrThrow();
+  Bytes into(kSize);
+  ASSERT_OK(a()->Read(opened, 0, into));
+  // Unless the region is mapped, the rest moves only when the program polls again.
+  PollUntil([&] { return into.front() == std::byte{1}; });
+  const bool finished = into.back() == std::byte{1};
+
+  far().Control({"copy", next.name(), owned.name()});
+
+  ASSERT_OK(Next(a()).status);
+  EXPECT_TRUE(finished ? into == Bytes(kSize, std::byte{1}) : HasPattern(into, 2));
+  EXPECT_EQ(owned.Generation().OrThrow(), 1U);
+}
+
+TEST_P(Conformance, ADraftAppearsOnlyWhenItIsCommitted) {
+  for (const bool retain : {false, true}) {
+    const std::string name = retain ? "retained" : "brief";
+    Region draft = far_domain_.DraftRegion(kMiB, {.name = name, .retain = retain}).OrThrow();
+    Fill(draft.bytes(), 4);
+    EXPECT_TRUE(Fails(near_domain_.OpenRegion(Far(name)).status(), ErrorCode::kNotFound, name));
+    ASSERT_OK(draft.Commit());
+    const Region opened = near_domain_.OpenRegion(Far(name)).OrThrow();
+    Bytes into(kMiB);
+    ASSERT_OK(a()->Read(opened, 0, into));
+    ASSERT_OK(Next(a()).status);
+    EXPECT_TRUE(HasPattern(into, 4));
+    ASSERT_OK(draft.Close());
+    EXPECT_EQ(near_domain_.OpenRegion(Far(name)).ok(), retain);
+  }
 }
 
 TEST_P(OnOneNode, ARegionThatCannotBeHadIsRefusedAndLeavesItsNameFree) {

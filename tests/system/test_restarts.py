@@ -7,11 +7,10 @@ import signal
 import sqlite3
 import threading
 import time
-import uuid
 
 import pytest
 
-from support import BIN_DIR, LOCAL, ROOT, wait_until
+from support import BIN_DIR, ROOT, wait_until
 from support.traffic import MIB, start_traffic
 
 REGION = "default/default/r"
@@ -165,33 +164,6 @@ def test_a_region_that_a_reboot_emptied_says_so_until_it_is_filled(testbed, gate
     gateway.start()
     put(remote, b"again")
     remote.ctl("copy", REGION, f"{gateway.address}/{REGION}")
-    assert cat(gateway) == b"again"
-
-
-def test_a_file_on_disk_is_not_trusted_after_a_reboot(testbed, gateway, remote):
-    if LOCAL.run("stat", "--file-system", "--format=%T", testbed.directory).stdout == "tmpfs\n":
-        pytest.skip("the temporary directory is not on a disk")
-    boot_id = testbed.directory / "boot_id"
-    boot_id.write_text(f"{uuid.uuid4()}\n")
-    script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
-    rebooted = LOCAL.within("unshare", "--map-root-user", "--mount", "sh", "-c", script, boot_id)
-    if rebooted.run("true", check=False).returncode != 0:
-        pytest.skip("cannot mount a file in a mount namespace")
-    put(gateway, b"bytes")
-    gateway.kill()
-    gateway.host = rebooted
-
-    for _ in range(2):
-        gateway.start()
-        assert state(gateway) == "incomplete"
-        assert_never_served(testbed, gateway, remote, "rebooted")
-        assert cat(gateway, "--allow-incomplete") == b"bytes"
-        gateway.kill()
-
-    gateway.start()
-    put(remote, b"again")
-    remote.ctl("copy", REGION, f"{gateway.address}/{REGION}")
-    gateway.restart()
     assert cat(gateway) == b"again"
 
 

@@ -393,7 +393,7 @@ def test_copy_and_ping_name_what_is_missing(gateway, remote):
 def test_copy_refuses_a_lost_source_in_either_direction(gateway, remote):
     remote.ctl("create", "region", REGION, "--size", 4)
     put(gateway, REGION, b"good")
-    remote.restart(signal.SIGTERM)
+    remote.restart(signal.SIGKILL)
     fails(remote, 1, "lost its memory", "copy", REGION, f"{gateway.address}/{REGION}")
     fails(gateway, 1, "lost its memory", "copy", f"{remote.address}/{REGION}", REGION)
     assert cat(gateway, REGION) == b"good"

@@ -90,7 +90,7 @@ class Node {
   }
 
   void Put(const std::string& region, uint64_t size) const {
-    Must(resources->BeginFill(Named(region), size, 1, Requester::kOperator));
+    Must(resources->BeginFill(Named(region), {size, 1}, Requester::kOperator));
     ASSERT_TRUE(resources->EndFill(Named(region), 1, FillOutcome::kWhole).ok());
     const int seed = testing::UnitTest::GetInstance()->random_seed();
     std::printf("seed %d\n", seed);

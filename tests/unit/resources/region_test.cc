@@ -13,7 +13,7 @@ TEST_F(RegionTest, PolicyDecidesKeyAndMapping) {
   EXPECT_TRUE(inside.key == served.write_key && inside.memory.valid());
   const RegionGrant outside = manager->OpenRegion(Attach("f/d2"), "f/d/r").value();
   EXPECT_TRUE(outside.key == served.read_key && !outside.memory.valid());
-  EXPECT_FAILS(manager->BeginFill(kShortRegion, 10, 1, Requester::kPeer), kPermissionDenied, "");
+  EXPECT_FAILS(manager->BeginFill(kShortRegion, {10, 1}, Requester::kPeer), kPermissionDenied, "");
 
   EXPECT_OK(Update<v1::Region>(kRegion, "fabric_access: ACCESS_READ_WRITE"));
   EXPECT_TRUE(notes.regions.contains(served.write_key));
@@ -98,7 +98,7 @@ TEST_F(RegionTest, HalfWrittenRegionIsNeverServedAsWhole) {
 
 TEST_F(RegionTest, FillsRepeatTakeOverAndUndo) {
   const auto begin = [&](uint64_t id) {
-    return manager->BeginFill(kShortRegion, 8, id, Requester::kPeer).value().key;
+    return manager->BeginFill(kShortRegion, {8, id}, Requester::kPeer).value().key;
   };
   EXPECT_EQ(begin(1), begin(1));
   EXPECT_OK(manager->EndFill(kShortRegion, 1, FillOutcome::kUntouched));
@@ -107,7 +107,7 @@ TEST_F(RegionTest, FillsRepeatTakeOverAndUndo) {
   const RegionKey abandoned = begin(2);
   EXPECT_NE(begin(3), abandoned);
   EXPECT_FAILS(manager->EndFill(kShortRegion, 2, FillOutcome::kWhole), kAborted, "taken over");
-  EXPECT_FAILS(manager->BeginFill(kShortRegion, 9, 4, Requester::kPeer), kFailedPrecondition,
+  EXPECT_FAILS(manager->BeginFill(kShortRegion, {9, 4}, Requester::kPeer), kFailedPrecondition,
                "has 8 bytes");
 
   EXPECT_OK(Restart());

@@ -1,5 +1,6 @@
 #include <sqlite3.h>
 
+#include <cstring>
 #include <fstream>
 #include <sstream>
 
@@ -67,20 +68,48 @@ TEST_F(RestartTest, RetainedRegionThatARebootEmptiedKeepsSayingSo) {
   }
 }
 
-TEST_F(RestartTest, OtherRegionComesBackEmptyForProgramsToUse) {
-  EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 10"));
+TEST_F(RestartTest, OtherRegionKeepsItsBytesEvenBeyondTheBudget) {
+  EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 5"));
   const RegionConfig before = notes.regions.begin()->second;
+  std::memcpy(before.mapping->data(), "bytes", 5);
+  options.region_budget_bytes = 1;
   EXPECT_OK(Restart());
-  EXPECT_EQ(LiveKey(*before.mapping, 10), 0U);
-  EXPECT_EQ(RegionState(), v1::Region::STATE_MEMORY_LOST);
-  EXPECT_NE(manager->OpenRegion(Attach(), "r").value().key, before.write_key);
-  EXPECT_EQ(RegionState(), v1::Region::STATE_READY);
-  EXPECT_TRUE(Get<v1::Region>(kRegion).has_memory_lost_time());
+  EXPECT_EQ(LiveKey(*before.mapping, 5), 0U);
+  EXPECT_EQ(Cat().value(), "bytes");
+  EXPECT_TRUE(notes.regions.contains(before.write_key));
+  EXPECT_TRUE(RegionFiles().empty());
+}
 
+TEST_F(RestartTest, OnlyTheMemoryThatWasServedIsTakenBack) {
+  EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 5"));
+  const AttachmentId program = Attach();
+  const RegionGrant held = manager->OpenRegion(program, "r").value();
+  EXPECT_OK(Restart());
+  EXPECT_OK(manager->Resume(program));
+  const ClientRegion other = MakeClientRegion("r", 5);
+  EXPECT_FAILS(manager->ResumeMapping(program, "r", held.key, other.memory.get()), kNotFound, "");
+  EXPECT_FAILS(manager->ResumeMapping(Attach(), "r", held.key, STDIN_FILENO), kNotFound, "");
+  EXPECT_FAILS(Cat(), kAborted, "yet to re-attach");
+  EXPECT_OK(manager->ResumeMapping(program, "r", held.key, held.memory.get()));
+  EXPECT_OK(Cat());
+}
+
+TEST_F(RestartTest, LostRegionCanBeResetOnceThereIsRoom) {
+  EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 5"));
+  Stop();
+  std::filesystem::remove_all(options.region_dir);
+  options.region_budget_bytes = 5;
+  EXPECT_OK(Restart());
+  EXPECT_EQ(RegionState(), v1::Region::STATE_MEMORY_LOST);
+  EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "lost its memory");
   options.region_budget_bytes = 1;
   EXPECT_OK(Restart());
   EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "no room");
-  EXPECT_OK(Delete(kRegion));
+  EXPECT_FAILS(Api().ResetRegion(kRegion, false), kResourceExhausted, "budget");
+  options.region_budget_bytes = 5;
+  EXPECT_OK(Restart());
+  EXPECT_OK(Api().ResetRegion(kRegion, false));
+  EXPECT_EQ(Cat().value(), std::string(5, '\0'));
 }
 
 TEST_F(RestartTest, NewerStoreIsRefused) {

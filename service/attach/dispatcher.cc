@@ -184,7 +184,7 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
     case Type::kCreateRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto create, Decode<CreateRegion>(*request, fields, 1));
       const Action action = [=, this] { return AddRegion(*request, create); };
-      return RunSlowly(slow_workers_, request,
+      return RunSlowly(jobs_, JobKind::kSlow, request,
                        [=, this] { return OutlastDeadHolders(fabric, action, action(), ended); });
     }
     case Type::kDraftRegion: {

@@ -9,6 +9,7 @@
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/shm/knocker.h"
+#include "dataplane/shm/ring_pages.h"
 #include "dataplane/shm/uplink_layout.h"
 
 namespace weft::internal {
@@ -38,6 +39,8 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
   WEFT_RETURN_IF_ERROR(AllocatePages(files->uplink_fd.get(), 0, UplinkLayout::kOffersOffset));
   WEFT_ASSIGN_OR_RETURN(files->uplink,
                         Mapping::MapSparse(files->uplink_fd.get(), UplinkLayout::kMappedBytes));
+  WEFT_RETURN_IF_ERROR(
+      RingPages(UplinkLayout(files->uplink)).AllocateStart(files->uplink_fd.get()));
 
   WEFT_ASSIGN_OR_RETURN(files->knocker_fd, create_memory("weft-knocker", Knocker::kFileBytes));
   WEFT_RETURN_IF_ERROR(AllocatePages(files->knocker_fd.get(), 0, Knocker::kFileBytes));

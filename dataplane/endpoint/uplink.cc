@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dataplane/endpoint/mailbox.h"
+#include "dataplane/shm/ring_pages.h"
 
 namespace weft {
 namespace {
@@ -31,13 +32,7 @@ Uplink::Uplink(UplinkEvents& events, UplinkLayout layout, int memory_fd, int doo
 Route* Uplink::RouteTo(const IpPort& gateway) {
   if (const auto known = routes_.find(gateway); known != routes_.end()) return &known->second;
   if (routes_.size() >= kMaxRoutes) return nullptr;
-  if (routes_.empty()) {
-    // Not before now, so that an endpoint that stays on its node stays small. Charges the pages to
-    // us and not to the gateway; if it fails, the first touch tries again.
-    AllocatePages(memory_fd_, UplinkLayout::kUpRingOffset,
-                  UplinkLayout::kUpRingBytes + UplinkLayout::kDownRingBytes)
-        .IgnoreError();
-  }
+  if (routes_.empty()) RingPages(layout_).AllocateRest(memory_fd_);
   Route& route = routes_[gateway];
   route.gateway = gateway;
   return &route;

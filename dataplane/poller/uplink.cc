@@ -1,6 +1,9 @@
 #include "dataplane/poller/uplink.h"
 
+#include <algorithm>
+
 #include "dataplane/base/text.h"
+#include "dataplane/shm/ring_pages.h"
 
 namespace weft::poller {
 
@@ -37,6 +40,18 @@ void Uplink::Start() {
   down_ = RingWriter::Resume(layout_.down_ring());
   MarkNews();
   Notify(UplinkKind::kHello);
+}
+
+bool Uplink::FitsShortRing(size_t payload_bytes) {
+  ring_may_be_short_ = RingPages(layout_).is_short();
+  return !ring_may_be_short_ || down_.Unread() + payload_bytes < RingPages::kShortRingBytes;
+}
+
+size_t Uplink::SpareRoom() const {
+  const size_t half =
+      (RingPages(layout_).is_short() ? RingPages::kShortRingBytes : UplinkLayout::kDownRingBytes) /
+      2;
+  return notices_.empty() ? half - std::min(half, down_.Unread()) : 0;
 }
 
 void Uplink::Notify(UplinkKind kind, ConstBytes head, ConstBytes tail) {

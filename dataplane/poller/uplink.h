@@ -1,7 +1,6 @@
 // The gateway's end of one endpoint's rings, and what it knows of that endpoint's routes.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -119,6 +118,7 @@ class Uplink {
   template <typename MakeHeader>
   bool Deliver(UplinkKind kind, MakeHeader make_header, ConstBytes payload) {
     if (!notices_.empty()) return false;
+    if (ring_may_be_short_ && !FitsShortRing(payload.size())) return false;
     if (kind == UplinkKind::kSignal && down_.Unread() >= kRoomForSignals) return false;
     if (!down_.WriteMade(kind, make_header, payload)) return false;
     MarkNews();
@@ -126,10 +126,7 @@ class Uplink {
   }
 
   // How many bytes of records may be asked for now. The rest of the ring is left for the others.
-  size_t SpareRoom() const {
-    constexpr size_t kHalf = UplinkLayout::kDownRingBytes / 2;
-    return notices_.empty() ? kHalf - std::min(kHalf, down_.Unread()) : 0;
-  }
+  size_t SpareRoom() const;
 
   // Writes a record now, or when there is room.
   void Notify(UplinkKind kind, ConstBytes head = {}, ConstBytes tail = {});
@@ -190,6 +187,7 @@ class Uplink {
     used_recently_ = true;
     if (!hot_) Heat();
   }
+  [[gnu::cold]] bool FitsShortRing(size_t payload_bytes);
   bool WriteNotice(UplinkKind kind, ConstBytes head, ConstBytes tail);
   Route* SwitchRoute(RouteId id);
   Route* SwitchRoute(const PeerGateway& peer);
@@ -203,6 +201,7 @@ class Uplink {
   Doorbell library_;
   RecordQueue notices_;
   size_t commands_ = 0;
+  bool ring_may_be_short_ = true;  // See ring_pages.h.
   bool hot_ = false;
   bool has_news_ = false;
   bool used_recently_ = false;

@@ -10,6 +10,7 @@ import pytest
 
 from support import LOCAL, TIMEOUT, wait_until
 from support.attach_client import COUNTERS_OFFSET, PAGE, Code, Mode, Type
+from support.holdings import descriptors
 
 GREEDY, MODEST = "default/default", "modest/d"
 MIB = 1 << 20
@@ -199,6 +200,26 @@ def test_programs_that_do_not_read_leave_other_fabrics_their_introductions(testb
                 break
     modest = connect(gateway, MODEST)
     modest.introduce(modest.open(), modest.open()).ok()
+
+
+def test_the_gateway_allocates_no_page_of_a_programs_ring(testbed, gateway, remote):
+    receiver = testbed.exercise(gateway, "hold", name="busy")
+    receiver.expect("ready")
+    (uplink,) = (link for link, target in descriptors(receiver).items() if "weft-uplink" in target)
+    allocated = uplink.stat().st_blocks
+
+    peer = f"{gateway.address}/{GREEDY}/busy"
+    for sender in [
+        testbed.exercise(remote, "pending", peer=peer, max_size=8000) for _ in range(20)
+    ]:
+        sender.expect("posted")
+    wait_until(
+        lambda: gateway.metrics().total("weft_link_bytes_total", direction="received") > 20 * 8000,
+        "the messages to reach the gateway",
+    )
+
+    assert gateway.metrics().total("weft_endpoint_relayed_bytes_total", direction="received") > 0
+    assert uplink.stat().st_blocks == allocated
 
 
 def test_many_domains_have_bounded_series_and_leave_others_theirs(gateway, connect):

@@ -365,8 +365,6 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void ApplyToMapping(Op& op);
   void StartAtGateway(Op& op);
   void StartCopies(Op& op);
-  void StartCopy(Op& op, const RemoteRange& range, uint64_t offset, const RegionHandle* region,
-                 const std::byte* in_region);
   void OnTookEffect(Op& op);
   uint64_t WithdrawGrant(uint64_t grant);
   void OnCopied(const CopyTask& task) override;

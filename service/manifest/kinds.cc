@@ -145,7 +145,7 @@ const Kind& RegionKind() {
       "F/D/R",
       3,
       {{"size_bytes", "--size", "SIZE", "Required, such as 1GiB", true},
-       {"retain", "--retain", "", "Keep its bytes when the gateway restarts", true},
+       {"retain", "--retain", "", "Keep its bytes in a file, even if the gateway is killed", true},
        {"domain_access", "--domain-access", "ACCESS", "none, read or read-write, in its domain"},
        {"fabric_access", "--fabric-access", "ACCESS", "The same, for other domains and nodes"}},
       {{"SIZE", "size_bytes"},

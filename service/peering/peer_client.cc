@@ -240,6 +240,7 @@ absl::StatusOr<RemoteRegion> PeerClient::OpenRegion(const RemoteName& region,
                         impl_->Call(region.gateway, &Stub::AsyncOpenRegion, request, limits));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
                         impl_->CheckIdentity(region.gateway, response.identity()));
+  if (!response.has_traits()) return peering::TooOldForRegions("gateway " + region.gateway);
   return RemoteRegion{.gateway = identity.address,
                       .key = response.key(),
                       .size = response.size_bytes(),
@@ -257,6 +258,10 @@ absl::StatusOr<FillPermit> PeerClient::BeginFill(const RemoteName& region, const
   *request.mutable_required() = peering::MessageFor(fill.required);
   WEFT_ASSIGN_OR_RETURN(const auto response,
                         impl_->Call(region.gateway, &Stub::AsyncBeginFill, request, limits));
+  if (response.generation() == 0) {
+    EndFill(region, fill.fill_id, FillOutcome::kUntouched, limits).IgnoreError();
+    return peering::TooOldForRegions("gateway " + region.gateway);
+  }
   return FillPermit{response.key(), response.generation()};
 }
 

@@ -135,6 +135,7 @@ class PeeringService final : public calls::JobService {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       const ShortName name = RegionOf(*request);
+      if (!request->has_inherited()) return TooOldForRegions("the sending gateway");
       const FillRequest fill{request->size_bytes(), request->fill_id(),
                              TraitsFrom(request->inherited()), TraitsFrom(request->required())};
       const absl::StatusOr<RegionGrant> grant = resources_.BeginFill(name, fill, Requester::kPeer);

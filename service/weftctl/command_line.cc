@@ -216,9 +216,9 @@ class CommandLine {
     CLI::App& list =
         AddCommand("list", "List resources", List,
                    {"list regions ml/train", "list endpoints -l team=ml", "list peers"});
-    AddArgument(
-        list, "KINDS", options_.kind,
-        "fabrics, domains, endpoints, regions, transfers, devices, links, peers or set-aside");
+    AddArgument(list, "KINDS", options_.kind,
+                "fabrics, domains, endpoints, regions, transfers, shares, devices, links, peers or "
+                "set-aside");
     AddArgument(list, "PARENT", options_.name, "F or F/D (default: all)")->required(false);
     AddSelector(list);
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import struct
 
@@ -161,6 +162,24 @@ def test_a_reservation_keeps_its_descriptors_across_a_restart(testbed, connect, 
         assert back.open(uplink=uplink, mode=Mode.RESUME, resume_id=endpoint) == endpoint
 
 
+def test_a_stopped_program_gets_its_endpoint_back_from_a_gateway_at_its_limit(testbed, connect):
+    gateway = add_modest(limited(testbed, "--nofile=256"))
+    program = testbed.exercise(gateway, "hold", name="e", region="r", region_size=PAGE)
+    program.expect("ready")
+    program.send_signal(signal.SIGSTOP)
+    gateway.restart(signal.SIGKILL)
+    other = connect(gateway, MODEST)
+    until_refused(lambda _: other.create_region(""))
+
+    program.send_signal(signal.SIGCONT)
+
+    def states():
+        return [endpoint["state"] for endpoint in gateway.ctl_json("list", "endpoints")]
+
+    wait_until(lambda: states() == ["attached"], "the endpoint to be back")
+    assert gateway.ctl("cat", f"{GREEDY}/r", text=False).stdout
+
+
 def test_connections_that_say_nothing_keep_no_program_out(testbed, connect):
     gateway = limited(testbed, "--nofile=256")
     with contextlib.ExitStack() as stack:
@@ -241,12 +260,11 @@ def test_many_domains_have_bounded_series_and_leave_others_theirs(gateway, conne
 
 
 def test_many_endpoints_leave_other_fabrics_their_series(gateway, connect):
-    add_modest(gateway)
     greedy = connect(gateway)
     fds = [greedy.memory(), greedy.doorbell()]
     for _ in range(4096):
         greedy.try_open(fds=fds).ok()
-    connect(gateway, MODEST).open("e")
+    connect(add_modest(gateway), MODEST).open("e")
     metrics = gateway.metrics()
     assert metrics.select("weft_endpoint_peers", fabric="modest")
     assert metrics.value("weft_unlisted_endpoints") == 1

@@ -14,8 +14,8 @@
 namespace weft::weftd {
 namespace {
 
-// For the sockets, gRPC's queues, the metrics, the manifests, the credentials and the probes.
-constexpr size_t kSingleThreads = 15;
+// For the sockets, gRPC's queues, the metrics, the manifests, the credentials, expiry and probes.
+constexpr size_t kSingleThreads = 16;
 // With one poller, on a machine of any size.
 constexpr size_t kEnoughAnywhere = 100;
 

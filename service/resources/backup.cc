@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
 #include "dataplane/base/random.h"
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
@@ -76,6 +77,7 @@ absl::StatusOr<std::optional<uint64_t>> ReadThrough(RegionReader reader, bool se
     if (!read.ok()) return read;
     checksum.Add(piece.data());
     if (!send) {
+      this_job::Yield();
       unsent += piece.data().size();
       if (unsent < kBytesBetweenSignsOfLife) continue;
       unsent = 0;

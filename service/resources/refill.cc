@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/executor.h"
 #include "service/resources/errors.h"
 #include "service/resources/regions.h"
 
@@ -25,8 +27,8 @@ struct Sight {
   }
 };
 
-Sight Look(const Catalog& catalog, const Entry& region) {
-  const std::lock_guard lock(catalog.mutex);
+// Needs the catalog's lock.
+Sight SightOf(const Entry& region) {
   return {region.region(), region.handles.fill_id, region.memory};
 }
 
@@ -42,6 +44,7 @@ absl::Status CheckBlank(const v1::Region& region, const RegionMemory& memory) {
     piece.resize(std::min<uint64_t>(zeros.size(), memory.size() - offset));
     WEFT_RETURN_IF_ERROR(memory.Read(offset, piece));
     if (std::memcmp(piece.data(), zeros.data(), piece.size()) != 0) return HasOwnBytes(region);
+    this_job::Yield();
   }
   return absl::OkStatus();
 }
@@ -54,6 +57,10 @@ absl::Status CheckState(const Sight& sight, const Refill& refill) {
   }
   const bool is_unwritten = region.state() == v1::Region::STATE_READY && sight.fill_id == 0 &&
                             region.uid() != refill.origin.uid();
+  if (is_unwritten && sight.memory != nullptr && sight.memory->IsShared()) {
+    return Error(kAlreadyExists, Describe(region.name()),
+                 " exists, and a program may be writing it");
+  }
   if (is_unwritten || region.state() == v1::Region::STATE_MEMORY_LOST || sight.Resumes(refill)) {
     return absl::OkStatus();
   }
@@ -66,13 +73,16 @@ absl::Status Copy(const ByteSource& bytes, const RegionMemory& memory, uint64_t&
     WEFT_RETURN_IF_ERROR(bytes(piece));
     if (piece.empty()) return absl::OkStatus();
     WEFT_RETURN_IF_ERROR(memory.Write(std::exchange(written, written + piece.size()), piece));
+    this_job::Yield();
   }
 }
 
 }  // namespace
 
 absl::Status CheckRefill(Catalog& catalog, const EntryPtr& region, const Refill& refill) {
-  const Sight sight = Look(catalog, *region);
+  std::unique_lock lock(catalog.mutex);
+  const Sight sight = SightOf(*region);
+  lock.unlock();
   WEFT_RETURN_IF_ERROR(CheckState(sight, refill));
   if (sight.memory == nullptr || sight.Resumes(refill)) return absl::OkStatus();
   return CheckBlank(sight.region, *sight.memory);
@@ -82,16 +92,15 @@ absl::Status RunRefill(Catalog& catalog, const EntryPtr& region, const Refill& r
                        const ByteSource& bytes) {
   // Starting a fill disturbs a region's users, so it is not tried on one that has bytes.
   WEFT_RETURN_IF_ERROR(CheckRefill(catalog, region, refill));
-  const Sight before = Look(catalog, *region);
-  WEFT_RETURN_IF_ERROR(CheckState(before, refill));
+  Sight before;
+  const auto check = [&](const Entry& entry) {
+    before = SightOf(entry);
+    return CheckState(before, refill);
+  };
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> memory,
-                        StartFill(catalog, region, refill.fill_id, Filler::kStream));
-  absl::Status status;
-  if (Look(catalog, *region).region.generation() > before.region.generation() + 1) {
-    status = HasOwnBytes(before.region);
-  } else if (!before.Resumes(refill)) {
-    status = CheckBlank(before.region, *memory);
-  }
+                        StartFill(catalog, region, refill.fill_id, Filler::kStream, check));
+  absl::Status status =
+      before.Resumes(refill) ? absl::OkStatus() : CheckBlank(before.region, *memory);
   uint64_t written = 0;
   if (status.ok()) status = Copy(bytes, *memory, written);
   FillOutcome outcome = written == 0 ? FillOutcome::kUntouched : FillOutcome::kPartial;

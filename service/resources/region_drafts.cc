@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/random.h"
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
@@ -132,6 +133,7 @@ absl::Status Publish(Catalog& catalog, const EntryPtr& entry, bool retain) {
     }
     catalog.attachments.at(owner).regions.erase(entry->name);
     entry->handles.memory_id = memory->memory_id();
+    entry->handles.fill_id = RandomId();
   }
   DrawKeys(entry->handles);
   WEFT_RETURN_IF_ERROR(edit.Commit(entry));

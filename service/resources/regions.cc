@@ -84,8 +84,10 @@ bool HasFallenSilent(const Catalog& catalog, Entry& region, Instant now) {
 }
 
 absl::Status CommitUnsynced(Catalog& catalog, const EntryPtr& region,
-                            std::shared_ptr<RegionMemory> memory) {
+                            std::shared_ptr<RegionMemory> memory, bool filled) {
   Edit edit(catalog, Edit::Scope::kProvisioning);
+  // This tells zeros that somebody wrote from a region that nobody has written.
+  if (filled) region->handles.fill_id = RandomId();
   region->handles.memory_id = memory->memory_id();
   DrawKeys(region->handles);
   region->memory = std::move(memory);
@@ -97,7 +99,7 @@ absl::Status CommitUnsynced(Catalog& catalog, const EntryPtr& region,
 absl::Status CommitRegion(Catalog& catalog, const EntryPtr& region,
                           std::shared_ptr<RegionMemory> memory) {
   WEFT_RETURN_IF_ERROR(SyncRegion(*catalog.pool, *memory));
-  WEFT_RETURN_IF_ERROR(CommitUnsynced(catalog, region, memory));
+  WEFT_RETURN_IF_ERROR(CommitUnsynced(catalog, region, memory, /*filled=*/true));
   MarkAsUnchanged(*catalog.pool, *memory);
   return absl::OkStatus();
 }
@@ -109,7 +111,7 @@ absl::Status AllocateRegion(Catalog& catalog, const EntryPtr& region) {
       RegionMemory::Allocate(catalog.pool, region->fabric().fabric_id, region->region().retain(),
                              region->region().size_bytes()));
   // Were its zeros synced, a power cut that lost what programs write next would leave it ready.
-  return CommitUnsynced(catalog, region, std::move(memory));
+  return CommitUnsynced(catalog, region, std::move(memory), /*filled=*/false);
 }
 
 void ReplaceLostMemory(Catalog& catalog, const EntryPtr& region, std::shared_ptr<RegionMemory> lost,

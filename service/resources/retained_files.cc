@@ -21,6 +21,7 @@
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/parked_memory.h"
 #include "service/resources/settings.h"
 
 namespace weft::resources {
@@ -94,6 +95,7 @@ std::optional<RetainedFile> RetainedFiles::FileOf(const Record& record) const {
   RetainedFile file{.id = id, .name = FileNameOf(id)};
   *file.note.mutable_region() = *region;
   file.note.set_request_id(record.request_id);
+  if (pool_->on_disk()) file.note.set_boot_id(BootId());
   SetTenant(tenants_.at(Shorten(record.name).fabric), file.note);
   return file;
 }

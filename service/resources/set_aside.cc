@@ -9,8 +9,10 @@
 #include "service/resources/conversions.h"
 #include "service/resources/edit.h"
 #include "service/resources/errors.h"
+#include "service/resources/parked_memory.h"
 #include "service/resources/provisioner.h"
 #include "service/resources/refill.h"
+#include "service/resources/region_sync.h"
 #include "service/resources/regions.h"
 #include "service/text/quantity.h"
 #include "service/text/quote.h"
@@ -37,6 +39,15 @@ v1::Region::State StateOf(const RetainedFile& file) {
   return state == v1::Region::STATE_READY && file.note.reason() != v1::SetAside::REASON_DAMAGED
              ? state
              : v1::Region::STATE_INCOMPLETE;
+}
+
+// The same, once the file is open. On a disk, a reboot may have torn what was not synced.
+v1::Region::State StateOf(const Catalog& catalog, const RetainedFile& file,
+                          const RegionMemory& memory) {
+  const v1::Region::State state = StateOf(file);
+  const bool is_torn = state == v1::Region::STATE_READY && catalog.pool->on_disk() &&
+                       file.note.boot_id() != BootId() && !IsAsSynced(memory).value_or(false);
+  return is_torn ? v1::Region::STATE_INCOMPLETE : state;
 }
 
 // A gateway with a full disk must still start, so what cannot be stored is only applied.
@@ -90,7 +101,9 @@ void ReturnMislaidFile(Catalog& catalog, const RetainedFile& file) {
       region.generation() > former.generation() + 1) {
     return;
   }
-  region.set_state(StateOf(file));
+  const auto memory = RegionMemory::Reopen(catalog.pool, 0, file.id, region.size_bytes());
+  if (!memory.ok()) return;
+  region.set_state(StateOf(catalog, file, **memory));
   Handles handles{.memory_id = file.id};
   DrawKeys(handles);
   if (edit.Revise(entry, region, handles).ok()) {
@@ -143,12 +156,13 @@ absl::StatusOr<EntryPtr> MakeRegionOf(Catalog& catalog, const std::string& name,
 }
 
 // The region has memory of its own already, so the bytes are copied.
-absl::Status RefillFromFile(Catalog& catalog, const EntryPtr& region, const Refill& refill,
+absl::Status RefillFromFile(Catalog& catalog, const EntryPtr& region, Refill refill,
                             const RetainedFile& file) {
   const uint64_t size = refill.origin.size_bytes();
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> reservation, catalog.files->Reserve(file.id, size));
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> source,
                         RegionMemory::Reopen(catalog.pool, 0, file.id, size));
+  refill.origin.set_state(StateOf(catalog, file, *source));
   uint64_t offset = 0;
   WEFT_RETURN_IF_ERROR(RunRefill(catalog, region, refill, [&](std::string& piece) {
     piece.resize(std::min<uint64_t>(kMiB, size - offset));
@@ -200,10 +214,11 @@ absl::Status CommitWithFile(Catalog& catalog, const EntryPtr& region, const Reta
   WEFT_ASSIGN_OR_RETURN(
       std::shared_ptr<RegionMemory> memory,
       RegionMemory::Reopen(catalog.pool, region->fabric().fabric_id, file.id, size));
+  const v1::Region::State state = StateOf(catalog, file, *memory);
   {
     const std::lock_guard lock(catalog.mutex);
     auto& settings = std::get<v1::Region>(region->resource);
-    settings.set_state(StateOf(file));
+    settings.set_state(state);
     settings.set_generation(std::max(settings.generation(), file.note.region().generation()));
   }
   WEFT_RETURN_IF_ERROR(CommitRegion(catalog, region, std::move(memory)));

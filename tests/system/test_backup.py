@@ -92,6 +92,15 @@ def test_a_restore_on_a_live_node_loses_nothing_newer(gateway, backup, content, 
     assert program.open("still-attached")
 
 
+def test_zeros_that_were_put_since_are_newer_bytes_too(gateway, backup):
+    gateway.ctl("delete", "region", "ml/train/small")
+    put(gateway, "ml/train/small", bytes(5))
+
+    assert restore(gateway, backup)["ml/train/small"] == "left"
+
+    assert cat(gateway, "ml/train/small") == bytes(5)
+
+
 def test_a_domain_that_was_deleted_since_comes_back_closed_unless_named(gateway, backup, connect):
     gateway.ctl("delete", "fabric", "ml", "--force")
     assert "deleted after the backup" in gateway.ctl("restore", backup).stdout

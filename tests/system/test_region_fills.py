@@ -11,6 +11,7 @@ import pytest
 
 from support import BIN_DIR, LOCAL, TIMEOUT, wait_until
 from support.relay import Relay
+from support.storage import remove_stores
 from support.traffic import MIB
 
 REGION = "default/default/r"
@@ -179,3 +180,18 @@ def test_writes_in_place_outlast_a_reboot_only_if_the_gateway_stopped_in_order(g
         assert "rebooted" in gateway.ctl("cat", REGION, check=False).stderr
         assert cat(gateway, "--allow-incomplete") == b"toter"
         gateway.restart()
+
+
+def test_set_aside_bytes_on_a_disk_are_ready_after_a_reboot_only_if_synced(gateway, reboot):
+    put(gateway, b"synced")
+    put(gateway, b"first", name=f"{REGION}2")
+    write_in_place(gateway, b"first", b"to")
+    gateway.kill()
+    remove_stores(gateway)
+    reboot(gateway)
+
+    for name in (REGION, f"{REGION}2"):
+        gateway.ctl("recover", name, name)
+
+    assert cat(gateway) == b"synced"
+    assert show(gateway, f"{REGION}2")["state"] == "incomplete"

@@ -2,9 +2,9 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_executable(weftd
-  command_line.cc directories.cc expiry.cc file_checks.cc gateway.cc health_checks.cc host.cc
-  log.cc main.cc
-  own_address.cc plugin_mode.cc saved_atomics.cc service_manager.cc settings.cc thread_room.cc)
+  command_line.cc directories.cc expiry.cc file_checks.cc gateway.cc hand_over.cc health_checks.cc
+  host.cc log.cc main.cc own_address.cc plugin_mode.cc service_manager.cc settings.cc
+  thread_room.cc)
 target_compile_definitions(weftd PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weftd PRIVATE
   weft_attach weft_doctor weft_grpc weft_kubelet weft_metrics weft_peering weft_poller

@@ -37,12 +37,14 @@ Program::Program(const std::string& program_name, Node& node, FabricId fabric, C
       free_in_region_(tenant_.region->memory.bytes()) {
   tenant_.on_lost_with_gateway = [this] { lost_with_gateway = true; };
   const RegionHandle& region = *tenant_.region;
-  unmapped_region_.reset(new RegionHandle{.name = region.name,
-                                          .gateway = region.gateway,
-                                          .fabric = region.fabric,
-                                          .key = region.key,
-                                          .size = region.size,
-                                          .access = region.access});
+  auto unmapped = std::make_shared<RegionHandle>();
+  unmapped->name = region.name;
+  unmapped->gateway = region.gateway;
+  unmapped->fabric = region.fabric;
+  unmapped->key = region.key;
+  unmapped->size = region.size;
+  unmapped->access = region.access;
+  unmapped_region_ = std::move(unmapped);
 }
 
 Program::~Program() = default;

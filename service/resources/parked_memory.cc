@@ -1,6 +1,7 @@
 #include "service/resources/parked_memory.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/sendfile.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@
 namespace weft::resources {
 namespace {
 
+constexpr char kParked[] = "parked-";
 constexpr uint64_t kPieceBytes = 16 * kMiB;
 // What is left to the stores and to others that use the file system.
 constexpr uint64_t kSpareBytes = 16 * kMiB;
@@ -55,7 +57,7 @@ ParkedMemory::ParkedMemory(const MemoryPool& pool, std::string state_dir,
                            const std::string& gateway_id)
     : directories_{pool.directory(), std::move(state_dir)},
       skips_first_(pool.on_huge_pages()),
-      prefix_("parked-" + gateway_id + "-") {}
+      prefix_(kParked + gateway_id + "-") {}
 
 // The key changes whenever a region gets other memory, so a name never outlives its bytes.
 std::string ParkedMemory::PathIn(const std::string& directory, RegionKey write_key) const {
@@ -101,7 +103,13 @@ void ParkedMemory::Clear() const {
     std::error_code error;
     for (std::filesystem::directory_iterator file(directory, error), end; !error && file != end;
          file.increment(error)) {
-      if (file->path().filename().string().starts_with(prefix_)) unlink(file->path().c_str());
+      const std::string name = file->path().filename();
+      if (name.starts_with(prefix_)) {
+        unlink(file->path().c_str());
+      } else if (name.starts_with(kParked)) {
+        spdlog::warn("{} holds a region of another gateway: remove it, unless that one returns",
+                     file->path().string());
+      }
     }
   }
 }

@@ -24,7 +24,7 @@ class ParkedMemory {
   absl::Status Park(RegionKey write_key, const RegionMemory& memory) const;
   // Sealed memory with the bytes. NOT_FOUND if none were parked.
   absl::StatusOr<UniqueFd> Fetch(RegionKey write_key, uint64_t size) const;
-  // Removes what was left unfinished, or is from another boot.
+  // Removes what was left unfinished, or is from another boot. Reports other gateways' files.
   void Clear() const;
 
  private:

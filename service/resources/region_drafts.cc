@@ -90,6 +90,10 @@ absl::StatusOr<EntryPtr> Hold(Catalog& catalog, AttachmentId owner, RegionDraft&
     } else if (entry->region().size_bytes() != draft.region.size ||
                entry->region().retain() != draft.retain) {
       return BadField("draft", Describe(name), " was drafted with other settings");
+    } else if (const UniqueFd& presented = draft.region.memory;
+               entry->memory != nullptr && presented.valid() &&
+               !entry->memory->IsSameFile(presented.get())) {
+      return BadField("draft", Describe(name), " was drafted with other memory");
     } else if (entry->memory != nullptr || !entry->ephemeral()) {
       return entry;
     }

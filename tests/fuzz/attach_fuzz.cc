@@ -219,6 +219,9 @@ std::vector<std::string> Seeds() {
   CreateRegion create{"x", kRegionBytes, Access::kReadWrite, Access::kRead};
   const std::string region = Call(create, kWithRegion);
   create.resume_key = kOwnKey;
+  const auto draft = [](DraftRegion::Step step, uint8_t retain) {
+    return DraftRegion{step, 1, "x", kRegionBytes, Access::kReadWrite, Access::kRead, retain};
+  };
 
   std::vector<std::string> seeds = {
       Call(Hello{.domain = "f/locked", .token = "a-guess-at-the-token"}),
@@ -236,6 +239,12 @@ std::vector<std::string> Seeds() {
           Call(Hello{.domain = kOpenDomain, .ticket = kOwnTicket}) +
           Call(OpenEndpoint{.mode = Mode::kResume, .id = kOwnEndpoint}, kWithUplink) +
           Call(create, kWithRegion) + Call(Resumed{}),
+      hello + Call(draft(DraftRegion::Step::kHold, 0), kWithRegion) +
+          Call(draft(DraftRegion::Step::kCommit, 0), kWithRegion) +
+          Call(ResumeMapping{"r", kOwnKey}, kWithRegion),
+      hello + Call(draft(DraftRegion::Step::kHold, 1)) +
+          Call(draft(DraftRegion::Step::kCommit, 1), kWithRegion) +
+          Call(draft(DraftRegion::Step::kDiscard, 1)),
       Pack(Step{Action::kDecode}) + Chunk(Encode(OpenRegion::Reply{"f/d/r"}))};
   for (const std::string place :
        {"", "f/locked/", "g/locked/", "node-1:7470/f/d/", "[::1]:1/f/d/"}) {

@@ -1,6 +1,8 @@
 #include "dataplane/client/endpoint_files.h"
 
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -19,6 +21,14 @@ namespace {
 // Below that the gateway makes the file, and may well be under the same limit.
 constexpr uint64_t kLeastUplinkBytes =
     UplinkLayout::kStagingOffset + 64 * UplinkLayout::kStagingSlotBytes;
+
+// They are most of the mapping, and mlockall(MCL_CURRENT) fills whatever is accessible. The outbox
+// opens them as it needs them.
+void HideOutboxBlocks(const Mapping& uplink) {
+  const size_t start =
+      RoundUp(UplinkLayout::kOutboxOffset + OutboxLayout::kBlocksOffset, getpagesize());
+  mprotect(uplink.data() + start, UplinkLayout::kStagingOffset - start, PROT_NONE);
+}
 
 Status OpenDoorbell(EndpointFiles& files) {
   const DescriptorGuard guard;
@@ -39,6 +49,7 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
   WEFT_RETURN_IF_ERROR(AllocatePages(files->uplink_fd.get(), 0, UplinkLayout::kOffersOffset));
   WEFT_ASSIGN_OR_RETURN(files->uplink,
                         Mapping::MapSparse(files->uplink_fd.get(), UplinkLayout::kMappedBytes));
+  HideOutboxBlocks(files->uplink);
   WEFT_RETURN_IF_ERROR(
       RingPages(UplinkLayout(files->uplink)).AllocateStart(files->uplink_fd.get()));
 

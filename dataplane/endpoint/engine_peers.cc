@@ -188,7 +188,8 @@ void Engine::Pair(PeerState& peer, Pairing pairing) {
   peer.name = pairing.peer_name;
   peer.local->Pair(std::move(pairing));
   paired_.Add(*peer.local);
-  OnPeerHeard(peer);
+  // One that was in trouble is back only once it has joined, at which it rings the socket.
+  if (peer.presence != PeerState::Presence::kDown || peer.local->HasRoom(0)) OnPeerHeard(peer);
 }
 
 void Engine::CheckSocket(PeerState& peer) {
@@ -196,6 +197,10 @@ void Engine::CheckSocket(PeerState& peer) {
   paired_.Unpark(*peer.local);
   const LocalChannel::Health health = peer.local->CheckSocket();
   if (health == LocalChannel::Health::kDead) OnPeerLost(peer, PeerGone());
+  if (health == LocalChannel::Health::kAlive && peer.presence == PeerState::Presence::kDown &&
+      peer.local->HasRoom(0)) {
+    OnPeerHeard(peer);
+  }
   if (health != LocalChannel::Health::kNeverJoined) return;
   StopPolling(*peer.local);
   const Status cause = peer.local->Unpair();
@@ -224,7 +229,7 @@ void Engine::OnOwnShortage(EndpointId id, const Mailbox::Shortage& shortage) {
 // Both ends are alive, and the next attempt works once there is room.
 void Engine::OnFailedPairing(PeerState& peer, const Status& cause) {
   if (!peer.lost.ok() || !peer.local->CountFailedPairing()) return;
-  // Injects wait on, since the program no longer has their bytes to send again.
+  // Injects that were accepted wait on, since the program no longer has their bytes to send again.
   ops_.ForEach([&](Op& op) {
     if (op.peer == peer.handle && !op.inject) Fail(op, cause, true);
   });

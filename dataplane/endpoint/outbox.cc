@@ -1,5 +1,8 @@
 #include "dataplane/endpoint/outbox.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -22,6 +25,12 @@ uint16_t TakeLast(std::vector<uint16_t>& numbers) {
   return number;
 }
 
+// The blocks start out inaccessible, so that mlockall does not fill them.
+bool MakeAccessible(std::byte* start, size_t size) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(start) % getpagesize();
+  return mprotect(start - into_page, into_page + size, PROT_READ | PROT_WRITE) == 0;
+}
+
 }  // namespace
 
 bool Outbox::HasRoom(const Chain& chain, size_t size) {
@@ -41,7 +50,9 @@ bool Outbox::HasRoom(const Chain& chain, size_t size) {
     return AllocatePages(fd_, offset_ + start + first * each, kBlocksPerStep * each).ok();
   };
   if (first == OutboxLayout::kBlocks || !allocate(0, sizeof(uint16_t)) ||
-      !allocate(OutboxLayout::kBlocksOffset, kBlockBytes)) {
+      !allocate(OutboxLayout::kBlocksOffset, kBlockBytes) ||
+      !MakeAccessible(layout_.rest_of_block(first * kBlockBytes).data(),
+                      kBlocksPerStep * kBlockBytes)) {
     return false;
   }
   links_.resize(first + kBlocksPerStep);

@@ -77,6 +77,7 @@ class Program {
         {"descriptor", [&] { endpoint().Descriptor().OrThrow(); }},
         {"send", [&] { Send(false); }},
         {"inject", [&] { Send(true); }},
+        {"inject-now", [&] { InjectNow(); }},
         {"receive", [&] { Receive(); }},
         {"wait", [&] { Wait(); }},
         {"region", [&] { CreateRegion(); }},
@@ -90,6 +91,7 @@ class Program {
         {"log", [] { Log(); }},
         {"break-stderr", [] { BreakStandardError(); }},
         {"chdir", [&] { Require(chdir(Word().c_str()) == 0, "chdir failed"); }},
+        {"lock-current", [] { Require(mlockall(MCL_CURRENT) == 0, "mlockall failed"); }},
         {"lock-future", [] { Require(mlockall(MCL_FUTURE) == 0, "mlockall failed"); }},
         {"hoard", [&] { Hoard(); }},
         {"release", [&] { std::ranges::for_each(std::exchange(hoard_, {}), close); }},
@@ -129,8 +131,20 @@ class Program {
     const Peer peer = endpoint().Resolve(Word()).OrThrow();
     Fill(NewBuffer(Number()));
     endpoint()
-        .Send(peer, buffers_.back(), {.context = buffers_.size() - 1, .inject = inject})
+        .Send(peer, buffers_.back(),
+              {.context = buffers_.size() - 1, .inject = inject, .report = Report::kAlways})
         .OrThrow();
+  }
+
+  // An inject that makes no entry, for as long as it is told to try again.
+  void InjectNow() {
+    const Peer peer = endpoint().Resolve(Word()).OrThrow();
+    Status status;
+    do {
+      endpoint().Poll({});
+      status = endpoint().Send(peer, {}, {.inject = true});
+    } while (status.code() == ErrorCode::kTryAgain);
+    status.OrThrow();
   }
 
   void Receive() {

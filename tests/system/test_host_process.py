@@ -145,6 +145,7 @@ def test_an_inject_waits_for_a_descriptor_and_the_warning_raises_no_signal(gatew
     sender = start(gateway, "sender")
     sender.do("inject receiver 8", "send receiver 16")
     assert sender.wait()[0] == "resource_exhausted"
+    assert sender.ask("inject-now receiver")[0] == "resource_exhausted"
     code, text = receiver.ask("wait 1 1")
     assert code == "timed_out"
     assert re.search(r"no room for a channel to default/default/sender.*ulimit -n", text)
@@ -152,6 +153,8 @@ def test_an_inject_waits_for_a_descriptor_and_the_warning_raises_no_signal(gatew
     receiver.do("release")
     sender.tell(f"wait 1 {PATIENCE_MS}")
     assert receiver.wait() == ("ok", "")
+    assert sender.answer() == ("ok", "")
+    sender.do("inject-now receiver")
 
 
 def test_a_receiver_short_of_address_space_says_so(gateway, start):
@@ -224,6 +227,14 @@ def test_reserved_space_is_not_locked_dumped_or_inherited(testbed, gateway, remo
     assert len(reserved) >= 3
     for flags in reserved:
         assert set(flags.split()) & {"lo", "dd", "dc"} == {"dd", "dc"}
+
+
+def test_locking_memory_later_fills_little_of_an_endpoint(gateway, remote, start):
+    program = start(gateway, "me")
+    if program.ask("lock-current")[0] != "ok":
+        pytest.skip("the limit on locked memory is too low")
+    assert program.kib("RssShmem") < 5 * KIB
+    exchange(program, start(remote, "far"), at(remote, "far"))
 
 
 @pytest.mark.parametrize("mode", ["", "thread-safe", "progress"])

@@ -77,7 +77,7 @@ def overtakes(programs, name, look_up):
 
 
 def transfer_states(gateway):
-    return [transfer["state"] for transfer in gateway.ctl_json("list", "transfers")["transfers"]]
+    return [transfer["state"] for transfer in gateway.ctl_json("list", "transfers")]
 
 
 def test_copies_watches_and_look_ups_need_no_threads(testbed, remote, connect, seed):
@@ -103,14 +103,14 @@ def test_copies_watches_and_look_ups_need_no_threads(testbed, remote, connect, s
         begin_look_ups(programs, lambda n: f"{stopped.address}/default/default/e{n}")
         await_failures(programs)
         assert threads_of(gateway) <= at_rest + LATE_THREADS
-    assert transfer_states(gateway).count("STATE_RUNNING") > COPIES / 2
+    assert transfer_states(gateway).count("running") > COPIES / 2
 
     gateway.stop(signal.SIGKILL)
     launch_with_thread_limit(gateway, 100)
     gateway.await_ready()
     gateway.ctl("update", "fabric", "default", "--max-rate", "0")
-    wait_until(lambda: "STATE_RUNNING" not in transfer_states(gateway), "the copies to end")
-    assert transfer_states(gateway) == ["STATE_SUCCEEDED"] * COPIES
+    wait_until(lambda: "running" not in transfer_states(gateway), "the copies to end")
+    assert transfer_states(gateway) == ["succeeded"] * COPIES
     check_region(testbed, remote, f"r{COPIES - 1}", seed)
 
 
@@ -183,7 +183,7 @@ def test_names_that_do_not_resolve_delay_no_other_fabric(testbed, network, conne
     known = [f"known-{number}.test" for number in range(60)]
     files = {
         "resolv.conf": "nameserver 127.0.0.1\noptions timeout:30\n",
-        "hosts": "".join(f"127.0.0.1 {name}\n" for name in known),
+        "hosts": "".join(f"127.0.0.1 {name}\n::1 {name}\n" for name in known),
     }
     for name, text in files.items():
         (testbed.directory / name).write_text(text)

@@ -70,6 +70,17 @@ def test_a_fill_whose_sender_died_turns_incomplete_and_can_be_made_again(testbed
     assert (cat(target), traits(target)) == (cat(source), traits(source))
 
 
+def test_a_slow_fill_is_not_taken_for_a_dead_one(gateway, remote):
+    remote.ctl("update", "fabric", "default", "--peer-timeout", "2s")
+    gateway.ctl("update", "domain", "default/default", "--max-rate", "256KiB")
+    put(gateway, bytes(MIB))
+
+    gateway.ctl("copy", REGION, f"{remote.address}/{REGION}")
+
+    assert show(remote)["state"] == "ready"
+    assert "is incomplete" not in remote.log()
+
+
 def test_a_fill_that_another_has_replaced_writes_nothing_more(testbed, network):
     source, target = (testbed.gateway(host=end, ip=end.ipv4) for end in network.pair())
     put(source, b"a" * MIB)

@@ -328,6 +328,18 @@ def test_full_disk_refuses_regions_and_keeps_no_part(testbed, gateway, small_dis
     put(full, REGION, bytes(2 * MIB - 65536))
 
 
+def test_an_upgrade_keeps_a_region_for_which_the_region_directory_is_too_small(
+    testbed, gateway, small_disk
+):
+    directory, host = small_disk
+    full = testbed.gateway("--region-dir", directory, host=host)
+    full.ctl("create", "region", REGION, "--size", "3MiB")
+    put(gateway, REGION, b"x" * 3 * MIB)
+    gateway.ctl("copy", REGION, f"{full.address}/{REGION}")
+    full.restart()
+    assert cat(full, REGION).count(b"x") == 3 * MIB
+
+
 def test_a_region_that_was_granted_has_its_pages_though_the_disk_fills(testbed, small_disk, seed):
     directory, host = small_disk
     full = testbed.gateway("--region-dir", directory, "--region-budget", "1GiB", host=host)

@@ -86,7 +86,7 @@ def test_copies_watches_and_look_ups_need_no_threads(testbed, remote, connect, s
     gateway.await_ready()
     stopped = testbed.gateway()
     stopped.process.send_signal(signal.SIGSTOP)
-    fill_region(testbed, gateway, "r", 1 << 20, seed)
+    fill_region(testbed, gateway, "r", 1 << 20, seed, "--retain")
     gateway.ctl("ping", remote.address)
     gateway.ctl("update", "fabric", "default", "--max-rate", "64KiB")
     at_rest = threads_of(gateway)

@@ -3,15 +3,18 @@
 import os
 import re
 import resource
+import select
 import time
 from pathlib import Path
 
 import pytest
 
 from support import BUILD_DIR, LOCAL
+from support.attach_client import Type
 from support.waiting import TIMEOUT, wait_until
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+JOINED_OFFSET = 384  # Of the asker's PairSide::joined, in dataplane/shm/pair_layout.h.
 PATIENCE_MS = int(TIMEOUT * 1000 / 2)
 
 
@@ -137,6 +140,28 @@ def test_a_receiver_short_of_descriptors_is_not_said_to_have_died(testbed, gatew
         sender.do("send receiver 8")
         assert sender.wait() == ("ok", "")
     assert receiver.answer() == ("ok", "")
+
+
+def test_a_peer_that_had_room_only_for_a_second_channel_finds_it_open(gateway, start, connect):
+    program = start(gateway, "me")
+    peer = connect(gateway)
+    asker = peer.open("peer")
+    (asked,) = peer.resolve("me").ok().take("40xQ")
+    channels = []
+    for _ in range(2):
+        peer.introduce(asker, asked).ok()
+        channels.append(peer.event(Type.INTRODUCTION).fds)
+    (_, first, *_), (memory, second, *_) = channels
+    os.set_blocking(second, True)
+    assert os.read(second, 1) == b"\0"  # The program has joined both.
+    assert program.ask("wait 1 1")[0] == "timed_out"
+
+    # Were it closed now, the peer would take the program for dead.
+    assert select.select([second], [], [], 0)[0] == []
+    os.dup2(memory, first)  # Closes the first, unjoined.
+    os.pwrite(memory, b"\1", JOINED_OFFSET)
+    program.do("send peer 8")
+    assert program.wait() == ("ok", "")
 
 
 def test_an_inject_waits_for_a_descriptor_and_the_warning_raises_no_signal(gateway, start):

@@ -73,7 +73,7 @@ absl::Status CheckMayDelete(const Catalog& catalog, const Entry& entry) {
 absl::Status Impose(Edit& edit, const EntryPtr& entry, const Resource& resource,
                     const Handles& handles) {
   const absl::Status stored = edit.Revise(entry, resource, handles);
-  if (stored.ok()) return stored;
+  if (stored.ok()) return absl::OkStatus();
   spdlog::warn("the change to {} is in force, but is not stored: {}", Describe(entry->name),
                MessageOf(stored));
   return edit.Apply(entry, resource, handles);
@@ -153,7 +153,8 @@ absl::Status Provisioner::SetRemoved(Kind kind, const std::string& name, bool re
   if (!IsManaged(catalog_, *entry)) return resources::NotFound(name);
   entry->request_id = removed ? resources::kRemovedRequestId : kManagedRequestId;
   const resources::Handles handles = entry->handles;
-  return Impose(edit, entry, resources::Resource(entry->resource), handles);
+  const resources::Resource resource = entry->resource;
+  return Impose(edit, entry, resource, handles);
 }
 
 void Provisioner::SetManifestFaults(std::map<std::string, std::string> faults) {

@@ -36,7 +36,7 @@ TEST(NameTest, RefusesTheRest) {
 TEST(SettingTest, EachNamesAFieldThatTextCanSet) {
   const std::map<std::string, std::string> samples = {
       {"", "true"},    {"N", "7"},       {"SIZE", "1Ki"}, {"DURATION", "2m"}, {"ACCESS", "read"},
-      {"LIST", "rma"}, {"FILE", "text"}, {"IDS", "0,7"},  {"on|off", "on"}};
+      {"LIST", "rma"}, {"FILE", "text"}, {"IDS", "0,7"},  {"on|off", "on"},   {"RATE", "8Gbit/s"}};
   for (const Kind* kind : AllKinds()) {
     for (const Setting& setting : kind->settings) {
       const MessagePtr message = NewMessage(kind->type);

@@ -58,10 +58,12 @@ def test_bytes_come_back_where_there_is_no_room_for_a_second_copy(testbed):
     assert cat(node.gateway, WEIGHTS) == BYTES
 
 
-def test_a_tenant_that_is_declared_again_has_all_its_bytes(testbed):
+def test_a_tenant_that_gets_its_name_back_has_all_its_bytes(testbed):
     node = filled(testbed)
     put(node.gateway, "ml/train/data", b"data", "--fabric-access", "read")
 
+    node.declare("[]", ["ml/train/data"])
+    node.declare(FABRIC.replace("first", "second") + DOMAIN, [])
     drop_fabric(node)
     node.declare(WHOLE, ["ml/train/data", WEIGHTS])
 
@@ -75,7 +77,7 @@ def test_another_tenant_of_that_name_gets_nothing(testbed, secrets):
     node = filled(testbed, text=first + DOMAIN + REGION)
     put(node.gateway, "ml/train/data", b"data")
 
-    drop_fabric(node)
+    node.declare("[]", ["ml/train/data"])
     node.declare(second + DOMAIN + REGION, [WEIGHTS])
 
     assert cat(node.gateway, WEIGHTS) == bytes(5000)

@@ -130,6 +130,7 @@ TEST_P(Conformance, ADraftAppearsOnlyWhenItIsCommitted) {
     ASSERT_OK(draft.Close());
     EXPECT_EQ(near_domain_.OpenRegion(Far(name)).ok(), retain);
   }
+  far().Control({"delete", "region", far_domain_.name() + "/retained"});
 }
 
 TEST_P(OnOneNode, ARegionThatCannotBeHadIsRefusedAndLeavesItsNameFree) {

@@ -83,7 +83,8 @@ struct AttachGateway::Process {
         server(AttachServer::Start({.key_file = directory / "ticket.key",
                                     .lock_dir = directory / "attachments",
                                     .sockets = {directory / "weft.sock"},
-                                    .max_attachments = 3,
+                                    // Three, besides the bystanders and one reserve.
+                                    .max_attachments = 6,
                                     .on_resuming = [](const EndpointInfo&) {}},
                                    *resources, *poller, peering)
                    .value()) {

@@ -70,13 +70,14 @@ Pins::Handle Pins::Acquire(const FabricConfig& config, const std::shared_ptr<Rdm
     return pin;
   }
   if (!TakePlace(config)) return nullptr;
-  const Handle pin(new Pin{.fabric = fabric,
-                           .fabric_id = config.id,
-                           .mapping = exposure.mapping,
-                           .memory = memory,
-                           .for_peers = for_peers,
-                           .linger = exposure.lasting || !for_peers ? kLastingLinger : kBriefLinger,
-                           .last_used = now});
+  // NOLINTNEXTLINE(modernize-make-shared): a Pin cannot move, so it is built in place.
+  Handle pin(new Pin{.fabric = fabric,
+                     .fabric_id = config.id,
+                     .mapping = exposure.mapping,
+                     .memory = memory,
+                     .for_peers = for_peers,
+                     .linger = exposure.lasting || !for_peers ? kLastingLinger : kBriefLinger,
+                     .last_used = now});
   live_[key] = by_use_.insert(by_use_.end(), pin);
   next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
   Register(pin, /*is_retry=*/false);

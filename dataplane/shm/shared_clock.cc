@@ -14,11 +14,15 @@ int64_t Read(clockid_t clock) {
 }  // namespace
 
 ClockSample ClockSample::Take() {
-  // The coarse clocks step together, so within one step their difference has no noise.
-  for (;;) {
+  // The coarse clocks step together, so within one step their difference has no noise. A clock that
+  // a preloaded library supplies may never stand still, and ClockLead copes with a noisy sample.
+  constexpr int kAttempts = 4;
+  for (int attempt = 1;; ++attempt) {
     const int64_t step = Read(CLOCK_MONOTONIC_COARSE);
     const int64_t wall = Read(CLOCK_REALTIME_COARSE);
-    if (Read(CLOCK_MONOTONIC_COARSE) == step) return {Read(CLOCK_MONOTONIC), wall - step};
+    if (Read(CLOCK_MONOTONIC_COARSE) == step || attempt == kAttempts) {
+      return {Read(CLOCK_MONOTONIC), wall - step};
+    }
   }
 }
 

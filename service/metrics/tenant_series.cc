@@ -46,8 +46,9 @@ constexpr Metric kParkedPeers = {"weft_endpoint_parked_peers",
                                  "Quiet local peers whose rings the endpoint does not poll."};
 constexpr Metric kRelayedBytes = {"weft_endpoint_relayed_bytes_total",
                                   "Bytes that the gateway itself carried for the endpoint."};
-constexpr Metric kDroppedRecords = {"weft_endpoint_dropped_records_total",
-                                    "The endpoint's acknowledgements and probes that found no room."};
+constexpr Metric kDroppedRecords = {
+    "weft_endpoint_dropped_records_total",
+    "The endpoint's acknowledgements and probes that found no room."};
 constexpr Metric kUnlisted = {"weft_unlisted_endpoints",
                               "Endpoints that have no series because there are too many."};
 constexpr Metric kUnlistedDomains = {

@@ -156,7 +156,13 @@ void Engine::ReportEnd(Op& op, PeerState* peer, bool released) {
     AddEntry(*binding.queue, op, peer, released);
   }
   if (op.status.ok()) {
-    Count(binding.counter, op.transport, op.operation, op.length);
+    if (op.transport == Transport::kNone && &op == injecting_) [[unlikely]] {
+      // Only a channel through the gateway takes an inject before it knows its transport.
+      static_cast<RemoteChannel&>(*peer->channel).CountLater(op.length);
+      if (binding.counter != nullptr) Advance(*binding.counter);
+    } else {
+      Count(binding.counter, op.transport, op.operation, op.length);
+    }
     if (op.sampled_at != Instant()) EndSample(op);
     return;
   }

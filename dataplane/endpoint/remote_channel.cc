@@ -284,7 +284,15 @@ void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
   if (lost || (header.flags & kReplay) != 0) Rewind();
 }
 
+void RemoteChannel::CountEarlySends() {
+  const size_t slot = static_cast<size_t>(transport()) % EndpointCounters::kTransportSlots;
+  auto& sends = uplink_.counters().traffic[slot][static_cast<size_t>(Operation::kSend)];
+  sends.operations.Add(std::exchange(uncounted_sends_, 0));
+  sends.bytes.Add(std::exchange(uncounted_bytes_, 0));
+}
+
 void RemoteChannel::OnRouteUp() {
+  CountEarlySends();
   RestartProbes();
   if (!introduced_ && expected_ == kFirstSequence) return;
   Rewind();
@@ -395,6 +403,7 @@ bool RemoteChannel::HasUnread() const {
 }
 
 bool RemoteChannel::Flush() {
+  CountEarlySends();
   if (expected_as_told_ != expected_) Owe(0);
   return HasPassed(next_);
 }

@@ -45,6 +45,11 @@ class RemoteChannel final : public Channel {
   void OnPeerGone(const ChannelHeader& header);
   // Whether messages of ours are not known to have reached the peer's node.
   bool HasUndelivered() const { return flushed_ != next_ && HasUnread(); }
+  // Counts a send that completed before there was a route, once its transport is known.
+  void CountLater(uint64_t bytes) {
+    ++uncounted_sends_;
+    uncounted_bytes_ += bytes;
+  }
   // Sends what is owed, and the records that have credit. False if the up ring is full.
   bool CatchUp();
 
@@ -95,6 +100,7 @@ class RemoteChannel final : public Channel {
   void Owe(uint8_t flags);
   void Rewind();
   void RestartProbes();
+  void CountEarlySends();
 
   ChannelEvents& events_;
   PeerState& peer_;
@@ -121,6 +127,8 @@ class RemoteChannel final : public Channel {
   bool flush_sent_ = false;
   Duration probe_interval_;
   Instant next_probe_ = kNever;
+  uint64_t uncounted_sends_ = 0;
+  uint64_t uncounted_bytes_ = 0;
 
   // Receiving.
   uint32_t expected_;

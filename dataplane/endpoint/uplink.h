@@ -79,6 +79,7 @@ class Uplink {
   CreditPool& credits() { return credits_; }
   const std::string& endpoint_name() const { return endpoint_name_; }
 
+  EndpointCounters& counters() const { return layout_.counters(); }
   SleepFlag& sleep_flag() const { return layout_.header().library_sleep_flag; }
 
  private:

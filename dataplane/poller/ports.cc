@@ -162,8 +162,11 @@ Result<TransportOffers> Ports::Offer(FabricId id, std::vector<std::shared_ptr<Po
 Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOffer& theirs,
                       Candidate& candidate) {
   const Share share = FindShare(id, ours.transport);
-  Status failure(ErrorCode::kPeerUnreachable, "the queue pairs changed during the handshake");
-  if (share.fabric == nullptr || ours.links.empty() || theirs.links.empty()) return failure;
+  if (ours.links.empty() || theirs.links.empty()) {
+    return {ErrorCode::kPeerUnreachable, "no queue pair was offered"};
+  }
+  Status failure(ErrorCode::kTryAgain, "the queue pairs changed during the handshake");
+  if (share.fabric == nullptr) return failure;
 
   const size_t count = std::min(std::max(ours.links.size(), theirs.links.size()), kMaxMessageRails);
   for (size_t number = 0; number < count; ++number) {
@@ -211,7 +214,10 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
       continue;
     }
     if (mine.problem.empty() && other.problem.empty()) {
-      mine.problem = Connect(id, mine, other, candidate).message();
+      const Status connected = Connect(id, mine, other, candidate);
+      // The next handshake offers the new queue pairs, so this is no verdict on the transport.
+      if (connected.code() == ErrorCode::kTryAgain) return connected;
+      mine.problem = connected.message();
       if (candidate.reads == nullptr) mine.rails.clear();
     }
     if (!mine.problem.empty()) {

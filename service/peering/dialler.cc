@@ -80,7 +80,8 @@ absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const Handshak
     poller_.FinishHandshake(fabric, peer, offer, {.callee = response.connection_id(), .seal = seal},
                             static_cast<uint8_t>(version), *paths);
   } else {
-    poller_.FailDial(fabric, peer, paths.status(), /*refused=*/true);
+    poller_.FailDial(fabric, peer, paths.status(),
+                     /*refused=*/paths.status().code() != ErrorCode::kTryAgain);
   }
   return absl::OkStatus();
 }

@@ -31,14 +31,25 @@ def selectors(query: str) -> list[str]:
     return re.findall(r"\w+\{[^}]*\}", query)
 
 
-def _target(node: str, gateway: Gateway) -> dict[str, object]:
+def _job(node: str, gateway: Gateway) -> dict[str, object]:
+    """One for each gateway, since their credentials differ."""
     of_operator = {
         "namespace": GATEWAY_NAMESPACE,
         "pod": f"weft-{node}",
         "container": "weftd",
         "endpoint": "metrics",
     }
-    return {"targets": [gateway.metrics_address], "labels": {"node": node, **of_operator}}
+    labels = {"job": "weft", "node": node, **of_operator}
+    job: dict[str, object] = {
+        "job_name": node,
+        "honor_labels": True,
+        "static_configs": [{"targets": [gateway.metrics_address], "labels": labels}],
+    }
+    if gateway.pki:
+        job["scheme"] = "https"
+        job["tls_config"] = {"ca_file": str(gateway.pki.ca), "server_name": "weft-gateway"}
+        job["authorization"] = {"credentials": gateway.pki.token("viewer")}
+    return job
 
 
 class Prometheus:
@@ -51,15 +62,11 @@ class Prometheus:
             rule | {"for": "0s", "expr": re.sub(r"\[\w+\]", f"[{RATE_WINDOW}]", rule["expr"])}
             for rule in alert_rules().values()
         ]
-        job = {
-            "job_name": "weft",
-            "honor_labels": True,
-            "static_configs": [_target(node, gateway) for node, gateway in nodes.items()],
-        }
+        jobs = [_job(node, gateway) for node, gateway in nodes.items()]
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [job],
+            "scrape_configs": jobs,
         }
         groups = {"groups": [{"name": "weft", "rules": rules}]}
         (directory / "rules.yaml").write_text(yaml.safe_dump(groups))

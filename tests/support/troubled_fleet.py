@@ -40,6 +40,7 @@ class TroubledFleet:
         self._relay = cleanup.enter_context(contextlib.closing(Relay(self._lossy)))
         self._lossy.start()
         self._dead = testbed.gateway()
+        self._forgetful = testbed.gateway()
         expiring = testbed.secure_gateway(pki=Pki(testbed.directory / "brief-pki", "--days", 1))
         self.nodes = {
             "main": self._main,
@@ -47,6 +48,7 @@ class TroubledFleet:
             "lossy": self._lossy,
             "dead": self._dead,
             "expiring": expiring,
+            "forgetful": self._forgetful,
         }
 
         self._kubelet = Kubelet(testbed.directory / "kubelet")
@@ -76,6 +78,7 @@ class TroubledFleet:
         self._take_away_a_region()
         self._exceed_memlock()
         self._lose_a_peer()
+        self._lose_a_store()
         self._spoil_the_manifests()
 
     def keep_troubling(self) -> None:
@@ -142,6 +145,13 @@ class TroubledFleet:
         set_policy(self._dead, "shm,efa")
         assert self._main.ctl("ping", self._dead.address, check=False).returncode != 0
         self._dead.kill()
+
+    def _lose_a_store(self) -> None:
+        self._forgetful.ctl("put", "-", f"{DEFAULT_DOMAIN}/kept", input="bytes")
+        self._forgetful.stop()
+        for file in self._forgetful.state_dir.glob("*.db*"):
+            file.unlink()
+        self._forgetful.start()
 
     def _spoil_the_manifests(self) -> None:
         """First they drop a fabric that is in use, and then they cannot be read."""

@@ -32,7 +32,7 @@ def test_a_viewer_sees_all_and_an_owner_its_fabric(testbed, secure):
     def fabrics(*credentials):
         status, body = secure.https_get("/metrics", *credentials)
         assert status == 200
-        return {sample.labels.get("fabric") for sample in Metrics(body).samples}
+        return {sample.labels.get("fabric") or None for sample in Metrics(body).samples}
 
     pki = testbed.pki
     assert fabrics(*bearer(pki.token("viewer"))) == {"ml", "web", None}

@@ -121,15 +121,15 @@ absl::StatusOr<EndpointInfo> OpenAnew(Catalog& catalog, Edit& edit, AttachmentId
   WEFT_ASSIGN_OR_RETURN(Holding holding,
                         catalog.shared->Take(endpoint->fabric().fabric_id, FootprintOfOpening()));
   uplink.memory = WithHolding(std::move(uplink.memory), std::move(holding));
-  WEFT_RETURN_IF_ERROR(ServeOpening(catalog, *endpoint, id, limits.capabilities, uplink));
   absl::Status reserved =
       catalog.reservations->Put({.name = endpoint->name,
                                  .body = Serialize(endpoint->resource),
                                  .handles = {.attachment = attachment, .endpoint_id = id}});
   if (reserved.ok()) reserved = ReserveUnexpectedBytes(catalog, *endpoint, more.unexpected_bytes);
+  // Last, since taking it from the dataplane again would mean waiting under the lock.
+  if (reserved.ok()) reserved = ServeOpening(catalog, *endpoint, id, limits.capabilities, uplink);
   if (!reserved.ok()) {
     catalog.reservations->Erase(endpoint->name).IgnoreError();
-    catalog.dataplane->RemoveEndpoint(id);
     return reserved;
   }
   Charge(*endpoint, more);

@@ -77,9 +77,10 @@ void ReportGone(Uplink& uplink, const PeerGateway& peer, const ChannelMessage& g
 
 void Relay::Forward(Uplink& from, MessageType type, const ChannelHeader& header,
                     ConstBytes payload) {
+  // The flags of a flush are the gateway's own, and a library's pressure would pass for one.
   const ChannelMessage message{.type = type,
                                .kind = header.kind,
-                               .flags = header.flags,
+                               .flags = type == MessageType::kFlush ? uint8_t{0} : header.flags,
                                .source = from.id(),
                                .destination = header.peer,
                                .sequence = header.sequence,

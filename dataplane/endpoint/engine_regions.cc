@@ -185,6 +185,8 @@ void Engine::OnCopied(const CopyTask& task) {
     if (task.word != nullptr) op.target->known_generation = op.generation;
     if (std::exchange(op.outdated, false)) return AskForGeneration(uplink_.copier(), op);
     if (task.word != nullptr || std::exchange(op.probing, false)) return StartCopies(op);
+    // Short pieces travel inside their commands, where no gateway can check their generation.
+    if (op.from_regions && !op.SourcesAreIntact()) return Fail(op, RegionNotWhole(), false);
     OnTookEffect(op);
   };
   if (loan && task.error == ErrorCode::kInvalidKey) {

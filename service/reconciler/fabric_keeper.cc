@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "dataplane/base/check.h"
 #include "service/reconciler/admission.h"
 #include "service/text/quote.h"
@@ -27,8 +29,16 @@ absl::StatusOr<bool> ExecuteAndQueue(ManagedResources& managed, RegionMaker& reg
   return slow.empty();
 }
 
-std::string ForStrangers(const absl::Status& fault) {
-  return text::Printable(text::WithoutQuotedText(absl::StrCat(fault.message())));
+// Programs hear this before they have shown a token, so it names nothing that the fabric holds.
+std::string ForStrangers(const absl::Status& fault, const std::string& fabric) {
+  std::vector<std::string> words =
+      absl::StrSplit(text::WithoutQuotedText(absl::StrCat(fault.message())), ' ');
+  for (std::string& word : words) {
+    if (word.starts_with(fabric + "/") || word.starts_with("fabrics/" + fabric + "/")) {
+      word = word.ends_with(':') ? "...:" : "...";
+    }
+  }
+  return text::Printable(absl::StrJoin(words, " "));
 }
 
 // Whether the domain that is there may not admit somebody whom `wanted` would.
@@ -140,12 +150,13 @@ absl::Status FabricKeeper::fault() const {
 void FabricKeeper::AddFaultForPrograms(std::map<std::string, std::string>& faults) const {
   const absl::Status cause = fault();
   if (cause.ok() || wanted_ == nullptr || wanted_->declarations().empty()) return;
-  faults[resources::ChildName("", resources::Kind::kFabric, fabric_)] = ForStrangers(cause);
+  faults[resources::ChildName("", resources::Kind::kFabric, fabric_)] =
+      ForStrangers(cause, fabric_);
   for (const Declaration& each : wanted_->declarations()) {
     if (each.name.kind != &ctl::DomainKind()) continue;
     const std::string name = each.name.Full();
     if (!admit_failure_.ok() || MayAdmitTooFew(each, applied_ ? applied_->Find(name) : nullptr)) {
-      faults[name] = ForStrangers(each.fault.ok() ? cause : each.fault);
+      faults[name] = ForStrangers(each.fault.ok() ? cause : each.fault, fabric_);
     }
   }
 }

@@ -88,6 +88,7 @@ def test_a_new_node_serves_all_but_the_tenant_at_fault(testbed, hello, fault):
     told = hello(node, "ml").text
     assert cause in told
     assert not any(word in told for word in ("WEFT_TOKEN_FILE", "secrets/", "retian", "web"))
+    assert "ml/" not in told.partition("its manifests: ")[2], "it names a resource"
     assert "WEFT_TOKEN_FILE" in hello(node, "web", NEW_TOKEN).text
 
     errors = node.state()["fabric_errors"]

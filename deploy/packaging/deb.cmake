@@ -6,6 +6,7 @@ install(FILES sysusers.conf DESTINATION lib/sysusers.d RENAME weft.conf ${in_pac
 install(FILES tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME weft.conf ${in_package})
 install(FILES weftd.yaml DESTINATION /etc/weft ${in_package})
 install(FILES resources.yaml DESTINATION /etc/weft/manifests ${in_package})
+install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/weft ${in_package})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/weft ${in_package})
 
 function(install_completion shell directory name)

@@ -35,6 +35,16 @@ void MirroredStore::CompareWithMirror(std::vector<Record>& records) {
   std::vector<Record> mirrored;
   auto mirror = Store::Open(mirror_path_, Store::Role::kMirror, mirrored);
   const absl::StatusOr<uint64_t> sequence = mirror.ok() ? (*mirror)->Sequence() : mirror.status();
+  if (!sequence.ok() && records.empty()) {
+    // Whatever can still be read of it is all that is left.
+    const std::string kept = mirror_path_ + ".damaged";
+    for (const char* suffix : {"", "-journal"}) {
+      std::rename((mirror_path_ + suffix).c_str(), (kept + suffix).c_str());
+    }
+    spdlog::error("{} is empty and its mirror cannot be read: the mirror is kept as {}",
+                  primary_path_, kept);
+    return;
+  }
   if (!sequence.ok()) {
     // It is never synced, so a power cut may tear it.
     spdlog::warn("{} cannot be read, and is made again from {}", mirror_path_, primary_path_);

@@ -8,6 +8,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/executor.h"
 #include "service/resources/errors.h"
+#include "service/resources/region_sync.h"
 #include "service/resources/regions.h"
 
 namespace weft::resources {
@@ -106,6 +107,8 @@ absl::Status RunRefill(Catalog& catalog, const EntryPtr& region, const Refill& r
   FillOutcome outcome = written == 0 ? FillOutcome::kUntouched : FillOutcome::kPartial;
   if (status.ok() && refill.origin.state() == v1::Region::STATE_READY)
     outcome = FillOutcome::kWhole;
+  // Only a whole fill is synced as it ends, and the caller may now discard its own copy.
+  if (status.ok() && outcome == FillOutcome::kPartial) status = SyncRegion(*catalog.pool, *memory);
   status.Update(FinishFill(catalog, region, refill.fill_id, outcome));
   return status;
 }

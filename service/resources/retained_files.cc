@@ -391,6 +391,9 @@ std::vector<RetainedFile> RetainedFiles::Age(std::chrono::milliseconds elapsed) 
       notes_.Remove(file.name);
       Forget(file.id);
     } else if (file.note.reason() == v1::SetAside::REASON_UNDECLARED) {
+      // That the name has gone to another tenant may be a wrong guess, which must delete nothing.
+      const auto tenant = tenants_.find(Shorten(file.note.region().name()).fabric);
+      if (tenant != tenants_.end() && !Tenant::Of(file.note).Is(tenant->second)) continue;
       const uint64_t before = file.note.waited_milliseconds();
       file.note.set_waited_milliseconds(before + elapsed.count());
       if (file.note.waited_milliseconds() >= grace && Unlink(file).ok()) {

@@ -42,6 +42,8 @@ absl::StatusOr<v1::SetAside> Storage::PurgeSetAside(const v1::PurgeSetAsideReque
 void Storage::SetGrace(std::chrono::milliseconds grace) { catalog_.files->SetGrace(grace); }
 
 std::vector<v1::SetAside> Storage::Expire(std::chrono::milliseconds elapsed) {
+  // Manifests that cannot be applied may declare these very regions.
+  if (const std::lock_guard lock(catalog_.mutex); !catalog_.manifest_faults.empty()) return {};
   std::vector<v1::SetAside> expired;
   for (const RetainedFile& file : catalog_.files->Age(elapsed)) {
     expired.push_back(catalog_.files->Describe(file));

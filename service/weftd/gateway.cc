@@ -224,7 +224,10 @@ void Gateway::StartHealthChecks() {
   const std::filesystem::path& state = settings_.state_dir;
   CheckedParts parts{settings_, *poller_, *resources_, credentials_.get(), reconciler_.get()};
   parts.state_files = {state, settings_.region_dir, state / kKeyFile, state / kLockDirectory};
-  for (const char* database : kDatabases) parts.state_files.push_back(state / database);
+  // The mirror is left out, since the store replaces it after a failed write.
+  for (const char* database : {"resources.db", "reservations.db"}) {
+    parts.state_files.push_back(state / database);
+  }
   health_.Start(MakeHealthChecks(parts));
   health_.Refresh();
 }

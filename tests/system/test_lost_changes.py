@@ -267,3 +267,13 @@ def test_only_administrators_reach_stored_data(testbed):
         for command in commands:
             assert gateway.ctl("--context", user, *command, check=False).returncode == 8
     assert list(testbed.directory.glob("another*")) == []
+
+
+def test_a_damaged_mirror_is_kept_if_it_is_the_only_copy(gateway):
+    gateway.stop()
+    (gateway.state_dir / "resources.db").unlink()
+    (gateway.state_dir / "mirror.db").write_bytes(b"x" * 9000)
+
+    gateway.start()
+
+    assert (gateway.state_dir / "mirror.db.damaged").read_bytes() == b"x" * 9000

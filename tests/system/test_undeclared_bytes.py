@@ -130,3 +130,19 @@ def test_the_grace_period_ends_for_undeclared_bytes_alone(testbed):
     assert region_files(gateway) == [unknown]
     assert list(set_aside(gateway)) == ["0123456789abcdef"]
     assert json.loads(audit.read_text().splitlines()[-1])["resource"].endswith("/weights")
+
+
+def test_no_bytes_expire_while_their_name_is_another_tenants(testbed):
+    def tenant(name, secret):
+        return WHOLE.replace("ml", name).replace("first", secret)
+
+    node = filled(testbed, text=WHOLE + tenant("web", "first"))
+    overwrite(node.gateway, "web/train/weights", BYTES)
+    drop_fabric(node)
+    node.declare(tenant("ml", "second"), [WEIGHTS])
+
+    node.gateway.flags += ["--undeclared-grace", "300ms"]
+    node.gateway.restart()
+
+    wait_until(lambda: "web/train/weights" not in set_aside(node.gateway), "the others to expire")
+    assert list(set_aside(node.gateway)) == [WEIGHTS]

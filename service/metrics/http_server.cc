@@ -133,10 +133,10 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     if (tls_) {
       evidence = security::NamesIn(SSL_get0_peer_certificate(tls_->native_handle()));
       if (const auto field = request.find(http::field::authorization); field != request.end()) {
-        evidence->authorization = std::string(field->value());
+        evidence->authorization = field->value().to_string();
       }
     }
-    const std::variant<Page, Scrape> route = pages_.Route(std::string(request.target()), evidence);
+    const std::variant<Page, Scrape> route = pages_.Route(request.target().to_string(), evidence);
     if (const Page* page = std::get_if<Page>(&route)) return write(*page);
     scraper_.Run(std::get<Scrape>(route), write);
   }

@@ -21,12 +21,12 @@ using ctl::Step;
 // there were none.
 absl::StatusOr<bool> ExecuteAndQueue(ManagedResources& managed, RegionMaker& regions,
                                      std::vector<Step>& steps) {
-  const auto slow = std::ranges::stable_partition(steps, [](const Step& step) {
+  const auto slow = std::stable_partition(steps.begin(), steps.end(), [](const Step& step) {
     return !step.creates() || step.name().kind != &ctl::RegionKind();
   });
-  WEFT_RETURN_IF_ERROR(Execute(managed, {steps.begin(), slow.begin()}));
-  for (const Step& step : slow) regions.Add(*step.wanted);
-  return slow.empty();
+  WEFT_RETURN_IF_ERROR(Execute(managed, {steps.begin(), slow}));
+  for (auto step = slow; step != steps.end(); ++step) regions.Add(*step->wanted);
+  return slow == steps.end();
 }
 
 // Programs hear this before they have shown a token, so it names nothing that the fabric holds.

@@ -97,7 +97,7 @@ absl::Status CommitUnsynced(Catalog& catalog, const EntryPtr& region,
 }  // namespace
 
 absl::Status CommitRegion(Catalog& catalog, const EntryPtr& region,
-                          std::shared_ptr<RegionMemory> memory) {
+                          const std::shared_ptr<RegionMemory>& memory) {
   WEFT_RETURN_IF_ERROR(SyncRegion(*catalog.pool, *memory));
   WEFT_RETURN_IF_ERROR(CommitUnsynced(catalog, region, memory, /*filled=*/true));
   MarkAsUnchanged(*catalog.pool, *memory);
@@ -254,7 +254,7 @@ absl::Status ResetRegion(Catalog& catalog, const EntryPtr& region, bool force) {
   const std::string zeros(std::min(kMiB, memory->size()), '\0');
   for (uint64_t offset = 0; offset < memory->size(); offset += zeros.size()) {
     absl::Status written =
-        memory->Write(offset, std::string_view(zeros).substr(0, memory->size() - offset));
+        memory->Write(offset, std::string_view{zeros}.substr(0, memory->size() - offset));
     this_job::Yield();
     if (written.ok()) continue;
     FinishFill(catalog, region, fill_id, FillOutcome::kPartial).IgnoreError();

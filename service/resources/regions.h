@@ -11,7 +11,7 @@ namespace weft::resources {
 
 // Gives a claimed region its filled memory and its keys, syncs it and commits it.
 absl::Status CommitRegion(Catalog& catalog, const EntryPtr& region,
-                          std::shared_ptr<RegionMemory> memory);
+                          const std::shared_ptr<RegionMemory>& memory);
 // Allocates a claimed region's memory and commits it. On failure it is removed.
 absl::Status AllocateRegion(Catalog& catalog, const EntryPtr& region);
 

@@ -115,7 +115,7 @@ std::string WithUnitSymbols(const std::string& text) {
   for (std::string rest = text; !rest.empty();) {
     const auto [number, tail] = SplitUnit(rest);
     const size_t end = std::min(tail.find_first_of("0123456789. "), tail.size());
-    const std::string_view symbol = SymbolOf(std::string_view(tail).substr(0, end));
+    const std::string_view symbol = SymbolOf({tail.data(), end});
     if (number.empty() || symbol.empty()) return "";
     out.append(number).append(symbol);
     rest = tail.substr(end);

@@ -127,19 +127,24 @@ bool Engine::CopyAtOnce(Operation operation, const RmaTarget& target, MutableByt
   const bool report = binding.Reports(options.report, false);
   const uint64_t offset = target.ranges[0].address;
   if (!region.memory.mapped() || region.fabric != config_.address.fabric ||
-      !RangeFits(offset, buffer.size(), region.size) || !HasSendRoom(binding, report, 0) ||
-      !region.memory.IsLive(region.key)) {
+      !RangeFits(offset, buffer.size(), region.size) || !HasSendRoom(binding, report, 0)) {
     return false;
   }
-  const uint64_t stamp = region.memory.stamp();
-  if (!IsWhole(stamp)) return false;
+  // Found once, since the compiler would work its address out again after each fence.
+  const RegionTrailer& trailer = region.memory.trailer();
+  const RegionKey key = region.key;
+  const uint64_t stamp = trailer.stamp.load(std::memory_order_acquire);
+  if (!IsWhole(stamp) || trailer.live_key.load(std::memory_order_acquire) != key) return false;
   std::byte* there = region.memory.bytes().data() + offset;
   const bool write = operation == Operation::kWrite;
   // As in ApplyToMapping.
   std::atomic_thread_fence(std::memory_order_release);
   std::memmove(write ? there : buffer.data(), write ? buffer.data() : there, buffer.size());
   std::atomic_thread_fence(std::memory_order_acquire);
-  if (region.memory.stamp() != stamp || !region.memory.IsLive(region.key)) return false;
+  if (trailer.stamp.load(std::memory_order_relaxed) != stamp ||
+      trailer.live_key.load(std::memory_order_relaxed) != key) {
+    return false;
+  }
   if (report) {
     Completion& entry = NewEntry(*binding.queue, operation, options.context, nullptr);
     entry.size = entry.message_size = buffer.size();

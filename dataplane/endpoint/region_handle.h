@@ -34,12 +34,11 @@ class RegionMapping {
   void Revoke() const { trailer().live_key.store(0); }
   // Leaves alone a file that already has a newer key.
   void Revoke(RegionKey key) const { trailer().live_key.compare_exchange_strong(key, 0); }
-
- private:
   RegionTrailer& trailer() const {
     return *reinterpret_cast<RegionTrailer*>(bytes_.data() + RegionTrailerOffset(bytes_.size()));
   }
 
+ private:
   std::shared_ptr<const Mapping> mapping_;
   MutableBytes bytes_;
 };

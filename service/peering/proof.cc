@@ -1,5 +1,7 @@
 #include "service/peering/proof.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
@@ -37,6 +39,17 @@ std::string Prove(std::string_view secret, Prover prover, std::string_view nonce
   WEFT_CHECK(HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()), Unsigned(text),
                   text.size(), Unsigned(proof), nullptr) != nullptr);
   return proof;
+}
+
+std::string SerializeForProof(const google::protobuf::MessageLite& message) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    message.SerializeToCodedStream(&coded);
+  }
+  return bytes;
 }
 
 bool SameProof(std::string_view a, std::string_view b) {

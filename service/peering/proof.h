@@ -1,6 +1,8 @@
 // How a call and its answer prove knowledge of a fabric's secret, without revealing it.
 #pragma once
 
+#include <google/protobuf/message_lite.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -23,10 +25,13 @@ std::string Prove(std::string_view secret, Prover prover, std::string_view nonce
 // In constant time.
 bool SameProof(std::string_view a, std::string_view b);
 
+// Both ends must arrive at the same bytes, and a map has no order unless one is asked for.
+std::string SerializeForProof(const google::protobuf::MessageLite& message);
+
 template <typename Message>
 std::string Prove(std::string_view secret, Prover prover, std::string_view nonce,
                   const Message& message) {
-  return Prove(secret, prover, nonce, message.GetTypeName(), message.SerializeAsString());
+  return Prove(secret, prover, nonce, message.GetTypeName(), SerializeForProof(message));
 }
 
 // The value under `key` in gRPC's metadata, or nothing.

@@ -54,6 +54,14 @@ def test_a_copy_has_the_access_and_labels_of_its_source(gateway, remote):
     assert (refused.returncode, "other access" in refused.stderr) == (4, True)
 
 
+def test_a_region_with_many_labels_is_copied_both_ways(gateway, remote):
+    labels = {f"key-{number}": "x" for number in range(20)}
+    put(gateway, b"bytes", *(f"--label={key}={value}" for key, value in labels.items()))
+    gateway.ctl("copy", REGION, f"{remote.address}/{REGION}")
+    gateway.ctl("copy", f"{remote.address}/{REGION}", f"{REGION}2")
+    assert traits(gateway, f"{REGION}2")[2] == labels
+
+
 def test_a_fill_whose_sender_died_turns_incomplete_and_can_be_made_again(testbed, network):
     source, target = (testbed.gateway(host=end, ip=end.ipv4) for end in network.pair())
     target.ctl("update", "fabric", "default", "--peer-timeout", "1s")

@@ -44,7 +44,8 @@ def holdings(gateway: Gateway) -> dict[str, object]:
     targets = descriptors(gateway.process).values()
     return {
         **{name: metrics.total(f"weft_{name}") for name in gauges},
-        "memfd mappings": len(mapped_memory(gateway.process)),
+        # Files, not mappings: an endpoint that stays gains mappings as its staging grows.
+        "mapped memfds": len(set(mapped_memory(gateway.process))),
         "memfd descriptors": sum("memfd:" in target for target in targets),
         "files": sorted(path.name for path in gateway.state_dir.glob("*/**/*")),
     }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .waiting import TIMEOUT
+from .waiting import TIMEOUT, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("WEFT_BUILD_DIR", ROOT / "build"))
@@ -117,6 +117,9 @@ class Process:
     def send_signal(self, number: int) -> None:
         if self.running:
             os.killpg(self.pid, number)
+        if number == signal.SIGSTOP:
+            # Its threads may each run on for a while, and answer what a test sends next.
+            wait_until(lambda: not self.running or self._stopped(), "the process to stop")
 
     def wait(self, timeout: float = TIMEOUT) -> int:
         """Returns the exit status, or minus the signal that ended the program."""
@@ -128,3 +131,10 @@ class Process:
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
         self.wait()
+
+    def _stopped(self) -> bool:
+        try:
+            threads = Path(f"/proc/{self.pid}/task").iterdir()
+            return all(") T " in (thread / "stat").read_text() for thread in threads)
+        except (FileNotFoundError, ProcessLookupError):
+            return False  # A thread has just ended.

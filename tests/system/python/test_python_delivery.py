@@ -154,7 +154,6 @@ def test_a_send_outlasts_a_restart_that_its_program_never_sees(gateway, remote, 
         sender = script(source, f"{remote.address}/{endpoint.name}")
         endpoint.receive(buffer, timeout=TIMEOUT)
         remote.process.send_signal(signal.SIGSTOP)
-        await_stopped(remote.process)
         sender.tell("go on")
         wait_until(lambda: "last" in sender.log(), "the send to complete")
         remote.kill()

@@ -5,13 +5,14 @@ import signal
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from support import Gateway, Testbed, wait_until
 
 from .load import ChaosError
 
 DOMAIN = "default/departures"
-_SIZES = {"min_size": 512, "max_size": 12 << 10}
+_SIZES: dict[str, Any] = {"min_size": 512, "max_size": 12 << 10}
 # How long a receiver may go without polling.
 _MAX_GAP_US = 300_000
 _STATUS_OF_END = {"return": 0, "_exit": 0, "kill": -signal.SIGKILL}

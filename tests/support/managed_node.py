@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from support import wait_until
-from support.testbed import Testbed
-from support.volume import project
+from .testbed import Testbed
+from .volume import project
+from .waiting import wait_until
 
 Manifests = str | Mapping[str, str]
 
@@ -28,9 +28,11 @@ class ManagedNode:
         self.audit_log = testbed.directory / name / "audit.jsonl"
         self.declare(manifests)
         project(self.secrets, secrets)
-        make = testbed.secure_gateway if secure else testbed.gateway
         flags = ("--manifest-dir", self.manifests, "--audit-log", self.audit_log)
-        self.gateway = make(*flags, start=start)
+        if secure:
+            self.gateway = testbed.secure_gateway(*flags, start=start)
+        else:
+            self.gateway = testbed.gateway(*flags, start=start)
         self.ctl = self.gateway.ctl
 
     def declare(self, manifests: Manifests) -> None:
@@ -41,7 +43,7 @@ class ManagedNode:
     def state(self) -> Any:
         return self.gateway.ctl_json("get", "node")["desired_state"]
 
-    def metric(self, name: str, **labels: str) -> float | None:
+    def metric(self, name: str, **labels: str) -> float:
         return self.gateway.metrics().value(f"weft_desired_state_{name}", **labels)
 
     def get(self, kind: str, name: str) -> Any:

@@ -75,6 +75,9 @@ class ManagedNode:
 
     def apply(self, manifests: Manifests) -> None:
         """Declares them, and waits until a change is in force."""
-        before = self.state()["applied_time"]
+        before = self._applied_time()
         self.declare(manifests)
-        wait_until(lambda: self.state()["applied_time"] != before, "the manifest to be applied")
+        wait_until(lambda: self._applied_time() != before, "the manifest to be applied")
+
+    def _applied_time(self) -> str:
+        return str(self.state()["applied_time"])

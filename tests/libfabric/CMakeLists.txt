@@ -9,6 +9,11 @@ if(NOT WEFT_DATAPLANE_ONLY)
   add_dependencies(libfabric_test weftd)
 endif()
 
+# AddressSanitizer does not see pthread_cancel unwind a stack, and would trip over the marks that
+# the frames leave there. This option keeps the frames elsewhere.
+set(asan ASAN_OPTIONS=detect_stack_use_after_return=1)
+set_tests_properties(libfabric_test PROPERTIES ENVIRONMENT ${asan})
+
 # The same program on the libfabric 2 that ./dev fetches from conda-forge.
 set(cache $ENV{HOME}/.cache)
 if(DEFINED ENV{XDG_CACHE_HOME})
@@ -16,4 +21,4 @@ if(DEFINED ENV{XDG_CACHE_HOME})
 endif()
 add_test(NAME libfabric_2_test COMMAND libfabric_test)
 set_tests_properties(libfabric_2_test PROPERTIES TIMEOUT 600
-  ENVIRONMENT "LD_LIBRARY_PATH=${cache}/weft/peers/lib;WEFT_TEST_LIBFABRIC_MAJOR=2")
+  ENVIRONMENT "LD_LIBRARY_PATH=${cache}/weft/peers/lib;WEFT_TEST_LIBFABRIC_MAJOR=2;${asan}")

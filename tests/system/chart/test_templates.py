@@ -96,7 +96,7 @@ def test_the_schema_has_every_setting_of_the_api(message):
     body = re.search(rf"^message {message} {{(.*?)^}}", proto, re.M | re.S)[1]
     fields = set(re.findall(r"(\w+) = \d+;", body))
     fields -= {"name", "uid", "etag", "create_time", "update_time", "usage"}
-    fields -= {"secret_set", "token_set", "secret_fingerprint", "managed_by"}
+    fields -= {"secret_set", "token_set", "managed_by"}
     schema = json.loads((CHART / "values.schema.json").read_text())
     keys = set(schema["definitions"][message.lower()]["properties"])
     keys -= {"secretKey", "tokenKey", "domains"}

@@ -66,7 +66,7 @@ class NewRegionWriter final : public RegionWriter {
                       " bytes that size_bytes announced");
     }
     WEFT_RETURN_IF_ERROR(memory_->Seal());
-    WEFT_RETURN_IF_ERROR(CommitRegion(catalog_, region_, std::move(memory_)));
+    WEFT_RETURN_IF_ERROR(CommitRegion(catalog_, region_, memory_));
     return Snapshot(catalog_, *region_);
   }
 

@@ -221,7 +221,7 @@ absl::Status CommitWithFile(Catalog& catalog, const EntryPtr& region, const Reta
     settings.set_state(state);
     settings.set_generation(std::max(settings.generation(), file.note.region().generation()));
   }
-  WEFT_RETURN_IF_ERROR(CommitRegion(catalog, region, std::move(memory)));
+  WEFT_RETURN_IF_ERROR(CommitRegion(catalog, region, memory));
   spdlog::info("{} has the bytes that were set aside as {}", Describe(region->name),
                HexId(file.id));
   return absl::OkStatus();

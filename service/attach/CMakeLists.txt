@@ -6,5 +6,5 @@ add_library(weft_attach STATIC
   names.cc pod_sockets.cc session.cc ticket.cc unattached_sockets.cc)
 target_link_libraries(weft_attach
   PUBLIC weft_executor absl::statusor
-  PRIVATE weft_kubelet weft_peering weft_poller weft_resources weft_text
+  PRIVATE weft_kubelet weft_peering weft_gateway weft_resources weft_text
           OpenSSL::Crypto spdlog::spdlog)

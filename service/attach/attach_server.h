@@ -1,4 +1,4 @@
-// The gateway's side of dataplane/shm/attach_protocol.h.
+// The gateway's side of dataplane/formats/attach_protocol.h.
 #pragma once
 
 #include <cstddef>

@@ -8,8 +8,8 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
-#include "dataplane/shm/pair_layout.h"
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/pair_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 #include "service/resources/endpoint_ids.h"
 
 namespace weft::attach {

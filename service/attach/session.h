@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "dataplane/base/waiting.h"
-#include "dataplane/shm/attach_protocol.h"
+#include "dataplane/formats/attach_protocol.h"
 #include "service/attach/connection.h"
 #include "service/attach/pod_origin.h"
 #include "service/resources/resource_types.h"

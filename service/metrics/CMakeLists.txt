@@ -10,7 +10,7 @@ add_library(weft_metrics STATIC
   shared_resource_series.cc tenant_series.cc)
 target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS
-  PRIVATE weft_attach weft_devices weft_poller weft_reconciler weft_resources weft_security
+  PRIVATE weft_attach weft_devices weft_gateway weft_reconciler weft_resources weft_security
           weft_doctor weft_text Boost::headers OpenSSL::SSL spdlog::spdlog)
 # Beast is slow to optimise, and serves a few requests a second.
 set_source_files_properties(http_server.cc PROPERTIES COMPILE_OPTIONS -O0)

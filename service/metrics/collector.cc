@@ -1,6 +1,6 @@
 #include "service/metrics/collector.h"
 
-#include "dataplane/poller/poller.h"
+#include "dataplane/gateway/node/node.h"
 #include "service/attach/attach_server.h"
 #include "service/doctor/health.h"
 #include "service/metrics/dataplane_series.h"

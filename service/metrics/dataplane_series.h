@@ -1,7 +1,7 @@
 #pragma once
 
+#include "dataplane/gateway/node/node_types.h"
 #include "dataplane/link/rdma/device.h"
-#include "dataplane/poller/poller_types.h"
 #include "service/metrics/exposition.h"
 
 namespace weft::metrics {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 
 namespace weft::metrics {
 

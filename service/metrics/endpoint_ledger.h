@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "dataplane/shm/endpoint_counters.h"
+#include "dataplane/formats/endpoint_counters.h"
 #include "service/resources/resource_types.h"
 
 namespace weft::metrics {

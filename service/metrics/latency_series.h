@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dataplane/shm/stall_report.h"
+#include "dataplane/formats/stall_report.h"
 #include "service/metrics/endpoint_ledger.h"
 #include "service/metrics/exposition.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 #include "service/metrics/exposition.h"
 #include "service/resources/resource_types.h"
 

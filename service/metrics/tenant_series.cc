@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 #include "service/metrics/latency_series.h"
 
 namespace weft::metrics {

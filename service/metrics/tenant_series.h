@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 #include "service/metrics/endpoint_ledger.h"
 #include "service/metrics/exposition.h"
 #include "service/resources/shared_resources.h"

@@ -4,7 +4,7 @@
 #include <stop_token>
 
 #include "dataplane/base/job_group.h"
-#include "dataplane/poller/transport_offer.h"
+#include "dataplane/gateway/peer/transport_offer.h"
 #include "service/calls/completions.h"
 #include "service/peering/peer_client.h"
 #include "weft/v1/peering.pb.h"

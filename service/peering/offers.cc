@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 
 namespace weft::peering {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/poller/transport_offer.h"
+#include "dataplane/gateway/peer/transport_offer.h"
 #include "dataplane/transport/connection_types.h"
 #include "weft/v1/peering.pb.h"
 

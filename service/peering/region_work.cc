@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/executor.h"
-#include "dataplane/poller/bus_guard.h"
 
 namespace weft::peering {
 

@@ -12,7 +12,7 @@ add_library(weft_resources STATIC
 target_sources(weft_resources PRIVATE
   parked_memory.cc region_drafts.cc region_handover.cc region_sync.cc region_timer.cc)
 target_link_libraries(weft_resources
-  PUBLIC weft_poller weft_proto weft_text
+  PUBLIC weft_gateway weft_proto weft_text
   PRIVATE OpenSSL::Crypto PkgConfig::XXHASH spdlog::spdlog SQLite::SQLite3)
 # Nothing here runs per message, and this halves its time to compile.
 target_compile_options(weft_resources PRIVATE -O1)

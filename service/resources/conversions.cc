@@ -4,7 +4,7 @@
 
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
-#include "dataplane/shm/attach_protocol.h"
+#include "dataplane/formats/attach_protocol.h"
 #include "google/protobuf/util/time_util.h"
 #include "service/resources/errors.h"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 #include "service/resources/resource_types.h"
 #include "weft/v1/resources.pb.h"
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 
 namespace weft::resources {
 

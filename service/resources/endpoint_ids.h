@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "dataplane/base/random.h"
-#include "dataplane/shm/address.h"
+#include "dataplane/formats/address.h"
 
 namespace weft::resources {
 

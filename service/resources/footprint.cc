@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 
 namespace weft::resources {
 namespace {

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "dataplane/poller/poller.h"
+#include "dataplane/gateway/node/node.h"
 #include "service/resources/dataplane.h"
 #include "service/resources/resource_manager.h"
 

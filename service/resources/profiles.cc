@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "dataplane/shm/endpoint_profile.h"
+#include "dataplane/formats/endpoint_profile.h"
 
 namespace weft::resources {
 namespace {

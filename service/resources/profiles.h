@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "dataplane/base/memory.h"
-#include "dataplane/shm/address.h"
+#include "dataplane/formats/address.h"
 
 namespace weft::resources {
 

@@ -4,8 +4,8 @@
 
 #include "absl/strings/numbers.h"
 #include "dataplane/base/check.h"
-#include "dataplane/shm/pair_layout.h"
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/pair_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 #include "service/resources/errors.h"
 #include "service/text/quantity.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "dataplane/base/log_limiter.h"
-#include "dataplane/shm/address.h"
+#include "dataplane/formats/address.h"
 
 namespace weft {
 

@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/system_error.h"
-#include "dataplane/poller/bus_guard.h"
 #include "service/resources/capacities.h"
 #include "service/resources/errors.h"
 #include "service/resources/names.h"

@@ -12,8 +12,8 @@
 #include "dataplane/base/ip_port.h"
 #include "dataplane/base/memory.h"
 #include "dataplane/base/unique_fd.h"
-#include "dataplane/shm/address.h"
-#include "dataplane/shm/region_layout.h"
+#include "dataplane/formats/address.h"
+#include "dataplane/formats/region_layout.h"
 #include "service/text/pod_name.h"
 #include "weft/types.h"
 

@@ -8,7 +8,7 @@
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
-#include "dataplane/shm/attach_protocol.h"
+#include "dataplane/formats/attach_protocol.h"
 #include "google/protobuf/util/field_mask_util.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "service/resources/conversions.h"

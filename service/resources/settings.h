@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 #include "google/protobuf/field_mask.pb.h"
 #include "service/resources/labels.h"
 #include "service/resources/names.h"

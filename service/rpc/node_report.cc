@@ -3,8 +3,8 @@
 #include <map>
 
 #include "dataplane/base/check.h"
-#include "dataplane/poller/poller.h"
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/uplink_layout.h"
+#include "dataplane/gateway/node/node.h"
 #include "service/doctor/health.h"
 #include "service/resources/conversions.h"
 #include "service/resources/names.h"

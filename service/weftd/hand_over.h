@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "dataplane/poller/poller.h"
+#include "dataplane/gateway/node/node.h"
 
 namespace weft::weftd {
 

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
 #include "service/security/allow_list.h"
 #include "service/security/credentials.h"
 

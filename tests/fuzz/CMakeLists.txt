@@ -15,8 +15,8 @@ add_library(weft_fuzz_target OBJECT EXCLUDE_FROM_ALL target.cc)
 target_link_libraries(weft_fuzz_target PUBLIC weft_base)
 
 weft_fuzzer(datagram LIBRARIES weft_simulation)
-weft_fuzzer(ring LIBRARIES weft_shm)
-weft_fuzzer(uplink LIBRARIES weft_poller)
+weft_fuzzer(ring LIBRARIES weft_shared)
+weft_fuzzer(uplink LIBRARIES weft_gateway)
 
 # The attach service's own library would bring gRPC into this build, by way of peering.
 find_package(OpenSSL REQUIRED)

@@ -7,8 +7,8 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/memory.h"
-#include "dataplane/shm/attach_protocol.h"
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/attach_protocol.h"
+#include "dataplane/formats/uplink_layout.h"
 #include "service/text/quote.h"
 #include "tests/fuzz/attach_gateway.h"
 #include "tests/fuzz/target.h"

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "dataplane/base/unix_socket.h"
-#include "dataplane/shm/address.h"
-#include "dataplane/shm/region_layout.h"
+#include "dataplane/formats/address.h"
+#include "dataplane/formats/region_layout.h"
 
 namespace weft::fuzz {
 

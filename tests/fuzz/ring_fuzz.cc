@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "dataplane/base/check.h"
-#include "dataplane/shm/ring.h"
+#include "dataplane/ring/ring.h"
 #include "tests/fuzz/target.h"
 
 namespace weft::fuzz {

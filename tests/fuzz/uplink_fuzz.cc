@@ -8,10 +8,10 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/unix_socket.h"
-#include "dataplane/poller/poller.h"
-#include "dataplane/shm/atomics.h"
-#include "dataplane/shm/uplink_layout.h"
-#include "dataplane/shm/uplink_records.h"
+#include "dataplane/formats/atomics.h"
+#include "dataplane/formats/uplink_layout.h"
+#include "dataplane/formats/uplink_records.h"
+#include "dataplane/gateway/node/node.h"
 #include "tests/fuzz/target.h"
 
 namespace weft::fuzz {

@@ -7,7 +7,7 @@ add_library(weft-stepping-clock MODULE stepping_clock.cc)
 add_executable(weft-poller-passes poller_passes.cc)
 target_compile_options(weft-poller-passes PRIVATE -fno-access-control)
 target_link_libraries(weft-poller-passes PRIVATE
-  weft_bench weft_poller weft_transport absl::flat_hash_map absl::node_hash_map)
+  weft_bench weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 
 add_custom_target(guard-programs)
 add_dependencies(guard-programs weft-bench-libfabric weft-bench-libweft weft-fi weft-poller-passes

@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "dataplane/base/unix_socket.h"
-#include "dataplane/poller/engine.h"
-#include "dataplane/shm/uplink_layout.h"
-#include "dataplane/shm/uplink_records.h"
+#include "dataplane/formats/uplink_layout.h"
+#include "dataplane/formats/uplink_records.h"
+#include "dataplane/gateway/shard/shard.h"
 #include "tests/bench/message_loops.h"
 #include "tests/bench/pair.h"
 

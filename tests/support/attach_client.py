@@ -1,6 +1,6 @@
 """The attach protocol by hand, for tests that must say what libweft never would.
 
-The formats are those of dataplane/shm/attach_protocol.h.
+The formats are those of dataplane/formats/attach_protocol.h.
 """
 
 import contextlib

@@ -16,7 +16,7 @@ from support.traffic import DEFAULT_DOMAIN, MIB, name_from, start_traffic
 
 ROGUE = "default/rogue"
 KIB = 1 << 10
-# As in dataplane/shm/uplink_layout.h and pair_layout.h: each part's offset and size.
+# As in dataplane/formats/uplink_layout.h and pair_layout.h: each part's offset and size.
 UPLINK_PARTS = {
     "cursors": (0, 512),
     "offers": (8 * KIB, 128 * KIB),

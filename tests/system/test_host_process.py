@@ -14,7 +14,7 @@ from support.attach_client import Type
 from support.waiting import TIMEOUT, wait_until
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-JOINED_OFFSET = 384  # Of the asker's PairSide::joined, in dataplane/shm/pair_layout.h.
+JOINED_OFFSET = 384  # Of the asker's PairSide::joined, in dataplane/formats/pair_layout.h.
 PATIENCE_MS = int(TIMEOUT * 1000 / 2)
 
 

@@ -3,7 +3,7 @@
 add_library(weft_simulated_nodes OBJECT
   audit_poller.cc ledger.cc network.cc node.cc threadless.cc world.cc)
 target_link_libraries(weft_simulated_nodes PUBLIC
-  weft_endpoint weft_poller weft_transport absl::flat_hash_map absl::node_hash_map)
+  weft_library weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 target_link_options(weft_simulated_nodes INTERFACE
   LINKER:--wrap=send,--wrap=sendmsg,--wrap=close,--wrap=epoll_ctl,--wrap=syscall)
 # The fortified longjmp refuses to change stacks.

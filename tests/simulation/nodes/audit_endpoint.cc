@@ -1,4 +1,4 @@
-#include "dataplane/endpoint/engine.h"
+#include "dataplane/library/core/engine.h"
 #include "tests/simulation/nodes/audit.h"
 
 namespace weft::simulation {

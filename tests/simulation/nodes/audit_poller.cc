@@ -1,4 +1,4 @@
-#include "dataplane/poller/engine.h"
+#include "dataplane/gateway/shard/shard.h"
 #include "tests/simulation/nodes/audit.h"
 
 namespace weft::simulation {

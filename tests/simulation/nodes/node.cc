@@ -7,8 +7,8 @@
 
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
-#include "dataplane/poller/engine.h"
-#include "dataplane/shm/pair_layout.h"
+#include "dataplane/formats/pair_layout.h"
+#include "dataplane/gateway/shard/shard.h"
 #include "tests/simulation/nodes/audit.h"
 #include "tests/simulation/nodes/network.h"
 

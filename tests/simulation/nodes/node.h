@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/endpoint/mailbox.h"
-#include "dataplane/endpoint/region_handle.h"
-#include "dataplane/poller/poller_types.h"
+#include "dataplane/gateway/node/node_types.h"
+#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/rma/region_handle.h"
 #include "tests/simulation/nodes/world.h"
 
 namespace weft::poller {

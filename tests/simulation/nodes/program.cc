@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "dataplane/endpoint/engine.h"
+#include "dataplane/library/core/engine.h"
 #include "tests/simulation/nodes/audit.h"
 #include "tests/simulation/nodes/sandbox.h"
 

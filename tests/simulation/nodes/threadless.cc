@@ -1,8 +1,8 @@
 // The poller's two ways to and from other threads, and the way to wait for them, for a program
 // that has only one.
 #include "dataplane/base/idler.h"
-#include "dataplane/poller/call_queue.h"
-#include "dataplane/poller/events.h"
+#include "dataplane/gateway/node/call_queue.h"
+#include "dataplane/gateway/node/events.h"
 #include "tests/simulation/nodes/world.h"
 
 // Nothing can happen while a fiber spins, so after its first spin it yields or sleeps at once.

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "dataplane/poller/engine.h"
+#include "dataplane/gateway/shard/shard.h"
 #include "tests/simulation/nodes/network.h"
 #include "tests/simulation/shares/workloads.h"
 

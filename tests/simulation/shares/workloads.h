@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/endpoint/engine.h"
+#include "dataplane/library/core/engine.h"
 #include "tests/simulation/nodes/node.h"
 
 namespace weft::simulation {

@@ -4,8 +4,8 @@
 #include <list>
 #include <set>
 
+#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/unique_fd.h"
-#include "dataplane/poller/bus_guard.h"
 #include "tests/unit/link/efa_fixture.h"
 #include "tests/unit/link/station.h"
 

@@ -1,2 +1,2 @@
 weft_test(metrics_test SOURCES endpoint_ledger_test.cc latency_series_test.cc
-  LIBRARIES weft_endpoint weft_metrics)
+  LIBRARIES weft_library weft_metrics)

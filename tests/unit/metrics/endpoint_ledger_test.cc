@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "dataplane/shm/uplink_layout.h"
+#include "dataplane/formats/uplink_layout.h"
 
 namespace weft::metrics {
 namespace {

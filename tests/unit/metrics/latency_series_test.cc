@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "dataplane/endpoint/stall_watch.h"
+#include "dataplane/library/core/stall_watch.h"
 
 namespace weft::metrics {
 namespace {

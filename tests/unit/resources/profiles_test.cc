@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "dataplane/shm/endpoint_profile.h"
+#include "dataplane/formats/endpoint_profile.h"
 
 namespace weft::resources {
 namespace {

@@ -1,4 +1,4 @@
-#include "dataplane/shm/pair_layout.h"
+#include "dataplane/formats/pair_layout.h"
 #include "service/resources/shared_resources.h"
 #include "tests/unit/resources/manager_fixture.h"
 

@@ -1,0 +1,343 @@
+// What libweft and the gateway say over the attach socket, one message a packet:
+//
+//   u16 type | u32 request number | fields
+//
+// A reply repeats its request's type and number, and puts `u8 ErrorCode, string message` before
+// its fields, which follow only on success. Replies may come in any order. Events have number 0.
+// Numbers and plain structs go as their bytes, strings as a u16 length and text. Later versions
+// append fields, so a reader ignores bytes after the last that it knows.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/shared_clock.h"
+#include "dataplane/formats/address.h"
+#include "dataplane/formats/region_layout.h"
+#include "weft/status.h"
+#include "weft/types.h"
+
+namespace weft::attach {
+
+// One number covers these messages, the uplink, the pair layout and the regions' trailer.
+inline constexpr uint16_t kOldestVersion = 2;
+inline constexpr uint16_t kNewestVersion = 2;
+
+inline constexpr uint32_t kMaxQueueSize = 1 << 20;
+// The longest message that can travel whole.
+inline constexpr uint32_t kMaxInlineThreshold = 8 * kKiB;
+
+enum class Type : uint16_t {
+  kHello = 1,
+  kOpenEndpoint = 2,
+  kCloseEndpoint = 3,
+  kResolve = 4,
+  kIntroduce = 5,
+  kCreateRegion = 6,
+  kCloseRegion = 7,
+  kOpenRegion = 8,
+  kResumed = 9,
+  kDraftRegion = 10,
+  kResumeMapping = 11,
+  kCreateMemory = 16,
+  kIntroduction = 64,
+  kRestarting = 65,
+  kEndpointDeleted = 66,
+};
+
+// Lists a message's fields in their order on the wire.
+#define WEFT_FIELDS(...)         \
+  template <typename Visitor>    \
+  void Visit(Visitor& visitor) { \
+    visitor(__VA_ARGS__);        \
+  }
+
+struct Empty {
+  WEFT_FIELDS()
+};
+
+// Comes first. The reply carries a descriptor, already locked by the gateway (F_OFD_SETLK) unless
+// it resumes an attachment: while the client keeps that open, a new gateway keeps its place.
+// A ticket that the gateway cannot honour gets kNotFound.
+struct Hello {
+  static constexpr Type kType = Type::kHello;
+  uint16_t oldest_version = kOldestVersion;
+  uint16_t newest_version = kNewestVersion;
+  std::string domain;  // "F/D".
+  std::string ticket;  // Empty, or what an earlier gateway process gave.
+  std::string token;   // The domain's attach token, or empty.
+  WEFT_FIELDS(oldest_version, newest_version, domain, ticket, token)
+
+  struct Reply {
+    uint16_t version = 0;
+    std::string ticket;
+    IpPort gateway;  // As advertised.
+    FabricId fabric = 0;
+    uint32_t peer_timeout_ms = 0;
+    uint32_t restart_grace_ms = 0;
+    uint32_t max_unexpected_messages = 0;
+    // 0 if the fabric's policy leaves out shm: local peers are then reached through the gateway.
+    uint8_t direct_local = 1;
+    uint32_t inline_threshold = kMaxInlineThreshold;
+    // A bit for each Transport that the fabric's policy allows and this node has.
+    uint32_t transports = ~0U;
+    ClockSample clock;  // The gateway's, as it answered.
+    WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
+                max_unexpected_messages, direct_local, inline_threshold, transports, clock)
+  };
+};
+
+// Carries the uplink's memory, the gateway's end of its doorbell and, optionally, the sealed memory
+// of the endpoint's Knocker.
+struct OpenEndpoint {
+  static constexpr Type kType = Type::kOpenEndpoint;
+  enum class Mode : uint8_t { kCreate = 0, kProvisioned = 1, kResume = 2 };
+  Mode mode = Mode::kCreate;
+  std::string name;   // Within the domain. With kCreate, empty asks the gateway to choose.
+  EndpointId id = 0;  // For kResume.
+  Capabilities capabilities = Capabilities::kAll;  // These three for kCreate.
+  uint32_t send_queue_size = 0;
+  uint32_t receive_queue_size = 0;
+  WEFT_FIELDS(mode, name, id, capabilities, send_queue_size, receive_queue_size)
+
+  struct Reply {
+    std::string name;  // "F/D/E".
+    EndpointId id = 0;
+    Capabilities capabilities = Capabilities::kAll;
+    uint32_t send_queue_size = 0;
+    uint32_t receive_queue_size = 0;
+    uint64_t max_unexpected_bytes = 0;
+    WEFT_FIELDS(name, id, capabilities, send_queue_size, receive_queue_size, max_unexpected_bytes)
+  };
+};
+
+// By the reply, the gateway has drained the uplink and touches the endpoint's memory no more.
+struct CloseEndpoint {
+  static constexpr Type kType = Type::kCloseEndpoint;
+  EndpointId id = 0;
+  WEFT_FIELDS(id)
+  using Reply = Empty;
+};
+
+// Answers at once: kNotFound while no program has the endpoint open, kPeerUnreachable if the other
+// gateway does not answer. The library asks again until its caller's timeout.
+struct Resolve {
+  static constexpr Type kType = Type::kResolve;
+  std::string name;  // "E", "F/D/E" or "HOST:PORT/F/D/E".
+  WEFT_FIELDS(name)
+
+  struct Reply {
+    EndpointAddress address;
+    std::string name;  // "F/D/E", after "HOST:PORT/" if it is on another node.
+    WEFT_FIELDS(address, name)
+  };
+};
+
+// Asks for an Introduction to be sent to two different endpoints, `to` first. kPeerGone if `to`
+// does not exist in this fabric; kTryAgain if it has yet to re-attach or is not reading its socket.
+// `from` pays for the pair's memory: kResourceExhausted if its quota has no room for that.
+struct Introduce {
+  static constexpr Type kType = Type::kIntroduce;
+  EndpointId from = 0;
+  EndpointId to = 0;
+  WEFT_FIELDS(from, to)
+  using Reply = Empty;
+};
+
+// Carries the region's sealed memory, of RegionFileSize(size) bytes. The gateway fills in the
+// trailer.
+struct CreateRegion {
+  static constexpr Type kType = Type::kCreateRegion;
+  std::string name;  // Within the domain. Empty asks the gateway to choose.
+  uint64_t size = 0;
+  Access domain_access = Access::kNone;
+  Access fabric_access = Access::kNone;
+  RegionKey resume_key = 0;  // Not 0: the read-write key that an earlier gateway process gave it.
+  WEFT_FIELDS(name, size, domain_access, fabric_access, resume_key)
+
+  struct Reply {
+    std::string name;   // "F/D/R".
+    RegionKey key = 0;  // Read-write.
+    WEFT_FIELDS(name, key)
+  };
+};
+
+struct CloseRegion {
+  static constexpr Type kType = Type::kCloseRegion;
+  RegionKey key = 0;
+  WEFT_FIELDS(key)
+  using Reply = Empty;
+};
+
+// The reply carries the region's descriptor if the client's domain owns it and may write it.
+// kTryAgain if its owner has yet to re-attach.
+struct OpenRegion {
+  static constexpr Type kType = Type::kOpenRegion;
+  std::string name;  // "R", "F/D/R" or "HOST:PORT/F/D/R".
+  WEFT_FIELDS(name)
+
+  struct Reply {
+    std::string name;  // "F/D/R", after "HOST:PORT/" if it is on another node.
+    IpPort gateway;    // The advertised address of the one that holds it.
+    RegionKey key = 0;
+    uint64_t size = 0;
+    Access access = Access::kNone;
+    uint64_t generation = 0;
+    WEFT_FIELDS(name, gateway, key, size, access, generation)
+  };
+};
+
+// Presents a region that the client maps and does not own to a new gateway, with its descriptor:
+// memory that is not retained may live on nowhere else. kNotFound if the mapping is out of date.
+struct ResumeMapping {
+  static constexpr Type kType = Type::kResumeMapping;
+  std::string name;  // "F/D/R".
+  RegionKey key = 0;
+  WEFT_FIELDS(name, key)
+  using Reply = Empty;
+};
+
+// A region that only its client sees until it is committed. Each step is safe to repeat, and
+// describes the draft in full, since a new gateway knows nothing of it. Holding and committing
+// carry its memory, but for the first hold of a retained draft, whose reply does.
+struct DraftRegion {
+  static constexpr Type kType = Type::kDraftRegion;
+  enum class Step : uint8_t { kHold = 0, kCommit = 1, kDiscard = 2 };
+  Step step = Step::kHold;
+  uint64_t number = 0;  // Random.
+  std::string name;     // Within the domain. Empty asks the gateway to choose.
+  uint64_t size = 0;
+  Access domain_access = Access::kNone;
+  Access fabric_access = Access::kNone;
+  uint8_t retain = 0;
+  WEFT_FIELDS(step, number, name, size, domain_access, fabric_access, retain)
+  using Reply = CreateRegion::Reply;  // The key is 0 unless it commits.
+};
+
+// The reply carries a sealed memfd without pages. It is for a program that may not make so long a
+// file itself (`ulimit -f`), and that pays for the pages all the same when it allocates them.
+struct CreateMemory {
+  static constexpr Type kType = Type::kCreateMemory;
+  uint64_t size = 0;
+  WEFT_FIELDS(size)
+  using Reply = Empty;
+};
+
+// The client has resumed all that it still has: the gateway frees the rest of what it reserved.
+struct Resumed {
+  static constexpr Type kType = Type::kResumed;
+  WEFT_FIELDS()
+  using Reply = Empty;
+};
+
+// An event, with the pair's sealed memory (PairLayout::kFileBytes), one end of a socket pair and
+// the peer's Knocker, if it has one. Both ends see introductions in one order, and keep the first.
+struct Introduction {
+  static constexpr Type kType = Type::kIntroduction;
+  EndpointId endpoint = 0;
+  EndpointId peer = 0;
+  std::string peer_name;  // "F/D/E".
+  uint8_t side = 0;       // 0 or 1.
+  uint8_t same_domain = 0;
+  uint16_t version = 0;  // The lower of the two clients'.
+  WEFT_FIELDS(endpoint, peer, peer_name, side, same_domain, version)
+};
+
+// An event: the gateway is stopping on purpose, so `restart_grace` applies.
+struct Restarting {
+  static constexpr Type kType = Type::kRestarting;
+  WEFT_FIELDS()
+};
+
+// An event: an operator deleted the endpoint by force, or it broke the uplink's protocol. The
+// gateway touches its memory no more.
+struct EndpointDeleted {
+  static constexpr Type kType = Type::kEndpointDeleted;
+  EndpointId id = 0;
+  std::string reason;
+  WEFT_FIELDS(id, reason)
+};
+
+class Encoder {
+ public:
+  template <typename... Fields>
+  void operator()(const Fields&... fields) {
+    (Put(fields), ...);
+  }
+  std::string Finish() && { return std::move(bytes_); }
+
+ private:
+  // No name comes near this, and a cut message still fits a packet.
+  static constexpr size_t kMaxString = 1500;
+
+  template <WireStruct T>
+  void Put(const T& value) {
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  void Put(const std::string& text) {
+    const auto size = static_cast<uint16_t>(std::min(text.size(), kMaxString));
+    Put(size);
+    bytes_.append(text, 0, size);
+  }
+
+  std::string bytes_;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(std::string_view packet) : rest_(std::as_bytes(std::span(packet))) {}
+
+  template <typename... Fields>
+  void operator()(Fields&... fields) {
+    ok_ = ok_ && (Get(fields) && ...);
+  }
+
+  // Reads a message's fields. False if the packet ends first. Enums are not checked.
+  template <typename Message>
+  [[nodiscard]] bool Read(Message& message) {
+    message.Visit(*this);
+    return ok_;
+  }
+
+ private:
+  template <WireStruct T>
+  bool Get(T& value) {
+    return Take(rest_, value);
+  }
+  bool Get(std::string& text) {
+    uint16_t size = 0;
+    if (!Get(size) || rest_.size() < size) return false;
+    text.assign(reinterpret_cast<const char*>(rest_.data()), size);
+    rest_ = rest_.subspan(size);
+    return true;
+  }
+
+  ConstBytes rest_;
+  bool ok_ = true;
+};
+
+struct Header {
+  Type type{};
+  uint32_t request = 0;
+  WEFT_FIELDS(type, request)
+};
+
+struct ReplyStatus {
+  ErrorCode code = ErrorCode::kOk;
+  std::string message;
+  WEFT_FIELDS(code, message)
+};
+
+// Encode(Header{...}, message) for requests and events; Encode(header, ReplyStatus{...}, reply).
+template <typename... Parts>
+std::string Encode(Parts... parts) {
+  Encoder encoder;
+  (parts.Visit(encoder), ...);
+  return std::move(encoder).Finish();
+}
+
+}  // namespace weft::attach

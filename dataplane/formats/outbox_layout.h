@@ -1,0 +1,91 @@
+// An endpoint's outbox: the records that it has sent through its gateway, until their receivers
+// acknowledge them. It lies in the uplink's memory, so that the gateway can send them again while
+// the program is busy, and after it has ended.
+//
+// A channel that has such records holds a slot and a chain of blocks, over which the records run
+// without gaps. Only the library writes. Each change takes effect by one store, so the outbox is
+// whole wherever the program is killed.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/formats/address.h"
+
+namespace weft {
+
+// A block's number times its size, plus an offset within it.
+using OutboxPosition = uint32_t;
+
+// Precedes each record's bytes.
+struct OutboxRecord {
+  uint16_t size = 0;
+  uint8_t kind = 0;
+  uint8_t reserved = 0;
+  uint32_t acknowledged = 0;  // For its ChannelHeader.
+};
+
+struct OutboxFront {
+  OutboxPosition position = 0;
+  uint32_t sequence = 0;
+
+  bool operator==(const OutboxFront&) const = default;
+};
+
+// A reader that finds `peer` and `front` unchanged after its copy has a true copy.
+struct alignas(kCacheLine) OutboxSlot {
+  std::atomic<EndpointId> peer;  // 0 while the slot is free. Stored last.
+  std::atomic<OutboxFront> front;
+  std::atomic<OutboxPosition> back;
+  IpPort gateway;
+};
+static_assert(std::atomic<OutboxFront>::is_always_lock_free);
+
+// In the uplink's header.
+struct alignas(2 * kCacheLine) OutboxState {
+  static constexpr uint64_t kCopying = UINT64_MAX;
+
+  std::atomic<uint64_t> appended;    // How many records were ever added.
+  std::atomic<uint32_t> slots_used;  // The later slots have never been touched.
+  // The gateway's: 0 while it serves the endpoint, then kCopying, and then what `appended` was when
+  // it took the records into its own care.
+  std::atomic<uint64_t> taken;
+};
+
+class OutboxLayout {
+ public:
+  static constexpr size_t kSlots = 4096;
+  static constexpr size_t kBlocks = 8192;
+  static constexpr size_t kBlockBytes = 1 * kKiB;
+  // The most that one channel holds: the largest window, and what may exceed that.
+  static constexpr size_t kMaxChannelBytes = 272 * kKiB;
+
+  static constexpr size_t kSlotsOffset = kBlocks * sizeof(uint16_t);
+  static constexpr size_t kBlocksOffset = kSlotsOffset + kSlots * sizeof(OutboxSlot);
+  static constexpr size_t kBytes = kBlocksOffset + kBlocks * kBlockBytes;
+
+  OutboxLayout(OutboxState& state, std::byte* base) : state_(&state), base_(base) {}
+
+  OutboxState& state() const { return *state_; }
+  OutboxSlot& slot(size_t number) const {
+    return reinterpret_cast<OutboxSlot*>(base_ + kSlotsOffset)[number % kSlots];
+  }
+  // The number of the block that follows in its chain.
+  std::atomic<uint16_t>& link(size_t block) const {
+    return reinterpret_cast<std::atomic<uint16_t>*>(base_)[block % kBlocks];
+  }
+  // From `position` to the end of its block.
+  MutableBytes rest_of_block(OutboxPosition position) const {
+    return {base_ + kBlocksOffset + position % (kBlocks * kBlockBytes),
+            kBlockBytes - position % kBlockBytes};
+  }
+
+ private:
+  OutboxState* state_;
+  std::byte* base_;
+};
+
+}  // namespace weft

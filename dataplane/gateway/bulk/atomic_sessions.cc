@@ -1,0 +1,167 @@
+#include "dataplane/gateway/bulk/atomic_sessions.h"
+
+#include <xxhash.h>
+
+#include "dataplane/base/text.h"
+
+namespace weft::poller {
+namespace {
+
+// The saved form: a SavedHeader, then for each session a SavedSession and its outcomes, each of
+// which is a SavedOutcome and its values.
+struct SavedHeader {
+  static constexpr uint32_t kMagic = 0x53414657;  // "WFAS"
+  static constexpr uint32_t kVersion = 1;
+
+  uint32_t magic = kMagic;
+  uint32_t version = kVersion;
+  uint64_t checksum = 0;  // XXH3 of all that follows.
+};
+
+struct SavedSession {
+  FabricId fabric = 0;
+  AtomicSessions::Sender sender;
+  uint64_t id = 0;
+  uint64_t settled = 0;
+  uint64_t outcomes = 0;
+};
+
+struct SavedOutcome {
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved = 0;
+  uint16_t size = 0;
+};
+
+template <WireStruct T>
+void Append(std::string& out, const T& value) {
+  out.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+}  // namespace
+
+AtomicSessions::Session& AtomicSessions::Use(FabricId fabric_id, const Sender& sender) {
+  Fabric& fabric = fabrics_[fabric_id];
+  const auto [entry, is_new] = fabric.by_sender.try_emplace(sender);
+  if (is_new) {
+    entry->second = fabric.sessions.insert(fabric.sessions.end(), {sender, random_.Next()});
+    Trim(fabric);
+  } else {
+    fabric.sessions.splice(fabric.sessions.end(), fabric.sessions, entry->second);
+  }
+  return fabric.sessions.back();
+}
+
+void AtomicSessions::Settle(FabricId fabric, Session& session, uint64_t settled) {
+  size_t& value_bytes = fabrics_.at(fabric).value_bytes;
+  for (; session.settled < settled && !session.outcomes.empty(); ++session.settled) {
+    value_bytes -= session.outcomes.front().values.size();
+    session.outcomes.pop_front();
+  }
+  session.settled = std::max(session.settled, settled);
+}
+
+const AtomicSessions::Outcome& AtomicSessions::Record(FabricId fabric_id, Session& session,
+                                                      Outcome outcome) {
+  Fabric& fabric = fabrics_.at(fabric_id);
+  fabric.value_bytes += outcome.values.size();
+  Trim(fabric);
+  return session.outcomes.emplace_back(std::move(outcome));
+}
+
+void AtomicSessions::Trim(Fabric& fabric) const {
+  while (fabric.sessions.size() > 1 &&
+         (fabric.sessions.size() > limits_.sessions || fabric.value_bytes > limits_.value_bytes)) {
+    Erase(fabric, fabric.sessions.begin());
+  }
+}
+
+void AtomicSessions::Erase(Fabric& fabric, std::list<Session>::iterator session) {
+  for (const Outcome& outcome : session->outcomes) fabric.value_bytes -= outcome.values.size();
+  fabric.by_sender.erase(session->sender);
+  fabric.sessions.erase(session);
+}
+
+void AtomicSessions::Forget(FabricId fabric_id, const Sender& sender) {
+  const auto fabric = fabrics_.find(fabric_id);
+  if (fabric == fabrics_.end()) return;
+  const auto entry = fabric->second.by_sender.find(sender);
+  if (entry != fabric->second.by_sender.end()) Erase(fabric->second, entry->second);
+}
+
+std::vector<EndpointId> AtomicSessions::EndpointsOf(FabricId fabric, const IpPort& gateway) const {
+  std::vector<EndpointId> endpoints;
+  const auto found = fabrics_.find(fabric);
+  if (found == fabrics_.end()) return endpoints;
+  const auto& by_sender = found->second.by_sender;
+  for (auto at = by_sender.lower_bound({gateway, 0});
+       at != by_sender.end() && at->first.gateway == gateway; ++at) {
+    endpoints.push_back(at->first.endpoint);
+  }
+  return endpoints;
+}
+
+size_t AtomicSessions::size() const {
+  size_t count = 0;
+  for (const auto& [id, fabric] : fabrics_) count += fabric.sessions.size();
+  return count;
+}
+
+std::string AtomicSessions::Save() const {
+  if (size() == 0) return {};
+  std::string out(sizeof(SavedHeader), '\0');
+  for (const auto& [id, fabric] : fabrics_) {
+    for (const Session& session : fabric.sessions) {
+      Append(out, SavedSession{id, session.sender, session.id, session.settled,
+                               session.outcomes.size()});
+      for (const auto& [error, values] : session.outcomes) {
+        Append(out, SavedOutcome{.error = error, .size = static_cast<uint16_t>(values.size())});
+        out += values;
+      }
+    }
+  }
+  const auto body = std::span(out).subspan(sizeof(SavedHeader));
+  const SavedHeader header{.checksum = XXH3_64bits(body.data(), body.size())};
+  std::memcpy(out.data(), &header, sizeof header);
+  return out;
+}
+
+Status AtomicSessions::Restore(std::string_view saved,
+                               const std::function<bool(FabricId, const Sender&)>& keep) {
+  const auto damaged = [] { return Status(ErrorCode::kDataLoss, "it is damaged"); };
+  ConstBytes bytes = std::as_bytes(std::span(saved));
+  SavedHeader header;
+  if (!Take(bytes, header) || header.magic != SavedHeader::kMagic) return damaged();
+  if (header.version != SavedHeader::kVersion) {
+    return {ErrorCode::kNotSupported, Concat("it has version ", header.version,
+                                             ", and this gateway reads ", SavedHeader::kVersion)};
+  }
+  if (header.checksum != XXH3_64bits(bytes.data(), bytes.size())) return damaged();
+  AtomicSessions restored(limits_);
+  while (!bytes.empty()) {
+    if (!restored.RestoreOne(bytes, keep)) return damaged();
+  }
+  fabrics_ = std::move(restored.fabrics_);
+  return {};
+}
+
+bool AtomicSessions::RestoreOne(ConstBytes& bytes,
+                                const std::function<bool(FabricId, const Sender&)>& keep) {
+  SavedSession saved;
+  if (!Take(bytes, saved) || saved.id == 0 || saved.outcomes > kAtomicWindow + 1) return false;
+  Session& session = Use(saved.fabric, saved.sender);
+  session.id = saved.id;
+  session.settled = saved.settled;
+  for (uint64_t i = 0; i < saved.outcomes; ++i) {
+    SavedOutcome outcome;
+    if (!Take(bytes, outcome) || outcome.size > std::min(bytes.size(), kMaxAtomicBytes)) {
+      return false;
+    }
+    Record(saved.fabric, session,
+           {outcome.error, std::string(reinterpret_cast<const char*>(bytes.data()), outcome.size)});
+    bytes = bytes.subspan(outcome.size);
+  }
+  if (!keep(saved.fabric, saved.sender)) Forget(saved.fabric, saved.sender);
+  return true;
+}
+
+}  // namespace weft::poller

@@ -1,0 +1,39 @@
+#include "dataplane/gateway/node/call_queue.h"
+
+#include <sys/eventfd.h>
+
+namespace weft::poller {
+
+void CallQueue::Call(const std::function<void()>& function) {
+  Waiting waiting{.function = function};
+  std::unique_lock lock(mutex_);
+  queued_.push_back(&waiting);
+  has_calls_.store(true);
+  // The poller that this wakes may take our core, and must not then find the lock taken.
+  lock.unlock();
+  eventfd_write(event_fd_.get(), 1);
+  lock.lock();
+  waiting.finished.wait(lock, [&] { return waiting.done; });
+}
+
+void CallQueue::RunCalls() {
+  {
+    const std::lock_guard lock(mutex_);
+    std::swap(queued_, running_);
+    has_calls_.store(false);
+  }
+  for (const Waiting* waiting : running_) waiting->function();
+  const std::lock_guard lock(mutex_);
+  for (Waiting* waiting : running_) {
+    waiting->done = true;
+    waiting->finished.notify_one();
+  }
+  running_.clear();
+}
+
+void CallQueue::ClearWakeups() {
+  eventfd_t count = 0;
+  eventfd_read(event_fd_.get(), &count);
+}
+
+}  // namespace weft::poller

@@ -1,0 +1,83 @@
+// Carries news from the poller thread to the service, whose handlers run on the executor.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "dataplane/base/job_group.h"
+#include "dataplane/gateway/node/node_types.h"
+
+namespace weft::poller {
+
+template <typename... Arguments>
+class Handler {
+ public:
+  // Waits for the calls that are running.
+  void Set(std::function<void(Arguments...)> function) {
+    std::unique_lock lock(mutex_);
+    // Calls that begin meanwhile wait, or a steady stream of them could keep this waiting.
+    ++setters_;
+    changed_.Wait(lock, [this] { return running_ == 0; });
+    function_ = std::move(function);
+    --setters_;
+    changed_.NotifyAll();
+  }
+
+  // False if none is set.
+  bool Call(Arguments... arguments) {
+    std::unique_lock lock(mutex_);
+    changed_.Wait(lock, [this] { return setters_ == 0; });
+    if (!function_) return false;
+    ++running_;
+    lock.unlock();
+    function_(arguments...);
+    lock.lock();
+    if (--running_ == 0) changed_.NotifyAll();
+    return true;
+  }
+
+ private:
+  std::mutex mutex_;
+  Condition changed_;
+  size_t setters_ = 0;
+  size_t running_ = 0;
+  std::function<void(Arguments...)> function_;
+};
+
+class Events {
+ public:
+  // `no_dialler` stands in while no dial handler is set.
+  explicit Events(std::function<void(FabricId, const IpPort&)> no_dialler);
+  ~Events() { Finish(); }
+
+  // Delivers what is queued, and drops all later events.
+  void Finish();
+
+  // Each peer, endpoint, region and copy has at most one of these queued.
+  void DialNeeded(FabricId fabric, const IpPort& peer);
+  void EndpointBroken(EndpointId id, const std::string& reason);
+  void RegionFaulted(RegionKey write_key);
+  // Such events, those of dials and those of peers run one at a time, so none may wait.
+  void Post(std::function<void()> event);
+  // Dropped past kMaxQueued.
+  void PeerChanged(PeerEvent event);
+  void Warn(const std::string& fabric, std::string text) {
+    PeerChanged({.kind = PeerEvent::Kind::kWarning, .fabric = fabric, .cause = std::move(text)});
+  }
+
+  Handler<FabricId, const IpPort&> on_dial_needed;
+  Handler<const PeerEvent&> on_peer_event;
+  Handler<EndpointId, const std::string&> on_endpoint_broken;
+  Handler<RegionKey> on_region_faulted;
+
+ private:
+  static constexpr size_t kMaxQueued = 65536;
+
+  std::function<void(FabricId, const IpPort&)> no_dialler_;
+  std::atomic<size_t> queued_peer_events_ = 0;
+  JobGroup jobs_;
+};
+
+}  // namespace weft::poller

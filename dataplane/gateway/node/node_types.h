@@ -1,0 +1,293 @@
+// What the Poller's methods take and return.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/base/unique_fd.h"
+#include "dataplane/formats/address.h"
+#include "dataplane/formats/region_layout.h"
+#include "dataplane/gateway/peer/transport_offer.h"
+#include "dataplane/link/link.h"
+#include "dataplane/link/rdma/read_poller_load.h"
+#include "dataplane/memory/staging_map.h"
+#include "dataplane/transport/connection_types.h"
+#include "weft/status.h"
+#include "weft/types.h"
+
+namespace weft {
+
+// Which RDMA devices to use: those named, or all others.
+struct DeviceFilter {
+  bool excludes = true;
+  std::vector<std::string> names;
+};
+
+struct PollerOptions {
+  IpPort listen;         // Port 0 takes a free one.
+  IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
+  uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
+  Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
+  uint32_t pollers = 1;    // Those after the first take over the rails of RDMA reads.
+  uint64_t link_rate = 0;  // Bytes a second that tenants share, each way. 0 means no limit.
+  DeviceFilter devices;
+  bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
+};
+
+inline constexpr std::array kLinksBestFirst = {Transport::kEfa, Transport::kVerbs, Transport::kUdp};
+
+constexpr uint32_t TransportBit(Transport transport) {
+  return uint32_t{1} << static_cast<unsigned>(transport);
+}
+
+// The links between nodes that a fabric allows.
+struct LinkPolicy {
+  std::vector<Transport> allowed{kLinksBestFirst.begin(), kLinksBestFirst.end()};  // Best first.
+  bool named = false;  // The operator listed them, and so expects even one that has no device.
+
+  bool operator==(const LinkPolicy&) const = default;
+};
+
+// A fabric's receive queue on each RDMA device that carries its messages.
+struct ReceiveQueueShape {
+  uint32_t buffers = 1024;
+  uint32_t groups = 64;  // Spent buffers are posted again once they fill one.
+};
+
+struct FabricConfig {
+  FabricId id = 0;
+  std::string name;  // "F", for messages and statistics.
+  Duration peer_timeout = std::chrono::seconds(30);
+  Duration restart_grace = std::chrono::minutes(5);
+  LinkPolicy links;
+  std::string secret;               // It goes into the keys of sealed connections.
+  ReceiveQueueShape receive_queue;  // It is read when the fabric first uses a device.
+};
+
+// A fabric's or a domain's part of what the gateway carries.
+struct ShareConfig {
+  static constexpr uint32_t kDefaultWeight = 100;
+  static constexpr uint32_t kMaxWeight = 1000;
+  // At this rate, a command waits four seconds behind a full up ring.
+  static constexpr uint64_t kLeastRate = 64 * kKiB;
+
+  FabricId fabric = 0;
+  std::string domain;  // "D", or empty for the fabric itself.
+  uint32_t weight = kDefaultWeight;
+  uint64_t max_bytes_per_second = 0;  // In each Direction. 0 means no cap.
+};
+
+struct EndpointConfig {
+  FabricId fabric = 0;
+  EndpointId id = 0;
+  std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kMappedBytes at least.
+  UniqueFd doorbell;                      // The gateway's end.
+  Capabilities capabilities = Capabilities::kAll;
+  std::string domain;  // "D", whose share it uses.
+  UniqueFd uplink_fd;  // For mapping the rest of its staging area.
+  StagingMap::Charge charge_staging;
+};
+
+// What the poller and the service both know of a region's fills.
+struct FillSigns {
+  // The service raises it once the region is not readable, and before the fill's first byte.
+  std::atomic<uint64_t> generation = 0;
+  // The poller sets it at each write of a fill, which shows that its sender lives.
+  std::atomic<bool> written = false;
+};
+
+struct RegionConfig {
+  FabricId fabric = 0;
+  std::string domain;  // "D", whose share it uses, and which counts its transfers.
+  RegionKey read_key = 0;
+  RegionKey write_key = 0;
+  std::shared_ptr<const Mapping> mapping;  // The region's bytes start it.
+  uint64_t size = 0;
+  bool guarded = false;  // The file is not sealed, so touching it may raise SIGBUS.
+  bool readable = true;
+  bool peers_may_read = false;  // Its policy gives any gateway of the fabric a key.
+  std::shared_ptr<FillSigns> fills = std::make_shared<FillSigns>();
+};
+
+// What the dialler offers.
+struct HandshakeOffer {
+  ConnectionId dialler = 0;
+  // Not 0: the dialler has a connection to this id, and only asks whether it still exists. If it
+  // does not, the answer is 0.
+  ConnectionId callee = 0;
+  SealOffer seal;
+};
+
+struct HandshakeAnswer {
+  ConnectionId callee = 0;
+  SealOffer seal;
+};
+
+namespace poller {
+struct Candidates;
+}  // namespace poller
+// The paths that two offers give, ready for one handshake or probe. Null stands for udp alone.
+using PreparedPaths = std::shared_ptr<const poller::Candidates>;
+
+struct PeerEvent {
+  // A kWarning has only a fabric and a cause.
+  enum class Kind : uint8_t { kUp, kDown, kFailed, kWarning };
+  Kind kind = Kind::kUp;
+  std::string fabric;
+  IpPort peer;
+  Transport transport = Transport::kNone;
+  std::string cause;  // For kUp, why it fell back, if it did.
+  bool sealed = false;
+};
+
+using CopyId = uint64_t;
+
+struct RegionCopy {
+  enum class Direction : uint8_t { kPull, kPush };  // To the local region, or from it.
+  Direction direction = Direction::kPull;
+  FabricId fabric = 0;
+  IpPort peer;  // Our own advertised address copies within the node.
+  RegionKey local_key = 0;
+  uint64_t local_offset = 0;
+  RegionKey remote_key = 0;
+  uint64_t remote_offset = 0;
+  uint64_t length = 0;
+};
+
+struct PingReply {
+  Duration round_trip{};
+  Transport transport = Transport::kNone;
+  uint32_t mtu = 0;      // 0 within the node.
+  std::string fallback;  // See PeerStats.
+};
+
+struct TrafficStats {
+  uint64_t packets_sent = 0;
+  uint64_t packets_received = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+};
+
+struct LinkStats {
+  static LinkStats Of(const LinkCounters& counters) {
+    return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
+                        .packets_received = counters.datagrams_received.Get(),
+                        .bytes_sent = counters.bytes_sent.Get(),
+                        .bytes_received = counters.bytes_received.Get()},
+            .send_errors = counters.send_errors.Get(),
+            .sends_blocked = counters.sends_blocked.Get(),
+            .receive_overflows = counters.receive_overflows.Get()};
+  }
+
+  std::string name;  // "udp", or "DEVICE/FABRIC".
+  Transport transport = Transport::kNone;
+  std::string address;  // As bound, or the device's GID.
+  uint32_t max_mtu = 0;
+  TrafficStats traffic;
+  uint64_t send_errors = 0;
+  uint64_t sends_blocked = 0;      // Bursts that met a full queue.
+  uint64_t receive_overflows = 0;  // Arrivals dropped for lack of buffer space.
+  uint64_t packets_rejected = 0;   // Malformed, or for no connection of ours.
+  uint32_t receive_buffers = 0;    // Of an RDMA link.
+};
+
+// Counters run on across the connections to one peer.
+struct PeerStats {
+  enum class State : uint8_t { kConnecting, kUp, kSilent, kRestarting, kDown };
+  std::string fabric;
+  IpPort address;
+  State state = State::kDown;
+  bool unreachable = false;  // Lately given up on while it was needed, and not connected since.
+  Transport transport = Transport::kNone;
+  TrafficStats traffic;
+  uint64_t retransmissions = 0;
+  uint64_t connections = 0;
+  Duration round_trip{};  // Smoothed.
+  uint32_t mtu = 0;
+  std::string fallback;  // Why a better transport that both policies allow is not in use.
+  bool reads = false;    // Bulk from it comes by RDMA read.
+  bool sealed = false;
+  uint64_t packets_forged = 0;
+  uint64_t packets_replayed = 0;
+  std::optional<Duration> silent_for;  // Missing if it has never been connected.
+  std::string problem;                 // Why it is not up.
+};
+
+constexpr std::string_view PeerStateName(PeerStats::State state) {
+  constexpr std::string_view kNames[] = {"connecting", "up", "silent", "restarting", "down"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+// What the gateway itself saw of an endpoint's traffic: records, and the bytes of its copies.
+struct RelayStats {
+  EndpointId endpoint = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  uint64_t records_dropped = 0;
+};
+
+// What Poller::Copy moved, here or at a peer's request. kRead counts under the source's domain and
+// kWrite under the destination's.
+struct TransferStats {
+  std::string fabric;
+  std::string domain;
+  Operation operation = Operation::kNone;
+  Transport transport = Transport::kNone;
+  uint64_t bytes = 0;
+  uint64_t operations = 0;
+};
+
+// Reads, writes and atomics that this gateway, as their target, refused.
+struct RefusalStats {
+  std::string fabric;
+  bool of_grant = false;  // Otherwise of a region.
+  ErrorCode cause = ErrorCode::kOk;
+  uint64_t count = 0;
+};
+
+// What is scheduled apart: records and bulk that leave, bulk that arrives, and copies within the
+// node.
+enum class Direction : uint8_t { kSent, kPulled, kLocal };
+inline constexpr size_t kDirections = 3;
+
+struct DirectionStats {
+  uint64_t bytes = 0;
+  Duration throttled{};  // By the share's own cap.
+};
+using ShareTraffic = std::array<DirectionStats, kDirections>;
+
+struct ShareStats {
+  FabricId fabric = 0;
+  std::string domain;  // Empty for the fabric as a whole.
+  ShareTraffic traffic;
+};
+
+struct PollerStats {
+  std::vector<LinkStats> links;
+  std::vector<PeerStats> peers;
+  std::vector<RelayStats> endpoints;
+  std::vector<TransferStats> transfers;
+  std::vector<RefusalStats> refusals;
+  std::vector<ShareStats> shares;
+  uint64_t atomic_sessions = 0;
+  Duration busy_time{};   // In polls that found work.
+  Duration spin_time{};   // In polls that found none.
+  Duration sleep_time{};  // Asleep.
+  uint64_t sleeps = 0;
+  std::vector<ReadPollerLoad> read_pollers;  // The pollers after the first.
+  uint64_t registered_bytes = 0;             // Counted once, however many devices pin them.
+  uint64_t registration_failures = 0;
+  uint64_t pulls_by_sends = 0;  // Those that began by RDMA read, and could not go on.
+};
+
+}  // namespace weft

@@ -1,0 +1,132 @@
+// Registrations with the RDMA devices: made on demand and off the poller, and dropped when idle.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "dataplane/base/fair_share.h"
+#include "dataplane/base/job_group.h"
+#include "dataplane/base/log_limiter.h"
+#include "dataplane/gateway/node/call_queue.h"
+#include "dataplane/gateway/node/events.h"
+#include "dataplane/link/rdma/rdma_fabric.h"
+
+namespace weft::poller {
+
+// A report that must wait. Whatever it waits for keeps a copy, and it is made, on the poller
+// thread, when the last copy goes.
+using Pending = std::shared_ptr<const void>;
+inline Pending WhenReleased(std::function<void()> report) {
+  return {nullptr, [report = std::move(report)](const void*) { report(); }};
+}
+
+// A checked range, with what registering it takes.
+struct Exposure {
+  ErrorCode error = ErrorCode::kOk;
+  std::byte* data = nullptr;
+  std::shared_ptr<const Mapping> mapping;
+  MutableBytes extent;      // No registration may reach beyond this.
+  bool is_staging = false;  // Sparse, so it is registered a slot at a time.
+  bool lasting = false;     // It may stay registered long after its use.
+  EndpointId endpoint = 0;  // Whose command, offer or grant it is, if anyone's.
+};
+
+class Pins {
+ public:
+  // Fabrics share these by the rule of fair_share.h.
+  static constexpr size_t kMaxPins = 8192;
+
+  struct Pin {
+    // From `at` to the pin's end.
+    uint64_t BytesFrom(const std::byte* at) const { return memory.data() + memory.size() - at; }
+
+    std::shared_ptr<RdmaFabric> fabric;
+    FabricId fabric_id = 0;
+    std::shared_ptr<const Mapping> mapping;  // Until it is deregistered.
+    MutableBytes memory;
+    bool for_peers = false;  // Peers may read it. Otherwise our reads may land in it.
+    // Null until it is `settled`, if registering failed, and once it is `revoked`.
+    std::shared_ptr<const RdmaRegistration> registration;
+    bool settled = false;
+    bool revoked = false;
+    Duration linger{};
+    Instant last_used;
+    std::vector<std::function<void()>> on_settled;
+    std::vector<Pending> until_gone;
+    // Set by whichever comes first: the job that registers it, or its revocation.
+    std::atomic_flag claimed;
+  };
+  // Holding one keeps the pin from expiring, but not from being revoked.
+  using Handle = std::shared_ptr<Pin>;
+
+  Pins(JobGroup& jobs, CallQueue& calls, Events& events)
+      : jobs_(jobs), calls_(calls), events_(events) {}
+
+  // The pin that has the byte at `at`. When the fabric's share is used up, the pin that has been
+  // idle longest makes way. Null, and a warning, if none can.
+  Handle Acquire(const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
+                 const Exposure& exposure, std::byte* at, bool for_peers);
+
+  // Each deregisters at once, and keeps `pending` until that is done.
+  void Revoke(const Handle& pin, const Pending& pending);
+  void RevokeWhere(const std::function<bool(const Pin&)>& matches, const Pending& pending);
+
+  void Poll(Instant now) {
+    if (now >= next_sweep_) Sweep(now);
+  }
+  Instant NextDeadline() const { return next_sweep_; }
+
+  uint64_t registered_bytes() const { return registered_bytes_; }
+  // To register memory, and to deregister it.
+  uint64_t failures() const { return failures_; }
+
+ private:
+  using Key = std::tuple<const RdmaFabric*, const std::byte*, size_t, bool>;
+  static Key KeyOf(const Pin& pin) {
+    return {pin.fabric.get(), pin.memory.data(), pin.memory.size(), pin.for_peers};
+  }
+
+  struct Account {
+    std::string fabric_name;
+    size_t evictions = 0;  // That the fabric has caused, and that are under way.
+    LogLimiter fallback_lines{std::chrono::seconds(30), 1};
+    LogLimiter refusal_lines{std::chrono::seconds(30), 1};
+  };
+
+  bool TakePlace(const FabricConfig& config);
+  void Register(const Handle& pin, bool is_retry);
+  RegistrationOwner OwnerOf(const Handle& pin);
+  void OnRegistered(const Handle& pin, bool is_retry,
+                    Result<std::shared_ptr<const RdmaRegistration>> result);
+  void ReportFallback(FabricId fabric, std::string_view cause);
+  void Deregister(const Handle& pin);
+  // Tells the poller thread, from any, how an attempt to deregister went.
+  void PostOutcome(const Handle& pin, const Status& status);
+  std::shared_ptr<const Mapping> OnGone(const Handle& pin);
+  void OnRefused(const Pin& pin, const Status& refusal);
+  // Revokes those that nobody holds and that match. False if there were none.
+  bool RevokeIdle(const std::function<bool(const Pin&)>& matches);
+  void Sweep(Instant now);
+
+  JobGroup& jobs_;
+  CallQueue& calls_;
+  Events& events_;
+  std::list<Handle> by_use_;  // Those that are not revoked, the least recently used first.
+  std::map<Key, std::list<Handle>::iterator> live_;
+  FairShare places_{kMaxPins, FairShare::Bound::kElastic};
+  std::map<FabricId, Account> accounts_;
+  std::set<Handle> dying_;
+  Instant next_sweep_ = kNever;
+  uint64_t registered_bytes_ = 0;
+  uint64_t failures_ = 0;
+};
+
+}  // namespace weft::poller

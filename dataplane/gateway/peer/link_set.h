@@ -1,0 +1,53 @@
+// The links that the poller receives on: the UDP socket, and each fabric's ports.
+#pragma once
+
+#include <poll.h>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "dataplane/gateway/peer/ports.h"
+
+namespace weft::poller {
+
+class LinkSet {
+ public:
+  explicit LinkSet(UdpLink& udp) : udp_(udp) {}
+
+  void Add(const std::shared_ptr<Port>& port) {
+    if (std::ranges::count(ports_, port) == 0) ports_.push_back(port);
+  }
+  void RemoveFabric(FabricId id) {
+    std::erase_if(ports_, [&](const std::shared_ptr<Port>& port) { return port->fabric_id == id; });
+  }
+  const std::vector<std::shared_ptr<Port>>& ports() const { return ports_; }
+
+  // Looking at the socket takes a system call, which traffic over RDMA should not pay in each pass.
+  bool UdpIsDue(Instant now, bool has_connections) {
+    if (has_connections || ports_.empty()) return true;
+    if (now < next_udp_poll_) return false;
+    next_udp_poll_ = now + kIdleUdpInterval;
+    return true;
+  }
+
+  // Adds what to wait for. False if there is work already.
+  bool PrepareToSleep(std::vector<pollfd>& sources) {
+    next_udp_poll_ = {};
+    sources.push_back({.fd = udp_.wait_descriptor(), .events = POLLIN});
+    for (const std::shared_ptr<Port>& port : ports_) {
+      if (!port->link->PrepareToSleep()) return false;
+      sources.push_back({.fd = port->link->wait_descriptor(), .events = POLLIN});
+    }
+    return true;
+  }
+
+ private:
+  static constexpr Duration kIdleUdpInterval = std::chrono::microseconds(200);
+
+  UdpLink& udp_;
+  std::vector<std::shared_ptr<Port>> ports_;
+  Instant next_udp_poll_;
+};
+
+}  // namespace weft::poller

@@ -1,0 +1,372 @@
+#include "dataplane/gateway/relay/courier.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "dataplane/base/check.h"
+#include "dataplane/base/text.h"
+#include "dataplane/gateway/relay/saved_parcels.h"
+
+namespace weft::poller {
+namespace {
+
+using std::chrono::milliseconds;
+
+// The records of a fabric's ended endpoints are copied until they take this much. Later ones stay
+// in their programs' memory, which then remains mapped.
+constexpr size_t kMaxCopiedBytes = 64 * kMiB;
+// What such a mapping and a delivery's own state count as.
+constexpr size_t kMappingCharge = 2 * kMiB;
+constexpr size_t kDeliveryCharge = 512;
+// From here on the fabric gets no new endpoints.
+constexpr size_t kMaxChargedBytes = 256 * kMiB;
+constexpr size_t kMaxVouched = 16384;
+
+// A library that is polling repairs a loss by itself within this time.
+constexpr Duration kHeadStart = milliseconds(50);
+constexpr Duration kTimerStep = milliseconds(10);
+// A question that gets no answer is repeated with its records, in case the peer has forgotten it.
+constexpr Duration kFirstPause = milliseconds(500);
+constexpr Duration kLongestPause = milliseconds(8000);
+
+// Copies every channel's records, and lets the library know that they are in the gateway's care.
+template <typename Keep>
+void TakeOutbox(const Uplink& uplink, Keep keep) {
+  const OutboxLayout outbox = uplink.layout().outbox();
+  outbox.state().taken.store(OutboxState::kCopying);
+  const uint64_t appended = outbox.state().appended.load();
+  size_t bytes = 0;
+  bool all = true;
+  for (const OutboxChannel& channel : ListChannels(outbox)) {
+    // A library that is still polling may free records under the copy.
+    std::optional<Parcel> parcel = CopyParcel(outbox, channel);
+    bytes += parcel ? parcel->records.size() : OutboxLayout::kMaxChannelBytes;
+    if (!parcel) parcel = CopyParcel(outbox, channel);
+    all &= parcel.has_value();
+    if (parcel) keep(channel, *std::move(parcel));
+    // Only forged chains, which share their blocks, come to so much.
+    if (bytes > 2 * OutboxLayout::kBytes) return;
+  }
+  if (all) outbox.state().taken.store(appended);
+}
+
+}  // namespace
+
+Status Courier::CheckRoomForEndpoint(FabricId fabric) const {
+  const auto charged = charged_.find(fabric);
+  if (charged == charged_.end() || charged->second < kMaxChargedBytes) return {};
+  return {ErrorCode::kResourceExhausted,
+          Concat("programs of this fabric have ended and left messages that take ",
+                 charged->second / kMiB, " MiB of the gateway's memory, where the limit is ",
+                 kMaxChargedBytes / kMiB, " MiB: their receivers must poll, or end")};
+}
+
+Courier::Delivery& Courier::Add(const Key& key, PeerGateway& peer, const std::string& domain) {
+  const auto [at, added] =
+      deliveries_.try_emplace(key, peer, domain, shares_.OfDomain(peer.fabric().id, domain));
+  if (added) {
+    peer.Hold();
+    at->second.claim.serve = [this, key](uint64_t /*most*/) { return Serve(key); };
+  }
+  return at->second;
+}
+
+Courier::Delivery& Courier::AddLive(const Uplink& uplink, PeerGateway& peer, EndpointId receiver) {
+  Delivery& delivery = Add({uplink.id(), peer.address(), receiver}, peer, uplink.domain());
+  delivery.uplink = uplink.mapping();
+  delivery.asked_until.reset();
+  return delivery;
+}
+
+Courier::Deliveries::iterator Courier::Find(const PeerGateway& peer,
+                                            const ChannelMessage& message) {
+  const auto at = deliveries_.find({message.destination, peer.address(), message.source});
+  // The same gateway is another peer in each fabric.
+  return at != deliveries_.end() && &at->second.peer == &peer ? at : deliveries_.end();
+}
+
+void Courier::Charge(Delivery& delivery, size_t bytes) {
+  delivery.charge += bytes;
+  charged_[delivery.peer.fabric().id] += bytes;
+}
+
+Courier::Deliveries::iterator Courier::Erase(Deliveries::iterator at) {
+  Delivery& delivery = at->second;
+  // This may be the last hold on the mapping, and unmapping is too slow for the poller's thread.
+  if (delivery.ended && delivery.uplink != nullptr) {
+    events_.Post([mapping = std::move(delivery.uplink)] {});
+  }
+  const FabricId fabric = delivery.peer.fabric().id;
+  if ((charged_[fabric] -= delivery.charge) == 0) charged_.erase(fabric);
+  delivery.peer.Release();
+  return deliveries_.erase(at);
+}
+
+void Courier::EraseAllOf(EndpointId source) {
+  auto at = deliveries_.lower_bound({source, {}, 0});
+  while (at != deliveries_.end() && std::get<0>(at->first) == source) at = Erase(at);
+}
+
+Courier::Deliveries::iterator Courier::Finish(Deliveries::iterator at) {
+  const auto& [source, gateway, receiver] = at->first;
+  if (at->second.ended) at->second.peer.SendSurely(AsBytes(Gone(source, receiver)));
+  return Erase(at);
+}
+
+void Courier::Vouch(EndpointId source) {
+  if (!vouched_.insert(source).second) return;
+  vouched_order_.push_back(source);
+  if (vouched_order_.size() <= kMaxVouched) return;
+  vouched_.erase(vouched_order_.front());
+  vouched_order_.pop_front();
+}
+
+void Courier::OnResumed(const Uplink& uplink) {
+  // The outbox is newer than what the last gateway saved of it.
+  EraseAllOf(uplink.id());
+  uplink.layout().outbox().state().taken.store(0);
+  for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
+    if (peer.ok()) StartAfter(AddLive(uplink, **peer, channel.peer), kHeadStart);
+  }
+}
+
+void Courier::OnRouteUp(const Uplink& uplink, PeerGateway& peer) {
+  for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
+    if (channel.gateway != peer.address()) continue;
+    StartAfter(AddLive(uplink, peer, channel.peer), kHeadStart);
+  }
+}
+
+void Courier::Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source,
+                     EndpointId receiver) {
+  const auto at = Find(peer, {.source = receiver, .destination = source});
+  Delivery* delivery = at != deliveries_.end() ? &at->second : nullptr;
+  if (delivery == nullptr) {
+    if (uplink == nullptr || !FindChannel(uplink->layout().outbox(), peer.address(), receiver)) {
+      return;
+    }
+    delivery = &AddLive(*uplink, peer, receiver);
+  }
+  delivery->wanted = true;
+  if (uplink != nullptr) delivery->asked_until.reset();
+  Start(*delivery);
+}
+
+void Courier::Inherit(const Uplink& uplink) {
+  EraseAllOf(uplink.id());
+  if (uplink.broken()) return;
+  Vouch(uplink.id());
+  TakeOutbox(uplink, [&](const OutboxChannel& channel, Parcel parcel) {
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
+    if (!peer.ok()) return;
+    Delivery& delivery = Add({uplink.id(), channel.gateway, channel.peer}, **peer, uplink.domain());
+    delivery.ended = true;
+    if (charged_[uplink.fabric()] < kMaxCopiedBytes) {
+      Charge(delivery, kDeliveryCharge + parcel.records.size());
+      delivery.parcel = std::move(parcel);
+    } else {
+      Charge(delivery, kMappingCharge);
+      delivery.uplink = uplink.mapping();
+    }
+    Start(delivery);
+  });
+}
+
+void Courier::OnNeverResumed(EndpointId source) {
+  auto at = deliveries_.lower_bound({source, {}, 0});
+  for (; at != deliveries_.end() && std::get<0>(at->first) == source; ++at) at->second.ended = true;
+}
+
+bool Courier::Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver) const {
+  const auto at = deliveries_.lower_bound({source, peer.address(), receiver});
+  return at != deliveries_.end() && std::get<0>(at->first) == source && &at->second.peer == &peer &&
+         (receiver == 0 || std::get<2>(at->first) == receiver);
+}
+
+ChannelMessage Courier::Gone(EndpointId source, EndpointId receiver) const {
+  return {.type = MessageType::kGone,
+          .flags = vouched_.contains(source) ? uint8_t{0} : kMayHaveLostRecords,
+          .source = source,
+          .destination = receiver};
+}
+
+bool Courier::Intercept(const PeerGateway& peer, const ChannelMessage& message) {
+  const auto at = Find(peer, message);
+  if (at == deliveries_.end()) return false;
+  if (message.type == MessageType::kFlush && (message.flags & kSourceHasEnded) != 0) {
+    // Two ended endpoints would each wait for the other to take its records.
+    Erase(at);
+    return false;
+  }
+  const bool from_library = message.type == MessageType::kSignal ||
+                            (message.type == MessageType::kData && (message.flags & kResent) == 0);
+  if (from_library) at->second.acknowledged = message.acknowledged;
+  return true;
+}
+
+void Courier::OnFlushed(const PeerGateway& peer, const ChannelMessage& message) {
+  const auto at = Find(peer, message);
+  if (at != deliveries_.end() && at->second.asked_until == message.sequence) Finish(at);
+}
+
+void Courier::OnGone(const PeerGateway& peer, const ChannelMessage& message) {
+  for (auto at = deliveries_.lower_bound({message.destination, {}, 0}); at != deliveries_.end();) {
+    const auto& [source, gateway, receiver] = at->first;
+    if (message.destination != 0 && source != message.destination) return;
+    at = &at->second.peer == &peer && receiver == message.source ? Finish(at) : std::next(at);
+  }
+}
+
+void Courier::OnRouteUp(const PeerGateway& peer) {
+  for (auto& [key, delivery] : deliveries_) {
+    if (&delivery.peer != &peer) continue;
+    delivery.pause = {};
+    StartAfter(delivery, delivery.ended ? Duration() : kHeadStart);
+  }
+}
+
+void Courier::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
+  size_t lost = 0;
+  for (auto at = deliveries_.begin(); at != deliveries_.end();) {
+    if (&at->second.peer != &peer) {
+      ++at;
+      continue;
+    }
+    // A live endpoint keeps its records, and asks for the route again.
+    lost += at->second.ended ? 1 : 0;
+    vouched_.erase(std::get<0>(at->first));
+    at = Erase(at);
+  }
+  if (lost == 0) return;
+  events_.Warn(peer.fabric().name,
+               Concat("the last messages of programs that have ended may be lost, on ", lost,
+                      " channels: ", cause.message()));
+}
+
+bool Courier::busy() const {
+  return std::ranges::any_of(
+      deliveries_, [](const auto& entry) { return entry.second.ended && entry.second.peer.up(); });
+}
+
+void Courier::StartAfter(Delivery& delivery, Duration pause) {
+  delivery.due = now_ + pause;
+  due_ = std::min(due_, delivery.due);
+}
+
+void Courier::RunTimers() {
+  due_ = kNever;
+  for (auto& [key, delivery] : deliveries_) {
+    if (delivery.due > now_) {
+      due_ = std::min(due_, std::max(delivery.due, now_ + kTimerStep));
+      continue;
+    }
+    delivery.due = kNever;
+    delivery.wanted |= delivery.pause != Duration();
+    Start(delivery);
+  }
+}
+
+uint64_t Courier::Serve(Key key) {
+  const auto at = deliveries_.find(key);
+  Delivery& delivery = at->second;
+  // OnRouteUp starts it again.
+  if (!delivery.peer.up()) return 0;
+  if (delivery.uplink == nullptr) return Send(key, delivery, delivery.parcel);
+
+  const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
+  const auto channel = FindChannel(outbox, std::get<1>(key), std::get<2>(key));
+  if (!channel) {
+    Finish(at);
+    return 0;
+  }
+  if (const std::optional<Parcel> parcel = CopyParcel(outbox, *channel)) {
+    return Send(key, delivery, *parcel);
+  }
+  StartAfter(delivery, kHeadStart);
+  // The attempt is charged, so that a forged chain costs its own domain the time.
+  return OutboxLayout::kMaxChannelBytes;
+}
+
+uint64_t Courier::Send(const Key& key, Delivery& delivery, const Parcel& parcel) {
+  const EndpointId source = std::get<0>(key);
+  const EndpointId receiver = std::get<2>(key);
+  const uint32_t done = delivery.acknowledged.value_or(parcel.first) - parcel.first;
+  const uint32_t skipped = done <= parcel.end - parcel.first ? done : 0;
+  uint64_t bytes = 0;
+  const auto send = [&](uint32_t sequence, const OutboxRecord& record, ConstBytes payload) {
+    if (sequence - parcel.first < skipped) return true;
+    const ChannelMessage message{.type = MessageType::kData,
+                                 .kind = record.kind,
+                                 .flags = kResent,
+                                 .source = source,
+                                 .destination = receiver,
+                                 .sequence = sequence,
+                                 .acknowledged = record.acknowledged};
+    bytes += sizeof message + payload.size();
+    return delivery.peer.Send(source, AsBytes(message), payload);
+  };
+  if (delivery.wanted && !parcel.ForEach(send)) {
+    // The source has its share of the connection's backlog.
+    StartAfter(delivery, kHeadStart);
+  } else {
+    delivery.wanted = false;
+    delivery.asked_until = parcel.end;
+    delivery.peer.SendSurely(
+        AsBytes(ChannelMessage{.type = MessageType::kFlush,
+                               .flags = delivery.ended ? kSourceHasEnded : uint8_t{0},
+                               .source = source,
+                               .destination = receiver,
+                               .sequence = parcel.end,
+                               .acknowledged = parcel.first + skipped}));
+    delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
+    StartAfter(delivery, delivery.pause);
+  }
+  delivery.claim.domain()->Count(Direction::kSent, bytes);
+  return bytes;
+}
+
+std::string Courier::Save() const {
+  std::vector<SavedParcel> saved;
+  for (const auto& [key, delivery] : deliveries_) {
+    const auto& [source, gateway, receiver] = key;
+    std::optional<Parcel> parcel = delivery.parcel;
+    if (delivery.uplink != nullptr) {
+      const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
+      const auto channel = FindChannel(outbox, gateway, receiver);
+      parcel = delivery.ended && channel ? CopyParcel(outbox, *channel) : std::nullopt;
+    }
+    if (!parcel) continue;
+    saved.push_back({delivery.peer.fabric().id, delivery.domain, source, gateway, receiver,
+                     vouched_.contains(source), *std::move(parcel)});
+  }
+  // These programs may end before the next gateway has their memory.
+  for (const auto& entry : uplinks_.all()) {
+    const Uplink& uplink = *entry.second;
+    if (uplink.broken()) continue;
+    TakeOutbox(uplink, [&](const OutboxChannel& channel, Parcel parcel) {
+      saved.push_back({uplink.fabric(), uplink.domain(), uplink.id(), channel.gateway, channel.peer,
+                       false, std::move(parcel)});
+    });
+  }
+  return EncodeParcels(saved);
+}
+
+Status Courier::Restore(std::string_view saved) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<SavedParcel> parcels, DecodeParcels(saved));
+  for (SavedParcel& each : parcels) {
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(each.fabric, each.gateway);
+    if (!peer.ok()) continue;
+    Delivery& delivery = Add({each.source, each.gateway, each.receiver}, **peer, each.domain);
+    delivery.ended = !uplinks_.IsReserved(each.fabric, each.source);
+    if (each.whole) Vouch(each.source);
+    Charge(delivery, kDeliveryCharge + each.parcel.records.size());
+    delivery.parcel = std::move(each.parcel);
+    Start(delivery);
+  }
+  return {};
+}
+
+}  // namespace weft::poller

@@ -1,0 +1,51 @@
+// The gateway's side of an endpoint's outbox, which it does not trust.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "dataplane/formats/outbox_layout.h"
+#include "dataplane/formats/uplink_records.h"
+
+namespace weft::poller {
+
+// A copy of the records that one channel's receiver has yet to acknowledge.
+struct Parcel {
+  // Calls visit(sequence, record, bytes) for as long as it returns true. False if it stopped early,
+  // or the records are malformed.
+  template <typename Visit>
+  bool ForEach(Visit visit) const {
+    ConstBytes rest = records;
+    for (uint32_t sequence = first; !rest.empty(); ++sequence) {
+      OutboxRecord record;
+      if (!Take(rest, record) || record.size > rest.size() || record.size > kMaxChannelPayload ||
+          !visit(sequence, record, rest.first(record.size))) {
+        return false;
+      }
+      rest = rest.subspan(record.size);
+    }
+    return true;
+  }
+  // Sets `end`. False if there are no records, or they are malformed.
+  bool Count();
+
+  uint32_t first = 0;
+  uint32_t end = 0;
+  std::vector<std::byte> records;  // Each after an OutboxRecord.
+};
+
+struct OutboxChannel {
+  IpPort gateway;
+  EndpointId peer = 0;
+  uint32_t slot = 0;
+};
+
+// Those that have records.
+std::vector<OutboxChannel> ListChannels(const OutboxLayout& outbox);
+std::optional<OutboxChannel> FindChannel(const OutboxLayout& outbox, const IpPort& gateway,
+                                         EndpointId peer);
+// Nothing if the library freed records meanwhile, or has written nonsense.
+std::optional<Parcel> CopyParcel(const OutboxLayout& outbox, const OutboxChannel& channel);
+
+}  // namespace weft::poller

@@ -1,0 +1,87 @@
+#include "dataplane/gateway/relay/uplink_table.h"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "dataplane/base/system_error.h"
+
+namespace weft::poller {
+
+Status UplinkTable::Add(std::unique_ptr<Uplink>& uplink) {
+  const EndpointId id = uplink->id();
+  if (index_.contains(id)) return {ErrorCode::kAlreadyExists, "the endpoint is already open"};
+  epoll_event event{.events = EPOLLIN, .data = {.ptr = uplink.get()}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, uplink->doorbell_socket(), &event) != 0) {
+    return SystemError("watching the endpoint's doorbell");
+  }
+  uplink->widely_known = EndReservation(id) != 0;
+  uplink->Start();
+  index_[id] = uplink.get();
+  uplinks_[id] = std::move(uplink);
+  return {};
+}
+
+std::unique_ptr<Uplink> UplinkTable::Remove(Uplink& uplink) {
+  IgnoreDoorbell(uplink);
+  uplink.claim.Withdraw();
+  std::erase(hot_, &uplink);
+  last_found_ = nullptr;
+  index_.erase(uplink.id());
+  return std::move(uplinks_.extract(uplink.id()).mapped());
+}
+
+void UplinkTable::Reserve(FabricId fabric, EndpointId id) {
+  if (!index_.contains(id)) reserved_[id] = fabric;
+}
+
+FabricId UplinkTable::EndReservation(EndpointId id) {
+  const auto node = reserved_.extract(id);
+  return node.empty() ? 0 : node.mapped();
+}
+
+bool UplinkTable::IsReserved(FabricId fabric, EndpointId id) const {
+  const auto found = reserved_.find(id);
+  return found != reserved_.end() && found->second == fabric;
+}
+
+Uplink* UplinkTable::FindAny(EndpointId id) const {
+  const auto found = index_.find(id);
+  return found == index_.end() ? nullptr : found->second;
+}
+
+void UplinkTable::AnswerDoorbells() {
+  constexpr int kBatch = 64;
+  epoll_event events[kBatch];
+  const int count = epoll_wait(epoll_.get(), events, kBatch, 0);
+  for (int i = 0; i < count; ++i) {
+    Uplink& uplink = *static_cast<Uplink*>(events[i].data.ptr);
+    // A hang-up stays readable. The attach socket, not this one, says whether the client is dead.
+    if (uplink.broken() || !Doorbell::Drain(uplink.doorbell_socket())) IgnoreDoorbell(uplink);
+    uplink.Heat();
+  }
+}
+
+void UplinkTable::IgnoreDoorbell(const Uplink& uplink) {
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, uplink.doorbell_socket(), nullptr);
+}
+
+void UplinkTable::ParkQuiet() {
+  ParkFrom(std::partition(hot_.begin(), hot_.end(),
+                          [](Uplink* uplink) { return uplink->TakeRecentUse(); }));
+}
+
+bool UplinkTable::ParkAll() {
+  ParkFrom(hot_.begin());
+  return hot_.empty();
+}
+
+void UplinkTable::ParkFrom(std::vector<Uplink*>::iterator first) {
+  if (first == hot_.end()) return;
+  std::for_each(first, hot_.end(), [](Uplink* uplink) { uplink->RaiseFlag(); });
+  SleepBarrier();
+  hot_.erase(std::remove_if(first, hot_.end(), [](Uplink* uplink) { return uplink->TryPark(); }),
+             hot_.end());
+}
+
+}  // namespace weft::poller

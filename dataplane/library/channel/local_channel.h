@@ -1,0 +1,223 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "dataplane/formats/pair_layout.h"
+#include "dataplane/library/channel/channel.h"
+#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/messages/stream_pacer.h"
+#include "dataplane/ring/doorbell.h"
+#include "dataplane/ring/ring.h"
+
+namespace weft {
+
+// A channel to an endpoint of this node: two rings and two bounce buffers, with no gateway on the
+// path. The socket beside them carries wake-ups and regions' descriptors, and tells of death.
+class LocalChannel final : public Channel {
+ public:
+  // `ask` requests an introduction from the gateway.
+  LocalChannel(ChannelEvents& events, PeerState& peer, std::function<void()> ask);
+  ~LocalChannel() override;
+
+  // Starts to use `pairing`. One without a socket joins an endpoint to itself.
+  void Pair(Pairing pairing);
+  bool paired() const { return mine_ != nullptr; }
+  int socket() const { return pairing_.socket.get(); }
+
+  bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
+  static constexpr size_t kBatchRecords = 64;
+  // Passes up to `most` records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
+  // Returns their number.
+  template <typename Deliver>
+  size_t Drain(Deliver deliver, size_t most = kBatchRecords);
+  // The same for records of one kind and one line, for as long as wanted() and then take(record)
+  // are true. Neither may use the channel. A record that is declined stays in the ring.
+  template <typename Wanted, typename Take>
+  size_t DrainLines(RecordKind kind, Wanted wanted, Take take);
+  // The kind of the record that HasRecord has seen. The peer may change it at any time.
+  RecordKind NextKind() const { return static_cast<RecordKind>(reader_.NextKind()); }
+  PeerState& peer() const { return peer_; }
+
+  enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
+  // Reads the socket. By kDead, all that the peer sent has been delivered.
+  Health CheckSocket();
+  // Forgets a pairing that the peer never joined, and so that nobody has written. Returns what the
+  // peer lacked, unless it has gone, which the gateway will say when it is asked again.
+  Status Unpair();
+  // Tells the other end of a pairing's socket why we are about to close it unjoined.
+  static void DeclineForLackOfMemory(int socket);
+  // Counts a pairing that one of the two had no room for. True each time that has gone on for long
+  // enough to be reported.
+  bool CountFailedPairing();
+
+  // Both ends may get several pairings, in one order, and use the first that both have joined. A
+  // later one is kept until it is clear which that is: closing it would look like our death.
+  void KeepSpare(Pairing pairing);
+  std::optional<Pairing> TakeSpare();
+
+  // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
+  void WithdrawLoans() const {
+    mine_->closed.store(1);
+    // The program's next stores to those buffers must not overtake it, as on arm64 they could.
+    std::atomic_thread_fence(std::memory_order_release);
+  }
+
+  void PrepareToSleep() {
+    pacer_.Reset();
+    mine_->sleep_flag.Raise();
+  }
+  void Wake() const { mine_->sleep_flag.Lower(); }
+
+  // For PairedChannels.
+  void SetKnockBit(uint32_t bit);
+  uint32_t knock_bit() const { return knock_bit_; }
+  // Parks it if no record has come since the last call, and its peer can knock.
+  bool ParkIfQuiet();
+  bool parked() const { return parked_; }
+  bool WasRung() const { return !mine_->sleep_flag.raised(); }
+  void Unpark();
+
+  Transport transport() const override { return Transport::kShm; }
+  bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  // RingWriter's two, for a message, while the peer is there and asks for no restraint.
+  std::byte* ReserveLine() const {
+    // A writer has no line at hand before its first record, so `theirs_` is set.
+    std::byte* room = writer_.ReserveLine();
+    return room != nullptr && (theirs_->closed.load(std::memory_order_relaxed) |
+                               theirs_->pressure.load(std::memory_order_relaxed)) == 0
+               ? room
+               : nullptr;
+  }
+  void CommitLine(std::byte* room, RecordKind kind, size_t size) {
+    writer_.CommitLine(room, static_cast<uint8_t>(kind), size);
+  }
+  // Follows each record.
+  void OnSent() {
+    pacer_.Reset();
+    doorbell_.RingIfAsleep();
+  }
+  bool connected() const override { return open_; }
+  bool HasRoom(size_t size) override;
+  void Watch() override;
+  Pressure pressure() const override {
+    if (!open_) return Pressure::kNone;
+    const uint32_t asked = theirs_->pressure.load(std::memory_order_relaxed);
+    return static_cast<Pressure>(std::min(asked, static_cast<uint32_t>(Pressure::kStop)));
+  }
+  void SetPressure(Pressure pressure) override;
+  std::optional<Loan> LendInPlace(Op& send, bool announcing) override;
+  std::optional<Loan> LendCopy(Op& send) override;
+  bool Reclaim(const Op& /*send*/, uint64_t /*key*/) override { return true; }
+  // A send here fails only when its peer is dead, has let go, or will see `closed`.
+  void Recall(Op& /*send*/) override {}
+  Fetched Fetch(const Loan& loan, Op& receive) override;
+  void Skip(const Loan& loan) override;
+  uint32_t Mark() const override { return 0; }
+  bool HasPassed(uint32_t /*mark*/) override { return true; }
+  bool Flush() override { return true; }
+  bool HasUnread() const override;
+  Instant Tick(Instant now, bool in_use) override;
+
+ private:
+  bool MaySend(Pressure tolerated) {
+    return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
+           pressure() <= tolerated;
+  }
+  void OnRead(uint64_t start, size_t records, bool caught_up) {
+    pacer_.OnRead(reader_, records, reader_.position() - start, caught_up);
+    reader_.Release();
+    doorbell_.RingIfAsleep();
+  }
+  void OnCorrupt();
+  bool Open();
+  RingMemory OutgoingRing() const;
+  // False if the socket has hung up.
+  bool ReadSocket();
+  bool Share(const std::shared_ptr<const RegionHandle>& region);
+  Fetched FetchFromBounce(const Loan& loan, Op& receive);
+  Fetched FetchFromRegion(const Loan& loan, Op& receive);
+
+  RingReader reader_;
+  StreamPacer pacer_;
+  RingWriter writer_;
+  Doorbell doorbell_;
+  PairSide* mine_ = nullptr;
+  PairSide* theirs_ = nullptr;
+  bool open_ = false;  // The peer has joined.
+
+  ChannelEvents& events_;
+  PeerState& peer_;
+  Pairing pairing_;
+
+  std::byte* bounce_out_ = nullptr;
+  const std::byte* bounce_in_ = nullptr;
+  HandoverCopy copy_to_bounce_;
+  uint32_t slots_filled_ = 0;
+  uint32_t slots_emptied_ = 0;
+
+  std::unordered_map<RegionKey, std::weak_ptr<const RegionHandle>> shared_with_peer_;
+  std::unordered_map<RegionKey, RegionMapping> shared_by_peer_;
+
+  std::function<void()> ask_;
+  bool asked_ = false;
+  Instant next_ask_;
+  uint32_t failed_pairings_ = 0;
+  bool peer_lacks_memory_ = false;
+  std::vector<Pairing> spares_;
+
+  bool parked_ = false;
+  uint32_t knock_bit_ = 0;
+  uint64_t position_when_last_asked_ = 0;
+};
+
+template <typename Deliver>
+size_t LocalChannel::Drain(Deliver deliver, size_t most) {
+  const uint64_t start = reader_.position();
+  size_t count = 0;
+  RingRecord record;
+  bool more = true;
+  for (; more && count < most; ++count) {
+    const RingReader::Peeked peeked = reader_.Peek(record);
+    if (peeked != RingReader::Peeked::kRecord) {
+      if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
+      break;
+    }
+    // Its room is the writer's only from Release on.
+    reader_.Pop(record);
+    more = deliver(static_cast<RecordKind>(record.kind), record.payload);
+  }
+  OnRead(start, count, more && count < most);
+  return count;
+}
+
+template <typename Wanted, typename Take>
+size_t LocalChannel::DrainLines(RecordKind kind, Wanted wanted, Take take) {
+  // A copy stays in registers.
+  RingReader reader = reader_;
+  ConstBytes record;
+  if (!wanted() || !reader.PeekLine(static_cast<uint8_t>(kind), record)) return 0;
+  // A peer that got an answer last time is likely to get one now, and its line can cross meanwhile.
+  if (pacer_.answered()) writer_.ClaimNext();
+  bool caught_up = false;
+  while (take(record)) {
+    reader.PopLine();
+    // A look at the next line would wait for the writer's core.
+    if (!wanted()) break;
+    if (!reader.PeekLine(static_cast<uint8_t>(kind), record)) {
+      caught_up = !reader.HasRecord();
+      break;
+    }
+  }
+  const uint64_t start = std::exchange(reader_, reader).position();
+  const size_t count = (reader.position() - start) / kCacheLine;
+  if (count != 0) OnRead(start, count, caught_up);
+  return count;
+}
+
+}  // namespace weft

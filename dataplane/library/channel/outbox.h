@@ -1,0 +1,69 @@
+// The library's side of the outbox, which outbox_layout.h describes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "dataplane/formats/outbox_layout.h"
+
+namespace weft {
+
+class Outbox {
+ public:
+  // One channel's records. It holds a slot and blocks only while it has some.
+  struct Chain {
+    IpPort gateway;
+    EndpointId peer = 0;
+    uint32_t blocks = 0;
+    uint32_t slot = 0;
+    OutboxPosition front = 0;
+    OutboxPosition back = 0;
+  };
+
+  // The outbox lies at `offset` in the file `fd`.
+  Outbox(OutboxLayout layout, int fd, uint64_t offset)
+      : layout_(layout), fd_(fd), offset_(offset) {}
+
+  // Whether a record of `size` bytes fits. Long chains share one half, so peers that have stopped
+  // reading leave the other half for everybody's first records.
+  bool HasRoom(const Chain& chain, size_t size);
+  // Needs HasRoom. Returns where the record starts.
+  OutboxPosition Append(Chain& chain, uint32_t sequence, const OutboxRecord& record,
+                        ConstBytes head, ConstBytes rest);
+  // The bytes of the record that starts at `at`, valid until the next call.
+  ConstBytes Read(OutboxPosition at, size_t size);
+  // Where the record after that one starts.
+  OutboxPosition Next(OutboxPosition at, size_t size) const {
+    return Advance(at, sizeof(OutboxRecord) + size);
+  }
+  // Frees the records before `front`.
+  void Release(Chain& chain, OutboxFront front);
+  void Clear(Chain& chain) { Release(chain, {.position = chain.back}); }
+
+  // The endpoint is ending. What the outbox holds now stays as it is, for the gateway.
+  void Freeze() { frozen_ = true; }
+  // Whether a gateway has taken all the records into its own care.
+  bool taken() const { return layout_.state().taken.load() == appended_; }
+  // Whether the gateway has stopped reading the outbox.
+  bool abandoned() const;
+
+ private:
+  bool AddBlocks();
+  bool AddSlots();
+  void Write(Chain& chain, ConstBytes bytes);
+  OutboxPosition Advance(OutboxPosition at, size_t bytes) const;
+
+  const OutboxLayout layout_;
+  const int fd_;
+  const uint64_t offset_;
+  // A private copy of the links of the blocks that have pages, which no stray write can spoil.
+  std::vector<uint16_t> links_;
+  std::vector<uint16_t> free_blocks_;
+  std::vector<uint16_t> free_slots_;
+  uint32_t slots_ = 0;  // Those that have pages.
+  uint64_t appended_ = 0;
+  bool frozen_ = false;
+  std::vector<std::byte> gathered_;
+};
+
+}  // namespace weft

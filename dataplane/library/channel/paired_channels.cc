@@ -1,0 +1,65 @@
+#include "dataplane/library/channel/paired_channels.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "dataplane/library/channel/local_channel.h"
+
+namespace weft {
+namespace {
+
+// So few cost a poll less than a knock would cost their peers.
+constexpr size_t kAlwaysPolled = 4;
+// Unparking takes a system call on each side, which this keeps rare.
+constexpr Duration kQuietTime = std::chrono::milliseconds(100);
+
+}  // namespace
+
+void PairedChannels::Add(LocalChannel& channel) {
+  channel.SetKnockBit(added_++ % Knocker::kBits);
+  polled_.push_back(&channel);
+}
+
+void PairedChannels::Remove(LocalChannel& channel) {
+  Unpark(channel);
+  std::erase(polled_, &channel);
+}
+
+void PairedChannels::Unpark(LocalChannel& channel) {
+  if (!channel.parked()) return;
+  channel.Unpark();
+  std::erase(parked_[channel.knock_bit()], &channel);
+  --parked_count_;
+  polled_.push_back(&channel);
+}
+
+size_t PairedChannels::AnswerKnocks() {
+  const size_t before = polled_.size();
+  for (uint64_t bits = knocker_->Take(); bits != 0; bits &= bits - 1) {
+    const std::vector<LocalChannel*>& parked = parked_[std::countr_zero(bits)];
+    for (size_t i = parked.size(); i-- > 0;) {
+      if (parked[i]->WasRung()) Unpark(*parked[i]);
+    }
+  }
+  return polled_.size() - before;
+}
+
+void PairedChannels::ParkQuiet(Instant now) {
+  const bool few = polled_.size() + parked_count_ <= kAlwaysPolled;
+  if (few || knocker_ == &unshared_ || now < next_parking_) return;
+  next_parking_ = now + kQuietTime;
+  bool any = false;
+  for (LocalChannel* channel : polled_) any |= channel->ParkIfQuiet();
+  if (!any) return;
+  // As for a sleeper: a record is either seen now, or its writer sees the flag.
+  SleepBarrier();
+  std::erase_if(polled_, [this](LocalChannel* channel) {
+    if (channel->parked() && channel->HasRecord()) channel->Unpark();
+    if (!channel->parked()) return false;
+    parked_[channel->knock_bit()].push_back(channel);
+    ++parked_count_;
+    return true;
+  });
+}
+
+}  // namespace weft

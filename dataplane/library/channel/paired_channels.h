@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "dataplane/base/clock.h"
+#include "dataplane/ring/knocker.h"
+
+namespace weft {
+
+class LocalChannel;
+
+// An endpoint's channels on this node, and which of them each poll looks at.
+//
+// When there are many, those that have been quiet are *parked*. To its peer, a parked channel looks
+// asleep: the peer's next record comes with a knock, which a poll sees, and a ring on the socket.
+class PairedChannels {
+ public:
+  // Without a `knocker`, which peers must hold too, none is parked.
+  explicit PairedChannels(Knocker* knocker) : knocker_(knocker != nullptr ? knocker : &unshared_) {}
+
+  bool empty() const { return polled_.empty() && parked_count_ == 0; }
+  std::span<LocalChannel* const> polled() const { return polled_; }
+  size_t parked() const { return parked_count_; }
+  bool knocked() const { return knocker_->knocked(); }
+
+  void Add(LocalChannel& channel);
+  void Remove(LocalChannel& channel);
+  void Unpark(LocalChannel& channel);
+  // Unparks those whose peers have knocked, and returns their number.
+  size_t AnswerKnocks();
+  void ParkQuiet(Instant now);
+
+ private:
+  Knocker* knocker_;
+  std::vector<LocalChannel*> polled_;
+  std::array<std::vector<LocalChannel*>, Knocker::kBits> parked_;  // By the bit that they knock on.
+  size_t parked_count_ = 0;
+  uint32_t added_ = 0;
+  Instant next_parking_;
+  Knocker unshared_;
+};
+
+}  // namespace weft

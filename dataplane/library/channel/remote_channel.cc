@@ -1,0 +1,459 @@
+#include "dataplane/library/channel/remote_channel.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "dataplane/base/text.h"
+#include "dataplane/library/channel/uplink.h"
+#include "dataplane/library/core/peer_state.h"
+
+namespace weft {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Just below the wrap, so that every channel crosses it at once and no rare path hides there.
+constexpr uint32_t kFirstSequence = 0xffffff00;
+// Replies and pieces may exceed the window by this, so that they never wait behind messages.
+constexpr size_t kReservedRoom = 2 * kKiB;
+constexpr Duration kFirstProbe = milliseconds(20);
+constexpr Duration kLongestProbe = milliseconds(1000);
+constexpr Duration kAcknowledgeDelay = milliseconds(10);
+constexpr Duration kGrantLifetime = milliseconds(500);
+
+// ChannelHeader::flags.
+constexpr uint8_t kPressureBits = 3;
+constexpr uint8_t kAcknowledgeNow = 4;  // On data.
+constexpr uint8_t kProbe = 8;           // On a signal: say whether you have all before `sequence`.
+constexpr uint8_t kAnswer = 16;         // On a signal: the reply to a probe.
+constexpr uint8_t kReplay = 32;         // On a signal: my route broke, so send again.
+
+constexpr uint8_t kRefused = 64;  // On a signal: I have given you up for good.
+
+struct Signal {
+  uint32_t window;
+  uint32_t replay_round;
+  uint32_t probed_sequence;  // With kAnswer, these two repeat the probe's.
+  uint32_t probed_round;
+};
+
+// What a record takes of the peer's ring, and so of the window.
+size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
+
+static_assert(CreditPool::kLargestGrant + kReservedRoom +
+                  RingMemory::Footprint(sizeof(ChannelHeader) + kMaxChannelPayload) <=
+              OutboxLayout::kMaxChannelBytes);
+
+bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+
+}  // namespace
+
+RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
+                             EndpointId peer_id)
+    : events_(events),
+      peer_(peer),
+      uplink_(uplink),
+      route_(route),
+      peer_id_(peer_id),
+      chain_{.gateway = route.gateway, .peer = peer_id},
+      acknowledged_(kFirstSequence),
+      transmitted_(kFirstSequence),
+      next_(kFirstSequence),
+      flushed_(kFirstSequence),
+      probe_interval_(kFirstProbe),
+      expected_(kFirstSequence),
+      expected_as_told_(kFirstSequence) {
+  route_.channels.emplace(peer_id_, this);
+}
+
+RemoteChannel::~RemoteChannel() {
+  uplink_.credits().Surrender(granted_);
+  uplink_.outbox().Clear(chain_);
+  uplink_.Forget(*this);
+  route_.channels.erase(peer_id_);
+}
+
+[[gnu::noinline]] void RemoteChannel::Watch() { uplink_.Open(route_); }
+
+[[gnu::noinline]] bool RemoteChannel::Introduce() {
+  const ConstBytes name = std::as_bytes(std::span(uplink_.endpoint_name()));
+  introduced_ = uplink_.outbox().HasRoom(chain_, sizeof kRecordsVersion + name.size());
+  if (!introduced_) return false;
+  Keep(RecordKind::kName, AsBytes(kRecordsVersion), name);
+  uplink_.Schedule(*this);
+  return true;
+}
+
+void RemoteChannel::AskForCredit() {
+  if (std::exchange(bytes_since_asking_, 0) != 0) Owe(kProbe);
+}
+
+bool RemoteChannel::MaySend(size_t size, size_t beyond_window) {
+  if (route_.id == 0) [[unlikely]] {
+    Watch();
+    return false;
+  }
+  if (!introduced_ && !Introduce()) return false;
+  if (transmitted_ != next_ && (!CatchUp() || transmitted_ != next_)) return false;
+  if (in_flight_bytes_ >= window_ + beyond_window || !uplink_.outbox().HasRoom(chain_, size)) {
+    AskForCredit();
+    return false;
+  }
+  return uplink_.ring().Reserve(sizeof(ChannelHeader) + size) != nullptr;
+}
+
+bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
+
+[[gnu::flatten]] bool RemoteChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head,
+                                             ConstBytes rest) {
+  const size_t beyond_window = tolerated == Pressure::kStop ? kReservedRoom : 0;
+  if (their_pressure_ > tolerated || !MaySend(head.size() + rest.size(), beyond_window)) {
+    return false;
+  }
+  Keep(kind, head, rest);
+  TransmitNext();
+  uplink_.doorbell().RingIfAsleep();
+  return true;
+}
+
+bool RemoteChannel::TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
+  if (TrySend(kind, tolerated, head, rest)) return true;
+  if (their_pressure_ > tolerated || kept_bytes_ >= CreditPool::kLargestGrant ||
+      (!introduced_ && !Introduce()) ||
+      !uplink_.outbox().HasRoom(chain_, head.size() + rest.size())) {
+    return false;
+  }
+  Keep(kind, head, rest);
+  uplink_.Schedule(*this);
+  return true;
+}
+
+void RemoteChannel::Keep(RecordKind kind, ConstBytes head, ConstBytes rest) {
+  const OutboxRecord record{.size = static_cast<uint16_t>(head.size() + rest.size()),
+                            .kind = static_cast<uint8_t>(kind),
+                            .acknowledged = expected_};
+  const OutboxPosition at = uplink_.outbox().Append(chain_, next_, record, head, rest);
+  if (transmitted_ == next_) transmitted_at_ = at;
+  kept_.Append() = {record.size, kind};
+  kept_bytes_ += Cost(record.size);
+  ++next_;
+}
+
+ChannelHeader RemoteChannel::Header(uint8_t kind, uint8_t flags) const {
+  return {.route = route_.id,
+          .kind = kind,
+          .flags = static_cast<uint8_t>(flags | static_cast<uint8_t>(our_pressure_)),
+          .peer = peer_id_,
+          .sequence = transmitted_,
+          .acknowledged = expected_};
+}
+
+bool RemoteChannel::TransmitNext() {
+  const RecordKind kind = kept_[transmitted_ - acknowledged_].kind;
+  const size_t size = kept_[transmitted_ - acknowledged_].size;
+  Outbox& outbox = uplink_.outbox();
+  const size_t since_asking = bytes_since_asking_ + Cost(size);
+  const bool ask = since_asking >= window_ / 4;
+  const auto header = [&] { return Header(static_cast<uint8_t>(kind), ask ? kAcknowledgeNow : 0); };
+  if (!uplink_.ring().WriteMade(UplinkKind::kData, header, outbox.Read(transmitted_at_, size))) {
+    return false;
+  }
+  bytes_since_asking_ = ask ? 0 : since_asking;
+  expected_as_told_ = expected_;
+  transmitted_at_ = outbox.Next(transmitted_at_, size);
+  in_flight_bytes_ += Cost(size);
+  ++transmitted_;
+  return true;
+}
+
+void RemoteChannel::Owe(uint8_t flags) {
+  signal_owed_ = true;
+  owed_flags_ |= flags;
+  uplink_.Schedule(*this);
+}
+
+[[gnu::noinline]] bool RemoteChannel::CatchUp() {
+  // OnRouteUp starts over.
+  if (route_.id == 0) return true;
+  while (transmitted_ != next_ && (flushing_ || in_flight_bytes_ < window_ + kReservedRoom)) {
+    if (!TransmitNext()) return false;
+  }
+  if (transmitted_ != next_) AskForCredit();
+  flushing_ = false;
+  if (!signal_owed_) return true;
+  const Signal signal{std::max(granted_, kFirstWindow), replay_round_, probed_sequence_,
+                      probed_round_};
+  if (!uplink_.ring().Write(UplinkKind::kSignal, Header(0, owed_flags_), AsBytes(signal))) {
+    return false;
+  }
+  signal_owed_ = false;
+  owed_flags_ = 0;
+  expected_as_told_ = expected_;
+  return true;
+}
+
+void RemoteChannel::Rewind() {
+  ++replay_round_;
+  transmitted_ = acknowledged_;
+  transmitted_at_ = chain_.front;
+  in_flight_bytes_ = 0;
+  flush_sent_ = false;
+  uplink_.Schedule(*this);
+}
+
+void RemoteChannel::RestartProbes() {
+  probe_interval_ = kFirstProbe;
+  next_probe_ = kNever;
+}
+
+[[gnu::always_inline]] inline void RemoteChannel::OnHeader(const ChannelHeader& header) {
+  if (!in_touch_) [[unlikely]] {
+    in_touch_ = true;
+    events_.OnPeerHeard(peer_);
+  }
+  if ((header.flags & kResent) == 0) [[likely]] {
+    their_pressure_ =
+        std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
+  }
+  if (Before(acknowledged_, header.acknowledged)) OnAcknowledged(header.acknowledged);
+}
+
+[[gnu::noinline]] void RemoteChannel::OnAcknowledged(uint32_t until) {
+  if (Before(next_, until)) return;
+  OutboxPosition front = chain_.front;
+  for (; acknowledged_ != until; ++acknowledged_, kept_.PopFront()) {
+    const size_t size = kept_.front().size;
+    front = uplink_.outbox().Next(front, size);
+    kept_bytes_ -= Cost(size);
+    if (Before(acknowledged_, transmitted_)) in_flight_bytes_ -= Cost(size);
+  }
+  uplink_.outbox().Release(chain_, {front, acknowledged_});
+  if (Before(flushed_, acknowledged_)) flushed_ = acknowledged_;
+  // The gateway may have sent records that we had not.
+  if (Before(transmitted_, acknowledged_)) {
+    transmitted_ = acknowledged_;
+    transmitted_at_ = front;
+  }
+  if (transmitted_ != next_) uplink_.Schedule(*this);
+  RestartProbes();
+}
+
+bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
+  OnHeader(header);
+  if ((header.flags & kAcknowledgeNow) != 0) {
+    uplink_.credits().Regrant(granted_);
+    Owe(0);
+  }
+  // A duplicate, or one that follows a loss. The sender's probe sorts out both.
+  if (header.sequence != expected_) return true;
+  ++expected_;
+  heard_ = true;
+  return events_.OnRecord(peer_, route_.transport, static_cast<RecordKind>(header.kind), record);
+}
+
+void RemoteChannel::Refuse(RingWriter& ring, ChannelHeader signal) {
+  if ((signal.flags & kProbe) == 0) return;
+  signal.flags = kRefused;
+  // If the ring is full, the peer probes again.
+  std::ignore = ring.Write(UplinkKind::kSignal, signal);
+}
+
+void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
+  if ((header.flags & kRefused) != 0) {
+    events_.OnPeerLost(peer_,
+                       {ErrorCode::kPeerGone, "it is closing, or has given up on this endpoint"});
+    return;
+  }
+  Signal signal{};
+  if (!Take(payload, signal)) {
+    events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "it sent a short acknowledgement"});
+    return;
+  }
+  OnHeader(header);
+  window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kLargestGrant);
+  if (transmitted_ != next_) uplink_.Schedule(*this);
+  if ((header.flags & kProbe) != 0) {
+    probed_sequence_ = header.sequence;
+    probed_round_ = signal.replay_round;
+    Owe(kAnswer);
+  }
+  // A probe travels behind the records that it asks about, so what it finds missing is lost.
+  const bool lost = (header.flags & kAnswer) != 0 && signal.probed_round == replay_round_ &&
+                    Before(acknowledged_, signal.probed_sequence);
+  if (lost || (header.flags & kReplay) != 0) Rewind();
+}
+
+void RemoteChannel::CountEarlySends() {
+  const size_t slot = static_cast<size_t>(transport()) % EndpointCounters::kTransportSlots;
+  auto& sends = uplink_.counters().traffic[slot][static_cast<size_t>(Operation::kSend)];
+  sends.operations.Add(std::exchange(uncounted_sends_, 0));
+  sends.bytes.Add(std::exchange(uncounted_bytes_, 0));
+}
+
+void RemoteChannel::OnRouteUp() {
+  CountEarlySends();
+  RestartProbes();
+  if (!introduced_ && expected_ == kFirstSequence) return;
+  Rewind();
+  Owe(kReplay);
+}
+
+void RemoteChannel::OnRouteFailed(const Status& cause) {
+  in_touch_ = false;
+  events_.OnPeerUnreachable(peer_, cause);
+}
+
+void RemoteChannel::OnPeerGone(const ChannelHeader& header) {
+  const bool listening = expected_ != kFirstSequence || peer_.unfinished_receives != 0;
+  if (!listening || (header.flags & kMayHaveLostRecords) == 0) {
+    return events_.OnPeerLost(peer_, PeerGone());
+  }
+  events_.OnPeerLost(peer_,
+                     {ErrorCode::kPeerGone,
+                      Concat(PeerGone().message(),
+                             ", and its last messages may be lost, as its gateway has restarted "
+                             "or could not reach this node")});
+}
+
+void RemoteChannel::SetPressure(Pressure pressure) {
+  our_pressure_ = pressure;
+  Owe(0);
+}
+
+std::optional<Loan> RemoteChannel::LendInPlace(Op& send, bool announcing) {
+  // Unmatched envelopes must leave offers for the messages that are matched.
+  constexpr size_t kMostAnnounced = 128;
+  if (send.region == nullptr || (announcing && lent_.size() >= kMostAnnounced) ||
+      !uplink_.offers().HasRoom(lent_.size())) {
+    return std::nullopt;
+  }
+  const uint64_t length = send.length - send.announced;
+  const uint64_t offset = send.OffsetInRegion() + send.announced;
+  lent_.push_back({uplink_.offers().Make(send.region->key, offset, length), send.id, std::nullopt});
+  return Loan{lent_.back().offer, 0, length};
+}
+
+std::optional<Loan> RemoteChannel::LendCopy(Op& send) {
+  if (!uplink_.offers().HasRoom(slots_lent_)) return std::nullopt;
+  const std::optional<uint64_t> slot = uplink_.staging().Acquire(slots_lent_);
+  if (!slot) return std::nullopt;
+  const uint64_t length = std::min(Staging::kSlotBytes, send.length - send.announced);
+  if (!send.CopyOut(send.announced, {uplink_.staging().At(*slot), length})) {
+    uplink_.staging().Release(*slot);
+    return std::nullopt;
+  }
+  ++slots_lent_;
+  lent_.push_back({uplink_.offers().Make(kStagingKey, *slot, length), send.id, slot});
+  return Loan{lent_.back().offer, 0, length};
+}
+
+bool RemoteChannel::Reclaim(const Op& send, uint64_t key) {
+  const auto lent = std::find_if(lent_.begin(), lent_.end(), [&](const Lent& candidate) {
+    return candidate.offer == key && candidate.send_id == send.id;
+  });
+  if (lent == lent_.end()) return false;
+  uplink_.offers().Withdraw(key);
+  if (lent->slot) {
+    uplink_.staging().Release(*lent->slot);
+    --slots_lent_;
+  }
+  lent_.erase(lent);
+  return true;
+}
+
+void RemoteChannel::Recall(Op& send) {
+  std::erase_if(lent_, [&](const Lent& lent) {
+    if (lent.send_id != send.id) return false;
+    slots_lent_ -= lent.slot ? 1 : 0;
+    uplink_.copier().Recall(send, lent.offer, lent.slot);
+    return true;
+  });
+}
+
+Channel::Fetched RemoteChannel::Fetch(const Loan& loan, Op& receive) {
+  if (loan.key == 0) return Fetched::kOutOfReach;
+  uplink_.Open(route_);
+  uplink_.copier().Start(
+      {.op = &receive,
+       .route = &route_,
+       .buffer_offset = receive.announced,
+       .length = loan.length,
+       .region = receive.region.get(),
+       .region_offset =
+           receive.region ? receive.region->OffsetOf(receive.buffer) + receive.announced : 0,
+       .remote_endpoint = peer_id_,
+       .remote_key = loan.key,
+       .remote_offset = loan.offset});
+  return Fetched::kStarted;
+}
+
+void RemoteChannel::OnFlushed(const ChannelHeader& header) {
+  if (Before(flushed_, header.sequence) && !Before(next_, header.sequence)) {
+    flushed_ = header.sequence;
+  }
+  flush_sent_ = false;
+}
+
+bool RemoteChannel::HasUnread() const {
+  for (size_t i = 0; i < kept_.size(); ++i) {
+    if (CarriesMessage(kept_[i].kind)) return true;
+  }
+  return false;
+}
+
+bool RemoteChannel::Flush() {
+  CountEarlySends();
+  if (expected_as_told_ != expected_) Owe(0);
+  return HasPassed(next_);
+}
+
+bool RemoteChannel::HasPassed(uint32_t mark) {
+  if (!Before(flushed_, mark)) return true;
+  Watch();
+  if (transmitted_ != next_) {
+    flushing_ = true;
+    uplink_.Schedule(*this);
+  }
+  if (route_.id != 0 && !flush_sent_ && transmitted_ == next_) {
+    // The peer may not be polling, so its gateway is asked in its place.
+    ChannelHeader header = Header(0, 0);
+    header.acknowledged = acknowledged_;
+    flush_sent_ = uplink_.ring().Write(UplinkKind::kFlush, header);
+    uplink_.doorbell().RingIfAsleep();
+  }
+  return false;
+}
+
+Instant RemoteChannel::Tick(Instant now, bool in_use) {
+  if (std::exchange(heard_, false)) last_heard_ = now;
+  if (granted_ != 0 && now - last_heard_ > kGrantLifetime) {
+    uplink_.credits().Surrender(granted_);
+    Owe(0);
+  }
+  Instant due = kNever;
+  if (expected_as_told_ != expected_ && route_.id != 0) {
+    Owe(0);
+    due = now + kAcknowledgeDelay;
+  }
+  if (!in_use && acknowledged_ == next_) {
+    RestartProbes();
+    return due;
+  }
+
+  if (route_.id == 0) {
+    if (in_use || now - route_.failed_at >= kLongestProbe) Watch();
+    return std::min(due, now + kLongestProbe);
+  }
+  // A probe finds lost records, lost credit, and a death whose news was lost.
+  if (now >= next_probe_) {
+    Owe(kProbe);
+    flush_sent_ = false;
+    probe_interval_ = std::min(2 * probe_interval_, kLongestProbe);
+    next_probe_ = kNever;
+  }
+  if (next_probe_ == kNever) next_probe_ = now + probe_interval_;
+  return std::min(due, next_probe_);
+}
+
+}  // namespace weft

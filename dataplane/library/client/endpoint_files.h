@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "dataplane/base/fork.h"
+#include "dataplane/base/memory.h"
+#include "dataplane/library/core/mailbox.h"
+#include "weft/status.h"
+
+namespace weft::internal {
+
+// What a gateway is given of an endpoint, the first time and after each restart.
+struct EndpointFiles {
+  using CreateMemory = std::function<Result<PrivateFd>(const char* name, uint64_t size)>;
+  static Result<std::shared_ptr<EndpointFiles>> Create(const CreateMemory& create_memory);
+
+  PrivateFd uplink_fd;
+  Mapping uplink;
+  PrivateFd doorbell;
+  PrivateFd gateway_doorbell;  // Kept for the next gateway, and to wake the endpoint with.
+  PrivateFd knocker_fd;
+  Mapping knocker;
+  PrivateFd epoll;
+  std::optional<Mailbox> mailbox;
+};
+
+}  // namespace weft::internal

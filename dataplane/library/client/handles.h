@@ -1,0 +1,150 @@
+// What stands behind the public handles.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "dataplane/library/client/attachment.h"
+#include "dataplane/library/client/profile.h"
+#include "dataplane/library/core/engine.h"
+#include "dataplane/library/wait/hub.h"
+
+namespace weft::internal {
+
+// Keeps the attachment for as long as something that it made lives.
+class Attached {
+ public:
+  explicit Attached(std::shared_ptr<Attachment> attachment) : attachment_(std::move(attachment)) {}
+
+  bool inherited() const { return process_.inherited(); }
+  Attachment& attachment() const { return *attachment_; }
+
+ private:
+  const ProcessStamp process_;
+  const std::shared_ptr<Attachment> attachment_;
+};
+
+class EndpointState : public Attached {
+ public:
+  static Result<std::unique_ptr<EndpointState>> Open(std::shared_ptr<Attachment> attachment,
+                                                     const attach::OpenEndpoint& request,
+                                                     const EndpointOptions& options);
+
+  // With a hub, make and destroy it under the lock.
+  EndpointState(std::shared_ptr<Attachment> attachment, std::shared_ptr<EndpointFiles> files,
+                EngineConfig config)
+      : Attached(std::move(attachment)), files_(std::move(files)), engine_(std::move(config)) {}
+
+  const EngineConfig& config() const { return engine_.config(); }
+  Queue& own_queue() { return engine_.own_queue(); }
+
+  // The engine, if the handle is this process's own, and a call needs no lock and is not profiled.
+  // Else null.
+  Engine* unguarded() {
+    return !inherited() && guarded_.load(std::memory_order_relaxed) == 0 ? &engine_ : nullptr;
+  }
+
+  // Runs call(engine), which may give the engine work that a sleeping thread must hear of.
+  template <typename Call>
+  [[gnu::always_inline]] auto Use(Call call) {
+    if (config().hub == nullptr) [[likely]] {
+      return call(engine_);
+    }
+    return config().hub->Run([call, this] {
+      auto result = call(engine_);
+      engine_.Disarm();
+      return result;
+    });
+  }
+
+ private:
+  static constexpr std::atomic<uint32_t> kAlways{1};
+
+  const std::shared_ptr<EndpointFiles> files_;
+  Engine engine_;
+  // One test stands for both the lock and the profile.
+  const std::atomic<uint32_t>& guarded_ =
+      config().hub != nullptr ? kAlways : ProfileOf(engine_).wanted;
+};
+
+class QueueState final : public Attached, public Queue {
+ public:
+  QueueState(const std::shared_ptr<Attachment>& attachment, size_t size)
+      : Attached(attachment), Queue(attachment->hub(), size) {}
+};
+
+class CounterState final : public Attached, public Tally {
+ public:
+  explicit CounterState(const std::shared_ptr<Attachment>& attachment)
+      : Attached(attachment), Tally(attachment->hub()) {}
+};
+
+class EventQueueState final : public Attached, public EventLog {
+ public:
+  EventQueueState(const std::shared_ptr<Attachment>& attachment, const EventQueueOptions& options)
+      : Attached(attachment), EventLog(attachment->hub(), options) {}
+};
+
+class AddressVectorState final : public Attached, public AddressBook {
+ public:
+  explicit AddressVectorState(const std::shared_ptr<Attachment>& attachment)
+      : Attached(attachment), AddressBook(attachment->welcome().fabric) {}
+};
+
+class RegistrationState : public Attached {
+ public:
+  RegistrationState(std::shared_ptr<Attachment> attachment, std::shared_ptr<PrivateMemory> added)
+      : Attached(std::move(attachment)), memory(std::move(added)) {}
+
+  const std::shared_ptr<PrivateMemory> memory;
+};
+
+class RegionState {
+ public:
+  static Result<std::shared_ptr<RegionState>> Create(const std::shared_ptr<Attachment>& attachment,
+                                                     size_t size, const RegionOptions& options);
+  static Result<std::shared_ptr<RegionState>> Draft(const std::shared_ptr<Attachment>& attachment,
+                                                    size_t size, const DraftOptions& options);
+  static Result<std::shared_ptr<RegionState>> Open(const std::shared_ptr<Attachment>& attachment,
+                                                   std::string_view name);
+
+  explicit RegionState(std::shared_ptr<const RegionHandle> handle) : handle_(std::move(handle)) {}
+  ~RegionState();
+
+  Status Commit();
+
+  bool inherited() const { return process_.inherited(); }
+  // Operations hold it too. The last to let go closes the region.
+  const std::shared_ptr<const RegionHandle>& handle() const { return handle_; }
+
+ private:
+  const ProcessStamp process_;
+  const std::shared_ptr<const RegionHandle> handle_;
+};
+
+template <typename Pointer>
+bool IsOpen(const Pointer& state) {
+  return state != nullptr && !state->inherited();
+}
+
+// Whether something can be used together with `owner`.
+template <typename Pointer>
+Status CheckCompanion(const Attached& owner, const Pointer& state, std::string_view what) {
+  if (!IsOpen(state)) return NotOpen(what);
+  if (&state->attachment() == &owner.attachment()) return {};
+  return {ErrorCode::kInvalidArgument,
+          "the " + std::string(what) + " was made by another Domain object"};
+}
+
+// Asks the gateway for an endpoint's address until `accept` takes it, and rests by `pause`.
+Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
+                     const std::function<Status(const attach::Resolve::Reply&)>& accept,
+                     const std::function<Status(Duration)>& pause);
+
+// What the accessors of a closed handle return.
+inline const std::string& NoName() {
+  static const std::string* const kEmpty = new std::string;
+  return *kEmpty;
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,80 @@
+// Sleeping on shared memory without losing a wake-up, and without a fence for each message.
+//
+//   sleeper: Raise each flag; SleepBarrier; look for work once more; sleep on the sockets
+//   waker:   publish work; Doorbell::RingIfAsleep
+//
+// The barrier is membarrier(2), which fences the wakers' cores on their behalf. A process that is
+// denied it fences for itself as a waker, and asks its wakers to do so as a sleeper.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "dataplane/base/bytes.h"
+#include "dataplane/ring/knocker.h"
+
+namespace weft {
+
+// Lets this process wake others without fencing. It can take milliseconds, so call it off the
+// data path; until it returns, wakers here fence.
+void EnableCheapWakeups();
+
+// Orders the raising of flags before the last look for work, on every core.
+void SleepBarrier();
+
+class alignas(2 * kCacheLine) SleepFlag {
+ public:
+  // The sleeper calls this once, before it first sleeps.
+  void Adopt();
+  void Raise() { bits_.fetch_or(kAsleep, std::memory_order_relaxed); }
+  void Lower() { bits_.fetch_and(~kAsleep, std::memory_order_relaxed); }
+  bool raised() const { return (bits_.load(std::memory_order_relaxed) & kAsleep) != 0; }
+
+ private:
+  friend class Doorbell;
+  friend void EnableCheapWakeups();
+  static constexpr uint32_t kAsleep = 1;
+  static constexpr uint32_t kNoFenceNeeded = 2;
+
+  std::atomic<uint32_t> bits_{0};
+};
+
+// The waker's view of one sleeper: its flag, and our end of a socket pair. It owns neither.
+class Doorbell {
+ public:
+  Doorbell() = default;
+  Doorbell(SleepFlag* flag, int socket) : flag_(flag), socket_(socket) {}
+
+  // Each ring then comes with a knock, on the bit that the sleeper has published.
+  void KnockToo(Knocker& knocker, const std::atomic<uint32_t>& bit) {
+    knocker_ = &knocker;
+    knock_bit_ = &bit;
+  }
+
+  void RingIfAsleep() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (flag_->bits_.load(std::memory_order_relaxed) != quiet_bits_.load(std::memory_order_relaxed))
+        [[unlikely]] {
+      FenceAndRing();
+    }
+  }
+
+  // Wakes whoever sleeps on the other end of `socket`. Never blocks.
+  static void Ring(int socket);
+  // Discards the rings that have arrived on `socket`, up to a bound. False if it has hung up.
+  static bool Drain(int socket);
+
+ private:
+  friend void EnableCheapWakeups();
+  void FenceAndRing() const;
+
+  // The one value of a flag that asks nothing of a waker. None does until we are registered.
+  static inline std::atomic<uint32_t> quiet_bits_{~0U};
+
+  SleepFlag* flag_ = nullptr;
+  int socket_ = -1;
+  Knocker* knocker_ = nullptr;
+  const std::atomic<uint32_t>* knock_bit_ = nullptr;
+};
+
+}  // namespace weft

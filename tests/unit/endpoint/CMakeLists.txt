@@ -1,1 +1,0 @@
-weft_test(endpoint_test SOURCES endpoint_test.cc LIBRARIES weft_endpoint)

@@ -1,0 +1,14 @@
+weft_test(gateway_test
+  SOURCES atomic_test.cc copy_test.cc courier_test.cc relay_test.cc
+  LIBRARIES weft_library weft_gateway)
+
+# The model comes before libibverbs, and so takes its place.
+weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_gateway)
+target_link_options(lease_test PRIVATE LINKER:--no-as-needed)
+
+# One test overwrites memory under a read on purpose. And ThreadSanitizer blocks signals during a
+# handler, so a thread that has jumped out of one SIGBUS dies of the next.
+if(WEFT_SANITIZE STREQUAL "thread")
+  set_tests_properties(gateway_test PROPERTIES
+    ENVIRONMENT GTEST_FILTER=-*ReadThatOutlivesItsGrant*:*Truncated*)
+endif()

@@ -1,0 +1,314 @@
+// Withdrawing memory while RDMA reads are in flight, on the model of EFA. It delays each step by up
+// to milliseconds, and each test acts at random moments, so reports race with the device.
+#include <deque>
+#include <filesystem>
+
+#include "dataplane/link/rdma/rdma_fabric.h"
+#include "tests/unit/gateway/fixture.h"
+
+namespace weft {
+namespace {
+
+using enum ErrorCode;
+
+constexpr uint64_t kSize = 4 * kMiB;
+constexpr int kRounds = 40;
+
+class ModelledDevices : public testing::Environment {
+  void SetUp() override {
+    directory_ = std::filesystem::temp_directory_path() / "weft-efa-XXXXXX";
+    ASSERT_NE(mkdtemp(directory_.data()), nullptr);
+    setenv("WEFT_EFA_MODEL_DIR", directory_.c_str(), 1);
+    setenv("WEFT_EFA_MODEL_DEVICES", "2", 1);
+    setenv("WEFT_EFA_MODEL_REORDER_US", "2000", 1);
+  }
+  void TearDown() override {
+    AwaitRdmaCleanup();
+    std::filesystem::remove_all(directory_);
+  }
+
+  std::string directory_;
+};
+[[maybe_unused]] const auto* const model = testing::AddGlobalTestEnvironment(new ModelledDevices);
+
+struct TestRegion {
+  void Fill(char letter) const { std::memset(config.mapping->data(), letter, kSize); }
+  bool Has(char letter) const {
+    return std::memchr(config.mapping->data(), letter, kSize) != nullptr;
+  }
+
+  RegionConfig config{.fabric = kFabric,
+                      .read_key = RandomId(),
+                      .write_key = RandomId(),
+                      .mapping = MapFile(CreateSealedMemory("region", kSize).OrThrow(), kSize),
+                      .size = kSize};
+};
+
+// The source holds 'a' while it is on loan, and 'b' afterwards. The destination starts as 'x'.
+class LeaseTest : public PollerTest {
+ protected:
+  LeaseTest() {
+    reader_.Attach(*a_);
+    owner_.Attach(*b_);
+    route_ = reader_.OpenRoute(address_b_);
+    a_->AddRegion(destination_.config).OrThrow();
+    b_->AddRegion(source_.config).OrThrow();
+  }
+
+  void Reset() const {
+    source_.Fill('a');
+    destination_.Fill('x');
+  }
+  void StartPull(EndpointId endpoint, uint64_t key) {
+    reader_.Write(UplinkKind::kPull, CopyCommand{.id = 1,
+                                                 .route = route_,
+                                                 .length = kSize,
+                                                 .local_key = destination_.config.write_key,
+                                                 .remote_endpoint = endpoint,
+                                                 .remote_key = key});
+  }
+  // Returns at some point after the first byte of a read has landed, or at once in some rounds.
+  void LetItRun() {
+    if (random_() % 4 == 0) return;
+    ASSERT_TRUE(Eventually([&] { return destination_.Has('a'); }));
+  }
+  static ErrorCode Result(FakeLibrary& library) {
+    return library.Expect(UplinkKind::kDone).As<CommandResult>().error;
+  }
+  void ExpectNothingLate(ErrorCode result, ErrorCode failure) {
+    ASSERT_FALSE(destination_.Has('b'));
+    ASSERT_THAT(result, testing::AnyOf(kOk, failure));
+    ASSERT_FALSE(result == kOk && destination_.Has('x'));
+    interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+  }
+  // By the end of another read, anything that was left of the last one would have landed.
+  void ReadElsewhere() {
+    const CopyCommand command{
+        .route = route_, .length = kSize, .remote_key = source_.config.read_key};
+    ASSERT_EQ(reader_.Run(UplinkKind::kPull, command), kOk);
+  }
+  void TearDown() override {
+    EXPECT_GT(interrupted_, 0) << "no round caught a read in flight";
+    EXPECT_TRUE(a_->GetStats().peers.at(0).reads);
+  }
+
+  FakeLibrary reader_;
+  FakeLibrary owner_;
+  TestRegion source_;
+  TestRegion destination_;
+  RouteId route_ = 0;
+  int interrupted_ = 0;
+};
+
+TEST_F(LeaseTest, NothingIsReadAfterAFence) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, offer);
+    LetItRun();
+    owner_.layout.offer(offer).key = 0;
+    owner_.Write(UplinkKind::kFence, CommandId{1});
+    ASSERT_EQ(Result(owner_), kOk);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kInvalidKey));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    StartPull(owner_.id, grant);
+    LetItRun();
+    owner_.Revoke(grant);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kInvalidKey));
+  }
+}
+
+TEST_F(LeaseTest, ReadThatOutlivesItsGrantFails) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    StartPull(owner_.id, grant);
+    LetItRun();
+    owner_.layout.grant(grant).expiry = Now().time_since_epoch().count();
+    source_.Fill('b');
+    const ErrorCode result = Result(reader_);
+    ASSERT_THAT(result, testing::AnyOf(kOk, kInvalidKey));
+    ASSERT_FALSE(result == kOk && (destination_.Has('b') || destination_.Has('x')));
+    interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterAGrantIsRevokedOrItsEndpointRemoved) {
+  const RouteId back = owner_.OpenRoute(address_a_);
+  const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    FakeLibrary grantor;
+    grantor.Attach(*a_);
+    const uint64_t grant =
+        grantor.MakeGrant(destination_.config.write_key, 0, kSize, Access::kWrite);
+    owner_.Write(UplinkKind::kPush, CopyCommand{.id = 1,
+                                                .route = back,
+                                                .length = kSize,
+                                                .local_key = offer,
+                                                .remote_endpoint = grantor.id,
+                                                .remote_key = grant});
+    LetItRun();
+    const bool revokes = round % 2 == 0;
+    if (revokes) grantor.Revoke(grant);
+    if (!revokes) a_->RemoveEndpoint(grantor.id);
+    const bool began = destination_.Has('a');
+    destination_.Fill('x');
+    const ErrorCode result = Result(owner_);
+    ASSERT_THAT(result, testing::AnyOf(kOk, revokes ? kInvalidKey : kPeerGone));
+    interrupted_ += result != kOk && began ? 1 : 0;
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+    a_->RemoveEndpoint(grantor.id);
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    FakeLibrary owner;
+    owner.Attach(*b_);
+    StartPull(owner.id, owner.MakeOffer(source_.config.write_key, 0, kSize));
+    LetItRun();
+    b_->RemoveEndpoint(owner.id);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kPeerGone));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadAfterItsRegionIsRemovedOrClosed) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    const bool removes = round % 2 == 0;
+    if (!removes) b_->SetRegionReadable(source_.config.write_key, false);
+    if (removes) b_->RemoveRegion(source_.config.write_key);
+    source_.Fill('b');
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), removes ? kInvalidKey : kDataLoss));
+    b_->RemoveRegion(source_.config.write_key);
+    b_->AddRegion(source_.config).OrThrow();
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterACancel) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    reader_.Write(UplinkKind::kCancel, CommandId{1});
+    ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kCancelled));
+    destination_.Fill('x');
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+  }
+}
+
+TEST_F(LeaseTest, NothingIsWrittenAfterTheDestinationIsRemoved) {
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    StartPull(0, source_.config.read_key);
+    LetItRun();
+    a_->RemoveRegion(destination_.config.write_key);
+    destination_.Fill('x');
+    interrupted_ += Result(reader_) == kInvalidKey ? 1 : 0;
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a'));
+    a_->AddRegion(destination_.config).OrThrow();
+  }
+}
+
+TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
+  LinkPolicy links;
+  for (int round = 0; round < kRounds; ++round) {
+    Reset();
+    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, offer);
+    LetItRun();
+    links.named = !links.named;  // Any change replaces the connection.
+    b_->SetFabric({.id = kFabric, .name = "f", .links = links});
+    owner_.layout.offer(offer).key = 0;
+    owner_.Write(UplinkKind::kFence, CommandId{1});
+    ASSERT_EQ(Result(owner_), kOk);
+    source_.Fill('b');
+
+    for (bool done = false, up = false; !done || !up;) {
+      const Received news = reader_.Next();
+      if (news.kind == UplinkKind::kRouteUp) route_ = news.As<RouteNotice>().route;
+      up |= news.kind == UplinkKind::kRouteUp;
+      if (news.kind != UplinkKind::kDone) continue;
+      done = true;
+      const ErrorCode result = news.As<CommandResult>().error;
+      ASSERT_NO_FATAL_FAILURE(
+          ExpectNothingLate(result == kInvalidKey ? kTryAgain : result, kTryAgain));
+      destination_.Fill('x');
+    }
+    ReadElsewhere();
+    ASSERT_FALSE(destination_.Has('a') || destination_.Has('b'));
+  }
+}
+
+class RegistrationCapTest : public PollerTest {
+ protected:
+  static constexpr size_t kCap = 8192;
+  static constexpr size_t kSlots = 64;
+
+  // A new endpoint pulls into each of its slots, and then stays idle.
+  void PullIntoEverySlot(FabricId fabric, RegionKey source, ErrorCode expected) {
+    FakeLibrary& library = idle_.emplace_back(fabric);
+    library.Attach(*a_);
+    const RouteId route = library.OpenRoute(address_b_);
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      library.Write(UplinkKind::kPull,
+                    CopyCommand{.id = slot + 1,
+                                .route = route,
+                                .length = UplinkLayout::kStagingSlotBytes,
+                                .local_offset = slot * UplinkLayout::kStagingSlotBytes,
+                                .remote_key = source});
+    }
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      ASSERT_EQ(library.Expect(UplinkKind::kDone).As<CommandResult>().error, expected);
+    }
+  }
+
+  // A pull registers its slot first, so one that the source refuses does so and moves no bytes.
+  void RegisterUpToTheCap() {
+    while (idle_.size() < kCap / kSlots) {
+      ASSERT_NO_FATAL_FAILURE(PullIntoEverySlot(kFabric, /*source=*/1, kInvalidKey));
+    }
+    ASSERT_EQ(registered_slots(), kCap);
+  }
+
+  void ReadIntoEverySlot(FabricId fabric) {
+    TestRegion source;
+    source.config.fabric = fabric;
+    b_->AddRegion(source.config).OrThrow();
+    PullIntoEverySlot(fabric, source.config.read_key, kOk);
+  }
+
+  size_t registered_slots() const {
+    return a_->GetStats().registered_bytes / UplinkLayout::kStagingSlotBytes;
+  }
+
+  std::deque<FakeLibrary> idle_;
+};
+
+TEST_F(RegistrationCapTest, IdleRegistrationsMakeWayAndAnotherFabricHasItsOwn) {
+  ASSERT_NO_FATAL_FAILURE(RegisterUpToTheCap());
+  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kFabric));
+  EXPECT_EQ(registered_slots(), kCap);
+  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kOtherFabric));
+  EXPECT_EQ(registered_slots(), kCap + kSlots);
+  EXPECT_EQ(a_->GetStats().pulls_by_sends, 0);
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,1 @@
+weft_test(library_test SOURCES library_test.cc LIBRARIES weft_library)

@@ -1,1 +1,0 @@
-weft_test(shm_test SOURCES atomics_test.cc shm_test.cc LIBRARIES weft_shm)

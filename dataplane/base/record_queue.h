@@ -5,7 +5,7 @@
 
 #include "dataplane/base/bytes.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // A queue of tagged byte strings in one buffer. Its owner bounds it.
 class RecordQueue {
@@ -59,4 +59,4 @@ class RecordQueue {
   size_t front_ = 0;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

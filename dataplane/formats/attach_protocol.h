@@ -92,7 +92,7 @@ struct Hello {
 };
 
 // Carries the uplink's memory, the gateway's end of its doorbell and, optionally, the sealed memory
-// of the endpoint's Knocker.
+// of the endpoint's WakeHints.
 struct OpenEndpoint {
   static constexpr Type kType = Type::kOpenEndpoint;
   enum class Mode : uint8_t { kCreate = 0, kProvisioned = 1, kResume = 2 };
@@ -235,7 +235,8 @@ struct Resumed {
 };
 
 // An event, with the pair's sealed memory (PairLayout::kFileBytes), one end of a socket pair and
-// the peer's Knocker, if it has one. Both ends see introductions in one order, and keep the first.
+// the peer's WakeHints, if it has one. Both ends see introductions in one order, and keep the
+// first.
 struct Introduction {
   static constexpr Type kType = Type::kIntroduction;
   EndpointId endpoint = 0;

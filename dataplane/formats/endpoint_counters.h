@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
@@ -24,30 +24,30 @@ struct EndpointCounters {
   static constexpr uint64_t LatencyBoundNs(size_t bucket) { return uint64_t{1000} << 2 * bucket; }
 
   struct Latency {
-    Counter buckets[kLatencyBuckets];  // Not cumulative.
-    Counter sum_ns;
+    Statistic buckets[kLatencyBuckets];  // Not cumulative.
+    Statistic sum_ns;
   };
 
   struct Traffic {
-    Counter operations;
-    Counter bytes;
+    Statistic operations;
+    Statistic bytes;
   };
 
   Traffic traffic[kTransportSlots][kOperationSlots];  // Successes, by Transport and Operation.
-  Counter errors[kErrorSlots];                        // Refusals and failures, by ErrorCode.
-  Counter refused_queue_full;                         // Calls that returned kTryAgain.
-  Counter stalled_on_peer;   // Times that a channel had to wait for room or credit.
-  Counter unexpected_total;  // Messages that arrived before their receive.
+  Statistic errors[kErrorSlots];                      // Refusals and failures, by ErrorCode.
+  Statistic refused_queue_full;                       // Calls that returned kTryAgain.
+  Statistic stalled_on_peer;   // Times that a channel had to wait for room or credit.
+  Statistic unexpected_total;  // Messages that arrived before their receive.
 
   // Levels, refreshed while the program polls.
-  Counter send_queue_depth;  // Unfinished sends, reads, writes and atomics.
-  Counter receive_queue_depth;
-  Counter completion_queue_depth;
-  Counter unexpected_messages;
-  Counter unexpected_bytes;
-  Counter peers;
-  Counter stalled_peers;  // Live peers that now hold sends back.
-  Counter parked_peers;   // Local peers whose rings are not polled until they knock.
+  Statistic send_queue_depth;  // Unfinished sends, reads, writes and atomics.
+  Statistic receive_queue_depth;
+  Statistic completion_queue_depth;
+  Statistic unexpected_messages;
+  Statistic unexpected_bytes;
+  Statistic peers;
+  Statistic stalled_peers;  // Live peers that now hold sends back.
+  Statistic parked_peers;   // Local peers whose rings are not polled until they knock.
 
   // From the call until its success is known. Of each kind, one operation in 10 ms at most.
   Latency latency[kTransportSlots][kLatencyKinds];

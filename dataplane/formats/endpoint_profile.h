@@ -7,7 +7,7 @@
 #include <iterator>
 #include <string_view>
 
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 #include "dataplane/formats/uplink_layout.h"
 
 namespace weft {
@@ -55,8 +55,8 @@ struct EndpointProfile {
   static constexpr size_t kKindSlots = 24;
 
   struct Cost {
-    Counter calls;
-    Counter ticks;  // In the meter's unit.
+    Statistic calls;
+    Statistic ticks;  // In the meter's unit.
   };
 
   static EndpointProfile& In(const Mapping& uplink) { return uplink.At<EndpointProfile>(kOffset); }

@@ -7,7 +7,7 @@
 #include "dataplane/formats/uplink_records.h"
 #include "dataplane/transport/connection_types.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // A message's first byte. Unknown types are ignored.
 enum class MessageType : uint8_t {
@@ -120,4 +120,4 @@ inline constexpr uint64_t kBytesBeforeNextPull = 1 * kMiB;
 inline constexpr uint64_t kRegionSource = 0;
 inline constexpr uint64_t kPushSource = ~uint64_t{0};
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

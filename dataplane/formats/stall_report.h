@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstddef>
 
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 
 namespace weft {
 
@@ -12,7 +12,7 @@ namespace weft {
 struct StallReport {
   static constexpr size_t kNameBytes = 256;
 
-  Counter nanoseconds;                     // 0 if there is no such peer.
+  Statistic nanoseconds;                   // 0 if there is no such peer.
   std::atomic<char> receiver[kNameBytes];  // Its name, ended by a zero or by the array.
 };
 

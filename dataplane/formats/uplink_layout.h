@@ -22,7 +22,7 @@ inline constexpr RegionKey kStagingKey = 0;
 // A range that the endpoint lets other gateways read, while it sends or writes from it. Offers
 // live here so that they outlast the gateway process, and so that sending from a region does not
 // give its key away.
-struct Offer {
+struct LoanSlot {
   // Random, but for the top two bits, which are 0, and the low bits, which are the slot's index. 0
   // while the slot is free. The library stores it last; the gateway loads it before and after it
   // copies the other fields, each time that it is about to read the range.
@@ -37,7 +37,7 @@ inline constexpr uint64_t kGrantKeyBits = uint64_t{3} << 62;
 constexpr bool IsGrantKey(uint64_t key) { return (key & kGrantKeyBits) == kGrantKeyBits; }
 
 // A range of a region that whoever has the key may use, through the gateway. It is published and
-// checked as an Offer is, before each piece, and allows no more than `region` itself does.
+// checked as a LoanSlot is, before each piece, and allows no more than `region` itself does.
 struct GrantSlot {
   std::atomic<uint64_t> key;
   std::atomic<RegionKey> region;
@@ -64,7 +64,7 @@ struct UplinkHeader {
 // A view of the mapped memory. Its layout is that of the attach protocol's version.
 class UplinkLayout {
  public:
-  static constexpr size_t kOffers = 4096;
+  static constexpr size_t kLoans = 4096;
   static constexpr size_t kGrants = 32768;
   static constexpr size_t kUpRingBytes = 256 * kKiB;
   static constexpr size_t kDownRingBytes = 1 * kMiB;
@@ -73,8 +73,8 @@ class UplinkLayout {
 
   // The header takes the first half of a page, and endpoint_profile.h the second.
   static constexpr size_t kCountersOffset = 4 * kKiB;
-  static constexpr size_t kOffersOffset = 8 * kKiB;
-  static constexpr size_t kUpRingOffset = kOffersOffset + kOffers * sizeof(Offer);
+  static constexpr size_t kLoansOffset = 8 * kKiB;
+  static constexpr size_t kUpRingOffset = kLoansOffset + kLoans * sizeof(LoanSlot);
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
   static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
   static constexpr size_t kOutboxOffset = 3 * kMiB;
@@ -85,7 +85,7 @@ class UplinkLayout {
   static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
   static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kOutboxOffset);
   static_assert(kOutboxOffset + OutboxLayout::kBytes <= kStagingOffset);
-  static_assert(sizeof(EndpointCounters) <= kOffersOffset - kCountersOffset);
+  static_assert(sizeof(EndpointCounters) <= kLoansOffset - kCountersOffset);
 
   explicit UplinkLayout(const Mapping& mapping) : base_(mapping.data()), size_(mapping.size()) {}
 
@@ -93,8 +93,8 @@ class UplinkLayout {
   EndpointCounters& counters() const {
     return *reinterpret_cast<EndpointCounters*>(base_ + kCountersOffset);
   }
-  Offer& offer(uint64_t key) const {
-    return reinterpret_cast<Offer*>(base_ + kOffersOffset)[key % kOffers];
+  LoanSlot& loan(uint64_t key) const {
+    return reinterpret_cast<LoanSlot*>(base_ + kLoansOffset)[key % kLoans];
   }
   GrantSlot& grant(uint64_t key) const {
     return reinterpret_cast<GrantSlot*>(base_ + kGrantsOffset)[key % kGrants];

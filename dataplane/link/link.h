@@ -8,7 +8,7 @@
 #include <span>
 
 #include "dataplane/base/bytes.h"
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 
 namespace weft {
 
@@ -46,13 +46,13 @@ struct IncomingBurst {
 };
 
 struct LinkCounters {
-  Counter datagrams_sent;
-  Counter bytes_sent;
-  Counter datagrams_received;
-  Counter bytes_received;
-  Counter sends_blocked;      // Bursts that met a full queue.
-  Counter send_errors;        // Bursts that the system refused: no route, a firewall, bad memory.
-  Counter receive_overflows;  // Arrivals that the system dropped for lack of buffer space.
+  Statistic datagrams_sent;
+  Statistic bytes_sent;
+  Statistic datagrams_received;
+  Statistic bytes_received;
+  Statistic sends_blocked;      // Bursts that met a full queue.
+  Statistic send_errors;        // Bursts that the system refused: no route, a firewall, bad memory.
+  Statistic receive_overflows;  // Arrivals that the system dropped for lack of buffer space.
 };
 
 // For one thread, except that any thread may read the counters.

@@ -11,7 +11,7 @@
 #include <cstdint>
 
 #include "dataplane/base/bytes.h"
-#include "dataplane/ring/knocker.h"
+#include "dataplane/ring/wake_hints.h"
 
 namespace weft {
 
@@ -46,7 +46,7 @@ class Doorbell {
   Doorbell(SleepFlag* flag, int socket) : flag_(flag), socket_(socket) {}
 
   // Each ring then comes with a knock, on the bit that the sleeper has published.
-  void KnockToo(Knocker& knocker, const std::atomic<uint32_t>& bit) {
+  void KnockToo(WakeHints& knocker, const std::atomic<uint32_t>& bit) {
     knocker_ = &knocker;
     knock_bit_ = &bit;
   }
@@ -73,7 +73,7 @@ class Doorbell {
 
   SleepFlag* flag_ = nullptr;
   int socket_ = -1;
-  Knocker* knocker_ = nullptr;
+  WakeHints* knocker_ = nullptr;
   const std::atomic<uint32_t>* knock_bit_ = nullptr;
 };
 

@@ -8,7 +8,7 @@
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -120,23 +120,23 @@ class ConnectionHandler {
 
 // Kept by the owner, so that they can outlast a connection. Any thread may read them.
 struct ConnectionCounters {
-  Counter packets_sent;
-  Counter bytes_sent;
-  Counter packets_received;
-  Counter bytes_received;
-  Counter packets_lost;
-  Counter packets_retransmitted;
-  Counter bytes_retransmitted;
-  Counter duplicate_packets;
-  Counter rejected_packets;  // Malformed, or beyond what was granted.
-  Counter forged_packets;    // Their seal was missing or wrong.
-  Counter tail_probes;
-  Counter black_holes;
+  Statistic packets_sent;
+  Statistic bytes_sent;
+  Statistic packets_received;
+  Statistic bytes_received;
+  Statistic packets_lost;
+  Statistic packets_retransmitted;
+  Statistic bytes_retransmitted;
+  Statistic duplicate_packets;
+  Statistic rejected_packets;  // Malformed, or beyond what was granted.
+  Statistic forged_packets;    // Their seal was missing or wrong.
+  Statistic tail_probes;
+  Statistic black_holes;
 
   // Gauges.
-  Counter smoothed_rtt_ns;
-  Counter congestion_window_bytes;
-  Counter datagram_size;  // The path's MTU, less the link's own headers.
+  Statistic smoothed_rtt_ns;
+  Statistic congestion_window_bytes;
+  Statistic datagram_size;  // The path's MTU, less the link's own headers.
 };
 
 }  // namespace weft

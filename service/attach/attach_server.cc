@@ -37,7 +37,7 @@ constexpr uint64_t kPodsToken = kStopToken - 1;
 // Its thread moves packets and never waits for a client, the resource manager or the poller.
 class AttachServer::Impl {
  public:
-  Impl(AttachServerOptions& options, ResourceManager& resources, Poller& poller, Peering& peering,
+  Impl(AttachServerOptions& options, ResourceManager& resources, Node& poller, Peering& peering,
        attach::TicketSigner signer, attach::LockFiles locks)
       : resources_(resources),
         poller_(poller),
@@ -222,7 +222,7 @@ class AttachServer::Impl {
   }
 
   ResourceManager& resources_;
-  Poller& poller_;
+  Node& poller_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   attach::Endpoints endpoints_;
@@ -245,8 +245,7 @@ class AttachServer::Impl {
 
 absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(AttachServerOptions options,
                                                                   ResourceManager& resources,
-                                                                  Poller& poller,
-                                                                  Peering& peering) {
+                                                                  Node& poller, Peering& peering) {
   Result<attach::TicketSigner> signer = attach::TicketSigner::Open(options.key_file);
   if (!signer.ok()) return StartFailure(signer.status());
   Result<attach::LockFiles> locks = attach::LockFiles::Open(options.lock_dir);

@@ -13,7 +13,7 @@
 namespace weft {
 
 class Peering;
-class Poller;
+class Node;
 class ResourceManager;
 
 struct AttachServerOptions {
@@ -37,7 +37,7 @@ class AttachServer {
   // outlive the server.
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(AttachServerOptions options,
                                                              ResourceManager& resources,
-                                                             Poller& poller, Peering& peering);
+                                                             Node& poller, Peering& peering);
   // Closes the clients' sockets. Call Peering::Stop first, or it waits for calls to peers.
   ~AttachServer();
 

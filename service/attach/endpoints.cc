@@ -79,7 +79,7 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   std::shared_ptr<const UniqueFd> knocker;
   if (request.fds.size() > 2) {
     // Its peers map it on our word.
-    WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), Knocker::kFileBytes));
+    WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), WakeHints::kFileBytes));
     WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(request.fds[2]));
     knocker = std::make_shared<const UniqueFd>(std::move(copy));
   }

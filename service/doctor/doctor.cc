@@ -23,14 +23,14 @@ v1::CheckResult ToProto(Verdict verdict) {
   return kResults[static_cast<size_t>(verdict)];
 }
 
-uint32_t MaxUdpMtu(Poller& poller) {
+uint32_t MaxUdpMtu(Node& poller) {
   const std::vector<LinkStats> links = poller.GetStats().links;
   const auto udp = std::ranges::find(links, Transport::kUdp, &LinkStats::transport);
   return udp == links.end() ? 0 : udp->max_mtu;
 }
 
 // Opens the fabric's queue pairs and buffers, as its first peer would.
-void CheckLinks(Poller& poller, const FabricInfo& fabric, Findings& out) {
+void CheckLinks(Node& poller, const FabricInfo& fabric, Findings& out) {
   const Result<TransportOffers> offers = poller.OfferTransports(fabric.id);
   if (!offers.ok()) {
     return out.push_back({"links", "", Verdict::kWarning, std::string(offers.status().message()),

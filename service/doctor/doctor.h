@@ -10,7 +10,7 @@ namespace weft {
 
 class Health;
 class Peering;
-class Poller;
+class Node;
 class ResourceManager;
 
 namespace v1 {
@@ -21,7 +21,7 @@ class DiagnoseResponse;
 class Doctor {
  public:
   // All four must outlive it.
-  Doctor(ResourceManager& resources, Poller& poller, Peering& peering, Health& health,
+  Doctor(ResourceManager& resources, Node& poller, Peering& peering, Health& health,
          std::string region_dir)
       : resources_(resources),
         poller_(poller),
@@ -36,7 +36,7 @@ class Doctor {
 
  private:
   ResourceManager& resources_;
-  Poller& poller_;
+  Node& poller_;
   Peering& peering_;
   Health& health_;
   const std::string region_dir_;

@@ -43,7 +43,7 @@ void AddCredentialSeries(const security::CredentialState& state, Exposition& out
 
 }  // namespace
 
-Collector::Collector(std::string version, ResourceManager& resources, Poller& poller,
+Collector::Collector(std::string version, ResourceManager& resources, Node& poller,
                      const Health& health, std::function<uint64_t()> dropped_log_lines)
     : version_(std::move(version)),
       resources_(resources),
@@ -66,7 +66,7 @@ void Collector::OnRpc(std::string_view method, std::string_view code, Duration l
 }
 
 std::vector<prometheus::MetricFamily> Collector::Collect() const {
-  const PollerStats poller = poller_.GetStats();
+  const NodeStats poller = poller_.GetStats();
   ledger_.BeginScrape();
   const std::vector<EndpointInfo> open = resources_.ListOpenEndpoints();
   const std::vector<ShortName> provisioned = resources_.ListProvisionedEndpoints();

@@ -69,7 +69,7 @@ void AddTraffic(const Metric& packets, const Metric& bytes, const TrafficStats& 
 
 }  // namespace
 
-void AddDataplaneSeries(const PollerStats& poller, Exposition& out) {
+void AddDataplaneSeries(const NodeStats& poller, Exposition& out) {
   for (const LinkStats& link : poller.links) {
     const Labels labels = {{"link", link.name},
                            {"transport", std::string(TransportName(link.transport))}};

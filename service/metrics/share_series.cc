@@ -104,7 +104,7 @@ void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareT
 }  // namespace
 
 void AddShareSeries(const std::vector<FabricUsage>& fabrics,
-                    const std::vector<DomainUsage>& domains, const PollerStats& poller,
+                    const std::vector<DomainUsage>& domains, const NodeStats& poller,
                     Exposition& out) {
   std::map<std::pair<FabricId, std::string>, ShareTraffic> traffic;
   for (const ShareStats& share : poller.shares)

@@ -108,7 +108,7 @@ void AddRelay(const RelayStats& relay, const Labels& labels, Exposition& out) {
 }
 
 void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints,
-                  const std::vector<bool>& listed, const PollerStats& poller, Exposition& out) {
+                  const std::vector<bool>& listed, const NodeStats& poller, Exposition& out) {
   std::map<EndpointId, const RelayStats*> relays;
   for (const RelayStats& relay : poller.endpoints) relays[relay.endpoint] = &relay;
   for (size_t index = 0; index < endpoints.size(); ++index) {
@@ -127,7 +127,7 @@ void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints,
   out.Add(kUnlisted, std::count(listed.begin(), listed.end(), false));
 }
 
-std::map<DomainName, Counts> CountTransfers(const PollerStats& poller) {
+std::map<DomainName, Counts> CountTransfers(const NodeStats& poller) {
   std::map<DomainName, Counts> transfers;
   for (const TransferStats& moved : poller.transfers) {
     const auto transport = static_cast<size_t>(moved.transport);
@@ -145,7 +145,7 @@ std::map<DomainName, Counts> CountTransfers(const PollerStats& poller) {
 std::vector<DomainUsage> TenantSeries::Add(EndpointLedger::Snapshot snapshot,
                                            const std::vector<FabricUsage>& fabrics,
                                            const std::vector<DomainUsage>& domains,
-                                           const PollerStats& poller, Exposition& out) {
+                                           const NodeStats& poller, Exposition& out) {
   std::map<std::string, FabricId> ids;
   for (const FabricUsage& fabric : fabrics) ids[fabric.fabric] = fabric.id;
   std::erase_if(others_, [&](const auto& other) { return !ids.contains(other.first); });

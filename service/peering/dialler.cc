@@ -14,7 +14,7 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Dialler::Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+Dialler::Dialler(Node& poller, ResourceManager& resources, GatewayIdentity self,
                  const PeerPolicy& policy, calls::Completions& completions)
     : poller_(poller),
       resources_(resources),

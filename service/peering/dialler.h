@@ -13,8 +13,8 @@ namespace weft::peering {
 
 class Dialler {
  public:
-  Dialler(Poller& poller, ResourceManager& resources, GatewayIdentity self,
-          const PeerPolicy& policy, calls::Completions& completions);
+  Dialler(Node& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy,
+          calls::Completions& completions);
   ~Dialler();
 
   void Stop();
@@ -26,7 +26,7 @@ class Dialler {
                       TransportOffers& transports, const v1::HandshakeResponse& response);
   void Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause);
 
-  Poller& poller_;
+  Node& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;

@@ -49,7 +49,7 @@ class PeerClient::Impl {
   using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
       grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
-  Impl(Poller& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
+  Impl(Node& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
       : poller_(poller),
         resources_(resources),
         self_(std::move(self)),
@@ -61,7 +61,7 @@ class PeerClient::Impl {
     dialler_.Stop();
   }
 
-  Poller& poller() { return poller_; }
+  Node& poller() { return poller_; }
   const GatewayIdentity& self() const { return self_; }
   ResourceManager& resources() { return resources_; }
 
@@ -153,7 +153,7 @@ class PeerClient::Impl {
     }
   }
 
-  Poller& poller_;
+  Node& poller_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
@@ -164,7 +164,7 @@ class PeerClient::Impl {
   peering::Dialler dialler_;
 };
 
-PeerClient::PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+PeerClient::PeerClient(Node& poller, ResourceManager& resources, GatewayIdentity self,
                        const PeerPolicy& policy)
     : impl_(std::make_unique<Impl>(poller, resources, std::move(self), policy)) {}
 
@@ -187,7 +187,7 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
                                                          const CallLimits& limits) {
   const Instant deadline = After(Now(), limits.timeout);
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources().FindFabric(fabric));
-  Poller& poller = impl_->poller();
+  Node& poller = impl_->poller();
   Result<TransportOffers> ours = poller.OfferTransports(info.id);
   if (!ours.ok()) return peering::FromDataplane(ours.status());
 
@@ -213,7 +213,7 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
       poller.Probe(peer, *paths, request.probe_id(), deadline - Now(), [&] { response = call(); });
   if (!findings.ok()) return peering::FromDataplane(findings.status());
   WEFT_RETURN_IF_ERROR(response.status());
-  Poller::ConcludeProbe(peer, *findings, peering::ArrivalsIn(*response));
+  Node::ConcludeProbe(peer, *findings, peering::ArrivalsIn(*response));
   return *std::move(findings);
 }
 

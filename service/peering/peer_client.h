@@ -32,7 +32,7 @@ struct CallLimits {
 class PeerClient {
  public:
   // Also dials whom the poller asks for, each independently of the others.
-  PeerClient(Poller& poller, ResourceManager& resources, GatewayIdentity self,
+  PeerClient(Node& poller, ResourceManager& resources, GatewayIdentity self,
              const PeerPolicy& policy);
   ~PeerClient();
 

@@ -41,7 +41,7 @@ void Log(const PeerEvent& event) {
 
 class Peering::Impl {
  public:
-  Impl(Poller& dataplane, ResourceManager& manager, const GatewayIdentity& self, PeerPolicy rules)
+  Impl(Node& dataplane, ResourceManager& manager, const GatewayIdentity& self, PeerPolicy rules)
       : poller(dataplane),
         resources(manager),
         policy(std::move(rules)),
@@ -51,14 +51,14 @@ class Peering::Impl {
   }
   ~Impl() { poller.OnPeerEvent(nullptr); }
 
-  Poller& poller;
+  Node& poller;
   ResourceManager& resources;
   const PeerPolicy policy;
   PeerClient client;
   const std::shared_ptr<grpc::Service> service;
 };
 
-Peering::Peering(Poller& poller, ResourceManager& resources, std::string gateway_id,
+Peering::Peering(Node& poller, ResourceManager& resources, std::string gateway_id,
                  PeerPolicy policy) {
   policy.self = poller.advertised_address();
   const GatewayIdentity self{std::move(gateway_id), policy.self};

@@ -23,7 +23,7 @@ class Service;
 namespace weft {
 
 class PeerClient;
-class Poller;
+class Node;
 class ResourceManager;
 
 // "HOST:PORT/F/D/NAME", in parts.
@@ -64,8 +64,7 @@ struct PingResult {
 class Peering {
  public:
   // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
-  Peering(Poller& poller, ResourceManager& resources, std::string gateway_id,
-          PeerPolicy policy = {});
+  Peering(Node& poller, ResourceManager& resources, std::string gateway_id, PeerPolicy policy = {});
   ~Peering();
 
   // To be registered with the gRPC server, which must shut down before this is destroyed.

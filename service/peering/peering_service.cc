@@ -60,7 +60,7 @@ constexpr JobKind KindOfJob() {
 
 class PeeringService final : public calls::JobService {
  public:
-  PeeringService(Poller& poller, ResourceManager& resources, const GatewayIdentity& self,
+  PeeringService(Node& poller, ResourceManager& resources, const GatewayIdentity& self,
                  const PeerPolicy& policy)
       : JobService("weft.v1.PeeringService"),
         poller_(poller),
@@ -251,7 +251,7 @@ class PeeringService final : public calls::JobService {
     return absl::OkStatus();
   }
 
-  Poller& poller_;
+  Node& poller_;
   ResourceManager& resources_;
   const PeerPolicy& policy_;
   const IpPort address_;
@@ -260,7 +260,7 @@ class PeeringService final : public calls::JobService {
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> NewPeeringService(Poller& poller, ResourceManager& resources,
+std::shared_ptr<grpc::Service> NewPeeringService(Node& poller, ResourceManager& resources,
                                                  const GatewayIdentity& self,
                                                  const PeerPolicy& policy) {
   return std::make_shared<PeeringService>(poller, resources, self, policy);

@@ -7,7 +7,7 @@
 namespace weft::peering {
 
 // The server's side of weft.v1.PeeringService. A shared_ptr, as its user sees no gRPC header.
-std::shared_ptr<grpc::Service> NewPeeringService(Poller& poller, ResourceManager& resources,
+std::shared_ptr<grpc::Service> NewPeeringService(Node& poller, ResourceManager& resources,
                                                  const GatewayIdentity& self,
                                                  const PeerPolicy& policy);
 

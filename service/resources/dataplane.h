@@ -7,7 +7,7 @@
 
 namespace weft::resources {
 
-// The part of the Poller that follows the resources. See there for what each call does.
+// The part of the Node that follows the resources. See there for what each call does.
 class Dataplane {
  public:
   using Withdrawal = std::shared_ptr<const void>;

@@ -7,9 +7,9 @@
 namespace weft {
 namespace {
 
-class PollerDataplane final : public resources::Dataplane {
+class NodeDataplane final : public resources::Dataplane {
  public:
-  explicit PollerDataplane(Poller& poller) : poller_(poller) {}
+  explicit NodeDataplane(Node& poller) : poller_(poller) {}
 
   const IpPort& advertised_address() const override { return poller_.advertised_address(); }
   uint32_t transports() const override { return poller_.transports(); }
@@ -42,14 +42,14 @@ class PollerDataplane final : public resources::Dataplane {
   Withdrawal RemoveRegion(RegionKey write_key) override { return poller_.RemoveRegion(write_key); }
 
  private:
-  Poller& poller_;
+  Node& poller_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ResourceManager>> ResourceManager::Open(
-    const ResourceOptions& options, Poller& poller) {
-  return Open(options, std::make_unique<PollerDataplane>(poller));
+    const ResourceOptions& options, Node& poller) {
+  return Open(options, std::make_unique<NodeDataplane>(poller));
 }
 
 }  // namespace weft

@@ -20,7 +20,7 @@
 
 namespace weft {
 
-class Poller;
+class Node;
 class SharedResources;
 
 namespace resources {
@@ -32,9 +32,9 @@ class RegionTimer;
 class ResourceManager {
  public:
   // Restores the stored resources and the reservations, and tells the poller of them: call
-  // Poller::Serve afterwards. Takes the poller's OnRegionFaulted. The poller must outlive this.
+  // Node::Serve afterwards. Takes the poller's OnRegionFaulted. The poller must outlive this.
   static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(const ResourceOptions& options,
-                                                               Poller& poller);
+                                                               Node& poller);
   static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(
       const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane);
   // What is still attached stays reserved for the next process, so do not Detach when stopping.

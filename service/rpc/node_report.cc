@@ -78,7 +78,7 @@ void AddSharedResource(const SharedUsage& usage, v1::Node& node) {
 
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Poller& poller, const Health& health,
+NodeReport::NodeReport(ResourceManager& resources, Node& poller, const Health& health,
                        const Reconciler* reconciler, std::string version)
     : resources_(resources),
       poller_(poller),
@@ -108,7 +108,7 @@ v1::Node NodeReport::DescribeNode() const {
     *node.add_devices() = DescribeDevice(device);
   }
 
-  const PollerStats stats = poller_.GetStats();
+  const NodeStats stats = poller_.GetStats();
   for (const LinkStats& each : stats.links) {
     v1::Link& link = *node.add_links();
     link.set_transport(std::string(TransportName(each.transport)));

@@ -107,7 +107,7 @@ void LogForGrpc(gpr_log_func_args* entry) {
 
 class RpcServer::Impl {
  public:
-  Impl(RpcServerOptions options, ResourceManager& resources, Poller& poller, Peering& peering)
+  Impl(RpcServerOptions options, ResourceManager& resources, Node& poller, Peering& peering)
       : options_(std::move(options)),
         peering_(peering),
         gatekeeper_(options_.credentials, *options_.audit, resources),
@@ -204,7 +204,7 @@ class RpcServer::Impl {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(RpcServerOptions options,
                                                             ResourceManager& resources,
-                                                            Poller& poller, Peering& peering) {
+                                                            Node& poller, Peering& peering) {
   auto impl = std::make_unique<Impl>(std::move(options), resources, poller, peering);
   WEFT_RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(impl)));

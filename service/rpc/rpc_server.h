@@ -26,7 +26,7 @@ class Credentials;
 class Benchmarks;
 class Health;
 class Peering;
-class Poller;
+class Node;
 class Reconciler;
 class ResourceManager;
 
@@ -55,15 +55,15 @@ class RpcServer {
   // Serves at once, and starts again the transfers that the last process left running. A port in
   // use is ALREADY_EXISTS. All three must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(RpcServerOptions options,
-                                                          ResourceManager& resources,
-                                                          Poller& poller, Peering& peering);
+                                                          ResourceManager& resources, Node& poller,
+                                                          Peering& peering);
   ~RpcServer();
 
   uint16_t port() const;
 
   // Ends watches and streams, and halts transfers so that the next process takes them up. Prompt,
   // and safe to repeat. It stops the Peering too, since calls may be waiting for peers. Call it
-  // before Poller::Stop.
+  // before Node::Stop.
   void Stop();
 
  private:

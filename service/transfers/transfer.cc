@@ -21,7 +21,7 @@ absl::Status Cancelled() { return absl::CancelledError("the transfer was cancell
 
 }  // namespace
 
-Transfer::Transfer(Poller& poller, TransferPlan plan, TransferEngine::Report report)
+Transfer::Transfer(Node& poller, TransferPlan plan, TransferEngine::Report report)
     : poller_(poller),
       plan_(std::move(plan)),
       report_(std::move(report)),

@@ -34,7 +34,7 @@ struct TransferPlan {
 
 class Transfer final : public RunningTransfer {
  public:
-  Transfer(Poller& poller, TransferPlan plan, TransferEngine::Report report);
+  Transfer(Node& poller, TransferPlan plan, TransferEngine::Report report);
   ~Transfer() override { cancel_.request_stop(); }
 
   TransferProgress progress() const override;
@@ -62,7 +62,7 @@ class Transfer final : public RunningTransfer {
   absl::Status Persist(const std::function<absl::Status()>& call, const std::stop_token& cancel);
   void Update(const std::function<void(TransferProgress&)>& change);
 
-  Poller& poller_;
+  Node& poller_;
   const TransferPlan plan_;
   const TransferEngine::Report report_;
   Instant next_report_;

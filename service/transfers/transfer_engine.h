@@ -45,7 +45,7 @@ class TransferEngine {
   using Report = std::function<void(const TransferProgress&)>;
 
   // All three must outlive every transfer.
-  TransferEngine(Poller& poller, ResourceManager& resources, Peering& peering)
+  TransferEngine(Node& poller, ResourceManager& resources, Peering& peering)
       : poller_(poller), resources_(resources), peering_(peering) {}
 
   // Opens the source, makes the destination (retained, of the source's size) if it is missing,
@@ -54,7 +54,7 @@ class TransferEngine {
   absl::StatusOr<std::unique_ptr<RunningTransfer>> Start(const TransferSpec& spec, Report report);
 
  private:
-  Poller& poller_;
+  Node& poller_;
   ResourceManager& resources_;
   Peering& peering_;
 };

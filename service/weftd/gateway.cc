@@ -152,15 +152,15 @@ absl::Status Gateway::StartProbes() {
 }
 
 absl::Status Gateway::StartDataplane() {
-  Result<std::unique_ptr<Poller>> poller =
-      Poller::Create({.listen = settings_.listen,
-                      .advertise = settings_.advertise.value_or(settings_.listen),
-                      .max_mtu = settings_.mtu,
-                      .spin_time = settings_.spin,
-                      .pollers = settings_.pollers,
-                      .link_rate = settings_.link_rate,
-                      .devices = settings_.devices,
-                      .seal_udp = WantsSeal(settings_)});
+  Result<std::unique_ptr<Node>> poller =
+      Node::Create({.listen = settings_.listen,
+                    .advertise = settings_.advertise.value_or(settings_.listen),
+                    .max_mtu = settings_.mtu,
+                    .spin_time = settings_.spin,
+                    .pollers = settings_.pollers,
+                    .link_rate = settings_.link_rate,
+                    .devices = settings_.devices,
+                    .seal_udp = WantsSeal(settings_)});
   if (!poller.ok()) return StartFailure(poller.status());
   poller_ = *std::move(poller);
 

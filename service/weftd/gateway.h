@@ -48,7 +48,7 @@ class Gateway {
   Health health_;
   std::unique_ptr<metrics::Pages> pages_;
   std::unique_ptr<metrics::HttpServer> http_;
-  std::unique_ptr<Poller> poller_;
+  std::unique_ptr<Node> poller_;
   std::unique_ptr<ResourceManager> resources_;
   std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;

@@ -17,15 +17,15 @@ namespace {
 
 struct Part {
   const char* file;
-  std::string (Poller::*save)();
-  Status (Poller::*restore)(std::string_view);
+  std::string (Node::*save)();
+  Status (Node::*restore)(std::string_view);
   const char* consequence;  // Of its loss.
 };
 
 constexpr Part kParts[] = {
-    {"atomics.sessions", &Poller::SaveAtomicSessions, &Poller::RestoreAtomicSessions,
+    {"atomics.sessions", &Node::SaveAtomicSessions, &Node::RestoreAtomicSessions,
      "atomics that were under way fail with outcome_unknown"},
-    {"undelivered.messages", &Poller::SaveUndelivered, &Poller::RestoreUndelivered,
+    {"undelivered.messages", &Node::SaveUndelivered, &Node::RestoreUndelivered,
      "the last messages of programs that have ended may be lost"},
 };
 
@@ -50,7 +50,7 @@ Status WriteFile(const std::filesystem::path& path, std::string_view bytes) {
 
 }  // namespace
 
-Status TakeOver(const std::filesystem::path& state_dir, Poller& poller) {
+Status TakeOver(const std::filesystem::path& state_dir, Node& poller) {
   for (const Part& part : kParts) {
     const std::filesystem::path file = state_dir / part.file;
     std::ostringstream saved;
@@ -68,7 +68,7 @@ Status TakeOver(const std::filesystem::path& state_dir, Poller& poller) {
   return {};
 }
 
-void HandOver(const std::filesystem::path& state_dir, Poller& poller) {
+void HandOver(const std::filesystem::path& state_dir, Node& poller) {
   for (const Part& part : kParts) {
     const std::string saved = (poller.*part.save)();
     if (saved.empty()) continue;

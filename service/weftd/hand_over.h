@@ -8,11 +8,11 @@
 
 namespace weft::weftd {
 
-// Before Poller::Serve. It removes the files, so that no later process finds what has moved on
+// Before Node::Serve. It removes the files, so that no later process finds what has moved on
 // since, and fails only if it cannot. A file that is unusable is logged.
-Status TakeOver(const std::filesystem::path& state_dir, Poller& poller);
+Status TakeOver(const std::filesystem::path& state_dir, Node& poller);
 
-// After Poller::Stop. A failure is logged.
-void HandOver(const std::filesystem::path& state_dir, Poller& poller);
+// After Node::Stop. A failure is logged.
+void HandOver(const std::filesystem::path& state_dir, Node& poller);
 
 }  // namespace weft::weftd

@@ -8,7 +8,7 @@
 #include "service/weftd/settings.h"
 
 namespace weft {
-class Poller;
+class Node;
 class Reconciler;
 class ResourceManager;
 }  // namespace weft
@@ -18,7 +18,7 @@ namespace weft::weftd {
 // The parts of a gateway that has started. They must outlive the checks.
 struct CheckedParts {
   const Settings& settings;
-  Poller& poller;
+  Node& poller;
   const ResourceManager& resources;
   const security::Credentials* credentials = nullptr;  // Null without TLS.
   const Reconciler* reconciler = nullptr;              // Null without --manifest-dir.

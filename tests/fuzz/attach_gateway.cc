@@ -24,7 +24,7 @@ namespace weft {
 class Peering::Impl {};
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-Peering::Peering(Poller& /*poller*/, ResourceManager& /*resources*/, std::string /*gateway_id*/,
+Peering::Peering(Node& /*poller*/, ResourceManager& /*resources*/, std::string /*gateway_id*/,
                  PeerPolicy /*policy*/) {}  // NOLINT(performance-unnecessary-value-param)
 Peering::~Peering() = default;
 
@@ -95,11 +95,10 @@ struct AttachGateway::Process {
     poller->Stop();
   }
 
-  const std::unique_ptr<Poller> poller =
-      Poller::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
-                      .spin_time = {},
-                      .devices = {.excludes = false}})
-          .OrThrow();
+  const std::unique_ptr<Node> poller = Node::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
+                                                     .spin_time = {},
+                                                     .devices = {.excludes = false}})
+                                           .OrThrow();
   const std::unique_ptr<ResourceManager> resources;
   Peering peering;
   const std::unique_ptr<AttachServer> server;

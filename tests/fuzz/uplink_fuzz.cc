@@ -66,11 +66,10 @@ class Gateway {
     std::memset(own_->data(), 0, kRegionSize);
   }
 
-  const std::unique_ptr<Poller> poller =
-      Poller::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
-                      .spin_time = {},
-                      .devices = {.excludes = false}})
-          .OrThrow();
+  const std::unique_ptr<Node> poller = Node::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
+                                                     .spin_time = {},
+                                                     .devices = {.excludes = false}})
+                                           .OrThrow();
 
  private:
   void AddRegion(FabricId fabric, RegionKey read_key, RegionKey write_key,
@@ -103,8 +102,8 @@ void FillIn(std::vector<std::byte>& payload, T placeholder, T value) {
 // Attached, with an offer, a grant, a route to its own node and a session for atomics.
 class Client {
  public:
-  Client(Poller& poller, const OfferedRange& range) {
-    Publish(layout_.offer(kOfferKey), range, kOfferKey);
+  Client(Node& poller, const OfferedRange& range) {
+    Publish(layout_.loan(kOfferKey), range, kOfferKey);
     GrantSlot& grant = layout_.grant(kGrantKey);
     grant.expiry = INT64_MAX;
     grant.access = Access::kReadWrite;
@@ -219,7 +218,7 @@ std::vector<std::string> Seeds() {
 
 void Run(ConstBytes input) {
   static Gateway gateway;
-  Poller& poller = *gateway.poller;
+  Node& poller = *gateway.poller;
   OfferedRange range;
   if (!Take(input, range)) return;
 

@@ -56,7 +56,7 @@ class Node {
   // What the service does over gRPC.
   void Dial(Node& callee) {
     constexpr uint8_t kVersion = 1;
-    poller::PeerGateway& theirs = PeerAt(callee.address());
+    gateway::PeerGateway& theirs = PeerAt(callee.address());
     const HandshakeOffer offer = theirs.OfferHandshake();
     const std::optional<HandshakeAnswer> answer =
         callee.PeerAt(address()).AnswerHandshake(Now(), offer, kVersion, nullptr);
@@ -94,7 +94,7 @@ class Node {
     return std::make_shared<const Mapping>(Mapping::Map(file.get(), size).OrThrow());
   }
 
-  poller::PeerGateway& PeerAt(const IpPort& address) {
+  gateway::PeerGateway& PeerAt(const IpPort& address) {
     return *engine_.peers().FindOrAdd(kFabric, address).OrThrow();
   }
 
@@ -103,10 +103,10 @@ class Node {
                                                   .max_mtu = 1500,
                                                   .socket_buffer_bytes = 208 * kKiB})
                                        .OrThrow();
-  poller::CallQueue calls_{UniqueFd(eventfd(0, EFD_CLOEXEC))};
-  poller::Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
+  gateway::CallQueue calls_{UniqueFd(eventfd(0, EFD_CLOEXEC))};
+  gateway::Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
   JobGroup jobs_;
-  poller::Engine engine_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
+  gateway::Shard engine_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
                          calls_, events_,   jobs_};
   std::shared_ptr<const Mapping> memory_ = Map(UplinkLayout::kFileBytes);
   UplinkLayout layout_{*memory_};

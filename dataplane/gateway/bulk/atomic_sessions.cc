@@ -4,7 +4,7 @@
 
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // The saved form: a SavedHeader, then for each session a SavedSession and its outcomes, each of
@@ -164,4 +164,4 @@ bool AtomicSessions::RestoreOne(ConstBytes& bytes,
   return true;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

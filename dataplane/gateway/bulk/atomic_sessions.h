@@ -14,7 +14,7 @@
 #include "dataplane/base/random.h"
 #include "dataplane/formats/atomics.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class AtomicSessions {
  public:
@@ -82,4 +82,4 @@ class AtomicSessions {
   std::map<FabricId, Fabric> fabrics_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 static_assert(sizeof(AtomicMessage) + AtomicUnit::kMaxBody <= kMaxMessageSize);
@@ -152,4 +152,4 @@ Status AtomicUnit::Restore(std::string_view saved, const PeerTable& peers) {
   });
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

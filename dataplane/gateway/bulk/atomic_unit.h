@@ -9,7 +9,7 @@
 #include "dataplane/gateway/bulk/targets.h"
 #include "dataplane/gateway/peer/peer_table.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class AtomicUnit {
  public:
@@ -55,4 +55,4 @@ class AtomicUnit {
   absl::flat_hash_map<JobId, Awaited> awaited_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -4,7 +4,7 @@
 
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // How long a cancelled push or write waits to hear that the peer has stopped writing. Our own
@@ -267,4 +267,4 @@ std::vector<TransferStats> Copier::transfer_stats() const {
   return all;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

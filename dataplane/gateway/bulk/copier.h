@@ -24,7 +24,7 @@
 #include "dataplane/gateway/peer/peer_gateway.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class Copier final : public Lender::Sources, public Reader::Destinations {
  public:
@@ -174,4 +174,4 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
   std::map<CountKey, TransferStats> counts_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

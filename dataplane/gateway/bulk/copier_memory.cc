@@ -3,7 +3,7 @@
 
 #include "dataplane/gateway/bulk/copier.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // Tens of microseconds of copying, after which everything else gets its turn.
@@ -22,8 +22,8 @@ Memory Copier::LocalMemory(const Job& job, uint64_t offset, uint64_t length) {
   if (job.kind == Job::Kind::kPush) {
     return job.uplink == nullptr
                ? regions_.ForReading(fabric, job.local_key, offset, length)
-               : regions_.InOffer(fabric, job.uplink->layout(), job.uplink->staging(),
-                                  job.local_key, offset, length);
+               : regions_.InLoan(fabric, job.uplink->layout(), job.uplink->staging(), job.local_key,
+                                 offset, length);
   }
   return job.uplink != nullptr && job.local_key == kStagingKey
              ? RegionTable::InStaging(job.uplink->staging(), offset, length)
@@ -182,4 +182,4 @@ size_t Copier::CopyLocalPiece(JobId id, size_t most) {
   return size;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -3,7 +3,7 @@
 
 #include "dataplane/gateway/bulk/copier.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 PeerGateway* Copier::Admit(Uplink& uplink, CommandId id, RouteId route) {
   if (!uplink.AcceptCommand()) return nullptr;
@@ -165,4 +165,4 @@ void Copier::OnResult(const PeerGateway& peer, const JobMessage& message) {
   }
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

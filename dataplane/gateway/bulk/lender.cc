@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // After this, a recalled lease loses its registration, and other readers of that ask again.
@@ -151,4 +151,4 @@ void Lender::End(const Key& key) {
   if (!ended.empty() && --counts_[key.first] == 0) counts_.erase(key.first);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

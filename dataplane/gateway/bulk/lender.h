@@ -13,7 +13,7 @@
 #include "dataplane/gateway/node/pins.h"
 #include "dataplane/gateway/peer/peer_gateway.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class Lender {
  public:
@@ -70,4 +70,4 @@ class Lender {
   std::deque<std::pair<Instant, Key>> recalls_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

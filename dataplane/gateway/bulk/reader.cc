@@ -5,7 +5,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // In flight from one peer. At 3200 Gb/s it lasts 300 microseconds.
@@ -327,4 +327,4 @@ void Reader::OnRailEvent(const RailEvent& event) {
   }
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

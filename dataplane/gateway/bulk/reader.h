@@ -17,7 +17,7 @@
 #include "dataplane/link/rdma/read_engine.h"
 #include "dataplane/transport/range_set.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class Reader final : private ReadHandler {
  public:
@@ -136,4 +136,4 @@ class Reader final : private ReadHandler {
   std::unique_ptr<ReadEngine> engine_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

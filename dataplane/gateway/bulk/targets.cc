@@ -1,6 +1,6 @@
 #include "dataplane/gateway/bulk/targets.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 bool IsRefusal(ErrorCode error) {
@@ -25,7 +25,7 @@ Memory Targets::Resolve(const PeerGateway& peer, const TargetRange& range, Acces
     return regions_.InGrant(access, fabric, owner->layout(), key, offset, length);
   }
   if (access != Access::kRead || capability != Capabilities::kRma) return {ErrorCode::kInvalidKey};
-  return regions_.InOffer(fabric, owner->layout(), owner->staging(), key, offset, length);
+  return regions_.InLoan(fabric, owner->layout(), owner->staging(), key, offset, length);
 }
 
 void Targets::CountRefusal(const PeerGateway& peer, JobId job, EndpointId endpoint,
@@ -79,4 +79,4 @@ Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
   return exposure;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

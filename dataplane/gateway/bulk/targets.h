@@ -13,7 +13,7 @@
 #include "dataplane/gateway/peer/peer_gateway.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 struct TargetRange {
   EndpointId endpoint = 0;  // 0: the key is a region's.
@@ -49,4 +49,4 @@ class Targets {
 // `uplink` is whose command, offer or grant it is, if anyone's.
 Exposure ExposureOf(const Memory& memory, const Uplink* uplink);
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 using std::chrono::microseconds;
@@ -131,4 +131,4 @@ size_t FairQueue::ServeClaims() {
   }
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

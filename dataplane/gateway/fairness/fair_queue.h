@@ -7,7 +7,7 @@
 
 #include "dataplane/gateway/fairness/share.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class FairQueue {
  public:
@@ -69,4 +69,4 @@ class FairQueue {
   Instant contended_until_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

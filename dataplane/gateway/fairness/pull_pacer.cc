@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 constexpr uint64_t kLeastTotalWindow = 128 * kKiB;
@@ -161,4 +161,4 @@ void PullPacer::Forget(JobId id) {
   if (siblings.empty()) lanes_.erase(domain->parent.get());
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

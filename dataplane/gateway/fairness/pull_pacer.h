@@ -14,7 +14,7 @@
 #include "dataplane/gateway/fairness/fair_queue.h"
 #include "dataplane/gateway/peer/peer_gateway.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class PullPacer {
  public:
@@ -84,4 +84,4 @@ class PullPacer {
   std::vector<JobMessage> unsent_wishes_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

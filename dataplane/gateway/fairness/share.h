@@ -10,7 +10,7 @@
 #include "dataplane/base/list.h"
 #include "dataplane/gateway/node/node_types.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class FairQueue;
 struct Share;
@@ -89,4 +89,4 @@ struct Share {
   std::array<Account, kDirections> accounts;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

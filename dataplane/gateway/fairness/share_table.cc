@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace weft::poller {
+namespace weft::gateway {
 
 void ShareTable::SetLinkRate(uint64_t bytes_per_second) {
   has_link_rate_ = bytes_per_second != 0;
@@ -55,4 +55,4 @@ std::vector<ShareStats> ShareTable::stats() const {
   return all;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -7,7 +7,7 @@
 
 #include "dataplane/gateway/fairness/fair_queue.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class ShareTable {
  public:
@@ -46,4 +46,4 @@ class ShareTable {
   std::map<FabricId, Fabric> fabrics_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // A peer has at most kMaxPulls by sends, and as many by RDMA read.
@@ -65,4 +65,4 @@ void SourcePacer::Erase(Peer& state, Wish& wish) {
   if (lane.wishes.empty()) state.lanes.erase(lane.claim.domain().get());
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -8,7 +8,7 @@
 #include "dataplane/gateway/fairness/fair_queue.h"
 #include "dataplane/gateway/peer/peer_gateway.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class SourcePacer {
  public:
@@ -48,4 +48,4 @@ class SourcePacer {
   std::map<const PeerGateway*, Peer> peers_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

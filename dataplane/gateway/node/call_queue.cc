@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-namespace weft::poller {
+namespace weft::gateway {
 
 void CallQueue::Call(const std::function<void()>& function) {
   Waiting waiting{.function = function};
@@ -36,4 +36,4 @@ void CallQueue::ClearWakeups() {
   eventfd_read(event_fd_.get(), &count);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

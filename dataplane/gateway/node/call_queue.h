@@ -10,7 +10,7 @@
 
 #include "dataplane/base/unique_fd.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class CallQueue {
  public:
@@ -40,4 +40,4 @@ class CallQueue {
   std::vector<Waiting*> running_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -1,6 +1,6 @@
 #include "dataplane/gateway/node/events.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 Events::Events(std::function<void(FabricId, const IpPort&)> no_dialler)
     : no_dialler_(std::move(no_dialler)) {}
@@ -39,4 +39,4 @@ void Events::Post(std::function<void()> event) {
   jobs_.PostInOrder(kNodeTenant, JobKind::kQuick, std::move(event));
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

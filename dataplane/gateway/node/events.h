@@ -9,7 +9,7 @@
 #include "dataplane/base/job_group.h"
 #include "dataplane/gateway/node/node_types.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 template <typename... Arguments>
 class Handler {
@@ -80,4 +80,4 @@ class Events {
   JobGroup jobs_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

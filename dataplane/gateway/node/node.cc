@@ -15,10 +15,10 @@
 
 namespace weft {
 
-using poller::Engine;
-using poller::PathChoice;
-using poller::PeerGateway;
-using poller::Pending;
+using gateway::PathChoice;
+using gateway::PeerGateway;
+using gateway::Pending;
+using gateway::Shard;
 
 namespace {
 
@@ -30,18 +30,18 @@ IpPort Advertised(IpPort wanted, const IpPort& bound) {
   return {.ip = wanted.ip, .port = wanted.port == 0 ? bound.port : wanted.port};
 }
 
-Result<PeerGateway*> ReachPeer(Engine& engine, FabricId fabric, const IpPort& address) {
-  if (engine.phase() == Engine::Phase::kServing) return engine.peers().FindOrAdd(fabric, address);
-  return engine.phase() == Engine::Phase::kStarting
+Result<PeerGateway*> ReachPeer(Shard& engine, FabricId fabric, const IpPort& address) {
+  if (engine.phase() == Shard::Phase::kServing) return engine.peers().FindOrAdd(fabric, address);
+  return engine.phase() == Shard::Phase::kStarting
              ? Status(ErrorCode::kTryAgain, "this gateway is starting")
              : Status(ErrorCode::kGatewayUnavailable, "this gateway is stopping");
 }
 
 }  // namespace
 
-class Poller::Impl {
+class Node::Impl {
  public:
-  Impl(const PollerOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, Discovery devices,
+  Impl(const NodeOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, Discovery devices,
        UniqueFd epoll, UniqueFd event_fd)
       : link(std::move(udp)),
         max_mtu(mtu),
@@ -69,13 +69,13 @@ class Poller::Impl {
     if (!thread_.joinable()) return;
     events.Finish();
     jobs_.Close();
-    Call([](Engine& engine) { engine.Exit(); });
+    Call([](Shard& engine) { engine.Exit(); });
     thread_.join();
   }
 
   // Runs `function(engine)` on the poller thread. What it returns is destroyed on ours.
   template <typename Function>
-  auto Call(Function function) -> decltype(function(std::declval<Engine&>())) {
+  auto Call(Function function) -> decltype(function(std::declval<Shard&>())) {
     using Returned = decltype(function(engine_));
     if constexpr (std::is_void_v<Returned>) {
       calls_.Call([&] { function(engine_); });
@@ -92,8 +92,8 @@ class Poller::Impl {
   Withdrawal Withdraw(Function function) {
     const auto released = std::make_shared<Latch>();
     std::shared_ptr<const void> kept;  // What it returns outlasts the wait.
-    Call([&](Engine& engine) {
-      const Pending pending = poller::WhenReleased([released] { released->Open(); });
+    Call([&](Shard& engine) {
+      const Pending pending = gateway::WhenReleased([released] { released->Open(); });
       if constexpr (std::is_void_v<decltype(function(engine, pending))>) {
         function(engine, pending);
       } else {
@@ -107,7 +107,7 @@ class Poller::Impl {
   template <typename GetMap, typename Visit>
   void VisitInSteps(GetMap get_map, Visit visit) {
     uint64_t last_key = 0;
-    const auto step = [&](Engine& engine) {
+    const auto step = [&](Shard& engine) {
       const auto& map = get_map(engine);
       auto at = map.upper_bound(last_key);
       for (size_t count = 0; at != map.end() && count < kStatsPerStep; ++at, ++count) {
@@ -120,7 +120,7 @@ class Poller::Impl {
   }
 
   void FailDial(FabricId fabric, const IpPort& address, const Status& cause, bool refused) {
-    Call([&](Engine& engine) {
+    Call([&](Shard& engine) {
       PeerGateway* peer = engine.peers().Find(fabric, address);
       if (peer != nullptr && !peer->is_local()) peer->FailDial(Now(), cause, refused);
     });
@@ -131,18 +131,18 @@ class Poller::Impl {
   const bool wants_seal;
   const IpPort advertised;
   const Discovery discovery;
-  poller::Ports ports;
-  poller::Events events;
+  gateway::Ports ports;
+  gateway::Events events;
   JobMutex stopping;
 
  private:
-  poller::CallQueue calls_;
+  gateway::CallQueue calls_;
   JobGroup jobs_;
-  Engine engine_;
+  Shard engine_;
   std::thread thread_;
 };
 
-Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
+Result<std::unique_ptr<Node>> Node::Create(const NodeOptions& options) {
   UdpLinkOptions link_options{.listen = options.listen};
   if (!options.advertise.is_wildcard()) link_options.advertise = options.advertise;
   if (options.max_mtu != 0) link_options.max_mtu = options.max_mtu;
@@ -154,12 +154,12 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   EnableCheapWakeups();
   WEFT_RETURN_IF_ERROR(StartExecutor());
   WEFT_ASSIGN_OR_RETURN(Discovery discovery,
-                        poller::ChooseDevices(DiscoverRdmaDevices(), options.devices));
+                        gateway::ChooseDevices(DiscoverRdmaDevices(), options.devices));
   auto impl = std::make_unique<Impl>(options, std::move(link), link_options.max_mtu,
                                      std::move(discovery), std::move(epoll), std::move(event_fd));
   WEFT_RETURN_IF_ERROR(impl->StartThread(options.spin_time));
-  std::unique_ptr<Poller> poller(new Poller(std::move(impl)));
-  poller->impl_->Call([&](Engine& engine) {
+  std::unique_ptr<Node> poller(new Node(std::move(impl)));
+  poller->impl_->Call([&](Shard& engine) {
     engine.peers().WantSeal(options.seal_udp);
     engine.shares().SetLinkRate(options.link_rate);
   });
@@ -167,7 +167,7 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   const RdmaDevices& devices = poller->rdma_devices().devices;
   if (devices.empty()) return poller;
   const RdmaDevices efa = poller->rdma_devices().OfKind(DeviceKind::kEfa);
-  WEFT_RETURN_IF_ERROR(poller->impl_->Call([&](Engine& engine) {
+  WEFT_RETURN_IF_ERROR(poller->impl_->Call([&](Shard& engine) {
     // The further pollers inherit this thread's CPUs, so it narrows them only afterwards.
     Status opened =
         engine.reader().Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
@@ -177,57 +177,57 @@ Result<std::unique_ptr<Poller>> Poller::Create(const PollerOptions& options) {
   return poller;
 }
 
-Poller::Poller(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Node::Node(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
-Poller::~Poller() {
+Node::~Node() {
   Stop(Duration::zero());
-  impl_->Withdraw([](Engine& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
+  impl_->Withdraw([](Shard& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
   // Handlers that are still queued may call us, and need `impl_` for that.
   impl_->events.Finish();
 }
 
-void Poller::Serve() {
-  impl_->Call([](Engine& engine) { engine.Serve(); });
+void Node::Serve() {
+  impl_->Call([](Shard& engine) { engine.Serve(); });
 }
 
-void Poller::Stop(Duration flush_time) {
+void Node::Stop(Duration flush_time) {
   const std::lock_guard lock(impl_->stopping);
   const auto stopped = std::make_shared<Latch>();
-  impl_->Call([&](Engine& engine) {
+  impl_->Call([&](Shard& engine) {
     engine.Stop(After(Now(), flush_time), [stopped] { stopped->Open(); });
   });
   stopped->Wait();
 }
 
-std::string Poller::SaveAtomicSessions() {
-  return impl_->Call([](Engine& engine) {
-    WEFT_CHECK(engine.phase() == Engine::Phase::kStopped);
+std::string Node::SaveAtomicSessions() {
+  return impl_->Call([](Shard& engine) {
+    WEFT_CHECK(engine.phase() == Shard::Phase::kStopped);
     return engine.atomics().sessions().Save();
   });
 }
 
-Status Poller::RestoreAtomicSessions(std::string_view saved) {
-  return impl_->Call([&](Engine& engine) {
-    WEFT_CHECK(engine.phase() == Engine::Phase::kStarting);
+Status Node::RestoreAtomicSessions(std::string_view saved) {
+  return impl_->Call([&](Shard& engine) {
+    WEFT_CHECK(engine.phase() == Shard::Phase::kStarting);
     return engine.atomics().Restore(saved, engine.peers());
   });
 }
 
-std::string Poller::SaveUndelivered() {
-  return impl_->Call([](Engine& engine) {
-    WEFT_CHECK(engine.phase() == Engine::Phase::kStopped);
+std::string Node::SaveUndelivered() {
+  return impl_->Call([](Shard& engine) {
+    WEFT_CHECK(engine.phase() == Shard::Phase::kStopped);
     return engine.courier().Save();
   });
 }
 
-Status Poller::RestoreUndelivered(std::string_view saved) {
-  return impl_->Call([&](Engine& engine) {
-    WEFT_CHECK(engine.phase() == Engine::Phase::kStarting);
+Status Node::RestoreUndelivered(std::string_view saved) {
+  return impl_->Call([&](Shard& engine) {
+    WEFT_CHECK(engine.phase() == Shard::Phase::kStarting);
     return engine.courier().Restore(saved);
   });
 }
 
-uint32_t Poller::transports() const {
+uint32_t Node::transports() const {
   uint32_t bits = TransportBit(Transport::kShm) | TransportBit(Transport::kUdp);
   for (const std::shared_ptr<RdmaDevice>& device : rdma_devices().devices) {
     const bool is_efa = device->info().kind == DeviceKind::kEfa;
@@ -236,146 +236,146 @@ uint32_t Poller::transports() const {
   return bits;
 }
 
-const IpPort& Poller::listen_address() const { return impl_->link->local_address(); }
-const IpPort& Poller::advertised_address() const { return impl_->advertised; }
-bool Poller::wants_seal() const { return impl_->wants_seal; }
-const Discovery& Poller::rdma_devices() const { return impl_->discovery; }
+const IpPort& Node::listen_address() const { return impl_->link->local_address(); }
+const IpPort& Node::advertised_address() const { return impl_->advertised; }
+bool Node::wants_seal() const { return impl_->wants_seal; }
+const Discovery& Node::rdma_devices() const { return impl_->discovery; }
 
-void Poller::OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler) {
+void Node::OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler) {
   impl_->events.on_dial_needed.Set(std::move(handler));
 }
 
-void Poller::OnPeerEvent(std::function<void(const PeerEvent&)> handler) {
+void Node::OnPeerEvent(std::function<void(const PeerEvent&)> handler) {
   impl_->events.on_peer_event.Set(std::move(handler));
 }
 
-void Poller::OnEndpointBroken(std::function<void(EndpointId, const std::string& reason)> handler) {
+void Node::OnEndpointBroken(std::function<void(EndpointId, const std::string& reason)> handler) {
   impl_->events.on_endpoint_broken.Set(std::move(handler));
 }
 
-void Poller::OnRegionFaulted(std::function<void(RegionKey write_key)> handler) {
+void Node::OnRegionFaulted(std::function<void(RegionKey write_key)> handler) {
   impl_->events.on_region_faulted.Set(std::move(handler));
 }
 
-void Poller::SetFabric(const FabricConfig& fabric) {
+void Node::SetFabric(const FabricConfig& fabric) {
   impl_->ports.SetFabric(fabric);
-  impl_->Call([&](Engine& engine) { engine.peers().SetFabric(fabric); });
+  impl_->Call([&](Shard& engine) { engine.peers().SetFabric(fabric); });
 }
 
-Poller::Withdrawal Poller::RemoveFabric(FabricId fabric) {
+Node::Withdrawal Node::RemoveFabric(FabricId fabric) {
   impl_->ports.RemoveFabric(fabric);
   return impl_->Withdraw(
-      [&](Engine& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
+      [&](Shard& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
 }
 
-void Poller::SetShare(const ShareConfig& share) {
-  impl_->Call([&](Engine& engine) { engine.SetShare(share); });
+void Node::SetShare(const ShareConfig& share) {
+  impl_->Call([&](Shard& engine) { engine.SetShare(share); });
 }
 
-void Poller::RemoveShare(FabricId fabric, const std::string& domain) {
-  impl_->Call([&](Engine& engine) { engine.RemoveShare(fabric, domain); });
+void Node::RemoveShare(FabricId fabric, const std::string& domain) {
+  impl_->Call([&](Shard& engine) { engine.RemoveShare(fabric, domain); });
 }
 
-void Poller::ReserveEndpoint(FabricId fabric, EndpointId id) {
-  impl_->Call([&](Engine& engine) { engine.uplinks().Reserve(fabric, id); });
+void Node::ReserveEndpoint(FabricId fabric, EndpointId id) {
+  impl_->Call([&](Shard& engine) { engine.uplinks().Reserve(fabric, id); });
 }
 
-Status Poller::AddEndpoint(EndpointConfig endpoint) {
-  if (endpoint.id == poller::kRegionSource || endpoint.id == poller::kPushSource ||
+Status Node::AddEndpoint(EndpointConfig endpoint) {
+  if (endpoint.id == gateway::kRegionSource || endpoint.id == gateway::kPushSource ||
       endpoint.uplink == nullptr || endpoint.uplink->size() < UplinkLayout::kMappedBytes) {
     return {ErrorCode::kInvalidArgument, "the endpoint lacks an id or a whole uplink"};
   }
-  std::unique_ptr<poller::Uplink> refused;  // Unmapped here, not on the poller thread.
-  return impl_->Call([&](Engine& engine) {
+  std::unique_ptr<gateway::Uplink> refused;  // Unmapped here, not on the poller thread.
+  return impl_->Call([&](Shard& engine) {
     refused = engine.uplinks().Prepare(std::move(endpoint));
     return engine.AddEndpoint(refused);
   });
 }
 
-Poller::Withdrawal Poller::RemoveEndpoint(EndpointId id) {
+Node::Withdrawal Node::RemoveEndpoint(EndpointId id) {
   return impl_->Withdraw(
-      [&](Engine& engine, const Pending& pending) { return engine.RemoveEndpoint(id, pending); });
+      [&](Shard& engine, const Pending& pending) { return engine.RemoveEndpoint(id, pending); });
 }
 
-void Poller::ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) {
+void Node::ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) {
   const RegionConfig config{.fabric = fabric, .read_key = read_key, .write_key = write_key};
   // A key that is being served needs no reservation.
-  impl_->Call([&](Engine& engine) { engine.regions().Add(config).IgnoreError(); });
+  impl_->Call([&](Shard& engine) { engine.regions().Add(config).IgnoreError(); });
 }
 
-Status Poller::AddRegion(const RegionConfig& region) {
+Status Node::AddRegion(const RegionConfig& region) {
   if (region.read_key == 0 || region.write_key == 0 || region.mapping == nullptr ||
       region.mapping->size() < region.size) {
     return {ErrorCode::kInvalidArgument, "the region lacks a key or a mapping of its size"};
   }
-  return impl_->Call([&](Engine& engine) { return engine.regions().Add(region); });
+  return impl_->Call([&](Shard& engine) { return engine.regions().Add(region); });
 }
 
-Poller::Withdrawal Poller::SetRegionReadable(RegionKey write_key, bool readable) {
-  return impl_->Withdraw([&](Engine& engine, const Pending& pending) {
+Node::Withdrawal Node::SetRegionReadable(RegionKey write_key, bool readable) {
+  return impl_->Withdraw([&](Shard& engine, const Pending& pending) {
     engine.SetRegionReadable(write_key, readable, pending);
   });
 }
 
-Poller::Withdrawal Poller::RemoveRegion(RegionKey write_key) {
-  return impl_->Withdraw([&](Engine& engine, const Pending& pending) {
+Node::Withdrawal Node::RemoveRegion(RegionKey write_key) {
+  return impl_->Withdraw([&](Shard& engine, const Pending& pending) {
     return engine.RemoveRegion(write_key, pending);
   });
 }
 
-Result<TransportOffers> Poller::OfferTransports(FabricId fabric) {
-  std::vector<std::shared_ptr<poller::Port>> ports;
+Result<TransportOffers> Node::OfferTransports(FabricId fabric) {
+  std::vector<std::shared_ptr<gateway::Port>> ports;
   Result<TransportOffers> offers = impl_->ports.Offer(fabric, ports);
-  if (!ports.empty()) impl_->Call([&](Engine& engine) { engine.peers().AddPorts(ports); });
+  if (!ports.empty()) impl_->Call([&](Shard& engine) { engine.peers().AddPorts(ports); });
   return offers;
 }
 
-Result<PreparedPaths> Poller::PreparePaths(FabricId fabric, const IpPort& peer,
-                                           TransportOffers& ours, const TransportOffers& theirs) {
-  WEFT_ASSIGN_OR_RETURN(poller::Candidates candidates,
+Result<PreparedPaths> Node::PreparePaths(FabricId fabric, const IpPort& peer, TransportOffers& ours,
+                                         const TransportOffers& theirs) {
+  WEFT_ASSIGN_OR_RETURN(gateway::Candidates candidates,
                         impl_->ports.Match(fabric, peer, ours, theirs));
-  return std::make_shared<const poller::Candidates>(std::move(candidates));
+  return std::make_shared<const gateway::Candidates>(std::move(candidates));
 }
 
-Result<std::vector<PathProbe>> Poller::Probe(const IpPort& peer, const PreparedPaths& paths,
-                                             ConnectionId id, Duration limit,
-                                             const std::function<void()>& meanwhile) {
+Result<std::vector<PathProbe>> Node::Probe(const IpPort& peer, const PreparedPaths& paths,
+                                           ConnectionId id, Duration limit,
+                                           const std::function<void()>& meanwhile) {
   const Instant end = After(Now(), limit);
-  WEFT_RETURN_IF_ERROR(impl_->Call([&](Engine& engine) {
+  WEFT_RETURN_IF_ERROR(impl_->Call([&](Shard& engine) {
     return engine.peers().AddProbe(
         id, std::make_unique<PathChoice>(*paths, PathChoice::Purpose::kProbe, peer, id, end));
   }));
   if (meanwhile) {
     meanwhile();
   } else {
-    const auto all_work = [&](Engine& engine) { return engine.peers().probe(id).all_work(); };
+    const auto all_work = [&](Shard& engine) { return engine.peers().probe(id).all_work(); };
     while (Now() < end && !impl_->Call(all_work)) SleepFor(kProbeCheckInterval);
   }
-  return impl_->Call([&](Engine& engine) { return engine.peers().TakeProbe(id)->Findings(); });
+  return impl_->Call([&](Shard& engine) { return engine.peers().TakeProbe(id)->Findings(); });
 }
 
-void Poller::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
-                           const std::vector<PathProbe>& theirs) {
+void Node::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
+                         const std::vector<PathProbe>& theirs) {
   PathChoice::Conclude(ours, theirs, peer);
 }
 
-Result<HandshakeOffer> Poller::OfferHandshake(FabricId fabric, const IpPort& peer) {
-  return impl_->Call([&](Engine& engine) -> Result<HandshakeOffer> {
+Result<HandshakeOffer> Node::OfferHandshake(FabricId fabric, const IpPort& peer) {
+  return impl_->Call([&](Shard& engine) -> Result<HandshakeOffer> {
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
     return gateway->OfferHandshake();
   });
 }
 
-Result<HandshakeAnswer> Poller::AnswerHandshake(FabricId fabric, const IpPort& peer,
-                                                const HandshakeOffer& offer, uint8_t version,
-                                                const PreparedPaths& paths) {
+Result<HandshakeAnswer> Node::AnswerHandshake(FabricId fabric, const IpPort& peer,
+                                              const HandshakeOffer& offer, uint8_t version,
+                                              const PreparedPaths& paths) {
   if (peer == impl_->advertised) {
     return Status(ErrorCode::kInvalidArgument, Concat("both gateways advertise ", peer.ToString(),
                                                       "; give each its own with --advertise"));
   }
   if (offer.dialler == 0) return Status(ErrorCode::kInvalidArgument, "the connection id is 0");
-  return impl_->Call([&](Engine& engine) -> Result<HandshakeAnswer> {
-    if (engine.phase() != Engine::Phase::kServing) {
+  return impl_->Call([&](Shard& engine) -> Result<HandshakeAnswer> {
+    if (engine.phase() != Shard::Phase::kServing) {
       return Status(ErrorCode::kTryAgain, "it is starting or stopping");
     }
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
@@ -383,28 +383,28 @@ Result<HandshakeAnswer> Poller::AnswerHandshake(FabricId fabric, const IpPort& p
   });
 }
 
-void Poller::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
-                             const HandshakeAnswer& answer, uint8_t version,
-                             const PreparedPaths& paths) {
-  impl_->Call([&](Engine& engine) {
+void Node::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+                           const HandshakeAnswer& answer, uint8_t version,
+                           const PreparedPaths& paths) {
+  impl_->Call([&](Shard& engine) {
     PeerGateway* gateway = engine.peers().Find(fabric, peer);
     if (gateway == nullptr || gateway->is_local()) return;
-    if (engine.phase() != Engine::Phase::kServing) return;
+    if (engine.phase() != Shard::Phase::kServing) return;
     gateway->FinishHandshake(Now(), offer, answer, version, paths);
   });
 }
 
-void Poller::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused) {
+void Node::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused) {
   impl_->FailDial(fabric, peer, cause, refused);
 }
 
-CopyId Poller::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
-  poller::Copier::Done report = [&events = impl_->events, done = std::move(done)](
-                                    Status status, const PingReply& /*reply*/) mutable {
+CopyId Node::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
+  gateway::Copier::Done report = [&events = impl_->events, done = std::move(done)](
+                                     Status status, const PingReply& /*reply*/) mutable {
     // Moved, so that whatever `done` holds is not released on the poller thread.
     events.Post([done = std::move(done), status = std::move(status)] { done(status); });
   };
-  return impl_->Call([&](Engine& engine) -> CopyId {
+  return impl_->Call([&](Shard& engine) -> CopyId {
     const Result<PeerGateway*> peer = ReachPeer(engine, copy.fabric, copy.peer);
     if (peer.ok()) return engine.copier().Transfer(**peer, copy, std::move(report));
     report(peer.status(), {});
@@ -412,11 +412,11 @@ CopyId Poller::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
   });
 }
 
-void Poller::CancelCopy(CopyId id) {
-  impl_->Call([&](Engine& engine) { engine.copier().Cancel(Now(), id); });
+void Node::CancelCopy(CopyId id) {
+  impl_->Call([&](Shard& engine) { engine.copier().Cancel(Now(), id); });
 }
 
-Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
+Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
   const Instant deadline = After(Now(), timeout);
   struct Answer {
     Latch came;
@@ -425,7 +425,7 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
   };
   for (;;) {
     const auto answer = std::make_shared<Answer>();
-    const Result<CopyId> id = impl_->Call([&](Engine& engine) -> Result<CopyId> {
+    const Result<CopyId> id = impl_->Call([&](Shard& engine) -> Result<CopyId> {
       WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
       return engine.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
         answer->status = std::move(status);
@@ -435,7 +435,7 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
     });
     if (!id.ok()) return id.status();
     if (!answer->came.Wait(deadline)) {
-      const std::string advice = impl_->Call([&](Engine& engine) {
+      const std::string advice = impl_->Call([&](Shard& engine) {
         const PeerGateway* gateway = engine.peers().Find(fabric, peer);
         engine.copier().Cancel(Now(), *id);
         return gateway == nullptr ? std::string() : "; " + gateway->Diagnose();
@@ -449,18 +449,18 @@ Result<PingReply> Poller::Ping(FabricId fabric, const IpPort& peer, Duration tim
   }
 }
 
-void Poller::AwaitPoll() {
-  impl_->Call([](Engine& /*engine*/) {});
+void Node::AwaitPoll() {
+  impl_->Call([](Shard& /*engine*/) {});
 }
 
-PollerStats Poller::GetStats() {
-  PollerStats stats;
+NodeStats Node::GetStats() {
+  NodeStats stats;
   LinkStats& link = stats.links.emplace_back(LinkStats::Of(impl_->link->counters()));
   link.name = TransportName(Transport::kUdp);
   link.transport = Transport::kUdp;
   link.address = listen_address().ToString();
   link.max_mtu = impl_->max_mtu;
-  impl_->Call([&](Engine& engine) {
+  impl_->Call([&](Shard& engine) {
     engine.FillLoad(stats);
     link.packets_rejected = engine.peers().packets_rejected();
     stats.shares = engine.shares().stats();
@@ -468,13 +468,13 @@ PollerStats Poller::GetStats() {
   });
   impl_->ports.AddLinkStats(stats.links);
   impl_->VisitInSteps(
-      [](Engine & engine) -> auto& { return engine.peers().all(); },
+      [](Shard & engine) -> auto& { return engine.peers().all(); },
       [&](const PeerGateway& peer) {
         if (!peer.is_local()) stats.peers.push_back(peer.stats());
       });
   impl_->VisitInSteps(
-      [](Engine & engine) -> auto& { return engine.uplinks().all(); },
-      [&](const poller::Uplink& uplink) { stats.endpoints.push_back(uplink.stats); });
+      [](Shard & engine) -> auto& { return engine.uplinks().all(); },
+      [&](const gateway::Uplink& uplink) { stats.endpoints.push_back(uplink.stats); });
   return stats;
 }
 

@@ -2,7 +2,7 @@
 //
 // One thread owns all dataplane state. Any thread may call any method: the call runs between two
 // polls and has taken effect when it returns, within microseconds. Handlers and callbacks run on
-// the executor, so they may take locks and call the Poller. Only the handlers of broken endpoints
+// the executor, so they may take locks and call the Node. Only the handlers of broken endpoints
 // and faulted regions may wait for anything: the others run one at a time.
 #pragma once
 
@@ -23,15 +23,15 @@
 
 namespace weft {
 
-class Poller {
+class Node {
  public:
   // What a call that takes memory away returns. Dropping it waits until no RDMA device can touch
   // that memory, which may take long: a caller that holds a lock keeps it until it has let go.
   using Withdrawal = std::shared_ptr<const void>;
 
   // Binds the link. No peer is answered before Serve, so that reservations can be added first.
-  static Result<std::unique_ptr<Poller>> Create(const PollerOptions& options);
-  ~Poller();
+  static Result<std::unique_ptr<Node>> Create(const NodeOptions& options);
+  ~Node();
 
   void Serve();
   // Drains the uplinks, flushes for at most `flush_time` and says goodbye to the peers. Nobody is
@@ -131,11 +131,11 @@ class Poller {
   void AwaitPoll();
 
   // Collected in short steps between polls.
-  PollerStats GetStats();
+  NodeStats GetStats();
 
  private:
   class Impl;
-  explicit Poller(std::unique_ptr<Impl> impl);
+  explicit Node(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
 };

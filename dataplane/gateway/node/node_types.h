@@ -1,4 +1,4 @@
-// What the Poller's methods take and return.
+// What the Node's methods take and return.
 #pragma once
 
 #include <array>
@@ -33,7 +33,7 @@ struct DeviceFilter {
   std::vector<std::string> names;
 };
 
-struct PollerOptions {
+struct NodeOptions {
   IpPort listen;         // Port 0 takes a free one.
   IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
   uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
@@ -133,11 +133,11 @@ struct HandshakeAnswer {
   SealOffer seal;
 };
 
-namespace poller {
+namespace gateway {
 struct Candidates;
-}  // namespace poller
+}  // namespace gateway
 // The paths that two offers give, ready for one handshake or probe. Null stands for udp alone.
-using PreparedPaths = std::shared_ptr<const poller::Candidates>;
+using PreparedPaths = std::shared_ptr<const gateway::Candidates>;
 
 struct PeerEvent {
   // A kWarning has only a fabric and a cause.
@@ -236,7 +236,7 @@ struct RelayStats {
   uint64_t records_dropped = 0;
 };
 
-// What Poller::Copy moved, here or at a peer's request. kRead counts under the source's domain and
+// What Node::Copy moved, here or at a peer's request. kRead counts under the source's domain and
 // kWrite under the destination's.
 struct TransferStats {
   std::string fabric;
@@ -272,7 +272,7 @@ struct ShareStats {
   ShareTraffic traffic;
 };
 
-struct PollerStats {
+struct NodeStats {
   std::vector<LinkStats> links;
   std::vector<PeerStats> peers;
   std::vector<RelayStats> endpoints;

@@ -6,7 +6,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/formats/uplink_layout.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 using std::chrono::seconds;
@@ -239,4 +239,4 @@ void Pins::Sweep(Instant now) {
   next_sweep_ = accounts_.empty() ? kNever : now + kSweepInterval;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

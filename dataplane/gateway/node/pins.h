@@ -19,7 +19,7 @@
 #include "dataplane/gateway/node/events.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // A report that must wait. Whatever it waits for keeps a copy, and it is made, on the poller
 // thread, when the last copy goes.
@@ -129,4 +129,4 @@ class Pins {
   uint64_t failures_ = 0;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

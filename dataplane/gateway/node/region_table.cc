@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 void ReadByte(const std::byte* at) {
   [[maybe_unused]] const uint8_t byte = *reinterpret_cast<const volatile uint8_t*>(at);
 }
 
-// Our own copy of the range that an offer or a grant opens.
+// Our own copy of the range that a loan or a grant opens.
 struct Window {
   bool Holds(uint64_t start, uint64_t size) const {
     return RangeFits(start, size, length) &&
@@ -137,12 +137,12 @@ Memory RegionTable::InStaging(StagingMap& staging, uint64_t offset, uint64_t len
   return data.ok() ? Memory{.data = *data} : Memory{data.status().code()};
 }
 
-Memory RegionTable::InOffer(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging,
-                            uint64_t key, uint64_t offset, uint64_t length) {
-  const Offer& offer = uplink.offer(key);
-  if (key == 0 || offer.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
-  const Window window = WindowOf(offer);
-  if (offer.key.load(std::memory_order_relaxed) != key) return {ErrorCode::kInvalidKey};
+Memory RegionTable::InLoan(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging,
+                           uint64_t key, uint64_t offset, uint64_t length) {
+  const LoanSlot& loan = uplink.loan(key);
+  if (key == 0 || loan.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
+  const Window window = WindowOf(loan);
+  if (loan.key.load(std::memory_order_relaxed) != key) return {ErrorCode::kInvalidKey};
 
   if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
   if (window.region == kStagingKey) return InStaging(staging, window.offset + offset, length);
@@ -186,4 +186,4 @@ ErrorCode RegionTable::Fault(RegionEntry& region) {
   return ErrorCode::kDataLoss;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -13,7 +13,7 @@
 #include "dataplane/gateway/node/node_types.h"
 #include "dataplane/memory/staging_map.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 struct RegionEntry {
   RegionConfig config;  // Without a mapping while the region is only reserved.
@@ -47,8 +47,8 @@ class RegionTable {
   Memory For(Access access, FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
   static Memory InStaging(StagingMap& staging, uint64_t offset, uint64_t length);
   // `offset` counts from the start of the offer, or of the grant.
-  Memory InOffer(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging, uint64_t key,
-                 uint64_t offset, uint64_t length);
+  Memory InLoan(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging, uint64_t key,
+                uint64_t offset, uint64_t length);
   Memory InGrant(Access access, FabricId fabric, const UplinkLayout& uplink, uint64_t key,
                  uint64_t offset, uint64_t length);
 
@@ -81,4 +81,4 @@ class RegionTable {
   std::deque<std::pair<FabricId, RegionKey>> lost_keys_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -9,7 +9,7 @@
 
 #include "dataplane/gateway/peer/ports.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class LinkSet {
  public:
@@ -50,4 +50,4 @@ class LinkSet {
   Instant next_udp_poll_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

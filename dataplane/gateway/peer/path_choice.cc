@@ -6,7 +6,7 @@
 #include "dataplane/link/route_mtu.h"
 #include "dataplane/transport/wire.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 using Progress = PathTrial::Progress;
@@ -180,4 +180,4 @@ void PathChoice::Conclude(std::vector<PathProbe>& ours, const std::vector<PathPr
   }
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -8,7 +8,7 @@
 #include "dataplane/gateway/peer/ports.h"
 #include "dataplane/transport/path_trial.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // What most often keeps a transport's datagrams from passing, as an instruction.
 std::string AdviceFor(Transport transport, const IpPort& peer);
@@ -55,4 +55,4 @@ class PathChoice {
   PathTrial trial_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

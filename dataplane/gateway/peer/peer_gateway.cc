@@ -4,7 +4,7 @@
 
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // Only udp has resets, so on other links silence is the one sure sign of a dead path.
@@ -378,4 +378,4 @@ void PeerGateway::OnSourceRead(const PullSource& source, uint64_t bytes) {
   context_.observer.OnSourceRead(*this, source, bytes);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -14,7 +14,7 @@
 #include "dataplane/transport/connection.h"
 #include "dataplane/transport/sealed_link.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class PeerGateway;
 class Uplink;
@@ -233,4 +233,4 @@ class PeerGateway final : private ConnectionHandler {
   Instant forget_at_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

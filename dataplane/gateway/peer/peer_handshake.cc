@@ -6,7 +6,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/gateway/peer/peer_gateway.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 using std::chrono::milliseconds;
@@ -245,4 +245,4 @@ void PeerGateway::Connect(Instant now, const PathChoice::Choice& choice) {
   context_.observer.OnRouteUp(*this);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -4,7 +4,7 @@
 #include "dataplane/base/random.h"
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 constexpr size_t kMaxProbes = 64;
@@ -191,4 +191,4 @@ Instant PeerTable::NextDeadline() {
   return std::min(probes_due_, alarms_.empty() ? kNever : alarms_.top().first);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -10,7 +10,7 @@
 #include "dataplane/gateway/peer/peer_gateway.h"
 #include "dataplane/link/udp_link.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class PeerTable {
  public:
@@ -72,4 +72,4 @@ class PeerTable {
   uint64_t packets_rejected_ = 0;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -6,7 +6,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // Handshakes wait this long for a queue pair to come back, rather than settle for less.
@@ -271,4 +271,4 @@ Result<Discovery> ChooseDevices(Discovery discovery, const DeviceFilter& filter)
   return discovery;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -15,7 +15,7 @@
 #include "dataplane/link/udp_link.h"
 #include "dataplane/transport/transport_resources.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // One fabric's queue pair for messages on one device.
 struct Port {
@@ -105,4 +105,4 @@ class Ports {
 // The devices that `filter` chooses. The others are listed as unusable.
 Result<Discovery> ChooseDevices(Discovery discovery, const DeviceFilter& filter);
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

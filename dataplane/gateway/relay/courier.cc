@@ -9,7 +9,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/gateway/relay/saved_parcels.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 using std::chrono::milliseconds;
@@ -369,4 +369,4 @@ Status Courier::Restore(std::string_view saved) {
   return {};
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -18,7 +18,7 @@
 #include "dataplane/gateway/relay/parcel.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class Courier {
  public:
@@ -117,4 +117,4 @@ class Courier {
   std::deque<EndpointId> vouched_order_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

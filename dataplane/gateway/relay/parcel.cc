@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 constexpr size_t kBlockBytes = OutboxLayout::kBlockBytes;
@@ -69,4 +69,4 @@ std::optional<Parcel> CopyParcel(const OutboxLayout& outbox, const OutboxChannel
   return parcel;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

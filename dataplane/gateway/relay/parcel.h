@@ -8,7 +8,7 @@
 #include "dataplane/formats/outbox_layout.h"
 #include "dataplane/formats/uplink_records.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // A copy of the records that one channel's receiver has yet to acknowledge.
 struct Parcel {
@@ -48,4 +48,4 @@ std::optional<OutboxChannel> FindChannel(const OutboxLayout& outbox, const IpPor
 // Nothing if the library freed records meanwhile, or has written nonsense.
 std::optional<Parcel> CopyParcel(const OutboxLayout& outbox, const OutboxChannel& channel);
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

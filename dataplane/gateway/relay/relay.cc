@@ -2,7 +2,7 @@
 
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 static_assert(sizeof(ChannelMessage) + kMaxChannelPayload <= kMaxMessageSize);
@@ -242,4 +242,4 @@ void Relay::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   }
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

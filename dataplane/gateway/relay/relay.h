@@ -7,7 +7,7 @@
 #include "dataplane/gateway/relay/uplink_table.h"
 #include "dataplane/gateway/relay/waiting_room.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class Relay {
  public:
@@ -48,4 +48,4 @@ class Relay {
   WaitingRoom& waiting_room_;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -6,7 +6,7 @@
 
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 struct Header {
@@ -87,4 +87,4 @@ Result<std::vector<SavedParcel>> DecodeParcels(std::string_view saved) {
   return parcels;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

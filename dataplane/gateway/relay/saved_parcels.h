@@ -9,7 +9,7 @@
 #include "dataplane/gateway/relay/parcel.h"
 #include "weft/status.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 struct SavedParcel {
   FabricId fabric = 0;
@@ -25,4 +25,4 @@ struct SavedParcel {
 std::string EncodeParcels(std::span<const SavedParcel> parcels);
 Result<std::vector<SavedParcel>> DecodeParcels(std::string_view saved);
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -5,7 +5,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/formats/ring_pages.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 Flow* Route::FindFlow(EndpointId other) {
   const auto found = flows_.find(other);
@@ -146,4 +146,4 @@ bool Uplink::TryPark() {
   return true;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

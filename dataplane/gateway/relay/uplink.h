@@ -13,7 +13,7 @@
 #include "dataplane/gateway/node/node_types.h"
 #include "dataplane/memory/staging_map.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class PeerGateway;
 
@@ -211,4 +211,4 @@ class Uplink {
   Route* last_route_ = nullptr;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

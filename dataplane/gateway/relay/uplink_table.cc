@@ -6,7 +6,7 @@
 
 #include "dataplane/base/system_error.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 Status UplinkTable::Add(std::unique_ptr<Uplink>& uplink) {
   const EndpointId id = uplink->id();
@@ -84,4 +84,4 @@ void UplinkTable::ParkFrom(std::vector<Uplink*>::iterator first) {
              hot_.end());
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -9,7 +9,7 @@
 #include "dataplane/gateway/fairness/share_table.h"
 #include "dataplane/gateway/relay/uplink.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class UplinkTable {
  public:
@@ -63,4 +63,4 @@ class UplinkTable {
   Uplink* last_found_ = nullptr;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

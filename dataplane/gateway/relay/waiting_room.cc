@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // A sender that finds the line full comes back by itself, a few seconds later.
@@ -66,4 +66,4 @@ size_t WaitingRoom::Call(FabricId fabric, EndpointId receiver, Line& line) {
   return called;
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

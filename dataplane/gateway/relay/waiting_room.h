@@ -9,7 +9,7 @@
 #include "dataplane/gateway/peer/peer_table.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 class WaitingRoom {
  public:
@@ -43,4 +43,4 @@ class WaitingRoom {
   Instant due_ = kNever;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -10,7 +10,7 @@
 #include "dataplane/base/idler.h"
 #include "dataplane/base/text.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 namespace {
 
 // Of one up ring in one pass: a thousand small records, or about one full burst of large ones.
@@ -23,8 +23,8 @@ constexpr unsigned long kTimerSlackNanoseconds = 5000;
 
 }  // namespace
 
-Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
-               Events& events, JobGroup& jobs)
+Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls,
+             Events& events, JobGroup& jobs)
     : calls_(calls),
       events_(events),
       shares_(now_),
@@ -46,7 +46,7 @@ Engine::Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQue
       copier_(uplinks_, regions_, targets_, peers_, lender_, reader_, pull_pacer_, shares_.local()),
       atomics_(uplinks_, regions_, targets_, own_address) {}
 
-void Engine::Run(Duration spin_time) {
+void Shard::Run(Duration spin_time) {
   pthread_setname_np(pthread_self(), "weft-poller");
   prctl(PR_SET_TIMERSLACK, kTimerSlackNanoseconds);
   Idler idler(spin_time);
@@ -69,7 +69,7 @@ void Engine::Run(Duration spin_time) {
   }
 }
 
-size_t Engine::Poll() {
+size_t Shard::Poll() {
   size_t work = peers_.Receive(now_);
   if (phase_ == Phase::kServing) work += PollUplinks();
   courier_.Poll();
@@ -84,18 +84,18 @@ size_t Engine::Poll() {
   return work;
 }
 
-size_t Engine::PollReads() {
+size_t Shard::PollReads() {
   pins_.Poll(now_);
   lender_.Poll(now_);
   return reader_.Poll(now_);
 }
 
-void Engine::Tick(Duration& account) {
+void Shard::Tick(Duration& account) {
   const Instant now = Now();
   account += now - std::exchange(now_, now);
 }
 
-void Engine::Sleep() {
+void Shard::Sleep() {
   const bool serving = phase_ == Phase::kServing;
   Instant deadline =
       std::min({pins_.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
@@ -124,7 +124,7 @@ void Engine::Sleep() {
   next_parking_ = now_ + kParkingInterval;
 }
 
-size_t Engine::PollUplinks() {
+size_t Shard::PollUplinks() {
   if (now_ >= next_doorbell_check_) {
     next_doorbell_check_ = now_ + kDoorbellInterval;
     uplinks_.AnswerDoorbells();
@@ -155,7 +155,7 @@ size_t Engine::PollUplinks() {
   return work;
 }
 
-uint64_t Engine::Drain(Uplink& uplink, size_t budget) {
+uint64_t Shard::Drain(Uplink& uplink, size_t budget) {
   const uint64_t before = uplink.drained_bytes();
   uplink.Drain(budget, [&](const RingRecord& record) { Handle(uplink, record); });
   const uint64_t bytes = uplink.drained_bytes() - before;
@@ -163,7 +163,7 @@ uint64_t Engine::Drain(Uplink& uplink, size_t budget) {
   return bytes;
 }
 
-void Engine::AwaitTurn(Uplink& uplink) {
+void Shard::AwaitTurn(Uplink& uplink) {
   if (!uplink.claim.serve) {
     uplink.claim.serve = [this, &uplink](uint64_t most) {
       const uint64_t bytes = Drain(uplink, std::min<uint64_t>(most, kUpRingBytesPerPass));
@@ -174,7 +174,7 @@ void Engine::AwaitTurn(Uplink& uplink) {
   shares_.sent().Add(uplink.claim);
 }
 
-void Engine::Handle(Uplink& uplink, const RingRecord& record) {
+void Shard::Handle(Uplink& uplink, const RingRecord& record) {
   const auto kind = static_cast<UplinkKind>(record.kind);
   ConstBytes payload = record.payload;
   if (kind == UplinkKind::kData || kind == UplinkKind::kSignal) [[likely]] {
@@ -189,7 +189,7 @@ void Engine::Handle(Uplink& uplink, const RingRecord& record) {
                       record.payload.size(), " bytes, which the uplink's protocol does not have"));
 }
 
-bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) {
+bool Shard::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) {
   // Passes the payload's leading struct to `handle`, which then finds the rest in `payload`.
   const auto with = [&payload](auto head, auto handle) {
     if (!Take(payload, head)) return false;
@@ -222,7 +222,7 @@ bool Engine::HandleCommand(Uplink& uplink, UplinkKind kind, ConstBytes payload) 
   }
 }
 
-void Engine::Retire(Uplink& uplink) {
+void Shard::Retire(Uplink& uplink) {
   if (std::exchange(uplink.retired, true)) return;
   copier_.Retire(uplink);
   // What a gateway that has stopped could deliver, it has saved for the next.
@@ -230,7 +230,7 @@ void Engine::Retire(Uplink& uplink) {
   relay_.Retire(uplink);
 }
 
-Status Engine::AddEndpoint(std::unique_ptr<Uplink>& uplink) {
+Status Shard::AddEndpoint(std::unique_ptr<Uplink>& uplink) {
   const Uplink& added = *uplink;
   const bool resumes = uplinks_.IsReserved(added.fabric(), added.id());
   if (!resumes) WEFT_RETURN_IF_ERROR(courier_.CheckRoomForEndpoint(added.fabric()));
@@ -239,7 +239,7 @@ Status Engine::AddEndpoint(std::unique_ptr<Uplink>& uplink) {
   return {};
 }
 
-std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pending) {
+std::unique_ptr<Uplink> Shard::RemoveEndpoint(EndpointId id, const Pending& pending) {
   if (const FabricId fabric = uplinks_.EndReservation(id)) {
     courier_.OnNeverResumed(id);
     relay_.AnnounceGone(fabric, id);
@@ -262,7 +262,7 @@ std::unique_ptr<Uplink> Engine::RemoveEndpoint(EndpointId id, const Pending& pen
   return uplinks_.Remove(*uplink);
 }
 
-std::shared_ptr<RegionEntry> Engine::RemoveRegion(RegionKey write_key, const Pending& pending) {
+std::shared_ptr<RegionEntry> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {
   std::shared_ptr<RegionEntry> region = regions_.Remove(write_key);
   if (region == nullptr || region->config.mapping == nullptr) return region;
   const Mapping* mapping = region->config.mapping.get();
@@ -271,7 +271,7 @@ std::shared_ptr<RegionEntry> Engine::RemoveRegion(RegionKey write_key, const Pen
   return region;
 }
 
-void Engine::SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
+void Shard::SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
   const RegionEntry* region = regions_.SetReadable(write_key, readable);
   if (region == nullptr || readable) return;
   pins_.RevokeWhere(
@@ -279,7 +279,7 @@ void Engine::SetRegionReadable(RegionKey write_key, bool readable, const Pending
       pending);
 }
 
-void Engine::RemoveFabric(FabricId fabric, const Pending& pending) {
+void Shard::RemoveFabric(FabricId fabric, const Pending& pending) {
   peers_.RemoveFabric(Now(), fabric);
   copier_.ForgetCounts(fabric);
   targets_.ForgetCounts(fabric);
@@ -287,35 +287,35 @@ void Engine::RemoveFabric(FabricId fabric, const Pending& pending) {
   pins_.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
 }
 
-void Engine::SetShare(const ShareConfig& share) {
+void Shard::SetShare(const ShareConfig& share) {
   const bool paced = shares_.LimitsAnyOf(share.fabric);
   shares_.Set(share);
   AnnouncePacing(share.fabric, paced);
 }
 
-void Engine::RemoveShare(FabricId fabric, const std::string& domain) {
+void Shard::RemoveShare(FabricId fabric, const std::string& domain) {
   const bool paced = shares_.LimitsAnyOf(fabric);
   shares_.Remove(fabric, domain);
   AnnouncePacing(fabric, paced);
 }
 
-void Engine::AnnouncePacing(FabricId fabric, bool paced) {
+void Shard::AnnouncePacing(FabricId fabric, bool paced) {
   if (shares_.LimitsAnyOf(fabric) == paced) return;
   for (const auto& [serial, peer] : peers_.all()) {
     if (peer->fabric().id == fabric) SourcePacer::Announce(*peer, !paced);
   }
 }
 
-void Engine::ReleaseDevices(const Pending& pending) {
+void Shard::ReleaseDevices(const Pending& pending) {
   reader_.Close();
   pins_.RevokeWhere([](const Pins::Pin& /*pin*/) { return true; }, pending);
 }
 
-void Engine::Serve() {
+void Shard::Serve() {
   if (phase_ == Phase::kStarting) phase_ = Phase::kServing;
 }
 
-void Engine::Stop(Instant deadline, std::function<void()> stopped) {
+void Shard::Stop(Instant deadline, std::function<void()> stopped) {
   if (!connected()) {
     phase_ = Phase::kStopped;
     return stopped();
@@ -329,7 +329,7 @@ void Engine::Stop(Instant deadline, std::function<void()> stopped) {
   on_stopped_ = std::move(stopped);
 }
 
-void Engine::FinishStopping() {
+void Shard::FinishStopping() {
   const auto flushed = [](const auto& entry) { return entry.second->flushed(); };
   const bool busy = courier_.busy() || !std::ranges::all_of(peers_.all(), flushed);
   if (busy && now_ < flush_deadline_) return;
@@ -339,7 +339,7 @@ void Engine::FinishStopping() {
   std::exchange(on_stopped_, nullptr)();
 }
 
-void Engine::FillLoad(PollerStats& stats) const {
+void Shard::FillLoad(NodeStats& stats) const {
   stats.busy_time = busy_time_;
   stats.spin_time = spin_time_;
   stats.sleep_time = sleep_time_;
@@ -352,4 +352,4 @@ void Engine::FillLoad(PollerStats& stats) const {
   stats.atomic_sessions = atomics_.sessions().size();
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

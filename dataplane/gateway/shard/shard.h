@@ -16,15 +16,15 @@
 #include "dataplane/gateway/relay/uplink_table.h"
 #include "dataplane/link/udp_link.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
 // Only the thread in Run may use it; others go through the CallQueue.
-class Engine final : private PeerObserver {
+class Shard final : private PeerObserver {
  public:
   enum class Phase : uint8_t { kStarting, kServing, kFlushing, kStopped };
 
-  Engine(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls, Events& events,
-         JobGroup& jobs);
+  Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue& calls, Events& events,
+        JobGroup& jobs);
 
   // Until Exit.
   void Run(Duration spin_time);
@@ -45,7 +45,7 @@ class Engine final : private PeerObserver {
   void RemoveShare(FabricId fabric, const std::string& domain);
   // The last call before Exit. It ends all reads and registrations.
   void ReleaseDevices(const Pending& pending);
-  void FillLoad(PollerStats& stats) const;
+  void FillLoad(NodeStats& stats) const;
 
   ShareTable& shares() { return shares_; }
   UplinkTable& uplinks() { return uplinks_; }
@@ -127,4 +127,4 @@ class Engine final : private PeerObserver {
   uint64_t sleeps_ = 0;
 };
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

@@ -1,9 +1,9 @@
 // Passes what happens at peer gateways to the part of the engine that it concerns.
 #include "dataplane/gateway/shard/shard.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 
-void Engine::OnRouteUp(PeerGateway& peer) {
+void Shard::OnRouteUp(PeerGateway& peer) {
   SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
   relay_.OnRouteUp(peer);
   Reader::OnRouteUp(peer);
@@ -12,7 +12,7 @@ void Engine::OnRouteUp(PeerGateway& peer) {
 }
 
 // The notice goes first, so that a library does not repeat its commands on the stale route.
-void Engine::OnRouteDown(PeerGateway& peer) {
+void Shard::OnRouteDown(PeerGateway& peer) {
   Relay::OnRouteDown(peer);
   source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
@@ -21,7 +21,7 @@ void Engine::OnRouteDown(PeerGateway& peer) {
   atomics_.OnRouteDown(peer);
 }
 
-void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
+void Shard::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   relay_.OnRouteFailed(peer, cause);
   source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
@@ -30,7 +30,7 @@ void Engine::OnRouteFailed(PeerGateway& peer, const Status& cause) {
   atomics_.OnRouteDown(peer);
 }
 
-void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
+void Shard::OnMessage(PeerGateway& peer, ConstBytes message) {
   drowsy_ = false;
   if (message.empty()) return;
   if (const auto type = static_cast<MessageType>(message[0]);
@@ -63,7 +63,7 @@ void Engine::OnMessage(PeerGateway& peer, ConstBytes message) {
   }
 }
 
-void Engine::OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes message) {
+void Shard::OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes message) {
   if (type == MessageType::kAtomic) {
     if (AtomicMessage request; Take(message, request)) atomics_.OnRequest(peer, request, message);
   } else if (type == MessageType::kAtomicAnswer) {
@@ -71,7 +71,7 @@ void Engine::OnAtomicMessage(PeerGateway& peer, MessageType type, ConstBytes mes
   }
 }
 
-void Engine::OnPacingMessage(PeerGateway& peer, ConstBytes message) {
+void Shard::OnPacingMessage(PeerGateway& peer, ConstBytes message) {
   JobMessage head;
   if (!Take(message, head)) return;
   if (head.type == MessageType::kPacing) {
@@ -86,7 +86,7 @@ void Engine::OnPacingMessage(PeerGateway& peer, ConstBytes message) {
   }
 }
 
-void Engine::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
+void Shard::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
   LeaseMessage head;
   if (!Take(message, head)) return;
   switch (head.type) {
@@ -105,25 +105,25 @@ void Engine::OnLeaseMessage(PeerGateway& peer, ConstBytes message) {
   }
 }
 
-ErrorCode Engine::OnPullData(PullId id, const PullData& data) {
+ErrorCode Shard::OnPullData(PullId id, const PullData& data) {
   drowsy_ = false;
   return copier_.OnPullData(id, data);
 }
 
-uint64_t Engine::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
+uint64_t Shard::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
   return copier_.AllowPull(id, wanted, rest);
 }
 
-void Engine::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }
+void Shard::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }
 
-ResolvedSource Engine::ResolveSource(PeerGateway& peer, const PullSource& source) {
+ResolvedSource Shard::ResolveSource(PeerGateway& peer, const PullSource& source) {
   drowsy_ = false;
   const Memory memory = copier_.ResolveSource(peer, source);
   return {.error = memory.error, .data = memory.data};
 }
 
-void Engine::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+void Shard::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {
   copier_.OnSourceRead(peer, source, bytes);
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

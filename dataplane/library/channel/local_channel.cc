@@ -53,7 +53,7 @@ void LocalChannel::Pair(Pairing pairing) {
   bounce_in_ = memory.data() + PairLayout::BounceOffset(other);
   doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
   if (pairing_.knocker.data() != nullptr) {
-    doorbell_.KnockToo(pairing_.knocker.At<Knocker>(0), theirs_->knock_bit);
+    doorbell_.KnockToo(pairing_.knocker.At<WakeHints>(0), theirs_->knock_bit);
   }
   mine_->sleep_flag.Adopt();
   mine_->joined.store(1);

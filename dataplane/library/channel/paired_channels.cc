@@ -16,7 +16,7 @@ constexpr Duration kQuietTime = std::chrono::milliseconds(100);
 }  // namespace
 
 void PairedChannels::Add(LocalChannel& channel) {
-  channel.SetKnockBit(added_++ % Knocker::kBits);
+  channel.SetKnockBit(added_++ % WakeHints::kBits);
   polled_.push_back(&channel);
 }
 

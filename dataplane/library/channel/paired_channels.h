@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "dataplane/base/clock.h"
-#include "dataplane/ring/knocker.h"
+#include "dataplane/ring/wake_hints.h"
 
 namespace weft {
 
@@ -19,7 +19,8 @@ class LocalChannel;
 class PairedChannels {
  public:
   // Without a `knocker`, which peers must hold too, none is parked.
-  explicit PairedChannels(Knocker* knocker) : knocker_(knocker != nullptr ? knocker : &unshared_) {}
+  explicit PairedChannels(WakeHints* knocker)
+      : knocker_(knocker != nullptr ? knocker : &unshared_) {}
 
   bool empty() const { return polled_.empty() && parked_count_ == 0; }
   std::span<LocalChannel* const> polled() const { return polled_; }
@@ -34,13 +35,14 @@ class PairedChannels {
   void ParkQuiet(Instant now);
 
  private:
-  Knocker* knocker_;
+  WakeHints* knocker_;
   std::vector<LocalChannel*> polled_;
-  std::array<std::vector<LocalChannel*>, Knocker::kBits> parked_;  // By the bit that they knock on.
+  std::array<std::vector<LocalChannel*>, WakeHints::kBits>
+      parked_;  // By the bit that they knock on.
   size_t parked_count_ = 0;
   uint32_t added_ = 0;
   Instant next_parking_;
-  Knocker unshared_;
+  WakeHints unshared_;
 };
 
 }  // namespace weft

@@ -504,7 +504,7 @@ void Attachment::OnIntroduction(const attach::Introduction& introduction,
   // Without it, the peer goes on polling this channel.
   Mapping knocker;
   if (fds.size() > 2) {
-    Result<Mapping> mapped = Mapping::MapSparse(fds[2].get(), Knocker::kFileBytes);
+    Result<Mapping> mapped = Mapping::MapSparse(fds[2].get(), WakeHints::kFileBytes);
     if (mapped.ok()) knocker = *std::move(mapped);
   }
   mailbox.PostPairing({.peer = introduction.peer,

@@ -12,7 +12,7 @@
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/ring_pages.h"
 #include "dataplane/formats/uplink_layout.h"
-#include "dataplane/ring/knocker.h"
+#include "dataplane/ring/wake_hints.h"
 
 namespace weft::internal {
 namespace {
@@ -46,17 +46,17 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
   const uint64_t uplink_bytes =
       std::clamp<uint64_t>(FileSizeLimit(), kLeastUplinkBytes, UplinkLayout::kFileBytes);
   WEFT_ASSIGN_OR_RETURN(files->uplink_fd, create_memory("weft-uplink", uplink_bytes));
-  WEFT_RETURN_IF_ERROR(AllocatePages(files->uplink_fd.get(), 0, UplinkLayout::kOffersOffset));
+  WEFT_RETURN_IF_ERROR(AllocatePages(files->uplink_fd.get(), 0, UplinkLayout::kLoansOffset));
   WEFT_ASSIGN_OR_RETURN(files->uplink,
                         Mapping::MapSparse(files->uplink_fd.get(), UplinkLayout::kMappedBytes));
   HideOutboxBlocks(files->uplink);
   WEFT_RETURN_IF_ERROR(
       RingPages(UplinkLayout(files->uplink)).AllocateStart(files->uplink_fd.get()));
 
-  WEFT_ASSIGN_OR_RETURN(files->knocker_fd, create_memory("weft-knocker", Knocker::kFileBytes));
-  WEFT_RETURN_IF_ERROR(AllocatePages(files->knocker_fd.get(), 0, Knocker::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(files->knocker_fd, create_memory("weft-knocker", WakeHints::kFileBytes));
+  WEFT_RETURN_IF_ERROR(AllocatePages(files->knocker_fd.get(), 0, WakeHints::kFileBytes));
   WEFT_ASSIGN_OR_RETURN(files->knocker,
-                        Mapping::MapSparse(files->knocker_fd.get(), Knocker::kFileBytes));
+                        Mapping::MapSparse(files->knocker_fd.get(), WakeHints::kFileBytes));
 
   WEFT_RETURN_IF_ERROR(OpenDoorbell(*files));
   const auto make_set = [] { return epoll_create1(EPOLL_CLOEXEC); };

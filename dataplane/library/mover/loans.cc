@@ -39,24 +39,24 @@ bool Staging::Grow() {
 }
 
 bool Offers::HasRoom(size_t held) const {
-  const size_t bound = held == 0 ? UplinkLayout::kOffers : UplinkLayout::kOffers / 2;
+  const size_t bound = held == 0 ? UplinkLayout::kLoans : UplinkLayout::kLoans / 2;
   return held < kOffersPerHolder && numbers_.in_use() < bound;
 }
 
 uint64_t Offers::Make(RegionKey region, uint64_t offset, uint64_t length) {
   const uint32_t slot = numbers_.Acquire();
-  const uint64_t key = ((random_.Next() | 1) * UplinkLayout::kOffers + slot) & ~kGrantKeyBits;
-  Offer& offer = layout_.offer(key);
-  offer.region.store(region, std::memory_order_release);
-  offer.offset.store(offset, std::memory_order_release);
-  offer.length.store(length, std::memory_order_release);
-  offer.key.store(key, std::memory_order_release);
+  const uint64_t key = ((random_.Next() | 1) * UplinkLayout::kLoans + slot) & ~kGrantKeyBits;
+  LoanSlot& loan = layout_.loan(key);
+  loan.region.store(region, std::memory_order_release);
+  loan.offset.store(offset, std::memory_order_release);
+  loan.length.store(length, std::memory_order_release);
+  loan.key.store(key, std::memory_order_release);
   return key;
 }
 
 void Offers::Withdraw(uint64_t key) {
-  layout_.offer(key).key.store(0, std::memory_order_release);
-  numbers_.Release(key % UplinkLayout::kOffers);
+  layout_.loan(key).key.store(0, std::memory_order_release);
+  numbers_.Release(key % UplinkLayout::kLoans);
 }
 
 }  // namespace weft

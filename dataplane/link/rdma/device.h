@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 #include "weft/status.h"
 
 struct ibv_context;
@@ -64,14 +64,14 @@ inline constexpr size_t kCountedVendorErrors = 20;
 
 // One device's work for all fabrics. The home poller writes them, and any thread may read them.
 struct RailCounters {
-  Counter reads;  // Pieces that arrived.
-  Counter read_bytes;
-  Counter reads_moved;  // Pieces that failed here and were posted again.
+  Statistic reads;  // Pieces that arrived.
+  Statistic read_bytes;
+  Statistic reads_moved;  // Pieces that failed here and were posted again.
   // Failed work requests by EFA's vendor code. Other devices count at 0.
-  std::array<Counter, kCountedVendorErrors> errors;
-  Counter rnr_pauses;
-  Counter rebuilds;
-  Counter down;  // 1 from a failure of a queue pair or of a path until the rail next works.
+  std::array<Statistic, kCountedVendorErrors> errors;
+  Statistic rnr_pauses;
+  Statistic rebuilds;
+  Statistic down;  // 1 from a failure of a queue pair or of a path until the rail next works.
 };
 
 // An open device. Any thread may use it.

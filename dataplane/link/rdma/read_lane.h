@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "dataplane/base/bytes.h"
-#include "dataplane/base/counter.h"
+#include "dataplane/base/statistic.h"
 #include "dataplane/link/rdma/read_poller_load.h"
 #include "dataplane/link/rdma/read_state.h"
 #include "dataplane/link/rdma/spsc_queue.h"
@@ -67,8 +67,8 @@ class ReadLane {
   SpscQueue<ReadPiece, kMaxPieces> submitted_;
   SpscQueue<ReadPiece, kMaxPieces> finished_;
   // Written in every pass, so apart from all that the home poller reads.
-  alignas(2 * kCacheLine) Counter working_passes_;
-  Counter idle_passes_;
+  alignas(2 * kCacheLine) Statistic working_passes_;
+  Statistic idle_passes_;
 };
 
 }  // namespace weft

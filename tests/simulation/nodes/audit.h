@@ -10,9 +10,9 @@
 
 namespace weft {
 class Engine;
-namespace poller {
-class Engine;
-}  // namespace poller
+namespace gateway {
+class Shard;
+}  // namespace gateway
 
 namespace simulation {
 
@@ -21,7 +21,7 @@ inline void RequireNone(const std::string& holder, std::string_view what, uint64
 }
 
 void AuditEndpoint(weft::Engine& engine);
-void AuditPoller(poller::Engine& engine, const std::string& name);
+void AuditPoller(gateway::Shard& engine, const std::string& name);
 
 }  // namespace simulation
 }  // namespace weft

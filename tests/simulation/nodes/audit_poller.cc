@@ -3,7 +3,7 @@
 
 namespace weft::simulation {
 
-void AuditPoller(poller::Engine& engine, const std::string& name) {
+void AuditPoller(gateway::Shard& engine, const std::string& name) {
   const auto none = std::bind_front(RequireNone, "gateway " + name);
   none("copies", engine.copier().jobs_.size() + engine.copier().by_request_.size());
   none("paced pulls", engine.pull_pacer_.pulls_.size() + engine.pull_pacer_.lanes_.size());

@@ -19,7 +19,7 @@ constexpr uint64_t kRegionBytes = 256 * kMiB;  // Sparse.
 constexpr Duration kDialTimeout = seconds(2);
 constexpr uint8_t kVersion = 1;
 
-using Phase = poller::Engine::Phase;
+using Phase = gateway::Shard::Phase;
 
 }  // namespace
 
@@ -33,10 +33,10 @@ struct GatewayProcess {
   Socket socket;
   std::unique_ptr<UdpLink> link;
   std::deque<std::function<void()>> functions;
-  poller::CallQueue calls{UniqueFd()};
-  std::optional<poller::Events> events;
+  gateway::CallQueue calls{UniqueFd()};
+  std::optional<gateway::Events> events;
   JobGroup jobs;
-  std::optional<poller::Engine> engine;
+  std::optional<gateway::Shard> engine;
 };
 
 Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
@@ -73,7 +73,7 @@ void Node::Start() {
   process.link = UdpLink::Open({.listen = address_, .max_mtu = options_.mtu}).OrThrow();
   process.events.emplace(
       [this, &process](FabricId fabric, const IpPort& peer) { Dial(process, fabric, peer); });
-  poller::Engine& engine =
+  gateway::Shard& engine =
       process.engine.emplace(*process.link, address_, UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
                              process.calls, *process.events, process.jobs);
   process.socket.reader = &world.Spawn([&engine] { engine.Run({}); });
@@ -153,7 +153,7 @@ void Node::Reconcile(Tenant& tenant) {
   const auto reconcile = [this, &tenant, &process = *process_] {
     if (tenant.removed || process.engine->phase() != Phase::kServing) return;
     if (!tenant.left) return Attach(process, tenant);
-    const poller::Pending pending = poller::WhenReleased([&tenant] { tenant.removed = true; });
+    const gateway::Pending pending = gateway::WhenReleased([&tenant] { tenant.removed = true; });
     tenant.attached = false;
     process.engine->RemoveEndpoint(tenant.address.endpoint, pending);
     tenant.region->memory.Revoke();
@@ -166,7 +166,7 @@ void Node::Reconcile(Tenant& tenant) {
 
 void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
   if (std::exchange(tenant.attached, true)) return;
-  poller::Engine& engine = *process.engine;
+  gateway::Shard& engine = *process.engine;
   engine.regions()
       .Add({.fabric = tenant.address.fabric,
             .domain = tenant.domain,
@@ -215,7 +215,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
                                  const std::optional<HandshakeAnswer>& answer) {
     if (std::exchange(*ended, true)) return;
     process.Call([=, &engine = *process.engine] {
-      poller::PeerGateway* gateway = engine.peers().Find(fabric, peer);
+      gateway::PeerGateway* gateway = engine.peers().Find(fabric, peer);
       if (gateway == nullptr || engine.phase() != Phase::kServing) return;
       if (answer) return gateway->FinishHandshake(Now(), offer, *answer, kVersion, nullptr);
       gateway->FailDial(Now(), {ErrorCode::kPeerUnreachable, "nobody answers"}, false);
@@ -228,7 +228,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
     callee->Call([=, this, &engine = *callee->engine] {
       std::optional<HandshakeAnswer> given;
       if (engine.phase() == Phase::kServing) {
-        poller::PeerGateway* dialler = engine.peers().FindOrAdd(fabric, address_).OrThrow();
+        gateway::PeerGateway* dialler = engine.peers().FindOrAdd(fabric, address_).OrThrow();
         given = dialler->AnswerHandshake(Now(), offer, kVersion, nullptr);
       }
       Network::Get().SendReliably(peer, address_, [=] { end(offer, given); });

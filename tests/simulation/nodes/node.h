@@ -14,9 +14,9 @@
 #include "dataplane/library/rma/region_handle.h"
 #include "tests/simulation/nodes/world.h"
 
-namespace weft::poller {
+namespace weft::gateway {
 class Engine;
-}  // namespace weft::poller
+}  // namespace weft::gateway
 
 namespace weft::simulation {
 
@@ -49,7 +49,7 @@ struct NodeOptions {
   bool seal = false;
   bool same_domain = false;
   // Runs in each new gateway process, before it serves.
-  std::function<void(poller::Engine&)> configure = [](poller::Engine&) {};
+  std::function<void(gateway::Shard&)> configure = [](gateway::Shard&) {};
 };
 
 struct GatewayProcess;

@@ -22,7 +22,7 @@ bool weft::Idler::YieldUnasked(Instant /*now*/) {
   return false;
 }
 
-namespace weft::poller {
+namespace weft::gateway {
 
 using simulation::World;
 
@@ -66,4 +66,4 @@ void Events::PeerChanged(PeerEvent event) {
                            kKinds[static_cast<size_t>(event.kind)], " ", event.cause));
 }
 
-}  // namespace weft::poller
+}  // namespace weft::gateway

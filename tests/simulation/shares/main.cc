@@ -62,8 +62,8 @@ class Testbed {
     return rates;
   }
 
-  PollerStats SourceLoad() const {
-    PollerStats stats;
+  NodeStats SourceLoad() const {
+    NodeStats stats;
     engines_[0]->FillLoad(stats);
     return stats;
   }
@@ -72,7 +72,7 @@ class Testbed {
   void Add(const char* address, const Settings& settings) {
     // Short, so that a cap that starved a connection would be seen to end it.
     const FabricConfig fabric{.id = kFirst.fabric, .name = "f", .peer_timeout = milliseconds(500)};
-    const auto configure = [this, fabric, settings](poller::Engine& engine) {
+    const auto configure = [this, fabric, settings](gateway::Shard& engine) {
       FabricConfig other = fabric;
       other.id = kStranger.fabric;
       engine.peers().SetFabric(other);
@@ -85,7 +85,7 @@ class Testbed {
   }
 
   std::deque<Node> nodes_;
-  std::vector<poller::Engine*> engines_;
+  std::vector<gateway::Shard*> engines_;
   std::deque<Flood> floods_;
   std::optional<Pinger> pinger_;
 };
@@ -168,7 +168,7 @@ void CapLetsThePollerSleep() {
   auto& testbed = *new Testbed({0, {{kFirst.fabric, "", 100, kRate}}}, {});
   testbed.StartFlood(kFirst, kRecord, 2);
   Expect("the use of the cap", testbed.MeasureRates(seconds(6))[0] / kRate, 0.9, 1.02);
-  const PollerStats load = testbed.SourceLoad();
+  const NodeStats load = testbed.SourceLoad();
   const std::chrono::duration<double> awake = load.busy_time + load.spin_time;
   const std::chrono::duration<double> asleep = load.sleep_time;
   Expect("the poller's time awake", awake / asleep, 0, 0.01);

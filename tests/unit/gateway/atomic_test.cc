@@ -6,7 +6,7 @@ namespace weft {
 namespace {
 
 using enum ErrorCode;
-using poller::AtomicSessions;
+using gateway::AtomicSessions;
 
 constexpr uint64_t kSize = 64 * kKiB;
 constexpr AtomicSpec kFetchAdd{.fetches = 1};
@@ -40,7 +40,7 @@ class AtomicTest : public PollerTest, public testing::WithParamInterface<Transpo
   }
 
   bool is_local() const { return GetParam() == Transport::kShm; }
-  std::unique_ptr<Poller>& far() { return is_local() ? a_ : b_; }
+  std::unique_ptr<Node>& far() { return is_local() ? a_ : b_; }
   uint64_t& word(size_t index = 0) const { return region_.mapping->At<uint64_t>(8 * index); }
   uint64_t sessions() { return far()->GetStats().atomic_sessions; }
 
@@ -78,7 +78,7 @@ class AtomicTest : public PollerTest, public testing::WithParamInterface<Transpo
     far()->Stop();
     const std::string saved = far()->SaveAtomicSessions();
     End(far());
-    Poller& next = Start(far(), address);
+    Node& next = Start(far(), address);
     next.AddRegion(region_).OrThrow();
     if (is_local()) next.ReserveEndpoint(kFabric, library_.id);
     if (with_sessions) next.RestoreAtomicSessions(saved).OrThrow();

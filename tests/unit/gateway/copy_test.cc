@@ -27,9 +27,9 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
     route_ = library_.OpenRoute(far().advertised_address());
   }
 
-  Poller& far() { return GetParam() == Transport::kShm ? *a_ : *b_; }
+  Node& far() { return GetParam() == Transport::kShm ? *a_ : *b_; }
 
-  TestRegion AddRegion(Poller& poller, const char* domain, FabricId fabric = kFabric) {
+  TestRegion AddRegion(Node& poller, const char* domain, FabricId fabric = kFabric) {
     TestRegion region{.file = UniqueFd(memfd_create("region", MFD_CLOEXEC)), .key = RandomId()};
     EXPECT_EQ(ftruncate(region.file.get(), RegionFileSize(kSize)), 0);
     region.config = {.fabric = fabric,
@@ -82,7 +82,7 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
     a_->Copy(copy, [&](Status status) { done.set_value(std::move(status)); });
     return Await(done).code();
   }
-  uint64_t Counted(Poller& poller, std::string_view domain, Operation operation) {
+  uint64_t Counted(Node& poller, std::string_view domain, Operation operation) {
     for (const TransferStats& stats : poller.GetStats().transfers) {
       if (stats.domain == domain && stats.operation == operation && stats.transport == GetParam()) {
         return stats.bytes;
@@ -128,7 +128,7 @@ TEST_P(CopyTest, OfferIsReadableOnlyWithinItsRangeAndWhileItStands) {
   command.length = 41;
   EXPECT_EQ(library_.Run(UplinkKind::kPull, command), kOutOfRange);
 
-  owner.layout.offer(command.remote_key).key = 0;
+  owner.layout.loan(command.remote_key).key = 0;
   owner.Write(UplinkKind::kFence, CommandId{1});
   EXPECT_EQ(owner.Expect(UplinkKind::kDone).As<CommandResult>().error, kOk);
   EXPECT_EQ(library_.Run(UplinkKind::kPull, command), kInvalidKey);
@@ -152,7 +152,7 @@ TEST_P(CopyTest, GrantOpensItsRangeAndCountsFromItsStart) {
   EXPECT_TRUE(far_.bytes() == before.substr(0, 100) +
                                   std::string(near_.bytes().substr(0, kLength - 3)) + "www" +
                                   before.substr(kSize - 100));
-  const PollerStats stats = far().GetStats();
+  const NodeStats stats = far().GetStats();
   const RelayStats& relayed = *std::ranges::find(stats.endpoints, owner.id, &RelayStats::endpoint);
   EXPECT_EQ(relayed.bytes_sent, kLength - 1);
   EXPECT_EQ(relayed.bytes_received, kLength);
@@ -370,7 +370,7 @@ TEST_P(CopyTest, TransferWaitsForItsPeerUntilCancelledOrStopped) {
   copy.peer = address_b_;
   End(b_);
   ASSERT_TRUE(Eventually([&] {
-    const PollerStats stats = a_->GetStats();
+    const NodeStats stats = a_->GetStats();
     return stats.peers.empty() || stats.peers[0].state != PeerStats::State::kUp;
   }));
   std::promise<ErrorCode> cancelled;

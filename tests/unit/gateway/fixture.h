@@ -78,7 +78,7 @@ class FakeLibrary {
             .capabilities = capabilities};
   }
 
-  void Attach(Poller& poller) {
+  void Attach(Node& poller) {
     poller.AddEndpoint(Config()).OrThrow();
     Expect(UplinkKind::kHello);
   }
@@ -151,8 +151,8 @@ class FakeLibrary {
 
   uint64_t MakeOffer(RegionKey region, uint64_t offset, uint64_t length) {
     const uint64_t key =
-        (RandomId() & ~kGrantKeyBits) / UplinkLayout::kOffers * UplinkLayout::kOffers + offers_++;
-    Offer& offer = layout.offer(key);
+        (RandomId() & ~kGrantKeyBits) / UplinkLayout::kLoans * UplinkLayout::kLoans + offers_++;
+    Offer& offer = layout.loan(key);
     offer.region = region;
     offer.offset = offset;
     offer.length = length;
@@ -196,7 +196,7 @@ class FakeLibrary {
   uint64_t grants_ = 0;
 };
 
-inline uint64_t Refusals(Poller& poller, bool of_grant, ErrorCode cause) {
+inline uint64_t Refusals(Node& poller, bool of_grant, ErrorCode cause) {
   for (const RefusalStats& stats : poller.GetStats().refusals) {
     if (stats.of_grant == of_grant && stats.cause == cause) return stats.count;
   }
@@ -217,9 +217,9 @@ class PollerTest : public testing::Test {
     End(b_);
   }
 
-  Poller& Start(std::unique_ptr<Poller>& slot, IpPort address = *IpPort::Parse("127.0.0.1:0")) {
-    slot = Poller::Create({.listen = address, .max_mtu = 1500}).OrThrow();
-    Poller& poller = *slot;
+  Node& Start(std::unique_ptr<Node>& slot, IpPort address = *IpPort::Parse("127.0.0.1:0")) {
+    slot = Node::Create({.listen = address, .max_mtu = 1500}).OrThrow();
+    Node& poller = *slot;
     poller.SetFabric({.id = kFabric, .name = "f", .peer_timeout = 2 * kPatience});
     poller.SetFabric({.id = kOtherFabric, .name = "other", .peer_timeout = 2 * kPatience});
     poller.OnDialNeeded([&](FabricId fabric, const IpPort& peer) { Dial(poller, fabric, peer); });
@@ -228,7 +228,7 @@ class PollerTest : public testing::Test {
     return poller;
   }
 
-  void End(std::unique_ptr<Poller>& slot) {
+  void End(std::unique_ptr<Node>& slot) {
     if (slot == nullptr) return;
     {
       const std::unique_lock lock(mutex_);
@@ -237,8 +237,8 @@ class PollerTest : public testing::Test {
     slot.reset();
   }
 
-  std::unique_ptr<Poller> a_;
-  std::unique_ptr<Poller> b_;
+  std::unique_ptr<Node> a_;
+  std::unique_ptr<Node> b_;
   IpPort address_a_;
   IpPort address_b_;
   std::atomic<bool> refuse_dials_{false};
@@ -246,7 +246,7 @@ class PollerTest : public testing::Test {
   std::mt19937_64 random_{seed_};
 
  private:
-  void Dial(Poller& dialler, FabricId fabric, const IpPort& peer) {
+  void Dial(Node& dialler, FabricId fabric, const IpPort& peer) {
     if (refuse_dials_) {
       return dialler.FailDial(fabric, peer, {ErrorCode::kPermissionDenied, "wrong secret"}, true);
     }
@@ -262,7 +262,7 @@ class PollerTest : public testing::Test {
   }
 
   // Sets `paths` to the dialler's.
-  static Result<HandshakeAnswer> Answer(Poller& callee, Poller& dialler, FabricId fabric,
+  static Result<HandshakeAnswer> Answer(Node& callee, Node& dialler, FabricId fabric,
                                         const HandshakeOffer& offer, PreparedPaths& paths) {
     const IpPort& from = dialler.advertised_address();
     WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
@@ -275,7 +275,7 @@ class PollerTest : public testing::Test {
   }
 
   std::shared_mutex mutex_;
-  std::map<IpPort, Poller*> listening_;
+  std::map<IpPort, Node*> listening_;
 };
 
 }  // namespace weft

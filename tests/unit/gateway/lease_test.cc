@@ -106,7 +106,7 @@ TEST_F(LeaseTest, NothingIsReadAfterAFence) {
     const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
     StartPull(owner_.id, offer);
     LetItRun();
-    owner_.layout.offer(offer).key = 0;
+    owner_.layout.loan(offer).key = 0;
     owner_.Write(UplinkKind::kFence, CommandId{1});
     ASSERT_EQ(Result(owner_), kOk);
     source_.Fill('b');
@@ -235,7 +235,7 @@ TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
     LetItRun();
     links.named = !links.named;  // Any change replaces the connection.
     b_->SetFabric({.id = kFabric, .name = "f", .links = links});
-    owner_.layout.offer(offer).key = 0;
+    owner_.layout.loan(offer).key = 0;
     owner_.Write(UplinkKind::kFence, CommandId{1});
     ASSERT_EQ(Result(owner_), kOk);
     source_.Fill('b');

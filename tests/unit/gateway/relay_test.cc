@@ -26,7 +26,7 @@ class RelayTest : public PollerTest {
     return back;
   }
 
-  static RelayStats StatsOf(Poller& poller, EndpointId id) {
+  static RelayStats StatsOf(Node& poller, EndpointId id) {
     for (const RelayStats& stats : poller.GetStats().endpoints) {
       if (stats.endpoint == id) return stats;
     }
@@ -109,7 +109,7 @@ TEST_F(RelayTest, OwnAddressIsAlwaysUp) {
 TEST_F(RelayTest, NoWakeupIsLostAroundFallingAsleep) {
   const RouteId back = Introduce();
   for (uint32_t i = 1; i < 1000; ++i) {
-    const Instant until = Now() + Duration(random_() % (2 * PollerOptions().spin_time.count()));
+    const Instant until = Now() + Duration(random_() % (2 * NodeOptions().spin_time.count()));
     while (Now() < until) continue;
     sender_.Send(route_, receiver_.id, i);
     ASSERT_EQ(receiver_.Expect(kData).As<ChannelHeader>().sequence, i);
@@ -220,7 +220,7 @@ TEST_F(RelayTest, FullDownRingDropsSignalsTurnsDataAwayAndKeepsNotices) {
 }
 
 TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
-  std::unique_ptr<Poller> deaf;
+  std::unique_ptr<Node> deaf;
   const IpPort address = Start(deaf).advertised_address();  // Never serves.
   a_->OnDialNeeded([](FabricId, const IpPort&) {});
   ASSERT_TRUE(a_->AnswerHandshake(kFabric, address, {.dialler = 5}, 1).ok());
@@ -333,7 +333,7 @@ TEST_F(RelayTest, StatisticsListEveryEndpoint) {
   for (FakeLibrary& library : idle) library.Attach(*a_);
   EXPECT_EQ(a_->AddEndpoint(idle.front().Config()).code(), ErrorCode::kAlreadyExists);
   sender_.Settle(route_);
-  const PollerStats stats = a_->GetStats();
+  const NodeStats stats = a_->GetStats();
   EXPECT_EQ(stats.endpoints.size(), 301U);
   ASSERT_EQ(stats.peers.size(), 1U);
   EXPECT_EQ(stats.peers[0].state, PeerStats::State::kUp);

@@ -34,20 +34,20 @@ T Must(absl::StatusOr<T> result) {
 
 ShortName Named(const std::string& region) { return {"default", "default", region}; }
 
-class Node {
+class TestGateway {
  public:
-  Node() {
+  TestGateway() {
     WEFT_CHECK(mkdtemp(directory_.data()) != nullptr);
     // A free UDP port may be taken for TCP.
     while (!Start(*IpPort::Parse("127.0.0.1:0"))) Stop();
   }
-  ~Node() {
+  ~TestGateway() {
     Stop();
     std::filesystem::remove_all(directory_);
   }
 
   bool Start(const IpPort& listen) {
-    poller = Poller::Create({.listen = listen}).OrThrow();
+    poller = Node::Create({.listen = listen}).OrThrow();
     address = poller->advertised_address();
     resources = Must(ResourceManager::Open(
         {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *poller));
@@ -103,7 +103,7 @@ class Node {
   }
 
   IpPort address;
-  std::unique_ptr<Poller> poller;
+  std::unique_ptr<Node> poller;
   std::unique_ptr<ResourceManager> resources;
   std::unique_ptr<Peering> peering;
 
@@ -157,8 +157,8 @@ class PeeringTest : public testing::Test {
     return response;
   }
 
-  Node here_;
-  Node there_;
+  TestGateway here_;
+  TestGateway there_;
   const std::string secret_ = Must(here_.resources->FindFabric("default")).secret;
   bool verifying_ = false;
 };

@@ -7,7 +7,7 @@ namespace weft {
 
 // A number with one writer, which any thread or process may read. Adding takes no locked
 // instruction.
-class Counter {
+class Statistic {
  public:
   void Add(uint64_t amount = 1) { Set(Get() + amount); }
   void Set(uint64_t value) { value_.store(value, std::memory_order_relaxed); }

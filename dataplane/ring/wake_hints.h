@@ -10,7 +10,7 @@ namespace weft {
 
 // The only content of a file that an endpoint shares with all of its local peers. It is a hint: any
 // of them can set or clear any bit, and the ring on the pair's socket is what cannot be lost.
-class Knocker {
+class WakeHints {
  public:
   static constexpr size_t kFileBytes = 4 * kKiB;
   // Peers share the bits.

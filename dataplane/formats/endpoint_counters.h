@@ -47,7 +47,7 @@ struct EndpointCounters {
   Statistic unexpected_bytes;
   Statistic peers;
   Statistic stalled_peers;  // Live peers that now hold sends back.
-  Statistic parked_peers;   // Local peers whose rings are not polled until they knock.
+  Statistic parked_peers;   // Local peers whose rings are not polled until they set a wake hint.
 
   // From the call until its success is known. Of each kind, one operation in 10 ms at most.
   Latency latency[kTransportSlots][kLatencyKinds];

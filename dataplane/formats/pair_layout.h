@@ -17,10 +17,10 @@ struct PairSide {
   SleepFlag sleep_flag;
   alignas(2 * kCacheLine) std::atomic<uint32_t> slots_freed;  // Of the other side's bounce buffer.
   alignas(2 * kCacheLine) std::atomic<uint32_t> joined;       // This side holds its descriptors.
-  std::atomic<uint32_t> closed;     // This side's buffers are no longer on offer.
-  std::atomic<uint32_t> pressure;   // What this side asks of the other's messages.
-  std::atomic<uint32_t> knocks;     // This side holds the other's WakeHints, and will use it.
-  std::atomic<uint32_t> knock_bit;  // Which bit of this side's WakeHints the other is to use.
+  std::atomic<uint32_t> closed;      // This side's buffers are no longer on offer.
+  std::atomic<uint32_t> pressure;    // What this side asks of the other's messages.
+  std::atomic<uint32_t> sets_hints;  // This side holds the other's WakeHints, and will use it.
+  std::atomic<uint32_t> hint_bit;    // Which bit of this side's WakeHints the other is to use.
 };
 
 struct PairLayout {

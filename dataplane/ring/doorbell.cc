@@ -39,9 +39,9 @@ void Doorbell::FenceAndRing() const {
   if ((flag_->bits_.load(std::memory_order_relaxed) & SleepFlag::kAsleep) == 0) return;
   // Lowering the flag makes this the only system call until the sleeper sleeps again.
   flag_->Lower();
-  if (knocker_ != nullptr) {
+  if (wake_hints_ != nullptr) {
     std::atomic_thread_fence(std::memory_order_acquire);
-    knocker_->Knock(knock_bit_->load(std::memory_order_relaxed));
+    wake_hints_->Set(hint_bit_->load(std::memory_order_relaxed));
   }
   Ring(socket_);
 }

@@ -45,10 +45,10 @@ class Doorbell {
   Doorbell() = default;
   Doorbell(SleepFlag* flag, int socket) : flag_(flag), socket_(socket) {}
 
-  // Each ring then comes with a knock, on the bit that the sleeper has published.
-  void KnockToo(WakeHints& knocker, const std::atomic<uint32_t>& bit) {
-    knocker_ = &knocker;
-    knock_bit_ = &bit;
+  // Each ring then sets the wake hint that the sleeper has published.
+  void HintToo(WakeHints& wake_hints, const std::atomic<uint32_t>& bit) {
+    wake_hints_ = &wake_hints;
+    hint_bit_ = &bit;
   }
 
   void RingIfAsleep() const {
@@ -73,8 +73,8 @@ class Doorbell {
 
   SleepFlag* flag_ = nullptr;
   int socket_ = -1;
-  WakeHints* knocker_ = nullptr;
-  const std::atomic<uint32_t>* knock_bit_ = nullptr;
+  WakeHints* wake_hints_ = nullptr;
+  const std::atomic<uint32_t>* hint_bit_ = nullptr;
 };
 
 }  // namespace weft

@@ -16,8 +16,8 @@ class WakeHints {
   // Peers share the bits.
   static constexpr uint32_t kBits = 64;
 
-  void Knock(uint32_t bit) { bits_.fetch_or(uint64_t{1} << bit % kBits); }
-  bool knocked() const { return bits_.load(std::memory_order_relaxed) != 0; }
+  void Set(uint32_t bit) { bits_.fetch_or(uint64_t{1} << bit % kBits); }
+  bool any() const { return bits_.load(std::memory_order_relaxed) != 0; }
   uint64_t Take() { return bits_.exchange(0); }
 
  private:

@@ -76,12 +76,12 @@ Status Gone(const std::string& name) {
 Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   WEFT_RETURN_IF_ERROR(CheckFields(open));
   WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
-  std::shared_ptr<const UniqueFd> knocker;
+  std::shared_ptr<const UniqueFd> wake_hints;
   if (request.fds.size() > 2) {
     // Its peers map it on our word.
     WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), WakeHints::kFileBytes));
     WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(request.fds[2]));
-    knocker = std::make_shared<const UniqueFd>(std::move(copy));
+    wake_hints = std::make_shared<const UniqueFd>(std::move(copy));
   }
   const auto opening = HoldRevocations();
   const absl::StatusOr<EndpointInfo> endpoint =
@@ -90,7 +90,7 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
 
   const std::lock_guard lock(mutex_);
   if (request.session->ended) return {};
-  entries_[endpoint->id] = {request.session, endpoint->name, std::move(knocker)};
+  entries_[endpoint->id] = {request.session, endpoint->name, std::move(wake_hints)};
   by_attachment_.emplace(endpoint->attachment, endpoint->id);
   const Status sent =
       request.Answer(OpenEndpoint::Reply{.name = endpoint->name.ToString(),
@@ -178,7 +178,7 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
   const std::string for_asker = EncodeEvent(event);
   const auto descriptors = [&](const UniqueFd& socket, const Entry& peer) {
     std::vector fds{memory.get(), socket.get()};
-    if (peer.knocker != nullptr) fds.push_back(peer.knocker->get());
+    if (peer.wake_hints != nullptr) fds.push_back(peer.wake_hints->get());
     return fds;
   };
 

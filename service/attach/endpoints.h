@@ -44,7 +44,7 @@ class Endpoints {
   struct Entry {
     std::shared_ptr<Session> session;
     ShortName name;
-    std::shared_ptr<const UniqueFd> knocker;  // May be null.
+    std::shared_ptr<const UniqueFd> wake_hints;  // May be null.
   };
 
   absl::StatusOr<EndpointInfo> Register(const AttachmentInfo& attachment, const OpenEndpoint& open,

@@ -7,7 +7,7 @@ add_library(weft_resources STATIC
   attachments.cc catalog.cc conversions.cc edit.cc labels.cc management.cc names.cc pods.cc
   capacities.cc footprint.cc refusals.cc shared_resources.cc
   backup.cc mirrored_store.cc refill.cc region_notes.cc retained_files.cc set_aside.cc storage.cc
-  poller_dataplane.cc profiles.cc provisioner.cc quotas.cc region_access.cc region_memory.cc
+  node_dataplane.cc profiles.cc provisioner.cc quotas.cc region_access.cc region_memory.cc
   region_streams.cc regions.cc resource_manager.cc restore.cc settings.cc store.cc watch.cc)
 target_sources(weft_resources PRIVATE
   parked_memory.cc region_drafts.cc region_handover.cc region_sync.cc region_timer.cc)

@@ -17,7 +17,7 @@ constexpr uint64_t kLabelBytes = 256;  // Besides its text.
 constexpr uint64_t kAttachmentBytes = 4 * kKiB;
 constexpr uint64_t kOpeningBytes = 24 * kKiB;
 
-// Its uplink's memory, its doorbell and its knocker.
+// Its uplink's memory, its doorbell and its wake hints.
 constexpr uint64_t kOpeningDescriptors = 3;
 
 }  // namespace

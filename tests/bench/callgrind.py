@@ -9,7 +9,7 @@ from support.efa import LIBRARY
 # Every pass begins with this call, and callgrind writes what the thread did since the last one.
 _PASS_BEGINS = "weft::poller::PeerTable::Receive("
 # Once it has stopped spinning, the loop calls one of these after each pass that found no work.
-_IDLE = re.compile(r"^cfn=weft::(Idler::Yield|poller::Engine::Sleep)\(", re.MULTILINE)
+_IDLE = re.compile(r"^cfn=weft::(Idler::Yield|gateway::Shard::Sleep)\(", re.MULTILINE)
 
 
 @dataclass

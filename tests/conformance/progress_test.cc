@@ -124,7 +124,7 @@ TEST_P(OnOneNode, AStreamThatBeganUnexpectedDoesNotStaySo) {
   EXPECT_LT(Metric(b(), "unexpected_messages_total") - before, kMessages / 4);
 }
 
-// More than share the bits of a knocker.
+// More than share the bits of the wake hints.
 constexpr size_t kCrowd = 70;
 
 TEST_P(OnOneNode, AParkedPeerIsHeardByTheNextPoll) {

@@ -126,7 +126,7 @@ def test_bad_descriptors_are_refused_and_closed(gateway, connect):
     for fds in (
         *([bad, doorbell] for bad in bad_memory),
         *([memory, bad] for bad in bad_doorbells),
-        *([memory, doorbell, knocker] for knocker in (pipe, doorbell)),
+        *([memory, doorbell, wake_hints] for wake_hints in (pipe, doorbell)),
         [],
         [memory],
         [memory, doorbell] * 20,

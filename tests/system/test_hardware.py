@@ -98,7 +98,7 @@ def test_a_pass_costs_what_the_poller_ran_and_not_what_the_model_did():
             "ob=/libc.so\nfn=memcpy\n0 1005\ntotals: 1115\n"
         )
 
-    idle = dump("cfn=weft::poller::Engine::Sleep()\ncalls=1 0\n0 0\n")
+    idle = dump("cfn=weft::gateway::Shard::Sleep()\ncalls=1 0\n0 0\n")
     work = callgrind.work_in(dump() + idle + dump() + dump()[:-20])
 
     assert work == callgrind.Work(busy=callgrind.Passes(2, 30), idle=callgrind.Passes(1, 15))

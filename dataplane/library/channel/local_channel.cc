@@ -52,22 +52,22 @@ void LocalChannel::Pair(Pairing pairing) {
   bounce_out_ = memory.data() + PairLayout::BounceOffset(side);
   bounce_in_ = memory.data() + PairLayout::BounceOffset(other);
   doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
-  if (pairing_.knocker.data() != nullptr) {
-    doorbell_.KnockToo(pairing_.knocker.At<WakeHints>(0), theirs_->knock_bit);
+  if (pairing_.wake_hints.data() != nullptr) {
+    doorbell_.HintToo(pairing_.wake_hints.At<WakeHints>(0), theirs_->hint_bit);
   }
   mine_->sleep_flag.Adopt();
   mine_->joined.store(1);
 }
 
-void LocalChannel::SetKnockBit(uint32_t bit) {
-  knock_bit_ = bit;
-  mine_->knock_bit.store(bit);
+void LocalChannel::SetHintBit(uint32_t bit) {
+  hint_bit_ = bit;
+  mine_->hint_bit.store(bit);
 }
 
 bool LocalChannel::ParkIfQuiet() {
   const uint64_t position = reader_.position();
   parked_ = std::exchange(position_when_last_asked_, position) == position &&
-            theirs_->knocks.load(std::memory_order_relaxed) != 0;
+            theirs_->sets_hints.load(std::memory_order_relaxed) != 0;
   if (parked_) PrepareToSleep();
   return parked_;
 }

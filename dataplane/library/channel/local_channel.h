@@ -75,8 +75,8 @@ class LocalChannel final : public Channel {
   void Wake() const { mine_->sleep_flag.Lower(); }
 
   // For PairedChannels.
-  void SetKnockBit(uint32_t bit);
-  uint32_t knock_bit() const { return knock_bit_; }
+  void SetHintBit(uint32_t bit);
+  uint32_t hint_bit() const { return hint_bit_; }
   // Parks it if no record has come since the last call, and its peer can knock.
   bool ParkIfQuiet();
   bool parked() const { return parked_; }
@@ -172,7 +172,7 @@ class LocalChannel final : public Channel {
   std::vector<Pairing> spares_;
 
   bool parked_ = false;
-  uint32_t knock_bit_ = 0;
+  uint32_t hint_bit_ = 0;
   uint64_t position_when_last_asked_ = 0;
 };
 

@@ -16,7 +16,7 @@ constexpr Duration kQuietTime = std::chrono::milliseconds(100);
 }  // namespace
 
 void PairedChannels::Add(LocalChannel& channel) {
-  channel.SetKnockBit(added_++ % WakeHints::kBits);
+  channel.SetHintBit(added_++ % WakeHints::kBits);
   polled_.push_back(&channel);
 }
 
@@ -28,14 +28,14 @@ void PairedChannels::Remove(LocalChannel& channel) {
 void PairedChannels::Unpark(LocalChannel& channel) {
   if (!channel.parked()) return;
   channel.Unpark();
-  std::erase(parked_[channel.knock_bit()], &channel);
+  std::erase(parked_[channel.hint_bit()], &channel);
   --parked_count_;
   polled_.push_back(&channel);
 }
 
-size_t PairedChannels::AnswerKnocks() {
+size_t PairedChannels::TakeWakeHints() {
   const size_t before = polled_.size();
-  for (uint64_t bits = knocker_->Take(); bits != 0; bits &= bits - 1) {
+  for (uint64_t bits = wake_hints_->Take(); bits != 0; bits &= bits - 1) {
     const std::vector<LocalChannel*>& parked = parked_[std::countr_zero(bits)];
     for (size_t i = parked.size(); i-- > 0;) {
       if (parked[i]->WasRung()) Unpark(*parked[i]);
@@ -46,7 +46,7 @@ size_t PairedChannels::AnswerKnocks() {
 
 void PairedChannels::ParkQuiet(Instant now) {
   const bool few = polled_.size() + parked_count_ <= kAlwaysPolled;
-  if (few || knocker_ == &unshared_ || now < next_parking_) return;
+  if (few || wake_hints_ == &unshared_ || now < next_parking_) return;
   next_parking_ = now + kQuietTime;
   bool any = false;
   for (LocalChannel* channel : polled_) any |= channel->ParkIfQuiet();
@@ -56,7 +56,7 @@ void PairedChannels::ParkQuiet(Instant now) {
   std::erase_if(polled_, [this](LocalChannel* channel) {
     if (channel->parked() && channel->HasRecord()) channel->Unpark();
     if (!channel->parked()) return false;
-    parked_[channel->knock_bit()].push_back(channel);
+    parked_[channel->hint_bit()].push_back(channel);
     ++parked_count_;
     return true;
   });

@@ -18,24 +18,24 @@ class LocalChannel;
 // asleep: the peer's next record comes with a knock, which a poll sees, and a ring on the socket.
 class PairedChannels {
  public:
-  // Without a `knocker`, which peers must hold too, none is parked.
-  explicit PairedChannels(WakeHints* knocker)
-      : knocker_(knocker != nullptr ? knocker : &unshared_) {}
+  // Without a `wake_hints`, which peers must hold too, none is parked.
+  explicit PairedChannels(WakeHints* wake_hints)
+      : wake_hints_(wake_hints != nullptr ? wake_hints : &unshared_) {}
 
   bool empty() const { return polled_.empty() && parked_count_ == 0; }
   std::span<LocalChannel* const> polled() const { return polled_; }
   size_t parked() const { return parked_count_; }
-  bool knocked() const { return knocker_->knocked(); }
+  bool any() const { return wake_hints_->any(); }
 
   void Add(LocalChannel& channel);
   void Remove(LocalChannel& channel);
   void Unpark(LocalChannel& channel);
-  // Unparks those whose peers have knocked, and returns their number.
-  size_t AnswerKnocks();
+  // Unparks those whose peers have any, and returns their number.
+  size_t TakeWakeHints();
   void ParkQuiet(Instant now);
 
  private:
-  WakeHints* knocker_;
+  WakeHints* wake_hints_;
   std::vector<LocalChannel*> polled_;
   std::array<std::vector<LocalChannel*>, WakeHints::kBits>
       parked_;  // By the bit that they knock on.

@@ -200,7 +200,7 @@ Result<PrivateFd> Attachment::CreateMemory(const char* name, uint64_t size) {
 Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
     const attach::OpenEndpoint& request, const std::shared_ptr<EndpointFiles>& files) {
   const int fds[] = {files->uplink_fd.get(), files->gateway_doorbell.get(),
-                     files->knocker_fd.get()};
+                     files->wake_hints_fd.get()};
   const auto adopt = [this, files](const attach::OpenEndpoint::Reply& reply, bool wanted) {
     if (wanted) {
       endpoints_[reply.id] = {LastPart(reply.name), files};
@@ -413,7 +413,8 @@ Status Attachment::Resume(Lock& lock) {
   WEFT_RETURN_IF_ERROR(ResumeMappings(lock));
   for (const auto& [id, endpoint] : std::map(endpoints_)) {
     const EndpointFiles& files = *endpoint.files;
-    const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(), files.knocker_fd.get()};
+    const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(),
+                       files.wake_hints_fd.get()};
     endpoint.files->mailbox->SetGatewayDeadline(kNever);
     PublishClockLead(files);
     const attach::OpenEndpoint request{
@@ -502,16 +503,16 @@ void Attachment::OnIntroduction(const attach::Introduction& introduction,
     return;
   }
   // Without it, the peer goes on polling this channel.
-  Mapping knocker;
+  Mapping wake_hints;
   if (fds.size() > 2) {
     Result<Mapping> mapped = Mapping::MapSparse(fds[2].get(), WakeHints::kFileBytes);
-    if (mapped.ok()) knocker = *std::move(mapped);
+    if (mapped.ok()) wake_hints = *std::move(mapped);
   }
   mailbox.PostPairing({.peer = introduction.peer,
                        .peer_name = introduction.peer_name,
                        .memory = *std::move(memory),
                        .socket = std::move(fds[1]),
-                       .knocker = std::move(knocker),
+                       .wake_hints = std::move(wake_hints),
                        .side = introduction.side != 0 ? 1U : 0U,
                        .same_domain = introduction.same_domain != 0});
 }

@@ -52,7 +52,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .doorbell = files->doorbell.get(),
       .epoll = files->epoll.get(),
       .mailbox = &*files->mailbox,
-      .knocker = &files->knocker.At<WakeHints>(0),
+      .wake_hints = &files->wake_hints.At<WakeHints>(0),
       .regions = &attachment->regions(),
       .registrations = &attachment->registrations(),
       .hub = attachment->hub(),

@@ -53,10 +53,11 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
   WEFT_RETURN_IF_ERROR(
       RingPages(UplinkLayout(files->uplink)).AllocateStart(files->uplink_fd.get()));
 
-  WEFT_ASSIGN_OR_RETURN(files->knocker_fd, create_memory("weft-knocker", WakeHints::kFileBytes));
-  WEFT_RETURN_IF_ERROR(AllocatePages(files->knocker_fd.get(), 0, WakeHints::kFileBytes));
-  WEFT_ASSIGN_OR_RETURN(files->knocker,
-                        Mapping::MapSparse(files->knocker_fd.get(), WakeHints::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(files->wake_hints_fd,
+                        create_memory("weft-wake_hints", WakeHints::kFileBytes));
+  WEFT_RETURN_IF_ERROR(AllocatePages(files->wake_hints_fd.get(), 0, WakeHints::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(files->wake_hints,
+                        Mapping::MapSparse(files->wake_hints_fd.get(), WakeHints::kFileBytes));
 
   WEFT_RETURN_IF_ERROR(OpenDoorbell(*files));
   const auto make_set = [] { return epoll_create1(EPOLL_CLOEXEC); };

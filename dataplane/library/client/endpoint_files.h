@@ -21,8 +21,8 @@ struct EndpointFiles {
   Mapping uplink;
   PrivateFd doorbell;
   PrivateFd gateway_doorbell;  // Kept for the next gateway, and to wake the endpoint with.
-  PrivateFd knocker_fd;
-  Mapping knocker;
+  PrivateFd wake_hints_fd;
+  Mapping wake_hints;
   PrivateFd epoll;
   std::optional<Mailbox> mailbox;
 };

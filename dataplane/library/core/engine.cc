@@ -29,7 +29,7 @@ Engine::Engine(EngineConfig config)
       counters_(UplinkLayout(*config_.uplink).counters()),
       book_version_(&kNoBookVersion),
       own_queue_(config_.hub, size_t{config_.send_queue_size} + config_.receive_queue_size),
-      paired_(config_.knocker),
+      paired_(config_.wake_hints),
       uplink_(*this, UplinkLayout(*config_.uplink), config_.uplink_fd, config_.doorbell,
               config_.name),
       send_queue_full_(Full("send", config_, config_.send_queue_size)),
@@ -66,8 +66,8 @@ Engine::~Engine() {
 
 [[gnu::noinline]] size_t Engine::ProgressBeyondRings() {
   size_t work = 0;
-  if (paired_.knocked()) {
-    const size_t unparked = paired_.AnswerKnocks();
+  if (paired_.any()) {
+    const size_t unparked = paired_.TakeWakeHints();
     for (LocalChannel* channel : paired_.polled().last(unparked)) work += 1 + Drain(*channel);
   }
   if (config_.mailbox->has_mail()) {

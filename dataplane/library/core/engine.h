@@ -52,7 +52,7 @@ struct EngineConfig {
   int doorbell = -1;
   int epoll = -1;  // An empty set, for the engine's own use.
   Mailbox* mailbox = nullptr;
-  WakeHints* knocker = nullptr;  // May be null.
+  WakeHints* wake_hints = nullptr;  // May be null.
   RegionDirectory* regions = nullptr;
   RegistrationTable* registrations = nullptr;
   Hub* hub = nullptr;  // Null unless the domain is thread-safe.

@@ -126,7 +126,7 @@ inline size_t Engine::BatchLimit(size_t most) const {
 // What follows the local rings, which gave `work`.
 [[gnu::always_inline]] inline size_t Engine::EndPass(size_t work) {
   if (uplink_.HasWork() || !backlog_.empty() || has_chores_ || config_.mailbox->has_mail() ||
-      paired_.knocked()) {
+      paired_.any()) {
     work += ProgressBeyondRings();
   }
   if (armed_ && work != 0) [[unlikely]] {

@@ -11,7 +11,7 @@ void Mailbox::PostPairing(Pairing pairing) {
   const std::lock_guard lock(mutex_);
   if (mail_.pairings.size() >= kMaxPairings) return;
   auto& mine = pairing.memory.At<PairSide>(PairLayout::SideOffset(pairing.side));
-  mine.knocks.store(pairing.knocker.data() != nullptr ? 1 : 0);
+  mine.sets_hints.store(pairing.wake_hints.data() != nullptr ? 1 : 0);
   mine.joined.store(1);
   Doorbell::Ring(pairing.socket.get());
   mail_.pairings.push_back(std::move(pairing));

@@ -15,7 +15,7 @@
 #include "tests/simulation/nodes/world.h"
 
 namespace weft::gateway {
-class Engine;
+class Shard;
 }  // namespace weft::gateway
 
 namespace weft::simulation {

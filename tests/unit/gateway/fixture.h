@@ -152,7 +152,7 @@ class FakeLibrary {
   uint64_t MakeOffer(RegionKey region, uint64_t offset, uint64_t length) {
     const uint64_t key =
         (RandomId() & ~kGrantKeyBits) / UplinkLayout::kLoans * UplinkLayout::kLoans + offers_++;
-    Offer& offer = layout.loan(key);
+    LoanSlot& offer = layout.loan(key);
     offer.region = region;
     offer.offset = offset;
     offer.length = length;
@@ -263,7 +263,7 @@ class PollerTest : public testing::Test {
 
   // Sets `paths` to the dialler's.
   static Result<HandshakeAnswer> Answer(Node& callee, Node& dialler, FabricId fabric,
-                                        const HandshakeOffer& offer, PreparedPaths& paths) {
+                                        const HandshakeLoanSlot& offer, PreparedPaths& paths) {
     const IpPort& from = dialler.advertised_address();
     WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
     WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric));

@@ -16,7 +16,7 @@
 #include "service/attach/listener.h"
 #include "service/attach/pod_sockets.h"
 #include "service/attach/unattached_sockets.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/errors.h"
 
 namespace weft {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 
 namespace weft {
 

@@ -9,7 +9,7 @@
 
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/base/unix_socket.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "weft/status.h"
 
 namespace weft::attach {

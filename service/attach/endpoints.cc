@@ -10,7 +10,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/formats/pair_layout.h"
 #include "dataplane/formats/uplink_layout.h"
-#include "service/resources/endpoint_ids.h"
+#include "service/resources/model/endpoint_ids.h"
 
 namespace weft::attach {
 namespace {

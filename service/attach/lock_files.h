@@ -4,7 +4,7 @@
 #include <span>
 
 #include "dataplane/base/unique_fd.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 #include "weft/status.h"
 
 namespace weft::attach {

@@ -13,8 +13,8 @@
 #include "dataplane/formats/attach_protocol.h"
 #include "service/attach/connection.h"
 #include "service/attach/pod_origin.h"
-#include "service/resources/resource_types.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/model/resource_types.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "weft/status.h"
 
 namespace weft::attach {

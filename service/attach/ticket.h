@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 #include "weft/status.h"
 
 namespace weft::attach {

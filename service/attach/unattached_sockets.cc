@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "service/resources/capacities.h"
+#include "service/resources/sharing/capacities.h"
 
 namespace weft::attach {
 

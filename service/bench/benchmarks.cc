@@ -8,7 +8,7 @@
 #include "service/bench/peer_calls.h"
 #include "service/bench/plan.h"
 #include "service/peering/peering.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/errors.h"
 #include "service/resources/resource_manager.h"
 
 namespace weft {

@@ -12,7 +12,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/unix_socket.h"
 #include "service/peering/dataplane_status.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/errors.h"
 #include "service/text/quantity.h"
 
 namespace weft::bench {

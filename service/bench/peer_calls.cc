@@ -6,8 +6,8 @@
 #include "service/peering/caller_address.h"
 #include "service/peering/proven_answer.h"
 #include "service/peering/proven_call.h"
-#include "service/resources/conversions.h"
-#include "service/resources/names.h"
+#include "service/resources/model/conversions.h"
+#include "service/resources/model/names.h"
 #include "service/security/audit_log.h"
 #include "weft/v1/performance.grpc.pb.h"
 

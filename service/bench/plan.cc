@@ -5,8 +5,8 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
-#include "service/resources/conversions.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/conversions.h"
+#include "service/resources/model/errors.h"
 #include "service/text/quantity.h"
 
 namespace weft::bench {

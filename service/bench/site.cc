@@ -3,7 +3,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/waiting.h"
-#include "service/resources/provisioner.h"
+#include "service/resources/provisioning/provisioner.h"
 
 namespace weft::bench {
 namespace {

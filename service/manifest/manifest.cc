@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
-#include "service/resources/labels.h"
+#include "service/resources/model/labels.h"
 #include "service/text/annotate.h"
 #include "service/text/quote.h"
 

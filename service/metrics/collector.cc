@@ -10,8 +10,8 @@
 #include "service/metrics/share_series.h"
 #include "service/metrics/shared_resource_series.h"
 #include "service/metrics/storage_series.h"
+#include "service/resources/provisioning/storage.h"
 #include "service/resources/resource_manager.h"
-#include "service/resources/storage.h"
 #include "service/security/credentials.h"
 
 namespace weft::metrics {

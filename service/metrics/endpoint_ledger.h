@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "dataplane/formats/endpoint_counters.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 
 namespace weft::metrics {
 

@@ -4,7 +4,7 @@
 
 #include "dataplane/gateway/node/node_types.h"
 #include "service/metrics/exposition.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 
 namespace weft::metrics {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "service/metrics/exposition.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace weft::metrics {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "service/resources/storage.h"
+#include "service/resources/provisioning/storage.h"
 
 namespace weft::metrics {
 namespace {

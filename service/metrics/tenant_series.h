@@ -8,7 +8,7 @@
 #include "dataplane/gateway/node/node_types.h"
 #include "service/metrics/endpoint_ledger.h"
 #include "service/metrics/exposition.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace weft::metrics {
 

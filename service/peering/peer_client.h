@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "service/peering/peering.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 
 namespace weft {
 

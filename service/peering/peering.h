@@ -13,7 +13,7 @@
 #include "dataplane/formats/region_layout.h"
 #include "dataplane/gateway/node/node_types.h"
 #include "service/peering/peer_policy.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 #include "weft/types.h"
 
 namespace grpc {

@@ -12,7 +12,7 @@
 #include "service/peering/proven_answer.h"
 #include "service/peering/region_traits.h"
 #include "service/peering/region_work.h"
-#include "service/resources/names.h"
+#include "service/resources/model/names.h"
 #include "service/resources/resource_manager.h"
 #include "service/security/audit_log.h"
 #include "weft/v1/peering.pb.h"

@@ -7,7 +7,7 @@
 #include "dataplane/base/executor.h"
 #include "service/peering/proof.h"
 #include "service/resources/resource_manager.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace weft::peering {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "service/resources/conversions.h"
+#include "service/resources/model/conversions.h"
 #include "weft/v1/peering.pb.h"
 
 namespace weft::peering {

@@ -7,7 +7,7 @@
 
 #include "service/manifest/plan.h"
 #include "service/reconciler/reconciler.h"
-#include "service/resources/provisioner.h"
+#include "service/resources/provisioning/provisioner.h"
 
 namespace weft::reconciler {
 

@@ -17,7 +17,7 @@
 #include "service/reconciler/applied_file.h"
 #include "service/reconciler/fabric_keeper.h"
 #include "service/reconciler/manifest_directory.h"
-#include "service/resources/conversions.h"
+#include "service/resources/model/conversions.h"
 #include "service/text/quote.h"
 
 namespace weft {

@@ -2,11 +2,11 @@
 #include "service/resources/resource_manager.h"
 
 #include "dataplane/base/check.h"
-#include "service/resources/catalog.h"
-#include "service/resources/errors.h"
-#include "service/resources/quotas.h"
-#include "service/resources/region_handover.h"
-#include "service/resources/region_timer.h"
+#include "service/resources/catalog/catalog.h"
+#include "service/resources/catalog/quotas.h"
+#include "service/resources/model/errors.h"
+#include "service/resources/regions/region_handover.h"
+#include "service/resources/regions/region_timer.h"
 
 namespace weft {
 

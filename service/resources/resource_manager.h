@@ -16,7 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "service/resources/resource_types.h"
+#include "service/resources/model/resource_types.h"
 
 namespace weft {
 

@@ -3,16 +3,16 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
-#include "service/resources/capacities.h"
-#include "service/resources/conversions.h"
-#include "service/resources/edit.h"
-#include "service/resources/errors.h"
-#include "service/resources/footprint.h"
-#include "service/resources/parked_memory.h"
-#include "service/resources/quotas.h"
-#include "service/resources/region_handover.h"
-#include "service/resources/regions.h"
-#include "service/resources/set_aside.h"
+#include "service/resources/catalog/edit.h"
+#include "service/resources/catalog/footprint.h"
+#include "service/resources/catalog/quotas.h"
+#include "service/resources/model/conversions.h"
+#include "service/resources/model/errors.h"
+#include "service/resources/provisioning/set_aside.h"
+#include "service/resources/regions/region_handover.h"
+#include "service/resources/regions/regions.h"
+#include "service/resources/sharing/capacities.h"
+#include "service/resources/storage/parked_memory.h"
 
 namespace weft::resources {
 namespace {

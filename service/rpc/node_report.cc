@@ -6,9 +6,9 @@
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/gateway/node/node.h"
 #include "service/doctor/health.h"
-#include "service/resources/conversions.h"
-#include "service/resources/names.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/model/conversions.h"
+#include "service/resources/model/names.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "service/rpc/devices.h"
 #include "service/text/quote.h"
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "service/resources/provisioner.h"
+#include "service/resources/provisioning/provisioner.h"
 #include "service/rpc/gatekeeper.h"
 
 namespace weft {

@@ -2,8 +2,8 @@
 
 #include "dataplane/base/check.h"
 #include "service/calls/job_service.h"
-#include "service/resources/errors.h"
-#include "service/resources/storage.h"
+#include "service/resources/model/errors.h"
+#include "service/resources/provisioning/storage.h"
 #include "service/rpc/gatekeeper.h"
 #include "service/rpc/permissions.h"
 #include "weft/v1/storage.pb.h"

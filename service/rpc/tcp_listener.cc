@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "dataplane/base/system_error.h"
-#include "service/resources/capacities.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/errors.h"
+#include "service/resources/sharing/capacities.h"
 
 namespace weft::rpc {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
-#include "service/resources/conversions.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/conversions.h"
+#include "service/resources/model/errors.h"
 #include "service/text/quote.h"
 
 namespace weft::rpc {

@@ -8,7 +8,7 @@
 
 #include "dataplane/base/job_group.h"
 #include "dataplane/base/waiting.h"
-#include "service/resources/provisioner.h"
+#include "service/resources/provisioning/provisioner.h"
 #include "service/transfers/transfer_engine.h"
 
 namespace weft::rpc {

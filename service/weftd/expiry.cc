@@ -7,8 +7,8 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "service/resources/names.h"
-#include "service/resources/storage.h"
+#include "service/resources/model/names.h"
+#include "service/resources/provisioning/storage.h"
 #include "service/security/audit_log.h"
 
 namespace weft::weftd {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/attach/listener.h"
-#include "service/resources/errors.h"
+#include "service/resources/model/errors.h"
 #include "service/weftd/expiry.h"
 #include "service/weftd/hand_over.h"
 #include "service/weftd/health_checks.h"

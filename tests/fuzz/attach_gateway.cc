@@ -15,7 +15,7 @@
 #include "google/protobuf/text_format.h"
 #include "service/attach/attach_server.h"
 #include "service/peering/peering.h"
-#include "service/resources/provisioner.h"
+#include "service/resources/provisioning/provisioner.h"
 #include "tests/fuzz/target.h"
 
 namespace weft {

@@ -11,8 +11,8 @@
 
 #include "dataplane/base/check.h"
 #include "google/protobuf/text_format.h"
-#include "service/resources/dataplane.h"
-#include "service/resources/provisioner.h"
+#include "service/resources/catalog/dataplane.h"
+#include "service/resources/provisioning/provisioner.h"
 
 namespace weft::resources {
 

@@ -1,4 +1,4 @@
-#include "service/resources/profiles.h"
+#include "service/resources/catalog/profiles.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 #include "dataplane/formats/pair_layout.h"
-#include "service/resources/shared_resources.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "service/resources/storage.h"
+#include "service/resources/provisioning/storage.h"
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {

@@ -1,4 +1,4 @@
-#include "service/resources/storage.h"
+#include "service/resources/provisioning/storage.h"
 
 #include <chrono>
 #include <string>

@@ -1,0 +1,25 @@
+// What each thing that a fabric makes takes of the shared resources. A program's reservation takes
+// as much as the thing itself, so that the program finds it when it returns. The bytes of regions
+// are taken by region_memory.h.
+#pragma once
+
+#include <memory>
+
+#include "service/resources/catalog/catalog.h"
+
+namespace weft::resources {
+
+// `entry`, if it had the form `resource`.
+Amounts FootprintOf(const Entry& entry, const Resource& resource);
+Amounts FootprintOfAttachment();
+// A program's hold on an endpoint.
+Amounts FootprintOfOpening();
+
+// The same mapping, which now keeps `holding` for as long as anything keeps it.
+std::shared_ptr<const Mapping> WithHolding(std::shared_ptr<const Mapping> mapping, Holding holding);
+// The same for a mapping that is made later in its owner's life. Null if the fabric has no room.
+std::shared_ptr<const Mapping> ChargeMapping(const std::shared_ptr<SharedResources>& shared,
+                                             FabricId fabric,
+                                             std::shared_ptr<const Mapping> mapping);
+
+}  // namespace weft::resources

@@ -81,13 +81,13 @@ Status AdvanceDraft(ResourceManager& resources, const Request& request, const Dr
   if (!request.fds.empty()) {
     WEFT_ASSIGN_OR_RETURN(draft.region.memory, Duplicate(request.fds[0]));
   }
-  const absl::StatusOr<RegionGrant> grant =
+  const absl::StatusOr<OpenedRegion> opened =
       asked.step == Step::kCommit ? resources.CommitDraft(attachment, std::move(draft))
                                   : resources.HoldDraft(attachment, std::move(draft));
-  if (!grant.ok()) return ForClient(grant.status());
-  const int memory = grant->memory.get();
-  return request.Answer(DraftRegion::Reply{grant->name.ToString(), grant->key},
-                        std::span(&memory, grant->memory.valid() ? 1 : 0));
+  if (!opened.ok()) return ForClient(opened.status());
+  const int memory = opened->memory.get();
+  return request.Answer(DraftRegion::Reply{opened->name.ToString(), opened->key},
+                        std::span(&memory, opened->memory.valid() ? 1 : 0));
 }
 
 }  // namespace
@@ -262,15 +262,15 @@ Status Dispatcher::AddRegion(const Request& request, const CreateRegion& create)
     return {ErrorCode::kInvalidArgument, "a region's access is none, read or read-write"};
   }
   WEFT_ASSIGN_OR_RETURN(UniqueFd memory, Duplicate(request.fds[0]));
-  const absl::StatusOr<RegionGrant> grant =
+  const absl::StatusOr<OpenedRegion> opened =
       resources_.CreateRegion(request.attachment().id, {.id = create.name,
                                                         .size = create.size,
                                                         .domain_access = create.domain_access,
                                                         .fabric_access = create.fabric_access,
                                                         .resume_key = create.resume_key,
                                                         .memory = std::move(memory)});
-  if (!grant.ok()) return ForClient(grant.status());
-  if (!request.Answer(CreateRegion::Reply{grant->name.ToString(), grant->key}).ok()) {
+  if (!opened.ok()) return ForClient(opened.status());
+  if (!request.Answer(CreateRegion::Reply{opened->name.ToString(), opened->key}).ok()) {
     request.session->connection.HangUp();
   }
   return {};

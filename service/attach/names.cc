@@ -86,16 +86,16 @@ Status Names::FindLocalEndpoint(const Request& request, const std::string& name)
 }
 
 Status Names::FindLocalRegion(const Request& request, const std::string& name) {
-  const absl::StatusOr<RegionGrant> grant = resources_.OpenRegion(request.attachment().id, name);
-  if (!grant.ok()) return ForClient(grant.status());
-  const int memory = grant->memory.get();
-  const bool maps = grant->memory.valid() && request.attachment().fabric.direct_local;
-  return request.Answer(OpenRegion::Reply{.name = grant->name.ToString(),
+  const absl::StatusOr<OpenedRegion> opened = resources_.OpenRegion(request.attachment().id, name);
+  if (!opened.ok()) return ForClient(opened.status());
+  const int memory = opened->memory.get();
+  const bool maps = opened->memory.valid() && request.attachment().fabric.direct_local;
+  return request.Answer(OpenRegion::Reply{.name = opened->name.ToString(),
                                           .gateway = resources_.advertised_address(),
-                                          .key = grant->key,
-                                          .size = grant->size,
-                                          .access = grant->access,
-                                          .generation = grant->generation},
+                                          .key = opened->key,
+                                          .size = opened->size,
+                                          .access = opened->access,
+                                          .generation = opened->generation},
                         std::span(&memory, maps ? 1 : 0));
 }
 

@@ -118,14 +118,14 @@ class PeeringService final : public calls::JobService {
   grpc::Status OpenRegion(grpc::ServerContext* context, const v1::OpenRegionRequest* request,
                           v1::OpenRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+      WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
                             resources_.OpenRegion(RegionOf(*request), Requester::kPeer));
       *response->mutable_identity() = identity_;
-      response->set_key(grant.key);
-      response->set_size_bytes(grant.size);
-      response->set_writable(grant.access == Access::kReadWrite);
-      response->set_generation(grant.generation);
-      *response->mutable_traits() = MessageFor(grant.traits);
+      response->set_key(opened.key);
+      response->set_size_bytes(opened.size);
+      response->set_writable(opened.access == Access::kReadWrite);
+      response->set_generation(opened.generation);
+      *response->mutable_traits() = MessageFor(opened.traits);
       return absl::OkStatus();
     });
   }
@@ -138,16 +138,17 @@ class PeeringService final : public calls::JobService {
       if (!request->has_inherited()) return TooOldForRegions("the sending gateway");
       const FillRequest fill{request->size_bytes(), request->fill_id(),
                              TraitsFrom(request->inherited()), TraitsFrom(request->required())};
-      const absl::StatusOr<RegionGrant> grant = resources_.BeginFill(name, fill, Requester::kPeer);
-      AuditFill(*context, name, grant.status());
-      WEFT_RETURN_IF_ERROR(grant.status());
+      const absl::StatusOr<OpenedRegion> opened =
+          resources_.BeginFill(name, fill, Requester::kPeer);
+      AuditFill(*context, name, opened.status());
+      WEFT_RETURN_IF_ERROR(opened.status());
       if (context->IsCancelled()) {
         // The caller gave up while the region was being made, and will never hear of it.
         resources_.EndFill(name, request->fill_id(), FillOutcome::kUntouched).IgnoreError();
         return absl::CancelledError("the caller gave up");
       }
-      response->set_key(grant->key);
-      response->set_generation(grant->generation);
+      response->set_key(opened->key);
+      response->set_generation(opened->generation);
       return absl::OkStatus();
     });
   }

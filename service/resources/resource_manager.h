@@ -89,10 +89,10 @@ class ResourceManager {
   void RefundPair(EndpointId one, EndpointId other);
 
   // The grant has the read-write key and no descriptor.
-  absl::StatusOr<RegionGrant> CreateRegion(AttachmentId attachment, ClientRegion region);
+  absl::StatusOr<OpenedRegion> CreateRegion(AttachmentId attachment, ClientRegion region);
   absl::Status CloseRegion(AttachmentId attachment, RegionKey write_key);
   // `name` is "R" or "F/D/R", in the attachment's fabric.
-  absl::StatusOr<RegionGrant> OpenRegion(AttachmentId attachment, std::string_view name);
+  absl::StatusOr<OpenedRegion> OpenRegion(AttachmentId attachment, std::string_view name);
   // Tells a new process of a region that the program has mapped, as `memory`. NOT_FOUND if that is
   // not the region's memory and key any more.
   absl::Status ResumeMapping(AttachmentId attachment, std::string_view name, RegionKey key,
@@ -100,8 +100,8 @@ class ResourceManager {
 
   // Each is safe to repeat, and the first two may wait for the disk. A draft that this process does
   // not know is taken in anew. Holding gives a retained draft without memory its descriptor.
-  absl::StatusOr<RegionGrant> HoldDraft(AttachmentId attachment, RegionDraft draft);
-  absl::StatusOr<RegionGrant> CommitDraft(AttachmentId attachment, RegionDraft draft);
+  absl::StatusOr<OpenedRegion> HoldDraft(AttachmentId attachment, RegionDraft draft);
+  absl::StatusOr<OpenedRegion> CommitDraft(AttachmentId attachment, RegionDraft draft);
   absl::Status DiscardDraft(AttachmentId attachment, const RegionDraft& draft);
 
   // For peering and transfers. The caller has checked that a peer belongs to the name's fabric.
@@ -114,13 +114,13 @@ class ResourceManager {
   // Finds open and reserved endpoints.
   absl::StatusOr<EndpointInfo> ResolveEndpoint(const ShortName& name) const;
   // For a peer's program, or as a transfer's source. The grant has no descriptor.
-  absl::StatusOr<RegionGrant> OpenRegion(const ShortName& name, Requester requester);
+  absl::StatusOr<OpenedRegion> OpenRegion(const ShortName& name, Requester requester);
 
   // Makes a retained region if there is none, which may take long, and marks it as filling. Safe to
   // repeat with one `fill_id`. Another id takes the region over, since the earlier transfer's
   // gateway may have died. Writes must name the grant's generation.
-  absl::StatusOr<RegionGrant> BeginFill(const ShortName& name, const FillRequest& request,
-                                        Requester requester);
+  absl::StatusOr<OpenedRegion> BeginFill(const ShortName& name, const FillRequest& request,
+                                         Requester requester);
   // Safe to repeat. ABORTED if another fill took over.
   absl::Status EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome);
   // For transfers, whole or not. NOT_FOUND unless `key` is the region's; DATA_LOSS if it is lost.

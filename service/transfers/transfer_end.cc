@@ -24,20 +24,20 @@ class LocalEnd final : public TransferEnd {
   absl::StatusOr<IpPort> Locate() override { return resources_.advertised_address(); }
 
   absl::StatusOr<RemoteRegion> Open() override {
-    WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+    WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
                           resources_.OpenRegion(name_, Requester::kOperator));
     return RemoteRegion{resources_.advertised_address(),
-                        grant.key,
-                        grant.size,
-                        grant.access,
-                        grant.generation,
-                        grant.traits};
+                        opened.key,
+                        opened.size,
+                        opened.access,
+                        opened.generation,
+                        opened.traits};
   }
 
   absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) override {
-    WEFT_ASSIGN_OR_RETURN(const RegionGrant grant,
+    WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
                           resources_.BeginFill(name_, request, Requester::kOperator));
-    return FillPermit{grant.key, grant.generation};
+    return FillPermit{opened.key, opened.generation};
   }
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {

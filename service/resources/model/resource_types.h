@@ -125,7 +125,7 @@ struct FillRequest {
 };
 
 // A region, as one caller may use it.
-struct RegionGrant {
+struct OpenedRegion {
   ShortName name;
   FabricId fabric = 0;
   RegionKey key = 0;  // The one that `access` earns.

@@ -367,8 +367,8 @@ void ResourceManager::RefundPair(EndpointId one, EndpointId other) {
   resources::RefundPair(*catalog_, one, other);
 }
 
-absl::StatusOr<RegionGrant> ResourceManager::CreateRegion(AttachmentId attachment,
-                                                          ClientRegion region) {
+absl::StatusOr<OpenedRegion> ResourceManager::CreateRegion(AttachmentId attachment,
+                                                           ClientRegion region) {
   WEFT_RETURN_IF_ERROR(resources::CheckRegionSize(region.size));
   WEFT_ASSIGN_OR_RETURN(const auto memory,
                         resources::RegionMemory::Adopt(std::move(region.memory), region.size));
@@ -378,11 +378,11 @@ absl::StatusOr<RegionGrant> ResourceManager::CreateRegion(AttachmentId attachmen
       region.resume_key != 0
           ? resources::ResumeRegion(*catalog_, attachment, region.resume_key, memory, edit)
           : resources::AddRegion(*catalog_, attachment, region, memory, edit));
-  return RegionGrant{.name = resources::Shorten(entry->name),
-                     .fabric = entry->fabric().fabric_id,
-                     .key = entry->handles.write_key,
-                     .size = region.size,
-                     .access = Access::kReadWrite};
+  return OpenedRegion{.name = resources::Shorten(entry->name),
+                      .fabric = entry->fabric().fabric_id,
+                      .key = entry->handles.write_key,
+                      .size = region.size,
+                      .access = Access::kReadWrite};
 }
 
 absl::Status ResourceManager::CloseRegion(AttachmentId attachment, RegionKey write_key) {

@@ -150,24 +150,25 @@ absl::Status Publish(Catalog& catalog, const EntryPtr& entry, bool retain) {
 
 using resources::EntryPtr;
 
-absl::StatusOr<RegionGrant> ResourceManager::HoldDraft(AttachmentId attachment, RegionDraft draft) {
+absl::StatusOr<OpenedRegion> ResourceManager::HoldDraft(AttachmentId attachment,
+                                                        RegionDraft draft) {
   const bool wants_memory = draft.retain && !draft.region.memory.valid();
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, resources::Hold(*catalog_, attachment, draft));
   const std::lock_guard lock(catalog_->mutex);
-  RegionGrant grant{.name = resources::Shorten(entry->name)};
+  OpenedRegion opened{.name = resources::Shorten(entry->name)};
   if (wants_memory && !entry->live() && entry->memory != nullptr) {
-    WEFT_ASSIGN_OR_RETURN(grant.memory, entry->memory->Share());
+    WEFT_ASSIGN_OR_RETURN(opened.memory, entry->memory->Share());
   }
-  return grant;
+  return opened;
 }
 
-absl::StatusOr<RegionGrant> ResourceManager::CommitDraft(AttachmentId attachment,
-                                                         RegionDraft draft) {
+absl::StatusOr<OpenedRegion> ResourceManager::CommitDraft(AttachmentId attachment,
+                                                          RegionDraft draft) {
   if (!draft.region.memory.valid()) return resources::BadField("memory", "present the draft's");
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, resources::Hold(*catalog_, attachment, draft));
   WEFT_RETURN_IF_ERROR(resources::Publish(*catalog_, entry, draft.retain));
   const std::lock_guard lock(catalog_->mutex);
-  return resources::MakeGrant(*entry, Access::kReadWrite);
+  return resources::OpenWith(*entry, Access::kReadWrite);
 }
 
 absl::Status ResourceManager::DiscardDraft(AttachmentId attachment, const RegionDraft& draft) {

@@ -20,7 +20,7 @@ absl::StatusOr<EntryPtr> FindRegion(const Catalog& catalog, const ShortName& nam
   return catalog.Find(Kind::kRegion, full_name);
 }
 
-absl::StatusOr<RegionGrant> GrantByPolicy(const Entry& region, bool same_domain) {
+absl::StatusOr<OpenedRegion> OpenByPolicy(const Entry& region, bool same_domain) {
   const v1::Region& settings = region.region();
   const Access access =
       FromProto(same_domain ? settings.domain_access() : settings.fabric_access());
@@ -30,7 +30,7 @@ absl::StatusOr<RegionGrant> GrantByPolicy(const Entry& region, bool same_domain)
   }
   WEFT_RETURN_IF_ERROR(CheckHasMemory(region));
   WEFT_RETURN_IF_ERROR(CheckWhole(region));
-  return MakeGrant(region, access);
+  return OpenWith(region, access);
 }
 
 absl::StatusOr<EntryPtr> ClaimDestination(Edit& edit, const ShortName& name,
@@ -77,18 +77,18 @@ absl::Status CheckDestination(const Entry& entry, const FillRequest& request, Re
 using resources::Edit;
 using resources::EntryPtr;
 
-absl::StatusOr<RegionGrant> ResourceManager::OpenRegion(AttachmentId attachment,
-                                                        std::string_view name) {
+absl::StatusOr<OpenedRegion> ResourceManager::OpenRegion(AttachmentId attachment,
+                                                         std::string_view name) {
   const std::lock_guard lock(catalog_->mutex);
   WEFT_ASSIGN_OR_RETURN(const ShortName found, NameWithin(*catalog_, attachment, name));
   WEFT_ASSIGN_OR_RETURN(const EntryPtr region, resources::FindRegion(*catalog_, found));
   WEFT_RETURN_IF_ERROR(CheckWithinReach(*catalog_, attachment, region->kind(), found));
   const bool same_domain = region->parent == catalog_->attachments.at(attachment).domain;
-  WEFT_ASSIGN_OR_RETURN(RegionGrant grant, resources::GrantByPolicy(*region, same_domain));
-  if (same_domain && grant.access == Access::kReadWrite) {
-    WEFT_ASSIGN_OR_RETURN(grant.memory, region->memory->Share());
+  WEFT_ASSIGN_OR_RETURN(OpenedRegion opened, resources::OpenByPolicy(*region, same_domain));
+  if (same_domain && opened.access == Access::kReadWrite) {
+    WEFT_ASSIGN_OR_RETURN(opened.memory, region->memory->Share());
   }
-  return grant;
+  return opened;
 }
 
 absl::Status ResourceManager::ResumeMapping(AttachmentId attachment, std::string_view name,
@@ -110,21 +110,21 @@ absl::Status ResourceManager::ResumeMapping(AttachmentId attachment, std::string
                              " was replaced, or its keys have changed");
 }
 
-absl::StatusOr<RegionGrant> ResourceManager::OpenRegion(const ShortName& name,
-                                                        Requester requester) {
+absl::StatusOr<OpenedRegion> ResourceManager::OpenRegion(const ShortName& name,
+                                                         Requester requester) {
   const std::lock_guard lock(catalog_->mutex);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr region, resources::FindRegion(*catalog_, name));
   if (requester == Requester::kPeer) {
-    return resources::GrantByPolicy(*region, /*same_domain=*/false);
+    return resources::OpenByPolicy(*region, /*same_domain=*/false);
   }
   WEFT_RETURN_IF_ERROR(CheckHasMemory(*region));
   WEFT_RETURN_IF_ERROR(CheckWhole(*region));
-  return resources::MakeGrant(*region, Access::kReadWrite);
+  return resources::OpenWith(*region, Access::kReadWrite);
 }
 
-absl::StatusOr<RegionGrant> ResourceManager::BeginFill(const ShortName& name,
-                                                       const FillRequest& request,
-                                                       Requester requester) {
+absl::StatusOr<OpenedRegion> ResourceManager::BeginFill(const ShortName& name,
+                                                        const FillRequest& request,
+                                                        Requester requester) {
   using resources::Filler;
   if (request.fill_id == 0) {
     return resources::BadField("fill_id", "use a random number other than 0");
@@ -154,7 +154,7 @@ absl::StatusOr<RegionGrant> ResourceManager::BeginFill(const ShortName& name,
     return absl::FailedPreconditionError(resources::Describe(region->name) +
                                          " was taken over by another writer");
   }
-  return resources::MakeGrant(*region, Access::kReadWrite);
+  return resources::OpenWith(*region, Access::kReadWrite);
 }
 
 absl::Status ResourceManager::EndFill(const ShortName& name, uint64_t fill_id,

@@ -264,7 +264,7 @@ absl::Status ResetRegion(Catalog& catalog, const EntryPtr& region, bool force) {
   return FinishFill(catalog, region, fill_id, FillOutcome::kWhole, /*new_keys=*/true);
 }
 
-RegionGrant MakeGrant(const Entry& region, Access access) {
+OpenedRegion OpenWith(const Entry& region, Access access) {
   return {.name = Shorten(region.name),
           .fabric = region.fabric().fabric_id,
           .key = access == Access::kReadWrite ? region.handles.write_key : region.handles.read_key,

@@ -44,7 +44,7 @@ absl::Status ResetRegion(Catalog& catalog, const EntryPtr& region, bool force);
 
 // Notes how the fill that the region's handles name began.
 void NoteFill(Catalog& catalog, const EntryPtr& region, Fill fill, Filler filler);
-RegionGrant MakeGrant(const Entry& region, Access access);
+OpenedRegion OpenWith(const Entry& region, Access access);
 // Fails, saying why, if the region is only reserved or could not be given memory.
 absl::Status CheckHasMemory(const Entry& region);
 // DATA_LOSS, saying why, unless the region is ready.

@@ -181,7 +181,7 @@ TEST_P(AtomicTest, GrantsAllowWhatTheirRightsDo) {
   owner.Attach(*far());
   command_.remote_endpoint = owner.id;
   const auto grant = [&](Access access, uint64_t offset = 16) {
-    return std::vector<RemoteRange>{{8, 8, owner.MakeGrant(region_.write_key, offset, 16, access)}};
+    return std::vector<RemoteRange>{{8, 8, owner.OpenWith(region_.write_key, offset, 16, access)}};
   };
   EXPECT_EQ(Apply({}, grant(Access::kWrite), {5}), Reply{});
   EXPECT_EQ(Apply({}, grant(Access::kRead), {5}), Reply{kPermissionDenied});

@@ -144,7 +144,7 @@ TEST_P(CopyTest, GrantOpensItsRangeAndCountsFromItsStart) {
   grantor_ = owner.id;
   constexpr uint64_t kLength = kSize - 200;
   const std::string before(far_.bytes());
-  const uint64_t grant = owner.MakeGrant(far_.key, 100, kLength, Access::kReadWrite);
+  const uint64_t grant = owner.OpenWith(far_.key, 100, kLength, Access::kReadWrite);
   EXPECT_EQ(Pull(grant, 1, kLength - 1), kOk);
   EXPECT_EQ(std::memcmp(library_.layout.staging().data(), &before[101], kLength - 1), 0);
   EXPECT_EQ(Push(grant, 0, kLength - 3), kOk);
@@ -166,7 +166,7 @@ TEST_P(CopyTest, GrantsAreCheckedEvenForNoBytesAndRefusalsCountOnce) {
   const std::string before(far_.bytes());
   const auto grant = [&](RegionKey key, Access access = Access::kReadWrite,
                          Instant expiry = kNever) {
-    return owner.MakeGrant(key, 8, 64, access, expiry);
+    return owner.OpenWith(key, 8, 64, access, expiry);
   };
   const uint64_t valid = grant(far_.key, Access::kReadWrite, Now() + 10 * kPatience);
   const uint64_t revoked = grant(far_.key);
@@ -178,7 +178,7 @@ TEST_P(CopyTest, GrantsAreCheckedEvenForNoBytesAndRefusalsCountOnce) {
       for (const uint64_t key : invalid) EXPECT_EQ((this->*copy)(key, 0, length), kInvalidKey);
       EXPECT_EQ((this->*copy)(valid, 64 - length + 1, length), kOutOfRange);
       EXPECT_EQ((this->*copy)(valid, UINT64_MAX - 3, length), kOutOfRange);
-      EXPECT_EQ((this->*copy)(owner.MakeGrant(far_.key, kSize, 64, Access::kReadWrite), 1, length),
+      EXPECT_EQ((this->*copy)(owner.OpenWith(far_.key, kSize, 64, Access::kReadWrite), 1, length),
                 kOutOfRange);
       EXPECT_EQ((this->*copy)(valid, 64, 0), kOk);
     }
@@ -201,7 +201,7 @@ TEST_P(CopyTest, GrantsAreCheckedEvenForNoBytesAndRefusalsCountOnce) {
 TEST_P(CopyTest, GrantNeedsItsEndpoint) {
   FakeLibrary owner;
   grantor_ = owner.id;
-  const uint64_t grant = owner.MakeGrant(far_.key, 0, 8, Access::kReadWrite);
+  const uint64_t grant = owner.OpenWith(far_.key, 0, 8, Access::kReadWrite);
   const auto expect = [&](ErrorCode error) {
     for (const auto copy : {&CopyTest::Pull, &CopyTest::Push, &CopyTest::Write}) {
       EXPECT_EQ((this->*copy)(grant, 0, 8), error);
@@ -226,7 +226,7 @@ TEST_P(CopyTest, ReadThatOutlivesItsGrantFails) {
     std::memset(far_.config.mapping->data(), 'a', kSize);
     const Instant expiry = Now() + std::chrono::microseconds(random_() % (100 << round % 8));
     CopyCommand command =
-        Whole(near_.key, owner.MakeGrant(far_.key, 0, kSize, Access::kRead, expiry));
+        Whole(near_.key, owner.OpenWith(far_.key, 0, kSize, Access::kRead, expiry));
     library_.Write(UplinkKind::kPull, command);
     ASSERT_TRUE(Eventually([&] { return Now() >= expiry; }));
     // The end is what the read has yet to reach.

@@ -160,8 +160,8 @@ class FakeLibrary {
     return key;
   }
 
-  uint64_t MakeGrant(RegionKey region, uint64_t offset, uint64_t length, Access access,
-                     Instant expiry = kNever) {
+  uint64_t OpenWith(RegionKey region, uint64_t offset, uint64_t length, Access access,
+                    Instant expiry = kNever) {
     const uint64_t key =
         (RandomId() | kGrantKeyBits) / UplinkLayout::kGrants * UplinkLayout::kGrants + grants_++;
     GrantSlot& grant = layout.grant(key);

@@ -117,7 +117,7 @@ TEST_F(LeaseTest, NothingIsReadAfterAFence) {
 TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
-    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    const uint64_t grant = owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead);
     StartPull(owner_.id, grant);
     LetItRun();
     owner_.Revoke(grant);
@@ -129,7 +129,7 @@ TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
 TEST_F(LeaseTest, ReadThatOutlivesItsGrantFails) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
-    const uint64_t grant = owner_.MakeGrant(source_.config.write_key, 0, kSize, Access::kRead);
+    const uint64_t grant = owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead);
     StartPull(owner_.id, grant);
     LetItRun();
     owner_.layout.grant(grant).expiry = Now().time_since_epoch().count();
@@ -149,7 +149,7 @@ TEST_F(LeaseTest, NothingIsWrittenAfterAGrantIsRevokedOrItsEndpointRemoved) {
     FakeLibrary grantor;
     grantor.Attach(*a_);
     const uint64_t grant =
-        grantor.MakeGrant(destination_.config.write_key, 0, kSize, Access::kWrite);
+        grantor.OpenWith(destination_.config.write_key, 0, kSize, Access::kWrite);
     owner_.Write(UplinkKind::kPush, CopyCommand{.id = 1,
                                                 .route = back,
                                                 .length = kSize,

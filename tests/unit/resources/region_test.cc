@@ -9,9 +9,9 @@ TEST_F(RegionTest, PolicyDecidesKeyAndMapping) {
   EXPECT_OK(Create<v1::Domain>(kDomain + "2"));
   EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 10 fabric_access: ACCESS_READ"));
   const RegionConfig served = notes.regions.begin()->second;
-  const RegionGrant inside = manager->OpenRegion(Attach(), "r").value();
+  const OpenedRegion inside = manager->OpenRegion(Attach(), "r").value();
   EXPECT_TRUE(inside.key == served.write_key && inside.memory.valid());
-  const RegionGrant outside = manager->OpenRegion(Attach("f/d2"), "f/d/r").value();
+  const OpenedRegion outside = manager->OpenRegion(Attach("f/d2"), "f/d/r").value();
   EXPECT_TRUE(outside.key == served.read_key && !outside.memory.valid());
   EXPECT_FAILS(manager->BeginFill(kShortRegion, {10, 1}, Requester::kPeer), kPermissionDenied, "");
 
@@ -39,8 +39,8 @@ TEST_F(RegionTest, StreamOfUnknownLengthAppearsOnlyWhenFinished) {
   EXPECT_FAILS(Put("other"), kAlreadyExists, "being created");
   EXPECT_EQ(writer->Finish()->size_bytes(), expected.size());
   EXPECT_TRUE(Cat().value() == expected);
-  const RegionGrant grant = manager->OpenRegion(Attach(), "r").value();
-  EXPECT_TRUE(VerifySealedMemory(grant.memory.get(), RegionFileSize(grant.size)).ok());
+  const OpenedRegion opened = manager->OpenRegion(Attach(), "r").value();
+  EXPECT_TRUE(VerifySealedMemory(opened.memory.get(), RegionFileSize(opened.size)).ok());
 }
 
 TEST_F(RegionTest, EmptyStreamMakesAnEmptyRegion) {

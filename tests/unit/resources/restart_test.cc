@@ -83,7 +83,7 @@ TEST_F(RestartTest, OtherRegionKeepsItsBytesEvenBeyondTheBudget) {
 TEST_F(RestartTest, OnlyTheMemoryThatWasServedIsTakenBack) {
   EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 5"));
   const AttachmentId program = Attach();
-  const RegionGrant held = manager->OpenRegion(program, "r").value();
+  const OpenedRegion held = manager->OpenRegion(program, "r").value();
   EXPECT_OK(Restart());
   EXPECT_OK(manager->Resume(program));
   const ClientRegion other = MakeClientRegion("r", 5);

@@ -9,12 +9,11 @@
 #include "absl/strings/str_split.h"
 #include "dataplane/base/check.h"
 #include "service/text/host_port.h"
+#include "service/text/id.h"
 #include "service/text/quote.h"
 
 namespace weft::ctl {
 namespace {
-
-constexpr size_t kIdBytesMax = 63;
 
 // Adds the settings that fabrics and domains have in common.
 std::vector<Setting> WithShare(std::vector<Setting> settings) {
@@ -29,12 +28,6 @@ std::vector<Setting> WithShare(std::vector<Setting> settings) {
        {"quota.max_bytes_per_second", "--max-rate", "RATE", "A cap such as 2GB/s or 10Gbit/s"},
        {"quota.max_transfers", "--max-transfers", "N", "Quota of running transfers"}});
   return settings;
-}
-
-bool IsId(const std::string& id) {
-  return id.size() <= kIdBytesMax && absl::ascii_isalnum(id[0]) &&
-         std::ranges::all_of(
-             id, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; });
 }
 
 const std::string& Collection(const Kind& kind, size_t level) {
@@ -61,7 +54,7 @@ absl::Status BadName(const Kind& kind, std::string_view text, const std::string&
 absl::Status BadId(const Kind& kind, std::string_view text, const std::string& id) {
   return BadName(
       kind, text,
-      absl::StrCat("the id ", text::Quote(id), " must have 1 to ", kIdBytesMax,
+      absl::StrCat("the id ", text::Quote(id), " must have 1 to ", text::kMaxIdLength,
                    " letters, digits, '-', '_' or '.', and start with a letter or digit"));
 }
 
@@ -215,7 +208,7 @@ absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text) {
   if (name.ids.size() != kind.depth) name.ids = Ids(kind, text);
   if (name.ids.size() != kind.depth) return BadName(kind, text, "write it as " + kind.form);
   for (const std::string& id : name.ids) {
-    if (!IsId(id)) return BadId(kind, text, id);
+    if (!text::IsId(id)) return BadId(kind, text, id);
   }
   return name;
 }
@@ -225,7 +218,7 @@ absl::StatusOr<Name> ParsePattern(const Kind& kind, std::string_view text) {
   if (!text.empty()) name.ids = Ids(kind, text);
   if (name.ids.size() > kind.depth) return BadName(kind, text, "write it as " + kind.form);
   for (const std::string& id : name.ids) {
-    if (id != "-" && !IsId(id)) return BadId(kind, text, id);
+    if (id != "-" && !text::IsId(id)) return BadId(kind, text, id);
   }
   name.ids.resize(kind.depth, "-");
   return name;

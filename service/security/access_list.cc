@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/text/entry_file.h"
+#include "service/text/id.h"
 #include "service/text/quote.h"
 #include "service/text/small_file.h"
 
@@ -30,12 +31,6 @@ std::string_view FabricOf(std::string_view name) {
   return name.substr(0, name.find('/'));
 }
 
-bool IsFabricId(const std::string& id) {
-  return absl::ascii_isalnum(id[0]) && std::ranges::all_of(id, [](char c) {
-           return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-         });
-}
-
 absl::StatusOr<User> ReadUser(const YamlNode& entry, const std::string& path) {
   User user{.name = TextOf(entry, "name"), .fabric = TextOf(entry, "fabric")};
   const auto refuse = [&](const std::string& why) {
@@ -50,7 +45,7 @@ absl::StatusOr<User> ReadUser(const YamlNode& entry, const std::string& path) {
   if (user.role == Role::kAdmin && !user.fabric.empty()) {
     return refuse("an admin has every fabric: remove the fabric, or use the role owner");
   }
-  if (!user.fabric.empty() && !IsFabricId(user.fabric)) {
+  if (!user.fabric.empty() && !text::IsId(user.fabric, /*max_length=*/SIZE_MAX)) {
     return refuse(text::Quote(user.fabric) + " is not one fabric's short name, such as ml");
   }
   const auto proofs = std::ranges::count_if(entry.children, [](const YamlNode& field) {

@@ -9,6 +9,7 @@
 #include "dataplane/base/check.h"
 #include "service/resources/model/errors.h"
 #include "service/text/host_port.h"
+#include "service/text/id.h"
 #include "service/text/quote.h"
 
 namespace weft::resources {
@@ -61,14 +62,8 @@ std::string KindName(Kind kind) {
 }
 
 absl::Status CheckId(std::string_view field, std::string_view id) {
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-  };
-  if (!id.empty() && id.size() <= kMaxIdLength && absl::ascii_isalnum(id[0]) &&
-      std::ranges::all_of(id, allowed)) {
-    return absl::OkStatus();
-  }
-  return BadField(field, text::Quote(id), " is not a valid id: use 1 to ", kMaxIdLength,
+  if (text::IsId(id)) return absl::OkStatus();
+  return BadField(field, text::Quote(id), " is not a valid id: use 1 to ", text::kMaxIdLength,
                   " letters, digits, '-', '_' or '.', starting with a letter or a digit");
 }
 

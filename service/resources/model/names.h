@@ -14,7 +14,6 @@ namespace weft::resources {
 
 enum class Kind : uint8_t { kFabric, kDomain, kEndpoint, kRegion, kTransfer };
 inline constexpr size_t kKindCount = 5;
-inline constexpr size_t kMaxIdLength = 63;
 
 // "fabric", "domain" and so on.
 std::string KindName(Kind kind);

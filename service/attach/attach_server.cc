@@ -11,7 +11,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/log_limiter.h"
 #include "dataplane/base/system_error.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/attach/dispatcher.h"
 #include "service/attach/listener.h"
 #include "service/attach/pod_sockets.h"

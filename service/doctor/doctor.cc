@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/doctor/health.h"
 #include "service/doctor/host_checks.h"
 #include "service/doctor/peer_checks.h"

@@ -1,6 +1,6 @@
 #include "service/metrics/collector.h"
 
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/attach/attach_server.h"
 #include "service/doctor/health.h"
 #include "service/metrics/dataplane_series.h"

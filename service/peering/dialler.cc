@@ -1,7 +1,7 @@
 #include "service/peering/dialler.h"
 
 #include "dataplane/base/check.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"

@@ -6,7 +6,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/peering/dataplane_status.h"
 #include "service/peering/dialler.h"
 #include "service/peering/offers.h"

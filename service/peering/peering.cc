@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "dataplane/base/check.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/peering/dataplane_status.h"
 #include "service/peering/peer_client.h"
 #include "service/peering/peering_service.h"

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/calls/job_service.h"
 #include "service/peering/caller_address.h"
 #include "service/peering/offers.h"

@@ -4,7 +4,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/formats/uplink_layout.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/doctor/health.h"
 #include "service/resources/model/conversions.h"
 #include "service/resources/model/names.h"

@@ -9,7 +9,7 @@
 
 #include "dataplane/base/job_group.h"
 #include "dataplane/base/waiting.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/transfers/transfer_end.h"
 #include "service/transfers/transfer_engine.h"
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/attach/attach_server.h"
 #include "service/bench/benchmarks.h"
 #include "service/doctor/health.h"

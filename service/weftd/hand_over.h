@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 
 namespace weft::weftd {
 

@@ -12,7 +12,7 @@
 #include "dataplane/base/executor.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/base/waiting.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/devices/interfaces.h"
 #include "service/reconciler/reconciler.h"
 #include "service/resources/resource_manager.h"

@@ -11,7 +11,7 @@
 #include "dataplane/base/random.h"
 #include "dataplane/base/text.h"
 #include "dataplane/formats/uplink_layout.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "google/protobuf/text_format.h"
 #include "service/attach/attach_server.h"
 #include "service/peering/peering.h"

@@ -11,7 +11,7 @@
 #include "dataplane/formats/atomics.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/formats/uplink_records.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "tests/fuzz/target.h"
 
 namespace weft::fuzz {

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/resources/catalog/dataplane.h"
 #include "service/resources/resource_manager.h"
 

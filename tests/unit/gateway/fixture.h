@@ -19,7 +19,7 @@
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/formats/uplink_records.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 
 namespace weft {
 

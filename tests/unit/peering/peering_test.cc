@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "dataplane/base/check.h"
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 #include "service/calls/job_server.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"

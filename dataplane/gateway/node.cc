@@ -1,4 +1,4 @@
-#include "dataplane/gateway/node/node.h"
+#include "dataplane/gateway/node.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

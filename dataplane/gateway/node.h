@@ -1,9 +1,13 @@
-// The gateway's dataplane, as the service sees it.
+// The gateway's dataplane, as the service sees it. The folders below this one do the work.
 //
-// One thread owns all dataplane state. Any thread may call any method: the call runs between two
-// polls and has taken effect when it returns, within microseconds. Handlers and callbacks run on
-// the executor, so they may take locks and call the Node. Only the handlers of broken endpoints
-// and faulted regions may wait for anything: the others run one at a time.
+// Any thread may call any method of a Node. The call runs on the poller, between two of its passes,
+// and has taken effect when it returns, within microseconds. Handlers and callbacks run on the
+// executor, so they may take locks and call the Node. Only the handlers of broken endpoints and
+// faulted regions may wait for anything, because the others run one at a time.
+//
+// May use: dataplane/base, dataplane/formats, dataplane/ring, dataplane/link, dataplane/link/rdma,
+// dataplane/gateway/peer, dataplane/gateway/node, dataplane/gateway/relay, dataplane/gateway/bulk,
+// dataplane/gateway/shard, api/include.
 #pragma once
 
 #include <chrono>
@@ -39,12 +43,13 @@ class Node {
   // before taking the attachments down.
   void Stop(Duration flush_time = std::chrono::seconds(1));
 
-  // For the next gateway process, so that it neither repeats nor fails an atomic. Save after Stop;
-  // it is empty if there is nothing to keep. Restore before Serve and after the reservations, and
-  // never the same bytes twice.
+  // These pass the sessions to the next gateway process, so that it neither repeats nor fails an
+  // atomic. Save after Stop, which gives an empty string if there is nothing to keep. Restore
+  // before Serve and after the reservations, and never the same bytes twice.
   std::string SaveAtomicSessions();
   Status RestoreAtomicSessions(std::string_view saved);
-  // The same for the records that endpoints have sent and their receivers do not have yet.
+  // These pass on the records that endpoints have sent and that their receivers do not have yet.
+  // They are called at the same points as the two above.
   std::string SaveUndelivered();
   Status RestoreUndelivered(std::string_view saved);
 
@@ -53,10 +58,10 @@ class Node {
   bool wants_seal() const;
   // The devices in use, with their counters, and those that are not.
   const Discovery& rdma_devices() const;
-  // Those that this node has, as TransportBits.
+  // The transports that this node has, each as its TransportBit.
   uint32_t transports() const;
 
-  // Each replaces the earlier handler, and returns once that is no longer running. Clear yours
+  // Each On method replaces the earlier handler, and returns once that is not running. Clear yours
   // (with nullptr) before what it uses goes away, and not under a lock that it takes.
   void OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler);
   void OnPeerEvent(std::function<void(const PeerEvent&)> handler);
@@ -127,10 +132,10 @@ class Node {
   // One round trip through the dataplane, dialling if need be. Blocks for up to `timeout`.
   Result<PingReply> Ping(FabricId fabric, const IpPort& peer, Duration timeout);
 
-  // Returns once the poller thread has been between two polls. For the health check.
+  // Returns once the poller has finished a pass, which shows the health check that it is alive.
   void AwaitPoll();
 
-  // Collected in short steps between polls.
+  // Collects the statistics in short steps, so that a scrape does not hold up traffic.
   NodeStats GetStats();
 
  private:

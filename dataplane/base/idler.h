@@ -25,7 +25,7 @@ class Idler {
 
   // Yields now and then, for a loop that may never be idle for long. Else a program on this core
   // waits a whole time slice for what the loop has given it. True if time has passed.
-  bool Share(Instant now) { return now >= share_at_ && YieldUnasked(now); }
+  bool YieldIfDue(Instant now) { return now >= share_at_ && YieldUnasked(now); }
 
   // Whether the last OnIdle read the clock, and what it read.
   bool yielding() const { return idle_passes_ > spin_passes_; }

@@ -102,13 +102,13 @@ size_t Connection::Impl::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
   const bool all_new = first.packet.number() >= acks_.next_number();
   for (; all_new && packets * datagram_size < bytes.size(); ++packets) {
     payload = FirstDatagram(bytes.subspan(packets * datagram_size), datagram_size);
-    const wire::BulkHeader expected{first.packet.Later(packets), first.grant,
+    const wire::BulkHeader expected{first.packet.Later(packets), first.slice,
                                     data.offset + data.size};
     if (payload.size() <= sizeof expected) break;
     if (std::memcmp(payload.data(), &expected, sizeof expected) != 0) break;
     data.size += payload.size() - sizeof expected;
   }
-  if (!puller_.OnData(first.grant, data)) return 0;
+  if (!puller_.OnData(first.slice, data)) return 0;
   Accept(first.packet, packets, /*needs_ack=*/true);
   return packets;
 }
@@ -157,17 +157,17 @@ void Connection::Impl::ReceiveReceipt(const wire::Receipt& receipt) {
 }
 
 bool Connection::Impl::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
-  if (kind == wire::RecordKind::kGrant) {
-    wire::Grant grant{};
-    return TakeWhole(record, grant) && server_.OnGrant(grant);
+  if (kind == wire::RecordKind::kSlice) {
+    wire::Slice slice{};
+    return TakeWhole(record, slice) && server_.OnSlice(slice);
   }
   if (kind == wire::RecordKind::kVerdict) {
     wire::Verdict verdict{};
     return TakeWhole(record, verdict) && puller_.OnVerdict(verdict);
   }
-  uint64_t revoked = 0;
-  if (!TakeWhole(record, revoked)) return false;
-  server_.OnRevoke(revoked);
+  uint64_t cancelled = 0;
+  if (!TakeWhole(record, cancelled)) return false;
+  server_.OnCancel(cancelled);
   return true;
 }
 
@@ -189,7 +189,7 @@ void Connection::Impl::OnAcknowledged(const SentBurst& burst, size_t first, size
   if (burst.cargo == Cargo::kStream) {
     sender_.OnAcknowledged(burst.Payload(first, last));
   } else {
-    server_.OnAcknowledged(burst.grant, burst.Payload(first, last));
+    server_.OnAcknowledged(burst.slice, burst.Payload(first, last));
   }
   path_.OnDataAcknowledged(burst.SizeOf(first), SizeAsBurst(burst));
   congestion_.OnAcknowledged(burst.first_number + first, burst.Weight(first, last),
@@ -212,7 +212,7 @@ void Connection::Impl::OnLost(const SentBurst& burst, size_t first, size_t last)
 void Connection::Impl::Requeue(const SentBurst& burst, size_t first, size_t last) {
   if (burst.has_credit && first == 0) receiver_.OnCreditLost();
   if (burst.cargo == Cargo::kStream) sender_.OnLost(burst.Payload(first, last));
-  if (burst.cargo == Cargo::kBulk) server_.OnLost(burst.grant, burst.Payload(first, last));
+  if (burst.cargo == Cargo::kBulk) server_.OnLost(burst.slice, burst.Payload(first, last));
 }
 
 }  // namespace weft

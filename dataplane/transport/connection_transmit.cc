@@ -31,7 +31,7 @@ void Connection::Impl::Transmit(Instant now, Link& link, const LinkAddress& to) 
   if (!is_open() || now < blocked_until_) return;
   now_ = now;
   if (recovery_.loss_deadline() <= now) recovery_.DetectLosses(now);
-  puller_.IssueGrants();
+  puller_.RequestSlices();
   server_.SendVerdicts();
 
   TransmitBatch batch;
@@ -124,9 +124,9 @@ void Connection::Impl::AddBulkBurst(TransmitBatch& batch, const PullServer::Send
   const size_t datagram_size = path_.datagram_size();
   const size_t room = datagram_size - sizeof(wire::BulkHeader);
   SentBurst burst = PlanBurst(Cargo::kBulk, sendable.range, room, room);
-  burst.grant = sendable.grant;
+  burst.slice = sendable.slice;
   burst.is_resend = sendable.is_resend;
-  wire::BulkHeader header{NumberPackets(wire::PacketKind::kBulk, burst), burst.grant, burst.offset};
+  wire::BulkHeader header{NumberPackets(wire::PacketKind::kBulk, burst), burst.slice, burst.offset};
   for (ConstBytes rest(sendable.data, burst.payload_size); !rest.empty();) {
     const size_t size = std::min(room, rest.size());
     batch.AddHeader(wire::Put(batch.header_space(), header));
@@ -229,7 +229,7 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
   if (options_.reliable) receipts_.Owe(now_);
   if (outcome == SendOutcome::kBadMemory && burst.cargo == Cargo::kBulk) {
-    server_.OnUnreadable(burst.grant);
+    server_.OnUnreadable(burst.slice);
     return;
   }
   Requeue(burst, 0, burst.packets);
@@ -246,7 +246,7 @@ void Connection::Impl::OnSentReliably(const SentBurst& burst) {
   receipts_.OnSent(now_, burst.first_number + burst.packets);
   heartbeat_at_ = After(now_, options_.heartbeat_interval);
   if (burst.cargo == Cargo::kBulk)
-    server_.OnAcknowledged(burst.grant, burst.Payload(0, burst.packets));
+    server_.OnAcknowledged(burst.slice, burst.Payload(0, burst.packets));
 }
 
 void Connection::Impl::Trim() {

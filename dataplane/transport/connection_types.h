@@ -113,7 +113,7 @@ class ConnectionHandler {
   // For accounting: `bytes` more of `source` have left. Retransmissions are not reported.
   virtual void OnSourceRead(const PullSource& source, uint64_t bytes) = 0;
 
-  // How many of `wanted` more bytes of a pull may be granted now, of the `rest` that are not yet.
+  // How many of `wanted` more bytes of a pull may be asked for now, of the `rest` that are not yet.
   // After 0, the pull waits for Connection::ResumePull().
   virtual uint64_t AllowPull(PullId /*id*/, uint64_t wanted, uint64_t /*rest*/) { return wanted; }
 };
@@ -128,7 +128,7 @@ struct ConnectionCounters {
   Statistic packets_retransmitted;
   Statistic bytes_retransmitted;
   Statistic duplicate_packets;
-  Statistic rejected_packets;  // Malformed, or beyond what was granted.
+  Statistic rejected_packets;  // Malformed, or beyond what was asked for.
   Statistic forged_packets;    // Their seal was missing or wrong.
   Statistic tail_probes;
   Statistic black_holes;

@@ -33,8 +33,8 @@ struct SentBurst {
   uint64_t first_number = 0;
   uint64_t pending = 0;  // A bit for each packet whose fate is unknown.
   Instant sent_at;
-  uint64_t grant = 0;
-  uint64_t offset = 0;  // In the stream, or in the grant's pull.
+  uint64_t slice = 0;
+  uint64_t offset = 0;  // In the stream, or in the slice's pull.
   uint16_t payload_size = 0;
   uint16_t first_payload = 0;
   uint16_t later_payload = 0;

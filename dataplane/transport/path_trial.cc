@@ -19,22 +19,22 @@ void PathTrial::Receive(const PacketRun& run) {
     rest = rest.subspan(size);
     wire::TrialHeader header{};
     if (!Take(datagram, header) || header.size != size) continue;
-    const auto lane = std::ranges::find(lanes_, header.lane, &Lane::name);
-    if (lane == lanes_.end()) continue;
+    const auto path = std::ranges::find(paths_, header.path, &SizedPath::name);
+    if (path == paths_.end()) continue;
     const auto shown =
         static_cast<Progress>(std::min(header.progress + 1, static_cast<int>(Progress::kBothKnow)));
-    const bool is_news = shown > lane->progress;
-    if (is_news) lane->progress = shown;
-    if (is_news || header.asks != 0) Send(*lane, /*asks=*/false);
+    const bool is_news = shown > path->progress;
+    if (is_news) path->progress = shown;
+    if (is_news || header.asks != 0) Send(*path, /*asks=*/false);
   }
 }
 
 Instant PathTrial::Poll(Instant now) {
-  const auto is_open = [](const Lane& lane) { return lane.progress != Progress::kBothKnow; };
-  if (now >= end_ || std::ranges::none_of(lanes_, is_open)) return kNever;
+  const auto is_open = [](const SizedPath& path) { return path.progress != Progress::kBothKnow; };
+  if (now >= end_ || std::ranges::none_of(paths_, is_open)) return kNever;
   if (now >= next_round_) {
-    for (const Lane& lane : lanes_) {
-      if (is_open(lane)) Send(lane, /*asks=*/true);
+    for (const SizedPath& path : paths_) {
+      if (is_open(path)) Send(path, /*asks=*/true);
     }
     next_round_ = now + pause_;
     pause_ = std::min(2 * pause_, kLongestPause);
@@ -42,19 +42,19 @@ Instant PathTrial::Poll(Instant now) {
   return std::min(next_round_, end_);
 }
 
-void PathTrial::Send(const Lane& lane, bool asks) const {
+void PathTrial::Send(const SizedPath& path, bool asks) const {
   const wire::TrialHeader header{
       .packet =
           wire::PacketHeader::Make(kOldestWireVersion, wire::PacketKind::kTrial, 0, 0, remote_id_),
-      .size = lane.datagram_size,
-      .lane = lane.name,
-      .progress = static_cast<uint8_t>(lane.progress),
+      .size = path.datagram_size,
+      .path = path.name,
+      .progress = static_cast<uint8_t>(path.progress),
       .asks = static_cast<uint8_t>(asks)};
-  std::vector<std::byte> datagram(lane.datagram_size);
+  std::vector<std::byte> datagram(path.datagram_size);
   wire::Put(datagram.data(), header);
   const iovec piece{datagram.data(), datagram.size()};
-  OutgoingBurst burst{{&piece, 1}, lane.datagram_size, lane.datagram_size};
-  lane.link->Send(lane.to, {&burst, 1});
+  OutgoingBurst burst{{&piece, 1}, path.datagram_size, path.datagram_size};
+  path.link->Send(path.to, {&burst, 1});
 }
 
 }  // namespace weft

@@ -1,5 +1,5 @@
 // Finds out, outside any connection, which paths to a peer carry datagrams of some size. Both ends
-// run one, with lanes of the same names.
+// run one, with paths of the same names.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ class PathTrial {
     kBothKnow = 3,  // And the peer knows it.
   };
 
-  struct Lane {
+  struct SizedPath {
     uint16_t name = 0;
     Link* link = nullptr;  // It must outlive the trial.
     LinkAddress to;
@@ -33,21 +33,21 @@ class PathTrial {
   static constexpr uint32_t kLeastSize = 32;
 
   // It asks until `end`, and answers for as long as it exists.
-  PathTrial(ConnectionId remote_id, std::vector<Lane> lanes, Instant end)
-      : remote_id_(remote_id), lanes_(std::move(lanes)), end_(end) {}
+  PathTrial(ConnectionId remote_id, std::vector<SizedPath> paths, Instant end)
+      : remote_id_(remote_id), paths_(std::move(paths)), end_(end) {}
 
   void Receive(const PacketRun& run);
   // Returns when it is next due.
   Instant Poll(Instant now);
 
-  std::span<const Lane> lanes() const { return lanes_; }
+  std::span<const SizedPath> paths() const { return paths_; }
   Instant end() const { return end_; }
 
  private:
-  void Send(const Lane& lane, bool asks) const;
+  void Send(const SizedPath& path, bool asks) const;
 
   ConnectionId remote_id_;
-  std::vector<Lane> lanes_;
+  std::vector<SizedPath> paths_;
   Instant end_;
   Instant next_round_;
   Duration pause_ = std::chrono::milliseconds(2);

@@ -4,41 +4,41 @@
 
 namespace weft {
 
-bool PullServer::OnGrant(const wire::Grant& grant) {
-  if (grant.size > wire::kMaxGrantSize) return false;
-  if (!RangeFits(grant.offset, grant.size, grant.source.length)) return false;
-  // Packets of an earlier grant may be in flight, and must not be taken for this one's.
-  if (grant.id <= last_grant_id_) return false;
-  last_grant_id_ = grant.id;
+bool PullServer::OnSlice(const wire::Slice& slice) {
+  if (slice.size > wire::kMaxSliceSize) return false;
+  if (!RangeFits(slice.offset, slice.size, slice.source.length)) return false;
+  // Packets of an earlier slice may be in flight, and must not be taken for this one's.
+  if (slice.id <= last_slice_id_) return false;
+  last_slice_id_ = slice.id;
 
-  const size_t index = grant.id % wire::kGrantSlots;
+  const size_t index = slice.id % wire::kSliceSlots;
   if (index >= slots_.size()) slots_.resize(index + 1);
   Slot& slot = slots_[index];
 
   Leave(slot, State::kServing);
-  slot.grant = grant;
-  slot.unsent = {grant.offset, grant.offset + grant.size};
+  slot.slice = slice;
+  slot.unsent = {slice.offset, slice.offset + slice.size};
   slot.lost.Clear();
-  slot.unacknowledged = grant.size;
+  slot.unacknowledged = slice.size;
   slot.is_ready = true;
   ready_.push_back(index);
   return true;
 }
 
-void PullServer::OnRevoke(uint64_t grant_id) {
-  if (Slot* slot = FindServing(grant_id)) Leave(*slot, State::kFree);
+void PullServer::OnCancel(uint64_t slice_id) {
+  if (Slot* slot = FindServing(slice_id)) Leave(*slot, State::kFree);
 }
 
 std::optional<PullServer::Sendable> PullServer::Next() {
   while (!ready_.empty()) {
     Slot& slot = slots_[ready_.front()];
-    const ResolvedSource source = handler_.ResolveSource(slot.grant.source);
-    if (source.error != ErrorCode::kOk || slot.grant.size == 0) {
+    const ResolvedSource source = handler_.ResolveSource(slot.slice.source);
+    if (source.error != ErrorCode::kOk || slot.slice.size == 0) {
       Judge(slot, source.error);
       continue;
     }
     const Range range = slot.lost.empty() ? slot.unsent : slot.lost.front();
-    return Sendable{slot.grant.id, range, source.data + range.begin, !slot.lost.empty()};
+    return Sendable{slot.slice.id, range, source.data + range.begin, !slot.lost.empty()};
   }
   return std::nullopt;
 }
@@ -46,7 +46,7 @@ std::optional<PullServer::Sendable> PullServer::Next() {
 void PullServer::MarkSent(uint64_t end) {
   Slot& slot = slots_[ready_.front()];
   if (slot.lost.empty()) {
-    handler_.OnSourceRead(slot.grant.source, end - slot.unsent.begin);
+    handler_.OnSourceRead(slot.slice.source, end - slot.unsent.begin);
     slot.unsent.begin = end;
   } else {
     slot.lost.RemoveBelow(end);
@@ -54,24 +54,24 @@ void PullServer::MarkSent(uint64_t end) {
   if (slot.lost.empty() && slot.unsent.size() == 0) Leave(slot, State::kServing);
 }
 
-void PullServer::OnAcknowledged(uint64_t grant_id, Range range) {
-  Slot* slot = FindServing(grant_id);
+void PullServer::OnAcknowledged(uint64_t slice_id, Range range) {
+  Slot* slot = FindServing(slice_id);
   if (slot == nullptr) return;
   slot->unacknowledged -= range.size();
   if (slot->unacknowledged == 0) Leave(*slot, State::kFree);
 }
 
-void PullServer::OnLost(uint64_t grant_id, Range range) {
-  Slot* slot = FindServing(grant_id);
+void PullServer::OnLost(uint64_t slice_id, Range range) {
+  Slot* slot = FindServing(slice_id);
   if (slot == nullptr) return;
   slot->lost.Add(range);
-  // Repairs go first: the peer grants no more in place of a grant that has a hole.
-  if (!slot->is_ready) ready_.insert(ready_.begin(), grant_id % wire::kGrantSlots);
+  // Repairs go first: the peer asks for no more in place of a slice that has a hole.
+  if (!slot->is_ready) ready_.insert(ready_.begin(), slice_id % wire::kSliceSlots);
   slot->is_ready = true;
 }
 
-void PullServer::OnUnreadable(uint64_t grant_id) {
-  if (Slot* slot = FindServing(grant_id)) Judge(*slot, ErrorCode::kDataLoss);
+void PullServer::OnUnreadable(uint64_t slice_id) {
+  if (Slot* slot = FindServing(slice_id)) Judge(*slot, ErrorCode::kDataLoss);
 }
 
 bool PullServer::SendVerdicts() {
@@ -80,17 +80,17 @@ bool PullServer::SendVerdicts() {
     Slot& slot = slots_[i];
     if (slot.state != State::kJudged) continue;
     stream_.Append(wire::RecordKind::kVerdict,
-                   AsBytes(wire::Verdict{slot.grant.id, static_cast<uint64_t>(slot.verdict)}));
+                   AsBytes(wire::Verdict{slot.slice.id, static_cast<uint64_t>(slot.verdict)}));
     Leave(slot, State::kFree);
   }
   return verdicts_owed_ != owed;
 }
 
-PullServer::Slot* PullServer::FindServing(uint64_t grant_id) {
-  const size_t index = grant_id % wire::kGrantSlots;
+PullServer::Slot* PullServer::FindServing(uint64_t slice_id) {
+  const size_t index = slice_id % wire::kSliceSlots;
   if (index >= slots_.size()) return nullptr;
   Slot& slot = slots_[index];
-  return slot.state == State::kServing && slot.grant.id == grant_id ? &slot : nullptr;
+  return slot.state == State::kServing && slot.slice.id == slice_id ? &slot : nullptr;
 }
 
 // Takes the slot out of whichever queue it is in.

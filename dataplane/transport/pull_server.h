@@ -1,4 +1,5 @@
-// The source's half of pulls: the grants that the peer has given, and what of them is left to send.
+// The source's half of pulls: the slices that the peer has asked for, and what of them is left to
+// send.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ namespace weft {
 class PullServer {
  public:
   struct Sendable {
-    uint64_t grant = 0;
+    uint64_t slice = 0;
     Range range;                      // Within the pull.
     const std::byte* data = nullptr;  // The first byte of `range`.
     bool is_resend = false;
@@ -25,19 +26,19 @@ class PullServer {
       : handler_(handler), stream_(stream) {}
 
   // False if it makes no sense.
-  [[nodiscard]] bool OnGrant(const wire::Grant& grant);
-  void OnRevoke(uint64_t grant_id);
+  [[nodiscard]] bool OnSlice(const wire::Slice& slice);
+  void OnCancel(uint64_t slice_id);
 
   bool has_work() const { return !ready_.empty(); }
-  // What to send next, with its memory freshly resolved. Grants whose source is gone fail here.
+  // What to send next, with its memory freshly resolved. Slices whose source is gone fail here.
   std::optional<Sendable> Next();
   // All of Next() before `end` has gone.
   void MarkSent(uint64_t end);
 
   // Each range that has gone gets one of these three.
-  void OnAcknowledged(uint64_t grant_id, Range range);
-  void OnLost(uint64_t grant_id, Range range);
-  void OnUnreadable(uint64_t grant_id);
+  void OnAcknowledged(uint64_t slice_id, Range range);
+  void OnLost(uint64_t slice_id, Range range);
+  void OnUnreadable(uint64_t slice_id);
 
   // Queues the verdicts that the stream has room for, and says whether there were any.
   bool SendVerdicts();
@@ -51,13 +52,13 @@ class PullServer {
     State state = State::kFree;
     ErrorCode verdict = ErrorCode::kOk;
     bool is_ready = false;
-    wire::Grant grant{};
+    wire::Slice slice{};
     Range unsent;
     RangeSet lost;
     uint64_t unacknowledged = 0;
   };
 
-  Slot* FindServing(uint64_t grant_id);
+  Slot* FindServing(uint64_t slice_id);
   void Leave(Slot& slot, State next);
   void Judge(Slot& slot, ErrorCode verdict);
 
@@ -66,7 +67,7 @@ class PullServer {
   std::vector<Slot> slots_;
   std::vector<uint8_t> ready_;  // Slots with something to send, in the order to serve them.
   size_t verdicts_owed_ = 0;
-  uint64_t last_grant_id_ = 0;
+  uint64_t last_slice_id_ = 0;
 };
 
 }  // namespace weft

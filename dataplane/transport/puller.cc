@@ -6,13 +6,13 @@ namespace weft {
 namespace {
 
 constexpr uint64_t kMinWindow = 32 * kKiB;
-constexpr uint64_t kMaxWindow = 4 * wire::kMaxGrantSize;
-// A pull is granted this much before the next has its turn: long ones do not hold up short ones,
-// and a pipeline of medium ones completes in order.
+constexpr uint64_t kMaxWindow = 4 * wire::kMaxSliceSize;
+// This much of a pull is asked for before the next has its turn: long ones do not hold up short
+// ones, and a pipeline of medium ones completes in order.
 constexpr uint64_t kTurnSize = 1 * kMiB;
 
 // Bounds the memory that a source can tie up by sending scraps.
-size_t MaxHoles(const Range& grant) { return 8 + grant.size() / wire::kMinDatagramSize; }
+size_t MaxHoles(const Range& slice) { return 8 + slice.size() / wire::kMinDatagramSize; }
 
 }  // namespace
 
@@ -33,12 +33,13 @@ bool Puller::Remove(PullId id) {
   const auto entry = pulls_.find(id);
   if (entry == pulls_.end()) return false;
   Pull& pull = entry->second;
-  for (size_t slot = 0; pull.open_grants > 0; ++slot) {
-    OpenGrant& grant = slots_[slot];
-    if (grant.pull != &pull) continue;
+  for (size_t slot = 0; pull.open_slices > 0; ++slot) {
+    OpenSlice& slice = slots_[slot];
+    if (slice.pull != &pull) continue;
     // This only saves bandwidth, so it can be left out.
-    if (stream_.has_control_room()) stream_.Append(wire::RecordKind::kRevoke, AsBytes(grant.id));
-    Release(grant);
+    if (stream_.has_control_room())
+      stream_.Append(wire::RecordKind::kCancelSlice, AsBytes(slice.id));
+    Release(slice);
   }
   if (pull.turn != waiting_.end()) waiting_.erase(pull.turn);
   pulls_.erase(entry);
@@ -50,27 +51,27 @@ void Puller::Resume(PullId id) {
   const auto entry = pulls_.find(id);
   if (entry == pulls_.end()) return;
   Pull& pull = entry->second;
-  if (pull.turn == waiting_.end() && pull.granted != pull.source.length) {
+  if (pull.turn == waiting_.end() && pull.requested != pull.source.length) {
     pull.turn = waiting_.insert(waiting_.end(), &pull);
   }
 }
 
-void Puller::IssueGrants() {
+void Puller::RequestSlices() {
   if (waiting_.empty()) return;
   const uint64_t window =
       std::clamp<uint64_t>(resources_.share_of_capacity(), kMinWindow, kMaxWindow);
   while (!waiting_.empty() && stream_.has_control_room()) {
     Pull& pull = *waiting_.front();
-    const uint64_t rest = pull.source.length - pull.granted;
+    const uint64_t rest = pull.source.length - pull.requested;
     uint64_t size = std::min(rest, window / 4);
-    if (bytes_granted_ + size > window) return;
-    if (free_slots_.empty() && slots_.size() == wire::kGrantSlots) return;
+    if (bytes_requested_ + size > window) return;
+    if (free_slots_.empty() && slots_.size() == wire::kSliceSlots) return;
     if (rest != 0) size = handler_.AllowPull(pull.id, size, rest);
     const bool held = rest != 0 && size == 0;
-    if (!held) IssueGrant(pull, size);
+    if (!held) RequestSlice(pull, size);
 
     bytes_this_turn_ += size;
-    if (held || pull.granted == pull.source.length) {
+    if (held || pull.requested == pull.source.length) {
       waiting_.pop_front();
       pull.turn = waiting_.end();
       bytes_this_turn_ = 0;
@@ -81,7 +82,7 @@ void Puller::IssueGrants() {
   }
 }
 
-void Puller::IssueGrant(Pull& pull, uint64_t size) {
+void Puller::RequestSlice(Pull& pull, uint64_t size) {
   if (free_slots_.empty()) {
     free_slots_.push_back(slots_.size());
     slots_.emplace_back();
@@ -89,70 +90,71 @@ void Puller::IssueGrant(Pull& pull, uint64_t size) {
   const size_t slot = free_slots_.back();
   free_slots_.pop_back();
 
-  OpenGrant& grant = slots_[slot];
-  grant.id = next_serial_++ * wire::kGrantSlots + slot;
-  grant.pull = &pull;
-  grant.range = {pull.granted, pull.granted + size};
-  grant.received.Clear();
-  stream_.Append(wire::RecordKind::kGrant,
-                 AsBytes(wire::Grant{grant.id, pull.source, pull.granted, size}));
-  pull.granted += size;
-  ++pull.open_grants;
-  bytes_granted_ += size;
+  OpenSlice& slice = slots_[slot];
+  slice.id = next_serial_++ * wire::kSliceSlots + slot;
+  slice.pull = &pull;
+  slice.range = {pull.requested, pull.requested + size};
+  slice.received.Clear();
+  stream_.Append(wire::RecordKind::kSlice,
+                 AsBytes(wire::Slice{slice.id, pull.source, pull.requested, size}));
+  pull.requested += size;
+  ++pull.open_slices;
+  bytes_requested_ += size;
 }
 
-bool Puller::OnData(uint64_t grant_id, const PullData& data) {
-  OpenGrant* grant = Find(grant_id);
-  if (grant == nullptr) return grant_id / wire::kGrantSlots < next_serial_;
-  if (data.offset < grant->range.begin || !RangeFits(data.offset, data.size, grant->range.end)) {
+bool Puller::OnData(uint64_t slice_id, const PullData& data) {
+  OpenSlice* slice = Find(slice_id);
+  if (slice == nullptr) return slice_id / wire::kSliceSlots < next_serial_;
+  if (data.offset < slice->range.begin || !RangeFits(data.offset, data.size, slice->range.end)) {
     return false;
   }
   const Range range{data.offset, data.offset + data.size};
-  if (!grant->received.HasRoom(range, MaxHoles(grant->range))) return false;
+  if (!slice->received.HasRoom(range, MaxHoles(slice->range))) return false;
 
-  const ErrorCode error = handler_.OnPullData(grant->pull->id, data);
-  if (grant->pull == nullptr) return true;  // The handler cancelled it.
+  const ErrorCode error = handler_.OnPullData(slice->pull->id, data);
+  if (slice->pull == nullptr) return true;  // The handler cancelled it.
   if (error != ErrorCode::kOk) {
-    Finish(grant->pull->id, error);
+    Finish(slice->pull->id, error);
     return true;
   }
-  grant->received.Add(range);
-  if (grant->received.front() == grant->range) Complete(*grant);
+  slice->received.Add(range);
+  if (slice->received.front() == slice->range) Complete(*slice);
   return true;
 }
 
 bool Puller::OnVerdict(const wire::Verdict& verdict) {
-  OpenGrant* grant = Find(verdict.grant);
-  if (grant == nullptr) return true;
+  OpenSlice* slice = Find(verdict.slice);
+  if (slice == nullptr) return true;
   if (verdict.error != 0) {
     // A newer peer may know more codes.
     const bool known = verdict.error < kErrorCodeCount;
-    Finish(grant->pull->id, known ? static_cast<ErrorCode>(verdict.error) : ErrorCode::kInternal);
+    Finish(slice->pull->id, known ? static_cast<ErrorCode>(verdict.error) : ErrorCode::kInternal);
     return true;
   }
-  if (grant->range.size() != 0) return false;
-  Complete(*grant);
+  if (slice->range.size() != 0) return false;
+  Complete(*slice);
   return true;
 }
 
-Puller::OpenGrant* Puller::Find(uint64_t grant_id) {
-  const size_t slot = grant_id % wire::kGrantSlots;
+Puller::OpenSlice* Puller::Find(uint64_t slice_id) {
+  const size_t slot = slice_id % wire::kSliceSlots;
   if (slot >= slots_.size()) return nullptr;
-  OpenGrant& grant = slots_[slot];
-  return grant.pull != nullptr && grant.id == grant_id ? &grant : nullptr;
+  OpenSlice& slice = slots_[slot];
+  return slice.pull != nullptr && slice.id == slice_id ? &slice : nullptr;
 }
 
-void Puller::Release(OpenGrant& grant) {
-  --grant.pull->open_grants;
-  grant.pull = nullptr;
-  bytes_granted_ -= grant.range.size();
-  free_slots_.push_back(grant.id % wire::kGrantSlots);
+void Puller::Release(OpenSlice& slice) {
+  --slice.pull->open_slices;
+  slice.pull = nullptr;
+  bytes_requested_ -= slice.range.size();
+  free_slots_.push_back(slice.id % wire::kSliceSlots);
 }
 
-void Puller::Complete(OpenGrant& grant) {
-  const Pull& pull = *grant.pull;
-  Release(grant);
-  if (pull.open_grants == 0 && pull.granted == pull.source.length) Finish(pull.id, ErrorCode::kOk);
+void Puller::Complete(OpenSlice& slice) {
+  const Pull& pull = *slice.pull;
+  Release(slice);
+  if (pull.open_slices == 0 && pull.requested == pull.source.length)
+    Finish(pull.id, ErrorCode::kOk);
 }
 
 void Puller::Finish(PullId id, ErrorCode error) {

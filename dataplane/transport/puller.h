@@ -1,4 +1,4 @@
-// The destination's half of pulls: it grants the source a window, and places what comes.
+// The destination's half of pulls: it asks the source for slices, and places what comes.
 #pragma once
 
 #include <cstdint>
@@ -23,15 +23,15 @@ class Puller {
   ~Puller();
 
   bool Start(PullId id, const PullSource& source);
-  // Also withdraws the pull's grants.
+  // Also withdraws the pull's slices.
   bool Remove(PullId id);
   void Resume(PullId id);
 
-  // Queues as many grants as the window allows.
-  void IssueGrants();
+  // Queues as many slices as the window allows.
+  void RequestSlices();
 
-  // False if the bytes were never granted. Those of a grant that has ended are dropped.
-  [[nodiscard]] bool OnData(uint64_t grant_id, const PullData& data);
+  // False if the bytes were never asked for. Those of a slice that has ended are dropped.
+  [[nodiscard]] bool OnData(uint64_t slice_id, const PullData& data);
   // False if it makes no sense.
   [[nodiscard]] bool OnVerdict(const wire::Verdict& verdict);
 
@@ -41,22 +41,22 @@ class Puller {
   struct Pull {
     PullId id = 0;
     PullSource source;
-    uint64_t granted = 0;
-    size_t open_grants = 0;
-    std::list<Pull*>::iterator turn;  // waiting_.end() once all is granted, or while it is held.
+    uint64_t requested = 0;
+    size_t open_slices = 0;
+    std::list<Pull*>::iterator turn;  // waiting_.end() once all is asked for, or while it is held.
   };
 
-  struct OpenGrant {
+  struct OpenSlice {
     uint64_t id = 0;
     Pull* pull = nullptr;  // Null while the slot is free.
     Range range;
     RangeSet received;
   };
 
-  void IssueGrant(Pull& pull, uint64_t size);
-  OpenGrant* Find(uint64_t grant_id);
-  void Release(OpenGrant& grant);
-  void Complete(OpenGrant& grant);
+  void RequestSlice(Pull& pull, uint64_t size);
+  OpenSlice* Find(uint64_t slice_id);
+  void Release(OpenSlice& slice);
+  void Complete(OpenSlice& slice);
   void Finish(PullId id, ErrorCode error);
 
   ConnectionHandler& handler_;
@@ -64,10 +64,10 @@ class Puller {
   StreamSender& stream_;
   std::unordered_map<PullId, Pull> pulls_;
   std::list<Pull*> waiting_;
-  std::vector<OpenGrant> slots_;
+  std::vector<OpenSlice> slots_;
   std::vector<uint8_t> free_slots_;
   uint64_t next_serial_ = 1;
-  uint64_t bytes_granted_ = 0;
+  uint64_t bytes_requested_ = 0;
   uint64_t bytes_this_turn_ = 0;
 };
 

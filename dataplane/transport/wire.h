@@ -109,7 +109,7 @@ struct Frames {
 // A kBulk packet: this, then bytes to its end.
 struct BulkHeader {
   PacketHeader packet;
-  uint64_t grant;
+  uint64_t slice;
   uint64_t offset;  // Within the pull.
 };
 
@@ -117,7 +117,7 @@ struct BulkHeader {
 struct TrialHeader {
   PacketHeader packet;
   uint32_t size;  // Of the whole datagram.
-  uint16_t lane;
+  uint16_t path;
   uint8_t progress;
   uint8_t asks;  // 1 if it wants an answer even where it brings no news.
 };
@@ -125,30 +125,30 @@ struct TrialHeader {
 // The stream is a series of records, each after 16 bits that hold its kind and size.
 enum class RecordKind : uint8_t {
   kMessage = 0,
-  kGrant = 1,    // Grant.
-  kRevoke = 2,   // A grant's id.
-  kVerdict = 3,  // Verdict.
+  kSlice = 1,        // Slice.
+  kCancelSlice = 2,  // A slice's id.
+  kVerdict = 3,      // Verdict.
 };
 using RecordPrefix = uint16_t;
 inline constexpr int kRecordKindShift = 14;
 // How far past what it has delivered a receiver accepts the stream, and so the first credit.
 inline constexpr uint64_t kStreamWindow = 1 * kMiB;
 
-// A grant's id is a serial number times this, plus a slot. It replaces the last one in its slot.
-inline constexpr size_t kGrantSlots = 256;
-inline constexpr uint64_t kMaxGrantSize = 1 * kMiB;
+// A slice's id is a serial number times this, plus a slot. It replaces the last one in its slot.
+inline constexpr size_t kSliceSlots = 256;
+inline constexpr uint64_t kMaxSliceSize = 1 * kMiB;
 
 // Leave to send part of a pull.
-struct Grant {
+struct Slice {
   uint64_t id;
   PullSource source;
   uint64_t offset;  // Within the pull.
   uint64_t size;
 };
 
-// Why a grant's bytes will not come: an ErrorCode, which is kOk if it asked for none.
+// Why a slice's bytes will not come: an ErrorCode, which is kOk if it asked for none.
 struct Verdict {
-  uint64_t grant;
+  uint64_t slice;
   uint64_t error;
 };
 

@@ -109,7 +109,7 @@ class Victim {
     connection_.emplace(options, owner_, resources_, counters_, now_);
     trial_.emplace(
         kRemote.id,
-        std::vector<PathTrial::Lane>{{.link = link_, .datagram_size = PathTrial::kLeastSize}},
+        std::vector<PathTrial::SizedPath>{{.link = link_, .datagram_size = PathTrial::kLeastSize}},
         kNever);
     WEFT_CHECK(connection_->SendMessage(owner_.source().first(3000)));
     for (PullId id = 0; id < kPullSizes.size(); ++id) {
@@ -122,7 +122,7 @@ class Victim {
     WEFT_CHECK(mode_ != Mode::kStranger ||
                (counters_.packets_received.Get() == 0 &&
                 connection_->state() == ConnectionState::kOpen &&
-                trial_->lanes()[0].progress == PathTrial::Progress::kNothing));
+                trial_->paths()[0].progress == PathTrial::Progress::kNothing));
     connection_->SayGoodbye(GoodbyeReason::kClosing, *link_, {});
     connection_.reset();
     WEFT_CHECK(resources_.blocks_in_use() == 0 && resources_.pullers() == 0);
@@ -177,25 +177,25 @@ std::string Burst(const std::string& bytes, uint16_t datagram_size = 0) {
 }  // namespace
 
 std::vector<std::string> Seeds() {
-  constexpr uint64_t kGrant = wire::kGrantSlots;
+  constexpr uint64_t kSlice = wire::kSliceSlots;
   const auto frames = [](uint64_t number) { return Pack(Header(PacketKind::kFrames, number)); };
   const auto stream = [&](uint64_t number, uint64_t offset, const std::string& records) {
     return Burst(frames(number) + Pack(FrameType::kStream, offset) + records);
   };
   const auto bulk = [](uint64_t number) {
-    return Pack(wire::BulkHeader{Header(PacketKind::kBulk, number), kGrant, 50 * number}) +
+    return Pack(wire::BulkHeader{Header(PacketKind::kBulk, number), kSlice, 50 * number}) +
            std::string(50, 'b');
   };
   const std::string message = Record(RecordKind::kMessage, "hello");
-  const std::string grant =
-      Record(RecordKind::kGrant, Pack(wire::Grant{kGrant, {.length = 9000}, 0, 9000}));
+  const std::string slice =
+      Record(RecordKind::kSlice, Pack(wire::Slice{kSlice, {.length = 9000}, 0, 9000}));
   const std::string ack = Pack(FrameType::kAck, wire::AckHeader{3, 0, 10, 2, 0},
                                wire::AckRange{1, 1}, wire::AckRange{2, 0});
   const std::string scripts[] = {
       stream(1, message.size(), message) + stream(0, 0, message),
-      stream(0, 0, grant) + Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * kMiB)) +
-          stream(2, grant.size(), Record(RecordKind::kRevoke, Pack(kGrant))),
-      stream(0, 0, Record(RecordKind::kVerdict, Pack(wire::Verdict{kGrant, 5}))),
+      stream(0, 0, slice) + Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * kMiB)) +
+          stream(2, slice.size(), Record(RecordKind::kCancelSlice, Pack(kSlice))),
+      stream(0, 0, Record(RecordKind::kVerdict, Pack(wire::Verdict{kSlice, 5}))),
       Burst(frames(0) + Pack(FrameType::kReceipt, wire::Receipt{100, 1, 10})),
       Burst(bulk(0) + bulk(1), bulk(0).size()),
       Burst(Pack(wire::TrialHeader{Header(PacketKind::kTrial, 0), 24, 0, 1, 1})) +

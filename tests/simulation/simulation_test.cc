@@ -189,7 +189,7 @@ TEST(ReliableLinkTest, RandomTrafficArrivesWithNothingSentTwice) {
 TEST(ReliableLinkTest, OnlyTheReceiversWindowLimitsTheSender) {
   Simulation sim(1, {.delay = 100ms}, 8928, /*reliable=*/true);
   sim.left.StartPull(0, 32 * kMiB);
-  sim.RunFor(250ms);  // The grants have arrived, and nothing can have come back.
+  sim.RunFor(250ms);  // The slices have arrived, and nothing can have come back.
   EXPECT_EQ(sim.right.bytes_served, 4 * kMiB);
   EXPECT_THAT(sim.Finish(), IsEmpty());
   EXPECT_LT(sim.right.link.counters().bytes_sent.Get(), 32 * kMiB + 32 * kMiB / 100);
@@ -322,7 +322,7 @@ TEST(PullTest, AShortPullAndAMessageOvertakeALongPull) {
   EXPECT_THAT(sim.left.completion_order, ElementsAre(short_pull, long_pull));
 }
 
-TEST(PullTest, MorePullsThanGrantSlotsAllEnd) {
+TEST(PullTest, MorePullsThanSliceSlotsAllEnd) {
   Simulation sim(1, {.loss = 0.02});
   for (int i = 0; i < 5000; ++i) sim.left.StartPull(i, i % 700);
   EXPECT_THAT(sim.Finish(), IsEmpty());

@@ -22,11 +22,11 @@ void Return(PeerGateway* peer, uint64_t number, ErrorCode error) {
 
 }  // namespace
 
-Status Reader::Open(const RdmaDevices& devices, const ReadEngineOptions& options) {
+Status Reader::Open(const RdmaDevices& devices, const RdmaReaderOptions& options) {
   if (std::ranges::none_of(devices, [](const auto& device) { return device->info().can_read(); })) {
     return {};
   }
-  WEFT_ASSIGN_OR_RETURN(engine_, ReadEngine::Create(devices, options, *this));
+  WEFT_ASSIGN_OR_RETURN(engine_, RdmaReader::Create(devices, options, *this));
   next_check_ = {};
   return {};
 }

@@ -14,7 +14,7 @@
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/gateway/node/pins.h"
 #include "dataplane/gateway/peer/peer_table.h"
-#include "dataplane/link/rdma/read_engine.h"
+#include "dataplane/link/rdma/rdma_reader.h"
 #include "dataplane/transport/range_set.h"
 
 namespace weft::gateway {
@@ -42,7 +42,7 @@ class Reader final : private ReadHandler {
   Reader(PeerTable& peers, Pins& pins, Events& events, Destinations& destinations)
       : peers_(peers), pins_(pins), events_(events), destinations_(destinations) {}
   // Before the poller runs. Without it, or without devices that read, no peer has reads().
-  Status Open(const RdmaDevices& devices, const ReadEngineOptions& options);
+  Status Open(const RdmaDevices& devices, const RdmaReaderOptions& options);
   // Blocks until no device writes. Reports that are waiting for that are then made.
   void Close();
 
@@ -133,7 +133,7 @@ class Reader final : private ReadHandler {
   uint64_t pulls_by_sends_ = 0;
   LogLimiter fallback_lines_;
   Instant next_check_ = kNever;
-  std::unique_ptr<ReadEngine> engine_;
+  std::unique_ptr<RdmaReader> engine_;
 };
 
 }  // namespace weft::gateway

@@ -11,7 +11,7 @@ namespace {
 
 using Progress = PathTrial::Progress;
 
-uint16_t LaneName(Transport transport, const Path& path, bool full) {
+uint16_t TrialName(Transport transport, const Path& path, bool full) {
   return static_cast<int>(transport) << 8 | path.number << 1 | static_cast<int>(full);
 }
 
@@ -25,9 +25,9 @@ uint32_t FullSize(const Path& path, const IpPort& peer) {
 // A connection over udp finds its own MTU, so there a small datagram is proof enough.
 bool NeedsFullSize(Transport transport) { return transport != Transport::kUdp; }
 
-std::vector<PathTrial::Lane> Lanes(const Candidates& candidates, PathChoice::Purpose purpose,
-                                   const IpPort& peer) {
-  std::vector<PathTrial::Lane> lanes;
+std::vector<PathTrial::SizedPath> PathsToTry(const Candidates& candidates,
+                                             PathChoice::Purpose purpose, const IpPort& peer) {
+  std::vector<PathTrial::SizedPath> sized_paths;
   for (const Candidate& candidate : candidates.list) {
     for (const Path& path : candidate.paths) {
       for (const bool full : {false, true}) {
@@ -35,14 +35,15 @@ std::vector<PathTrial::Lane> Lanes(const Candidates& candidates, PathChoice::Pur
             full != NeedsFullSize(candidate.transport)) {
           continue;
         }
-        lanes.push_back({.name = LaneName(candidate.transport, path, full),
-                         .link = path.link,
-                         .to = path.address,
-                         .datagram_size = full ? FullSize(path, peer) : PathTrial::kLeastSize});
+        sized_paths.push_back(
+            {.name = TrialName(candidate.transport, path, full),
+             .link = path.link,
+             .to = path.address,
+             .datagram_size = full ? FullSize(path, peer) : PathTrial::kLeastSize});
       }
     }
   }
-  return lanes;
+  return sized_paths;
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ PathChoice::PathChoice(Candidates candidates, Purpose purpose, const IpPort& pee
                        ConnectionId remote_id, Instant end)
     : candidates_(std::move(candidates)),
       peer_(peer),
-      trial_(remote_id, Lanes(candidates_, purpose, peer), end) {}
+      trial_(remote_id, PathsToTry(candidates_, purpose, peer), end) {}
 
 void PathChoice::OnLinkEvent(const Link& link, const LinkEvent& event) {
   for (Candidate& candidate : candidates_.list) {
@@ -73,9 +74,9 @@ void PathChoice::OnLinkEvent(const Link& link, const LinkEvent& event) {
 }
 
 Progress PathChoice::ProgressOf(const Candidate& candidate, const Path& path, bool full) const {
-  const auto lanes = trial_.lanes();
-  const uint16_t name = LaneName(candidate.transport, path, full);
-  return std::ranges::find(lanes, name, &PathTrial::Lane::name)->progress;
+  const auto sized_paths = trial_.paths();
+  const uint16_t name = TrialName(candidate.transport, path, full);
+  return std::ranges::find(sized_paths, name, &PathTrial::SizedPath::name)->progress;
 }
 
 bool PathChoice::HasBetterThan(Transport current) const {
@@ -132,8 +133,8 @@ std::string PathChoice::Explain(Transport chosen) const {
 }
 
 bool PathChoice::all_work() const {
-  return std::ranges::all_of(trial_.lanes(), [](const PathTrial::Lane& lane) {
-    return lane.progress >= Progress::kWorks;
+  return std::ranges::all_of(trial_.paths(), [](const PathTrial::SizedPath& sized) {
+    return sized.progress >= Progress::kWorks;
   });
 }
 

@@ -59,7 +59,7 @@ void Shard::Run(Duration spin_time) {
     if ((connected() ? Poll() : PollReads()) > 0) {
       idler.OnWork();
       Tick(busy_time_);
-      if (idler.Share(now_)) Tick(spin_time_);
+      if (idler.YieldIfDue(now_)) Tick(spin_time_);
     } else if (!drowsy_ && idler.OnIdle()) {
       Tick(spin_time_);
     } else if (!exiting_) {

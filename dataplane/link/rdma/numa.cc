@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "dataplane/base/text.h"
-#include "dataplane/link/rdma/read_engine.h"
+#include "dataplane/link/rdma/rdma_reader.h"
 
 namespace weft {
 

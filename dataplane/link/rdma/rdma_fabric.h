@@ -54,7 +54,7 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   const std::vector<UnusableDevice>& left_out() const { return left_out_; }
   bool can_read() const;
   bool Owns(const RdmaRegistration& registration) const;
-  // For the peer's ConnectRails() and ReadEngine::UpdatePeer(). One for each rail.
+  // For the peer's ConnectRails() and RdmaReader::UpdatePeer(). One for each rail.
   std::vector<RailAddress> DescribeRails() const;
 
   // The link for messages on a rail: the same one for as long as somebody holds it. It has a queue

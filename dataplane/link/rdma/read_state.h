@@ -8,14 +8,14 @@
 #include "dataplane/base/list.h"
 #include "dataplane/link/rdma/faults.h"
 #include "dataplane/link/rdma/queue_pair_keeper.h"
-#include "dataplane/link/rdma/read_engine.h"
+#include "dataplane/link/rdma/rdma_reader.h"
 
 namespace weft {
 
 inline constexpr uint32_t kMaxPiecesPerRail = 256;
 inline constexpr size_t kMaxPieces = kMaxPiecesPerRail * kMaxRails;
 
-class ReadLane;
+class ReadPoller;
 struct ReadPath;
 
 struct Read {
@@ -74,7 +74,7 @@ struct ReadRail {
   std::shared_ptr<QueuePairKeeper> keeper;
 
   // The home poller's.
-  ReadLane* lane = nullptr;
+  ReadPoller* lane = nullptr;
   State state = State::kReady;
   uint32_t in_lane = 0;
   Instant last_progress;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "dataplane/base/text.h"
-#include "dataplane/link/rdma/striping_engine.h"
+#include "dataplane/link/rdma/striping_reader.h"
 
 namespace weft {
 namespace {
@@ -14,7 +14,7 @@ constexpr uint32_t kMaxRebuildsPerPiece = 8;
 
 }  // namespace
 
-void StripingEngine::OnFailed(ReadPiece& piece) {
+void StripingReader::OnFailed(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   const DeviceInfo& device = rail.device->info();
   const ReadPeer& peer = *piece.read->request.peer;
@@ -55,7 +55,7 @@ void StripingEngine::OnFailed(ReadPiece& piece) {
   Discard(piece);
 }
 
-void StripingEngine::OnAbandoned(ReadPiece& piece) {
+void StripingReader::OnAbandoned(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   const std::string& name = rail.device->info().name;
   if (rail.state == ReadRail::State::kReady) {
@@ -68,13 +68,13 @@ void StripingEngine::OnAbandoned(ReadPiece& piece) {
   rail.abandoned.PushBack(piece);
 }
 
-void StripingEngine::Rest(ReadPath& path, Duration at_least) {
+void StripingReader::Rest(ReadPath& path, Duration at_least) {
   ++path.epoch;
   path.rest = std::max(at_least, std::min(2 * path.rest, kLongestRestFactor * options_.path_rest));
   path.rests_until = After(now_, path.rest);
 }
 
-void StripingEngine::TakePathDown(ReadPiece& piece, Status cause) {
+void StripingReader::TakePathDown(ReadPiece& piece, Status cause) {
   ReadPath& path = *piece.path;
   Rest(path, options_.path_rest);
   piece.rail->device->counters().down.Set(1);
@@ -83,7 +83,7 @@ void StripingEngine::TakePathDown(ReadPiece& piece, Status cause) {
   }
 }
 
-void StripingEngine::FailPeer(ReadPiece& piece, Status cause) {
+void StripingReader::FailPeer(ReadPiece& piece, Status cause) {
   ReadPeer* const peer = piece.read->request.peer.get();
   peer->failed = true;
   Report(RailEvent::Kind::kPeerFailed, piece, std::move(cause));
@@ -92,25 +92,25 @@ void StripingEngine::FailPeer(ReadPiece& piece, Status cause) {
   });
 }
 
-void StripingEngine::FailRail(ReadRail& rail, Status cause) {
+void StripingReader::FailRail(ReadRail& rail, Status cause) {
   rail.state = ReadRail::State::kDraining;
   rail.lane->GiveUp(rail);
   rail.device->counters().down.Set(1);
   Report(RailEvent::Kind::kRailFailed, rail, std::move(cause));
 }
 
-void StripingEngine::RebuildIfDrained(ReadRail& rail) {
+void StripingReader::RebuildIfDrained(ReadRail& rail) {
   if (rail.state != ReadRail::State::kDraining || rail.in_lane != 0) return;
   rail.state = ReadRail::State::kRebuilding;
   rail.keeper->Rebuild(home_.wake);
 }
 
-void StripingEngine::RepeatAfterRebuild(ReadPiece& piece) {
+void StripingReader::RepeatAfterRebuild(ReadPiece& piece) {
   if (++piece.rebuilds_met == kMaxRebuildsPerPiece) Fail(*piece.read, ErrorCode::kInternal);
   Repeat(piece);
 }
 
-void StripingEngine::CheckRails(const std::shared_ptr<RdmaFabric>& fabric) {
+void StripingReader::CheckRails(const std::shared_ptr<RdmaFabric>& fabric) {
   if (!fabric->can_read()) return;
   Adopt(fabric);
   for (size_t i = 0; i < fabric->rail_count(); ++i) {
@@ -119,7 +119,7 @@ void StripingEngine::CheckRails(const std::shared_ptr<RdmaFabric>& fabric) {
   }
 }
 
-void StripingEngine::TendRails() {
+void StripingReader::TendRails() {
   next_timer_ = kNever;
   may_issue_ = true;  // Which also sets the timer again for paths that still rest.
   ForEachRail([this](ReadRail& rail) {
@@ -129,7 +129,7 @@ void StripingEngine::TendRails() {
   });
 }
 
-void StripingEngine::WatchForStall(ReadRail& rail) {
+void StripingReader::WatchForStall(ReadRail& rail) {
   if (const Instant limit = After(rail.last_progress, options_.stall_timeout); limit > now_) {
     next_timer_ = std::min(next_timer_, limit);
     return;
@@ -139,7 +139,7 @@ void StripingEngine::WatchForStall(ReadRail& rail) {
                   Concat(rail.device->info().name, " has stopped completing reads")});
 }
 
-void StripingEngine::HearFromKeeper(ReadRail& rail) {
+void StripingReader::HearFromKeeper(ReadRail& rail) {
   const QueuePairKeeper::News news = rail.keeper->TakeNews();
   if (news.found_broken && rail.state == ReadRail::State::kReady) {
     FailRail(rail, {ErrorCode::kInternal,
@@ -161,13 +161,13 @@ void StripingEngine::HearFromKeeper(ReadRail& rail) {
   }
 }
 
-void StripingEngine::Report(RailEvent::Kind kind, const ReadPiece& piece, Status cause) {
+void StripingReader::Report(RailEvent::Kind kind, const ReadPiece& piece, Status cause) {
   Report(kind, *piece.rail, std::move(cause));
   events_.back().event.peer = piece.read->request.peer.get();
   events_.back().subject = piece.read->request.peer;
 }
 
-void StripingEngine::Report(RailEvent::Kind kind, const ReadRail& rail, Status cause) {
+void StripingReader::Report(RailEvent::Kind kind, const ReadRail& rail, Status cause) {
   PendingEvent& pending = events_.emplace_back();
   pending.event.kind = kind;
   pending.event.fabric = rail.fabric;

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "dataplane/link/rdma/read_engine.h"
+#include "dataplane/link/rdma/rdma_reader.h"
 #include "tests/unit/link/efa_fixture.h"
 
 namespace weft::testing {
@@ -41,7 +41,7 @@ class ReadTest : public EfaTest, public ReadHandler {
     for (Host* host : {&reader_, &source_}) {
       host->fabric = RdmaFabric::Open(host->devices, {}).OrThrow();
     }
-    engine_ = ReadEngine::Create(reader_.devices, options_, *this).OrThrow();
+    engine_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
   }
 
   void Connect(const EfaProfile& reader, const EfaProfile& source) {
@@ -61,7 +61,7 @@ class ReadTest : public EfaTest, public ReadHandler {
   }
   ReadableRange Whole() const { return source_.memory->Describe(0, kSize).value(); }
 
-  static void Await(ReadEngine& engine, const std::function<bool()>& done) {
+  static void Await(RdmaReader& engine, const std::function<bool()>& done) {
     RunUntil(
         [&] {
           if (engine.Poll(Now()) != 0 || !engine.PrepareToSleep()) return;
@@ -97,10 +97,10 @@ class ReadTest : public EfaTest, public ReadHandler {
     causes_ += MessageOf(event.cause);
   }
 
-  ReadEngineOptions options_{.piece_size = kPieceSize, .path_rest = milliseconds(50)};
+  RdmaReaderOptions options_{.piece_size = kPieceSize, .path_rest = milliseconds(50)};
   Host reader_;
   Host source_;
-  std::unique_ptr<ReadEngine> engine_;
+  std::unique_ptr<RdmaReader> engine_;
   uint64_t started_ = 0;
   uint64_t progress_ = 0;
   std::map<uint64_t, ErrorCode> ends_;
@@ -199,7 +199,7 @@ TEST_P(PollersTest, RebuildsARailThatCompletesNothing) {
 TEST_P(PollersTest, NothingIsWrittenAfterACancelIsReported) {
   Connect({{"DEVICES", "4"}, {"REORDER_US", "2000"}}, Rails(4));
   options_.pieces_per_rail = 2;
-  engine_ = ReadEngine::Create(reader_.devices, options_, *this).OrThrow();
+  engine_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
   const ReadId id = Start(*source_.memory->Describe(0, kSize - 8));
   Await(*engine_, [&] { return progress_ != 0; });
   engine_->Cancel(id);
@@ -323,7 +323,7 @@ TEST_F(ReadTest, FollowsASourceThatRebuildsAnIdleQueuePair) {
   control_.KillQps({kSource, 0});
   EXPECT_EQ(Copy(), ErrorCode::kPeerUnreachable);
 
-  const auto theirs = ReadEngine::Create(source_.devices, options_, *this).OrThrow();
+  const auto theirs = RdmaReader::Create(source_.devices, options_, *this).OrThrow();
   theirs->CheckRails(source_.fabric);
   Await(*theirs, [&] { return events_.back() == Kind::kRailRebuilt; });
   EXPECT_FALSE(engine_->UpdatePeer(*reader_.peer, reader_.fabric->DescribeRails()));

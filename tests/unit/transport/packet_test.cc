@@ -48,15 +48,15 @@ Datagram StreamPacket(uint64_t number, uint64_t offset, ConstBytes bytes) {
   return Join(Header(PacketKind::kFrames, number), FrameType::kStream, offset, bytes);
 }
 
-Datagram BulkPacket(uint64_t number, uint64_t grant, uint64_t offset, size_t size) {
-  return Join(wire::BulkHeader{Header(PacketKind::kBulk, number), grant, offset},
+Datagram BulkPacket(uint64_t number, uint64_t slice, uint64_t offset, size_t size) {
+  return Join(wire::BulkHeader{Header(PacketKind::kBulk, number), slice, offset},
               SourceMemory().subspan(offset % kMiB, size));
 }
 
 // The test plays the right node.
 class PacketTest : public testing::Test {
  protected:
-  static constexpr uint64_t kFirstGrant = wire::kGrantSlots;
+  static constexpr uint64_t kFirstSlice = wire::kSliceSlots;
 
   void Inject(const Datagram& datagram) {
     const auto size = static_cast<uint32_t>(datagram.size());
@@ -136,10 +136,10 @@ TEST_F(PacketTest, MalformedAndPrematurePacketsChangeNothing) {
       {"ack with too many ranges", ack({0, 0, 0, 5000, 0}, {1, 0})},
       {"ack from the future", ack({0, 9, 0, 1, 0}, {1, 0})},
       {"ack and then rubbish", Join(ack({0, 0, 0, 1, 0}, {1, 0}), FrameType{9})},
-      {"empty bulk", BulkPacket(0, kFirstGrant, 0, 0)},
-      {"bulk before its grant", BulkPacket(0, 2 * kFirstGrant, 0, 10)},
-      {"bulk past its grant", BulkPacket(0, kFirstGrant, 991, 10)},
-      {"bulk that overflows", BulkPacket(0, kFirstGrant, UINT64_MAX - 1, 10)},
+      {"empty bulk", BulkPacket(0, kFirstSlice, 0, 0)},
+      {"bulk before its slice", BulkPacket(0, 2 * kFirstSlice, 0, 10)},
+      {"bulk past its slice", BulkPacket(0, kFirstSlice, 991, 10)},
+      {"bulk that overflows", BulkPacket(0, kFirstSlice, UINT64_MAX - 1, 10)},
       {"goodbye without a reason", Join(Header(PacketKind::kGoodbye, 0))},
   };
   const Instant heard = connection.last_heard();
@@ -159,11 +159,11 @@ TEST_F(PacketTest, MalformedAndPrematurePacketsChangeNothing) {
 TEST_F(PacketTest, OverlappingBulkCompletesOnlyWhenEveryByteHasCome) {
   const PullId id = node.StartPull(0, 1000);
   Transmit();
-  Inject(BulkPacket(0, kFirstGrant, 600, 400));
-  Inject(BulkPacket(1, kFirstGrant, 500, 400));
-  Inject(BulkPacket(2, kFirstGrant, 0, 499));
+  Inject(BulkPacket(0, kFirstSlice, 600, 400));
+  Inject(BulkPacket(1, kFirstSlice, 500, 400));
+  Inject(BulkPacket(2, kFirstSlice, 0, 499));
   EXPECT_EQ(node.pulls[id].result, std::nullopt);
-  Inject(BulkPacket(3, kFirstGrant, 499, 1));
+  Inject(BulkPacket(3, kFirstSlice, 499, 1));
   EXPECT_EQ(node.pulls[id].result, ErrorCode::kOk);
 }
 
@@ -173,10 +173,10 @@ TEST_F(PacketTest, StaleBulkReachesNeitherItsCancelledPullNorTheNextInItsSlot) {
   node.CancelPull(cancelled);
   const PullId next = node.StartPull(0, 100);
   Transmit();
-  Inject(BulkPacket(0, kFirstGrant, 0, 100));
+  Inject(BulkPacket(0, kFirstSlice, 0, 100));
   EXPECT_THAT(node.pulls[cancelled].destination, IsEmpty());
   EXPECT_EQ(node.pulls[next].result, std::nullopt);
-  Inject(BulkPacket(1, 2 * kFirstGrant, 0, 100));
+  Inject(BulkPacket(1, 2 * kFirstSlice, 0, 100));
   EXPECT_EQ(node.pulls[next].result, ErrorCode::kOk);
 }
 
@@ -184,7 +184,7 @@ TEST_F(PacketTest, ScrapsAreRefusedOnceTheyLeaveTooManyHoles) {
   node.StartPull(0, 1000);
   Transmit();
   uint64_t number = 0;
-  for (uint64_t i = 1; i < 100; ++i) Inject(BulkPacket(number++, kFirstGrant, 2 * i, 1));
+  for (uint64_t i = 1; i < 100; ++i) Inject(BulkPacket(number++, kFirstSlice, 2 * i, 1));
   const uint64_t rejected = node.counters.rejected_packets.Get();
   EXPECT_GT(rejected, 0);
   for (uint64_t i = 1; i < 5000; ++i) Inject(StreamPacket(number++, 2 * i, Join(uint8_t{0})));
@@ -205,14 +205,14 @@ TEST_F(PacketTest, AResetMustNameThePeersIdAndIsNeverAnswered) {
 
 TEST(StreamTest, NonsenseInTheStreamBreaksTheConnection) {
   const PullSource source{.length = 4 * kMiB};
-  const Datagram grant = Record(RecordKind::kGrant, AsBytes(wire::Grant{256, source, 0, 1}));
+  const Datagram slice = Record(RecordKind::kSlice, AsBytes(wire::Slice{256, source, 0, 1}));
   const Datagram cases[] = {
       Join(static_cast<wire::RecordPrefix>(kMaxMessageSize + 1)),
-      Record(RecordKind::kGrant, AsBytes(uint64_t{1})),
-      Record(RecordKind::kGrant, AsBytes(wire::Grant{256, source, 4 * kMiB, 1})),
-      Record(RecordKind::kGrant, AsBytes(wire::Grant{256, source, 0, 2 * kMiB})),
-      Join(grant, grant),
-      Record(RecordKind::kRevoke, {}),
+      Record(RecordKind::kSlice, AsBytes(uint64_t{1})),
+      Record(RecordKind::kSlice, AsBytes(wire::Slice{256, source, 4 * kMiB, 1})),
+      Record(RecordKind::kSlice, AsBytes(wire::Slice{256, source, 0, 2 * kMiB})),
+      Join(slice, slice),
+      Record(RecordKind::kCancelSlice, {}),
       Record(RecordKind::kVerdict, AsBytes(wire::Verdict{256, 0})),  // Success with no bytes.
   };
   for (const Datagram& records : cases) {

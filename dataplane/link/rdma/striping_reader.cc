@@ -1,5 +1,5 @@
 // Reads while all goes well.
-#include "dataplane/link/rdma/striping_engine.h"
+#include "dataplane/link/rdma/striping_reader.h"
 
 #include <algorithm>
 
@@ -8,8 +8,8 @@
 
 namespace weft {
 
-Result<std::unique_ptr<ReadEngine>> ReadEngine::Create(const RdmaDevices& devices,
-                                                       const ReadEngineOptions& options,
+Result<std::unique_ptr<RdmaReader>> RdmaReader::Create(const RdmaDevices& devices,
+                                                       const RdmaReaderOptions& options,
                                                        ReadHandler& handler) {
   if (options.pollers == 0 || options.piece_size == 0 || options.pieces_per_rail == 0 ||
       options.path_rest <= Duration::zero() || options.stall_timeout <= Duration::zero()) {
@@ -17,17 +17,17 @@ Result<std::unique_ptr<ReadEngine>> ReadEngine::Create(const RdmaDevices& device
                   "the read engine's numbers of pollers and pieces, its piece size and its times "
                   "must all be above 0");
   }
-  auto engine = std::make_unique<StripingEngine>(options, handler);
+  auto engine = std::make_unique<StripingReader>(options, handler);
   WEFT_RETURN_IF_ERROR(engine->StartLanes(devices));
-  return std::unique_ptr<ReadEngine>(std::move(engine));
+  return std::unique_ptr<RdmaReader>(std::move(engine));
 }
 
-Status StripingEngine::StartLanes(RdmaDevices devices) {
+Status StripingReader::StartLanes(RdmaDevices devices) {
   WEFT_ASSIGN_OR_RETURN(home_.wake, WakeSet::Create());
   std::erase_if(devices, [](const auto& device) { return !device->info().can_read(); });
   const size_t threads = std::min<size_t>(options_.pollers - 1, devices.size());
   if (threads == 0) {
-    own_lane_ = lanes_.emplace_back(std::make_unique<ReadLane>(home_)).get();
+    own_lane_ = lanes_.emplace_back(std::make_unique<ReadPoller>(home_)).get();
     return {};
   }
   // Each thread takes a run of neighbours, and stays on their node if they share one.
@@ -36,7 +36,7 @@ Status StripingEngine::StartLanes(RdmaDevices devices) {
   for (size_t i = 0; i < threads; ++i) {
     const size_t begin = i * devices.size() / threads;
     const size_t end = (i + 1) * devices.size() / threads;
-    ReadLane& lane = *lanes_.emplace_back(std::make_unique<ReadLane>(home_));
+    ReadPoller& lane = *lanes_.emplace_back(std::make_unique<ReadPoller>(home_));
     for (size_t device = begin; device < end; ++device) lane_of_[devices[device].get()] = &lane;
     const int node = devices[begin]->info().numa_node;
     const bool shared = node == devices[end - 1]->info().numa_node;
@@ -45,7 +45,7 @@ Status StripingEngine::StartLanes(RdmaDevices devices) {
   return {};
 }
 
-StripingEngine::~StripingEngine() {
+StripingReader::~StripingReader() {
   lanes_.clear();
   if (reads_.in_use() == 0) return;
   ForEachRail([this](ReadRail& rail) {
@@ -54,7 +54,7 @@ StripingEngine::~StripingEngine() {
   AwaitRdmaCleanup();
 }
 
-std::vector<ReadPollerLoad> StripingEngine::poller_loads() const {
+std::vector<ReadPollerLoad> StripingReader::poller_loads() const {
   std::vector<ReadPollerLoad> loads;
   for (const auto& lane : lanes_) {
     if (lane->has_thread()) loads.push_back(lane->load());
@@ -62,7 +62,7 @@ std::vector<ReadPollerLoad> StripingEngine::poller_loads() const {
   return loads;
 }
 
-void StripingEngine::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
+void StripingReader::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
   for (size_t i = 0; i < fabric->rail_count(); ++i) {
     ReadRail* const rail = fabric->read_rail(i);
     if (rail == nullptr) continue;
@@ -74,7 +74,7 @@ void StripingEngine::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
   fabrics_.push_back(fabric);
 }
 
-Result<ReadId> StripingEngine::Start(ReadRequest request) {
+Result<ReadId> StripingReader::Start(ReadRequest request) {
   if (request.peer == nullptr || request.destination == nullptr ||
       !request.destination->access().read_into ||
       !request.peer->fabric->Owns(*request.destination)) {
@@ -102,16 +102,16 @@ Result<ReadId> StripingEngine::Start(ReadRequest request) {
   return read.id;
 }
 
-void StripingEngine::Cancel(ReadId id) {
+void StripingReader::Cancel(ReadId id) {
   if (Read* read = reads_.Find(id)) Fail(*read, ErrorCode::kCancelled);
 }
 
-bool StripingEngine::UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) {
+bool StripingReader::UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) {
   may_issue_ = true;
   return peer.Update(peer_rails);
 }
 
-uint32_t StripingEngine::Poll(Instant now) {
+uint32_t StripingReader::Poll(Instant now) {
   if (reads_.in_use() == 0 && !home_.wake->has_notice()) return 0;
   now_ = now;
   home_.asleep.store(false, std::memory_order_relaxed);
@@ -126,7 +126,7 @@ uint32_t StripingEngine::Poll(Instant now) {
   return work + Deliver();
 }
 
-bool StripingEngine::PrepareToSleep() {
+bool StripingReader::PrepareToSleep() {
   home_.wake->Clear();
   if (reads_.in_use() == 0) {
     home_.wake->SetTimer(kNever);
@@ -140,11 +140,11 @@ bool StripingEngine::PrepareToSleep() {
   home_.wake->SetTimer(deadline);
   home_.Announce();
   return !may_issue_ && ended_.empty() && !home_.wake->has_notice() &&
-         std::ranges::none_of(lanes_, &ReadLane::has_finished);
+         std::ranges::none_of(lanes_, &ReadPoller::has_finished);
 }
 
 // One piece from each peer in turn. A peer that is served goes to the back.
-uint32_t StripingEngine::Schedule() {
+uint32_t StripingReader::Schedule() {
   uint32_t work = 0;
   for (ReadPeer* next = waiting_peers_.first(); next != nullptr;) {
     ReadPeer& peer = *std::exchange(next, waiting_peers_.Next(*next));
@@ -163,7 +163,7 @@ uint32_t StripingEngine::Schedule() {
 }
 
 // Issues a piece, or fails a read that no path will carry. False if the peer has to wait.
-bool StripingEngine::IssueNext(ReadPeer& peer) {
+bool StripingReader::IssueNext(ReadPeer& peer) {
   ReadPiece* const repeated = peer.to_repeat.first();
   if (repeated == nullptr && pieces_.in_use() == kMaxPieces) return false;
   Read& read = repeated != nullptr ? *repeated->read : *peer.uncut.first();
@@ -179,7 +179,7 @@ bool StripingEngine::IssueNext(ReadPeer& peer) {
 }
 
 // A peer's reads take turns, so that a small one does not wait for all of a large one.
-ReadPiece& StripingEngine::Cut(Read& read) {
+ReadPiece& StripingReader::Cut(Read& read) {
   const ReadRequest& request = read.request;
   ReadPeer& peer = *request.peer;
   const uint64_t at = request.destination_offset + read.cut;
@@ -198,7 +198,7 @@ ReadPiece& StripingEngine::Cut(Read& read) {
   return piece;
 }
 
-void StripingEngine::Issue(ReadPiece& piece, ReadPath& path) {
+void StripingReader::Issue(ReadPiece& piece, ReadPath& path) {
   const ReadRequest& request = piece.read->request;
   const RailAddress& remote = request.peer->rails[path.remote_rail];
   ReadRail& rail = *path.rail;
@@ -214,7 +214,7 @@ void StripingEngine::Issue(ReadPiece& piece, ReadPath& path) {
   rail.lane->Submit(piece);
 }
 
-void StripingEngine::OnFinished(ReadPiece& piece) {
+void StripingReader::OnFinished(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   --rail.in_lane;
   --piece.path->in_flight;
@@ -234,7 +234,7 @@ void StripingEngine::OnFinished(ReadPiece& piece) {
   RebuildIfDrained(rail);
 }
 
-void StripingEngine::OnArrived(ReadPiece& piece) {
+void StripingReader::OnArrived(ReadPiece& piece) {
   ReadPath& path = *piece.path;
   RailCounters& counters = piece.rail->device->counters();
   const uint64_t size = piece.into.size();
@@ -250,7 +250,7 @@ void StripingEngine::OnArrived(ReadPiece& piece) {
   if (read.error == ErrorCode::kOk) handler_.OnReadProgress(read.request.cookie, size);
 }
 
-void StripingEngine::Repeat(ReadPiece& piece) {
+void StripingReader::Repeat(ReadPiece& piece) {
   if (piece.read->error != ErrorCode::kOk) return Discard(piece);
   piece.rail->device->counters().reads_moved.Add();
   ReadPeer& peer = *piece.read->request.peer;
@@ -259,7 +259,7 @@ void StripingEngine::Repeat(ReadPiece& piece) {
   may_issue_ = true;
 }
 
-void StripingEngine::Discard(ReadPiece& piece) {
+void StripingReader::Discard(ReadPiece& piece) {
   Read& read = *piece.read;
   pieces_.Release(piece);
   --read.pieces;
@@ -267,7 +267,7 @@ void StripingEngine::Discard(ReadPiece& piece) {
 }
 
 // The first error stands. Pieces that a device may be writing have to come back by themselves.
-void StripingEngine::Fail(Read& read, ErrorCode error) {
+void StripingReader::Fail(Read& read, ErrorCode error) {
   if (read.ended || read.error != ErrorCode::kOk) return;
   read.error = error;
   ReadPeer& peer = *read.request.peer;
@@ -283,7 +283,7 @@ void StripingEngine::Fail(Read& read, ErrorCode error) {
   EndIfSettled(read);
 }
 
-void StripingEngine::EndIfSettled(Read& read) {
+void StripingReader::EndIfSettled(Read& read) {
   if (read.ended || read.pieces != 0) return;
   if (read.error == ErrorCode::kOk && read.cut != read.request.source.length) return;
   read.ended = true;
@@ -291,7 +291,7 @@ void StripingEngine::EndIfSettled(Read& read) {
 }
 
 // Reads that the handler ends meanwhile wait for the next call, so that this one is bounded.
-uint32_t StripingEngine::Deliver() {
+uint32_t StripingReader::Deliver() {
   uint32_t count = events_.size();
   if (count != 0) {
     for (const PendingEvent& pending : std::exchange(events_, {})) {

@@ -5,17 +5,17 @@
 #include <vector>
 
 #include "dataplane/base/pool.h"
-#include "dataplane/link/rdma/read_lane.h"
 #include "dataplane/link/rdma/read_peer.h"
+#include "dataplane/link/rdma/read_poller.h"
 
 namespace weft {
 
 // The home poller's half of reading: it cuts reads, chooses paths and deals with failures.
-class StripingEngine final : public ReadEngine {
+class StripingReader final : public RdmaReader {
  public:
-  StripingEngine(const ReadEngineOptions& options, ReadHandler& handler)
+  StripingReader(const RdmaReaderOptions& options, ReadHandler& handler)
       : options_(options), handler_(handler) {}
-  ~StripingEngine() override;
+  ~StripingReader() override;
 
   Status StartLanes(RdmaDevices devices);
 
@@ -34,7 +34,7 @@ class StripingEngine final : public ReadEngine {
     std::shared_ptr<const void> subject;  // Keeps what the event points to.
   };
 
-  // striping_engine.cc
+  // striping_reader.cc
   void Adopt(const std::shared_ptr<RdmaFabric>& fabric);
   uint32_t Schedule();
   bool IssueNext(ReadPeer& peer);
@@ -74,7 +74,7 @@ class StripingEngine final : public ReadEngine {
     }
   }
 
-  const ReadEngineOptions options_;
+  const RdmaReaderOptions options_;
   ReadHandler& handler_;
   Instant now_;
   Instant next_timer_ = kNever;  // For the end of a path's rest, or a look for stalls.
@@ -88,9 +88,9 @@ class StripingEngine final : public ReadEngine {
   std::vector<std::weak_ptr<RdmaFabric>> fabrics_;
 
   Sleeper home_;
-  std::vector<std::unique_ptr<ReadLane>> lanes_;
-  ReadLane* own_lane_ = nullptr;  // If there is only one poller.
-  std::unordered_map<const RdmaDevice*, ReadLane*> lane_of_;
+  std::vector<std::unique_ptr<ReadPoller>> lanes_;
+  ReadPoller* own_lane_ = nullptr;  // If there is only one poller.
+  std::unordered_map<const RdmaDevice*, ReadPoller*> lane_of_;
 };
 
 }  // namespace weft

@@ -17,7 +17,7 @@ namespace weft {
 // Reads of all peers that have started and not ended.
 inline constexpr size_t kMaxReads = 65536;
 
-struct ReadEngineOptions {
+struct RdmaReaderOptions {
   // The caller's thread counts as one. The others share out the devices, at least one each.
   uint32_t pollers = 1;
   // How long those others stay awake without work.
@@ -56,7 +56,7 @@ struct RailEvent {
   Status cause;
 };
 
-// Called only from within ReadEngine::Poll(). It may call anything of the engine but Poll().
+// Called only from within RdmaReader::Poll(). It may call anything of the engine but Poll().
 class ReadHandler {
  public:
   virtual ~ReadHandler() = default;
@@ -75,15 +75,15 @@ class ReadHandler {
 using ReadId = uint64_t;
 
 // One for the node. All calls but Create() belong to one thread, the home poller, and none blocks.
-class ReadEngine {
+class RdmaReader {
  public:
   // `devices` are all that fabrics will read with. `handler` must outlive the engine.
-  static Result<std::unique_ptr<ReadEngine>> Create(const RdmaDevices& devices,
-                                                    const ReadEngineOptions& options,
+  static Result<std::unique_ptr<RdmaReader>> Create(const RdmaDevices& devices,
+                                                    const RdmaReaderOptions& options,
                                                     ReadHandler& handler);
   // Blocks until no device can write for it any more, and calls no handler. The fabrics that it
   // has read with can serve no other engine.
-  virtual ~ReadEngine() = default;
+  virtual ~RdmaReader() = default;
 
   // kTryAgain at kMaxReads. kInvalidArgument or kOutOfRange if the destination does not suit.
   virtual Result<ReadId> Start(ReadRequest request) = 0;

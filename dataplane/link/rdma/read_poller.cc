@@ -1,4 +1,4 @@
-#include "dataplane/link/rdma/read_lane.h"
+#include "dataplane/link/rdma/read_poller.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -17,14 +17,14 @@ constexpr size_t kCompletionsPerPoll = 32;
 
 }  // namespace
 
-ReadLane::~ReadLane() {
+ReadPoller::~ReadPoller() {
   if (!has_thread()) return;
   stop_.store(true);
   self_.wake->Ring();
   thread_.join();
 }
 
-Status ReadLane::StartThread(int number, int numa_node, Duration spin) {
+Status ReadPoller::StartThread(int number, int numa_node, Duration spin) {
   WEFT_ASSIGN_OR_RETURN(self_.wake, WakeSet::Create());
   try {
     thread_ = std::thread([this, number, numa_node, spin] {
@@ -38,7 +38,7 @@ Status ReadLane::StartThread(int number, int numa_node, Duration spin) {
   return {};
 }
 
-void ReadLane::Run(Duration spin) {
+void ReadPoller::Run(Duration spin) {
   Idler idler(spin);
   while (!stop_.load(std::memory_order_relaxed)) {
     if (Poll() != 0) {
@@ -59,16 +59,16 @@ void ReadLane::Run(Duration spin) {
   }
 }
 
-void ReadLane::Publish() {
+void ReadPoller::Publish() {
   if (submitted_.Publish() && has_thread()) self_.RingIfAsleep();
 }
 
-void ReadLane::GiveUp(ReadRail& rail) {
+void ReadPoller::GiveUp(ReadRail& rail) {
   rail.give_up.store(true, std::memory_order_relaxed);
   if (has_thread()) self_.RingIfAsleep();
 }
 
-Instant ReadLane::Arm(WakeSet& wake) {
+Instant ReadPoller::Arm(WakeSet& wake) {
   bool armed = true;
   for (ReadRail* rail = busy_.first(); rail != nullptr; rail = busy_.Next(*rail)) {
     armed &= rail->keeper->get()->Arm(wake);
@@ -76,7 +76,7 @@ Instant ReadLane::Arm(WakeSet& wake) {
   return armed ? kNever : Now() + kUnarmedPollInterval;
 }
 
-uint32_t ReadLane::Poll() {
+uint32_t ReadPoller::Poll() {
   uint32_t work = PostSubmitted();
   for (ReadRail* next = busy_.first(); next != nullptr;) {
     ReadRail& rail = *std::exchange(next, busy_.Next(*next));
@@ -91,7 +91,7 @@ uint32_t ReadLane::Poll() {
 }
 
 // Leaves a batch open on each rail.
-uint32_t ReadLane::PostSubmitted() {
+uint32_t ReadPoller::PostSubmitted() {
   uint32_t count = 0;
   for (ReadPiece* piece = nullptr; (piece = submitted_.Pop()) != nullptr; ++count) {
     ReadRail& rail = *piece->rail;
@@ -105,7 +105,7 @@ uint32_t ReadLane::PostSubmitted() {
   return count;
 }
 
-uint32_t ReadLane::Collect(ReadRail& rail) {
+uint32_t ReadPoller::Collect(ReadRail& rail) {
   ibv_wc completions[kCompletionsPerPoll];
   const int count = rail.keeper->get()->Poll(completions);
   if (count < 0) return Abandon(rail);
@@ -121,7 +121,7 @@ uint32_t ReadLane::Collect(ReadRail& rail) {
   return count;
 }
 
-uint32_t ReadLane::Abandon(ReadRail& rail) {
+uint32_t ReadPoller::Abandon(ReadRail& rail) {
   // Its completion queue may still name these pieces, so it must never be polled again.
   rail.give_up.store(true, std::memory_order_relaxed);
   uint32_t count = 0;

@@ -31,12 +31,12 @@ struct Sleeper {
 
 // Posts pieces on some devices and collects their completions. It decides nothing. Either the home
 // poller runs it, or it has a thread of its own.
-class ReadLane {
+class ReadPoller {
  public:
-  explicit ReadLane(Sleeper& home) : home_(home) {}
-  ReadLane(const ReadLane&) = delete;
-  ReadLane& operator=(const ReadLane&) = delete;
-  ~ReadLane();
+  explicit ReadPoller(Sleeper& home) : home_(home) {}
+  ReadPoller(const ReadPoller&) = delete;
+  ReadPoller& operator=(const ReadPoller&) = delete;
+  ~ReadPoller();
 
   Status StartThread(int number, int numa_node, Duration spin);
   bool has_thread() const { return thread_.joinable(); }

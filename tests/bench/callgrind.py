@@ -7,7 +7,7 @@ from pathlib import Path
 from support.efa import LIBRARY
 
 # Every pass begins with this call, and callgrind writes what the thread did since the last one.
-_PASS_BEGINS = "weft::poller::PeerTable::Receive("
+_PASS_BEGINS = "weft::gateway::PeerTable::Receive("
 # Once it has stopped spinning, the loop calls one of these after each pass that found no work.
 _IDLE = re.compile(r"^cfn=weft::(Idler::Yield|gateway::Shard::Sleep)\(", re.MULTILINE)
 

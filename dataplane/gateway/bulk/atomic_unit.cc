@@ -40,7 +40,7 @@ void AtomicUnit::Submit(Uplink& uplink, const AtomicCommand& command, ConstBytes
     return Finish(uplink, {.id = command.id, .error = ErrorCode::kTryAgain});
   }
   awaited_[request.job] = {&route->peer, uplink.id(), command.id};
-  ++route->peer.jobs;
+  route->peer.AwaitAnswer();
   uplink.stats.bytes_sent += body.size();
 }
 
@@ -49,7 +49,7 @@ void AtomicUnit::OnAnswer(PeerGateway& peer, const AtomicAnswer& answer, ConstBy
   if (found == awaited_.end() || found->second.peer != &peer) return;
   const Awaited awaited = found->second;
   awaited_.erase(found);
-  --peer.jobs;
+  peer.StopAwaitingAnswer();
   Uplink* uplink = uplinks_.FindAny(awaited.endpoint);
   if (uplink == nullptr) return;
   if (!IsAtomicResult(answer.error) || values.size() > kMaxAtomicBytes) {
@@ -61,7 +61,7 @@ void AtomicUnit::OnAnswer(PeerGateway& peer, const AtomicAnswer& answer, ConstBy
 }
 
 void AtomicUnit::OnRouteDown(PeerGateway& peer) {
-  if (peer.jobs == 0) return;
+  if (!peer.awaits_answers()) return;
   std::vector<JobId> lost;
   for (const auto& [job, awaited] : awaited_) {
     if (awaited.peer == &peer) lost.push_back(job);

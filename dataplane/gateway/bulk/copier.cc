@@ -49,7 +49,7 @@ JobId Copier::Add(const Job& job) {
   const JobId id = ++last_job_;
   jobs_.emplace(id, job).first->second.remote.name[2] = id;
   if (job.requester() != nullptr) by_request_[{job.requester(), job.request}] = id;
-  ++job.peer->jobs;
+  job.peer->AwaitAnswer();
   return id;
 }
 
@@ -125,7 +125,7 @@ void Copier::Finish(JobId id, ErrorCode error, const Status& cause) {
   if (FindRequest(job.requester(), job.request) == id) {
     by_request_.erase({job.requester(), job.request});
   }
-  --job.peer->jobs;
+  job.peer->StopAwaitingAnswer();
   if (error == ErrorCode::kOk && job.is_transfer) {
     const bool pulled = job.kind == Job::Kind::kPull;
     Count(*job.peer, LocalMemory(job, 0, 0), pulled ? Operation::kWrite : Operation::kRead,
@@ -207,14 +207,14 @@ std::vector<JobId> Copier::JobsWhere(const std::function<bool(const Job&)>& matc
 }
 
 void Copier::OnRouteUp(const PeerGateway& peer) {
-  if (peer.jobs == 0) return;
+  if (!peer.awaits_answers()) return;
   for (const JobId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) Start(id);
 }
 
 void Copier::OnRouteDown(const PeerGateway& peer) { OnRouteFailed(peer, {}); }
 
 void Copier::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
-  if (peer.jobs == 0) return;
+  if (!peer.awaits_answers()) return;
   for (const JobId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) {
     Finish(id, ErrorCode::kTryAgain, cause);
   }

@@ -46,26 +46,23 @@ class Handler {
   std::function<void(Arguments...)> function_;
 };
 
-class Events {
+class Events final : public PeerEventSink {
  public:
   // `no_dialler` stands in while no dial handler is set.
   explicit Events(std::function<void(FabricId, const IpPort&)> no_dialler);
-  ~Events() { Finish(); }
+  ~Events() override { Finish(); }
 
   // Delivers what is queued, and drops all later events.
   void Finish();
 
   // Each peer, endpoint, region and copy has at most one of these queued.
-  void DialNeeded(FabricId fabric, const IpPort& peer);
+  void DialNeeded(FabricId fabric, const IpPort& peer) override;
   void EndpointBroken(EndpointId id, const std::string& reason);
   void RegionFaulted(RegionKey write_key);
   // Such events, those of dials and those of peers run one at a time, so none may wait.
   void Post(std::function<void()> event);
   // Dropped past kMaxQueued.
-  void PeerChanged(PeerEvent event);
-  void Warn(const std::string& fabric, std::string text) {
-    PeerChanged({.kind = PeerEvent::Kind::kWarning, .fabric = fabric, .cause = std::move(text)});
-  }
+  void PeerChanged(PeerEvent event) override;
 
   Handler<FabricId, const IpPort&> on_dial_needed;
   Handler<const PeerEvent&> on_peer_event;

@@ -17,21 +17,13 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/formats/address.h"
 #include "dataplane/formats/region_layout.h"
-#include "dataplane/gateway/peer/transport_offer.h"
-#include "dataplane/link/link.h"
+#include "dataplane/gateway/peer/peer_types.h"
 #include "dataplane/link/rdma/read_poller_load.h"
 #include "dataplane/memory/staging_map.h"
-#include "dataplane/transport/connection_types.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
 namespace weft {
-
-// Which RDMA devices to use: those named, or all others.
-struct DeviceFilter {
-  bool excludes = true;
-  std::vector<std::string> names;
-};
 
 struct NodeOptions {
   IpPort listen;         // Port 0 takes a free one.
@@ -44,35 +36,9 @@ struct NodeOptions {
   bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
 };
 
-inline constexpr std::array kLinksBestFirst = {Transport::kEfa, Transport::kVerbs, Transport::kUdp};
-
 constexpr uint32_t TransportBit(Transport transport) {
   return uint32_t{1} << static_cast<unsigned>(transport);
 }
-
-// The links between nodes that a fabric allows.
-struct LinkPolicy {
-  std::vector<Transport> allowed{kLinksBestFirst.begin(), kLinksBestFirst.end()};  // Best first.
-  bool named = false;  // The operator listed them, and so expects even one that has no device.
-
-  bool operator==(const LinkPolicy&) const = default;
-};
-
-// A fabric's receive queue on each RDMA device that carries its messages.
-struct ReceiveQueueShape {
-  uint32_t buffers = 1024;
-  uint32_t groups = 64;  // Spent buffers are posted again once they fill one.
-};
-
-struct FabricConfig {
-  FabricId id = 0;
-  std::string name;  // "F", for messages and statistics.
-  Duration peer_timeout = std::chrono::seconds(30);
-  Duration restart_grace = std::chrono::minutes(5);
-  LinkPolicy links;
-  std::string secret;               // It goes into the keys of sealed connections.
-  ReceiveQueueShape receive_queue;  // It is read when the fabric first uses a device.
-};
 
 // A fabric's or a domain's part of what the gateway carries.
 struct ShareConfig {
@@ -119,37 +85,6 @@ struct RegionConfig {
   std::shared_ptr<FillSigns> fills = std::make_shared<FillSigns>();
 };
 
-// What the dialler offers.
-struct HandshakeOffer {
-  ConnectionId dialler = 0;
-  // Not 0: the dialler has a connection to this id, and only asks whether it still exists. If it
-  // does not, the answer is 0.
-  ConnectionId callee = 0;
-  SealOffer seal;
-};
-
-struct HandshakeAnswer {
-  ConnectionId callee = 0;
-  SealOffer seal;
-};
-
-namespace gateway {
-struct Candidates;
-}  // namespace gateway
-// The paths that two offers give, ready for one handshake or probe. Null stands for udp alone.
-using PreparedPaths = std::shared_ptr<const gateway::Candidates>;
-
-struct PeerEvent {
-  // A kWarning has only a fabric and a cause.
-  enum class Kind : uint8_t { kUp, kDown, kFailed, kWarning };
-  Kind kind = Kind::kUp;
-  std::string fabric;
-  IpPort peer;
-  Transport transport = Transport::kNone;
-  std::string cause;  // For kUp, why it fell back, if it did.
-  bool sealed = false;
-};
-
 using CopyId = uint64_t;
 
 struct RegionCopy {
@@ -170,63 +105,6 @@ struct PingReply {
   uint32_t mtu = 0;      // 0 within the node.
   std::string fallback;  // See PeerStats.
 };
-
-struct TrafficStats {
-  uint64_t packets_sent = 0;
-  uint64_t packets_received = 0;
-  uint64_t bytes_sent = 0;
-  uint64_t bytes_received = 0;
-};
-
-struct LinkStats {
-  static LinkStats Of(const LinkCounters& counters) {
-    return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
-                        .packets_received = counters.datagrams_received.Get(),
-                        .bytes_sent = counters.bytes_sent.Get(),
-                        .bytes_received = counters.bytes_received.Get()},
-            .send_errors = counters.send_errors.Get(),
-            .sends_blocked = counters.sends_blocked.Get(),
-            .receive_overflows = counters.receive_overflows.Get()};
-  }
-
-  std::string name;  // "udp", or "DEVICE/FABRIC".
-  Transport transport = Transport::kNone;
-  std::string address;  // As bound, or the device's GID.
-  uint32_t max_mtu = 0;
-  TrafficStats traffic;
-  uint64_t send_errors = 0;
-  uint64_t sends_blocked = 0;      // Bursts that met a full queue.
-  uint64_t receive_overflows = 0;  // Arrivals dropped for lack of buffer space.
-  uint64_t packets_rejected = 0;   // Malformed, or for no connection of ours.
-  uint32_t receive_buffers = 0;    // Of an RDMA link.
-};
-
-// Counters run on across the connections to one peer.
-struct PeerStats {
-  enum class State : uint8_t { kConnecting, kUp, kSilent, kRestarting, kDown };
-  std::string fabric;
-  IpPort address;
-  State state = State::kDown;
-  bool unreachable = false;  // Lately given up on while it was needed, and not connected since.
-  Transport transport = Transport::kNone;
-  TrafficStats traffic;
-  uint64_t retransmissions = 0;
-  uint64_t connections = 0;
-  Duration round_trip{};  // Smoothed.
-  uint32_t mtu = 0;
-  std::string fallback;  // Why a better transport that both policies allow is not in use.
-  bool reads = false;    // Bulk from it comes by RDMA read.
-  bool sealed = false;
-  uint64_t packets_forged = 0;
-  uint64_t packets_replayed = 0;
-  std::optional<Duration> silent_for;  // Missing if it has never been connected.
-  std::string problem;                 // Why it is not up.
-};
-
-constexpr std::string_view PeerStateName(PeerStats::State state) {
-  constexpr std::string_view kNames[] = {"connecting", "up", "silent", "restarting", "down"};
-  return kNames[static_cast<size_t>(state)];
-}
 
 // What the gateway itself saw of an endpoint's traffic: records, and the bytes of its copies.
 struct RelayStats {

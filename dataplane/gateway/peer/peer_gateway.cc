@@ -163,6 +163,7 @@ void PeerGateway::DropConnection(Instant now) {
   if (transport_ == Transport::kUdp) --context_.udp_connections;
   path_ = {};
   reads_.reset();
+  rdma_fabric_.reset();
   fallback_.clear();
   review_at_ = kNever;
   route_id_ = 0;
@@ -329,7 +330,7 @@ void PeerGateway::PollConnection(Instant now) {
     dial_pause_ = {};
     dial_error_.clear();
   }
-  const bool waiting = jobs > 0 || !connection_->all_acknowledged();
+  const bool waiting = awaits_answers() || !connection_->all_acknowledged();
   waiting_since_ = waiting ? std::min(waiting_since_, now) : kNever;
 
   switch (connection_->state()) {

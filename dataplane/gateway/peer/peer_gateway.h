@@ -9,7 +9,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/base/record_queue.h"
 #include "dataplane/formats/gateway_messages.h"
-#include "dataplane/gateway/node/events.h"
 #include "dataplane/gateway/peer/path_choice.h"
 #include "dataplane/transport/connection.h"
 #include "dataplane/transport/sealed_link.h"
@@ -43,7 +42,7 @@ struct PeerContext {
 
   Link& udp;
   PeerObserver& observer;
-  Events& events;
+  PeerEventSink& events;
   TransportResources udp_resources;
   RouteId last_route_id = 0;
   bool wants_seal = false;
@@ -84,7 +83,7 @@ class PeerGateway final : private ConnectionHandler {
   // Null unless the connection's bulk can go by RDMA read.
   const std::shared_ptr<ReadPeer>& reads() const { return reads_; }
   // Needs reads().
-  const std::shared_ptr<RdmaFabric>& rdma_fabric() const { return path_.port->fabric; }
+  const std::shared_ptr<RdmaFabric>& rdma_fabric() const { return rdma_fabric_; }
 
   // False if the route is down, or `owner` has its share of the backlog.
   bool Send(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
@@ -107,6 +106,11 @@ class PeerGateway final : private ConnectionHandler {
   // The peer is dialled and redialled while anyone holds it.
   void Hold();
   void Release();
+  // While it owes an answer, a short silence of the peer's is enough to ask by gRPC what became of
+  // it.
+  void AwaitAnswer() { ++awaited_answers_; }
+  void StopAwaitingAnswer() { --awaited_answers_; }
+  bool awaits_answers() const { return awaited_answers_ != 0; }
 
   HandshakeOffer OfferHandshake();
   HandshakeAnswer AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
@@ -133,7 +137,6 @@ class PeerGateway final : private ConnectionHandler {
   void SayRestarting(Instant now);
 
   absl::flat_hash_set<Uplink*> users;  // Those with a route to it.
-  size_t jobs = 0;                     // The Copier's and the AtomicUnit's.
   bool paces = true;                   // Pulls from it need turns, until it says otherwise.
   uint64_t serial = 0;                 // These two are the PeerTable's.
   Instant alarm = kNever;
@@ -194,6 +197,7 @@ class PeerGateway final : private ConnectionHandler {
   std::unique_ptr<PathChoice> choice_;  // Before a connection, or to find a better one.
   Path path_;
   std::shared_ptr<ReadPeer> reads_;
+  std::shared_ptr<RdmaFabric> rdma_fabric_;
   Transport transport_ = Transport::kNone;
   std::string fallback_;
   Instant unreachable_until_;
@@ -216,6 +220,7 @@ class PeerGateway final : private ConnectionHandler {
   bool backlog_overflowed_ = false;
 
   size_t holds_ = 0;
+  size_t awaited_answers_ = 0;
   bool dialling_ = false;
   bool owes_dial_ = false;  // Even if nobody holds it.
   // Anyone who has seen a packet can make a reset, so a sealed connection asks the peer by gRPC.

@@ -207,6 +207,7 @@ void PeerGateway::Connect(Instant now, const PathChoice::Choice& choice) {
   const std::unique_ptr<PathChoice> finished = std::move(choice_);  // It owns `choice`.
   path_ = *choice.path;
   reads_ = choice.candidate->reads;
+  rdma_fabric_ = choice.candidate->rdma_fabric;
   transport_ = choice.candidate->transport;
   fallback_ = finished->Explain(transport_);
   trouble_.clear();

@@ -14,7 +14,7 @@ constexpr size_t kMaxPeersToKeepUnreachable = 1024;
 }  // namespace
 
 PeerTable::PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
-                     Events& events)
+                     PeerEventSink& events)
     : link_(link),
       links_(link),
       own_address_(own_address),

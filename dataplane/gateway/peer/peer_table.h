@@ -14,7 +14,8 @@ namespace weft::gateway {
 
 class PeerTable {
  public:
-  PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer, Events& events);
+  PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
+            PeerEventSink& events);
 
   // For the connections that are yet to be offered.
   void WantSeal(bool wanted) { context_.wants_seal = wanted; }

@@ -194,6 +194,7 @@ Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOf
     candidate.read_problem = "the peer offers no RDMA read";
   } else if (const auto reads = share.fabric->ConnectRails(theirs.rails); reads.ok()) {
     candidate.reads = *reads;
+    candidate.rdma_fabric = share.fabric;
   } else {
     candidate.read_problem = reads.status().message();
   }

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "dataplane/base/waiting.h"
-#include "dataplane/gateway/node/node_types.h"
-#include "dataplane/gateway/peer/transport_offer.h"
+#include "dataplane/gateway/peer/peer_types.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
 #include "dataplane/link/udp_link.h"
 #include "dataplane/transport/transport_resources.h"
@@ -48,7 +47,8 @@ struct Candidate {
   std::vector<Path> paths;
   std::string problem;  // Why it has none.
   std::shared_ptr<ReadPeer> reads;
-  std::string read_problem;  // Why there are none, though a device here can read.
+  std::shared_ptr<RdmaFabric> rdma_fabric;  // It registers the memory for `reads`.
+  std::string read_problem;                 // Why there are none, though a device here can read.
 };
 
 struct Candidates {

@@ -160,7 +160,9 @@ class Demo:
             print(f"  {line}")
         heading("To stop them and clean up:")
         pids = f"{self.a.process.pid} {self.b.process.pid}"
-        print(f"  kill {pids} && rm -rf {shlex.quote(str(self.testbed.directory))}")
+        # A gateway writes files as it stops, and holds the lock on its directory until it has.
+        waits = " ".join(f"flock {shlex.quote(str(each.state_dir))}" for each in (self.a, self.b))
+        print(f"  kill {pids} && {waits} rm -rf {shlex.quote(str(self.testbed.directory))}")
 
     def start(self, gateway: Gateway, mode: str, name: str, flags: Mapping[str, Any]) -> Exercise:
         return self.testbed.exercise(

@@ -17,6 +17,8 @@ POLLERS = "weft::bench::PollBoth(weft::bench::Node&, weft::bench::Node&)"
 _ALLOCATOR = re.compile(r"(malloc|calloc|realloc|\w*memalign|aligned_alloc|operator new)\b")
 _LOCK = re.compile(r"(pthread_\w+lock|sem_\w*wait)\b")
 _CALL = re.compile(r"^cfn=_*(.*)\ncalls=(\d+)", re.MULTILINE)
+# In valgrind's trace, the start of a system call by the main thread.
+_OWN_SYSTEM_CALL = re.compile(r"SYSCALL\[\d+,1\]\(\d+\) (?!\.\.\.)")
 _TIMEOUT = 600
 
 
@@ -28,7 +30,7 @@ class Counts:
     system_calls: int
 
 
-def _counts_in(dump: str, events: Sequence[str]) -> Counts:
+def _counts_in(dump: str, events: Sequence[str], trace: str) -> Counts:
     # Callgrind leaves out the zeroes at the end of a line.
     figures = map(int, re.findall(r"^totals: (.*)", dump, re.MULTILINE)[0].split())
     totals = dict(zip(events, figures, strict=False))
@@ -37,7 +39,9 @@ def _counts_in(dump: str, events: Sequence[str]) -> Counts:
         instructions=totals["Ir"],
         allocations=sum(count for name, count in calls if _ALLOCATOR.match(name)),
         locks=sum(count for name, count in calls if _LOCK.match(name)),
-        system_calls=totals.get("sysCount", 0),
+        # Callgrind charges a call that blocked to whichever thread ran last, so its count includes
+        # calls of the library's own thread. The trace tells threads apart, but not functions.
+        system_calls=min(totals.get("sysCount", 0), len(_OWN_SYSTEM_CALL.findall(trace))),
     )
 
 
@@ -47,6 +51,9 @@ def count_batches(
     """For each batch, what ran inside the function `counted`. Cross-memory attach is denied."""
     output = testbed.directory / "batches.callgrind"
     options = [f"--dump-after={BATCH}", f"--toggle-collect={counted}", "--collect-systime=yes"]
+    log = testbed.directory / "batches.trace"
+    # The first --verbose only undoes --quiet. With the second, the log says where each batch ends.
+    options += ["--trace-syscalls=yes", "--verbose", "--verbose", f"--log-file={log}"]
     host = LOCAL.within(WITHOUT_CMA, "env", f"LD_PRELOAD={_CLOCK}")
     host = host.within(*callgrind.command(output, *options))
     core = max(os.sched_getaffinity(0))
@@ -57,7 +64,8 @@ def count_batches(
     dumps = [dump for dump in text.split("\npart: ") if "Trigger: --dump-after" in dump]
     if not dumps:
         raise RuntimeError(f"{command[0]} never called {BATCH}: is it stripped?")
-    return [_counts_in(dump, events) for dump in dumps]
+    traces = log.read_text(errors="replace").split(f"(--dump-after={BATCH})")[:-1]
+    return [_counts_in(dump, events, trace) for dump, trace in zip(dumps, traces, strict=True)]
 
 
 def typical(batches: Sequence[Counts]) -> Counts:

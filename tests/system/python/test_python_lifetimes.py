@@ -254,7 +254,7 @@ STILL_PINNED = {"wait", "behind a thread", "send", "room"}
 def test_ctrl_c_ends_every_wait(script, gateway):
     program = script(
         """
-        import asyncio, contextlib, signal, threading
+        import asyncio, contextlib, pathlib, signal, threading, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
         gateway, domain = int(sys.argv[1]), weft.attach(timeout=None)
 
@@ -264,13 +264,19 @@ def test_ctrl_c_ends_every_wait(script, gateway):
                     wait()
             threading.Thread(target=run).start()
 
+        def announce(number):
+            while ") S " not in pathlib.Path("/proc/self/stat").read_text():
+                time.sleep(0.01)
+            # One write, or the main thread's answer could come between the words and their newline.
+            os.write(1, b"waiting %d\\n" % number)
+
         for number, statement in enumerate(sys.argv[2:]):
             with domain.create_endpoint(receive_queue_size=16) as a, domain.create_endpoint() as b:
                 to_b, buffer = a.resolve(b.name), bytearray(1 << 20)
                 a.send(to_b, b"")
                 b.receive(buffer)
-                # The delay only makes it likely that the signal finds it asleep.
-                threading.Timer(0.2, print, [f"waiting {number}"]).start()
+                # The delay lets it get past any short sleep on the way to the wait itself.
+                threading.Timer(0.2, announce, [number]).start()
                 try:
                     exec(compile(statement, "wait", "exec"))
                 except KeyboardInterrupt:

@@ -216,14 +216,14 @@ Status Node::RestoreAtomicSessions(std::string_view saved) {
 std::string Node::SaveUndelivered() {
   return impl_->Call([](Shard& engine) {
     WEFT_CHECK(engine.phase() == Shard::Phase::kStopped);
-    return engine.courier().Save();
+    return engine.deliveries().Save();
   });
 }
 
 Status Node::RestoreUndelivered(std::string_view saved) {
   return impl_->Call([&](Shard& engine) {
     WEFT_CHECK(engine.phase() == Shard::Phase::kStarting);
-    return engine.courier().Restore(saved);
+    return engine.deliveries().Restore(saved);
   });
 }
 

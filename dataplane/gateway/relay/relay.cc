@@ -92,7 +92,7 @@ void Relay::Forward(Uplink& from, MessageType type, const ChannelHeader& header,
     if (type != MessageType::kData) {
       ++from.stats.records_dropped;
     } else if (flow != nullptr) {
-      courier_.Resend(&from, route->peer, from.id(), header.peer);
+      deliveries_.Resend(&from, route->peer, from.id(), header.peer);
     }
     return;
   }
@@ -108,7 +108,7 @@ void Relay::OpenRoute(Uplink& uplink, const IpPort& gateway) {
   if (route == nullptr) route = AddRoute(uplink, peer);
   if (route == nullptr) return uplink.Break(Concat("it has more than ", kMaxRoutes, " routes"));
   if (!peer.up()) return;
-  if (route->id != peer.route_id()) courier_.OnRouteUp(uplink, peer);
+  if (route->id != peer.route_id()) deliveries_.OnRouteUp(uplink, peer);
   AnnounceUp(uplink, *route);
 }
 
@@ -117,13 +117,13 @@ void Relay::Retire(Uplink& uplink) {
   if (uplink.widely_known) AnnounceGone(uplink.fabric(), id);
   while (!uplink.routes().empty()) {
     Route& route = uplink.routes().begin()->second;
-    if (courier_.Owes(id, route.peer)) {
+    if (deliveries_.Owes(id, route.peer)) {
       for (const auto& [other, flow] : route.flows()) {
-        if (courier_.Owes(id, route.peer, other)) continue;
-        route.peer.SendSurely(AsBytes(courier_.Gone(id, other)));
+        if (deliveries_.Owes(id, route.peer, other)) continue;
+        route.peer.SendSurely(AsBytes(deliveries_.Gone(id, other)));
       }
     } else if (!uplink.widely_known) {
-      route.peer.SendSurely(AsBytes(courier_.Gone(id, 0)));
+      route.peer.SendSurely(AsBytes(deliveries_.Gone(id, 0)));
     }
     DropRoute(uplink, route);
   }
@@ -131,8 +131,8 @@ void Relay::Retire(Uplink& uplink) {
 
 void Relay::AnnounceGone(FabricId fabric, EndpointId id) {
   for (const auto& [serial, peer] : peers_.all()) {
-    if (peer->fabric().id != fabric || courier_.Owes(id, *peer)) continue;
-    peer->SendSurely(AsBytes(courier_.Gone(id, 0)));
+    if (peer->fabric().id != fabric || deliveries_.Owes(id, *peer)) continue;
+    peer->SendSurely(AsBytes(deliveries_.Gone(id, 0)));
   }
 }
 
@@ -144,8 +144,8 @@ Uplink* Relay::FindDestination(PeerGateway& peer, const ChannelMessage& message)
 
 void Relay::OnNoDestination(PeerGateway& peer, const ChannelMessage& message) {
   if (uplinks_.IsReserved(peer.fabric().id, message.destination)) return;
-  if (courier_.Intercept(peer, message)) return;
-  peer.SendSurely(AsBytes(courier_.Gone(message.destination, message.source)));
+  if (deliveries_.Intercept(peer, message)) return;
+  peer.SendSurely(AsBytes(deliveries_.Gone(message.destination, message.source)));
 }
 
 void Relay::Deliver(PeerGateway& peer, const ChannelMessage& message, ConstBytes payload) {
@@ -162,7 +162,7 @@ void Relay::OnNotPlaced(Uplink* to, PeerGateway& peer, const ChannelMessage& mes
                         size_t bytes) {
   if (to == nullptr && !uplinks_.IsReserved(peer.fabric().id, message.destination)) return;
   if (message.type != MessageType::kSignal && bytes <= kMaxChannelPayload) {
-    waiting_room_.Add(peer, message, bytes);
+    waiting_senders_.Add(peer, message, bytes);
   } else if (to != nullptr) {
     ++to->stats.records_dropped;
   }
@@ -170,8 +170,8 @@ void Relay::OnNotPlaced(Uplink* to, PeerGateway& peer, const ChannelMessage& mes
 }
 
 void Relay::OnResend(PeerGateway& peer, const ChannelMessage& message) {
-  courier_.Resend(uplinks_.Find(peer.fabric().id, message.destination), peer, message.destination,
-                  message.source);
+  deliveries_.Resend(uplinks_.Find(peer.fabric().id, message.destination), peer,
+                     message.destination, message.source);
 }
 
 void Relay::OnFlush(PeerGateway& peer, const ChannelMessage& message) {
@@ -190,7 +190,7 @@ void Relay::OnFlush(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnFlushed(PeerGateway& peer, const ChannelMessage& message) {
-  courier_.OnFlushed(peer, message);
+  deliveries_.OnFlushed(peer, message);
   Uplink* to = uplinks_.Find(peer.fabric().id, message.destination);
   Route* route = to == nullptr ? nullptr : to->FindRoute(peer);
   Flow* flow = route == nullptr ? nullptr : route->FindFlow(message.source);
@@ -200,7 +200,7 @@ void Relay::OnFlushed(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnGone(PeerGateway& peer, const ChannelMessage& message) {
-  courier_.OnGone(peer, message);
+  deliveries_.OnGone(peer, message);
   if (message.destination == 0) {
     for (Uplink* user : peer.users) ReportGone(*user, peer, message);
   } else if (Uplink* to = uplinks_.Find(peer.fabric().id, message.destination)) {
@@ -214,11 +214,11 @@ void Relay::OnWatch(PeerGateway& peer, const ChannelMessage& message) {
 }
 
 void Relay::OnRouteUp(PeerGateway& peer) {
-  courier_.OnRouteUp(peer);
+  deliveries_.OnRouteUp(peer);
   for (Uplink* user : peer.users) {
     Route& route = *user->FindRoute(peer);
     AnnounceUp(*user, route);
-    courier_.OnRouteUp(*user, peer);
+    deliveries_.OnRouteUp(*user, peer);
     // A kGone may have been lost with the last connection, or the peer may have forgotten us.
     for (const auto& [other, flow] : route.flows()) {
       peer.SendSurely(AsBytes(
@@ -235,7 +235,7 @@ void Relay::OnRouteDown(PeerGateway& peer) {
 }
 
 void Relay::OnRouteFailed(PeerGateway& peer, const Status& cause) {
-  courier_.OnRouteFailed(peer, cause);
+  deliveries_.OnRouteFailed(peer, cause);
   for (Uplink* user : std::exchange(peer.users, {})) {
     DropRoute(*user, *user->FindRoute(peer));
     AnnounceFailed(*user, peer.address(), cause);

@@ -3,16 +3,20 @@
 
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/gateway/peer/peer_table.h"
-#include "dataplane/gateway/relay/courier.h"
+#include "dataplane/gateway/relay/outbox_deliveries.h"
 #include "dataplane/gateway/relay/uplink_table.h"
-#include "dataplane/gateway/relay/waiting_room.h"
+#include "dataplane/gateway/relay/waiting_senders.h"
 
 namespace weft::gateway {
 
 class Relay {
  public:
-  Relay(UplinkTable& uplinks, PeerTable& peers, Courier& courier, WaitingRoom& waiting_room)
-      : uplinks_(uplinks), peers_(peers), courier_(courier), waiting_room_(waiting_room) {}
+  Relay(UplinkTable& uplinks, PeerTable& peers, OutboxDeliveries& deliveries,
+        WaitingSenders& waiting_senders)
+      : uplinks_(uplinks),
+        peers_(peers),
+        deliveries_(deliveries),
+        waiting_senders_(waiting_senders) {}
 
   // From an endpoint. `type` is kData, kSignal or kFlush.
   void Forward(Uplink& from, MessageType type, const ChannelHeader& header, ConstBytes payload);
@@ -44,8 +48,8 @@ class Relay {
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
-  Courier& courier_;
-  WaitingRoom& waiting_room_;
+  OutboxDeliveries& deliveries_;
+  WaitingSenders& waiting_senders_;
 };
 
 }  // namespace weft::gateway

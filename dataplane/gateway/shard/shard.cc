@@ -32,9 +32,9 @@ Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue
       regions_(events, shares_),
       targets_(uplinks_, regions_),
       peers_(link, own_address, *this, events),
-      courier_(uplinks_, peers_, shares_, events, now_),
-      waiting_room_(uplinks_, peers_, now_),
-      relay_(uplinks_, peers_, courier_, waiting_room_),
+      deliveries_(uplinks_, peers_, shares_, events, now_),
+      waiting_senders_(uplinks_, peers_, now_),
+      relay_(uplinks_, peers_, deliveries_, waiting_senders_),
       pins_(jobs, calls, events),
       lender_(copier_, pins_),
       reader_(peers_, pins_, events, copier_),
@@ -72,8 +72,8 @@ void Shard::Run(Duration spin_time) {
 size_t Shard::Poll() {
   size_t work = peers_.Receive(now_);
   if (phase_ == Phase::kServing) work += PollUplinks();
-  courier_.Poll();
-  work += waiting_room_.Poll();
+  deliveries_.Poll();
+  work += waiting_senders_.Poll();
   work += shares_.sent().Poll() + shares_.pulled().Poll();
   work += PollReads();
   work += peers_.Poll(now_);
@@ -100,9 +100,10 @@ void Shard::Sleep() {
   Instant deadline =
       std::min({pins_.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
   if (connected()) {
-    deadline = std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(),
-                         shares_.NextDeadline(), pull_pacer_.NextDeadline(),
-                         courier_.NextDeadline(), waiting_room_.NextDeadline(), flush_deadline_});
+    deadline =
+        std::min({deadline, peers_.NextDeadline(), copier_.NextDeadline(), shares_.NextDeadline(),
+                  pull_pacer_.NextDeadline(), deliveries_.NextDeadline(),
+                  waiting_senders_.NextDeadline(), flush_deadline_});
   }
   // The links stay out of the epoll set, where every arriving datagram would cost a callback.
   sources_ = {{.fd = calls_.wait_descriptor(), .events = POLLIN},
@@ -226,22 +227,22 @@ void Shard::Retire(Uplink& uplink) {
   if (std::exchange(uplink.retired, true)) return;
   copier_.Retire(uplink);
   // What a gateway that has stopped could deliver, it has saved for the next.
-  if (phase_ != Phase::kStopped) courier_.Inherit(uplink);
+  if (phase_ != Phase::kStopped) deliveries_.Inherit(uplink);
   relay_.Retire(uplink);
 }
 
 Status Shard::AddEndpoint(std::unique_ptr<Uplink>& uplink) {
   const Uplink& added = *uplink;
   const bool resumes = uplinks_.IsReserved(added.fabric(), added.id());
-  if (!resumes) WEFT_RETURN_IF_ERROR(courier_.CheckRoomForEndpoint(added.fabric()));
+  if (!resumes) WEFT_RETURN_IF_ERROR(deliveries_.CheckRoomForEndpoint(added.fabric()));
   WEFT_RETURN_IF_ERROR(uplinks_.Add(uplink));
-  if (resumes) courier_.OnResumed(added);
+  if (resumes) deliveries_.OnResumed(added);
   return {};
 }
 
 std::unique_ptr<Uplink> Shard::RemoveEndpoint(EndpointId id, const Pending& pending) {
   if (const FabricId fabric = uplinks_.EndReservation(id)) {
-    courier_.OnNeverResumed(id);
+    deliveries_.OnNeverResumed(id);
     relay_.AnnounceGone(fabric, id);
     atomics_.ForgetLocal(fabric, id);
   }
@@ -331,7 +332,7 @@ void Shard::Stop(Instant deadline, std::function<void()> stopped) {
 
 void Shard::FinishStopping() {
   const auto flushed = [](const auto& entry) { return entry.second->flushed(); };
-  const bool busy = courier_.busy() || !std::ranges::all_of(peers_.all(), flushed);
+  const bool busy = deliveries_.busy() || !std::ranges::all_of(peers_.all(), flushed);
   if (busy && now_ < flush_deadline_) return;
   phase_ = Phase::kStopped;
   copier_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});

@@ -51,7 +51,7 @@ class Shard final : private PeerObserver {
   UplinkTable& uplinks() { return uplinks_; }
   RegionTable& regions() { return regions_; }
   PeerTable& peers() { return peers_; }
-  Courier& courier() { return courier_; }
+  OutboxDeliveries& deliveries() { return deliveries_; }
   Copier& copier() { return copier_; }
   AtomicUnit& atomics() { return atomics_; }
   Reader& reader() { return reader_; }
@@ -99,8 +99,8 @@ class Shard final : private PeerObserver {
   RegionTable regions_;
   Targets targets_;
   PeerTable peers_;
-  Courier courier_;
-  WaitingRoom waiting_room_;
+  OutboxDeliveries deliveries_;
+  WaitingSenders waiting_senders_;
   Relay relay_;
   Pins pins_;
   Lender lender_;

@@ -94,7 +94,7 @@ void Node::Start() {
     engine.atomics().Restore(std::exchange(saved_sessions_, {}), engine.peers()).OrThrow();
   }
   if (!saved_records_.empty())
-    engine.courier().Restore(std::exchange(saved_records_, {})).OrThrow();
+    engine.deliveries().Restore(std::exchange(saved_records_, {})).OrThrow();
   engine.Serve();
 }
 
@@ -103,7 +103,7 @@ void Node::Terminate(Duration gap) {
   stopping_ = true;
   const auto exit = [this, gap] {
     saved_sessions_ = process_->engine->atomics().sessions().Save();
-    saved_records_ = process_->engine->courier().Save();
+    saved_records_ = process_->engine->deliveries().Save();
     Exit(options_.fabric.restart_grace, gap);
   };
   process_->Call([this, exit] {

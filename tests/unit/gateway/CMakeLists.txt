@@ -1,5 +1,5 @@
 weft_test(gateway_test
-  SOURCES atomic_test.cc copy_test.cc courier_test.cc relay_test.cc
+  SOURCES atomic_test.cc copy_test.cc outbox_deliveries_test.cc relay_test.cc
   LIBRARIES weft_library weft_gateway)
 
 # The model comes before libibverbs, and so takes its place.

@@ -263,7 +263,7 @@ class PollerTest : public testing::Test {
 
   // Sets `paths` to the dialler's.
   static Result<HandshakeAnswer> Answer(Node& callee, Node& dialler, FabricId fabric,
-                                        const HandshakeLoanSlot& offer, PreparedPaths& paths) {
+                                        const HandshakeOffer& offer, PreparedPaths& paths) {
     const IpPort& from = dialler.advertised_address();
     WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
     WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric));

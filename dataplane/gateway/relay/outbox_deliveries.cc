@@ -1,4 +1,4 @@
-#include "dataplane/gateway/relay/courier.h"
+#include "dataplane/gateway/relay/outbox_deliveries.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,7 +7,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
-#include "dataplane/gateway/relay/saved_parcels.h"
+#include "dataplane/gateway/relay/saved_records.h"
 
 namespace weft::gateway {
 namespace {
@@ -41,11 +41,11 @@ void TakeOutbox(const Uplink& uplink, Keep keep) {
   bool all = true;
   for (const OutboxChannel& channel : ListChannels(outbox)) {
     // A library that is still polling may free records under the copy.
-    std::optional<Parcel> parcel = CopyParcel(outbox, channel);
-    bytes += parcel ? parcel->records.size() : OutboxLayout::kMaxChannelBytes;
-    if (!parcel) parcel = CopyParcel(outbox, channel);
-    all &= parcel.has_value();
-    if (parcel) keep(channel, *std::move(parcel));
+    std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, channel);
+    bytes += records ? records->bytes.size() : OutboxLayout::kMaxChannelBytes;
+    if (!records) records = CopyUnacknowledged(outbox, channel);
+    all &= records.has_value();
+    if (records) keep(channel, *std::move(records));
     // Only forged chains, which share their blocks, come to so much.
     if (bytes > 2 * OutboxLayout::kBytes) return;
   }
@@ -54,7 +54,7 @@ void TakeOutbox(const Uplink& uplink, Keep keep) {
 
 }  // namespace
 
-Status Courier::CheckRoomForEndpoint(FabricId fabric) const {
+Status OutboxDeliveries::CheckRoomForEndpoint(FabricId fabric) const {
   const auto charged = charged_.find(fabric);
   if (charged == charged_.end() || charged->second < kMaxChargedBytes) return {};
   return {ErrorCode::kResourceExhausted,
@@ -63,7 +63,8 @@ Status Courier::CheckRoomForEndpoint(FabricId fabric) const {
                  kMaxChargedBytes / kMiB, " MiB: their receivers must poll, or end")};
 }
 
-Courier::Delivery& Courier::Add(const Key& key, PeerGateway& peer, const std::string& domain) {
+OutboxDeliveries::Delivery& OutboxDeliveries::Add(const Key& key, PeerGateway& peer,
+                                                  const std::string& domain) {
   const auto [at, added] =
       deliveries_.try_emplace(key, peer, domain, shares_.OfDomain(peer.fabric().id, domain));
   if (added) {
@@ -73,26 +74,27 @@ Courier::Delivery& Courier::Add(const Key& key, PeerGateway& peer, const std::st
   return at->second;
 }
 
-Courier::Delivery& Courier::AddLive(const Uplink& uplink, PeerGateway& peer, EndpointId receiver) {
+OutboxDeliveries::Delivery& OutboxDeliveries::AddLive(const Uplink& uplink, PeerGateway& peer,
+                                                      EndpointId receiver) {
   Delivery& delivery = Add({uplink.id(), peer.address(), receiver}, peer, uplink.domain());
   delivery.uplink = uplink.mapping();
   delivery.asked_until.reset();
   return delivery;
 }
 
-Courier::Deliveries::iterator Courier::Find(const PeerGateway& peer,
-                                            const ChannelMessage& message) {
+OutboxDeliveries::Deliveries::iterator OutboxDeliveries::Find(const PeerGateway& peer,
+                                                              const ChannelMessage& message) {
   const auto at = deliveries_.find({message.destination, peer.address(), message.source});
   // The same gateway is another peer in each fabric.
   return at != deliveries_.end() && &at->second.peer == &peer ? at : deliveries_.end();
 }
 
-void Courier::Charge(Delivery& delivery, size_t bytes) {
+void OutboxDeliveries::Charge(Delivery& delivery, size_t bytes) {
   delivery.charge += bytes;
   charged_[delivery.peer.fabric().id] += bytes;
 }
 
-Courier::Deliveries::iterator Courier::Erase(Deliveries::iterator at) {
+OutboxDeliveries::Deliveries::iterator OutboxDeliveries::Erase(Deliveries::iterator at) {
   Delivery& delivery = at->second;
   // This may be the last hold on the mapping, and unmapping is too slow for the poller's thread.
   if (delivery.ended && delivery.uplink != nullptr) {
@@ -104,18 +106,18 @@ Courier::Deliveries::iterator Courier::Erase(Deliveries::iterator at) {
   return deliveries_.erase(at);
 }
 
-void Courier::EraseAllOf(EndpointId source) {
+void OutboxDeliveries::EraseAllOf(EndpointId source) {
   auto at = deliveries_.lower_bound({source, {}, 0});
   while (at != deliveries_.end() && std::get<0>(at->first) == source) at = Erase(at);
 }
 
-Courier::Deliveries::iterator Courier::Finish(Deliveries::iterator at) {
+OutboxDeliveries::Deliveries::iterator OutboxDeliveries::Finish(Deliveries::iterator at) {
   const auto& [source, gateway, receiver] = at->first;
   if (at->second.ended) at->second.peer.SendSurely(AsBytes(Gone(source, receiver)));
   return Erase(at);
 }
 
-void Courier::Vouch(EndpointId source) {
+void OutboxDeliveries::Vouch(EndpointId source) {
   if (!vouched_.insert(source).second) return;
   vouched_order_.push_back(source);
   if (vouched_order_.size() <= kMaxVouched) return;
@@ -123,7 +125,7 @@ void Courier::Vouch(EndpointId source) {
   vouched_order_.pop_front();
 }
 
-void Courier::OnResumed(const Uplink& uplink) {
+void OutboxDeliveries::OnResumed(const Uplink& uplink) {
   // The outbox is newer than what the last gateway saved of it.
   EraseAllOf(uplink.id());
   uplink.layout().outbox().state().taken.store(0);
@@ -133,15 +135,15 @@ void Courier::OnResumed(const Uplink& uplink) {
   }
 }
 
-void Courier::OnRouteUp(const Uplink& uplink, PeerGateway& peer) {
+void OutboxDeliveries::OnRouteUp(const Uplink& uplink, PeerGateway& peer) {
   for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
     if (channel.gateway != peer.address()) continue;
     StartAfter(AddLive(uplink, peer, channel.peer), kHeadStart);
   }
 }
 
-void Courier::Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source,
-                     EndpointId receiver) {
+void OutboxDeliveries::Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source,
+                              EndpointId receiver) {
   const auto at = Find(peer, {.source = receiver, .destination = source});
   Delivery* delivery = at != deliveries_.end() ? &at->second : nullptr;
   if (delivery == nullptr) {
@@ -155,18 +157,18 @@ void Courier::Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source,
   Start(*delivery);
 }
 
-void Courier::Inherit(const Uplink& uplink) {
+void OutboxDeliveries::Inherit(const Uplink& uplink) {
   EraseAllOf(uplink.id());
   if (uplink.broken()) return;
   Vouch(uplink.id());
-  TakeOutbox(uplink, [&](const OutboxChannel& channel, Parcel parcel) {
+  TakeOutbox(uplink, [&](const OutboxChannel& channel, UnacknowledgedRecords records) {
     const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
     if (!peer.ok()) return;
     Delivery& delivery = Add({uplink.id(), channel.gateway, channel.peer}, **peer, uplink.domain());
     delivery.ended = true;
     if (charged_[uplink.fabric()] < kMaxCopiedBytes) {
-      Charge(delivery, kDeliveryCharge + parcel.records.size());
-      delivery.parcel = std::move(parcel);
+      Charge(delivery, kDeliveryCharge + records.bytes.size());
+      delivery.records = std::move(records);
     } else {
       Charge(delivery, kMappingCharge);
       delivery.uplink = uplink.mapping();
@@ -175,25 +177,25 @@ void Courier::Inherit(const Uplink& uplink) {
   });
 }
 
-void Courier::OnNeverResumed(EndpointId source) {
+void OutboxDeliveries::OnNeverResumed(EndpointId source) {
   auto at = deliveries_.lower_bound({source, {}, 0});
   for (; at != deliveries_.end() && std::get<0>(at->first) == source; ++at) at->second.ended = true;
 }
 
-bool Courier::Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver) const {
+bool OutboxDeliveries::Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver) const {
   const auto at = deliveries_.lower_bound({source, peer.address(), receiver});
   return at != deliveries_.end() && std::get<0>(at->first) == source && &at->second.peer == &peer &&
          (receiver == 0 || std::get<2>(at->first) == receiver);
 }
 
-ChannelMessage Courier::Gone(EndpointId source, EndpointId receiver) const {
+ChannelMessage OutboxDeliveries::Gone(EndpointId source, EndpointId receiver) const {
   return {.type = MessageType::kGone,
           .flags = vouched_.contains(source) ? uint8_t{0} : kMayHaveLostRecords,
           .source = source,
           .destination = receiver};
 }
 
-bool Courier::Intercept(const PeerGateway& peer, const ChannelMessage& message) {
+bool OutboxDeliveries::Intercept(const PeerGateway& peer, const ChannelMessage& message) {
   const auto at = Find(peer, message);
   if (at == deliveries_.end()) return false;
   if (message.type == MessageType::kFlush && (message.flags & kSourceHasEnded) != 0) {
@@ -207,12 +209,12 @@ bool Courier::Intercept(const PeerGateway& peer, const ChannelMessage& message) 
   return true;
 }
 
-void Courier::OnFlushed(const PeerGateway& peer, const ChannelMessage& message) {
+void OutboxDeliveries::OnFlushed(const PeerGateway& peer, const ChannelMessage& message) {
   const auto at = Find(peer, message);
   if (at != deliveries_.end() && at->second.asked_until == message.sequence) Finish(at);
 }
 
-void Courier::OnGone(const PeerGateway& peer, const ChannelMessage& message) {
+void OutboxDeliveries::OnGone(const PeerGateway& peer, const ChannelMessage& message) {
   for (auto at = deliveries_.lower_bound({message.destination, {}, 0}); at != deliveries_.end();) {
     const auto& [source, gateway, receiver] = at->first;
     if (message.destination != 0 && source != message.destination) return;
@@ -220,7 +222,7 @@ void Courier::OnGone(const PeerGateway& peer, const ChannelMessage& message) {
   }
 }
 
-void Courier::OnRouteUp(const PeerGateway& peer) {
+void OutboxDeliveries::OnRouteUp(const PeerGateway& peer) {
   for (auto& [key, delivery] : deliveries_) {
     if (&delivery.peer != &peer) continue;
     delivery.pause = {};
@@ -228,7 +230,7 @@ void Courier::OnRouteUp(const PeerGateway& peer) {
   }
 }
 
-void Courier::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
+void OutboxDeliveries::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
   size_t lost = 0;
   for (auto at = deliveries_.begin(); at != deliveries_.end();) {
     if (&at->second.peer != &peer) {
@@ -246,17 +248,17 @@ void Courier::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
                       " channels: ", cause.message()));
 }
 
-bool Courier::busy() const {
+bool OutboxDeliveries::busy() const {
   return std::ranges::any_of(
       deliveries_, [](const auto& entry) { return entry.second.ended && entry.second.peer.up(); });
 }
 
-void Courier::StartAfter(Delivery& delivery, Duration pause) {
+void OutboxDeliveries::StartAfter(Delivery& delivery, Duration pause) {
   delivery.due = now_ + pause;
   due_ = std::min(due_, delivery.due);
 }
 
-void Courier::RunTimers() {
+void OutboxDeliveries::RunTimers() {
   due_ = kNever;
   for (auto& [key, delivery] : deliveries_) {
     if (delivery.due > now_) {
@@ -269,12 +271,12 @@ void Courier::RunTimers() {
   }
 }
 
-uint64_t Courier::Serve(Key key) {
+uint64_t OutboxDeliveries::Serve(Key key) {
   const auto at = deliveries_.find(key);
   Delivery& delivery = at->second;
   // OnRouteUp starts it again.
   if (!delivery.peer.up()) return 0;
-  if (delivery.uplink == nullptr) return Send(key, delivery, delivery.parcel);
+  if (delivery.uplink == nullptr) return Send(key, delivery, delivery.records);
 
   const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
   const auto channel = FindChannel(outbox, std::get<1>(key), std::get<2>(key));
@@ -282,22 +284,23 @@ uint64_t Courier::Serve(Key key) {
     Finish(at);
     return 0;
   }
-  if (const std::optional<Parcel> parcel = CopyParcel(outbox, *channel)) {
-    return Send(key, delivery, *parcel);
+  if (const std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, *channel)) {
+    return Send(key, delivery, *records);
   }
   StartAfter(delivery, kHeadStart);
   // The attempt is charged, so that a forged chain costs its own domain the time.
   return OutboxLayout::kMaxChannelBytes;
 }
 
-uint64_t Courier::Send(const Key& key, Delivery& delivery, const Parcel& parcel) {
+uint64_t OutboxDeliveries::Send(const Key& key, Delivery& delivery,
+                                const UnacknowledgedRecords& records) {
   const EndpointId source = std::get<0>(key);
   const EndpointId receiver = std::get<2>(key);
-  const uint32_t done = delivery.acknowledged.value_or(parcel.first) - parcel.first;
-  const uint32_t skipped = done <= parcel.end - parcel.first ? done : 0;
+  const uint32_t done = delivery.acknowledged.value_or(records.first) - records.first;
+  const uint32_t skipped = done <= records.end - records.first ? done : 0;
   uint64_t bytes = 0;
   const auto send = [&](uint32_t sequence, const OutboxRecord& record, ConstBytes payload) {
-    if (sequence - parcel.first < skipped) return true;
+    if (sequence - records.first < skipped) return true;
     const ChannelMessage message{.type = MessageType::kData,
                                  .kind = record.kind,
                                  .flags = kResent,
@@ -308,19 +311,19 @@ uint64_t Courier::Send(const Key& key, Delivery& delivery, const Parcel& parcel)
     bytes += sizeof message + payload.size();
     return delivery.peer.Send(source, AsBytes(message), payload);
   };
-  if (delivery.wanted && !parcel.ForEach(send)) {
+  if (delivery.wanted && !records.ForEach(send)) {
     // The source has its share of the connection's backlog.
     StartAfter(delivery, kHeadStart);
   } else {
     delivery.wanted = false;
-    delivery.asked_until = parcel.end;
+    delivery.asked_until = records.end;
     delivery.peer.SendSurely(
         AsBytes(ChannelMessage{.type = MessageType::kFlush,
                                .flags = delivery.ended ? kSourceHasEnded : uint8_t{0},
                                .source = source,
                                .destination = receiver,
-                               .sequence = parcel.end,
-                               .acknowledged = parcel.first + skipped}));
+                               .sequence = records.end,
+                               .acknowledged = records.first + skipped}));
     delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
     StartAfter(delivery, delivery.pause);
   }
@@ -328,42 +331,42 @@ uint64_t Courier::Send(const Key& key, Delivery& delivery, const Parcel& parcel)
   return bytes;
 }
 
-std::string Courier::Save() const {
-  std::vector<SavedParcel> saved;
+std::string OutboxDeliveries::Save() const {
+  std::vector<SavedRecords> saved;
   for (const auto& [key, delivery] : deliveries_) {
     const auto& [source, gateway, receiver] = key;
-    std::optional<Parcel> parcel = delivery.parcel;
+    std::optional<UnacknowledgedRecords> records = delivery.records;
     if (delivery.uplink != nullptr) {
       const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
       const auto channel = FindChannel(outbox, gateway, receiver);
-      parcel = delivery.ended && channel ? CopyParcel(outbox, *channel) : std::nullopt;
+      records = delivery.ended && channel ? CopyUnacknowledged(outbox, *channel) : std::nullopt;
     }
-    if (!parcel) continue;
+    if (!records) continue;
     saved.push_back({delivery.peer.fabric().id, delivery.domain, source, gateway, receiver,
-                     vouched_.contains(source), *std::move(parcel)});
+                     vouched_.contains(source), *std::move(records)});
   }
   // These programs may end before the next gateway has their memory.
   for (const auto& entry : uplinks_.all()) {
     const Uplink& uplink = *entry.second;
     if (uplink.broken()) continue;
-    TakeOutbox(uplink, [&](const OutboxChannel& channel, Parcel parcel) {
+    TakeOutbox(uplink, [&](const OutboxChannel& channel, UnacknowledgedRecords records) {
       saved.push_back({uplink.fabric(), uplink.domain(), uplink.id(), channel.gateway, channel.peer,
-                       false, std::move(parcel)});
+                       false, std::move(records)});
     });
   }
-  return EncodeParcels(saved);
+  return EncodeSavedRecords(saved);
 }
 
-Status Courier::Restore(std::string_view saved) {
-  WEFT_ASSIGN_OR_RETURN(std::vector<SavedParcel> parcels, DecodeParcels(saved));
-  for (SavedParcel& each : parcels) {
+Status OutboxDeliveries::Restore(std::string_view saved) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<SavedRecords> channels, DecodeSavedRecords(saved));
+  for (SavedRecords& each : channels) {
     const Result<PeerGateway*> peer = peers_.FindOrAdd(each.fabric, each.gateway);
     if (!peer.ok()) continue;
     Delivery& delivery = Add({each.source, each.gateway, each.receiver}, **peer, each.domain);
     delivery.ended = !uplinks_.IsReserved(each.fabric, each.source);
     if (each.whole) Vouch(each.source);
-    Charge(delivery, kDeliveryCharge + each.parcel.records.size());
-    delivery.parcel = std::move(each.parcel);
+    Charge(delivery, kDeliveryCharge + each.records.bytes.size());
+    delivery.records = std::move(each.records);
     Start(delivery);
   }
   return {};

@@ -6,23 +6,23 @@
 #include <string_view>
 #include <vector>
 
-#include "dataplane/gateway/relay/parcel.h"
+#include "dataplane/gateway/relay/unacknowledged_records.h"
 #include "weft/status.h"
 
 namespace weft::gateway {
 
-struct SavedParcel {
+struct SavedRecords {
   FabricId fabric = 0;
   std::string domain;
   EndpointId source = 0;
   IpPort gateway;
   EndpointId receiver = 0;
   bool whole = false;  // The source had ended, so it has sent nothing since.
-  Parcel parcel;
+  UnacknowledgedRecords records;
 };
 
 // Empty if there are none.
-std::string EncodeParcels(std::span<const SavedParcel> parcels);
-Result<std::vector<SavedParcel>> DecodeParcels(std::string_view saved);
+std::string EncodeSavedRecords(std::span<const SavedRecords> channels);
+Result<std::vector<SavedRecords>> DecodeSavedRecords(std::string_view saved);
 
 }  // namespace weft::gateway

@@ -1,4 +1,4 @@
-#include "dataplane/gateway/relay/parcel.h"
+#include "dataplane/gateway/relay/unacknowledged_records.h"
 
 #include <algorithm>
 #include <atomic>
@@ -15,7 +15,7 @@ uint32_t SlotsUsed(const OutboxLayout& outbox) {
 
 }  // namespace
 
-bool Parcel::Count() {
+bool UnacknowledgedRecords::Count() {
   end = first;
   const auto count = [this](uint32_t sequence, const OutboxRecord&, ConstBytes) {
     end = sequence + 1;
@@ -46,27 +46,28 @@ std::optional<OutboxChannel> FindChannel(const OutboxLayout& outbox, const IpPor
   return std::nullopt;
 }
 
-std::optional<Parcel> CopyParcel(const OutboxLayout& outbox, const OutboxChannel& channel) {
+std::optional<UnacknowledgedRecords> CopyUnacknowledged(const OutboxLayout& outbox,
+                                                        const OutboxChannel& channel) {
   const OutboxSlot& slot = outbox.slot(channel.slot);
   const OutboxFront front = slot.front.load(std::memory_order_acquire);
   if (slot.peer.load(std::memory_order_acquire) != channel.peer) return std::nullopt;
   const OutboxPosition back = slot.back.load(std::memory_order_acquire);
-  Parcel parcel{.first = front.sequence};
+  UnacknowledgedRecords records{.first = front.sequence};
   for (OutboxPosition at = front.position;;) {
     ConstBytes bytes = outbox.rest_of_block(at);
     const bool last = at / kBlockBytes == back / kBlockBytes && back >= at;
     if (last) bytes = bytes.first(back - at);
-    if (parcel.records.size() + bytes.size() > OutboxLayout::kMaxChannelBytes) return std::nullopt;
-    parcel.records.insert(parcel.records.end(), bytes.begin(), bytes.end());
+    if (records.bytes.size() + bytes.size() > OutboxLayout::kMaxChannelBytes) return std::nullopt;
+    records.bytes.insert(records.bytes.end(), bytes.begin(), bytes.end());
     if (last) break;
     at = outbox.link(at / kBlockBytes).load(std::memory_order_relaxed) * kBlockBytes;
   }
   std::atomic_thread_fence(std::memory_order_acquire);
   const bool unchanged = slot.peer.load(std::memory_order_acquire) == channel.peer &&
                          slot.front.load(std::memory_order_relaxed) == front;
-  if (!unchanged || !parcel.Count()) return std::nullopt;
-  parcel.records.shrink_to_fit();
-  return parcel;
+  if (!unchanged || !records.Count()) return std::nullopt;
+  records.bytes.shrink_to_fit();
+  return records;
 }
 
 }  // namespace weft::gateway

@@ -15,15 +15,15 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/gateway/peer/peer_table.h"
-#include "dataplane/gateway/relay/parcel.h"
+#include "dataplane/gateway/relay/unacknowledged_records.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
 namespace weft::gateway {
 
-class Courier {
+class OutboxDeliveries {
  public:
-  Courier(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, Events& events,
-          const Instant& now)
+  OutboxDeliveries(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, Events& events,
+                   const Instant& now)
       : uplinks_(uplinks), peers_(peers), shares_(shares), events_(events), now_(now) {}
 
   // kResourceExhausted while the fabric's programs have left too much undelivered.
@@ -75,8 +75,8 @@ class Courier {
     PeerGateway& peer;  // Held.
     const std::string domain;
     Claim claim;
-    std::shared_ptr<const Mapping> uplink;  // Has the records. If null, `parcel` has.
-    Parcel parcel;
+    std::shared_ptr<const Mapping> uplink;  // Has the records. If null, `records` has.
+    UnacknowledgedRecords records;
     size_t charge = 0;  // Against its fabric's bound.
     bool ended = false;
     bool wanted = false;                   // The next turn sends the records before it asks.
@@ -102,7 +102,7 @@ class Courier {
   void RunTimers();
   // A delivery's turn. Returns the bytes sent.
   uint64_t Serve(Key key);
-  uint64_t Send(const Key& key, Delivery& delivery, const Parcel& parcel);
+  uint64_t Send(const Key& key, Delivery& delivery, const UnacknowledgedRecords& records);
 
   UplinkTable& uplinks_;
   PeerTable& peers_;

@@ -11,12 +11,12 @@
 namespace weft::gateway {
 
 // A copy of the records that one channel's receiver has yet to acknowledge.
-struct Parcel {
+struct UnacknowledgedRecords {
   // Calls visit(sequence, record, bytes) for as long as it returns true. False if it stopped early,
   // or the records are malformed.
   template <typename Visit>
   bool ForEach(Visit visit) const {
-    ConstBytes rest = records;
+    ConstBytes rest = bytes;
     for (uint32_t sequence = first; !rest.empty(); ++sequence) {
       OutboxRecord record;
       if (!Take(rest, record) || record.size > rest.size() || record.size > kMaxChannelPayload ||
@@ -32,7 +32,7 @@ struct Parcel {
 
   uint32_t first = 0;
   uint32_t end = 0;
-  std::vector<std::byte> records;  // Each after an OutboxRecord.
+  std::vector<std::byte> bytes;  // Each after an OutboxRecord.
 };
 
 struct OutboxChannel {
@@ -46,6 +46,7 @@ std::vector<OutboxChannel> ListChannels(const OutboxLayout& outbox);
 std::optional<OutboxChannel> FindChannel(const OutboxLayout& outbox, const IpPort& gateway,
                                          EndpointId peer);
 // Nothing if the library freed records meanwhile, or has written nonsense.
-std::optional<Parcel> CopyParcel(const OutboxLayout& outbox, const OutboxChannel& channel);
+std::optional<UnacknowledgedRecords> CopyUnacknowledged(const OutboxLayout& outbox,
+                                                        const OutboxChannel& channel);
 
 }  // namespace weft::gateway

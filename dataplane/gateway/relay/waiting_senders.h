@@ -11,9 +11,9 @@
 
 namespace weft::gateway {
 
-class WaitingRoom {
+class WaitingSenders {
  public:
-  WaitingRoom(UplinkTable& uplinks, PeerTable& peers, const Instant& now)
+  WaitingSenders(UplinkTable& uplinks, PeerTable& peers, const Instant& now)
       : uplinks_(uplinks), peers_(peers), now_(now) {}
 
   // The message's source has about `bytes` more for its destination, which is full or has yet to

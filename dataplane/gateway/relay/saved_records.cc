@@ -1,4 +1,4 @@
-#include "dataplane/gateway/relay/saved_parcels.h"
+#include "dataplane/gateway/relay/saved_records.h"
 
 #include <xxhash.h>
 
@@ -36,27 +36,27 @@ void Append(std::string& out, ConstBytes bytes) {
 
 }  // namespace
 
-std::string EncodeParcels(std::span<const SavedParcel> parcels) {
-  if (parcels.empty()) return {};
+std::string EncodeSavedRecords(std::span<const SavedRecords> channels) {
+  if (channels.empty()) return {};
   std::string out(sizeof(Header), '\0');
-  for (const SavedParcel& each : parcels) {
+  for (const SavedRecords& each : channels) {
     Append(out, AsBytes(Entry{.fabric = each.fabric,
                               .source = each.source,
                               .gateway = each.gateway,
                               .receiver = each.receiver,
-                              .first = each.parcel.first,
+                              .first = each.records.first,
                               .whole = each.whole,
                               .domain_bytes = static_cast<uint32_t>(each.domain.size()),
-                              .record_bytes = static_cast<uint32_t>(each.parcel.records.size())}));
+                              .record_bytes = static_cast<uint32_t>(each.records.bytes.size())}));
     out += each.domain;
-    Append(out, each.parcel.records);
+    Append(out, each.records.bytes);
   }
   const Header header{.checksum = XXH3_64bits(&out[sizeof(Header)], out.size() - sizeof(Header))};
   std::memcpy(out.data(), &header, sizeof header);
   return out;
 }
 
-Result<std::vector<SavedParcel>> DecodeParcels(std::string_view saved) {
+Result<std::vector<SavedRecords>> DecodeSavedRecords(std::string_view saved) {
   const Status damaged(ErrorCode::kDataLoss, "it is damaged");
   ConstBytes bytes = std::as_bytes(std::span(saved));
   Header header;
@@ -66,25 +66,25 @@ Result<std::vector<SavedParcel>> DecodeParcels(std::string_view saved) {
                                                    ", and this gateway reads ", Header::kVersion));
   }
   if (header.checksum != XXH3_64bits(bytes.data(), bytes.size())) return damaged;
-  std::vector<SavedParcel> parcels;
+  std::vector<SavedRecords> channels;
   while (!bytes.empty()) {
     Entry entry;
     if (!Take(bytes, entry) || !RangeFits(entry.domain_bytes, entry.record_bytes, bytes.size())) {
       return damaged;
     }
     const ConstBytes records = bytes.subspan(entry.domain_bytes, entry.record_bytes);
-    parcels.push_back(
+    channels.push_back(
         {.fabric = entry.fabric,
          .domain = {reinterpret_cast<const char*>(bytes.data()), entry.domain_bytes},
          .source = entry.source,
          .gateway = entry.gateway,
          .receiver = entry.receiver,
          .whole = entry.whole != 0,
-         .parcel = {.first = entry.first, .records = {records.begin(), records.end()}}});
-    if (!parcels.back().parcel.Count()) return damaged;
+         .records = {.first = entry.first, .bytes = {records.begin(), records.end()}}});
+    if (!channels.back().records.Count()) return damaged;
     bytes = bytes.subspan(entry.domain_bytes).subspan(entry.record_bytes);
   }
-  return parcels;
+  return channels;
 }
 
 }  // namespace weft::gateway

@@ -1,4 +1,4 @@
-#include "dataplane/gateway/relay/waiting_room.h"
+#include "dataplane/gateway/relay/waiting_senders.h"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ constexpr Duration kLongestPause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void WaitingRoom::Add(const PeerGateway& peer, const ChannelMessage& message, size_t bytes) {
+void WaitingSenders::Add(const PeerGateway& peer, const ChannelMessage& message, size_t bytes) {
   Line& line = lines_[{peer.fabric().id, message.destination}];
   const Sender sender(peer.address(), message.source);
   if (!line.bytes.contains(sender)) {
@@ -26,7 +26,7 @@ void WaitingRoom::Add(const PeerGateway& peer, const ChannelMessage& message, si
   due_ = std::min(due_, std::max(line.due, now_ + kFirstPause));
 }
 
-size_t WaitingRoom::CallSenders() {
+size_t WaitingSenders::CallSenders() {
   size_t called = 0;
   due_ = kNever;
   for (auto at = lines_.begin(); at != lines_.end();) {
@@ -48,7 +48,7 @@ size_t WaitingRoom::CallSenders() {
   return called;
 }
 
-size_t WaitingRoom::Call(FabricId fabric, EndpointId receiver, Line& line) {
+size_t WaitingSenders::Call(FabricId fabric, EndpointId receiver, Line& line) {
   const Uplink* uplink = uplinks_.Find(fabric, receiver);
   if (uplink == nullptr && uplinks_.IsReserved(fabric, receiver)) return 0;
   // If the receiver has gone, all are called, and learn that from the answer.

@@ -21,9 +21,9 @@ struct Sender : FakeLibrary {
   Outbox outbox{layout.outbox(), pages.get(), 0};
 };
 
-class CourierTest : public PollerTest {};
+class OutboxDeliveriesTest : public PollerTest {};
 
-TEST_F(CourierTest, AnEndedEndpointsRecordsComeWholeAndBeforeTheNewsOfItsEnd) {
+TEST_F(OutboxDeliveriesTest, AnEndedEndpointsRecordsComeWholeAndBeforeTheNewsOfItsEnd) {
   Sender sender;
   FakeLibrary receiver;
   sender.Attach(*a_);
@@ -52,7 +52,7 @@ TEST_F(CourierTest, AnEndedEndpointsRecordsComeWholeAndBeforeTheNewsOfItsEnd) {
   EXPECT_EQ(record.As<ChannelHeader>().flags, 0);
 }
 
-TEST_F(CourierTest, AFabricThatLeavesTooMuchGetsNoNewEndpointsUntilThatIsGone) {
+TEST_F(OutboxDeliveriesTest, AFabricThatLeavesTooMuchGetsNoNewEndpointsUntilThatIsGone) {
   constexpr EndpointId kReceivers = 400;
   for (EndpointId id = 1; id <= kReceivers; ++id) b_->ReserveEndpoint(kFabric, id);
   const std::string text(8 * kKiB, 'x');
@@ -77,7 +77,7 @@ TEST_F(CourierTest, AFabricThatLeavesTooMuchGetsNoNewEndpointsUntilThatIsGone) {
   EXPECT_TRUE(Eventually([&] { return a_->AddEndpoint(next.Config()).ok(); }));
 }
 
-TEST_F(CourierTest, AnOutboxOfNonsenseHarmsNobody) {
+TEST_F(OutboxDeliveriesTest, AnOutboxOfNonsenseHarmsNobody) {
   for (int round = 0; round < 20; ++round) {
     Sender sender;
     sender.Attach(*a_);

@@ -12,23 +12,23 @@
 #include "dataplane/base/log_limiter.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/gateway/node.h"
-#include "service/attach/dispatcher.h"
-#include "service/attach/listener.h"
+#include "service/attach/attach_listener.h"
 #include "service/attach/pod_sockets.h"
+#include "service/attach/request_dispatcher.h"
 #include "service/attach/unattached_sockets.h"
 #include "service/resources/model/errors.h"
 
 namespace weft {
 namespace {
 
-using attach::Listener;
+using attach::AttachListener;
+using attach::Client;
 using attach::PodSockets;
-using attach::Session;
 using resources::StartFailure;
 
 // How often dropped locks are looked for, and what found no room is tried again.
 constexpr std::chrono::milliseconds kTick(50);
-// Epoll's tokens: a listener's is its index, and the sessions' follow.
+// Epoll's tokens: a listener's is its index, and the clients' follow.
 constexpr uint64_t kStopToken = ~uint64_t{0};
 constexpr uint64_t kPodsToken = kStopToken - 1;
 
@@ -37,10 +37,10 @@ constexpr uint64_t kPodsToken = kStopToken - 1;
 // Its thread moves packets and never waits for a client, the resource manager or the poller.
 class AttachServer::Impl {
  public:
-  Impl(AttachServerOptions& options, ResourceManager& resources, Node& poller, Peering& peering,
+  Impl(AttachServerOptions& options, ResourceManager& resources, Node& node, Peering& peering,
        attach::TicketSigner signer, attach::LockFiles locks)
       : resources_(resources),
-        poller_(poller),
+        node_(node),
         endpoints_(resources, std::move(options.on_resuming)),
         attachments_(resources, endpoints_, std::move(signer), std::move(locks)),
         names_(resources, peering),
@@ -51,7 +51,7 @@ class AttachServer::Impl {
       if (revocation.endpoint == 0) return attachments_.Revoke(revocation.attachment);
       endpoints_.Revoke(revocation.endpoint, revocation.reason);
     });
-    poller_.OnEndpointBroken([this](EndpointId id, const std::string& reason) {
+    node_.OnEndpointBroken([this](EndpointId id, const std::string& reason) {
       endpoints_.AwaitOpeners();
       endpoints_.CloseBroken(id, reason);
     });
@@ -59,7 +59,7 @@ class AttachServer::Impl {
 
   ~Impl() {
     Stop();
-    poller_.OnEndpointBroken(nullptr);
+    node_.OnEndpointBroken(nullptr);
     resources_.OnRevoked(nullptr);
   }
 
@@ -69,7 +69,7 @@ class AttachServer::Impl {
       return SystemError("starting the attach service");
     }
     for (const std::filesystem::path& path : sockets) {
-      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(path));
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<AttachListener> listener, AttachListener::Open(path));
       if (!Watch(listener->fd(), EPOLLIN, next_token_++)) return SystemError("watching a socket");
       listeners_.push_back(std::move(listener));
     }
@@ -90,10 +90,10 @@ class AttachServer::Impl {
     listeners_.clear();
     pods_.reset();
     dispatcher_.Stop();
-    for (const auto& [token, session] : sessions_) {
-      if (session->attachment.id == 0) continue;
-      session->connection.Send(attach::EncodeEvent(attach::Restarting{})).IgnoreError();
-      session->connection.FlushLast();
+    for (const auto& [token, client] : clients_) {
+      if (client->attachment.id == 0) continue;
+      client->socket.Send(attach::EncodeEvent(attach::Restarting{})).IgnoreError();
+      client->socket.FlushLast();
     }
   }
 
@@ -117,7 +117,7 @@ class AttachServer::Impl {
         next_tick = Now() + kTick;
         if (reserved) dispatcher_.CheckReservations();
         SetAccepting(true);
-        for (const auto& session : std::exchange(paused_, {})) session->connection.Proceed();
+        for (const auto& client : std::exchange(paused_, {})) client->socket.Proceed();
       }
       const int count =
           epoll_wait(epoll_.get(), events.data(), events.size(), ticking ? kTick.count() : -1);
@@ -149,10 +149,10 @@ class AttachServer::Impl {
     }
   }
 
-  Result<PodSockets::Client> NextClient(uint64_t listener) {
+  Result<PodSockets::Accepted> NextClient(uint64_t listener) {
     if (listener == kPodsToken) return pods_->Accept();
     WEFT_ASSIGN_OR_RETURN(UniqueFd socket, listeners_[listener]->Accept());
-    return PodSockets::Client{.socket = std::move(socket)};
+    return PodSockets::Accepted{.socket = std::move(socket)};
   }
 
   void Accept(uint64_t listener) {
@@ -161,81 +161,82 @@ class AttachServer::Impl {
       if (!idle) return PauseAccepting("many others are attaching");
       Close(*idle);
     }
-    Result<PodSockets::Client> client = NextClient(listener);
-    if (!client.ok()) {
-      if (client.status().code() != ErrorCode::kTryAgain) PauseAccepting(client.status().message());
+    Result<PodSockets::Accepted> accepted = NextClient(listener);
+    if (!accepted.ok()) {
+      if (accepted.status().code() != ErrorCode::kTryAgain)
+        PauseAccepting(accepted.status().message());
       return;
     }
     const uint64_t token = next_token_++;
-    if (!Watch(client->socket.get(), 0, token)) {
+    if (!Watch(accepted->socket.get(), 0, token)) {
       return PauseAccepting(SystemError("accepting").message());
     }
-    sessions_[token] = std::make_shared<Session>(std::move(client->socket), epoll_.get(), token,
-                                                 std::move(client->origin));
-    unattached_.Add(token, sessions_[token]);
+    clients_[token] = std::make_shared<Client>(std::move(accepted->socket), epoll_.get(), token,
+                                               std::move(accepted->origin));
+    unattached_.Add(token, clients_[token]);
   }
 
   void Service(uint64_t token, uint32_t events) {
-    const auto found = sessions_.find(token);
-    if (found == sessions_.end()) return;
-    attach::Connection& connection = found->second->connection;
+    const auto found = clients_.find(token);
+    if (found == clients_.end()) return;
+    attach::ClientSocket& socket = found->second->socket;
     bool open = (events & (EPOLLHUP | EPOLLRDHUP | EPOLLERR)) == 0;
-    if (open && (events & EPOLLOUT) != 0) open = connection.Flush();
+    if (open && (events & EPOLLOUT) != 0) open = socket.Flush();
     if (open && (events & EPOLLIN) != 0) open = Read(found->second);
     if (!open) Close(token);
   }
 
   // False if the socket is of no more use.
-  bool Read(const std::shared_ptr<Session>& session) {
-    ForgetReadPackets(*session);
+  bool Read(const std::shared_ptr<Client>& client) {
+    ForgetReadPackets(*client);
     // Reading a request opens its descriptors, so it waits in its socket until there is room.
     std::optional<Holding> place = Holding();
-    if (session->admitted) {
-      place = resources_.shared().TryTake(session->attachment.fabric.id, Shared::kPassingRequests);
+    if (client->admitted) {
+      place = resources_.shared().TryTake(client->attachment.fabric.id, Shared::kPassingRequests);
     }
     if (!place) {
-      session->connection.Pause();
-      paused_.push_back(session);
+      client->socket.Pause();
+      paused_.push_back(client);
       return true;
     }
-    Result<Packet> packet = session->connection.Receive();
+    Result<Packet> packet = client->socket.Receive();
     if (!packet.ok()) return packet.status().code() == ErrorCode::kTryAgain;
     if (packet->fds.empty()) place = Holding();
-    dispatcher_.OnPacket(session, *std::move(packet), *std::move(place));
+    dispatcher_.OnPacket(client, *std::move(packet), *std::move(place));
     return true;
   }
 
   // Nothing tells us when a client reads. Whoever lacks the room asks again, so we look then.
-  void ForgetReadPackets(Session& asker) {
-    asker.connection.ForgetRead();
+  void ForgetReadPackets(Client& asker) {
+    asker.socket.ForgetRead();
     if (Now() < next_sweep_) return;
     next_sweep_ = Now() + kTick;
-    for (const auto& [token, session] : sessions_) session->connection.ForgetRead();
+    for (const auto& [token, client] : clients_) client->socket.ForgetRead();
   }
 
   void Close(uint64_t token) {
-    std::shared_ptr<Session> session = std::move(sessions_.extract(token).mapped());
+    std::shared_ptr<Client> client = std::move(clients_.extract(token).mapped());
     unattached_.Remove(token);
-    session->connection.HangUp();
-    session->connection.StopWatching();
-    dispatcher_.OnHangUp(std::move(session));
+    client->socket.HangUp();
+    client->socket.StopWatching();
+    dispatcher_.OnHangUp(std::move(client));
   }
 
   ResourceManager& resources_;
-  Node& poller_;
+  Node& node_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   attach::Endpoints endpoints_;
   attach::Attachments attachments_;
   attach::Names names_;
-  attach::Dispatcher dispatcher_;
+  attach::RequestDispatcher dispatcher_;
 
   // The thread's own, while it runs.
-  std::vector<std::unique_ptr<Listener>> listeners_;
+  std::vector<std::unique_ptr<AttachListener>> listeners_;
   std::unique_ptr<PodSockets> pods_;
-  std::map<uint64_t, std::shared_ptr<Session>> sessions_;
+  std::map<uint64_t, std::shared_ptr<Client>> clients_;
   attach::UnattachedSockets unattached_;
-  std::vector<std::shared_ptr<Session>> paused_;
+  std::vector<std::shared_ptr<Client>> paused_;
   uint64_t next_token_ = 0;
   bool accepting_ = true;
   Instant next_sweep_;
@@ -245,12 +246,12 @@ class AttachServer::Impl {
 
 absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(AttachServerOptions options,
                                                                   ResourceManager& resources,
-                                                                  Node& poller, Peering& peering) {
+                                                                  Node& node, Peering& peering) {
   Result<attach::TicketSigner> signer = attach::TicketSigner::Open(options.key_file);
   if (!signer.ok()) return StartFailure(signer.status());
   Result<attach::LockFiles> locks = attach::LockFiles::Open(options.lock_dir);
   if (!locks.ok()) return StartFailure(locks.status());
-  auto impl = std::make_unique<Impl>(options, resources, poller, peering, *std::move(signer),
+  auto impl = std::make_unique<Impl>(options, resources, node, peering, *std::move(signer),
                                      *std::move(locks));
   if (const Status serving = impl->Serve(options.sockets, options.pod_dir); !serving.ok()) {
     return StartFailure(serving);

@@ -36,8 +36,8 @@ class AttachServer {
   // Serves at once. Takes the manager's OnRevoked and the poller's OnEndpointBroken. All three must
   // outlive the server.
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(AttachServerOptions options,
-                                                             ResourceManager& resources,
-                                                             Node& poller, Peering& peering);
+                                                             ResourceManager& resources, Node& node,
+                                                             Peering& peering);
   // Closes the clients' sockets. Call Peering::Stop first, or it waits for calls to peers.
   ~AttachServer();
 

@@ -45,18 +45,18 @@ Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, Ticke
   }
 }
 
-Status Attachments::Greet(const Request& request, const Hello& hello) {
-  Session& session = *request.session;
+Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
+  Client& client = *request.client;
   const Result<uint16_t> agreed = AgreeOnVersion(hello);
   if (!agreed.ok()) return ReportRefusal("version", agreed.status());
   const uint16_t version = *agreed;
-  const std::lock_guard lifecycle(session.lifecycle);
+  const std::lock_guard lifecycle(client.lifecycle);
   const auto opening = endpoints_.HoldRevocations();
-  if (session.ended) return {ErrorCode::kClosed, "the socket is closed"};
+  if (client.ended) return {ErrorCode::kClosed, "the socket is closed"};
 
   UniqueFd lock_file;
   if (hello.ticket.empty()) {
-    Result<AttachmentInfo> attached = Admit(session, hello);
+    Result<AttachmentInfo> attached = Admit(client, hello);
     if (!attached.ok()) return attached.status();
     Result<UniqueFd> locked = locks_.CreateLocked(attached->id);
     if (!locked.ok()) {
@@ -64,19 +64,19 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
       return locked.status();
     }
     lock_file = *std::move(locked);
-    session.attachment = *std::move(attached);
+    client.attachment = *std::move(attached);
   } else {
-    WEFT_ASSIGN_OR_RETURN(session.attachment, Resume(hello));
+    WEFT_ASSIGN_OR_RETURN(client.attachment, Resume(hello));
   }
-  session.connection.ChargeTo(resources_.shared(), session.attachment.fabric.id);
-  session.admitted = true;
-  session.version = version;
-  const AttachmentInfo& attachment = session.attachment;
+  client.socket.ChargeTo(resources_.shared(), client.attachment.fabric.id);
+  client.admitted = true;
+  client.version = version;
+  const AttachmentInfo& attachment = client.attachment;
   {
     const std::lock_guard lock(mutex_);
-    live_[attachment.id] = request.session;
+    live_[attachment.id] = request.client;
   }
-  RecordPod(session);
+  RecordPod(client);
   spdlog::debug("attachment {:016x} to {}/{} {}", attachment.id, attachment.fabric.name,
                 attachment.domain, hello.ticket.empty() ? "began" : "resumed");
 
@@ -95,13 +95,13 @@ Status Attachments::Greet(const Request& request, const Hello& hello) {
   if (const Status sent = request.Answer(reply, std::span(&fd, lock_file.valid() ? 1 : 0));
       !sent.ok()) {
     request.Refuse(sent);
-    session.connection.HangUp();
+    client.socket.HangUp();
   }
   return {};
 }
 
-Result<AttachmentInfo> Attachments::Admit(const Session& session, const Hello& hello) {
-  WEFT_ASSIGN_OR_RETURN(const uint32_t user_id, session.connection.user_id());
+Result<AttachmentInfo> Attachments::Admit(const Client& client, const Hello& hello) {
+  WEFT_ASSIGN_OR_RETURN(const uint32_t user_id, client.socket.user_id());
   absl::StatusOr<AttachmentInfo> attached =
       resources_.Attach(hello.domain, Applicant{user_id, hello.token});
   if (!attached.ok()) return ForClient(attached.status());
@@ -131,10 +131,10 @@ Status Attachments::ReportRefusal(const char* cause, Status why) {
   return why;
 }
 
-void Attachments::End(Session& session) {
-  const std::lock_guard lifecycle(session.lifecycle);
-  const AttachmentId id = session.attachment.id;
-  if (session.ended.exchange(true) || id == 0) return;
+void Attachments::End(Client& client) {
+  const std::lock_guard lifecycle(client.lifecycle);
+  const AttachmentId id = client.attachment.id;
+  if (client.ended.exchange(true) || id == 0) return;
   endpoints_.Forget(id);
   Free(id);
   const std::lock_guard lock(mutex_);
@@ -152,15 +152,15 @@ void Attachments::ReapReservations() {
 
 void Attachments::ReapDead(FabricId fabric) {
   ReapReservations();
-  std::vector<std::shared_ptr<Session>> sessions;
+  std::vector<std::shared_ptr<Client>> clients;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [id, session] : live_) {
-      if (session->attachment.fabric.id == fabric) sessions.push_back(session);
+    for (const auto& [id, client] : live_) {
+      if (client->attachment.fabric.id == fabric) clients.push_back(client);
     }
   }
-  for (const std::shared_ptr<Session>& session : sessions) {
-    if (session->connection.hung_up()) End(*session);
+  for (const std::shared_ptr<Client>& client : clients) {
+    if (client->socket.hung_up()) End(*client);
   }
 }
 
@@ -168,26 +168,26 @@ void Attachments::Revoke(AttachmentId id) {
   if (TakeReservation(id)) return Free(id);
   const std::lock_guard lock(mutex_);
   if (const auto found = live_.find(id); found != live_.end()) {
-    found->second->connection.FlushLast();
-    found->second->connection.HangUp();
+    found->second->socket.FlushLast();
+    found->second->socket.HangUp();
   }
 }
 
 void Attachments::OnPodNamed(const PodOrigin& origin) {
-  std::vector<std::shared_ptr<Session>> sessions;
+  std::vector<std::shared_ptr<Client>> clients;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [id, session] : live_) {
-      if (session->origin.get() == &origin) sessions.push_back(session);
+    for (const auto& [id, client] : live_) {
+      if (client->origin.get() == &origin) clients.push_back(client);
     }
   }
-  for (const std::shared_ptr<Session>& session : sessions) RecordPod(*session);
+  for (const std::shared_ptr<Client>& client : clients) RecordPod(*client);
 }
 
 // Only the listener counts, even on resuming: a ticket can be handed to a program elsewhere.
-void Attachments::RecordPod(const Session& session) {
+void Attachments::RecordPod(const Client& client) {
   const std::lock_guard lock(naming_mutex_);
-  resources_.SetPod(session.attachment.id, session.origin ? session.origin->name() : PodName());
+  resources_.SetPod(client.attachment.id, client.origin ? client.origin->name() : PodName());
 }
 
 size_t Attachments::live_count() const {

@@ -8,15 +8,15 @@
 #include <mutex>
 #include <set>
 
+#include "service/attach/client.h"
 #include "service/attach/endpoints.h"
 #include "service/attach/lock_files.h"
-#include "service/attach/session.h"
 #include "service/attach/ticket.h"
 #include "service/resources/resource_manager.h"
 
 namespace weft::attach {
 
-// Decides when an attachment begins, resumes and ends. One is either live, with a session, or
+// Decides when an attachment begins, resumes and ends. One is either live, with a client, or
 // reserved: left by an earlier gateway process, with its lock still held. Thread-safe.
 class Attachments {
  public:
@@ -25,13 +25,13 @@ class Attachments {
               LockFiles locks);
 
   // Answers on success.
-  Status Greet(const Request& request, const Hello& hello);
+  Status Greet(const ClientRequest& request, const Hello& hello);
 
-  // Returns once all that the session held is free, even if another thread got there first.
-  void End(Session& session);
+  // Returns once all that the client held is free, even if another thread got there first.
+  void End(Client& client);
   // Frees the reservations whose locks have dropped.
   void ReapReservations();
-  // Also ends the fabric's sessions that have hung up, without waiting to be told of them.
+  // Also ends the fabric's clients that have hung up, without waiting to be told of them.
   void ReapDead(FabricId fabric);
 
   // The resource manager has let go of it.
@@ -46,11 +46,11 @@ class Attachments {
   uint64_t ended_count() const { return ended_count_; }
 
  private:
-  Result<AttachmentInfo> Admit(const Session& session, const Hello& hello);
+  Result<AttachmentInfo> Admit(const Client& client, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
   // For a refusal that belongs to no fabric. Returns `why`.
   Status ReportRefusal(const char* cause, Status why);
-  void RecordPod(const Session& session);
+  void RecordPod(const Client& client);
   bool TakeReservation(AttachmentId id);
   void Free(AttachmentId id);
 
@@ -61,7 +61,7 @@ class Attachments {
   std::atomic<uint64_t> ended_count_ = 0;
   std::mutex naming_mutex_;  // Keeps a pod that was read before it was named from being set last.
   mutable std::mutex mutex_;
-  std::map<AttachmentId, std::shared_ptr<Session>> live_;
+  std::map<AttachmentId, std::shared_ptr<Client>> live_;
   std::set<AttachmentId> reserved_;
 };
 

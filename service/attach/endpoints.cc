@@ -73,7 +73,7 @@ Status Gone(const std::string& name) {
 
 }  // namespace
 
-Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
+Status Endpoints::Open(const ClientRequest& request, const OpenEndpoint& open) {
   WEFT_RETURN_IF_ERROR(CheckFields(open));
   WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
   std::shared_ptr<const UniqueFd> wake_hints;
@@ -89,8 +89,8 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
   if (!endpoint.ok()) return ForClient(endpoint.status());
 
   const std::lock_guard lock(mutex_);
-  if (request.session->ended) return {};
-  entries_[endpoint->id] = {request.session, endpoint->name, std::move(wake_hints)};
+  if (request.client->ended) return {};
+  entries_[endpoint->id] = {request.client, endpoint->name, std::move(wake_hints)};
   by_attachment_.emplace(endpoint->attachment, endpoint->id);
   const Status sent =
       request.Answer(OpenEndpoint::Reply{.name = endpoint->name.ToString(),
@@ -99,7 +99,7 @@ Status Endpoints::Open(const Request& request, const OpenEndpoint& open) {
                                          .send_queue_size = endpoint->limits.send_queue_size,
                                          .receive_queue_size = endpoint->limits.receive_queue_size,
                                          .max_unexpected_bytes = endpoint->max_unexpected_bytes});
-  if (!sent.ok()) request.session->connection.HangUp();
+  if (!sent.ok()) request.client->socket.HangUp();
   return {};
 }
 
@@ -120,7 +120,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Register(const AttachmentInfo& attachmen
   return resources_.ResumeEndpoint(attachment.id, open.id, std::move(uplink));
 }
 
-Status Endpoints::Close(const Request& request, const CloseEndpoint& close) {
+Status Endpoints::Close(const ClientRequest& request, const CloseEndpoint& close) {
   {
     const std::lock_guard lock(mutex_);
     Erase(request.attachment().id, close.id);
@@ -129,7 +129,7 @@ Status Endpoints::Close(const Request& request, const CloseEndpoint& close) {
   return request.Answer(Empty{});
 }
 
-Status Endpoints::IntroducePair(const Request& request, const Introduce& introduce) {
+Status Endpoints::IntroducePair(const ClientRequest& request, const Introduce& introduce) {
   if (introduce.from == introduce.to) {
     return {ErrorCode::kInvalidArgument, "an endpoint needs no introduction to itself"};
   }
@@ -140,11 +140,11 @@ Status Endpoints::IntroducePair(const Request& request, const Introduce& introdu
   {
     const std::lock_guard lock(mutex_);
     const auto from = entries_.find(introduce.from);
-    if (from == entries_.end() || from->second.session != request.session) {
+    if (from == entries_.end() || from->second.client != request.client) {
       return {ErrorCode::kNotFound, "the endpoint that asks is not open in this attachment"};
     }
     const auto to = entries_.find(introduce.to);
-    if (to != entries_.end() && to->second.session->attachment.fabric.id == fabric) {
+    if (to != entries_.end() && to->second.client->attachment.fabric.id == fabric) {
       // The asker pays, so that nobody can use up another domain's quota by talking to it.
       const absl::StatusOr<bool> charged = resources_.ChargePair(introduce.from, introduce.to);
       if (!charged.ok()) return ForClient(charged.status());
@@ -174,7 +174,7 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
                      .peer_name = to.name.ToString(),
                      .side = 0,
                      .same_domain = from.name.domain == to.name.domain,
-                     .version = std::min(from.session->version, to.session->version)};
+                     .version = std::min(from.client->version, to.client->version)};
   const std::string for_asker = EncodeEvent(event);
   const auto descriptors = [&](const UniqueFd& socket, const Entry& peer) {
     std::vector fds{memory.get(), socket.get()};
@@ -185,8 +185,7 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
   std::swap(event.endpoint, event.peer);
   event.peer_name = from.name.ToString();
   event.side = 1;
-  Status told =
-      to.session->connection.SendIfReading(EncodeEvent(event), descriptors(ends.second, from));
+  Status told = to.client->socket.SendIfReading(EncodeEvent(event), descriptors(ends.second, from));
   if (told.code() == ErrorCode::kClosed) return Gone(to.name.ToString());
   if (told.code() == ErrorCode::kTryAgain) {
     return {ErrorCode::kTryAgain, to.name.ToString() + " is not reading its attach socket"};
@@ -194,9 +193,9 @@ Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& fro
   if (!told.ok()) return told;
   // Pairs grow with the square of the programs, so only each program's first is logged by default.
   spdlog::log(
-      from.session->logged_transport.test_and_set() ? spdlog::level::debug : spdlog::level::info,
+      from.client->logged_transport.test_and_set() ? spdlog::level::debug : spdlog::level::info,
       "{} reaches {} over shm", from.name.ToString(), to.name.ToString());
-  return from.session->connection.Send(for_asker, descriptors(ends.first, to));
+  return from.client->socket.Send(for_asker, descriptors(ends.first, to));
 }
 
 void Endpoints::Forget(AttachmentId attachment) {
@@ -212,10 +211,10 @@ void Endpoints::Revoke(EndpointId id, const std::string& reason) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
   if (found == entries_.end()) return;
-  const std::shared_ptr<Session> session = found->second.session;
-  Erase(session->attachment.id, id);
-  if (!session->connection.Send(EncodeEvent(EndpointDeleted{id, reason})).ok()) {
-    session->connection.HangUp();
+  const std::shared_ptr<Client> client = found->second.client;
+  Erase(client->attachment.id, id);
+  if (!client->socket.Send(EncodeEvent(EndpointDeleted{id, reason})).ok()) {
+    client->socket.HangUp();
   }
 }
 
@@ -226,7 +225,7 @@ void Endpoints::CloseBroken(EndpointId id, const std::string& reason) {
   const Entry entry = found->second;
   lock.unlock();
   spdlog::warn("closing {}, which broke the uplink's protocol: {}", entry.name.ToString(), reason);
-  resources_.CloseEndpoint(entry.session->attachment.id, id).IgnoreError();
+  resources_.CloseEndpoint(entry.client->attachment.id, id).IgnoreError();
   Revoke(id, reason);
 }
 

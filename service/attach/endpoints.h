@@ -8,7 +8,7 @@
 #include <shared_mutex>
 #include <string>
 
-#include "service/attach/session.h"
+#include "service/attach/client.h"
 #include "service/resources/resource_manager.h"
 
 namespace weft::attach {
@@ -22,11 +22,11 @@ class Endpoints {
   Endpoints(ResourceManager& resources, ResumeObserver on_resuming)
       : resources_(resources), on_resuming_(std::move(on_resuming)) {}
 
-  Status Open(const Request& request, const OpenEndpoint& open);
-  Status Close(const Request& request, const CloseEndpoint& close);
-  Status IntroducePair(const Request& request, const Introduce& introduce);
+  Status Open(const ClientRequest& request, const OpenEndpoint& open);
+  Status Close(const ClientRequest& request, const CloseEndpoint& close);
+  Status IntroducePair(const ClientRequest& request, const Introduce& introduce);
 
-  // The session has ended.
+  // The client has ended.
   void Forget(AttachmentId attachment);
 
   // The resource manager may revoke a thing before its opener has recorded it here. So openers
@@ -42,7 +42,7 @@ class Endpoints {
 
  private:
   struct Entry {
-    std::shared_ptr<Session> session;
+    std::shared_ptr<Client> client;
     ShortName name;
     std::shared_ptr<const UniqueFd> wake_hints;  // May be null.
   };

@@ -38,7 +38,7 @@ std::string LocalPart(const RemoteName& name) {
 
 bool Names::IsRemote(const std::string& name) { return std::ranges::count(name, '/') == 3; }
 
-Status Names::FindEndpoint(const Request& request, const Resolve& resolve) {
+Status Names::FindEndpoint(const ClientRequest& request, const Resolve& resolve) {
   if (!IsRemote(resolve.name)) return FindLocalEndpoint(request, resolve.name);
   WEFT_ASSIGN_OR_RETURN(const RemoteName name,
                         ParseRemoteName(resolve.name, request.attachment().fabric));
@@ -52,7 +52,7 @@ Status Names::FindEndpoint(const Request& request, const Resolve& resolve) {
       Resolve::Reply{*address, absl::StrCat(address->gateway.ToString(), "/", LocalPart(name))});
 }
 
-Status Names::FindRegion(const Request& request, const OpenRegion& open) {
+Status Names::FindRegion(const ClientRequest& request, const OpenRegion& open) {
   if (!IsRemote(open.name)) return FindLocalRegion(request, open.name);
   WEFT_ASSIGN_OR_RETURN(const RemoteName name,
                         ParseRemoteName(open.name, request.attachment().fabric));
@@ -75,7 +75,7 @@ bool Names::IsThisGateway(const std::string& host_port) const {
   return IpPort::Parse(host_port) == resources_.advertised_address();
 }
 
-Status Names::FindLocalEndpoint(const Request& request, const std::string& name) {
+Status Names::FindLocalEndpoint(const ClientRequest& request, const std::string& name) {
   const absl::StatusOr<EndpointInfo> endpoint =
       resources_.ResolveEndpoint(request.attachment().id, name);
   if (!endpoint.ok()) return ForClient(endpoint.status());
@@ -85,7 +85,7 @@ Status Names::FindLocalEndpoint(const Request& request, const std::string& name)
   return request.Answer(Resolve::Reply{address, endpoint->name.ToString()});
 }
 
-Status Names::FindLocalRegion(const Request& request, const std::string& name) {
+Status Names::FindLocalRegion(const ClientRequest& request, const std::string& name) {
   const absl::StatusOr<OpenedRegion> opened = resources_.OpenRegion(request.attachment().id, name);
   if (!opened.ok()) return ForClient(opened.status());
   const int memory = opened->memory.get();

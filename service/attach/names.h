@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "service/attach/session.h"
+#include "service/attach/client.h"
 #include "service/peering/peering.h"
 #include "service/resources/resource_manager.h"
 
@@ -17,13 +17,13 @@ class Names {
   // Whether looking this up may wait for the network.
   static bool IsRemote(const std::string& name);
 
-  Status FindEndpoint(const Request& request, const Resolve& resolve);
-  Status FindRegion(const Request& request, const OpenRegion& open);
+  Status FindEndpoint(const ClientRequest& request, const Resolve& resolve);
+  Status FindRegion(const ClientRequest& request, const OpenRegion& open);
 
  private:
   bool IsThisGateway(const std::string& host_port) const;
-  Status FindLocalEndpoint(const Request& request, const std::string& name);
-  Status FindLocalRegion(const Request& request, const std::string& name);
+  Status FindLocalEndpoint(const ClientRequest& request, const std::string& name);
+  Status FindLocalRegion(const ClientRequest& request, const std::string& name);
 
   ResourceManager& resources_;
   Peering& peering_;

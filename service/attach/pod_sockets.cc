@@ -44,13 +44,13 @@ PodSockets::~PodSockets() {
   thread_.join();
 }
 
-Result<PodSockets::Client> PodSockets::Accept() {
+Result<PodSockets::Accepted> PodSockets::Accept() {
   const std::lock_guard lock(mutex_);
   epoll_event event{};
   if (epoll_wait(epoll_.get(), &event, 1, 0) != 1) return Status(ErrorCode::kTryAgain, "no client");
   const Socket& ready = *static_cast<const Socket*>(event.data.ptr);
   WEFT_ASSIGN_OR_RETURN(UniqueFd socket, ready.listener->Accept());
-  return Client{std::move(socket), ready.origin};
+  return Accepted{std::move(socket), ready.origin};
 }
 
 void PodSockets::Run() {
@@ -113,8 +113,8 @@ Status PodSockets::Serve(const kubelet::AllocationId& id, bool has_pod) {
   }
   if (known != sockets_.end()) return status;
 
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
-                        Listener::Open(directory_.PathOf(id) / kubelet::kSocketName));
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<AttachListener> listener,
+                        AttachListener::Open(directory_.PathOf(id) / kubelet::kSocketName));
   Socket& socket = sockets_[id] = {std::move(listener), origin};
   const std::lock_guard lock(mutex_);
   epoll_event event{.events = EPOLLIN, .data = {.ptr = &socket}};

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "dataplane/base/unique_fd.h"
-#include "service/attach/listener.h"
+#include "service/attach/attach_listener.h"
 #include "service/attach/pod_origin.h"
 #include "service/kubelet/pod_directory.h"
 
@@ -19,7 +19,7 @@ namespace weft::attach {
 // the plugin's changes, and sleeps between them.
 class PodSockets {
  public:
-  struct Client {
+  struct Accepted {
     UniqueFd socket;
     std::shared_ptr<const PodOrigin> origin;
   };
@@ -34,11 +34,11 @@ class PodSockets {
   // Readable while a client waits at any of the sockets.
   int fd() const { return epoll_.get(); }
   // Takes the sockets in turn. kTryAgain if no client waits.
-  Result<Client> Accept();
+  Result<Accepted> Accept();
 
  private:
   struct Socket {
-    std::unique_ptr<Listener> listener;
+    std::unique_ptr<AttachListener> listener;
     std::shared_ptr<PodOrigin> origin;
   };
 

@@ -6,16 +6,16 @@
 
 namespace weft::attach {
 
-void UnattachedSockets::Add(uint64_t token, std::shared_ptr<const Session> session) {
-  const Result<uint32_t> user_id = session->connection.user_id();
-  const Caller caller(session->origin.get(), user_id.ok() ? *user_id : 0);
-  sockets_[token] = {caller, std::move(session)};
+void UnattachedSockets::Add(uint64_t token, std::shared_ptr<const Client> client) {
+  const Result<uint32_t> user_id = client->socket.user_id();
+  const Caller caller(client->origin.get(), user_id.ok() ? *user_id : 0);
+  sockets_[token] = {caller, std::move(client)};
 }
 
 bool UnattachedSockets::IsFull() {
   const uint64_t capacity = DescriptorPlan::Current().unattached_sockets;
   if (sockets_.size() < capacity) return false;
-  std::erase_if(sockets_, [](const auto& each) { return each.second.session->admitted.load(); });
+  std::erase_if(sockets_, [](const auto& each) { return each.second.client->admitted.load(); });
   return sockets_.size() >= capacity;
 }
 
@@ -24,9 +24,9 @@ std::optional<uint64_t> UnattachedSockets::ChooseToClose() const {
   size_t most = 0;
   for (const auto& [token, socket] : sockets_) most = std::max(most, ++counts[socket.caller]);
   for (const auto& [token, socket] : sockets_) {
-    // In this order, since a session is admitted before it stops awaiting its answer.
-    const Session& session = *socket.session;
-    if (counts[socket.caller] == most && !session.connection.AwaitsAnswer() && !session.admitted) {
+    // In this order, since a client is admitted before it stops awaiting its answer.
+    const Client& client = *socket.client;
+    if (counts[socket.caller] == most && !client.socket.AwaitsAnswer() && !client.admitted) {
       return token;
     }
   }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "service/attach/session.h"
+#include "service/attach/client.h"
 
 namespace weft::attach {
 
@@ -15,7 +15,7 @@ namespace weft::attach {
 class UnattachedSockets {
  public:
   // Tokens rise with time.
-  void Add(uint64_t token, std::shared_ptr<const Session> session);
+  void Add(uint64_t token, std::shared_ptr<const Client> client);
   void Remove(uint64_t token) { sockets_.erase(token); }
 
   bool IsFull();
@@ -27,7 +27,7 @@ class UnattachedSockets {
   using Caller = std::pair<const PodOrigin*, uint32_t>;
   struct Socket {
     Caller caller;
-    std::shared_ptr<const Session> session;
+    std::shared_ptr<const Client> client;
   };
 
   std::map<uint64_t, Socket> sockets_;  // Some may have attached since they were added.

@@ -65,10 +65,11 @@ absl::Status Gather(EndProcess& leader, const Follower& follower, const Task& ta
   };
   for (const uint64_t size : task.sizes) {
     if (size == 0) break;
-    WEFT_ASSIGN_OR_RETURN(const Report report, leader.Expect(Report::Kind::kFigures, all_is_well));
+    WEFT_ASSIGN_OR_RETURN(const EndReport report,
+                          leader.Expect(EndReport::Kind::kFigures, all_is_well));
     *response.add_results() = ToResult(report.figures);
   }
-  WEFT_RETURN_IF_ERROR(leader.Expect(Report::Kind::kEnd, all_is_well).status());
+  WEFT_RETURN_IF_ERROR(leader.Expect(EndReport::Kind::kEnd, all_is_well).status());
   while (!follower.EndsWithin(kCheckInterval)) WEFT_RETURN_IF_ERROR(keep_going());
   return follower.status();
 }
@@ -80,7 +81,7 @@ absl::Status FindCause(absl::Status failure, EndProcess& leader, const Follower&
   if (failure == follower.status()) {
     const Instant deadline = Now() + kTimeToExplain;
     const auto in_time = [&] { return Now() < deadline ? absl::OkStatus() : failure; };
-    while (other.ok()) other = leader.Expect(Report::Kind::kFigures, in_time).status();
+    while (other.ok()) other = leader.Expect(EndReport::Kind::kFigures, in_time).status();
   } else if (follower.EndsWithin(kTimeToExplain)) {
     other = follower.status();
   }
@@ -118,8 +119,8 @@ absl::Status Benchmarks::Run(const std::string& fabric, const v1::RunBenchmarkRe
 
   WEFT_ASSIGN_OR_RETURN(const auto site, bench::Site::Open(facilities_, fabric));
   WEFT_ASSIGN_OR_RETURN(const auto leader, site->Start(task));
-  WEFT_ASSIGN_OR_RETURN(const bench::Report ready,
-                        leader->Expect(bench::Report::Kind::kReady, keep_going));
+  WEFT_ASSIGN_OR_RETURN(const bench::EndReport ready,
+                        leader->Expect(bench::EndReport::Kind::kReady, keep_going));
   const v1::HostBenchmarkRequest ask = bench::AskToFollow(fabric, task, ready.address);
   bench::Follower follower;
   WEFT_RETURN_IF_ERROR(follower.Start([&](const std::stop_token& cancel) -> absl::Status {

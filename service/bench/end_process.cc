@@ -43,7 +43,7 @@ int Spawn(std::string program, std::string argument, int input, pid_t& pid) {
   return error;
 }
 
-absl::Status FailureIn(const Report& report) {
+absl::Status FailureIn(const EndReport& report) {
   const std::string message = report.message.str();
   switch (report.code) {
     case ErrorCode::kResourceExhausted:
@@ -94,7 +94,7 @@ absl::Status EndProcess::ExplainDeath() {
                                           ": see the gateway's log"));
 }
 
-absl::StatusOr<Report> EndProcess::Expect(Report::Kind kind, const KeepGoing& keep_going) {
+absl::StatusOr<EndReport> EndProcess::Expect(EndReport::Kind kind, const KeepGoing& keep_going) {
   Result<Packet> packet = ReceivePacket(socket_.get());
   for (; packet.status().code() == ErrorCode::kTryAgain; packet = ReceivePacket(socket_.get())) {
     WEFT_RETURN_IF_ERROR(keep_going());
@@ -107,10 +107,10 @@ absl::StatusOr<Report> EndProcess::Expect(Report::Kind kind, const KeepGoing& ke
     poll(&readable, 1, kCheckInterval.count());
   }
   if (!packet.ok()) return ExplainDeath();
-  const std::optional<Report> report = FromPacket<Report>(packet->bytes);
+  const std::optional<EndReport> report = FromPacket<EndReport>(packet->bytes);
   if (report && report->code != ErrorCode::kOk) return FailureIn(*report);
   if (report && report->kind == kind) return *report;
-  if (report && report->kind == Report::Kind::kEnd)
+  if (report && report->kind == EndReport::Kind::kEnd)
     return absl::AbortedError("weftd-bench has ended");
   return absl::InternalError("weftd-bench is of another release than the gateway: restart weftd");
 }

@@ -29,7 +29,7 @@ class EndProcess {
 
   // Its next report, which must be of this kind. ABORTED if the other end or the domain went away,
   // and DEADLINE_EXCEEDED after the task's time limit.
-  absl::StatusOr<Report> Expect(Report::Kind kind, const KeepGoing& keep_going);
+  absl::StatusOr<EndReport> Expect(EndReport::Kind kind, const KeepGoing& keep_going);
 
  private:
   EndProcess(pid_t pid, UniqueFd socket, Duration time_limit)

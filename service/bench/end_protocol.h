@@ -63,7 +63,7 @@ struct Figures {
   uint64_t verified = 0;
 };
 
-struct Report {
+struct EndReport {
   // The leader sends kReady and then kFigures for each size. Either's last is kEnd.
   enum class Kind : uint8_t { kReady, kFigures, kEnd };
   using Message = FixedText<512>;

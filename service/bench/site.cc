@@ -54,7 +54,7 @@ absl::StatusOr<std::unique_ptr<EndProcess>> Site::Start(Task task) const {
 
 absl::Status Site::RunFollower(const Task& task, const KeepGoing& keep_going) const {
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<EndProcess> follower, Start(task));
-  return follower->Expect(Report::Kind::kEnd, keep_going).status();
+  return follower->Expect(EndReport::Kind::kEnd, keep_going).status();
 }
 
 }  // namespace weft::bench

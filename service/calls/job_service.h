@@ -29,9 +29,9 @@ class Stream {
 };
 
 template <typename Request>
-class Reader {
+class RequestReader {
  public:
-  explicit Reader(Stream& stream) : stream_(stream) {}
+  explicit RequestReader(Stream& stream) : stream_(stream) {}
   bool Read(Request* request) { return stream_.Read(request); }
 
  private:
@@ -39,9 +39,9 @@ class Reader {
 };
 
 template <typename Response>
-class Writer {
+class ResponseWriter {
  public:
-  explicit Writer(Stream& stream) : stream_(stream) {}
+  explicit ResponseWriter(Stream& stream) : stream_(stream) {}
   bool Write(const Response& response) { return stream_.Write(response); }
 
  private:
@@ -89,21 +89,22 @@ class JobService : public grpc::Service {
 
   template <typename Self, typename Request, typename Response>
   void HandleOne(grpc::Status (Self::*handler)(grpc::ServerContext*, const Request*,
-                                               Writer<Response>*)) {
+                                               ResponseWriter<Response>*)) {
     Add(Request::descriptor(), [this, handler](grpc::ServerContext* context, const Message* request,
                                                Stream& stream, Message* /*response*/) {
-      Writer<Response> writer(stream);
+      ResponseWriter<Response> writer(stream);
       return (static_cast<Self*>(this)->*handler)(context, static_cast<const Request*>(request),
                                                   &writer);
     });
   }
 
   template <typename Self, typename Request, typename Response>
-  void HandleOne(grpc::Status (Self::*handler)(grpc::ServerContext*, Reader<Request>*, Response*)) {
+  void HandleOne(grpc::Status (Self::*handler)(grpc::ServerContext*, RequestReader<Request>*,
+                                               Response*)) {
     Add(Request::descriptor(),
         [this, handler](grpc::ServerContext* context, const Message* /*request*/, Stream& stream,
                         Message* response) {
-          Reader<Request> reader(stream);
+          RequestReader<Request> reader(stream);
           return (static_cast<Self*>(this)->*handler)(context, &reader,
                                                       static_cast<Response*>(response));
         });

@@ -13,51 +13,52 @@
 namespace weft {
 namespace {
 
+using doctor::CheckOutcome;
 using doctor::Finding;
 using doctor::Findings;
-using doctor::Verdict;
 
-v1::CheckResult ToProto(Verdict verdict) {
+v1::CheckResult ToProto(CheckOutcome verdict) {
   constexpr v1::CheckResult kResults[] = {v1::CHECK_RESULT_SKIPPED, v1::CHECK_RESULT_OK,
                                           v1::CHECK_RESULT_WARNING, v1::CHECK_RESULT_FAILED};
   return kResults[static_cast<size_t>(verdict)];
 }
 
-uint32_t MaxUdpMtu(Node& poller) {
-  const std::vector<LinkStats> links = poller.GetStats().links;
+uint32_t MaxUdpMtu(Node& node) {
+  const std::vector<LinkStats> links = node.GetStats().links;
   const auto udp = std::ranges::find(links, Transport::kUdp, &LinkStats::transport);
   return udp == links.end() ? 0 : udp->max_mtu;
 }
 
 // Opens the fabric's queue pairs and buffers, as its first peer would.
-void CheckLinks(Node& poller, const FabricInfo& fabric, Findings& out) {
-  const Result<TransportOffers> offers = poller.OfferTransports(fabric.id);
+void CheckLinks(Node& node, const FabricInfo& fabric, Findings& out) {
+  const Result<TransportOffers> offers = node.OfferTransports(fabric.id);
   if (!offers.ok()) {
-    return out.push_back({"links", "", Verdict::kWarning, std::string(offers.status().message()),
+    return out.push_back({"links", "", CheckOutcome::kWarning,
+                          std::string(offers.status().message()),
                           "run the checks again in a few seconds"});
   }
   for (const TransportOffer& offer : *offers) {
     if (!offer.expected) continue;
     const std::string name(TransportName(offer.transport));
     if (offer.problem.empty()) {
-      out.push_back({"links", name, Verdict::kOk, "open for the fabric " + fabric.name});
+      out.push_back({"links", name, CheckOutcome::kOk, "open for the fabric " + fabric.name});
     } else {
-      out.push_back(doctor::FromProblem("links", name, Verdict::kFailed, offer.problem,
+      out.push_back(doctor::FromProblem("links", name, CheckOutcome::kFailed, offer.problem,
                                         "put that right, or leave it out of the fabric's policy"));
     }
   }
 }
 
 void CheckHealth(const std::vector<Health::Verdict>& faults, Findings& out) {
-  if (faults.empty()) out.push_back({"health", "", Verdict::kOk, "the gateway is ready"});
+  if (faults.empty()) out.push_back({"health", "", CheckOutcome::kOk, "the gateway is ready"});
   for (const Health::Verdict& fault : faults) {
-    out.push_back(doctor::FromProblem("health", fault.check, Verdict::kFailed, fault.problem,
+    out.push_back(doctor::FromProblem("health", fault.check, CheckOutcome::kFailed, fault.problem,
                                       "put that right, or restart the gateway"));
   }
 }
 
 void Report(const Findings& findings, v1::DiagnoseResponse& response) {
-  Verdict worst = Verdict::kOk;
+  CheckOutcome worst = CheckOutcome::kOk;
   for (const Finding& finding : findings) {
     worst = std::max(worst, finding.verdict);
     v1::Check& check = *response.add_checks();
@@ -75,7 +76,7 @@ void Report(const Findings& findings, v1::DiagnoseResponse& response) {
 absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric, Duration timeout,
                               v1::DiagnoseResponse& response) const {
   const Instant deadline = After(Now(), timeout);
-  const IpPort& self = poller_.advertised_address();
+  const IpPort& self = node_.advertised_address();
   response.set_address(self.ToString());
   Findings findings;
   health_.Refresh();
@@ -91,7 +92,7 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
       resources_.FindFabric(fabric.empty() ? std::string("default") : fabric);
   if (!info.ok() && !(fabric.empty() && peer.empty())) return info.status();
 
-  const Discovery& discovery = poller_.rdma_devices();
+  const Discovery& discovery = node_.rdma_devices();
   const std::vector<devices::NodeDevice> all = devices::ListNodeDevices(discovery);
   findings.push_back(doctor::CheckAddress(self));
   doctor::CheckDevices(all, discovery.absence, findings);
@@ -99,8 +100,8 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
   findings.push_back(
       doctor::CheckMemlock(all, MemlockLimit(), resources_.region_budget().limit_bytes));
   findings.push_back(doctor::CheckHugePages(all, region_dir_));
-  findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(poller_)));
-  if (info.ok()) CheckLinks(poller_, *info, findings);
+  findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(node_)));
+  if (info.ok()) CheckLinks(node_, *info, findings);
   if (!peer.empty()) {
     doctor::CheckPeer(self, peer, info->name, peering_.Probe(peer, info->name, deadline - Now()),
                       findings);

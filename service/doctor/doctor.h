@@ -21,10 +21,10 @@ class DiagnoseResponse;
 class Doctor {
  public:
   // All four must outlive it.
-  Doctor(ResourceManager& resources, Node& poller, Peering& peering, Health& health,
+  Doctor(ResourceManager& resources, Node& node, Peering& peering, Health& health,
          std::string region_dir)
       : resources_(resources),
-        poller_(poller),
+        node_(node),
         peering_(peering),
         health_(health),
         region_dir_(std::move(region_dir)) {}
@@ -36,7 +36,7 @@ class Doctor {
 
  private:
   ResourceManager& resources_;
-  Node& poller_;
+  Node& node_;
   Peering& peering_;
   Health& health_;
   const std::string region_dir_;

@@ -7,13 +7,13 @@
 namespace weft::doctor {
 
 // From best to worst.
-enum class Verdict : uint8_t { kSkipped, kOk, kWarning, kFailed };
+enum class CheckOutcome : uint8_t { kSkipped, kOk, kWarning, kFailed };
 
 // The outcome of one check on one subject: see v1::Check.
 struct Finding {
   std::string check;
   std::string subject;
-  Verdict verdict = Verdict::kOk;
+  CheckOutcome verdict = CheckOutcome::kOk;
   std::string detail;
   std::string fix;
 };
@@ -21,7 +21,7 @@ struct Finding {
 using Findings = std::vector<Finding>;
 
 // For the dataplane's messages, which read "CAUSE; FIX". `other_fix` is for one that has no fix.
-inline Finding FromProblem(std::string check, std::string subject, Verdict verdict,
+inline Finding FromProblem(std::string check, std::string subject, CheckOutcome verdict,
                            const std::string& problem, const std::string& other_fix) {
   const size_t split = problem.find("; ");
   return {std::move(check), std::move(subject), verdict, problem.substr(0, split),

@@ -27,7 +27,7 @@ using absl::StrCat;
 using devices::ListDirectory;
 using devices::NodeDevice;
 using devices::ReadValue;
-using enum Verdict;
+using enum CheckOutcome;
 
 constexpr uint32_t kEthernetMtu = 1500;
 constexpr const char* kRaiseMemlock =

@@ -10,15 +10,15 @@ namespace weft::doctor {
 namespace {
 
 using absl::StrCat;
-using enum Verdict;
+using enum CheckOutcome;
 
-struct Direction {
+struct ProbedDirection {
   IpPort from;
   IpPort to;
   ProbeArrivals arrived;
 };
 
-std::string FixForSilence(Transport transport, const Direction& direction) {
+std::string FixForSilence(Transport transport, const ProbedDirection& direction) {
   switch (transport) {
     case Transport::kEfa:
       return "give the security group an inbound and an outbound rule that allow all traffic from "
@@ -36,7 +36,7 @@ std::string NameOf(const PathProbe& path) {
                 path.device);
 }
 
-Finding CheckDirection(const PathProbe& path, const Direction& direction) {
+Finding CheckDirection(const PathProbe& path, const ProbedDirection& direction) {
   const std::string subject =
       StrCat(NameOf(path), " ", direction.from.ToString(), " -> ", direction.to.ToString());
   if (!direction.arrived.small) {

@@ -13,8 +13,8 @@ namespace {
 
 using Paths = std::vector<std::string>;
 
-absl::StatusOr<bool> WouldChange(Target& target, const Declaration& wanted, const Message& current,
-                                 const std::string& path) {
+absl::StatusOr<bool> WouldChange(PlanTarget& target, const Declaration& wanted,
+                                 const Message& current, const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const MessagePtr after, target.Update(wanted.name, *wanted.resource, {path},
                                                               "", Effect::kValidateOnly));
   return GetString(*after, "etag") != GetString(current, "etag");
@@ -57,7 +57,7 @@ Paths NarrowerPaths(const Message& has, const Declaration& wanted) {
   return {"secret"};
 }
 
-absl::Status Narrow(Target& target, const Declaration& wanted, const std::string& path,
+absl::Status Narrow(PlanTarget& target, const Declaration& wanted, const std::string& path,
                     MessagePtr& current) {
   WEFT_ASSIGN_OR_RETURN(const bool differs, WouldChange(target, wanted, *current, path));
   if (!differs) return absl::OkStatus();
@@ -68,14 +68,14 @@ absl::Status Narrow(Target& target, const Declaration& wanted, const std::string
 
 }  // namespace
 
-absl::StatusOr<bool> HasDeclaredSecret(Target& target, const Declaration& wanted) {
+absl::StatusOr<bool> HasDeclaredSecret(PlanTarget& target, const Declaration& wanted) {
   WEFT_ASSIGN_OR_RETURN(const MessagePtr current, target.Get(wanted.name));
   WEFT_ASSIGN_OR_RETURN(const bool differs,
                         WouldChange(target, wanted, *current, wanted.name.kind->secret_path));
   return !differs;
 }
 
-absl::Status TakeAccessAway(Target& target, const Declaration& wanted) {
+absl::Status TakeAccessAway(PlanTarget& target, const Declaration& wanted) {
   if (wanted.name.kind == &EndpointKind()) return absl::OkStatus();
   absl::StatusOr<MessagePtr> current = target.Get(wanted.name);
   absl::Status status = current.status();

@@ -268,7 +268,7 @@ Tree ToTree(const Message& message, Style style) {
   return MapOf(std::move(entries));
 }
 
-Tree ResourceTree(const Kind& kind, const Message& resource, Style style) {
+Tree ResourceTree(const ResourceKind& kind, const Message& resource, Style style) {
   Tree tree = ToTree(resource, style);
   tree.children.insert(tree.children.begin(), StringEntry("kind", kind.type));
   return tree;

@@ -45,6 +45,6 @@ enum class Style : uint8_t {
 // Leaves out empty strings and the messages and enums that are not set.
 Tree ToTree(const Message& message, Style style);
 // With a "kind" first, so that it can be applied.
-Tree ResourceTree(const Kind& kind, const Message& resource, Style style);
+Tree ResourceTree(const ResourceKind& kind, const Message& resource, Style style);
 
 }  // namespace weft::ctl

@@ -30,12 +30,12 @@ std::vector<Setting> WithShare(std::vector<Setting> settings) {
   return settings;
 }
 
-const std::string& Collection(const Kind& kind, size_t level) {
+const std::string& Collection(const ResourceKind& kind, size_t level) {
   return level + 1 == kind.depth ? kind.plural : AllKinds()[level]->plural;
 }
 
 // The ids of `text` if it is the full name of a `kind` or of an ancestor, or else its parts.
-std::vector<std::string> Ids(const Kind& kind, std::string_view text) {
+std::vector<std::string> Ids(const ResourceKind& kind, std::string_view text) {
   std::vector<std::string> parts = absl::StrSplit(std::string(text), '/');
   if (parts.size() % 2 != 0 || parts.size() > 2 * kind.depth) return parts;
   std::vector<std::string> ids;
@@ -46,12 +46,12 @@ std::vector<std::string> Ids(const Kind& kind, std::string_view text) {
   return ids;
 }
 
-absl::Status BadName(const Kind& kind, std::string_view text, const std::string& why) {
+absl::Status BadName(const ResourceKind& kind, std::string_view text, const std::string& why) {
   return absl::InvalidArgumentError(
       absl::StrCat("invalid ", kind.singular, " name ", text::Quote(text), ": ", why));
 }
 
-absl::Status BadId(const Kind& kind, std::string_view text, const std::string& id) {
+absl::Status BadId(const ResourceKind& kind, std::string_view text, const std::string& id) {
   return BadName(
       kind, text,
       absl::StrCat("the id ", text::Quote(id), " must have 1 to ", text::kMaxIdLength,
@@ -60,8 +60,8 @@ absl::Status BadId(const Kind& kind, std::string_view text, const std::string& i
 
 }  // namespace
 
-const Kind& FabricKind() {
-  static const Kind kind{
+const ResourceKind& FabricKind() {
+  static const ResourceKind kind{
       "fabric",
       "fabrics",
       "Fabric",
@@ -90,8 +90,8 @@ const Kind& FabricKind() {
   return kind;
 }
 
-const Kind& DomainKind() {
-  static const Kind kind{
+const ResourceKind& DomainKind() {
+  static const ResourceKind kind{
       "domain",
       "domains",
       "Domain",
@@ -112,8 +112,8 @@ const Kind& DomainKind() {
   return kind;
 }
 
-const Kind& EndpointKind() {
-  static const Kind kind{
+const ResourceKind& EndpointKind() {
+  static const ResourceKind kind{
       "endpoint",
       "endpoints",
       "Endpoint",
@@ -130,8 +130,8 @@ const Kind& EndpointKind() {
   return kind;
 }
 
-const Kind& RegionKind() {
-  static const Kind kind{
+const ResourceKind& RegionKind() {
+  static const ResourceKind kind{
       "region",
       "regions",
       "Region",
@@ -148,35 +148,38 @@ const Kind& RegionKind() {
   return kind;
 }
 
-const Kind& TransferKind() {
-  static const Kind kind{"transfer",
-                         "transfers",
-                         "Transfer",
-                         "F/D/T",
-                         3,
-                         {},
-                         {{"SOURCE", "source"},
-                          {"DESTINATION", "destination"},
-                          {"STATE", "state"},
-                          {"COPIED", "transferred_bytes"},
-                          {"SIZE", "total_bytes"},
-                          {"TRANSPORT", "transport"}}};
+const ResourceKind& TransferKind() {
+  static const ResourceKind kind{"transfer",
+                                 "transfers",
+                                 "Transfer",
+                                 "F/D/T",
+                                 3,
+                                 {},
+                                 {{"SOURCE", "source"},
+                                  {"DESTINATION", "destination"},
+                                  {"STATE", "state"},
+                                  {"COPIED", "transferred_bytes"},
+                                  {"SIZE", "total_bytes"},
+                                  {"TRANSPORT", "transport"}}};
   return kind;
 }
 
-std::span<const Kind* const> AllKinds() {
+std::span<const ResourceKind* const> AllKinds() {
   static const std::array kinds = {&FabricKind(), &DomainKind(), &EndpointKind(), &RegionKind(),
                                    &TransferKind()};
   return kinds;
 }
 
-std::span<const Kind* const> ProvisionedKinds() { return AllKinds().first(AllKinds().size() - 1); }
+std::span<const ResourceKind* const> ProvisionedKinds() {
+  return AllKinds().first(AllKinds().size() - 1);
+}
 
-absl::StatusOr<const Kind*> FindKind(std::string_view word, std::span<const Kind* const> among,
-                                     std::vector<std::string> other_words) {
+absl::StatusOr<const ResourceKind*> FindKind(std::string_view word,
+                                             std::span<const ResourceKind* const> among,
+                                             std::vector<std::string> other_words) {
   const std::string lower = absl::AsciiStrToLower(std::string(word));
   std::vector<std::string> known;
-  for (const Kind* kind : among) {
+  for (const ResourceKind* kind : among) {
     if (lower == kind->singular || lower == kind->plural) return kind;
     known.push_back(kind->singular);
   }
@@ -188,7 +191,7 @@ absl::StatusOr<const Kind*> FindKind(std::string_view word, std::span<const Kind
           : absl::StrCat("unknown kind ", text::Quote(word), ": ", text::Suggest(word, known)));
 }
 
-std::string Name::Full() const {
+std::string ResourceName::Full() const {
   std::string full;
   for (size_t level = 0; level < ids.size(); ++level) {
     absl::StrAppend(&full, level == 0 ? "" : "/", Collection(*kind, level), "/", ids[level]);
@@ -196,14 +199,16 @@ std::string Name::Full() const {
   return full;
 }
 
-std::string Name::Short() const { return absl::StrJoin(ids, "/"); }
+std::string ResourceName::Short() const { return absl::StrJoin(ids, "/"); }
 
-std::string Name::Described() const { return kind->singular + " " + Short(); }
+std::string ResourceName::Described() const { return kind->singular + " " + Short(); }
 
-Name Name::Parent() const { return {AllKinds()[kind->depth - 2], {ids.begin(), ids.end() - 1}}; }
+ResourceName ResourceName::Parent() const {
+  return {AllKinds()[kind->depth - 2], {ids.begin(), ids.end() - 1}};
+}
 
-absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text) {
-  Name name{&kind, absl::StrSplit(std::string(text), '/')};
+absl::StatusOr<ResourceName> ParseName(const ResourceKind& kind, std::string_view text) {
+  ResourceName name{&kind, absl::StrSplit(std::string(text), '/')};
   // Counting first keeps "fabrics/x" a domain of the fabric named "fabrics".
   if (name.ids.size() != kind.depth) name.ids = Ids(kind, text);
   if (name.ids.size() != kind.depth) return BadName(kind, text, "write it as " + kind.form);
@@ -213,8 +218,8 @@ absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text) {
   return name;
 }
 
-absl::StatusOr<Name> ParsePattern(const Kind& kind, std::string_view text) {
-  Name name{&kind};
+absl::StatusOr<ResourceName> ParsePattern(const ResourceKind& kind, std::string_view text) {
+  ResourceName name{&kind};
   if (!text.empty()) name.ids = Ids(kind, text);
   if (name.ids.size() > kind.depth) return BadName(kind, text, "write it as " + kind.form);
   for (const std::string& id : name.ids) {
@@ -231,12 +236,12 @@ std::string Shorten(std::string_view full_name) {
   return absl::StrJoin(ids, "/");
 }
 
-std::string RegionLocation::ToString() const {
+std::string RegionArgument::ToString() const {
   return gateway.empty() ? name.Short() : gateway + "/" + name.Short();
 }
 
-absl::StatusOr<RegionLocation> ParseRegionLocation(std::string_view text) {
-  RegionLocation location;
+absl::StatusOr<RegionArgument> ParseRegionArgument(std::string_view text) {
+  RegionArgument location;
   const std::string_view first = text.substr(0, text.find('/'));
   const bool has_gateway =
       first.find(':') != std::string_view::npos || std::ranges::count(text, '/') == 3;

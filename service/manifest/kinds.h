@@ -24,7 +24,7 @@ struct Setting {
   bool immutable = false;
 };
 
-struct Kind {
+struct ResourceKind {
   std::string singular;  // "region"
   std::string plural;    // "regions"
   std::string type;      // "Region", as the API spells it.
@@ -36,46 +36,47 @@ struct Kind {
   std::string secret_path;
 };
 
-const Kind& FabricKind();
-const Kind& DomainKind();
-const Kind& EndpointKind();
-const Kind& RegionKind();
-const Kind& TransferKind();
+const ResourceKind& FabricKind();
+const ResourceKind& DomainKind();
+const ResourceKind& EndpointKind();
+const ResourceKind& RegionKind();
+const ResourceKind& TransferKind();
 // Parents first.
-std::span<const Kind* const> AllKinds();
+std::span<const ResourceKind* const> AllKinds();
 // Those that `create` and `apply` make: all but transfers.
-std::span<const Kind* const> ProvisionedKinds();
+std::span<const ResourceKind* const> ProvisionedKinds();
 
 // Singular or plural, in any case. `other_words` only improves the error's suggestion.
-absl::StatusOr<const Kind*> FindKind(std::string_view word, std::span<const Kind* const> among,
-                                     std::vector<std::string> other_words = {});
+absl::StatusOr<const ResourceKind*> FindKind(std::string_view word,
+                                             std::span<const ResourceKind* const> among,
+                                             std::vector<std::string> other_words = {});
 
-struct Name {
-  const Kind* kind = nullptr;
+struct ResourceName {
+  const ResourceKind* kind = nullptr;
   std::vector<std::string> ids;  // "-" matches all.
 
   std::string Full() const;       // "fabrics/F/domains/D/regions/R"
   std::string Short() const;      // "F/D/R"
   std::string Described() const;  // "region F/D/R"
-  Name Parent() const;            // Not for a fabric.
+  ResourceName Parent() const;    // Not for a fabric.
 };
 
 // Takes the short form or the full one.
-absl::StatusOr<Name> ParseName(const Kind& kind, std::string_view text);
+absl::StatusOr<ResourceName> ParseName(const ResourceKind& kind, std::string_view text);
 
 // Takes a name, the name of any ancestor, or nothing, and fills in the missing ids with "-".
-absl::StatusOr<Name> ParsePattern(const Kind& kind, std::string_view text);
+absl::StatusOr<ResourceName> ParsePattern(const ResourceKind& kind, std::string_view text);
 
 // The short form of a full name that the gateway gave.
 std::string Shorten(std::string_view full_name);
 
 // "F/D/R" on the gateway being called, or "HOST:PORT/F/D/R".
-struct RegionLocation {
+struct RegionArgument {
   std::string gateway;
-  Name name;
+  ResourceName name;
 
   std::string ToString() const;
 };
-absl::StatusOr<RegionLocation> ParseRegionLocation(std::string_view text);
+absl::StatusOr<RegionArgument> ParseRegionArgument(std::string_view text);
 
 }  // namespace weft::ctl

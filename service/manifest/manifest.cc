@@ -29,20 +29,20 @@ std::map<std::string, const Field*> Spellings(const Message& message) {
   return spellings;
 }
 
-bool NamesSecretFile(const Kind& kind, const std::string& key) {
+bool NamesSecretFile(const ResourceKind& kind, const std::string& key) {
   const std::string& secret = kind.secret_path;
   return !secret.empty() && (key == secret + "_file" || key == secret + "File");
 }
 
 // The keys that are worth suggesting under `prefix`, which is empty or ends in a dot.
-std::vector<std::string> SettableKeys(std::span<const Kind* const> kinds,
+std::vector<std::string> SettableKeys(std::span<const ResourceKind* const> kinds,
                                       const std::string& prefix) {
   std::vector<std::string> keys;
   if (prefix.empty()) keys = {"kind", "name", "labels"};
   const auto add = [&](const std::string& key) {
     if (std::ranges::find(keys, key) == keys.end()) keys.push_back(key);
   };
-  for (const Kind* kind : kinds) {
+  for (const ResourceKind* kind : kinds) {
     for (const Setting& setting : kind->settings) {
       if (!setting.path.starts_with(prefix)) continue;
       const std::string rest = setting.path.substr(prefix.size());
@@ -102,27 +102,28 @@ class ResourceReader {
       // The likeliest cause is that "kind" itself is misspelt.
       const std::vector<std::string> known = SettableKeys(ProvisionedKinds(), "");
       for (const Tree& entry : tree_.children) {
-        const bool is_known = std::ranges::any_of(ProvisionedKinds(), [&](const Kind* other) {
-          return Spellings(*NewMessage(other->type)).contains(entry.key) ||
-                 NamesSecretFile(*other, entry.key);
-        });
+        const bool is_known =
+            std::ranges::any_of(ProvisionedKinds(), [&](const ResourceKind* other) {
+              return Spellings(*NewMessage(other->type)).contains(entry.key) ||
+                     NamesSecretFile(*other, entry.key);
+            });
         if (!is_known) return UnknownKey(entry, known);
       }
       return Error(tree_, "this resource needs a kind: Fabric, Domain, Endpoint or Region");
     }
-    const absl::StatusOr<const Kind*> found = FindKind(kind->text, ProvisionedKinds());
+    const absl::StatusOr<const ResourceKind*> found = FindKind(kind->text, ProvisionedKinds());
     if (!found.ok()) return Error(*kind, absl::StrCat(found.status().message()));
     kind_ = *found;
     return absl::OkStatus();
   }
 
-  absl::Status ReadName(Name& name) const {
+  absl::Status ReadName(ResourceName& name) const {
     const Tree* entry = tree_.Find("name");
     if (entry == nullptr || entry->type != Type::kScalar) {
       return Error(entry != nullptr ? *entry : tree_,
                    absl::StrCat("this ", kind_->singular, " needs a name, as ", kind_->form));
     }
-    const absl::StatusOr<Name> parsed = ParseName(*kind_, entry->text);
+    const absl::StatusOr<ResourceName> parsed = ParseName(*kind_, entry->text);
     if (!parsed.ok()) return Error(*entry, absl::StrCat(parsed.status().message()));
     name = *parsed;
     return absl::OkStatus();
@@ -208,7 +209,7 @@ class ResourceReader {
 
   const Tree& tree_;
   const std::string& file_;
-  const Kind* kind_ = nullptr;
+  const ResourceKind* kind_ = nullptr;
   std::set<std::string> given_;  // The paths of the settings that were read.
 };
 

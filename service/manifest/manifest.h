@@ -18,7 +18,7 @@ struct Declaration {
   std::string Context() const { return place + ": " + name.Described() + ": "; }
   Declaration Copy() const;
 
-  Name name;
+  ResourceName name;
   MessagePtr resource;  // Its labels and settings.
   std::string file;
   std::string place;        // "FILE:LINE".

@@ -15,17 +15,18 @@ using text::Annotate;
 
 std::vector<std::string> PathsOf(const Step& step) {
   std::vector<std::string> paths(step.changes.size());
-  std::ranges::transform(step.changes, paths.begin(), &Change::path);
+  std::ranges::transform(step.changes, paths.begin(), &FieldChange::path);
   return paths;
 }
 
-std::vector<Change> Difference(const Kind& kind, const Message* before, const Message& after) {
-  std::map<std::string, Change> by_path;
+std::vector<FieldChange> Difference(const ResourceKind& kind, const Message* before,
+                                    const Message& after) {
+  std::map<std::string, FieldChange> by_path;
   if (before != nullptr) {
     for (const auto& [path, value] : Flatten(kind, *before)) by_path[path].from = value;
   }
   for (const auto& [path, value] : Flatten(kind, after)) by_path[path].to = value;
-  std::vector<Change> changes;
+  std::vector<FieldChange> changes;
   for (const auto& [path, change] : by_path) {
     if (change.from != change.to) changes.push_back({path, change.from, change.to});
   }
@@ -39,7 +40,7 @@ bool HasSecret(const Declaration& wanted) {
 
 class Planner {
  public:
-  Planner(Target& target, AbsentSecret absent_secret)
+  Planner(PlanTarget& target, AbsentSecret absent_secret)
       : target_(target), absent_secret_(absent_secret) {}
 
   absl::Status Plan(Step& step) {
@@ -52,7 +53,7 @@ class Planner {
 
  private:
   absl::Status PlanCreation(Step& step) {
-    const Name& name = step.name();
+    const ResourceName& name = step.name();
     absl::Status status =
         target_.Create(name, *step.wanted->resource, Effect::kValidateOnly).status();
     const bool parent_is_new = name.kind->depth > 1 && created_.contains(name.Parent().Full());
@@ -66,7 +67,7 @@ class Planner {
   }
 
   absl::Status PlanUpdate(Step& step) {
-    const Kind& kind = *step.name().kind;
+    const ResourceKind& kind = *step.name().kind;
     const Message& wanted = *step.wanted->resource;
     const Tree has = ToTree(*step.before, Style::kExact);
     const Tree wants = ToTree(wanted, Style::kExact);
@@ -92,7 +93,8 @@ class Planner {
     WEFT_ASSIGN_OR_RETURN(MessagePtr after,
                           target_.Update(step.name(), wanted, paths, "", Effect::kValidateOnly));
     step.changes = Difference(kind, step.before.get(), *after);
-    for (const Change& change : step.changes) changes_quota_ |= change.path.starts_with("quota.");
+    for (const FieldChange& change : step.changes)
+      changes_quota_ |= change.path.starts_with("quota.");
     if (HasSecret(*step.wanted) ||
         (absent_secret_ == AbsentSecret::kCleared && !kind.secret_path.empty())) {
       WEFT_ASSIGN_OR_RETURN(after, target_.Update(step.name(), wanted, {kind.secret_path}, "",
@@ -102,15 +104,15 @@ class Planner {
     return absl::OkStatus();
   }
 
-  Target& target_;
+  PlanTarget& target_;
   AbsentSecret absent_secret_;
   std::set<std::string> created_;
   bool changes_quota_ = false;
 };
 
-class Executor {
+class StepRunner {
  public:
-  explicit Executor(Target& target) : target_(target) {}
+  explicit StepRunner(PlanTarget& target) : target_(target) {}
 
   absl::Status Run(std::span<const Step> steps) {
     const absl::Status status = MakeChanges(steps);
@@ -175,14 +177,14 @@ class Executor {
     }
   }
 
-  Target& target_;
+  PlanTarget& target_;
   std::vector<const Step*> done_;
   std::vector<std::string> left_;  // What may stay changed after a failure.
 };
 
 }  // namespace
 
-std::map<std::string, std::string> Flatten(const Kind& kind, const Message& resource) {
+std::map<std::string, std::string> Flatten(const ResourceKind& kind, const Message& resource) {
   const Tree tree = ToTree(resource, Style::kExact);
   std::map<std::string, std::string> values;
   for (const Setting& setting : kind.settings) {
@@ -198,7 +200,8 @@ std::map<std::string, std::string> Flatten(const Kind& kind, const Message& reso
   return values;
 }
 
-absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declaration> declarations,
+absl::StatusOr<std::vector<Step>> Plan(PlanTarget& target,
+                                       std::span<const Declaration> declarations,
                                        AbsentSecret absent_secret, TakenName taken_name) {
   std::vector<Step> steps;
   Planner planner(target, absent_secret);
@@ -214,8 +217,8 @@ absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declarati
   return steps;
 }
 
-absl::Status Execute(Target& target, std::span<const Step> steps) {
-  return Executor(target).Run(steps);
+absl::Status Execute(PlanTarget& target, std::span<const Step> steps) {
+  return StepRunner(target).Run(steps);
 }
 
 }  // namespace weft::ctl

@@ -16,24 +16,24 @@ namespace weft::ctl {
 enum class Effect : uint8_t { kReal, kValidateOnly };
 
 // A gateway's standard methods, over gRPC or from inside it.
-class Target {
+class PlanTarget {
  public:
-  virtual ~Target() = default;
+  virtual ~PlanTarget() = default;
 
-  virtual absl::StatusOr<MessagePtr> Get(const Name& name) = 0;
-  virtual absl::StatusOr<MessagePtr> Create(const Name& name, const Message& resource,
+  virtual absl::StatusOr<MessagePtr> Get(const ResourceName& name) = 0;
+  virtual absl::StatusOr<MessagePtr> Create(const ResourceName& name, const Message& resource,
                                             Effect effect) = 0;
   // An empty `etag` overwrites whatever is there.
-  virtual absl::StatusOr<MessagePtr> Update(const Name& name, const Message& resource,
+  virtual absl::StatusOr<MessagePtr> Update(const ResourceName& name, const Message& resource,
                                             const std::vector<std::string>& paths,
                                             const std::string& etag, Effect effect) = 0;
   // Not by force. Succeeds if it is missing.
-  virtual absl::Status Delete(const Name& name) = 0;
+  virtual absl::Status Delete(const ResourceName& name) = 0;
   // Asked before each step. An error ends the work, which is then undone.
   virtual absl::Status CheckInterrupt() { return absl::OkStatus(); }
 };
 
-struct Change {
+struct FieldChange {
   std::string path;
   std::optional<std::string> from;
   std::optional<std::string> to;
@@ -41,11 +41,11 @@ struct Change {
 
 struct Step {
   const Declaration* wanted = nullptr;
-  MessagePtr before;            // Null if it is to be created.
-  std::vector<Change> changes;  // Without the secret.
+  MessagePtr before;                 // Null if it is to be created.
+  std::vector<FieldChange> changes;  // Without the secret.
   bool sets_secret = false;
 
-  const Name& name() const { return wanted->name; }
+  const ResourceName& name() const { return wanted->name; }
   const std::string& secret_path() const { return name().kind->secret_path; }
   bool creates() const { return !wanted->ephemeral && before == nullptr; }
 };
@@ -56,13 +56,14 @@ enum class AbsentSecret : uint8_t { kKept, kCleared };
 enum class TakenName : uint8_t { kRefused, kLeftOut };
 
 // A step for each declaration, checked by the gateway. Changes nothing.
-absl::StatusOr<std::vector<Step>> Plan(Target& target, std::span<const Declaration> declarations,
+absl::StatusOr<std::vector<Step>> Plan(PlanTarget& target,
+                                       std::span<const Declaration> declarations,
                                        AbsentSecret absent_secret,
                                        TakenName taken_name = TakenName::kRefused);
 // An error says what could not be undone.
-absl::Status Execute(Target& target, std::span<const Step> steps);
+absl::Status Execute(PlanTarget& target, std::span<const Step> steps);
 
 // The labels and the settings that are not zero, by path. The secret is left out.
-std::map<std::string, std::string> Flatten(const Kind& kind, const Message& resource);
+std::map<std::string, std::string> Flatten(const ResourceKind& kind, const Message& resource);
 
 }  // namespace weft::ctl

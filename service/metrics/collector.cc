@@ -43,11 +43,11 @@ void AddCredentialSeries(const security::CredentialState& state, Exposition& out
 
 }  // namespace
 
-Collector::Collector(std::string version, ResourceManager& resources, Node& poller,
+Collector::Collector(std::string version, ResourceManager& resources, Node& node,
                      const Health& health, std::function<uint64_t()> dropped_log_lines)
     : version_(std::move(version)),
       resources_(resources),
-      poller_(poller),
+      node_(node),
       health_(health),
       dropped_log_lines_(std::move(dropped_log_lines)),
       tenant_series_(resources.shared()),
@@ -66,7 +66,7 @@ void Collector::OnRpc(std::string_view method, std::string_view code, Duration l
 }
 
 std::vector<prometheus::MetricFamily> Collector::Collect() const {
-  const NodeStats poller = poller_.GetStats();
+  const NodeStats stats = node_.GetStats();
   ledger_.BeginScrape();
   const std::vector<EndpointInfo> open = resources_.ListOpenEndpoints();
   const std::vector<ShortName> provisioned = resources_.ListProvisionedEndpoints();
@@ -75,12 +75,12 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
 
   Exposition out;
   const std::vector<DomainUsage> listed = tenant_series_.Add(
-      ledger_.FinishScrape(open, provisioned, domains), fabrics, domains, poller, out);
-  AddShareSeries(fabrics, listed, poller, out);
+      ledger_.FinishScrape(open, provisioned, domains), fabrics, domains, stats, out);
+  AddShareSeries(fabrics, listed, stats, out);
   AddSharedResourceSeries(resources_.shared(), out);
-  AddDataplaneSeries(poller, out);
-  AddRailSeries(poller_.rdma_devices().devices, out);
-  AddDeviceSeries(poller_.rdma_devices(), out);
+  AddDataplaneSeries(stats, out);
+  AddRailSeries(node_.rdma_devices().devices, out);
+  AddDeviceSeries(node_.rdma_devices(), out);
   const BudgetUsage budget = resources_.region_budget();
   out.Add(kBudget, budget.limit_bytes);
   out.Add(kBudgetUsed, budget.used_bytes);

@@ -33,7 +33,7 @@ namespace weft::metrics {
 class Collector : public prometheus::Collectable {
  public:
   // Takes the manager's OnEndpointClosed. All three parts must outlive this.
-  Collector(std::string version, ResourceManager& resources, Node& poller, const Health& health,
+  Collector(std::string version, ResourceManager& resources, Node& node, const Health& health,
             std::function<uint64_t()> dropped_log_lines);
   ~Collector() override;
 
@@ -50,7 +50,7 @@ class Collector : public prometheus::Collectable {
  private:
   const std::string version_;
   ResourceManager& resources_;
-  Node& poller_;
+  Node& node_;
   const Health& health_;
   const std::function<uint64_t()> dropped_log_lines_;
   std::atomic<const Reconciler*> reconciler_ = nullptr;

@@ -69,8 +69,8 @@ void AddTraffic(const Metric& packets, const Metric& bytes, const TrafficStats& 
 
 }  // namespace
 
-void AddDataplaneSeries(const NodeStats& poller, Exposition& out) {
-  for (const LinkStats& link : poller.links) {
+void AddDataplaneSeries(const NodeStats& stats, Exposition& out) {
+  for (const LinkStats& link : stats.links) {
     const Labels labels = {{"link", link.name},
                            {"transport", std::string(TransportName(link.transport))}};
     AddTraffic(kLinkPackets, kLinkBytes, link.traffic, labels, out);
@@ -79,7 +79,7 @@ void AddDataplaneSeries(const NodeStats& poller, Exposition& out) {
     out.Add(kLinkRejected, link.packets_rejected, labels);
     out.Add(kLinkBuffers, link.receive_buffers, labels);
   }
-  for (const PeerStats& peer : poller.peers) {
+  for (const PeerStats& peer : stats.peers) {
     const Labels labels = {{"fabric", peer.fabric},
                            {"peer", peer.address.ToString()},
                            {"transport", std::string(TransportName(peer.transport))}};
@@ -98,21 +98,21 @@ void AddDataplaneSeries(const NodeStats& poller, Exposition& out) {
     out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);
     out.Add(kPeerReads, peer.reads ? 1 : 0, labels);
   }
-  out.Add(kPollerTime, Seconds(poller.busy_time), {{"state", "busy"}});
-  out.Add(kPollerTime, Seconds(poller.spin_time), {{"state", "spinning"}});
-  out.Add(kPollerTime, Seconds(poller.sleep_time), {{"state", "asleep"}});
-  out.Add(kPollerSleeps, poller.sleeps);
-  for (size_t index = 0; index < poller.read_pollers.size(); ++index) {
-    const ReadPollerLoad& load = poller.read_pollers[index];
+  out.Add(kPollerTime, Seconds(stats.busy_time), {{"state", "busy"}});
+  out.Add(kPollerTime, Seconds(stats.spin_time), {{"state", "spinning"}});
+  out.Add(kPollerTime, Seconds(stats.sleep_time), {{"state", "asleep"}});
+  out.Add(kPollerSleeps, stats.sleeps);
+  for (size_t index = 0; index < stats.read_pollers.size(); ++index) {
+    const ReadPollerLoad& load = stats.read_pollers[index];
     const Labels labels = {{"poller", std::to_string(index + 1)}};
     out.Add(kReadPollerPasses, load.working_passes, labels, {{"outcome", "work"}});
     out.Add(kReadPollerPasses, load.idle_passes, labels, {{"outcome", "idle"}});
   }
-  out.Add(kRegistered, poller.registered_bytes);
-  out.Add(kRegistrationFailures, poller.registration_failures);
-  out.Add(kReadFallbacks, poller.pulls_by_sends);
-  out.Add(kAtomicSessions, poller.atomic_sessions);
-  for (const RefusalStats& refused : poller.refusals) {
+  out.Add(kRegistered, stats.registered_bytes);
+  out.Add(kRegistrationFailures, stats.registration_failures);
+  out.Add(kReadFallbacks, stats.pulls_by_sends);
+  out.Add(kAtomicSessions, stats.atomic_sessions);
+  for (const RefusalStats& refused : stats.refusals) {
     out.Add(kRefusals, refused.count,
             {{"fabric", refused.fabric},
              {"target", refused.of_grant ? "grant" : "region"},

@@ -7,7 +7,7 @@
 namespace weft::metrics {
 
 // Adds weft_link_*, weft_peer_* and weft_poller_*.
-void AddDataplaneSeries(const NodeStats& poller, Exposition& out);
+void AddDataplaneSeries(const NodeStats& stats, Exposition& out);
 void AddRailSeries(const RdmaDevices& devices, Exposition& out);
 
 }  // namespace weft::metrics

@@ -62,7 +62,7 @@ class Scraper {
   Scraper(asio::io_context& io, Pages& pages) : io_(io), pages_(pages) {}
 
   // Both this and `done` run on the thread of `io`.
-  void Run(const Scrape& scrape, std::function<void(Page)> done) {
+  void Run(const Scrape& scrape, std::function<void(HttpPage)> done) {
     if (waiting_ == kMaxWaitingScrapes) return done({503, "too many scrapes are waiting\n"});
     ++waiting_;
     asio::post(thread_, [this, scrape, done = std::move(done)]() mutable {
@@ -118,13 +118,13 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   template <typename Stream>
   void Read(Stream& stream) {
     http::async_read_header(stream, buffer_, parser_, Then([this, &stream](size_t /*bytes*/) {
-                              Answer([this, &stream, self = shared_from_this()](Page page) {
+                              Answer([this, &stream, self = shared_from_this()](HttpPage page) {
                                 Write(stream, std::move(page));
                               });
                             }));
   }
 
-  void Answer(const std::function<void(Page)>& write) {
+  void Answer(const std::function<void(HttpPage)>& write) {
     const auto& request = parser_.get();
     if (request.method() != http::verb::get && request.method() != http::verb::head) {
       return write({405, "use GET\n"});
@@ -136,13 +136,14 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
         evidence->authorization = field->value().to_string();
       }
     }
-    const std::variant<Page, Scrape> route = pages_.Route(request.target().to_string(), evidence);
-    if (const Page* page = std::get_if<Page>(&route)) return write(*page);
+    const std::variant<HttpPage, Scrape> route =
+        pages_.Route(request.target().to_string(), evidence);
+    if (const HttpPage* page = std::get_if<HttpPage>(&route)) return write(*page);
     scraper_.Run(std::get<Scrape>(route), write);
   }
 
   template <typename Stream>
-  void Write(Stream& stream, Page page) {
+  void Write(Stream& stream, HttpPage page) {
     response_.result(page.code);
     response_.set(http::field::content_type, page.type);
     response_.set(http::field::allow, "GET, HEAD");

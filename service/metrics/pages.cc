@@ -13,9 +13,9 @@ namespace {
 
 using Families = std::vector<prometheus::MetricFamily>;
 
-Page AnswerProbe(const Pages::Probe& probe) {
+HttpPage AnswerProbe(const Pages::Probe& probe) {
   std::string problems = probe();
-  return problems.empty() ? Page{200, "ok\n"} : Page{503, std::move(problems)};
+  return problems.empty() ? HttpPage{200, "ok\n"} : HttpPage{503, std::move(problems)};
 }
 
 void KeepFabric(const std::string& fabric, Families& families) {
@@ -35,23 +35,24 @@ void Pages::SetSource(const prometheus::Collectable* source) {
   source_ = source;
 }
 
-std::variant<Page, Scrape> Pages::Route(std::string_view target,
-                                        const std::optional<security::Evidence>& evidence) const {
+std::variant<HttpPage, Scrape> Pages::Route(
+    std::string_view target, const std::optional<security::Evidence>& evidence) const {
   const std::string_view path = target.substr(0, target.find('?'));
   if (path == "/healthz") return AnswerProbe(liveness_);
   if (path == "/readyz") return AnswerProbe(readiness_);
-  if (path != "/metrics") return Page{404, "this port serves /metrics, /healthz and /readyz\n"};
+  if (path != "/metrics") return HttpPage{404, "this port serves /metrics, /healthz and /readyz\n"};
   if (credentials_ == nullptr) return Scrape{};
   if (!evidence) {
-    return Page{401, "/metrics needs HTTPS on this port, and a viewer's token or certificate\n"};
+    return HttpPage{401,
+                    "/metrics needs HTTPS on this port, and a viewer's token or certificate\n"};
   }
   const absl::StatusOr<security::User> user = FindUser(*credentials_, *evidence);
   if (user.ok()) return Scrape{user->fabric};
-  return Page{absl::IsUnauthenticated(user.status()) ? 401U : 403U,
-              absl::StrCat(user.status().message(), "\n")};
+  return HttpPage{absl::IsUnauthenticated(user.status()) ? 401U : 403U,
+                  absl::StrCat(user.status().message(), "\n")};
 }
 
-Page Pages::Collect(const Scrape& scrape) {
+HttpPage Pages::Collect(const Scrape& scrape) {
   Families families;
   {
     const std::lock_guard lock(source_mutex_);

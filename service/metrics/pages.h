@@ -16,7 +16,7 @@ class Collectable;
 
 namespace weft::metrics {
 
-struct Page {
+struct HttpPage {
   unsigned code = 200;
   std::string body;
   const char* type = "text/plain; charset=utf-8";
@@ -45,10 +45,10 @@ class Pages {
   void SetSource(const prometheus::Collectable* source);
 
   // Never blocks. `evidence` is missing if the request did not come over TLS.
-  std::variant<Page, Scrape> Route(std::string_view target,
-                                   const std::optional<security::Evidence>& evidence) const;
+  std::variant<HttpPage, Scrape> Route(std::string_view target,
+                                       const std::optional<security::Evidence>& evidence) const;
   // Waits for the parts of the gateway that it reads.
-  Page Collect(const Scrape& scrape);
+  HttpPage Collect(const Scrape& scrape);
 
  private:
   const Probe liveness_;

@@ -104,10 +104,10 @@ void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareT
 }  // namespace
 
 void AddShareSeries(const std::vector<FabricUsage>& fabrics,
-                    const std::vector<DomainUsage>& domains, const NodeStats& poller,
+                    const std::vector<DomainUsage>& domains, const NodeStats& stats,
                     Exposition& out) {
   std::map<std::pair<FabricId, std::string>, ShareTraffic> traffic;
-  for (const ShareStats& share : poller.shares)
+  for (const ShareStats& share : stats.shares)
     traffic[{share.fabric, share.domain}] = share.traffic;
   std::map<std::string, FabricId> ids;
   for (const FabricUsage& fabric : fabrics) {

@@ -10,7 +10,7 @@ namespace weft::metrics {
 
 // Adds the use, quotas, weight and carried traffic of each fabric and each domain.
 void AddShareSeries(const std::vector<FabricUsage>& fabrics,
-                    const std::vector<DomainUsage>& domains, const NodeStats& poller,
+                    const std::vector<DomainUsage>& domains, const NodeStats& stats,
                     Exposition& out);
 
 }  // namespace weft::metrics

@@ -108,9 +108,9 @@ void AddRelay(const RelayStats& relay, const Labels& labels, Exposition& out) {
 }
 
 void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints,
-                  const std::vector<bool>& listed, const NodeStats& poller, Exposition& out) {
+                  const std::vector<bool>& listed, const NodeStats& stats, Exposition& out) {
   std::map<EndpointId, const RelayStats*> relays;
-  for (const RelayStats& relay : poller.endpoints) relays[relay.endpoint] = &relay;
+  for (const RelayStats& relay : stats.endpoints) relays[relay.endpoint] = &relay;
   for (size_t index = 0; index < endpoints.size(); ++index) {
     if (!listed[index]) continue;
     const EndpointLedger::Endpoint& endpoint = endpoints[index];
@@ -127,9 +127,9 @@ void AddEndpoints(std::span<const EndpointLedger::Endpoint> endpoints,
   out.Add(kUnlisted, std::count(listed.begin(), listed.end(), false));
 }
 
-std::map<DomainName, Counts> CountTransfers(const NodeStats& poller) {
+std::map<DomainName, Counts> CountTransfers(const NodeStats& stats) {
   std::map<DomainName, Counts> transfers;
-  for (const TransferStats& moved : poller.transfers) {
+  for (const TransferStats& moved : stats.transfers) {
     const auto transport = static_cast<size_t>(moved.transport);
     const auto op = static_cast<size_t>(moved.operation);
     if (transport >= Counts::kTransports || op >= Counts::kOperations) continue;
@@ -145,19 +145,19 @@ std::map<DomainName, Counts> CountTransfers(const NodeStats& poller) {
 std::vector<DomainUsage> TenantSeries::Add(EndpointLedger::Snapshot snapshot,
                                            const std::vector<FabricUsage>& fabrics,
                                            const std::vector<DomainUsage>& domains,
-                                           const NodeStats& poller, Exposition& out) {
+                                           const NodeStats& stats, Exposition& out) {
   std::map<std::string, FabricId> ids;
   for (const FabricUsage& fabric : fabrics) ids[fabric.fabric] = fabric.id;
   std::erase_if(others_, [&](const auto& other) { return !ids.contains(other.first); });
 
   std::vector<FabricId> claims;
   for (const auto& endpoint : snapshot.endpoints) claims.push_back(ids[endpoint.name.fabric]);
-  AddEndpoints(snapshot.endpoints, shared_.Allot(Shared::kEndpointSeries, claims), poller, out);
+  AddEndpoints(snapshot.endpoints, shared_.Allot(Shared::kEndpointSeries, claims), stats, out);
   claims.clear();
   for (const DomainUsage& domain : domains) claims.push_back(ids[domain.fabric]);
   const std::vector<bool> has_series = shared_.Allot(Shared::kDomainSeries, claims);
 
-  const std::map<DomainName, Counts> transfers = CountTransfers(poller);
+  const std::map<DomainName, Counts> transfers = CountTransfers(stats);
   std::map<DomainName, Totals> before = std::exchange(last_totals_, {});
   std::vector<DomainUsage> listed;
   for (size_t index = 0; index < domains.size(); ++index) {

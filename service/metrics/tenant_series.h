@@ -22,7 +22,7 @@ class TenantSeries {
   // Returns the domains that have series of their own.
   std::vector<DomainUsage> Add(EndpointLedger::Snapshot snapshot,
                                const std::vector<FabricUsage>& fabrics,
-                               const std::vector<DomainUsage>& domains, const NodeStats& poller,
+                               const std::vector<DomainUsage>& domains, const NodeStats& stats,
                                Exposition& out);
 
  private:

@@ -14,14 +14,14 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Dialler::Dialler(Node& poller, ResourceManager& resources, GatewayIdentity self,
+Dialler::Dialler(Node& node, ResourceManager& resources, GatewayIdentity self,
                  const PeerPolicy& policy, calls::Completions& completions)
-    : poller_(poller),
+    : node_(node),
       resources_(resources),
       self_(std::move(self)),
       policy_(policy),
       completions_(completions) {
-  poller_.OnDialNeeded([this](FabricId fabric, const IpPort& peer) {
+  node_.OnDialNeeded([this](FabricId fabric, const IpPort& peer) {
     dials_.Post(fabric, JobKind::kQuick, [this, fabric, peer] {
       if (const absl::Status status = Dial(fabric, peer); !status.ok()) Fail(fabric, peer, status);
     });
@@ -31,7 +31,7 @@ Dialler::Dialler(Node& poller, ResourceManager& resources, GatewayIdentity self,
 Dialler::~Dialler() { Stop(); }
 
 void Dialler::Stop() {
-  if (stopping_.request_stop()) poller_.OnDialNeeded(nullptr);
+  if (stopping_.request_stop()) node_.OnDialNeeded(nullptr);
   dials_.Close();
 }
 
@@ -40,9 +40,9 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, resources_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
-  Result<TransportOffers> transports = poller_.OfferTransports(fabric);
+  Result<TransportOffers> transports = node_.OfferTransports(fabric);
   if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));
-  const Result<HandshakeOffer> offer = poller_.OfferHandshake(fabric, peer);
+  const Result<HandshakeOffer> offer = node_.OfferHandshake(fabric, peer);
   if (!offer.ok()) return absl::UnavailableError(std::string(offer.status().message()));
 
   v1::HandshakeRequest request;
@@ -75,13 +75,13 @@ absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const Handshak
   }
   WEFT_ASSIGN_OR_RETURN(const SealOffer seal, FromProto(response.seal(), offer.seal.wanted));
   const Result<PreparedPaths> paths =
-      poller_.PreparePaths(fabric, peer, transports, OfferIn(response));
+      node_.PreparePaths(fabric, peer, transports, OfferIn(response));
   if (paths.ok()) {
-    poller_.FinishHandshake(fabric, peer, offer, {.callee = response.connection_id(), .seal = seal},
-                            static_cast<uint8_t>(version), *paths);
+    node_.FinishHandshake(fabric, peer, offer, {.callee = response.connection_id(), .seal = seal},
+                          static_cast<uint8_t>(version), *paths);
   } else {
-    poller_.FailDial(fabric, peer, paths.status(),
-                     /*refused=*/paths.status().code() != ErrorCode::kTryAgain);
+    node_.FailDial(fabric, peer, paths.status(),
+                   /*refused=*/paths.status().code() != ErrorCode::kTryAgain);
   }
   return absl::OkStatus();
 }
@@ -90,8 +90,8 @@ void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& caus
   ErrorCode code = ErrorCode::kPeerUnreachable;
   if (absl::IsPermissionDenied(cause)) code = ErrorCode::kPermissionDenied;
   if (absl::IsFailedPrecondition(cause)) code = ErrorCode::kProtocolError;
-  poller_.FailDial(fabric, peer, {code, absl::StrCat(cause.message())},
-                   /*refused=*/code != ErrorCode::kPeerUnreachable);
+  node_.FailDial(fabric, peer, {code, absl::StrCat(cause.message())},
+                 /*refused=*/code != ErrorCode::kPeerUnreachable);
 }
 
 }  // namespace weft::peering

@@ -13,7 +13,7 @@ namespace weft::peering {
 
 class Dialler {
  public:
-  Dialler(Node& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy,
+  Dialler(Node& node, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy,
           calls::Completions& completions);
   ~Dialler();
 
@@ -26,7 +26,7 @@ class Dialler {
                       TransportOffers& transports, const v1::HandshakeResponse& response);
   void Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause);
 
-  Node& poller_;
+  Node& node_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;

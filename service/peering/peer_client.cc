@@ -49,19 +49,19 @@ class PeerClient::Impl {
   using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
       grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
-  Impl(Node& poller, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
-      : poller_(poller),
+  Impl(Node& node, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
+      : node_(node),
         resources_(resources),
         self_(std::move(self)),
         policy_(policy),
-        dialler_(poller, resources, self_, policy, completions_) {}
+        dialler_(node, resources, self_, policy, completions_) {}
 
   void Stop() {
     stopping_.request_stop();
     dialler_.Stop();
   }
 
-  Node& poller() { return poller_; }
+  Node& node() { return node_; }
   const GatewayIdentity& self() const { return self_; }
   ResourceManager& resources() { return resources_; }
 
@@ -153,7 +153,7 @@ class PeerClient::Impl {
     }
   }
 
-  Node& poller_;
+  Node& node_;
   ResourceManager& resources_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
@@ -164,9 +164,9 @@ class PeerClient::Impl {
   peering::Dialler dialler_;
 };
 
-PeerClient::PeerClient(Node& poller, ResourceManager& resources, GatewayIdentity self,
+PeerClient::PeerClient(Node& node, ResourceManager& resources, GatewayIdentity self,
                        const PeerPolicy& policy)
-    : impl_(std::make_unique<Impl>(poller, resources, std::move(self), policy)) {}
+    : impl_(std::make_unique<Impl>(node, resources, std::move(self), policy)) {}
 
 PeerClient::~PeerClient() = default;
 
@@ -187,8 +187,8 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
                                                          const CallLimits& limits) {
   const Instant deadline = After(Now(), limits.timeout);
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources().FindFabric(fabric));
-  Node& poller = impl_->poller();
-  Result<TransportOffers> ours = poller.OfferTransports(info.id);
+  Node& node = impl_->node();
+  Result<TransportOffers> ours = node.OfferTransports(info.id);
   if (!ours.ok()) return peering::FromDataplane(ours.status());
 
   v1::ProbeRequest request;
@@ -203,14 +203,14 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
   absl::StatusOr<v1::ProbeResponse> response = call();
   WEFT_RETURN_IF_ERROR(response.status());
   const Result<PreparedPaths> paths =
-      poller.PreparePaths(info.id, peer, *ours, peering::OfferIn(*response));
+      node.PreparePaths(info.id, peer, *ours, peering::OfferIn(*response));
   if (!paths.ok()) return peering::FromDataplane(paths.status());
 
   request.set_probe_id(RandomId());
   const Duration limit = std::clamp((deadline - Now()) / 3, Duration::zero(), kProbeTime);
   request.set_limit_milliseconds(limit / std::chrono::milliseconds(1));
   Result<std::vector<PathProbe>> findings =
-      poller.Probe(peer, *paths, request.probe_id(), deadline - Now(), [&] { response = call(); });
+      node.Probe(peer, *paths, request.probe_id(), deadline - Now(), [&] { response = call(); });
   if (!findings.ok()) return peering::FromDataplane(findings.status());
   WEFT_RETURN_IF_ERROR(response.status());
   Node::ConcludeProbe(peer, *findings, peering::ArrivalsIn(*response));

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "service/peering/peering.h"
+#include "service/peering/region_work.h"
 #include "service/resources/model/resource_types.h"
 
 namespace weft {
@@ -14,13 +15,6 @@ namespace weft {
 struct GatewayIdentity {
   std::string id;
   IpPort address;  // As advertised.
-};
-
-struct RegionSpan {
-  RegionKey key = 0;
-  uint64_t offset = 0;
-  uint64_t length = 0;
-  bool for_writing = false;
 };
 
 struct CallLimits {
@@ -32,7 +26,7 @@ struct CallLimits {
 class PeerClient {
  public:
   // Also dials whom the poller asks for, each independently of the others.
-  PeerClient(Node& poller, ResourceManager& resources, GatewayIdentity self,
+  PeerClient(Node& node, ResourceManager& resources, GatewayIdentity self,
              const PeerPolicy& policy);
   ~PeerClient();
 

@@ -41,28 +41,29 @@ void Log(const PeerEvent& event) {
 
 class Peering::Impl {
  public:
-  Impl(Node& dataplane, ResourceManager& manager, const GatewayIdentity& self, PeerPolicy rules)
-      : poller(dataplane),
+  Impl(Node& dataplane, ResourceManager& manager, RegionWork& region_work,
+       const GatewayIdentity& self, PeerPolicy rules)
+      : node(dataplane),
         resources(manager),
         policy(std::move(rules)),
-        client(poller, resources, self, policy),
-        service(peering::NewPeeringService(poller, resources, self, policy)) {
-    poller.OnPeerEvent(Log);
+        client(node, resources, self, policy),
+        service(peering::NewPeeringService(node, resources, region_work, self, policy)) {
+    node.OnPeerEvent(Log);
   }
-  ~Impl() { poller.OnPeerEvent(nullptr); }
+  ~Impl() { node.OnPeerEvent(nullptr); }
 
-  Node& poller;
+  Node& node;
   ResourceManager& resources;
   const PeerPolicy policy;
   PeerClient client;
   const std::shared_ptr<grpc::Service> service;
 };
 
-Peering::Peering(Node& poller, ResourceManager& resources, std::string gateway_id,
-                 PeerPolicy policy) {
-  policy.self = poller.advertised_address();
+Peering::Peering(Node& node, ResourceManager& resources, RegionWork& region_work,
+                 std::string gateway_id, PeerPolicy policy) {
+  policy.self = node.advertised_address();
   const GatewayIdentity self{std::move(gateway_id), policy.self};
-  impl_ = std::make_unique<Impl>(poller, resources, self, std::move(policy));
+  impl_ = std::make_unique<Impl>(node, resources, region_work, self, std::move(policy));
 }
 
 Peering::~Peering() = default;
@@ -88,7 +89,7 @@ absl::StatusOr<PingResult> Peering::Ping(const std::string& gateway, const std::
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources.FindFabric(fabric));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
                         impl_->client.Identify(gateway, fabric, {timeout}));
-  const Result<PingReply> reply = impl_->poller.Ping(info.id, peer.address, deadline - Now());
+  const Result<PingReply> reply = impl_->node.Ping(info.id, peer.address, deadline - Now());
   if (!reply.ok()) return peering::FromDataplane(reply.status());
   return PingResult{.gateway = peer.address, .gateway_id = peer.id, .reply = *reply};
 }
@@ -100,7 +101,7 @@ absl::StatusOr<PingResult> Peering::Probe(const std::string& gateway, const std:
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
                         impl_->client.Identify(gateway, fabric, {timeout}));
   PingResult result{.gateway = peer.address, .gateway_id = peer.id};
-  const bool is_self = peer.address == impl_->poller.advertised_address();
+  const bool is_self = peer.address == impl_->node.advertised_address();
   if (!is_self) {
     WEFT_ASSIGN_OR_RETURN(result.paths,
                           impl_->client.Probe(peer.address, fabric, {deadline - Now()}));
@@ -109,7 +110,7 @@ absl::StatusOr<PingResult> Peering::Probe(const std::string& gateway, const std:
     return path.inbound.small && path.outbound.small;
   };
   if (is_self || std::ranges::any_of(result.paths, works)) {
-    const Result<PingReply> reply = impl_->poller.Ping(info.id, peer.address, deadline - Now());
+    const Result<PingReply> reply = impl_->node.Ping(info.id, peer.address, deadline - Now());
     if (reply.ok()) result.reply = *reply;
   }
   return result;

@@ -24,6 +24,7 @@ namespace weft {
 
 class PeerClient;
 class Node;
+class RegionWork;
 class ResourceManager;
 
 // "HOST:PORT/F/D/NAME", in parts.
@@ -64,7 +65,8 @@ struct PingResult {
 class Peering {
  public:
   // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
-  Peering(Node& poller, ResourceManager& resources, std::string gateway_id, PeerPolicy policy = {});
+  Peering(Node& node, ResourceManager& resources, RegionWork& region_work, std::string gateway_id,
+          PeerPolicy policy = {});
   ~Peering();
 
   // To be registered with the gRPC server, which must shut down before this is destroyed.

@@ -11,7 +11,6 @@
 #include "service/peering/offers.h"
 #include "service/peering/proven_answer.h"
 #include "service/peering/region_traits.h"
-#include "service/peering/region_work.h"
 #include "service/resources/model/names.h"
 #include "service/resources/resource_manager.h"
 #include "service/security/audit_log.h"
@@ -60,11 +59,12 @@ constexpr JobKind KindOfJob() {
 
 class PeeringService final : public calls::JobService {
  public:
-  PeeringService(Node& poller, ResourceManager& resources, const GatewayIdentity& self,
-                 const PeerPolicy& policy)
+  PeeringService(Node& node, ResourceManager& resources, RegionWork& region_work,
+                 const GatewayIdentity& self, const PeerPolicy& policy)
       : JobService("weft.v1.PeeringService"),
-        poller_(poller),
+        node_(node),
         resources_(resources),
+        region_work_(region_work),
         policy_(policy),
         address_(self.address) {
     using Self = PeeringService;
@@ -95,7 +95,7 @@ class PeeringService final : public calls::JobService {
       WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, *request, *response));
       if (request->probe_id() == 0) return absl::OkStatus();
       const Duration limit = std::chrono::milliseconds(request->limit_milliseconds());
-      const Result<std::vector<PathProbe>> findings = poller_.Probe(
+      const Result<std::vector<PathProbe>> findings = node_.Probe(
           caller.address, caller.paths, request->probe_id(), std::min(limit, kLongestProbe));
       if (!findings.ok()) return ForDialler(findings.status());
       AddArrivals(*findings, *response);
@@ -166,9 +166,8 @@ class PeeringService final : public calls::JobService {
                               const v1::PrefaultRegionRequest* request,
                               v1::PrefaultRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
-      return peering::PrefaultRegion(
-          resources_, RegionOf(*request),
-          {request->key(), request->offset(), request->length(), request->for_writing()});
+      return region_work_.Prefault(RegionOf(*request), {request->key(), request->offset(),
+                                                        request->length(), request->for_writing()});
     });
   }
 
@@ -177,8 +176,8 @@ class PeeringService final : public calls::JobService {
                               v1::ChecksumRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const uint64_t checksum,
-                            peering::ChecksumRegion(resources_, RegionOf(*request), request->key(),
-                                                    [&] { return context->IsCancelled(); }));
+                            region_work_.Checksum(RegionOf(*request), request->key(),
+                                                  [&] { return context->IsCancelled(); }));
       response->set_checksum(checksum);
       return absl::OkStatus();
     });
@@ -207,10 +206,9 @@ class PeeringService final : public calls::JobService {
     if (!peer.has_value())
       return absl::FailedPreconditionError("the caller's address is no IP:PORT");
     WEFT_RETURN_IF_ERROR(policy_.CheckAddress(*peer));  // Our datagrams would go there.
-    Result<TransportOffers> ours = poller_.OfferTransports(fabric);
+    Result<TransportOffers> ours = node_.OfferTransports(fabric);
     if (!ours.ok()) return ForDialler(ours.status());
-    const Result<PreparedPaths> paths =
-        poller_.PreparePaths(fabric, *peer, *ours, OfferIn(request));
+    const Result<PreparedPaths> paths = node_.PreparePaths(fabric, *peer, *ours, OfferIn(request));
     if (!paths.ok()) return ForDialler(paths.status());
     *response.mutable_identity() = identity_;
     *response.mutable_offer() = peering::ToProto(*ours);
@@ -237,14 +235,14 @@ class PeeringService final : public calls::JobService {
                                                         ", which is not the address dialled"));
     }
     WEFT_ASSIGN_OR_RETURN(const SealOffer seal,
-                          peering::FromProto(request.seal(), poller_.wants_seal()));
+                          peering::FromProto(request.seal(), node_.wants_seal()));
     WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, request, response));
     const Result<HandshakeAnswer> answer =
-        poller_.AnswerHandshake(fabric, caller.address,
-                                {.dialler = request.connection_id(),
-                                 .callee = request.callee_connection_id(),
-                                 .seal = seal},
-                                static_cast<uint8_t>(version), caller.paths);
+        node_.AnswerHandshake(fabric, caller.address,
+                              {.dialler = request.connection_id(),
+                               .callee = request.callee_connection_id(),
+                               .seal = seal},
+                              static_cast<uint8_t>(version), caller.paths);
     if (!answer.ok()) return ForDialler(answer.status());
     response.set_connection_id(answer->callee);
     *response.mutable_seal() = peering::ToProto(answer->seal);
@@ -252,8 +250,9 @@ class PeeringService final : public calls::JobService {
     return absl::OkStatus();
   }
 
-  Node& poller_;
+  Node& node_;
   ResourceManager& resources_;
+  RegionWork& region_work_;
   const PeerPolicy& policy_;
   const IpPort address_;
   v1::PeerIdentity identity_;
@@ -261,10 +260,11 @@ class PeeringService final : public calls::JobService {
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> NewPeeringService(Node& poller, ResourceManager& resources,
+std::shared_ptr<grpc::Service> NewPeeringService(Node& node, ResourceManager& resources,
+                                                 RegionWork& region_work,
                                                  const GatewayIdentity& self,
                                                  const PeerPolicy& policy) {
-  return std::make_shared<PeeringService>(poller, resources, self, policy);
+  return std::make_shared<PeeringService>(node, resources, region_work, self, policy);
 }
 
 }  // namespace weft::peering

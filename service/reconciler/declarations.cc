@@ -13,28 +13,28 @@
 namespace weft::reconciler {
 namespace {
 
-std::optional<ctl::Name> ParseFullName(const std::string& text) {
-  for (const ctl::Kind* kind : ctl::ProvisionedKinds()) {
-    const absl::StatusOr<ctl::Name> name = ctl::ParseName(*kind, text);
+std::optional<ctl::ResourceName> ParseFullName(const std::string& text) {
+  for (const ctl::ResourceKind* kind : ctl::ProvisionedKinds()) {
+    const absl::StatusOr<ctl::ResourceName> name = ctl::ParseName(*kind, text);
     if (name.ok() && name->Full() == text) return *name;
   }
   return std::nullopt;
 }
 
 // A short name of three ids may be an endpoint's or a region's.
-std::vector<ctl::Name> PossibleNames(const std::string& word) {
-  if (const std::optional<ctl::Name> full = ParseFullName(word)) return {*full};
-  std::vector<ctl::Name> names;
-  for (const ctl::Kind* kind : ctl::ProvisionedKinds()) {
+std::vector<ctl::ResourceName> PossibleNames(const std::string& word) {
+  if (const std::optional<ctl::ResourceName> full = ParseFullName(word)) return {*full};
+  std::vector<ctl::ResourceName> names;
+  for (const ctl::ResourceKind* kind : ctl::ProvisionedKinds()) {
     if (const auto name = ctl::ParseName(*kind, word); name.ok()) names.push_back(*name);
   }
   return names;
 }
 
 // The words that follow "name" and a colon, in text that need not be YAML.
-std::vector<ctl::Name> NamesIn(std::string content) {
+std::vector<ctl::ResourceName> NamesIn(std::string content) {
   std::erase(content, '\0');  // Leaves the ASCII of UTF-16.
-  std::vector<ctl::Name> names;
+  std::vector<ctl::ResourceName> names;
   for (const absl::string_view line : absl::StrSplit(content, absl::ByAnyChar("\r\n"))) {
     if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) continue;
     std::string word;
@@ -67,9 +67,9 @@ absl::StatusOr<std::vector<ctl::Declaration>> Parse(const std::string& path,
   return ctl::ReadEachResource(documents, path);
 }
 
-class Collector {
+class DeclarationCollector {
  public:
-  explicit Collector(const Sources& known) : known_(known) {}
+  explicit DeclarationCollector(const Sources& known) : known_(known) {}
 
   // Returns the fault that keeps part of the file from being told apart.
   absl::Status AddFile(const std::string& path, const absl::StatusOr<std::string>& content) {
@@ -88,14 +88,16 @@ class Collector {
   // Comes after every AddFile. An empty `path` stands for all files. False if the fault concerns
   // no resource.
   bool ChargeFault(const std::string& path, const std::string& content, const absl::Status& fault) {
-    std::vector<ctl::Name> names = NamesIn(content);
-    std::erase_if(names, [&](const ctl::Name& name) { return spelt_out_.contains(name.Short()); });
+    std::vector<ctl::ResourceName> names = NamesIn(content);
+    std::erase_if(names,
+                  [&](const ctl::ResourceName& name) { return spelt_out_.contains(name.Short()); });
     for (const auto& [full_name, source] : known_) {
       if (!path.empty() && !source.file.empty() && source.file != path) continue;
-      if (const std::optional<ctl::Name> name = ParseFullName(full_name)) names.push_back(*name);
+      if (const std::optional<ctl::ResourceName> name = ParseFullName(full_name))
+        names.push_back(*name);
     }
     bool charged = false;
-    for (const ctl::Name& name : names) {
+    for (const ctl::ResourceName& name : names) {
       if (by_name_.contains(name.Full())) continue;
       by_name_.emplace(name.Full(), Unknown(name, path, fault));
       charged = true;
@@ -121,7 +123,7 @@ class Collector {
     return found == known_.end() ? Source() : found->second;
   }
 
-  ctl::Declaration Unknown(const ctl::Name& name, const std::string& path,
+  ctl::Declaration Unknown(const ctl::ResourceName& name, const std::string& path,
                            const absl::Status& fault) const {
     const std::string file = path.empty() ? SourceOf(name.Full()).file : path;
     ctl::Declaration blank{.name = name,
@@ -162,7 +164,7 @@ class Collector {
 }  // namespace
 
 Declarations ReadDeclarations(const absl::StatusOr<ManifestFiles>& files, const Sources& known) {
-  Collector collector(known);
+  DeclarationCollector collector(known);
   if (!files.ok()) {
     collector.ChargeFault("", "", files.status());
     return {.resources = collector.Take(), .stray_faults = {files.status()}};

@@ -18,7 +18,7 @@ using resources::Resource;
 constexpr const char* kLabelKey = "weft/managed-by";
 constexpr const char* kLabelValue = "manifests";
 
-Resource BlankOf(const ctl::Name& name) {
+Resource BlankOf(const ctl::ResourceName& name) {
   if (name.kind == &ctl::FabricKind()) return v1::Fabric();
   if (name.kind == &ctl::DomainKind()) return v1::Domain();
   if (name.kind == &ctl::EndpointKind()) return v1::Endpoint();
@@ -26,9 +26,10 @@ Resource BlankOf(const ctl::Name& name) {
   return v1::Region();
 }
 
-Kind KindOf(const ctl::Name& name) { return resources::KindOf(BlankOf(name)); }
+Kind KindOf(const ctl::ResourceName& name) { return resources::KindOf(BlankOf(name)); }
 
-Resource ToResource(const ctl::Name& name, const ctl::Message& message, const std::string& etag) {
+Resource ToResource(const ctl::ResourceName& name, const ctl::Message& message,
+                    const std::string& etag) {
   Resource resource = BlankOf(name);
   std::visit(
       [&](auto& typed) {
@@ -46,7 +47,7 @@ ctl::MessagePtr ToMessage(const Resource& resource) { return std::visit(ctl::Clo
 }  // namespace
 
 absl::Status CheckSettings(const ctl::Declaration& declaration) {
-  const ctl::Name& name = declaration.name;
+  const ctl::ResourceName& name = declaration.name;
   const absl::StatusOr<Resource> made =
       resources::MakeResource(name.Full(), ToResource(name, *declaration.resource, ""));
   if (!made.ok()) return text::Annotate(declaration.Context(), made.status());
@@ -55,12 +56,12 @@ absl::Status CheckSettings(const ctl::Declaration& declaration) {
   return absl::InvalidArgumentError(declaration.Context() + "a region has at least 1 byte");
 }
 
-absl::StatusOr<ctl::MessagePtr> ManagedResources::Get(const ctl::Name& name) {
+absl::StatusOr<ctl::MessagePtr> ManagedResources::Get(const ctl::ResourceName& name) {
   WEFT_ASSIGN_OR_RETURN(const Resource resource, GetManaged(KindOf(name), name.Full()));
   return ToMessage(resource);
 }
 
-absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::Name& name,
+absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::ResourceName& name,
                                                          const ctl::Message& resource,
                                                          ctl::Effect effect) {
   const absl::StatusOr<Created> created =
@@ -75,7 +76,7 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::Name& name,
   return ToMessage(created->resource);
 }
 
-absl::StatusOr<ctl::MessagePtr> ManagedResources::Update(const ctl::Name& name,
+absl::StatusOr<ctl::MessagePtr> ManagedResources::Update(const ctl::ResourceName& name,
                                                          const ctl::Message& resource,
                                                          const std::vector<std::string>& paths,
                                                          const std::string& etag,
@@ -95,7 +96,7 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Update(const ctl::Name& name,
   return ToMessage(*updated);
 }
 
-absl::Status ManagedResources::Delete(const ctl::Name& name) {
+absl::Status ManagedResources::Delete(const ctl::ResourceName& name) {
   return DeleteIfUnused(KindOf(name), name.Full());
 }
 

@@ -15,7 +15,7 @@ namespace weft::reconciler {
 absl::Status CheckSettings(const ctl::Declaration& declaration);
 
 // Thread-safe.
-class ManagedResources : public ctl::Target {
+class ManagedResources : public ctl::PlanTarget {
  public:
   using Stamps = std::map<std::string, Stamp>;
 
@@ -29,13 +29,14 @@ class ManagedResources : public ctl::Target {
   Stamps StampsOf(const std::string& fabric) const { return provisioner_.ListManaged(fabric); }
 
   // ALREADY_EXISTS for one that somebody else made.
-  absl::StatusOr<ctl::MessagePtr> Get(const ctl::Name& name) override;
-  absl::StatusOr<ctl::MessagePtr> Create(const ctl::Name& name, const ctl::Message& resource,
-                                         ctl::Effect effect) override;
-  absl::StatusOr<ctl::MessagePtr> Update(const ctl::Name& name, const ctl::Message& resource,
+  absl::StatusOr<ctl::MessagePtr> Get(const ctl::ResourceName& name) override;
+  absl::StatusOr<ctl::MessagePtr> Create(const ctl::ResourceName& name,
+                                         const ctl::Message& resource, ctl::Effect effect) override;
+  absl::StatusOr<ctl::MessagePtr> Update(const ctl::ResourceName& name,
+                                         const ctl::Message& resource,
                                          const std::vector<std::string>& paths,
                                          const std::string& etag, ctl::Effect effect) override;
-  absl::Status Delete(const ctl::Name& name) override;
+  absl::Status Delete(const ctl::ResourceName& name) override;
   // FAILED_PRECONDITION, with the use, if it is in use. That is not audited, as nothing is tried.
   absl::Status DeleteIfUnused(resources::Kind kind, const std::string& name);
   // With all that it holds. Like the other deletions, this sets retained bytes aside.

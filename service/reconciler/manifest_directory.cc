@@ -67,7 +67,7 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path) {
 
 }  // namespace
 
-std::shared_ptr<const Reading> ManifestDirectory::Read(const Sources& known) {
+std::shared_ptr<const DirectoryContents> ManifestDirectory::Read(const Sources& known) {
   const absl::StatusOr<fs::path> version = FindVersion();
   absl::StatusOr<ManifestFiles> manifests =
       version.ok() ? ReadManifests(*version) : version.status();
@@ -79,12 +79,12 @@ std::shared_ptr<const Reading> ManifestDirectory::Read(const Sources& known) {
   }
   if (Secrets secrets = ReadSecrets(); reading_ == nullptr || secrets != secrets_) {
     secrets_ = std::move(secrets);
-    reading_ = std::make_shared<const Reading>(Assemble());
+    reading_ = std::make_shared<const DirectoryContents>(Assemble());
   }
   return reading_;
 }
 
-Reading ManifestDirectory::Assemble() const {
+DirectoryContents ManifestDirectory::Assemble() const {
   std::vector<ctl::Declaration> declarations;
   for (const ctl::Declaration& each : parsed_.resources) {
     ctl::Declaration& copy = declarations.emplace_back(each.Copy());

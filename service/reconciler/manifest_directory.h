@@ -14,7 +14,7 @@
 namespace weft::reconciler {
 
 // What the directory held at one moment.
-struct Reading {
+struct DirectoryContents {
   Revisions fabrics;
   std::vector<absl::Status> stray_faults;  // These two are as in Declarations.
   bool incomplete = false;
@@ -28,7 +28,7 @@ class ManifestDirectory {
   // Reads every file again. Gives the same object as before if nothing differs, and null if the
   // directory was replaced meanwhile. Files that are being written may not fit together, so trust
   // only what comes twice running. `known` is as for ReadDeclarations.
-  std::shared_ptr<const Reading> Read(const Sources& known);
+  std::shared_ptr<const DirectoryContents> Read(const Sources& known);
 
  private:
   using Secrets = std::map<std::string, absl::StatusOr<std::string>>;
@@ -36,13 +36,13 @@ class ManifestDirectory {
   absl::StatusOr<std::filesystem::path> FindVersion() const;
   absl::StatusOr<ManifestFiles> ReadManifests(const std::filesystem::path& version) const;
   Secrets ReadSecrets() const;
-  Reading Assemble() const;
+  DirectoryContents Assemble() const;
 
   const std::filesystem::path path_;
   absl::StatusOr<ManifestFiles> manifests_;
   Declarations parsed_;  // Of manifests_.
   Secrets secrets_;
-  std::shared_ptr<const Reading> reading_;  // Of parsed_ and secrets_.
+  std::shared_ptr<const DirectoryContents> reading_;  // Of parsed_ and secrets_.
 };
 
 }  // namespace weft::reconciler

@@ -68,7 +68,7 @@ Leftovers Prune(ManagedResources& managed, const ManagedResources::Stamps& remov
 absl::Status CheckParentsStay(const ManagedResources::Stamps& managed, const Revision& revision) {
   for (const ctl::Declaration& each : revision.declarations()) {
     if (each.name.kind->depth == 1) continue;
-    const ctl::Name parent = each.name.Parent();
+    const ctl::ResourceName parent = each.name.Parent();
     if (managed.contains(parent.Full()) && !revision.Declares(parent.Full())) {
       return absl::InvalidArgumentError(
           absl::StrCat(each.place, ": ", each.name.Described(), " is in ", parent.Described(),

@@ -24,8 +24,8 @@ namespace weft {
 namespace {
 
 using namespace std::chrono_literals;
+using reconciler::DirectoryContents;
 using reconciler::FabricKeeper;
-using reconciler::Reading;
 using reconciler::RevisionPtr;
 using reconciler::Revisions;
 using reconciler::Sources;
@@ -145,7 +145,7 @@ class Reconciler::Impl {
     return known;
   }
 
-  RevisionPtr DeclaredIn(const Reading& reading, const std::string& fabric) const {
+  RevisionPtr DeclaredIn(const DirectoryContents& reading, const std::string& fabric) const {
     const auto found = reading.fabrics.find(fabric);
     return found == reading.fabrics.end() ? nothing_ : found->second;
   }
@@ -310,7 +310,7 @@ class Reconciler::Impl {
       std::make_shared<const reconciler::Revision>(std::vector<ctl::Declaration>());
   std::map<std::string, FabricKeeper> keepers_;  // By the fabric's id.
 
-  std::shared_ptr<const Reading> latest_;
+  std::shared_ptr<const DirectoryContents> latest_;
   bool settled_ = false;  // The last two readings agreed in everything.
   std::vector<absl::Status> stray_faults_ = {
       absl::AbortedError("the files change faster than they can be read")};

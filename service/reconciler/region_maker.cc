@@ -9,7 +9,7 @@
 
 namespace weft::reconciler {
 
-RegionMaker::RegionMaker(ctl::Target& target, std::function<void()> on_done)
+RegionMaker::RegionMaker(ctl::PlanTarget& target, std::function<void()> on_done)
     : target_(target),
       on_done_(std::move(on_done)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}

@@ -19,7 +19,7 @@ namespace weft::reconciler {
 class RegionMaker {
  public:
   // `on_done` is called, with no lock held, when the last region of a fabric has been tried.
-  RegionMaker(ctl::Target& target, std::function<void()> on_done);
+  RegionMaker(ctl::PlanTarget& target, std::function<void()> on_done);
 
   void Add(const ctl::Declaration& region);
   // Drops those of the fabric that have not been begun.
@@ -39,7 +39,7 @@ class RegionMaker {
     absl::Status failure;
   };
 
-  ctl::Target& target_;
+  ctl::PlanTarget& target_;
   const std::function<void()> on_done_;
 
   std::mutex mutex_;

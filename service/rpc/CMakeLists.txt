@@ -18,7 +18,7 @@ add_custom_target(weft_health_proto DEPENDS ${health}.h)
 add_library(weft_rpc STATIC
   authentication.cc devices.cc gatekeeper.cc gateway_service.cc node_report.cc
   performance_service.cc permissions.cc rpc_server.cc storage_service.cc tcp_listener.cc
-  transfer_runner.cc ${health}.cc)
+  ${health}.cc)
 add_dependencies(weft_rpc weft_health_proto)
 target_include_directories(weft_rpc SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(weft_rpc

@@ -11,8 +11,8 @@
 #include "service/resources/provisioning/provisioner.h"
 #include "service/rpc/node_report.h"
 #include "service/rpc/permissions.h"
-#include "service/rpc/transfer_runner.h"
 #include "service/text/host_port.h"
+#include "service/transfers/transfer_runner.h"
 #include "weft/v1/gateway.pb.h"
 
 namespace weft::rpc {
@@ -26,6 +26,7 @@ using resources::KindOf;
 using resources::Resource;
 using security::Right;
 using security::User;
+using transfers::TransferRunner;
 using Context = grpc::ServerContext;
 
 // How soon a quiet watch notices that its caller has left, or has lost its role.
@@ -92,12 +93,12 @@ CreateRequest ToCreate(const Request& request, const std::string& id, Resource r
 class GatewayService final : public calls::JobService {
  public:
   GatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner, TransferRunner& transfers,
-                 const NodeReport& node, const Doctor& doctor, Peering& peering)
+                 const NodeReport& node_report, const Doctor& doctor, Peering& peering)
       : JobService("weft.v1.GatewayService"),
         gatekeeper_(gatekeeper),
         provisioner_(provisioner),
         transfers_(transfers),
-        node_(node),
+        node_report_(node_report),
         doctor_(doctor),
         peering_(peering) {
     using Self = GatewayService;
@@ -132,7 +133,7 @@ class GatewayService final : public calls::JobService {
     return Delete(*context, Kind::kFabric, *request);
   }
   grpc::Status WatchFabrics(Context* context, const v1::WatchFabricsRequest* request,
-                            calls::Writer<v1::WatchFabricsResponse>* stream) {
+                            calls::ResponseWriter<v1::WatchFabricsResponse>* stream) {
     return Watch(*context, Kind::kFabric, *request, *stream,
                  &v1::WatchFabricsResponse::mutable_fabric);
   }
@@ -156,7 +157,7 @@ class GatewayService final : public calls::JobService {
     return Delete(*context, Kind::kDomain, *request);
   }
   grpc::Status WatchDomains(Context* context, const v1::WatchDomainsRequest* request,
-                            calls::Writer<v1::WatchDomainsResponse>* stream) {
+                            calls::ResponseWriter<v1::WatchDomainsResponse>* stream) {
     return Watch(*context, Kind::kDomain, *request, *stream,
                  &v1::WatchDomainsResponse::mutable_domain);
   }
@@ -191,7 +192,7 @@ class GatewayService final : public calls::JobService {
     return Delete(*context, Kind::kEndpoint, *request);
   }
   grpc::Status WatchEndpoints(Context* context, const v1::WatchEndpointsRequest* request,
-                              calls::Writer<v1::WatchEndpointsResponse>* stream) {
+                              calls::ResponseWriter<v1::WatchEndpointsResponse>* stream) {
     return Watch(*context, Kind::kEndpoint, *request, *stream,
                  &v1::WatchEndpointsResponse::mutable_endpoint);
   }
@@ -215,7 +216,7 @@ class GatewayService final : public calls::JobService {
     return Delete(*context, Kind::kRegion, *request);
   }
   grpc::Status WatchRegions(Context* context, const v1::WatchRegionsRequest* request,
-                            calls::Writer<v1::WatchRegionsResponse>* stream) {
+                            calls::ResponseWriter<v1::WatchRegionsResponse>* stream) {
     return Watch(*context, Kind::kRegion, *request, *stream,
                  &v1::WatchRegionsResponse::mutable_region);
   }
@@ -240,17 +241,17 @@ class GatewayService final : public calls::JobService {
     return Delete(*context, Kind::kTransfer, *request);
   }
   grpc::Status WatchTransfers(Context* context, const v1::WatchTransfersRequest* request,
-                              calls::Writer<v1::WatchTransfersResponse>* stream) {
+                              calls::ResponseWriter<v1::WatchTransfersResponse>* stream) {
     return Watch(*context, Kind::kTransfer, *request, *stream,
                  &v1::WatchTransfersResponse::mutable_transfer);
   }
 
   grpc::Status ReadRegion(Context* context, const v1::ReadRegionRequest* request,
-                          calls::Writer<v1::ReadRegionResponse>* stream) {
+                          calls::ResponseWriter<v1::ReadRegionResponse>* stream) {
     return Serve(*context, {Right::kUse, "ReadRegion", request->name()},
                  [&](const User& user) { return SendBytes(*context, user, *request, *stream); });
   }
-  grpc::Status WriteRegion(Context* context, calls::Reader<v1::WriteRegionRequest>* stream,
+  grpc::Status WriteRegion(Context* context, calls::RequestReader<v1::WriteRegionRequest>* stream,
                            v1::Region* reply) {
     // The first message names the region. The wait for it counts against the user's calls too.
     v1::WriteRegionRequest request;
@@ -281,7 +282,7 @@ class GatewayService final : public calls::JobService {
 
   grpc::Status GetNode(Context* context, const v1::GetNodeRequest*, v1::Node* reply) {
     return Serve(*context, {Right::kView, "GetNode"}, [&](const User& user) {
-      *reply = node_.DescribeNode();
+      *reply = node_report_.DescribeNode();
       HideOtherFabrics(user, *reply);
       return absl::OkStatus();
     });
@@ -301,7 +302,7 @@ class GatewayService final : public calls::JobService {
     return Serve(*context, intent, [&](const User& user) -> absl::Status {
       v1::ListEndpointStatsRequest narrowed = *request;
       narrowed.set_parent(user.Narrow(request->parent()));
-      WEFT_ASSIGN_OR_RETURN(*reply, node_.ListEndpointStats(narrowed));
+      WEFT_ASSIGN_OR_RETURN(*reply, node_report_.ListEndpointStats(narrowed));
       return absl::OkStatus();
     });
   }
@@ -374,7 +375,8 @@ class GatewayService final : public calls::JobService {
 
   template <typename Request, typename Response, typename Message>
   grpc::Status Watch(Context& context, Kind kind, const Request& request,
-                     calls::Writer<Response>& stream, Message* (Response::*resource_field)()) {
+                     calls::ResponseWriter<Response>& stream,
+                     Message* (Response::*resource_field)()) {
     const Intent intent = IntentToView("Watch", kind, request.name());
     return Serve(context, intent, [&](const User& user) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const auto watch, provisioner_.Watch(kind, user.Narrow(request.name()),
@@ -395,7 +397,7 @@ class GatewayService final : public calls::JobService {
 
   absl::Status SendBytes(const Context& context, const User& user,
                          const v1::ReadRegionRequest& request,
-                         calls::Writer<v1::ReadRegionResponse>& stream) {
+                         calls::ResponseWriter<v1::ReadRegionResponse>& stream) {
     WEFT_ASSIGN_OR_RETURN(resources::RegionReader reader,
                           provisioner_.ReadRegion(request.name(), request.offset(),
                                                   request.length(), request.allow_incomplete()));
@@ -422,7 +424,8 @@ class GatewayService final : public calls::JobService {
   // `request` holds the first message.
   absl::Status ReceiveBytes(const Context& context, const User& user,
                             v1::WriteRegionRequest& request,
-                            calls::Reader<v1::WriteRegionRequest>& stream, v1::Region& reply) {
+                            calls::RequestReader<v1::WriteRegionRequest>& stream,
+                            v1::Region& reply) {
     WEFT_ASSIGN_OR_RETURN(const auto writer, OpenWriter(request));
     while (true) {
       WEFT_RETURN_IF_ERROR(writer->Append(request.data()));
@@ -487,7 +490,7 @@ class GatewayService final : public calls::JobService {
   Gatekeeper& gatekeeper_;
   Provisioner& provisioner_;
   TransferRunner& transfers_;
-  const NodeReport& node_;
+  const NodeReport& node_report_;
   const Doctor& doctor_;
   Peering& peering_;
 };
@@ -495,9 +498,10 @@ class GatewayService final : public calls::JobService {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
-                                                  TransferRunner& transfers, const NodeReport& node,
+                                                  TransferRunner& transfers,
+                                                  const NodeReport& node_report,
                                                   const Doctor& doctor, Peering& peering) {
-  return std::make_unique<GatewayService>(gatekeeper, provisioner, transfers, node, doctor,
+  return std::make_unique<GatewayService>(gatekeeper, provisioner, transfers, node_report, doctor,
                                           peering);
 }
 

@@ -12,15 +12,19 @@ class Doctor;
 class Peering;
 class Provisioner;
 
+namespace transfers {
+class TransferRunner;
+}  // namespace transfers
+
 namespace rpc {
 
 class Gatekeeper;
 class NodeReport;
-class TransferRunner;
 
 // weft.v1.GatewayService. All six must outlive it.
 std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
-                                                  TransferRunner& transfers, const NodeReport& node,
+                                                  transfers::TransferRunner& transfers,
+                                                  const NodeReport& node_report,
                                                   const Doctor& doctor, Peering& peering);
 
 }  // namespace rpc

@@ -78,10 +78,10 @@ void AddSharedResource(const SharedUsage& usage, v1::Node& node) {
 
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Node& poller, const Health& health,
+NodeReport::NodeReport(ResourceManager& resources, Node& node, const Health& health,
                        const Reconciler* reconciler, std::string version)
     : resources_(resources),
-      poller_(poller),
+      node_(node),
       health_(health),
       reconciler_(reconciler),
       version_(std::move(version)),
@@ -104,11 +104,11 @@ v1::Node NodeReport::DescribeNode() const {
   for (const auto& [fabric, fingerprint] : fingerprints_.Of(SecretsOf(resources_))) {
     (*node.mutable_secret_fingerprints())[fabric] = fingerprint;
   }
-  for (const devices::NodeDevice& device : devices::ListNodeDevices(poller_.rdma_devices())) {
+  for (const devices::NodeDevice& device : devices::ListNodeDevices(node_.rdma_devices())) {
     *node.add_devices() = DescribeDevice(device);
   }
 
-  const NodeStats stats = poller_.GetStats();
+  const NodeStats stats = node_.GetStats();
   for (const LinkStats& each : stats.links) {
     v1::Link& link = *node.add_links();
     link.set_transport(std::string(TransportName(each.transport)));
@@ -162,7 +162,7 @@ absl::StatusOr<v1::ListEndpointStatsResponse> NodeReport::ListEndpointStats(
     ReadCounters(UplinkLayout(*endpoint.uplink).counters(), found[name]);
     if (found.size() > page_size) break;  // They come in order of name.
   }
-  for (const TransferStats& moved : poller_.GetStats().transfers) {
+  for (const TransferStats& moved : node_.GetStats().transfers) {
     const std::string name = FullName(Kind::kEndpoint, {moved.fabric, moved.domain, "_gateway"});
     if (!wanted(name)) continue;
     found[name].set_generation(start_time_.seconds() * 1'000'000'000 + start_time_.nanos());

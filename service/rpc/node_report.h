@@ -18,7 +18,7 @@ namespace weft::rpc {
 class NodeReport {
  public:
   // `reconciler` may be null.
-  NodeReport(ResourceManager& resources, Node& poller, const Health& health,
+  NodeReport(ResourceManager& resources, Node& node, const Health& health,
              const Reconciler* reconciler, std::string version);
 
   v1::Node DescribeNode() const;
@@ -27,7 +27,7 @@ class NodeReport {
 
  private:
   ResourceManager& resources_;
-  Node& poller_;
+  Node& node_;
   const Health& health_;
   const Reconciler* reconciler_;
   const std::string version_;

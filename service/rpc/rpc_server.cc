@@ -22,8 +22,8 @@
 #include "service/rpc/performance_service.h"
 #include "service/rpc/storage_service.h"
 #include "service/rpc/tcp_listener.h"
-#include "service/rpc/transfer_runner.h"
 #include "service/text/quote.h"
+#include "service/transfers/transfer_runner.h"
 
 namespace weft {
 namespace {
@@ -107,16 +107,16 @@ void LogForGrpc(gpr_log_func_args* entry) {
 
 class RpcServer::Impl {
  public:
-  Impl(RpcServerOptions options, ResourceManager& resources, Node& poller, Peering& peering)
+  Impl(RpcServerOptions options, ResourceManager& resources, Node& node, Peering& peering)
       : options_(std::move(options)),
         peering_(peering),
         gatekeeper_(options_.credentials, *options_.audit, resources),
         provisioner_(resources),
-        transfers_(provisioner_, resources, TransferEngine(poller, resources, peering)),
-        node_(resources, poller, *options_.health, options_.reconciler, options_.version),
-        doctor_(resources, poller, peering, *options_.health, options_.region_dir),
-        service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_, doctor_,
-                                         peering)),
+        transfers_(provisioner_, resources, TransferStarter(node, resources, peering)),
+        node_report_(resources, node, *options_.health, options_.reconciler, options_.version),
+        doctor_(resources, node, peering, *options_.health, options_.region_dir),
+        service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_report_,
+                                         doctor_, peering)),
         storage_(rpc::MakeStorageService(gatekeeper_, resources)) {}
 
   absl::Status Start() {
@@ -187,8 +187,8 @@ class RpcServer::Impl {
   Peering& peering_;
   rpc::Gatekeeper gatekeeper_;
   Provisioner provisioner_;
-  rpc::TransferRunner transfers_;
-  rpc::NodeReport node_;
+  transfers::TransferRunner transfers_;
+  rpc::NodeReport node_report_;
   Doctor doctor_;
   std::unique_ptr<grpc::Service> service_;
   const std::unique_ptr<grpc::Service> storage_;
@@ -203,9 +203,9 @@ class RpcServer::Impl {
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(RpcServerOptions options,
-                                                            ResourceManager& resources,
-                                                            Node& poller, Peering& peering) {
-  auto impl = std::make_unique<Impl>(std::move(options), resources, poller, peering);
+                                                            ResourceManager& resources, Node& node,
+                                                            Peering& peering) {
+  auto impl = std::make_unique<Impl>(std::move(options), resources, node, peering);
   WEFT_RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(impl)));
 }

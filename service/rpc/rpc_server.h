@@ -55,7 +55,7 @@ class RpcServer {
   // Serves at once, and starts again the transfers that the last process left running. A port in
   // use is ALREADY_EXISTS. All three must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(RpcServerOptions options,
-                                                          ResourceManager& resources, Node& poller,
+                                                          ResourceManager& resources, Node& node,
                                                           Peering& peering);
   ~RpcServer();
 

@@ -26,7 +26,7 @@ class StorageService final : public calls::JobService {
   }
 
   grpc::Status ListSetAside(Context* context, const v1::ListSetAsideRequest*,
-                            calls::Writer<v1::ListSetAsideResponse>* stream) {
+                            calls::ResponseWriter<v1::ListSetAsideResponse>* stream) {
     return Serve(*context, IntentOnStorage("ListSetAside", "", /*audited=*/false),
                  [&](const User&) {
                    v1::ListSetAsideResponse response;
@@ -59,7 +59,7 @@ class StorageService final : public calls::JobService {
   }
 
   grpc::Status Backup(Context* context, const v1::BackupRequest*,
-                      calls::Writer<v1::BackupEntry>* stream) {
+                      calls::ResponseWriter<v1::BackupEntry>* stream) {
     // It changes nothing, but it gives every secret away.
     return Serve(*context, IntentOnStorage("Backup", "", /*audited=*/true), [&](const User& user) {
       return storage_.Backup([&](const v1::BackupEntry& entry) {
@@ -69,7 +69,8 @@ class StorageService final : public calls::JobService {
     });
   }
 
-  grpc::Status RestoreResource(Context* context, calls::Reader<v1::RestoreResourceRequest>* stream,
+  grpc::Status RestoreResource(Context* context,
+                               calls::RequestReader<v1::RestoreResourceRequest>* stream,
                                v1::RestoreResourceResponse* reply) {
     // The first message names the resource. The wait for it counts against the user's calls too.
     v1::RestoreResourceRequest first;

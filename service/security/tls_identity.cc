@@ -51,14 +51,15 @@ std::chrono::sys_seconds ExpiryOf(const X509* certificate) {
   return std::chrono::sys_seconds(std::chrono::seconds(timegm(&time)));
 }
 
-struct Verdict {
+struct ChainCheck {
   std::string problem;
   std::chrono::sys_seconds ca_expiry = std::chrono::sys_seconds::max();
 };
 
 void FreeStack(STACK_OF(X509) * stack) { sk_X509_free(stack); }
 
-Verdict Verify(const Certificates& chain, const Certificates& roots, int purpose, uint64_t flags) {
+ChainCheck Verify(const Certificates& chain, const Certificates& roots, int purpose,
+                  uint64_t flags) {
   const Owned<X509_STORE, X509_STORE_free> store(X509_STORE_new());
   for (const Certificate& root : roots) X509_STORE_add_cert(store.get(), root.get());
   const Owned<STACK_OF(X509), FreeStack> offered(sk_X509_new_null());
@@ -71,7 +72,7 @@ Verdict Verify(const Certificates& chain, const Certificates& roots, int purpose
     ERR_clear_error();
     return {X509_verify_cert_error_string(X509_STORE_CTX_get_error(context.get()))};
   }
-  Verdict verdict;
+  ChainCheck verdict;
   const STACK_OF(X509)* path = X509_STORE_CTX_get0_chain(context.get());
   const int length = sk_X509_num(path);
   for (int i = std::min(1, length - 1); i < length; ++i) {
@@ -112,7 +113,7 @@ absl::StatusOr<TlsIdentity> CheckGatewayIdentity(const TlsFiles& files, TlsPem p
   }
   TlsIdentity identity{.pem = std::move(pem), .expiry = ExpiryOf(chain[0].get())};
   for (const int purpose : {X509_PURPOSE_SSL_SERVER, X509_PURPOSE_SSL_CLIENT}) {
-    const Verdict verdict = Verify(chain, roots, purpose, X509_V_FLAG_NO_CHECK_TIME);
+    const ChainCheck verdict = Verify(chain, roots, purpose, X509_V_FLAG_NO_CHECK_TIME);
     if (!verdict.problem.empty()) {
       return Refuse(files.certificate,
                     absl::StrCat("must be signed by a CA of ", text::Printable(files.ca),
@@ -120,7 +121,7 @@ absl::StatusOr<TlsIdentity> CheckGatewayIdentity(const TlsFiles& files, TlsPem p
     }
     identity.ca_expiry = verdict.ca_expiry;
   }
-  const Verdict now = Verify(chain, roots, X509_PURPOSE_SSL_SERVER, 0);
+  const ChainCheck now = Verify(chain, roots, X509_PURPOSE_SSL_SERVER, 0);
   if (now.problem.empty()) identity.ca_expiry = now.ca_expiry;
   identity.untimely = now.problem;
   return identity;

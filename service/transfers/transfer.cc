@@ -21,8 +21,8 @@ absl::Status Cancelled() { return absl::CancelledError("the transfer was cancell
 
 }  // namespace
 
-Transfer::Transfer(Node& poller, TransferPlan plan, TransferEngine::Report report)
-    : poller_(poller),
+Transfer::Transfer(Node& node, TransferPlan plan, TransferStarter::Report report)
+    : node_(node),
       plan_(std::move(plan)),
       report_(std::move(report)),
       progress_{.total_bytes = plan_.size, .transport = plan_.transport} {
@@ -85,7 +85,7 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
   absl::Status outcome;
   const auto fail = [&](absl::Status cause) {
     outcome = std::move(cause);
-    for (const auto& [offset, id] : in_flight) poller_.CancelCopy(id);
+    for (const auto& [offset, id] : in_flight) node_.CancelCopy(id);
   };
 
   submit_next();
@@ -122,7 +122,7 @@ CopyId Transfer::Submit(Chunk chunk) {
                         .remote_key = pulls ? plan_.source_key : plan_.destination_key,
                         .remote_offset = pulls ? from : to,
                         .length = chunk.length};
-  return poller_.Copy(copy, [this, chunk](Status status) {
+  return node_.Copy(copy, [this, chunk](Status status) {
     // Notifies under the lock, as the transfer may be destroyed as soon as that is free.
     const std::lock_guard lock(mutex_);
     ended_.push_back({chunk, std::move(status)});

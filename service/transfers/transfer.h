@@ -11,7 +11,7 @@
 #include "dataplane/base/waiting.h"
 #include "dataplane/gateway/node.h"
 #include "service/transfers/transfer_end.h"
-#include "service/transfers/transfer_engine.h"
+#include "service/transfers/transfer_starter.h"
 
 namespace weft::transfers {
 
@@ -34,7 +34,7 @@ struct TransferPlan {
 
 class Transfer final : public RunningTransfer {
  public:
-  Transfer(Node& poller, TransferPlan plan, TransferEngine::Report report);
+  Transfer(Node& node, TransferPlan plan, TransferStarter::Report report);
   ~Transfer() override { cancel_.request_stop(); }
 
   TransferProgress progress() const override;
@@ -62,9 +62,9 @@ class Transfer final : public RunningTransfer {
   absl::Status Persist(const std::function<absl::Status()>& call, const std::stop_token& cancel);
   void Update(const std::function<void(TransferProgress&)>& change);
 
-  Node& poller_;
+  Node& node_;
   const TransferPlan plan_;
-  const TransferEngine::Report report_;
+  const TransferStarter::Report report_;
   Instant next_report_;
 
   mutable std::mutex mutex_;

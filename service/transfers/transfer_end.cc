@@ -1,7 +1,7 @@
 #include "service/transfers/transfer_end.h"
 
 #include "dataplane/base/check.h"
-#include "service/peering/region_work.h"
+#include "service/transfers/local_region_work.h"
 
 namespace weft::transfers {
 namespace {
@@ -45,12 +45,14 @@ class LocalEnd final : public TransferEnd {
   }
 
   void Prefault(const RegionSpan& span, const std::stop_token& /*cancel*/) override {
-    peering::PrefaultRegion(resources_, name_, span).IgnoreError();
+    LocalRegionWork(resources_).Prefault(name_, span).IgnoreError();
   }
 
   absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t /*size*/,
                                     const std::stop_token& cancel) override {
-    return peering::ChecksumRegion(resources_, name_, key, [&] { return cancel.stop_requested(); });
+    return LocalRegionWork(resources_).Checksum(name_, key, [&] {
+      return cancel.stop_requested();
+    });
   }
 
  private:

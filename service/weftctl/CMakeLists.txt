@@ -5,7 +5,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 add_library(weft_weftctl STATIC
   backup.cc backup_file.cc set_aside.cc
   apply.cc command_line.cc completion.cc console.cc contexts.cc copy.cc detach.cc doctor.cc
-  exit_code.cc fleet.cc fleet_output.cc gateway.cc inputs.cc node.cc output.cc performance.cc
+  exit_code.cc fleet.cc fleet_output.cc gateway_client.cc inputs.cc node.cc output.cc performance.cc
   region_bytes.cc resource_client.cc resource_commands.cc top.cc trial_certs.cc)
 target_link_libraries(weft_weftctl
   PUBLIC weft_manifest weft_security weft_text weft_proto

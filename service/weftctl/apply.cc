@@ -13,27 +13,29 @@
 namespace weft::ctl {
 namespace {
 
-class RemoteTarget : public Target {
+class RemoteTarget : public PlanTarget {
  public:
-  explicit RemoteTarget(Gateway& gateway) : gateway_(gateway) {}
+  explicit RemoteTarget(GatewayClient& gateway) : gateway_(gateway) {}
 
-  absl::StatusOr<MessagePtr> Get(const Name& name) override { return GetResource(gateway_, name); }
-  absl::StatusOr<MessagePtr> Create(const Name& name, const Message& resource,
+  absl::StatusOr<MessagePtr> Get(const ResourceName& name) override {
+    return GetResource(gateway_, name);
+  }
+  absl::StatusOr<MessagePtr> Create(const ResourceName& name, const Message& resource,
                                     Effect effect) override {
     return CreateResource(gateway_, name, resource, effect);
   }
-  absl::StatusOr<MessagePtr> Update(const Name& name, const Message& resource,
+  absl::StatusOr<MessagePtr> Update(const ResourceName& name, const Message& resource,
                                     const std::vector<std::string>& paths, const std::string& etag,
                                     Effect effect) override {
     return UpdateResource(gateway_, name, resource, paths, etag, effect);
   }
-  absl::Status Delete(const Name& name) override {
+  absl::Status Delete(const ResourceName& name) override {
     return DeleteResource(gateway_, name, {.allow_missing = true});
   }
   absl::Status CheckInterrupt() override { return ctl::CheckInterrupt(); }
 
  private:
-  Gateway& gateway_;
+  GatewayClient& gateway_;
 };
 
 const char* ResultOf(const Step& step) {
@@ -42,8 +44,8 @@ const char* ResultOf(const Step& step) {
   return step.changes.empty() && !step.sets_secret ? "unchanged" : "updated";
 }
 
-std::vector<Change> ShownChanges(const Step& step) {
-  std::vector<Change> changes = step.changes;
+std::vector<FieldChange> ShownChanges(const Step& step) {
+  std::vector<FieldChange> changes = step.changes;
   if (step.sets_secret) changes.push_back({step.secret_path(), std::nullopt, "(hidden)"});
   return changes;
 }
@@ -51,7 +53,7 @@ std::vector<Change> ShownChanges(const Step& step) {
 Tree StepTree(const Step& step) {
   Tree changes = ListOf({});
   changes.key = "changes";
-  for (const Change& change : ShownChanges(step)) {
+  for (const FieldChange& change : ShownChanges(step)) {
     Tree& entry = changes.children.emplace_back(MapOf({StringEntry("field", change.path)}));
     if (change.from) entry.children.push_back(StringEntry("from", *change.from));
     if (change.to) entry.children.push_back(StringEntry("to", *change.to));
@@ -66,7 +68,7 @@ std::string StepText(const Step& step, const Options& options) {
   std::string out = absl::StrCat(step.name().Described(), " ", ResultOf(step),
                                  options.dry_run ? " (dry run)\n" : "\n");
   if (step.creates() && !options.dry_run) return out;
-  for (const Change& change : ShownChanges(step)) {
+  for (const FieldChange& change : ShownChanges(step)) {
     if (change.from) out += text::Printable("  - " + change.path + ": " + *change.from) + "\n";
     if (change.to) out += text::Printable("  + " + change.path + ": " + *change.to) + "\n";
   }
@@ -75,7 +77,7 @@ std::string StepText(const Step& step, const Options& options) {
 
 }  // namespace
 
-absl::Status Apply(Gateway& gateway, const Options& options) {
+absl::Status Apply(GatewayClient& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const auto declarations, options.inputs->Manifest(options.file));
   RemoteTarget target(gateway);
   WEFT_ASSIGN_OR_RETURN(const auto steps, Plan(target, declarations, AbsentSecret::kKept));

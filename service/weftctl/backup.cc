@@ -97,7 +97,7 @@ absl::StatusOr<Contents> ReadContents(BackupReader& file) {
 }
 
 // Fails only for the file's faults: the gateway's are for the stream to tell.
-absl::Status SendBytes(BackupReader& file, const Contents::Item& item, Stream& stream) {
+absl::Status SendBytes(BackupReader& file, const Contents::Item& item, ClientCall& stream) {
   WEFT_RETURN_IF_ERROR(file.Seek(item.bytes_at));
   v1::RestoreResourceRequest request;
   for (v1::BackupEntry entry;;) {
@@ -108,7 +108,7 @@ absl::Status SendBytes(BackupReader& file, const Contents::Item& item, Stream& s
   }
 }
 
-absl::StatusOr<Response> RestoreItem(Gateway& gateway, BackupReader& file,
+absl::StatusOr<Response> RestoreItem(GatewayClient& gateway, BackupReader& file,
                                      const Contents::Item& item, const Start& start) {
   // The gateway may read all of a large region to see whether it is blank.
   const auto stream = gateway.Open("StorageService/RestoreResource",
@@ -173,8 +173,10 @@ class RestoreReport {
 absl::StatusOr<std::string> ParseChoice(const std::string& word) {
   if (word.empty()) return "";
   const auto slashes = std::ranges::count(word, '/');
-  const Kind& kind = slashes == 0 ? FabricKind() : slashes == 1 ? DomainKind() : RegionKind();
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(kind, word));
+  const ResourceKind& kind = slashes == 0   ? FabricKind()
+                             : slashes == 1 ? DomainKind()
+                                            : RegionKind();
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(kind, word));
   return name.Full();
 }
 
@@ -187,7 +189,7 @@ bool EndsRestore(const absl::Status& status) {
 
 }  // namespace
 
-absl::Status Backup(Gateway& gateway, const Options& options) {
+absl::Status Backup(GatewayClient& gateway, const Options& options) {
   WEFT_RETURN_IF_ERROR(CheckFormat("backup", options));
   if (options.file.empty() || options.file == "-") {
     return absl::InvalidArgumentError("name the file to write: a backup holds secrets");
@@ -209,7 +211,7 @@ absl::Status Backup(Gateway& gateway, const Options& options) {
   return ReportBackup(contents, options);
 }
 
-absl::Status Restore(Gateway& gateway, const Options& options) {
+absl::Status Restore(GatewayClient& gateway, const Options& options) {
   WEFT_RETURN_IF_ERROR(CheckFormat("restore", options));
   WEFT_ASSIGN_OR_RETURN(const std::string choice, ParseChoice(options.name));
   BackupReader file;

@@ -63,8 +63,8 @@ absl::StatusOr<std::string> ParseWord(std::string_view word) {
 }
 
 // Adds a flag whose value `parse` turns into `target`.
-template <typename Target, typename Parse>
-void AddValue(CLI::App& app, const std::string& flags, const char* value_name, Target& target,
+template <typename PlanTarget, typename Parse>
+void AddValue(CLI::App& app, const std::string& flags, const char* value_name, PlanTarget& target,
               Parse parse, const char* help) {
   const auto store = [&target, parse, flags](const std::string& word) {
     auto value = parse(word);
@@ -88,9 +88,9 @@ void AddOptionalName(CLI::App& app, const char* name, std::string& target, const
   });
 }
 
-class CommandLine {
+class CommandParser {
  public:
-  CommandLine() : app_("Provisions a Weft gateway, moves regions and shows traffic.", "weftctl") {
+  CommandParser() : app_("Provisions a Weft gateway, moves regions and shows traffic.", "weftctl") {
     app_.require_subcommand(0, 1)->fallthrough()->footer(kFooter);
     app_.get_formatter()->column_width(34);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
@@ -141,11 +141,11 @@ class CommandLine {
     const std::string& name = app_.get_subcommands()[0]->get_name();
     const Command command = commands_.at(name);
     if (command == nullptr) return RunLocally(name);
-    WEFT_ASSIGN_OR_RETURN(const Route route, ResolveRoute(choice_));
+    WEFT_ASSIGN_OR_RETURN(const GatewayContact contact, ResolveRoute(choice_));
     options_.inputs = &inputs_;
-    if (!route.fleet.empty()) return RunOnFleet(name, command, route, timeout_, options_);
+    if (!contact.fleet.empty()) return RunOnFleet(name, command, contact, timeout_, options_);
     options_.output = &output_.emplace(options_.format);
-    Gateway gateway(route, timeout_);
+    GatewayClient gateway(contact, timeout_);
     return command(gateway, options_);
   }
 
@@ -187,7 +187,7 @@ class CommandLine {
     AddValue(app, "--etag", "ETAG", options_.etag, ParseText, "Fail if it has changed since");
   }
 
-  void AddSettings(CLI::App& app, const Kind& kind, bool with_immutable) {
+  void AddSettings(CLI::App& app, const ResourceKind& kind, bool with_immutable) {
     for (const Setting& setting : kind.settings) {
       if (setting.immutable && !with_immutable) continue;
       if (CLI::Option* shared = app.get_option_no_throw(setting.flag)) {
@@ -248,7 +248,7 @@ class CommandLine {
     for (CLI::App* app : {&create, &update}) {
       AddLabels(*app);
       AddDryRun(*app);
-      for (const Kind* kind : AllKinds()) AddSettings(*app, *kind, app == &create);
+      for (const ResourceKind* kind : AllKinds()) AddSettings(*app, *kind, app == &create);
     }
 
     CLI::App& label = AddCommand("label", "Set or remove labels", Update,
@@ -468,7 +468,7 @@ class CommandLine {
 }  // namespace
 
 int RunCommandLine(const std::vector<std::string>& arguments) {
-  const absl::Status status = CommandLine().Run(arguments);
+  const absl::Status status = CommandParser().Run(arguments);
   if (!status.ok()) Tell("weftctl: " + text::Printable(absl::StrCat(status.message())) + "\n");
   return ExitCode(status);
 }

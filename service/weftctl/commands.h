@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "service/manifest/document.h"
-#include "service/weftctl/gateway.h"
+#include "service/weftctl/gateway_client.h"
 #include "service/weftctl/output.h"
 
 namespace weft::ctl {
@@ -50,25 +50,25 @@ struct Options {
   bool wants_data() const { return IsData(format); }
 };
 
-using Command = absl::Status (*)(Gateway&, const Options&);
+using Command = absl::Status (*)(GatewayClient&, const Options&);
 
-absl::Status Create(Gateway& gateway, const Options& options);
-absl::Status Get(Gateway& gateway, const Options& options);
-absl::Status List(Gateway& gateway, const Options& options);
-absl::Status Describe(Gateway& gateway, const Options& options);
-absl::Status Update(Gateway& gateway, const Options& options);
-absl::Status Delete(Gateway& gateway, const Options& options);
-absl::Status Detach(Gateway& gateway, const Options& options);
-absl::Status Watch(Gateway& gateway, const Options& options);
-absl::Status Apply(Gateway& gateway, const Options& options);
-absl::Status Put(Gateway& gateway, const Options& options);
-absl::Status Cat(Gateway& gateway, const Options& options);
-absl::Status Reset(Gateway& gateway, const Options& options);
-absl::Status Copy(Gateway& gateway, const Options& options);
-absl::Status Cancel(Gateway& gateway, const Options& options);
-absl::Status Ping(Gateway& gateway, const Options& options);
-absl::Status Top(Gateway& gateway, const Options& options);
-absl::Status Doctor(Gateway& gateway, const Options& options);
+absl::Status Create(GatewayClient& gateway, const Options& options);
+absl::Status Get(GatewayClient& gateway, const Options& options);
+absl::Status List(GatewayClient& gateway, const Options& options);
+absl::Status Describe(GatewayClient& gateway, const Options& options);
+absl::Status Update(GatewayClient& gateway, const Options& options);
+absl::Status Delete(GatewayClient& gateway, const Options& options);
+absl::Status Detach(GatewayClient& gateway, const Options& options);
+absl::Status Watch(GatewayClient& gateway, const Options& options);
+absl::Status Apply(GatewayClient& gateway, const Options& options);
+absl::Status Put(GatewayClient& gateway, const Options& options);
+absl::Status Cat(GatewayClient& gateway, const Options& options);
+absl::Status Reset(GatewayClient& gateway, const Options& options);
+absl::Status Copy(GatewayClient& gateway, const Options& options);
+absl::Status Cancel(GatewayClient& gateway, const Options& options);
+absl::Status Ping(GatewayClient& gateway, const Options& options);
+absl::Status Top(GatewayClient& gateway, const Options& options);
+absl::Status Doctor(GatewayClient& gateway, const Options& options);
 
 // For the commands whose results have no names: refuses `--output name`.
 absl::Status CheckFormat(const char* command, const Options& options);
@@ -79,16 +79,16 @@ bool ChecksFailed(const absl::Status& status);
 // "node", "devices", "links" and "peers", which get, list and describe take in place of a kind.
 std::vector<std::string> NodeWords();
 bool IsNodeWord(const std::string& word);
-absl::Status ShowNode(Gateway& gateway, const Options& options);
-absl::Status DescribeNode(Gateway& gateway, const Options& options);
+absl::Status ShowNode(GatewayClient& gateway, const Options& options);
+absl::Status DescribeNode(GatewayClient& gateway, const Options& options);
 
 // Shared by the commands that make or change one resource.
 
 // Fills in the settings and labels that were given, and returns the paths of those fields.
-absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Options& options,
-                                                      Message& resource);
+absl::StatusOr<std::vector<std::string>> ReadSettings(const ResourceKind& kind,
+                                                      const Options& options, Message& resource);
 // Prints `sentence`, or the resource if --output asks for it.
-absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
+absl::Status Report(const ResourceKind& kind, const Message& resource, const std::string& sentence,
                     const Options& options);
 
 }  // namespace weft::ctl

@@ -39,22 +39,22 @@ Words KindWords(const std::string& command) {
   const bool reads = command == "get" || command == "list" || command == "describe";
   Words words = reads ? NodeWords() : Words();
   if (command == "list") words.emplace_back(kSetAsideWord);
-  for (const Kind* kind : command == "create" ? ProvisionedKinds() : AllKinds()) {
+  for (const ResourceKind* kind : command == "create" ? ProvisionedKinds() : AllKinds()) {
     words.push_back(command == "list" || command == "watch" ? kind->plural : kind->singular);
   }
   return words;
 }
 
-Words Names(const Kind& kind, const ContextChoice& choice) {
-  const absl::StatusOr<Route> route = ResolveRoute(choice);
-  if (!route.ok()) return {};
-  Gateway gateway(*route, kNamesTimeout);
+Words Names(const ResourceKind& kind, const ContextChoice& choice) {
+  const absl::StatusOr<GatewayContact> contact = ResolveRoute(choice);
+  if (!contact.ok()) return {};
+  GatewayClient gateway(*contact, kNamesTimeout);
   const auto resources = ListResources(gateway, {&kind, Words(kind.depth, "-")}, "");
   if (!resources.ok()) return {};
   Words names;
   for (const MessagePtr& resource : *resources) {
     // The shell inserts these unquoted, so only well-formed names will do.
-    const absl::StatusOr<Name> name = ParseName(kind, GetString(*resource, "name"));
+    const absl::StatusOr<ResourceName> name = ParseName(kind, GetString(*resource, "name"));
     if (name.ok()) names.push_back(name->Short());
   }
   return names;
@@ -72,7 +72,7 @@ Words ArgumentWords(const std::string& argument, const Words& given, const Conte
   if (command == "top") return Names(DomainKind(), gateway);
   if (command == "cat" || command == "copy") return Names(RegionKind(), gateway);
   if (argument != "NAME" && argument != "PARENT") return {};
-  const absl::StatusOr<const Kind*> kind = FindKind(given[1], AllKinds());
+  const absl::StatusOr<const ResourceKind*> kind = FindKind(given[1], AllKinds());
   if (!kind.ok()) return {};
   if (argument == "NAME") return Names(**kind, gateway);
   return (*kind)->depth > 1 ? Names(*AllKinds()[(*kind)->depth - 2], gateway) : Words();

@@ -106,10 +106,10 @@ Context Overlay(Context context, const Context& overrides) {
   return context;
 }
 
-absl::Status SetAddresses(const Context& context, Route& route) {
+absl::Status SetAddresses(const Context& context, GatewayContact& contact) {
   if (context.gateways.empty()) {
     WEFT_ASSIGN_OR_RETURN(
-        route.address,
+        contact.address,
         text::ParseHostPort(context.gateway.empty() ? kDefaultGateway : context.gateway));
     return absl::OkStatus();
   }
@@ -117,10 +117,10 @@ absl::Status SetAddresses(const Context& context, Route& route) {
     return absl::InvalidArgumentError("give either gateway or gateways, not both");
   }
   for (const absl::string_view item : absl::StrSplit(context.gateways, ',')) {
-    WEFT_ASSIGN_OR_RETURN(route.fleet.emplace_back(),
+    WEFT_ASSIGN_OR_RETURN(contact.fleet.emplace_back(),
                           text::ParseHostPort(std::string(absl::StripAsciiWhitespace(item))));
   }
-  route.address = route.fleet.front();
+  contact.address = contact.fleet.front();
   return absl::OkStatus();
 }
 
@@ -132,9 +132,9 @@ const char* AddressFlag(const Context& flags) {
   return flags.gateways.empty() ? "--gateway" : "--gateways";
 }
 
-absl::StatusOr<Route> RouteOf(const Context& context, const std::string& gateway_origin) {
-  Route route{.server_name = context.server_name};
-  if (const absl::Status status = SetAddresses(context, route); !status.ok()) {
+absl::StatusOr<GatewayContact> RouteOf(const Context& context, const std::string& gateway_origin) {
+  GatewayContact contact{.server_name = context.server_name};
+  if (const absl::Status status = SetAddresses(context, contact); !status.ok()) {
     return Annotate(gateway_origin + ": ", status);
   }
   if (context.cert.empty() != context.key.empty()) {
@@ -142,17 +142,18 @@ absl::StatusOr<Route> RouteOf(const Context& context, const std::string& gateway
   }
   if (context.ca.empty()) {
     if (context.cert.empty() && context.token_file.empty() && context.server_name.empty()) {
-      return route;
+      return contact;
     }
     return absl::InvalidArgumentError(
         "--cert, --token-file and --server-name need TLS: add --ca (a domain's token is set with "
         "--attach-token-file)");
   }
-  WEFT_ASSIGN_OR_RETURN(route.tls, security::ReadTlsFiles({context.cert, context.key, context.ca}));
+  WEFT_ASSIGN_OR_RETURN(contact.tls,
+                        security::ReadTlsFiles({context.cert, context.key, context.ca}));
   if (!context.token_file.empty()) {
-    WEFT_ASSIGN_OR_RETURN(route.token, security::ReadBearerToken(context.token_file));
+    WEFT_ASSIGN_OR_RETURN(contact.token, security::ReadBearerToken(context.token_file));
   }
-  return route;
+  return contact;
 }
 
 Tree TreeOf(const std::string& name, const Context& context) {
@@ -215,7 +216,7 @@ std::string FormatContextFile(const ContextFile& file) {
   return FormatDocument(root, Format::kYaml);
 }
 
-absl::StatusOr<Route> ResolveRoute(const ContextChoice& choice) {
+absl::StatusOr<GatewayContact> ResolveRoute(const ContextChoice& choice) {
   std::string name = choice.name.empty() ? Environment("WEFT_CONTEXT") : choice.name;
   Context context;
   if (name != kNoContext) {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "service/manifest/document.h"
-#include "service/weftctl/gateway.h"
+#include "service/weftctl/gateway_client.h"
 
 namespace weft::ctl {
 
@@ -60,7 +60,7 @@ struct ContextFile {
 std::string FormatContextFile(const ContextFile& file);
 
 // Reads the file, the environment, and the certificates and token that they lead to.
-absl::StatusOr<Route> ResolveRoute(const ContextChoice& choice);
+absl::StatusOr<GatewayContact> ResolveRoute(const ContextChoice& choice);
 
 // `action` is list, use, set or delete.
 absl::Status RunContextCommand(const std::string& action, const std::string& name,

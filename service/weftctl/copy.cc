@@ -55,14 +55,15 @@ class ProgressBar {
   const Clock::time_point start_ = Clock::now();
 };
 
-absl::Status CancelTransfer(Gateway& gateway, const std::string& name, v1::Transfer& transfer) {
+absl::Status CancelTransfer(GatewayClient& gateway, const std::string& name,
+                            v1::Transfer& transfer) {
   v1::CancelTransferRequest request;
   request.set_name(name);
   return gateway.Call("CancelTransfer", request, transfer);
 }
 
 // Polls, where a watch could not tell a frozen gateway from a quiet one.
-absl::Status AwaitEnd(Gateway& gateway, v1::Transfer& transfer) {
+absl::Status AwaitEnd(GatewayClient& gateway, v1::Transfer& transfer) {
   v1::GetTransferRequest request;
   request.set_name(transfer.name());
   const ProgressBar bar;
@@ -123,9 +124,9 @@ absl::StatusOr<v1::Transfer> ReadTransfer(const Options& options) {
 
 }  // namespace
 
-absl::Status Copy(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const RegionLocation source, ParseRegionLocation(options.name));
-  WEFT_ASSIGN_OR_RETURN(const RegionLocation destination, ParseRegionLocation(options.destination));
+absl::Status Copy(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const RegionArgument source, ParseRegionArgument(options.name));
+  WEFT_ASSIGN_OR_RETURN(const RegionArgument destination, ParseRegionArgument(options.destination));
   v1::CreateTransferRequest request;
   WEFT_ASSIGN_OR_RETURN(*request.mutable_transfer(), ReadTransfer(options));
   // The transfer is recorded in the domain of the end that is on this gateway.
@@ -145,13 +146,13 @@ absl::Status Copy(Gateway& gateway, const Options& options) {
   return Report(TransferKind(), transfer, Summary(transfer), options);
 }
 
-absl::Status Cancel(Gateway& gateway, const Options& options) {
-  const Kind* const only = &TransferKind();
+absl::Status Cancel(GatewayClient& gateway, const Options& options) {
+  const ResourceKind* const only = &TransferKind();
   if (!FindKind(options.kind, {&only, 1}).ok()) {
     return absl::InvalidArgumentError(
         "only transfers can be cancelled: write `weftctl cancel transfer F/D/T`");
   }
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(TransferKind(), options.name));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(TransferKind(), options.name));
   v1::Transfer transfer;
   WEFT_RETURN_IF_ERROR(CancelTransfer(gateway, name.Full(), transfer));
   const bool was_in_time = transfer.state() == v1::Transfer::STATE_CANCELLED;

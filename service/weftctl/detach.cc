@@ -8,10 +8,10 @@
 
 namespace weft::ctl {
 
-absl::Status Detach(Gateway& gateway, const Options& options) {
+absl::Status Detach(GatewayClient& gateway, const Options& options) {
   const std::array kinds = {&FabricKind(), &DomainKind()};
-  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, kinds));
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(*kind, options.name));
+  WEFT_ASSIGN_OR_RETURN(const ResourceKind* kind, FindKind(options.kind, kinds));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(*kind, options.name));
   v1::DetachProgramsRequest request;
   request.set_name(name.Full());
   v1::DetachProgramsResponse reply;

@@ -49,7 +49,7 @@ absl::Status ShowReport(const v1::DiagnoseResponse& report, const Options& optio
 
 }  // namespace
 
-absl::Status Doctor(Gateway& gateway, const Options& options) {
+absl::Status Doctor(GatewayClient& gateway, const Options& options) {
   if (options.format == Format::kName) {
     return absl::InvalidArgumentError("--output: doctor prints table, json or yaml");
   }
@@ -58,7 +58,7 @@ absl::Status Doctor(Gateway& gateway, const Options& options) {
     WEFT_ASSIGN_OR_RETURN(const text::HostPort peer, text::ParseHostPort(options.destination));
     request.set_peer_address(peer.ToString());
   }
-  WEFT_ASSIGN_OR_RETURN(const Name fabric, ParseName(FabricKind(), options.fabric));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName fabric, ParseName(FabricKind(), options.fabric));
   // A gateway without the default fabric can still have its node checked.
   if (options.fabric != Options().fabric) request.set_fabric(fabric.Full());
 

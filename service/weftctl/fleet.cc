@@ -23,7 +23,7 @@ namespace {
 constexpr size_t kMaxGateways = 4096;
 
 struct Member {
-  Route route;
+  GatewayContact contact;
   absl::Status outcome;  // Starts as an error for a name that has no address.
 };
 
@@ -66,11 +66,11 @@ absl::StatusOr<std::set<IpPort>> LookUp(const text::HostPort& name) {
 }
 
 // In the order given, and each address once.
-absl::StatusOr<std::vector<Member>> FindMembers(Route route) {
+absl::StatusOr<std::vector<Member>> FindMembers(GatewayContact contact) {
   std::vector<Member> members;
   std::set<IpPort> seen;
-  for (const text::HostPort& name : std::exchange(route.fleet, {})) {
-    Route each = route;
+  for (const text::HostPort& name : std::exchange(contact.fleet, {})) {
+    GatewayContact each = contact;
     each.address = name;
     // A certificate is checked against what the user wrote, never against what DNS answered.
     if (each.server_name.empty() && !each.tls.ca.empty()) each.server_name = name.host;
@@ -115,13 +115,13 @@ absl::Status Summarize(std::span<const Member> members) {
 
 }  // namespace
 
-absl::Status RunOnFleet(const std::string& name, Command command, const Route& route,
+absl::Status RunOnFleet(const std::string& name, Command command, const GatewayContact& contact,
                         std::chrono::nanoseconds timeout, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const FleetOutput::Style style, StyleOf(name, options));
-  WEFT_ASSIGN_OR_RETURN(std::vector<Member> members, FindMembers(route));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Member> members, FindMembers(contact));
   std::vector<std::string> labels(members.size());
   std::ranges::transform(members, labels.begin(),
-                         [](const Member& member) { return member.route.address.ToString(); });
+                         [](const Member& member) { return member.contact.address.ToString(); });
   FleetOutput output(style, labels);
   RaiseDescriptorLimit();
 
@@ -131,7 +131,7 @@ absl::Status RunOnFleet(const std::string& name, Command command, const Route& r
     Options own = options;
     own.output = &part;
     own.on_fleet = true;
-    Gateway gateway(member.route, timeout);
+    GatewayClient gateway(member.contact, timeout);
     member.outcome = command(gateway, own);
     if (absl::IsInvalidArgument(member.outcome) && !gateway.was_called()) {
       with_bad_input = &member;

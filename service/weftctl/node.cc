@@ -21,74 +21,74 @@ constexpr uint32_t kDefaultPings = 3;
 constexpr std::chrono::milliseconds kDefaultPingInterval{200};
 
 // The node itself, or one of its lists. The first column names a row.
-struct Part {
+struct NodeSection {
   std::string word;
   std::vector<Column> columns;
   std::string field = word;  // Of the node, for a list.
 };
 
-const std::vector<Part>& Parts() {
-  static const std::vector<Part> parts = {{"node",
-                                           {{"ADDRESS", "advertised_address"},
-                                            {"ID", "id"},
-                                            {"VERSION", "version"},
-                                            {"UPTIME", "start_time"},
-                                            {"MEMORY", "region_used_bytes"},
-                                            {"BUDGET", "region_budget_bytes"},
-                                            {"FULLEST", "fullest"},
-                                            {"MANIFESTS", "desired_state.applied_digest"},
-                                            {"NOT-APPLIED", "desired_state.error"},
-                                            {"SECRETS", "secret_fingerprints"},
-                                            {"FAULTS", "faults"}}},
-                                          {"shares",
-                                           {{"NAME", "name"},
-                                            {"USED", "used"},
-                                            {"CAPACITY", "capacity"},
-                                            {"BY-FABRIC", "used_by_fabric"}},
-                                           "shared_resources"},
-                                          {"devices",
-                                           {{"NAME", "name"},
-                                            {"KIND", "kind"},
-                                            {"PART", "part"},
-                                            {"DATAGRAM", "limits.datagram_bytes"},
-                                            {"READ", "rdma_read"},
-                                            {"NUMA", "numa_node"},
-                                            {"IN-USE", "in_use"},
-                                            {"WHY-NOT", "unused_reason"}}},
-                                          {"links",
-                                           {{"NAME", "name"},
-                                            {"ADDRESS", "address"},
-                                            {"TRANSPORT", "transport"},
-                                            {"SENT", "sent_bytes"},
-                                            {"RECEIVED", "received_bytes"},
-                                            {"PACKETS-OUT", "sent_packets"},
-                                            {"PACKETS-IN", "received_packets"}}},
-                                          {"peers",
-                                           {{"ADDRESS", "address"},
-                                            {"FABRIC", "fabric"},
-                                            {"STATE", "state"},
-                                            {"TRANSPORT", "transport"},
-                                            {"RTT", "round_trip_time"},
-                                            {"MTU", "path_mtu_bytes"},
-                                            {"PACKETS-OUT", "sent_packets"},
-                                            {"PACKETS-IN", "received_packets"},
-                                            {"RETRANSMITTED", "retransmitted_packets"},
-                                            {"SEALED", "sealed"},
-                                            {"READ", "rdma_read"},
-                                            {"FALLBACK", "fallback_reason"},
-                                            {"PROBLEM", "problem"}}}};
+const std::vector<NodeSection>& Parts() {
+  static const std::vector<NodeSection> parts = {{"node",
+                                                  {{"ADDRESS", "advertised_address"},
+                                                   {"ID", "id"},
+                                                   {"VERSION", "version"},
+                                                   {"UPTIME", "start_time"},
+                                                   {"MEMORY", "region_used_bytes"},
+                                                   {"BUDGET", "region_budget_bytes"},
+                                                   {"FULLEST", "fullest"},
+                                                   {"MANIFESTS", "desired_state.applied_digest"},
+                                                   {"NOT-APPLIED", "desired_state.error"},
+                                                   {"SECRETS", "secret_fingerprints"},
+                                                   {"FAULTS", "faults"}}},
+                                                 {"shares",
+                                                  {{"NAME", "name"},
+                                                   {"USED", "used"},
+                                                   {"CAPACITY", "capacity"},
+                                                   {"BY-FABRIC", "used_by_fabric"}},
+                                                  "shared_resources"},
+                                                 {"devices",
+                                                  {{"NAME", "name"},
+                                                   {"KIND", "kind"},
+                                                   {"PART", "part"},
+                                                   {"DATAGRAM", "limits.datagram_bytes"},
+                                                   {"READ", "rdma_read"},
+                                                   {"NUMA", "numa_node"},
+                                                   {"IN-USE", "in_use"},
+                                                   {"WHY-NOT", "unused_reason"}}},
+                                                 {"links",
+                                                  {{"NAME", "name"},
+                                                   {"ADDRESS", "address"},
+                                                   {"TRANSPORT", "transport"},
+                                                   {"SENT", "sent_bytes"},
+                                                   {"RECEIVED", "received_bytes"},
+                                                   {"PACKETS-OUT", "sent_packets"},
+                                                   {"PACKETS-IN", "received_packets"}}},
+                                                 {"peers",
+                                                  {{"ADDRESS", "address"},
+                                                   {"FABRIC", "fabric"},
+                                                   {"STATE", "state"},
+                                                   {"TRANSPORT", "transport"},
+                                                   {"RTT", "round_trip_time"},
+                                                   {"MTU", "path_mtu_bytes"},
+                                                   {"PACKETS-OUT", "sent_packets"},
+                                                   {"PACKETS-IN", "received_packets"},
+                                                   {"RETRANSMITTED", "retransmitted_packets"},
+                                                   {"SEALED", "sealed"},
+                                                   {"READ", "rdma_read"},
+                                                   {"FALLBACK", "fallback_reason"},
+                                                   {"PROBLEM", "problem"}}}};
   return parts;
 }
 
-const Part* FindPart(const std::string& word) {
+const NodeSection* FindPart(const std::string& word) {
   const std::string lower = absl::AsciiStrToLower(word);
-  for (const Part& part : Parts()) {
+  for (const NodeSection& part : Parts()) {
     if (lower == part.word || lower + "s" == part.word || lower == part.word + "s") return &part;
   }
   return nullptr;
 }
 
-absl::StatusOr<v1::Node> GetNode(Gateway& gateway, const Options& options) {
+absl::StatusOr<v1::Node> GetNode(GatewayClient& gateway, const Options& options) {
   if (!options.name.empty() || !options.selector.empty()) {
     return absl::InvalidArgumentError(options.kind +
                                       " takes no name or selector: choose the node with --gateway");
@@ -135,15 +135,15 @@ Tree TreeForTables(const v1::Node& node) {
 
 std::vector<std::string> NodeWords() {
   std::vector<std::string> words(Parts().size());
-  std::ranges::transform(Parts(), words.begin(), &Part::word);
+  std::ranges::transform(Parts(), words.begin(), &NodeSection::word);
   return words;
 }
 
 bool IsNodeWord(const std::string& word) { return FindPart(word) != nullptr; }
 
-absl::Status ShowNode(Gateway& gateway, const Options& options) {
+absl::Status ShowNode(GatewayClient& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
-  const Part& part = *FindPart(options.kind);
+  const NodeSection& part = *FindPart(options.kind);
   const Tree tree = options.wants_data() ? ToTree(node, Style::kData) : TreeForTables(node);
   const Tree* list = tree.Find(part.field);
   if (options.wants_data()) {
@@ -156,16 +156,16 @@ absl::Status ShowNode(Gateway& gateway, const Options& options) {
   return options.output->Text(names);
 }
 
-absl::Status DescribeNode(Gateway& gateway, const Options& options) {
+absl::Status DescribeNode(GatewayClient& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const v1::Node node, GetNode(gateway, options));
   const Tree tree = ToTree(node, Style::kExact);
   const Tree* list = tree.Find(FindPart(options.kind)->field);
   return options.output->Text(FormatDocument(list != nullptr ? *list : tree, Format::kYaml));
 }
 
-absl::Status Ping(Gateway& gateway, const Options& options) {
+absl::Status Ping(GatewayClient& gateway, const Options& options) {
   WEFT_ASSIGN_OR_RETURN(const text::HostPort peer, text::ParseHostPort(options.destination));
-  WEFT_ASSIGN_OR_RETURN(const Name fabric, ParseName(FabricKind(), options.fabric));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName fabric, ParseName(FabricKind(), options.fabric));
   v1::PingRequest request;
   request.set_address(peer.ToString());
   request.set_fabric(fabric.Full());

@@ -118,9 +118,9 @@ absl::StatusOr<std::vector<uint64_t>> ParseSizes(std::string_view list) {
   return sizes;
 }
 
-absl::Status Bench(Gateway& gateway, const Options& options) {
+absl::Status Bench(GatewayClient& gateway, const Options& options) {
   WEFT_RETURN_IF_ERROR(CheckFormat("bench", options));
-  WEFT_ASSIGN_OR_RETURN(const Name fabric, ParseName(FabricKind(), options.fabric));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName fabric, ParseName(FabricKind(), options.fabric));
   v1::RunBenchmarkRequest request;
   request.set_fabric(fabric.Full());
   if (!options.destination.empty()) {
@@ -141,9 +141,9 @@ absl::Status Bench(Gateway& gateway, const Options& options) {
   return ShowBenchmark(*options.output, report, fabric.Short());
 }
 
-absl::Status Profile(Gateway& gateway, const Options& options) {
+absl::Status Profile(GatewayClient& gateway, const Options& options) {
   WEFT_RETURN_IF_ERROR(CheckFormat("profile", options));
-  WEFT_ASSIGN_OR_RETURN(const Name fabric, ParseName(FabricKind(), options.name));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName fabric, ParseName(FabricKind(), options.name));
   v1::GetProfileRequest request;
   request.set_fabric(fabric.Full());
   v1::Profile profile;

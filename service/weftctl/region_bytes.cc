@@ -36,7 +36,7 @@ uint64_t AddToChecksum(uint64_t checksum, const std::string& chunk) {
 }
 
 // A file, a pipe or a device.
-class Source {
+class InputFile {
  public:
   absl::Status Open(const std::string& path) {
     name_ = path == "-" ? "standard input" : text::Quote(path);
@@ -131,7 +131,7 @@ class Source {
   uint64_t checksum_ = 0;
 };
 
-absl::StatusOr<Name> ParseLocalRegion(const std::string& text) {
+absl::StatusOr<ResourceName> ParseLocalRegion(const std::string& text) {
   if (text.substr(0, text.find('/')).find(':') != std::string::npos) {
     return absl::InvalidArgumentError(
         absl::StrCat("invalid region name ", text::Quote(text),
@@ -141,7 +141,7 @@ absl::StatusOr<Name> ParseLocalRegion(const std::string& text) {
 }
 
 // Fails only for the source's faults: the gateway's are for the stream to tell.
-absl::Status Upload(Source& source, v1::WriteRegionRequest request, Stream& stream) {
+absl::Status Upload(InputFile& source, v1::WriteRegionRequest request, ClientCall& stream) {
   while (stream.Write(request) && !request.finish()) {
     request.clear_target();
     WEFT_RETURN_IF_ERROR(source.Read(*request.mutable_data()));
@@ -152,12 +152,12 @@ absl::Status Upload(Source& source, v1::WriteRegionRequest request, Stream& stre
 
 }  // namespace
 
-absl::Status Put(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+absl::Status Put(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseLocalRegion(options.name));
   v1::WriteRegionRequest first;
   v1::CreateRegionRequest& create = *first.mutable_create();
   WEFT_RETURN_IF_ERROR(ReadSettings(RegionKind(), options, *create.mutable_region()).status());
-  Source source;
+  InputFile source;
   WEFT_RETURN_IF_ERROR(source.Open(options.file));
   create.set_parent(name.Parent().Full());
   create.set_region_id(name.ids.back());
@@ -165,7 +165,7 @@ absl::Status Put(Gateway& gateway, const Options& options) {
   create.mutable_region()->set_retain(true);
 
   CatchInterrupts();
-  const std::unique_ptr<Stream> stream = gateway.Open("WriteRegion");
+  const std::unique_ptr<ClientCall> stream = gateway.Open("WriteRegion");
   const absl::Status uploaded = Upload(source, std::move(first), *stream);
   // Ending the stream unfinished, and not just dropping it, waits until the gateway has cleaned up.
   v1::Region region;
@@ -178,8 +178,8 @@ absl::Status Put(Gateway& gateway, const Options& options) {
                 options);
 }
 
-absl::Status Cat(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+absl::Status Cat(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseLocalRegion(options.name));
   if (options.length == 0U) {
     return absl::InvalidArgumentError("--length must be above 0: leave it out to read to the end");
   }
@@ -188,16 +188,16 @@ absl::Status Cat(Gateway& gateway, const Options& options) {
   request.set_offset(options.offset);
   request.set_length(options.length.value_or(0));
   request.set_allow_incomplete(options.allow_incomplete);
-  const std::unique_ptr<Stream> stream = gateway.Subscribe("ReadRegion", request);
+  const std::unique_ptr<ClientCall> stream = gateway.Subscribe("ReadRegion", request);
   v1::ReadRegionResponse response;
   while (stream->Read(response)) WEFT_RETURN_IF_ERROR(Print(response.data()));
   return stream->Finish();
 }
 
-absl::Status Reset(Gateway& gateway, const Options& options) {
+absl::Status Reset(GatewayClient& gateway, const Options& options) {
   const std::array kinds = {&RegionKind()};
   WEFT_RETURN_IF_ERROR(FindKind(options.kind, kinds).status());
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseLocalRegion(options.name));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseLocalRegion(options.name));
   v1::ResetRegionRequest request;
   request.set_name(name.Full());
   request.set_force(options.force);

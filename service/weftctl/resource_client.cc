@@ -8,8 +8,8 @@
 namespace weft::ctl {
 namespace {
 
-absl::StatusOr<MessagePtr> CallForResource(Gateway& gateway, const std::string& verb,
-                                           const Kind& kind, const Message& request) {
+absl::StatusOr<MessagePtr> CallForResource(GatewayClient& gateway, const std::string& verb,
+                                           const ResourceKind& kind, const Message& request) {
   MessagePtr resource = NewMessage(kind.type);
   WEFT_RETURN_IF_ERROR(gateway.Call(verb + kind.type, request, *resource));
   return resource;
@@ -17,9 +17,9 @@ absl::StatusOr<MessagePtr> CallForResource(Gateway& gateway, const std::string& 
 
 }  // namespace
 
-absl::StatusOr<MessagePtr> CreateResource(Gateway& gateway, const Name& name,
+absl::StatusOr<MessagePtr> CreateResource(GatewayClient& gateway, const ResourceName& name,
                                           const Message& resource, Effect effect) {
-  const Kind& kind = *name.kind;
+  const ResourceKind& kind = *name.kind;
   const MessagePtr request = NewMessage("Create" + kind.type + "Request");
   if (kind.depth > 1) SetString(*request, "parent", name.Parent().Full());
   SetString(*request, kind.singular + "_id", name.ids.back());
@@ -28,15 +28,16 @@ absl::StatusOr<MessagePtr> CreateResource(Gateway& gateway, const Name& name,
   return CallForResource(gateway, "Create", kind, *request);
 }
 
-absl::StatusOr<MessagePtr> GetResource(Gateway& gateway, const Name& name) {
+absl::StatusOr<MessagePtr> GetResource(GatewayClient& gateway, const ResourceName& name) {
   const MessagePtr request = NewMessage("Get" + name.kind->type + "Request");
   SetString(*request, "name", name.Full());
   return CallForResource(gateway, "Get", *name.kind, *request);
 }
 
-absl::StatusOr<std::vector<MessagePtr>> ListResources(Gateway& gateway, const Name& pattern,
+absl::StatusOr<std::vector<MessagePtr>> ListResources(GatewayClient& gateway,
+                                                      const ResourceName& pattern,
                                                       const std::string& selector) {
-  const Kind& kind = *pattern.kind;
+  const ResourceKind& kind = *pattern.kind;
   const std::string method = "List" + kind.type + "s";
   const MessagePtr request = NewMessage(method + "Request");
   if (kind.depth > 1) SetString(*request, "parent", pattern.Parent().Full());
@@ -54,7 +55,7 @@ absl::StatusOr<std::vector<MessagePtr>> ListResources(Gateway& gateway, const Na
   return resources;
 }
 
-absl::StatusOr<MessagePtr> UpdateResource(Gateway& gateway, const Name& name,
+absl::StatusOr<MessagePtr> UpdateResource(GatewayClient& gateway, const ResourceName& name,
                                           const Message& resource,
                                           const std::vector<std::string>& paths,
                                           const std::string& etag, Effect effect) {
@@ -70,7 +71,8 @@ absl::StatusOr<MessagePtr> UpdateResource(Gateway& gateway, const Name& name,
   return CallForResource(gateway, "Update", *name.kind, *request);
 }
 
-absl::Status DeleteResource(Gateway& gateway, const Name& name, const Deletion& deletion) {
+absl::Status DeleteResource(GatewayClient& gateway, const ResourceName& name,
+                            const Deletion& deletion) {
   const std::string method = "Delete" + name.kind->type;
   const MessagePtr request = NewMessage(method + "Request");
   SetString(*request, "name", name.Full());
@@ -82,8 +84,8 @@ absl::Status DeleteResource(Gateway& gateway, const Name& name, const Deletion& 
   return gateway.Call(method, *request, nothing);
 }
 
-std::unique_ptr<Stream> WatchResources(Gateway& gateway, const Name& pattern,
-                                       const std::string& selector) {
+std::unique_ptr<ClientCall> WatchResources(GatewayClient& gateway, const ResourceName& pattern,
+                                           const std::string& selector) {
   const std::string method = "Watch" + pattern.kind->type + "s";
   const MessagePtr request = NewMessage(method + "Request");
   SetString(*request, "name", pattern.Full());

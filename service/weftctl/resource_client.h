@@ -9,7 +9,7 @@
 #include "service/manifest/fields.h"
 #include "service/manifest/kinds.h"
 #include "service/manifest/plan.h"
-#include "service/weftctl/gateway.h"
+#include "service/weftctl/gateway_client.h"
 
 namespace weft::ctl {
 
@@ -20,19 +20,21 @@ struct Deletion {
   Effect effect = Effect::kReal;
 };
 
-absl::StatusOr<MessagePtr> CreateResource(Gateway& gateway, const Name& name,
+absl::StatusOr<MessagePtr> CreateResource(GatewayClient& gateway, const ResourceName& name,
                                           const Message& resource, Effect effect);
-absl::StatusOr<MessagePtr> GetResource(Gateway& gateway, const Name& name);
+absl::StatusOr<MessagePtr> GetResource(GatewayClient& gateway, const ResourceName& name);
 // Every page of what is in the parent of `pattern`.
-absl::StatusOr<std::vector<MessagePtr>> ListResources(Gateway& gateway, const Name& pattern,
+absl::StatusOr<std::vector<MessagePtr>> ListResources(GatewayClient& gateway,
+                                                      const ResourceName& pattern,
                                                       const std::string& selector);
 // An empty `etag` overwrites whatever is there.
-absl::StatusOr<MessagePtr> UpdateResource(Gateway& gateway, const Name& name,
+absl::StatusOr<MessagePtr> UpdateResource(GatewayClient& gateway, const ResourceName& name,
                                           const Message& resource,
                                           const std::vector<std::string>& paths,
                                           const std::string& etag, Effect effect);
-absl::Status DeleteResource(Gateway& gateway, const Name& name, const Deletion& deletion);
-std::unique_ptr<Stream> WatchResources(Gateway& gateway, const Name& pattern,
-                                       const std::string& selector);
+absl::Status DeleteResource(GatewayClient& gateway, const ResourceName& name,
+                            const Deletion& deletion);
+std::unique_ptr<ClientCall> WatchResources(GatewayClient& gateway, const ResourceName& pattern,
+                                           const std::string& selector);
 
 }  // namespace weft::ctl

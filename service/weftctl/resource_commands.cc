@@ -18,17 +18,19 @@ Effect EffectOf(const Options& options) {
   return options.dry_run ? Effect::kValidateOnly : Effect::kReal;
 }
 
-std::string Outcome(const Name& name, const char* what, const Options& options) {
+std::string Outcome(const ResourceName& name, const char* what, const Options& options) {
   return absl::StrCat(name.Described(), " ", what, options.dry_run ? " (dry run)" : "");
 }
 
-absl::StatusOr<Name> NamedResource(const Options& options, std::span<const Kind* const> kinds,
-                                   std::vector<std::string> other_words = {}) {
-  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, kinds, std::move(other_words)));
+absl::StatusOr<ResourceName> NamedResource(const Options& options,
+                                           std::span<const ResourceKind* const> kinds,
+                                           std::vector<std::string> other_words = {}) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceKind* kind,
+                        FindKind(options.kind, kinds, std::move(other_words)));
   return ParseName(*kind, options.name);
 }
 
-absl::Status ReadSetting(const Kind& kind, const Setting& setting, std::string value,
+absl::Status ReadSetting(const ResourceKind& kind, const Setting& setting, std::string value,
                          Inputs& inputs, Message& resource) {
   // A secret comes from a file because other users can read a process's arguments.
   if (setting.path == kind.secret_path) {
@@ -39,21 +41,22 @@ absl::Status ReadSetting(const Kind& kind, const Setting& setting, std::string v
   return SetPathFromText(resource, setting.path, value);
 }
 
-std::vector<Column> ColumnsOf(const Kind& kind) {
+std::vector<Column> ColumnsOf(const ResourceKind& kind) {
   std::vector<Column> columns = {{"NAME", "name"}};
   columns.insert(columns.end(), kind.columns.begin(), kind.columns.end());
   columns.insert(columns.end(), {{"AGE", "create_time"}, {"LABELS", "labels"}});
   return columns;
 }
 
-std::vector<Tree> TreesOf(const Kind& kind, std::span<const MessagePtr> resources, Style style) {
+std::vector<Tree> TreesOf(const ResourceKind& kind, std::span<const MessagePtr> resources,
+                          Style style) {
   std::vector<Tree> trees;
   for (const MessagePtr& resource : resources)
     trees.push_back(ResourceTree(kind, *resource, style));
   return trees;
 }
 
-absl::Status ShowResources(const Kind& kind, std::span<const MessagePtr> resources,
+absl::Status ShowResources(const ResourceKind& kind, std::span<const MessagePtr> resources,
                            const Options& options) {
   Output& output = *options.output;
   if (options.wants_data()) return output.Document(ListOf(TreesOf(kind, resources, Style::kData)));
@@ -69,8 +72,8 @@ absl::Status ShowResources(const Kind& kind, std::span<const MessagePtr> resourc
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ReadSettings(const Kind& kind, const Options& options,
-                                                      Message& resource) {
+absl::StatusOr<std::vector<std::string>> ReadSettings(const ResourceKind& kind,
+                                                      const Options& options, Message& resource) {
   std::vector<std::string> paths;
   for (const auto& [flag, value] : options.settings) {
     const auto setting = std::ranges::find(kind.settings, flag, &Setting::flag);
@@ -106,7 +109,7 @@ absl::Status CheckFormat(const char* command, const Options& options) {
       absl::StrCat("--output: ", command, " prints table, json or yaml"));
 }
 
-absl::Status Report(const Kind& kind, const Message& resource, const std::string& sentence,
+absl::Status Report(const ResourceKind& kind, const Message& resource, const std::string& sentence,
                     const Options& options) {
   if (options.wants_data()) {
     return options.output->Document(ResourceTree(kind, resource, Style::kData));
@@ -116,8 +119,8 @@ absl::Status Report(const Kind& kind, const Message& resource, const std::string
       text::Printable(only_name ? Shorten(GetString(resource, "name")) : sentence) + "\n");
 }
 
-absl::Status Create(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, ProvisionedKinds()));
+absl::Status Create(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, NamedResource(options, ProvisionedKinds()));
   const MessagePtr wanted = NewMessage(name.kind->type);
   WEFT_RETURN_IF_ERROR(ReadSettings(*name.kind, options, *wanted).status());
   if (name.kind == &RegionKind() && !options.settings.contains("--size")) {
@@ -128,19 +131,19 @@ absl::Status Create(Gateway& gateway, const Options& options) {
   return Report(*name.kind, *made, Outcome(name, "created", options), options);
 }
 
-absl::Status Get(Gateway& gateway, const Options& options) {
+absl::Status Get(GatewayClient& gateway, const Options& options) {
   if (IsNodeWord(options.kind) || options.name.empty()) return List(gateway, options);
-  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, NamedResource(options, AllKinds(), NodeWords()));
   WEFT_ASSIGN_OR_RETURN(const MessagePtr resource, GetResource(gateway, name));
   if (options.wants_data()) return Report(*name.kind, *resource, "", options);
   return ShowResources(*name.kind, {&resource, 1}, options);
 }
 
-absl::Status List(Gateway& gateway, const Options& options) {
+absl::Status List(GatewayClient& gateway, const Options& options) {
   if (options.kind == kSetAsideWord) return ListSetAside(gateway, options);
   if (IsNodeWord(options.kind)) return ShowNode(gateway, options);
-  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, AllKinds(), NodeWords()));
-  WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));
+  WEFT_ASSIGN_OR_RETURN(const ResourceKind* kind, FindKind(options.kind, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName pattern, ParsePattern(*kind, options.name));
   if (pattern.ids.back() != "-") {
     return absl::InvalidArgumentError(
         absl::StrCat(text::Quote(options.name), " is not a parent of ", kind->plural, ": for one ",
@@ -150,16 +153,16 @@ absl::Status List(Gateway& gateway, const Options& options) {
   return ShowResources(*kind, resources, options);
 }
 
-absl::Status Describe(Gateway& gateway, const Options& options) {
+absl::Status Describe(GatewayClient& gateway, const Options& options) {
   if (options.format != Format::kTable) return Get(gateway, options);
   if (IsNodeWord(options.kind)) return DescribeNode(gateway, options);
-  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds(), NodeWords()));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, NamedResource(options, AllKinds(), NodeWords()));
   WEFT_ASSIGN_OR_RETURN(const MessagePtr resource, GetResource(gateway, name));
   std::string out =
       FormatDocument(ResourceTree(*name.kind, *resource, Style::kExact), Format::kYaml);
-  for (const Kind* kind : AllKinds()) {
+  for (const ResourceKind* kind : AllKinds()) {
     if (kind->depth <= name.kind->depth) continue;
-    WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, name.Full()));
+    WEFT_ASSIGN_OR_RETURN(const ResourceName pattern, ParsePattern(*kind, name.Full()));
     WEFT_ASSIGN_OR_RETURN(const auto children, ListResources(gateway, pattern, ""));
     if (children.empty()) continue;
     absl::StrAppend(&out, "\n", kind->type, "s:\n",
@@ -168,8 +171,8 @@ absl::Status Describe(Gateway& gateway, const Options& options) {
   return options.output->Text(out);
 }
 
-absl::Status Update(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds()));
+absl::Status Update(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, NamedResource(options, AllKinds()));
   const MessagePtr wanted = NewMessage(name.kind->type);
   WEFT_ASSIGN_OR_RETURN(const auto paths, ReadSettings(*name.kind, options, *wanted));
   if (paths.empty()) {
@@ -180,8 +183,8 @@ absl::Status Update(Gateway& gateway, const Options& options) {
   return Report(*name.kind, *updated, Outcome(name, "updated", options), options);
 }
 
-absl::Status Delete(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name name, NamedResource(options, AllKinds()));
+absl::Status Delete(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, NamedResource(options, AllKinds()));
   WEFT_RETURN_IF_ERROR(DeleteResource(
       gateway, name, {options.force, options.ignore_missing, options.etag, EffectOf(options)}));
   if (options.format == Format::kName) return options.output->Text(name.Short() + "\n");
@@ -191,14 +194,14 @@ absl::Status Delete(Gateway& gateway, const Options& options) {
   return options.output->Document(result);
 }
 
-absl::Status Watch(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Kind* kind, FindKind(options.kind, AllKinds()));
-  WEFT_ASSIGN_OR_RETURN(const Name pattern, ParsePattern(*kind, options.name));
+absl::Status Watch(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceKind* kind, FindKind(options.kind, AllKinds()));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName pattern, ParsePattern(*kind, options.name));
   std::vector<Column> columns = ColumnsOf(*kind);
   columns.insert(columns.begin(), {"CHANGE", "change"});
   std::vector<Tree> rows;
 
-  const std::unique_ptr<Stream> stream = WatchResources(gateway, pattern, options.selector);
+  const std::unique_ptr<ClientCall> stream = WatchResources(gateway, pattern, options.selector);
   const MessagePtr event = NewMessage("Watch" + kind->type + "sResponse");
   while (stream->Read(*event)) {
     stream->set_until(Until::kInterrupt);  // Silence is normal from here on.

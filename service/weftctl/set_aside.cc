@@ -19,7 +19,7 @@ using google::protobuf::util::TimeUtil;
 // People name a file by its id, or by the region that it was.
 absl::StatusOr<std::string> ParseId(const std::string& word) {
   if (word.find('/') == std::string::npos && text::IsUtf8(word)) return word;
-  WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(RegionKind(), word));
+  WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(RegionKind(), word));
   return name.Full();
 }
 
@@ -37,7 +37,7 @@ const char* DryRunMark(const Options& options) { return options.dry_run ? " (dry
 
 }  // namespace
 
-absl::Status ListSetAside(Gateway& gateway, const Options& options) {
+absl::Status ListSetAside(GatewayClient& gateway, const Options& options) {
   if (!options.name.empty() || !options.selector.empty()) {
     return absl::InvalidArgumentError(options.kind + " takes no name or selector");
   }
@@ -61,11 +61,11 @@ absl::Status ListSetAside(Gateway& gateway, const Options& options) {
                               rows);
 }
 
-absl::Status Recover(Gateway& gateway, const Options& options) {
+absl::Status Recover(GatewayClient& gateway, const Options& options) {
   v1::RestoreSetAsideRequest request;
   WEFT_ASSIGN_OR_RETURN(*request.mutable_id(), ParseId(options.name));
   if (!options.destination.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(RegionKind(), options.destination));
+    WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(RegionKind(), options.destination));
     request.set_name(name.Full());
   }
   request.set_size_bytes(options.length.value_or(0));
@@ -83,7 +83,7 @@ absl::Status Recover(Gateway& gateway, const Options& options) {
       options);
 }
 
-absl::Status Purge(Gateway& gateway, const Options& options) {
+absl::Status Purge(GatewayClient& gateway, const Options& options) {
   v1::PurgeSetAsideRequest request;
   WEFT_ASSIGN_OR_RETURN(*request.mutable_id(), ParseId(options.name));
   request.set_validate_only(options.dry_run);

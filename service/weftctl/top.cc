@@ -44,7 +44,7 @@ Tree PodEntry(const v1::Pod& pod) {
   return entry;
 }
 
-absl::StatusOr<Sample> TakeSample(Gateway& gateway, const Name& domains) {
+absl::StatusOr<Sample> TakeSample(GatewayClient& gateway, const ResourceName& domains) {
   v1::ListEndpointStatsRequest request;
   request.set_parent(domains.Full());
   Sample sample;
@@ -78,7 +78,7 @@ std::vector<Column> RateColumns() {
 }
 
 // Draws over the last frame, cut to the window so that nothing wraps or scrolls.
-std::string Frame(const Gateway& gateway, std::span<const Tree> rows) {
+std::string Frame(const GatewayClient& gateway, std::span<const Tree> rows) {
   const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
   const std::string page = absl::StrCat(
       "Gateway ", gateway.address(), ", open endpoints: ", rows.size(), ". Ctrl-C quits.\n",
@@ -151,8 +151,8 @@ std::vector<Tree> RatesBetween(const Sample& before, const Sample& now, Style st
   return rows;
 }
 
-absl::Status Top(Gateway& gateway, const Options& options) {
-  WEFT_ASSIGN_OR_RETURN(const Name domains, ParsePattern(DomainKind(), options.name));
+absl::Status Top(GatewayClient& gateway, const Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResourceName domains, ParsePattern(DomainKind(), options.name));
   const bool is_live =
       !options.wants_data() && !options.on_fleet && !options.count && isatty(STDOUT_FILENO) != 0;
   const uint32_t count = options.count.value_or(is_live ? 0 : 1);

@@ -101,7 +101,7 @@ absl::StatusOr<Files> MakeFiles(const TrialOptions& options, const std::string& 
   WEFT_RETURN_IF_ERROR(users.AddWithToken("viewer", "viewer", ""));
   std::set<std::string> fabrics;
   for (const std::string& given : options.fabrics) {
-    WEFT_ASSIGN_OR_RETURN(const Name name, ParseName(FabricKind(), given));
+    WEFT_ASSIGN_OR_RETURN(const ResourceName name, ParseName(FabricKind(), given));
     if (!fabrics.insert(name.Short()).second) continue;
     WEFT_RETURN_IF_ERROR(users.AddWithToken("owner-" + name.Short(), "owner", name.Short()));
   }

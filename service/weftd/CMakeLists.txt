@@ -8,6 +8,7 @@ add_executable(weftd
 target_compile_definitions(weftd PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weftd PRIVATE
   weft_attach weft_doctor weft_grpc weft_kubelet weft_metrics weft_peering weft_gateway
-  weft_reconciler weft_resources weft_rpc weft_security weft_text CLI11::CLI11 spdlog::spdlog)
+  weft_reconciler weft_resources weft_rpc weft_security weft_text weft_transfers
+  CLI11::CLI11 spdlog::spdlog)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(command_line.cc plugin_mode.cc PROPERTIES COMPILE_OPTIONS -O0)

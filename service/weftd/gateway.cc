@@ -7,8 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
-#include "service/attach/listener.h"
+#include "service/attach/attach_listener.h"
 #include "service/resources/model/errors.h"
+#include "service/transfers/local_region_work.h"
 #include "service/weftd/expiry.h"
 #include "service/weftd/hand_over.h"
 #include "service/weftd/health_checks.h"
@@ -93,9 +94,9 @@ Gateway::~Gateway() {
   if (attach_) attach_->Stop();
   if (rpc_) rpc_->Stop();
   // Before anything lets go of an endpoint, or peers would hear that it is gone.
-  if (poller_) {
-    poller_->Stop();
-    HandOver(settings_.state_dir, *poller_);
+  if (node_) {
+    node_->Stop();
+    HandOver(settings_.state_dir, *node_);
   }
   if (peering_) peering_->Stop();
   if (pages_) pages_->SetSource(nullptr);
@@ -126,7 +127,7 @@ absl::Status Gateway::Claim() {
 absl::Status Gateway::CheckListeners() {
   WEFT_RETURN_IF_ERROR(CheckPorts(settings_.listen, settings_.metrics_listen));
   for (const std::filesystem::path& socket : settings_.sockets) {
-    const Status available = attach::Listener::CheckAvailable(socket);
+    const Status available = attach::AttachListener::CheckAvailable(socket);
     if (!available.ok()) return StartFailure(available);
   }
   return absl::OkStatus();
@@ -152,7 +153,7 @@ absl::Status Gateway::StartProbes() {
 }
 
 absl::Status Gateway::StartDataplane() {
-  Result<std::unique_ptr<Node>> poller =
+  Result<std::unique_ptr<Node>> node =
       Node::Create({.listen = settings_.listen,
                     .advertise = settings_.advertise.value_or(settings_.listen),
                     .max_mtu = settings_.mtu,
@@ -161,25 +162,27 @@ absl::Status Gateway::StartDataplane() {
                     .link_rate = settings_.link_rate,
                     .devices = settings_.devices,
                     .seal_udp = WantsSeal(settings_)});
-  if (!poller.ok()) return StartFailure(poller.status());
-  poller_ = *std::move(poller);
+  if (!node.ok()) return StartFailure(node.status());
+  node_ = *std::move(node);
 
   const ResourceOptions options{.state_dir = settings_.state_dir,
                                 .region_dir = settings_.region_dir,
                                 .region_budget_bytes = settings_.region_budget,
-                                .lockable_bytes = LockableBytes(poller_->rdma_devices()),
+                                .lockable_bytes = LockableBytes(node_->rdma_devices()),
                                 .dev = settings_.dev};
-  WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *poller_));
-  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *poller_, health_,
+  WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *node_));
+  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *node_, health_,
                                                     DroppedLogLines);
   collector_->SetCredentials(credentials_.get());
   pages_->SetSource(collector_.get());
   const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
-  peering_ = std::make_unique<Peering>(*poller_, *resources_, resources_->gateway_id(), policy);
+  region_work_ = std::make_unique<transfers::LocalRegionWork>(*resources_);
+  peering_ = std::make_unique<Peering>(*node_, *resources_, *region_work_, resources_->gateway_id(),
+                                       policy);
   benchmarks_ = std::make_unique<Benchmarks>(*resources_, *peering_, policy, settings_.sockets[0]);
-  const Status loaded = TakeOver(settings_.state_dir, *poller_);
+  const Status loaded = TakeOver(settings_.state_dir, *node_);
   if (!loaded.ok()) return StartFailure(loaded);
-  poller_->Serve();
+  node_->Serve();
   return absl::OkStatus();
 }
 
@@ -205,7 +208,7 @@ absl::Status Gateway::StartServices() {
                        .credentials = credentials_.get(),
                        .audit = audit_.get(),
                        .benchmarks = benchmarks_.get()};
-  WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *poller_, *peering_));
+  WEFT_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(std::move(rpc), *resources_, *node_, *peering_));
 
   AttachServerOptions attach{
       .key_file = settings_.state_dir / kKeyFile,
@@ -215,14 +218,14 @@ absl::Status Gateway::StartServices() {
       .max_attachments = settings_.max_attachments,
       .on_resuming = std::bind_front(&metrics::Collector::OnEndpointResuming, collector_.get())};
   WEFT_ASSIGN_OR_RETURN(attach_,
-                        AttachServer::Start(std::move(attach), *resources_, *poller_, *peering_));
+                        AttachServer::Start(std::move(attach), *resources_, *node_, *peering_));
   collector_->SetAttachServer(attach_.get());
   return absl::OkStatus();
 }
 
 void Gateway::StartHealthChecks() {
   const std::filesystem::path& state = settings_.state_dir;
-  CheckedParts parts{settings_, *poller_, *resources_, credentials_.get(), reconciler_.get()};
+  CheckedParts parts{settings_, *node_, *resources_, credentials_.get(), reconciler_.get()};
   parts.state_files = {state, settings_.region_dir, state / kKeyFile, state / kLockDirectory};
   // The mirror is left out, since the store replaces it after a failed write.
   for (const char* database : {"resources.db", "reservations.db"}) {
@@ -237,14 +240,14 @@ void Gateway::LogReady() const {
   spdlog::info("weftd {}, gateway {}, state in {}", WEFT_VERSION, resources_->gateway_id(),
                settings_.state_dir.string());
   spdlog::info("gRPC and the udp link on {}, advertised as {}", listen,
-               poller_->advertised_address().ToString());
-  if (poller_->wants_seal()) {
+               node_->advertised_address().ToString());
+  if (node_->wants_seal()) {
     spdlog::info("connections over udp are sealed");
   } else {
     spdlog::log(settings_.tls() ? spdlog::level::warn : spdlog::level::info,
                 "connections over udp are not sealed, unless the peer asks for that (see --seal)");
   }
-  LogDevices(poller_->rdma_devices());
+  LogDevices(node_->rdma_devices());
   spdlog::info("metrics on {}://{}/metrics", pages_->credentials() != nullptr ? "https" : "http",
                http_->address().ToString());
   for (const std::filesystem::path& socket : settings_.sockets) {

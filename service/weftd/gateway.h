@@ -11,6 +11,7 @@
 #include "service/metrics/collector.h"
 #include "service/metrics/http_server.h"
 #include "service/peering/peering.h"
+#include "service/peering/region_work.h"
 #include "service/reconciler/reconciler.h"
 #include "service/resources/resource_manager.h"
 #include "service/rpc/rpc_server.h"
@@ -48,10 +49,11 @@ class Gateway {
   Health health_;
   std::unique_ptr<metrics::Pages> pages_;
   std::unique_ptr<metrics::HttpServer> http_;
-  std::unique_ptr<Node> poller_;
+  std::unique_ptr<Node> node_;
   std::unique_ptr<ResourceManager> resources_;
   std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;
+  std::unique_ptr<RegionWork> region_work_;
   std::unique_ptr<Peering> peering_;
   std::unique_ptr<Benchmarks> benchmarks_;
   std::unique_ptr<RpcServer> rpc_;

@@ -15,14 +15,14 @@
 namespace weft::weftd {
 namespace {
 
-struct Part {
+struct SavedPart {
   const char* file;
   std::string (Node::*save)();
   Status (Node::*restore)(std::string_view);
   const char* consequence;  // Of its loss.
 };
 
-constexpr Part kParts[] = {
+constexpr SavedPart kParts[] = {
     {"atomics.sessions", &Node::SaveAtomicSessions, &Node::RestoreAtomicSessions,
      "atomics that were under way fail with outcome_unknown"},
     {"undelivered.messages", &Node::SaveUndelivered, &Node::RestoreUndelivered,
@@ -50,8 +50,8 @@ Status WriteFile(const std::filesystem::path& path, std::string_view bytes) {
 
 }  // namespace
 
-Status TakeOver(const std::filesystem::path& state_dir, Node& poller) {
-  for (const Part& part : kParts) {
+Status TakeOver(const std::filesystem::path& state_dir, Node& node) {
+  for (const SavedPart& part : kParts) {
     const std::filesystem::path file = state_dir / part.file;
     std::ostringstream saved;
     saved << std::ifstream(file, std::ios::binary).rdbuf();
@@ -61,16 +61,16 @@ Status TakeOver(const std::filesystem::path& state_dir, Node& poller) {
     }
     // Nor may a power failure bring it back.
     WEFT_RETURN_IF_ERROR(SyncDirectory(state_dir));
-    if (const Status restored = (poller.*part.restore)(saved.view()); !restored.ok()) {
+    if (const Status restored = (node.*part.restore)(saved.view()); !restored.ok()) {
       spdlog::warn("ignoring {}, as {}: {}", file.string(), restored.message(), part.consequence);
     }
   }
   return {};
 }
 
-void HandOver(const std::filesystem::path& state_dir, Node& poller) {
-  for (const Part& part : kParts) {
-    const std::string saved = (poller.*part.save)();
+void HandOver(const std::filesystem::path& state_dir, Node& node) {
+  for (const SavedPart& part : kParts) {
+    const std::string saved = (node.*part.save)();
     if (saved.empty()) continue;
     if (const Status written = WriteFile(state_dir / part.file, saved); !written.ok()) {
       spdlog::warn("{}: {}", written.message(), part.consequence);

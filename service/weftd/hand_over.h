@@ -10,9 +10,9 @@ namespace weft::weftd {
 
 // Before Node::Serve. It removes the files, so that no later process finds what has moved on
 // since, and fails only if it cannot. A file that is unusable is logged.
-Status TakeOver(const std::filesystem::path& state_dir, Node& poller);
+Status TakeOver(const std::filesystem::path& state_dir, Node& node);
 
 // After Node::Stop. A failure is logged.
-void HandOver(const std::filesystem::path& state_dir, Node& poller);
+void HandOver(const std::filesystem::path& state_dir, Node& node);
 
 }  // namespace weft::weftd

@@ -169,14 +169,14 @@ std::vector<Check> MakeHealthChecks(const CheckedParts& parts) {
       FilesStay("sockets", settings.sockets, "restart the gateway, which makes it anew");
   sockets.restart_helps = true;
   std::vector<Check> checks = {
-      Returns("dataplane", [&poller = parts.poller] { poller.AwaitPoll(); }),
+      Returns("dataplane", [&node = parts.node] { node.AwaitPoll(); }),
       Returns("resources",
               [&resources = parts.resources] { resources.FindFabric(FabricId{0}).IgnoreError(); }),
       Returns("workers", RunAJob),
       std::move(sockets),
       AttachSocketsAnswer(settings.sockets),
       GrpcAnswers(settings.listen),
-      AddressStays(parts.poller.advertised_address()),
+      AddressStays(parts.node.advertised_address()),
       FilesStay("files", parts.state_files,
                 "put it back, or take a `weftctl backup` before the gateway restarts"),
       DiskTakesChanges(settings.state_dir)};

@@ -18,7 +18,7 @@ namespace weft::weftd {
 // The parts of a gateway that has started. They must outlive the checks.
 struct CheckedParts {
   const Settings& settings;
-  Node& poller;
+  Node& node;
   const ResourceManager& resources;
   const security::Credentials* credentials = nullptr;  // Null without TLS.
   const Reconciler* reconciler = nullptr;              // Null without --manifest-dir.

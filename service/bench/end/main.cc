@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kNiceness = 5;
 
-void Send(const Report& report) { SendPacket(STDIN_FILENO, ToPacket(report)).OrThrow(); }
+void Send(const EndReport& report) { SendPacket(STDIN_FILENO, ToPacket(report)).OrThrow(); }
 
 // Never outlives the gateway or its own time, and gives way to the gateway for memory and CPU.
 void Subordinate(Duration time_limit) {
@@ -56,11 +56,11 @@ void Perform(const Task& task, const std::string& socket) {
     messenger.Greet(task.leader, task.greeting_tag);
     return Follow(messenger);
   }
-  Send({.kind = Report::Kind::kReady, .address = messenger.address()});
+  Send({.kind = EndReport::Kind::kReady, .address = messenger.address()});
   messenger.AwaitGreeting(task.greeting_tag);
   for (const uint64_t size : task.sizes) {
     if (size == 0) break;
-    Send({.kind = Report::Kind::kFigures, .figures = Measure(messenger, size, task.duration)});
+    Send({.kind = EndReport::Kind::kFigures, .figures = Measure(messenger, size, task.duration)});
   }
   Dismiss(messenger);
 }
@@ -73,15 +73,15 @@ int Main(int argc, const char* const* argv) {
                stderr);
     return 2;
   }
-  Report end{.kind = Report::Kind::kEnd};
+  EndReport end{.kind = EndReport::Kind::kEnd};
   try {
     Perform(*task, argv[1]);
   } catch (const Error& error) {
     end.code = error.code();
-    end.message = Report::Message(error.what());
+    end.message = EndReport::Message(error.what());
   } catch (const std::exception& error) {
     end.code = ErrorCode::kInternal;
-    end.message = Report::Message(error.what());
+    end.message = EndReport::Message(error.what());
   }
   return SendPacket(STDIN_FILENO, ToPacket(end)).ok() && end.code == ErrorCode::kOk ? 0 : 1;
 }

@@ -14,7 +14,8 @@
 #include "service/calls/job_server.h"
 #include "service/peering/proven_call.h"
 #include "service/resources/resource_manager.h"
-#include "service/transfers/transfer_engine.h"
+#include "service/transfers/local_region_work.h"
+#include "service/transfers/transfer_starter.h"
 
 namespace weft {
 namespace {
@@ -47,31 +48,32 @@ class TestGateway {
   }
 
   bool Start(const IpPort& listen) {
-    poller = Node::Create({.listen = listen}).OrThrow();
-    address = poller->advertised_address();
+    node = Node::Create({.listen = listen}).OrThrow();
+    address = node->advertised_address();
     resources = Must(ResourceManager::Open(
-        {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *poller));
-    peering = std::make_unique<Peering>(*poller, *resources, resources->gateway_id());
+        {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *node));
+    region_work_.emplace(*resources);
+    peering = std::make_unique<Peering>(*node, *resources, *region_work_, resources->gateway_id());
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials())
         .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     calls_.emplace(builder, std::vector{peering->service()});
     server_ = builder.BuildAndStart();
     if (server_ != nullptr) calls_->Start();
-    poller->Serve();
+    node->Serve();
     return server_ != nullptr;
   }
 
   void Stop() {
-    if (poller == nullptr) return;
-    poller->Stop();
+    if (node == nullptr) return;
+    node->Stop();
     peering->Stop();
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
     calls_.reset();
     server_.reset();
     peering.reset();
     resources.reset();
-    poller.reset();
+    node.reset();
   }
 
   RemoteName Remote(const std::string& region) const {
@@ -103,12 +105,13 @@ class TestGateway {
   }
 
   IpPort address;
-  std::unique_ptr<Node> poller;
+  std::unique_ptr<Node> node;
   std::unique_ptr<ResourceManager> resources;
   std::unique_ptr<Peering> peering;
 
  private:
   std::string directory_ = std::filesystem::temp_directory_path() / "weft-peering-XXXXXX";
+  std::optional<transfers::LocalRegionWork> region_work_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<calls::JobServer> calls_;
 };
@@ -130,7 +133,7 @@ class PeeringTest : public testing::Test {
       }
     };
     const auto transfer =
-        TransferEngine(*here_.poller, *here_.resources, *here_.peering).Start({from, to}, report);
+        TransferStarter(*here_.node, *here_.resources, *here_.peering).Start({from, to}, report);
     if (!transfer.ok()) return {.status = transfer.status()};
     started.set_value(transfer->get());
     return done.get_future().get();
@@ -194,7 +197,7 @@ TEST_F(PeeringTest, HandshakeNeedsTheSecretAndTheMessageThatWasProved) {
   EXPECT_EQ(wrong_secret.code(), StatusCode::kPermissionDenied);
   EXPECT_EQ(Shake(secret_, Offer(), changed).status(), wrong_secret);
   EXPECT_EQ(Shake(secret_, unknown, unknown).status(), wrong_secret);
-  EXPECT_TRUE(there_.poller->GetStats().peers.empty());
+  EXPECT_TRUE(there_.node->GetStats().peers.empty());
 
   // An answer without a proof, as an impostor would give.
   EXPECT_EQ(peering::ProvenCall(secret_, Offer(), kPatience)

@@ -19,7 +19,7 @@ TEST(NameTest, TakesShortAndFullForms) {
   EXPECT_EQ(ParseName(DomainKind(), "fabrics/x")->Full(), "fabrics/fabrics/domains/x");
   EXPECT_EQ(ParsePattern(RegionKind(), "fabrics/f")->Short(), "f/-/-");
   EXPECT_EQ(ParsePattern(RegionKind(), "-/d")->Parent().Full(), "fabrics/-/domains/d");
-  EXPECT_EQ(ParseRegionLocation("[::1]:7/f/d/r")->gateway, "[::1]:7");
+  EXPECT_EQ(ParseRegionArgument("[::1]:7/f/d/r")->gateway, "[::1]:7");
 }
 
 TEST(NameTest, RefusesTheRest) {
@@ -29,7 +29,7 @@ TEST(NameTest, RefusesTheRest) {
   }
   EXPECT_TRUE(ParseName(FabricKind(), std::string(63, 'a')).ok());
   EXPECT_FALSE(ParseName(FabricKind(), std::string(64, 'a')).ok());
-  EXPECT_THAT(std::string(ParseRegionLocation("node/f/d/r").status().message()),
+  EXPECT_THAT(std::string(ParseRegionArgument("node/f/d/r").status().message()),
               HasSubstr("add a port"));
 }
 
@@ -37,7 +37,7 @@ TEST(SettingTest, EachNamesAFieldThatTextCanSet) {
   const std::map<std::string, std::string> samples = {
       {"", "true"},    {"N", "7"},       {"SIZE", "1Ki"}, {"DURATION", "2m"}, {"ACCESS", "read"},
       {"LIST", "rma"}, {"FILE", "text"}, {"IDS", "0,7"},  {"on|off", "on"},   {"RATE", "8Gbit/s"}};
-  for (const Kind* kind : AllKinds()) {
+  for (const ResourceKind* kind : AllKinds()) {
     for (const Setting& setting : kind->settings) {
       const MessagePtr message = NewMessage(kind->type);
       EXPECT_TRUE(SetPathFromText(*message, setting.path, samples.at(setting.value_name)).ok());

@@ -1,4 +1,4 @@
-#include "service/attach/listener.h"
+#include "service/attach/attach_listener.h"
 
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 
 namespace weft::attach {
 
-Status Listener::CheckAvailable(const std::filesystem::path& path) {
+Status AttachListener::CheckAvailable(const std::filesystem::path& path) {
   const std::string what = "cannot listen on " + path.string();
   struct stat file {};
   if (lstat(path.c_str(), &file) != 0) return errno == ENOENT ? Status() : SystemError(what);
@@ -26,7 +26,7 @@ Status Listener::CheckAvailable(const std::filesystem::path& path) {
           what + ": another program is using it. Stop that, or choose another --socket"};
 }
 
-Result<std::unique_ptr<Listener>> Listener::Open(const std::filesystem::path& path) {
+Result<std::unique_ptr<AttachListener>> AttachListener::Open(const std::filesystem::path& path) {
   WEFT_RETURN_IF_ERROR(CheckAvailable(path));
   // The socket gets its name last, so no client finds it before it listens and has its mode.
   const std::filesystem::path draft = path.parent_path() / Concat(".weft-", RandomId());
@@ -40,10 +40,10 @@ Result<std::unique_ptr<Listener>> Listener::Open(const std::filesystem::path& pa
     unlink(draft.c_str());
     return failure;
   }
-  return std::make_unique<Listener>(path, *std::move(socket));
+  return std::make_unique<AttachListener>(path, *std::move(socket));
 }
 
-Result<UniqueFd> Listener::Accept() const {
+Result<UniqueFd> AttachListener::Accept() const {
   UniqueFd socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (socket.valid()) return socket;
   if (errno == EAGAIN || errno == ECONNABORTED) return Status(ErrorCode::kTryAgain, "no client");

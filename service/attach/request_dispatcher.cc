@@ -1,4 +1,4 @@
-#include "service/attach/dispatcher.h"
+#include "service/attach/request_dispatcher.h"
 
 #include <sys/eventfd.h>
 
@@ -17,7 +17,7 @@ constexpr uint32_t kMaxSlowRequests = 8;
 constexpr std::chrono::milliseconds kLongestPause(128);
 
 template <typename Message>
-Result<Message> Decode(const Request& request, Decoder& fields, size_t descriptors = 0,
+Result<Message> Decode(const ClientRequest& request, Decoder& fields, size_t descriptors = 0,
                        size_t optional_descriptors = 0) {
   Message message;
   if (!fields.Read(message)) return Status(ErrorCode::kProtocolError, "the request is cut short");
@@ -46,7 +46,7 @@ bool IsAccess(Access access) {
 }
 
 // The file has no pages, and the gateway keeps nothing of it.
-Status GiveMemory(const Request& request, const CreateMemory& create) {
+Status GiveMemory(const ClientRequest& request, const CreateMemory& create) {
   constexpr uint64_t kMostBytes = RegionFileSize(kMaxRegionBytes);
   if (create.size > kMostBytes) {
     return {ErrorCode::kInvalidArgument,
@@ -57,11 +57,12 @@ Status GiveMemory(const Request& request, const CreateMemory& create) {
   return request.Answer(Empty{}, {&fd, 1});
 }
 
-TenantId TenantOf(const Session& session) {
-  return session.admitted ? session.attachment.fabric.id : kStrangers;
+TenantId TenantOf(const Client& client) {
+  return client.admitted ? client.attachment.fabric.id : kStrangers;
 }
 
-Status AdvanceDraft(ResourceManager& resources, const Request& request, const DraftRegion& asked) {
+Status AdvanceDraft(ResourceManager& resources, const ClientRequest& request,
+                    const DraftRegion& asked) {
   using Step = DraftRegion::Step;
   if (!IsAccess(asked.domain_access) || !IsAccess(asked.fabric_access)) {
     return {ErrorCode::kInvalidArgument, "a region's access is none, read or read-write"};
@@ -92,29 +93,29 @@ Status AdvanceDraft(ResourceManager& resources, const Request& request, const Dr
 
 }  // namespace
 
-void Dispatcher::OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place) {
-  auto shared = std::make_shared<Request>(Request{
-      .session = std::move(session), .fds = std::move(packet.fds), .place = std::move(place)});
-  const TenantId tenant = TenantOf(*shared->session);
+void RequestDispatcher::OnPacket(std::shared_ptr<Client> client, Packet packet, Holding place) {
+  auto shared = std::make_shared<ClientRequest>(ClientRequest{
+      .client = std::move(client), .fds = std::move(packet.fds), .place = std::move(place)});
+  const TenantId tenant = TenantOf(*shared->client);
   auto job = [this, tenant, request = std::move(shared), bytes = std::move(packet.bytes)] {
     if (stopping_ || Handle(request, bytes) == Turn::kHandedOver) return;
     // Every fabric's Hello needs the strangers' quick threads.
     if (tenant == kStrangers && !request->fds.empty()) this_job::ContinueAs(tenant, JobKind::kSlow);
     // First, so that a client whose descriptors are slow to close holds one thread at most.
     request->fds.clear();
-    request->session->connection.Proceed();
+    request->client->socket.Proceed();
   };
   jobs_.Post(tenant, JobKind::kQuick, std::move(job));
 }
 
-void Dispatcher::OnHangUp(std::shared_ptr<Session> session) {
-  const TenantId tenant = TenantOf(*session);
-  jobs_.Post(tenant, JobKind::kWithdrawal, [this, session = std::move(session)] {
-    if (!stopping_) attachments_.End(*session);
+void RequestDispatcher::OnHangUp(std::shared_ptr<Client> client) {
+  const TenantId tenant = TenantOf(*client);
+  jobs_.Post(tenant, JobKind::kWithdrawal, [this, client = std::move(client)] {
+    if (!stopping_) attachments_.End(*client);
   });
 }
 
-void Dispatcher::CheckReservations() {
+void RequestDispatcher::CheckReservations() {
   if (checking_reservations_.test_and_set()) return;
   jobs_.Post(kNodeTenant, JobKind::kWithdrawal, [this] {
     attachments_.ReapReservations();
@@ -122,16 +123,17 @@ void Dispatcher::CheckReservations() {
   });
 }
 
-void Dispatcher::Stop() {
+void RequestDispatcher::Stop() {
   stopping_ = true;
   jobs_.Close();
   region_closings_.Close();
 }
 
-Dispatcher::Turn Dispatcher::Handle(const SharedRequest& request, const std::string& bytes) {
+RequestDispatcher::Turn RequestDispatcher::Handle(const SharedRequest& request,
+                                                  const std::string& bytes) {
   Decoder fields(bytes);
   if (!fields.Read(request->header) || request->header.request == 0) {
-    request->session->connection.HangUp();  // There is no number to answer under.
+    request->client->socket.HangUp();  // There is no number to answer under.
     return Turn::kFinished;
   }
   const Result<Turn> turn = Route(request, fields);
@@ -140,7 +142,8 @@ Dispatcher::Turn Dispatcher::Handle(const SharedRequest& request, const std::str
   return Turn::kFinished;
 }
 
-Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder& fields) {
+Result<RequestDispatcher::Turn> RequestDispatcher::Route(const SharedRequest& request,
+                                                         Decoder& fields) {
   const AttachmentId attachment = request->attachment().id;
   const FabricId fabric = request->attachment().fabric.id;
   if ((request->header.type == Type::kHello) != (attachment == 0)) {
@@ -224,28 +227,28 @@ Result<Dispatcher::Turn> Dispatcher::Route(const SharedRequest& request, Decoder
   }
 }
 
-Dispatcher::Turn Dispatcher::RunSlowly(JobGroup& group, JobKind kind, const SharedRequest& request,
-                                       Action action) {
-  Session& session = *request->session;
-  // At the bound, the first of the session's slow requests to finish lets it proceed.
-  const bool has_room = ++session.slow_requests < kMaxSlowRequests;
-  group.PostInOrder(TenantOf(session), kind, [this, request, action = std::move(action)] {
-    const Status status = request->session->ended || stopping_ ? Status() : action();
+RequestDispatcher::Turn RequestDispatcher::RunSlowly(JobGroup& group, JobKind kind,
+                                                     const SharedRequest& request, Action action) {
+  Client& client = *request->client;
+  // At the bound, the first of the client's slow requests to finish lets it proceed.
+  const bool has_room = ++client.slow_requests < kMaxSlowRequests;
+  group.PostInOrder(TenantOf(client), kind, [this, request, action = std::move(action)] {
+    const Status status = request->client->ended || stopping_ ? Status() : action();
     // What fails because we are stopping is asked again of the next gateway process.
     if (!status.ok() && !stopping_) request->Refuse(status);
     request->fds.clear();
-    if (request->session->slow_requests-- == kMaxSlowRequests) {
-      request->session->connection.Proceed();
+    if (request->client->slow_requests-- == kMaxSlowRequests) {
+      request->client->socket.Proceed();
     }
   });
-  if (has_room) session.connection.Proceed();
+  if (has_room) client.socket.Proceed();
   return Turn::kHandedOver;
 }
 
 // `status` is what the action's first try gave, and `ended` the count of ended attachments before
 // it.
-Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Status status,
-                                      uint64_t ended) {
+Status RequestDispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Status status,
+                                             uint64_t ended) {
   for (std::chrono::milliseconds pause(1); IsConflict(status) && pause <= kLongestPause;
        pause *= 2) {
     SleepFor(pause);
@@ -257,7 +260,7 @@ Status Dispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Sta
   return status;
 }
 
-Status Dispatcher::AddRegion(const Request& request, const CreateRegion& create) {
+Status RequestDispatcher::AddRegion(const ClientRequest& request, const CreateRegion& create) {
   if (!IsAccess(create.domain_access) || !IsAccess(create.fabric_access)) {
     return {ErrorCode::kInvalidArgument, "a region's access is none, read or read-write"};
   }
@@ -271,7 +274,7 @@ Status Dispatcher::AddRegion(const Request& request, const CreateRegion& create)
                                                         .memory = std::move(memory)});
   if (!opened.ok()) return ForClient(opened.status());
   if (!request.Answer(CreateRegion::Reply{opened->name.ToString(), opened->key}).ok()) {
-    request.session->connection.HangUp();
+    request.client->socket.HangUp();
   }
   return {};
 }

@@ -10,17 +10,17 @@ namespace weft::attach {
 
 // An attach socket that any user may connect to. Its file goes with it; its directory never does,
 // because clients have that mounted.
-class Listener {
+class AttachListener {
  public:
   // Whether Open would find `path` free, or holding only a dead gateway's socket.
   static Status CheckAvailable(const std::filesystem::path& path);
 
   // The directory must exist.
-  static Result<std::unique_ptr<Listener>> Open(const std::filesystem::path& path);
+  static Result<std::unique_ptr<AttachListener>> Open(const std::filesystem::path& path);
 
-  Listener(std::filesystem::path path, UniqueFd socket)
+  AttachListener(std::filesystem::path path, UniqueFd socket)
       : path_(std::move(path)), socket_(std::move(socket)) {}
-  ~Listener() { unlink(path_.c_str()); }
+  ~AttachListener() { unlink(path_.c_str()); }
 
   int fd() const { return socket_.get(); }
   // kTryAgain if no client waits.

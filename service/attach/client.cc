@@ -1,4 +1,4 @@
-#include "service/attach/session.h"
+#include "service/attach/client.h"
 
 #include <fcntl.h>
 
@@ -43,10 +43,10 @@ ErrorCode CodeOf(absl::StatusCode code) {
 
 }  // namespace
 
-void Request::Refuse(const Status& status) const {
+void ClientRequest::Refuse(const Status& status) const {
   const ReplyStatus reply{.code = status.code(), .message = std::string(status.message())};
   // A request must not go unanswered on a connection that looks alive.
-  if (!session->connection.Send(Encode(header, reply)).ok()) session->connection.HangUp();
+  if (!client->socket.Send(Encode(header, reply)).ok()) client->socket.HangUp();
 }
 
 Status ForClient(const absl::Status& status) {

@@ -1,4 +1,4 @@
-#include "service/weftctl/gateway.h"
+#include "service/weftctl/gateway_client.h"
 
 #include <google/protobuf/message.h>
 #include <grpc/support/log.h>
@@ -25,9 +25,9 @@ std::string PathOf(const std::string& method) {
 }  // namespace
 
 // The asynchronous API, used one step at a time, so that each step can time out or be interrupted.
-class Gateway::GrpcStream : public Stream {
+class GatewayClient::GrpcStream : public ClientCall {
  public:
-  GrpcStream(Gateway& gateway, const std::string& method, Until until)
+  GrpcStream(GatewayClient& gateway, const std::string& method, Until until)
       : gateway_(gateway), until_(until) {
     if (!gateway.token_.empty()) context_.AddMetadata("authorization", "Bearer " + gateway.token_);
     call_ = grpc::TemplatedGenericStub<Message, Message>(gateway.channel_)
@@ -139,7 +139,7 @@ class Gateway::GrpcStream : public Stream {
     return ok;
   }
 
-  Gateway& gateway_;
+  GatewayClient& gateway_;
   Until until_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
@@ -150,7 +150,7 @@ class Gateway::GrpcStream : public Stream {
   bool finished_ = false;
 };
 
-absl::Status Stream::Conclude(Message& response) {
+absl::Status ClientCall::Conclude(Message& response) {
   CloseWrites();
   const bool answered = Read(response);
   absl::Status status = Finish();
@@ -158,10 +158,10 @@ absl::Status Stream::Conclude(Message& response) {
   return status;
 }
 
-Gateway::Gateway(const Route& route, std::chrono::nanoseconds timeout)
-    : address_(route.address.ToString()),
-      uses_tls_(!route.tls.ca.empty()),
-      token_(route.token),
+GatewayClient::GatewayClient(const GatewayContact& contact, std::chrono::nanoseconds timeout)
+    : address_(contact.address.ToString()),
+      uses_tls_(!contact.tls.ca.empty()),
+      token_(contact.token),
       timeout_(timeout) {
   // gRPC would print its own account of a failed handshake before ours.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
@@ -173,28 +173,29 @@ Gateway::Gateway(const Route& route, std::chrono::nanoseconds timeout)
   // Despite its name, this is how long one attempt to connect may take.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
   arguments.SetMaxReceiveMessageSize(kResponseBytesMax);
-  if (!route.server_name.empty()) arguments.SetSslTargetNameOverride(route.server_name);
-  const security::TlsPem& tls = route.tls;
+  if (!contact.server_name.empty()) arguments.SetSslTargetNameOverride(contact.server_name);
+  const security::TlsPem& tls = contact.tls;
   const auto credentials = uses_tls_ ? grpc::SslCredentials({tls.ca, tls.key, tls.certificate})
                                      : grpc::InsecureChannelCredentials();
   channel_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
 }
 
-std::unique_ptr<Stream> Gateway::Open(const std::string& method, Until until) {
+std::unique_ptr<ClientCall> GatewayClient::Open(const std::string& method, Until until) {
   was_called_ = true;
   return std::make_unique<GrpcStream>(*this, method, until);
 }
 
-std::unique_ptr<Stream> Gateway::Subscribe(const std::string& method, const Message& request) {
-  std::unique_ptr<Stream> stream = Open(method);
+std::unique_ptr<ClientCall> GatewayClient::Subscribe(const std::string& method,
+                                                     const Message& request) {
+  std::unique_ptr<ClientCall> stream = Open(method);
   stream->Write(request);
   stream->CloseWrites();
   return stream;
 }
 
-absl::Status Gateway::Call(const std::string& method, const Message& request, Message& response,
-                           Until until) {
-  const std::unique_ptr<Stream> stream = Open(method, until);
+absl::Status GatewayClient::Call(const std::string& method, const Message& request,
+                                 Message& response, Until until) {
+  const std::unique_ptr<ClientCall> stream = Open(method, until);
   stream->Write(request);
   return stream->Conclude(response);
 }

@@ -1,4 +1,4 @@
-#include "service/rpc/transfer_runner.h"
+#include "service/transfers/transfer_runner.h"
 
 #include <spdlog/spdlog.h>
 
@@ -9,7 +9,7 @@
 #include "service/resources/model/errors.h"
 #include "service/text/quote.h"
 
-namespace weft::rpc {
+namespace weft::transfers {
 namespace {
 
 constexpr Duration kRetryInterval = std::chrono::milliseconds(100);
@@ -55,104 +55,105 @@ absl::StatusOr<resources::Resource> TransferRunner::Create(const CreateRequest& 
   WEFT_ASSIGN_OR_RETURN(const Created created, provisioner_.Create(request));
   if (!created.is_new) return created.resource;
   const auto& transfer = std::get<v1::Transfer>(created.resource);
-  const std::shared_ptr<Job> job = Launch(transfer, /*restarted=*/false);
+  const std::shared_ptr<ActiveTransfer> active = Launch(transfer, /*restarted=*/false);
   std::unique_lock lock(mutex_);
-  changed_.Wait(lock, [&] { return job->copying || job->ended; });
-  WEFT_RETURN_IF_ERROR(job->refusal);
+  changed_.Wait(lock, [&] { return active->copying || active->ended; });
+  WEFT_RETURN_IF_ERROR(active->refusal);
   lock.unlock();
   return provisioner_.Get(resources::Kind::kTransfer, transfer.name());
 }
 
 void TransferRunner::Cancel(const std::string& name) {
   std::unique_lock lock(mutex_);
-  std::vector<std::shared_ptr<Job>> named;
-  for (const std::shared_ptr<Job>& job : jobs_) {
-    if (job->transfer.name() != name) continue;
-    job->should_end = true;
-    named.push_back(job);
+  std::vector<std::shared_ptr<ActiveTransfer>> named;
+  for (const std::shared_ptr<ActiveTransfer>& active : active_) {
+    if (active->transfer.name() != name) continue;
+    active->should_end = true;
+    named.push_back(active);
   }
   changed_.NotifyAll();
-  changed_.Wait(lock, [&] { return std::ranges::all_of(named, &Job::ended); });
+  changed_.Wait(lock, [&] { return std::ranges::all_of(named, &ActiveTransfer::ended); });
 }
 
 void TransferRunner::Halt(Duration patience) {
   std::unique_lock lock(mutex_);
   halting_ = true;
   changed_.NotifyAll();
-  const auto all_ended = [&] { return std::ranges::all_of(jobs_, &Job::ended); };
+  const auto all_ended = [&] { return std::ranges::all_of(active_, &ActiveTransfer::ended); };
   changed_.Wait(lock, all_ended, Now() + patience);
 }
 
-std::shared_ptr<TransferRunner::Job> TransferRunner::Launch(const v1::Transfer& transfer,
-                                                            bool restarted) {
-  auto job = std::make_shared<Job>();
-  job->transfer = transfer;
-  job->restarted = restarted;
+std::shared_ptr<TransferRunner::ActiveTransfer> TransferRunner::Launch(const v1::Transfer& transfer,
+                                                                       bool restarted) {
+  auto active = std::make_shared<ActiveTransfer>();
+  active->transfer = transfer;
+  active->restarted = restarted;
   const std::lock_guard lock(mutex_);
-  jobs_.remove_if([](const std::shared_ptr<Job>& earlier) { return earlier->ended; });
-  running_.Post(this_job::tenant(), JobKind::kSlow, [this, job] { Run(*job); });
-  jobs_.push_back(job);
-  return job;
+  active_.remove_if([](const std::shared_ptr<ActiveTransfer>& earlier) { return earlier->ended; });
+  running_.Post(this_job::tenant(), JobKind::kSlow, [this, active] { Run(*active); });
+  active_.push_back(active);
+  return active;
 }
 
-void TransferRunner::Run(Job& job) {
-  absl::StatusOr<std::unique_ptr<RunningTransfer>> copy = StartCopy(job);
+void TransferRunner::Run(ActiveTransfer& active) {
+  absl::StatusOr<std::unique_ptr<RunningTransfer>> copy = StartCopy(active);
   if (copy.ok()) {
     std::unique_lock lock(mutex_);
-    job.copying = true;
+    active.copying = true;
     changed_.NotifyAll();
-    changed_.Wait(lock, [&] { return job.should_end || halting_; });
+    changed_.Wait(lock, [&] { return active.should_end || halting_; });
     lock.unlock();
     copy->reset();  // Cancels it if need be, and waits for its last report.
   } else {
     const DeleteRequest undo{
-        .kind = resources::Kind::kTransfer, .name = job.transfer.name(), .force = true};
-    if (job.restarted || !provisioner_.Delete(undo).ok()) {
-      Report(job, {.phase = TransferProgress::Phase::kDone, .status = copy.status()});
+        .kind = resources::Kind::kTransfer, .name = active.transfer.name(), .force = true};
+    if (active.restarted || !provisioner_.Delete(undo).ok()) {
+      Report(active, {.phase = TransferProgress::Phase::kDone, .status = copy.status()});
     }
   }
   const std::lock_guard lock(mutex_);
-  job.refusal = copy.status();
-  job.ended = true;
+  active.refusal = copy.status();
+  active.ended = true;
   changed_.NotifyAll();
 }
 
-absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Job& job) {
+absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(ActiveTransfer& active) {
   TransferSpec spec;
-  WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", job.transfer.source()));
-  WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", job.transfer.destination()));
-  const auto& labels = job.transfer.destination_labels();
-  spec.destination_traits = {resources::IfGiven(job.transfer.destination_domain_access()),
-                             resources::IfGiven(job.transfer.destination_fabric_access()),
+  WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", active.transfer.source()));
+  WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", active.transfer.destination()));
+  const auto& labels = active.transfer.destination_labels();
+  spec.destination_traits = {resources::IfGiven(active.transfer.destination_domain_access()),
+                             resources::IfGiven(active.transfer.destination_fabric_access()),
                              {labels.begin(), labels.end()}};
   WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
   this_job::ContinueAs(fabric.id, JobKind::kSlow);
   // After a restart nobody is there to retry, and the peer or a region's owner may be back soon.
-  const Instant give_up = After(Now(), job.restarted ? fabric.peer_timeout : Duration());
+  const Instant give_up = After(Now(), active.restarted ? fabric.peer_timeout : Duration());
   while (true) {
-    auto copy = engine_.Start(spec, [this, &job](const auto& progress) { Report(job, progress); });
+    auto copy =
+        starter_.Start(spec, [this, &active](const auto& progress) { Report(active, progress); });
     const bool may_pass = absl::IsUnavailable(copy.status()) || absl::IsAborted(copy.status());
     if (!may_pass || Now() >= give_up) return copy;
     std::unique_lock lock(mutex_);
-    const auto is_over = [&] { return job.should_end || halting_; };
+    const auto is_over = [&] { return active.should_end || halting_; };
     if (changed_.Wait(lock, is_over, Now() + kRetryInterval)) {
       return absl::CancelledError("the transfer was cancelled");
     }
   }
 }
 
-void TransferRunner::Report(Job& job, const TransferProgress& progress) {
+void TransferRunner::Report(ActiveTransfer& active, const TransferProgress& progress) {
   std::unique_lock lock(mutex_);
-  if (halting_ && !job.should_end && !progress.status.ok()) return;  // The next process goes on.
+  if (halting_ && !active.should_end && !progress.status.ok()) return;  // The next process goes on.
   lock.unlock();
-  v1::Transfer report = job.transfer;
+  v1::Transfer report = active.transfer;
   Describe(progress, report);
   if (provisioner_.ReportTransfer(report) && progress.phase != TransferProgress::Phase::kDone) {
     return;
   }
   lock.lock();
-  job.should_end = true;
+  active.should_end = true;
   changed_.NotifyAll();
 }
 
-}  // namespace weft::rpc
+}  // namespace weft::transfers

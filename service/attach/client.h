@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "dataplane/base/waiting.h"
 #include "dataplane/formats/attach_protocol.h"
-#include "service/attach/connection.h"
+#include "service/attach/client_socket.h"
 #include "service/attach/pod_origin.h"
 #include "service/resources/model/resource_types.h"
 #include "service/resources/sharing/shared_resources.h"
@@ -19,15 +19,15 @@
 
 namespace weft::attach {
 
-struct Session {
-  Session(UniqueFd socket, int epoll, uint64_t token, std::shared_ptr<const PodOrigin> from)
-      : connection(std::move(socket), epoll, token), origin(std::move(from)) {}
+struct Client {
+  Client(UniqueFd accepted, int epoll, uint64_t token, std::shared_ptr<const PodOrigin> from)
+      : socket(std::move(accepted), epoll, token), origin(std::move(from)) {}
 
-  Connection connection;
+  ClientSocket socket;
   const std::shared_ptr<const PodOrigin> origin;  // Null unless a pod's socket accepted it.
   std::atomic<bool> admitted = false;
 
-  // Held while the session attaches and while it ends.
+  // Held while the client attaches and while it ends.
   JobMutex lifecycle;
   std::atomic<bool> ended = false;
   // Set once, by Hello, before any other request is read.
@@ -38,17 +38,17 @@ struct Session {
   std::atomic_flag logged_transport;
 };
 
-struct Request {
-  std::shared_ptr<Session> session;
+struct ClientRequest {
+  std::shared_ptr<Client> client;
   Header header;
   std::vector<UniqueFd> fds;
   Holding place;  // Among the requests that carry descriptors.
 
-  const AttachmentInfo& attachment() const { return session->attachment; }
+  const AttachmentInfo& attachment() const { return client->attachment; }
 
   template <typename Reply>
   Status Answer(const Reply& reply, std::span<const int> reply_fds = {}) const {
-    return session->connection.Send(Encode(header, ReplyStatus{}, reply), reply_fds);
+    return client->socket.Send(Encode(header, ReplyStatus{}, reply), reply_fds);
   }
   void Refuse(const Status& status) const;
 };

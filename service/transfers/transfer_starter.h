@@ -38,15 +38,15 @@ class RunningTransfer {
   virtual void Cancel() = 0;
 };
 
-class TransferEngine {
+class TransferStarter {
  public:
   // Called in the transfer's own job, about ten times a second and last with kDone. It must not
   // destroy the transfer.
   using Report = std::function<void(const TransferProgress&)>;
 
   // All three must outlive every transfer.
-  TransferEngine(Node& poller, ResourceManager& resources, Peering& peering)
-      : poller_(poller), resources_(resources), peering_(peering) {}
+  TransferStarter(Node& node, ResourceManager& resources, Peering& peering)
+      : node_(node), resources_(resources), peering_(peering) {}
 
   // Opens the source, makes the destination (retained, of the source's size) if it is missing,
   // marks it as filling and starts copying. This calls the peer, so hold no lock. A failure leaves
@@ -54,7 +54,7 @@ class TransferEngine {
   absl::StatusOr<std::unique_ptr<RunningTransfer>> Start(const TransferSpec& spec, Report report);
 
  private:
-  Node& poller_;
+  Node& node_;
   ResourceManager& resources_;
   Peering& peering_;
 };

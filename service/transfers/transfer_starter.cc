@@ -1,4 +1,4 @@
-#include "service/transfers/transfer_engine.h"
+#include "service/transfers/transfer_starter.h"
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
@@ -31,8 +31,8 @@ absl::Status CheckEnds(const TransferSpec& spec, const IpPort& from, const IpPor
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const TransferSpec& spec,
-                                                                       Report report) {
+absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferStarter::Start(const TransferSpec& spec,
+                                                                        Report report) {
   if (spec.source.fabric != spec.destination.fabric) {
     return absl::InvalidArgumentError(
         absl::StrCat("the source is in fabric ", spec.source.fabric, " and the destination in ",
@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const Tra
   WEFT_ASSIGN_OR_RETURN(const IpPort from, plan.source->Locate());
   WEFT_ASSIGN_OR_RETURN(const RemoteRegion source, plan.source->Open());
   WEFT_ASSIGN_OR_RETURN(const IpPort to, plan.destination->Locate());
-  const IpPort& here = poller_.advertised_address();
+  const IpPort& here = node_.advertised_address();
   WEFT_RETURN_IF_ERROR(CheckEnds(spec, from, to, here));
   plan.source_key = source.key;
   plan.source_generation = source.generation;
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const Tra
   plan.direction = to == here ? RegionCopy::Direction::kPull : RegionCopy::Direction::kPush;
 
   // The destination is the one thing that could be left behind, so it comes after every check.
-  const Result<PingReply> ping = poller_.Ping(fabric.id, plan.peer, kPingTimeout);
+  const Result<PingReply> ping = node_.Ping(fabric.id, plan.peer, kPingTimeout);
   if (!ping.ok()) return peering::FromDataplane(ping.status());
   plan.transport = ping->transport;
   const absl::StatusOr<FillPermit> permit = plan.destination->BeginFill(
@@ -73,7 +73,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferEngine::Start(const Tra
   WEFT_RETURN_IF_ERROR(permit.status());
   plan.destination_key = permit->key;
   plan.destination_generation = permit->generation;
-  return std::make_unique<transfers::Transfer>(poller_, std::move(plan), std::move(report));
+  return std::make_unique<transfers::Transfer>(node_, std::move(plan), std::move(report));
 }
 
 }  // namespace weft

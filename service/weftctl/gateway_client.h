@@ -29,9 +29,9 @@ using text::Annotate;
 enum class Until : uint8_t { kTimeout, kInterrupt, kTimeoutOrInterrupt };
 
 // One call. Once Write or Read has returned false, Finish says why. Destruction cancels the call.
-class Stream {
+class ClientCall {
  public:
-  virtual ~Stream() = default;
+  virtual ~ClientCall() = default;
   virtual bool Write(const Message& request) = 0;
   virtual void CloseWrites() = 0;
   virtual bool Read(Message& response) = 0;
@@ -43,7 +43,7 @@ class Stream {
 };
 
 // Where a gateway is, and what to show it.
-struct Route {
+struct GatewayContact {
   text::HostPort address;
   security::TlsPem tls;     // With no CA: plaintext.
   std::string server_name;  // Empty: the address's host.
@@ -52,14 +52,14 @@ struct Route {
   std::vector<text::HostPort> fleet;
 };
 
-class Gateway {
+class GatewayClient {
  public:
   // `timeout` bounds each wait, not a whole stream, and 0 means none. Connects on the first call.
-  Gateway(const Route& route, std::chrono::nanoseconds timeout);
+  GatewayClient(const GatewayContact& contact, std::chrono::nanoseconds timeout);
 
-  std::unique_ptr<Stream> Open(const std::string& method, Until until = Until::kTimeout);
+  std::unique_ptr<ClientCall> Open(const std::string& method, Until until = Until::kTimeout);
   // For methods that take one request and stream their responses.
-  std::unique_ptr<Stream> Subscribe(const std::string& method, const Message& request);
+  std::unique_ptr<ClientCall> Subscribe(const std::string& method, const Message& request);
   absl::Status Call(const std::string& method, const Message& request, Message& response,
                     Until until = Until::kTimeout);
 

@@ -19,10 +19,10 @@ namespace weft::attach {
 // A request is read only while none is being handled and nothing waits to be sent. So a client
 // that stops reading is no longer read either, and what waits for it is a few replies and one
 // event for each of its endpoints.
-class Connection {
+class ClientSocket {
  public:
   // `socket` is in `epoll` under `token`, with no events of interest yet.
-  Connection(UniqueFd socket, int epoll, uint64_t token);
+  ClientSocket(UniqueFd socket, int epoll, uint64_t token);
 
   // From now on, packets with descriptors count against the fabric's share until they are read.
   void ChargeTo(SharedResources& shared, FabricId fabric);

@@ -6,22 +6,22 @@
 
 #include "dataplane/base/job_group.h"
 #include "service/attach/attachments.h"
+#include "service/attach/client.h"
 #include "service/attach/endpoints.h"
 #include "service/attach/names.h"
-#include "service/attach/session.h"
 
 namespace weft::attach {
 
 // Checks each packet, and runs it on the executor as a job of the program's fabric.
-class Dispatcher {
+class RequestDispatcher {
  public:
-  Dispatcher(ResourceManager& resources, Attachments& attachments, Endpoints& endpoints,
-             Names& names)
+  RequestDispatcher(ResourceManager& resources, Attachments& attachments, Endpoints& endpoints,
+                    Names& names)
       : resources_(resources), attachments_(attachments), endpoints_(endpoints), names_(names) {}
 
   // These return at once. Even closing a client's descriptor can block, so a job does that too.
-  void OnPacket(std::shared_ptr<Session> session, Packet packet, Holding place);
-  void OnHangUp(std::shared_ptr<Session> session);
+  void OnPacket(std::shared_ptr<Client> client, Packet packet, Holding place);
+  void OnHangUp(std::shared_ptr<Client> client);
   void CheckReservations();
 
   // Returns once no resource changes any more. Calls to other gateways may still be running.
@@ -31,7 +31,7 @@ class Dispatcher {
   // For each fabric and group. Its further requests wait in its own line.
   static constexpr size_t kMaxSlowRequestsOfFabric = 128;
 
-  using SharedRequest = std::shared_ptr<Request>;
+  using SharedRequest = std::shared_ptr<ClientRequest>;
   using Action = std::function<Status()>;
   // Who lets the connection read its next request.
   enum class Turn : uint8_t { kFinished, kHandedOver };
@@ -41,7 +41,7 @@ class Dispatcher {
   // Runs `action` while the connection goes on to its next requests.
   Turn RunSlowly(JobGroup& group, JobKind kind, const SharedRequest& request, Action action);
   Status OutlastDeadHolders(FabricId fabric, const Action& action, Status status, uint64_t ended);
-  Status AddRegion(const Request& request, const CreateRegion& create);
+  Status AddRegion(const ClientRequest& request, const CreateRegion& create);
 
   ResourceManager& resources_;
   Attachments& attachments_;

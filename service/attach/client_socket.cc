@@ -1,4 +1,4 @@
-#include "service/attach/connection.h"
+#include "service/attach/client_socket.h"
 
 #include <fcntl.h>
 #include <linux/sockios.h>
@@ -21,13 +21,13 @@ constexpr int kSendBufferBytes = 32 * kKiB;
 
 }  // namespace
 
-Connection::Connection(UniqueFd socket, int epoll, uint64_t token)
+ClientSocket::ClientSocket(UniqueFd socket, int epoll, uint64_t token)
     : socket_(std::move(socket)), epoll_(epoll), token_(token) {
   setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof kSendBufferBytes);
   UpdateInterest();
 }
 
-Status Connection::Send(const std::string& bytes, std::span<const int> fds) {
+Status ClientSocket::Send(const std::string& bytes, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
   if (outbox_.empty()) {
     Status sent = Transmit(bytes, fds);
@@ -44,7 +44,7 @@ Status Connection::Send(const std::string& bytes, std::span<const int> fds) {
   return {};
 }
 
-Status Connection::SendIfReading(const std::string& bytes, std::span<const int> fds) {
+Status ClientSocket::SendIfReading(const std::string& bytes, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
   if (!outbox_.empty()) return {ErrorCode::kTryAgain, "the socket is full"};
   if (shared_ != nullptr && !shared_->TryTake(fabric_, Shared::kUnreadPackets)) {
@@ -53,7 +53,7 @@ Status Connection::SendIfReading(const std::string& bytes, std::span<const int> 
   return Transmit(bytes, fds);
 }
 
-Status Connection::Transmit(const std::string& bytes, std::span<const int> fds) {
+Status ClientSocket::Transmit(const std::string& bytes, std::span<const int> fds) {
   Status sent = SendPacket(socket_.get(), bytes, fds);
   if (sent.ok() && !fds.empty() && shared_ != nullptr) {
     shared_->Force(unread_, fabric_, {{Shared::kUnreadPackets, ++unread_packets_}});
@@ -61,13 +61,13 @@ Status Connection::Transmit(const std::string& bytes, std::span<const int> fds) 
   return sent;
 }
 
-void Connection::ChargeTo(SharedResources& shared, FabricId fabric) {
+void ClientSocket::ChargeTo(SharedResources& shared, FabricId fabric) {
   const std::lock_guard lock(mutex_);
   shared_ = &shared;
   fabric_ = fabric;
 }
 
-void Connection::ForgetRead() {
+void ClientSocket::ForgetRead() {
   const std::lock_guard lock(mutex_);
   int unread_bytes = 0;
   if (unread_packets_ == 0 || ioctl(socket_.get(), SIOCOUTQ, &unread_bytes) != 0 ||
@@ -78,32 +78,32 @@ void Connection::ForgetRead() {
   unread_ = {};
 }
 
-Result<Packet> Connection::Receive() {
+Result<Packet> ClientSocket::Receive() {
   Result<Packet> packet = ReceivePacket(socket_.get());
   if (packet.ok()) Pause();
   return packet;
 }
 
-void Connection::Pause() {
+void ClientSocket::Pause() {
   const std::lock_guard lock(mutex_);
   handling_ = true;
   has_spoken_ = true;
   UpdateInterest();
 }
 
-bool Connection::AwaitsAnswer() const {
+bool ClientSocket::AwaitsAnswer() const {
   const std::lock_guard lock(mutex_);
   pollfd watch{.fd = socket_.get(), .events = POLLIN};
   return handling_ || (!has_spoken_ && poll(&watch, 1, 0) > 0);
 }
 
-void Connection::Proceed() {
+void ClientSocket::Proceed() {
   const std::lock_guard lock(mutex_);
   handling_ = false;
   UpdateInterest();
 }
 
-bool Connection::Flush() {
+bool ClientSocket::Flush() {
   const std::lock_guard lock(mutex_);
   for (; !outbox_.empty(); outbox_.pop_front()) {
     std::vector<int> fds;
@@ -115,15 +115,15 @@ bool Connection::Flush() {
   return true;
 }
 
-void Connection::FlushLast() {
+void ClientSocket::FlushLast() {
   const int room = 4 * kSendBufferBytes;
   setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
   Flush();
 }
 
-void Connection::HangUp() const { shutdown(socket_.get(), SHUT_RDWR); }
+void ClientSocket::HangUp() const { shutdown(socket_.get(), SHUT_RDWR); }
 
-Result<uint32_t> Connection::user_id() const {
+Result<uint32_t> ClientSocket::user_id() const {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
@@ -132,14 +132,16 @@ Result<uint32_t> Connection::user_id() const {
   return peer.uid;
 }
 
-bool Connection::hung_up() const {
+bool ClientSocket::hung_up() const {
   pollfd watch{.fd = socket_.get(), .events = POLLRDHUP};
   return poll(&watch, 1, 0) > 0;
 }
 
-void Connection::StopWatching() const { epoll_ctl(epoll_, EPOLL_CTL_DEL, socket_.get(), nullptr); }
+void ClientSocket::StopWatching() const {
+  epoll_ctl(epoll_, EPOLL_CTL_DEL, socket_.get(), nullptr);
+}
 
-void Connection::UpdateInterest() {
+void ClientSocket::UpdateInterest() {
   uint32_t interest = EPOLLRDHUP;
   if (!outbox_.empty()) {
     interest |= EPOLLOUT;

@@ -1,4 +1,4 @@
-#include "service/peering/region_work.h"
+#include "service/transfers/local_region_work.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,12 +11,12 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/executor.h"
 
-namespace weft::peering {
+namespace weft::transfers {
 
-absl::StatusOr<uint64_t> ChecksumRegion(ResourceManager& resources, const ShortName& name,
-                                        RegionKey key, const std::function<bool()>& cancelled) {
+absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name, RegionKey key,
+                                                   const std::function<bool()>& cancelled) {
   constexpr uint64_t kStep = 16 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources.ViewRegion(name, key));
+  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources_.ViewRegion(name, key));
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   WEFT_CHECK(state != nullptr);
@@ -27,17 +27,16 @@ absl::StatusOr<uint64_t> ChecksumRegion(ResourceManager& resources, const ShortN
     const std::byte* piece = view.mapping->data() + offset;
     const size_t size = std::min(kStep, view.size - offset);
     if (!GuardAgainstSigbus([&] { XXH3_64bits_update(state.get(), piece, size); })) {
-      resources.ReportRegionFaulted(key);
+      resources_.ReportRegionFaulted(key);
       return absl::DataLossError("region " + name.ToString() + " has lost its memory");
     }
   }
   return XXH3_64bits_digest(state.get());
 }
 
-absl::Status PrefaultRegion(ResourceManager& resources, const ShortName& name,
-                            const RegionSpan& span) {
+absl::Status LocalRegionWork::Prefault(const ShortName& name, const RegionSpan& span) {
   constexpr uint64_t kMostBytes = 64 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources.ViewRegion(name, span.key));
+  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources_.ViewRegion(name, span.key));
   if (span.length > kMostBytes || !RangeFits(span.offset, span.length, view.size)) {
     return absl::OutOfRangeError("length: name at most 64 MiB, within the region");
   }
@@ -48,4 +47,4 @@ absl::Status PrefaultRegion(ResourceManager& resources, const ShortName& name,
   return absl::OkStatus();
 }
 
-}  // namespace weft::peering
+}  // namespace weft::transfers

@@ -9,15 +9,15 @@
 #include "dataplane/base/job_group.h"
 #include "dataplane/base/waiting.h"
 #include "service/resources/provisioning/provisioner.h"
-#include "service/transfers/transfer_engine.h"
+#include "service/transfers/transfer_starter.h"
 
-namespace weft::rpc {
+namespace weft::transfers {
 
 // Thread-safe.
 class TransferRunner {
  public:
-  TransferRunner(Provisioner& provisioner, ResourceManager& resources, TransferEngine engine)
-      : provisioner_(provisioner), resources_(resources), engine_(engine) {}
+  TransferRunner(Provisioner& provisioner, ResourceManager& resources, TransferStarter starter)
+      : provisioner_(provisioner), resources_(resources), starter_(starter) {}
   // Halts what is running, and waits for that.
   ~TransferRunner();
 
@@ -33,7 +33,7 @@ class TransferRunner {
   void Halt(Duration patience);
 
  private:
-  struct Job {
+  struct ActiveTransfer {
     v1::Transfer transfer;
     bool restarted = false;
     bool copying = false;
@@ -42,20 +42,20 @@ class TransferRunner {
     absl::Status refusal;  // Why a new one could not start.
   };
 
-  std::shared_ptr<Job> Launch(const v1::Transfer& transfer, bool restarted);
-  void Run(Job& job);
-  absl::StatusOr<std::unique_ptr<RunningTransfer>> StartCopy(Job& job);
-  void Report(Job& job, const TransferProgress& progress);
+  std::shared_ptr<ActiveTransfer> Launch(const v1::Transfer& transfer, bool restarted);
+  void Run(ActiveTransfer& active);
+  absl::StatusOr<std::unique_ptr<RunningTransfer>> StartCopy(ActiveTransfer& active);
+  void Report(ActiveTransfer& active, const TransferProgress& progress);
 
   Provisioner& provisioner_;
   ResourceManager& resources_;
-  TransferEngine engine_;
+  TransferStarter starter_;
 
   std::mutex mutex_;  // Guards the jobs' flags too.
   Condition changed_;
-  std::list<std::shared_ptr<Job>> jobs_;
+  std::list<std::shared_ptr<ActiveTransfer>> active_;
   bool halting_ = false;
   JobGroup running_;  // Last, so that its jobs have ended before the rest goes.
 };
 
-}  // namespace weft::rpc
+}  // namespace weft::transfers

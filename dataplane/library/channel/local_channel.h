@@ -10,8 +10,8 @@
 
 #include "dataplane/formats/pair_layout.h"
 #include "dataplane/library/channel/channel.h"
-#include "dataplane/library/core/mailbox.h"
-#include "dataplane/library/messages/stream_pacer.h"
+#include "dataplane/library/channel/mailbox.h"
+#include "dataplane/library/channel/stream_pacer.h"
 #include "dataplane/ring/doorbell.h"
 #include "dataplane/ring/ring.h"
 

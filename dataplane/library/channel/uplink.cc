@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "dataplane/formats/ring_pages.h"
-#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/channel/mailbox.h"
 
 namespace weft {
 namespace {

@@ -10,9 +10,9 @@
 #include "dataplane/library/channel/outbox.h"
 #include "dataplane/library/channel/remote_channel.h"
 #include "dataplane/library/channel/route.h"
-#include "dataplane/library/mover/copier.h"
-#include "dataplane/library/mover/loans.h"
-#include "dataplane/library/rma/atomic_sender.h"
+#include "dataplane/library/mover/gateway_atomics.h"
+#include "dataplane/library/mover/gateway_copies.h"
+#include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/doorbell.h"
 #include "dataplane/ring/ring.h"
 

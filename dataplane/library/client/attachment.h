@@ -12,12 +12,12 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/log_limiter.h"
 #include "dataplane/base/small_thread.h"
+#include "dataplane/library/buffers/region_handle.h"
+#include "dataplane/library/buffers/registered_memory.h"
+#include "dataplane/library/channel/mailbox.h"
 #include "dataplane/library/client/endpoint_files.h"
 #include "dataplane/library/client/gateway_socket.h"
-#include "dataplane/library/core/mailbox.h"
-#include "dataplane/library/rma/private_memory.h"
-#include "dataplane/library/rma/region_handle.h"
-#include "dataplane/library/wait/hub.h"
+#include "dataplane/library/wait/domain_lock.h"
 #include "weft/domain.h"
 
 namespace weft::internal {

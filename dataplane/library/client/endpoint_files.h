@@ -7,7 +7,7 @@
 
 #include "dataplane/base/fork.h"
 #include "dataplane/base/memory.h"
-#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/channel/mailbox.h"
 #include "weft/status.h"
 
 namespace weft::internal {

@@ -7,7 +7,7 @@
 #include "dataplane/library/client/attachment.h"
 #include "dataplane/library/client/profile.h"
 #include "dataplane/library/core/engine.h"
-#include "dataplane/library/wait/hub.h"
+#include "dataplane/library/wait/domain_lock.h"
 
 namespace weft::internal {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "dataplane/base/text.h"
-#include "dataplane/library/wait/hub.h"
+#include "dataplane/library/wait/domain_lock.h"
 #include "weft/host_process.h"
 
 namespace weft {

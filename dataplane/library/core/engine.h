@@ -14,13 +14,13 @@
 #include <vector>
 
 #include "dataplane/base/pool.h"
+#include "dataplane/library/channel/mailbox.h"
 #include "dataplane/library/channel/paired_channels.h"
 #include "dataplane/library/channel/uplink.h"
-#include "dataplane/library/core/address_book.h"
-#include "dataplane/library/core/jam_watch.h"
-#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/core/address_vector_core.h"
 #include "dataplane/library/core/peer_state.h"
 #include "dataplane/library/core/stall_watch.h"
+#include "dataplane/library/messages/jam_watch.h"
 #include "dataplane/library/messages/matcher.h"
 #include "dataplane/library/rma/grants.h"
 #include "dataplane/library/wait/outlets.h"

@@ -7,8 +7,8 @@
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/random.h"
-#include "dataplane/library/mover/loans.h"
-#include "dataplane/library/rma/region_handle.h"
+#include "dataplane/library/buffers/region_handle.h"
+#include "dataplane/library/mover/staging.h"
 #include "weft/operations.h"
 
 namespace weft {

@@ -10,8 +10,8 @@
 #include "dataplane/base/on_exit.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/library/core/engine.h"
-#include "dataplane/library/core/jam_watch.h"
-#include "dataplane/library/wait/hub.h"
+#include "dataplane/library/messages/jam_watch.h"
+#include "dataplane/library/wait/domain_lock.h"
 #include "weft/host_process.h"
 
 namespace weft {

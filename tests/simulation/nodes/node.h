@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "dataplane/gateway/node/node_types.h"
-#include "dataplane/library/core/mailbox.h"
-#include "dataplane/library/rma/region_handle.h"
+#include "dataplane/library/buffers/region_handle.h"
+#include "dataplane/library/channel/mailbox.h"
 #include "tests/simulation/nodes/world.h"
 
 namespace weft::gateway {

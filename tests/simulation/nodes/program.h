@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/library/rma/private_memory.h"
+#include "dataplane/library/buffers/registered_memory.h"
 #include "tests/simulation/nodes/ledger.h"
 #include "tests/simulation/nodes/node.h"
 

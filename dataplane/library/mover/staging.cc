@@ -1,4 +1,4 @@
-#include "dataplane/library/mover/loans.h"
+#include "dataplane/library/mover/staging.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "dataplane/library/wait/hub.h"
+#include "dataplane/library/wait/domain_lock.h"
 
 #include <pthread.h>
 #include <sched.h>

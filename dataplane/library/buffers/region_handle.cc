@@ -1,4 +1,4 @@
-#include "dataplane/library/rma/region_handle.h"
+#include "dataplane/library/buffers/region_handle.h"
 
 #include <sys/stat.h>
 

@@ -6,7 +6,7 @@
 #include "dataplane/base/fifo.h"
 #include "dataplane/base/pool.h"
 #include "dataplane/library/channel/route.h"
-#include "dataplane/library/mover/loans.h"
+#include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/ring.h"
 
 namespace weft {

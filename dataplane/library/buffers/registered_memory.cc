@@ -1,4 +1,4 @@
-#include "dataplane/library/rma/private_memory.h"
+#include "dataplane/library/buffers/registered_memory.h"
 
 #include <sched.h>
 

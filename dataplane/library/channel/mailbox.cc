@@ -1,4 +1,4 @@
-#include "dataplane/library/core/mailbox.h"
+#include "dataplane/library/channel/mailbox.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "dataplane/library/core/address_book.h"
+#include "dataplane/library/core/address_vector_core.h"
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"

@@ -1,9 +1,9 @@
-#include "dataplane/library/mover/copier.h"
+#include "dataplane/library/mover/gateway_copies.h"
 
 #include <algorithm>
 
 #include "dataplane/base/check.h"
-#include "dataplane/library/rma/atomic_sender.h"
+#include "dataplane/library/mover/gateway_atomics.h"
 
 namespace weft {
 namespace {

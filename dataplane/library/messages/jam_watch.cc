@@ -1,4 +1,4 @@
-#include "dataplane/library/core/jam_watch.h"
+#include "dataplane/library/messages/jam_watch.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "dataplane/library/rma/atomic_sender.h"
+#include "dataplane/library/mover/gateway_atomics.h"
 
 #include <utility>
 

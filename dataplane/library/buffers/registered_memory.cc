@@ -9,13 +9,13 @@
 
 namespace weft {
 
-void PrivateMemory::Close() {
-  leases_.fetch_or(kClosed);
-  while (leases_.load(std::memory_order_acquire) != kClosed) sched_yield();
+void RegisteredMemory::Close() {
+  uses_.fetch_or(kClosed);
+  while (uses_.load(std::memory_order_acquire) != kClosed) sched_yield();
 }
 
-Result<std::shared_ptr<PrivateMemory>> RegistrationTable::Add(MutableBytes bytes,
-                                                              const RegistrationOptions& options) {
+Result<std::shared_ptr<RegisteredMemory>> RegistrationTable::Add(
+    MutableBytes bytes, const RegistrationOptions& options) {
   const auto address = reinterpret_cast<uintptr_t>(bytes.data());
   const uint64_t base = options.base.value_or(options.key ? 0 : address);
   if (address == 0 && !bytes.empty()) {
@@ -33,7 +33,7 @@ Result<std::shared_ptr<PrivateMemory>> RegistrationTable::Add(MutableBytes bytes
     return Status(ErrorCode::kInvalidArgument,
                   Concat("the key ", *options.key, " is above the largest, ", kMaxChosenKey));
   }
-  auto memory = std::make_shared<PrivateMemory>();
+  auto memory = std::make_shared<RegisteredMemory>();
   memory->bytes = bytes;
   memory->base = base;
   memory->access = options.access;
@@ -48,22 +48,22 @@ Result<std::shared_ptr<PrivateMemory>> RegistrationTable::Add(MutableBytes bytes
   return memory;
 }
 
-void RegistrationTable::Remove(PrivateMemory& memory) {
+void RegistrationTable::Remove(RegisteredMemory& memory) {
   memory.Close();
   const std::lock_guard lock(mutex_);
   by_key_.erase(memory.key);
 }
 
-std::shared_ptr<PrivateMemory> RegistrationTable::Find(uint64_t key) {
+std::shared_ptr<RegisteredMemory> RegistrationTable::Find(uint64_t key) {
   const std::lock_guard lock(mutex_);
   const auto found = by_key_.find(key);
   return found == by_key_.end() ? nullptr : found->second;
 }
 
-const std::shared_ptr<PrivateMemory>& RegistrationFinder::Find(uint64_t key) {
+const std::shared_ptr<RegisteredMemory>& RegistrationFinder::Find(uint64_t key) {
   const auto known = known_.find(key);
   if (known != known_.end() && !known->second->closed()) return known->second;
-  std::shared_ptr<PrivateMemory> memory = table_.Find(key);
+  std::shared_ptr<RegisteredMemory> memory = table_.Find(key);
   if (memory == nullptr) return none_;
   if (known_.size() >= sweep_at_) {
     std::erase_if(known_, [](const auto& entry) { return entry.second->closed(); });

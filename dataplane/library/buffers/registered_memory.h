@@ -13,32 +13,32 @@
 
 namespace weft {
 
-class Tally;
+class Counter;
 
-// Only the library's own copies touch it, each under a lease, so closing it waits for no peer and
+// Only the library's own copies touch it, each under a use, so closing it waits for no peer and
 // for no gateway.
-class PrivateMemory {
+class RegisteredMemory {
  public:
-  class Lease {
+  class Use {
    public:
-    // A lease of null is valid.
-    explicit Lease(PrivateMemory* memory)
+    // A use of null is valid.
+    explicit Use(RegisteredMemory* memory)
         : memory_(memory),
-          valid_(memory == nullptr || (memory->leases_.fetch_add(1) & kClosed) == 0) {}
-    Lease(const Lease&) = delete;
-    Lease& operator=(const Lease&) = delete;
-    ~Lease() {
-      if (memory_ != nullptr) memory_->leases_.fetch_sub(1, std::memory_order_release);
+          valid_(memory == nullptr || (memory->uses_.fetch_add(1) & kClosed) == 0) {}
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() {
+      if (memory_ != nullptr) memory_->uses_.fetch_sub(1, std::memory_order_release);
     }
 
     bool valid() const { return valid_; }
 
    private:
-    PrivateMemory* const memory_;
+    RegisteredMemory* const memory_;
     const bool valid_;
   };
 
-  bool closed() const { return (leases_.load(std::memory_order_relaxed) & kClosed) != 0; }
+  bool closed() const { return (uses_.load(std::memory_order_relaxed) & kClosed) != 0; }
   // Refuses new leases, and waits for those that other threads hold.
   void Close();
 
@@ -46,26 +46,26 @@ class PrivateMemory {
   uint64_t key = 0;
   uint64_t base = 0;
   Access access = Access::kNone;
-  std::shared_ptr<Tally> counter;
+  std::shared_ptr<Counter> counter;
 
  private:
   static constexpr uint32_t kClosed = 1U << 31;
 
-  std::atomic<uint32_t> leases_{0};
+  std::atomic<uint32_t> uses_{0};
 };
 
 // The registrations of one attachment. Any thread may use it.
 class RegistrationTable {
  public:
-  Result<std::shared_ptr<PrivateMemory>> Add(MutableBytes bytes,
-                                             const RegistrationOptions& options);
-  void Remove(PrivateMemory& memory);
+  Result<std::shared_ptr<RegisteredMemory>> Add(MutableBytes bytes,
+                                                const RegistrationOptions& options);
+  void Remove(RegisteredMemory& memory);
   // Null if there is none.
-  std::shared_ptr<PrivateMemory> Find(uint64_t key);
+  std::shared_ptr<RegisteredMemory> Find(uint64_t key);
 
  private:
   std::mutex mutex_;
-  std::unordered_map<uint64_t, std::shared_ptr<PrivateMemory>> by_key_;
+  std::unordered_map<uint64_t, std::shared_ptr<RegisteredMemory>> by_key_;
   RandomIds random_;
 };
 
@@ -75,13 +75,13 @@ class RegistrationFinder {
   explicit RegistrationFinder(RegistrationTable& table) : table_(table) {}
 
   // Null if there is none. Good until the next call.
-  const std::shared_ptr<PrivateMemory>& Find(uint64_t key);
+  const std::shared_ptr<RegisteredMemory>& Find(uint64_t key);
 
  private:
   RegistrationTable& table_;
-  std::unordered_map<uint64_t, std::shared_ptr<PrivateMemory>> known_;
+  std::unordered_map<uint64_t, std::shared_ptr<RegisteredMemory>> known_;
   size_t sweep_at_ = 0;  // The size at which closed ones are next removed.
-  std::shared_ptr<PrivateMemory> none_;
+  std::shared_ptr<RegisteredMemory> none_;
 };
 
 }  // namespace weft

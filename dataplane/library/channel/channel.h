@@ -39,7 +39,7 @@ class Channel {
  public:
   enum class Fetched : uint8_t {
     kDone,
-    kStarted,     // Copier reports the end.
+    kStarted,     // GatewayCopies reports the end.
     kOutOfReach,  // Ask for the bytes another way.
     kWithdrawn,   // The peer closed meanwhile, so the bytes may be wrong.
     kRefilled,    // So may they if a fill has touched the region that holds them.

@@ -20,7 +20,7 @@ constexpr size_t kReservedRoom = 2 * kKiB;
 constexpr Duration kFirstProbe = milliseconds(20);
 constexpr Duration kLongestProbe = milliseconds(1000);
 constexpr Duration kAcknowledgeDelay = milliseconds(10);
-constexpr Duration kGrantLifetime = milliseconds(500);
+constexpr Duration kCreditLifetime = milliseconds(500);
 
 // ChannelHeader::flags.
 constexpr uint8_t kPressureBits = 3;
@@ -41,7 +41,7 @@ struct Signal {
 // What a record takes of the peer's ring, and so of the window.
 size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
 
-static_assert(CreditPool::kLargestGrant + kReservedRoom +
+static_assert(CreditPool::kMostCredit + kReservedRoom +
                   RingMemory::Footprint(sizeof(ChannelHeader) + kMaxChannelPayload) <=
               OutboxLayout::kMaxChannelBytes);
 
@@ -49,8 +49,8 @@ bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 
 }  // namespace
 
-RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
-                             EndpointId peer_id)
+RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink,
+                             LibraryRoute& route, EndpointId peer_id)
     : events_(events),
       peer_(peer),
       uplink_(uplink),
@@ -68,7 +68,7 @@ RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& upl
 }
 
 RemoteChannel::~RemoteChannel() {
-  uplink_.credits().Surrender(granted_);
+  uplink_.credits().Surrender(credit_);
   uplink_.outbox().Clear(chain_);
   uplink_.Forget(*this);
   route_.channels.erase(peer_id_);
@@ -119,7 +119,7 @@ bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
 
 bool RemoteChannel::TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
   if (TrySend(kind, tolerated, head, rest)) return true;
-  if (their_pressure_ > tolerated || kept_bytes_ >= CreditPool::kLargestGrant ||
+  if (their_pressure_ > tolerated || kept_bytes_ >= CreditPool::kMostCredit ||
       (!introduced_ && !Introduce()) ||
       !uplink_.outbox().HasRoom(chain_, head.size() + rest.size())) {
     return false;
@@ -182,7 +182,7 @@ void RemoteChannel::Owe(uint8_t flags) {
   if (transmitted_ != next_) AskForCredit();
   flushing_ = false;
   if (!signal_owed_) return true;
-  const Signal signal{std::max(granted_, kFirstWindow), replay_round_, probed_sequence_,
+  const Signal signal{std::max(credit_, kFirstWindow), replay_round_, probed_sequence_,
                       probed_round_};
   if (!uplink_.ring().Write(UplinkKind::kSignal, Header(0, owed_flags_), AsBytes(signal))) {
     return false;
@@ -242,7 +242,7 @@ void RemoteChannel::RestartProbes() {
 bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
   OnHeader(header);
   if ((header.flags & kAcknowledgeNow) != 0) {
-    uplink_.credits().Regrant(granted_);
+    uplink_.credits().Renew(credit_);
     Owe(0);
   }
   // A duplicate, or one that follows a loss. The sender's probe sorts out both.
@@ -271,7 +271,7 @@ void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
     return;
   }
   OnHeader(header);
-  window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kLargestGrant);
+  window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kMostCredit);
   if (transmitted_ != next_) uplink_.Schedule(*this);
   if ((header.flags & kProbe) != 0) {
     probed_sequence_ = header.sequence;
@@ -427,8 +427,8 @@ bool RemoteChannel::HasPassed(uint32_t mark) {
 
 Instant RemoteChannel::Tick(Instant now, bool in_use) {
   if (std::exchange(heard_, false)) last_heard_ = now;
-  if (granted_ != 0 && now - last_heard_ > kGrantLifetime) {
-    uplink_.credits().Surrender(granted_);
+  if (credit_ != 0 && now - last_heard_ > kCreditLifetime) {
+    uplink_.credits().Surrender(credit_);
     Owe(0);
   }
   Instant due = kNever;

@@ -25,7 +25,7 @@ class RemoteChannel final : public Channel {
   // Bytes of the peer's ring that a channel may fill before it has been granted any.
   static constexpr uint32_t kFirstWindow = 2 * kKiB;
 
-  RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, Route& route,
+  RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink, LibraryRoute& route,
                 EndpointId peer_id);
   ~RemoteChannel() override;
 
@@ -105,7 +105,7 @@ class RemoteChannel final : public Channel {
   ChannelEvents& events_;
   PeerState& peer_;
   Uplink& uplink_;
-  Route& route_;
+  LibraryRoute& route_;
   const EndpointId peer_id_;
 
   // Sending, where acknowledged <= transmitted <= next.
@@ -133,8 +133,8 @@ class RemoteChannel final : public Channel {
   // Receiving.
   uint32_t expected_;
   uint32_t expected_as_told_;
-  uint32_t granted_ = 0;  // From the uplink's pool.
-  bool heard_ = false;    // Since the last tick.
+  uint32_t credit_ = 0;  // From the uplink's pool.
+  bool heard_ = false;   // Since the last tick.
   bool in_touch_ = false;
   Instant last_heard_;
   Pressure our_pressure_ = Pressure::kNone;

@@ -12,14 +12,14 @@
 namespace weft {
 
 class RemoteChannel;
-struct Route;
+struct LibraryRoute;
 
 // Part of an operation that the gateway carries out: a range of a read or a write, or one loan.
 struct CopyTask {
   ListLinks<CopyTask> links;
   uint64_t id = 0;
   Op* op = nullptr;
-  Route* route = nullptr;
+  LibraryRoute* route = nullptr;
   uint64_t buffer_offset = 0;
   uint64_t length = 0;
   bool push = false;
@@ -39,8 +39,8 @@ struct AtomicTask {
   ListLinks<AtomicTask> links;
   uint64_t id = 0;
   Op* op = nullptr;  // Null once it has failed.
-  Route* route = nullptr;
-  EndpointId granter = 0;
+  LibraryRoute* route = nullptr;
+  EndpointId grantor = 0;
   uint64_t serial = 0;  // 0 until its turn comes.
   uint64_t session = 0;
   bool in_flight = false;
@@ -48,24 +48,24 @@ struct AtomicTask {
 };
 
 // An endpoint's way to one gateway, across any number of connections to it.
-struct Route {
+struct LibraryRoute {
   IpPort gateway;
   RouteId id = 0;  // 0 while it is down.
   Transport transport = Transport::kNone;
   bool requested = false;  // The gateway is dialling, or is about to be asked to.
   Instant failed_at;
   std::unordered_map<EndpointId, RemoteChannel*> channels;
-  ListLinks<Route> request_links;
+  ListLinks<LibraryRoute> request_links;
 
-  // The Copier's.
-  ListLinks<Route> copy_links;
+  // The GatewayCopies's.
+  ListLinks<LibraryRoute> copy_links;
   List<CopyTask, &CopyTask::links> tasks;  // Those with a command to issue.
   uint32_t commands = 0;
   uint32_t staging_slots = 0;
   bool paused = false;  // Until the next tick, after a kTryAgain.
 
-  // The AtomicSender's.
-  ListLinks<Route> atomic_links;
+  // The GatewayAtomics's.
+  ListLinks<LibraryRoute> atomic_links;
   List<AtomicTask, &AtomicTask::links> atomics;  // Unanswered, oldest first.
   uint64_t session = 0;
   uint64_t last_serial = 0;

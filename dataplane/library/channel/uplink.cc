@@ -29,16 +29,16 @@ Uplink::Uplink(UplinkEvents& events, UplinkLayout layout, int memory_fd, int doo
   sleep_flag().Adopt();
 }
 
-Route* Uplink::RouteTo(const IpPort& gateway) {
+LibraryRoute* Uplink::RouteTo(const IpPort& gateway) {
   if (const auto known = routes_.find(gateway); known != routes_.end()) return &known->second;
   if (routes_.size() >= kMaxRoutes) return nullptr;
   if (routes_.empty()) RingPages(layout_).AllocateRest(memory_fd_);
-  Route& route = routes_[gateway];
+  LibraryRoute& route = routes_[gateway];
   route.gateway = gateway;
   return &route;
 }
 
-void Uplink::Open(Route& route) {
+void Uplink::Open(LibraryRoute& route) {
   if (route.id != 0 || std::exchange(route.requested, true)) return;
   if (connected_) to_request_.Include(route);
 }
@@ -50,7 +50,7 @@ size_t Uplink::Poll(size_t most) {
 
 size_t Uplink::Submit() {
   size_t work = 0;
-  while (Route* route = to_request_.first()) {
+  while (LibraryRoute* route = to_request_.first()) {
     if (!up_.Write(UplinkKind::kOpenRoute, RouteRequest{route->gateway})) break;
     to_request_.Remove(*route);
     ++work;
@@ -136,7 +136,7 @@ RemoteChannel* Uplink::ChannelOf(const ChannelHeader& header, bool create) {
 
 void Uplink::OnRouteNotice(UplinkKind kind, ConstBytes payload) {
   RouteNotice notice;
-  Route* route = Take(payload, notice) ? RouteTo(notice.gateway) : nullptr;
+  LibraryRoute* route = Take(payload, notice) ? RouteTo(notice.gateway) : nullptr;
   if (route == nullptr || (kind == UplinkKind::kRouteUp && notice.route == route->id)) return;
   SetDown(*route);
   route->requested = true;
@@ -153,9 +153,9 @@ void Uplink::OnRouteNotice(UplinkKind kind, ConstBytes payload) {
   }
 }
 
-void Uplink::SetDown(Route& route) { routes_up_.erase(std::exchange(route.id, 0)); }
+void Uplink::SetDown(LibraryRoute& route) { routes_up_.erase(std::exchange(route.id, 0)); }
 
-void Uplink::Fail(Route& route, const Status& cause) {
+void Uplink::Fail(LibraryRoute& route, const Status& cause) {
   route.requested = false;
   route.failed_at = RoughlyNow();
   to_request_.Exclude(route);

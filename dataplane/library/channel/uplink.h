@@ -28,7 +28,7 @@ class UplinkEvents : public CopierEvents, public AtomicEvents {
   // An endpoint that has no channel spoke. Returns its new one, or null to ignore it.
   virtual RemoteChannel* OnNewRemotePeer(const IpPort& gateway, EndpointId peer) = 0;
   // Reads and writes by this route must fail. Its channels have been told.
-  virtual void OnRouteFailed(const Route& route, const Status& cause) = 0;
+  virtual void OnRouteFailed(const LibraryRoute& route, const Status& cause) = 0;
 
  protected:
   ~UplinkEvents() = default;
@@ -59,9 +59,9 @@ class Uplink {
   void Disconnect();
 
   // Null once there are kMaxRoutes.
-  Route* RouteTo(const IpPort& gateway);
+  LibraryRoute* RouteTo(const IpPort& gateway);
   // Asks for the route unless it is up or on its way.
-  void Open(Route& route);
+  void Open(LibraryRoute& route);
 
   // For channels.
   void Schedule(RemoteChannel& channel) { behind_.Include(channel); }
@@ -73,9 +73,9 @@ class Uplink {
   const Doorbell& doorbell() const { return doorbell_; }
   Outbox& outbox() { return outbox_; }
   Staging& staging() { return staging_; }
-  Offers& offers() { return offers_; }
-  Copier& copier() { return copier_; }
-  AtomicSender& atomics() { return atomics_; }
+  LoanSlots& offers() { return offers_; }
+  GatewayCopies& copier() { return copier_; }
+  GatewayAtomics& atomics() { return atomics_; }
   CreditPool& credits() { return credits_; }
   const std::string& endpoint_name() const { return endpoint_name_; }
 
@@ -88,14 +88,14 @@ class Uplink {
   RemoteChannel* ChannelOf(const ChannelHeader& header, bool create);
   void OnRouteNotice(UplinkKind kind, ConstBytes payload);
   void OnGatewayChanged(bool connected);
-  void SetDown(Route& route);
-  void Fail(Route& route, const Status& cause);
+  void SetDown(LibraryRoute& route);
+  void Fail(LibraryRoute& route, const Status& cause);
 
   RingReader down_;
   RingWriter up_;
   Doorbell doorbell_;
   List<RemoteChannel, &RemoteChannel::links> behind_;
-  List<Route, &Route::request_links> to_request_;
+  List<LibraryRoute, &LibraryRoute::request_links> to_request_;
   RemoteChannel* last_channel_ = nullptr;  // That a record came for.
 
   UplinkEvents& events_;
@@ -104,12 +104,12 @@ class Uplink {
   const std::string endpoint_name_;
   Outbox outbox_;
   Staging staging_;
-  Offers offers_;
-  Copier copier_;
-  AtomicSender atomics_;
+  LoanSlots offers_;
+  GatewayCopies copier_;
+  GatewayAtomics atomics_;
   CreditPool credits_;
-  std::map<IpPort, Route> routes_;
-  std::unordered_map<RouteId, Route*> routes_up_;
+  std::map<IpPort, LibraryRoute> routes_;
+  std::unordered_map<RouteId, LibraryRoute*> routes_up_;
   bool connected_ = false;
   uint32_t hellos_ = 0;
 };

@@ -86,11 +86,12 @@ Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& opti
                         PrivateFd::Open("creating an eventfd", make_event));
   Attachment* self = attachment.get();
   if (options.thread_safe || options.progress == Progress::kThread) {
-    self->hub_ = std::make_unique<Hub>();
-    WEFT_RETURN_IF_ERROR(self->hub_->Open());
+    self->domain_lock_ = std::make_unique<DomainLock>();
+    WEFT_RETURN_IF_ERROR(self->domain_lock_->Open());
   }
   if (options.progress == Progress::kThread) {
-    WEFT_RETURN_IF_ERROR(self->hub_->Run([self] { return self->hub_->StartThread(); }));
+    WEFT_RETURN_IF_ERROR(
+        self->domain_lock_->Run([self] { return self->domain_lock_->StartThread(); }));
   }
   WEFT_RETURN_IF_ERROR(self->thread_.Start("weft-attach", [self] { self->Run(); }));
 

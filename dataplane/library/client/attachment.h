@@ -35,7 +35,7 @@ class Attachment {
   RegionDirectory& regions() { return regions_; }
   RegistrationTable& registrations() { return registrations_; }
   // Null unless the domain is thread-safe.
-  Hub* hub() const { return hub_.get(); }
+  DomainLock* domain_lock() const { return domain_lock_.get(); }
   attach::Hello::Reply welcome() const;
   Instant CallDeadline() const { return After(Now(), options_.timeout); }
 
@@ -125,7 +125,7 @@ class Attachment {
   const ProcessStamp process_;
   RegionDirectory regions_;
   RegistrationTable registrations_;
-  std::unique_ptr<Hub> hub_;
+  std::unique_ptr<DomainLock> domain_lock_;
   PrivateFd stop_event_;
   SmallThread thread_;
 

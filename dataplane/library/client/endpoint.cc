@@ -55,10 +55,10 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .wake_hints = &files->wake_hints.At<WakeHints>(0),
       .regions = &attachment->regions(),
       .registrations = &attachment->registrations(),
-      .hub = attachment->hub(),
+      .domain_lock = attachment->domain_lock(),
       .ask_for_introduction =
           std::bind_front(&Attachment::AskForIntroduction, attachment.get(), reply.id)};
-  auto state = Locked(attachment->hub(), [&] {
+  auto state = Locked(attachment->domain_lock(), [&] {
     return std::make_unique<EndpointState>(attachment, std::move(files), std::move(config));
   });
   opened = true;
@@ -104,7 +104,7 @@ template <typename Call>
 
 // Whether calls reach the engine by another way than Unguarded.
 bool IsGuarded(const Engine& engine) {
-  return engine.config().hub != nullptr || internal::IsProfiled(engine);
+  return engine.config().domain_lock != nullptr || internal::IsProfiled(engine);
 }
 
 template <CallKind kKind, typename Call>
@@ -231,7 +231,7 @@ Status Endpoint::Bind(EventQueue& events) { return BindTo(state_, events.state_,
 template <typename Call>
 [[gnu::noinline]] Status Endpoint::Post(const Trigger& trigger, Call call) {
   return UseAs<Call::kKind>(state_, [this, &trigger, call](Engine& engine) {
-    Tally* counter = nullptr;
+    Counter* counter = nullptr;
     if (trigger.counter != nullptr) [[unlikely]] {
       Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
       if (!usable.ok()) return engine.Refuse(std::move(usable));
@@ -244,7 +244,7 @@ template <typename Call>
 // Runs call(engine, the target as the engine takes it).
 template <typename Call>
 Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call call) {
-  const auto reach = [&](Engine& engine, Tally* trigger) {
+  const auto reach = [&](Engine& engine, Counter* trigger) {
     const Region* region = target.region_;
     if (region != nullptr && !IsOpen(region->state_)) {
       return engine.Refuse(internal::NotOpen("region"));
@@ -262,7 +262,7 @@ Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call cal
                                        const SendOptions& options) {
   Engine* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TrySend(to, message, options)) return {};
-  const auto send = [to, &message, &options](Engine& engine, Tally* trigger) {
+  const auto send = [to, &message, &options](Engine& engine, Counter* trigger) {
     const bool sent = IsGuarded(engine) && engine.TrySend(to, message, options);
     return sent ? Status() : engine.Send(to, message, options, trigger);
   };
@@ -272,7 +272,7 @@ Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call cal
 [[gnu::flatten]] Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
   Engine* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TryReceive(into, options)) return {};
-  const auto receive = [&into, &options](Engine& engine, Tally* trigger) {
+  const auto receive = [&into, &options](Engine& engine, Counter* trigger) {
     const bool posted = IsGuarded(engine) && engine.TryReceive(into, options);
     return posted ? Status() : engine.Receive(into, options, trigger);
   };
@@ -353,7 +353,8 @@ size_t Endpoint::Poll(std::span<Completion> completions) {
 [[gnu::noinline]] size_t Endpoint::Wait(std::span<Completion> completions, Timeout timeout) {
   if (!IsOpen(state_)) return 0;
   Queue* queue = &state_->own_queue();
-  return Locked(queue->hub(), [=] { return internal::PollOrWait(*queue, completions, timeout); });
+  return Locked(queue->domain_lock(),
+                [=] { return internal::PollOrWait(*queue, completions, timeout); });
 }
 
 Completion Endpoint::Wait(Timeout timeout) {
@@ -372,8 +373,8 @@ Result<int> Endpoint::Descriptor() {
 }
 
 bool Endpoint::ReadyToSleep() {
-  return IsOpen(state_) &&
-         Locked(state_->config().hub, [this] { return state_->own_queue().ReadyToSleep(); });
+  return IsOpen(state_) && Locked(state_->config().domain_lock,
+                                  [this] { return state_->own_queue().ReadyToSleep(); });
 }
 
 Status Endpoint::Shutdown(Timeout linger) {
@@ -392,9 +393,9 @@ Status Endpoint::Close(Timeout linger) {
     return {};
   }
   Status status = Finish(*state_, linger, false);
-  // The hub belongs to the attachment, which must outlast its own lock.
+  // The domain_lock belongs to the attachment, which must outlast its own lock.
   const internal::Attached keep = *state_;
-  Locked(state_->config().hub, [this] { state_ = nullptr; });
+  Locked(state_->config().domain_lock, [this] { state_ = nullptr; });
   return status;
 }
 

@@ -54,7 +54,7 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
       RingPages(UplinkLayout(files->uplink)).AllocateStart(files->uplink_fd.get()));
 
   WEFT_ASSIGN_OR_RETURN(files->wake_hints_fd,
-                        create_memory("weft-wake_hints", WakeHints::kFileBytes));
+                        create_memory("weft-wake-hints", WakeHints::kFileBytes));
   WEFT_RETURN_IF_ERROR(AllocatePages(files->wake_hints_fd.get(), 0, WakeHints::kFileBytes));
   WEFT_ASSIGN_OR_RETURN(files->wake_hints,
                         Mapping::MapSparse(files->wake_hints_fd.get(), WakeHints::kFileBytes));

@@ -30,7 +30,7 @@ class EndpointState : public Attached {
                                                      const attach::OpenEndpoint& request,
                                                      const EndpointOptions& options);
 
-  // With a hub, make and destroy it under the lock.
+  // With a domain_lock, make and destroy it under the lock.
   EndpointState(std::shared_ptr<Attachment> attachment, std::shared_ptr<EndpointFiles> files,
                 EngineConfig config)
       : Attached(std::move(attachment)), files_(std::move(files)), engine_(std::move(config)) {}
@@ -47,10 +47,10 @@ class EndpointState : public Attached {
   // Runs call(engine), which may give the engine work that a sleeping thread must hear of.
   template <typename Call>
   [[gnu::always_inline]] auto Use(Call call) {
-    if (config().hub == nullptr) [[likely]] {
+    if (config().domain_lock == nullptr) [[likely]] {
       return call(engine_);
     }
-    return config().hub->Run([call, this] {
+    return config().domain_lock->Run([call, this] {
       auto result = call(engine_);
       engine_.Disarm();
       return result;
@@ -64,39 +64,39 @@ class EndpointState : public Attached {
   Engine engine_;
   // One test stands for both the lock and the profile.
   const std::atomic<uint32_t>& guarded_ =
-      config().hub != nullptr ? kAlways : ProfileOf(engine_).wanted;
+      config().domain_lock != nullptr ? kAlways : ProfileOf(engine_).wanted;
 };
 
 class QueueState final : public Attached, public Queue {
  public:
   QueueState(const std::shared_ptr<Attachment>& attachment, size_t size)
-      : Attached(attachment), Queue(attachment->hub(), size) {}
+      : Attached(attachment), Queue(attachment->domain_lock(), size) {}
 };
 
-class CounterState final : public Attached, public Tally {
+class CounterState final : public Attached, public Counter {
  public:
   explicit CounterState(const std::shared_ptr<Attachment>& attachment)
-      : Attached(attachment), Tally(attachment->hub()) {}
+      : Attached(attachment), Counter(attachment->domain_lock()) {}
 };
 
-class EventQueueState final : public Attached, public EventLog {
+class EventQueueState final : public Attached, public EventQueueCore {
  public:
   EventQueueState(const std::shared_ptr<Attachment>& attachment, const EventQueueOptions& options)
-      : Attached(attachment), EventLog(attachment->hub(), options) {}
+      : Attached(attachment), EventQueueCore(attachment->domain_lock(), options) {}
 };
 
-class AddressVectorState final : public Attached, public AddressBook {
+class AddressVectorState final : public Attached, public AddressVectorCore {
  public:
   explicit AddressVectorState(const std::shared_ptr<Attachment>& attachment)
-      : Attached(attachment), AddressBook(attachment->welcome().fabric) {}
+      : Attached(attachment), AddressVectorCore(attachment->welcome().fabric) {}
 };
 
 class RegistrationState : public Attached {
  public:
-  RegistrationState(std::shared_ptr<Attachment> attachment, std::shared_ptr<PrivateMemory> added)
+  RegistrationState(std::shared_ptr<Attachment> attachment, std::shared_ptr<RegisteredMemory> added)
       : Attached(std::move(attachment)), memory(std::move(added)) {}
 
-  const std::shared_ptr<PrivateMemory> memory;
+  const std::shared_ptr<RegisteredMemory> memory;
 };
 
 class RegionState {

@@ -1,5 +1,5 @@
-// Counts the program's calls while its fabric's profile is on. With a hub, hold its lock for all of
-// these, so that the counts have one writer.
+// Counts the program's calls while its fabric's profile is on. With a domain_lock, hold its lock
+// for all of these, so that the counts have one writer.
 #pragma once
 
 #include <span>

@@ -16,7 +16,7 @@ template <typename State, typename Call, typename Closed>
 [[gnu::always_inline]] inline auto Use(const std::shared_ptr<State>& state, Call call,
                                        Closed closed) -> decltype(call(*state)) {
   if (!IsOpen(state)) return closed();
-  return Locked(state->hub(), [call, open = state.get()] { return call(*open); });
+  return Locked(state->domain_lock(), [call, open = state.get()] { return call(*open); });
 }
 
 constexpr auto kZero = [] { return 0U; };
@@ -29,8 +29,8 @@ constexpr auto kReadyToSleep = [](Waitable& waitable) { return waitable.ReadyToS
 // Lets go of the handle's share. Endpoints may keep the state for longer.
 template <typename State>
 void Release(std::shared_ptr<State>& state) {
-  if (IsOpen(state) && state->hub() != nullptr) {
-    state->hub()->Run([&] { state->hub()->Forget(*state); });
+  if (IsOpen(state) && state->domain_lock() != nullptr) {
+    state->domain_lock()->Run([&] { state->domain_lock()->Forget(*state); });
   }
   internal::Drop(state);
 }
@@ -47,7 +47,7 @@ Status CloseUnlessUsed(std::shared_ptr<State>& state, std::string_view what) {
 
 template <typename Change>
 Status Adjust(const std::shared_ptr<internal::CounterState>& state, Change change) {
-  const auto adjust = [&](Tally& counter) {
+  const auto adjust = [&](Counter& counter) {
     change(counter);
     counter.Fire();
     return Status();
@@ -130,7 +130,7 @@ CompletionCounter& CompletionCounter::operator=(CompletionCounter&& other) noexc
 }
 
 uint64_t CompletionCounter::Read() {
-  const auto read = [](Tally& counter) {
+  const auto read = [](Counter& counter) {
     counter.Advance();
     return counter.value();
   };
@@ -138,7 +138,7 @@ uint64_t CompletionCounter::Read() {
 }
 
 uint64_t CompletionCounter::ReadErrors() {
-  const auto read = [](Tally& counter) {
+  const auto read = [](Counter& counter) {
     counter.Advance();
     return counter.ShowErrors();
   };
@@ -146,25 +146,25 @@ uint64_t CompletionCounter::ReadErrors() {
 }
 
 Status CompletionCounter::Add(uint64_t amount) {
-  return Adjust(state_, [=](Tally& counter) { counter.Set(counter.value() + amount); });
+  return Adjust(state_, [=](Counter& counter) { counter.Set(counter.value() + amount); });
 }
 
 Status CompletionCounter::AddErrors(uint64_t amount) {
-  return Adjust(state_, [=](Tally& counter) {
+  return Adjust(state_, [=](Counter& counter) {
     counter.SetErrors(counter.errors() + amount, RaisedByProgram());
   });
 }
 
 Status CompletionCounter::Set(uint64_t value) {
-  return Adjust(state_, [=](Tally& counter) { counter.Set(value); });
+  return Adjust(state_, [=](Counter& counter) { counter.Set(value); });
 }
 
 Status CompletionCounter::SetErrors(uint64_t value) {
-  return Adjust(state_, [=](Tally& counter) { counter.SetErrors(value, RaisedByProgram()); });
+  return Adjust(state_, [=](Counter& counter) { counter.SetErrors(value, RaisedByProgram()); });
 }
 
 Status CompletionCounter::Wait(uint64_t threshold, Timeout timeout) {
-  const auto wait = [=](Tally& counter) { return counter.Wait(threshold, timeout); };
+  const auto wait = [=](Counter& counter) { return counter.Wait(threshold, timeout); };
   return Use(state_, Profiled<CallKind::kCounterWait>(wait), kNoCounter);
 }
 
@@ -185,7 +185,7 @@ EventQueue& EventQueue::operator=(EventQueue&& other) noexcept {
 }
 
 std::optional<Event> EventQueue::Poll() {
-  const auto poll = [](EventLog& events) {
+  const auto poll = [](EventQueueCore& events) {
     events.Advance();
     return events.Take();
   };
@@ -193,7 +193,7 @@ std::optional<Event> EventQueue::Poll() {
 }
 
 Result<Event> EventQueue::Wait(Timeout timeout) {
-  const auto wait = [=](EventLog& events) -> Result<Event> {
+  const auto wait = [=](EventQueueCore& events) -> Result<Event> {
     events.Advance();
     if (timeout > Timeout::zero()) events.WaitUntil(timeout, [&] { return events.HasNews(); });
     if (std::optional<Event> event = events.Take()) return *std::move(event);

@@ -23,7 +23,7 @@ uint64_t Registration::base() const { return state_ != nullptr ? state_->memory-
 Status Registration::Bind(CompletionCounter& counter) {
   if (!internal::IsOpen(state_)) return internal::NotOpen("registration");
   WEFT_RETURN_IF_ERROR(internal::CheckCompanion(*state_, counter.state_, "counter"));
-  return Locked(state_->attachment().hub(), [&]() -> Status {
+  return Locked(state_->attachment().domain_lock(), [&]() -> Status {
     if (state_->memory->counter != nullptr) {
       return {ErrorCode::kAlreadyExists, "the registration has a counter already"};
     }

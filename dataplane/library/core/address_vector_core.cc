@@ -29,7 +29,7 @@ Status CheckAddress(const EndpointAddress& address, FabricId fabric) {
   return {};
 }
 
-Result<Peer> AddressBook::Insert(const Address& address, uint64_t user_id) {
+Result<Peer> AddressVectorCore::Insert(const Address& address, uint64_t user_id) {
   const EndpointAddress parts = EndpointAddress::From(address);
   WEFT_RETURN_IF_ERROR(CheckAddress(parts, fabric_));
   const std::lock_guard lock(mutex_);
@@ -53,13 +53,13 @@ Result<Peer> AddressBook::Insert(const Address& address, uint64_t user_id) {
   return slots_[number].handle;
 }
 
-Status AddressBook::Check(Peer peer) const {
+Status AddressVectorCore::Check(Peer peer) const {
   const uint32_t number = peer.index - kFirstIndex;
   if (number < slots_.size() && slots_[number].handle == peer) return {};
   return {ErrorCode::kInvalidArgument, "the peer is not in the address vector"};
 }
 
-Status AddressBook::Remove(Peer peer) {
+Status AddressVectorCore::Remove(Peer peer) {
   const std::lock_guard lock(mutex_);
   WEFT_RETURN_IF_ERROR(Check(peer));
   Slot& slot = slots_[peer.index - kFirstIndex];
@@ -71,7 +71,7 @@ Status AddressBook::Remove(Peer peer) {
   return {};
 }
 
-Status AddressBook::SetUserId(Peer peer, uint64_t user_id) {
+Status AddressVectorCore::SetUserId(Peer peer, uint64_t user_id) {
   const std::lock_guard lock(mutex_);
   WEFT_RETURN_IF_ERROR(Check(peer));
   slots_[peer.index - kFirstIndex].entry.user_id = user_id;
@@ -79,13 +79,14 @@ Status AddressBook::SetUserId(Peer peer, uint64_t user_id) {
   return {};
 }
 
-Result<AddressEntry> AddressBook::Lookup(Peer peer) const {
+Result<AddressEntry> AddressVectorCore::Lookup(Peer peer) const {
   const std::lock_guard lock(mutex_);
   WEFT_RETURN_IF_ERROR(Check(peer));
   return slots_[peer.index - kFirstIndex].entry;
 }
 
-std::optional<std::pair<Peer, uint64_t>> AddressBook::Find(const EndpointAddress& address) const {
+std::optional<std::pair<Peer, uint64_t>> AddressVectorCore::Find(
+    const EndpointAddress& address) const {
   const std::lock_guard lock(mutex_);
   const auto known = by_address_.find(KeyOf(address));
   if (known == by_address_.end() || address.fabric != fabric_) return std::nullopt;
@@ -93,7 +94,7 @@ std::optional<std::pair<Peer, uint64_t>> AddressBook::Find(const EndpointAddress
   return std::pair(slot.handle, slot.entry.user_id);
 }
 
-std::vector<Peer> AddressBook::Handles() const {
+std::vector<Peer> AddressVectorCore::Handles() const {
   const std::lock_guard lock(mutex_);
   std::vector<Peer> handles;
   handles.reserve(by_address_.size());

@@ -17,13 +17,13 @@ namespace weft {
 Status CheckAddress(const EndpointAddress& address, FabricId fabric);
 
 // What stands behind an AddressVector. Any thread may use it.
-class AddressBook {
+class AddressVectorCore {
  public:
   // Its handles' indexes start here, far above those of an endpoint's own.
   static constexpr uint32_t kFirstIndex = 1U << 31;
   static constexpr size_t kMaxEntries = 1 << 20;
 
-  explicit AddressBook(FabricId fabric) : fabric_(fabric) {}
+  explicit AddressVectorCore(FabricId fabric) : fabric_(fabric) {}
 
   Result<Peer> Insert(const Address& address, uint64_t user_id);
   Status Remove(Peer peer);

@@ -28,7 +28,7 @@ Engine::Engine(EngineConfig config)
     : config_(std::move(config)),
       counters_(UplinkLayout(*config_.uplink).counters()),
       book_version_(&kNoBookVersion),
-      own_queue_(config_.hub, size_t{config_.send_queue_size} + config_.receive_queue_size),
+      own_queue_(config_.domain_lock, size_t{config_.send_queue_size} + config_.receive_queue_size),
       paired_(config_.wake_hints),
       uplink_(*this, UplinkLayout(*config_.uplink), config_.uplink_fd, config_.doorbell,
               config_.name),
@@ -49,7 +49,7 @@ Engine::Engine(EngineConfig config)
   own_queue_.Add(*this).IgnoreError();
   if (config_.own_queue) bindings_.fill({.queue = &own_queue_, .by_default = true});
   UpdatePermits();
-  if (config_.hub != nullptr) config_.hub->Add(*this);
+  if (config_.domain_lock != nullptr) config_.domain_lock->Add(*this);
 }
 
 Engine::~Engine() {
@@ -59,9 +59,9 @@ Engine::~Engine() {
 
   for (const std::unique_ptr<PeerState>& peer : peers_) peer->channel = nullptr;
   for (const std::shared_ptr<Waitable>& waitable : bound_) waitable->Remove(*this);
-  if (config_.hub == nullptr) return;
-  config_.hub->Forget(own_queue_);
-  config_.hub->Remove(*this);
+  if (config_.domain_lock == nullptr) return;
+  config_.domain_lock->Forget(own_queue_);
+  config_.domain_lock->Remove(*this);
 }
 
 [[gnu::noinline]] size_t Engine::ProgressBeyondRings() {
@@ -89,7 +89,7 @@ void Engine::DoChores() {
     BuryLostPeers();
     StartHeld();
     while (!due_counters_.empty()) {
-      const std::shared_ptr<Tally> counter = std::move(due_counters_.back());
+      const std::shared_ptr<Counter> counter = std::move(due_counters_.back());
       due_counters_.pop_back();
       counter->Fire();
     }

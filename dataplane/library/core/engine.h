@@ -55,7 +55,7 @@ struct EngineConfig {
   WakeHints* wake_hints = nullptr;  // May be null.
   RegionDirectory* regions = nullptr;
   RegistrationTable* registrations = nullptr;
-  Hub* hub = nullptr;  // Null unless the domain is thread-safe.
+  DomainLock* domain_lock = nullptr;  // Null unless the domain is thread-safe.
   // Asks the gateway for a Pairing. Never blocks, and may be lost.
   std::function<void(EndpointId)> ask_for_introduction;
 };
@@ -66,7 +66,7 @@ struct RmaTarget {
   Peer peer;
   std::span<const RemoteRange> ranges;
   bool is_list = false;  // Else the one range is as long as the operation.
-  Tally* trigger = nullptr;
+  Counter* trigger = nullptr;
 };
 
 // "tagged", as the API and the command line spell one capability.
@@ -114,9 +114,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   // engine_bind.cc.
   Status CheckOpen() const;
   Status Bind(const std::shared_ptr<Queue>& queue, Classes classes, const BindOptions& options);
-  Status Bind(const std::shared_ptr<Tally>& counter, Classes classes);
-  Status Bind(const std::shared_ptr<AddressBook>& book);
-  Status Bind(const std::shared_ptr<EventLog>& events);
+  Status Bind(const std::shared_ptr<Counter>& counter, Classes classes);
+  Status Bind(const std::shared_ptr<AddressVectorCore>& book);
+  Status Bind(const std::shared_ptr<EventQueueCore>& events);
   // Counts a refusal, and returns it.
   [[gnu::cold]] Status Refuse(Status status);
 
@@ -137,8 +137,8 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   bool TryReceive(const Buffers& into, const ReceiveOptions& options);
 
   // engine_send.cc, engine_receive.cc, engine_unexpected.cc.
-  Status Send(Peer to, const ConstBuffers& message, const SendOptions& options, Tally* trigger);
-  Status Receive(const Buffers& into, const ReceiveOptions& options, Tally* trigger);
+  Status Send(Peer to, const ConstBuffers& message, const SendOptions& options, Counter* trigger);
+  Status Receive(const Buffers& into, const ReceiveOptions& options, Counter* trigger);
   Result<MessageInfo> Peek(const PeekOptions& options);
   Status Discard(Claim claim);
 
@@ -170,7 +170,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
     }
 
     Queue* queue = nullptr;
-    Tally* counter = nullptr;
+    Counter* counter = nullptr;
     bool by_default = false;  // There is a queue, and it is not selective.
   };
   // What an address book's handle stood for, as of that version.
@@ -235,9 +235,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void StartEntry(Completion& entry, Operation operation, uint64_t context, const PeerState* peer,
                   bool tagged, bool has_data) const;
   void DeliverPlainly(Op& receive, PeerState& peer, const Arrival& arrival, ConstBytes message);
-  void Count(Tally* counter, Transport transport, Operation operation, uint64_t bytes);
-  void Advance(Tally& counter);
-  void FireSoon(Tally& counter);
+  void Count(Counter* counter, Transport transport, Operation operation, uint64_t bytes);
+  void Advance(Counter& counter);
+  void FireSoon(Counter& counter);
   void CountError(const Status& status);
   void Succeed(Op& op);
   void Fail(Op& op, const Status& cause, bool tell_peer);
@@ -256,7 +256,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   void EndSample(const Op& op);
 
   // engine_order.cc: triggers and fences.
-  void Submit(Op& op, Tally* trigger, uint64_t threshold);
+  void Submit(Op& op, Counter* trigger, uint64_t threshold);
   void Admit(Op& op);
   Lane* LaneOf(const Op& op) const;
   bool MustWait(const Op& op, const Lane& lane) const;
@@ -369,7 +369,7 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   uint64_t WithdrawGrant(uint64_t grant);
   void OnCopied(const CopyTask& task) override;
   void OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) override;
-  void OnRouteFailed(const Route& route, const Status& cause) override;
+  void OnRouteFailed(const LibraryRoute& route, const Status& cause) override;
 
   // engine_request.cc: those on a peer's registrations, as initiator and as target.
   static Status FaultStatus(Fault fault);
@@ -446,9 +446,9 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Grants grants_;
   std::unordered_map<uint64_t, uint64_t> revoking_;  // Fences of timed-out calls, by grant.
   std::map<IpPort, Lane> nodes_;
-  List<Lane, &Lane::links> holding_;   // Lanes with held operations.
-  std::vector<std::byte> scratch_;     // For putting a record together.
-  std::vector<const Tally*> counted_;  // By the request that is ending.
+  List<Lane, &Lane::links> holding_;     // Lanes with held operations.
+  std::vector<std::byte> scratch_;       // For putting a record together.
+  std::vector<const Counter*> counted_;  // By the request that is ending.
 
   std::map<std::pair<IpPort, EndpointId>, PeerState*> peers_by_address_;
   std::vector<PeerState*> newly_lost_;
@@ -456,10 +456,10 @@ class Engine final : private ChannelEvents, private UplinkEvents {
   Connection connection_;
 
   std::vector<std::shared_ptr<Waitable>> bound_;
-  std::shared_ptr<AddressBook> book_;
+  std::shared_ptr<AddressVectorCore> book_;
   uint64_t book_version_watched_ = 0;
-  EventLog* events_ = nullptr;
-  std::vector<std::shared_ptr<Tally>> due_counters_;  // They have operations to trigger.
+  EventQueueCore* events_ = nullptr;
+  std::vector<std::shared_ptr<Counter>> due_counters_;  // They have operations to trigger.
   std::vector<const Alarm*> sleepers_;
   StallWatch stalls_{UplinkLayout(*config_.uplink).header().stall};
   JamWatch jams_;

@@ -66,7 +66,7 @@ Status Engine::Bind(const std::shared_ptr<Queue>& queue, Classes classes,
   return {};
 }
 
-Status Engine::Bind(const std::shared_ptr<Tally>& counter, Classes classes) {
+Status Engine::Bind(const std::shared_ptr<Counter>& counter, Classes classes) {
   WEFT_RETURN_IF_ERROR(classes == Classes::kNone ? CheckOpen() : CheckBindable());
   for (size_t i = 0; i < bindings_.size(); ++i) {
     const bool taken = bindings_[i].counter != nullptr;
@@ -80,7 +80,7 @@ Status Engine::Bind(const std::shared_ptr<Tally>& counter, Classes classes) {
   return {};
 }
 
-Status Engine::Bind(const std::shared_ptr<AddressBook>& book) {
+Status Engine::Bind(const std::shared_ptr<AddressVectorCore>& book) {
   WEFT_RETURN_IF_ERROR(CheckOpen());
   if (book_ != nullptr) {
     return {ErrorCode::kAlreadyExists, Concat(config_.name, " has an address vector already")};
@@ -90,7 +90,7 @@ Status Engine::Bind(const std::shared_ptr<AddressBook>& book) {
   return {};
 }
 
-Status Engine::Bind(const std::shared_ptr<EventLog>& events) {
+Status Engine::Bind(const std::shared_ptr<EventQueueCore>& events) {
   WEFT_RETURN_IF_ERROR(CheckOpen());
   if (events_ != nullptr) {
     return {ErrorCode::kAlreadyExists, Concat(config_.name, " has an event queue already")};

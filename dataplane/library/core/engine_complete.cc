@@ -31,12 +31,12 @@ void Engine::SetPeer(Op& op, Peer peer) {
   if (PeerState* after = Find(peer)) ++UnfinishedAt(*after, op);
 }
 
-[[gnu::noinline]] void Engine::Advance(Tally& counter) {
+[[gnu::noinline]] void Engine::Advance(Counter& counter) {
   counter.Set(counter.value() + 1);
   FireSoon(counter);
 }
 
-void Engine::FireSoon(Tally& counter) {
+void Engine::FireSoon(Counter& counter) {
   if (!counter.has_due_triggers()) return;
   if (!due_counters_.empty() && due_counters_.back().get() == &counter) return;
   due_counters_.push_back(counter.shared_from_this());

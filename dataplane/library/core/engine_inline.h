@@ -18,8 +18,8 @@ inline PeerState* Engine::Find(Peer peer) const {
 }
 
 [[gnu::always_inline]] inline PeerState* Engine::Lookup(Peer peer) {
-  if (peer.index < AddressBook::kFirstIndex) return Find(peer);
-  if (const size_t slot = peer.index - AddressBook::kFirstIndex; slot < book_peers_.size()) {
+  if (peer.index < AddressVectorCore::kFirstIndex) return Find(peer);
+  if (const size_t slot = peer.index - AddressVectorCore::kFirstIndex; slot < book_peers_.size()) {
     const BookPeer& known = book_peers_[slot];
     if (known.generation == peer.generation &&
         known.version == book_version_->load(std::memory_order_relaxed)) [[likely]] {
@@ -83,7 +83,7 @@ inline bool Engine::HasReceiveRoom(bool report, uint32_t places) const {
               sizeof last_word);
 }
 
-[[gnu::always_inline]] inline void Engine::Count(Tally* counter, Transport transport,
+[[gnu::always_inline]] inline void Engine::Count(Counter* counter, Transport transport,
                                                  Operation operation, uint64_t bytes) {
   const size_t slot = static_cast<size_t>(transport) % EndpointCounters::kTransportSlots;
   EndpointCounters::Traffic& traffic = counters_.traffic[slot][static_cast<size_t>(operation)];

@@ -15,7 +15,7 @@ bool TravelsAside(const Op& op) {
 
 }  // namespace
 
-void Engine::Submit(Op& op, Tally* trigger, uint64_t threshold) {
+void Engine::Submit(Op& op, Counter* trigger, uint64_t threshold) {
   if (trigger == nullptr) {
     if (samples_wanted_ != 0) StartSample(op);
     Admit(op);

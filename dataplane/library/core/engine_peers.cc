@@ -56,7 +56,7 @@ Status Engine::CheckAlive(Peer peer) {
   if (!entry.ok()) return nullptr;
   const Result<PeerState*> found = FindOrAdd(EndpointAddress::From(entry->address));
   if (!found.ok()) return nullptr;
-  const size_t slot = peer.index - AddressBook::kFirstIndex;
+  const size_t slot = peer.index - AddressVectorCore::kFirstIndex;
   if (slot >= book_peers_.size()) book_peers_.resize(slot + 1);
   book_peers_[slot] = {version, peer.generation, *found};
   return *found;
@@ -78,7 +78,7 @@ Status Engine::WhyUnusable(Peer peer) {
   if (const PeerState* state = Lookup(peer)) {
     return {state->lost.code(), Concat(state->name, ": ", state->lost.message())};
   }
-  if (book_ != nullptr && peer.index >= AddressBook::kFirstIndex) {
+  if (book_ != nullptr && peer.index >= AddressVectorCore::kFirstIndex) {
     WEFT_ASSIGN_OR_RETURN(const AddressEntry entry, book_->Lookup(peer));
     WEFT_RETURN_IF_ERROR(FindOrAdd(EndpointAddress::From(entry.address)).status());
   }
@@ -134,7 +134,7 @@ Status Engine::OpenChannel(PeerState& peer, bool direct) {
   const EndpointId id = peer.address.endpoint;
   ChannelEvents& events = *this;
   if (!direct) {
-    Route* route = uplink_.RouteTo(peer.address.gateway);
+    LibraryRoute* route = uplink_.RouteTo(peer.address.gateway);
     if (route == nullptr) return TooManyRoutes();
     peer.channel = std::make_unique<RemoteChannel>(events, peer, uplink_, *route, id);
     return {};

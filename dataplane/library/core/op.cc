@@ -23,7 +23,7 @@ void ApplyAtomicPart(AtomicSpec spec, MutableBytes part, uint64_t done, const st
               spec.fetches != 0 ? results + done : nullptr);
 }
 
-void Op::AddSegment(MutableBytes bytes, std::shared_ptr<PrivateMemory> registration) {
+void Op::AddSegment(MutableBytes bytes, std::shared_ptr<RegisteredMemory> registration) {
   scattered = true;
   Lists().segments.push_back({bytes, buffer_size, std::move(registration)});
   buffer_size += bytes.size();

@@ -17,16 +17,16 @@
 namespace weft {
 
 struct Lane;
-struct Route;
-class Tally;
+struct LibraryRoute;
+class Counter;
 
 // One piece of an operation's local memory.
 struct Segment {
   MutableBytes bytes;
-  uint64_t start = 0;                           // Within the whole.
-  std::shared_ptr<PrivateMemory> registration;  // If a peer reaches it: lease it to touch it.
-  std::shared_ptr<const RegionHandle> region;   // If it lies in one.
-  uint64_t generation = 0;                      // Of `region`, if the bytes come from there.
+  uint64_t start = 0;                              // Within the whole.
+  std::shared_ptr<RegisteredMemory> registration;  // If a peer reaches it: use it to touch it.
+  std::shared_ptr<const RegionHandle> region;      // If it lies in one.
+  uint64_t generation = 0;                         // Of `region`, if the bytes come from there.
 };
 
 // What few operations need. It stays with its Op, so that a steady load allocates nothing.
@@ -112,11 +112,11 @@ struct Op {
   uint64_t generation = 0;     // Of the region that its bytes come from: `target` or `region`.
   Instant sampled_at;          // When it was posted, if its latency is to be counted.
   Status status;
-  Op* parent = nullptr;    // The multi-receive whose buffer it fills.
-  Route* route = nullptr;  // If the way is kGateway.
-  Lane* node = nullptr;    // If it has a `target`.
+  Op* parent = nullptr;           // The multi-receive whose buffer it fills.
+  LibraryRoute* route = nullptr;  // If the way is kGateway.
+  Lane* node = nullptr;           // If it has a `target`.
   ListLinks<Op> node_links;
-  std::shared_ptr<Tally> trigger;
+  std::shared_ptr<Counter> trigger;
   std::shared_ptr<const RegionHandle> region;  // Holds `buffer`, if any does.
   std::shared_ptr<const RegionHandle> target;
   std::unique_ptr<OpLists> lists;
@@ -132,7 +132,7 @@ struct Op {
     if (lists == nullptr) lists = std::make_unique<OpLists>();
     return *lists;
   }
-  void AddSegment(MutableBytes bytes, std::shared_ptr<PrivateMemory> registration = nullptr);
+  void AddSegment(MutableBytes bytes, std::shared_ptr<RegisteredMemory> registration = nullptr);
   template <typename Void>
   void SetBuffers(const BasicBuffers<Void>& buffers);
   // Makes its buffer a copy of what it held.
@@ -205,8 +205,8 @@ bool Op::ForEachPiece(uint64_t offset, uint64_t size, Visit visit) {
     const MutableBytes rest = segment->bytes.subspan(offset + done - segment->start);
     const MutableBytes piece = rest.first(std::min<uint64_t>(rest.size(), size - done));
     if (piece.empty()) continue;
-    const PrivateMemory::Lease lease(segment->registration.get());
-    if (!lease.valid()) {
+    const RegisteredMemory::Use use(segment->registration.get());
+    if (!use.valid()) {
       fault = Fault::kKey;
       return false;
     }

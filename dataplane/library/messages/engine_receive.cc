@@ -41,7 +41,7 @@ Status CheckOptions(const Buffers& into, const ReceiveOptions& options) {
 
 }  // namespace
 
-Status Engine::Receive(const Buffers& into, const ReceiveOptions& options, Tally* trigger) {
+Status Engine::Receive(const Buffers& into, const ReceiveOptions& options, Counter* trigger) {
   const Binding& binding = BindingOf(Operation::kReceive);
   const bool report = binding.Reports(options.report, false);
   if (!HasReceiveRoom(report, config_.receive_queue_size)) {

@@ -21,7 +21,7 @@ uint8_t FlagsOf(const Op& send) {
 }  // namespace
 
 Status Engine::Send(Peer to, const ConstBuffers& message, const SendOptions& options,
-                    Tally* trigger) {
+                    Counter* trigger) {
   const bool tagged = options.tag.has_value();
   const Result<uint64_t> size = TotalSize(message);
   Status status = CheckCall(Operation::kSend, tagged, options.inject);

@@ -5,45 +5,45 @@
 namespace weft {
 namespace {
 
-// Keeps these commands' ids apart from the Copier's.
+// Keeps these commands' ids apart from the GatewayCopies's.
 constexpr CommandId kAtomicIdBit = CommandId{1} << 31;
 
-using Tasks = decltype(Route::atomics);
+using Tasks = decltype(LibraryRoute::atomics);
 
 }  // namespace
 
-void AtomicSender::Start(Op& op, EndpointId granter) {
+void GatewayAtomics::Start(Op& op, EndpointId grantor) {
   AtomicTask& task = tasks_.Acquire();
-  task = {.id = task.id, .op = &op, .route = op.route, .granter = granter};
+  task = {.id = task.id, .op = &op, .route = op.route, .grantor = grantor};
   op.peer_op = task.id;
   task.route->atomics.PushBack(task);
   routes_.Include(*task.route);
 }
 
-void AtomicSender::Forget(const Op& op) {
+void GatewayAtomics::Forget(const Op& op) {
   AtomicTask* task = tasks_.Find(op.peer_op);
   if (task == nullptr || task->op != &op) return;
   task->op = nullptr;
   if (!task->in_flight) Drop(*task);
 }
 
-void AtomicSender::Drop(AtomicTask& task) {
+void GatewayAtomics::Drop(AtomicTask& task) {
   task.route->atomics.Remove(task);
   // The window has moved.
   if (!task.route->atomics.empty()) routes_.Include(*task.route);
   tasks_.Release(task);
 }
 
-size_t AtomicSender::Issue() {
+size_t GatewayAtomics::Issue() {
   size_t issued = 0;
-  for (Route *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
+  for (LibraryRoute *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
     next = decltype(routes_)::Next(*route);
     if (IssueAll(*route, issued)) routes_.Remove(*route);
   }
   return issued;
 }
 
-bool AtomicSender::IssueAll(Route& route, size_t& issued) {
+bool GatewayAtomics::IssueAll(LibraryRoute& route, size_t& issued) {
   const AtomicTask* oldest = route.atomics.first();
   if (oldest != nullptr && (route.id == 0 || route.atomics_paused)) return false;
   for (AtomicTask* task = route.atomics.first(); task != nullptr; task = Tasks::Next(*task)) {
@@ -59,7 +59,7 @@ bool AtomicSender::IssueAll(Route& route, size_t& issued) {
   return true;
 }
 
-bool AtomicSender::Write(AtomicTask& task) {
+bool GatewayAtomics::Write(AtomicTask& task) {
   const OpLists& lists = *task.op->lists;
   const ConstBytes ranges = std::as_bytes(std::span(lists.ranges));
   const size_t size = sizeof(AtomicCommand) + ranges.size() + lists.copy.size();
@@ -70,7 +70,7 @@ bool AtomicSender::Write(AtomicTask& task) {
                               .route = task.route->id,
                               .spec = task.op->atomic,
                               .ranges = static_cast<uint8_t>(lists.ranges.size()),
-                              .remote_endpoint = task.granter,
+                              .remote_endpoint = task.grantor,
                               .session = task.session,
                               .serial = task.serial,
                               .settled = task.route->atomics.first()->serial};
@@ -84,13 +84,14 @@ bool AtomicSender::Write(AtomicTask& task) {
   return true;
 }
 
-void AtomicSender::Tick() {
-  for (Route* route = routes_.first(); route != nullptr; route = decltype(routes_)::Next(*route)) {
+void GatewayAtomics::Tick() {
+  for (LibraryRoute* route = routes_.first(); route != nullptr;
+       route = decltype(routes_)::Next(*route)) {
     route->atomics_paused = false;
   }
 }
 
-void AtomicSender::Repeat(AtomicTask& task) {
+void GatewayAtomics::Repeat(AtomicTask& task) {
   if (task.op == nullptr) {
     Drop(task);
     return;
@@ -101,7 +102,7 @@ void AtomicSender::Repeat(AtomicTask& task) {
   routes_.Include(*task.route);
 }
 
-void AtomicSender::OnResult(const AtomicResult& result, ConstBytes fetched) {
+void GatewayAtomics::OnResult(const AtomicResult& result, ConstBytes fetched) {
   AtomicTask* task = tasks_.Find(result.id & ~kAtomicIdBit);
   if (task == nullptr || !std::exchange(task->in_flight, false)) return;
   --in_flight_;
@@ -121,7 +122,7 @@ void AtomicSender::OnResult(const AtomicResult& result, ConstBytes fetched) {
   if (op != nullptr) events_.OnAtomicDone(*op, result.error, fetched);
 }
 
-void AtomicSender::OnGatewayChanged() {
+void GatewayAtomics::OnGatewayChanged() {
   in_flight_ = 0;
   tasks_.ForEach([this](AtomicTask& task) {
     if (std::exchange(task.in_flight, false)) Repeat(task);

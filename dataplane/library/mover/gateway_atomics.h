@@ -20,15 +20,15 @@ class AtomicEvents {
 
 // Has gateways apply atomics, in order and once each, as dataplane/formats/atomics.h lays down. No
 // gateway touches an operation's own memory, so none pins it.
-class AtomicSender {
+class GatewayAtomics {
  public:
   // Of the commands that a gateway allows, atomics take this many.
   static constexpr size_t kCommands = kMaxCommands / 4;
 
-  AtomicSender(AtomicEvents& events, RingWriter& ring) : events_(events), ring_(ring) {}
+  GatewayAtomics(AtomicEvents& events, RingWriter& ring) : events_(events), ring_(ring) {}
 
-  // `granter` is 0 for a region.
-  void Start(Op& op, EndpointId granter);
+  // `grantor` is 0 for a region.
+  void Start(Op& op, EndpointId grantor);
   // The operation has failed, and is not to be sent again.
   void Forget(const Op& op);
 
@@ -44,7 +44,7 @@ class AtomicSender {
 
  private:
   // False if the route has more to send later.
-  bool IssueAll(Route& route, size_t& issued);
+  bool IssueAll(LibraryRoute& route, size_t& issued);
   bool Write(AtomicTask& task);
   void Repeat(AtomicTask& task);
   void Drop(AtomicTask& task);
@@ -52,7 +52,7 @@ class AtomicSender {
   AtomicEvents& events_;
   RingWriter& ring_;
   Pool<AtomicTask> tasks_;
-  List<Route, &Route::atomic_links> routes_;  // Those that may have a task to send.
+  List<LibraryRoute, &LibraryRoute::atomic_links> routes_;  // Those that may have a task to send.
   size_t in_flight_ = 0;
 };
 

@@ -12,11 +12,11 @@ namespace {
 constexpr uint64_t kInPlaceBytes = 16 * kMiB;
 constexpr size_t kCommandsPerRoute = 128;
 // Copies and fences each get half of what the gateway allows and atomics leave.
-constexpr size_t kCommandsOfAKind = (kMaxCommands - AtomicSender::kCommands) / 2;
+constexpr size_t kCommandsOfAKind = (kMaxCommands - GatewayAtomics::kCommands) / 2;
 
 }  // namespace
 
-void Copier::Start(const CopyTask& task) {
+void GatewayCopies::Start(const CopyTask& task) {
   CopyTask& started = tasks_.Acquire();
   const uint64_t id = started.id;
   started = task;
@@ -26,7 +26,7 @@ void Copier::Start(const CopyTask& task) {
   routes_.Include(*task.route);
 }
 
-void Copier::Cancel(const Op& op) {
+void GatewayCopies::Cancel(const Op& op) {
   commands_.ForEach([&](const Command& command) {
     if (command.op == &op && command.task != nullptr) {
       chores_.Append() = {UplinkKind::kCancel, command.id};
@@ -40,12 +40,12 @@ void Copier::Cancel(const Op& op) {
   });
 }
 
-void Copier::Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot) {
+void GatewayCopies::Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot) {
   offers_.Withdraw(offer);
   Fence(op, slot);
 }
 
-void Copier::Fence(Op& op, std::optional<uint64_t> slot) {
+void GatewayCopies::Fence(Op& op, std::optional<uint64_t> slot) {
   if (!connected_) {
     if (slot) staging_.Release(*slot);
     return;
@@ -56,7 +56,7 @@ void Copier::Fence(Op& op, std::optional<uint64_t> slot) {
   chores_.Append() = {UplinkKind::kFence, fence.id};
 }
 
-size_t Copier::Issue() {
+size_t GatewayCopies::Issue() {
   size_t issued = 0;
   for (; !chores_.empty(); chores_.PopFront(), ++issued) {
     const Chore& chore = chores_.front();
@@ -64,7 +64,7 @@ size_t Copier::Issue() {
     if ((fence && fences_sent_ >= kCommandsOfAKind) || !ring_.Write(chore.kind, chore.id)) break;
     fences_sent_ += fence ? 1 : 0;
   }
-  for (Route *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
+  for (LibraryRoute *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
     next = decltype(routes_)::Next(*route);
     const bool usable = route->id != 0 && !route->paused;
     while (usable && !route->tasks.empty() && IssueNext(*route->tasks.first())) ++issued;
@@ -76,8 +76,8 @@ size_t Copier::Issue() {
   return issued;
 }
 
-bool Copier::IssueNext(CopyTask& task) {
-  Route& route = *task.route;
+bool GatewayCopies::IssueNext(CopyTask& task) {
+  LibraryRoute& route = *task.route;
   const size_t bound = route.commands == 0 ? kCommandsOfAKind : kCommandsOfAKind / 2;
   if (route.commands >= kCommandsPerRoute || commands_.in_use() >= bound) return false;
 
@@ -108,7 +108,7 @@ bool Copier::IssueNext(CopyTask& task) {
   return true;
 }
 
-void Copier::Write(Command& command, bool inline_write) {
+void GatewayCopies::Write(Command& command, bool inline_write) {
   const CopyTask& task = *command.task;
   const uint64_t buffer_offset = task.buffer_offset + command.offset;
   if (inline_write) {
@@ -142,13 +142,14 @@ void Copier::Write(Command& command, bool inline_write) {
   WEFT_CHECK(ring_.Write(task.push ? UplinkKind::kPush : UplinkKind::kPull, copy));
 }
 
-void Copier::Tick() {
-  for (Route* route = routes_.first(); route != nullptr; route = decltype(routes_)::Next(*route)) {
+void GatewayCopies::Tick() {
+  for (LibraryRoute* route = routes_.first(); route != nullptr;
+       route = decltype(routes_)::Next(*route)) {
     route->paused = false;
   }
 }
 
-void Copier::OnResult(const CommandResult& result) {
+void GatewayCopies::OnResult(const CommandResult& result) {
   // A new gateway may answer a command that we gave up with the old one.
   Command* command = commands_.Find(result.id);
   if (command == nullptr) return;
@@ -156,7 +157,7 @@ void Copier::OnResult(const CommandResult& result) {
   Finish(*command, result.error);
 }
 
-void Copier::OnGatewayChanged(bool connected) {
+void GatewayCopies::OnGatewayChanged(bool connected) {
   connected_ = false;
   commands_.ForEach([&](Command& command) { Finish(command, ErrorCode::kTryAgain); });
   chores_ = {};
@@ -164,7 +165,7 @@ void Copier::OnGatewayChanged(bool connected) {
   connected_ = connected;
 }
 
-void Copier::Finish(Command& finished, ErrorCode error) {
+void GatewayCopies::Finish(Command& finished, ErrorCode error) {
   const Command command = finished;
   commands_.Release(finished);
   if (command.task == nullptr) {
@@ -175,7 +176,7 @@ void Copier::Finish(Command& finished, ErrorCode error) {
   }
 
   CopyTask& task = *command.task;
-  Route& route = *task.route;
+  LibraryRoute& route = *task.route;
   const bool good = error == ErrorCode::kOk;
   if (command.offer != 0 && !good) {
     // The other gateway may not know yet that the push is off.
@@ -209,7 +210,7 @@ void Copier::Finish(Command& finished, ErrorCode error) {
   EndIfIdle(task);
 }
 
-void Copier::EndIfIdle(CopyTask& task) {
+void GatewayCopies::EndIfIdle(CopyTask& task) {
   if (task.commands != 0 || task.route->tasks.Contains(task)) return;
   const CopyTask ended = task;
   tasks_.Release(task);

@@ -25,9 +25,9 @@ class CopierEvents {
 // Has the gateway move bulk bytes: cuts tasks into commands, stages ordinary memory, and repeats
 // what a broken connection or a restart left undone. Copying a range twice does no harm, as its
 // operation has not completed.
-class Copier {
+class GatewayCopies {
  public:
-  Copier(CopierEvents& events, RingWriter& ring, Staging& staging, Offers& offers)
+  GatewayCopies(CopierEvents& events, RingWriter& ring, Staging& staging, LoanSlots& offers)
       : events_(events), ring_(ring), staging_(staging), offers_(offers) {}
 
   // Pins `task.op` until the task ends.
@@ -73,10 +73,11 @@ class Copier {
   CopierEvents& events_;
   RingWriter& ring_;
   Staging& staging_;
-  Offers& offers_;
+  LoanSlots& offers_;
   Pool<CopyTask> tasks_;
   Pool<Command> commands_;
-  List<Route, &Route::copy_links> routes_;  // Those with tasks that have a command to issue.
+  List<LibraryRoute, &LibraryRoute::copy_links>
+      routes_;  // Those with tasks that have a command to issue.
   Fifo<Chore> chores_;
   size_t fences_sent_ = 0;
   bool connected_ = false;

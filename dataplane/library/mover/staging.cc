@@ -8,7 +8,7 @@ namespace {
 // Enough to keep a link busy, and few enough to stay in the cache.
 constexpr size_t kSlotsPerHolder = 8;
 constexpr size_t kSharedSlots = 64;
-constexpr size_t kOffersPerHolder = 256;
+constexpr size_t kLoansPerHolder = 256;
 constexpr Duration kGrowthRetryInterval = std::chrono::milliseconds(10);
 
 }  // namespace
@@ -38,12 +38,12 @@ bool Staging::Grow() {
   return grown;
 }
 
-bool Offers::HasRoom(size_t held) const {
+bool LoanSlots::HasRoom(size_t held) const {
   const size_t bound = held == 0 ? UplinkLayout::kLoans : UplinkLayout::kLoans / 2;
-  return held < kOffersPerHolder && numbers_.in_use() < bound;
+  return held < kLoansPerHolder && numbers_.in_use() < bound;
 }
 
-uint64_t Offers::Make(RegionKey region, uint64_t offset, uint64_t length) {
+uint64_t LoanSlots::Make(RegionKey region, uint64_t offset, uint64_t length) {
   const uint32_t slot = numbers_.Acquire();
   const uint64_t key = ((random_.Next() | 1) * UplinkLayout::kLoans + slot) & ~kGrantKeyBits;
   LoanSlot& loan = layout_.loan(key);
@@ -54,7 +54,7 @@ uint64_t Offers::Make(RegionKey region, uint64_t offset, uint64_t length) {
   return key;
 }
 
-void Offers::Withdraw(uint64_t key) {
+void LoanSlots::Withdraw(uint64_t key) {
   layout_.loan(key).key.store(0, std::memory_order_release);
   numbers_.Release(key % UplinkLayout::kLoans);
 }

@@ -48,9 +48,9 @@ class Staging {
   Instant next_growth_;  // After a failure to get memory.
 };
 
-class Offers {
+class LoanSlots {
  public:
-  explicit Offers(UplinkLayout layout) : layout_(layout) {}
+  explicit LoanSlots(UplinkLayout layout) : layout_(layout) {}
 
   // The same fairness as Staging::Acquire.
   bool HasRoom(size_t held) const;

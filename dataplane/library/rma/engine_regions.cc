@@ -43,7 +43,7 @@ bool OwnerCounts(const Op& op) {
 
 // Copies `range`, which goes with the bytes from `offset` on of the operation's buffer. Those lie
 // in `local`. `grantor` is 0 for a region.
-void StartPart(Copier& copier, Op& op, EndpointId grantor, const RemoteRange& range,
+void StartPart(GatewayCopies& copier, Op& op, EndpointId grantor, const RemoteRange& range,
                uint64_t offset, const Segment& local) {
   const bool push = op.operation == Operation::kWrite;
   uint64_t region_offset = 0;
@@ -66,7 +66,7 @@ void StartPart(Copier& copier, Op& op, EndpointId grantor, const RemoteRange& ra
 
 // A handle outlives a fill, but its next read must first learn the new generation. A region that
 // is not whole refuses to tell, which fails the read.
-void AskForGeneration(Copier& copier, Op& op) {
+void AskForGeneration(GatewayCopies& copier, Op& op) {
   op.reread = true;
   ++op.parts;
   copier.Start({.op = &op,
@@ -235,7 +235,7 @@ void Engine::OnTookEffect(Op& op) {
   StartRequest(*Find(op.peer), op);
 }
 
-void Engine::OnRouteFailed(const Route& route, const Status& cause) {
+void Engine::OnRouteFailed(const LibraryRoute& route, const Status& cause) {
   if (unfinished_sends_ == 0) return;
   ops_.ForEach([&](Op& op) {
     const bool on_route = op.way == Op::Way::kGateway && op.route == &route;

@@ -209,7 +209,7 @@ Result<Op*> Engine::Prepare(Operation operation, const RmaTarget& target, uint64
   Op::Way way = IsGrantKey(target.ranges[0].key) ? Op::Way::kGateway : Op::Way::kPeer;
   if (region != nullptr) way = region->memory.mapped() ? Op::Way::kMapping : Op::Way::kGateway;
   const IpPort& gateway = region != nullptr ? region->gateway : peer->address.gateway;
-  Route* route = way == Op::Way::kGateway ? uplink_.RouteTo(gateway) : nullptr;
+  LibraryRoute* route = way == Op::Way::kGateway ? uplink_.RouteTo(gateway) : nullptr;
   if (way == Op::Way::kGateway && route == nullptr) return TooManyRoutes();
   Lane* node = region != nullptr ? &nodes_[gateway] : nullptr;
   const Binding& binding = BindingOf(operation);

@@ -90,7 +90,7 @@ Fault Engine::OpenRanges(Op& op, std::span<const RemoteRange> ranges) {
     return Fault::kNoRemoteWrite;
   }
   for (const RemoteRange& range : ranges) {
-    const std::shared_ptr<PrivateMemory>& memory = registrations_.Find(range.key);
+    const std::shared_ptr<RegisteredMemory>& memory = registrations_.Find(range.key);
     if (memory == nullptr) return Fault::kKey;
     if (!Includes(memory->access, wanted)) return Fault::kRights;
     const uint64_t offset = range.address - memory->base;
@@ -161,7 +161,7 @@ void Engine::FinishServing(Op& op, PeerState* peer) {
       op.operation == Operation::kRemoteWrite || op.operation == Operation::kRemoteAtomic;
   counted_.clear();
   for (const Segment& segment : op.Lists().segments) {
-    Tally* counter = segment.registration->counter.get();
+    Counter* counter = segment.registration->counter.get();
     if (!writes || counter == nullptr || std::ranges::count(counted_, counter) != 0) continue;
     counted_.push_back(counter);
     Advance(*counter);

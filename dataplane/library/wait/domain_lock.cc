@@ -21,9 +21,9 @@ constexpr Duration kLookInterval = microseconds(1000);
 
 }  // namespace
 
-Hub::Hub() : leading_(kLeaderPatience), background_(kThreadPatience) {}
+DomainLock::DomainLock() : leading_(kLeaderPatience), background_(kThreadPatience) {}
 
-Hub::~Hub() {
+DomainLock::~DomainLock() {
   if (!thread_.running()) return;
   Run([this] {
     stopping_ = true;
@@ -32,31 +32,31 @@ Hub::~Hub() {
   thread_.Join();
 }
 
-Status Hub::Open() { return leading_.alarm.Open(); }
+Status DomainLock::Open() { return leading_.alarm.Open(); }
 
-Status Hub::StartThread() {
+Status DomainLock::StartThread() {
   if (thread_.running()) return {};
   WEFT_RETURN_IF_ERROR(background_.alarm.Open());
   return thread_.Start("weft-progress", [this] { RunThread(); });
 }
 
-void Hub::Driver::Wake() {
+void DomainLock::Driver::Wake() {
   if (std::exchange(asleep, false)) alarm.Ring();
 }
 
-void Hub::Lock() {
+void DomainLock::Lock() {
   if (mutex_.try_lock()) return;
   contenders_.fetch_add(1, std::memory_order_relaxed);
   mutex_.lock();
   contenders_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void Hub::Unlock() {
+void DomainLock::Unlock() {
   WakeTheFinished();
   mutex_.unlock();
 }
 
-void Hub::WakeTheFinished() {
+void DomainLock::WakeTheFinished() {
   for (Waiter* waiter : waiters_) {
     if ((waiter == leader_ && !leading_.asleep) || !waiter->done()) continue;
     waiter == leader_ ? leading_.Wake() : waiter->wake.notify_one();
@@ -68,12 +68,12 @@ void Hub::WakeTheFinished() {
   });
 }
 
-void Hub::Add(Engine& engine) {
+void DomainLock::Add(Engine& engine) {
   members_.push_back({&engine});
   background_.Wake();
 }
 
-void Hub::Remove(Engine& engine) {
+void DomainLock::Remove(Engine& engine) {
   std::erase_if(members_, [&](const Member& member) { return member.engine == &engine; });
   for (Driver* driver : {&leading_, &background_}) {
     std::ranges::replace(driver->engines, &engine, nullptr);
@@ -81,12 +81,12 @@ void Hub::Remove(Engine& engine) {
   OnBindingsChanged();
 }
 
-void Hub::OnBindingsChanged() {
+void DomainLock::OnBindingsChanged() {
   waiters_changed_ = true;
   leading_.Wake();
 }
 
-void Hub::RingOnNews(Waitable& waitable) {
+void DomainLock::RingOnNews(Waitable& waitable) {
   if (std::ranges::find(watched_, &waitable) == watched_.end()) watched_.push_back(&waitable);
   for (Member& member : members_) {
     if (std::ranges::count(waitable.engines(), member.engine) == 0) continue;
@@ -95,9 +95,9 @@ void Hub::RingOnNews(Waitable& waitable) {
   }
 }
 
-void Hub::Forget(Waitable& waitable) { std::erase(watched_, &waitable); }
+void DomainLock::Forget(Waitable& waitable) { std::erase(watched_, &waitable); }
 
-bool Hub::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>& done) {
+bool DomainLock::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>& done) {
   const Instant deadline = After(Now(), timeout);
   Waiter waiter{waitable, done};
   waiters_.push_back(&waiter);
@@ -116,14 +116,14 @@ bool Hub::Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>&
   return done();
 }
 
-void Hub::Leave(Waiter& waiter) {
+void DomainLock::Leave(Waiter& waiter) {
   std::erase(waiters_, &waiter);
   waiters_changed_ = true;
   if (leader_ == nullptr && !waiters_.empty()) waiters_.front()->wake.notify_one();
   if (std::exchange(wants_departures_, false)) background_.Wake();
 }
 
-void Hub::Lead(Waiter& waiter, Instant deadline) {
+void DomainLock::Lead(Waiter& waiter, Instant deadline) {
   leader_ = &waiter;
   const OnExit resign([this] { leader_ = nullptr; });
   leading_.idler.OnWork();
@@ -144,17 +144,17 @@ void Hub::Lead(Waiter& waiter, Instant deadline) {
   } while (!waiter.done() && Now() < deadline);
 }
 
-bool Hub::Sleep(Driver& driver, Instant deadline) {
+bool DomainLock::Sleep(Driver& driver, Instant deadline) {
   driver.asleep = true;
   Unlock();
   const OnExit wake([&] {
     Lock();
     driver.asleep = false;
   });
-  return driver.nap.Block(deadline);
+  return driver.sleeper.Block(deadline);
 }
 
-void Hub::Drive(Driver& driver, Instant deadline, const std::function<bool()>& done) {
+void DomainLock::Drive(Driver& driver, Instant deadline, const std::function<bool()>& done) {
   const Instant now = RoughlyNow();
   size_t work = 0;
   for (Engine* engine : driver.engines) {
@@ -165,8 +165,9 @@ void Hub::Drive(Driver& driver, Instant deadline, const std::function<bool()>& d
 
   const bool sleepy = std::exchange(driver.sleepy, false) || driver.engines.empty();
   if (work == 0 && sleepy) {
-    const OnExit finish([&] { driver.nap.Finish(driver.engines, driver.alarm); });
-    if (!driver.nap.Prepare(driver.engines, driver.alarm) || done() || Sleep(driver, deadline)) {
+    const OnExit finish([&] { driver.sleeper.Finish(driver.engines, driver.alarm); });
+    if (!driver.sleeper.Prepare(driver.engines, driver.alarm) || done() ||
+        Sleep(driver, deadline)) {
       driver.idler.OnWork();
     }
     return;
@@ -179,13 +180,13 @@ void Hub::Drive(Driver& driver, Instant deadline, const std::function<bool()>& d
   Lock();
 }
 
-bool Hub::IsAwaited(const Engine& engine) const {
+bool DomainLock::IsAwaited(const Engine& engine) const {
   return std::ranges::any_of(waiters_, [&](const Waiter* waiter) {
     return std::ranges::count(waiter->waitable.engines(), &engine) != 0;
   });
 }
 
-Instant Hub::ChooseEngines(Instant now) {
+Instant DomainLock::ChooseEngines(Instant now) {
   const bool look = now >= next_look_;
   if (look) next_look_ = now + kLookInterval;
   Instant due = kNever;
@@ -205,7 +206,7 @@ Instant Hub::ChooseEngines(Instant now) {
   return due;
 }
 
-void Hub::RunThread() {
+void DomainLock::RunThread() {
   const Guard guard(*this);
   const std::function<bool()> stopping = [this] { return stopping_; };
   while (!stopping_) Drive(background_, ChooseEngines(Now()), stopping);

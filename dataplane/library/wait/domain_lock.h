@@ -19,10 +19,10 @@ namespace weft {
 // is one, takes the engines that nobody waits on or has polled for a millisecond.
 //
 // A thread that is cancelled in Wait unwinds with the lock held, and hands the lead on.
-class Hub {
+class DomainLock {
  public:
-  Hub();
-  ~Hub();
+  DomainLock();
+  ~DomainLock();
 
   Status Open();
 
@@ -47,13 +47,13 @@ class Hub {
  private:
   class Guard {
    public:
-    explicit Guard(Hub& hub) : hub_(hub) { hub_.Lock(); }
+    explicit Guard(DomainLock& domain_lock) : domain_lock_(domain_lock) { domain_lock_.Lock(); }
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
-    ~Guard() { hub_.Unlock(); }
+    ~Guard() { domain_lock_.Unlock(); }
 
    private:
-    Hub& hub_;
+    DomainLock& domain_lock_;
   };
   struct Waiter {
     Waitable& waitable;
@@ -67,7 +67,7 @@ class Hub {
 
     std::vector<Engine*> engines;
     Idler idler;
-    Nap nap;
+    Sleeper sleeper;
     Alarm alarm;
     bool sleepy = false;  // Its patience is over.
     bool asleep = false;
@@ -108,13 +108,13 @@ class Hub {
   bool stopping_ = false;
 };
 
-// Runs `call` under the hub's lock, if there is a hub.
+// Runs `call` under the domain_lock's lock, if there is a domain_lock.
 template <typename Call>
-[[gnu::always_inline]] inline auto Locked(Hub* hub, Call call) {
-  if (hub == nullptr) [[likely]] {
+[[gnu::always_inline]] inline auto Locked(DomainLock* domain_lock, Call call) {
+  if (domain_lock == nullptr) [[likely]] {
     return call();
   }
-  return hub->Run(call);
+  return domain_lock->Run(call);
 }
 
 }  // namespace weft

@@ -44,21 +44,21 @@ size_t Queue::Wait(std::span<Completion> completions, Timeout timeout) {
 
 void Queue::Interrupt() {
   interrupted_ = true;
-  if (hub() == nullptr) alarm().Ring();
+  if (domain_lock() == nullptr) alarm().Ring();
 }
 
 void Queue::OnNewsTold() {
   if (size_ == 0) interrupted_ = false;
 }
 
-void Tally::SetErrors(uint64_t errors, Status cause) {
+void Counter::SetErrors(uint64_t errors, Status cause) {
   errors_ = errors;
   latest_failure_ = std::move(cause);
   // Whoever clears the count is not waiting to hear of it.
   if (errors == 0) errors_shown_ = 0;
 }
 
-Status Tally::Wait(uint64_t threshold, Timeout timeout) {
+Status Counter::Wait(uint64_t threshold, Timeout timeout) {
   // A change ends every wait that is under way, whichever of them shows it first.
   const uint64_t known = errors_shown_;
   const auto over = [&] { return value_ >= threshold || (errors_ != known && errors_ != 0); };
@@ -74,19 +74,19 @@ Status Tally::Wait(uint64_t threshold, Timeout timeout) {
           Concat("the counter is at ", value_, " and did not reach ", threshold, " in time")};
 }
 
-void Tally::AddTrigger(Engine& engine, Op& op) {
+void Counter::AddTrigger(Engine& engine, Op& op) {
   triggers_.emplace(op.threshold, std::pair(&engine, &op));
 }
 
-void Tally::RemoveTrigger(const Op& op) {
+void Counter::RemoveTrigger(const Op& op) {
   const auto [first, last] = triggers_.equal_range(op.threshold);
   triggers_.erase(
       std::find_if(first, last, [&](const auto& entry) { return entry.second.second == &op; }));
 }
 
-void Tally::Fire() {
+void Counter::Fire() {
   // Its operations may be all that keeps it.
-  const std::shared_ptr<Tally> self = shared_from_this();
+  const std::shared_ptr<Counter> self = shared_from_this();
   while (has_due_triggers()) {
     const auto [engine, op] = triggers_.begin()->second;
     triggers_.erase(triggers_.begin());
@@ -94,12 +94,12 @@ void Tally::Fire() {
   }
 }
 
-void Tally::OnNewsTold() {
+void Counter::OnNewsTold() {
   value_told_ = value_;
   errors_told_ = errors_;
 }
 
-void EventLog::Push(Event event) {
+void EventQueueCore::Push(Event event) {
   if (full() && event.kind <= Event::Kind::kInjectFailed) {
     ++events_.back().missed;
   } else {
@@ -107,7 +107,7 @@ void EventLog::Push(Event event) {
   }
 }
 
-std::optional<Event> EventLog::Take() {
+std::optional<Event> EventQueueCore::Take() {
   if (events_.empty()) return std::nullopt;
   Event event = std::move(events_.front());
   events_.pop_front();

@@ -23,7 +23,7 @@ struct Op;
 
 class Queue : public Waitable {
  public:
-  Queue(Hub* hub, size_t capacity) : Waitable(hub), capacity_(capacity) {}
+  Queue(DomainLock* domain_lock, size_t capacity) : Waitable(domain_lock), capacity_(capacity) {}
 
   size_t size() const { return size_; }
   bool full() const { return size_ >= capacity_; }
@@ -100,7 +100,7 @@ class Queue : public Waitable {
   return count;
 }
 
-class Tally : public Waitable, public std::enable_shared_from_this<Tally> {
+class Counter : public Waitable, public std::enable_shared_from_this<Counter> {
  public:
   using Waitable::Waitable;
 
@@ -139,9 +139,10 @@ class Tally : public Waitable, public std::enable_shared_from_this<Tally> {
   uint64_t errors_told_ = 0;
 };
 
-class EventLog : public Waitable {
+class EventQueueCore : public Waitable {
  public:
-  EventLog(Hub* hub, const EventQueueOptions& options) : Waitable(hub), options_(options) {}
+  EventQueueCore(DomainLock* domain_lock, const EventQueueOptions& options)
+      : Waitable(domain_lock), options_(options) {}
 
   bool wants_peer_events() const { return options_.peer_events; }
   bool full() const { return events_.size() >= options_.size; }

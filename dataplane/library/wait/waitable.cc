@@ -54,7 +54,7 @@ void Alarm::Silence() const {
   if (fd_.valid()) eventfd_read(fd_.get(), &rings);
 }
 
-bool Nap::Prepare(std::span<Engine* const> engines, const Alarm& alarm) {
+bool Sleeper::Prepare(std::span<Engine* const> engines, const Alarm& alarm) {
   // Finish must find every entry, whatever happens from here on.
   fds_.assign(2 * engines.size() + 1, {-1, POLLIN, 0});
   auto watched = fds_.begin();
@@ -73,13 +73,13 @@ bool Nap::Prepare(std::span<Engine* const> engines, const Alarm& alarm) {
   return true;
 }
 
-bool Nap::Block(Instant deadline) {
+bool Sleeper::Block(Instant deadline) {
   const Instant until = std::min(deadline, timers_due_);
   const timespec timeout = ToTimespec(std::max(until - Now(), Duration(0)));
   return ppoll(fds_.data(), fds_.size(), until == kNever ? nullptr : &timeout, nullptr) > 0;
 }
 
-void Nap::Finish(std::span<Engine* const> engines, const Alarm& alarm) {
+void Sleeper::Finish(std::span<Engine* const> engines, const Alarm& alarm) {
   if (fds_[0].revents != 0) alarm.Silence();
   for (size_t i = 0; i < engines.size(); ++i) {
     if (engines[i] == nullptr) continue;
@@ -89,7 +89,7 @@ void Nap::Finish(std::span<Engine* const> engines, const Alarm& alarm) {
   }
 }
 
-Waitable::Waitable(Hub* hub) : hub_(hub), idler_(kPatience) {}
+Waitable::Waitable(DomainLock* domain_lock) : domain_lock_(domain_lock), idler_(kPatience) {}
 
 Status Waitable::Add(Engine& engine) {
   if (std::ranges::find(engines_, &engine) != engines_.end()) return {};
@@ -100,8 +100,8 @@ Status Waitable::Add(Engine& engine) {
 }
 
 void Waitable::OnEnginesChanged() {
-  if (hub_ != nullptr) {
-    hub_->OnBindingsChanged();
+  if (domain_lock_ != nullptr) {
+    domain_lock_->OnBindingsChanged();
   } else {
     sole_engine_ = engines_.size() == 1 ? engines_[0] : nullptr;
   }
@@ -148,13 +148,13 @@ Status Waitable::ExplainJam(Timeout timeout) const {
   return {ErrorCode::kResourceExhausted, DescribeJam((*jammed)->config().name, (*jammed)->jam())};
 }
 
-bool Waitable::WaitInHub(Timeout timeout, const std::function<bool()>& done) {
-  return hub_->Wait(*this, timeout, done);
+bool Waitable::WaitUnderLock(Timeout timeout, const std::function<bool()>& done) {
+  return domain_lock_->Wait(*this, timeout, done);
 }
 
 bool Waitable::Sleep(Instant deadline, const std::function<bool()>& done) {
-  const OnExit finish([this] { nap_.Finish(engines_, alarm_); });
-  return !nap_.Prepare(engines_, alarm_) || done() || nap_.Block(deadline);
+  const OnExit finish([this] { sleeper_.Finish(engines_, alarm_); });
+  return !sleeper_.Prepare(engines_, alarm_) || done() || sleeper_.Block(deadline);
 }
 
 Status Waitable::Watch(const Engine& engine) const {
@@ -164,9 +164,9 @@ Status Waitable::Watch(const Engine& engine) const {
 
 Result<int> Waitable::Descriptor() {
   WEFT_RETURN_IF_ERROR(alarm_.Open());
-  if (hub_ != nullptr) {
+  if (domain_lock_ != nullptr) {
     // Any thread may read the engines' sockets, so only one that stays can watch them.
-    WEFT_RETURN_IF_ERROR(hub_->StartThread());
+    WEFT_RETURN_IF_ERROR(domain_lock_->StartThread());
     return alarm_.fd();
   }
   if (epoll_.valid()) return epoll_.get();
@@ -198,9 +198,9 @@ bool Waitable::ReadyToSleep() {
 
 bool Waitable::ArmDescriptor() {
   alarm_.Silence();
-  if (hub_ != nullptr) {
+  if (domain_lock_ != nullptr) {
     Advance();
-    if (!HasNews()) hub_->RingOnNews(*this);
+    if (!HasNews()) domain_lock_->RingOnNews(*this);
     return true;
   }
   Instant due = kNever;

@@ -20,7 +20,7 @@
 namespace weft {
 
 class Engine;
-class Hub;
+class DomainLock;
 
 // A descriptor by which one thread wakes another.
 class Alarm {
@@ -36,7 +36,7 @@ class Alarm {
 };
 
 // One thread's sleep on some engines: Prepare, Block if that was true, and Finish in any case.
-class Nap {
+class Sleeper {
  public:
   // False if there is work after all. Until Finish, whoever else advances an engine rings `alarm`.
   bool Prepare(std::span<Engine* const> engines, const Alarm& alarm);
@@ -50,16 +50,16 @@ class Nap {
   Instant timers_due_;
 };
 
-// A queue or a counter, as far as waiting goes. With a Hub, hold its lock for every call.
+// A queue or a counter, as far as waiting goes. With a DomainLock, hold its lock for every call.
 class Waitable {
  public:
-  // `hub` is null unless the domain is thread-safe.
-  explicit Waitable(Hub* hub);
+  // `domain_lock` is null unless the domain is thread-safe.
+  explicit Waitable(DomainLock* domain_lock);
   Waitable(const Waitable&) = delete;
   Waitable& operator=(const Waitable&) = delete;
   virtual ~Waitable() = default;
 
-  Hub* hub() const { return hub_; }
+  DomainLock* domain_lock() const { return domain_lock_; }
   const std::vector<Engine*>& engines() const { return engines_; }
   // The one engine, if there is no other and no lock. Else null.
   Engine* sole_engine() const { return sole_engine_; }
@@ -96,7 +96,7 @@ class Waitable {
   void TickIfDue(Instant now);
   Duration JamCheckInterval() const;
   uint64_t Jam() const;
-  bool WaitInHub(Timeout timeout, const std::function<bool()>& done);
+  bool WaitUnderLock(Timeout timeout, const std::function<bool()>& done);
   // True if anything but the time ended it.
   bool Sleep(Instant deadline, const std::function<bool()>& done);
   Status Watch(const Engine& engine) const;
@@ -104,9 +104,9 @@ class Waitable {
 
   std::vector<Engine*> engines_;
   Engine* sole_engine_ = nullptr;
-  Hub* const hub_;
+  DomainLock* const domain_lock_;
   Idler idler_;
-  Nap nap_;
+  Sleeper sleeper_;
   Alarm alarm_;
   PrivateFd epoll_;
   PrivateFd timer_;
@@ -114,7 +114,7 @@ class Waitable {
 
 template <typename Done>
 bool Waitable::WaitUntil(Timeout timeout, Done done) {
-  if (hub_ != nullptr) return WaitInHub(timeout, std::ref(done));
+  if (domain_lock_ != nullptr) return WaitUnderLock(timeout, std::ref(done));
   // The clock is first read after spinning, which a quick answer never reaches.
   std::optional<Instant> deadline;
   idler_.OnWork();

@@ -15,7 +15,7 @@ void AuditEndpoint(weft::Engine& engine) {
   none("offers", uplink.offers().numbers_.in_use());
   none("blocks of its outbox", uplink.outbox().links_.size() - uplink.outbox().free_blocks_.size());
   none("slots of its outbox", uplink.outbox().slots_ - uplink.outbox().free_slots_.size());
-  none("credit", uplink.credits().granted_ + uplink.credits().holders_);
+  none("credit", uplink.credits().credit_ + uplink.credits().holders_);
   none("copies", uplink.copier().tasks_.in_use() + uplink.copier().commands_.in_use());
   none("atomics", uplink.atomics().tasks_.in_use() + uplink.atomics().in_flight_);
   for (const auto& [gateway, route] : uplink.routes_) {

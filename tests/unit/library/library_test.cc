@@ -83,20 +83,20 @@ TEST(FifoTest, KeepsOrderWhenItGrowsWhileWrapped) {
 
 TEST(CreditPoolTest, LatecomersReachAFairShareAndThePoolIsNeverOverdrawn) {
   CreditPool pool;
-  std::vector<uint32_t> grants(32);
+  std::vector<uint32_t> credits(32);
   for (int round = 0; round < 2; ++round) {
-    for (uint32_t& grant : grants) {
-      pool.Regrant(grant);
-      EXPECT_LE(std::accumulate(grants.begin(), grants.end(), size_t{0}),
-                CreditPool::kBytes + grants.size());
+    for (uint32_t& credit : credits) {
+      pool.Renew(credit);
+      EXPECT_LE(std::accumulate(credits.begin(), credits.end(), size_t{0}),
+                CreditPool::kBytes + credits.size());
     }
   }
-  for (uint32_t& grant : grants) {
-    EXPECT_EQ(grant, CreditPool::kBytes / grants.size());
-    pool.Surrender(grant);
+  for (uint32_t& credit : credits) {
+    EXPECT_EQ(credit, CreditPool::kBytes / credits.size());
+    pool.Surrender(credit);
   }
-  pool.Regrant(grants[0]);
-  EXPECT_EQ(grants[0], CreditPool::kLargestGrant);
+  pool.Renew(credits[0]);
+  EXPECT_EQ(credits[0], CreditPool::kMostCredit);
 }
 
 }  // namespace

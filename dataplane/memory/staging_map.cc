@@ -9,8 +9,12 @@
 
 namespace weft {
 
-StagingMap::StagingMap(const UplinkLayout& layout, int fd, Charge charge)
-    : first_(layout.staging()), fd_(fd), charge_(std::move(charge)), size_(first_.size()) {
+StagingMap::StagingMap(const UplinkLayout& layout, int fd, Charge charge,
+                       std::shared_ptr<const Mapping> uplink)
+    : first_(MemoryKind::kStaging, layout.staging(), std::move(uplink)),
+      fd_(fd),
+      charge_(std::move(charge)),
+      size_(first_.bytes().size()) {
   struct stat file {};
   if (fd < 0 || fstat(fd, &file) != 0) return;
   const uint64_t bytes = std::clamp<uint64_t>(file.st_size, UplinkLayout::kStagingOffset + size_,
@@ -20,38 +24,40 @@ StagingMap::StagingMap(const UplinkLayout& layout, int fd, Charge charge)
 }
 
 Result<std::byte*> StagingMap::Reach(uint64_t offset, uint64_t length) {
-  if (RangeFits(offset, length, first_.size())) return first_.data() + offset;
+  const MutableBytes first = first_.bytes();
+  if (RangeFits(offset, length, first.size())) return first.data() + offset;
   const auto outside = [] {
     return Status(ErrorCode::kOutOfRange, "the range is in no one part of the staging area");
   };
-  if (offset < first_.size() || offset >= size_) return outside();
+  if (offset < first.size() || offset >= size_) return outside();
   const size_t index = IndexOf(offset);
   const uint64_t start = StartOf(index);
   const uint64_t part_bytes = std::min(start, size_ - start);
   if (!RangeFits(offset - start, length, part_bytes)) return outside();
-  if (parts_[index] == nullptr) {
+  if (!parts_[index].mapped()) {
     WEFT_ASSIGN_OR_RETURN(
         Mapping part, Mapping::MapSparse(fd_, part_bytes, UplinkLayout::kStagingOffset + start));
-    parts_[index] = std::make_shared<const Mapping>(std::move(part));
-    if (charge_) parts_[index] = charge_(std::move(parts_[index]));
-    if (parts_[index] == nullptr) {
+    auto mapping = std::make_shared<const Mapping>(std::move(part));
+    if (charge_) mapping = charge_(std::move(mapping));
+    if (mapping == nullptr) {
       return Status(ErrorCode::kResourceExhausted, "there is no room to map more staging");
     }
+    parts_[index] = MemoryObject(MemoryKind::kStaging, mapping->bytes(), mapping);
   }
   return At(offset);
 }
 
 std::byte* StagingMap::At(uint64_t offset) const {
-  if (offset < first_.size()) return first_.data() + offset;
+  if (offset < first_.bytes().size()) return first_.bytes().data() + offset;
   const size_t index = IndexOf(offset);
-  return parts_[index]->data() + (offset - StartOf(index));
+  return parts_[index].bytes().data() + (offset - StartOf(index));
 }
 
-std::shared_ptr<const Mapping> StagingMap::PartWith(const std::byte* address) const {
-  const auto* const found = std::ranges::find_if(parts_, [address](const auto& part) {
-    return part != nullptr && address >= part->data() && address < part->data() + part->size();
-  });
-  return found != parts_.end() ? *found : nullptr;
+bool StagingMap::Uses(const Mapping& mapping) const {
+  const auto lies_in_it = [&](const MemoryObject& part) {
+    return part.mapping().get() == &mapping;
+  };
+  return lies_in_it(first_) || std::ranges::any_of(parts_, lies_in_it);
 }
 
 }  // namespace weft

@@ -6,8 +6,8 @@
 #include <functional>
 #include <memory>
 
-#include "dataplane/base/memory.h"
 #include "dataplane/formats/uplink_layout.h"
+#include "dataplane/memory/memory_object.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -20,18 +20,23 @@ class StagingMap {
   // Counts a new part against somebody's share. Returns it, or null if there is no room for it.
   using Charge = std::function<std::shared_ptr<const Mapping>(std::shared_ptr<const Mapping>)>;
 
-  // `fd` is the uplink's file and outlives this. Without one there is only the first part.
-  StagingMap(const UplinkLayout& layout, int fd, Charge charge = {});
+  // `fd` is the uplink's file and outlives this. Without one there is only the first part. `uplink`
+  // is the mapping under `layout`, and is needed only if a copy of the first part may outlive it.
+  StagingMap(const UplinkLayout& layout, int fd, Charge charge = {},
+             std::shared_ptr<const Mapping> uplink = nullptr);
 
-  // As much as the file holds, in whole slots.
+  // The bytes of staging that the file holds, in whole slots.
   uint64_t size() const { return size_; }
   // Maps the range if need be. kOutOfRange unless it lies within one part, as any slot does.
   Result<std::byte*> Reach(uint64_t offset, uint64_t length);
-  // For an offset that has been reached.
+  // These two may only be asked about what has been reached.
   std::byte* At(uint64_t offset) const;
+  const MemoryObject& PartWith(uint64_t offset, uint64_t length) const {
+    return RangeFits(offset, length, first_.bytes().size()) ? first_ : parts_[IndexOf(offset)];
+  }
 
-  // The later part that holds `address`, or null.
-  std::shared_ptr<const Mapping> PartWith(const std::byte* address) const;
+  // Whether one of the parts lies in `mapping`.
+  bool Uses(const Mapping& mapping) const;
 
  private:
   static constexpr uint64_t kUnit = UplinkLayout::kMappedBytes - UplinkLayout::kStagingOffset;
@@ -40,11 +45,11 @@ class StagingMap {
   static size_t IndexOf(uint64_t offset) { return std::bit_width(offset / kUnit) - 1; }
   static uint64_t StartOf(size_t index) { return kUnit << index; }
 
-  const MutableBytes first_;
+  const MemoryObject first_;
   const int fd_;
   const Charge charge_;
   uint64_t size_;
-  std::array<std::shared_ptr<const Mapping>, std::bit_width((kMostBytes - 1) / kUnit)> parts_;
+  std::array<MemoryObject, std::bit_width((kMostBytes - 1) / kUnit)> parts_;
 };
 
 }  // namespace weft

@@ -115,9 +115,9 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
   };
   // One domain's copies within the node.
   struct LocalLane {
-    explicit LocalLane(const SharePtr& domain) : claim(domain) {}
+    explicit LocalLane(const SharePtr& domain) : queue_entry(domain) {}
 
-    Claim claim;
+    FairQueueEntry queue_entry;
     std::deque<JobId> pulls;
   };
   using Request = std::pair<const void*, uint64_t>;

@@ -132,27 +132,30 @@ uint64_t Copier::AllowPull(JobId id, uint64_t wanted, uint64_t rest) {
 void Copier::QueueLocalPull(JobId id, const SharePtr& domain) {
   const auto [entry, added] = local_lanes_.try_emplace(domain.get(), domain);
   LocalLane& lane = entry->second;
-  if (added) lane.claim.serve = [this, &lane](uint64_t most) { return ServeLocalLane(lane, most); };
+  if (added)
+    lane.queue_entry.serve = [this, &lane](Instant /*now*/, uint64_t most) {
+      return ServeLocalLane(lane, most);
+    };
   lane.pulls.push_back(id);
-  local_queue_.Add(lane.claim);
+  local_queue_.Add(lane.queue_entry);
 }
 
 uint64_t Copier::ServeLocalLane(LocalLane& lane, uint64_t most) {
-  most = std::min(most, local_queue_.contended() ? kContendedLocalTurn : kLocalTurn);
+  most = std::min(most, local_queue_.IsContended(Now()) ? kContendedLocalTurn : kLocalTurn);
   uint64_t spent = 0;
   while (spent < most && !lane.pulls.empty()) {
     const JobId id = lane.pulls.front();
     lane.pulls.pop_front();
     if (Find(id) == nullptr) continue;
     const size_t size = CopyLocalPiece(id, most);
-    lane.claim.domain()->Count(Direction::kLocal, size);
+    lane.queue_entry.domain()->Count(Direction::kLocal, size);
     spent += std::max(size, kLeastLocalCharge);
     if (Find(id) != nullptr) lane.pulls.push_back(id);
   }
   if (lane.pulls.empty()) {
-    local_lanes_.erase(lane.claim.domain().get());
+    local_lanes_.erase(lane.queue_entry.domain().get());
   } else {
-    local_queue_.Add(lane.claim);
+    local_queue_.Add(lane.queue_entry);
   }
   return spent;
 }

@@ -60,9 +60,8 @@ Exposure ExposureOf(const Memory& memory, const Uplink* uplink) {
   if (!memory.ok()) return {.error = memory.error};
   Exposure exposure{.data = memory.data, .endpoint = uplink == nullptr ? 0 : uplink->id()};
   if (memory.region == nullptr) {
-    const std::shared_ptr<const Mapping> part = uplink->staging().PartWith(memory.data);
-    exposure.mapping = part != nullptr ? part : uplink->mapping();
-    exposure.extent = part != nullptr ? part->bytes() : uplink->layout().staging();
+    exposure.mapping = memory.staging->mapping();
+    exposure.extent = memory.staging->bytes();
     exposure.is_staging = true;
     return exposure;
   }

@@ -8,7 +8,7 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-// Tens of microseconds of work, after which the poller sees to everything else.
+// This is tens of microseconds of work, after which the poller sees to everything else.
 constexpr uint64_t kBytesPerPass = 256 * kKiB;
 constexpr uint64_t kLeastTurn = 4 * kKiB;
 constexpr uint64_t kLargestTurn = 8 * kMiB;
@@ -29,7 +29,7 @@ uint64_t BytesIn(Duration span, uint64_t rate) {
 
 }  // namespace
 
-void Claim::Withdraw() {
+void FairQueueEntry::Withdraw() {
   if (queue_ != nullptr) queue_->Remove(*this);
 }
 
@@ -44,58 +44,58 @@ void FairQueue::OnRateChanged(Share& share) {
   due_ = {};
 }
 
-void FairQueue::Debit(Share& domain, uint64_t bytes) {
-  link_.Spend(now_, bytes, kLinkBurst);
+void FairQueue::Debit(Instant now, Share& domain, uint64_t bytes) {
+  link_.Spend(now, bytes, kLinkBurst);
   for (Share* share : {&domain, domain.parent.get()}) {
     Share::Account& account = AccountOf(*share);
-    account.cap.Spend(now_, bytes, kCapBurst);
+    account.cap.Spend(now, bytes, kCapBurst);
     account.lead += bytes * ShareConfig::kMaxWeight / share->weight;
   }
 }
 
-void FairQueue::Add(Claim& claim) {
-  if (claim.waiting()) return;
-  Share& domain = *claim.domain_;
-  if (AccountOf(domain).claims.empty()) {
+void FairQueue::Add(FairQueueEntry& entry) {
+  if (entry.waiting()) return;
+  Share& domain = *entry.domain_;
+  if (AccountOf(domain).entries.empty()) {
     std::vector<Share*>& siblings = AccountOf(*domain.parent).waiting;
     if (siblings.empty()) waiting_.push_back(domain.parent.get());
     siblings.push_back(&domain);
   }
-  AccountOf(domain).claims.PushBack(claim);
-  claim.queue_ = this;
+  AccountOf(domain).entries.PushBack(entry);
+  entry.queue_ = this;
   due_ = {};
 }
 
-void FairQueue::Remove(Claim& claim) {
-  Share& domain = *claim.domain_;
-  claim.queue_ = nullptr;
-  AccountOf(domain).claims.Remove(claim);
-  if (!AccountOf(domain).claims.empty()) return;
+void FairQueue::Remove(FairQueueEntry& entry) {
+  Share& domain = *entry.domain_;
+  entry.queue_ = nullptr;
+  AccountOf(domain).entries.Remove(entry);
+  if (!AccountOf(domain).entries.empty()) return;
   std::vector<Share*>& siblings = AccountOf(*domain.parent).waiting;
   std::erase(siblings, &domain);
   if (siblings.empty()) std::erase(waiting_, domain.parent.get());
 }
 
-Instant FairQueue::ReleaseOf(Share& share) {
+Instant FairQueue::ReleaseOf(Instant now, Share& share) {
   Share::Account& account = AccountOf(share);
-  if (account.cap.free_at() > std::max(now_, account.held_until)) {
-    const Instant since = std::max(now_, account.held_until);
+  if (account.cap.free_at() > std::max(now, account.held_until)) {
+    const Instant since = std::max(now, account.held_until);
     account.held_until = account.cap.free_at() + kCapRest;
     share.traffic[static_cast<size_t>(direction_)].throttled += account.held_until - since;
   }
   return account.held_until;
 }
 
-Instant FairQueue::ReleaseOfAny(Share& fabric) {
+Instant FairQueue::ReleaseOfAny(Instant now, Share& fabric) {
   Instant first = kNever;
-  for (Share* domain : AccountOf(fabric).waiting) first = std::min(first, ReleaseOf(*domain));
-  return std::max(first, ReleaseOf(fabric));
+  for (Share* domain : AccountOf(fabric).waiting) first = std::min(first, ReleaseOf(now, *domain));
+  return std::max(first, ReleaseOf(now, fabric));
 }
 
 template <typename Release>
-Share& FairQueue::Pick(const std::vector<Share*>& siblings, Release release) {
+Share& FairQueue::Pick(Instant now, const std::vector<Share*>& siblings, Release release) {
   Share& picked = **std::ranges::min_element(siblings, {}, [&](Share* share) {
-    return std::pair(release(*share) > now_, AccountOf(*share).lead);
+    return std::pair(release(*share) > now, AccountOf(*share).lead);
   });
   // Leads stop at 0, so a share earns nothing while it is idle or held.
   const uint64_t passed = AccountOf(picked).lead;
@@ -109,24 +109,24 @@ uint64_t FairQueue::TurnOf(const Share& domain) const {
   return std::clamp(bytes, kLeastTurn, kLargestTurn);
 }
 
-size_t FairQueue::ServeClaims() {
+size_t FairQueue::ServeEntries(Instant now) {
   size_t work = 0;
   for (uint64_t spent = 0;; ++work) {
     due_ = kNever;
-    for (Share* fabric : waiting_) due_ = std::min(due_, ReleaseOfAny(*fabric));
+    for (Share* fabric : waiting_) due_ = std::min(due_, ReleaseOfAny(now, *fabric));
     due_ = std::max(due_, link_.free_at());
-    if (due_ > now_ || spent >= kBytesPerPass) return work;
+    if (due_ > now || spent >= kBytesPerPass) return work;
 
-    Share& fabric = Pick(waiting_, [this](Share& share) { return ReleaseOfAny(share); });
+    Share& fabric = Pick(now, waiting_, [&](Share& share) { return ReleaseOfAny(now, share); });
     Share& picked =
-        Pick(AccountOf(fabric).waiting, [this](Share& share) { return ReleaseOf(share); });
-    Claim& claim = *AccountOf(picked).claims.first();
-    // Copies, since serving may destroy the claim.
-    const SharePtr domain = claim.domain_;
-    const Claim::Serve serve = claim.serve;
-    Remove(claim);
-    const uint64_t bytes = serve(TurnOf(*domain));
-    Charge(*domain, bytes);
+        Pick(now, AccountOf(fabric).waiting, [&](Share& share) { return ReleaseOf(now, share); });
+    FairQueueEntry& entry = *AccountOf(picked).entries.first();
+    // These two are copied, since serving may destroy the entry.
+    const SharePtr domain = entry.domain_;
+    const FairQueueEntry::Serve serve = entry.serve;
+    Remove(entry);
+    const uint64_t bytes = serve(now, TurnOf(*domain));
+    Charge(now, *domain, bytes);
     spent += std::max<uint64_t>(bytes, kCacheLine);
   }
 }

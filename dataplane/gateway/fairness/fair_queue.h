@@ -1,5 +1,5 @@
 // Decides whose bytes move next in one direction: a fabric by its weight, then one of its domains
-// by theirs, then that domain's claims in rotation. It holds all of them to their rate caps, and
+// by theirs, then that domain's entries in rotation. It holds all of them to their rate caps, and
 // to the link's rate.
 #pragma once
 
@@ -11,60 +11,62 @@ namespace weft::gateway {
 
 class FairQueue {
  public:
-  // `now` is the poller's reading of the clock.
-  FairQueue(Direction direction, const Instant& now) : direction_(direction), now_(now) {}
+  explicit FairQueue(Direction direction) : direction_(direction) {}
 
   void SetLinkRate(uint64_t bytes_per_second);
   // Gives effect to the share's new `rate`.
   void OnRateChanged(Share& share);
 
   bool Limits(const Share& domain) const { return link_.rate() != 0 || domain.capped(); }
-  // More than one domain has been busy lately.
-  bool contended() const { return now_ < contended_until_; }
-  // Whether the domain may move bytes at once, with no claim. It must Charge them.
-  bool IsOpenTo(const Share& domain) const { return !contended() && !Limits(domain); }
-
-  void Charge(Share& domain, uint64_t bytes) {
-    if (&domain != last_charged_) [[unlikely]] {
-      last_charged_ = &domain;
-      if (now_ < last_charged_at_ + kContentionMemory) contended_until_ = now_ + kContentionMemory;
-    }
-    last_charged_at_ = now_;
-    if (!IsOpenTo(domain)) [[unlikely]]
-      Debit(domain, bytes);
+  // Whether more than one domain has been busy lately.
+  bool IsContended(Instant now) const { return now < contended_until_; }
+  // Whether the domain may move bytes at once, without waiting in the queue. It must Charge them.
+  bool IsOpenTo(Instant now, const Share& domain) const {
+    return !IsContended(now) && !Limits(domain);
   }
 
-  // Does nothing if the claim is waiting already.
-  void Add(Claim& claim);
-  void Remove(Claim& claim);
+  void Charge(Instant now, Share& domain, uint64_t bytes) {
+    if (&domain != last_charged_) [[unlikely]] {
+      last_charged_ = &domain;
+      if (now < last_charged_at_ + kContentionMemory) contended_until_ = now + kContentionMemory;
+    }
+    last_charged_at_ = now;
+    if (!IsOpenTo(now, domain)) [[unlikely]] {
+      Debit(now, domain, bytes);
+    }
+  }
+
+  // Does nothing if the entry is waiting already.
+  void Add(FairQueueEntry& entry);
+  void Remove(FairQueueEntry& entry);
 
   // Serves a bounded number of bytes. Returns the work done.
-  size_t Poll() { return now_ < due_ ? 0 : ServeClaims(); }
+  size_t Poll(Instant now) { return now < due_ ? 0 : ServeEntries(now); }
   Instant NextDeadline() const { return due_; }
 
  private:
+  // Two domains that move bytes within this time of each other are taken to compete.
   static constexpr Duration kContentionMemory = std::chrono::milliseconds(100);
 
   Share::Account& AccountOf(Share& share) const {
     return share.accounts[static_cast<size_t>(direction_)];
   }
-  void Debit(Share& domain, uint64_t bytes);
-  size_t ServeClaims();
+  void Debit(Instant now, Share& domain, uint64_t bytes);
+  size_t ServeEntries(Instant now);
   // When the share's own cap next lets it move.
-  Instant ReleaseOf(Share& share);
-  // The same, for a fabric and the first of its waiting domains.
-  Instant ReleaseOfAny(Share& fabric);
+  Instant ReleaseOf(Instant now, Share& share);
+  // When the caps next let any of the fabric's waiting domains move.
+  Instant ReleaseOfAny(Instant now, Share& fabric);
   // The least advanced of those that are free to move, of which there must be one.
   template <typename Release>
-  Share& Pick(const std::vector<Share*>& siblings, Release release);
+  Share& Pick(Instant now, const std::vector<Share*>& siblings, Release release);
   uint64_t TurnOf(const Share& domain) const;
 
   const Direction direction_;
-  const Instant& now_;
   RateLimit link_;
-  std::vector<Share*> waiting_;  // Fabrics.
+  std::vector<Share*> waiting_;  // The fabrics that have entries.
   Instant due_ = kNever;
-  const Share* last_charged_ = nullptr;  // Only compared: it may be gone.
+  const Share* last_charged_ = nullptr;  // It is only compared, since it may be gone.
   Instant last_charged_at_ = Instant::min();
   Instant contended_until_;
 };

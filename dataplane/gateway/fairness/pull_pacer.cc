@@ -33,8 +33,8 @@ PullPacer::PullPacer(FairQueue& queue, size_t receive_capacity, Resume resume)
 uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
                           const PullSource& source, uint64_t wanted, uint64_t rest) {
   const auto known = pulls_.empty() ? pulls_.end() : pulls_.find(id);
-  if (known == pulls_.end() && !peer.paces && queue_.IsOpenTo(*domain)) [[likely]] {
-    queue_.Charge(*domain, wanted);
+  if (known == pulls_.end() && !peer.paces && queue_.IsOpenTo(Now(), *domain)) [[likely]] {
+    queue_.Charge(Now(), *domain, wanted);
     domain->Count(Direction::kPulled, wanted);
     return wanted;
   }
@@ -66,7 +66,9 @@ PullPacer::Pull& PullPacer::Add(JobId id, PeerGateway& peer, const SharePtr& dom
   LanesOfDomain& lanes = lanes_[domain->parent.get()][domain.get()];
   Lane& lane = lanes.try_emplace(&peer, domain, peer).first->second;
   if (lane.pulls++ == 0) {
-    lane.claim.serve = [this, &lane](uint64_t most) { return Serve(lane, most); };
+    lane.queue_entry.serve = [this, &lane](Instant /*now*/, uint64_t most) {
+      return Serve(lane, most);
+    };
   }
   return pulls_[id] = {.id = id, .lane = &lane};
 }
@@ -97,13 +99,14 @@ void PullPacer::MakeReady(Pull& pull, uint64_t bytes) {
 }
 
 void PullPacer::ClaimIfRoom(Lane& lane) {
-  if (!lane.ready.empty() && lane.unsettled < lane.window) queue_.Add(lane.claim);
+  if (!lane.ready.empty() && lane.unsettled < lane.window) queue_.Add(lane.queue_entry);
 }
 
 uint64_t PullPacer::WindowOf(const Lane& lane) const {
-  const Share& domain = *lane.claim.domain();
+  const Share& domain = *lane.queue_entry.domain();
   const LanesOfFabric& siblings = lanes_.at(domain.parent.get());
-  const uint64_t total = queue_.contended() ? std::min(window_, kContendedTotalWindow) : window_;
+  const uint64_t total =
+      queue_.IsContended(Now()) ? std::min(window_, kContendedTotalWindow) : window_;
   const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(lanes_);
   const uint64_t of_domain = of_fabric * domain.weight / TotalWeight(siblings);
   const uint64_t window = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
@@ -153,7 +156,7 @@ void PullPacer::Forget(JobId id) {
   lane.unsettled -= pull.unsettled;
   if (--lane.pulls != 0) return ClaimIfRoom(lane);
 
-  const SharePtr domain = lane.claim.domain();
+  const SharePtr domain = lane.queue_entry.domain();
   LanesOfFabric& siblings = lanes_.at(domain->parent.get());
   LanesOfDomain& lanes = siblings.at(domain.get());
   lanes.erase(&lane.peer);

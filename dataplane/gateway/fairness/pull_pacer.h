@@ -54,9 +54,9 @@ class PullPacer {
   };
   // One domain's pulls from one peer. Each has a window, so a silent peer holds up no other.
   struct Lane {
-    Lane(const SharePtr& domain, PeerGateway& source) : claim(domain), peer(source) {}
+    Lane(const SharePtr& domain, PeerGateway& source) : queue_entry(domain), peer(source) {}
 
-    Claim claim;
+    FairQueueEntry queue_entry;
     PeerGateway& peer;
     List<Pull, &Pull::links> ready;  // Those that await the queue.
     size_t pulls = 0;

@@ -1,4 +1,4 @@
-// A fabric's or a domain's standing with the poller, and the work that waits for its turn.
+// A fabric's or a domain's share of the gateway, and the work that waits for its turn under it.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "dataplane/base/list.h"
-#include "dataplane/gateway/node/node_types.h"
+#include "dataplane/gateway/fairness/share_types.h"
 
 namespace weft::gateway {
 
@@ -16,25 +16,26 @@ class FairQueue;
 struct Share;
 using SharePtr = std::shared_ptr<Share>;
 
-// Something of one domain that has bytes to move. It leaves its queue when it is destroyed.
-class Claim {
+// The place in a FairQueue of some work that has bytes to move for one domain. It leaves the queue
+// when it is destroyed.
+class FairQueueEntry {
  public:
-  // Moves up to about `most` bytes, and says how many. The claim has left its queue by then: this
-  // may put it back, or destroy it.
-  using Serve = std::function<uint64_t(uint64_t most)>;
+  // Moves up to about `most` bytes, and says how many. The entry has left its queue by then, so
+  // this may put it back or destroy it.
+  using Serve = std::function<uint64_t(Instant now, uint64_t most)>;
 
-  explicit Claim(SharePtr domain, Serve on_turn = nullptr)
+  explicit FairQueueEntry(SharePtr domain, Serve on_turn = nullptr)
       : serve(std::move(on_turn)), domain_(std::move(domain)) {}
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-  ~Claim() { Withdraw(); }
+  FairQueueEntry(const FairQueueEntry&) = delete;
+  FairQueueEntry& operator=(const FairQueueEntry&) = delete;
+  ~FairQueueEntry() { Withdraw(); }
 
   const SharePtr& domain() const { return domain_; }
   bool waiting() const { return queue_ != nullptr; }
   void Withdraw();
 
   Serve serve;
-  ListLinks<Claim> links;
+  ListLinks<FairQueueEntry> links;
 
  private:
   friend class FairQueue;
@@ -69,22 +70,22 @@ struct Share {
   // What the FairQueue of one direction keeps.
   struct Account {
     RateLimit cap;
-    Instant held_until;                 // By its own cap.
-    uint64_t lead = 0;                  // Bytes by weight that it is ahead of its siblings.
-    std::vector<Share*> waiting;        // A fabric's domains that have claims.
-    List<Claim, &Claim::links> claims;  // A domain's.
+    Instant held_until;           // Its own cap lets it move nothing before this time.
+    uint64_t lead = 0;            // How far it is ahead of its siblings, in bytes over weight.
+    std::vector<Share*> waiting;  // In a fabric's account, the domains that have entries.
+    List<FairQueueEntry, &FairQueueEntry::links> entries;  // Only a domain has any.
   };
 
-  // These two are for domains.
+  // Only a domain's share may be asked these two, as they include its fabric's.
   bool capped() const { return (rate | parent->rate) != 0; }
   void Count(Direction direction, uint64_t bytes) {
     traffic[static_cast<size_t>(direction)].bytes += bytes;
     parent->traffic[static_cast<size_t>(direction)].bytes += bytes;
   }
 
-  SharePtr parent;  // A domain's fabric.
+  SharePtr parent;  // The share of a domain's fabric. A fabric has no parent.
   uint32_t weight = ShareConfig::kDefaultWeight;
-  uint64_t rate = 0;
+  uint64_t rate = 0;  // The cap in bytes a second, or 0 for none.
   ShareTraffic traffic;
   std::array<Account, kDirections> accounts;
 };

@@ -1,4 +1,8 @@
-// The shares of all fabrics and domains, and the queue of each direction.
+// Divides what the gateway carries among fabrics and domains, by their weights and rate caps. The
+// table holds their shares and a FairQueue for each direction, and the two pacers apply those to
+// pulls.
+//
+// May use: dataplane/base, dataplane/formats, api/include.
 #pragma once
 
 #include <map>
@@ -11,11 +15,6 @@ namespace weft::gateway {
 
 class ShareTable {
  public:
-  explicit ShareTable(const Instant& now)
-      : sent_(Direction::kSent, now),
-        pulled_(Direction::kPulled, now),
-        local_(Direction::kLocal, now) {}
-
   void SetLinkRate(uint64_t bytes_per_second);
   void Set(const ShareConfig& config);
   // An empty `domain` means the fabric. What still holds the share goes on under its last settings.
@@ -39,9 +38,9 @@ class ShareTable {
     std::map<std::string, SharePtr> domains;
   };
 
-  FairQueue sent_;
-  FairQueue pulled_;
-  FairQueue local_;
+  FairQueue sent_{Direction::kSent};
+  FairQueue pulled_{Direction::kPulled};
+  FairQueue local_{Direction::kLocal};
   bool has_link_rate_ = false;
   std::map<FabricId, Fabric> fabrics_;
 };

@@ -33,11 +33,13 @@ void SourcePacer::OnWanted(PeerGateway& peer, JobId pull, uint64_t bytes, const 
   if (state.wishes.size() >= kMaxWishesOfPeer) return peer.Reconnect("it asks for too many turns");
 
   Lane& lane = state.lanes.try_emplace(domain.get(), domain).first->second;
-  if (!lane.claim.serve) {
-    lane.claim.serve = [this, &peer, &lane](uint64_t most) { return Serve(peer, lane, most); };
+  if (!lane.queue_entry.serve) {
+    lane.queue_entry.serve = [this, &peer, &lane](Instant /*now*/, uint64_t most) {
+      return Serve(peer, lane, most);
+    };
   }
   lane.wishes.PushBack(state.wishes[pull] = {.pull = pull, .bytes = bytes, .lane = &lane});
-  queue_.Add(lane.claim);
+  queue_.Add(lane.queue_entry);
 }
 
 uint64_t SourcePacer::Serve(PeerGateway& peer, Lane& lane, uint64_t most) {
@@ -46,7 +48,7 @@ uint64_t SourcePacer::Serve(PeerGateway& peer, Lane& lane, uint64_t most) {
   GiveTurn(peer, wish.pull, bytes);
   wish.bytes -= bytes;
   lane.bytes_of_first += bytes;
-  queue_.Add(lane.claim);
+  queue_.Add(lane.queue_entry);
   if (wish.bytes == 0) {
     Erase(peers_.at(&peer), wish);
   } else if (lane.bytes_of_first >= kBytesBeforeNextPull) {
@@ -62,7 +64,7 @@ void SourcePacer::Erase(Peer& state, Wish& wish) {
   if (lane.wishes.first() == &wish) lane.bytes_of_first = 0;
   lane.wishes.Remove(wish);
   state.wishes.erase(JobId{wish.pull});
-  if (lane.wishes.empty()) state.lanes.erase(lane.claim.domain().get());
+  if (lane.wishes.empty()) state.lanes.erase(lane.queue_entry.domain().get());
 }
 
 }  // namespace weft::gateway

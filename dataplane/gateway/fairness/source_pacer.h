@@ -30,9 +30,9 @@ class SourcePacer {
   };
   // One peer's wishes for one domain's memory.
   struct Lane {
-    explicit Lane(const SharePtr& domain) : claim(domain) {}
+    explicit Lane(const SharePtr& domain) : queue_entry(domain) {}
 
-    Claim claim;
+    FairQueueEntry queue_entry;
     List<Wish, &Wish::links> wishes;
     uint64_t bytes_of_first = 0;  // Since it came to the front.
   };

@@ -17,6 +17,7 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/formats/address.h"
 #include "dataplane/formats/region_layout.h"
+#include "dataplane/gateway/fairness/share_types.h"
 #include "dataplane/gateway/peer/peer_types.h"
 #include "dataplane/link/rdma/read_poller_load.h"
 #include "dataplane/memory/staging_map.h"
@@ -39,19 +40,6 @@ struct NodeOptions {
 constexpr uint32_t TransportBit(Transport transport) {
   return uint32_t{1} << static_cast<unsigned>(transport);
 }
-
-// A fabric's or a domain's part of what the gateway carries.
-struct ShareConfig {
-  static constexpr uint32_t kDefaultWeight = 100;
-  static constexpr uint32_t kMaxWeight = 1000;
-  // At this rate, a command waits four seconds behind a full up ring.
-  static constexpr uint64_t kLeastRate = 64 * kKiB;
-
-  FabricId fabric = 0;
-  std::string domain;  // "D", or empty for the fabric itself.
-  uint32_t weight = kDefaultWeight;
-  uint64_t max_bytes_per_second = 0;  // In each Direction. 0 means no cap.
-};
 
 struct EndpointConfig {
   FabricId fabric = 0;
@@ -131,23 +119,6 @@ struct RefusalStats {
   bool of_grant = false;  // Otherwise of a region.
   ErrorCode cause = ErrorCode::kOk;
   uint64_t count = 0;
-};
-
-// What is scheduled apart: records and bulk that leave, bulk that arrives, and copies within the
-// node.
-enum class Direction : uint8_t { kSent, kPulled, kLocal };
-inline constexpr size_t kDirections = 3;
-
-struct DirectionStats {
-  uint64_t bytes = 0;
-  Duration throttled{};  // By the share's own cap.
-};
-using ShareTraffic = std::array<DirectionStats, kDirections>;
-
-struct ShareStats {
-  FabricId fabric = 0;
-  std::string domain;  // Empty for the fabric as a whole.
-  ShareTraffic traffic;
 };
 
 struct NodeStats {

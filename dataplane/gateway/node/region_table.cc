@@ -134,7 +134,8 @@ Memory RegionTable::For(Access access, FabricId fabric, RegionKey key, uint64_t 
 
 Memory RegionTable::InStaging(StagingMap& staging, uint64_t offset, uint64_t length) {
   const Result<std::byte*> data = staging.Reach(offset, length);
-  return data.ok() ? Memory{.data = *data} : Memory{data.status().code()};
+  return data.ok() ? Memory{.data = *data, .staging = &staging.PartWith(offset, length)}
+                   : Memory{data.status().code()};
 }
 
 Memory RegionTable::InLoan(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging,

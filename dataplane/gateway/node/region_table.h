@@ -28,6 +28,7 @@ struct Memory {
   std::byte* data = nullptr;
   RegionEntry* region = nullptr;  // Null for staging.
   MutableBytes offered;           // All of the offer or grant that it is read from, if in a region.
+  const MemoryObject* staging = nullptr;
 
   bool ok() const { return error == ErrorCode::kOk; }
   bool guarded() const { return region != nullptr && region->config.guarded; }

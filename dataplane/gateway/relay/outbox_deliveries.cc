@@ -69,7 +69,9 @@ OutboxDeliveries::Delivery& OutboxDeliveries::Add(const Key& key, PeerGateway& p
       deliveries_.try_emplace(key, peer, domain, shares_.OfDomain(peer.fabric().id, domain));
   if (added) {
     peer.Hold();
-    at->second.claim.serve = [this, key](uint64_t /*most*/) { return Serve(key); };
+    at->second.queue_entry.serve = [this, key](Instant /*now*/, uint64_t /*most*/) {
+      return Serve(key);
+    };
   }
   return at->second;
 }
@@ -327,7 +329,7 @@ uint64_t OutboxDeliveries::Send(const Key& key, Delivery& delivery,
     delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
     StartAfter(delivery, delivery.pause);
   }
-  delivery.claim.domain()->Count(Direction::kSent, bytes);
+  delivery.queue_entry.domain()->Count(Direction::kSent, bytes);
   return bytes;
 }
 

@@ -70,11 +70,11 @@ class OutboxDeliveries {
   using Key = std::tuple<EndpointId, IpPort, EndpointId>;
   struct Delivery {
     Delivery(PeerGateway& to, std::string of_domain, SharePtr share)
-        : peer(to), domain(std::move(of_domain)), claim(std::move(share)) {}
+        : peer(to), domain(std::move(of_domain)), queue_entry(std::move(share)) {}
 
     PeerGateway& peer;  // Held.
     const std::string domain;
-    Claim claim;
+    FairQueueEntry queue_entry;
     std::shared_ptr<const Mapping> uplink;  // Has the records. If null, `records` has.
     UnacknowledgedRecords records;
     size_t charge = 0;  // Against its fabric's bound.
@@ -97,7 +97,7 @@ class OutboxDeliveries {
   Deliveries::iterator Finish(Deliveries::iterator at);
   void Vouch(EndpointId source);
 
-  void Start(Delivery& delivery) { shares_.sent().Add(delivery.claim); }
+  void Start(Delivery& delivery) { shares_.sent().Add(delivery.queue_entry); }
   void StartAfter(Delivery& delivery, Duration pause);
   void RunTimers();
   // A delivery's turn. Returns the bytes sent.

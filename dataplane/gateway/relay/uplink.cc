@@ -24,11 +24,11 @@ Flow* Route::SwitchFlow(EndpointId other) {
 }
 
 Uplink::Uplink(EndpointConfig config, SharePtr share, std::vector<Uplink*>& hot_list)
-    : claim(std::move(share)),
+    : queue_entry(std::move(share)),
       stats{.endpoint = config.id},
       config_(std::move(config)),
       layout_(*config_.uplink),
-      staging_(layout_, config_.uplink_fd.get(), config_.charge_staging),
+      staging_(layout_, config_.uplink_fd.get(), config_.charge_staging, config_.uplink),
       hot_list_(hot_list),
       library_(&layout_.header().library_sleep_flag, config_.doorbell.get()) {}
 
@@ -137,7 +137,7 @@ void Uplink::Heat() {
 
 bool Uplink::TryPark() {
   const bool has_work =
-      broken() ? !retired : (has_records() && !claim.waiting()) || WriteWaitingNotices();
+      broken() ? !retired : (has_records() && !queue_entry.waiting()) || WriteWaitingNotices();
   if (has_work || has_news_) {
     layout_.header().gateway_sleep_flag.Lower();
     return false;

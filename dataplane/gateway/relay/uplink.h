@@ -92,7 +92,7 @@ class Uplink {
   const UplinkLayout& layout() const { return layout_; }
   StagingMap& staging() const { return staging_; }
 
-  const SharePtr& share() const { return claim.domain(); }
+  const SharePtr& share() const { return queue_entry.domain(); }
 
   bool has_records() const { return up_.HasRecord(); }
   uint64_t drained_bytes() const { return up_.position(); }
@@ -171,7 +171,8 @@ class Uplink {
   void RaiseFlag() { layout_.header().gateway_sleep_flag.Raise(); }
   bool TryPark();
 
-  Claim claim;  // While it waits, so do the up ring's records, and the uplink may be parked.
+  // While it waits, so do the up ring's records, and the uplink may be parked.
+  FairQueueEntry queue_entry;
   RelayStats stats;
   // Set when gateways to which it has no route may want to hear of its end.
   bool widely_known = false;

@@ -24,7 +24,7 @@ Status UplinkTable::Add(std::unique_ptr<Uplink>& uplink) {
 
 std::unique_ptr<Uplink> UplinkTable::Remove(Uplink& uplink) {
   IgnoreDoorbell(uplink);
-  uplink.claim.Withdraw();
+  uplink.queue_entry.Withdraw();
   std::erase(hot_, &uplink);
   last_found_ = nullptr;
   index_.erase(uplink.id());

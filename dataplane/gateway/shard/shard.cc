@@ -27,7 +27,6 @@ Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, CallQueue
              Events& events, JobGroup& jobs)
     : calls_(calls),
       events_(events),
-      shares_(now_),
       uplinks_(std::move(epoll), shares_),
       regions_(events, shares_),
       targets_(uplinks_, regions_),
@@ -74,10 +73,10 @@ size_t Shard::Poll() {
   if (phase_ == Phase::kServing) work += PollUplinks();
   deliveries_.Poll();
   work += waiting_senders_.Poll();
-  work += shares_.sent().Poll() + shares_.pulled().Poll();
+  work += shares_.sent().Poll(now_) + shares_.pulled().Poll(now_);
   work += PollReads();
   work += peers_.Poll(now_);
-  work += pull_pacer_.Poll() + shares_.local().Poll();
+  work += pull_pacer_.Poll() + shares_.local().Poll(now_);
   work += copier_.Poll(now_);
   if (phase_ == Phase::kFlushing) FinishStopping();
   for (Uplink* uplink : uplinks_.hot()) uplink->RingLibrary();
@@ -135,10 +134,10 @@ size_t Shard::PollUplinks() {
   for (size_t i = 0; i < uplinks_.hot().size(); ++i) {
     Uplink& uplink = *uplinks_.hot()[i];
     if (uplink.has_waiting_notices() && uplink.WriteWaitingNotices()) ++work;
-    if (uplink.has_records() && !uplink.claim.waiting() && !uplink.broken()) {
+    if (uplink.has_records() && !uplink.queue_entry.waiting() && !uplink.broken()) {
       ++work;
-      if (shares_.sent().IsOpenTo(*uplink.share())) [[likely]] {
-        shares_.sent().Charge(*uplink.share(), Drain(uplink, kUpRingBytesPerPass));
+      if (shares_.sent().IsOpenTo(now_, *uplink.share())) [[likely]] {
+        shares_.sent().Charge(now_, *uplink.share(), Drain(uplink, kUpRingBytesPerPass));
       } else {
         AwaitTurn(uplink);
       }
@@ -165,14 +164,14 @@ uint64_t Shard::Drain(Uplink& uplink, size_t budget) {
 }
 
 void Shard::AwaitTurn(Uplink& uplink) {
-  if (!uplink.claim.serve) {
-    uplink.claim.serve = [this, &uplink](uint64_t most) {
+  if (!uplink.queue_entry.serve) {
+    uplink.queue_entry.serve = [this, &uplink](Instant /*now*/, uint64_t most) {
       const uint64_t bytes = Drain(uplink, std::min<uint64_t>(most, kUpRingBytesPerPass));
-      if (uplink.has_records() && !uplink.broken()) shares_.sent().Add(uplink.claim);
+      if (uplink.has_records() && !uplink.broken()) shares_.sent().Add(uplink.queue_entry);
       return bytes;
     };
   }
-  shares_.sent().Add(uplink.claim);
+  shares_.sent().Add(uplink.queue_entry);
 }
 
 void Shard::Handle(Uplink& uplink, const RingRecord& record) {
@@ -250,16 +249,12 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(EndpointId id, const Pending& pend
   if (uplink == nullptr) return nullptr;
   // Out of turn, but charged, so that closing endpoints is no way around a cap.
   if (connected() && uplink->has_records())
-    shares_.sent().Charge(*uplink->share(), Drain(*uplink, UplinkLayout::kUpRingBytes));
+    shares_.sent().Charge(now_, *uplink->share(), Drain(*uplink, UplinkLayout::kUpRingBytes));
   Retire(*uplink);
   reader_.AwaitCancelled(id, pending);
   lender_.RecallAll(id, pending);
-  pins_.RevokeWhere(
-      [&](const Pins::Pin& pin) {
-        return pin.mapping == uplink->mapping() ||
-               uplink->staging().PartWith(pin.memory.data()) != nullptr;
-      },
-      pending);
+  pins_.RevokeWhere([&](const Pins::Pin& pin) { return uplink->staging().Uses(*pin.mapping); },
+                    pending);
   return uplinks_.Remove(*uplink);
 }
 
@@ -322,7 +317,7 @@ void Shard::Stop(Instant deadline, std::function<void()> stopped) {
     return stopped();
   }
   for (const auto& [id, uplink] : uplinks_.all()) {
-    uplink->claim.Withdraw();
+    uplink->queue_entry.Withdraw();
     Drain(*uplink, UplinkLayout::kUpRingBytes);
   }
   phase_ = Phase::kFlushing;

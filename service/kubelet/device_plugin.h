@@ -1,4 +1,4 @@
-// The kubelet device plugin that gives each pod an attach socket of its own. docs/device-plugin.md
+// The kubelet device plugin that gives each pod an attach socket of its own. docs/kubernetes.md
 // describes it, and pod_directory.h how it works with the gateway.
 #pragma once
 

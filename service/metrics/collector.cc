@@ -17,18 +17,31 @@
 namespace weft::metrics {
 namespace {
 
-constexpr Metric kBuildInfo = {"weft_build_info", "Always 1. Its labels describe the build."};
-constexpr Metric kAttachments = {"weft_attachments", "Programs' attachments to the gateway."};
+// Reference: With TLS.
+constexpr Metric kCertificateExpiry = {
+    "weft_certificate_expiry_timestamp_seconds",
+    "When the gateway certificate in use expires, or the first ca that vouches for it, in "
+    "Unix time.",
+    "certificate"};
+constexpr Metric kReloadFailing = {
+    "weft_credentials_reload_failing",
+    "1 while changed tls or access files are unusable, and the former are kept.", "files"};
+
+// Reference: The gateway.
+constexpr Metric kBuildInfo = {"weft_build_info", "Always 1. Its labels describe the build.",
+                               "version compiler"};
+constexpr Metric kAttachments = {
+    "weft_attachments", "Programs that are attached, or whose place is reserved after a restart.",
+    "state"};
 constexpr Metric kBudget = {"weft_region_budget_bytes",
                             "The most memory that provisioned regions may take."};
 constexpr Metric kBudgetUsed = {"weft_region_budget_used_bytes",
                                 "The memory that provisioned regions take."};
-constexpr Metric kCertificateExpiry = {"weft_certificate_expiry_timestamp_seconds",
-                                       "When the certificate in use expires, in Unix time."};
-constexpr Metric kReloadFailing = {"weft_credentials_reload_failing",
-                                   "1 while changed files are unusable, and the former are kept."};
-constexpr Metric kCheckFailing = {"weft_health_check_failing",
-                                  "1 while this check keeps the gateway from being ready."};
+constexpr Metric kRpcDuration = {"weft_rpc_duration_seconds",
+                                 "How long gRPC calls took. A stream counts when it ends.",
+                                 "method code"};
+constexpr Metric kCheckFailing = {
+    "weft_health_check_failing", "1 while this check keeps the gateway from being ready.", "check"};
 constexpr Metric kLogDropped = {"weft_log_dropped_lines_total",
                                 "Lines that were dropped because the log was not read in time."};
 
@@ -51,7 +64,7 @@ Collector::Collector(std::string version, ResourceManager& resources, Node& node
       health_(health),
       dropped_log_lines_(std::move(dropped_log_lines)),
       tenant_series_(resources.shared()),
-      rpc_durations_("weft_rpc_duration_seconds", "How long gRPC calls took.", {}) {
+      rpc_durations_(kRpcDuration.name, kRpcDuration.help, {}) {
   resources_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
 }
 

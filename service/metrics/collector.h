@@ -28,8 +28,8 @@ class Credentials;
 
 namespace weft::metrics {
 
-// All of the gateway's metrics, as docs/metrics.md describes them. One Collect runs at a time; the
-// other methods are thread-safe.
+// All of the gateway's metrics, as docs/reference/metrics.md describes them. One Collect runs at a
+// time; the other methods are thread-safe.
 class Collector : public prometheus::Collectable {
  public:
   // Takes the manager's OnEndpointClosed. All three parts must outlive this.

@@ -3,61 +3,93 @@
 namespace weft::metrics {
 namespace {
 
-constexpr Metric kLinkPackets = {"weft_link_packets_total", "Datagrams through the link."};
-constexpr Metric kLinkBytes = {"weft_link_bytes_total", "Bytes of datagrams through the link."};
+// Reference: Links. Every series here has the labels `link` and `transport`. A link is called udp,
+// or DEVICE/FABRIC. `direction` is `sent` or `received`.
+constexpr Metric kLinkPackets = {"weft_link_packets_total", "Datagrams through the link.",
+                                 "direction"};
+constexpr Metric kLinkBytes = {"weft_link_bytes_total", "Bytes of datagrams through the link.",
+                               "direction"};
 constexpr Metric kLinkSendErrors = {"weft_link_send_errors_total", "Sends that the link refused."};
-constexpr Metric kLinkRejected = {"weft_link_rejected_packets_total",
-                                  "Datagrams that were malformed or for no connection."};
-constexpr Metric kPeerUp = {"weft_peer_up", "1 while the connection to the peer gateway is up."};
+constexpr Metric kLinkRejected = {
+    "weft_link_rejected_packets_total",
+    "Datagrams that were malformed or for no connection. All links' count under udp."};
+constexpr Metric kLinkBlocked = {"weft_link_blocked_sends_total", "Bursts that met a full queue."};
+constexpr Metric kLinkBuffers = {"weft_link_receive_buffers",
+                                 "Buffers in an RDMA link's receive queue."};
+
+// Reference: Peer gateways. Every series here has the labels `fabric`, `peer` and `transport`.
+// Gauges other than the first two exist only while the connection is up.
+constexpr Metric kPeerUp = {
+    "weft_peer_up",
+    "1 while the connection to the peer gateway is up, and the peer is not silent."};
 constexpr Metric kPeerUnreachable = {
-    "weft_peer_unreachable", "1 from giving up on a peer that was needed until it connects."};
-constexpr Metric kPeerPackets = {"weft_peer_packets_total", "Datagrams exchanged with the peer."};
+    "weft_peer_unreachable",
+    "1 from giving up on a peer that was needed until it connects, or for 10 minutes. A "
+    "gateway with over 1,024 peers does not keep those that never connected."};
+constexpr Metric kPeerPackets = {"weft_peer_packets_total", "Datagrams exchanged with the peer.",
+                                 "direction"};
 constexpr Metric kPeerBytes = {"weft_peer_bytes_total",
-                               "Bytes of datagrams exchanged with the peer."};
+                               "Bytes of datagrams exchanged with the peer.", "direction"};
 constexpr Metric kPeerRetransmissions = {"weft_peer_retransmissions_total",
                                          "Datagrams sent to the peer again."};
 constexpr Metric kPeerConnections = {"weft_peer_connections_total",
                                      "Connections made with the peer."};
 constexpr Metric kPeerRtt = {"weft_peer_rtt_seconds", "The smoothed round-trip time to the peer."};
 constexpr Metric kPeerMtu = {"weft_peer_mtu_bytes", "The MTU in use towards the peer."};
-constexpr Metric kPollerTime = {"weft_poller_seconds_total", "The poller's time, by what it did."};
-constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep."};
-constexpr Metric kReadPollerPasses = {"weft_read_poller_passes_total",
-                                      "Passes of a further poller's loop, by what they found."};
-constexpr Metric kLinkBlocked = {"weft_link_blocked_sends_total", "Bursts that met a full queue."};
 constexpr Metric kPeerFallback = {
     "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
 constexpr Metric kPeerReads = {"weft_peer_rdma_read",
                                "1 if bulk from the peer comes by RDMA read."};
 constexpr Metric kPeerSealed = {"weft_peer_sealed",
                                 "1 if the connection's datagrams are encrypted and authenticated."};
-constexpr Metric kPeerDropped = {"weft_peer_dropped_packets_total",
-                                 "Datagrams for the connection that were forged or replayed."};
-constexpr Metric kRegistered = {"weft_rdma_registered_bytes",
-                                "Memory registered for RDMA reads, counted once for all devices."};
-constexpr Metric kRegistrationFailures = {"weft_rdma_registration_failures_total",
-                                          "Registrations that a device refused."};
-constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
-                                   "Pulls that began by RDMA read and went on by sends."};
-constexpr Metric kLinkBuffers = {"weft_link_receive_buffers",
-                                 "Buffers in an RDMA link's receive queue."};
-constexpr Metric kRefusals = {
-    "weft_refused_accesses_total",
-    "Reads, writes and atomics that the gateway refused as their target."};
-constexpr Metric kAtomicSessions = {"weft_atomic_sessions",
-                                    "Endpoints whose atomics the gateway keeps track of."};
+constexpr Metric kPeerDropped = {
+    "weft_peer_dropped_packets_total",
+    "Datagrams for the connection that were forged, or replayed, which includes the "
+    "network's own duplicates.",
+    "reason"};
+
+// Reference: Rails. Every series here has the label `device`, and counts the work of all fabrics.
 constexpr Metric kRailUp = {"weft_rail_up", "0 from a failure of the rail until it next works."};
 constexpr Metric kRailReads = {"weft_rail_reads_total", "Pieces that arrived by RDMA read."};
 constexpr Metric kRailReadBytes = {"weft_rail_read_bytes_total",
                                    "Bytes that arrived by RDMA read."};
 constexpr Metric kRailReposts = {"weft_rail_reposted_reads_total",
                                  "Pieces that failed on the rail and were read again."};
-constexpr Metric kRailErrors = {"weft_rail_errors_total",
-                                "Failed work requests, by EFA's vendor code."};
+constexpr Metric kRailErrors = {
+    "weft_rail_errors_total",
+    "Failed work requests, by EFA's vendor code. Codes above 19 count under 19, and other "
+    "devices under 0.",
+    "code"};
 constexpr Metric kRailPauses = {"weft_rail_receiver_pauses_total",
                                 "Pauses for a peer that was not ready to receive."};
 constexpr Metric kRailRebuilds = {"weft_rail_rebuilds_total",
                                   "Queue pairs rebuilt after a failure."};
+
+// Reference: The gateway.
+constexpr Metric kPollerTime = {
+    "weft_poller_seconds_total",
+    "The poller's time: busy, spinning or asleep. The rate of busy is its load.", "state"};
+constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep."};
+constexpr Metric kReadPollerPasses = {
+    "weft_read_poller_passes_total",
+    "Passes of a further poller's loop that found work or were idle. An idle pass is the "
+    "shorter, so the share with work nears 1 only at saturation.",
+    "poller outcome"};
+constexpr Metric kRegistered = {"weft_rdma_registered_bytes",
+                                "Memory registered for RDMA reads, counted once for all devices."};
+constexpr Metric kRegistrationFailures = {
+    "weft_rdma_registration_failures_total",
+    "Registrations that failed, at the memlock limit or at the fabric's share, and "
+    "deregistrations that a device refused."};
+constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
+                                   "Pulls that began by RDMA read and went on by sends."};
+constexpr Metric kRefusals = {
+    "weft_refused_accesses_total",
+    "Reads, writes and atomics that the gateway refused as their target, a region or a "
+    "grant. An expired or revoked grant counts as invalid_key.",
+    "fabric target cause"};
+constexpr Metric kAtomicSessions = {"weft_atomic_sessions",
+                                    "Endpoints whose atomics the gateway keeps track of."};
 
 void AddTraffic(const Metric& packets, const Metric& bytes, const TrafficStats& traffic,
                 const Labels& labels, Exposition& out) {

@@ -5,18 +5,21 @@
 namespace weft::metrics {
 namespace {
 
+// Reference: With manifests. Only a gateway with `--manifest-dir` has these, and it has the last
+// two once it has applied a manifest.
 constexpr Metric kFailing = {"weft_desired_state_failing",
                              "1 while the manifests that are there now cannot be applied."};
 constexpr Metric kFabricFailing = {"weft_desired_state_fabric_failing",
-                                   "1 while this fabric's manifests cannot be applied."};
+                                   "1 while this fabric's manifests cannot be applied.", "fabric"};
 constexpr Metric kPending = {"weft_desired_state_pending_deletions",
                              "Resources that have left the manifests, and are still in use."};
-constexpr Metric kChanges = {"weft_desired_state_changes_total",
-                             "Changes made to follow the manifests, repairs included."};
+constexpr Metric kChanges = {
+    "weft_desired_state_changes_total",
+    "Each create, update and delete made to follow the manifests, repairs included.", "action"};
 constexpr Metric kApplied = {"weft_desired_state_applied_timestamp_seconds",
                              "When the manifests in force were applied, in Unix time."};
 constexpr Metric kInfo = {"weft_desired_state_info",
-                          "Always 1. Its label is the digest of the manifests in force."};
+                          "Always 1. Its label is the digest of the manifests in force.", "digest"};
 
 }  // namespace
 

@@ -7,10 +7,16 @@
 namespace weft::metrics {
 namespace {
 
+// Reference: Devices. Every series here has the label `device`. Devices that the gateway does not
+// use are included. Their `hw_counters` are read at each scrape and count since the driver was
+// loaded. `lifespan` is a setting, and is left out.
 constexpr Metric kInUse = {"weft_device_in_use", "1 if the gateway uses the RDMA device."};
 // Drivers name their counters as they like, so the name is a label.
-constexpr Metric kHardware = {"weft_device_hardware_total",
-                              "One of the device's hw_counters, for all programs on the node."};
+constexpr Metric kHardware = {
+    "weft_device_hardware_total",
+    "One of the device's hw_counters, for all programs on the node. The port is empty for "
+    "those of the whole device.",
+    "port counter"};
 constexpr Metric kUnreadable = {"weft_device_unreadable_files",
                                 "Files of hw_counters that gave no number in this scrape."};
 

@@ -10,9 +10,12 @@
 namespace weft::metrics {
 
 // Unless it is added as a histogram: a counter if its name ends in _total, and otherwise a gauge.
+// `./dev reference` lists each constant under the "Reference:" comment that comes before it.
 struct Metric {
   const char* name;
   const char* help;
+  // The names of its labels beyond those of its section. A test compares them with a scrape.
+  const char* labels = "";
 };
 
 using Label = prometheus::ClientMetric::Label;

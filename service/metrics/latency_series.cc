@@ -8,11 +8,21 @@
 namespace weft::metrics {
 namespace {
 
-constexpr Metric kDuration = {"weft_domain_operation_duration_seconds",
-                              "From the call to its completion, for a sample of operations."};
+// Reference: Domains.
+constexpr Metric kDuration = {
+    "weft_domain_operation_duration_seconds",
+    "From the call until the library knows of its success, for at most one operation of "
+    "each kind and endpoint every 10 ms. The buckets end at 1 us, 4 us, 16 us and so on up "
+    "to 4.2 s.",
+    "op transport"};
+
+// Reference: Endpoints.
 constexpr Metric kStalled = {
     "weft_endpoint_stalled_seconds",
-    "How long a live peer has finished none of the endpoint's operations."};
+    "How long a live peer has finished none of the endpoint's operations, for the longest "
+    "such wait, from 1 s on. Time in which the program neither polls nor waits does not "
+    "count.",
+    "receiver"};
 
 constexpr const char* kKindNames[] = {"send", "read", "write", "atomic"};
 static_assert(std::size(kKindNames) == Counts::kLatencyKinds);

@@ -29,6 +29,10 @@ struct ScopeMetrics {
   Metric throttled;
 };
 
+// Reference: Fabrics' shares. Every series here has the label `fabric`. A quota has series only if
+// it is set, and throttling only if there is a cap. `resource` is `endpoints`, `registered_bytes`,
+// `channel_bytes`, `unexpected_bytes` or `transfers`, and `direction` is `sent`, `pulled` or
+// `local`.
 constexpr ScopeMetrics kOfFabric = {
     .quotas =
         {{{"weft_fabric_endpoints", "Endpoints in the fabric."},
@@ -44,15 +48,17 @@ constexpr ScopeMetrics kOfFabric = {
          {{"weft_fabric_transfers", "The fabric's running transfers."},
           {"weft_fabric_transfers_quota", "The most transfers that the fabric may run."}}},
     .used_ratio = {"weft_fabric_quota_used_ratio",
-                   "The part of each of the fabric's quotas that is in use."},
+                   "The part of each of the fabric's quotas that is in use.", "resource"},
     .regions = {"weft_fabric_regions", "Regions in the fabric."},
     .weight = {"weft_fabric_weight", "The fabric's weight."},
     .rate_quota = {"weft_fabric_rate_quota_bytes_per_second", "The fabric's rate cap."},
-    .carried = {"weft_fabric_carried_bytes_total",
-                "Bytes that the gateway carried for the fabric."},
+    .carried = {"weft_fabric_carried_bytes_total", "Bytes that the gateway carried for the fabric.",
+                "direction"},
     .throttled = {"weft_fabric_throttled_seconds_total",
-                  "Time for which the fabric's own rate cap held its traffic back."}};
+                  "Time for which the fabric's own rate cap held its traffic back.", "direction"}};
 
+// Reference: Domains' shares. Every series here has the labels `fabric` and `domain`. They mirror
+// those of fabrics. Domains that are summed as `_other` have none.
 constexpr ScopeMetrics kOfDomain = {
     .quotas =
         {{{"weft_domain_endpoints", "Endpoints in the domain."},
@@ -68,14 +74,14 @@ constexpr ScopeMetrics kOfDomain = {
          {{"weft_domain_transfers", "The domain's running transfers."},
           {"weft_domain_transfers_quota", "The most transfers that the domain may run."}}},
     .used_ratio = {"weft_domain_quota_used_ratio",
-                   "The part of each of the domain's quotas that is in use."},
+                   "The part of each of the domain's quotas that is in use.", "resource"},
     .regions = {"weft_domain_regions", "Regions in the domain."},
     .weight = {"weft_domain_weight", "The domain's weight."},
     .rate_quota = {"weft_domain_rate_quota_bytes_per_second", "The domain's rate cap."},
-    .carried = {"weft_domain_carried_bytes_total",
-                "Bytes that the gateway carried for the domain."},
+    .carried = {"weft_domain_carried_bytes_total", "Bytes that the gateway carried for the domain.",
+                "direction"},
     .throttled = {"weft_domain_throttled_seconds_total",
-                  "Time for which the domain's own rate cap held its traffic back."}};
+                  "Time for which the domain's own rate cap held its traffic back.", "direction"}};
 
 void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareTraffic& traffic,
               const Labels& labels, Exposition& out) {

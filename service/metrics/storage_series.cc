@@ -8,8 +8,13 @@
 namespace weft::metrics {
 namespace {
 
-constexpr Metric kFiles = {"weft_set_aside_files", "Retained files that belong to no region now."};
-constexpr Metric kBytes = {"weft_set_aside_bytes", "What those files take of the region budget."};
+// Reference: Stored data.
+constexpr Metric kFiles = {
+    "weft_set_aside_files",
+    "Retained files that belong to no region now: unknown, undeclared or damaged.", "reason"};
+constexpr Metric kBytes = {"weft_set_aside_bytes",
+                           "What the files that are set aside take of the region budget.",
+                           "reason"};
 constexpr Metric kRecovered = {
     "weft_store_recovered_changes",
     "Acknowledged changes that resources.db lacked at the start, and got back from its mirror."};

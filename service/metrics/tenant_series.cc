@@ -22,21 +22,31 @@ struct CountMetrics {
   bool lists_every_cause = false;
 };
 
+// Reference: Endpoints. Every series here has the labels `fabric`, `domain`, `endpoint`,
+// `namespace` and `pod`. The last two are empty unless the program came through the device plugin.
+//
+// - `op` is `send`, `receive`, `read`, `write`, `atomic` or `fetch_atomic`, or one of the last four
+//   after `remote_` for what peers did through the endpoint. An atomic's bytes are those at its
+//   target. `cause` is the library's error code, such as `peer_gone`.
+// - Series for traffic, errors and relaying appear once they have something to count. Gauges are as
+//   of the program's last poll.
+// - An ephemeral endpoint loses its series when it closes. A provisioned one keeps its counters and
+//   its last pod until it is deleted, another pod opens it or the gateway restarts.
+// - Transfers count under the endpoint `_gateway`, as `read` in the source's domain and as `write`
+//   in the destination's. One that fails has the cause `transfer_failed`.
 constexpr CountMetrics kOfEndpoint = {
-    {"weft_endpoint_bytes_total", "Payload bytes of the endpoint's successful operations."},
-    {"weft_endpoint_operations_total", "The endpoint's successful operations."},
-    {"weft_endpoint_errors_total", "The endpoint's refused and failed operations."},
-    {"weft_endpoint_backpressure_total", "Times that the endpoint was pushed back."},
+    {"weft_endpoint_bytes_total", "Payload bytes of the endpoint's successful operations.",
+     "op transport"},
+    {"weft_endpoint_operations_total", "The endpoint's successful operations.", "op transport"},
+    {"weft_endpoint_errors_total", "The endpoint's refused and failed operations.", "cause"},
+    {"weft_endpoint_backpressure_total",
+     "Times that the endpoint's own queue was full (queue_full), or that a channel waited "
+     "for room or credit (peer).",
+     "reason"},
     {"weft_endpoint_unexpected_messages_total", "Messages that arrived before their receive."}};
-constexpr CountMetrics kOfDomain = {
-    {"weft_domain_bytes_total", "Payload bytes of the domain's endpoints, open and closed."},
-    {"weft_domain_operations_total", "Successful operations of the domain's endpoints."},
-    {"weft_domain_errors_total", "Refused and failed operations of the domain's endpoints."},
-    {"weft_domain_backpressure_total", "Times that the domain's endpoints were pushed back."},
-    {"weft_domain_unexpected_messages_total", "The domain's messages that preceded a receive."},
-    /*lists_every_cause=*/true};
-
-constexpr Metric kQueueDepth = {"weft_endpoint_queue_depth", "Entries in the endpoint's queues."};
+constexpr Metric kQueueDepth = {
+    "weft_endpoint_queue_depth",
+    "Entries in the endpoint's send, receive, completion or unexpected queue.", "queue"};
 constexpr Metric kUnexpectedBytes = {"weft_endpoint_unexpected_bytes",
                                      "Payload held for messages that no receive has matched."};
 constexpr Metric kPeers = {"weft_endpoint_peers", "Peers that the endpoint has channels to."};
@@ -44,11 +54,33 @@ constexpr Metric kStalledPeers = {"weft_endpoint_stalled_peers",
                                   "Live peers that are holding the endpoint's sends back."};
 constexpr Metric kParkedPeers = {"weft_endpoint_parked_peers",
                                  "Quiet local peers whose rings the endpoint does not poll."};
-constexpr Metric kRelayedBytes = {"weft_endpoint_relayed_bytes_total",
-                                  "Bytes that the gateway itself carried for the endpoint."};
+constexpr Metric kRelayedBytes = {
+    "weft_endpoint_relayed_bytes_total",
+    "Bytes that the gateway itself sent or received for the endpoint, with record headers "
+    "and the use of its grants.",
+    "direction"};
 constexpr Metric kDroppedRecords = {
     "weft_endpoint_dropped_records_total",
-    "The endpoint's acknowledgements and probes that found no room."};
+    "The endpoint's acknowledgements and probes that found no room. They are repeated, and "
+    "messages are never among them."};
+
+// Reference: Domains. Every series here has the labels `fabric` and `domain`. The totals include
+// transfers and closed endpoints, so they show a program that came and went between two scrapes.
+// They start from zero with each gateway process, and leave out what programs did while it was
+// down. Domains beyond a fabric's share of series are summed as `_other`.
+constexpr CountMetrics kOfDomain = {
+    {"weft_domain_bytes_total", "Payload bytes of the domain's endpoints, open and closed.",
+     "op transport"},
+    {"weft_domain_operations_total", "Successful operations of the domain's endpoints.",
+     "op transport"},
+    {"weft_domain_errors_total", "Refused and failed operations of the domain's endpoints.",
+     "cause"},
+    {"weft_domain_backpressure_total", "Times that the domain's endpoints were pushed back.",
+     "reason"},
+    {"weft_domain_unexpected_messages_total", "The domain's messages that preceded a receive."},
+    /*lists_every_cause=*/true};
+
+// Reference: The gateway.
 constexpr Metric kUnlisted = {"weft_unlisted_endpoints",
                               "Endpoints that have no series because there are too many."};
 constexpr Metric kUnlistedDomains = {

@@ -1,5 +1,5 @@
 // Keeps a gateway's resources as a directory of manifests declares them, fabric by fabric.
-// docs/desired-state.md gives the rules.
+// docs/operating.md gives the rules.
 #pragma once
 
 #include <cstdint>

@@ -13,6 +13,7 @@
 #include "service/weftctl/contexts.h"
 #include "service/weftctl/exit_code.h"
 #include "service/weftctl/fleet.h"
+#include "service/weftctl/help.h"
 #include "service/weftctl/inputs.h"
 #include "service/weftctl/performance.h"
 #include "service/weftctl/storage.h"
@@ -22,20 +23,6 @@ namespace weft::ctl {
 namespace {
 
 constexpr std::chrono::seconds kDefaultTimeout{60};
-
-constexpr const char* kFooter =
-    R"(Names are F (fabric), F/D (domain), and F/D/E (endpoint, region or transfer).
-
-Examples:
-  weftctl create region default/default/scratch --size 1GiB
-  weftctl put model.bin default/default/model
-  weftctl copy default/default/model node-2:7470/default/default/model
-  weftctl --gateways weft.weft.svc:7470 get node
-  weftctl COMMAND --help
-
-Exit codes: 0 success, 1 other failure, 2 bad input, 3 not found, 4 conflict,
-5 unreachable or timed out, 6 out of space or quota, 7 a check of doctor failed,
-8 not authenticated or not allowed, 128+N ended by signal N.)";
 
 absl::StatusOr<Format> ParseFormat(std::string_view word) {
   if (word == "table") return Format::kTable;
@@ -91,7 +78,7 @@ void AddOptionalName(CLI::App& app, const char* name, std::string& target, const
 class CommandParser {
  public:
   CommandParser() : app_("Provisions a Weft gateway, moves regions and shows traffic.", "weftctl") {
-    app_.require_subcommand(0, 1)->fallthrough()->footer(kFooter);
+    app_.require_subcommand(0, 1)->fallthrough()->footer(kGeneralHelp);
     app_.get_formatter()->column_width(34);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.get_formatter()->label("Positionals", "Arguments");
@@ -118,6 +105,10 @@ class CommandParser {
     AddTrafficCommands();
     AddPerformanceCommands();
     AddLocalCommands();
+    for (const CommandHelp& help : kCommandHelp) {
+      CLI::App& command = *app_.get_subcommand(std::string(help.command));
+      command.footer(std::string(help.text) + "\n\n" + command.get_footer());
+    }
   }
 
   absl::Status Run(std::vector<std::string> arguments) {
@@ -297,7 +288,8 @@ class CommandParser {
                                 {"copy ml/train/weights node-2:7470/ml/train/weights",
                                  "copy node-2:7470/ml/train/result ml/train/result"});
     AddArgument(copy, "SOURCE", options_.name, "F/D/R or HOST:PORT/F/D/R");
-    AddArgument(copy, "DESTINATION", options_.destination, "Likewise; made if it is missing");
+    AddArgument(copy, "DESTINATION", options_.destination,
+                "F/D/R or HOST:PORT/F/D/R; made if missing");
     copy.add_flag("--no-wait", options_.no_wait, "Print the transfer's name and leave it running");
     AddLabels(copy);
     AddSettings(copy, RegionKind(), false);

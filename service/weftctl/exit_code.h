@@ -4,7 +4,7 @@
 
 namespace weft::ctl {
 
-// As docs/command-line.md lists them.
+// The codes are those that `weftctl --help` lists.
 int ExitCode(const absl::Status& status);
 
 }  // namespace weft::ctl

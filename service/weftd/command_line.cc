@@ -12,7 +12,15 @@ namespace {
 constexpr size_t kHelpIndent = 32;
 constexpr size_t kHelpColumns = 100;
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* kFooter =
+    R"(A relative path in the config file starts from the file's directory. Quote an IPv6 address there, as
+in "[::]:7470". --dev=false turns off a switch that the file turns on. --check also reads the
+certificates, the access file and the manifests, but only a running gateway judges quotas and memory.
+
+Exit status: 0 after SIGTERM or SIGINT; 2 for bad settings; 1 if it could not start, as with a port
+or directory in use, a full disk or too low a limit on threads. No new file is then left behind.
+
+Examples:
   # A gateway to develop against. Programs attach with WEFT_SOCKET=/tmp/a/weft.sock.
   weftd --dev --state-dir /tmp/a
 
@@ -74,7 +82,7 @@ absl::Status UnknownArgument(const std::string& argument) {
 absl::StatusOr<CommandLine> ParseCommandLine(int argc, const char* const* argv) {
   CLI::App app("Weft's fabric gateway. One runs on each node.", "weftd");
   app.get_formatter()->column_width(kHelpIndent);
-  app.footer(kExamples)->allow_extras();
+  app.footer(kFooter)->allow_extras();
   app.set_version_flag("--version", "weftd " WEFT_VERSION, "Print the version and exit");
   CommandLine line;
   const CLI::Option* config =

@@ -1,4 +1,4 @@
-// weftd: the gateway. docs/gateway.md describes its settings and its files.
+// weftd: the gateway. docs/operating.md describes its settings and its files.
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>

@@ -23,6 +23,7 @@ namespace fs = std::filesystem;
 constexpr uint32_t kMaxSlots = 4096;
 constexpr size_t kResourceNameBytesMax = 63;
 
+// Reference: The device plugin. It serves these on a port of its own.
 constexpr metrics::Metric kRegistered = {"weft_device_plugin_registered",
                                          "1 while the kubelet can give the resource to pods."};
 constexpr metrics::Metric kLookupFailing = {"weft_device_plugin_lookup_failing",
@@ -111,7 +112,8 @@ absl::StatusOr<PluginSettings> ParsePluginCommandLine(int argc, const char* cons
       ->type_name("DIR");
   app.add_option("--resource-name", flags.resource_name, "What containers request")
       ->type_name("NAME");
-  app.add_option("--slots", flags.slots, "How many of it the node offers")->type_name("COUNT");
+  app.add_option("--slots", flags.slots, "How many the node offers, up to 4096")
+      ->type_name("COUNT");
   app.add_option("--metrics-listen", flags.metrics_listen,
                  "The address of /metrics, /healthz and /readyz")
       ->type_name("HOST:PORT");

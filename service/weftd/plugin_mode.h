@@ -1,4 +1,4 @@
-// `weftd device-plugin`. docs/device-plugin.md describes its flags.
+// `weftd device-plugin`. docs/reference/weftd.md describes its flags.
 #pragma once
 
 #include <prometheus/collectable.h>

@@ -193,9 +193,10 @@ constexpr SettingSpec kSpecs[] = {
      "Serve plaintext gRPC, without authentication, to all who can reach --listen",
      [](const Given& g, Settings& s) { return Store(text::ParseBool(g.text), s.insecure); }},
     {"tls-cert", Kind::kValue, "FILE", nullptr,
-     "The gateway's certificate, in PEM. Turns TLS on. It and the next two are reloaded",
+     "The gateway's certificate, in PEM. Turns TLS on. It needs --tls-key and --tls-ca, and all "
+     "three are reloaded",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_cert); }},
-    {"tls-key", Kind::kValue, "FILE", nullptr, "Its private key",
+    {"tls-key", Kind::kValue, "FILE", nullptr, "The certificate's private key",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_key); }},
     {"tls-ca", Kind::kValue, "FILE", nullptr, "The authorities that sign gateways and users",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.tls_ca); }},
@@ -232,7 +233,8 @@ constexpr SettingSpec kSpecs[] = {
     {"state-dir", Kind::kValue, "DIR", "/var/lib/weft", "Where the gateway keeps its state",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.state_dir); }},
     {"listen", Kind::kValue, "HOST:PORT", "127.0.0.1:7470",
-     "The address of gRPC (TCP) and of the link (UDP). Port 0 takes a free one",
+     "The address of gRPC (TCP) and of the link (UDP). [::]:PORT serves IPv4 and IPv6. Port 0 "
+     "takes a free one, which the log names",
      [](const Given& g, Settings& s) { return Store(LookUpOwnAddress(g.text), s.listen); }},
     {"metrics-listen", Kind::kValue, "HOST:PORT", "127.0.0.1:9470",
      "The address of /metrics, /healthz and /readyz",
@@ -246,7 +248,7 @@ constexpr SettingSpec kSpecs[] = {
      "weft.sock in the state directory)",
      AddSocket},
     {"pod-dir", Kind::kValue, "DIR", nullptr,
-     "That of `weftd device-plugin`: also serve the socket of each pod there",
+     "The directory of `weftd device-plugin`: also serve the socket of each pod there",
      [](const Given& g, Settings& s) { return Store(ParsePath(g), s.pod_dir); }},
     {"region-dir", Kind::kValue, "DIR", nullptr,
      "Where retained regions live, best on tmpfs or hugetlbfs (default: /dev/shm/weft; with --dev, "
@@ -257,21 +259,26 @@ constexpr SettingSpec kSpecs[] = {
      "limit)",
      SetRegionBudget},
     {"mtu", Kind::kValue, "BYTES", "0",
-     "The largest IP packet that the UDP link sends; 0 follows the path", SetMtu},
+     "The largest IP packet that the UDP link sends, 1280 to 65535; 0 follows the path", SetMtu},
     {"seal", Kind::kValue, "MODE", "auto",
      "Whether to encrypt and authenticate UDP datagrams: auto (on with TLS), on or off. A "
      "connection is sealed if either gateway has it on",
      SetSeal},
     {"spin", Kind::kValue, "DURATION", "200us",
-     "How long the poller stays awake after its last work", SetSpin},
+     "How long the poller stays awake after its last work, up to 1m. Longer spends CPU to save "
+     "wake-ups",
+     SetSpin},
     {"pollers", Kind::kValue, "COUNT", "1",
-     "Polling threads. Those after the first share out the EFA devices for large transfers",
+     "Polling threads, up to 32. Those after the first share out the EFA devices for large "
+     "transfers, so no more start than there are devices",
      SetPollers},
     {"link-rate", Kind::kValue, "RATE", "0",
      "What to share among tenants, such as 24Gbit/s: a little under what the network carries, or 0",
      SetLinkRate},
     {"devices", Kind::kValue, "LIST", "all",
-     "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those", SetDevices},
+     "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those. Naming one "
+     "that the node lacks is an error",
+     SetDevices},
     {"log-level", Kind::kValue, "LEVEL", "info", "debug, info, warning or error", SetLogLevel},
 };
 

@@ -205,9 +205,12 @@ def test_a_job_outlasts_changed_bad_and_emptied_manifests(testbed, seed):
 def test_a_new_secret_shuts_out_the_old_one_at_once(testbed, seed):
     (near, far), traffic = start_job(testbed, seed)
     secrets = {"ml": "the next secret", "train": TOKEN}
+    ping = ("ping", far.gateway.address, "--fabric", "ml", "--count", 1)
+    # This leaves a receive waiting. One that began after the change would fail for another reason.
+    traffic.passive.send_signal(signal.SIGSTOP)
+    near.ctl(*ping)
     project(near.secrets, secrets)
     assert "rekeyed" in traffic.active.expect("error")["message"]
-    ping = ("ping", far.gateway.address, "--fabric", "ml", "--count", 1)
     assert near.ctl(*ping, check=False).returncode != 0
     project(far.secrets, secrets)
     wait_until(lambda: near.ctl(*ping, check=False).returncode == 0, "both to have the new secret")

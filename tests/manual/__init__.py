@@ -1,0 +1,1 @@
+"""Generates docs/reference from the product's own definitions, and checks links to the manual."""

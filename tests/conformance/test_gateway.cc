@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -26,10 +27,34 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// Below the ephemeral range, so that no outgoing connection takes it during a restart.
-std::string FreeAddress() {
+// The ports lie below the ephemeral range, so that no outgoing connection takes one during a
+// restart. Test processes run side by side, so each claims blocks of them for as long as it lives,
+// by binding an abstract socket that is named after the block. support/gateway.py does the same.
+constexpr int kFirstPort = 12000;
+constexpr int kPortsInBlock = 100;
+constexpr int kPortBlocks = 200;
+
+int ClaimPortBlock() {
+  static std::vector<UniqueFd> claims;
   for (int attempt = 0; attempt < 1000; ++attempt) {
-    std::string text = "127.0.0.1:" + std::to_string(12000 + RandomId() % 20000);
+    const int first = kFirstPort + kPortsInBlock * static_cast<int>(RandomId() % kPortBlocks);
+    const std::string name = "weft-test-ports-" + std::to_string(first);
+    sockaddr_un address{.sun_family = AF_UNIX};
+    name.copy(address.sun_path + 1, name.size());
+    const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+    UniqueFd claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (bind(claim.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) continue;
+    claims.push_back(std::move(claim));
+    return first;
+  }
+  throw std::runtime_error("no block of ports is free");
+}
+
+std::string FreeAddress() {
+  static int next = 0;
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    if (next % kPortsInBlock == 0) next = ClaimPortBlock();
+    std::string text = "127.0.0.1:" + std::to_string(next++);
     sockaddr_storage address{};
     const socklen_t size = IpPort::Parse(text)->ToSockaddr(address);
     const auto binds = [&](int type) {

@@ -1,6 +1,8 @@
 """A real weftd, and the ways to talk to it."""
 
+import contextlib
 import fcntl
+import http.client
 import ipaddress
 import json
 import os
@@ -8,7 +10,8 @@ import random
 import signal
 import socket
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +20,47 @@ from .pki import Pki
 from .process import BIN_DIR, LOCAL, Host, Process
 from .waiting import TIMEOUT, wait_until
 
-# Below the kernel's ephemeral range, so that no outgoing connection takes a gateway's port while
-# it restarts.
-_PORTS = range(12000, 32000)
-_ports_given: set[int] = set()
+# The ports lie below the kernel's ephemeral range, so that no outgoing connection takes a gateway's
+# port while it restarts.
+_PORTS_IN_BLOCK = 100
+_PORT_BLOCKS = range(12000, 32000, _PORTS_IN_BLOCK)
+
+
+def _own_ports() -> Iterator[int]:
+    """Ports that no other test process will use, even while nothing is bound to them.
+
+    A process claims a block for as long as it lives, by binding an abstract socket that is named
+    after the block. conformance/test_gateway.cc does the same.
+    """
+    with contextlib.ExitStack() as claims:
+        for first in random.SystemRandom().sample(_PORT_BLOCKS, len(_PORT_BLOCKS)):
+            claim = claims.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                claim.bind(f"\0weft-test-ports-{first}")
+            except OSError:
+                claim.close()
+                continue
+            yield from range(first, first + _PORTS_IN_BLOCK)
+
+
+_unused_ports = _own_ports()
+_ports_lock = threading.Lock()
 
 
 def free_port() -> int:
     """A port that is free on loopback for both TCP and UDP."""
-    for port in random.SystemRandom().sample(_PORTS, 1000):
-        if port in _ports_given:
-            continue
+    while True:
+        with _ports_lock:
+            port = next(_unused_ports, None)
+        if port is None:
+            raise RuntimeError("no port is free")
         with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
             try:
                 tcp.bind(("127.0.0.1", port))
                 udp.bind(("127.0.0.1", port))
             except OSError:
                 continue
-        _ports_given.add(port)
         return port
-    raise RuntimeError(f"no free port in {_PORTS}")
 
 
 class Gateway:
@@ -135,7 +159,18 @@ class Gateway:
 
     def http_get(self, path: str, *options: object) -> tuple[int, str]:
         """The status and body from the metrics port. The status is 0 if nothing answers."""
-        return self._curl(f"http://{self.metrics_address}{path}", *options)
+        if options or self.host != LOCAL:
+            return self._curl(f"http://{self.metrics_address}{path}", *options)
+        # Tests poll with this, and starting curl costs more than the gateway's answer does.
+        server = http.client.HTTPConnection(self.metrics_address, timeout=TIMEOUT / 2)
+        try:
+            server.request("GET", path)
+            answer = server.getresponse()
+            return answer.status, answer.read().decode()
+        except (OSError, http.client.HTTPException):
+            return 0, ""
+        finally:
+            server.close()
 
     def https_get(self, path: str, *options: object) -> tuple[int, str]:
         assert self.pki is not None

@@ -9,6 +9,9 @@ import pytest
 
 from support import BUILD_DIR, LOCAL, ROOT, free_port, wait_until
 
+# These run CMake in the build directory, so they take turns in one worker.
+pytestmark = pytest.mark.xdist_group("build_directory")
+
 BUILD_TIMEOUT = 300
 CONSUMER = """\
 cmake_minimum_required(VERSION 3.16)

@@ -13,6 +13,9 @@ import pytest
 
 from support import BUILD_DIR, LOCAL, TIMEOUT, wait_until
 
+# These run CMake in the build directory, so they take turns in one worker.
+pytestmark = pytest.mark.xdist_group("build_directory")
+
 UNIT = "usr/lib/systemd/system/weftd.service"
 SERVICE_TOOLS = ("systemctl", "deb-systemd-helper", "deb-systemd-invoke")
 

@@ -11,6 +11,9 @@ import pytest
 
 from support import BUILD_DIR, LOCAL, ROOT, wait_until
 
+# These run CMake in the build directory, so they take turns in one worker.
+pytestmark = pytest.mark.xdist_group("build_directory")
+
 # Enough to compile, should the build directory be out of date.
 BUILD_TIMEOUT = 900
 

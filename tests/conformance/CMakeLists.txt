@@ -3,8 +3,12 @@ weft_test(conformance_test
   SOURCES atomics_test.cc completion_test.cc delivery_test.cc failures_test.cc fixture.cc
     huge_test.cc keys_test.cc lifecycle_test.cc matching_test.cc messages_test.cc ordering_test.cc
     peers_test.cc progress_test.cc regions_test.cc rma_test.cc test_gateway.cc
-  LIBRARIES weft weft_base)
-set_tests_properties(conformance_test PROPERTIES ENVIRONMENT GTEST_FILTER=-*Huge* TIMEOUT 1500)
+  LIBRARIES weft weft_base
+  # Most tests run on six paths. With a count that shares no factor with six, no run gets only the
+  # slowest path.
+  SHARDS 7 FILTER -*Huge*)
+# It asks for optimisation, which would apply to the sources joined after it too.
+set_source_files_properties(fixture.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NOT WEFT_DATAPLANE_ONLY)
   add_dependencies(conformance_test weftd weftctl weft-efa-model)
 endif()
@@ -18,7 +22,6 @@ set_tests_properties(conformance_huge_test PROPERTIES LABELS slow TIMEOUT 900)
 if(WEFT_SANITIZE STREQUAL "thread")
   weft_test(threads_test
     SOURCES fixture.cc progress_test.cc test_gateway.cc
-    LIBRARIES weft weft_base)
-  set_tests_properties(threads_test PROPERTIES
-    ENVIRONMENT GTEST_FILTER=*Thread*:*EventLoops*-*/EfaModel*)
+    LIBRARIES weft weft_base
+    FILTER *Thread*:*EventLoops*-*/EfaModel*)
 endif()

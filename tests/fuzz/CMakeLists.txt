@@ -33,4 +33,8 @@ if(WEFT_SANITIZE MATCHES fuzzer)
   # No input reaches a device or is parsed by generated code, and these two are long to instrument.
   target_compile_options(weft_proto PRIVATE -fno-sanitize=all -g0)
   target_compile_options(weft_rdma PRIVATE -fno-sanitize=undefined,fuzzer-no-link -O0)
+  # Optimising these takes minutes, and an input's time goes into system calls and SQLite.
+  foreach(target weft_resources weft_security fuzz-attach)
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
 endif()

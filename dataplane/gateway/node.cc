@@ -11,6 +11,7 @@
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/base/waiting.h"
+#include "dataplane/gateway/peer/ports.h"
 #include "dataplane/gateway/shard/shard.h"
 
 namespace weft {
@@ -18,6 +19,7 @@ namespace weft {
 using gateway::PathChoice;
 using gateway::PeerGateway;
 using gateway::Pending;
+using gateway::RemoteGateway;
 using gateway::Shard;
 
 namespace {
@@ -121,8 +123,8 @@ class Node::Impl {
 
   void FailDial(FabricId fabric, const IpPort& address, const Status& cause, bool refused) {
     Call([&](Shard& engine) {
-      PeerGateway* peer = engine.peers().Find(fabric, address);
-      if (peer != nullptr && !peer->is_local()) peer->FailDial(Now(), cause, refused);
+      RemoteGateway* peer = engine.peers().FindRemote(fabric, address);
+      if (peer != nullptr) peer->FailDial(Now(), cause, refused);
     });
   }
 
@@ -362,7 +364,8 @@ void Node::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
 Result<HandshakeOffer> Node::OfferHandshake(FabricId fabric, const IpPort& peer) {
   return impl_->Call([&](Shard& engine) -> Result<HandshakeOffer> {
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
-    return gateway->OfferHandshake();
+    if (gateway->is_local()) return Status(ErrorCode::kInvalidArgument, "it is this gateway");
+    return gateway->remote()->OfferHandshake();
   });
 }
 
@@ -379,7 +382,7 @@ Result<HandshakeAnswer> Node::AnswerHandshake(FabricId fabric, const IpPort& pee
       return Status(ErrorCode::kTryAgain, "it is starting or stopping");
     }
     WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
-    return gateway->AnswerHandshake(Now(), offer, version, paths);
+    return gateway->remote()->AnswerHandshake(Now(), offer, version, paths);
   });
 }
 
@@ -387,9 +390,8 @@ void Node::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeO
                            const HandshakeAnswer& answer, uint8_t version,
                            const PreparedPaths& paths) {
   impl_->Call([&](Shard& engine) {
-    PeerGateway* gateway = engine.peers().Find(fabric, peer);
-    if (gateway == nullptr || gateway->is_local()) return;
-    if (engine.phase() != Shard::Phase::kServing) return;
+    RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
+    if (gateway == nullptr || engine.phase() != Shard::Phase::kServing) return;
     gateway->FinishHandshake(Now(), offer, answer, version, paths);
   });
 }
@@ -436,7 +438,7 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
     if (!id.ok()) return id.status();
     if (!answer->came.Wait(deadline)) {
       const std::string advice = impl_->Call([&](Shard& engine) {
-        const PeerGateway* gateway = engine.peers().Find(fabric, peer);
+        const RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
         engine.copier().Cancel(Now(), *id);
         return gateway == nullptr ? std::string() : "; " + gateway->Diagnose();
       });
@@ -469,8 +471,9 @@ NodeStats Node::GetStats() {
   impl_->ports.AddLinkStats(stats.links);
   impl_->VisitInSteps(
       [](Shard & engine) -> auto& { return engine.peers().all(); },
-      [&](const PeerGateway& peer) {
-        if (!peer.is_local()) stats.peers.push_back(peer.stats());
+      [&](PeerGateway& peer) {
+        if (const RemoteGateway* remote = peer.remote())
+          stats.peers.push_back(remote->stats(Now()));
       });
   impl_->VisitInSteps(
       [](Shard & engine) -> auto& { return engine.uplinks().all(); },

@@ -56,7 +56,7 @@ class Node {
   // What the service does over gRPC.
   void Dial(Node& callee) {
     constexpr uint8_t kVersion = 1;
-    gateway::PeerGateway& theirs = PeerAt(callee.address());
+    gateway::RemoteGateway& theirs = PeerAt(callee.address());
     const HandshakeOffer offer = theirs.OfferHandshake();
     const std::optional<HandshakeAnswer> answer =
         callee.PeerAt(address()).AnswerHandshake(Now(), offer, kVersion, nullptr);
@@ -94,8 +94,8 @@ class Node {
     return std::make_shared<const Mapping>(Mapping::Map(file.get(), size).OrThrow());
   }
 
-  gateway::PeerGateway& PeerAt(const IpPort& address) {
-    return *engine_.peers().FindOrAdd(kFabric, address).OrThrow();
+  gateway::RemoteGateway& PeerAt(const IpPort& address) {
+    return *engine_.peers().FindOrAdd(kFabric, address).OrThrow()->remote();
   }
 
   // The socket's buffer sets the window. Any user gets this much under Linux's default limit.

@@ -7,7 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/gateway/peer/ports.h"
+#include "dataplane/gateway/peer/paths.h"
+#include "dataplane/link/udp_link.h"
 
 namespace weft::gateway {
 
@@ -31,7 +32,7 @@ class LinkSet {
     return true;
   }
 
-  // Adds what to wait for. False if there is work already.
+  // Adds the descriptors to sleep on to `sources`. False if there is work already.
   bool PrepareToSleep(std::vector<pollfd>& sources) {
     next_udp_poll_ = {};
     sources.push_back({.fd = udp_.wait_descriptor(), .events = POLLIN});
@@ -43,6 +44,7 @@ class LinkSet {
   }
 
  private:
+  // While no connection uses udp, a trial or the first packet of a new one waits this long at most.
   static constexpr Duration kIdleUdpInterval = std::chrono::microseconds(200);
 
   UdpLink& udp_;

@@ -11,6 +11,7 @@ namespace {
 
 using Progress = PathTrial::Progress;
 
+// Both ends must arrive at the same name for a path and a size.
 uint16_t TrialName(Transport transport, const Path& path, bool full) {
   return static_cast<int>(transport) << 8 | path.number << 1 | static_cast<int>(full);
 }
@@ -48,17 +49,6 @@ std::vector<PathTrial::SizedPath> PathsToTry(const Candidates& candidates,
 
 }  // namespace
 
-std::string AdviceFor(Transport transport, const IpPort& peer) {
-  if (transport == Transport::kUdp) {
-    return Concat("check that UDP port ", peer.port, " is open both ways");
-  }
-  return transport == Transport::kEfa
-             ? "check that the security group allows all traffic to and from itself, and that both "
-               "nodes are in one availability zone"
-             : "check that both devices are on one network with one MTU, and that UDP port 4791 "
-               "(RoCE) is open both ways";
-}
-
 PathChoice::PathChoice(Candidates candidates, Purpose purpose, const IpPort& peer,
                        ConnectionId remote_id, Instant end)
     : candidates_(std::move(candidates)),
@@ -77,14 +67,6 @@ Progress PathChoice::ProgressOf(const Candidate& candidate, const Path& path, bo
   const auto sized_paths = trial_.paths();
   const uint16_t name = TrialName(candidate.transport, path, full);
   return std::ranges::find(sized_paths, name, &PathTrial::SizedPath::name)->progress;
-}
-
-bool PathChoice::HasBetterThan(Transport current) const {
-  for (const Candidate& candidate : candidates_.list) {
-    if (candidate.transport == current) break;
-    if (!candidate.paths.empty()) return true;
-  }
-  return false;
 }
 
 std::optional<PathChoice::Choice> PathChoice::Best(Instant now, Transport current) const {
@@ -115,23 +97,6 @@ std::optional<PathChoice::Choice> PathChoice::Follow(Transport transport) const 
   return std::nullopt;
 }
 
-std::string PathChoice::Explain(Transport chosen) const {
-  // Without any link, even a transport that nobody expected is worth a word if it is the only one.
-  const bool tell_all =
-      chosen == Transport::kNone && std::ranges::none_of(candidates_.list, &Candidate::expected);
-  std::string all = candidates_.mismatch;
-  for (const Candidate& candidate : candidates_.list) {
-    if (candidate.transport == chosen) break;
-    if (!candidate.expected && !tell_all) continue;
-    std::string why = candidate.problem;
-    if (why.empty()) why = candidate.paths.front().failure;
-    if (why.empty())
-      why = "a probe did not pass both ways; " + AdviceFor(candidate.transport, peer_);
-    all += Concat(all.empty() ? "" : "; ", TransportName(candidate.transport), ": ", why);
-  }
-  return all;
-}
-
 bool PathChoice::all_work() const {
   return std::ranges::all_of(trial_.paths(), [](const PathTrial::SizedPath& sized) {
     return sized.progress >= Progress::kWorks;
@@ -144,7 +109,7 @@ std::vector<PathProbe> PathChoice::Findings() const {
   for (const Candidate& candidate : candidates_.list) {
     const PathProbe common{.transport = candidate.transport,
                            .expected = candidate.expected,
-                           .can_read = candidate.reads != nullptr,
+                           .can_read = candidate.read_access.reads != nullptr,
                            .problem = candidate.problem};
     if (candidate.paths.empty()) findings.push_back(common);
     for (const Path& path : candidate.paths) {

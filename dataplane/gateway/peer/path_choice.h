@@ -5,16 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/gateway/peer/ports.h"
+#include "dataplane/gateway/peer/paths.h"
 #include "dataplane/transport/path_trial.h"
 
 namespace weft::gateway {
 
-// What most often keeps a transport's datagrams from passing, as an instruction.
-std::string AdviceFor(Transport transport, const IpPort& peer);
-
 class PathChoice {
  public:
+  // A probe tries each path with two sizes of datagram, and a connection with only one.
   enum class Purpose : uint8_t { kConnect, kProbe };
 
   struct Choice {
@@ -31,18 +29,17 @@ class PathChoice {
   Instant Poll(Instant now) { return trial_.Poll(now); }
   Instant end() const { return trial_.end(); }
 
-  // Whether a transport ahead of `current` has a path to try. kNone comes after all.
-  bool HasBetterThan(Transport current) const;
-  // The best ahead of `current` that both ends know to work, once nothing better still may.
+  // The best path of a transport ahead of `current` that both ends know to work. There is none
+  // while a still better transport may yet prove to work.
   std::optional<Choice> Best(Instant now, Transport current) const;
-  // A path of the transport that the peer chose. Udp is taken on trust.
+  // A path of the transport that the peer chose. Over udp, its packet is proof enough.
   std::optional<Choice> Follow(Transport transport) const;
-  // What is wrong with the transports ahead of `chosen`. Empty if nobody expected any of them.
-  std::string Explain(Transport chosen) const;
+  std::string Explain(Transport chosen) const { return candidates_.Explain(chosen, peer_); }
 
-  // For a probe.
+  // The rest is for a probe.
   bool all_work() const;
-  // It cannot know all that reached the peer, so `outbound` and `problem` are for Conclude.
+  // One end cannot know all that reached the other, so Conclude fills in `outbound` and `problem`
+  // from the findings of both.
   std::vector<PathProbe> Findings() const;
   static void Conclude(std::vector<PathProbe>& ours, const std::vector<PathProbe>& theirs,
                        const IpPort& peer);

@@ -1,35 +1,44 @@
-// The fabrics and their peers. A peer is polled only when something happened or its alarm is due.
+// Keeps this gateway connected to the other gateways of its fabrics: it dials them, chooses a path
+// to each, and gives up on those that stay silent. PeerTable is the way in. It hands out a
+// PeerGateway for each address, and takes arriving packets to the session that they belong to.
+//
+// May use: dataplane/base, dataplane/formats, dataplane/link, dataplane/link/rdma,
+// dataplane/transport, api/include.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
-#include <queue>
 #include <vector>
 
 #include "dataplane/gateway/peer/link_set.h"
-#include "dataplane/gateway/peer/peer_gateway.h"
+#include "dataplane/gateway/peer/remote_gateway.h"
 #include "dataplane/link/udp_link.h"
 
 namespace weft::gateway {
 
 class PeerTable {
  public:
+  // The keys rise in the order in which the peers were added, so a walk can pause and go on.
+  using Peers = std::map<uint64_t, std::unique_ptr<PeerGateway>>;
+
   PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
             PeerEventSink& events);
 
-  // For the connections that are yet to be offered.
-  void WantSeal(bool wanted) { context_.wants_seal = wanted; }
+  // It applies to the connections that are yet to be offered.
+  void WantSeal(bool wanted) { udp_.wants_seal = wanted; }
   void SetFabric(const FabricConfig& config);
   void RemoveFabric(Instant now, FabricId id);
   bool HasFabric(FabricId id) const { return fabrics_.contains(id); }
 
   PeerGateway* Find(FabricId fabric, const IpPort& address);
-  // One that nobody holds or connects to by the end of the pass is forgotten again.
+  // Null for this node too.
+  RemoteGateway* FindRemote(FabricId fabric, const IpPort& address);
+  // A peer that nobody holds or connects to by the end of the pass is forgotten again.
   Result<PeerGateway*> FindOrAdd(FabricId fabric, const IpPort& address);
-  // By serial number.
-  const std::map<uint64_t, std::unique_ptr<PeerGateway>>& all() const { return peers_; }
+  const Peers& all() const { return peers_; }
 
-  // Leaves out those of a fabric that is gone.
+  // Receives on these ports from now on, except those of a fabric that is gone.
   void AddPorts(const std::vector<std::shared_ptr<Port>>& ports);
   LinkSet& links() { return links_; }
   const LinkSet& links() const { return links_; }
@@ -42,31 +51,32 @@ class PeerTable {
   // Each returns the work done.
   size_t Receive(Instant now);
   size_t Poll(Instant now);
-  Instant NextDeadline();
+  Instant NextDeadline() { return std::min(probes_due_, schedule_.NextDeadline()); }
+  // Ends every connection, and tells the peers that this gateway will be back.
+  void SayRestarting(Instant now);
 
   uint64_t packets_rejected() const { return packets_rejected_; }
 
  private:
   struct Fabric {
     FabricConfig config;
-    std::map<IpPort, PeerGateway*> peers;
+    std::map<IpPort, Peers::iterator> peers;
   };
-  // Stale unless the peer's `alarm` is still this time.
-  using Alarm = std::pair<Instant, uint64_t>;
 
   size_t ReceiveOn(Instant now, Link& link, Transport transport);
   void OnLinkEvents(Port& port);
-  PeerGateway* OwnerOf(const Alarm& alarm);
-  void Forget(PeerGateway& peer);
+  void Forget(const PeerGateway& peer);
 
   UdpLink& link_;
   LinkSet links_;
-  IpPort own_address_;
-  PeerContext context_;
+  const IpPort own_address_;
+  PeerObserver& observer_;
+  PeerEventSink& events_;
+  UdpPort udp_;
+  SessionIndex sessions_;
+  PollSchedule schedule_;
   std::map<FabricId, Fabric> fabrics_;
-  std::map<uint64_t, std::unique_ptr<PeerGateway>> peers_;
-  std::priority_queue<Alarm, std::vector<Alarm>, std::greater<>> alarms_;
-  std::vector<PeerGateway*> polling_;
+  Peers peers_;  // They refer to all of the above, and so must be destroyed first.
   std::map<ConnectionId, std::unique_ptr<PathChoice>> probes_;
   Instant probes_due_ = kNever;
   uint64_t last_serial_ = 0;

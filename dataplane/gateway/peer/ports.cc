@@ -67,10 +67,10 @@ std::string Ports::WhyNoDevice(Transport transport) const {
                 "; give it one, or allow udp in the fabric's transport policy");
 }
 
-Ports::Share Ports::FindShare(FabricId id, Transport transport) {
+Ports::OpenedDevices Ports::FindOpened(FabricId id, Transport transport) {
   const std::lock_guard lock(mutex_);
   const auto found = fabrics_.find(id);
-  return found == fabrics_.end() ? Share() : found->second.shares[transport];
+  return found == fabrics_.end() ? OpenedDevices() : found->second.opened[transport];
 }
 
 ReceiveQueueShape Ports::ReceiveQueueOf(FabricId id) {
@@ -79,33 +79,33 @@ ReceiveQueueShape Ports::ReceiveQueueOf(FabricId id) {
   return found == fabrics_.end() ? ReceiveQueueShape() : found->second.config.receive_queue;
 }
 
-Result<Ports::Share> Ports::OpenShare(FabricId id, Transport transport) {
+Result<Ports::OpenedDevices> Ports::OpenDevices(FabricId id, Transport transport) {
   const std::lock_guard opening(opening_);
-  Share share = FindShare(id, transport);
-  if (share.fabric != nullptr) return share;
+  OpenedDevices devices = FindOpened(id, transport);
+  if (devices.fabric != nullptr) return devices;
 
   const ReceiveQueueShape queue = ReceiveQueueOf(id);
   const RdmaOptions options{.sigbus_guard = internal::RunGuarded,
                             .receive_buffers = queue.buffers,
                             .receive_groups = queue.groups};
-  WEFT_ASSIGN_OR_RETURN(share.fabric, RdmaFabric::Open(DevicesFor(transport), options));
+  WEFT_ASSIGN_OR_RETURN(devices.fabric, RdmaFabric::Open(DevicesFor(transport), options));
   Status failure;
-  for (size_t rail = 0; rail < share.fabric->rail_count(); ++rail) {
-    const Result<std::shared_ptr<RdmaLink>> link = share.fabric->OpenLink(rail);
+  for (size_t rail = 0; rail < devices.fabric->rail_count(); ++rail) {
+    const Result<std::shared_ptr<RdmaLink>> link = devices.fabric->OpenLink(rail);
     if (!link.ok()) {
       failure = link.status();
       continue;
     }
-    share.ports.push_back(std::make_shared<Port>(
-        Port{id, transport, share.fabric, *link, TransportResources((*link)->receive_capacity())}));
-    if (share.ports.size() == kMaxMessageRails) break;
+    devices.ports.push_back(std::make_shared<Port>(Port{
+        id, transport, devices.fabric, *link, TransportResources((*link)->receive_capacity())}));
+    if (devices.ports.size() == kMaxMessageRails) break;
   }
-  if (share.ports.empty()) return failure;
+  if (devices.ports.empty()) return failure;
 
   const std::lock_guard lock(mutex_);
   const auto found = fabrics_.find(id);
   if (found == fabrics_.end()) return NoSuchFabric();
-  return found->second.shares[transport] = share;
+  return found->second.opened[transport] = devices;
 }
 
 bool Ports::WaitsForRebuild(FabricId id, bool rebuilding) {
@@ -134,19 +134,19 @@ Result<TransportOffers> Ports::Offer(FabricId id, std::vector<std::shared_ptr<Po
       offer.problem = WhyNoDevice(transport);
       continue;
     }
-    const Result<Share> share = OpenShare(id, transport);
-    if (!share.ok()) {
-      offer.problem = share.status().message();
+    const Result<OpenedDevices> devices = OpenDevices(id, transport);
+    if (!devices.ok()) {
+      offer.problem = devices.status().message();
       continue;
     }
     Status failure;
-    for (const std::shared_ptr<Port>& port : share->ports) {
+    for (const std::shared_ptr<Port>& port : devices->ports) {
       ports.push_back(port);
       const Result<RailAddress> address = port->link->local_address();
       if (address.ok()) offer.links.push_back(*address);
       if (!address.ok()) failure = address.status();
     }
-    if (share->fabric->can_read()) offer.rails = share->fabric->DescribeRails();
+    if (devices->fabric->can_read()) offer.rails = devices->fabric->DescribeRails();
     if (offer.links.empty()) {
       offer.problem = failure.message();
       rebuilding = true;
@@ -161,21 +161,21 @@ Result<TransportOffers> Ports::Offer(FabricId id, std::vector<std::shared_ptr<Po
 
 Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOffer& theirs,
                       Candidate& candidate) {
-  const Share share = FindShare(id, ours.transport);
+  const OpenedDevices devices = FindOpened(id, ours.transport);
   if (ours.links.empty() || theirs.links.empty()) {
     return {ErrorCode::kPeerUnreachable, "no queue pair was offered"};
   }
   Status failure(ErrorCode::kTryAgain, "the queue pairs changed during the handshake");
-  if (share.fabric == nullptr) return failure;
+  if (devices.fabric == nullptr) return failure;
 
   const size_t count = std::min(std::max(ours.links.size(), theirs.links.size()), kMaxMessageRails);
   for (size_t number = 0; number < count; ++number) {
     const RailAddress& mine = ours.links[number % ours.links.size()];
-    const auto port = std::ranges::find_if(share.ports, [&](const std::shared_ptr<Port>& each) {
+    const auto port = std::ranges::find_if(devices.ports, [&](const std::shared_ptr<Port>& each) {
       const Result<RailAddress> address = each->link->local_address();
       return address.ok() && *address == mine;
     });
-    if (port == share.ports.end()) continue;
+    if (port == devices.ports.end()) continue;
     const auto route = (*port)->link->Connect(theirs.links[number % theirs.links.size()]);
     if (!route.ok()) {
       failure = route.status();
@@ -191,12 +191,11 @@ Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOf
 
   if (ours.rails.empty()) return {};
   if (theirs.rails.empty()) {
-    candidate.read_problem = "the peer offers no RDMA read";
-  } else if (const auto reads = share.fabric->ConnectRails(theirs.rails); reads.ok()) {
-    candidate.reads = *reads;
-    candidate.rdma_fabric = share.fabric;
+    candidate.read_access.problem = "the peer offers no RDMA read";
+  } else if (const auto reads = devices.fabric->ConnectRails(theirs.rails); reads.ok()) {
+    candidate.read_access = {.reads = *reads, .fabric = devices.fabric};
   } else {
-    candidate.read_problem = reads.status().message();
+    candidate.read_access.problem = reads.status().message();
   }
   return {};
 }
@@ -219,7 +218,7 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
       // The next handshake offers the new queue pairs, so this is no verdict on the transport.
       if (connected.code() == ErrorCode::kTryAgain) return connected;
       mine.problem = connected.message();
-      if (candidate.reads == nullptr) mine.rails.clear();
+      if (candidate.read_access.reads == nullptr) mine.rails.clear();
     }
     if (!mine.problem.empty()) {
       candidate.problem = Concat("on gateway ", own_address_.ToString(), ", ", mine.problem);
@@ -238,8 +237,8 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
 void Ports::AddLinkStats(std::vector<LinkStats>& links) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, fabric] : fabrics_) {
-    for (const auto& [transport, share] : fabric.shares) {
-      for (const std::shared_ptr<Port>& port : share.ports) {
+    for (const auto& [transport, devices] : fabric.opened) {
+      for (const std::shared_ptr<Port>& port : devices.ports) {
         const DeviceInfo& device = port->link->device().info();
         LinkStats& stats = links.emplace_back(LinkStats::Of(port->link->counters()));
         stats.name = Concat(device.name, "/", fabric.config.name);

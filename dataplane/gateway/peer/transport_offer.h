@@ -17,12 +17,12 @@ struct TransportOffer {
   Transport transport = Transport::kUdp;
   // The policy names it or the node has a device for it, so doing without it is a fallback.
   bool expected = true;
-  std::string problem;             // Why this gateway cannot use it, and the fix. Else empty.
+  std::string problem;             // Why this gateway cannot use it, and the fix, if it cannot.
   std::vector<RailAddress> links;  // The queue pairs for messages.
-  std::vector<RailAddress> rails;  // Those for reads.
+  std::vector<RailAddress> rails;  // The queue pairs for reads.
 };
 
-// All that the fabric's policy allows, best first.
+// There is one for each transport that the fabric's policy allows, and the best is first.
 using TransportOffers = std::vector<TransportOffer>;
 
 // Whether datagrams got through in one direction.
@@ -34,13 +34,13 @@ struct ProbeArrivals {
 // One path of one transport. A transport that could not be tried has one entry, with a `problem`.
 struct PathProbe {
   Transport transport = Transport::kNone;
-  uint32_t path = 0;   // Counts from 0 within the transport.
-  std::string device;  // Ours. Empty for udp.
+  uint32_t path = 0;   // It counts from 0 within the transport.
+  std::string device;  // The device at our end. It is empty for udp.
   bool expected = true;
   uint32_t full_size_bytes = 0;
   ProbeArrivals outbound;
   ProbeArrivals inbound;
-  bool can_read = false;  // The two have what RDMA reads need.
+  bool can_read = false;  // Both gateways have what RDMA reads need.
   std::string problem;    // The likely cause and its fix. Empty if everything arrived.
 };
 

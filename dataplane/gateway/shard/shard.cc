@@ -331,7 +331,7 @@ void Shard::FinishStopping() {
   if (busy && now_ < flush_deadline_) return;
   phase_ = Phase::kStopped;
   copier_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
-  for (const auto& [serial, peer] : peers_.all()) peer->SayRestarting(now_);
+  peers_.SayRestarting(now_);
   std::exchange(on_stopped_, nullptr)();
 }
 

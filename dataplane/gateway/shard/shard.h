@@ -81,9 +81,9 @@ class Shard final : private PeerObserver {
   // Reads the clock, and adds the time since the last reading to `account`.
   void Tick(Duration& account);
 
-  void OnRouteUp(PeerGateway& peer) override;
-  void OnRouteDown(PeerGateway& peer) override;
-  void OnRouteFailed(PeerGateway& peer, const Status& cause) override;
+  void OnRouteUp(Instant now, PeerGateway& peer) override;
+  void OnRouteDown(Instant now, PeerGateway& peer) override;
+  void OnRouteFailed(Instant now, PeerGateway& peer, const Status& cause) override;
   void OnMessage(PeerGateway& peer, ConstBytes message) override;
   ErrorCode OnPullData(PullId id, const PullData& data) override;
   void OnPullDone(PullId id, ErrorCode error) override;

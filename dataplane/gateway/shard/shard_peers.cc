@@ -3,7 +3,7 @@
 
 namespace weft::gateway {
 
-void Shard::OnRouteUp(PeerGateway& peer) {
+void Shard::OnRouteUp(Instant /*now*/, PeerGateway& peer) {
   SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
   relay_.OnRouteUp(peer);
   Reader::OnRouteUp(peer);
@@ -12,7 +12,7 @@ void Shard::OnRouteUp(PeerGateway& peer) {
 }
 
 // The notice goes first, so that a library does not repeat its commands on the stale route.
-void Shard::OnRouteDown(PeerGateway& peer) {
+void Shard::OnRouteDown(Instant /*now*/, PeerGateway& peer) {
   Relay::OnRouteDown(peer);
   source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);
@@ -21,7 +21,7 @@ void Shard::OnRouteDown(PeerGateway& peer) {
   atomics_.OnRouteDown(peer);
 }
 
-void Shard::OnRouteFailed(PeerGateway& peer, const Status& cause) {
+void Shard::OnRouteFailed(Instant /*now*/, PeerGateway& peer, const Status& cause) {
   relay_.OnRouteFailed(peer, cause);
   source_pacer_.OnRouteDown(peer);
   lender_.OnRouteDown(peer);

@@ -13,7 +13,8 @@ void AuditPoller(gateway::Shard& engine, const std::string& name) {
   none("atomics", engine.atomics().awaited_.size());
   for (const auto& [id, uplink] : engine.uplinks().all()) none("commands", uplink->commands_);
   for (const auto& [serial, peer] : engine.peers().all()) {
-    for (const auto& [owner, bytes] : peer->backlog_by_owner_) none("a backlog", bytes);
+    if (!peer->up()) continue;
+    for (const auto& [owner, bytes] : peer->backlog_->bytes_by_owner_) none("a backlog", bytes);
   }
 }
 

@@ -215,7 +215,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
                                  const std::optional<HandshakeAnswer>& answer) {
     if (std::exchange(*ended, true)) return;
     process.Call([=, &engine = *process.engine] {
-      gateway::PeerGateway* gateway = engine.peers().Find(fabric, peer);
+      gateway::RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
       if (gateway == nullptr || engine.phase() != Phase::kServing) return;
       if (answer) return gateway->FinishHandshake(Now(), offer, *answer, kVersion, nullptr);
       gateway->FailDial(Now(), {ErrorCode::kPeerUnreachable, "nobody answers"}, false);
@@ -229,7 +229,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
       std::optional<HandshakeAnswer> given;
       if (engine.phase() == Phase::kServing) {
         gateway::PeerGateway* dialler = engine.peers().FindOrAdd(fabric, address_).OrThrow();
-        given = dialler->AnswerHandshake(Now(), offer, kVersion, nullptr);
+        given = dialler->remote()->AnswerHandshake(Now(), offer, kVersion, nullptr);
       }
       Network::Get().SendReliably(peer, address_, [=] { end(offer, given); });
     });
@@ -237,7 +237,8 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
   World::Get().After(kDialTimeout, [end] { end({}, std::nullopt); });
   process.Call([=, this, &engine = *process.engine] {
     if (engine.phase() != Phase::kServing) return;
-    const HandshakeOffer offer = engine.peers().FindOrAdd(fabric, peer).OrThrow()->OfferHandshake();
+    const HandshakeOffer offer =
+        engine.peers().FindOrAdd(fabric, peer).OrThrow()->remote()->OfferHandshake();
     Network::Get().SendReliably(address_, peer, [=] { answer(offer); });
   });
 }

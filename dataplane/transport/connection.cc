@@ -1,80 +1,212 @@
 #include "dataplane/transport/connection.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "dataplane/base/check.h"
-#include "dataplane/transport/connection_impl.h"
 
 namespace weft {
+namespace {
 
-Connection::Impl::Impl(const ConnectionOptions& options, ConnectionHandler& handler,
+// No sender gets this far ahead, and believing one would make all its real packets look old.
+constexpr uint64_t kMaxNumberJump = uint64_t{1} << 24;
+
+template <WireStruct T>
+bool TakeWhole(ConstBytes bytes, T& out) {
+  return Take(bytes, out) && bytes.empty();
+}
+
+ConstBytes FirstDatagram(ConstBytes bytes, size_t datagram_size) {
+  return bytes.first(std::min(datagram_size, bytes.size()));
+}
+
+}  // namespace
+
+Connection::Connection(const ConnectionOptions& options, ConnectionHandler& handler,
                        TransportResources& resources, ConnectionCounters& counters, Instant now)
     : options_(options),
       handler_(handler),
       counters_(counters),
       now_(now),
-      heartbeat_at_(After(now, options.heartbeat_interval)),
       last_heard_(now),
-      last_acknowledged_(now),
       sender_(resources),
       receiver_(resources),
       puller_(handler, resources, sender_),
       server_(handler, sender_),
-      recovery_(*this),
-      path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size) {}
-
-Connection::Connection(const ConnectionOptions& options, ConnectionHandler& handler,
-                       TransportResources& resources, ConnectionCounters& counters, Instant now)
-    : impl_(std::make_unique<Impl>(options, handler, resources, counters, now)) {}
-
-Connection::~Connection() = default;
+      arrivals_(options.reliable),
+      transmitter_(options, counters, sender_, server_, arrivals_, receiver_, now) {}
 
 bool Connection::SendMessage(ConstBytes head, ConstBytes body) {
   const size_t size = head.size() + body.size();
   WEFT_CHECK(size <= kMaxMessageSize);
   if (static_cast<int64_t>(size) > message_room()) return false;
-  impl_->sender_.Append(wire::RecordKind::kMessage, head, body);
-  impl_->WakeUp();
+  sender_.Append(wire::RecordKind::kMessage, head, body);
+  WakeUp();
   return true;
 }
 
-int64_t Connection::message_room() const {
-  return impl_->is_open() ? impl_->sender_.message_room() : -1;
-}
-
-uint64_t Connection::queued_position() const { return impl_->sender_.queued(); }
-uint64_t Connection::acknowledged_position() const { return impl_->sender_.acknowledged(); }
-
 bool Connection::StartPull(PullId id, const PullSource& source) {
-  impl_->WakeUp();
-  return impl_->is_open() && impl_->puller_.Start(id, source);
+  WakeUp();
+  return is_open() && puller_.Start(id, source);
 }
 
 bool Connection::CancelPull(PullId id) {
-  impl_->WakeUp();
-  return impl_->puller_.Remove(id);
+  WakeUp();
+  return puller_.Remove(id);
 }
 
 void Connection::ResumePull(PullId id) {
-  impl_->WakeUp();
-  impl_->puller_.Resume(id);
+  WakeUp();
+  puller_.Resume(id);
 }
-
-void Connection::Receive(Instant now, const PacketRun& run) { impl_->Receive(now, run); }
 
 void Connection::Transmit(Instant now, Link& link, const LinkAddress& to) {
-  impl_->Transmit(now, link, to);
-}
-
-Instant Connection::NextDeadline() const {
-  return impl_->is_open() ? std::max(impl_->deadline_, impl_->blocked_until_) : kNever;
+  if (transmitter_.exhausted() && is_open()) state_ = ConnectionState::kBroken;
+  if (!is_open() || now < transmitter_.blocked_until()) return;
+  now_ = now;
+  puller_.RequestSlices();
+  const Transmitter::Outcome outcome = transmitter_.Transmit(now, link, to);
+  deadline_ = outcome.next_due;
+  if (!outcome.was_idle) return;
+  // An idle connection gives back the memory that a busy spell made it take.
+  sender_.Trim();
+  receiver_.Trim();
+  puller_.Trim();
+  server_.Trim();
 }
 
 void Connection::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress& to) {
-  impl_->SayGoodbye(reason, link, to);
+  if (!is_open()) return;
+  state_ = ConnectionState::kClosed;
+  transmitter_.SendGoodbye(now_, reason, link, to);
 }
 
-ConnectionState Connection::state() const { return impl_->state_; }
-const ConnectionOptions& Connection::options() const { return impl_->options_; }
-Instant Connection::last_heard() const { return impl_->last_heard_; }
-Instant Connection::last_acknowledged() const { return impl_->last_acknowledged_; }
+// A packet that is rejected changes nothing and is not acknowledged.
+void Connection::Receive(Instant now, const PacketRun& run) {
+  if (!is_open() || run.datagram_size == 0) return;
+  if (run.is_reset) {
+    if (run.connection_id == options_.remote_id) state_ = ConnectionState::kReset;
+    return;
+  }
+  now_ = now;
+  WakeUp();
+  for (ConstBytes rest = run.bytes; !rest.empty() && is_open();) {
+    ConstBytes first = FirstDatagram(rest, run.datagram_size);
+    wire::PacketHeader header{};
+    const bool plausible = Take(first, header) && header.connection_id == options_.local_id &&
+                           header.version() == options_.version &&
+                           (header.flags() & wire::kReservedFlags) == 0 &&
+                           header.number() < arrivals_.next_number() + kMaxNumberJump;
+    size_t accepted = 0;
+    if (plausible && arrivals_.IsDuplicate(header.number())) {
+      counters_.duplicate_packets.Add();
+    } else {
+      if (plausible) accepted = ReceivePackets(header, rest, run.datagram_size);
+      if (accepted == 0) counters_.rejected_packets.Add();
+      // No one would send it again, so the stream or a pull would wait for ever.
+      if (accepted == 0 && options_.reliable) state_ = ConnectionState::kBroken;
+    }
+    const size_t size = std::min(rest.size(), std::max<size_t>(accepted, 1) * run.datagram_size);
+    if (accepted != 0) {
+      counters_.packets_received.Add(accepted);
+      counters_.bytes_received.Add(size);
+    }
+    rest = rest.subspan(size);
+  }
+}
+
+size_t Connection::ReceivePackets(const wire::PacketHeader& header, ConstBytes bytes,
+                                  size_t datagram_size) {
+  const ConstBytes body = FirstDatagram(bytes, datagram_size).subspan(sizeof header);
+  switch (header.kind()) {
+    case wire::PacketKind::kFrames:
+      return ReceiveFrames(header, body);
+    case wire::PacketKind::kBulk:
+      return ReceiveBulk(bytes, datagram_size);
+    case wire::PacketKind::kProbe:
+      Accept(header, 1, /*needs_ack=*/true);
+      return 1;
+    case wire::PacketKind::kGoodbye: {
+      GoodbyeReason reason{};
+      if (!TakeWhole(body, reason)) return 0;
+      Accept(header, 1, /*needs_ack=*/false);
+      state_ = reason == GoodbyeReason::kRestarting ? ConnectionState::kPeerRestarting
+                                                    : ConnectionState::kPeerClosed;
+      return 1;
+    }
+    default:
+      return 0;
+  }
+}
+
+void Connection::Accept(const wire::PacketHeader& header, size_t packets, bool needs_ack) {
+  using enum AckTracker::Urgency;
+  const bool hurry = (header.flags() & wire::kAckNow) != 0;
+  const AckTracker::Urgency urgency = needs_ack ? (hurry ? kNow : kSoon) : kNone;
+  arrivals_.Record(now_, {header.number(), header.number() + packets}, urgency);
+  last_heard_ = now_;
+}
+
+// Packets that continue one another are taken together, so a burst costs little more than its copy.
+size_t Connection::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
+  ConstBytes payload = FirstDatagram(bytes, datagram_size);
+  wire::BulkHeader first{};
+  if (!Take(payload, first) || payload.empty()) return 0;
+  PullData data{first.offset, payload.size(), payload.data(), payload.size(), datagram_size};
+
+  size_t packets = 1;
+  const bool all_new = arrivals_.AreNewFrom(first.packet.number());
+  for (; all_new && packets * datagram_size < bytes.size(); ++packets) {
+    payload = FirstDatagram(bytes.subspan(packets * datagram_size), datagram_size);
+    const wire::BulkHeader expected{first.packet.Later(packets), first.slice,
+                                    data.offset + data.size};
+    if (payload.size() <= sizeof expected) break;
+    if (std::memcmp(payload.data(), &expected, sizeof expected) != 0) break;
+    data.size += payload.size() - sizeof expected;
+  }
+  if (!puller_.OnData(first.slice, data)) return 0;
+  Accept(first.packet, packets, /*needs_ack=*/true);
+  return packets;
+}
+
+size_t Connection::ReceiveFrames(const wire::PacketHeader& header, ConstBytes body) {
+  wire::Frames frames;
+  if (!wire::ParseFrames(body, frames) || !transmitter_.IsPlausible(header, frames)) return 0;
+  const bool has_stream = !frames.stream.empty();
+  if (has_stream && !receiver_.Accepts(frames.stream_offset, frames.stream.size())) return 0;
+
+  Accept(header, 1, /*needs_ack=*/has_stream || frames.credit.has_value());
+  if (frames.has_ack) {
+    arrivals_.OnOldestPending(frames.ack.header.oldest_pending);
+    transmitter_.OnAck(now_, frames.ack);
+  }
+  if (frames.receipt) transmitter_.OnReceipt(now_, *frames.receipt);
+  if (frames.credit) sender_.OnCredit(*frames.credit);
+  if (has_stream) {
+    receiver_.Store(frames.stream_offset, frames.stream);
+    const bool sound = receiver_.Drain([this](wire::RecordKind kind, ConstBytes record) {
+      if (kind != wire::RecordKind::kMessage) return ReceiveRecord(kind, record);
+      handler_.OnMessage(record);
+      return true;
+    });
+    if (!sound) state_ = ConnectionState::kBroken;
+  }
+  return 1;
+}
+
+bool Connection::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
+  if (kind == wire::RecordKind::kSlice) {
+    wire::Slice slice{};
+    return TakeWhole(record, slice) && server_.OnSlice(slice);
+  }
+  if (kind == wire::RecordKind::kVerdict) {
+    wire::Verdict verdict{};
+    return TakeWhole(record, verdict) && puller_.OnVerdict(verdict);
+  }
+  uint64_t cancelled = 0;
+  if (!TakeWhole(record, cancelled)) return false;
+  server_.OnCancel(cancelled);
+  return true;
+}
 
 }  // namespace weft

@@ -1,5 +1,6 @@
-// Reliable transport to one peer: an ordered stream of small messages, and pulls of bulk memory.
-// It owns no socket, thread or clock. docs/wire-protocol.md describes what it sends.
+// Makes datagrams into a reliable connection to one peer, which carries an ordered stream of small
+// messages and pulls of bulk memory. Nothing in this folder owns a socket, a thread or a clock.
+// docs/wire-protocol.md describes what it sends.
 //
 //   for (IncomingBurst burst : link.Receive()) {
 //     while (auto run = TakeRun(burst)) Find(*run).Receive(now, *run);  // Or SendReset().
@@ -7,20 +8,25 @@
 //   ... SendMessage(), StartPull() ...
 //   if (connection.NextDeadline() <= now) connection.Transmit(now, link, address);
 //   if (connection.state() != ConnectionState::kOpen) ... destroy it ...
+//
+// May use: dataplane/base, dataplane/formats, dataplane/link, api/include.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/link/link.h"
 #include "dataplane/transport/connection_types.h"
 #include "dataplane/transport/dispatch.h"
+#include "dataplane/transport/puller.h"
+#include "dataplane/transport/transmitter.h"
 #include "dataplane/transport/transport_resources.h"
 
 namespace weft {
 
+// Destroying it drops all messages and pulls, and calls no handler.
 class Connection {
  public:
   // The three references must outlive the connection.
@@ -28,18 +34,16 @@ class Connection {
              TransportResources& resources, ConnectionCounters& counters, Instant now);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  // Drops all messages and pulls, and calls no handler.
-  ~Connection();
 
   // Queues `head` and `body` as one message of at most kMaxMessageSize bytes. False if the queue
   // is full or the connection has ended.
   [[nodiscard]] bool SendMessage(ConstBytes head, ConstBytes body = {});
   // A message of up to this size would be accepted now. Negative if none would.
-  int64_t message_room() const;
+  int64_t message_room() const { return is_open() ? sender_.message_room() : -1; }
   // Once acknowledged_position() reaches what queued_position() was, the peer's handler has had
   // every message queued until then.
-  uint64_t queued_position() const;
-  uint64_t acknowledged_position() const;
+  uint64_t queued_position() const { return sender_.queued(); }
+  uint64_t acknowledged_position() const { return sender_.acknowledged(); }
   bool all_acknowledged() const { return acknowledged_position() == queued_position(); }
 
   // The peer resolves `source` after it has had the messages queued so far, even if the length is
@@ -55,22 +59,46 @@ class Connection {
   void Transmit(Instant now, Link& link, const LinkAddress& to);
   // When Transmit() is next due: in the past while there may be something to send, and kNever once
   // the connection has ended. Every call that is not const can change it.
-  Instant NextDeadline() const;
+  Instant NextDeadline() const {
+    return is_open() ? std::max(deadline_, transmitter_.blocked_until()) : kNever;
+  }
 
   // Ends the connection at once: wait for all_acknowledged() first if that matters. The goodbye is
   // sent a few times and never acknowledged.
   void SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress& to);
 
-  ConnectionState state() const;
-  const ConnectionOptions& options() const;
+  ConnectionState state() const { return state_; }
+  const ConnectionOptions& options() const { return options_; }
   // When a new packet last came, and when one last showed that the peer hears us. Both begin at
   // the time of construction, and heartbeats keep both fresh. The owner decides when to give up.
-  Instant last_heard() const;
-  Instant last_acknowledged() const;
+  Instant last_heard() const { return last_heard_; }
+  Instant last_acknowledged() const { return transmitter_.last_acknowledged(); }
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  bool is_open() const { return state_ == ConnectionState::kOpen; }
+  void WakeUp() { deadline_ = Instant(); }
+
+  // Each returns how many packets from the front of `bytes` it accepted. 0 rejects the first.
+  size_t ReceivePackets(const wire::PacketHeader& header, ConstBytes bytes, size_t datagram_size);
+  size_t ReceiveBulk(ConstBytes bytes, size_t datagram_size);
+  size_t ReceiveFrames(const wire::PacketHeader& header, ConstBytes body);
+  void Accept(const wire::PacketHeader& header, size_t packets, bool needs_ack);
+  bool ReceiveRecord(wire::RecordKind kind, ConstBytes record);
+
+  const ConnectionOptions options_;
+  ConnectionHandler& handler_;
+  ConnectionCounters& counters_;
+  ConnectionState state_ = ConnectionState::kOpen;
+  Instant now_;  // The time of the latest call that was given one.
+  Instant deadline_;
+  Instant last_heard_;
+
+  StreamSender sender_;
+  StreamReceiver receiver_;
+  Puller puller_;
+  PullServer server_;
+  Arrivals arrivals_;
+  Transmitter transmitter_;
 };
 
 }  // namespace weft

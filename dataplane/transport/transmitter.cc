@@ -1,7 +1,9 @@
-// Departing packets: acknowledgements and the stream first, then bulk, then probes.
-#include <algorithm>
+#include "dataplane/transport/transmitter.h"
 
-#include "dataplane/transport/connection_impl.h"
+#include <algorithm>
+#include <optional>
+#include <utility>
+
 #include "dataplane/transport/transmit_batch.h"
 
 namespace weft {
@@ -9,36 +11,49 @@ namespace {
 
 // The stream may overdraw the window by this much, so that a message does not wait behind bulk.
 constexpr uint64_t kStreamAllowance = 16 * kKiB;
+// However large the window is, an acknowledgement is asked for this often, which frees buffers.
 constexpr uint64_t kMaxWeightPerAck = 256 * kKiB;
+// The link gives no sign when its queue has room again, so a refused burst is tried after this.
 constexpr Duration kBlockedPause = std::chrono::microseconds(100);
 constexpr size_t kStreamFrameOverhead = sizeof(wire::FrameType) + sizeof(uint64_t);
-constexpr size_t kPingSize = sizeof(wire::PacketHeader) + 1;  // Larger than the reset it may get.
+// A reset answers only a packet that is larger than itself.
+constexpr size_t kPingSize = sizeof(wire::PacketHeader) + 1;
+// A goodbye is never acknowledged, so it is repeated against loss.
 constexpr size_t kGoodbyeCopies = 3;
-// More than one Transmit() and a goodbye can use.
-constexpr uint64_t kNumbersInReserve = 4096;
 
 ConstBytes Padding(size_t size) {
   static std::byte zeros[kMaxBurstBytes];  // Not const, so that it takes no room in the binary.
   return {zeros, size};
 }
 
+size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.size : 0; }
+
 }  // namespace
 
-void Connection::Impl::Transmit(Instant now, Link& link, const LinkAddress& to) {
-  if (next_number_ >= wire::kPacketNumberLimit - kNumbersInReserve && is_open()) {
-    state_ = ConnectionState::kBroken;
-  }
-  if (!is_open() || now < blocked_until_) return;
+Transmitter::Transmitter(const ConnectionOptions& options, ConnectionCounters& counters,
+                         StreamSender& sender, PullServer& server, Arrivals& arrivals,
+                         StreamReceiver& receiver, Instant now)
+    : options_(options),
+      counters_(counters),
+      sender_(sender),
+      server_(server),
+      arrivals_(arrivals),
+      receiver_(receiver),
+      heartbeat_at_(After(now, options.heartbeat_interval)),
+      last_acknowledged_(now),
+      recovery_(*this),
+      path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size) {}
+
+Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAddress& to) {
   now_ = now;
   if (recovery_.loss_deadline() <= now) recovery_.DetectLosses(now);
-  puller_.RequestSlices();
   server_.SendVerdicts();
 
   TransmitBatch batch;
   AddStream(batch);
   AddBulk(batch);
   bool more = !batch.has_room();
-  AddProbes(batch);
+  const bool was_idle = AddProbes(batch);
   if (batch.size() != 0) link.Send(to, batch.bursts());
   for (size_t i = 0; i < batch.size(); ++i) {
     const SendOutcome outcome = batch.bursts()[i].outcome;
@@ -47,34 +62,34 @@ void Connection::Impl::Transmit(Instant now, Link& link, const LinkAddress& to) 
   }
   more |= server_.SendVerdicts();
 
-  deadline_ = more ? Instant()
-                   : std::min({ack_deadline(), recovery_.loss_deadline(),
-                               recovery_.probe_deadline(), heartbeat_at_});
   counters_.congestion_window_bytes.Set(options_.reliable ? 0 : congestion_.window());
   counters_.datagram_size.Set(path_.datagram_size());
+  return {more ? Instant()
+               : std::min({arrivals_.deadline(), recovery_.loss_deadline(),
+                           recovery_.probe_deadline(), heartbeat_at_}),
+          was_idle};
 }
 
-void Connection::Impl::AddStream(TransmitBatch& batch) {
+void Transmitter::AddStream(TransmitBatch& batch) {
   while (batch.has_room() && CanTrack(batch)) {
     const Range range = sender_.Sendable();
     const uint64_t window = WindowLeft(batch, kStreamAllowance);
     if (range.size() == 0 || window == 0) break;
     AddFramesBurst(batch, {range.begin, range.begin + std::min(range.size(), window)});
   }
-  if (ack_deadline() <= now_ || (receiver_.owes_credit() && CanTrack(batch))) {
+  if (arrivals_.deadline() <= now_ || (receiver_.owes_credit() && CanTrack(batch))) {
     AddFramesBurst(batch, {});
   }
 }
 
 // Sends the front of `range`, which may be empty, with any acknowledgement and credit that is owed.
-void Connection::Impl::AddFramesBurst(TransmitBatch& batch, Range range) {
+void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
   std::byte* const start = batch.header_space();
   std::byte* out = start + sizeof(wire::PacketHeader);
-  if (receipts_.deadline() != kNever) {
-    out = receipts_.WriteFrame(now_, receiver_.delivered(), out);
-  } else if (acks_.deadline() != kNever) {
+  if (arrivals_.deadline() != kNever) {
     // This is the batch's first burst, so recovery_ knows of every packet before it.
-    out = acks_.WriteFrame(now_, recovery_.OldestPending(next_number_), out);
+    out = arrivals_.WriteFrame(now_, receiver_.delivered(), recovery_.OldestPending(next_number_),
+                               out);
   }
   const bool has_credit = receiver_.owes_credit() && CanTrack(batch);
   if (has_credit)
@@ -105,7 +120,7 @@ void Connection::Impl::AddFramesBurst(TransmitBatch& batch, Range range) {
   batch.EndBurst(burst, datagram_size);
 }
 
-void Connection::Impl::AddBulk(TransmitBatch& batch) {
+void Transmitter::AddBulk(TransmitBatch& batch) {
   // Waiting for room for a good burst costs less than sending many short ones.
   const uint64_t good_burst = std::min<uint64_t>(kMaxBurstBytes, congestion_.window() / 4);
   // However busy the stream is, bulk keeps something in flight.
@@ -120,7 +135,7 @@ void Connection::Impl::AddBulk(TransmitBatch& batch) {
   }
 }
 
-void Connection::Impl::AddBulkBurst(TransmitBatch& batch, const PullServer::Sendable& sendable) {
+void Transmitter::AddBulkBurst(TransmitBatch& batch, const PullServer::Sendable& sendable) {
   const size_t datagram_size = path_.datagram_size();
   const size_t room = datagram_size - sizeof(wire::BulkHeader);
   SentBurst burst = PlanBurst(Cargo::kBulk, sendable.range, room, room);
@@ -139,26 +154,28 @@ void Connection::Impl::AddBulkBurst(TransmitBatch& batch, const PullServer::Send
   batch.EndBurst(burst, datagram_size);
 }
 
-void Connection::Impl::AddProbes(TransmitBatch& batch) {
+bool Transmitter::AddProbes(TransmitBatch& batch) {
   if (const size_t size = path_.ProbeSize(); size != 0 && CanTrack(batch) && batch.has_room()) {
     path_.OnProbeSent();
     AddProbe(batch, Cargo::kMtuProbe, size);
   }
   // Anything else that asks for an acknowledgement does a ping's work.
   for (size_t i = 0; i < batch.size(); ++i) {
-    if (batch.record(i).cargo != Cargo::kAckOnly) return;
+    if (batch.record(i).cargo != Cargo::kAckOnly) return false;
   }
   if (recovery_.probe_deadline() <= now_) {
     recovery_.OnProbeTimeout();
     counters_.tail_probes.Add();
     AddProbe(batch, Cargo::kPing, kPingSize);
   } else if (heartbeat_at_ <= now_) {
-    Trim();
+    recovery_.Trim();
     AddProbe(batch, Cargo::kPing, kPingSize);
+    return true;
   }
+  return false;
 }
 
-void Connection::Impl::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
+void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
   const SentBurst burst{.first_number = next_number_, .sent_at = now_, .cargo = cargo};
   const wire::PacketHeader header = NumberPackets(wire::PacketKind::kProbe, burst);
   batch.AddHeader(wire::Put(batch.header_space(), header));
@@ -166,19 +183,19 @@ void Connection::Impl::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) 
   batch.EndBurst(burst, size);
 }
 
-uint64_t Connection::Impl::WindowLeft(const TransmitBatch& batch, uint64_t allowance) const {
+uint64_t Transmitter::WindowLeft(const TransmitBatch& batch, uint64_t allowance) const {
   if (options_.reliable) return kMaxBurstBytes;
   const uint64_t limit = congestion_.window() + allowance;
   return limit - std::min(limit, recovery_.in_flight() + batch.weight());
 }
 
-bool Connection::Impl::CanTrack(const TransmitBatch& batch) const {
+bool Transmitter::CanTrack(const TransmitBatch& batch) const {
   return recovery_.room() > batch.size();
 }
 
 // Fits as much of `range` as one burst holds.
-SentBurst Connection::Impl::PlanBurst(Cargo cargo, Range range, size_t first_payload,
-                                      size_t later_payload) const {
+SentBurst Transmitter::PlanBurst(Cargo cargo, Range range, size_t first_payload,
+                                 size_t later_payload) const {
   SentBurst burst{.first_number = next_number_,
                   .sent_at = now_,
                   .offset = range.begin,
@@ -196,7 +213,7 @@ SentBurst Connection::Impl::PlanBurst(Cargo cargo, Range range, size_t first_pay
 
 // Returns the first packet's header. The peer is asked to answer at once a few times in a window,
 // and otherwise waits for something to send its acknowledgement with.
-wire::PacketHeader Connection::Impl::NumberPackets(wire::PacketKind kind, const SentBurst& burst) {
+wire::PacketHeader Transmitter::NumberPackets(wire::PacketKind kind, const SentBurst& burst) {
   if (burst.has_data()) weight_since_ack_request_ += burst.Weight(0, burst.packets);
   const uint64_t weight_per_ack =
       options_.reliable ? kMaxWeightPerAck : std::min(congestion_.window() / 4, kMaxWeightPerAck);
@@ -209,7 +226,7 @@ wire::PacketHeader Connection::Impl::NumberPackets(wire::PacketKind kind, const 
                                   burst.first_number, options_.remote_id);
 }
 
-void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
+void Transmitter::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
   if (outcome == SendOutcome::kSent) {
     counters_.packets_sent.Add(burst.packets);
     counters_.bytes_sent.Add(burst.size);
@@ -227,7 +244,7 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
     return;
   }
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
-  if (options_.reliable) receipts_.Owe(now_);
+  if (options_.reliable) arrivals_.OweReceipt(now_);
   if (outcome == SendOutcome::kBadMemory && burst.cargo == Cargo::kBulk) {
     server_.OnUnreadable(burst.slice);
     return;
@@ -241,7 +258,7 @@ void Connection::Impl::OnSendOutcome(const SentBurst& burst, SendOutcome outcome
   }
 }
 
-void Connection::Impl::OnSentReliably(const SentBurst& burst) {
+void Transmitter::OnSentReliably(const SentBurst& burst) {
   if (burst.cargo == Cargo::kAckOnly) return;
   receipts_.OnSent(now_, burst.first_number + burst.packets);
   heartbeat_at_ = After(now_, options_.heartbeat_interval);
@@ -249,20 +266,12 @@ void Connection::Impl::OnSentReliably(const SentBurst& burst) {
     server_.OnAcknowledged(burst.slice, burst.Payload(0, burst.packets));
 }
 
-void Connection::Impl::Trim() {
-  sender_.Trim();
-  receiver_.Trim();
-  puller_.Trim();
-  server_.Trim();
-  recovery_.Trim();
-}
-
-void Connection::Impl::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress& to) {
-  if (!is_open()) return;
-  state_ = ConnectionState::kClosed;
+void Transmitter::SendGoodbye(Instant now, GoodbyeReason reason, Link& link,
+                              const LinkAddress& to) {
+  now_ = now;
   TransmitBatch batch;
   // The peer may be waiting to hear that its last messages arrived.
-  if (ack_deadline() != kNever) AddFramesBurst(batch, {});
+  if (arrivals_.deadline() != kNever) AddFramesBurst(batch, {});
   for (size_t copy = 0; copy < kGoodbyeCopies; ++copy) {
     const SentBurst burst{.first_number = next_number_};
     const wire::PacketHeader header = NumberPackets(wire::PacketKind::kGoodbye, burst);
@@ -270,6 +279,60 @@ void Connection::Impl::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAd
     batch.EndBurst(burst, wire::kMinDatagramSize);
   }
   link.Send(to, batch.bursts());
+}
+
+void Transmitter::OnReceipt(Instant now, const wire::Receipt& receipt) {
+  if (receipts_.OnReceipt(now, receipt)) {
+    last_acknowledged_ = now;
+    counters_.smoothed_rtt_ns.Set(receipts_.smoothed_rtt().count());
+  }
+  if (receipt.delivered > sender_.acknowledged()) {
+    sender_.OnAcknowledged({sender_.acknowledged(), receipt.delivered});
+  }
+}
+
+void Transmitter::OnAck(Instant now, const wire::Ack& ack) {
+  now_ = now;
+  if (ack.header.largest >= recovery_.acknowledged_end()) last_acknowledged_ = now_;
+  const Duration rtt = recovery_.OnAck(now_, ack);
+  if (rtt != Duration::zero()) {
+    congestion_.OnRtt(now_, rtt);
+    counters_.smoothed_rtt_ns.Set(recovery_.smoothed_rtt().count());
+  }
+  recovery_.DetectLosses(now_);
+  congestion_.Review(now_, next_number_);
+}
+
+void Transmitter::OnAcknowledged(const SentBurst& burst, size_t first, size_t last) {
+  if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeAcknowledged(burst.size);
+  if (!burst.has_data()) return;
+  if (burst.cargo == Cargo::kStream) {
+    sender_.OnAcknowledged(burst.Payload(first, last));
+  } else {
+    server_.OnAcknowledged(burst.slice, burst.Payload(first, last));
+  }
+  path_.OnDataAcknowledged(burst.SizeOf(first), SizeAsBurst(burst));
+  congestion_.OnAcknowledged(burst.first_number + first, burst.Weight(first, last),
+                             peak_in_flight_);
+}
+
+void Transmitter::OnLost(const SentBurst& burst, size_t first, size_t last) {
+  if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeLost(burst.size);
+  if (!burst.has_data()) return;
+  Requeue(burst, first, last);
+  counters_.packets_lost.Add(last - first);
+  const uint64_t number = burst.first_number + first;
+  if (path_.OnDataLost(now_, burst.SizeOf(first), SizeAsBurst(burst), number, next_number_)) {
+    counters_.black_holes.Add();
+  }
+  congestion_.OnLost(number, burst.Weight(first, last));
+}
+
+// It is bytes that are sent again, not packets, so they are cut to whatever size is right by then.
+void Transmitter::Requeue(const SentBurst& burst, size_t first, size_t last) {
+  if (burst.has_credit && first == 0) receiver_.OnCreditLost();
+  if (burst.cargo == Cargo::kStream) sender_.OnLost(burst.Payload(first, last));
+  if (burst.cargo == Cargo::kBulk) server_.OnLost(burst.slice, burst.Payload(first, last));
 }
 
 }  // namespace weft

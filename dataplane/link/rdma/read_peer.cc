@@ -83,7 +83,7 @@ ReadPath* ReadPeer::NextPath(const Read& read, uint32_t pieces_per_rail, Instant
     if (++next_path_ == paths.size()) next_path_ = 0;
     const ReadRail& rail = *path.rail;
     if (path.in_flight >= (path.rest == Duration::zero() ? window : 1) ||
-        rail.state != ReadRail::State::kReady || rail.in_lane == rail.depth ||
+        rail.state != ReadRail::State::kReady || rail.in_poller == rail.depth ||
         !HasKeys(read, path)) {
       continue;
     }

@@ -74,9 +74,9 @@ struct ReadRail {
   std::shared_ptr<QueuePairKeeper> keeper;
 
   // The home poller's.
-  ReadPoller* lane = nullptr;
+  ReadPoller* poller = nullptr;
   State state = State::kReady;
-  uint32_t in_lane = 0;
+  uint32_t in_poller = 0;
   Instant last_progress;
   bool stalled = false;
   ReadPieceList abandoned;

@@ -1,12 +1,18 @@
-// Reads while all goes well.
 #include "dataplane/link/rdma/striping_reader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
 namespace weft {
+namespace {
+
+// A piece that has seen this many queue pairs fail may be what makes them fail.
+constexpr uint32_t kMaxRebuildsPerPiece = 8;
+
+}  // namespace
 
 Result<std::unique_ptr<RdmaReader>> RdmaReader::Create(const RdmaDevices& devices,
                                                        const RdmaReaderOptions& options,
@@ -14,64 +20,19 @@ Result<std::unique_ptr<RdmaReader>> RdmaReader::Create(const RdmaDevices& device
   if (options.pollers == 0 || options.piece_size == 0 || options.pieces_per_rail == 0 ||
       options.path_rest <= Duration::zero() || options.stall_timeout <= Duration::zero()) {
     return Status(ErrorCode::kInvalidArgument,
-                  "the read engine's numbers of pollers and pieces, its piece size and its times "
+                  "the RDMA reader's numbers of pollers and pieces, its piece size and its times "
                   "must all be above 0");
   }
-  auto engine = std::make_unique<StripingReader>(options, handler);
-  WEFT_RETURN_IF_ERROR(engine->StartLanes(devices));
-  return std::unique_ptr<RdmaReader>(std::move(engine));
-}
-
-Status StripingReader::StartLanes(RdmaDevices devices) {
-  WEFT_ASSIGN_OR_RETURN(home_.wake, WakeSet::Create());
-  std::erase_if(devices, [](const auto& device) { return !device->info().can_read(); });
-  const size_t threads = std::min<size_t>(options_.pollers - 1, devices.size());
-  if (threads == 0) {
-    own_lane_ = lanes_.emplace_back(std::make_unique<ReadPoller>(home_)).get();
-    return {};
-  }
-  // Each thread takes a run of neighbours, and stays on their node if they share one.
-  std::ranges::stable_sort(devices, {},
-                           [](const auto& device) { return device->info().numa_node; });
-  for (size_t i = 0; i < threads; ++i) {
-    const size_t begin = i * devices.size() / threads;
-    const size_t end = (i + 1) * devices.size() / threads;
-    ReadPoller& lane = *lanes_.emplace_back(std::make_unique<ReadPoller>(home_));
-    for (size_t device = begin; device < end; ++device) lane_of_[devices[device].get()] = &lane;
-    const int node = devices[begin]->info().numa_node;
-    const bool shared = node == devices[end - 1]->info().numa_node;
-    WEFT_RETURN_IF_ERROR(lane.StartThread(i + 1, shared ? node : -1, options_.spin));
-  }
-  return {};
+  auto reader = std::make_unique<StripingReader>(options, handler);
+  WEFT_RETURN_IF_ERROR(reader->StartPollers(devices));
+  return std::unique_ptr<RdmaReader>(std::move(reader));
 }
 
 StripingReader::~StripingReader() {
-  lanes_.clear();
+  pollers_.Stop();
   if (reads_.in_use() == 0) return;
-  ForEachRail([this](ReadRail& rail) {
-    if (rail.in_lane != 0) rail.keeper->Rebuild(home_.wake);
-  });
+  health_.StopBusyRails();
   AwaitRdmaCleanup();
-}
-
-std::vector<ReadPollerLoad> StripingReader::poller_loads() const {
-  std::vector<ReadPollerLoad> loads;
-  for (const auto& lane : lanes_) {
-    if (lane->has_thread()) loads.push_back(lane->load());
-  }
-  return loads;
-}
-
-void StripingReader::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
-  for (size_t i = 0; i < fabric->rail_count(); ++i) {
-    ReadRail* const rail = fabric->read_rail(i);
-    if (rail == nullptr) continue;
-    if (rail->lane != nullptr) return;
-    const auto found = lane_of_.find(rail->device);
-    rail->lane = found != lane_of_.end() ? found->second : lanes_.front().get();
-  }
-  std::erase_if(fabrics_, [](const auto& known) { return known.expired(); });
-  fabrics_.push_back(fabric);
 }
 
 Result<ReadId> StripingReader::Start(ReadRequest request) {
@@ -89,7 +50,7 @@ Result<ReadId> StripingReader::Start(ReadRequest request) {
     return Status(ErrorCode::kTryAgain, Concat(kMaxReads, " reads are in progress"));
   }
   ReadPeer& peer = *request.peer;
-  Adopt(peer.fabric);
+  health_.Adopt(peer.fabric);
   Read& read = reads_.Acquire();
   read = {.id = read.id, .request = std::move(request), .started_at = peer.path_failures};
   if (peer.failed) read.error = ErrorCode::kProtocolError;
@@ -112,38 +73,35 @@ bool StripingReader::UpdatePeer(ReadPeer& peer, std::span<const RailAddress> pee
 }
 
 uint32_t StripingReader::Poll(Instant now) {
-  if (reads_.in_use() == 0 && !home_.wake->has_notice()) return 0;
+  if (reads_.in_use() == 0 && !pollers_.wake()->has_notice()) return 0;
   now_ = now;
-  home_.asleep.store(false, std::memory_order_relaxed);
-  uint32_t work = own_lane_ != nullptr ? own_lane_->Poll() : 0;
-  for (const auto& lane : lanes_) {
-    for (ReadPiece* piece = nullptr; (piece = lane->TakeFinished()) != nullptr; ++work) {
-      OnFinished(*piece);
-    }
-  }
-  if (home_.wake->TakeNotice() || next_timer_ <= now) TendRails();
+  uint32_t work = pollers_.Collect([this](ReadPiece& piece) { OnFinished(piece); });
+  if (pollers_.wake()->TakeNotice() || next_timer_ <= now) TendRails();
   if (std::exchange(may_issue_, false)) work += Schedule();
   return work + Deliver();
 }
 
 bool StripingReader::PrepareToSleep() {
-  home_.wake->Clear();
+  pollers_.wake()->Clear();
   if (reads_.in_use() == 0) {
-    home_.wake->SetTimer(kNever);
-    return !home_.wake->has_notice();
+    pollers_.wake()->SetTimer(kNever);
+    return !pollers_.wake()->has_notice();
   }
-  Instant deadline = next_timer_;
-  if (own_lane_ != nullptr) {
-    deadline = std::min(deadline, own_lane_->Arm(*home_.wake));
-    if (own_lane_->Poll() != 0) return false;
-  }
-  home_.wake->SetTimer(deadline);
-  home_.Announce();
-  return !may_issue_ && ended_.empty() && !home_.wake->has_notice() &&
-         std::ranges::none_of(lanes_, &ReadPoller::has_finished);
+  return pollers_.PrepareToSleep(next_timer_) && !may_issue_ && ended_.empty() &&
+         !pollers_.wake()->has_notice();
 }
 
-// One piece from each peer in turn. A peer that is served goes to the back.
+void StripingReader::TendRails() {
+  ReadPieceList released;
+  next_timer_ = health_.Tend(now_, released);
+  may_issue_ = true;  // Scheduling also sets the timer again for the paths that still rest.
+  while (ReadPiece* piece = released.first()) {
+    released.PopFront();
+    RepeatAfterRebuild(*piece);
+  }
+}
+
+// Issues one piece for each peer in turn. A peer that is served goes to the back.
 uint32_t StripingReader::Schedule() {
   uint32_t work = 0;
   for (ReadPeer* next = waiting_peers_.first(); next != nullptr;) {
@@ -157,8 +115,7 @@ uint32_t StripingReader::Schedule() {
   }
   if (work == 0) return 0;
   next_timer_ = std::min(next_timer_, After(now_, options_.stall_timeout));
-  for (const auto& lane : lanes_) lane->Publish();
-  if (own_lane_ != nullptr) own_lane_->Poll();
+  pollers_.Publish();
   return work;
 }
 
@@ -210,13 +167,13 @@ void StripingReader::Issue(ReadPiece& piece, ReadPath& path) {
   piece.local_key =
       request.destination->LocalKey(rail.index, request.destination_offset + piece.offset);
   ++path.in_flight;
-  if (rail.in_lane++ == 0) rail.last_progress = now_;
-  rail.lane->Submit(piece);
+  if (rail.in_poller++ == 0) rail.last_progress = now_;
+  rail.poller->Submit(piece);
 }
 
 void StripingReader::OnFinished(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
-  --rail.in_lane;
+  --rail.in_poller;
   --piece.path->in_flight;
   rail.last_progress = now_;
   may_issue_ = true;
@@ -228,26 +185,47 @@ void StripingReader::OnFinished(ReadPiece& piece) {
       OnFailed(piece);
       break;
     case ReadPiece::Outcome::kAbandoned:
-      OnAbandoned(piece);
+      health_.OnAbandoned(now_, piece);
       break;
   }
-  RebuildIfDrained(rail);
+  health_.RebuildIfDrained(rail);
 }
 
 void StripingReader::OnArrived(ReadPiece& piece) {
-  ReadPath& path = *piece.path;
-  RailCounters& counters = piece.rail->device->counters();
-  const uint64_t size = piece.into.size();
-  counters.reads.Add();
-  counters.read_bytes.Add(size);
-  if (piece.path_epoch == path.epoch && piece.rail->state == ReadRail::State::kReady) {
-    counters.down.Set(0);
-    path.rest = Duration::zero();
-    if (std::exchange(path.down_since, 0) != 0) Report(RailEvent::Kind::kPathUp, piece, {});
-  }
+  health_.OnArrived(piece);
   const Read& read = *piece.read;
+  const uint64_t size = piece.into.size();
   Discard(piece);
   if (read.error == ErrorCode::kOk) handler_.OnReadProgress(read.request.cookie, size);
+}
+
+void StripingReader::OnFailed(ReadPiece& piece) {
+  Read& read = *piece.read;
+  switch (health_.OnFailed(now_, piece)) {
+    case RailHealth::Remedy::kRepeat:
+      return Repeat(piece);
+    case RailHealth::Remedy::kRepeatAfterRebuild:
+      return RepeatAfterRebuild(piece);
+    case RailHealth::Remedy::kFailOnKey:
+      Fail(read, ErrorCode::kInvalidKey);
+      break;
+    case RailHealth::Remedy::kFailOnOurDevice:
+      Fail(read, ErrorCode::kInternal);
+      break;
+    case RailHealth::Remedy::kFailPeer:
+      reads_.ForEach([&](Read& other) {
+        if (other.request.peer == read.request.peer) Fail(other, ErrorCode::kProtocolError);
+      });
+      break;
+    case RailHealth::Remedy::kDiscard:
+      break;
+  }
+  Discard(piece);
+}
+
+void StripingReader::RepeatAfterRebuild(ReadPiece& piece) {
+  if (++piece.rebuilds_met == kMaxRebuildsPerPiece) Fail(*piece.read, ErrorCode::kInternal);
+  Repeat(piece);
 }
 
 void StripingReader::Repeat(ReadPiece& piece) {
@@ -292,10 +270,11 @@ void StripingReader::EndIfSettled(Read& read) {
 
 // Reads that the handler ends meanwhile wait for the next call, so that this one is bounded.
 uint32_t StripingReader::Deliver() {
-  uint32_t count = events_.size();
-  if (count != 0) {
-    for (const PendingEvent& pending : std::exchange(events_, {})) {
+  uint32_t count = 0;
+  if (health_.has_events()) {
+    for (const RailHealth::PendingEvent& pending : health_.TakeEvents()) {
       handler_.OnRailEvent(pending.event);
+      ++count;
     }
   }
   for (ReadList ended = std::exchange(ended_, {}); !ended.empty(); ++count) {

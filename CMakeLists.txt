@@ -107,6 +107,8 @@ function(weft_speed_up_target target)
     endif()
   elseif(count GREATER 1 AND NOT target STREQUAL weft_proto)  # protoc reuses file-local names.
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # GCC takes a joined source for a header, whose classes must not hold file-local types.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   endif()
   if(GTest::gtest_main IN_LIST libraries)
     target_precompile_headers(${target} REUSE_FROM weft_test_headers)

@@ -15,11 +15,11 @@ namespace {
 
 constexpr size_t kFirstCapacity = 64;
 // Between questions to the gateway about a name that nobody has.
-constexpr std::chrono::milliseconds kRetryInterval(5);
+constexpr std::chrono::milliseconds kResolveRetryInterval(5);
 
-constexpr auto kBase =
+constexpr auto kAddressTableBase =
     BaseTable(Entry<&AddressTable::Close>::Call, Entry<&AddressTable::Bind>::Call);
-constexpr Table<NewerAddressVectorOps> kOps({
+constexpr Table<NewerAddressVectorOps> kAddressTableOps({
     .insert = Entry<&AddressTable::Insert>::Call,
     .insertsvc = Entry<&AddressTable::InsertService>::Call,
     .insertsym = Entry<&AddressTable::InsertRange>::Call,
@@ -39,7 +39,8 @@ int RefuseIndex(fi_addr_t index) {
 }  // namespace
 
 AddressTable::AddressTable(Domain* domain, const fi_av_attr& attributes, void* context)
-    : fid_av{{kClass, context, kBase.get()}, reinterpret_cast<fi_ops_av*>(kOps.get())},
+    : fid_av{{kClass, context, kAddressTableBase.get()},
+             reinterpret_cast<fi_ops_av*>(kAddressTableOps.get())},
       domain_(domain),
       flags_(attributes.flags),
       library_(domain->library().CreateAddressVector().OrThrow()),
@@ -169,7 +170,7 @@ AddressTable::Slot* AddressTable::SlotAt(fi_addr_t index) {
 Status AddressTable::Link(fi_addr_t index, Slot& slot) {
   const Result<Address> address = ResolveAddress(domain_->library(), slot.address);
   if (!address.ok()) {
-    slot.next_attempt = Clock::now() + kRetryInterval;
+    slot.next_attempt = Clock::now() + kResolveRetryInterval;
     return address.status();
   }
   const Result<Peer> peer = library_.Insert(*address, slot.user_id);

@@ -94,8 +94,8 @@ ssize_t PlainMessage(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
   return PostMessage(ep, Family::kPlain, *message, {}, {}, flags);
 }
 
-ssize_t Inject(fid_ep* ep, const void* buffer, size_t count, fi_addr_t peer, uint64_t address,
-               uint64_t key, fi_datatype type, fi_op op) {
+ssize_t InjectAtomic(fid_ep* ep, const void* buffer, size_t count, fi_addr_t peer, uint64_t address,
+                     uint64_t key, fi_datatype type, fi_op op) {
   const fi_ioc operand = One(buffer, count);
   return Post(ep, {Family::kPlain, type, op, {&operand, 1}}, {address, key},
               {peer, nullptr, kInjectCall});
@@ -160,11 +160,11 @@ int Valid(fid_ep* /*ep*/, fi_datatype type, fi_op op, size_t* count) {
   return 0;
 }
 
-constexpr Table<fi_ops_atomic> kOps({
+constexpr Table<fi_ops_atomic> kAtomicOps({
     .write = Entry<&Plain>::Call,
     .writev = Entry<&PlainList>::Call,
     .writemsg = Entry<&PlainMessage>::Call,
-    .inject = Entry<&Inject>::Call,
+    .inject = Entry<&InjectAtomic>::Call,
     .readwrite = Entry<&Fetch>::Call,
     .readwritev = Entry<&FetchList>::Call,
     .readwritemsg = Entry<&FetchMessage>::Call,
@@ -178,7 +178,7 @@ constexpr Table<fi_ops_atomic> kOps({
 
 }  // namespace
 
-fi_ops_atomic* AtomicOps() { return kOps.get(); }
+fi_ops_atomic* AtomicOps() { return kAtomicOps.get(); }
 
 int QueryAtomic(fid_domain* /*domain*/, fi_datatype type, fi_op op, fi_atomic_attr* attributes,
                 uint64_t flags) {

@@ -73,7 +73,8 @@ bool IsRoutine(ErrorCode code) {
          code == ErrorCode::kTruncated;
 }
 
-const char* Describe(fid_cq* /*queue*/, int error, const void* data, char* buffer, size_t size) {
+const char* DescribeCompletionError(fid_cq* /*queue*/, int error, const void* data, char* buffer,
+                                    size_t size) {
   return DescribeError(error, IsRoutine(static_cast<ErrorCode>(error)) ? nullptr : data, buffer,
                        size);
 }
@@ -83,30 +84,30 @@ template <typename Format>
   return Entry<&CompletionQueue::Read<Format>>::Call(queue, entries, count);
 }
 
-constexpr auto kBase = BaseTable(Entry<&CompletionQueue::Close>::Call, NotImplemented,
-                                 Entry<&CompletionQueue::Control>::Call);
+constexpr auto kCompletionQueueBase = BaseTable(
+    Entry<&CompletionQueue::Close>::Call, NotImplemented, Entry<&CompletionQueue::Control>::Call);
 template <typename Format>
-constexpr Table<fi_ops_cq> kOps({
+constexpr Table<fi_ops_cq> kCompletionQueueOps({
     .read = ReadInOneCall<Format>,
     .readfrom = Entry<&CompletionQueue::ReadFrom<Format>>::Call,
     .readerr = Entry<&CompletionQueue::ReadError>::Call,
     .sread = Entry<&CompletionQueue::Wait<Format>>::Call,
     .sreadfrom = Entry<&CompletionQueue::WaitFrom<Format>>::Call,
     .signal = Entry<&CompletionQueue::Signal>::Call,
-    .strerror = Describe,
+    .strerror = DescribeCompletionError,
 });
 
 fi_ops_cq* TableFor(fi_cq_format format) {
   switch (format) {
     case FI_CQ_FORMAT_UNSPEC:
     case FI_CQ_FORMAT_CONTEXT:
-      return kOps<fi_cq_entry>.get();
+      return kCompletionQueueOps<fi_cq_entry>.get();
     case FI_CQ_FORMAT_MSG:
-      return kOps<fi_cq_msg_entry>.get();
+      return kCompletionQueueOps<fi_cq_msg_entry>.get();
     case FI_CQ_FORMAT_DATA:
-      return kOps<fi_cq_data_entry>.get();
+      return kCompletionQueueOps<fi_cq_data_entry>.get();
     case FI_CQ_FORMAT_TAGGED:
-      return kOps<fi_cq_tagged_entry>.get();
+      return kCompletionQueueOps<fi_cq_tagged_entry>.get();
   }
   return nullptr;
 }
@@ -115,7 +116,7 @@ fi_ops_cq* TableFor(fi_cq_format format) {
 
 CompletionQueue::CompletionQueue(Domain* domain, const fi_cq_attr& attributes, fi_ops_cq* table,
                                  void* context)
-    : fid_cq{{kClass, context, kBase.get()}, table},
+    : fid_cq{{kClass, context, kCompletionQueueBase.get()}, table},
       Waitable(attributes.wait_obj, attributes.wait_set),
       domain_(domain),
       is_shared_(domain->is_shared()),

@@ -11,9 +11,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kAdvanceInterval(1);
 
-constexpr auto kBase =
+constexpr auto kCounterBase =
     BaseTable(Entry<&Counter::Close>::Call, NotImplemented, Entry<&Counter::Control>::Call);
-constexpr Table<fi_ops_cntr> kOps({
+constexpr Table<fi_ops_cntr> kCounterOps({
     .read = Entry<&Counter::Read>::Call,
     .readerr = Entry<&Counter::ReadErrors>::Call,
     .add = Entry<&Counter::Add>::Call,
@@ -28,7 +28,7 @@ int Outcome(const Status& status) { return status.ok() ? 0 : Refuse(status); }
 }  // namespace
 
 Counter::Counter(Domain* domain, const fi_cntr_attr& attributes, void* context)
-    : fid_cntr{{kClass, context, kBase.get()}, kOps.get()},
+    : fid_cntr{{kClass, context, kCounterBase.get()}, kCounterOps.get()},
       Waitable(attributes.wait_obj, attributes.wait_set),
       domain_(domain),
       library_(domain->library().CreateCounter().OrThrow()) {

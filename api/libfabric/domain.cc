@@ -16,9 +16,9 @@
 namespace weft::fi {
 namespace {
 
-constexpr auto kBase = BaseTable(Entry<&Domain::Close>::Call, Entry<&Domain::Bind>::Call,
-                                 Entry<&Domain::Control>::Call);
-constexpr Table<fi_ops_domain> kOps({
+constexpr auto kDomainBase = BaseTable(Entry<&Domain::Close>::Call, Entry<&Domain::Bind>::Call,
+                                       Entry<&Domain::Control>::Call);
+constexpr Table<fi_ops_domain> kDomainOps({
     .av_open = Entry<&AddressTable::Open>::Call,
     .cq_open = Entry<&CompletionQueue::Open>::Call,
     .endpoint = Entry<&Endpoint::Open>::Call,
@@ -49,7 +49,7 @@ Progress ProgressFor(const fi_info& info) {
 // Event queues belong to the fabric, so whatever the domain's threading model, another thread may
 // read one and thereby advance the domain's connections.
 Domain::Domain(Fabric* fabric, const fi_info& info, void* context)
-    : fid_domain{{kClass, context, kBase.get()}, kOps.get(), MemoryRegion::DomainOps()},
+    : fid_domain{{kClass, context, kDomainBase.get()}, kDomainOps.get(), MemoryRegion::DomainOps()},
       fabric_(fabric),
       settings_(Settings::Read()),
       is_shared_(info.domain_attr->threading != FI_THREAD_DOMAIN),

@@ -58,9 +58,10 @@ Result Forward(Descriptor* handle, Arguments... arguments) {
   return Guard([&] { return (As<EndpointHandle>(handle)->endpoint().*kMethod)(arguments...); });
 }
 
-constexpr auto kBase = BaseTable(Entry<&EndpointHandle::Close>::Call, Forward<&Endpoint::Bind>,
-                                 Entry<&EndpointHandle::Control>::Call);
-constexpr Table<fi_ops_ep> kOps({
+constexpr auto kEndpointBase =
+    BaseTable(Entry<&EndpointHandle::Close>::Call, Forward<&Endpoint::Bind>,
+              Entry<&EndpointHandle::Control>::Call);
+constexpr Table<fi_ops_ep> kEndpointOps({
     .cancel = Forward<&Endpoint::Cancel>,
     .getopt = Forward<&Endpoint::GetOption>,
     .setopt = Forward<&Endpoint::SetOption>,
@@ -136,8 +137,8 @@ int StoreOption(size_t option, void* value, size_t* size) {
 
 EndpointHandle::EndpointHandle(Endpoint* endpoint, void* context, uint64_t transmit_flags,
                                uint64_t receive_flags)
-    : fid_ep{.fid = {kClass, context, kBase.get()},
-             .ops = kOps.get(),
+    : fid_ep{.fid = {kClass, context, kEndpointBase.get()},
+             .ops = kEndpointOps.get(),
              .cm = kConnectionOps.get(),
              .msg = MessageOps(),
              .rma = RmaOps(),

@@ -15,18 +15,19 @@ std::string BytesOf(const void* data, size_t size) {
   return size == 0 ? "" : std::string(static_cast<const char*>(data), size);
 }
 
-const char* Describe(fid_eq* /*queue*/, int error, const void* data, char* buffer, size_t size) {
+const char* DescribeEventError(fid_eq* /*queue*/, int error, const void* data, char* buffer,
+                               size_t size) {
   return DescribeError(error, data, buffer, size);
 }
 
-constexpr auto kBase =
+constexpr auto kEventQueueBase =
     BaseTable(Entry<&EventQueue::Close>::Call, NotImplemented, Entry<&EventQueue::Control>::Call);
-constexpr Table<fi_ops_eq> kOps({
+constexpr Table<fi_ops_eq> kEventQueueOps({
     .read = Entry<&EventQueue::Read>::Call,
     .readerr = Entry<&EventQueue::ReadError>::Call,
     .write = Entry<&EventQueue::Write>::Call,
     .sread = Entry<&EventQueue::Wait>::Call,
-    .strerror = Describe,
+    .strerror = DescribeEventError,
 });
 
 }  // namespace
@@ -53,7 +54,7 @@ Notice Notice::Failed(fid_t about, void* context, uint64_t data, int number, con
 }
 
 EventQueue::EventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context)
-    : fid_eq{{kClass, context, kBase.get()}, kOps.get()},
+    : fid_eq{{kClass, context, kEventQueueBase.get()}, kEventQueueOps.get()},
       Waitable(attributes.wait_obj, attributes.wait_set),
       fabric_(fabric),
       size_(attributes.size != 0 ? attributes.size : kDefaultSize),

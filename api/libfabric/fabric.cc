@@ -14,8 +14,8 @@
 namespace weft::fi {
 namespace {
 
-constexpr auto kBase = BaseTable(Entry<&Fabric::Close>::Call);
-constexpr Table<fi_ops_fabric> kOps({
+constexpr auto kFabricBase = BaseTable(Entry<&Fabric::Close>::Call);
+constexpr Table<fi_ops_fabric> kFabricOps({
     .domain = Entry<&Domain::Open>::Call,
     .passive_ep = Entry<&Listener::Open>::Call,
     .eq_open = Entry<&EventQueue::Open>::Call,
@@ -33,7 +33,9 @@ Waitable* AsWaitable(fid_t descriptor) {
 }  // namespace
 
 Fabric::Fabric(const fi_fabric_attr& attributes, void* context)
-    : fid_fabric{{FI_CLASS_FABRIC, context, kBase.get()}, kOps.get(), attributes.api_version},
+    : fid_fabric{{FI_CLASS_FABRIC, context, kFabricBase.get()},
+                 kFabricOps.get(),
+                 attributes.api_version},
       name_(attributes.name) {}
 
 int Fabric::Open(fi_fabric_attr* attributes, fid_fabric** result, void* context) {

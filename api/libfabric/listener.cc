@@ -17,10 +17,10 @@ int SetNoOption(fid_t /*listener*/, int /*level*/, int /*name*/, const void* /*v
   return -FI_ENOPROTOOPT;
 }
 
-constexpr auto kBase = BaseTable(Entry<&Listener::Close>::Call, Entry<&Listener::Bind>::Call,
-                                 Entry<&Listener::Control>::Call);
+constexpr auto kListenerBase = BaseTable(
+    Entry<&Listener::Close>::Call, Entry<&Listener::Bind>::Call, Entry<&Listener::Control>::Call);
 constexpr auto kRequestBase = BaseTable(NotImplemented);
-constexpr Table<fi_ops_ep> kOps({
+constexpr Table<fi_ops_ep> kListenerOps({
     .cancel = NotImplemented,
     .getopt = Entry<&Listener::GetOption>::Call,
     .setopt = SetNoOption,
@@ -29,7 +29,7 @@ constexpr Table<fi_ops_ep> kOps({
     .rx_size_left = NotImplemented,
     .tx_size_left = NotImplemented,
 });
-constexpr Table<fi_ops_cm> kConnectionOps({
+constexpr Table<fi_ops_cm> kListenerConnectionOps({
     .setname = Entry<&Listener::SetName>::Call,
     .getname = Entry<&Listener::GetName>::Call,
     .getpeer = NotImplemented,
@@ -44,7 +44,9 @@ constexpr Table<fi_ops_cm> kConnectionOps({
 }  // namespace
 
 Listener::Listener(Fabric* fabric, const fi_info& info, void* context)
-    : fid_pep{{FI_CLASS_PEP, context, kBase.get()}, kOps.get(), kConnectionOps.get()},
+    : fid_pep{{FI_CLASS_PEP, context, kListenerBase.get()},
+              kListenerOps.get(),
+              kListenerConnectionOps.get()},
       fabric_(fabric),
       info_(CopyInfo(&info)),
       domain_(Attach(info.domain_attr->name, /*thread_safe=*/true, Progress::kManual)),

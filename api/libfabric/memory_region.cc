@@ -40,10 +40,10 @@ uint64_t RandomKey() {
   return key & kMaxChosenKey;
 }
 
-constexpr auto kBase =
+constexpr auto kMemoryRegionBase =
     BaseTable(Entry<&MemoryRegion::Close>::Call, Entry<&MemoryRegion::Bind>::Call,
               Entry<&MemoryRegion::Control>::Call);
-constexpr Table<fi_ops_mr> kDomainOps({
+constexpr Table<fi_ops_mr> kRegistrationOps({
     .reg = Entry<&RegisterOne>::Call,
     .regv = Entry<&RegisterList>::Call,
     .regattr = Entry<&MemoryRegion::Open>::Call,
@@ -51,10 +51,10 @@ constexpr Table<fi_ops_mr> kDomainOps({
 
 }  // namespace
 
-fi_ops_mr* MemoryRegion::DomainOps() { return kDomainOps.get(); }
+fi_ops_mr* MemoryRegion::DomainOps() { return kRegistrationOps.get(); }
 
 MemoryRegion::MemoryRegion(Domain* domain, void* context)
-    : fid_mr{{FI_CLASS_MR, context, kBase.get()}, this, 0}, domain_(domain) {}
+    : fid_mr{{FI_CLASS_MR, context, kMemoryRegionBase.get()}, this, 0}, domain_(domain) {}
 
 int MemoryRegion::Open(fid_t descriptor, const fi_mr_attr* attributes, uint64_t flags,
                        fid_mr** result) {

@@ -10,8 +10,8 @@
 namespace weft::fi {
 namespace {
 
-constexpr auto kBase = BaseTable(Entry<&PollSet::Close>::Call);
-constexpr Table<fi_ops_poll> kOps({
+constexpr auto kPollSetBase = BaseTable(Entry<&PollSet::Close>::Call);
+constexpr Table<fi_ops_poll> kPollSetOps({
     .poll = Entry<&PollSet::Poll>::Call,
     .poll_add = Entry<&PollSet::Add>::Call,
     .poll_del = Entry<&PollSet::Remove>::Call,
@@ -25,7 +25,7 @@ bool HasEvents(fid_t member) {
 }  // namespace
 
 PollSet::PollSet(Domain* domain)
-    : fid_poll{{FI_CLASS_POLL, nullptr, kBase.get()}, kOps.get()}, domain_(domain) {}
+    : fid_poll{{FI_CLASS_POLL, nullptr, kPollSetBase.get()}, kPollSetOps.get()}, domain_(domain) {}
 
 int PollSet::Open(fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
   if (attributes != nullptr && attributes->flags != 0) {

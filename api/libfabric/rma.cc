@@ -57,8 +57,8 @@ ssize_t WriteMessage(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
                    {message->addr, message->context, flags, message->data});
 }
 
-ssize_t Inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address,
-               uint64_t key) {
+ssize_t InjectWrite(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address,
+                    uint64_t key) {
   return PostWrite(ep, {buffer, size}, {address, key}, {peer, nullptr, kInjectCall});
 }
 
@@ -68,26 +68,26 @@ ssize_t WriteData(fid_ep* ep, const void* buffer, size_t size, void* /*descripto
                    {peer, context, TransmitFlags(ep) | FI_REMOTE_CQ_DATA, data});
 }
 
-ssize_t InjectData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
-                   uint64_t address, uint64_t key) {
+ssize_t InjectWriteData(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
+                        uint64_t address, uint64_t key) {
   return PostWrite(ep, {buffer, size}, {address, key},
                    {peer, nullptr, kInjectCall | FI_REMOTE_CQ_DATA, data});
 }
 
-constexpr Table<fi_ops_rma> kOps({
+constexpr Table<fi_ops_rma> kRmaOps({
     .read = Entry<&Read>::Call,
     .readv = Entry<&ReadList>::Call,
     .readmsg = Entry<&ReadMessage>::Call,
     .write = Entry<&Write>::Call,
     .writev = Entry<&WriteList>::Call,
     .writemsg = Entry<&WriteMessage>::Call,
-    .inject = Entry<&Inject>::Call,
+    .inject = Entry<&InjectWrite>::Call,
     .writedata = Entry<&WriteData>::Call,
-    .injectdata = Entry<&InjectData>::Call,
+    .injectdata = Entry<&InjectWriteData>::Call,
 });
 
 }  // namespace
 
-fi_ops_rma* RmaOps() { return kOps.get(); }
+fi_ops_rma* RmaOps() { return kRmaOps.get(); }
 
 }  // namespace weft::fi

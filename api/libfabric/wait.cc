@@ -61,9 +61,9 @@ void Drain(int descriptor) {
   eventfd_read(descriptor, &ignored);
 }
 
-constexpr auto kBase =
+constexpr auto kWaitSetBase =
     BaseTable(Entry<&WaitSet::Close>::Call, NotImplemented, Entry<&WaitSet::Control>::Call);
-constexpr Table<fi_ops_wait> kOps({.wait = Entry<&WaitSet::Wait>::Call});
+constexpr Table<fi_ops_wait> kWaitSetOps({.wait = Entry<&WaitSet::Wait>::Call});
 
 }  // namespace
 
@@ -248,7 +248,9 @@ Readiness PrepareToSleep(std::span<Waitable* const> all) {
 }
 
 WaitSet::WaitSet(Fabric* fabric, fi_wait_obj type)
-    : fid_wait{{kClass, nullptr, kBase.get()}, kOps.get()}, fabric_(fabric), wait_(type) {}
+    : fid_wait{{kClass, nullptr, kWaitSetBase.get()}, kWaitSetOps.get()},
+      fabric_(fabric),
+      wait_(type) {}
 
 int WaitSet::Open(fid_fabric* fabric, fi_wait_attr* attributes, fid_wait** result) {
   const fi_wait_attr asked = attributes != nullptr ? *attributes : fi_wait_attr{FI_WAIT_UNSPEC, 0};

@@ -9,10 +9,9 @@ namespace weft::testing {
 namespace {
 
 constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
-constexpr uint64_t kWithData = FI_REMOTE_CQ_DATA;
 
 // The arguments of any way to read or write.
-struct Call {
+struct RmaCall {
   fid_ep* ep;
   Bytes& bytes;
   fi_addr_t peer;
@@ -26,35 +25,35 @@ struct Call {
   fi_msg_rma message{pieces.data(), nullptr, pieces.size(), peer, ranges, 2, context, kData};
 };
 
-struct Variant {
+struct RmaVariant {
   const char* name;
   uint64_t traits;  // FI_READ or FI_WRITE, and FI_INJECT, FI_COMPLETION and FI_REMOTE_CQ_DATA.
-  ssize_t (*post)(const Call&);
+  ssize_t (*post)(const RmaCall&);
 };
 
-#define VARIANT(traits, function, ...)                            \
-  {                                                               \
-#function "(" #__VA_ARGS__ ")", traits,                       \
-        [](const Call& c) { return function(c.ep, __VA_ARGS__); } \
+#define RMA_VARIANT(traits, function, ...)                           \
+  {                                                                  \
+#function "(" #__VA_ARGS__ ")", traits,                          \
+        [](const RmaCall& c) { return function(c.ep, __VA_ARGS__); } \
   }
 
 constexpr uint64_t kRead = FI_READ | FI_COMPLETION;
 constexpr uint64_t kWrite = FI_WRITE | FI_COMPLETION;
 
-const Variant kVariants[] = {
-    VARIANT(kRead, fi_read, c.start, c.size, nullptr, c.peer, c.at, c.key, c.context),
-    VARIANT(kRead, fi_readv, c.pieces.data(), nullptr, 3, c.peer, c.at, c.key, c.context),
-    VARIANT(kRead, fi_readmsg, &c.message, 0),
-    VARIANT(kWrite, fi_write, c.start, c.size, nullptr, c.peer, c.at, c.key, c.context),
-    VARIANT(kWrite, fi_writev, c.pieces.data(), nullptr, 3, c.peer, c.at, c.key, c.context),
-    VARIANT(kWrite | kWithData, fi_writedata, c.start, c.size, nullptr, kData, c.peer, c.at, c.key,
-            c.context),
-    VARIANT(kWrite, fi_writemsg, &c.message, FI_DELIVERY_COMPLETE),
-    VARIANT(kWrite | kWithData, fi_writemsg, &c.message, kWithData | FI_FENCE),
-    VARIANT(kWrite | FI_INJECT, fi_writemsg, &c.message, FI_INJECT),
-    VARIANT(FI_WRITE | FI_INJECT, fi_inject_write, c.start, c.size, c.peer, c.at, c.key),
-    VARIANT(FI_WRITE | FI_INJECT | kWithData, fi_inject_writedata, c.start, c.size, kData, c.peer,
-            c.at, c.key),
+const RmaVariant kVariants[] = {
+    RMA_VARIANT(kRead, fi_read, c.start, c.size, nullptr, c.peer, c.at, c.key, c.context),
+    RMA_VARIANT(kRead, fi_readv, c.pieces.data(), nullptr, 3, c.peer, c.at, c.key, c.context),
+    RMA_VARIANT(kRead, fi_readmsg, &c.message, 0),
+    RMA_VARIANT(kWrite, fi_write, c.start, c.size, nullptr, c.peer, c.at, c.key, c.context),
+    RMA_VARIANT(kWrite, fi_writev, c.pieces.data(), nullptr, 3, c.peer, c.at, c.key, c.context),
+    RMA_VARIANT(kWrite | FI_REMOTE_CQ_DATA, fi_writedata, c.start, c.size, nullptr, kData, c.peer,
+                c.at, c.key, c.context),
+    RMA_VARIANT(kWrite, fi_writemsg, &c.message, FI_DELIVERY_COMPLETE),
+    RMA_VARIANT(kWrite | FI_REMOTE_CQ_DATA, fi_writemsg, &c.message, FI_REMOTE_CQ_DATA | FI_FENCE),
+    RMA_VARIANT(kWrite | FI_INJECT, fi_writemsg, &c.message, FI_INJECT),
+    RMA_VARIANT(FI_WRITE | FI_INJECT, fi_inject_write, c.start, c.size, c.peer, c.at, c.key),
+    RMA_VARIANT(FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA, fi_inject_writedata, c.start, c.size,
+                kData, c.peer, c.at, c.key),
 };
 
 WEFT_ROUTED_SUITE(Rma, kReliableRoutes);
@@ -63,7 +62,7 @@ WEFT_ROUTED_SUITE(Atomics, kReliableRoutes);
 TEST_P(Rma, EveryVariantWorksInEachModeOfRegistration) {
   constexpr size_t kMargin = 16;
   fid_cntr* accesses = nullptr;
-  const auto access = [&](const Variant& variant, size_t size) {
+  const auto access = [&](const RmaVariant& variant, size_t size) {
     SCOPED_TRACE(std::string(variant.name) + ", " + std::to_string(size));
     Bytes local = Pattern(size, 1);
     Bytes remote = Pattern(size + 2 * kMargin, 2);
@@ -72,15 +71,15 @@ TEST_P(Rma, EveryVariantWorksInEachModeOfRegistration) {
     if (writes) std::ranges::copy(local, expected.begin() + kMargin);
     const Window window = b().Expose(remote.data(), remote.size());
     const uint64_t before = fi_cntr_read(accesses);
-    const Call call{a().ep, local, a().peer, window.address + kMargin, window.key, Context()};
+    const RmaCall call{a().ep, local, a().peer, window.address + kMargin, window.key, Context()};
     ASSERT_EQ(variant.post(call), 0);
     if ((variant.traits & FI_INJECT) != 0) std::ranges::fill(local, 0);
 
     if ((variant.traits & FI_COMPLETION) != 0) {
       Expect(a().tx, call.context, FI_RMA | (writes ? FI_WRITE : FI_READ));
     }
-    if ((variant.traits & kWithData) != 0) {
-      EXPECT_EQ(Expect(b().rx, nullptr, FI_RMA | FI_REMOTE_WRITE | kWithData).data, kData);
+    if ((variant.traits & FI_REMOTE_CQ_DATA) != 0) {
+      EXPECT_EQ(Expect(b().rx, nullptr, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data, kData);
     }
     Until([&] { return fi_cntr_read(accesses) == before + 1; });
     EXPECT_TRUE(remote == expected);
@@ -91,7 +90,7 @@ TEST_P(Rma, EveryVariantWorksInEachModeOfRegistration) {
   for (const int mode : {0, kVirtualAddresses, int{FI_MR_BASIC}, int{FI_MR_SCALABLE}}) {
     SCOPED_TRACE(mode);
     Pair({.mr_mode = mode}, [&](Party& party) { accesses = party.Count(kRemoteAccess); });
-    for (const Variant& variant : kVariants) {
+    for (const RmaVariant& variant : kVariants) {
       const bool inject = (variant.traits & FI_INJECT) != 0;
       for (const size_t size : {0, 30}) access(variant, size);
       access(variant, inject ? a().info->tx_attr->inject_size : 100'000);
@@ -371,8 +370,8 @@ TEST_P(Atomics, TheLargestValidCountWorksAndCarriesData) {
   const fi_rma_ioc range{0, count, window.key};
   const fi_msg_atomic message{&list, nullptr,  1,      a().peer, &range,
                               1,     FI_UINT8, FI_SUM, this,     kData};
-  ASSERT_EQ(fi_atomicmsg(a().ep, &message, kWithData), 0);
-  EXPECT_EQ(Expect(b().rx, nullptr, FI_ATOMIC | FI_REMOTE_WRITE | kWithData).data, kData);
+  ASSERT_EQ(fi_atomicmsg(a().ep, &message, FI_REMOTE_CQ_DATA), 0);
+  EXPECT_EQ(Expect(b().rx, nullptr, FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data, kData);
   Expect(a().tx, this, FI_ATOMIC | FI_WRITE);
   operand.back() = 0;
   EXPECT_EQ(target, operand);

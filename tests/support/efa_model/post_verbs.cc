@@ -195,8 +195,8 @@ int CompleteBatch(Qp& qp) {
 
 // Where the real library leaves a null pointer, the model says what is wrong.
 template <typename... Arguments>
-void Offer(void (*&field)(Arguments...), bool wanted,
-           std::type_identity_t<void (*)(Arguments...)> builder = nullptr) {
+void OfferOperation(void (*&field)(Arguments...), bool wanted,
+                    std::type_identity_t<void (*)(Arguments...)> builder = nullptr) {
   field = [](Arguments...) { Abort("a builder was called that send_ops_flags did not name"); };
   if (wanted) field = builder;
 }
@@ -231,30 +231,31 @@ void InstallBuilders(Qp& qp, uint64_t send_ops_flags) {
   qp.wr_start = [](ibv_qp_ex* self) { Locked(OpenBatch, self); };
   qp.wr_complete = [](ibv_qp_ex* self) { return Locked(CompleteBatch, self); };
   qp.wr_abort = [](ibv_qp_ex* self) { Locked(CloseBatch, self); };
-  Offer(qp.wr_send, has(IBV_QP_EX_WITH_SEND),
-        [](ibv_qp_ex* self) { Build(self, Operation::kSend, std::nullopt); });
-  Offer(qp.wr_send_imm, has(IBV_QP_EX_WITH_SEND_WITH_IMM),
-        [](ibv_qp_ex* self, __be32 immediate) { Build(self, Operation::kSend, immediate); });
-  Offer(qp.wr_rdma_read, has(IBV_QP_EX_WITH_RDMA_READ),
-        [](ibv_qp_ex* self, uint32_t rkey, uint64_t address) {
-          Build(self, Operation::kRead, std::nullopt, rkey, address);
-        });
-  Offer(qp.wr_rdma_write, has(IBV_QP_EX_WITH_RDMA_WRITE),
-        [](ibv_qp_ex* self, uint32_t rkey, uint64_t address) {
-          Build(self, Operation::kWrite, std::nullopt, rkey, address);
-        });
-  Offer(qp.wr_rdma_write_imm, has(IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
-        [](ibv_qp_ex* self, uint32_t rkey, uint64_t address, __be32 immediate) {
-          Build(self, Operation::kWrite, immediate, rkey, address);
-        });
-  Offer(qp.wr_atomic_cmp_swp, false);
-  Offer(qp.wr_atomic_fetch_add, false);
-  Offer(qp.wr_atomic_write, false);
-  Offer(qp.wr_bind_mw, false);
-  Offer(qp.wr_local_inv, false);
-  Offer(qp.wr_send_inv, false);
-  Offer(qp.wr_send_tso, false);
-  Offer(qp.wr_set_xrc_srqn, false);
+  OfferOperation(qp.wr_send, has(IBV_QP_EX_WITH_SEND),
+                 [](ibv_qp_ex* self) { Build(self, Operation::kSend, std::nullopt); });
+  OfferOperation(
+      qp.wr_send_imm, has(IBV_QP_EX_WITH_SEND_WITH_IMM),
+      [](ibv_qp_ex* self, __be32 immediate) { Build(self, Operation::kSend, immediate); });
+  OfferOperation(qp.wr_rdma_read, has(IBV_QP_EX_WITH_RDMA_READ),
+                 [](ibv_qp_ex* self, uint32_t rkey, uint64_t address) {
+                   Build(self, Operation::kRead, std::nullopt, rkey, address);
+                 });
+  OfferOperation(qp.wr_rdma_write, has(IBV_QP_EX_WITH_RDMA_WRITE),
+                 [](ibv_qp_ex* self, uint32_t rkey, uint64_t address) {
+                   Build(self, Operation::kWrite, std::nullopt, rkey, address);
+                 });
+  OfferOperation(qp.wr_rdma_write_imm, has(IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+                 [](ibv_qp_ex* self, uint32_t rkey, uint64_t address, __be32 immediate) {
+                   Build(self, Operation::kWrite, immediate, rkey, address);
+                 });
+  OfferOperation(qp.wr_atomic_cmp_swp, false);
+  OfferOperation(qp.wr_atomic_fetch_add, false);
+  OfferOperation(qp.wr_atomic_write, false);
+  OfferOperation(qp.wr_bind_mw, false);
+  OfferOperation(qp.wr_local_inv, false);
+  OfferOperation(qp.wr_send_inv, false);
+  OfferOperation(qp.wr_send_tso, false);
+  OfferOperation(qp.wr_set_xrc_srqn, false);
   InstallSetters(qp);
 }
 

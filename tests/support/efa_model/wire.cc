@@ -17,7 +17,7 @@ constexpr int kRdmaStepCost = 16;
 constexpr microseconds kFirstRnrPause{50};
 constexpr uint32_t kMostRnrDoublings = 8;
 constexpr milliseconds kRetransmitInterval{20};
-constexpr uint64_t kMillion = 1'000'000;
+constexpr uint64_t kPartsPerMillion = 1'000'000;
 
 bool IsLocalError(uint32_t error) { return error >= kQpFault && error <= kTooLong; }
 bool MayHaveArrived(uint32_t error) {
@@ -94,7 +94,8 @@ Clock::duration Wire::Step(Request& request) {
     return Conclude(request, error);
   }
   if (!request.srd) {
-    const bool lost = Silent(request) || node_.Random(kMillion) < node_.profile().ud_loss_ppm;
+    const bool lost =
+        Silent(request) || node_.Random(kPartsPerMillion) < node_.profile().ud_loss_ppm;
     if (!lost) delivery_.Attempt(request);
     return Conclude(request, kOk);
   }
@@ -149,7 +150,7 @@ uint32_t Wire::InjectedError(const Request& request) {
     if (device.injected_into == (send ? Requests::kRdma : Requests::kSends)) break;
     if (device.injections_left.compare_exchange_weak(left, left - 1)) return device.injected_error;
   }
-  if (node_.Random(kMillion) >= node_.profile().error_ppm) return kOk;
+  if (node_.Random(kPartsPerMillion) >= node_.profile().error_ppm) return kOk;
   constexpr std::array kTransient = {kRemoteReset, kWentSilent, kReceiverNotReady};
   const bool may_be_unready = send && request.rnr_retry != kRetryForEver;
   return kTransient[node_.Random(may_be_unready ? 3 : 2)];

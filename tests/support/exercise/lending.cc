@@ -15,7 +15,7 @@
 namespace weft::exercise {
 namespace {
 
-constexpr size_t kWordSize = sizeof(uint64_t);
+constexpr size_t kCounterSize = sizeof(uint64_t);
 constexpr uint64_t kKeysTag = 0x5359454b54464557;
 constexpr auto kPause = std::chrono::milliseconds(20);
 
@@ -41,7 +41,7 @@ class Borrower {
     const Options& options = session_.options();
     const size_t size = DrawSize(options.seed, index, options.min_size, options.max_size);
     const uint64_t seed = Draw(options.seed, index);
-    const uint64_t offset = kWordSize + seed % (options.max_size - size + 1);
+    const uint64_t offset = kCounterSize + seed % (options.max_size - size + 1);
     const std::span<std::byte> piece = buffer_.first(size);
     FillPattern(piece, seed, offset);
     Complete(endpoint_.Write(At(index, offset), piece));
@@ -79,7 +79,8 @@ class Borrower {
     if (expected.most) ++*expected.most;
     const uint64_t one = 1;
     uint64_t found = 0;
-    endpoint_.Atomic(At(index, 0), {.operand = {&one, kWordSize}, .result = {&found, kWordSize}})
+    endpoint_
+        .Atomic(At(index, 0), {.operand = {&one, kCounterSize}, .result = {&found, kCounterSize}})
         .OrThrow();
     const Status status = endpoint_.Wait().status;
     if (status.code() == ErrorCode::kOutcomeUnknown) {
@@ -109,7 +110,7 @@ class Borrower {
 void Lend(Session& session) {
   Domain& domain = session.domain();
   Endpoint& endpoint = session.endpoint();
-  const size_t size = kWordSize + session.options().max_size;
+  const size_t size = kCounterSize + session.options().max_size;
   const Region named = domain.CreateRegion(size, {.name = session.options().name}).OrThrow();
   const Region granted = domain.CreateRegion(size).OrThrow();
   const Registration registration = domain.Register(session.Allocate(size), {.base = 0}).OrThrow();

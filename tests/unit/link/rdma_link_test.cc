@@ -16,7 +16,6 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
-using Kind = LinkEvent::Kind;
 
 constexpr uint32_t kEfaDatagramSize = 8928;
 
@@ -293,8 +292,9 @@ TEST_F(RdmaLinkTest, RebuildsAFailedQueuePairWithANewQkey) {
       control_.InjectError({0, 0}, error);
       a.Send(*route, error);
     }
-    while (a.events.empty() || a.events.back().kind != Kind::kQueuePairRebuilt) a.SleepAndPoll();
-    EXPECT_EQ(a.events.rbegin()[1].kind, Kind::kQueuePairFailed);
+    while (a.events.empty() || a.events.back().kind != LinkEvent::Kind::kQueuePairRebuilt)
+      a.SleepAndPoll();
+    EXPECT_EQ(a.events.rbegin()[1].kind, LinkEvent::Kind::kQueuePairFailed);
     a.events.clear();
     EXPECT_NE(a.link->local_address()->qkey, before.qkey);
     EXPECT_EQ(a.Send(*route, 0), SendOutcome::kBlocked);

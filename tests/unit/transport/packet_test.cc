@@ -54,7 +54,7 @@ Datagram BulkPacket(uint64_t number, uint64_t slice, uint64_t offset, size_t siz
 }
 
 // The test plays the right node.
-class PacketTest : public testing::Test {
+class PacketTest : public ::testing::Test {
  protected:
   static constexpr uint64_t kFirstSlice = wire::kSliceSlots;
 

@@ -76,7 +76,7 @@ struct End {
   SealedLink link;
 };
 
-class SealTest : public testing::Test {
+class SealTest : public ::testing::Test {
  protected:
   End alice{kAlice, kBob};
   End bob{kBob, kAlice};

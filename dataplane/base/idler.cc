@@ -1,15 +1,9 @@
 #include "dataplane/base/idler.h"
 
-#include <sched.h>
-
 #include <bit>
 
 namespace weft {
 namespace {
-
-// A yield that takes longer than this ran another thread.
-constexpr Duration kLonelyYield = std::chrono::nanoseconds(1500);
-constexpr uint32_t kLonelyYieldsBeforeSpinning = 32;
 
 // A yield to a thread that only computes costs its whole time slice, whereas a sleeper that is
 // woken gets the core back at once. So after a few such yields we sleep in place of yielding for a
@@ -19,8 +13,10 @@ constexpr uint32_t kRecentYields = 0xff;
 constexpr int kCostlyYieldsBeforeSleeping = 3;
 constexpr Duration kSleepAtOnce = std::chrono::milliseconds(100);
 
-constexpr Duration kShareInCompany = std::chrono::microseconds(50);
-constexpr Duration kShareAlone = std::chrono::microseconds(200);
+// A loop that is never idle yields this often, so that programs on its core get what it has
+// delivered. It does so on a core of its own too, or it would not notice that company has come.
+constexpr Duration kYieldIntervalInCompany = std::chrono::microseconds(50);
+constexpr Duration kYieldIntervalAlone = std::chrono::microseconds(200);
 
 }  // namespace
 
@@ -41,21 +37,18 @@ bool Idler::YieldUnasked(Instant now) {
 }
 
 void Idler::YieldAndLearn(Instant before) {
-  sched_yield();
-  last_yield_ = Now();
-  const Duration away = last_yield_ - before;
-  if (away < kLonelyYield) {
-    // It says nothing of the cost: the scheduler ignores yields until we have had our share.
-    if (++lonely_yields_ >= kLonelyYieldsBeforeSpinning) spin_passes_ = kSpinPasses;
-  } else {
-    lonely_yields_ = spin_passes_ = 0;
-    const bool costly = away >= kCostlyYield;
+  last_yield_ = core_.Yield(before);
+  // Keeping a shared core while waiting gains nothing: the scheduler repays that time to the other
+  // threads later, which doubles the round trip.
+  spin_passes_ = core_.is_shared() ? 0 : kSpinPasses;
+  if (core_.last_yield_ran_another()) {
+    const bool costly = last_yield_ - before >= kCostlyYield;
     costly_yields_ = (costly_yields_ << 1 | (costly ? 1 : 0)) & kRecentYields;
     if (costly && std::popcount(costly_yields_) >= kCostlyYieldsBeforeSleeping) {
       sleep_at_once_until_ = last_yield_ + kSleepAtOnce;
     }
   }
-  share_at_ = last_yield_ + (spin_passes_ == 0 ? kShareInCompany : kShareAlone);
+  share_at_ = last_yield_ + (core_.is_shared() ? kYieldIntervalInCompany : kYieldIntervalAlone);
 }
 
 }  // namespace weft

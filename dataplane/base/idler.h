@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "dataplane/base/clock.h"
+#include "weft/core_sharing.h"
 
 namespace weft {
 
@@ -49,7 +50,7 @@ class Idler {
   Duration patience_;
   uint32_t idle_passes_ = 0;
   uint32_t spin_passes_ = kSpinPasses;
-  uint32_t lonely_yields_ = 0;
+  internal::CoreSharing core_;
   uint32_t costly_yields_ = 0;  // One bit for each recent yield that ran another thread.
   Instant sleep_at_once_until_;
   Instant share_at_;

@@ -29,7 +29,7 @@ constexpr bool RangeFits(uint64_t offset, uint64_t length, uint64_t size) {
   return offset <= size && length <= size - offset;
 }
 
-// Without padding, so that sending one leaks nothing.
+// A struct that has no padding, so that sending one leaks no stray memory.
 template <typename T>
 concept WireStruct = std::has_unique_object_representations_v<T>;
 
@@ -49,7 +49,7 @@ template <WireStruct T>
   return true;
 }
 
-// memcpy for up to 64 bytes, with no call.
+// Copies up to 64 bytes without a call, by two moves that may overlap.
 [[gnu::always_inline]] inline void CopyFewBytes(std::byte* to, const std::byte* from, size_t size) {
   const auto both_ends = [=](size_t each) {
     std::memcpy(to, from, each);
@@ -69,7 +69,7 @@ template <WireStruct T>
   }
 }
 
-// memcpy that allows null for no bytes, and makes no call for up to 16.
+// Unlike memcpy, it takes null pointers with a size of 0, and makes no call for up to 16 bytes.
 inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
   if (size > 16) {
     std::memcpy(to, from, size);

@@ -1,3 +1,7 @@
+// Holds what the rest of the dataplane stands on and that knows nothing of fabrics: the operating
+// system, containers, the one executor and the SIGBUS guard. This file has the checks that all use.
+//
+// May use: api/include.
 #pragma once
 
 #include <cstdio>
@@ -5,7 +9,7 @@
 
 #include "weft/status.h"
 
-// Guards our own invariants, in every build. Never for what a client or a peer controls.
+// Guards our own invariants, in every build. It must never test what a client or a peer controls.
 #define WEFT_CHECK(condition)                                                                  \
   do {                                                                                         \
     if (!(condition)) [[unlikely]] {                                                           \
@@ -14,7 +18,7 @@
     }                                                                                          \
   } while (false)
 
-// These two work with weft::Status and absl::Status alike.
+// Both of these macros work with weft::Status and absl::Status alike.
 #define WEFT_RETURN_IF_ERROR(expression)                                        \
   do {                                                                          \
     if (auto weft_status = (expression); !weft_status.ok()) return weft_status; \

@@ -11,7 +11,7 @@ inline constexpr Instant kNever = Instant::max();
 
 inline Instant Now() { return std::chrono::steady_clock::now(); }
 
-// The same clock, a few milliseconds behind and several times cheaper.
+// It lags Now() by a few milliseconds, and is several times cheaper.
 inline Instant RoughlyNow() {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
@@ -20,7 +20,7 @@ inline Instant RoughlyNow() {
 
 inline double Seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
 
-// `start + span`, saturating at kNever.
+// Returns `start + span`, or kNever where that would overflow.
 inline Instant After(Instant start, Duration span) {
   return span >= kNever - start ? kNever : start + span;
 }

@@ -27,7 +27,7 @@ struct Job {
   std::function<void()> body;
   std::unique_ptr<Fiber> fiber;
 
-  // These two are guarded by the executor's lock.
+  // The executor's lock guards both of these.
   bool asleep = false;
   bool woken_early = false;
 };
@@ -35,10 +35,12 @@ struct Job {
 namespace {
 
 constexpr size_t kKinds = 4;
+// The other kinds cannot take these, so slow jobs never hold up a withdrawal.
 constexpr uint64_t kThreadsPerKind = 4;
-// For the reserves of tenants that come while others hold all the threads of a kind.
+// These serve the reserves of tenants that come while others hold all the threads of a kind.
 constexpr uint64_t kSpareThreads = 8;
 constexpr size_t kThreads = kKinds * kThreadsPerKind + kSpareThreads;
+// Keeping some stacks saves mapping one for each job, and the rest are given back after a burst.
 constexpr size_t kMaxIdleFibers = 32;
 
 // Null unless this thread is running a job that can pause.
@@ -90,7 +92,7 @@ class JobQueue {
 
 class Executor {
  public:
-  // Never destroyed, because jobs may be posted while the process exits.
+  // It is never destroyed, because jobs may be posted while the process exits.
   static Executor& Get() {
     static auto* const kInstance = new Executor;
     return *kInstance;
@@ -149,7 +151,8 @@ class Executor {
       while (!idle_.empty() && (queue.threads_held() < kThreadsPerKind || HasSpareThread())) {
         Job* const job = queue.Pop();
         if (job == nullptr) break;
-        // The one that worked last, so that a quiet gateway touches few stacks and heaps.
+        // The thread that worked last goes first, so that a quiet gateway touches few stacks and
+        // heaps.
         idle_.back()->job = job;
         idle_.back()->has_job.notify_one();
         idle_.pop_back();
@@ -183,7 +186,7 @@ class Executor {
     }
   }
 
-  // Runs it until it pauses or ends. If it ends, it is deleted.
+  // Runs the job until it pauses or ends. Returns true, and deletes the job, if it has ended.
   bool Run(Job* job) {
     if (job->fiber == nullptr) {
       job->fiber = TakeFiber();
@@ -244,7 +247,8 @@ class Executor {
   std::vector<std::unique_ptr<Fiber>> idle_fibers_;
 };
 
-// Not inlined, or a caller that has paused could look at the variable of its earlier thread.
+// It must not be inlined, or a caller that has paused could look at the variable of its earlier
+// thread.
 [[gnu::noinline]] Job* RunningJob() { return running_job; }
 
 void Pause(Job& job, Instant until) {

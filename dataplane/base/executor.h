@@ -18,14 +18,14 @@
 
 namespace weft {
 
-// A fabric's id, or one of the two below.
+// A fabric's id, or kNodeTenant or kStrangers.
 using TenantId = uint64_t;
 // The gateway's own work, and that of its administrators.
 inline constexpr TenantId kNodeTenant = 0;
 // Those who have not shown that they belong to a fabric.
 inline constexpr TenantId kStrangers = 1;
 
-// In order of priority.
+// The kinds are in order of priority.
 enum class JobKind : uint8_t {
   kWithdrawal,  // It takes access away, or gives resources back.
   kQuick,       // It does not block for long.

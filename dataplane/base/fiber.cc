@@ -31,10 +31,10 @@ namespace {
 
 // Only the pages that are touched take memory.
 constexpr size_t kStackBytes = 384 * kKiB;
-// Below the stack, so that an overflow faults. It is a whole number of pages of any size.
+// This lies below the stack, so that an overflow faults. It is whole pages of any page size.
 constexpr size_t kGuardBytes = 128 * kKiB;
 
-// makecontext cannot pass a pointer.
+// Main finds its fiber here, as makecontext cannot pass it a pointer.
 thread_local Fiber* entering = nullptr;
 
 }  // namespace

@@ -17,11 +17,11 @@ class Fiber {
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber();
 
-  // Gives it the function that Resume starts. The one before must have returned.
+  // Sets the function that Resume starts. Any earlier function must have returned.
   void Assign(std::function<void()> function) { function_ = std::move(function); }
-  // Runs the function until it pauses or returns. True if it has returned, and has been destroyed.
+  // Runs the function until it pauses or returns. True if it has returned, which also destroys it.
   bool Resume();
-  // For the function to call. Returns at the next Resume.
+  // Only the function itself may call this. It returns at the next Resume.
   void Pause();
 
  private:

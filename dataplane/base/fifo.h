@@ -15,7 +15,7 @@ class Fifo {
   bool empty() const { return head_ == tail_; }
   size_t size() const { return tail_ - head_; }
 
-  // The new last item, holding whatever its slot last held.
+  // Returns the new last item, which still holds whatever its slot last held.
   T& Append() {
     if (size() == capacity_) [[unlikely]] {
       Grow();

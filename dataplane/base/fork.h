@@ -55,7 +55,7 @@ class ProcessStamp {
  public:
   bool inherited() const { return forks_ != forks_now; }
 
-  // Rises in each child, before it can have a second thread.
+  // It rises in each child before that can have a second thread, and so needs no lock.
   static inline uint32_t forks_now = 0;
 
  private:

@@ -17,7 +17,8 @@ class Idler {
 
   void OnWork() { idle_passes_ = 0; }
 
-  // True: keep polling. False: sleep, then call OnWork. Reads the clock only after spinning.
+  // Returns whether to go on polling. If not, the caller sleeps and then calls OnWork. It reads the
+  // clock only once it has stopped spinning.
   bool OnIdle() {
     if (++idle_passes_ > spin_passes_) return Yield();
     Relax();
@@ -33,6 +34,7 @@ class Idler {
   Instant last_yield() const { return last_yield_; }
 
  private:
+  // An answer from another core comes within this many passes, and a yield would delay it.
   static constexpr uint32_t kSpinPasses = 256;
 
   static void Relax() {
@@ -51,7 +53,7 @@ class Idler {
   uint32_t idle_passes_ = 0;
   uint32_t spin_passes_ = kSpinPasses;
   internal::CoreSharing core_;
-  uint32_t costly_yields_ = 0;  // One bit for each recent yield that ran another thread.
+  uint32_t costly_yields_ = 0;  // A bit for each recent yield to another thread, set if costly.
   Instant sleep_at_once_until_;
   Instant share_at_;
   Instant idle_since_;

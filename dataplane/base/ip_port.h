@@ -13,15 +13,15 @@ namespace weft {
 
 // An IPv4 or IPv6 address and a port, in one form that compares and travels as plain bytes.
 struct IpPort {
-  std::array<uint8_t, 16> ip{};  // IPv4 as ::ffff:a.b.c.d.
+  std::array<uint8_t, 16> ip{};  // An IPv4 address is held as ::ffff:a.b.c.d.
   uint16_t port = 0;
   uint16_t reserved[3] = {};
 
-  // "1.2.3.4:5" or "[::1]:5". Host names are not looked up.
+  // Takes "1.2.3.4:5" or "[::1]:5". Host names are not looked up.
   static std::optional<IpPort> Parse(std::string_view text);
   static std::optional<IpPort> FromSockaddr(const sockaddr* address);
 
-  // As AF_INET if is_v4(), else as AF_INET6. Returns the length used.
+  // Writes an AF_INET address if is_v4(), and else an AF_INET6 one. Returns the length used.
   socklen_t ToSockaddr(sockaddr_storage& out) const;
   std::string ToString() const;
   bool is_v4() const;

@@ -14,7 +14,7 @@ namespace weft {
 // The jobs that one owner has on the executor, so that it can outlast them. Thread-safe.
 class JobGroup {
  public:
-  // `at_once` is for PostInOrder.
+  // `at_once` limits only the jobs that PostInOrder is given.
   explicit JobGroup(size_t at_once = 1) : at_once_(at_once) {}
   ~JobGroup() { Close(); }
 
@@ -38,7 +38,7 @@ class JobGroup {
     std::deque<Waiting> waiting;
   };
 
-  // Both require mutex_.
+  // The caller of either holds `mutex_`.
   void Start(TenantId tenant, Waiting waiting, bool in_order);
   void Advance(TenantId tenant);
 

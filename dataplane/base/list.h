@@ -16,7 +16,7 @@ class List {
   T* first() const { return first_; }
   static T* Next(const T& item) { return (item.*kLinks).next; }
 
-  // For an item that is in this list or in none.
+  // The item must be in this list or in none.
   bool Contains(const T& item) const {
     return first_ == &item || (item.*kLinks).previous != nullptr;
   }

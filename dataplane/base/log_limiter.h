@@ -21,8 +21,8 @@ class LogLimiter {
   LogLimiter() = default;
   LogLimiter(Duration interval, int burst) : interval_(interval), burst_(burst) {}
 
-  // Nothing if the line is to be left out. Otherwise the words that end it, which tell how many
-  // were left out since the last one, and are empty if none was.
+  // Returns nothing if the line is to be left out. Otherwise it returns words to end the line with,
+  // which tell how many were left out since the last one, and are empty if none was.
   std::optional<std::string> Admit(Instant now = Now()) {
     const std::lock_guard lock(mutex_);
     const Instant paid_until = std::max(paid_until_, now) + interval_;

@@ -29,7 +29,7 @@ Status VerifySealedMemory(int fd, uint64_t size);
 class Mapping {
  public:
   static Result<Mapping> Map(int fd, uint64_t size);
-  // For space that is reserved and mostly unused. Only the pages that get touched cost anything:
+  // Maps space that is reserved and mostly unused. Only the pages that get touched cost anything:
   // mlockall(MCL_FUTURE) neither fills nor counts it, a core dump leaves it out, and a forked child
   // does not inherit it. With an `fd` of -1 it is private memory.
   static Result<Mapping> MapSparse(int fd, uint64_t size, uint64_t offset = 0);

@@ -26,7 +26,7 @@ class Pool {
     *top_++ = &item;
   }
 
-  // Null for an id that is stale or made up.
+  // Returns null for an id that is stale or made up.
   T* Find(uint64_t id) const {
     const auto index = static_cast<uint32_t>(id);
     const bool live = index < all_.size() && (id & kGeneration) != 0 && all_[index]->id == id;

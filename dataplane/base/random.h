@@ -4,10 +4,10 @@
 
 namespace weft {
 
-// 64 bits from the kernel's generator, never 0: good for keys and ids that must not be guessed.
+// Returns 64 bits from the kernel's generator, and never 0. Keys and ids from it cannot be guessed.
 uint64_t RandomId();
 
-// The same for one thread that needs many, with one system call for 32.
+// Gives one thread many ids like RandomId's, with one system call for every 32.
 class RandomIds {
  public:
   uint64_t Next();

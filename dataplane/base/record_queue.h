@@ -5,7 +5,7 @@
 
 #include "dataplane/base/bytes.h"
 
-namespace weft::gateway {
+namespace weft {
 
 // A queue of tagged byte strings in one buffer. Its owner bounds it.
 class RecordQueue {
@@ -48,6 +48,7 @@ class RecordQueue {
   }
 
  private:
+  // A queue keeps this much room, so that light use allocates nothing and a burst is given back.
   static constexpr size_t kKeptBytes = 64 * kKiB;
 
   struct Prefix {
@@ -59,4 +60,4 @@ class RecordQueue {
   size_t front_ = 0;
 };
 
-}  // namespace weft::gateway
+}  // namespace weft

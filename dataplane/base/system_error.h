@@ -7,7 +7,7 @@
 
 namespace weft {
 
-// "`what`: No such file or directory", with the nearest ErrorCode.
+// Returns a status such as "`what`: No such file or directory", with the nearest ErrorCode.
 Status SystemError(std::string_view what, int error = errno);
 
 }  // namespace weft

@@ -25,13 +25,13 @@ struct Packet {
 
 Result<std::pair<UniqueFd, UniqueFd>> CreateSocketPair();
 
-// These two take paths longer than sockaddr_un holds, too.
+// Both also take paths that are longer than sockaddr_un holds.
 Result<UniqueFd> ConnectUnix(const std::string& path);
 Result<UniqueFd> ListenUnix(const std::string& path);
 
-// kTryAgain if the socket is full, kClosed if the other end is.
+// Fails with kTryAgain if the socket is full, and with kClosed if the other end has closed.
 Status SendPacket(int socket, std::string_view bytes, std::span<const int> fds = {});
-// kTryAgain if nothing waits, kClosed after the last packet of a closed socket.
+// Fails with kTryAgain if nothing waits, and with kClosed after the last packet of a closed socket.
 Result<Packet> ReceivePacket(int socket);
 
 }  // namespace weft

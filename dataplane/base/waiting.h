@@ -29,7 +29,7 @@ class Condition {
 class Latch {
  public:
   void Open();
-  // Whether it is open, which it is unless `deadline` or `stop` came first.
+  // Returns true once it is open, or false if `deadline` or `stop` comes first.
   bool Wait(Instant deadline = kNever, const std::stop_token& stop = {});
 
  private:
@@ -52,7 +52,7 @@ class JobMutex {
   bool held_ = false;
 };
 
-// Ends early at `stop`.
+// The sleep ends early if `stop` is requested.
 void SleepFor(Duration time, const std::stop_token& stop = {});
 
 }  // namespace weft

@@ -1,4 +1,7 @@
-// A link is a batched datagram device. It keeps no order, and knows nothing of connections.
+// Carries datagrams between nodes, in batches. A link keeps no order, and knows nothing of
+// connections. This folder has the interface and the link over a UDP socket.
+//
+// May use: dataplane/base, api/include.
 #pragma once
 
 #include <sys/uio.h>
@@ -12,7 +15,7 @@
 
 namespace weft {
 
-// The most that one burst holds.
+// A burst holds no more than the kernel will cut up in one call (GSO).
 inline constexpr size_t kMaxBurstDatagrams = 64;
 inline constexpr size_t kMaxBurstBytes = 65000;
 inline constexpr size_t kMaxBurstPieces = 3 * kMaxBurstDatagrams;
@@ -55,7 +58,7 @@ struct LinkCounters {
   Statistic receive_overflows;  // Arrivals that the system dropped for lack of buffer space.
 };
 
-// For one thread, except that any thread may read the counters.
+// A link belongs to one thread, except that any thread may read its counters.
 class Link {
  public:
   virtual ~Link() = default;
@@ -63,13 +66,13 @@ class Link {
   // Never blocks. Sets every burst's outcome, and is finished with their memory when it returns.
   virtual void Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) = 0;
 
-  // Some of what has arrived, valid until the next call. Never blocks.
+  // Returns some of what has arrived, which is valid until the next call. It never blocks.
   virtual std::span<const IncomingBurst> Receive() = 0;
 
-  // Call before each sleep on wait_descriptor(). False: do not sleep, Receive() has work.
+  // Call it before each sleep on wait_descriptor(). It returns false if Receive() has work already.
   virtual bool PrepareToSleep() { return true; }
 
-  // After PrepareToSleep(), readable once Receive() has work. It never changes.
+  // After PrepareToSleep(), it becomes readable once Receive() has work. It never changes.
   virtual int wait_descriptor() const = 0;
 
   // Whether every datagram of a kSent burst arrives, once and in any order, unless the link reports

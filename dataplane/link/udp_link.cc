@@ -17,12 +17,14 @@
 namespace weft {
 namespace {
 
+// One system call takes this many bursts, which spreads its cost and keeps a pass short.
 constexpr size_t kSendBatch = 16;
 constexpr size_t kReceiveBatch = 8;
+// No datagram is larger, and no burst that the kernel has joined.
 constexpr size_t kReceiveBufferSize = 64 * kKiB;
 constexpr size_t kV4HeadersSize = 28;
 constexpr size_t kV6HeadersSize = 48;
-constexpr size_t kV4Offset = 12;  // Within a mapped address.
+constexpr size_t kV4Offset = 12;  // Where an IPv4 address lies within its IPv6 form.
 
 using Ip = decltype(IpPort::ip);
 
@@ -203,7 +205,7 @@ struct UdpLink::Inbox {
         from.local_ip = std::bit_cast<Ip>(ReadControl<in6_pktinfo>(control).ipi6_addr);
       } else if (is(IPPROTO_IP, IP_PKTINFO)) {
         const in_addr local = ReadControl<in_pktinfo>(control).ipi_spec_dst;
-        from.local_ip = sender.ip;  // For the prefix of a mapped address.
+        from.local_ip = sender.ip;  // This brings the prefix that marks an IPv4 address.
         std::memcpy(&from.local_ip[kV4Offset], &local, sizeof local);
       } else if (is(SOL_SOCKET, SO_RXQ_OVFL)) {
         const auto total = ReadControl<uint32_t>(control);
@@ -294,7 +296,7 @@ void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
     const bool blocked = bursts[settled - 1].outcome == SendOutcome::kBlocked;
     bursts = bursts.subspan(settled);
     if (blocked) {
-      // One that slipped in after a blocked one would only arrive out of order.
+      // A burst that slipped in after a blocked one would only arrive out of order.
       for (OutgoingBurst& burst : bursts) Settle(burst, EAGAIN);
       return;
     }

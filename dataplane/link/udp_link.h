@@ -21,7 +21,8 @@ struct UdpLinkOptions {
   std::optional<IpPort> advertise;
   // The largest IP packet to send, headers included.
   uint32_t max_mtu = 9000;
-  // Asked for in each direction. Without CAP_NET_ADMIN, net.core.rmem_max and wmem_max cap it.
+  // The socket asks for this in each direction. Without CAP_NET_ADMIN, net.core.rmem_max and
+  // wmem_max cap it, and a receive buffer below 4 MiB narrows the window for pulls.
   uint32_t socket_buffer_bytes = 16 * kMiB;
   // Whether to let the kernel cut and join bursts (GSO and GRO).
   bool offload = true;

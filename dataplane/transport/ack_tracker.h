@@ -25,7 +25,7 @@ class AckTracker {
 
   // kNever if the peer awaits no acknowledgement.
   Instant deadline() const { return deadline_; }
-  // Writes an acknowledgement frame, and returns its end. Needs a deadline.
+  // Writes an acknowledgement frame, and returns its end. One must be owed.
   std::byte* WriteFrame(Instant now, uint64_t oldest_pending, std::byte* out);
 
  private:

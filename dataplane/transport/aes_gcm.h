@@ -35,7 +35,7 @@ class AesGcm {
                                   const std::byte* tag, std::byte* text) = 0;
 };
 
-// Works everywhere.
+// OpenSSL's cipher works on every processor.
 std::unique_ptr<AesGcm> NewOpenSslAesGcm(AesGcm::Key key);
 
 // From intel-ipsec-mb, which is several times as fast on a packet as OpenSSL 3.0: it has less to

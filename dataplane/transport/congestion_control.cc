@@ -6,14 +6,19 @@
 namespace weft {
 namespace {
 
+// After the first loss the window grows by this, or by an eighth if that is less.
 constexpr uint64_t kGrowthPerRoundTrip = 16 * kKiB;
+// Loss of up to one byte in this many is taken for noise, unless a queue is standing.
 constexpr uint64_t kHeavyLossOneIn = 8;
-// Long for a switch, but a receiver that shares its core keeps packets waiting nearly this long.
+// A queue is standing if every round trip of an epoch is this much above the least. That is long
+// for a switch, but a receiver that shares its core keeps packets waiting nearly this long.
 constexpr Duration kStandingQueue = std::chrono::milliseconds(2);
 constexpr Duration kBaseRttLifetime = std::chrono::seconds(10);
-// With fewer of both, random loss of 5% would often look heavy.
+// An epoch needs this many reports or this many losses. With fewer of both, random loss of 5% would
+// often look heavy.
 constexpr uint32_t kEpochReports = 64;
 constexpr uint32_t kEpochLosses = 8;
+// Heavy loss that recurs within this many epochs is put down to a shallow queue.
 constexpr uint32_t kSuspicionEpochs = 2;
 constexpr Duration kOverflowRttLifetime = std::chrono::seconds(1);
 
@@ -42,7 +47,7 @@ void CongestionControl::OnLost(uint64_t number, uint64_t bytes) {
 
 void CongestionControl::OnRtt(Instant now, Duration sample) {
   if (now >= base_rtt_expires_) {
-    // The route may have changed.
+    // The least round trip is measured afresh now and then, as the route may have changed.
     base_rtt_ = next_base_rtt_;
     next_base_rtt_ = Duration::max();
     base_rtt_expires_ = now + kBaseRttLifetime;

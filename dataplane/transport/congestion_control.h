@@ -1,5 +1,6 @@
 // How much may be in flight. Light loss alone is taken for noise; the window shrinks when loss is
-// heavy, or comes with a standing queue.
+// heavy, or comes with a standing queue. So at a shallow bottleneck it can take more than its share
+// from TCP. It neither paces packets nor reads ECN marks.
 #pragma once
 
 #include <cstdint>

@@ -11,8 +11,10 @@ using std::chrono::milliseconds;
 
 // On a path that keeps order, a packet is lost once one this much later has arrived.
 constexpr uint64_t kPacketThreshold = 3;
+// For this long after the peer has seen reordering, only time can declare a packet lost.
 constexpr Duration kReorderingMemory = std::chrono::seconds(2);
 constexpr Duration kTimerSlack = microseconds(100);
+// Unanswered pings back off to this, so a peer that was only descheduled costs a few of them.
 constexpr Duration kMaxProbeInterval = milliseconds(250);
 constexpr unsigned kMaxBackoffShift = 12;
 constexpr size_t kFirstRingSize = 8;

@@ -38,17 +38,17 @@ struct SentBurst {
   uint16_t payload_size = 0;
   uint16_t first_payload = 0;
   uint16_t later_payload = 0;
-  uint16_t size = 0;  // With headers.
+  uint16_t size = 0;  // This counts the headers too.
   uint16_t datagram_size = 0;
   uint8_t packets = 1;
   Cargo cargo = Cargo::kAckOnly;
-  bool has_credit = false;  // In the first packet.
+  bool has_credit = false;  // Its first packet carries credit.
   bool is_resend = false;
 };
 
 class LossRecovery {
  public:
-  // Told of each packet once: of those from `first` up to `last` within `burst`.
+  // It hears of each packet once. A call is about the packets from `first` up to `last` in `burst`.
   class Observer {
    public:
     virtual void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) = 0;

@@ -32,7 +32,7 @@ class StreamSender {
   void MarkSent(uint64_t end);
   const StreamBuffer& buffer() const { return buffer_; }
 
-  // Each range that has gone gets one of these two.
+  // Each range that has been sent is later reported as acknowledged or as lost.
   void OnAcknowledged(Range range);
   void OnLost(Range range) { lost_.Add(range); }
   void OnCredit(uint64_t limit) { credit_ = std::max(credit_, limit); }
@@ -49,7 +49,7 @@ class StreamSender {
   uint64_t sent_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t credit_ = wire::kStreamWindow;
-  RangeSet arrived_;  // Beyond acknowledged_.
+  RangeSet arrived_;  // What the peer has had beyond `acknowledged_`.
   RangeSet lost_;
   StreamBuffer buffer_;
 };
@@ -60,7 +60,7 @@ class StreamReceiver {
 
   // False for bytes beyond the credit, and for those that would leave too many holes.
   bool Accepts(uint64_t offset, size_t size) const;
-  // Needs Accepts().
+  // Accepts() must have passed these bytes.
   void Store(uint64_t offset, ConstBytes bytes);
 
   // Calls `deliver(kind, bytes)` for each record that is complete and next in order. False if that
@@ -86,7 +86,7 @@ class StreamReceiver {
   uint64_t delivered_ = 0;
   uint64_t credit_ = wire::kStreamWindow;
   bool credit_lost_ = false;
-  RangeSet stored_;  // From delivered_ on.
+  RangeSet stored_;  // What has arrived from `delivered_` on.
   StreamBuffer buffer_;
 };
 

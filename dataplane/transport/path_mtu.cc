@@ -9,12 +9,16 @@
 namespace weft {
 namespace {
 
+// A connection starts with a size that nearly every path carries, tunnels included.
 constexpr size_t kFirstSize = 1200;
-// What MTUs of 9000 and 1500 leave over IPv4 and IPv6. Tried before bisecting.
+// MTUs of 9000 and 1500 leave these over IPv4 and IPv6, so they are tried before bisecting.
 constexpr size_t kLikelySizes[] = {8972, 8952, 1472, 1452};
+// One lost probe may be chance, so a size fails only after this many.
 constexpr unsigned kProbeAttempts = 3;
+// After this many round trips in which only smaller datagrams arrive, the path has shrunk.
 constexpr unsigned kDatagramRounds = 4;
-// More, so that smaller datagrams are tried first.
+// A filter that sees bursts uncut may drop them. That takes more rounds to believe, so that smaller
+// datagrams are tried first.
 constexpr unsigned kBurstRounds = 8;
 // Bursts from this size up count as alike, since their size changes with that of their datagrams.
 constexpr size_t kLargeBurst = 8 * kKiB;

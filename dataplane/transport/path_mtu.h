@@ -15,7 +15,7 @@ class BlackHoleDetector {
   void OnArrived(size_t size) {
     if (size >= smallest_lost_) Reset();
   }
-  // True when that has gone on for enough rounds. It then starts afresh.
+  // Returns true once such losses have gone on for enough round trips, and then starts afresh.
   bool OnLost(size_t size, uint64_t number, uint64_t next_number);
 
  private:

@@ -18,10 +18,11 @@ class PathTrial {
   enum class Progress : uint8_t {
     kNothing = 0,
     kHeard = 1,     // The peer's datagrams arrive.
-    kWorks = 2,     // So do ours.
-    kBothKnow = 3,  // And the peer knows it.
+    kWorks = 2,     // Ours arrive too.
+    kBothKnow = 3,  // The peer also knows that both directions work.
   };
 
+  // One path, tried with datagrams of one size.
   struct SizedPath {
     uint16_t name = 0;
     Link* link = nullptr;  // It must outlive the trial.

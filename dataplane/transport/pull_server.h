@@ -25,7 +25,7 @@ class PullServer {
   PullServer(ConnectionHandler& handler, StreamSender& stream)
       : handler_(handler), stream_(stream) {}
 
-  // False if it makes no sense.
+  // False if the slice breaks the protocol.
   [[nodiscard]] bool OnSlice(const wire::Slice& slice);
   void OnCancel(uint64_t slice_id);
 
@@ -35,7 +35,7 @@ class PullServer {
   // All of Next() before `end` has gone.
   void MarkSent(uint64_t end);
 
-  // Each range that has gone gets one of these three.
+  // One of these is called for each range that has been sent.
   void OnAcknowledged(uint64_t slice_id, Range range);
   void OnLost(uint64_t slice_id, Range range);
   void OnUnreadable(uint64_t slice_id);

@@ -5,6 +5,8 @@
 namespace weft {
 namespace {
 
+// The window bounds the bytes that are asked for and have not come. Connections that pull at the
+// same time divide the link's receive buffer among them, down to the least, which limits incast.
 constexpr uint64_t kMinWindow = 32 * kKiB;
 constexpr uint64_t kMaxWindow = 4 * wire::kMaxSliceSize;
 // This much of a pull is asked for before the next has its turn: long ones do not hold up short
@@ -36,7 +38,7 @@ bool Puller::Remove(PullId id) {
   for (size_t slot = 0; pull.open_slices > 0; ++slot) {
     OpenSlice& slice = slots_[slot];
     if (slice.pull != &pull) continue;
-    // This only saves bandwidth, so it can be left out.
+    // Telling the source only saves bandwidth, so it is left out when there is no room.
     if (stream_.has_control_room())
       stream_.Append(wire::RecordKind::kCancelSlice, AsBytes(slice.id));
     Release(slice);

@@ -23,16 +23,16 @@ class Puller {
   ~Puller();
 
   bool Start(PullId id, const PullSource& source);
-  // Also withdraws the pull's slices.
+  // It also cancels the pull's open slices.
   bool Remove(PullId id);
   void Resume(PullId id);
 
-  // Queues as many slices as the window allows.
+  // Asks for as many slices as the window allows.
   void RequestSlices();
 
   // False if the bytes were never asked for. Those of a slice that has ended are dropped.
   [[nodiscard]] bool OnData(uint64_t slice_id, const PullData& data);
-  // False if it makes no sense.
+  // False if the verdict breaks the protocol.
   [[nodiscard]] bool OnVerdict(const wire::Verdict& verdict);
 
   void Trim();

@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// Of one call to the inner link.
+// These bound one call to the inner link.
 constexpr size_t kMaxBursts = 16;
 constexpr size_t kMaxDatagrams = 4 * kMaxBurstDatagrams;
 
@@ -108,7 +108,7 @@ void SealedLink::Seal(MutableBytes datagram) {
 PacketRun SealedLink::Open(const PacketRun& run) {
   PacketRun opened = run;
   opened.bytes = {};
-  opened.is_reset = false;  // One that comes without keys proves nothing.
+  opened.is_reset = false;  // A reset comes without keys, and so proves nothing.
   if (run.datagram_size == 0 || run.bytes.size() > sizeof workspace_.opened) return opened;
   size_t used = 0;
   for (ConstBytes rest = run.bytes; !rest.empty();) {
@@ -144,7 +144,7 @@ SealedLink::Arrival SealedLink::OpenOne(ConstBytes datagram, std::byte* out) {
 
   if (header.kind() == wire::PacketKind::kTrial) [[unlikely]] {
     if (!KeyFor(kTrialEpoch, inbound_, trial_opener_).Open(datagram, body)) return Arrival::kForged;
-    // One that was only overtaken is not missed: a later trial says as much or more.
+    // A trial that was only overtaken is not missed: a later trial says as much or more.
     if (number < next_trial_arrival_) return Arrival::kReplayed;
     next_trial_arrival_ = number + 1;
     return Arrival::kGenuine;

@@ -40,7 +40,7 @@ class SealedLink final : public Link {
   // Trials are numbered apart from the connection's packets, so they have a key of their own.
   static constexpr uint64_t kTrialEpoch = ~uint64_t{0};
 
-  // The three references must outlive it.
+  // `inner`, `workspace` and `counters` must outlive it.
   SealedLink(Link& inner, SealWorkspace& workspace, ConnectionCounters& counters,
              std::string_view fabric_secret, const SealParty& local, const SealParty& remote);
 

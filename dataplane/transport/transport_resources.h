@@ -16,7 +16,7 @@ class TransportResources {
   static constexpr size_t kBlockSize = 32 * kKiB;
   using Block = std::array<std::byte, kBlockSize>;
 
-  // From Link::receive_capacity().
+  // `receive_capacity` is that of the link.
   explicit TransportResources(size_t receive_capacity) : receive_capacity_(receive_capacity) {}
 
   std::unique_ptr<Block> TakeBlock() {

@@ -138,7 +138,7 @@ inline constexpr uint64_t kStreamWindow = 1 * kMiB;
 inline constexpr size_t kSliceSlots = 256;
 inline constexpr uint64_t kMaxSliceSize = 1 * kMiB;
 
-// Leave to send part of a pull.
+// A part of a pull that its destination asks for. The source sends no bulk but in answer to one.
 struct Slice {
   uint64_t id;
   PullSource source;

@@ -12,6 +12,7 @@
 namespace weft {
 namespace {
 
+// A device that has refused is asked again for ever, after pauses that double up to the longest.
 constexpr Duration kFirstPause = std::chrono::milliseconds(10);
 constexpr Duration kLongestPause = std::chrono::seconds(1);
 

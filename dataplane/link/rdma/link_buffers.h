@@ -12,7 +12,8 @@ namespace weft {
 // A link's registered memory: buffers of one datagram each. Those for sending come first.
 class LinkBuffers {
  public:
-  // As many as `options` ask, or fewer if the device or the memlock limit has no room for them.
+  // Makes as many as `options` ask, or fewer if the device or the memlock limit has no room for
+  // them.
   static Result<std::unique_ptr<LinkBuffers>> Create(std::shared_ptr<ProtectionDomain> domain,
                                                      const RdmaOptions& options);
   LinkBuffers(const LinkBuffers&) = delete;

@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// What keeps one fabric's memory from another's peers on a device. Whatever is made in it holds it.
+// Keeps one fabric's memory on a device from the peers of another. All that is made in it holds it.
 class ProtectionDomain {
  public:
   static Result<std::shared_ptr<ProtectionDomain>> Create(std::shared_ptr<RdmaDevice> device,

@@ -11,7 +11,8 @@
 namespace weft {
 namespace {
 
-// The default is to retry for ever, in a slot that other peers then cannot use.
+// When a peer has no receive buffer free, the device's default is to retry for ever, in a slot that
+// other peers then cannot use.
 constexpr uint8_t kFirmwareRnrRetries = 3;
 
 uint32_t NewQkey(uint32_t previous) {

@@ -46,7 +46,7 @@ class QueuePair {
 
   const RailAddress& address() const { return address_; }
 
-  // These two block. Once Stop() has returned true, the device touches no memory for it.
+  // Both block. Once Stop() has returned true, the device touches no memory for it.
   bool IsReadyToSend() const;
   bool Stop();
 
@@ -71,7 +71,7 @@ class QueuePair {
     ibv_wr_set_sge(poster_, local_key, reinterpret_cast<uintptr_t>(into.data()), into.size());
     ibv_wr_set_ud_addr(poster_, from.handle, from.queue_pair, from.qkey);
   }
-  // These two return 0 or an errno.
+  // Both return 0 or an errno.
   [[nodiscard]] int Flush() {
     return std::exchange(in_batch_, false) ? ibv_wr_complete(poster_) : 0;
   }
@@ -80,7 +80,7 @@ class QueuePair {
     return ibv_post_recv(queue_pair_, chain, &refused);
   }
 
-  // How many it wrote. Negative if the queue is broken.
+  // Returns how many completions it wrote, or a negative number if the queue is broken.
   int Poll(std::span<ibv_wc> out) { return ibv_poll_cq(completions_, out.size(), out.data()); }
 
   // Has the next completion wake `wake`, which is always the same. Earlier ones will not, so poll

@@ -47,7 +47,7 @@ QueuePairKeeper::News QueuePairKeeper::TakeNews() {
   const std::lock_guard lock(mutex_);
   has_news_.store(false, std::memory_order_relaxed);
   News news = std::exchange(news_, {});
-  if (current_ == nullptr) news.found_broken = false;  // That was about the old one.
+  if (current_ == nullptr) news.found_broken = false;  // It was about the old queue pair.
   if (news.rebuilt) {
     current_ = std::move(fresh_);
     address_ = current_->address();
@@ -110,7 +110,7 @@ void QueuePairKeeper::Report(bool News::*item, WakeSet& wake) {
   wake.Notify();
 }
 
-// None after a quiet spell, and growing while rebuilds fail or do not last.
+// There is no delay after a quiet spell, and a growing one while rebuilds fail or do not last.
 Duration QueuePairKeeper::NextDelay() {
   const Instant now = Now();
   const bool quiet = last_attempt_ == Instant() || now - last_attempt_ > 2 * kLongestDelay;

@@ -8,12 +8,12 @@
 
 namespace weft {
 
-// Holds a queue pair for a poller, and has the background thread examine and replace it. That
-// thread notifies `wake` when it has news. The keeper's owner must be destroyed on that thread too.
+// Holds a queue pair for a poller, and has background jobs examine and replace it. They notify
+// `wake` when they have news. The keeper's owner must be destroyed by such a job too.
 class QueuePairKeeper : public std::enable_shared_from_this<QueuePairKeeper> {
  public:
   struct News {
-    bool found_broken = false;    // By Check().
+    bool found_broken = false;    // Check() found that the queue pair has stopped.
     bool stopped = false;         // The old queue pair touches no memory any more.
     bool rebuild_failed = false;  // It will be tried again.
     bool rebuilt = false;         // get() has the new one.
@@ -25,14 +25,14 @@ class QueuePairKeeper : public std::enable_shared_from_this<QueuePairKeeper> {
   // Null from Rebuild() until TakeNews() says that it is rebuilt.
   QueuePair* get() const { return current_.get(); }
 
-  // These two need get().
+  // Neither may be called while get() is null.
   void Check(std::shared_ptr<WakeSet> wake);
   void Rebuild(std::shared_ptr<WakeSet> wake);
 
   bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
   News TakeNews();
 
-  // Any thread may call these two. The second says why there is no queue pair, if there is none.
+  // Any thread may call these. If there is no queue pair, address() says why.
   RailAddress last_address() const;
   Result<RailAddress> address() const;
 
@@ -40,7 +40,7 @@ class QueuePairKeeper : public std::enable_shared_from_this<QueuePairKeeper> {
   QueuePairKeeper(std::shared_ptr<ProtectionDomain> domain, const QueuePairShape& shape)
       : domain_(std::move(domain)), shape_(shape) {}
 
-  // On the background thread.
+  // Background jobs run these.
   void StopOld(const std::shared_ptr<WakeSet>& wake);
   void MakeNew(const std::shared_ptr<WakeSet>& wake);
   void Report(bool News::*item, WakeSet& wake);
@@ -51,8 +51,8 @@ class QueuePairKeeper : public std::enable_shared_from_this<QueuePairKeeper> {
 
   const std::shared_ptr<ProtectionDomain> domain_;
   const QueuePairShape shape_;
-  std::unique_ptr<QueuePair> current_;  // The poller's.
-  std::unique_ptr<QueuePair> old_;      // The background thread's, like the next two.
+  std::unique_ptr<QueuePair> current_;  // Only the poller touches it.
+  std::unique_ptr<QueuePair> old_;      // Only background jobs touch it, and the two below.
   Duration delay_{};
   Instant last_attempt_;
   std::atomic<bool> checking_{false};

@@ -11,8 +11,11 @@ namespace weft {
 namespace {
 
 constexpr uint32_t kNoSlot = UINT32_MAX;
-// About 1 MiB on EFA, which covers a round trip at 100 Gb/s.
+// A stalled peer can hold no more send buffers than this. On EFA they come to about 1 MiB, which
+// covers a round trip at 100 Gb/s.
 constexpr size_t kMaxSlotsPerRoute = 128;
+// A peer that has no receive buffer free is paused, for twice as long each time that it still has
+// none.
 constexpr Duration kFirstPause = std::chrono::microseconds(50);
 constexpr Duration kLongestPause = std::chrono::milliseconds(100);
 
@@ -35,7 +38,7 @@ struct QueuePairLink::Route final : LinkRoute, std::enable_shared_from_this<Rout
   bool failed = false;
 
   uint32_t slots = 0;
-  std::shared_ptr<Route> self;  // While it has slots: the device needs its address handle.
+  std::shared_ptr<Route> self;  // It is set while slots are in use, as they need `handle`.
 
   // Slots that the peer was not ready for, oldest first.
   uint32_t first_held = kNoSlot;

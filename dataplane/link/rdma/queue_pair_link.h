@@ -77,11 +77,11 @@ class QueuePairLink final : public RdmaLink {
 
   std::vector<SendSlot> slots_;
   std::vector<uint32_t> free_slots_;
-  std::vector<std::shared_ptr<Route>> paused_;  // No more than there are slots.
+  std::vector<std::shared_ptr<Route>> paused_;  // Each holds a slot, which bounds their number.
 
   std::vector<ibv_recv_wr> receive_requests_;
   std::vector<ibv_sge> receive_targets_;
-  ibv_recv_wr* spent_ = nullptr;  // A chain of those that are not posted.
+  ibv_recv_wr* spent_ = nullptr;  // A chain of the receive requests that are not posted.
   uint32_t spent_count_ = 0;
   uint32_t group_size_ = 1;  // They are posted once there are this many.
 

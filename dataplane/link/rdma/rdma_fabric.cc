@@ -32,12 +32,12 @@ Result<std::shared_ptr<RdmaFabric>> RdmaFabric::Open(const RdmaDevices& devices,
   if (devices.empty()) return Status(ErrorCode::kNotFound, "there is no such RDMA device");
   WEFT_RETURN_IF_ERROR(StartBackground());
   auto fabric = ShareForBackgroundDeletion(std::unique_ptr<RdmaFabric>(new RdmaFabric(options)));
+  Status first_refusal;
   for (const auto& device : devices) {
-    if (Status status = fabric->AddRail(device); !status.ok()) {
-      fabric->left_out_.push_back({device->info().name, std::move(status)});
-    }
+    Status added = fabric->AddRail(device);
+    if (first_refusal.ok()) first_refusal = std::move(added);
   }
-  if (fabric->rail_count() == 0) return fabric->left_out_.front().reason;
+  if (fabric->rail_count() == 0) return first_refusal;
   fabric->links_.resize(fabric->rail_count());
   return fabric;
 }

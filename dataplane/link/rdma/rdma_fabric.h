@@ -1,10 +1,13 @@
-// One fabric's share of the node's devices of one kind.
+// Drives RDMA devices: their links for messages, registered memory, and reads from peers. An
+// RdmaFabric is the way in. It holds what one fabric has open on the node's devices of one kind.
 //
 //   off the poller   fabric = RdmaFabric::Open(discovery.OfKind(DeviceKind::kEfa), options)
 //                    link = fabric->OpenLink(0)
 //   handshake        swap link->local_address() and fabric->DescribeRails()
 //                    route = link->Connect(theirs); peer = fabric->ConnectRails(their_rails)
-//   poller           link->Send(route->address(), ...); engine->Start({peer, ...})
+//   poller           link->Send(route->address(), ...); reader->Start({peer, ...})
+//
+// May use: dataplane/base, dataplane/link, api/include.
 #pragma once
 
 #include <cstdint>
@@ -28,17 +31,17 @@ struct RdmaOptions {
   // Runs `touch(argument)`, and returns false if that raised SIGBUS. Link::Send() copies under it.
   // Null if no memory that is sent can be truncated.
   bool (*sigbus_guard)(void (*touch)(void*), void* argument) = nullptr;
-  // Buffers of one datagram each. A link takes fewer where the device or the memlock limit asks.
+  // Each buffer holds one datagram. A link takes fewer where the device or the memlock limit asks.
   uint32_t send_buffers = 512;
   uint32_t receive_buffers = 1024;
   // Each posting of receives rings the device's doorbell, so spent buffers wait until they fill one
   // of this many groups. At least 2.
   uint32_t receive_groups = 64;
-  // For each device. Unused handles are kept up to this number too.
+  // This bounds each device's handles, the unused ones that are kept for later included.
   uint32_t max_address_handles = 4096;
 };
 
-// Any thread may call it, but only the calls marked as quick belong on the poller. Any thread may
+// Any thread may call it, but only the calls that do not block belong on the poller. Any thread may
 // drop it and all that it makes, in any order: the executor does the slow part.
 class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
  public:
@@ -48,13 +51,12 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
                                                   const RdmaOptions& options);
   ~RdmaFabric();
 
-  // Quick.
+  // The calls of this group do not block.
   size_t rail_count() const { return domains_.size(); }
   const RdmaDevice& device(size_t rail) const;
-  const std::vector<UnusableDevice>& left_out() const { return left_out_; }
   bool can_read() const;
   bool Owns(const RdmaRegistration& registration) const;
-  // For the peer's ConnectRails() and RdmaReader::UpdatePeer(). One for each rail.
+  // Returns an address for each rail, for the peer's ConnectRails() and RdmaReader::UpdatePeer().
   std::vector<RailAddress> DescribeRails() const;
 
   // The link for messages on a rail: the same one for as long as somebody holds it. It has a queue
@@ -70,7 +72,7 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
                                                            std::shared_ptr<const void> keep_alive,
                                                            const RegistrationOwner& owner = {});
 
-  // For the read engine. Null if that rail cannot read.
+  // The reader keeps its state for a rail here. It is null if that rail cannot read.
   ReadRail* read_rail(size_t rail) const { return read_rails_[rail].get(); }
 
  private:
@@ -80,7 +82,6 @@ class RdmaFabric : public std::enable_shared_from_this<RdmaFabric> {
   RdmaOptions options_;
   std::vector<std::shared_ptr<ProtectionDomain>> domains_;
   std::vector<std::unique_ptr<ReadRail>> read_rails_;
-  std::vector<UnusableDevice> left_out_;
   JobMutex links_mutex_;
   std::vector<std::weak_ptr<RdmaLink>> links_;
 };

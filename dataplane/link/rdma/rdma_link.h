@@ -25,8 +25,8 @@ class LinkRoute {
 
 struct LinkEvent {
   enum class Kind : uint8_t {
-    kRouteFailed,       // Datagrams on `route` may be lost, and it takes no more. Once for a route.
-    kQueuePairFailed,   // The same for every route made so far. A rebuild has begun.
+    kRouteFailed,       // Datagrams on `route` may be lost, and it takes no more.
+    kQueuePairFailed,   // Every route made so far has failed, and a rebuild has begun.
     kQueuePairRebuilt,  // local_address() has its new value.
   };
 
@@ -41,15 +41,15 @@ struct LinkEvent {
 // kBlocked, as are those to a route that is paused or has failed.
 class RdmaLink : public Link {
  public:
-  // Any thread may call these three.
+  // Any thread may call the functions of this group.
   virtual const RdmaDevice& device() const = 0;
   virtual uint32_t receive_buffers() const = 0;
   // What a peer passes to Connect(). Fails during a rebuild.
   virtual Result<RailAddress> local_address() const = 0;
-  // Blocks, so never on the poller.
+  // It blocks, so the poller must not call it.
   virtual Result<std::shared_ptr<LinkRoute>> Connect(const RailAddress& peer) = 0;
 
-  // Look after each Receive().
+  // The owner looks for events after each Receive().
   bool has_events() const { return !events_.empty(); }
   std::vector<LinkEvent> TakeEvents() { return std::exchange(events_, {}); }
 

@@ -14,16 +14,17 @@
 
 namespace weft {
 
-// Reads of all peers that have started and not ended.
+// This bounds the reads, from all peers together, that have started and not ended.
 inline constexpr size_t kMaxReads = 65536;
 
 struct RdmaReaderOptions {
-  // The caller's thread counts as one. The others share out the devices, at least one each.
+  // The caller's thread, the home poller, counts as one. The others share out the devices.
   uint32_t pollers = 1;
-  // How long those others stay awake without work.
+  // How long the other pollers stay awake without work.
   Duration spin = std::chrono::microseconds(200);
+  // Reads take turns by the piece, so a short read waits for no more than this of a long one.
   uint32_t piece_size = 512 * kKiB;
-  // In flight from one peer on one of our rails.
+  // This many pieces from one peer may be in flight on one of our rails.
   uint32_t pieces_per_rail = 8;
   // How long a failed path rests at first. It doubles with each failure, up to 64 times this.
   Duration path_rest = std::chrono::seconds(1);
@@ -36,7 +37,7 @@ struct ReadRequest {
   ReadableRange source;  // All of it is read.
   std::shared_ptr<const RdmaRegistration> destination;
   uint64_t destination_offset = 0;
-  uint64_t cookie = 0;  // For the handler.
+  uint64_t cookie = 0;  // The handler is given it back.
 };
 
 struct RailEvent {
@@ -52,11 +53,11 @@ struct RailEvent {
   Kind kind = Kind::kPathDown;
   const RdmaFabric* fabric = nullptr;
   size_t rail = 0;
-  const ReadPeer* peer = nullptr;  // Null for the last two kinds.
+  const ReadPeer* peer = nullptr;  // It is null for kRailFailed and kRailRebuilt.
   Status cause;
 };
 
-// Called only from within RdmaReader::Poll(). It may call anything of the engine but Poll().
+// It is called only from within RdmaReader::Poll(), and may call anything of the reader but Poll().
 class ReadHandler {
  public:
   virtual ~ReadHandler() = default;
@@ -64,7 +65,7 @@ class ReadHandler {
   // So many more bytes are in place, anywhere in the range.
   virtual void OnReadProgress(uint64_t cookie, uint64_t bytes) = 0;
 
-  // Exactly once for each read, and only when no device can write its destination any more.
+  // It is called once for each read, and only when no device can write its destination any more.
   // kInvalidKey: the source refused the key or the range. kPeerUnreachable: no path works.
   // kProtocolError: see kPeerFailed. kCancelled. kInternal: our own device refused.
   virtual void OnReadDone(uint64_t cookie, ErrorCode error) = 0;
@@ -74,18 +75,19 @@ class ReadHandler {
 
 using ReadId = uint64_t;
 
-// One for the node. All calls but Create() belong to one thread, the home poller, and none blocks.
+// A node has one. All calls but Create() belong to one thread, the home poller, and none blocks.
 class RdmaReader {
  public:
-  // `devices` are all that fabrics will read with. `handler` must outlive the engine.
+  // `devices` are all that fabrics will read with. `handler` must outlive the reader.
   static Result<std::unique_ptr<RdmaReader>> Create(const RdmaDevices& devices,
                                                     const RdmaReaderOptions& options,
                                                     ReadHandler& handler);
   // Blocks until no device can write for it any more, and calls no handler. The fabrics that it
-  // has read with can serve no other engine.
+  // has read with can serve no other reader.
   virtual ~RdmaReader() = default;
 
-  // kTryAgain at kMaxReads. kInvalidArgument or kOutOfRange if the destination does not suit.
+  // Fails with kTryAgain at kMaxReads, and with kInvalidArgument or kOutOfRange if the destination
+  // does not suit.
   virtual Result<ReadId> Start(ReadRequest request) = 0;
   // The read ends with kCancelled once its pieces in flight have. Ignores one that has ended.
   virtual void Cancel(ReadId id) = 0;
@@ -96,13 +98,13 @@ class RdmaReader {
   // fails without a sign, so call this every few seconds while the fabric has peers.
   virtual void CheckRails(const std::shared_ptr<RdmaFabric>& fabric) = 0;
 
-  // Returns the work done. Nearly free while there is no read.
+  // Returns the work done. It costs next to nothing while there is no read.
   virtual uint32_t Poll(Instant now) = 0;
-  // As those of Link. The descriptor covers the engine's timers too.
+  // These work as Link's do. The descriptor covers the reader's timers too.
   virtual bool PrepareToSleep() = 0;
   virtual int wait_descriptor() const = 0;
 
-  // Of the pollers other than the home one.
+  // There is one for each poller but the home poller.
   virtual std::vector<ReadPollerLoad> poller_loads() const = 0;
 };
 

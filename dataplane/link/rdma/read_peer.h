@@ -21,13 +21,13 @@ struct ReadPath {
   // After a setback the path rests, and then carries one piece at a time until one arrives.
   Duration rest{};
   Instant rests_until;
-  uint64_t down_since = 0;  // On the peer's count of path failures. 0 while it is not down.
+  uint64_t down_since = 0;  // The peer's count of path failures when it last failed, or else 0.
 };
 
 // The paths to one peer in one fabric. Once made, it is the home poller's to use.
 class ReadPeer {
  public:
-  // Blocks.
+  // It blocks while it makes the address handles.
   static Result<std::shared_ptr<ReadPeer>> Connect(
       std::shared_ptr<RdmaFabric> fabric,
       std::span<const std::shared_ptr<ProtectionDomain>> domains,
@@ -40,7 +40,7 @@ class ReadPeer {
   bool HasHope(const Read& read, Instant now) const;
   bool Update(std::span<const RailAddress> theirs);
 
-  std::shared_ptr<RdmaFabric> fabric;  // First, so that it outlives the address handles.
+  std::shared_ptr<RdmaFabric> fabric;  // It is first, so that it outlives the address handles.
   std::vector<RailAddress> rails;
   std::vector<ReadPath> paths;
   uint32_t max_read_size = UINT32_MAX;

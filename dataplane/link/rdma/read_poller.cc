@@ -85,7 +85,7 @@ uint32_t ReadPoller::Poll() {
     work += usable ? Collect(rail) : Abandon(rail);
     if (rail.posted.empty()) busy_.Remove(rail);
   }
-  // Only now, because a rail is not ours to touch once the home poller has all its pieces.
+  // This comes last, because a rail is not ours to touch once the home poller has all its pieces.
   if (finished_.Publish() && self_.wake != nullptr) home_.RingIfAsleep();
   return work;
 }

@@ -42,14 +42,14 @@ class ReadPoller {
   bool has_thread() const { return thread_.joinable(); }
   ReadPollerLoad load() const { return {working_passes_.Get(), idle_passes_.Get()}; }
 
-  // For the home poller.
+  // The home poller calls these.
   void Submit(ReadPiece& piece) { submitted_.Push(piece); }
   void Publish();
   void GiveUp(ReadRail& rail);
   ReadPiece* TakeFinished() { return finished_.Pop(); }
   bool has_finished() const { return !finished_.empty(); }
 
-  // For whoever runs the lane. Arm() returns when to poll even if nothing wakes `wake`.
+  // Whoever runs this poller calls these. Arm() returns when to poll even if nothing wakes `wake`.
   uint32_t Poll();
   Instant Arm(WakeSet& wake);
 
@@ -66,7 +66,7 @@ class ReadPoller {
   std::thread thread_;
   SpscQueue<ReadPiece, kMaxPieces> submitted_;
   SpscQueue<ReadPiece, kMaxPieces> finished_;
-  // Written in every pass, so apart from all that the home poller reads.
+  // These are written in every pass, so they lie apart from all that the home poller reads.
   alignas(2 * kCacheLine) Statistic working_passes_;
   Statistic idle_passes_;
 };

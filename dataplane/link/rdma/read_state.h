@@ -1,4 +1,4 @@
-// What the read engine keeps for each read, piece and rail.
+// What the reader keeps for each read, piece and rail.
 #pragma once
 
 #include <atomic>
@@ -21,16 +21,16 @@ struct ReadPath;
 struct Read {
   uint64_t id = 0;
   ReadRequest request;
-  uint64_t cut = 0;         // Bytes that have become pieces.
-  uint32_t pieces = 0;      // That exist now.
-  uint64_t started_at = 0;  // On its peer's count of path failures.
+  uint64_t cut = 0;         // How many bytes have become pieces.
+  uint32_t pieces = 0;      // How many of its pieces exist now.
+  uint64_t started_at = 0;  // Its peer's count of path failures when it started.
   ErrorCode error = ErrorCode::kOk;
   bool ended = false;
-  ListLinks<Read> links;  // Its peer's uncut reads, or the engine's ended ones.
+  ListLinks<Read> links;  // It is among its peer's uncut reads, or the reader's ended ones.
 };
 using ReadList = List<Read, &Read::links>;
 
-// One work request. It belongs to a lane from being pushed to it until it is popped back.
+// One work request. It belongs to a poller from Submit() until TakeFinished() returns it.
 struct ReadPiece {
   enum class Outcome : uint8_t {
     kArrived,
@@ -62,9 +62,9 @@ using ReadPieceList = List<ReadPiece, &ReadPiece::links>;
 struct ReadRail {
   enum class State : uint8_t {
     kReady,
-    kDraining,    // It has failed, and its lane is returning its pieces.
-    kRebuilding,  // The background thread has it.
-    kLost,        // The same, after an attempt that failed.
+    kDraining,    // It has failed, and its poller is returning its pieces.
+    kRebuilding,  // A background job is replacing its queue pair.
+    kLost,        // An attempt at that has failed, so reads no longer wait for the rail.
   };
 
   RdmaFabric* fabric = nullptr;
@@ -73,7 +73,7 @@ struct ReadRail {
   uint32_t depth = 0;
   std::shared_ptr<QueuePairKeeper> keeper;
 
-  // The home poller's.
+  // Only the home poller touches these.
   ReadPoller* poller = nullptr;
   State state = State::kReady;
   uint32_t in_poller = 0;
@@ -81,10 +81,10 @@ struct ReadRail {
   bool stalled = false;
   ReadPieceList abandoned;
 
-  // Asks the lane to return the rail's pieces and let go of its queue pair.
+  // Asks the rail's poller to return the rail's pieces and let go of its queue pair.
   alignas(kCacheLine) std::atomic<bool> give_up{false};
 
-  // The lane's.
+  // Only the rail's poller touches these.
   ReadPieceList posted;
   ListLinks<ReadRail> links;
 };

@@ -38,7 +38,7 @@ struct ReadableRange {
   std::array<uint32_t, kMaxRails> keys{};
 };
 
-// Immutable, so any thread may use it. Any may drop it too: a background job deregisters it,
+// It never changes, so any thread may use it. Any may drop it too: a background job deregisters it,
 // and only then drops its `keep_alive`. A read holds its destination until it ends, and a peer's
 // read of memory that has been deregistered fails with kInvalidKey.
 class RdmaRegistration {
@@ -54,11 +54,11 @@ class RdmaRegistration {
   MutableBytes memory() const { return memory_; }
   MemoryAccess access() const { return access_; }
 
-  // The front of a range: all of it, unless it crosses from one of the device's registrations into
-  // the next. Then describe the rest separately. Nothing without remote_read, or out of bounds.
+  // Describes a range, or only its front if it crosses from one of the device's registrations into
+  // the next. Returns nothing without remote_read, or if the range is out of bounds.
   std::optional<ReadableRange> Describe(uint64_t offset, uint64_t length) const;
 
-  // For the read engine.
+  // The reader uses these.
   uint32_t rails() const { return rails_; }
   const ProtectionDomain* domain(size_t rail) const { return domains_[rail].get(); }
   uint64_t BytesToSplit(uint64_t offset) const { return part_size_ - offset % part_size_; }

@@ -22,7 +22,7 @@ class WakeSet {
   void SetTimer(Instant when);
   void Clear();
 
-  // Any thread may call these two.
+  // Any thread may call Ring and Notify.
   void Ring();
   // Rings, and leaves a notice that a thread which is awake sees without a system call.
   void Notify() {

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "service/manifest/document.h"
 #include "service/manifest/kinds.h"
+#include "service/manifest/tree.h"
 
 namespace weft::ctl {
 

@@ -80,12 +80,6 @@ const ResourceKind& FabricKind() {
            {"preposted_buffers", "--preposted-buffers", "N", "Receive buffers on an RDMA device"},
            {"buffer_groups", "--buffer-groups", "N", "Groups in which those are posted again"},
            {"profile", "--profile", "on|off", "Count the calls and cycles of operations"}}),
-      {{"TRANSPORTS", "transport_policy"},
-       {"ENDPOINTS", "usage.endpoints"},
-       {"REGIONS", "usage.regions"},
-       {"MEMORY", "usage.registered_bytes"},
-       {"CHANNELS", "usage.channel_bytes"},
-       {"WEIGHT", "weight"}},
       "secret"};
   return kind;
 }
@@ -102,12 +96,6 @@ const ResourceKind& DomainKind() {
            {"user_ids", "--user-ids", "IDS",
             "Who may attach without it, such as 1000,1001; or none"},
            {"closed", "--closed", "on|off", "Admit no program; those attached stay"}}),
-      {{"ENDPOINTS", "usage.endpoints"},
-       {"REGIONS", "usage.regions"},
-       {"MEMORY", "usage.registered_bytes"},
-       {"CHANNELS", "usage.channel_bytes"},
-       {"WEIGHT", "weight"},
-       {"CLOSED", "closed"}},
       "token"};
   return kind;
 }
@@ -121,12 +109,7 @@ const ResourceKind& EndpointKind() {
       3,
       {{"capabilities", "--capabilities", "LIST", "Of messages,tagged,rma,atomics"},
        {"send_queue_size", "--send-queue-size", "N", "Sends that may be pending"},
-       {"receive_queue_size", "--receive-queue-size", "N", "Receives that may be pending"}},
-      {{"STATE", "state"},
-       {"CAPABILITIES", "capabilities"},
-       {"EPHEMERAL", "ephemeral"},
-       {"NAMESPACE", "pod.namespace"},
-       {"POD", "pod.name"}}};
+       {"receive_queue_size", "--receive-queue-size", "N", "Receives that may be pending"}}};
   return kind;
 }
 
@@ -140,27 +123,12 @@ const ResourceKind& RegionKind() {
       {{"size_bytes", "--size", "SIZE", "Required, such as 1GiB", true},
        {"retain", "--retain", "", "Keep its bytes in a file, even if the gateway is killed", true},
        {"domain_access", "--domain-access", "ACCESS", "none, read or read-write, in its domain"},
-       {"fabric_access", "--fabric-access", "ACCESS", "The same, for other domains and nodes"}},
-      {{"SIZE", "size_bytes"},
-       {"STATE", "state"},
-       {"RETAIN", "retain"},
-       {"EPHEMERAL", "ephemeral"}}};
+       {"fabric_access", "--fabric-access", "ACCESS", "The same, for other domains and nodes"}}};
   return kind;
 }
 
 const ResourceKind& TransferKind() {
-  static const ResourceKind kind{"transfer",
-                                 "transfers",
-                                 "Transfer",
-                                 "F/D/T",
-                                 3,
-                                 {},
-                                 {{"SOURCE", "source"},
-                                  {"DESTINATION", "destination"},
-                                  {"STATE", "state"},
-                                  {"COPIED", "transferred_bytes"},
-                                  {"SIZE", "total_bytes"},
-                                  {"TRANSPORT", "transport"}}};
+  static const ResourceKind kind{"transfer", "transfers", "Transfer", "F/D/T", 3, {}};
   return kind;
 }
 

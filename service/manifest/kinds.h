@@ -10,11 +10,6 @@
 
 namespace weft::ctl {
 
-struct Column {
-  std::string header;
-  std::string path;  // Of a field, such as "usage.endpoints".
-};
-
 // A field that an operator sets, by flag or in a manifest. Labels are common to all kinds.
 struct Setting {
   std::string path;
@@ -31,7 +26,6 @@ struct ResourceKind {
   std::string form;      // "F/D/R"
   size_t depth = 0;      // The number of ids in a name.
   std::vector<Setting> settings;
-  std::vector<Column> columns;
   // The gateway never gives this setting back, so it can be neither shown nor restored.
   std::string secret_path;
 };

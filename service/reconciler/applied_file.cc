@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/unique_fd.h"
 #include "service/manifest/new_file.h"
+#include "service/text/emit.h"
 #include "service/text/quote.h"
 
 namespace weft::reconciler {
@@ -71,8 +72,7 @@ absl::Status AppliedFile::Save(const Revision& applied, const google::protobuf::
                   ctl::StringEntry("time", TimeUtil::ToString(time)), SourcesEntry(sources)});
   const std::string draft = path_.string() + ".new";
   unlink(draft.c_str());
-  absl::Status status =
-      ctl::WriteNewFile(draft, ctl::FormatDocument(header, ctl::Format::kYaml) + applied.text());
+  absl::Status status = ctl::WriteNewFile(draft, text::EmitYaml(header) + applied.text());
   if (status.ok() && std::rename(draft.c_str(), path_.c_str()) != 0) {
     const int error = errno;
     status = absl::ErrnoToStatus(error, "cannot replace " + text::Quote(path_.string()));

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "service/manifest/plan.h"
+#include "service/text/emit.h"
 
 namespace weft::reconciler {
 
@@ -30,7 +31,7 @@ Revision::Revision(std::vector<ctl::Declaration> declarations)
   }
   const uint64_t hash = XXH3_64bits(without_secrets.data(), without_secrets.size());
   digest_ = absl::StrCat(absl::Hex(hash, absl::kZeroPad16));
-  text_ = ctl::FormatRecord(ctl::ListOf(std::move(trees)), ctl::Format::kYaml);
+  text_ = "---\n" + text::EmitYaml(ctl::ListOf(std::move(trees)));
 }
 
 const ctl::Declaration* Revision::Find(const std::string& full_name) const {

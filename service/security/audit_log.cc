@@ -4,8 +4,8 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
+#include <nlohmann/json.hpp>
+
 #include "absl/time/clock.h"
 #include "dataplane/base/unique_fd.h"
 #include "service/text/quote.h"
@@ -22,11 +22,9 @@ UniqueFd OpenToAppend(const std::string& path) {
 }
 
 std::string Format(const AuditRecord& record) {
-  std::string line = R"({"version":1)";
+  nlohmann::ordered_json line = {{"version", 1}};
   const auto add = [&line](const char* key, std::string_view value) {
-    const std::string tame = text::Printable(value.substr(0, kMaxValueBytes));
-    absl::StrAppend(&line, ",\"", key, "\":\"",
-                    absl::StrReplaceAll(tame, {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
+    line[key] = text::Printable(value.substr(0, kMaxValueBytes));
   };
   add("time", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()));
   add("user", record.user);
@@ -36,7 +34,7 @@ std::string Format(const AuditRecord& record) {
   add("resource", record.resource);
   if (!record.detail.empty()) add("detail", record.detail);
   add("code", absl::StatusCodeToString(record.code));
-  return line + "}";
+  return line.dump();
 }
 
 bool Append(const std::string& path, const std::string& line) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "service/manifest/document.h"
+#include "service/weftctl/formats.h"
 #include "service/weftctl/gateway_client.h"
 
 namespace weft::ctl {

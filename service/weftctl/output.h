@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "service/manifest/document.h"
+#include "service/weftctl/formats.h"
 
 namespace weft::ctl {
 

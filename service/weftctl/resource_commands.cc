@@ -1,5 +1,6 @@
 // create, get, list, describe, update, label, delete and watch.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -42,8 +43,41 @@ absl::Status ReadSetting(const ResourceKind& kind, const Setting& setting, std::
 }
 
 std::vector<Column> ColumnsOf(const ResourceKind& kind) {
-  std::vector<Column> columns = {{"NAME", "name"}};
-  columns.insert(columns.end(), kind.columns.begin(), kind.columns.end());
+  static const std::map<const ResourceKind*, std::vector<Column>> of_kind = {
+      {&FabricKind(),
+       {{"TRANSPORTS", "transport_policy"},
+        {"ENDPOINTS", "usage.endpoints"},
+        {"REGIONS", "usage.regions"},
+        {"MEMORY", "usage.registered_bytes"},
+        {"CHANNELS", "usage.channel_bytes"},
+        {"WEIGHT", "weight"}}},
+      {&DomainKind(),
+       {{"ENDPOINTS", "usage.endpoints"},
+        {"REGIONS", "usage.regions"},
+        {"MEMORY", "usage.registered_bytes"},
+        {"CHANNELS", "usage.channel_bytes"},
+        {"WEIGHT", "weight"},
+        {"CLOSED", "closed"}}},
+      {&EndpointKind(),
+       {{"STATE", "state"},
+        {"CAPABILITIES", "capabilities"},
+        {"EPHEMERAL", "ephemeral"},
+        {"NAMESPACE", "pod.namespace"},
+        {"POD", "pod.name"}}},
+      {&RegionKind(),
+       {{"SIZE", "size_bytes"},
+        {"STATE", "state"},
+        {"RETAIN", "retain"},
+        {"EPHEMERAL", "ephemeral"}}},
+      {&TransferKind(),
+       {{"SOURCE", "source"},
+        {"DESTINATION", "destination"},
+        {"STATE", "state"},
+        {"COPIED", "transferred_bytes"},
+        {"SIZE", "total_bytes"},
+        {"TRANSPORT", "transport"}}}};
+  std::vector<Column> columns = of_kind.at(&kind);
+  columns.insert(columns.begin(), {"NAME", "name"});
   columns.insert(columns.end(), {{"AGE", "create_time"}, {"LABELS", "labels"}});
   return columns;
 }

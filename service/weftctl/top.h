@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "service/manifest/document.h"
 #include "service/manifest/fields.h"
+#include "service/weftctl/formats.h"
 #include "weft/v1/resources.pb.h"
 
 namespace weft::ctl {

@@ -8,8 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "service/manifest/new_file.h"
+#include "service/manifest/tree.h"
 #include "service/security/access_list.h"
 #include "service/security/trial_authority.h"
+#include "service/text/emit.h"
 #include "service/text/quote.h"
 #include "service/weftctl/console.h"
 #include "service/weftctl/contexts.h"
@@ -60,8 +62,7 @@ class Users {
   void Finish() {
     Tree list = ListOf(entries_);
     list.key = "users";
-    files_["gateway/access.yaml"] =
-        FormatDocument(MapOf({LiteralEntry("version", "1"), list}), Format::kYaml);
+    files_["gateway/access.yaml"] = text::EmitYaml(MapOf({LiteralEntry("version", "1"), list}));
     files_["contexts.yaml"] = FormatContextFile(contexts_);
   }
 

@@ -1,6 +1,7 @@
 // Reads an input as `weftctl apply` reads a manifest, and prints it as weftctl prints resources.
 #include "dataplane/base/check.h"
 #include "service/manifest/manifest.h"
+#include "service/text/emit.h"
 #include "service/text/quote.h"
 #include "tests/fuzz/target.h"
 
@@ -36,8 +37,8 @@ void Run(ConstBytes input) {
   if (!declarations.ok()) return CheckNamesThePlace(declarations.status());
   for (const ctl::Declaration& declaration : *declarations) {
     const ctl::Tree tree = ctl::ToTree(*declaration.resource, ctl::Style::kExact);
-    for (const ctl::Format format : {ctl::Format::kYaml, ctl::Format::kJson}) {
-      WEFT_CHECK(text::ParseYaml(ctl::FormatDocument(tree, format), kFile).ok());
+    for (const auto emit : {text::EmitYaml, text::EmitIndentedJson}) {
+      WEFT_CHECK(text::ParseYaml(emit(tree), kFile).ok());
     }
   }
 }

@@ -33,15 +33,16 @@ constexpr std::array<std::string_view, 8> kLinkSpeeds = {"10",  "25",  "40",  "5
                                                          "100", "200", "400", "800"};
 
 struct TimeUnit {
-  std::string_view symbol;
-  std::array<std::string_view, 3> words;  // Each may also end in an s.
+  absl::Duration length;
+  const char* spellings;
 };
-constexpr TimeUnit kTimeUnits[] = {{"ns", {"nsec", "nano", "nanosecond"}},
-                                   {"us", {"usec", "micro", "microsecond"}},
-                                   {"ms", {"msec", "milli", "millisecond"}},
-                                   {"s", {"sec", "second"}},
-                                   {"m", {"min", "minute"}},
-                                   {"h", {"hr", "hour"}}};
+constexpr TimeUnit kTimeUnits[] = {
+    {absl::Nanoseconds(1), "ns nsec nsecs nano nanos nanosecond nanoseconds"},
+    {absl::Microseconds(1), "us \u00b5s \u03bcs usec usecs micro micros microsecond microseconds"},
+    {absl::Milliseconds(1), "ms msec msecs milli millis millisecond milliseconds"},
+    {absl::Seconds(1), "s sec secs second seconds"},
+    {absl::Minutes(1), "m min mins minute minutes"},
+    {absl::Hours(1), "h hr hrs hour hours"}};
 
 uint64_t Power(uint64_t base, size_t exponent) {
   uint64_t result = 1;
@@ -73,14 +74,14 @@ absl::Status BadSize(std::string_view text, const char* why) {
   return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not a size: ", why));
 }
 
-// "25 Gb/s" gives "25" and "Gb/s".
+// Splits "25 Gb/s" into "25" and "Gb/s".
 std::pair<std::string, std::string> SplitUnit(std::string_view text) {
   const std::string whole(absl::StripAsciiWhitespace({text.data(), text.size()}));
   const size_t end = std::min(whole.find_first_not_of(kNumerals), whole.size());
   return {whole.substr(0, end), std::string(absl::StripAsciiWhitespace(whole.substr(end)))};
 }
 
-// In any case.
+// Removes the suffix, in upper or lower case, and returns whether it was there.
 bool CutSuffix(std::string& text, const char* suffix) {
   if (!absl::EndsWithIgnoreCase(text, suffix)) return false;
   text.resize(text.size() - std::strlen(suffix));
@@ -96,31 +97,30 @@ absl::Status BitsOrBytes(std::string_view text, const std::string& number,
                                                  "B/s?"));
 }
 
-std::string_view SymbolOf(std::string_view word) {
-  if (word == "\u00b5s" || word == "\u03bcs") return "us";
-  const std::string_view singular = word.ends_with('s') ? word.substr(0, word.size() - 1) : word;
+std::optional<absl::Duration> LengthOfUnit(const std::string& word) {
   for (const TimeUnit& unit : kTimeUnits) {
-    if (word == unit.symbol) return word;
-    if (!singular.empty() && std::ranges::count(unit.words, singular) > 0) return unit.symbol;
+    for (const absl::string_view spelling : absl::StrSplit(unit.spellings, ' ')) {
+      if (spelling == word) return unit.length;
+    }
   }
-  return "";
+  return std::nullopt;
 }
 
-// "2 mins 30 s" as "2m30s", which Abseil reads. Empty unless each number has a whole, known unit.
-std::string WithUnitSymbols(const std::string& text) {
-  constexpr size_t kLongestText = 100;
-  if (text.size() > kLongestText) return "";
-  if (text == "0") return text;
-  std::string out;
-  for (std::string rest = text; !rest.empty();) {
+// Adds up the terms of "2m30s" or "2 mins 30 s". Abseil's parser reads no units in words.
+std::optional<absl::Duration> SumOfTerms(std::string rest) {
+  constexpr size_t kLongestText = 100;  // Each term copies the rest of the text.
+  if (rest.empty() || rest.size() > kLongestText) return std::nullopt;
+  absl::Duration sum;
+  while (!rest.empty()) {
     const auto [number, tail] = SplitUnit(rest);
-    const size_t end = std::min(tail.find_first_of("0123456789. "), tail.size());
-    const std::string_view symbol = SymbolOf({tail.data(), end});
-    if (number.empty() || symbol.empty()) return "";
-    out.append(number).append(symbol);
-    rest = tail.substr(end);
+    const std::string word = tail.substr(0, tail.find_first_of("0123456789. "));
+    const std::optional<absl::Duration> unit = LengthOfUnit(word);
+    double count = 0;
+    if (!unit || !absl::SimpleAtod(number, &count)) return std::nullopt;
+    sum += count * *unit;
+    rest = tail.substr(word.size());
   }
-  return out;
+  return sum;
 }
 
 }  // namespace
@@ -234,8 +234,9 @@ absl::StatusOr<uint64_t> ParseBytesPerSecond(std::string_view text) {
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
   const std::string lower = Lower(text);
-  absl::Duration duration;
-  if (!absl::ParseDuration(WithUnitSymbols(lower), &duration)) {
+  const std::optional<absl::Duration> duration =
+      lower == "0" ? absl::ZeroDuration() : SumOfTerms(lower);
+  if (!duration) {
     const bool is_bare = !lower.empty() && lower.find_first_not_of(kNumerals) == lower.npos;
     return absl::InvalidArgumentError(absl::StrCat(
         Quote(text), " is not a duration: ",
@@ -243,11 +244,11 @@ absl::StatusOr<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
                 : "write a number and a unit (ms, s, m or h), such as 500ms, 30s or 2m30s"));
   }
   // Leaves room to add the duration to a clock's reading.
-  if (duration > absl::Hours(24 * 365 * 100)) {
+  if (*duration > absl::Hours(24 * 365 * 100)) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(text), " is not a duration: it must be at most 100 years"));
   }
-  return absl::ToChronoNanoseconds(duration);
+  return absl::ToChronoNanoseconds(*duration);
 }
 
 std::string FormatDuration(std::chrono::nanoseconds duration) {

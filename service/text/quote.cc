@@ -1,9 +1,9 @@
 #include "service/text/quote.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
+#include <boost/locale/utf.hpp>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -17,26 +17,17 @@
 namespace weft::text {
 namespace {
 
+namespace utf = boost::locale::utf;
+
 constexpr size_t kQuotedBytesMax = 120;
 
-struct Character {
-  char32_t code = 0;
-  size_t bytes = 0;  // 0 if the text does not begin with valid UTF-8.
-};
-
-Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const size_t bytes = std::countl_one(lead);
-  if (bytes == 0) return {lead, 1};
-  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
-  char32_t code = lead & (0x7fU >> bytes);
-  for (const char next : text.substr(1, bytes - 1)) {
-    if ((next & 0xc0) != 0x80) return {};
-    code = code << 6 | (next & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  if (code < kSmallest[bytes] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
-  return {code, bytes};
+// Removes one character from `text`, or one byte if it does not begin with valid UTF-8.
+std::optional<char32_t> TakeCharacter(std::string_view& text) {
+  const char* next = text.data();
+  const char32_t code = utf::utf_traits<char>::decode(next, text.data() + text.size());
+  const bool is_valid = code != utf::illegal && code != utf::incomplete;
+  text.remove_prefix(is_valid ? next - text.data() : 1);
+  return is_valid ? std::optional(code) : std::nullopt;
 }
 
 bool IsInvisible(char32_t code) {
@@ -62,9 +53,7 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 
 bool IsUtf8(std::string_view text) {
   while (!text.empty()) {
-    const size_t bytes = FirstCharacter(text).bytes;
-    if (bytes == 0) return false;
-    text.remove_prefix(bytes);
+    if (!TakeCharacter(text)) return false;
   }
   return true;
 }
@@ -72,19 +61,19 @@ bool IsUtf8(std::string_view text) {
 std::string Printable(std::string_view text) {
   std::string out;
   while (!text.empty()) {
-    const auto [code, bytes] = FirstCharacter(text);
+    const char* start = text.data();
+    const char32_t code = TakeCharacter(text).value_or(0);
     if (code == '\n') {
       out += "\\n";
     } else if (code == '\t') {
       out += "\\t";
     } else if (code < 0x20 || code == 0x7f) {
-      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(text.front()));
+      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(*start));
     } else if (IsInvisible(code)) {
       absl::StrAppendFormat(&out, "\\u%04x", static_cast<uint32_t>(code));
     } else {
-      out += text.substr(0, bytes);
+      out.append(start, text.data());
     }
-    text.remove_prefix(std::max<size_t>(bytes, 1));
   }
   return out;
 }

@@ -1,11 +1,16 @@
 #include "service/text/small_file.h"
 
-#include <fstream>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "dataplane/base/unique_fd.h"
 #include "service/text/quote.h"
 
 namespace weft::text {
@@ -20,16 +25,29 @@ absl::Status WrongSize(const std::string& path, size_t most_bytes) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadSmallFile(const std::string& path, size_t most_bytes) {
-  std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
-  std::string content(most_bytes + 1, '\0');
-  if (!file || file.read(content.data(), std::ssize(content)).bad()) {
+absl::StatusOr<std::string> ReadStartOfFile(const std::string& path, size_t most_bytes) {
+  const auto unreadable = [&] {
     const std::string cause = std::generic_category().message(errno);
     return absl::InvalidArgumentError(absl::StrCat("cannot read ", Quote(path), ": ", cause));
+  };
+  const UniqueFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return unreadable();
+  std::string content;
+  std::array<char, 4096> buffer;
+  while (content.size() < most_bytes) {
+    const ssize_t count =
+        read(file.get(), buffer.data(), std::min(buffer.size(), most_bytes - content.size()));
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return unreadable();
+    if (count > 0) content.append(buffer.data(), count);
   }
-  const auto size = static_cast<size_t>(file.gcount());
-  if (size == 0 || size > most_bytes) return WrongSize(path, most_bytes);
-  return content.substr(0, size);
+  return content;
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path, size_t most_bytes) {
+  WEFT_ASSIGN_OR_RETURN(std::string content, ReadStartOfFile(path, most_bytes + 1));
+  if (content.empty() || content.size() > most_bytes) return WrongSize(path, most_bytes);
+  return content;
 }
 
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {

@@ -7,10 +7,14 @@
 
 namespace weft::text {
 
-// The whole file, or standard input if `path` is "-". No error quotes the content.
+// Reads up to `most_bytes` of a file, or of standard input if `path` is "-". No error of these
+// functions quotes the content.
+absl::StatusOr<std::string> ReadStartOfFile(const std::string& path, size_t most_bytes);
+
+// Reads a whole file, and fails if it is empty or longer than `most_bytes`.
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path, size_t most_bytes);
 
-// A secret or a token, without the byte order mark and white space that editors put around it.
+// Reads a secret or a token, without the byte order mark and white space that editors add.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
 }  // namespace weft::text

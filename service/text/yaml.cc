@@ -1,12 +1,10 @@
 #include "service/text/yaml.h"
 
-#include <fcntl.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstring>
 #include <map>
@@ -18,9 +16,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "dataplane/base/unique_fd.h"
+#include "dataplane/base/check.h"
 #include "service/text/lookalikes.h"
 #include "service/text/quote.h"
+#include "service/text/small_file.h"
 
 namespace weft::text {
 namespace {
@@ -295,20 +294,7 @@ absl::StatusOr<std::vector<YamlNode>> ParseYaml(std::string_view content, std::s
 }
 
 absl::StatusOr<std::vector<YamlNode>> LoadYamlFile(const std::string& path) {
-  const auto unreadable = [&] {
-    const std::string cause = std::strerror(errno);
-    return absl::InvalidArgumentError(absl::StrCat("cannot read ", Quote(path), ": ", cause));
-  };
-  const UniqueFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return unreadable();
-  std::string content;
-  std::array<char, 65536> buffer;
-  while (content.size() <= kYamlBytesMax) {
-    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) return unreadable();
-    if (count > 0) content.append(buffer.data(), count);
-  }
+  WEFT_ASSIGN_OR_RETURN(const std::string content, ReadStartOfFile(path, kYamlBytesMax + 1));
   return ParseYaml(content, path);
 }
 

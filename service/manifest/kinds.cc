@@ -71,10 +71,10 @@ const ResourceKind& FabricKind() {
           {{"secret", "--secret-file", "FILE", "Holds the secret that its gateways share"},
            {"transport_policy", "--transport-policy", "LIST", "Such as shm,efa,udp or ^udp"},
            {"peer_timeout", "--peer-timeout", "DURATION", "How long a peer may be silent"},
-           {"restart_grace", "--restart-grace", "DURATION", "The same, after announcing a restart"},
+           {"restart_grace", "--restart-grace", "DURATION", "How long a restart may take"},
            {"max_unexpected_bytes", "--max-unexpected", "SIZE", "Unmatched payload per endpoint"},
            {"max_unexpected_messages", "--max-unexpected-messages", "N",
-            "Unmatched messages, likewise"},
+            "Unmatched messages per endpoint"},
            {"inline_threshold_bytes", "--inline-threshold", "SIZE",
             "The longest message sent whole"},
            {"preposted_buffers", "--preposted-buffers", "N", "Receive buffers on an RDMA device"},
@@ -123,7 +123,7 @@ const ResourceKind& RegionKind() {
       {{"size_bytes", "--size", "SIZE", "Required, such as 1GiB", true},
        {"retain", "--retain", "", "Keep its bytes in a file, even if the gateway is killed", true},
        {"domain_access", "--domain-access", "ACCESS", "none, read or read-write, in its domain"},
-       {"fabric_access", "--fabric-access", "ACCESS", "The same, for other domains and nodes"}}};
+       {"fabric_access", "--fabric-access", "ACCESS", "What other domains and nodes get"}}};
   return kind;
 }
 

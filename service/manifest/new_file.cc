@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "dataplane/base/unique_fd.h"
 #include "service/text/quote.h"
 
@@ -19,6 +21,17 @@ absl::Status WriteNewFile(const std::string& path, const std::string& content) {
   if (written && fsync(file.get()) == 0) return absl::OkStatus();
   const int error = errno;
   return absl::ErrnoToStatus(error, "cannot write " + text::Quote(path));
+}
+
+absl::Status ReplaceFile(const std::string& path, const std::string& draft,
+                         const std::string& content) {
+  absl::Status status = WriteNewFile(draft, content);
+  if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0) {
+    const int error = errno;
+    status = absl::ErrnoToStatus(error, "cannot replace " + text::Quote(path));
+  }
+  if (!status.ok()) unlink(draft.c_str());
+  return status;
 }
 
 }  // namespace weft::ctl

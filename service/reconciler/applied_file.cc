@@ -4,9 +4,8 @@
 #include <google/protobuf/util/time_util.h>
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "absl/strings/str_cat.h"
+#include "dataplane/base/check.h"
 #include "dataplane/base/unique_fd.h"
 #include "service/manifest/new_file.h"
 #include "service/text/emit.h"
@@ -72,15 +71,7 @@ absl::Status AppliedFile::Save(const Revision& applied, const google::protobuf::
                   ctl::StringEntry("time", TimeUtil::ToString(time)), SourcesEntry(sources)});
   const std::string draft = path_.string() + ".new";
   unlink(draft.c_str());
-  absl::Status status = ctl::WriteNewFile(draft, text::EmitYaml(header) + applied.text());
-  if (status.ok() && std::rename(draft.c_str(), path_.c_str()) != 0) {
-    const int error = errno;
-    status = absl::ErrnoToStatus(error, "cannot replace " + text::Quote(path_.string()));
-  }
-  if (!status.ok()) {
-    unlink(draft.c_str());
-    return status;
-  }
+  WEFT_RETURN_IF_ERROR(ctl::ReplaceFile(path_, draft, text::EmitYaml(header) + applied.text()));
   // If this fails, a power cut may bring back the former file, which was good too.
   const UniqueFd directory(open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (directory.valid()) fsync(directory.get());

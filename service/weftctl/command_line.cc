@@ -50,8 +50,8 @@ absl::StatusOr<std::string> ParseWord(std::string_view word) {
 }
 
 // Adds a flag whose value `parse` turns into `target`.
-template <typename PlanTarget, typename Parse>
-void AddValue(CLI::App& app, const std::string& flags, const char* value_name, PlanTarget& target,
+template <typename Target, typename Parse>
+void AddValue(CLI::App& app, const std::string& flags, const char* value_name, Target& target,
               Parse parse, const char* help) {
   const auto store = [&target, parse, flags](const std::string& word) {
     auto value = parse(word);
@@ -132,7 +132,7 @@ class CommandParser {
     const std::string& name = app_.get_subcommands()[0]->get_name();
     const Command command = commands_.at(name);
     if (command == nullptr) return RunLocally(name);
-    WEFT_ASSIGN_OR_RETURN(const GatewayContact contact, ResolveRoute(choice_));
+    WEFT_ASSIGN_OR_RETURN(const GatewayContact contact, ResolveContact(choice_));
     options_.inputs = &inputs_;
     if (!contact.fleet.empty()) return RunOnFleet(name, command, contact, timeout_, options_);
     options_.output = &output_.emplace(options_.format);

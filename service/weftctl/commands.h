@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "service/manifest/kinds.h"
 #include "service/weftctl/formats.h"
 #include "service/weftctl/gateway_client.h"
 #include "service/weftctl/output.h"

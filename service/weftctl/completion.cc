@@ -46,7 +46,7 @@ Words KindWords(const std::string& command) {
 }
 
 Words Names(const ResourceKind& kind, const ContextChoice& choice) {
-  const absl::StatusOr<GatewayContact> contact = ResolveRoute(choice);
+  const absl::StatusOr<GatewayContact> contact = ResolveContact(choice);
   if (!contact.ok()) return {};
   GatewayClient gateway(*contact, kNamesTimeout);
   const auto resources = ListResources(gateway, {&kind, Words(kind.depth, "-")}, "");

@@ -69,12 +69,7 @@ absl::Status Save(const fs::path& path, const ContextFile& file) {
   }
   fs::create_directories(target.parent_path(), error);
   const std::string draft = absl::StrCat(target.string(), ".", absl::Hex(RandomId()));
-  absl::Status status = WriteNewFile(draft, FormatContextFile(file));
-  if (status.ok() && rename(draft.c_str(), target.c_str()) != 0) {
-    status = absl::ErrnoToStatus(errno, "cannot replace " + text::Quote(target.string()));
-  }
-  if (!status.ok()) unlink(draft.c_str());
-  return status;
+  return ReplaceFile(target, draft, FormatContextFile(file));
 }
 
 absl::Status Unknown(const std::string& name, const ContextFile& file, const fs::path& path) {
@@ -216,7 +211,7 @@ std::string FormatContextFile(const ContextFile& file) {
   return FormatDocument(root, Format::kYaml);
 }
 
-absl::StatusOr<GatewayContact> ResolveRoute(const ContextChoice& choice) {
+absl::StatusOr<GatewayContact> ResolveContact(const ContextChoice& choice) {
   std::string name = choice.name.empty() ? Environment("WEFT_CONTEXT") : choice.name;
   Context context;
   if (name != kNoContext) {

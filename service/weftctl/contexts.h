@@ -60,7 +60,7 @@ struct ContextFile {
 std::string FormatContextFile(const ContextFile& file);
 
 // Reads the file, the environment, and the certificates and token that they lead to.
-absl::StatusOr<GatewayContact> ResolveRoute(const ContextChoice& choice);
+absl::StatusOr<GatewayContact> ResolveContact(const ContextChoice& choice);
 
 // `action` is list, use, set or delete.
 absl::Status RunContextCommand(const std::string& action, const std::string& name,

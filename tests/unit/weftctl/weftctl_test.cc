@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "service/manifest/manifest.h"
+#include "service/weftctl/formats.h"
 #include "service/weftctl/top.h"
 
 namespace weft::ctl {

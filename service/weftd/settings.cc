@@ -1,5 +1,6 @@
 #include "service/weftd/settings.h"
 
+#include <yaml-cpp/emitter.h>
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -7,7 +8,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "dataplane/base/check.h"
@@ -369,10 +369,6 @@ absl::Status CheckAddresses(const Settings& settings) {
   return absl::OkStatus();
 }
 
-std::string QuoteYaml(const std::string& text) {
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", "''"}}), "'");
-}
-
 }  // namespace
 
 std::span<const SettingSpec> SettingSpecs() { return kSpecs; }
@@ -422,10 +418,19 @@ absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenS
 }
 
 std::string FormatSettings(const Settings& settings) {
-  std::string out;
+  YAML::Emitter out;
   const auto add = [&out](const char* key, const absl::AlphaNum& value) {
-    absl::StrAppend(&out, key, ": ", value, "\n");
+    out << key << absl::StrCat(value);
   };
+  const auto add_quoted = [&out](const char* key, const std::string& value) {
+    out << key << YAML::SingleQuoted << value;
+  };
+  const auto add_list = [&out](const char* key, const auto& values) {
+    out << key << YAML::BeginSeq;
+    for (const auto& value : values) out << YAML::SingleQuoted << value.c_str();
+    out << YAML::EndSeq;
+  };
+  out << YAML::BeginMap;
   add("dev", settings.dev ? "true" : "false");
   add("insecure", settings.insecure ? "true" : "false");
   for (const auto& [key, path] :
@@ -433,27 +438,25 @@ std::string FormatSettings(const Settings& settings) {
         std::pair("tls-ca", settings.tls_ca), std::pair("access-file", settings.access_file),
         std::pair("audit-log", settings.audit_log),
         std::pair("manifest-dir", settings.manifest_dir)}) {
-    if (!path.empty()) add(key, QuoteYaml(path));
+    if (!path.empty()) add_quoted(key, path);
   }
-  add("tls-peer-name", QuoteYaml(settings.tls_peer_name));
+  add_quoted("tls-peer-name", settings.tls_peer_name);
   const std::vector<std::string>& peers = settings.allowed_peers.entries();
-  if (!peers.empty()) out += "allow-peer:\n";
-  for (const std::string& entry : peers) out += "  - " + QuoteYaml(entry) + "\n";
+  if (!peers.empty()) add_list("allow-peer", peers);
   add("insecure-metrics", settings.insecure_metrics ? "true" : "false");
   add("max-connections", settings.max_connections);
   add("max-attachments", settings.max_attachments);
-  add("state-dir", QuoteYaml(settings.state_dir));
-  add("listen", QuoteYaml(settings.listen.ToString()));
-  add("metrics-listen", QuoteYaml(settings.metrics_listen.ToString()));
+  add_quoted("state-dir", settings.state_dir);
+  add_quoted("listen", settings.listen.ToString());
+  add_quoted("metrics-listen", settings.metrics_listen.ToString());
   if (settings.advertise) {
     IpPort advertise = *settings.advertise;
     if (advertise.port == 0) advertise.port = settings.listen.port;
-    add("advertise", QuoteYaml(advertise.ToString()));
+    add_quoted("advertise", advertise.ToString());
   }
-  out += "socket:\n";
-  for (const fs::path& socket : settings.sockets) out += "  - " + QuoteYaml(socket) + "\n";
-  if (!settings.pod_dir.empty()) add("pod-dir", QuoteYaml(settings.pod_dir));
-  add("region-dir", QuoteYaml(settings.region_dir));
+  add_list("socket", settings.sockets);
+  if (!settings.pod_dir.empty()) add_quoted("pod-dir", settings.pod_dir);
+  add_quoted("region-dir", settings.region_dir);
   if (settings.region_budget > 0) add("region-budget", text::FormatSize(settings.region_budget));
   add("mtu", settings.mtu);
   add("seal", FormatSeal(settings.seal));
@@ -461,9 +464,10 @@ std::string FormatSettings(const Settings& settings) {
   add("spin", text::FormatDuration(settings.spin));
   add("pollers", settings.pollers);
   add("link-rate", text::FormatSize(settings.link_rate));
-  add("devices", QuoteYaml(FormatDevices(settings.devices)));
+  add_quoted("devices", FormatDevices(settings.devices));
   add("log-level", settings.log_level);
-  return out;
+  out << YAML::EndMap;
+  return absl::StrCat(out.c_str(), "\n");
 }
 
 }  // namespace weft::weftd

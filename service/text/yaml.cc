@@ -197,13 +197,14 @@ std::string JsonAsYaml(std::string_view rest) {
   return out;
 }
 
-// yaml-cpp reads UTF-16, a leading BOM and CRLF by itself, but neither a lone CR nor the BOMs that
-// joining files leaves in the middle. It also lets an unclosed quote swallow the rest of a file
-// that ends in a newline, so a comment is put last.
+// yaml-cpp decodes the bytes, but falls short of YAML in three ways. It takes neither a lone CR nor
+// the BOMs that joining files leaves in the middle. It also lets an unclosed quote swallow the rest
+// of a file that ends in a newline, so a comment is put last, in the file's own encoding.
 std::string ForParser(std::string_view content) {
+  using namespace std::string_literals;
   std::string text(content);
-  const bool is_utf16 = content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff");
-  if (is_utf16) return text;
+  if (text.starts_with("\xff\xfe")) return text + (text.ends_with("\n\0"s) ? "#\0"s : "\n\0#\0"s);
+  if (text.starts_with("\xfe\xff")) return text + (text.ends_with("\0\n"s) ? "\0#"s : "\0\n\0#"s);
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   absl::StrReplaceAll({{"\n\xef\xbb\xbf", "\n"}}, &text);
   const size_t first = text.find_first_not_of("\xef\xbb\xbf \t\n");

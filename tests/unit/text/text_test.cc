@@ -208,6 +208,18 @@ TEST(YamlTest, ErrorsNameTheFileAndLine) {
   }
 }
 
+TEST(YamlTest, AnUnclosedQuoteIsAnErrorInUtf16Too) {
+  std::string little_endian = "\xff\xfe";
+  std::string big_endian = "\xfe\xff";
+  for (const char letter : "a: \"open\r\nb: 2\r\n"s) {
+    little_endian += {letter, '\0'};
+    big_endian += {'\0', letter};
+  }
+  for (const std::string& content : {little_endian, big_endian}) {
+    EXPECT_THAT(ErrorOf(ParseYaml(content, "f")), HasSubstr("f:3: a quote above this line"));
+  }
+}
+
 TEST(YamlTest, NamesWhatWasPastedIn) {
   const std::map<std::string, std::string> cases = {
       {"```yaml\na: 1\n```\n", "f:1: this is a Markdown code fence"},

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "service/text/emit.h"
 #include "service/text/host_port.h"
 #include "service/text/quantity.h"
 #include "service/text/quote.h"
@@ -240,6 +241,29 @@ TEST(YamlTest, NamesWhatWasPastedIn) {
   for (const char* prose :
        {"a: Bob\u2019s 5\u00a0km \u2013 far", "a: \"\u201cx\u200b\"", "a: 1 # \u200b"}) {
     EXPECT_EQ(ErrorOf(ParseYaml(prose, "f")), "");
+  }
+}
+
+TEST(EmitTest, KeepsTheLayoutThatScriptsRead) {
+  const YamlNode tree = ParseYaml(R"({a: [{b: "word", c: 1}], d: [], e: {}})", "f").value().at(0);
+  EXPECT_EQ(EmitYaml(tree), "\"a\":\n  - \"b\": word\n    \"c\": 1\n\"d\": []\n\"e\": {}\n");
+  EXPECT_EQ(EmitJsonLine(tree), R"({"a": [{"b": "word","c": 1}],"d": [],"e": {}})"
+                                "\n");
+  EXPECT_EQ(EmitIndentedJson(*tree.Find("a")),
+            "[\n  {\n    \"b\": \"word\",\n    \"c\": 1\n  }\n]\n");
+}
+
+TEST(EmitTest, QuotesWhatAReaderCouldMisread) {
+  const std::map<std::string, std::string> cases = {{"yes", R"("yes")"},
+                                                    {"Null", R"("Null")"},
+                                                    {"1e3", R"("1e3")"},
+                                                    {"\\n\n\x7f", R"("\\n\u000a\u007f")"},
+                                                    {"\xe2\x80\xa8", "\"\\u2028\""},
+                                                    {"\xef\xbf\xbf", "\"\xef\xbf\xbf\""}};
+  for (const auto& [value, printed] : cases) {
+    const YamlNode node{.type = YamlNode::Type::kScalar, .text = value, .is_string = true};
+    EXPECT_EQ(EmitYaml(node), printed + "\n");
+    EXPECT_EQ(EmitJsonLine(node), printed + "\n");
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace weft::text {
 
-// `status` with text before and after its message.
+// Returns `status` with text before and after its message.
 inline absl::Status Annotate(const std::string& before, const absl::Status& status,
                              const std::string& after = "") {
   return {status.code(), absl::StrCat(before, status.message(), after)};

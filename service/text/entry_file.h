@@ -17,18 +17,18 @@ namespace weft::text {
 struct EntryFileFormat {
   std::string list_key;
   std::vector<std::string> entry_keys;  // The first is required, and no two entries share it.
-  std::vector<std::string> other_keys;  // Of plain values beside the list.
+  std::vector<std::string> other_keys;  // These have plain values, and stand beside the list.
 };
 
 struct EntryFile {
   YamlNode root;
-  std::vector<YamlNode> entries;  // Maps of known keys to text that is not empty.
+  std::vector<YamlNode> entries;  // Each maps known keys to text that is not empty.
 };
 
 // An empty file has no entries. Errors begin with "FILE:LINE: ".
 absl::StatusOr<EntryFile> LoadEntryFile(const std::string& path, const EntryFileFormat& format);
 
-// The text under `key`, or nothing.
+// Returns the text under `key`, or "" if there is none.
 std::string TextOf(const YamlNode& map, std::string_view key);
 
 }  // namespace weft::text

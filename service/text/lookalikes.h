@@ -15,15 +15,15 @@ struct Lookalike {
   Kind kind;
   const char* name;  // "a no-break space (U+00A0)"
 
-  // What to do about it, as in "type a plain space in its place".
+  // Says what to do about it, as in "type a plain space in its place".
   const char* remedy() const;
 };
 
-// The first one in `text`, or null.
+// Returns the first lookalike in `text`, or null.
 const Lookalike* FindLookalike(std::string_view text);
 
-// The first one that stands where YAML's syntax would, in a value that has no quotes. Those in the
-// middle of prose are the writer's own. Null if there is none.
+// Returns the first lookalike that stands where YAML's syntax would in a value without quotes, or
+// null. Those in the middle of prose are the writer's own.
 const Lookalike* FindLookalikeOfSyntax(std::string_view plain_value);
 
 }  // namespace weft::text

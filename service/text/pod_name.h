@@ -8,7 +8,7 @@ namespace weft {
 
 // A Kubernetes pod. Both parts are empty where there is none, or it is not known.
 struct PodName {
-  // Reads "NAMESPACE/NAME". Nothing if either part has a form that Kubernetes would refuse.
+  // Reads "NAMESPACE/NAME", and returns nothing if Kubernetes would refuse either part.
   static std::optional<PodName> Parse(std::string_view text);
 
   bool empty() const { return name.empty(); }

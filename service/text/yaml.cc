@@ -28,7 +28,7 @@ using Type = YamlNode::Type;
 
 // Thrown at a value that YAML would accept, though it is not what its writer saw.
 struct MisleadingValue {
-  int line;  // On which the value begins.
+  int line;  // The value begins on this line.
   const Lookalike* cause;
 };
 
@@ -169,7 +169,7 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
-// The UTF-16 code unit of a leading \uXXXX, or 0.
+// Returns the UTF-16 code unit of a leading \uXXXX, or 0.
 uint32_t EscapedUnit(std::string_view text) {
   uint32_t unit = 0;
   if (text.size() >= 6 && text.starts_with("\\u"))
@@ -177,7 +177,8 @@ uint32_t EscapedUnit(std::string_view text) {
   return unit;
 }
 
-// Rewrites what JSON files hold and YAML lacks: lines of // comments, and surrogate pairs.
+// Translates the two things that JSON manifests may hold and YAML lacks: lines of // comments, and
+// surrogate pairs. A JSON library would read both, but could not give the line of a bad key.
 std::string JsonAsYaml(std::string_view rest) {
   std::string out;
   bool line_is_blank = true;
@@ -236,7 +237,8 @@ bool IsFence(absl::string_view line) {
   return absl::StartsWith(line, "```") || absl::StartsWith(line, "~~~");
 }
 
-// The parser stumbles some way after what was pasted in, and blames the indentation.
+// Looks for a fence or a lookalike that was pasted in. The parser stumbles only some way after
+// those, and would blame the indentation.
 absl::Status Diagnose(const YAML::Exception& error, const std::string& text,
                       std::string_view file) {
   const std::vector<std::string> lines = LinesOf(text);
@@ -256,7 +258,7 @@ absl::Status Diagnose(const YAML::Exception& error, const std::string& text,
   return ErrorAt(file, failed + 1, Explain(error));
 }
 
-// A value may go on over several lines.
+// A value may go on over several lines, so this looks for the one that has the lookalike.
 absl::Status Diagnose(const MisleadingValue& value, const std::string& text,
                       std::string_view file) {
   const std::vector<std::string> lines = LinesOf(text);

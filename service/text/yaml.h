@@ -9,7 +9,7 @@
 
 namespace weft::text {
 
-inline constexpr size_t kYamlBytesMax = 16 << 20;  // Also after aliases are expanded.
+inline constexpr size_t kYamlBytesMax = 16 << 20;  // This holds after aliases are expanded too.
 inline constexpr size_t kYamlNodesMax = 1 << 20;
 inline constexpr size_t kYamlDepthMax = 32;
 
@@ -18,24 +18,24 @@ struct YamlNode {
   enum class Type : uint8_t { kNull, kScalar, kList, kMap };
 
   Type type = Type::kNull;
-  int line = 0;                    // From 1. For an entry of a map, the line of its key.
-  std::string key;                 // For an entry of a map.
-  std::string text;                // For a scalar. Valid UTF-8.
-  bool is_string = false;          // For a scalar: it was quoted, so it is no number or boolean.
+  int line = 0;                    // Lines count from 1. An entry has its key's line.
+  std::string key;                 // Only an entry of a map has a key.
+  std::string text;                // A scalar's text is valid UTF-8.
+  bool is_string = false;          // A quoted scalar is no number or boolean.
   std::vector<YamlNode> children;  // A list's items or a map's entries, in the order written.
 
-  // The entry of a map with this key, or null.
+  // Returns the entry of a map with this key, or null.
   const YamlNode* Find(std::string_view wanted) const;
 };
 
-// The documents in `content`, without the empty ones. A key that appears twice in one map is an
-// error. Errors begin with "FILE:LINE: ".
+// Returns the documents in `content`, without the empty ones. A key that appears twice in one map
+// is an error. Errors begin with "FILE:LINE: ".
 absl::StatusOr<std::vector<YamlNode>> ParseYaml(std::string_view content, std::string_view file);
 
 // Reads and parses a file, or standard input if `path` is "-".
 absl::StatusOr<std::vector<YamlNode>> LoadYamlFile(const std::string& path);
 
-// InvalidArgument, as "FILE:LINE: MESSAGE".
+// Returns INVALID_ARGUMENT with the text "FILE:LINE: MESSAGE".
 absl::Status ErrorAt(std::string_view file, int line, std::string_view message);
 
 // Reads true, false, yes, no, on or off, in any case.

@@ -1,6 +1,7 @@
 #include "service/weftd/settings.h"
 
 #include <yaml-cpp/emitter.h>
+
 #include <algorithm>
 
 #include "absl/strings/ascii.h"

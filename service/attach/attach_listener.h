@@ -12,7 +12,7 @@ namespace weft::attach {
 // because clients have that mounted.
 class AttachListener {
  public:
-  // Whether Open would find `path` free, or holding only a dead gateway's socket.
+  // Succeeds if `path` is free, or holds only a dead gateway's socket, so that Open could take it.
   static Status CheckAvailable(const std::filesystem::path& path);
 
   // The directory must exist.
@@ -23,7 +23,7 @@ class AttachListener {
   ~AttachListener() { unlink(path_.c_str()); }
 
   int fd() const { return socket_.get(); }
-  // kTryAgain if no client waits.
+  // Fails with kTryAgain if no client waits.
   Result<UniqueFd> Accept() const;
 
  private:

@@ -1,4 +1,4 @@
-// One client's connection to this gateway process, and one request on it.
+// One program's connection to this gateway process, and one request on it.
 #pragma once
 
 #include <atomic>
@@ -24,17 +24,18 @@ struct Client {
       : socket(std::move(accepted), epoll, token), origin(std::move(from)) {}
 
   ClientSocket socket;
-  const std::shared_ptr<const PodOrigin> origin;  // Null unless a pod's socket accepted it.
+  // This is null unless a pod's socket accepted the client.
+  const std::shared_ptr<const PodOrigin> origin;
   std::atomic<bool> admitted = false;
 
-  // Held while the client attaches and while it ends.
+  // This lock is held while the client attaches and while it ends.
   JobMutex lifecycle;
   std::atomic<bool> ended = false;
-  // Set once, by Hello, before any other request is read.
+  // Hello sets these once, before any other request is read.
   AttachmentInfo attachment;
   uint16_t version = 0;
 
-  std::atomic<uint32_t> slow_requests = 0;  // Running beside the one that is being handled.
+  std::atomic<uint32_t> slow_requests = 0;  // These run beside the request that is being handled.
   std::atomic_flag logged_transport;
 };
 
@@ -42,7 +43,7 @@ struct ClientRequest {
   std::shared_ptr<Client> client;
   Header header;
   std::vector<UniqueFd> fds;
-  Holding place;  // Among the requests that carry descriptors.
+  Holding place;  // Only so many requests may carry descriptors at a time.
 
   const AttachmentInfo& attachment() const { return client->attachment; }
 
@@ -58,7 +59,7 @@ std::string EncodeEvent(const Event& event) {
   return Encode(Header{.type = Event::kType}, event);
 }
 
-// A failure of the resource manager or of peering, as the library's users should see it.
+// Translates a failure of a resource or of peering into what the library's users should see.
 Status ForClient(const absl::Status& status);
 
 Result<UniqueFd> Duplicate(const UniqueFd& fd);

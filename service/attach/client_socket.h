@@ -26,15 +26,16 @@ class ClientSocket {
 
   // From now on, packets with descriptors count against the fabric's share until they are read.
   void ChargeTo(SharedResources& shared, FabricId fabric);
-  // Gives those back, if the client has read all that was sent.
+  // Gives that share back, if the client has read all that was sent.
   void ForgetRead();
 
   // Sends now, or later with copies of `fds`. A failure means that nothing was sent or queued.
   Status Send(const std::string& bytes, std::span<const int> fds = {});
-  // Sends now, or fails with kTryAgain, also while the fabric has left too much unread.
+  // Sends now or not at all. It fails with kTryAgain if the socket is full, or if the fabric's
+  // clients have left too many descriptors unread.
   Status SendIfReading(const std::string& bytes, std::span<const int> fds);
 
-  // The next request. Unless it fails, no other is read until Proceed.
+  // Reads the next request. If that succeeds, no other is read until Proceed.
   Result<Packet> Receive();
   // Leaves the next request in the socket until Proceed.
   void Pause();
@@ -42,7 +43,7 @@ class ClientSocket {
   // Whether a request is being handled, or the first one has arrived and is still unread.
   bool AwaitsAnswer() const;
 
-  // Sends what has waited. False if the socket is of no more use.
+  // Sends what has waited, and returns false if the socket is of no more use.
   bool Flush();
 
   // Sends what has waited beyond the socket's usual room, as nothing more will follow.
@@ -51,7 +52,7 @@ class ClientSocket {
   // Ends the connection as if the client had: it can still read what has been sent.
   void HangUp() const;
   bool hung_up() const;
-  // The client's, when it connected, as the kernel tells it.
+  // Returns the user id that the client had when it connected, as the kernel tells it.
   Result<uint32_t> user_id() const;
   // Takes the socket out of the epoll set.
   void StopWatching() const;

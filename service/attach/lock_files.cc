@@ -19,7 +19,7 @@ Result<LockFiles> LockFiles::Open(fs::path directory) {
 }
 
 Result<UniqueFd> LockFiles::CreateLocked(AttachmentId id) const {
-  // Read-only, so that the client cannot fill our disk through it.
+  // The descriptor is read-only, so that the client cannot fill our disk through it.
   UniqueFd fd(open(PathOf(id).c_str(), O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400));
   if (!fd.valid()) return SystemError("the gateway cannot create a lock file");
   struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};

@@ -7,7 +7,8 @@
 
 namespace weft::attach {
 
-// The pod behind one listener. Its name may come after its first clients have. Thread-safe.
+// Names the pod behind one listener. The name may arrive after the pod's first clients.
+// Thread-safe.
 class PodOrigin {
  public:
   PodName name() const {

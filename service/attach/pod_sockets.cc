@@ -15,7 +15,7 @@
 namespace weft::attach {
 namespace {
 
-// How often to look while the directory is missing, cannot be watched or is not all served.
+// The directory is scanned this often while it is missing, cannot be watched or is not all served.
 constexpr int kRetryMilliseconds = 200;
 constexpr uint32_t kChanges = IN_CREATE | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE | IN_DELETE_SELF;
 
@@ -67,7 +67,7 @@ void PodSockets::Run() {
 }
 
 void PodSockets::Refresh() {
-  // A node may have run out of inotify instances or watches. Looking again and again does as well.
+  // A node may have run out of inotify instances or watches, and then periodic scans take over.
   if (!changes_.valid()) changes_.Reset(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
   const bool watching = inotify_add_watch(changes_.get(), directory_.path().c_str(), kChanges) >= 0;
   const Status followed = Follow();

@@ -31,9 +31,9 @@ class PodSockets {
                                                    NameObserver on_named);
   ~PodSockets();
 
-  // Readable while a client waits at any of the sockets.
+  // The descriptor is readable while a client waits at any of the sockets.
   int fd() const { return epoll_.get(); }
-  // Takes the sockets in turn. kTryAgain if no client waits.
+  // Takes the sockets in turn, and fails with kTryAgain if no client waits.
   Result<Accepted> Accept();
 
  private:
@@ -45,7 +45,7 @@ class PodSockets {
   PodSockets(const std::filesystem::path& pod_dir, NameObserver on_named);
 
   void Run();
-  // Sets settled_.
+  // Makes the sockets match the directory, and sets settled_.
   void Refresh();
   Status Follow();
   Status Serve(const kubelet::AllocationId& id, bool has_pod);
@@ -55,9 +55,9 @@ class PodSockets {
   const UniqueFd epoll_;
   const UniqueFd stop_;
   UniqueFd changes_;
-  bool settled_ = false;  // All is served, and a change will wake the thread.
+  bool settled_ = false;  // Every directory is served, and a change will wake the thread.
   std::string last_problem_;
-  // Only the thread changes sockets_. Holding this keeps those that are in epoll_ alive.
+  // Only the thread changes sockets_. Others hold this lock to keep the sockets in epoll_ alive.
   std::mutex mutex_;
   std::map<kubelet::AllocationId, Socket> sockets_;
   std::thread thread_;

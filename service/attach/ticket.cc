@@ -35,7 +35,7 @@ Status WriteKeyFile(const std::string& path, const std::string& bytes) {
   const std::string draft = path + ".new";
   const UniqueFd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!fd.valid()) return SystemError(what);
-  errno = ENOSPC;  // What a short write means.
+  errno = ENOSPC;  // A short write sets no errno, and means that the disk is full.
   if (write(fd.get(), bytes.data(), bytes.size()) == std::ssize(bytes) &&
       fdatasync(fd.get()) == 0 && rename(draft.c_str(), path.c_str()) == 0) {
     return {};

@@ -21,7 +21,7 @@ class TicketSigner {
 
   std::string Sign(AttachmentId id, std::string_view domain) const;
 
-  // The attachment, if this key signed `ticket` for `domain`.
+  // Returns the attachment, if this key signed `ticket` for `domain`.
   std::optional<AttachmentId> Verify(std::string_view ticket, std::string_view domain) const;
 
  private:

@@ -24,7 +24,8 @@ std::optional<uint64_t> UnattachedSockets::ChooseToClose() const {
   size_t most = 0;
   for (const auto& [token, socket] : sockets_) most = std::max(most, ++counts[socket.caller]);
   for (const auto& [token, socket] : sockets_) {
-    // In this order, since a client is admitted before it stops awaiting its answer.
+    // The order of these tests matters, since a client is admitted before it stops awaiting its
+    // answer.
     const Client& client = *socket.client;
     if (counts[socket.caller] == most && !client.socket.AwaitsAnswer() && !client.admitted) {
       return token;

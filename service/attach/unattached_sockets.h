@@ -10,17 +10,17 @@
 
 namespace weft::attach {
 
-// The connections that have not attached. They belong to no fabric yet, so they have a bound of
-// their own, and are told apart by their pod and user. For the thread that reads the sockets.
+// Holds the clients that have not attached. They belong to no fabric yet, so they have a bound of
+// their own, and are told apart by pod and user. Only the thread that reads the sockets uses it.
 class UnattachedSockets {
  public:
-  // Tokens rise with time.
+  // Tokens must rise with time, because they tell which socket is the oldest.
   void Add(uint64_t token, std::shared_ptr<const Client> client);
   void Remove(uint64_t token) { sockets_.erase(token); }
 
   bool IsFull();
-  // The one to close in order to make room: the oldest that awaits no answer, of the caller who has
-  // the most. Its program loses nothing, and a library would connect again.
+  // Chooses the socket to close to make room: the oldest that awaits no answer, of the caller who
+  // has the most. Its program loses nothing, and a library would connect again.
   std::optional<uint64_t> ChooseToClose() const;
 
  private:

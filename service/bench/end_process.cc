@@ -18,8 +18,8 @@
 namespace weft::bench {
 namespace {
 
-// With `input` as its standard input, and none of the gateway's other descriptors but its log.
-// Returns an errno.
+// Starts the program with `input` as its standard input, and with none of the gateway's other
+// descriptors but its log. Returns 0 or an errno.
 int Spawn(std::string program, std::string argument, int input, pid_t& pid) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);

@@ -13,7 +13,7 @@
 
 namespace weft::bench {
 
-// Asked every kCheckInterval during a wait, which an error ends.
+// A wait calls this every kCheckInterval, and ends if it returns an error.
 using KeepGoing = std::function<absl::Status()>;
 inline constexpr std::chrono::milliseconds kCheckInterval{20};
 
@@ -24,22 +24,22 @@ class EndProcess {
   static absl::StatusOr<std::unique_ptr<EndProcess>> Start(const std::filesystem::path& program,
                                                            const std::string& attach_socket,
                                                            const Task& task);
-  // Kills it, and waits until it is gone.
+  // Kills the child, and waits until it is gone.
   ~EndProcess();
 
-  // Its next report, which must be of this kind. ABORTED if the other end or the domain went away,
-  // and DEADLINE_EXCEEDED after the task's time limit.
+  // Waits for the child's next report, which must be of this kind. It fails with ABORTED if the
+  // other end or the domain went away, and with DEADLINE_EXCEEDED after the task's time limit.
   absl::StatusOr<EndReport> Expect(EndReport::Kind kind, const KeepGoing& keep_going);
 
  private:
   EndProcess(pid_t pid, UniqueFd socket, Duration time_limit)
       : pid_(pid), socket_(std::move(socket)), time_limit_(time_limit) {}
 
-  // Returns its wait status.
+  // Returns the child's wait status.
   int Reap();
   absl::Status ExplainDeath();
 
-  pid_t pid_;  // 0 once it is reaped.
+  pid_t pid_;  // This is 0 once the child is reaped.
   const UniqueFd socket_;
   const Duration time_limit_;
   const Instant start_ = Now();

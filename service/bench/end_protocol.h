@@ -1,5 +1,5 @@
 // What a gateway and an end of a benchmark, which is its child, tell each other. Each struct is one
-// packet on the child's standard input. The gateway sends one Task, and the child sends Reports.
+// packet on the child's standard input. The gateway sends one Task, and the child EndReports.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@
 
 namespace weft::bench {
 
-// Of these structs, and of the messages between the two ends (end/loops.cc).
+// This versions these structs, and the messages between the two ends (end/loops.cc).
 inline constexpr uint32_t kVersion = 1;
 
 inline constexpr size_t kMaxSizes = 32;
@@ -46,9 +46,9 @@ struct Task {
   bool use_regions = false;
 
   bool leads = false;
-  Address leader;                           // For the follower.
-  Duration duration{};                      // For the leader, as are the sizes.
-  std::array<uint64_t, kMaxSizes> sizes{};  // Up to the first 0.
+  Address leader;                           // Only the follower uses this.
+  Duration duration{};                      // Only the leader uses this and the sizes.
+  std::array<uint64_t, kMaxSizes> sizes{};  // The first 0 ends the list.
 };
 
 // The figures of one size.
@@ -56,7 +56,7 @@ struct Figures {
   uint64_t size = 0;
   Transport transport = Transport::kNone;
   uint64_t round_trips = 0;
-  // Of whole round trips.
+  // These are the times of whole round trips.
   Duration min{}, mean{}, p50{}, p90{}, p99{}, p999{}, max{};
   uint64_t streamed = 0;
   Duration stream_time{};
@@ -64,14 +64,14 @@ struct Figures {
 };
 
 struct EndReport {
-  // The leader sends kReady and then kFigures for each size. Either's last is kEnd.
+  // The leader sends kReady, and then kFigures for each size. Both ends finish with kEnd.
   enum class Kind : uint8_t { kReady, kFigures, kEnd };
   using Message = FixedText<512>;
 
   Kind kind = Kind::kEnd;
-  Address address;                  // With kReady.
-  Figures figures;                  // With kFigures.
-  ErrorCode code = ErrorCode::kOk;  // With kEnd, as is the message.
+  Address address;                  // This comes with kReady.
+  Figures figures;                  // These come with kFigures.
+  ErrorCode code = ErrorCode::kOk;  // The code and the message come with kEnd.
   Message message;
 };
 

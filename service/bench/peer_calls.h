@@ -16,7 +16,7 @@ class Service;
 
 namespace weft::bench {
 
-// Both must outlive it.
+// Both arguments must outlive the service.
 std::shared_ptr<grpc::Service> NewPeerService(Facilities& facilities, const PeerPolicy& policy);
 
 // Returns once the gateway that advertises `peer` has run the follower and cleared it away.

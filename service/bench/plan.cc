@@ -21,7 +21,7 @@ constexpr Duration kDefaultDuration = seconds(1);
 constexpr Duration kShortestDuration = std::chrono::milliseconds(10);
 constexpr Duration kLongestMeasuring = seconds(300);
 
-// With room for starting, verifying and warming up.
+// The limit leaves time for starting, verifying and warming up.
 constexpr Duration TimeLimitFor(Duration measuring) { return measuring * 3 / 2 + seconds(30); }
 
 absl::Status CheckSize(std::string_view field, uint64_t size) {
@@ -32,7 +32,7 @@ absl::Status CheckSize(std::string_view field, uint64_t size) {
 
 absl::StatusOr<Duration> ReadDuration(std::string_view field,
                                       const google::protobuf::Duration& given, Duration most) {
-  // The seconds first, since too many overflow.
+  // The seconds are checked first, since too many would overflow as nanoseconds.
   if (given.seconds() >= 0 && given.seconds() <= most / seconds(1)) {
     const Duration duration = seconds(given.seconds()) + Duration(given.nanos());
     if (duration >= kShortestDuration && duration <= most) return duration;

@@ -1,4 +1,4 @@
-// Between the API's messages and the ends' tasks and figures, with the defaults and the limits.
+// Converts between the API's messages and the ends' tasks and figures, with defaults and limits.
 #pragma once
 
 #include <string>
@@ -9,13 +9,13 @@
 
 namespace weft::bench {
 
-// The leader's task.
+// Returns the leader's task.
 absl::StatusOr<Task> PlanBenchmark(const v1::RunBenchmarkRequest& request);
 
-// What the follower needs of it. `fabric` is "F".
+// Returns what the follower must know of the leader's task. `fabric` is a short name.
 v1::HostBenchmarkRequest AskToFollow(const std::string& fabric, const Task& leader_task,
                                      const Address& leader);
-// The follower's task. The request may be a peer's.
+// Returns the follower's task. The request may come from a peer, so it is checked.
 absl::StatusOr<Task> PlanFollowing(const v1::HostBenchmarkRequest& request);
 
 v1::BenchmarkResult ToResult(const Figures& figures);

@@ -13,7 +13,7 @@ void Read(grpc::CompletionQueue* queue) {
   pthread_setname_np(pthread_self(), "weft-calls");
   void* tag = nullptr;
   bool ok = false;
-  // Moved out first, since the tag's owner may be gone before the function has returned.
+  // The function is moved out first, since the tag's owner may be gone before it has returned.
   while (queue->Next(&tag, &ok)) std::exchange(*static_cast<OnCompletion*>(tag), nullptr)(ok);
 }
 

@@ -10,7 +10,7 @@
 
 namespace weft::calls {
 
-// What each tag on the queue points to. It runs on the queue's thread, so it must not wait.
+// Each tag on the queue points to one of these. It runs on the queue's thread, so it must not wait.
 using OnCompletion = std::function<void(bool ok)>;
 
 // A completion queue and the one thread that reads it.

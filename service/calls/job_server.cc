@@ -99,7 +99,8 @@ void JobServer::Listen(JobService& service, const JobService::Method& method) {
   call->Request([this, &service, &method, call](bool arrived) {
     if (!arrived) return End(call);  // The server has shut down.
     PostJob(kNodeTenant, JobKind::kQuick, [this, &service, &method, call] {
-      // Only now, so that calls for which there is no thread yet wait in gRPC, which pushes back.
+      // The next call is asked for only now, so that calls for which there is no thread yet wait in
+      // gRPC, which pushes back.
       Listen(service, method);
       call->Serve();
       End(call);

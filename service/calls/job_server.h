@@ -21,7 +21,7 @@ class JobServer {
   // Waits for the calls in progress. Shut the gRPC server down first, and destroy it later.
   ~JobServer();
 
-  // Once the gRPC server has been built.
+  // Call this once the gRPC server has been built.
   void Start();
 
  private:
@@ -31,12 +31,13 @@ class JobServer {
   void End(Call* call);
 
   std::vector<JobService*> services_;
-  std::unique_ptr<grpc::ServerCompletionQueue> unread_queue_;  // Until Start.
+  // Start hands this queue to its thread.
+  std::unique_ptr<grpc::ServerCompletionQueue> unread_queue_;
   grpc::ServerCompletionQueue* const queue_;
   std::unique_ptr<Completions> completions_;
   std::mutex mutex_;
   Condition none_left_;
-  size_t calls_ = 0;  // With the one that each method listens for.
+  size_t calls_ = 0;  // This also counts the call that each method listens for.
 };
 
 }  // namespace weft::calls

@@ -1,5 +1,7 @@
-// A gRPC service whose calls run as jobs of the executor. Its handlers are written as for gRPC's
-// blocking interface, but hold no thread while they wait.
+// Runs gRPC calls as jobs of the executor. A service's handlers are written as for gRPC's blocking
+// interface, but hold no thread while they wait.
+//
+// May use: dataplane/base.
 #pragma once
 
 #include <google/protobuf/descriptor.h>

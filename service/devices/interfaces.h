@@ -12,13 +12,14 @@ namespace weft::devices {
 
 struct InterfaceAddress {
   std::string interface;
-  IpPort address;  // With port 0.
+  IpPort address;  // The port is 0.
   bool running = false;
 };
 
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
 
-// The one of `all` that has the IP address of `address`. Loopback has every loopback address.
+// Finds the entry of `all` that has the IP address of `address`. The loopback interface matches
+// every loopback address.
 std::optional<InterfaceAddress> FindAddress(const std::vector<InterfaceAddress>& all,
                                             const IpPort& address);
 

@@ -22,7 +22,8 @@ bool IsPlainName(const std::string& name) { return std::ranges::all_of(name, abs
 void ReadCountersIn(const std::string& parent, const std::string& port, HardwareCounters& out) {
   const std::string directory = parent + "/hw_counters/";
   for (const std::string& name : ListDirectory(directory)) {
-    if (name == "lifespan") continue;  // How long the kernel caches the others.
+    // This file is no counter: it says how long the kernel caches the others.
+    if (name == "lifespan") continue;
     const std::optional<uint64_t> value = ReadNumber(directory + name);
     if (value && IsPlainName(name)) {
       out.counters.push_back({.port = port, .name = name, .value = *value});

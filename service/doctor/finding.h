@@ -6,7 +6,7 @@
 
 namespace weft::doctor {
 
-// From best to worst.
+// The values are ordered from best to worst.
 enum class CheckOutcome : uint8_t { kSkipped, kOk, kWarning, kFailed };
 
 // The outcome of one check on one subject: see v1::Check.
@@ -20,7 +20,8 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-// For the dataplane's messages, which read "CAUSE; FIX". `other_fix` is for one that has no fix.
+// Makes a finding of one of the dataplane's messages, which read "CAUSE; FIX". `other_fix` stands
+// in if the message has no fix.
 inline Finding FromProblem(std::string check, std::string subject, CheckOutcome verdict,
                            const std::string& problem, const std::string& other_fix) {
   const size_t split = problem.find("; ");

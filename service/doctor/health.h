@@ -27,20 +27,20 @@ class Health {
 
   struct Verdict {
     std::string check;
-    std::string problem;  // Empty if it passed.
+    std::string problem;  // This is empty if the check passed.
     bool restart_helps = false;
   };
 
   // Until the first round of checks has ended, the gateway counts as starting.
   void Start(std::vector<Check> checks);
-  // From now on it counts as stopping. Returns once no check runs.
+  // The gateway counts as stopping from now on. Returns once no check runs.
   void Stop();
 
   // Waits a short while for a round that begins after this call.
   void Refresh();
 
   std::vector<Verdict> verdicts() const;
-  // Those with a problem.
+  // Returns the verdicts that have a problem.
   std::vector<Verdict> faults() const;
 
  private:

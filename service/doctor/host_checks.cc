@@ -69,7 +69,7 @@ std::string InterfaceWith(const IpPort& address) {
   return FindAddress(*all, address).value_or(devices::InterfaceAddress()).interface;
 }
 
-// 0 if there is no such interface.
+// Returns 0 if there is no such interface.
 uint32_t MtuOf(const std::string& interface) {
   ifreq request{};
   interface.copy(request.ifr_name, IFNAMSIZ - 1);
@@ -155,7 +155,7 @@ Finding CheckMemlock(Devices all, std::optional<uint64_t> limit, uint64_t region
             StrCat(is, ", and the buffers of each fabric need at least ", Size(buffers)),
             kRaiseMemlock};
   }
-  // Each device is charged for the same pages again.
+  // The kernel counts the same pages against the limit again for each device.
   if (readers > 0 && (*limit - buffers) / readers < region_budget) {
     return {"memlock", "", kWarning,
             StrCat(is, ", too little to register the region budget of ", Size(region_budget),

@@ -46,7 +46,8 @@ Finding CheckDirection(const PathProbe& path, const ProbedDirection& direction) 
   if (direction.arrived.full_size) {
     return {"probe", subject, kOk, "small and full-size datagrams arrive"};
   }
-  // A connection over udp finds the size that passes. The other links have only one.
+  // A connection over udp finds the largest datagram that passes. The other links have one fixed
+  // size.
   const bool adapts = path.transport == Transport::kUdp;
   return {"probe", subject, adapts ? kWarning : kFailed,
           StrCat("small datagrams arrive, but full-size ones (", path.full_size_bytes,

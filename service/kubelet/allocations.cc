@@ -94,7 +94,7 @@ void Allocations::Record(Current allocation) {
 
 void Allocations::RemoveOldest() {
   for (; ended_.size() > devices_.size(); ended_.erase(ended_.begin())) {
-    // One that stays is found again by Rescan.
+    // A directory that cannot be removed is found again by Rescan.
     const Status removed = directory_.Remove(*ended_.begin());
     if (!removed.ok()) spdlog::warn("{}", removed.message());
   }
@@ -114,7 +114,7 @@ Status Allocations::Name(const std::vector<AllocationId>& asked, const Holders& 
   for (const AllocationId& id : asked) {
     Current& held = current_.at(id.device);
     const auto listed = holders.find(id.device);
-    // Of two pods, one has ended, and there is no telling which.
+    // If two pods are listed for a device, one has ended, and there is no telling which.
     if (held.id != id || listed == holders.end() || listed->second.size() != 1) continue;
     const std::optional<PodName> pod = PodName::Parse(*listed->second.begin());
     if (!pod) continue;

@@ -35,10 +35,10 @@ class Allocations {
   // rest of `available` is thereby known to be free.
   std::vector<std::string> Prefer(const std::vector<std::string>& available,
                                   const std::vector<std::string>& required, size_t count);
-  // The directory to mount in the container that gets `devices`.
+  // Returns the directory to mount in the container that gets `devices`.
   Result<std::filesystem::path> Allocate(const std::vector<std::string>& devices);
 
-  // The allocations that may have a pod, which is not known yet.
+  // Returns the allocations whose pod is not known yet.
   std::vector<AllocationId> Unnamed() const;
   // Takes in the kubelet's answer to a question put after Unnamed gave `asked`. It says nothing of
   // later allocations, nor of those that have ended since.
@@ -69,8 +69,8 @@ class Allocations {
   const UniqueFd lock_;
   std::vector<std::string> devices_;
   mutable std::mutex mutex_;
-  std::map<std::string, Current> current_;  // By device.
-  std::set<AllocationId> ended_;            // As many as there are devices, at most.
+  std::map<std::string, Current> current_;  // The key is the device.
+  std::set<AllocationId> ended_;            // This holds at most as many as there are devices.
   uint64_t last_serial_ = 0;
   uint64_t allocated_count_ = 0;
 };

@@ -16,7 +16,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Pods that the kubelet admits before the plugin is back fail, so it looks often.
+// Pods that the kubelet admits before the plugin is back fail, so the plugin looks often.
 constexpr milliseconds kCheckInterval(100);
 // A kubelet that has accepted a registration and does not watch for this long has dropped it.
 constexpr milliseconds kTimeToWatch(3000);
@@ -77,7 +77,7 @@ DevicePluginStats DevicePlugin::stats() const {
 }
 
 absl::Status DevicePlugin::Listen() {
-  server_.reset();  // First, since it removes whatever socket has its name.
+  server_.reset();  // The old server goes first, since it removes whatever socket has its name.
   const auto on_allocated = [this] {
     const std::lock_guard lock(mutex_);
     newly_allocated_ = true;

@@ -1,5 +1,7 @@
-// The kubelet device plugin that gives each pod an attach socket of its own. docs/kubernetes.md
-// describes it, and pod_directory.h how it works with the gateway.
+// The kubelet device plugin, which gives each pod an attach socket of its own. pod_directory.h says
+// how it works with the gateway.
+//
+// May use: api/include, dataplane/base, service/text.
 #pragma once
 
 #include <atomic>
@@ -29,10 +31,10 @@ struct DevicePluginOptions {
   }
 
   std::filesystem::path kubelet_dir;
-  std::filesystem::path pod_dir;  // Absolute, and the same as on the host.
+  std::filesystem::path pod_dir;  // This path is absolute, and the same as on the host.
   std::string resource_name;
   uint32_t slots = 0;
-  // Told whether pods can be admitted, whenever that changes.
+  // This is told whether pods can be admitted, whenever that changes.
   std::function<void(bool)> on_registered;
 };
 
@@ -69,8 +71,8 @@ class DevicePlugin {
   std::condition_variable_any wake_namer_;
   bool newly_allocated_ = false;
 
-  std::unique_ptr<PluginServer> server_;  // The registrar's, once that runs.
-  // Two, so that a lookup that hangs does not keep the plugin from registering.
+  std::unique_ptr<PluginServer> server_;  // Only the registrar touches this once it runs.
+  // There are two threads, so that a lookup that hangs does not keep the plugin from registering.
   std::jthread registrar_;
   std::jthread namer_;
 };

@@ -32,7 +32,8 @@ class DeviceStream : public grpc::ServerWriteReactor<v1beta1::ListAndWatchRespon
     for (const std::string& id : devices) {
       v1beta1::ListAndWatchResponse::Device& device = *list_.add_devices();
       device.set_id(id);
-      // Even while the gateway is down, or its restarts would fail the pods admitted meanwhile.
+      // Devices stay healthy while the gateway is down, or its restarts would fail the pods that
+      // are admitted meanwhile.
       device.set_health("Healthy");
     }
     ++streams_;
@@ -146,7 +147,7 @@ class PluginServer::Impl {
 absl::StatusOr<std::unique_ptr<PluginServer>> PluginServer::Start(
     const fs::path& socket, Allocations& allocations, std::function<void()> on_allocated) {
   const std::string what = "cannot listen on " + socket.string();
-  // gRPC would not say why it fails.
+  // gRPC would not say why it cannot listen, so the likeliest cause is checked here.
   if (access(socket.parent_path().c_str(), W_OK | X_OK) != 0) {
     return absl::ErrnoToStatus(errno, what);
   }

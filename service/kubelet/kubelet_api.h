@@ -32,7 +32,7 @@ class PluginServer {
   std::unique_ptr<Impl> impl_;
 };
 
-// These two give up after some seconds, or when told to stop.
+// These calls to the kubelet give up after some seconds, or when told to stop.
 
 absl::Status Register(const std::filesystem::path& kubelet_socket,
                       const std::filesystem::path& plugin_socket, const std::string& resource_name,

@@ -114,7 +114,7 @@ Status PodDirectory::Adopt(const AllocationId& id) const {
   return ShareWithGroup(PathOf(id), kAllocationMode);
 }
 
-// Not synced: a name that a power cut loses is looked up again.
+// The file is not synced, because a name that a power cut loses is looked up again.
 Status PodDirectory::WritePod(const AllocationId& id, const PodName& pod) const {
   const fs::path draft = path_ / kDraftFile;
   const fs::path path = PodFileOf(id);
@@ -122,7 +122,7 @@ Status PodDirectory::WritePod(const AllocationId& id, const PodName& pod) const 
   const std::string line = pod.ToString() + "\n";
   const UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kPodFileMode));
   if (!file.valid()) return SystemError(what);
-  errno = ENOSPC;  // What a short write means.
+  errno = ENOSPC;  // A short write sets no errno, and means that the disk is full.
   if (write(file.get(), line.data(), line.size()) != std::ssize(line)) return SystemError(what);
   WEFT_RETURN_IF_ERROR(ShareWithGroup(draft, kPodFileMode));
   return rename(draft.c_str(), path.c_str()) == 0 ? Status() : SystemError(what);

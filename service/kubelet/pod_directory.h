@@ -40,12 +40,12 @@ class PodDirectory {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path PathOf(const AllocationId& id) const;
 
-  // Every allocation, and whether a pod has been written for it. None if the directory is missing.
+  // Lists every allocation, and whether its pod has been written. A missing directory has none.
   Result<std::map<AllocationId, bool>> List() const;
-  // Empty unless a whole name has been written.
+  // The result is empty unless a whole name has been written.
   PodName ReadPod(const AllocationId& id) const;
 
-  // The rest is for the plugin.
+  // Only the plugin calls the methods below.
 
   // Makes the directory if it is missing. No other plugin can claim it while the result is open.
   Result<UniqueFd> Claim() const;

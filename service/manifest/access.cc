@@ -45,7 +45,7 @@ Paths NarrowerPaths(const v1::Region& has, const v1::Region& wants) {
   return paths;
 }
 
-// The settings that take access away if they differ at all.
+// Returns the settings that take access away if they differ at all.
 Paths NarrowerPaths(const Message& has, const Declaration& wanted) {
   const Message& wants = *wanted.resource;
   if (const auto* domain = dynamic_cast<const v1::Domain*>(&has)) {

@@ -112,7 +112,7 @@ Tree MessageTree(const Message& message, Style style) {
   return ToTree(message, style);
 }
 
-// A null tree for what is to be left out.
+// Returns a null tree for a field that is to be left out.
 Tree SingularTree(const Message& message, const Field& field, Style style) {
   const protobuf::Reflection& reflection = *message.GetReflection();
   switch (field.cpp_type()) {

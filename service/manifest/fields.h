@@ -18,7 +18,7 @@ using Message = google::protobuf::Message;
 using MessagePtr = std::unique_ptr<Message>;
 using Field = google::protobuf::FieldDescriptor;
 
-// An empty message of the package weft.v1.
+// Makes an empty message of a type in the package weft.v1.
 MessagePtr NewMessage(const std::string& type);
 MessagePtr Clone(const Message& message);
 
@@ -32,19 +32,19 @@ Message& MutableMessage(Message& message, const std::string& name);
 
 // Sets a field from what a person wrote. For a repeated field, adds each item of "a,b".
 absl::Status SetFromText(Message& message, const Field& field, const std::string& text);
-// The same, for a path such as "quota.max_endpoints".
+// Does what SetFromText does, for a path such as "quota.max_endpoints".
 absl::Status SetPathFromText(Message& message, const std::string& path, const std::string& text);
 void AddLabel(Message& resource, const std::string& key, const std::string& value);
 
 enum class Style : uint8_t {
-  kData,     // For programs: 1073741824.
-  kExact,    // For people, losing nothing: 1GiB.
-  kRounded,  // For tables: 1.0 GiB, ages in place of times, and short names.
+  kData,     // Programs read this style: 1073741824.
+  kExact,    // This style is for people, and loses nothing: 1GiB.
+  kRounded,  // Tables use 1.0 GiB, ages in place of times, and short names.
 };
 
 // Leaves out empty strings and the messages and enums that are not set.
 Tree ToTree(const Message& message, Style style);
-// With a "kind" first, so that it can be applied.
+// The tree starts with a "kind", so that it can be applied as a manifest.
 Tree ResourceTree(const ResourceKind& kind, const Message& resource, Style style);
 
 }  // namespace weft::ctl

@@ -34,7 +34,7 @@ const std::string& Collection(const ResourceKind& kind, size_t level) {
   return level + 1 == kind.depth ? kind.plural : AllKinds()[level]->plural;
 }
 
-// The ids of `text` if it is the full name of a `kind` or of an ancestor, or else its parts.
+// Returns the ids in `text` if it is the full name of a `kind` or an ancestor, or else its parts.
 std::vector<std::string> Ids(const ResourceKind& kind, std::string_view text) {
   std::vector<std::string> parts = absl::StrSplit(std::string(text), '/');
   if (parts.size() % 2 != 0 || parts.size() > 2 * kind.depth) return parts;

@@ -1,4 +1,4 @@
-// What weftctl knows of each kind of resource beyond its protobuf message, and their names.
+// Describes each kind of resource beyond its protobuf message, and parses the names of resources.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ namespace weft::ctl {
 struct Setting {
   std::string path;
   std::string flag;
-  std::string value_name;  // For help. Empty for a switch.
+  std::string value_name;  // Help shows this for the value. It is empty for a switch.
   std::string help;
   bool immutable = false;
 };
@@ -35,12 +35,13 @@ const ResourceKind& DomainKind();
 const ResourceKind& EndpointKind();
 const ResourceKind& RegionKind();
 const ResourceKind& TransferKind();
-// Parents first.
+// Parents come before their children.
 std::span<const ResourceKind* const> AllKinds();
-// Those that `create` and `apply` make: all but transfers.
+// These are the kinds that `create` and `apply` make, which are all but transfers.
 std::span<const ResourceKind* const> ProvisionedKinds();
 
-// Singular or plural, in any case. `other_words` only improves the error's suggestion.
+// Takes the singular or the plural, in any case. `other_words` only improves the error's
+// suggestion.
 absl::StatusOr<const ResourceKind*> FindKind(std::string_view word,
                                              std::span<const ResourceKind* const> among,
                                              std::vector<std::string> other_words = {});
@@ -52,7 +53,7 @@ struct ResourceName {
   std::string Full() const;       // "fabrics/F/domains/D/regions/R"
   std::string Short() const;      // "F/D/R"
   std::string Described() const;  // "region F/D/R"
-  ResourceName Parent() const;    // Not for a fabric.
+  ResourceName Parent() const;    // A fabric has no parent, so do not ask it.
 };
 
 // Takes the short form or the full one.
@@ -61,7 +62,7 @@ absl::StatusOr<ResourceName> ParseName(const ResourceKind& kind, std::string_vie
 // Takes a name, the name of any ancestor, or nothing, and fills in the missing ids with "-".
 absl::StatusOr<ResourceName> ParsePattern(const ResourceKind& kind, std::string_view text);
 
-// The short form of a full name that the gateway gave.
+// Returns the short form of a full name that the gateway gave.
 std::string Shorten(std::string_view full_name);
 
 // "F/D/R" on the gateway being called, or "HOST:PORT/F/D/R".

@@ -17,7 +17,7 @@ namespace {
 
 using Type = Tree::Type;
 
-// Every key that a message accepts: size_bytes, size, and sizeBytes as grpcurl prints it.
+// Returns every key that a message accepts: size_bytes, size, and sizeBytes as grpcurl prints it.
 std::map<std::string, const Field*> Spellings(const Message& message) {
   std::map<std::string, const Field*> spellings;
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {

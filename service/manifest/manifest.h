@@ -1,3 +1,7 @@
+// Reads the manifests in which operators declare resources, and plans the changes that make a
+// gateway match them. weftctl and the reconciler share this folder.
+//
+// May use: api/proto, dataplane/base, service/resources/model, service/text.
 #pragma once
 
 #include <set>
@@ -14,17 +18,18 @@ namespace weft::ctl {
 // One resource as a manifest wants it.
 struct Declaration {
   bool Knows(const std::string& path) const { return !unknown.contains(path); }
-  // What an error about it begins with: "FILE:LINE: region F/D/R: ".
+  // An error about the declaration begins with this: "FILE:LINE: region F/D/R: ".
   std::string Context() const { return place + ": " + name.Described() + ": "; }
   Declaration Copy() const;
 
   ResourceName name;
-  MessagePtr resource;  // Its labels and settings.
+  MessagePtr resource;  // This holds the labels and settings.
   std::string file;
   std::string place;        // "FILE:LINE".
-  std::string secret_file;  // Where its secret or token is to be read. May be empty.
-  bool ephemeral = false;   // A program's own, which only a saved listing would mention.
-  absl::Status fault;       // The first thing that is wrong with it.
+  std::string secret_file;  // The secret or token is read from here, unless this is empty.
+  // A program made this resource, so only a saved listing would mention it.
+  bool ephemeral = false;
+  absl::Status fault;  // This is the first thing that is wrong with the declaration.
   // The paths of the settings that the fault leaves in doubt. A misspelt key may stand for any
   // that is not given.
   std::set<std::string> unknown;
@@ -35,8 +40,8 @@ struct Declaration {
 absl::StatusOr<std::vector<Declaration>> ReadManifest(std::span<const Tree> documents,
                                                       const std::string& file);
 
-// The same in the order written, and going on past faults and repeated names. A declaration whose
-// name cannot be read has only its fault.
+// Reads as ReadManifest does, but keeps the order written and goes on past faults and repeated
+// names. A declaration whose name cannot be read has only its fault.
 std::vector<Declaration> ReadEachResource(std::span<const Tree> documents, const std::string& file);
 
 absl::Status RepeatedName(const Declaration& again, const Declaration& first);

@@ -162,11 +162,12 @@ class StepRunner {
     absl::Status status;
     for (; !done_.empty(); done_.pop_back()) {
       const Step& step = *done_.back();
-      if (IsSilence(status)) {  // Waiting out the timeout for each would take too long.
+      // Waiting out the timeout for each further step would take too long.
+      if (IsSilence(status)) {
         left_.push_back(absl::StrCat(done_.size(), " earlier changes"));
         return;
       }
-      // Not by force: whatever somebody else has put there since is not ours to delete.
+      // Nothing is deleted by force, since what somebody else has put there meanwhile is not ours.
       status = step.creates()
                    ? target_.Delete(step.name())
                    : target_.Update(step.name(), *step.before, PathsOf(step), "", Effect::kReal)
@@ -179,7 +180,7 @@ class StepRunner {
 
   PlanTarget& target_;
   std::vector<const Step*> done_;
-  std::vector<std::string> left_;  // What may stay changed after a failure.
+  std::vector<std::string> left_;  // These resources may stay changed after a failure.
 };
 
 }  // namespace

@@ -27,9 +27,9 @@ class PlanTarget {
   virtual absl::StatusOr<MessagePtr> Update(const ResourceName& name, const Message& resource,
                                             const std::vector<std::string>& paths,
                                             const std::string& etag, Effect effect) = 0;
-  // Not by force. Succeeds if it is missing.
+  // Deletes without force, and succeeds if the resource is missing.
   virtual absl::Status Delete(const ResourceName& name) = 0;
-  // Asked before each step. An error ends the work, which is then undone.
+  // This is asked before each step. An error ends the work, which is then undone.
   virtual absl::Status CheckInterrupt() { return absl::OkStatus(); }
 };
 
@@ -41,8 +41,8 @@ struct FieldChange {
 
 struct Step {
   const Declaration* wanted = nullptr;
-  MessagePtr before;                 // Null if it is to be created.
-  std::vector<FieldChange> changes;  // Without the secret.
+  MessagePtr before;                 // This is null if the resource is to be created.
+  std::vector<FieldChange> changes;  // The secret is never among these.
   bool sets_secret = false;
 
   const ResourceName& name() const { return wanted->name; }
@@ -55,15 +55,15 @@ enum class AbsentSecret : uint8_t { kKept, kCleared };
 // What becomes of a declaration whose name belongs to a resource that may not be changed.
 enum class TakenName : uint8_t { kRefused, kLeftOut };
 
-// A step for each declaration, checked by the gateway. Changes nothing.
+// Returns a step for each declaration, which the gateway has checked. It changes nothing.
 absl::StatusOr<std::vector<Step>> Plan(PlanTarget& target,
                                        std::span<const Declaration> declarations,
                                        AbsentSecret absent_secret,
                                        TakenName taken_name = TakenName::kRefused);
-// An error says what could not be undone.
+// Takes the steps, and undoes them if one fails. The error says what could not be undone.
 absl::Status Execute(PlanTarget& target, std::span<const Step> steps);
 
-// The labels and the settings that are not zero, by path. The secret is left out.
+// Returns the labels and the settings that are not zero, by path. The secret is left out.
 std::map<std::string, std::string> Flatten(const ResourceKind& kind, const Message& resource);
 
 }  // namespace weft::ctl

@@ -85,7 +85,7 @@ EndpointLedger::Snapshot EndpointLedger::FinishScrape(const std::vector<Endpoint
   snapshot.endpoints.reserve(open.size());
 
   const std::lock_guard lock(mutex_);
-  // These may have been made after the lists were, so their absence proves nothing.
+  // These resources may have been made after the lists were, so their absence proves nothing.
   std::set<std::string> recent_endpoints;
   std::set<DomainName> recent_domains;
   for (const auto& [id, name] : closed_while_scraping_) {

@@ -61,7 +61,8 @@ class Counts {
   std::array<uint64_t, kValues> values_{};
 };
 
-using DomainName = std::pair<std::string, std::string>;  // "F" and "D".
+// This is the fabric's id and the domain's.
+using DomainName = std::pair<std::string, std::string>;
 
 // Turns counter pages, which tenants write as they like and which vanish with their programs, into
 // counts that never fall. Thread-safe, for one scrape at a time.
@@ -70,15 +71,16 @@ class EndpointLedger {
   struct Endpoint {
     ShortName name;
     Counts counts;
-    const EndpointInfo* open = nullptr;  // Null for a provisioned one that nobody has open.
-    PodName pod;                         // That of its last program, if nobody has it open.
+    // This is null for a provisioned endpoint that nobody has open.
+    const EndpointInfo* open = nullptr;
+    PodName pod;  // If nobody has it open, this is the pod of its last program.
   };
   struct Snapshot {
-    std::vector<Endpoint> endpoints;  // The open ones first.
+    std::vector<Endpoint> endpoints;  // The open ones come first.
     std::map<DomainName, Counts> domains;
   };
 
-  // What its page already holds was counted in the domain's totals by an earlier gateway process.
+  // Notes that an earlier gateway process has already counted what the endpoint's page holds.
   void OnResuming(const EndpointInfo& endpoint);
   void OnClosed(const EndpointInfo& endpoint);
 
@@ -101,7 +103,8 @@ class EndpointLedger {
 
   std::mutex mutex_;
   std::map<EndpointId, Counts> seen_;
-  std::map<std::string, History> earlier_openings_;  // Of provisioned endpoints, by "F/D/E".
+  // This holds provisioned endpoints, by "F/D/E".
+  std::map<std::string, History> earlier_openings_;
   std::map<DomainName, Counts> domains_;
   bool scraping_ = false;
   std::map<EndpointId, ShortName> closed_while_scraping_;

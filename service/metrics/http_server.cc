@@ -61,7 +61,7 @@ class Scraper {
  public:
   Scraper(asio::io_context& io, Pages& pages) : io_(io), pages_(pages) {}
 
-  // Both this and `done` run on the thread of `io`.
+  // This is called, and calls `done`, on the thread of `io`.
   void Run(const Scrape& scrape, std::function<void(HttpPage)> done) {
     if (waiting_ == kMaxWaitingScrapes) return done({503, "too many scrapes are waiting\n"});
     ++waiting_;
@@ -169,7 +169,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
 class HttpServer::Impl {
  public:
-  // Throws what Asio does.
+  // The constructor lets Asio's exceptions through.
   Impl(const IpPort& address, Pages& pages) : pages_(pages), address_(address) {
     tcp::endpoint endpoint;
     sockaddr_storage name{};
@@ -209,7 +209,8 @@ class HttpServer::Impl {
   void Accept() {
     acceptor_.async_accept(caller_, [this](Error error, tcp::socket socket) {
       if (error) {
-        // Most likely there is no descriptor for it, and trying again at once would spin.
+        // Most likely there is no descriptor for the connection, and trying again at once would
+        // spin.
         pause_.expires_after(kAcceptPause);
         return pause_.async_wait([this](Error /*error*/) { Accept(); });
       }
@@ -242,7 +243,7 @@ class HttpServer::Impl {
   tcp::endpoint caller_;
   asio::steady_timer pause_{io_};
   TlsContexts contexts_;
-  std::list<Connection> connections_;  // Oldest first.
+  std::list<Connection> connections_;  // The oldest comes first.
   Scraper scraper_{io_, pages_};
   std::jthread thread_;
 };

@@ -16,7 +16,7 @@ class HttpServer {
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const IpPort& address, Pages& pages);
   ~HttpServer();
 
-  // With the port that was chosen, if 0 was asked for.
+  // The address has the port that was chosen, if 0 was asked for.
   IpPort address() const;
 
  private:

@@ -24,7 +24,7 @@ struct HttpPage {
 
 // A request for /metrics that may be answered.
 struct Scrape {
-  std::string fabric;  // The only one whose series the caller sees. Empty: all series.
+  std::string fabric;  // The caller sees only this fabric's series, or all if it is empty.
 };
 
 // Thread-safe.

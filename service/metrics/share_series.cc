@@ -13,7 +13,7 @@ constexpr std::pair<const char*, uint64_t Usage::*> kResources[] = {
     {"channel_bytes", &Usage::channel_bytes},
     {"unexpected_bytes", &Usage::unexpected_bytes},
     {"transfers", &Usage::transfers}};
-// In the order of Direction.
+// The names are in the order of Direction's values.
 constexpr const char* kDirectionNames[kDirections] = {"sent", "pulled", "local"};
 
 struct ScopeMetrics {

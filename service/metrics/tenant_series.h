@@ -37,7 +37,7 @@ class TenantSeries {
   // The sums rise by what each domain did since the last scrape, so that they do not jump when a
   // domain gains or loses its own series.
   std::map<DomainName, Totals> last_totals_;
-  std::map<std::string, Totals> others_;  // By fabric.
+  std::map<std::string, Totals> others_;  // The key is the fabric.
 };
 
 }  // namespace weft::metrics

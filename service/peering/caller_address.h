@@ -6,7 +6,7 @@
 
 namespace weft::peering {
 
-// "IP:PORT", from gRPC's "ipv4:IP:PORT" or "ipv6:%5BIP%5D:PORT".
+// Turns gRPC's "ipv4:IP:PORT" or "ipv6:%5BIP%5D:PORT" into "IP:PORT".
 inline std::string CallerAddress(const std::string& uri) {
   return absl::StrReplaceAll(uri.substr(uri.find(':') + 1), {{"%5B", "["}, {"%5D", "]"}});
 }

@@ -7,7 +7,7 @@
 
 namespace weft::peering {
 
-// How a ping or a copy ended, as the service reports it.
+// Translates the failure of a ping or a copy into the service's codes.
 inline absl::Status FromDataplane(const Status& status) {
   const std::string message(status.message());
   switch (status.code()) {

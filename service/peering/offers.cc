@@ -23,7 +23,8 @@ void Encode(const std::vector<RailAddress>& addresses, Encoded& out) {
   }
 }
 
-// A later release may add to an address, so bytes after it are ignored. One short one spoils all.
+// A later release may add to an address, so bytes after it are ignored. If any address is too
+// short, none is used.
 std::vector<RailAddress> Decode(const Encoded& encoded, size_t most) {
   std::vector<RailAddress> addresses;
   for (const std::string& each : encoded) {
@@ -34,7 +35,7 @@ std::vector<RailAddress> Decode(const Encoded& encoded, size_t most) {
   return addresses;
 }
 
-// It will be shown in errors, the log and the API.
+// A peer's text will be shown in errors, the log and the API, so it is made safe for them.
 std::string Tamed(const std::string& problem) {
   std::string text = problem.substr(0, kMaxProblemBytes);
   std::ranges::replace_if(

@@ -1,4 +1,4 @@
-// Transport offers and probe findings, to and from their messages. What a peer sends is untrusted.
+// Converts offers and probe findings to and from their messages. What a peer sends is untrusted.
 #pragma once
 
 #include <vector>
@@ -13,7 +13,7 @@ namespace weft::peering {
 v1::PeerTransports ToProto(const TransportOffers& offers);
 TransportOffers FromProto(const v1::PeerTransports& offers);
 
-// The offer of a request or a response.
+// Returns the offer in a request or a response.
 template <typename Message>
 TransportOffers OfferIn(const Message& message) {
   return message.has_offer() ? FromProto(message.offer()) : TransportOffers(1);

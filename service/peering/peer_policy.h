@@ -18,15 +18,16 @@ class Credentials;
 // What the pointers lead to must outlive the Peering.
 struct PeerPolicy {
   security::AllowList allowed = security::AllowList::Everything();
-  const security::Credentials* credentials = nullptr;  // Null: plaintext.
-  security::AuditLog* audit = nullptr;                 // May be null.
+  const security::Credentials* credentials = nullptr;  // Without credentials, calls are plaintext.
+  security::AuditLog* audit = nullptr;                 // This may be null.
   IpPort self;  // The Peering fills this in. It is always allowed.
 
-  // PERMISSION_DENIED outside the allow-list.
+  // Fails with PERMISSION_DENIED for an address outside the allow-list.
   absl::Status CheckAddress(const IpPort& address) const;
 
-  // The gRPC target for `gateway`. Under an allow-list that is the allowed ones of its addresses,
-  // so that a second look-up cannot lead elsewhere. Waits until `deadline` or `should_stop`.
+  // Returns the gRPC target for `gateway`. Under an allow-list, the target lists its allowed
+  // addresses, so that a second look-up cannot lead elsewhere. Waits until `deadline` or
+  // `should_stop`.
   absl::StatusOr<std::string> TargetFor(const text::HostPort& gateway, Instant deadline,
                                         const std::function<bool()>& should_stop) const;
 };

@@ -22,7 +22,7 @@ std::string NewNonce();
 std::string Prove(std::string_view secret, Prover prover, std::string_view nonce,
                   std::string_view message_type, std::string_view message);
 
-// In constant time.
+// Compares in constant time.
 bool SameProof(std::string_view a, std::string_view b);
 
 // Both ends must arrive at the same bytes, and a map has no order unless one is asked for.
@@ -34,7 +34,7 @@ std::string Prove(std::string_view secret, Prover prover, std::string_view nonce
   return Prove(secret, prover, nonce, message.GetTypeName(), SerializeForProof(message));
 }
 
-// The value under `key` in gRPC's metadata, or nothing.
+// Returns the value under `key` in gRPC's metadata, or nothing.
 template <typename Metadata>
 std::string_view MetadataValue(const Metadata& metadata, const char* key) {
   const auto found = metadata.find(key);

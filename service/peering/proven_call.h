@@ -26,7 +26,7 @@ inline std::shared_ptr<grpc::Channel> NewChannel(const PeerPolicy& policy,
                                                  const std::string& target) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // The dataplane goes straight to the peer, and so must we.
+  // The dataplane sends straight to the peer, so the handshake must not go through a proxy either.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
@@ -64,7 +64,7 @@ class ProvenCall {
 
   grpc::ClientContext& context() { return context_; }
 
-  // How the call went. A peer that was not heard from gives UNAVAILABLE.
+  // Says how the call went. A peer that was not heard from gives UNAVAILABLE.
   template <typename Response>
   absl::Status Verdict(const grpc::Status& status, const Response& response) const {
     if (!status.ok()) return Failure(status);
@@ -75,7 +75,8 @@ class ProvenCall {
     return absl::PermissionDeniedError("its answer does not prove the fabric's secret");
   }
 
-  // The same for a call that has been started. A job holds no thread while it waits for the answer.
+  // Waits for a call that has been started, and says how it went. The job holds no thread
+  // meanwhile.
   template <typename Response>
   absl::Status AwaitVerdict(grpc::ClientAsyncResponseReader<Response>& reader, Response& response) {
     grpc::Status status;

@@ -52,8 +52,8 @@ bool AllDomainsChangeHands(ManagedResources& managed, const Stamps& stamps,
   return any;
 }
 
-// What is declared, and the managed parents that it needs. To drop only a parent is a mistake,
-// which CheckParentsStay reports, and a mistake closes nothing.
+// Returns what is declared, and the managed parents that it needs. To drop only a parent is a
+// mistake, which CheckParentsStay reports, and a mistake closes nothing.
 std::set<std::string> NamesToKeep(const Stamps& stamps, const Revision& wanted) {
   std::set<std::string> names;
   for (const ctl::Declaration& each : wanted.declarations()) {
@@ -83,7 +83,7 @@ absl::Status NoticeHandOver(ManagedResources& managed, const std::string& fabric
   }
   WEFT_ASSIGN_OR_RETURN(const resources::Resource has,
                         managed.provisioner().Get(Kind::kFabric, name));
-  // A secret that cannot be read yet settles the matter when it can, if there is one to compare.
+  // If the fabric has a secret and the declared one cannot be read yet, the answer waits for it.
   const Continuity secret = OfSecret(managed, *declared);
   const bool may_be_new = secret == Continuity::kBroken || (secret == Continuity::kUnknown &&
                                                             std::get<v1::Fabric>(has).secret_set());
@@ -130,7 +130,7 @@ absl::Status FollowAdmission(ManagedResources& managed, const std::string& fabri
   for (const ctl::Declaration& each : wanted.declarations()) {
     status.Update(ctl::TakeAccessAway(managed, each));
   }
-  // Children first, so that nothing opens before all that it holds is as it should be.
+  // Children go first, so that nothing opens before all that it holds is as it should be.
   for (auto each = stamps.rbegin(); each != stamps.rend(); ++each) {
     const ctl::Declaration* declared = wanted.Find(each->first);
     if (!each->second.removed || declared == nullptr || !declared->fault.ok()) continue;

@@ -1,5 +1,5 @@
-// Who may get into a fabric, as its manifests say. Nothing here waits for the rest of them to be
-// right, or to fit.
+// Decides who may get into a fabric, as its manifests say. Nothing here waits for the rest of the
+// manifests to be right, or to fit.
 #pragma once
 
 #include <string>
@@ -10,8 +10,8 @@
 
 namespace weft::reconciler {
 
-// For a gateway that has just started, and so may have missed the fabric's removal. Marks it as
-// removed if it now seems to be another tenant's: the secret and every domain's token and user ids
+// A gateway that has just started may have missed the fabric's removal. This marks the fabric as
+// removed if it now seems to be another tenant's: its secret and every domain's token and user ids
 // are new.
 absl::Status NoticeHandOver(ManagedResources& managed, const std::string& fabric,
                             const Revision& wanted);

@@ -27,7 +27,7 @@ ctl::Tree SourcesEntry(const Sources& sources) {
   return list;
 }
 
-// The entry is optional.
+// A file need not list its sources.
 Sources ReadSources(const ctl::Tree& header) {
   Sources sources;
   const ctl::Tree* list = header.Find("sources");

@@ -22,7 +22,7 @@ class AppliedFile {
 
   explicit AppliedFile(std::filesystem::path path) : path_(std::move(path)) {}
 
-  // NOT_FOUND if there is none. No error quotes the file.
+  // Fails with NOT_FOUND if there is no file. No error quotes the content.
   absl::StatusOr<Content> Load() const;
   // Replaces the whole file, or leaves it as it was.
   absl::Status Save(const Revision& applied, const google::protobuf::Timestamp& time,

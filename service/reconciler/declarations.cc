@@ -31,9 +31,10 @@ std::vector<ctl::ResourceName> PossibleNames(const std::string& word) {
   return names;
 }
 
-// The words that follow "name" and a colon, in text that need not be YAML.
+// Returns the words that follow "name" and a colon, in text that need not be YAML.
 std::vector<ctl::ResourceName> NamesIn(std::string content) {
-  std::erase(content, '\0');  // Leaves the ASCII of UTF-16.
+  // Without its zero bytes, the ASCII in a UTF-16 file can be searched too.
+  std::erase(content, '\0');
   std::vector<ctl::ResourceName> names;
   for (const absl::string_view line : absl::StrSplit(content, absl::ByAnyChar("\r\n"))) {
     if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) continue;
@@ -71,7 +72,7 @@ class DeclarationCollector {
  public:
   explicit DeclarationCollector(const Sources& known) : known_(known) {}
 
-  // Returns the fault that keeps part of the file from being told apart.
+  // Returns a fault if some of the file cannot be attributed to a named resource.
   absl::Status AddFile(const std::string& path, const absl::StatusOr<std::string>& content) {
     WEFT_ASSIGN_OR_RETURN(std::vector<ctl::Declaration> declarations, Parse(path, content));
     absl::Status nameless;
@@ -85,8 +86,8 @@ class DeclarationCollector {
     return nameless;
   }
 
-  // Comes after every AddFile. An empty `path` stands for all files. False if the fault concerns
-  // no resource.
+  // Lays a file's fault on the resources that it concerns, and returns false if there are none.
+  // Call it after every AddFile. An empty `path` stands for all files.
   bool ChargeFault(const std::string& path, const std::string& content, const absl::Status& fault) {
     std::vector<ctl::ResourceName> names = NamesIn(content);
     std::erase_if(names,
@@ -146,7 +147,7 @@ class DeclarationCollector {
     ctl::Declaration& first = found->second;
     const absl::Status fault =
         first.fault.ok() ? ctl::RepeatedName(declaration, first) : first.fault;
-    // Only the file that declared it before has a say in who gets in.
+    // Only the file that declared the resource before has a say in who gets in.
     const std::string home = SourceOf(name).file;
     if ((first.file == home) == (declaration.file == home)) {
       first = Unknown(first.name, "", fault);
@@ -158,7 +159,8 @@ class DeclarationCollector {
 
   const Sources& known_;
   std::map<std::string, ctl::Declaration> by_name_;
-  std::set<std::string> spelt_out_;  // The short names of what could be read.
+  // These are the short names of the declarations that could be read.
+  std::set<std::string> spelt_out_;
 };
 
 }  // namespace

@@ -10,11 +10,11 @@
 
 namespace weft::reconciler {
 
-// Contents by path.
+// Maps each file's path to its content.
 using ManifestFiles = std::map<std::string, absl::StatusOr<std::string>>;
 
 struct Declarations {
-  // Without what their secret files hold. No two have the same name.
+  // These lack what their secret files hold. No two have the same name.
   std::vector<ctl::Declaration> resources;
   // The faults of files that no resource could be charged with.
   std::vector<absl::Status> stray_faults;

@@ -17,8 +17,8 @@ using ctl::AbsentSecret;
 using ctl::Declaration;
 using ctl::Step;
 
-// Hands the regions that are to be made to `regions`, once the other steps have succeeded. True if
-// there were none.
+// Hands the regions that are to be made to `regions`, once the other steps have succeeded. Returns
+// true if there were none.
 absl::StatusOr<bool> ExecuteAndQueue(ManagedResources& managed, RegionMaker& regions,
                                      std::vector<Step>& steps) {
   const auto slow = std::stable_partition(steps.begin(), steps.end(), [](const Step& step) {
@@ -41,7 +41,7 @@ std::string ForStrangers(const absl::Status& fault, const std::string& fabric) {
   return text::Printable(absl::StrJoin(words, " "));
 }
 
-// Whether the domain that is there may not admit somebody whom `wanted` would.
+// Returns whether the existing domain may refuse somebody whom `wanted` would admit.
 bool MayAdmitTooFew(const Declaration& wanted, const Declaration* applied) {
   if (!wanted.Knows("token") || !wanted.Knows("user_ids") || applied == nullptr) return true;
   const auto& ids = dynamic_cast<const v1::Domain&>(*wanted.resource).user_ids();
@@ -116,12 +116,13 @@ void FabricKeeper::RestoreMissing() {
   const Declaration* is = wanted_->Find(name);
   if (was != nullptr && is != nullptr && is->Knows("secret") &&
       ctl::GetString(*is->resource, "secret") != ctl::GetString(*was->resource, "secret")) {
-    return;  // It may be another tenant's by now.
+    return;  // The name may be another tenant's by now.
   }
   for (const Declaration& each : applied_->declarations()) {
     if (!wanted_->Declares(each.name.Full())) continue;
     auto steps = Plan(managed_, {&each, 1}, AbsentSecret::kCleared);
-    // The fault that is already reported is the one to mend.
+    // A failure here is not reported, because the fault that is already reported is the one to
+    // mend.
     if (steps.ok() && steps->front().creates()) {
       ExecuteAndQueue(managed_, regions_, *steps).IgnoreError();
     }

@@ -49,15 +49,15 @@ class FabricKeeper {
 
   // Makes the changes to who may get in, whatever else is wrong.
   void Admit();
-  // Makes all other changes but deletions, or none.
+  // Makes all the other changes except deletions. If one fails, it makes none.
   void Apply();
   // Deletes what was removed, as far as nothing uses it.
   void Prune();
 
-  // Each is null until there is one.
+  // Each is null until there is such a revision.
   const RevisionPtr& wanted() const { return wanted_; }
   const RevisionPtr& applied() const { return applied_; }
-  // Why the fabric is not as declared, other than for the deletions that wait.
+  // Says why the fabric is not as declared, leaving aside the deletions that wait.
   absl::Status fault() const;
   const std::vector<std::string>& uses() const { return leftovers_.uses; }
   // Adds the fault as Provisioner::SetManifestFaults takes it.
@@ -74,9 +74,9 @@ class FabricKeeper {
   RevisionPtr wanted_;
   RevisionPtr applied_;
   bool just_started_ = true;  // The manifests may have changed any number of times unseen.
-  bool restored_ = false;     // RestoreMissing has had its one turn.
+  bool restored_ = false;     // RestoreMissing runs only once.
 
-  // Admit and Apply can find nothing to do while the resources are as each last left them.
+  // Admit and Apply are skipped while the resources are as each last left them.
   std::optional<ManagedResources::Stamps> admitted_at_;
   std::optional<ManagedResources::Stamps> applied_at_;
 

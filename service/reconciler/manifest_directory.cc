@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 // The kubelet writes each version of a volume to a new directory, and then points this link at it.
 constexpr const char* kVersionLink = "..data";
-// For all files together.
+// This limits all files together.
 constexpr size_t kMaxManifestBytes = 4 << 20;
 
 absl::Status Unreadable(const fs::path& path, const std::string& cause) {
@@ -34,7 +34,7 @@ bool IsManifestName(const fs::path& name) {
          (extension == ".yaml" || extension == ".yml" || extension == ".json");
 }
 
-// Errors call the file `shown`. What it holds is taken from `bytes_left`.
+// Errors call the file `shown`. Its size is subtracted from `bytes_left`.
 absl::StatusOr<std::string> ReadManifestFile(const fs::path& path, const fs::path& shown,
                                              size_t& bytes_left) {
   const auto failure = [&] { return Unreadable(shown, std::generic_category().message(errno)); };
@@ -58,7 +58,7 @@ absl::StatusOr<std::string> ReadManifestFile(const fs::path& path, const fs::pat
 }
 
 absl::StatusOr<std::string> ReadSecret(const std::string& path) {
-  std::error_code ignored;  // Reading it gives the cause.
+  std::error_code ignored;  // Reading the file later reports the cause.
   if (fs::is_other(path, ignored)) {
     return absl::InvalidArgumentError(text::Quote(path) + " is not a regular file");
   }

@@ -16,7 +16,7 @@ namespace weft::reconciler {
 // What the directory held at one moment.
 struct DirectoryContents {
   Revisions fabrics;
-  std::vector<absl::Status> stray_faults;  // These two are as in Declarations.
+  std::vector<absl::Status> stray_faults;  // Declarations explains this member and the next.
   bool incomplete = false;
 };
 
@@ -40,9 +40,10 @@ class ManifestDirectory {
 
   const std::filesystem::path path_;
   absl::StatusOr<ManifestFiles> manifests_;
-  Declarations parsed_;  // Of manifests_.
+  Declarations parsed_;  // This is parsed from manifests_.
   Secrets secrets_;
-  std::shared_ptr<const DirectoryContents> reading_;  // Of parsed_ and secrets_.
+  // This is assembled from parsed_ and secrets_.
+  std::shared_ptr<const DirectoryContents> reading_;
 };
 
 }  // namespace weft::reconciler

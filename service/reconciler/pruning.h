@@ -11,8 +11,9 @@
 namespace weft::reconciler {
 
 struct Leftovers {
-  std::vector<std::string> uses;  // For each that stays, such as "domain F/D has a program ...".
-  absl::Status failure;           // Of the first deletion that failed for another cause.
+  // Each says why a resource stays, such as "domain F/D has a program ...".
+  std::vector<std::string> uses;
+  absl::Status failure;  // This is the first deletion that failed for another cause.
 };
 
 Leftovers Prune(ManagedResources& managed, const ManagedResources::Stamps& removed);

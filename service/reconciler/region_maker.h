@@ -22,9 +22,10 @@ class RegionMaker {
   RegionMaker(ctl::PlanTarget& target, std::function<void()> on_done);
 
   void Add(const ctl::Declaration& region);
-  // Drops those of the fabric that have not been begun.
+  // Drops the fabric's regions that have not been begun.
   void Cancel(const std::string& fabric);
-  // Nothing while some of the fabric's are left. Then the first failure, which it forgets.
+  // Returns nothing while some of the fabric's regions are left. After that it returns the first
+  // failure, and forgets it.
   std::optional<absl::Status> TakeOutcome(const std::string& fabric);
 
   void AwaitIdle();
@@ -44,7 +45,8 @@ class RegionMaker {
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  // By size, so that one fabric's large regions do not keep another's small ones waiting.
+  // The smallest go first, so that one fabric's large regions do not keep another's small ones
+  // waiting.
   std::multimap<uint64_t, ctl::Declaration> queue_;
   std::map<std::string, Progress> fabrics_;
   std::jthread thread_;

@@ -18,31 +18,31 @@ class Revision {
   // No two declarations have the same name.
   explicit Revision(std::vector<ctl::Declaration> declarations);
 
-  // Parents first.
+  // Parents come before their children.
   const std::vector<ctl::Declaration>& declarations() const { return declarations_; }
-  // Null if it is not declared.
+  // Returns null if the name is not declared.
   const ctl::Declaration* Find(const std::string& full_name) const;
   bool Declares(const std::string& full_name) const { return Find(full_name) != nullptr; }
-  // That of the first declaration that has one.
+  // Returns the fault of the first declaration that has one.
   const absl::Status& fault() const { return fault_; }
-  // Covers no secret, since whoever sees it could test guesses against it.
+  // The digest covers no secret, since whoever sees it could test guesses against it.
   const std::string& digest() const { return digest_; }
-  // A manifest that declares the same, with the secrets in it.
+  // Returns a manifest that declares the same resources, with their secrets.
   const std::string& text() const { return text_; }
 
-  // Places and faults count too.
+  // Two revisions also differ if their declarations have other places or faults.
   bool operator==(const Revision& other) const;
 
  private:
   std::vector<ctl::Declaration> declarations_;
-  std::map<std::string, size_t> indexes_;  // By full name.
+  std::map<std::string, size_t> indexes_;  // The key is the full name.
   absl::Status fault_;
   std::string digest_;
   std::string text_;
 };
 
 using RevisionPtr = std::shared_ptr<const Revision>;
-// By the fabric's id.
+// The key is the fabric's id.
 using Revisions = std::map<std::string, RevisionPtr>;
 
 Revisions SplitByFabric(std::vector<ctl::Declaration> declarations);
@@ -50,12 +50,12 @@ Revision Join(const Revisions& revisions);
 
 // Where a resource was last declared, which still holds once that file can no longer be read.
 struct Source {
-  std::string file;  // Empty if it is not known.
+  std::string file;  // This is empty if it is not known.
   std::string secret_file;
 
   bool operator==(const Source&) const = default;
 };
-// By full name.
+// The key is the resource's full name.
 using Sources = std::map<std::string, Source>;
 
 }  // namespace weft::reconciler

@@ -60,7 +60,7 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
   }
   ~ReloadingCredentials() override { grpc_server_credentials_release(core_); }
 
-  // Ours is the only one that there may be.
+  // gRPC allows one metadata processor, and these credentials install their own.
   void SetAuthMetadataProcessor(const std::shared_ptr<grpc::AuthMetadataProcessor>&) override {
     WEFT_CHECK(false);
   }

@@ -29,7 +29,7 @@ void AddKernelFacts(const fs::path& path, v1::Device& device) {
     const fs::path port_path = path / "ports" / name;
     v1::Device::Port& port = *device.add_ports();
     port.set_number(number);
-    const std::string state = TextOf(port_path / "state");  // Such as "4: ACTIVE".
+    const std::string state = TextOf(port_path / "state");  // The file reads like "4: ACTIVE".
     port.set_state(state.substr(state.rfind(' ') + 1));
     port.set_link_layer(TextOf(port_path / "link_layer"));
     port.set_rate(TextOf(port_path / "rate"));

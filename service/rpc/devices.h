@@ -5,7 +5,8 @@
 
 namespace weft::rpc {
 
-// What discovery found, and what the kernel says now. An unreadable file costs only its own field.
+// Joins what discovery found with what the kernel says now. An unreadable file costs only its
+// field.
 v1::Device DescribeDevice(const devices::NodeDevice& device);
 
 }  // namespace weft::rpc

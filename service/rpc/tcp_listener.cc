@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<TcpListener>> TcpListener::Open(const IpPort& add
 
 TcpListener::~TcpListener() {
   thread_.request_stop();
-  shutdown(socket_.get(), SHUT_RDWR);  // Wakes accept.
+  shutdown(socket_.get(), SHUT_RDWR);  // This wakes the thread that waits in accept.
 }
 
 void TcpListener::Serve(Handler handler) {

@@ -18,7 +18,7 @@ namespace weft::rpc {
 
 class TcpListener {
  public:
-  // Takes the connection, and closes it whenever it likes.
+  // The handler owns the connection, and closes it whenever it likes.
   using Handler = std::function<void(int listener, int connection)>;
 
   // One IP address may have a quarter of `max_connections`. A port in use is ALREADY_EXISTS.
@@ -31,7 +31,8 @@ class TcpListener {
   void Serve(Handler handler);
 
  private:
-  // Nobody tells us of a close, but the descriptor then stops leading to this socket.
+  // gRPC does not tell us when it closes a connection. We notice that the descriptor no longer
+  // leads to the same socket.
   struct Handed {
     int fd = -1;
     ino_t inode = 0;

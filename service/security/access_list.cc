@@ -24,7 +24,7 @@ using text::YamlNode;
 constexpr size_t kMinTokenBytes = 16;
 constexpr std::string_view kFabrics = "fabrics/";
 
-// The F of "fabrics/F" or "fabrics/F/...", or nothing.
+// Returns the F of "fabrics/F" or "fabrics/F/...", or nothing.
 std::string_view FabricOf(std::string_view name) {
   if (!name.starts_with(kFabrics)) return {};
   name.remove_prefix(kFabrics.size());
@@ -65,17 +65,17 @@ absl::StatusOr<std::string> ReadDigest(const YamlNode& entry, const std::string&
   const YamlNode* field = entry.Find("token-sha256");
   if (field == nullptr) return ErrorAt(path, entry.line, "give token-file or token-sha256");
   std::string digest = absl::AsciiStrToLower(field->text);
-  // The digest of nothing is what an unset shell variable gives.
+  // The digest of an empty token is refused, because that is what an unset shell variable gives.
   if (digest.size() == size_t{2} * SHA256_DIGEST_LENGTH &&
       std::ranges::all_of(digest, absl::ascii_isxdigit) && digest != TokenDigest("")) {
     return digest;
   }
-  // It is not quoted, as it may be the token itself.
+  // The value is not quoted, as it may be the token itself.
   return ErrorAt(path, field->line,
                  "token-sha256 takes the 64 hexadecimal digits of a token's SHA-256");
 }
 
-// The common name, or else the token's digest.
+// Returns the entry's common name, or else its token's digest.
 absl::StatusOr<std::string> ReadCredential(const YamlNode& entry, const std::string& path) {
   const std::string common_name = TextOf(entry, "common-name");
   return common_name.empty() ? ReadDigest(entry, path) : common_name;
@@ -158,7 +158,7 @@ const User* AccessList::FindByCertificate(const std::string& common_name) const 
   return Find(by_common_name_, common_name);
 }
 
-// The time that comparing digests takes says nothing of the tokens.
+// Digests are compared, so the time that this takes says nothing of the tokens.
 const User* AccessList::FindByToken(std::string_view token) const {
   return token.size() < kMinTokenBytes ? nullptr : Find(by_token_digest_, TokenDigest(token));
 }

@@ -14,9 +14,9 @@ enum class Role : uint8_t { kViewer, kOwner, kAdmin };
 
 // What a call needs.
 enum class Right : uint8_t {
-  kView,        // To see resources' settings and state, but not regions' bytes.
-  kUse,         // To change what a fabric holds, read its bytes and reach its peers.
-  kAdminister,  // To make and delete fabrics.
+  kView,        // This shows resources' settings and state, but not regions' bytes.
+  kUse,         // This changes what a fabric holds, reads its bytes and reaches its peers.
+  kAdminister,  // This makes and deletes fabrics.
 };
 
 const char* RoleName(Role role);
@@ -24,14 +24,14 @@ const char* RoleName(Role role);
 struct User {
   std::string name;
   Role role = Role::kViewer;
-  std::string fabric;  // "F", the only one that it sees. Empty: all.
+  std::string fabric;  // The user sees only the fabric with this id, or all if it is empty.
 
   bool operator==(const User&) const = default;
 
   // Judges by the name alone, so a refusal never tells whether the resource exists. To view no
   // name or the pattern "fabrics/-..." is allowed: the caller narrows the answer.
   bool May(Right right, std::string_view resource) const;
-  // `pattern`, with a wildcard for the fabric replaced by the user's own.
+  // Returns `pattern` with a wildcard for the fabric replaced by the user's own.
   std::string Narrow(const std::string& pattern) const;
 };
 
@@ -39,11 +39,11 @@ class AccessList {
  public:
   static absl::StatusOr<AccessList> Load(const std::string& path);
 
-  // For a file that Load refuses: this list, without the users that the file has dropped or
+  // Returns this list without the users that a faulty file, which Load refuses, has dropped or
   // changed. So one user's faulty entry delays nobody else's removal.
   AccessList WithoutRevoked(const std::string& path) const;
 
-  // Null for a stranger.
+  // These return null for a stranger.
   const User* FindByCertificate(const std::string& common_name) const;
   const User* FindByToken(std::string_view token) const;
 
@@ -55,7 +55,7 @@ class AccessList {
   std::map<std::string, User> by_token_digest_;
 };
 
-// SHA-256, in hexadecimal.
+// Returns the SHA-256 in hexadecimal.
 std::string TokenDigest(std::string_view token);
 // Reads a bearer token, and checks that it is long enough and fit for a header.
 absl::StatusOr<std::string> ReadBearerToken(const std::string& path);

@@ -22,16 +22,16 @@ class AllowList {
 
   bool allows_everything() const { return everything_; }
   bool has_addresses() const { return everything_ || !networks_.empty(); }
-  // As they were given.
+  // Returns the entries as they were given.
   const std::vector<std::string>& entries() const { return entries_; }
 
   bool Allows(const IpPort& address) const;
-  // With no name listed, any may be. Its addresses must be allowed as well.
+  // If the list has no names, any name may be looked up. Its addresses must be allowed as well.
   bool MayLookUp(std::string_view name) const;
 
  private:
   struct Network {
-    IpPort base;  // Port 0: any.
+    IpPort base;  // Port 0 stands for any port.
     size_t prefix_bits = 0;
   };
 

@@ -13,10 +13,10 @@
 namespace weft::security {
 namespace {
 
-// More than any valid name has.
+// No valid name is this long.
 constexpr size_t kMaxValueBytes = 512;
 
-// Opened for each line, so that the file can be rotated by renaming it.
+// The file is opened for each line, so that it can be rotated by renaming it.
 UniqueFd OpenToAppend(const std::string& path) {
   return UniqueFd(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0600));
 }

@@ -9,14 +9,14 @@
 
 namespace weft::security {
 
-// It has no place for a field's value, so none for a secret.
+// A record has no place for a field's value, so a secret cannot reach the log.
 struct AuditRecord {
   std::string user;
   std::string role;
-  std::string address;  // The caller's.
+  std::string address;  // This is the caller's address.
   std::string method;
   std::string resource;
-  std::string detail;  // Such as the fields that an update names.
+  std::string detail;  // An update, for one, names its fields here.
   absl::StatusCode code = absl::StatusCode::kOk;
 };
 

@@ -1,4 +1,7 @@
-// The gateway's certificate and its list of users, kept in step with their files.
+// Knows the gateway's certificate, its users and their rights, the peers that it may dial, and the
+// audit log. This header keeps the certificate and the users in step with their files.
+//
+// May use: dataplane/base, service/text.
 #pragma once
 
 #include <memory>
@@ -15,14 +18,15 @@ namespace weft::security {
 struct CredentialOptions {
   TlsFiles tls;
   std::string peer_name;
-  std::string access_file;  // Empty: there are no users, only peers.
+  std::string access_file;  // Without this file there are no users, only peers.
 };
 
-// The last that were good.
+// Holds the last certificate and list of users that were good.
 struct CredentialState {
-  std::shared_ptr<const TlsIdentity> identity;  // The same pointer until the files change.
+  // The pointer stays the same until the files change.
+  std::shared_ptr<const TlsIdentity> identity;
   std::shared_ptr<const AccessList> users;
-  std::string tls_problem;  // Why the files now there are not in use. Empty if they are.
+  std::string tls_problem;  // This says why the present files are not in use, or is empty.
   std::string access_problem;
 };
 

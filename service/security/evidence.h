@@ -14,7 +14,7 @@ namespace weft::security {
 
 // The names are those of a certificate that TLS has verified.
 struct Evidence {
-  std::optional<std::string> authorization;  // The header.
+  std::optional<std::string> authorization;  // This is the value of the Authorization header.
   std::vector<std::string> common_names;
   std::vector<std::string> dns_names;
 

@@ -16,7 +16,8 @@ class Fingerprints {
 
  private:
   std::mutex mutex_;
-  std::map<std::pair<std::string, std::string>, std::string> known_;  // By fabric and secret.
+  // The key is the fabric and its secret.
+  std::map<std::pair<std::string, std::string>, std::string> known_;
 };
 
 }  // namespace weft::security

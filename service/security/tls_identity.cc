@@ -29,7 +29,7 @@ Bio Reader(const std::string& pem) {
   return Bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
 }
 
-// Left to itself, OpenSSL would ask at the terminal.
+// Without this callback, OpenSSL would ask for a passphrase at the terminal.
 int NoPassphrase(char*, int, int, void*) { return -1; }
 
 absl::StatusOr<Certificates> ParseCertificates(const std::string& pem, const std::string& path) {

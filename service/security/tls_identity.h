@@ -11,7 +11,7 @@ namespace weft::security {
 inline constexpr char kDefaultPeerName[] = "weft-gateway";
 
 struct TlsFiles {
-  std::string certificate;  // With any intermediates after it.
+  std::string certificate;  // Any intermediate certificates follow it in this file.
   std::string key;
   std::string ca;
 };
@@ -28,15 +28,17 @@ struct TlsPem {
 struct TlsIdentity {
   TlsPem pem;
   std::chrono::sys_seconds expiry;
-  std::chrono::sys_seconds ca_expiry;  // The earliest of those that vouch for it.
-  std::string untimely;                // Why it is not valid at present. Empty if it is.
+  // This is the earliest among the authorities that vouch for it.
+  std::chrono::sys_seconds ca_expiry;
+  std::string untimely;  // This says why the certificate is not valid at present, or is empty.
 };
 
 // Checks that each parses, and that the key is the certificate's. A client with no certificate of
 // its own leaves those two paths empty. No error quotes the content.
 absl::StatusOr<TlsPem> ReadTlsFiles(const TlsFiles& files);
 
-// Checks what other gateways will: that the CA vouches for it, as `name`, as server and as client.
+// Checks what other gateways will check: that the CA vouches for the certificate as `name`, both as
+// a server and as a client.
 absl::StatusOr<TlsIdentity> CheckGatewayIdentity(const TlsFiles& files, TlsPem pem,
                                                  const std::string& name);
 

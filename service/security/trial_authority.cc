@@ -16,7 +16,7 @@
 namespace weft::security {
 namespace {
 
-// For nodes whose clocks are behind.
+// Certificates start in the past, for the sake of nodes whose clocks are behind.
 constexpr std::chrono::seconds kBackdating = std::chrono::hours(1);
 
 using Extensions = std::vector<std::pair<int, std::string>>;
@@ -49,7 +49,7 @@ bool Extend(X509* certificate, X509* issuer, const Extensions& extensions) {
   return true;
 }
 
-// With no `issuer`, it signs itself.
+// With no `issuer`, the certificate signs itself.
 absl::StatusOr<Subject> Issue(const std::string& common_name, Extensions extensions,
                               std::chrono::seconds lifetime, const Subject* issuer) {
   Subject made{Certificate(X509_new()), Key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
@@ -96,7 +96,7 @@ std::string AlternativeNames(const std::vector<std::string>& names) {
 }  // namespace
 
 absl::StatusOr<TrialCertificates> IssueTrialCertificates(const TrialRequest& request) {
-  // Its name is unique, so that one trial's CA can be trusted beside another's.
+  // The authority's name is unique, so that one trial's CA can be trusted beside another's.
   WEFT_ASSIGN_OR_RETURN(const Subject authority,
                         Issue(absl::StrCat("Weft trial CA ", absl::Hex(RandomId())),
                               {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},

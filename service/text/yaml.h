@@ -1,3 +1,7 @@
+// Reads what people write and prints what they read: YAML and JSON, sizes, durations, addresses and
+// names. It knows nothing of resources.
+//
+// May use: dataplane/base.
 #pragma once
 
 #include <cstdint>

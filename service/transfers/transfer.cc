@@ -10,7 +10,8 @@
 namespace weft::transfers {
 namespace {
 
-// Enough in flight to cover this job's wake-ups, and little to repeat after a broken connection.
+// This keeps enough in flight to cover the job's wake-ups, and leaves little to repeat after a
+// broken connection.
 constexpr uint64_t kChunkBytes = 8 * kMiB;
 constexpr size_t kChunksInFlight = 4;
 constexpr uint64_t kPrefaultBytes = 2 * kChunkBytes;
@@ -69,7 +70,7 @@ absl::Status Transfer::Complete(const std::stop_token& cancel) {
 }
 
 absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
-  std::map<uint64_t, CopyId> in_flight;  // By offset.
+  std::map<uint64_t, CopyId> in_flight;  // The key is the chunk's offset.
   uint64_t next = 0;
   const auto submit_next = [&] {
     if (const uint64_t ahead = std::min(kPrefaultBytes, length - next);
@@ -97,7 +98,7 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
       if (status.ok()) {
         copied += chunk.length;
       } else if (outcome.ok() && status.code() == ErrorCode::kTryAgain) {
-        // The poller holds it until the route is back, and fails it if the peer stays away.
+        // The node holds the new copy until the peer is back, and fails it if the peer stays away.
         SleepFor(kRetryPause, cancel);
         in_flight[chunk.offset] = Submit(chunk);
       } else if (outcome.ok()) {

@@ -1,4 +1,4 @@
-// A transfer from the moment that its destination is ready: copy, compare checksums, mark whole.
+// Runs a transfer whose destination is ready: it copies, compares checksums and marks it whole.
 #pragma once
 
 #include <deque>
@@ -26,7 +26,7 @@ struct TransferPlan {
   uint64_t size = 0;
   uint64_t fill_id = 0;
   FabricId fabric = 0;
-  IpPort peer;  // Of the end that is not here, or our own.
+  IpPort peer;  // This is the gateway of the other end, or this one if both ends are here.
   RegionCopy::Direction direction = RegionCopy::Direction::kPull;
   Transport transport = Transport::kNone;
   Duration peer_timeout{};
@@ -55,7 +55,7 @@ class Transfer final : public RunningTransfer {
   // Copies the first `length` bytes, and returns when no chunk is in flight any more.
   absl::Status Copy(uint64_t length, const std::stop_token& cancel);
   CopyId Submit(Chunk chunk);
-  // Waits a short while for some to end, or for `cancel`.
+  // Waits a short while for chunks to end, or for `cancel`.
   std::deque<ChunkResult> AwaitChunks(const std::stop_token& cancel);
   absl::StatusOr<uint64_t> Verify(const std::stop_token& cancel);
   // Repeats `call` across a restart of the other gateway.
@@ -73,7 +73,7 @@ class Transfer final : public RunningTransfer {
   TransferProgress progress_;
 
   std::stop_source cancel_;
-  JobGroup job_;  // Last, so that it has ended before the rest goes.
+  JobGroup job_;  // This comes last, so that the job has ended before the rest is destroyed.
 };
 
 }  // namespace weft::transfers

@@ -19,7 +19,7 @@ namespace {
 using Start = v1::RestoreResourceRequest::Start;
 using Response = v1::RestoreResourceResponse;
 
-// "region F/D/R", from a full name.
+// Turns a full name into "region F/D/R".
 std::string Described(const std::string& name) {
   const std::vector<std::string> parts = absl::StrSplit(name, '/');
   std::string kind = parts[parts.size() < 2 ? 0 : parts.size() - 2];
@@ -46,7 +46,7 @@ class Contents {
     uint64_t bytes = 0;
   };
 
-  // `next` is where the entry after this one starts. False if the entry is out of order.
+  // `next` is where the following entry starts. Returns false if the entry is out of order.
   bool Add(const v1::BackupEntry& entry, BackupReader::Position next = {}) {
     if (entry.has_header()) header = entry.header();
     if (entry.has_resource()) items.push_back({.resource = entry.resource(), .bytes_at = next});
@@ -96,7 +96,7 @@ absl::StatusOr<Contents> ReadContents(BackupReader& file) {
   }
 }
 
-// Fails only for the file's faults: the gateway's are for the stream to tell.
+// Fails only for the file's faults. The call's Finish reports those of the gateway.
 absl::Status SendBytes(BackupReader& file, const Contents::Item& item, ClientCall& stream) {
   WEFT_RETURN_IF_ERROR(file.Seek(item.bytes_at));
   v1::RestoreResourceRequest request;
@@ -169,7 +169,7 @@ class RestoreReport {
   size_t failures_ = 0;
 };
 
-// A full name, or nothing for all.
+// Returns a full name, or an empty one for all resources.
 absl::StatusOr<std::string> ParseChoice(const std::string& word) {
   if (word.empty()) return "";
   const auto slashes = std::ranges::count(word, '/');
@@ -180,7 +180,7 @@ absl::StatusOr<std::string> ParseChoice(const std::string& word) {
   return name.Full();
 }
 
-// Every later call would fail in the same way.
+// Returns whether every later call would fail in the same way.
 bool EndsRestore(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
          absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) ||

@@ -50,7 +50,7 @@ absl::Status BackupWriter::Open(const std::string& path, bool replace) {
     }
   }
   std::string draft = path + ".XXXXXX";
-  const int fd = mkostemp(draft.data(), O_CLOEXEC);  // With mode 0600.
+  const int fd = mkostemp(draft.data(), O_CLOEXEC);  // The file gets mode 0600.
   if (fd < 0) return Failure();
   draft_path_ = draft;
   file_.reset(fdopen(fd, "w"));
@@ -90,7 +90,7 @@ absl::Status BackupReader::Open(const std::string& path) {
   name_ = text::Quote(path);
   struct stat about {};
   if (stat(path.c_str(), &about) != 0) return Unreadable();
-  // It is checked whole before any of it is used.
+  // The file is read twice, since it is checked whole before any of it is used.
   if (!S_ISREG(about.st_mode)) return absl::InvalidArgumentError(name_ + " is not a regular file");
   file_.reset(std::fopen(path.c_str(), "re"));
   if (file_ == nullptr) return Unreadable();

@@ -50,7 +50,7 @@ class BackupReader {
   };
 
   absl::Status Open(const std::string& path);
-  // False at the end.
+  // Returns false at the end of the file.
   absl::StatusOr<bool> Next(v1::BackupEntry& entry);
 
   Position position() const { return {ftello(file_.get()), checksum_}; }

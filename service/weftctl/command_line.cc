@@ -68,7 +68,7 @@ CLI::Option* AddArgument(CLI::App& app, const char* name, std::string& target, c
   return app.add_option(name, target, help)->type_name("")->required();
 }
 
-// An unset shell variable must not pass for leaving it out.
+// An empty name is refused, since an unset shell variable must not pass for leaving it out.
 void AddOptionalName(CLI::App& app, const char* name, std::string& target, const char* help) {
   AddArgument(app, name, target, help)->required(false)->check([](const std::string& word) {
     return word.empty() ? "it is empty" : "";
@@ -379,7 +379,7 @@ class CommandParser {
     AddArgument(profile, "FABRIC", options_.name, "F");
   }
 
-  // Those that call no gateway.
+  // Adds the commands that call no gateway.
   void AddLocalCommands() {
     CLI::App& context =
         AddCommand("context", "Keep named ways to reach gateways", nullptr,

@@ -32,8 +32,8 @@ struct Options {
   std::string selector;
   std::string etag;
   std::string fabric = "default";
-  std::vector<std::string> labels;              // "KEY=VALUE", or "KEY-" to remove one.
-  std::map<std::string, std::string> settings;  // By flag.
+  std::vector<std::string> labels;              // Each is "KEY=VALUE", or "KEY-" to remove a label.
+  std::map<std::string, std::string> settings;  // The key is the flag.
   std::vector<std::string> destination_labels;
   uint64_t offset = 0;
   std::optional<uint64_t> length;
@@ -71,7 +71,7 @@ absl::Status Ping(GatewayClient& gateway, const Options& options);
 absl::Status Top(GatewayClient& gateway, const Options& options);
 absl::Status Doctor(GatewayClient& gateway, const Options& options);
 
-// For the commands whose results have no names: refuses `--output name`.
+// Refuses `--output name`, for the commands whose results have no names.
 absl::Status CheckFormat(const char* command, const Options& options);
 
 // Whether `status` is Doctor's way to say that it ran, and that some checks failed.
@@ -83,7 +83,7 @@ bool IsNodeWord(const std::string& word);
 absl::Status ShowNode(GatewayClient& gateway, const Options& options);
 absl::Status DescribeNode(GatewayClient& gateway, const Options& options);
 
-// Shared by the commands that make or change one resource.
+// The commands that make or change one resource share these.
 
 // Fills in the settings and labels that were given, and returns the paths of those fields.
 absl::StatusOr<std::vector<std::string>> ReadSettings(const ResourceKind& kind,

@@ -88,7 +88,7 @@ Words FlagValues(const std::string& flag) {
 void NoteFlag(const std::string& flag, const std::string& value, ContextChoice& choice) {
   if (flag == "--context") choice.name = value;
   for (const ContextField& field : kContextFields) {
-    // Standard input is the terminal here.
+    // Standard input is the user's terminal during completion, so it must not be read.
     if (flag == std::string("--") + field.name && value != "-")
       choice.overrides.*field.member = value;
   }

@@ -11,16 +11,17 @@
 namespace weft::ctl {
 
 struct CommandSyntax {
-  std::map<std::string, bool> flags;   // Whether each takes a value.
-  std::vector<std::string> arguments;  // As help names them, such as "KIND".
+  std::map<std::string, bool> flags;   // The value says whether the flag takes one.
+  std::vector<std::string> arguments;  // They are named as in the help, such as "KIND".
 };
 
-// By command, with the global flags under "".
+// The key is the command, and the global flags are under "".
 using Syntax = std::map<std::string, CommandSyntax>;
 
 absl::StatusOr<std::string> CompletionScript(const std::string& shell);
 
-// What the last of `words` could become. Names come from the gateway that the words lead to.
+// Returns what the last of `words` could become. Names come from the gateway that the words lead
+// to.
 std::vector<std::string> Complete(const Syntax& syntax, std::span<const std::string> words);
 
 }  // namespace weft::ctl

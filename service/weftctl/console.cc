@@ -55,7 +55,7 @@ int WriteAll(int fd, std::string_view bytes) {
 
 void ReserveStandardStreams() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    // Opened the wrong way round, so that using the stream still fails.
+    // The placeholder is opened in the wrong direction, so that using the stream still fails.
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
   }
 }
@@ -81,7 +81,8 @@ TerminalSize SizeOfTerminal(int fd) {
 void CatchInterrupts() {
   std::signal(SIGINT, NoteSignal);
   std::signal(SIGTERM, NoteSignal);
-  if (std::signal(SIGHUP, NoteSignal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // Under nohup.
+  // nohup has us ignore SIGHUP, and that must stay so.
+  if (std::signal(SIGHUP, NoteSignal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
 }
 
 int InterruptingSignal() { return noted_signal; }

@@ -8,7 +8,8 @@
 
 namespace weft::ctl {
 
-// How often a wait looks at InterruptingSignal(): a signal may land on one of gRPC's threads.
+// A wait looks at InterruptingSignal() this often, since a signal may land on one of gRPC's
+// threads.
 inline constexpr std::chrono::milliseconds kInterruptCheckPeriod{50};
 
 // Keeps a socket from taking the number of a standard stream that was closed.
@@ -26,14 +27,14 @@ struct TerminalSize {
 };
 TerminalSize SizeOfTerminal(int fd);
 
-// For commands that must clean up: SIGINT, SIGTERM and SIGHUP are only noted from now on. One that
+// From now on SIGINT, SIGTERM and SIGHUP are only noted, so that the command can clean up. One that
 // comes more than a second after the first ends the process.
 void CatchInterrupts();
-// The signal noted, or 0.
+// Returns the signal that was noted, or 0.
 int InterruptingSignal();
-// CANCELLED once a signal has been noted.
+// Fails with CANCELLED once a signal has been noted.
 absl::Status CheckInterrupt();
-// False if it was cut short by a signal.
+// Returns false if a signal cut the sleep short.
 bool SleepUnlessInterrupted(std::chrono::nanoseconds duration);
 
 }  // namespace weft::ctl

@@ -29,7 +29,7 @@ std::string Environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// Empty if there is no home.
+// The path is empty if the user has no home directory.
 fs::path FilePath() {
   if (const std::string path = Environment("WEFT_CONFIG"); !path.empty()) return path;
   if (const fs::path base = Environment("XDG_CONFIG_HOME"); !base.empty()) {
@@ -62,7 +62,7 @@ absl::StatusOr<ContextFile> Load(const fs::path& path) {
 
 absl::Status Save(const fs::path& path, const ContextFile& file) {
   std::error_code error;
-  // Through any link, as a file that is kept with other dotfiles should stay there.
+  // Links are followed, as a file that is kept with other dotfiles should stay there.
   const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
   if (path.empty() || (fs::exists(target, error) && !fs::is_regular_file(target, error))) {
     return absl::InvalidArgumentError("contexts need a file: set WEFT_CONFIG to its path");
@@ -79,7 +79,7 @@ absl::Status Unknown(const std::string& name, const ContextFile& file, const fs:
       path.string(), " has no context ", text::Quote(name), ": ", text::Suggest(name, known)));
 }
 
-// With its relative paths starting from `directory`.
+// Returns the context with its relative paths starting from `directory`.
 Context Anchored(Context context, const fs::path& directory) {
   for (const ContextField& field : kContextFields) {
     std::string& value = context.*field.member;
@@ -248,7 +248,7 @@ absl::Status RunContextCommand(const std::string& action, const std::string& nam
   const fs::path path = FilePath();
   WEFT_ASSIGN_OR_RETURN(ContextFile file, Load(path));
   if (action == "list") {
-    // Still listed, as that is how one finds the name to put it right with.
+    // The contexts are listed despite the error, since the user needs a name to put it right.
     WEFT_RETURN_IF_ERROR(PrintContexts(file, format));
     if (file.current.empty() || file.contexts.contains(file.current)) return absl::OkStatus();
     return Annotate("current: ", Unknown(file.current, file, path));

@@ -17,7 +17,7 @@ inline constexpr std::string_view kNoContext = "none";
 // Where a gateway is and how to call it. What is not given is empty.
 struct Context {
   std::string gateway;
-  std::string gateways;  // In place of `gateway`.
+  std::string gateways;  // A context has this or `gateway`.
   std::string ca;
   std::string cert;
   std::string key;
@@ -25,11 +25,11 @@ struct Context {
   std::string server_name;
 };
 
-// Each is a flag, and a key of the file.
+// Each field of a context is both a flag and a key of the file.
 struct ContextField {
   const char* name;
   std::string Context::*member;
-  const char* value_name;  // "FILE" for a path.
+  const char* value_name;  // This is "FILE" for a path.
   const char* help;
 };
 
@@ -66,7 +66,7 @@ absl::StatusOr<GatewayContact> ResolveContact(const ContextChoice& choice);
 absl::Status RunContextCommand(const std::string& action, const std::string& name,
                                const ContextChoice& choice, Format format);
 
-// For completion. Empty if the file cannot be read.
+// Returns the names for shell completion, or none if the file cannot be read.
 std::vector<std::string> ContextNames();
 
 }  // namespace weft::ctl

@@ -26,7 +26,7 @@ std::string Rate(uint64_t bytes, std::chrono::nanoseconds elapsed) {
   return text::FormatApproximateSize(seconds > 0 ? bytes / seconds : 0) + "/s";
 }
 
-// One line of standard error, if that is a terminal. Erased at the end.
+// Draws on one line of standard error, if that is a terminal, and erases it at the end.
 class ProgressBar {
  public:
   ProgressBar() = default;
@@ -62,7 +62,7 @@ absl::Status CancelTransfer(GatewayClient& gateway, const std::string& name,
   return gateway.Call("CancelTransfer", request, transfer);
 }
 
-// Polls, where a watch could not tell a frozen gateway from a quiet one.
+// This polls, because a watch could not tell a frozen gateway from a quiet one.
 absl::Status AwaitEnd(GatewayClient& gateway, v1::Transfer& transfer) {
   v1::GetTransferRequest request;
   request.set_name(transfer.name());

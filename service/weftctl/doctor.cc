@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kFailedChecksMark = "weftctl/failed-checks";
 
-// Each fix once, after the table, with the checks that call for it.
+// Lists each fix once, with the checks that call for it.
 std::string FormatFixes(const v1::DiagnoseResponse& report) {
   struct Fix {
     std::string text;

@@ -19,12 +19,12 @@
 namespace weft::ctl {
 namespace {
 
-// Each has a thread and a connection.
+// The number is bounded because each gateway takes a thread and a connection.
 constexpr size_t kMaxGateways = 4096;
 
 struct Member {
   GatewayContact contact;
-  absl::Status outcome;  // Starts as an error for a name that has no address.
+  absl::Status outcome;  // This starts as an error for a name that has no address.
 };
 
 absl::StatusOr<FleetOutput::Style> StyleOf(const std::string& command, const Options& options) {
@@ -65,7 +65,7 @@ absl::StatusOr<std::set<IpPort>> LookUp(const text::HostPort& name) {
   return addresses;
 }
 
-// In the order given, and each address once.
+// Returns the gateways in the order given, and each address once.
 absl::StatusOr<std::vector<Member>> FindMembers(GatewayContact contact) {
   std::vector<Member> members;
   std::set<IpPort> seen;
@@ -125,7 +125,8 @@ absl::Status RunOnFleet(const std::string& name, Command command, const GatewayC
   FleetOutput output(style, labels);
   RaiseDescriptorLimit();
 
-  // What fails before its first call is bad input, the same for all, and is told once.
+  // A command that fails before its first call had bad input. That is the same for every gateway,
+  // so it is reported once.
   std::atomic<Member*> with_bad_input = nullptr;
   const auto run = [&](Member& member, FleetOutput::Part& part) {
     Options own = options;

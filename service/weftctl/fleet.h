@@ -9,9 +9,9 @@
 
 namespace weft::ctl {
 
-// Runs `command`, which is called `name`, on every address of `route.fleet`. A failure on one
-// gateway is reported and does not stop the others. The result then has the failures' exit code,
-// or 1 if they differ.
+// Runs `command`, which is called `name`, on every address of `contact.fleet`. A failure on one
+// gateway is reported and does not stop the others. The result then has the failures' exit code, or
+// 1 if they differ.
 absl::Status RunOnFleet(const std::string& name, Command command, const GatewayContact& contact,
                         std::chrono::nanoseconds timeout, const Options& options);
 

@@ -37,7 +37,7 @@ absl::Status FleetOutput::Part::Text(const std::string& lines) {
 
 absl::Status FleetOutput::Part::Rows(const std::vector<Column>& columns,
                                      std::span<const Tree> rows) {
-  // Padded, so that a table that grows has its first column's width from the start.
+  // The header is padded, so that a table that grows has its first column's width from the start.
   columns_ = {{absl::StrFormat("%-*s", whole_.label_width_, "GATEWAY"), "gateway"}};
   for (const Column& column : columns) columns_.push_back({column.header, "row." + column.path});
   for (const Tree& row : rows) rows_.push_back(Labelled(row, "row"));

@@ -18,7 +18,7 @@ class FleetOutput {
     bool is_live = false;    // The command may never end, so nothing is held back.
   };
 
-  // One gateway's side of it, for one thread.
+  // Takes the output for one gateway, from one thread.
   class Part : public Output {
    public:
     Part(FleetOutput& whole, std::string gateway) : whole_(whole), gateway_(std::move(gateway)) {}
@@ -48,7 +48,7 @@ class FleetOutput {
 
   FleetOutput(Style style, const std::vector<std::string>& gateways);
 
-  // In the order of `gateways`.
+  // The parts are in the order of `gateways`.
   Part& part(size_t index) { return parts_[index]; }
 
   // Prints what was held back, once every part has ended.

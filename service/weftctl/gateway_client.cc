@@ -24,7 +24,7 @@ std::string PathOf(const std::string& method) {
 
 }  // namespace
 
-// The asynchronous API, used one step at a time, so that each step can time out or be interrupted.
+// Uses the asynchronous API one step at a time, so that each step can time out or be interrupted.
 class GatewayClient::GrpcStream : public ClientCall {
  public:
   GrpcStream(GatewayClient& gateway, const std::string& method, Until until)

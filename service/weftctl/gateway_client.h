@@ -1,5 +1,5 @@
-// Calls to one gateway, by the name of a method of GatewayService, or else by "SERVICE/METHOD". The
-// only part that sees gRPC.
+// Calls one gateway, by the name of a method of GatewayService or else by "SERVICE/METHOD". No
+// other part of weftctl sees gRPC.
 #pragma once
 
 #include <algorithm>
@@ -42,13 +42,13 @@ class ClientCall {
   absl::Status Conclude(Message& response);
 };
 
-// Where a gateway is, and what to show it.
+// Says where a gateway is, and which credentials to show it.
 struct GatewayContact {
   text::HostPort address;
-  security::TlsPem tls;     // With no CA: plaintext.
-  std::string server_name;  // Empty: the address's host.
-  std::string token;        // Only with TLS.
-  // From --gateways: every address of each is meant, and `address` is the first of them.
+  security::TlsPem tls;     // Without a CA, calls are plaintext.
+  std::string server_name;  // If this is empty, the address's host is used.
+  std::string token;        // A token is sent only over TLS.
+  // --gateways gives these hosts. Every address of each is meant, and `address` is the first host.
   std::vector<text::HostPort> fleet;
 };
 
@@ -58,12 +58,12 @@ class GatewayClient {
   GatewayClient(const GatewayContact& contact, std::chrono::nanoseconds timeout);
 
   std::unique_ptr<ClientCall> Open(const std::string& method, Until until = Until::kTimeout);
-  // For methods that take one request and stream their responses.
+  // Calls a method that takes one request and streams its responses.
   std::unique_ptr<ClientCall> Subscribe(const std::string& method, const Message& request);
   absl::Status Call(const std::string& method, const Message& request, Message& response,
                     Until until = Until::kTimeout);
 
-  // For calls that are meant to take long.
+  // Lengthens the timeout, for calls that are meant to take long.
   void ExtendTimeout(std::chrono::nanoseconds more) {
     if (timeout_.count() > 0)
       timeout_ += std::min(more, std::chrono::nanoseconds::max() - timeout_);

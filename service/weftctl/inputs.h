@@ -17,7 +17,7 @@ namespace weft::ctl {
 class Inputs {
  public:
   absl::StatusOr<std::string> Secret(const std::string& path);
-  // With the secrets of the files that it names. The declarations live as long as this.
+  // Reads a manifest and the secret files that it names. The declarations live as long as this.
   absl::StatusOr<std::span<const Declaration>> Manifest(const std::string& path);
 
  private:

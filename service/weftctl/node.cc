@@ -24,7 +24,7 @@ constexpr std::chrono::milliseconds kDefaultPingInterval{200};
 struct NodeSection {
   std::string word;
   std::vector<Column> columns;
-  std::string field = word;  // Of the node, for a list.
+  std::string field = word;  // A list comes from this field of the node.
 };
 
 const std::vector<NodeSection>& Parts() {
@@ -98,7 +98,7 @@ absl::StatusOr<v1::Node> GetNode(GatewayClient& gateway, const Options& options)
   return node;
 }
 
-// The shared resource that is nearest to running out, such as "attachments:75%".
+// Names the shared resource that is nearest to running out, such as "attachments:75%".
 std::string DescribeFullest(const v1::Node& node) {
   const auto percent = [](const v1::SharedResource& shared) {
     return 100 * static_cast<double>(shared.used()) /

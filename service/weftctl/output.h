@@ -16,12 +16,12 @@ class Output {
  public:
   virtual ~Output() = default;
 
-  // For people: whole lines, a whole table, and the next rows of a table that grows.
+  // These are for people: whole lines, a whole table, and the next rows of a table that grows.
   virtual absl::Status Text(const std::string& lines) = 0;
   virtual absl::Status Rows(const std::vector<Column>& columns, std::span<const Tree> rows) = 0;
   virtual absl::Status MoreRows(const std::vector<Column>& columns, std::span<const Tree> rows) = 0;
 
-  // For programs: the one result, or one of a series.
+  // These are for programs: the one result, or one of a series.
   virtual absl::Status Document(const Tree& tree) = 0;
   virtual absl::Status Record(const Tree& tree) = 0;
 };

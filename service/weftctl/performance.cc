@@ -18,10 +18,10 @@ namespace {
 
 using google::protobuf::util::TimeUtil;
 
-// The gateway ends any benchmark by then.
+// The gateway ends any benchmark within this time.
 constexpr std::chrono::minutes kLongestBenchmark{8};
 
-// Rows of cells, under these titles.
+// Prints rows of cells under these titles.
 absl::Status ShowCells(Output& output, const std::vector<std::string>& titles,
                        const std::vector<std::vector<std::string>>& rows) {
   std::vector<Column> columns(titles.size());
@@ -37,7 +37,7 @@ absl::Status ShowCells(Output& output, const std::vector<std::string>& titles,
 }
 
 std::string FormatTime(uint64_t nanoseconds) {
-  // Within a node, a tenth of a microsecond is much.
+  // Within a node, a tenth of a microsecond matters, so short times get more digits.
   if (nanoseconds < 10'000)
     return absl::StrFormat("%.3f us", static_cast<double>(nanoseconds) / 1e3);
   return text::FormatApproximateDuration(std::chrono::nanoseconds(nanoseconds));

@@ -25,7 +25,8 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
 
-// Unlike the time of the last change of status, this one stays when a file is renamed or replaced.
+// A version is the size and the time of modification. Unlike the time of the last change of status,
+// that time stays when a file is renamed or replaced.
 using Version = std::tuple<off_t, time_t, int64_t>;
 Version VersionOf(const struct stat& file) {
   return {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
@@ -54,7 +55,7 @@ class InputFile {
     return absl::OkStatus();
   }
 
-  // 0 if it is not known in advance.
+  // The size is 0 if it is not known in advance.
   uint64_t size() const { return size_; }
 
   // Leaves `chunk` short only at the end, and only if all that was read is one version of a file.
@@ -125,7 +126,7 @@ class InputFile {
   UniqueFd fd_;
   uint64_t size_ = 0;
   uint64_t total_ = 0;
-  // These three are for a regular file.
+  // Only a regular file uses these three members.
   std::optional<Version> version_;
   off_t start_ = 0;
   uint64_t checksum_ = 0;
@@ -140,7 +141,7 @@ absl::StatusOr<ResourceName> ParseLocalRegion(const std::string& text) {
   return ParseName(RegionKind(), text);
 }
 
-// Fails only for the source's faults: the gateway's are for the stream to tell.
+// Fails only for the source's faults. The call's Finish reports those of the gateway.
 absl::Status Upload(InputFile& source, v1::WriteRegionRequest request, ClientCall& stream) {
   while (stream.Write(request) && !request.finish()) {
     request.clear_target();

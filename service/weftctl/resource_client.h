@@ -23,7 +23,7 @@ struct Deletion {
 absl::StatusOr<MessagePtr> CreateResource(GatewayClient& gateway, const ResourceName& name,
                                           const Message& resource, Effect effect);
 absl::StatusOr<MessagePtr> GetResource(GatewayClient& gateway, const ResourceName& name);
-// Every page of what is in the parent of `pattern`.
+// Lists what is in the parent of `pattern`, reading every page.
 absl::StatusOr<std::vector<MessagePtr>> ListResources(GatewayClient& gateway,
                                                       const ResourceName& pattern,
                                                       const std::string& selector);

@@ -71,7 +71,7 @@ absl::Status Recover(GatewayClient& gateway, const Options& options) {
   request.set_size_bytes(options.length.value_or(0));
   request.set_validate_only(options.dry_run);
   v1::Region region;
-  // Bytes may have to be copied, which takes as long as there are many.
+  // Bytes may have to be copied, which can take any time, so the call has no timeout.
   WEFT_RETURN_IF_ERROR(
       gateway.Call("StorageService/RestoreSetAside", request, region, Until::kInterrupt));
   const char* doubt = region.state() == v1::Region::STATE_READY

@@ -5,7 +5,7 @@
 
 namespace weft::ctl {
 
-// What `list` takes in place of a kind.
+// `list` takes this word in place of a kind.
 inline constexpr char kSetAsideWord[] = "set-aside";
 
 absl::Status ListSetAside(GatewayClient& gateway, const Options& options);

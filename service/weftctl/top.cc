@@ -21,7 +21,7 @@ namespace {
 constexpr std::chrono::seconds kDefaultInterval{1};
 
 struct Totals {
-  std::map<std::string, uint64_t> bytes;  // By operation.
+  std::map<std::string, uint64_t> bytes;  // The key is the operation.
   std::set<std::string> transports;
   uint64_t operations = 0;
   uint64_t errors = 0;

@@ -11,8 +11,8 @@ namespace weft::ctl {
 
 struct TrialOptions {
   std::string directory;
-  std::vector<std::string> hosts;    // More names for the gateways' certificate.
-  std::vector<std::string> fabrics;  // Each gets an owner.
+  std::vector<std::string> hosts;    // These are more names for the gateways' certificate.
+  std::vector<std::string> fabrics;  // Each of these gets an owner.
   uint32_t days = 90;
 };
 

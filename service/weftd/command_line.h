@@ -9,7 +9,8 @@
 namespace weft::weftd {
 
 struct CommandLine {
-  std::optional<std::string> answer;  // To --help or --version: print it, and do nothing else.
+  // If this answer to --help or --version is set, print it and do nothing else.
+  std::optional<std::string> answer;
   std::optional<std::string> config_file;
   bool check = false;
   GivenSettings flags;

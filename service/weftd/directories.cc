@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr mode_t kOpenMode = 0755;
 constexpr mode_t kPrivateMode = 0700;
 
-// For a gateway that has been killed, or has yet to notice its signal.
+// This covers a gateway that has been killed, or has yet to notice its signal.
 constexpr std::chrono::seconds kWaitForAny{1};
 constexpr std::chrono::seconds kWaitForStopping{30};
 

@@ -18,19 +18,21 @@ class Directories {
   Directories& operator=(const Directories&) = delete;
   ~Directories();
 
-  // Locks those that exist, and changes nothing. It waits for a gateway that is stopping.
+  // Locks the directories that exist, and changes nothing. It waits for a gateway that is stopping.
   absl::Status LockExisting(const Settings& settings);
-  // Makes and locks the rest.
+  // Makes and locks the directories that were missing.
   absl::Status Create(const Settings& settings);
 
-  // Says that a file or tree is about to be made, if it is missing. Returns whether it is.
+  // Notes that a file or tree is about to be made if it is missing, and returns whether it is
+  // missing.
   bool Expect(const std::filesystem::path& path);
 
   void Keep();
 
   // Tells a successor that the directories will soon be free.
   void AnnounceStopping();
-  // Whether another gateway had them until just now, and so may still be closing its ports.
+  // Says whether another gateway had the directories until just now, and so may still be closing
+  // its ports.
   bool had_predecessor() const { return had_predecessor_; }
 
  private:

@@ -19,7 +19,7 @@ struct SavedPart {
   const char* file;
   std::string (Node::*save)();
   Status (Node::*restore)(std::string_view);
-  const char* consequence;  // Of its loss.
+  const char* consequence;  // The log says this if the part is lost.
 };
 
 constexpr SavedPart kParts[] = {
@@ -35,7 +35,7 @@ Status SyncDirectory(const std::filesystem::path& path) {
   return SystemError("syncing " + path.string());
 }
 
-// It need not be renamed into place: a file that is cut short fails its checksum.
+// The file need not be renamed into place, because one that is cut short fails its checksum.
 Status WriteFile(const std::filesystem::path& path, std::string_view bytes) {
   const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!fd.valid()) return SystemError("creating " + path.string());
@@ -59,7 +59,7 @@ Status TakeOver(const std::filesystem::path& state_dir, Node& node) {
       if (errno == ENOENT) continue;
       return SystemError("removing " + file.string());
     }
-    // Nor may a power failure bring it back.
+    // The removal is synced, so that a power failure cannot bring the file back.
     WEFT_RETURN_IF_ERROR(SyncDirectory(state_dir));
     if (const Status restored = (node.*part.restore)(saved.view()); !restored.ok()) {
       spdlog::warn("ignoring {}, as {}: {}", file.string(), restored.message(), part.consequence);

@@ -8,11 +8,11 @@
 
 namespace weft::weftd {
 
-// Before Node::Serve. It removes the files, so that no later process finds what has moved on
-// since, and fails only if it cannot. A file that is unusable is logged.
+// Loads what the last process left, and must run before Node::Serve. It removes the files, so that
+// no later process finds stale state, and fails only if it cannot. An unusable file is logged.
 Status TakeOver(const std::filesystem::path& state_dir, Node& node);
 
-// After Node::Stop. A failure is logged.
+// Saves the state after Node::Stop. A failure is logged.
 void HandOver(const std::filesystem::path& state_dir, Node& node);
 
 }  // namespace weft::weftd

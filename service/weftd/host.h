@@ -18,7 +18,7 @@ absl::Status CheckPorts(IpPort& listen, const IpPort& metrics_listen);
 
 // Raises the soft limit on open descriptors to the hard one, and returns it.
 uint64_t RaiseDescriptorLimit();
-// Likewise for the memory that RDMA devices may pin.
+// Raises the soft limit on the memory that RDMA devices may pin to the hard one.
 void RaiseMemlockLimit();
 
 }  // namespace weft::weftd

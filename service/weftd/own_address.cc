@@ -18,7 +18,7 @@ namespace {
 using devices::InterfaceAddress;
 using Candidates = std::vector<InterfaceAddress>;
 
-// These are reserved for documentation, so only a default route leads to them.
+// These addresses are reserved for documentation, so only a default route leads to them.
 constexpr const char* kNowhere[] = {"203.0.113.1:9", "[2001:db8:ffff::1]:9"};
 
 IpPort Literal(const char* text) { return IpPort::Parse(text).value_or(IpPort()); }
@@ -39,7 +39,7 @@ bool IsLinkLocal(const IpPort& address) {
   return !address.is_v4() && address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80;
 }
 
-// Keeps those that are `better`, if any is.
+// Keeps the candidates that are `better`, if any is.
 template <typename Predicate>
 void Prefer(Candidates& candidates, Predicate better) {
   if (std::ranges::any_of(candidates, better)) std::erase_if(candidates, std::not_fn(better));

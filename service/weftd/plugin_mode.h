@@ -19,7 +19,7 @@ namespace weft::weftd {
 inline constexpr char kPluginCommand[] = "device-plugin";
 
 struct PluginSettings {
-  std::optional<std::string> help;  // Print it, and do nothing else.
+  std::optional<std::string> help;  // If this is set, print it and do nothing else.
   kubelet::DevicePluginOptions plugin;
   IpPort metrics_listen;
   std::string log_level;

@@ -19,7 +19,8 @@ void AnnounceReadiness() {
   if (name == nullptr) return;
   sockaddr_un address{.sun_family = AF_UNIX};
   const size_t length = std::string_view(name).copy(address.sun_path, sizeof address.sun_path);
-  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';  // An abstract name.
+  // A leading @ stands for an abstract name.
+  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
 
   constexpr std::string_view kReady = "READY=1";
   const UniqueFd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -35,18 +35,18 @@ struct Settings {
   std::string tls_peer_name;
   std::filesystem::path access_file;
   std::filesystem::path audit_log;
-  std::filesystem::path manifest_dir;  // Empty: there is no desired state.
+  std::filesystem::path manifest_dir;  // If this is empty, there is no desired state.
   security::AllowList allowed_peers;
   uint32_t max_connections = 0;
   uint32_t max_attachments = 0;
-  std::filesystem::path state_dir;  // Paths are absolute.
+  std::filesystem::path state_dir;  // All paths here are absolute.
   std::filesystem::path region_dir;
   std::vector<std::filesystem::path> sockets;
   std::filesystem::path pod_dir;
   IpPort listen;
   IpPort metrics_listen;
-  std::optional<IpPort> advertise;  // Port 0: that of `listen`.
-  uint64_t region_budget = 0;       // 0: half of the gateway's memory limit.
+  std::optional<IpPort> advertise;  // Port 0 stands for that of `listen`.
+  uint64_t region_budget = 0;       // 0 stands for half of the gateway's memory limit.
   uint32_t mtu = 0;
   SealMode seal = SealMode::kAuto;
   Duration undeclared_grace{};
@@ -60,8 +60,9 @@ struct Settings {
 // What a user wrote for a setting, and where.
 struct Given {
   std::string text;
-  std::string origin;               // "--mtu" or "FILE:LINE: mtu".
-  std::filesystem::path directory;  // What a relative path starts from. Empty: the working one.
+  std::string origin;  // "--mtu" or "FILE:LINE: mtu".
+  // A relative path starts from here, or from the working directory if this is empty.
+  std::filesystem::path directory;
 };
 using GivenSettings = std::map<std::string, std::vector<Given>>;
 
@@ -83,7 +84,7 @@ absl::StatusOr<GivenSettings> ReadConfigFile(const std::string& path);
 // Checks every value, even one that a flag overrides, and fills in the defaults.
 absl::StatusOr<Settings> ResolveSettings(const GivenSettings& file, const GivenSettings& flags);
 
-// The settings as a config file that gives the same ones.
+// Writes the settings as a config file that gives the same ones.
 std::string FormatSettings(const Settings& settings);
 
 }  // namespace weft::weftd

@@ -14,9 +14,9 @@
 namespace weft::weftd {
 namespace {
 
-// For the sockets, gRPC's queues, the metrics, the manifests, the credentials, expiry and probes.
+// These serve the sockets, gRPC's queues, metrics, manifests, credentials, expiry and probes.
 constexpr size_t kSingleThreads = 16;
-// With one poller, on a machine of any size.
+// This many threads suffice with one poller, on a machine of any size.
 constexpr size_t kEnoughAnywhere = 100;
 
 // Two of gRPC's pools grow with the machine's processors, whichever of them we may use.
@@ -36,7 +36,8 @@ absl::Status TooFewThreads(size_t pollers) {
 
 }  // namespace
 
-// No one number tells: a limit may be the user's, any enclosing cgroup's or the address space's.
+// The threads are really started, because no one number tells: the limit may be the user's, any
+// enclosing cgroup's or the address space's.
 absl::Status CheckRoomForThreads(size_t pollers) {
   if (!StartExecutor().ok()) return TooFewThreads(pollers);
   const size_t needed = kSingleThreads + pollers + ThreadsOfGrpc();

@@ -23,7 +23,7 @@ class Histogram {
 
   uint64_t count() const { return count_; }
 
-  // These need a sample.
+  // These need at least one sample.
   Duration min() const { return min_; }
   Duration max() const { return max_; }
   Duration mean() const { return sum_ / count_; }

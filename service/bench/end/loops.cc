@@ -17,7 +17,7 @@ constexpr uint64_t kPayloadTag = 2;
 constexpr uint64_t kMaxBytesInFlight = 32 * kMiB;
 constexpr uint64_t kVerifyRounds = 4;
 
-// From the leader, before each batch.
+// The leader sends this before each batch.
 struct Command {
   enum class Step : uint64_t { kDismiss = 0, kVerify = 1, kPingPong = 2, kStream = 3 };
 
@@ -36,7 +36,8 @@ size_t WindowFor(uint64_t size) {
   return std::clamp<uint64_t>(kMaxBytesInFlight / size, 1, Messenger::kWindow);
 }
 
-// A short message's send completes before it is received, so no window holds those back.
+// A short message's send completes before it is received, so the window of sends does not bound
+// such messages. The length of a batch does.
 uint64_t LongestBatchOf(uint64_t size) {
   constexpr uint64_t kEnvelopeBytes = 256;
   return kMaxBytesInFlight / (std::min<uint64_t>(size, kMaxInjectBytes) + kEnvelopeBytes);
@@ -45,7 +46,7 @@ uint64_t LongestBatchOf(uint64_t size) {
 // Each round sends a burst both ways at once. Every message has its own place and its own bytes, so
 // one that is stale, misplaced or out of order is noticed too. Returns how many this end checked.
 uint64_t Verify(Messenger& messenger, bool leads, uint64_t size, uint64_t rounds) {
-  // Not by the buffers' size, which the two ends need not agree on.
+  // The burst does not depend on the size of this end's buffers, because the other's may differ.
   const uint64_t burst = std::min<uint64_t>(BufferBytesFor(size) / size, Messenger::kWindow);
   for (uint64_t round = 0; round < rounds; ++round) {
     const auto seed = [&](uint64_t i, bool from_leader) {
@@ -183,7 +184,7 @@ void MeasureStream(Messenger& messenger, Duration duration, Figures& figures) {
 }  // namespace
 
 size_t BufferBytesFor(uint64_t largest_size) {
-  // Room for a burst of short messages.
+  // The buffers have room for a burst of short messages.
   return std::max(largest_size, std::min<uint64_t>(largest_size * Messenger::kWindow, kMiB));
 }
 

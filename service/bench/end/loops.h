@@ -1,5 +1,7 @@
-// The two ends' parts. The leader times, and tells the follower what comes next. Every failure
-// throws weft::Error.
+// This folder is the program weftd-bench, which is one end of a benchmark. The leader times, and
+// tells the follower what comes next. Every failure throws weft::Error.
+//
+// May use: api/include, dataplane/base, service/bench.
 #pragma once
 
 #include "service/bench/end/messenger.h"
@@ -7,7 +9,7 @@
 
 namespace weft::bench {
 
-// What each of a Messenger's buffers must hold.
+// Returns how many bytes each of a Messenger's buffers must hold.
 size_t BufferBytesFor(uint64_t largest_size);
 
 // Checks payloads, then times round trips for `duration`, and then a stream for as long.

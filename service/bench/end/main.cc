@@ -22,13 +22,13 @@ constexpr int kNiceness = 5;
 
 void Send(const EndReport& report) { SendPacket(STDIN_FILENO, ToPacket(report)).OrThrow(); }
 
-// Never outlives the gateway or its own time, and gives way to the gateway for memory and CPU.
+// Makes the process end with the gateway or at its time limit, and give way for memory and CPU.
 void Subordinate(Duration time_limit) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // The gateway may have died just before that, and has then hung up.
+  // The gateway may have died before the signal was asked for, and has then hung up.
   const Status line = ReceivePacket(STDIN_FILENO).status();
   if (line.code() != ErrorCode::kTryAgain) throw Error(ErrorCode::kClosed, "the gateway has gone");
-  // Later than the gateway would act, since that can say why.
+  // The alarm comes after the gateway's own deadline, since the gateway can report the cause.
   alarm(std::chrono::ceil<std::chrono::seconds>(time_limit).count() + 1);
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   std::ignore = nice(kNiceness);

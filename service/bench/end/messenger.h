@@ -38,7 +38,7 @@ class Messenger {
     ++receives_;
   }
 
-  // Each waits until at most `left` are unfinished.
+  // Each waits until at most `left` operations are unfinished.
   void AwaitSends(size_t left = 0) {
     while (sends_ > left) Collect(kForever);
   }
@@ -70,7 +70,7 @@ class Messenger {
     }
   }
 
-  // These two hold the buffers, so the endpoint closes first.
+  // The buffers are declared before the endpoint, so that it closes first.
   Region region_;
   std::vector<std::byte> memory_;
   MutableBytes outgoing_;

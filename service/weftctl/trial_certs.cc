@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "service/manifest/kinds.h"
 #include "service/manifest/new_file.h"
 #include "service/manifest/tree.h"
 #include "service/security/access_list.h"

@@ -22,7 +22,7 @@ constexpr uint16_t kDefaultGatewayPort = 7470;
 constexpr std::string_view kScheme = "weft://";
 constexpr std::string_view kDigits = "0123456789abcdef";
 
-using Ip = std::array<uint8_t, 16>;  // IPv4 as ::ffff:a.b.c.d.
+using Ip = std::array<uint8_t, 16>;  // An IPv4 address is stored as ::ffff:a.b.c.d.
 constexpr size_t kV4Offset = 12;
 constexpr Ip kV4Prefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 
@@ -32,9 +32,9 @@ struct Name {
 
   uint32_t magic = kMagic;
   uint16_t version = kVersion;
-  uint16_t gateway_port = 0;  // 0: the gateway of whoever uses the name.
+  uint16_t gateway_port = 0;  // 0 stands for the gateway of whoever uses the name.
   Ip gateway_ip{};
-  std::array<char, 24> endpoint{};  // Padded with zeros.
+  std::array<char, 24> endpoint{};  // The name is padded with zeros.
 };
 
 Status Invalid(std::string_view text, std::string_view why) {
@@ -107,7 +107,7 @@ struct HostAndPort {
   std::optional<std::string_view> port;
 };
 
-// HOST, HOST:PORT, [HOST] or [HOST]:PORT. A bare IPv6 address is a HOST.
+// Takes HOST, HOST:PORT, [HOST] or [HOST]:PORT. A bare IPv6 address is a HOST.
 HostAndPort SplitHost(std::string_view text) {
   HostAndPort parts{.host = text};
   const size_t colon = text.rfind(':');

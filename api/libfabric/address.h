@@ -16,25 +16,27 @@ namespace weft::fi {
 
 inline constexpr uint32_t kAddressFormat = FI_PROV_SPECIFIC | 0x5746;
 
-// As fi_getinfo takes them; either may be null. Of the flags, FI_NUMERICHOST counts.
+// Takes a node and a service as fi_getinfo does; either may be null. Of the flags, only
+// FI_NUMERICHOST counts.
 Result<Address> ParseAddress(const char* node, const char* service, uint64_t flags);
 
 Address LoadAddress(const void* bytes);
-// Copies as much as `*size` allows and sets it to the whole size. -FI_ETOOSMALL if that is more.
+// Copies as much as `*size` allows, and sets it to the whole size. Returns -FI_ETOOSMALL if the
+// address did not fit.
 int StoreAddress(const Address& address, void* bytes, size_t* size);
-// "weft://...", which ParseAddress takes as a node.
+// Returns "weft://...", which ParseAddress takes as a node.
 std::string AddressText(const Address& address);
 
 bool IsName(const Address& address);
-// The endpoint that a name asks for. Empty for any other address, and for a name without service.
+// Returns the endpoint that a name asks for, or "" for a name without service or any other address.
 std::string EndpointName(const Address& address);
 
 // Asks once who has a name now. Other addresses come back as they are.
 Result<Address> ResolveAddress(weft::Domain& domain, const Address& address);
-// Whether that failure may pass once the peer or its gateway is up.
+// Returns whether a failure to resolve may pass once the peer or its gateway is up.
 bool MayAppear(const Status& status);
 
-// The node or service `steps` after this one, for fi_av_insertsym.
+// Returns the node or service `steps` after this one, for fi_av_insertsym.
 Result<std::string> CountOn(const std::string& text, size_t steps);
 
 }  // namespace weft::fi

@@ -14,7 +14,7 @@ namespace weft::fi {
 namespace {
 
 constexpr size_t kFirstCapacity = 64;
-// Between questions to the gateway about a name that nobody has.
+// The gateway is asked this often about a name that nobody has yet.
 constexpr std::chrono::milliseconds kResolveRetryInterval(5);
 
 constexpr auto kAddressTableBase =
@@ -212,7 +212,7 @@ int AddressTable::Lookup(fi_addr_t index, void* address, size_t* size) {
   const std::lock_guard lock(mutex_);
   const Slot* slot = SlotAt(index);
   if (slot == nullptr) return RefuseIndex(index);
-  // Here a short buffer is no error.
+  // In this call a short buffer is no error.
   return StoreAddress(slot->address, address, size) == -FI_EINVAL ? -FI_EINVAL : 0;
 }
 
@@ -260,8 +260,8 @@ bool AddressTable::Follow(fi_addr_t index) {
 
 std::optional<uint64_t> AddressTable::UserIdOf(const Address& address) {
   const std::lock_guard lock(mutex_);
-  // The sender may have one of the names that were inserted before it was up. One that had none
-  // cannot take one later.
+  // The sender may have one of the names that were inserted before it was up. An endpoint that had
+  // no name cannot take one later.
   const std::vector<fi_addr_t> names(unresolved_.begin(), unresolved_.end());
   for (const fi_addr_t index : names) {
     if (address == last_stranger_ || library_.Find(address).ok()) break;

@@ -40,16 +40,17 @@ class AddressTable : public fid_av, public Used {
   const char* Describe(const void* address, char* buffer, size_t* size);
   int SetUserId(fi_addr_t index, fi_addr_t user_id, uint64_t flags);
 
-  // Takes no lock. kAnyPeer if the index is unused or its name has no owner yet: then call Await.
+  // Takes no lock. It returns kAnyPeer if the index is unused or its name has no owner yet, and the
+  // caller should then call Await.
   Peer Find(fi_addr_t index) const {
     const Peers& peers = *peers_.load(std::memory_order_acquire);
     return index < peers.size() ? peers[index].load(std::memory_order_acquire) : kAnyPeer;
   }
-  // 0 once Find has the peer, and -FI_EAGAIN while it may still come.
+  // Returns 0 once Find has the peer, and -FI_EAGAIN while it may still come.
   int Await(fi_addr_t index);
-  // Whether the entry is a name that has passed to another endpoint, which it now stands for.
+  // If the entry is a name that has passed to another endpoint, points it there and returns true.
   bool Follow(fi_addr_t index);
-  // What completions call that address, if it is in the table.
+  // Returns the id by which completions name that address, if it is in the table.
   std::optional<uint64_t> UserIdOf(const Address& address);
 
   Domain* domain() const { return domain_.get(); }
@@ -60,9 +61,9 @@ class AddressTable : public fid_av, public Used {
   using Peers = std::vector<std::atomic<Peer>>;
 
   struct Slot {
-    Address address;  // As inserted.
+    Address address;  // This is the address as it was inserted.
     uint64_t user_id = kNoUserId;
-    // For names.
+    // Only an entry that is a name uses the members below.
     Clock::time_point next_attempt;
     std::optional<Clock::time_point> give_up;
   };
@@ -86,7 +87,8 @@ class AddressTable : public fid_av, public Used {
   std::set<fi_addr_t> unused_;
   std::set<fi_addr_t> unresolved_;
   Address last_stranger_;
-  // Each is twice the one before. The old ones stay, since Find may be reading them.
+  // Each array is twice the size of the one before. The old ones stay, since Find may be reading
+  // them.
   std::vector<std::unique_ptr<Peers>> generations_;
   std::atomic<Peers*> peers_;
 };

@@ -13,7 +13,7 @@ static_assert(kMaxRemotePieces <= kMaxAtomicRanges);
 
 enum class Family { kPlain, kFetch, kCompare };
 
-// The size of an element, or 0 if that family has no such atomic.
+// Returns the size of an element, or 0 if that family has no such atomic.
 size_t ElementSize(Family family, fi_datatype type, fi_op op) {
   if (static_cast<unsigned>(type) > FI_DOUBLE || static_cast<unsigned>(op) > FI_MSWAP) return 0;
   const auto operation = static_cast<AtomicOp>(op);

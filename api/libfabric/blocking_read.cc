@@ -53,7 +53,7 @@ sigset_t BlockingRead::HoldSignals() {
 }
 
 void BlockingRead::Sleep(Timeout timeout, const sigset_t& mask) {
-  // If it cannot sleep, it still lets the signals in that have come meanwhile.
+  // Even a wait that cannot sleep lets in the signals that have come meanwhile.
   const Result<int> descriptor = queue_.Descriptor();
   const bool can_sleep = descriptor.ok() && queue_.ReadyToSleep();
   pollfd watched{can_sleep ? *descriptor : -1, POLLIN, 0};

@@ -27,13 +27,13 @@ class BlockingRead {
   enum class Step : uint8_t { kGlance, kSpin, kSleep };
 
   std::optional<Completion> Spin(Timeout timeout);
-  // Returns the mask from before.
+  // Blocks signals, and returns the mask from before.
   static sigset_t HoldSignals();
   void Sleep(Timeout timeout, const sigset_t& mask);
 
   weft::CompletionQueue& queue_;
   Step next_ = Step::kGlance;
-  std::optional<sigset_t> callers_mask_;  // While signals are held.
+  std::optional<sigset_t> callers_mask_;  // This is set while signals are held.
   bool interrupted_ = false;
 };
 

@@ -19,7 +19,8 @@ constexpr size_t FlagsIndex(Operation operation, bool tagged, bool has_data, boo
          size_t{tagged};
 }
 
-// One look-up is quicker than four tests. Every completion here names an operation.
+// A table gives an operation's flags quicker than four tests would. Every completion here names an
+// operation.
 constexpr auto kFlags = [] {
   constexpr uint32_t kByOperation[kOperationCount] = {
       FI_MSG | FI_SEND,          FI_MSG | FI_RECV,         FI_RMA | FI_READ,
@@ -36,7 +37,7 @@ constexpr auto kFlags = [] {
   return table;
 }();
 
-// Each format has the fields of the one before it.
+// Each of libfabric's entry formats extends the one before it, so one function fills them all.
 template <typename Format>
 [[gnu::always_inline]] inline void Convert(const Completion& completion, Format& entry) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it was a pointer when it was posted.
@@ -66,8 +67,8 @@ fi_addr_t SourceOf(const Completion& completion) {
   return IsArrival(completion) ? completion.user_id : FI_ADDR_NOTAVAIL;
 }
 
-// Other providers give no error data with these, and programs that expect one of them do not
-// always initialize err_data.
+// Other providers give no error data with these failures, and programs that expect one of them do
+// not always initialize err_data.
 bool IsRoutine(ErrorCode code) {
   return code == ErrorCode::kNotFound || code == ErrorCode::kCancelled ||
          code == ErrorCode::kTruncated;
@@ -247,7 +248,8 @@ template <typename Format>
     const auto lock = Lock();
     result = Take(static_cast<Format*>(entries), count, sources);
   }
-  // A failure is no work: a program that waits by peeking gets one after another.
+  // A failure does not count as work, because a program that waits by peeking gets one after
+  // another.
   domain_->NotePoll(result > 0);
   return result;
 }
@@ -269,7 +271,7 @@ ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* source
     const ssize_t result = Take(static_cast<Format*>(entries), count, sources);
     const bool signalled = result == -FI_EAGAIN && signals_ != signals_before;
     if (signalled) signals_seen_ = signals_.load();
-    // An interruption may have reached only us.
+    // An interruption may have reached only this thread, so it wakes the other waiters.
     if (signalled || !held_.empty()) WakeWaiters();
     if (result != -FI_EAGAIN || signalled || read.interrupted() || deadline.passed()) return result;
 
@@ -292,7 +294,8 @@ ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   const ErrorCode code = completion.status.code();
   Convert(completion, *entry);
   entry->olen = code == ErrorCode::kTruncated ? completion.message_size - completion.size : 0;
-  entry->err = code == ErrorCode::kNotFound ? FI_ENOMSG : ErrorNumber(code);  // Only peeks end so.
+  // Only a peek ends with kNotFound.
+  entry->err = code == ErrorCode::kNotFound ? FI_ENOMSG : ErrorNumber(code);
   entry->prov_errno = static_cast<int>(code);
   std::string data;
   if (stranger) {

@@ -44,10 +44,11 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
 
   bool TakeNews() override;
   bool Arm() override;
-  // Makes progress.
+  // Makes progress, and says whether there is an entry to read.
   bool HasEntries();
 
-  // For the outcomes of peeks. Ask before peeking, since a claim cannot be undone.
+  // Says whether the outcome of a peek would fit. Ask before peeking, since a claim cannot be
+  // undone.
   bool HasRoom();
   void Add(const Completion& completion);
 
@@ -63,7 +64,8 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
 
   struct Held {
     Completion completion;
-    std::optional<Address> stranger;  // With FI_SOURCE_ERR: a sender that is in no address vector.
+    // With FI_SOURCE_ERR, this is a sender that is in no address vector.
+    std::optional<Address> stranger;
 
     bool is_error() const { return !completion.status.ok() || stranger; }
   };
@@ -92,16 +94,17 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   Watch watch_;
   std::mutex mutex_;
   std::array<Completion, kBatchSize> batch_;
-  std::deque<Held> held_;  // At most a batch, an entry for each waiter and size_ peeks.
+  std::deque<Held> held_;  // This holds at most a batch, an entry for each waiter and size_ peeks.
   std::string error_data_;
 
-  // Not shared, nothing held and no strangers reported: Read has only to poll and convert.
+  // If the queue is not shared, holds nothing and reports no strangers, Read only polls and
+  // converts.
   bool is_plain_;
   std::atomic<bool> reports_strangers_ = false;
   std::mutex receivers_mutex_;
   std::vector<Endpoint*> receivers_;
 
-  // A signal ends all waits that are under way, or else the next.
+  // fi_cq_signal ends all waits that are under way, or else the next.
   std::atomic<uint64_t> signals_ = 0;
   std::atomic<uint64_t> signals_seen_ = 0;
   Used waiters_;

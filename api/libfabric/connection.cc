@@ -46,7 +46,7 @@ int Connection::Connect(const Address& listener, ConstBuffer data) {
     give_up_ = Clock::now() + domain_.settings().resolve_timeout;
     Dial();
   }
-  queue_.wait_object().Wake();  // A sleeper has to arm again, for what now is under way.
+  queue_.wait_object().Wake();  // A sleeping thread has to arm again, to watch this connection too.
   return 0;
 }
 
@@ -77,7 +77,7 @@ int Connection::Shutdown() {
     if (state_ == State::kIdle) return Refuse(FI_ENOTCONN, "the endpoint is not connected");
     if (state_ != State::kEnded) End();
   }
-  // It may wait for the gateway, and the event queue's readers must not wait for that.
+  // Shutdown may wait for the gateway, and the event queue's readers must not wait for that.
   if (const Status status = endpoint_.Shutdown(); !status.ok()) LogInfo(status.message());
   return 0;
 }

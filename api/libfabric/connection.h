@@ -16,7 +16,7 @@ namespace weft::fi {
 
 class Domain;
 
-// What fits of a program's data for the other end.
+// Returns as much of a program's data for the other end as fits.
 ConstBuffer PrivateData(const void* data, size_t size);
 
 // The one connection of an enabled FI_EP_MSG endpoint. Any thread may use it.
@@ -30,9 +30,9 @@ class Connection final : public EventSource {
   int Shutdown();
   int GetPeer(void* address, size_t* size);
 
-  // kAnyPeer unless connected: then call Await.
+  // Returns kAnyPeer unless it is connected, and the caller should then call Await.
   Peer peer() const { return peer_.load(std::memory_order_acquire); }
-  // 0 once there is a peer, and -FI_EAGAIN while there may still be one.
+  // Returns 0 once there is a peer, and -FI_EAGAIN while there may still be one.
   int Await();
 
   std::optional<Notice> NextNotice() override;
@@ -61,8 +61,9 @@ class Connection final : public EventSource {
   std::mutex mutex_;
   State state_ = State::kIdle;
   Address other_end_;
-  std::deque<Notice> notices_;  // Its beginning and its end at most.
-  // While the listener's name has no owner.
+  // This holds at most two, for the connection's beginning and its end.
+  std::deque<Notice> notices_;
+  // These let Connect try again while the listener's name has no owner.
   std::vector<std::byte> data_;
   Clock::time_point next_attempt_;
   Clock::time_point give_up_;

@@ -31,10 +31,11 @@ class Counter final : public fid_cntr, public Waitable, public Used {
 
   bool TakeNews() override;
   bool Arm() override;
-  // For poll sets, to which the program's own changes are no news.
+  // Poll sets ask this. Changes that the program made itself do not count.
   bool ChangedSincePoll();
 
-  // A memory region is bound to it, so from now on it advances all endpoints of the domain.
+  // Notes that a memory region is bound to the counter, which then advances all endpoints of the
+  // domain.
   void NoteRegion();
 
   Domain* domain() const { return domain_.get(); }
@@ -57,7 +58,8 @@ class Counter final : public fid_cntr, public Waitable, public Used {
   Watch watch_;
   std::atomic<bool> advances_domain_ = false;
   std::atomic<uint64_t> last_read_ = 0;
-  // As the program last saw them. The library would also count what wait and poll sets have seen.
+  // This is the error count that the program last saw. The library's own record would also count
+  // what wait and poll sets have seen.
   std::atomic<uint64_t> errors_shown_ = 0;
   Sighting by_sleeper_;
   Sighting by_poll_set_;

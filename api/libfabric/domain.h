@@ -37,7 +37,7 @@ class Domain : public fid_domain, public Used {
   // Whether several threads may use one of its objects at once.
   bool is_shared() const { return is_shared_; }
   int registration_mode() const { return registration_mode_; }
-  // Null unless one is bound. It serves endpoints that have none of their own.
+  // The queue is null unless one is bound. It serves endpoints that have none of their own.
   EventQueue* events() const { return events_.get(); }
   bool reports_registrations() const { return reports_registrations_; }
   uint32_t NextEndpointId() { return ++last_endpoint_id_; }
@@ -50,7 +50,7 @@ class Domain : public fid_domain, public Used {
       idleness.NoteEmptyPoll();
     }
   }
-  // NotePoll(true), for a caller that knows the domain not to be shared.
+  // This is NotePoll(true) for a caller that knows that the domain is not shared.
   void NoteWork() { idleness_.NoteWork(); }
 
   // The enabled endpoints, any of which may serve a peer's access to a memory region.

@@ -52,7 +52,7 @@ uint32_t QueueSize(const Attributes* attributes, size_t fallback) {
   return attributes != nullptr && attributes->size != 0 ? attributes->size : fallback;
 }
 
-// As Entry, for a method of the endpoint behind a handle.
+// This does what Entry does, for a method of the endpoint behind a handle.
 template <auto kMethod, typename Result, typename Descriptor, typename... Arguments>
 Result Forward(Descriptor* handle, Arguments... arguments) {
   return Guard([&] { return (As<EndpointHandle>(handle)->endpoint().*kMethod)(arguments...); });
@@ -181,7 +181,8 @@ int EndpointHandle::SetFlags(uint64_t flags) {
   const uint64_t side = flags & (FI_TRANSMIT | FI_RECV);
   if (side != FI_TRANSMIT && side != FI_RECV)
     return Refuse(FI_EINVAL, "give FI_TRANSMIT or FI_RECV");
-  // Programs reuse one set of flags for both sides, where those of the other mean nothing.
+  // Programs reuse one set of flags for both directions, so those of the other direction are
+  // ignored.
   if (const uint64_t unknown = flags & ~(side | kTransmitDefaults | kReceiveDefaults)) {
     return RefuseFlags(unknown);
   }
@@ -375,7 +376,7 @@ int Endpoint::GetOption(int level, int name, void* value, size_t* size) {
 
 int Endpoint::SetOption(int level, int name, const void* value, size_t size) {
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-  if (name == kOptionCudaApiPermitted) return 0;  // Weft never calls it.
+  if (name == kOptionCudaApiPermitted) return 0;  // Weft never calls CUDA.
   const std::optional<size_t> limit = Limit(name);
   if (name != FI_OPT_MIN_MULTI_RECV && !limit) return -FI_ENOPROTOOPT;
   if (value == nullptr || size != sizeof(size_t))
@@ -411,7 +412,7 @@ int Endpoint::Connect(const void* address, const void* data, size_t size) {
   const std::optional<Address> listener =
       address != nullptr ? LoadAddress(address) : default_destination_;
   if (!listener) return Refuse(FI_EINVAL, "fi_connect needs an address");
-  // fi_cm(3) would have it truncated, but libfabric's own fi_cm_data expects this.
+  // fi_cm(3) would have the data truncated, but libfabric's own test fi_cm_data expects this error.
   if (size > kMaxConnectionData) return Refuse(FI_EINVAL, "the data exceeds FI_OPT_CM_DATA_SIZE");
   if (const int error = Enable()) return error;
   return connection_->Connect(*listener, PrivateData(data, size));
@@ -441,7 +442,7 @@ int Endpoint::AwaitPeer(fi_addr_t address, Peer& peer) {
   return peer != kAnyPeer ? 0 : -FI_EAGAIN;
 }
 
-// Programs that have no completion to wait for just call again, so this has to make the room.
+// A program that has no completion to wait for just calls again, so this has to make progress.
 int Endpoint::TryAgain() {
   library_.Poll({});
   domain_->NotePoll(false);
@@ -454,7 +455,7 @@ int Endpoint::TryAgain() {
   if (code == ErrorCode::kPeerGone && routes_ != nullptr && routes_->Follow(address)) {
     return -FI_EAGAIN;
   }
-  // At the call, what is denied is a capability that the endpoint was opened without.
+  // When a call is denied at once, the endpoint was opened without the capability that it needs.
   return Refuse(code == ErrorCode::kPermissionDenied ? FI_EOPNOTSUPP : ErrorNumber(code),
                 status.message());
 }

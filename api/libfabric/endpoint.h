@@ -20,9 +20,10 @@ class CompletionQueue;
 class Counter;
 class Endpoint;
 
-// What active and passive endpoints share.
+// Active and passive endpoints share these functions.
 Address SourceOf(const fi_info& info);
-// Opens the provisioned endpoint of that name if there is one. Throws.
+// Opens the provisioned endpoint of that name if there is one, or else makes one. It throws on
+// failure.
 weft::Endpoint CreateEndpoint(weft::Domain& domain, const EndpointOptions& options);
 int CheckNewName(const weft::Endpoint& endpoint, const void* address, size_t size);
 bool HasName(const weft::Endpoint& endpoint, const Address& name);
@@ -75,7 +76,7 @@ class Endpoint : public Used {
   int Accept(const void* data, size_t size);
   int Shutdown(uint64_t flags);
 
-  // kAnyPeer if there is none, or none yet.
+  // Returns kAnyPeer if the address has no peer, or none yet.
   Peer KnownPeer(fi_addr_t address) const {
     if (routes_ != nullptr) [[likely]] {
       return routes_->Find(address);
@@ -102,8 +103,8 @@ class Endpoint : public Used {
   Report TransmitReport(uint64_t flags) const { return ReportFor(flags, selective_transmit_); }
   Report ReceiveReport(uint64_t flags) const { return ReportFor(flags, selective_receive_); }
 
-  // For an arrival without a source: looks again, and with FI_SOURCE_ERR returns a sender that is
-  // not in the address vector.
+  // Looks again for the source of an arrival that has none. With FI_SOURCE_ERR it returns a sender
+  // that is not in the address vector.
   std::optional<Address> IdentifySender(Completion& completion);
 
   weft::Endpoint& library() { return library_; }
@@ -148,14 +149,14 @@ class Endpoint : public Used {
   EndpointOptions options_;
   std::optional<Address> default_destination_;
   std::optional<ConnectionRequest> request_;
-  fid_t descriptor_ = nullptr;  // Of the first handle, which events name.
+  fid_t descriptor_ = nullptr;  // Events name this descriptor, which is the first handle's.
   size_t min_multi_receive_ = kDefaultMinMultiReceive;
   bool selective_transmit_ = false;
   bool selective_receive_ = false;
   bool enabled_ = false;
 
   weft::Endpoint library_;
-  // Once enabled, it has one of these.
+  // An enabled endpoint has either an address vector or a connection.
   AddressTable* routes_ = nullptr;
   std::unique_ptr<Connection> connection_;
 };

@@ -107,7 +107,7 @@ void GiveErrorData(uint32_t api_version, std::string data, bool is_text, std::st
 
 const char* DescribeError(int provider_error, const void* data, char* buffer, size_t size) {
   const auto code = static_cast<ErrorCode>(std::clamp(provider_error, 0, int{UINT8_MAX}));
-  // The data of these two is an address, and the other end's private data.
+  // With kOk the data is an address, and with a rejection it is the other end's private data.
   const bool is_text = data != nullptr && code != ErrorCode::kOk && code != ErrorCode::kRejected;
   const char* text = is_text ? static_cast<const char*>(data) : "";
   if (*text == '\0') text = ErrorCodeName(code).begin();

@@ -13,7 +13,7 @@ namespace weft::fi {
 
 inline constexpr size_t kMaxErrorData = kMaxConnectionData;
 
-// The positive FI_E* number.
+// Returns the positive FI_E* number.
 int ErrorNumber(ErrorCode code);
 
 // These log a warning and return the negative number.
@@ -26,7 +26,7 @@ void LogInfo(std::string_view text) noexcept;
 // Returns `result`, or throws what errno says if it is negative.
 int CheckSystemCall(int result, const char* name);
 
-// The message with its terminator, as error data.
+// Returns the message with its terminator, as error data.
 std::string ErrorText(const Status& status);
 
 // Fills in the err_data of an error entry: in the caller's buffer if it gave one, else in `kept`.
@@ -34,7 +34,7 @@ std::string ErrorText(const Status& status);
 void GiveErrorData(uint32_t api_version, std::string data, bool is_text, std::string& kept,
                    void*& pointer, size_t& size);
 
-// fi_cq_strerror and fi_eq_strerror. The provider's error number is a weft::ErrorCode.
+// Serves fi_cq_strerror and fi_eq_strerror. The provider's error number is a weft::ErrorCode.
 const char* DescribeError(int provider_error, const void* data, char* buffer, size_t size);
 
 }  // namespace weft::fi

@@ -159,7 +159,7 @@ void EventQueue::Add(Notice notice) {
 void EventQueue::AddSource(EventSource* source) {
   const std::lock_guard lock(mutex_);
   sources_.push_back(source);
-  wait_object().Wake();  // Whoever sleeps here has yet to arm it.
+  wait_object().Wake();  // A thread that sleeps on this queue has yet to arm the new source.
 }
 
 void EventQueue::RemoveSource(EventSource* source, fid_t descriptor) {

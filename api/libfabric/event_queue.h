@@ -27,9 +27,9 @@ struct Notice {
   static Notice Failed(fid_t about, void* context, uint64_t data, int number, const Status& status);
 
   uint32_t event = 0;
-  std::string bytes;       // The entry, or the error's data.
-  size_t least_bytes = 0;  // A reader may leave out what follows.
-  Info info;               // Passes to the reader.
+  std::string bytes;       // This is the entry, or the error's data.
+  size_t least_bytes = 0;  // A reader may leave out the bytes after these.
+  Info info;               // The reader takes ownership of this.
   fid_t connection = nullptr;
   std::optional<fi_eq_err_entry> error;
 };
@@ -37,17 +37,17 @@ struct Notice {
 // A connection or a passive endpoint.
 class EventSource {
  public:
-  // Makes progress.
+  // Makes progress, and returns the source's next notice if it has one.
   virtual std::optional<Notice> NextNotice() = 0;
-  // As Waitable::Arm.
+  // This works as Waitable::Arm does.
   virtual bool Arm(WaitObject& wait) = 0;
 
  protected:
   ~EventSource() = default;
 };
 
-// It belongs to the fabric and may serve several domains, so it gathers from the library's event
-// queues, one for each source. Any thread may use it.
+// An event queue belongs to the fabric and may serve several domains, so it gathers from the
+// library's event queues, one for each source. Any thread may use it.
 class EventQueue final : public fid_eq, public Waitable, public Used {
  public:
   using Fid = fid_eq;
@@ -64,7 +64,7 @@ class EventQueue final : public fid_eq, public Waitable, public Used {
   bool TakeNews() override;
   bool Arm() override;
 
-  // The outcome of a call that has succeeded, which the queue's size does not hold back.
+  // Adds the outcome of a call that has succeeded, even if the queue is full.
   void Add(Notice notice);
   void AddSource(EventSource* source);
   // Also drops the unread events of that connection or passive endpoint.
@@ -72,7 +72,7 @@ class EventQueue final : public fid_eq, public Waitable, public Used {
 
  private:
   EventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context);
-  // Whether there is a notice, asking the sources if need be. Needs the lock.
+  // Says whether there is a notice, asking the sources if need be. It needs the lock.
   bool Gather();
 
   Use<Fabric> fabric_;

@@ -8,7 +8,8 @@
 
 namespace weft::fi {
 
-// Only a name: each domain and each passive endpoint attaches to the gateway by itself.
+// A fabric is only a name, since each domain and passive endpoint attaches to the gateway by
+// itself.
 class Fabric : public fid_fabric, public Used {
  public:
   using Fid = fid_fabric;

@@ -25,7 +25,7 @@ constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
 constexpr uint32_t kProtocol = FI_PROV_SPECIFIC | 0x5746;
 constexpr uint32_t kProtocolVersion = 1;
 constexpr uint64_t kUnstructuredTag = 0xaaaaaaaaaaaaaaaa;
-// Only quotas limit these, so a program that asks for more gets more.
+// Only quotas limit the number of objects, so a program that asks for more gets more.
 constexpr size_t kSuggestedObjects = 256;
 constexpr size_t kSuggestedRegistrations = 65536;
 
@@ -307,7 +307,7 @@ uint64_t CompleteCapabilities(uint64_t capabilities, fi_ep_type type) {
   }
   if (has(kMessageKinds) && !has(kMessageModifiers)) capabilities |= kMessageModifiers;
   if (has(kMemoryKinds) && !has(kMemoryModifiers)) capabilities |= kMemoryModifiers;
-  // These secondary ones cost nothing until they are used.
+  // These secondary capabilities cost nothing until they are used.
   capabilities |= kDomainCapabilities | FI_TRIGGER | FI_FENCE;
   if (has(FI_RECV)) capabilities |= FI_MULTI_RECV | FI_SOURCE;
   if (has(kRemoteModifiers)) capabilities |= FI_RMA_EVENT;

@@ -27,7 +27,7 @@ struct InfoDeleter {
 };
 using Info = std::unique_ptr<fi_info, InfoDeleter>;
 
-// An empty one for null.
+// Returns an empty fi_info for null.
 Info CopyInfo(const fi_info* info);
 // Replaces the source or the destination of an fi_info.
 void SetAddress(const Address& address, void*& field, size_t& size);
@@ -36,7 +36,7 @@ void SetAddress(const Address& address, void*& field, size_t& size);
 uint64_t CompleteCapabilities(uint64_t capabilities, fi_ep_type type);
 // Whether an endpoint can be made as described. If not, logs why.
 bool IsOffered(const fi_info& info);
-// Whether it asks for more order than endpoints keep by default.
+// Says whether `info` asks for more order than endpoints keep by default.
 bool NeedsStrictOrder(const fi_info& info);
 
 int GetInfo(uint32_t version, const char* node, const char* service, uint64_t flags,

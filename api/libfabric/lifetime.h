@@ -50,7 +50,7 @@ class Use {
 
  private:
   Object* object_ = nullptr;
-  Used* used_ = nullptr;  // The same, for where Object is incomplete.
+  Used* used_ = nullptr;  // This is the object again, for code in which its type is incomplete.
 };
 
 // Lists its owner among the process's open objects of that type. An fi_info may outlive what it
@@ -69,7 +69,7 @@ class Listed {
     std::erase(All().objects, object_);
   }
 
-  // The oldest that `matches`, or null. None closes while `matches` runs.
+  // Returns the oldest object that `matches`, or null. None closes while `matches` runs.
   template <typename Predicate>
   static Object* Find(Predicate matches) {
     const std::lock_guard lock(All().mutex);
@@ -83,7 +83,7 @@ class Listed {
     std::vector<Object*> objects;
   };
 
-  // Never destroyed: programs close objects in their exit handlers.
+  // The list is never destroyed, because programs close objects in their exit handlers.
   static List& All() {
     static auto* const list = new List;
     return *list;

@@ -37,7 +37,7 @@ class Listener final : public fid_pep, public EventSource {
   // The handle of an fi_info may be a listener, a request, stale or null.
   static Listener* FromHandle(fid_t handle);
   static std::optional<ConnectionRequest> TakeRequest(fid_t handle);
-  // With `reject`, its client is told so, unless the request has had an answer.
+  // Forgets a request. With `reject`, its client is told so, unless the request has had an answer.
   static void ForgetRequest(const ConnectionRequest& request, bool reject = false);
   // Frees the endpoint's name for an active endpoint, and returns it.
   std::string GiveUpName();
@@ -62,9 +62,9 @@ class Listener final : public fid_pep, public EventSource {
   weft::Endpoint endpoint_;
   Watch watch_;
   bool listening_ = false;
-  std::mutex mutex_;  // For the next two.
+  std::mutex mutex_;  // This guards the next two members.
   size_t backlog_ = kDefaultBacklog;
-  std::list<Request> requests_;  // Those that the program has yet to accept or reject.
+  std::list<Request> requests_;  // The program has yet to accept or reject these.
   Listed<Listener> listed_{this};
 };
 

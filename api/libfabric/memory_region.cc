@@ -65,7 +65,7 @@ int MemoryRegion::Open(fid_t descriptor, const fi_mr_attr* attributes, uint64_t 
     return Refuse(FI_EINVAL, "a memory region is one buffer (mr_iov_limit)");
   }
   if (attributes->offset != 0) return Refuse(FI_EINVAL, "the offset of a region must be 0");
-  // Programs often pass their capabilities as they are.
+  // Programs often pass their capabilities as access flags, so those bits are tolerated.
   if ((attributes->access & ~(kKnownAccess | FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0) {
     return Refuse(FI_EINVAL, "unknown access bits");
   }

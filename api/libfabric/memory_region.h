@@ -37,7 +37,7 @@ class MemoryRegion : public fid_mr {
   Use<Domain> domain_;
   Use<Counter> counter_;
   uint64_t base_ = 0;
-  std::optional<Registration> registration_;  // Only if peers have access.
+  std::optional<Registration> registration_;  // The memory is registered only if peers have access.
 };
 
 }  // namespace weft::fi

@@ -20,7 +20,7 @@ struct Match {
 };
 constexpr Match kUntagged;
 
-// peer == kAnyPeer, in one comparison.
+// This tests peer == kAnyPeer in one comparison.
 bool IsNone(Peer peer) {
   return std::bit_cast<uint64_t>(peer) == std::bit_cast<uint64_t>(kAnyPeer);
 }
@@ -117,7 +117,8 @@ Claim LoadClaim(const void* context) {
   return claim;
 }
 
-// FI_PEEK, and FI_CLAIM with FI_DISCARD: these end at once, and their outcome goes to the queue.
+// Serves FI_PEEK, and FI_CLAIM with FI_DISCARD. These end at once, and their outcome goes to the
+// queue.
 ssize_t Probe(Endpoint& endpoint, fi_addr_t from, Match match, void* context, uint64_t flags) {
   PeekOptions options{.ignore = match.ignore};
   if (const int error = endpoint.FindSource(from, options.from)) return error;

@@ -22,7 +22,7 @@ enum NewerOption {
   kOptionInjectAtomicSize = 19,
 };
 
-// The program allocates it, so the version that it asked for says whether it has the field.
+// The program allocates this, so the version that it asked for says whether it has the new field.
 struct NewerErrorEntry {
   static constexpr uint32_t kSince = FI_VERSION(1, 20);
 
@@ -30,7 +30,7 @@ struct NewerErrorEntry {
   fi_addr_t src_addr;
 };
 
-// The core allocates it, so the core's version says which fields it has.
+// libfabric's core allocates this, so the core's version says which fields it has.
 struct NewerDomainAttributes {
   static constexpr uint32_t kAuthKeysSince = FI_VERSION(1, 20);
   static constexpr uint32_t kGroupsSince = FI_VERSION(2, 0);

@@ -51,7 +51,7 @@ int PollSet::Poll(void** contexts, int count) {
     for (; member != members_.end() && found < count; ++member) {
       if (HasEvents(*member)) contexts[found++] = (*member)->context;
     }
-    // Those that there was no room for come first next time.
+    // The members that there was no room for come first next time.
     std::rotate(members_.begin(), member, members_.end());
   }
   domain_->NotePoll(found > 0);

@@ -1,4 +1,7 @@
-// The provider as libfabric's core knows it, and its settings.
+// The libfabric provider, which is built on libweft's public headers alone. This header has the
+// provider as libfabric's core knows it, and its settings.
+//
+// May use: api/include.
 #pragma once
 
 #include <rdma/providers/fi_prov.h>
@@ -27,7 +30,7 @@ struct Settings {
   bool yield = true;
 };
 
-// Attaches to the domain "F/D", or to the one of the settings if `name` is null. Throws.
+// Attaches to the domain "F/D", or to that of the settings if `name` is null. It throws on failure.
 weft::Domain Attach(const char* name, bool thread_safe, Progress progress);
 
 }  // namespace weft::fi

@@ -13,7 +13,7 @@
 
 namespace weft::fi {
 
-// Fits any entry of any table.
+// This template can fill any entry of any table.
 template <typename Result, typename... Arguments>
 Result NotImplemented(Arguments... /*unused*/) {
   return -FI_ENOSYS;
@@ -36,13 +36,14 @@ class Table {
   std::array<ssize_t (*)(), 16> later_{};
 };
 
-// The object behind a descriptor. Each derives from its libfabric struct, which it names Fid.
+// Returns the object behind a descriptor. Each derives from its libfabric struct, which it names
+// Fid.
 template <typename Object, typename Descriptor>
 Object* As(Descriptor* descriptor) {
   return static_cast<Object*>(reinterpret_cast<typename Object::Fid*>(descriptor));
 }
 
-// Null unless the descriptor is of the object's class.
+// Returns null unless the descriptor is of the object's class.
 template <typename Object, typename Descriptor>
 Object* AsIf(Descriptor* descriptor) {
   const bool fits =

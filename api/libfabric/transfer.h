@@ -28,7 +28,7 @@ int QueryAtomic(fid_domain* domain, fi_datatype type, fi_op op, fi_atomic_attr* 
 
 // A flag of our own, in the range that libfabric leaves to providers: success makes no entry.
 inline constexpr uint64_t kSilent = uint64_t{1} << 60;
-// fi_inject and its kin.
+// fi_inject and the calls like it imply these flags.
 inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
 inline Endpoint& EndpointOf(fid_ep* handle) { return As<EndpointHandle>(handle)->endpoint(); }
@@ -60,7 +60,7 @@ inline int ReadTrigger(const Endpoint& endpoint, void* context, Trigger& trigger
   return 0;
 }
 
-// For SendOptions and RmaOptions.
+// This works for both SendOptions and RmaOptions.
 template <typename Options>
 [[gnu::always_inline]] inline int FillOptions(const Endpoint& endpoint, uint64_t flags,
                                               void* context, uint64_t data, Options& options) {
@@ -85,7 +85,7 @@ class Pieces {
   }
   Pieces(const fi_ioc* list, size_t count, size_t element_size) : count_(Checked(list, count)) {
     for (size_t i = 0; i < count; ++i) {
-      // Clamped so that it cannot wrap. The library refuses what is too long.
+      // The count is clamped so that the size cannot wrap. The library refuses what is too long.
       pieces_[i] = {list[i].addr, std::min(list[i].count, kMaxMessageSize) * element_size};
     }
   }
@@ -124,7 +124,7 @@ class RemotePieces {
     }
   }
 
-  // A single range may be longer than the local buffers, and programs leave it so.
+  // A single range may be longer than the local buffers, and programs rely on that.
   Target At(Peer peer) const {
     if (count_ == 1) return {peer, ranges_[0].key, ranges_[0].address};
     return {peer, std::span(ranges_.data(), count_)};

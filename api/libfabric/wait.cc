@@ -17,7 +17,8 @@
 namespace weft::fi {
 namespace {
 
-// Arming fails when the library has work to do, which the next look for news does.
+// Arming fails while the library has work to do. The next look for news does it, so a few attempts
+// suffice.
 constexpr int kArmingAttempts = 4;
 
 class OwnedDescriptor {
@@ -54,7 +55,7 @@ void AddToEpoll(int epoll, int descriptor) {
   CheckSystemCall(epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event), "epoll_ctl");
 }
 
-// For an eventfd or a timerfd.
+// Empties an eventfd or a timerfd.
 void Drain(int descriptor) {
   const internal::CancellationHeld held;
   eventfd_t ignored = 0;
@@ -90,8 +91,8 @@ class WaitObject::Descriptors {
   OwnedDescriptor timer{NewTimer, "timerfd"};
 };
 
-// FI_WAIT_MUTEX_COND: a thread that signals the condition when the descriptor turns readable, once
-// for each arming.
+// Serves FI_WAIT_MUTEX_COND with a thread that signals the condition when the descriptor turns
+// readable, once for each arming.
 class WaitObject::Broadcaster {
  public:
   explicit Broadcaster(int descriptor) {
@@ -236,7 +237,7 @@ int Waitable::ControlWait(int command, void* argument) {
 
 Readiness PrepareToSleep(std::span<Waitable* const> all) {
   for (Waitable* one : all) one->wait_object().Reset();
-  // Looking at one advances endpoints that others share, so all look before any arms.
+  // Looking at one member advances endpoints that others share, so all look before any arms.
   for (int attempt = 0; attempt < kArmingAttempts; ++attempt) {
     if (std::ranges::count_if(all, &Waitable::TakeNews) > 0) return Readiness::kNews;
     if (std::ranges::all_of(all, &Waitable::Arm)) {

@@ -23,7 +23,7 @@ class Deadline {
  public:
   explicit Deadline(int milliseconds);
 
-  // Zero once it has passed.
+  // Returns zero once the deadline has passed.
   Timeout Remaining() const;
   bool passed() const { return Remaining() == Timeout::zero(); }
 
@@ -39,7 +39,7 @@ class WaitObject {
   ~WaitObject();
 
   fi_wait_obj type() const { return type_; }
-  // FI_GETWAIT and FI_GETWAITOBJ.
+  // Serves FI_GETWAIT and FI_GETWAITOBJ.
   int Control(int command, void* argument);
 
   void Add(int descriptor);
@@ -50,7 +50,7 @@ class WaitObject {
   void Armed();
   void Wake();
   void WakeAfter(std::chrono::milliseconds delay);
-  // False if the deadline or a signal came first.
+  // Returns false if the deadline or a signal came first.
   bool Sleep(const Deadline& deadline);
 
  private:
@@ -73,7 +73,7 @@ class Watch {
   Watch& operator=(const Watch&) = delete;
   ~Watch() { Stop(); }
 
-  // Whether `wait` will wake at the next news of `source`.
+  // Returns whether `wait` will wake at the next news of `source`.
   template <typename Source>
   bool Arm(WaitObject& wait, Source& source) {
     const std::lock_guard lock(mutex_);
@@ -105,18 +105,18 @@ class Waitable {
 
   // Makes progress, and says whether a sleeper should be awake.
   virtual bool TakeNews() = 0;
-  // False if there may be news already.
+  // Prepares to sleep, and returns false if there may be news already.
   virtual bool Arm() = 0;
 
   bool can_wait() const { return own_.type() != FI_WAIT_NONE; }
-  // Its own, or that of its set.
+  // Returns the object's own wait object, or that of its set.
   WaitObject& wait_object();
 
  protected:
   Waitable(fi_wait_obj type, fid_wait* set);
   virtual ~Waitable();
 
-  // The set calls the virtual methods, so only a whole object may be in it.
+  // The set calls virtual methods, so an object may be in it only while it is fully constructed.
   void JoinSet();
   void LeaveSet();
   int ControlWait(int command, void* argument);
@@ -150,7 +150,7 @@ class WaitSet : public fid_wait, public Used {
 
   Use<Fabric> fabric_;
   WaitObject wait_;
-  std::recursive_mutex mutex_;  // fi_trywait may name a set twice.
+  std::recursive_mutex mutex_;  // This is recursive because fi_trywait may name a set twice.
   std::vector<Waitable*> members_;
 };
 

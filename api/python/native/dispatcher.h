@@ -24,13 +24,13 @@ struct Posted {
   uint64_t context = 0;
   Pins pins;
   std::optional<Completion> completion;
-  // Called once it has ended.
+  // These are called once the operation has ended.
   py::set listeners;
 };
 
 struct EndpointParts {
   CompletionQueue completions;
-  // Apart, so that notifications that nobody takes stay under the queue's bound.
+  // Notifications have their own queue, so that those that nobody takes stay under its bound.
   CompletionQueue notifications;
   Endpoint endpoint;
 };
@@ -49,9 +49,9 @@ class Dispatcher {
   }
 
   const Handle<EndpointParts>& parts() const { return parts_; }
-  // Changes whenever operations end, and at Close.
+  // The epoch changes whenever operations end, and at Close.
   uint64_t epoch() const { return epoch_; }
-  // Called at each such change.
+  // These are called each time that the epoch changes.
   py::set listeners() const { return listeners_; }
 
   // `start(endpoint, context)` runs without the GIL, since it may copy all of the bytes.
@@ -124,7 +124,7 @@ class Dispatcher {
   struct Bell {
     std::mutex mutex;
     std::condition_variable rung;
-    uint64_t rings = 0;  // Written under both the GIL and `mutex`.
+    uint64_t rings = 0;  // This is written under both the GIL and `mutex`.
   };
 
   // Marks a thread that is starting or ending operations, which Close must let finish.
@@ -153,7 +153,8 @@ class Dispatcher {
     auto entry = unfinished_.extract(completion.context);
     if (entry.empty()) return;
     Posted& posted = *ended.emplace_back(std::move(entry.mapped()));
-    // This can run finalizers and so other threads, which must not see it ended but still pinned.
+    // Releasing can run finalizers, and so other threads, which must not see an operation that has
+    // ended but still holds its buffers.
     posted.pins.Release();
     posted.completion = std::move(completion);
     ++epoch_;
@@ -192,7 +193,7 @@ class Dispatcher {
     });
   }
 
-  // Ahead of `parts_`, so that the endpoint closes before the buffers go.
+  // This is declared ahead of `parts_`, so that the endpoint closes before the buffers go.
   std::unordered_map<uint64_t, std::shared_ptr<Posted>> unfinished_;
   Handle<EndpointParts> parts_;
   std::unique_ptr<Bell> bell_ = std::make_unique<Bell>();

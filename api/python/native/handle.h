@@ -50,7 +50,7 @@ T Unwrap(Result<T> result) {
   return *std::move(result);
 }
 
-// Rises in each forked child.
+// The count rises in each forked child, which tells a handle that it was inherited.
 inline uint32_t fork_count = 0;
 
 // Each call takes a share of the object, so that another thread may close the handle meanwhile.

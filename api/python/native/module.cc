@@ -1,4 +1,7 @@
-// weft._native: libweft's calls with plain arguments. The package checks those, and adds the rest.
+// The extension module weft._native, which offers libweft's calls with plain arguments. The Python
+// package checks those, and adds the rest.
+//
+// May use: api/include.
 #include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -79,7 +82,7 @@ struct RegionObject {
   int access;
   bool mapped;
   Handle<Region> handle;
-  // Set by the first view. numpy.ndarray(buffer=...) and others keep a reference to the exporter
+  // The first view sets this. numpy.ndarray(buffer=...) and others keep a reference to the exporter
   // but give its buffer back at once, so the memory must last as long as this object.
   std::shared_ptr<const void> mapping;
 };
@@ -122,14 +125,14 @@ struct RegistrationObject {
     pins.Release();
   }
 
-  // Ahead of `handle`, so that peers lose the memory before it goes.
+  // This is declared ahead of `handle`, so that peers lose the memory before it is freed.
   Pins pins;
   Handle<Registration> handle;
 };
 
-// A region, or else a peer and a key; then an offset, and the ranges that count from it.
+// A place is a region or else a peer and a key, then an offset, and the ranges that count from it.
 using Place = std::tuple<const RegionObject*, uint64_t, uint64_t, uint64_t, Ranges>;
-// The data, the peer to notify, and whether to fence.
+// The extras are the data, the peer to notify, and whether to fence.
 using Extras = std::tuple<Number, uint64_t, bool>;
 
 // `start(endpoint, target, options)` posts a read, a write or an atomic.

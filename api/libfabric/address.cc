@@ -122,7 +122,7 @@ HostAndPort SplitHost(std::string_view text) {
 
 Status SetGateway(Name& name, const HostAndPort& gateway, bool numeric) {
   if (gateway.host.empty() && !gateway.port) return {};
-  std::optional<uint16_t> port = Settings::Read().gateway_port;
+  std::optional<uint16_t> port = ProviderSettings::Read().gateway_port;
   if (gateway.port) {
     port = ParseInteger<uint16_t>(*gateway.port);
     if (port.value_or(0) == 0) return Invalid(*gateway.port, "is no port of a gateway");

@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kResolveRetryInterval(5);
 
 constexpr auto kAddressTableBase =
     BaseTable(Entry<&AddressTable::Close>::Call, Entry<&AddressTable::Bind>::Call);
-constexpr Table<NewerAddressVectorOps> kAddressTableOps({
+constexpr OpsTable<NewerAddressVectorOps> kAddressTableOps({
     .insert = Entry<&AddressTable::Insert>::Call,
     .insertsvc = Entry<&AddressTable::InsertService>::Call,
     .insertsym = Entry<&AddressTable::InsertRange>::Call,
@@ -38,7 +38,7 @@ int RefuseIndex(fi_addr_t index) {
 
 }  // namespace
 
-AddressTable::AddressTable(Domain* domain, const fi_av_attr& attributes, void* context)
+AddressTable::AddressTable(FiDomain* domain, const fi_av_attr& attributes, void* context)
     : fid_av{{kClass, context, kAddressTableBase.get()},
              reinterpret_cast<fi_ops_av*>(kAddressTableOps.get())},
       domain_(domain),
@@ -54,7 +54,7 @@ int AddressTable::Open(fid_domain* domain, fi_av_attr* attributes, fid_av** resu
   if ((attributes->flags & ~(FI_EVENT | FI_SYMMETRIC | FI_AV_USER_ID)) != 0) {
     return Refuse(FI_EINVAL, "unknown flags of an address vector");
   }
-  *result = new AddressTable(As<Domain>(domain), *attributes, context);
+  *result = new AddressTable(As<FiDomain>(domain), *attributes, context);
   if (attributes->type == FI_AV_UNSPEC) attributes->type = FI_AV_TABLE;
   return 0;
 }
@@ -68,7 +68,7 @@ int AddressTable::Close() {
 
 int AddressTable::Bind(fid_t other, uint64_t flags) {
   if (flags != 0) return RefuseFlags(flags);
-  auto* events = AsIf<EventQueue>(other);
+  auto* events = AsIf<FiEventQueue>(other);
   if (events == nullptr || events_) return Refuse(FI_EINVAL, "a vector takes one event queue");
   events_ = Use(events);
   return 0;

@@ -17,8 +17,8 @@
 
 namespace weft::fi {
 
-class Domain;
-class EventQueue;
+class FiDomain;
+class FiEventQueue;
 
 // An address vector of either type: an fi_addr_t is an index. Any thread may use it.
 class AddressTable : public fid_av, public Used {
@@ -53,7 +53,7 @@ class AddressTable : public fid_av, public Used {
   // Returns the id by which completions name that address, if it is in the table.
   std::optional<uint64_t> UserIdOf(const Address& address);
 
-  Domain* domain() const { return domain_.get(); }
+  FiDomain* domain() const { return domain_.get(); }
   AddressVector& library() { return library_; }
 
  private:
@@ -68,7 +68,7 @@ class AddressTable : public fid_av, public Used {
     std::optional<Clock::time_point> give_up;
   };
 
-  AddressTable(Domain* domain, const fi_av_attr& attributes, void* context);
+  AddressTable(FiDomain* domain, const fi_av_attr& attributes, void* context);
   int InsertEach(size_t count, const std::function<Result<Address>(size_t)>& address_at,
                  fi_addr_t* indices, uint64_t flags, void* context);
 
@@ -78,10 +78,10 @@ class AddressTable : public fid_av, public Used {
   Status Link(fi_addr_t index, Slot& slot);
   void Unlink(fi_addr_t index);
 
-  Use<Domain> domain_;
+  Use<FiDomain> domain_;
   const uint64_t flags_;
   AddressVector library_;
-  Use<EventQueue> events_;
+  Use<FiEventQueue> events_;
   std::mutex mutex_;
   std::vector<std::optional<Slot>> slots_;
   std::set<fi_addr_t> unused_;

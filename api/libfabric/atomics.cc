@@ -23,7 +23,7 @@ size_t ElementSize(Family family, fi_datatype type, fi_op op) {
   return valid ? SizeOf(static_cast<DataType>(type)) : 0;
 }
 
-struct List {
+struct ElementList {
   const fi_ioc* pieces = nullptr;
   size_t count = 0;
 
@@ -38,9 +38,9 @@ struct Operands {
   Family family;
   fi_datatype type;
   fi_op op;
-  List operand;
-  List result;
-  List compare;
+  ElementList operand;
+  ElementList result;
+  ElementList compare;
 };
 
 ssize_t Post(fid_ep* ep, Operands given, const RemotePieces& remote, const RemoteCall& call) {
@@ -64,11 +64,11 @@ ssize_t Post(fid_ep* ep, Operands given, const RemotePieces& remote, const Remot
                     });
 }
 
-ssize_t PostMessage(fid_ep* ep, Family family, const fi_msg_atomic& message, List result,
-                    List compare, uint64_t flags) {
+ssize_t PostMessage(fid_ep* ep, Family family, const fi_msg_atomic& message, ElementList result,
+                    ElementList compare, uint64_t flags) {
   if (const int error = CheckTransmitFlags(flags)) return error;
   if ((flags & FI_TAGGED) != 0) return Refuse(FI_EOPNOTSUPP, "tagged atomics are not supported");
-  const List operand{message.msg_iov, message.iov_count};
+  const ElementList operand{message.msg_iov, message.iov_count};
   const RemotePieces remote(message.rma_iov, message.rma_iov_count,
                             ElementSize(family, message.datatype, message.op));
   return Post(ep, {family, message.datatype, message.op, operand, result, compare}, remote,
@@ -128,8 +128,8 @@ ssize_t CompareList(fid_ep* ep, const fi_ioc* list, void** /*descriptors*/, size
                     fi_ioc* results, void** /*result_descriptors*/, size_t result_count,
                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype type, fi_op op,
                     void* context) {
-  const List result{results, result_count};
-  const List compare{compares, compare_count};
+  const ElementList result{results, result_count};
+  const ElementList compare{compares, compare_count};
   return Post(ep, {Family::kCompare, type, op, {list, count}, result, compare}, {address, key},
               {peer, context, TransmitFlags(ep)});
 }
@@ -160,7 +160,7 @@ int Valid(fid_ep* /*ep*/, fi_datatype type, fi_op op, size_t* count) {
   return 0;
 }
 
-constexpr Table<fi_ops_atomic> kAtomicOps({
+constexpr OpsTable<fi_ops_atomic> kAtomicOps({
     .write = Entry<&Plain>::Call,
     .writev = Entry<&PlainList>::Call,
     .writemsg = Entry<&PlainMessage>::Call,

@@ -82,19 +82,20 @@ const char* DescribeCompletionError(fid_cq* /*queue*/, int error, const void* da
 
 template <typename Format>
 [[gnu::flatten]] ssize_t ReadInOneCall(fid_cq* queue, void* entries, size_t count) {
-  return Entry<&CompletionQueue::Read<Format>>::Call(queue, entries, count);
+  return Entry<&FiCompletionQueue::Read<Format>>::Call(queue, entries, count);
 }
 
-constexpr auto kCompletionQueueBase = BaseTable(
-    Entry<&CompletionQueue::Close>::Call, NotImplemented, Entry<&CompletionQueue::Control>::Call);
+constexpr auto kCompletionQueueBase =
+    BaseTable(Entry<&FiCompletionQueue::Close>::Call, NotImplemented,
+              Entry<&FiCompletionQueue::Control>::Call);
 template <typename Format>
-constexpr Table<fi_ops_cq> kCompletionQueueOps({
+constexpr OpsTable<fi_ops_cq> kCompletionQueueOps({
     .read = ReadInOneCall<Format>,
-    .readfrom = Entry<&CompletionQueue::ReadFrom<Format>>::Call,
-    .readerr = Entry<&CompletionQueue::ReadError>::Call,
-    .sread = Entry<&CompletionQueue::Wait<Format>>::Call,
-    .sreadfrom = Entry<&CompletionQueue::WaitFrom<Format>>::Call,
-    .signal = Entry<&CompletionQueue::Signal>::Call,
+    .readfrom = Entry<&FiCompletionQueue::ReadFrom<Format>>::Call,
+    .readerr = Entry<&FiCompletionQueue::ReadError>::Call,
+    .sread = Entry<&FiCompletionQueue::Wait<Format>>::Call,
+    .sreadfrom = Entry<&FiCompletionQueue::WaitFrom<Format>>::Call,
+    .signal = Entry<&FiCompletionQueue::Signal>::Call,
     .strerror = DescribeCompletionError,
 });
 
@@ -115,10 +116,10 @@ fi_ops_cq* TableFor(fi_cq_format format) {
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Domain* domain, const fi_cq_attr& attributes, fi_ops_cq* table,
-                                 void* context)
+FiCompletionQueue::FiCompletionQueue(FiDomain* domain, const fi_cq_attr& attributes,
+                                     fi_ops_cq* table, void* context)
     : fid_cq{{kClass, context, kCompletionQueueBase.get()}, table},
-      Waitable(attributes.wait_obj, attributes.wait_set),
+      FiWaitable(attributes.wait_obj, attributes.wait_set),
       domain_(domain),
       is_shared_(domain->is_shared()),
       size_(attributes.size != 0 ? attributes.size
@@ -128,19 +129,19 @@ CompletionQueue::CompletionQueue(Domain* domain, const fi_cq_attr& attributes, f
   JoinSet();
 }
 
-int CompletionQueue::Open(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result,
-                          void* context) {
+int FiCompletionQueue::Open(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result,
+                            void* context) {
   if (attributes == nullptr) return -FI_EINVAL;
   if ((attributes->flags & ~FI_AFFINITY) != 0) return Refuse(FI_EINVAL, "unknown queue flags");
   if (const int error = CheckAttributes(attributes->wait_obj, attributes->wait_set)) return error;
   fi_ops_cq* table = TableFor(attributes->format);
   if (table == nullptr) return Refuse(FI_ENOSYS, "unknown completion format");
-  *result = new CompletionQueue(As<Domain>(domain), *attributes, table, context);
+  *result = new FiCompletionQueue(As<FiDomain>(domain), *attributes, table, context);
   if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
   return 0;
 }
 
-int CompletionQueue::Close() {
+int FiCompletionQueue::Close() {
   if (users() > 0) return Refuse(FI_EBUSY, "the queue is bound; close its endpoints first");
   LeaveSet();
   PollSet::Forget(&fid);
@@ -148,21 +149,23 @@ int CompletionQueue::Close() {
   return 0;
 }
 
-int CompletionQueue::Control(int command, void* argument) { return ControlWait(command, argument); }
+int FiCompletionQueue::Control(int command, void* argument) {
+  return ControlWait(command, argument);
+}
 
-inline std::unique_lock<std::mutex> CompletionQueue::Lock() {
+inline std::unique_lock<std::mutex> FiCompletionQueue::Lock() {
   return is_shared_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
 }
 
 template <typename Format>
-ssize_t CompletionQueue::Take(Format* entries, size_t count, fi_addr_t* sources) {
+ssize_t FiCompletionQueue::Take(Format* entries, size_t count, fi_addr_t* sources) {
   if (!held_.empty() || count == 0) return TakeHeld(entries, count, sources);
   return Deliver(library_.Poll({batch_.data(), std::min(count, kBatchSize)}), entries, sources);
 }
 
 template <typename Format>
-[[gnu::noinline]] ssize_t CompletionQueue::Deliver(size_t polled, Format* entries,
-                                                   fi_addr_t* sources) {
+[[gnu::noinline]] ssize_t FiCompletionQueue::Deliver(size_t polled, Format* entries,
+                                                     fi_addr_t* sources) {
   if (polled == 0) return -FI_EAGAIN;
   const bool needs_source =
       sources != nullptr || reports_strangers_.load(std::memory_order_relaxed);
@@ -179,8 +182,8 @@ template <typename Format>
 }
 
 template <typename Format>
-[[gnu::noinline]] ssize_t CompletionQueue::TakeHeld(Format* entries, size_t count,
-                                                    fi_addr_t* sources) {
+[[gnu::noinline]] ssize_t FiCompletionQueue::TakeHeld(Format* entries, size_t count,
+                                                      fi_addr_t* sources) {
   if (count == 0 && !HoldOne()) return -FI_EAGAIN;
   if (held_.front().is_error()) return -FI_EAVAIL;
   size_t taken = 0;
@@ -192,35 +195,35 @@ template <typename Format>
   return static_cast<ssize_t>(taken);
 }
 
-void CompletionQueue::Hold(Completion completion, bool wants_source) {
+void FiCompletionQueue::Hold(Completion completion, bool wants_source) {
   if (!is_shared_) is_plain_ = false;
   Held& held = held_.emplace_back(Held{std::move(completion)});
   if (wants_source && held.completion.status.ok() && LacksSource(held.completion)) {
     const std::lock_guard lock(receivers_mutex_);
-    const auto receiver = std::ranges::find(receivers_, held.completion.endpoint, &Endpoint::id);
+    const auto receiver = std::ranges::find(receivers_, held.completion.endpoint, &FiEndpoint::id);
     if (receiver != receivers_.end()) held.stranger = (*receiver)->IdentifySender(held.completion);
   }
   WakeWaiters();
 }
 
-bool CompletionQueue::HoldOne() {
+bool FiCompletionQueue::HoldOne() {
   if (library_.Poll({batch_.data(), held_.empty() ? size_t{1} : 0}) > 0) {
     Hold(std::move(batch_[0]), true);
   }
   return !held_.empty();
 }
 
-void CompletionQueue::DropHeld() {
+void FiCompletionQueue::DropHeld() {
   held_.pop_front();
   if (!is_shared_) is_plain_ = held_.empty() && !reports_strangers_;
 }
 
-void CompletionQueue::WakeWaiters() {
+void FiCompletionQueue::WakeWaiters() {
   if (waiters_.users() > 0) library_.Interrupt();
 }
 
 template <typename Format>
-inline ssize_t CompletionQueue::Read(void* entries, size_t count) {
+inline ssize_t FiCompletionQueue::Read(void* entries, size_t count) {
   if (!is_plain_ || count == 0) [[unlikely]] {
     return ReadFrom<Format>(entries, count, nullptr);
   }
@@ -241,8 +244,8 @@ inline ssize_t CompletionQueue::Read(void* entries, size_t count) {
 }
 
 template <typename Format>
-[[gnu::noinline]] ssize_t CompletionQueue::ReadFrom(void* entries, size_t count,
-                                                    fi_addr_t* sources) {
+[[gnu::noinline]] ssize_t FiCompletionQueue::ReadFrom(void* entries, size_t count,
+                                                      fi_addr_t* sources) {
   ssize_t result = 0;
   {
     const auto lock = Lock();
@@ -255,14 +258,14 @@ template <typename Format>
 }
 
 template <typename Format>
-ssize_t CompletionQueue::Wait(void* entries, size_t count, const void* condition, int timeout) {
+ssize_t FiCompletionQueue::Wait(void* entries, size_t count, const void* condition, int timeout) {
   return WaitFrom<Format>(entries, count, nullptr, condition, timeout);
 }
 
 // A threshold is only a hint, and the first entry ends the wait.
 template <typename Format>
-ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* sources,
-                                  const void* /*condition*/, int timeout) {
+ssize_t FiCompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* sources,
+                                    const void* /*condition*/, int timeout) {
   const Deadline deadline(timeout);
   const uint64_t signals_before = signals_seen_;
   BlockingRead read(library_);
@@ -287,7 +290,7 @@ ssize_t CompletionQueue::WaitFrom(void* entries, size_t count, fi_addr_t* source
   }
 }
 
-ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
+ssize_t FiCompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   const auto lock = Lock();
   if ((held_.empty() && !HoldOne()) || !held_.front().is_error()) return -FI_EAGAIN;
   const auto& [completion, stranger] = held_.front();
@@ -313,37 +316,37 @@ ssize_t CompletionQueue::ReadError(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   return 1;
 }
 
-int CompletionQueue::Signal() {
+int FiCompletionQueue::Signal() {
   ++signals_;
   library_.Interrupt();
   wait_object().Wake();
   return 0;
 }
 
-bool CompletionQueue::TakeNews() {
+bool FiCompletionQueue::TakeNews() {
   const uint64_t signals = signals_;
   return signals_seen_.exchange(signals) != signals || HasEntries();
 }
 
-bool CompletionQueue::Arm() { return watch_.Arm(wait_object(), library_); }
+bool FiCompletionQueue::Arm() { return watch_.Arm(wait_object(), library_); }
 
-bool CompletionQueue::HasEntries() {
+bool FiCompletionQueue::HasEntries() {
   const auto lock = Lock();
   return HoldOne();
 }
 
-bool CompletionQueue::HasRoom() {
+bool FiCompletionQueue::HasRoom() {
   const auto lock = Lock();
   return held_.size() < size_;
 }
 
-void CompletionQueue::Add(const Completion& completion) {
+void FiCompletionQueue::Add(const Completion& completion) {
   if (library_.Post(completion).ok()) return;
   const auto lock = Lock();
   Hold(completion, true);
 }
 
-void CompletionQueue::AddReceiver(Endpoint* endpoint) {
+void FiCompletionQueue::AddReceiver(FiEndpoint* endpoint) {
   const std::lock_guard lock(receivers_mutex_);
   receivers_.push_back(endpoint);
   if (!endpoint->Has(FI_SOURCE_ERR)) return;
@@ -351,7 +354,7 @@ void CompletionQueue::AddReceiver(Endpoint* endpoint) {
   if (!is_shared_) is_plain_ = false;
 }
 
-void CompletionQueue::RemoveReceiver(Endpoint* endpoint) {
+void FiCompletionQueue::RemoveReceiver(FiEndpoint* endpoint) {
   const std::lock_guard lock(receivers_mutex_);
   std::erase(receivers_, endpoint);
 }

@@ -17,12 +17,12 @@
 
 namespace weft::fi {
 
-class Domain;
-class Endpoint;
+class FiDomain;
+class FiEndpoint;
 
 // The library has one stream of completions, whereas libfabric reads failures by another call. So
 // a failure, and what came with it, is held here until the program has asked for it.
-class CompletionQueue final : public fid_cq, public Waitable, public Used {
+class FiCompletionQueue final : public fid_cq, public FiWaitable, public Used {
  public:
   using Fid = fid_cq;
   static constexpr size_t kClass = FI_CLASS_CQ;
@@ -53,10 +53,10 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   void Add(const Completion& completion);
 
   // The endpoints that receive into this queue, which know more about senders.
-  void AddReceiver(Endpoint* endpoint);
-  void RemoveReceiver(Endpoint* endpoint);
+  void AddReceiver(FiEndpoint* endpoint);
+  void RemoveReceiver(FiEndpoint* endpoint);
 
-  Domain* domain() const { return domain_.get(); }
+  FiDomain* domain() const { return domain_.get(); }
   weft::CompletionQueue& library() { return library_; }
 
  private:
@@ -70,7 +70,8 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
     bool is_error() const { return !completion.status.ok() || stranger; }
   };
 
-  CompletionQueue(Domain* domain, const fi_cq_attr& attributes, fi_ops_cq* table, void* context);
+  FiCompletionQueue(FiDomain* domain, const fi_cq_attr& attributes, fi_ops_cq* table,
+                    void* context);
 
   // Locks only in a domain that threads share.
   std::unique_lock<std::mutex> Lock();
@@ -87,11 +88,11 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
 
   void WakeWaiters();
 
-  Use<Domain> domain_;
+  Use<FiDomain> domain_;
   const bool is_shared_;
   const size_t size_;
   weft::CompletionQueue library_;
-  Watch watch_;
+  DescriptorWatch watch_;
   std::mutex mutex_;
   std::array<Completion, kBatchSize> batch_;
   std::deque<Held> held_;  // This holds at most a batch, an entry for each waiter and size_ peeks.
@@ -102,7 +103,7 @@ class CompletionQueue final : public fid_cq, public Waitable, public Used {
   bool is_plain_;
   std::atomic<bool> reports_strangers_ = false;
   std::mutex receivers_mutex_;
-  std::vector<Endpoint*> receivers_;
+  std::vector<FiEndpoint*> receivers_;
 
   // fi_cq_signal ends all waits that are under way, or else the next.
   std::atomic<uint64_t> signals_ = 0;

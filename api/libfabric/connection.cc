@@ -17,8 +17,8 @@ ConstBuffer PrivateData(const void* data, size_t size) {
   return {data, data == nullptr ? 0 : std::min(size, kMaxConnectionData)};
 }
 
-Connection::Connection(Domain& domain, weft::Endpoint& endpoint, fid_t descriptor,
-                       EventQueue& queue)
+FiConnection::FiConnection(FiDomain& domain, weft::Endpoint& endpoint, fid_t descriptor,
+                           FiEventQueue& queue)
     : domain_(domain),
       endpoint_(endpoint),
       descriptor_(descriptor),
@@ -28,9 +28,9 @@ Connection::Connection(Domain& domain, weft::Endpoint& endpoint, fid_t descripto
   queue_.AddSource(this);
 }
 
-Connection::~Connection() { queue_.RemoveSource(this, descriptor_); }
+FiConnection::~FiConnection() { queue_.RemoveSource(this, descriptor_); }
 
-int Connection::Connect(const Address& listener, ConstBuffer data) {
+int FiConnection::Connect(const Address& listener, ConstBuffer data) {
   const std::lock_guard lock(mutex_);
   if (state_ == State::kConnected) return Refuse(FI_EISCONN, "the endpoint is connected");
   if (state_ != State::kIdle) return Refuse(FI_EOPBADSTATE, "an endpoint connects only once");
@@ -50,7 +50,7 @@ int Connection::Connect(const Address& listener, ConstBuffer data) {
   return 0;
 }
 
-void Connection::Dial() {
+void FiConnection::Dial() {
   const Result<Address> address = ResolveAddress(domain_.library(), other_end_);
   if (!address.ok() && MayAppear(address.status()) && Clock::now() < give_up_) {
     next_attempt_ = Clock::now() + kRetryInterval;
@@ -61,7 +61,7 @@ void Connection::Dial() {
   if (!status.ok()) Fail(status, {});
 }
 
-int Connection::Accept(const ConnectionRequest& request, ConstBuffer data) {
+int FiConnection::Accept(const ConnectionRequest& request, ConstBuffer data) {
   const std::lock_guard lock(mutex_);
   if (state_ != State::kIdle) return Refuse(FI_EOPBADSTATE, "an endpoint connects only once");
   endpoint_.Accept(request, data).OrThrow();
@@ -71,7 +71,7 @@ int Connection::Accept(const ConnectionRequest& request, ConstBuffer data) {
   return 0;
 }
 
-int Connection::Shutdown() {
+int FiConnection::Shutdown() {
   {
     const std::lock_guard lock(mutex_);
     if (state_ == State::kIdle) return Refuse(FI_ENOTCONN, "the endpoint is not connected");
@@ -82,13 +82,13 @@ int Connection::Shutdown() {
   return 0;
 }
 
-int Connection::GetPeer(void* address, size_t* size) {
+int FiConnection::GetPeer(void* address, size_t* size) {
   const std::lock_guard lock(mutex_);
   if (state_ == State::kIdle) return -FI_ENOTCONN;
   return StoreAddress(other_end_, address, size);
 }
 
-int Connection::Await() {
+int FiConnection::Await() {
   const std::lock_guard lock(mutex_);
   Advance();
   if (state_ == State::kConnected) return 0;
@@ -96,12 +96,12 @@ int Connection::Await() {
   return Refuse(FI_ENOTCONN, "the endpoint is not connected");
 }
 
-void Connection::Advance() {
+void FiConnection::Advance() {
   if (state_ == State::kResolving && Clock::now() >= next_attempt_) Dial();
   while (const std::optional<Event> event = events_.Poll()) Handle(*event);
 }
 
-void Connection::Handle(const Event& event) {
+void FiConnection::Handle(const Event& event) {
   if (state_ == State::kEnded) return;
   if (event.kind == Event::Kind::kConnected) {
     state_ = State::kConnected;
@@ -116,13 +116,13 @@ void Connection::Handle(const Event& event) {
 }
 
 // Each end gets one FI_SHUTDOWN, whichever of them began it.
-void Connection::End() {
+void FiConnection::End() {
   state_ = State::kEnded;
   peer_ = kAnyPeer;
   Tell(Notice::OfConnection(FI_SHUTDOWN, descriptor_, nullptr, {}));
 }
 
-void Connection::Fail(const Status& status, std::span<const std::byte> data) {
+void FiConnection::Fail(const Status& status, std::span<const std::byte> data) {
   state_ = State::kEnded;
   const ErrorCode code = status.code();
   const bool nobody_there = code == ErrorCode::kNotFound || code == ErrorCode::kPeerGone;
@@ -135,12 +135,12 @@ void Connection::Fail(const Status& status, std::span<const std::byte> data) {
   Tell(std::move(notice));
 }
 
-void Connection::Tell(Notice notice) {
+void FiConnection::Tell(Notice notice) {
   notices_.push_back(std::move(notice));
   queue_.wait_object().Wake();
 }
 
-std::optional<Notice> Connection::NextNotice() {
+std::optional<Notice> FiConnection::NextNotice() {
   const std::lock_guard lock(mutex_);
   Advance();
   if (notices_.empty()) return std::nullopt;
@@ -149,7 +149,7 @@ std::optional<Notice> Connection::NextNotice() {
   return notice;
 }
 
-bool Connection::Arm(WaitObject& wait) {
+bool FiConnection::Arm(WaitObject& wait) {
   const std::lock_guard lock(mutex_);
   if (state_ == State::kResolving) wait.WakeAfter(kRetryInterval);
   if (state_ == State::kEnded) watch_.Stop();

@@ -14,16 +14,16 @@
 
 namespace weft::fi {
 
-class Domain;
+class FiDomain;
 
 // Returns as much of a program's data for the other end as fits.
 ConstBuffer PrivateData(const void* data, size_t size);
 
 // The one connection of an enabled FI_EP_MSG endpoint. Any thread may use it.
-class Connection final : public EventSource {
+class FiConnection final : public EventSource {
  public:
-  Connection(Domain& domain, weft::Endpoint& endpoint, fid_t descriptor, EventQueue& queue);
-  ~Connection();
+  FiConnection(FiDomain& domain, weft::Endpoint& endpoint, fid_t descriptor, FiEventQueue& queue);
+  ~FiConnection();
 
   int Connect(const Address& listener, ConstBuffer data);
   int Accept(const ConnectionRequest& request, ConstBuffer data);
@@ -50,12 +50,12 @@ class Connection final : public EventSource {
   void Fail(const Status& status, std::span<const std::byte> data);
   void Tell(Notice notice);
 
-  Domain& domain_;
+  FiDomain& domain_;
   weft::Endpoint& endpoint_;
   fid_t descriptor_;
-  EventQueue& queue_;
+  FiEventQueue& queue_;
   weft::EventQueue events_;
-  Watch watch_;
+  DescriptorWatch watch_;
   std::atomic<Peer> peer_ = kAnyPeer;
 
   std::mutex mutex_;

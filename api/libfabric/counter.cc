@@ -12,39 +12,40 @@ namespace {
 constexpr std::chrono::milliseconds kAdvanceInterval(1);
 
 constexpr auto kCounterBase =
-    BaseTable(Entry<&Counter::Close>::Call, NotImplemented, Entry<&Counter::Control>::Call);
-constexpr Table<fi_ops_cntr> kCounterOps({
-    .read = Entry<&Counter::Read>::Call,
-    .readerr = Entry<&Counter::ReadErrors>::Call,
-    .add = Entry<&Counter::Add>::Call,
-    .set = Entry<&Counter::Set>::Call,
-    .wait = Entry<&Counter::Wait>::Call,
-    .adderr = Entry<&Counter::AddErrors>::Call,
-    .seterr = Entry<&Counter::SetErrors>::Call,
+    BaseTable(Entry<&FiCounter::Close>::Call, NotImplemented, Entry<&FiCounter::Control>::Call);
+constexpr OpsTable<fi_ops_cntr> kCounterOps({
+    .read = Entry<&FiCounter::Read>::Call,
+    .readerr = Entry<&FiCounter::ReadErrors>::Call,
+    .add = Entry<&FiCounter::Add>::Call,
+    .set = Entry<&FiCounter::Set>::Call,
+    .wait = Entry<&FiCounter::Wait>::Call,
+    .adderr = Entry<&FiCounter::AddErrors>::Call,
+    .seterr = Entry<&FiCounter::SetErrors>::Call,
 });
 
 int Outcome(const Status& status) { return status.ok() ? 0 : Refuse(status); }
 
 }  // namespace
 
-Counter::Counter(Domain* domain, const fi_cntr_attr& attributes, void* context)
+FiCounter::FiCounter(FiDomain* domain, const fi_cntr_attr& attributes, void* context)
     : fid_cntr{{kClass, context, kCounterBase.get()}, kCounterOps.get()},
-      Waitable(attributes.wait_obj, attributes.wait_set),
+      FiWaitable(attributes.wait_obj, attributes.wait_set),
       domain_(domain),
       library_(domain->library().CreateCounter().OrThrow()) {
   JoinSet();
 }
 
-int Counter::Open(fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** result, void* context) {
+int FiCounter::Open(fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** result,
+                    void* context) {
   const fi_cntr_attr asked = attributes != nullptr ? *attributes : fi_cntr_attr{};
   if (asked.flags != 0) return Refuse(FI_EINVAL, "the flags of a counter must be 0");
   if (asked.events != FI_CNTR_EVENTS_COMP) return Refuse(FI_ENOSYS, "only completions are counted");
   if (const int error = CheckAttributes(asked.wait_obj, asked.wait_set)) return error;
-  *result = new Counter(As<Domain>(domain), asked, context);
+  *result = new FiCounter(As<FiDomain>(domain), asked, context);
   return 0;
 }
 
-int Counter::Close() {
+int FiCounter::Close() {
   if (users() > 0) {
     domain_->Adopt(this);
     return Refuse(FI_EBUSY, "the counter is bound; close its endpoints and regions first");
@@ -62,7 +63,7 @@ int Counter::Close() {
   return 0;
 }
 
-int Counter::Control(int command, void* argument) {
+int FiCounter::Control(int command, void* argument) {
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return ControlWait(command, argument);
   // libfabric defines no flag for counters.
   auto* flags = static_cast<uint64_t*>(argument);
@@ -71,41 +72,41 @@ int Counter::Control(int command, void* argument) {
   return *flags == 0 ? 0 : RefuseFlags(*flags);
 }
 
-void Counter::NoteRegion() { advances_domain_ = !domain_->has_progress_thread(); }
+void FiCounter::NoteRegion() { advances_domain_ = !domain_->has_progress_thread(); }
 
-uint64_t Counter::AdvanceAndRead() {
+uint64_t FiCounter::AdvanceAndRead() {
   if (advances_domain_) domain_->AdvanceEndpoints();
   return library_.Read();
 }
 
-uint64_t Counter::Read() {
+uint64_t FiCounter::Read() {
   const uint64_t count = AdvanceAndRead();
   domain_->NotePoll(count != last_read_.load(std::memory_order_relaxed));
   last_read_.store(count, std::memory_order_relaxed);
   return count;
 }
 
-uint64_t Counter::ReadErrors() { return errors_shown_ = library_.ReadErrors(); }
+uint64_t FiCounter::ReadErrors() { return errors_shown_ = library_.ReadErrors(); }
 
-int Counter::Add(uint64_t amount) {
+int FiCounter::Add(uint64_t amount) {
   by_poll_set_.count += amount;
   return Outcome(library_.Add(amount));
 }
 
-int Counter::Set(uint64_t value) {
+int FiCounter::Set(uint64_t value) {
   by_poll_set_.count = value;
   return Outcome(library_.Set(value));
 }
 
-int Counter::AddErrors(uint64_t amount) { return Outcome(library_.AddErrors(amount)); }
+int FiCounter::AddErrors(uint64_t amount) { return Outcome(library_.AddErrors(amount)); }
 
-int Counter::SetErrors(uint64_t value) {
+int FiCounter::SetErrors(uint64_t value) {
   if (value == 0) errors_shown_ = 0;
   return Outcome(library_.SetErrors(value));
 }
 
 // The library's wait wakes only for endpoints that are bound to the counter itself.
-Status Counter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
+Status FiCounter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
   const Deadline spin(kAdvanceInterval.count());
   for (;;) {
     Read();
@@ -115,7 +116,7 @@ Status Counter::WaitAdvancing(uint64_t threshold, const Deadline& deadline) {
   }
 }
 
-int Counter::Wait(uint64_t threshold, int timeout) {
+int FiCounter::Wait(uint64_t threshold, int timeout) {
   const Deadline deadline(timeout);
   if (const uint64_t errors = library_.ReadErrors();
       errors != errors_shown_ && library_.Read() < threshold) {
@@ -130,20 +131,20 @@ int Counter::Wait(uint64_t threshold, int timeout) {
   return Refuse(FI_EAVAIL, status.message());
 }
 
-bool Counter::Update(Sighting& sighting) {
+bool FiCounter::Update(Sighting& sighting) {
   const uint64_t errors = library_.ReadErrors();
   const uint64_t count = AdvanceAndRead();
   const bool more_errors = sighting.errors.exchange(errors) != errors;
   return sighting.count.exchange(count) != count || more_errors;
 }
 
-bool Counter::TakeNews() { return Update(by_sleeper_); }
+bool FiCounter::TakeNews() { return Update(by_sleeper_); }
 
-bool Counter::Arm() {
+bool FiCounter::Arm() {
   if (advances_domain_) wait_object().WakeAfter(kAdvanceInterval);
   return watch_.Arm(wait_object(), library_);
 }
 
-bool Counter::ChangedSincePoll() { return Update(by_poll_set_); }
+bool FiCounter::ChangedSincePoll() { return Update(by_poll_set_); }
 
 }  // namespace weft::fi

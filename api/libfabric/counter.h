@@ -11,9 +11,9 @@
 
 namespace weft::fi {
 
-class Domain;
+class FiDomain;
 
-class Counter final : public fid_cntr, public Waitable, public Used {
+class FiCounter final : public fid_cntr, public FiWaitable, public Used {
  public:
   using Fid = fid_cntr;
   static constexpr size_t kClass = FI_CLASS_CNTR;
@@ -38,7 +38,7 @@ class Counter final : public fid_cntr, public Waitable, public Used {
   // domain.
   void NoteRegion();
 
-  Domain* domain() const { return domain_.get(); }
+  FiDomain* domain() const { return domain_.get(); }
   CompletionCounter& library() { return library_; }
 
  private:
@@ -48,14 +48,14 @@ class Counter final : public fid_cntr, public Waitable, public Used {
     std::atomic<uint64_t> errors = 0;
   };
 
-  Counter(Domain* domain, const fi_cntr_attr& attributes, void* context);
+  FiCounter(FiDomain* domain, const fi_cntr_attr& attributes, void* context);
   bool Update(Sighting& sighting);
   uint64_t AdvanceAndRead();
   Status WaitAdvancing(uint64_t threshold, const Deadline& deadline);
 
-  Use<Domain> domain_;
+  Use<FiDomain> domain_;
   CompletionCounter library_;
-  Watch watch_;
+  DescriptorWatch watch_;
   std::atomic<bool> advances_domain_ = false;
   std::atomic<uint64_t> last_read_ = 0;
   // This is the error count that the program last saw. The library's own record would also count

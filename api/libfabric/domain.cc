@@ -16,20 +16,20 @@
 namespace weft::fi {
 namespace {
 
-constexpr auto kDomainBase = BaseTable(Entry<&Domain::Close>::Call, Entry<&Domain::Bind>::Call,
-                                       Entry<&Domain::Control>::Call);
-constexpr Table<fi_ops_domain> kDomainOps({
+constexpr auto kDomainBase = BaseTable(Entry<&FiDomain::Close>::Call, Entry<&FiDomain::Bind>::Call,
+                                       Entry<&FiDomain::Control>::Call);
+constexpr OpsTable<fi_ops_domain> kDomainOps({
     .av_open = Entry<&AddressTable::Open>::Call,
-    .cq_open = Entry<&CompletionQueue::Open>::Call,
-    .endpoint = Entry<&Endpoint::Open>::Call,
+    .cq_open = Entry<&FiCompletionQueue::Open>::Call,
+    .endpoint = Entry<&FiEndpoint::Open>::Call,
     .scalable_ep = NotImplemented,
-    .cntr_open = Entry<&Counter::Open>::Call,
+    .cntr_open = Entry<&FiCounter::Open>::Call,
     .poll_open = Entry<&PollSet::Open>::Call,
     .stx_ctx = NotImplemented,
     .srx_ctx = NotImplemented,
     .query_atomic = Entry<&QueryAtomic>::Call,
     .query_collective = NotImplemented,
-    .endpoint2 = Entry<&Endpoint::OpenWithFlags>::Call,
+    .endpoint2 = Entry<&FiEndpoint::OpenWithFlags>::Call,
 });
 
 bool HasConnections(const fi_info& info) {
@@ -48,17 +48,17 @@ Progress ProgressFor(const fi_info& info) {
 
 // Event queues belong to the fabric, so whatever the domain's threading model, another thread may
 // read one and thereby advance the domain's connections.
-Domain::Domain(Fabric* fabric, const fi_info& info, void* context)
+FiDomain::FiDomain(Fabric* fabric, const fi_info& info, void* context)
     : fid_domain{{kClass, context, kDomainBase.get()}, kDomainOps.get(), MemoryRegion::DomainOps()},
       fabric_(fabric),
-      settings_(Settings::Read()),
+      settings_(ProviderSettings::Read()),
       is_shared_(info.domain_attr->threading != FI_THREAD_DOMAIN),
       registration_mode_(info.domain_attr->mr_mode == FI_MR_BASIC ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                                   : info.domain_attr->mr_mode),
       progress_(ProgressFor(info)),
       library_(Attach(info.domain_attr->name, is_shared_ || HasConnections(info), progress_)) {}
 
-int Domain::Open(fid_fabric* fabric, fi_info* info, fid_domain** result, void* context) {
+int FiDomain::Open(fid_fabric* fabric, fi_info* info, fid_domain** result, void* context) {
   if (info == nullptr || info->domain_attr == nullptr) {
     return Refuse(FI_EINVAL, "fi_domain needs an fi_info from fi_getinfo");
   }
@@ -66,17 +66,17 @@ int Domain::Open(fid_fabric* fabric, fi_info* info, fid_domain** result, void* c
   if (name != nullptr && !std::string_view(name).starts_with(As<Fabric>(fabric)->name() + '/')) {
     return Refuse(FI_EINVAL, std::string("the domain ") + name + " is not of this fabric");
   }
-  *result = new Domain(As<Fabric>(fabric), *info, context);
+  *result = new FiDomain(As<Fabric>(fabric), *info, context);
   return 0;
 }
 
-int Domain::OpenWithFlags(fid_fabric* fabric, fi_info* info, fid_domain** result, uint64_t flags,
-                          void* context) {
+int FiDomain::OpenWithFlags(fid_fabric* fabric, fi_info* info, fid_domain** result, uint64_t flags,
+                            void* context) {
   return flags == 0 ? Open(fabric, info, result, context) : -FI_ENOSYS;
 }
 
-int Domain::Close() {
-  std::set<Counter*> counters;
+int FiDomain::Close() {
+  std::set<FiCounter*> counters;
   {
     const std::lock_guard lock(mutex_);
     if (users() > adopted_.size()) {
@@ -84,16 +84,16 @@ int Domain::Close() {
     }
     counters = adopted_;
   }
-  for (Counter* counter : counters) {
+  for (FiCounter* counter : counters) {
     if (const int error = counter->Close()) return error;
   }
   delete this;
   return 0;
 }
 
-int Domain::Bind(fid_t other, uint64_t flags) {
+int FiDomain::Bind(fid_t other, uint64_t flags) {
   if ((flags & ~FI_REG_MR) != 0) return RefuseFlags(flags & ~FI_REG_MR);
-  auto* events = AsIf<EventQueue>(other);
+  auto* events = AsIf<FiEventQueue>(other);
   if (events == nullptr || events_) return Refuse(FI_EINVAL, "a domain takes one event queue");
   events_ = Use(events);
   reports_registrations_ = flags == FI_REG_MR;
@@ -101,7 +101,7 @@ int Domain::Bind(fid_t other, uint64_t flags) {
 }
 
 // A raw key is the key's own bytes, so mapping one holds nothing.
-int Domain::Control(int command, void* argument) {
+int FiDomain::Control(int command, void* argument) {
   if (command == FI_UNMAP_KEY) return 0;
   if (command != FI_MAP_RAW_MR) return -FI_ENOSYS;
   const auto* map = static_cast<struct fi_mr_map_raw*>(argument);
@@ -113,29 +113,29 @@ int Domain::Control(int command, void* argument) {
   return 0;
 }
 
-uint32_t Domain::api_version() const { return fabric_->api_version; }
+uint32_t FiDomain::api_version() const { return fabric_->api_version; }
 
-void Domain::AddEndpoint(weft::Endpoint* endpoint) {
+void FiDomain::AddEndpoint(weft::Endpoint* endpoint) {
   const std::lock_guard lock(mutex_);
   endpoints_.insert(endpoint);
 }
 
-void Domain::RemoveEndpoint(weft::Endpoint* endpoint) {
+void FiDomain::RemoveEndpoint(weft::Endpoint* endpoint) {
   const std::lock_guard lock(mutex_);
   endpoints_.erase(endpoint);
 }
 
-void Domain::AdvanceEndpoints() {
+void FiDomain::AdvanceEndpoints() {
   const std::lock_guard lock(mutex_);
   for (weft::Endpoint* endpoint : endpoints_) endpoint->Poll({});
 }
 
-void Domain::Adopt(Counter* counter) {
+void FiDomain::Adopt(FiCounter* counter) {
   const std::lock_guard lock(mutex_);
   adopted_.insert(counter);
 }
 
-void Domain::Release(Counter* counter) {
+void FiDomain::Release(FiCounter* counter) {
   const std::lock_guard lock(mutex_);
   adopted_.erase(counter);
 }

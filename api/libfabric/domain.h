@@ -14,12 +14,12 @@
 
 namespace weft::fi {
 
-class Counter;
-class EventQueue;
+class FiCounter;
+class FiEventQueue;
 class Fabric;
 
 // One attachment to the gateway.
-class Domain : public fid_domain, public Used {
+class FiDomain : public fid_domain, public Used {
  public:
   using Fid = fid_domain;
   static constexpr size_t kClass = FI_CLASS_DOMAIN;
@@ -32,13 +32,13 @@ class Domain : public fid_domain, public Used {
   int Control(int command, void* argument);
 
   weft::Domain& library() { return library_; }
-  const Settings& settings() const { return settings_; }
+  const ProviderSettings& settings() const { return settings_; }
   uint32_t api_version() const;
   // Whether several threads may use one of its objects at once.
   bool is_shared() const { return is_shared_; }
   int registration_mode() const { return registration_mode_; }
   // The queue is null unless one is bound. It serves endpoints that have none of their own.
-  EventQueue* events() const { return events_.get(); }
+  FiEventQueue* events() const { return events_.get(); }
   bool reports_registrations() const { return reports_registrations_; }
   uint32_t NextEndpointId() { return ++last_endpoint_id_; }
 
@@ -60,26 +60,26 @@ class Domain : public fid_domain, public Used {
   bool has_progress_thread() const { return progress_ == Progress::kThread; }
 
   // A counter whose close was refused closes with the domain, unless it is released before.
-  void Adopt(Counter* counter);
-  void Release(Counter* counter);
+  void Adopt(FiCounter* counter);
+  void Release(FiCounter* counter);
 
  private:
-  Domain(Fabric* fabric, const fi_info& info, void* context);
+  FiDomain(Fabric* fabric, const fi_info& info, void* context);
 
   Use<Fabric> fabric_;
-  const Settings settings_;
+  const ProviderSettings settings_;
   const bool is_shared_;
   Idleness idleness_;
   const int registration_mode_;
   const Progress progress_;
   weft::Domain library_;
-  Use<EventQueue> events_;
+  Use<FiEventQueue> events_;
   bool reports_registrations_ = false;
   std::atomic<uint32_t> last_endpoint_id_ = 0;
   std::mutex mutex_;
   std::set<weft::Endpoint*> endpoints_;
-  std::set<Counter*> adopted_;
-  Listed<Domain> listed_{this};
+  std::set<FiCounter*> adopted_;
+  Listed<FiDomain> listed_{this};
 };
 
 }  // namespace weft::fi

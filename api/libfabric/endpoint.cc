@@ -59,29 +59,29 @@ Result Forward(Descriptor* handle, Arguments... arguments) {
 }
 
 constexpr auto kEndpointBase =
-    BaseTable(Entry<&EndpointHandle::Close>::Call, Forward<&Endpoint::Bind>,
+    BaseTable(Entry<&EndpointHandle::Close>::Call, Forward<&FiEndpoint::Bind>,
               Entry<&EndpointHandle::Control>::Call);
-constexpr Table<fi_ops_ep> kEndpointOps({
-    .cancel = Forward<&Endpoint::Cancel>,
-    .getopt = Forward<&Endpoint::GetOption>,
-    .setopt = Forward<&Endpoint::SetOption>,
+constexpr OpsTable<fi_ops_ep> kEndpointOps({
+    .cancel = Forward<&FiEndpoint::Cancel>,
+    .getopt = Forward<&FiEndpoint::GetOption>,
+    .setopt = Forward<&FiEndpoint::SetOption>,
     .tx_ctx = NotImplemented,
     .rx_ctx = NotImplemented,
     .rx_size_left = NotImplemented,
     .tx_size_left = NotImplemented,
 });
-constexpr Table<fi_ops_cm> kConnectionOps({
-    .setname = Forward<&Endpoint::SetName>,
-    .getname = Forward<&Endpoint::GetName>,
-    .getpeer = Forward<&Endpoint::GetPeer>,
-    .connect = Forward<&Endpoint::Connect>,
+constexpr OpsTable<fi_ops_cm> kConnectionOps({
+    .setname = Forward<&FiEndpoint::SetName>,
+    .getname = Forward<&FiEndpoint::GetName>,
+    .getpeer = Forward<&FiEndpoint::GetPeer>,
+    .connect = Forward<&FiEndpoint::Connect>,
     .listen = NotImplemented,
-    .accept = Forward<&Endpoint::Accept>,
+    .accept = Forward<&FiEndpoint::Accept>,
     .reject = NotImplemented,
-    .shutdown = Forward<&Endpoint::Shutdown>,
+    .shutdown = Forward<&FiEndpoint::Shutdown>,
     .join = NotImplemented,
 });
-constexpr Table<fi_ops_collective> kCollectiveOps({
+constexpr OpsTable<fi_ops_collective> kCollectiveOps({
     .barrier = NotImplemented,
     .broadcast = NotImplemented,
     .alltoall = NotImplemented,
@@ -135,7 +135,7 @@ int StoreOption(size_t option, void* value, size_t* size) {
   return 0;
 }
 
-EndpointHandle::EndpointHandle(Endpoint* endpoint, void* context, uint64_t transmit_flags,
+EndpointHandle::EndpointHandle(FiEndpoint* endpoint, void* context, uint64_t transmit_flags,
                                uint64_t receive_flags)
     : fid_ep{.fid = {kClass, context, kEndpointBase.get()},
              .ops = kEndpointOps.get(),
@@ -155,7 +155,7 @@ int EndpointHandle::Close() {
   }
   // Events name this handle until the endpoint is gone.
   const std::unique_ptr<EndpointHandle> handle(this);
-  const std::unique_ptr<Endpoint> owned(is_alias_ ? nullptr : endpoint_.get());
+  const std::unique_ptr<FiEndpoint> owned(is_alias_ ? nullptr : endpoint_.get());
   endpoint_ = {};
   return 0;
 }
@@ -199,7 +199,7 @@ int EndpointHandle::GetFlags(uint64_t& flags) const {
   return 0;
 }
 
-Endpoint::Endpoint(Domain* domain, const fi_info& info)
+FiEndpoint::FiEndpoint(FiDomain* domain, const fi_info& info)
     : domain_(domain),
       is_connected_type_(info.ep_attr->type == FI_EP_MSG),
       capabilities_(CompleteCapabilities(info.caps, info.ep_attr->type)),
@@ -219,7 +219,7 @@ Endpoint::Endpoint(Domain* domain, const fi_info& info)
   library_ = CreateEndpoint(domain->library(), options_);
 }
 
-Endpoint::~Endpoint() {
+FiEndpoint::~FiEndpoint() {
   if (receive_queue_) receive_queue_->RemoveReceiver(this);
   domain_->RemoveEndpoint(&library_);
   connection_.reset();
@@ -227,11 +227,11 @@ Endpoint::~Endpoint() {
   if (const Status closed = library_.Close(); !closed.ok()) Refuse(closed);
 }
 
-int Endpoint::Open(fid_domain* domain, fi_info* info, fid_ep** result, void* context) {
+int FiEndpoint::Open(fid_domain* domain, fi_info* info, fid_ep** result, void* context) {
   if (info == nullptr || !IsOffered(*info)) {
     return Refuse(FI_EINVAL, "fi_endpoint needs an fi_info within what fi_getinfo offers");
   }
-  std::unique_ptr<Endpoint> endpoint(new Endpoint(As<Domain>(domain), *info));
+  std::unique_ptr<FiEndpoint> endpoint(new FiEndpoint(As<FiDomain>(domain), *info));
   *result = new EndpointHandle(endpoint.get(), context,
                                info->tx_attr != nullptr ? info->tx_attr->op_flags : 0,
                                info->rx_attr != nullptr ? info->rx_attr->op_flags : 0);
@@ -239,22 +239,22 @@ int Endpoint::Open(fid_domain* domain, fi_info* info, fid_ep** result, void* con
   return 0;
 }
 
-int Endpoint::OpenWithFlags(fid_domain* domain, fi_info* info, fid_ep** result, uint64_t flags,
-                            void* context) {
+int FiEndpoint::OpenWithFlags(fid_domain* domain, fi_info* info, fid_ep** result, uint64_t flags,
+                              void* context) {
   return flags == 0 ? Open(domain, info, result, context) : -FI_ENOSYS;
 }
 
-int Endpoint::Bind(fid_t other, uint64_t flags) {
+int FiEndpoint::Bind(fid_t other, uint64_t flags) {
   if (enabled_) return Refuse(FI_EOPBADSTATE, "bind before enabling the endpoint");
-  if (auto* queue = AsIf<CompletionQueue>(other)) return BindQueue(queue, flags);
-  if (auto* counter = AsIf<Counter>(other)) return BindCounter(counter, flags);
+  if (auto* queue = AsIf<FiCompletionQueue>(other)) return BindQueue(queue, flags);
+  if (auto* counter = AsIf<FiCounter>(other)) return BindCounter(counter, flags);
   if (auto* addresses = AsIf<AddressTable>(other)) {
     if (addresses_) return Refuse(FI_EINVAL, "an endpoint takes one address vector");
     if (addresses->domain() != domain()) return Refuse(FI_EDOMAIN, "a vector of another domain");
     addresses_ = Use(addresses);
     return 0;
   }
-  if (auto* events = AsIf<EventQueue>(other)) {
+  if (auto* events = AsIf<FiEventQueue>(other)) {
     if (events_) return Refuse(FI_EINVAL, "an endpoint takes one event queue");
     events_ = Use(events);
     return 0;
@@ -264,7 +264,7 @@ int Endpoint::Bind(fid_t other, uint64_t flags) {
   return Refuse(FI_EINVAL, "an endpoint cannot be bound to that");
 }
 
-int Endpoint::BindQueue(CompletionQueue* queue, uint64_t flags) {
+int FiEndpoint::BindQueue(FiCompletionQueue* queue, uint64_t flags) {
   const bool transmit = (flags & FI_TRANSMIT) != 0;
   const bool receive = (flags & FI_RECV) != 0;
   if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0 || !(transmit || receive)) {
@@ -287,7 +287,7 @@ int Endpoint::BindQueue(CompletionQueue* queue, uint64_t flags) {
   return 0;
 }
 
-int Endpoint::BindCounter(Counter* counter, uint64_t flags) {
+int FiEndpoint::BindCounter(FiCounter* counter, uint64_t flags) {
   if ((flags & ~kCountable) != 0) return RefuseFlags(flags & ~kCountable);
   if (counter->domain() != domain()) return Refuse(FI_EDOMAIN, "a counter of another domain");
   if ((flags & CountedFlags()) != 0) {
@@ -297,13 +297,13 @@ int Endpoint::BindCounter(Counter* counter, uint64_t flags) {
   return 0;
 }
 
-uint64_t Endpoint::CountedFlags() const {
+uint64_t FiEndpoint::CountedFlags() const {
   uint64_t flags = 0;
   for (const BoundCounter& bound : counters_) flags |= bound.flags;
   return flags;
 }
 
-int Endpoint::CheckBindings() const {
+int FiEndpoint::CheckBindings() const {
   // Programs leave out the queue of a direction that they do not use, whatever their capabilities.
   if (Has(kInitiated | FI_RECV) && !transmit_queue_ && !receive_queue_ && counters_.empty()) {
     return Refuse(FI_ENOCQ, "bind a completion queue before enabling");
@@ -317,7 +317,7 @@ int Endpoint::CheckBindings() const {
   return 0;
 }
 
-int Endpoint::Enable() {
+int FiEndpoint::Enable() {
   if (enabled_) return 0;
   if (const int error = CheckBindings()) return error;
   const auto bind = [this](auto& object, uint64_t flags) {
@@ -328,7 +328,7 @@ int Endpoint::Enable() {
   for (const BoundCounter& bound : counters_) bind(*bound.counter, bound.flags);
   if (is_connected_type_) {
     if (!events_) events_ = Use(domain_->events());
-    connection_ = std::make_unique<Connection>(*domain_, library_, descriptor_, *events_);
+    connection_ = std::make_unique<FiConnection>(*domain_, library_, descriptor_, *events_);
   } else {
     library_.Bind(addresses_->library()).OrThrow();
     routes_ = addresses_.get();
@@ -339,12 +339,12 @@ int Endpoint::Enable() {
 }
 
 // An operation that has begun or ended reports as usual, which is no failure of this call.
-ssize_t Endpoint::Cancel(void* context) {
+ssize_t FiEndpoint::Cancel(void* context) {
   if (context != nullptr) library_.Cancel(ContextOf(context)).IgnoreError();
   return 0;
 }
 
-std::optional<size_t> Endpoint::Limit(int option) const {
+std::optional<size_t> FiEndpoint::Limit(int option) const {
   switch (option) {
     case kOptionMaxMessageSize:
     case kOptionMaxTaggedSize:
@@ -366,7 +366,7 @@ std::optional<size_t> Endpoint::Limit(int option) const {
   }
 }
 
-int Endpoint::GetOption(int level, int name, void* value, size_t* size) {
+int FiEndpoint::GetOption(int level, int name, void* value, size_t* size) {
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   if (name == FI_OPT_MIN_MULTI_RECV) return StoreOption(min_multi_receive_, value, size);
   if (name == FI_OPT_CM_DATA_SIZE) return StoreOption(kMaxConnectionData, value, size);
@@ -374,7 +374,7 @@ int Endpoint::GetOption(int level, int name, void* value, size_t* size) {
   return limit ? StoreOption(*limit, value, size) : -FI_ENOPROTOOPT;
 }
 
-int Endpoint::SetOption(int level, int name, const void* value, size_t size) {
+int FiEndpoint::SetOption(int level, int name, const void* value, size_t size) {
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   if (name == kOptionCudaApiPermitted) return 0;  // Weft never calls CUDA.
   const std::optional<size_t> limit = Limit(name);
@@ -389,7 +389,7 @@ int Endpoint::SetOption(int level, int name, const void* value, size_t size) {
   return 0;
 }
 
-int Endpoint::SetName(void* address, size_t size) {
+int FiEndpoint::SetName(void* address, size_t size) {
   if (enabled_) return Refuse(FI_EOPBADSTATE, "set the name before enabling the endpoint");
   if (const int error = CheckNewName(library_, address, size)) return error;
   if (HasName(library_, LoadAddress(address))) return 0;
@@ -398,16 +398,16 @@ int Endpoint::SetName(void* address, size_t size) {
   return 0;
 }
 
-int Endpoint::GetName(void* address, size_t* size) {
+int FiEndpoint::GetName(void* address, size_t* size) {
   return StoreAddress(library_.address(), address, size);
 }
 
-int Endpoint::GetPeer(void* address, size_t* size) {
+int FiEndpoint::GetPeer(void* address, size_t* size) {
   if (!is_connected_type_) return -FI_ENOSYS;
   return connection_ ? connection_->GetPeer(address, size) : -FI_ENOTCONN;
 }
 
-int Endpoint::Connect(const void* address, const void* data, size_t size) {
+int FiEndpoint::Connect(const void* address, const void* data, size_t size) {
   if (!is_connected_type_) return -FI_ENOSYS;
   const std::optional<Address> listener =
       address != nullptr ? LoadAddress(address) : default_destination_;
@@ -418,7 +418,7 @@ int Endpoint::Connect(const void* address, const void* data, size_t size) {
   return connection_->Connect(*listener, PrivateData(data, size));
 }
 
-int Endpoint::Accept(const void* data, size_t size) {
+int FiEndpoint::Accept(const void* data, size_t size) {
   if (!is_connected_type_) return -FI_ENOSYS;
   if (!request_) return Refuse(FI_EINVAL, "open the endpoint with the fi_info of an FI_CONNREQ");
   const ConnectionRequest request = *request_;
@@ -428,13 +428,13 @@ int Endpoint::Accept(const void* data, size_t size) {
   return 0;
 }
 
-int Endpoint::Shutdown(uint64_t flags) {
+int FiEndpoint::Shutdown(uint64_t flags) {
   if (!is_connected_type_) return -FI_ENOSYS;
   if (flags != 0) return RefuseFlags(flags);
   return connection_ ? connection_->Shutdown() : -FI_ENOTCONN;
 }
 
-int Endpoint::AwaitPeer(fi_addr_t address, Peer& peer) {
+int FiEndpoint::AwaitPeer(fi_addr_t address, Peer& peer) {
   if (!enabled_) return Refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
   const int result = routes_ != nullptr ? routes_->Await(address) : connection_->Await();
   if (result != 0) return result == -FI_EAGAIN ? TryAgain() : result;
@@ -443,13 +443,13 @@ int Endpoint::AwaitPeer(fi_addr_t address, Peer& peer) {
 }
 
 // A program that has no completion to wait for just calls again, so this has to make progress.
-int Endpoint::TryAgain() {
+int FiEndpoint::TryAgain() {
   library_.Poll({});
   domain_->NotePoll(false);
   return -FI_EAGAIN;
 }
 
-[[gnu::noinline]] ssize_t Endpoint::Refusal(const Status& status, fi_addr_t address) {
+[[gnu::noinline]] ssize_t FiEndpoint::Refusal(const Status& status, fi_addr_t address) {
   const ErrorCode code = status.code();
   if (code == ErrorCode::kTryAgain) return TryAgain();
   if (code == ErrorCode::kPeerGone && routes_ != nullptr && routes_->Follow(address)) {
@@ -460,7 +460,7 @@ int Endpoint::TryAgain() {
                 status.message());
 }
 
-std::optional<Address> Endpoint::IdentifySender(Completion& completion) {
+std::optional<Address> FiEndpoint::IdentifySender(Completion& completion) {
   if (routes_ == nullptr) return std::nullopt;
   const Result<PeerInfo> sender = library_.Describe(completion.peer);
   if (!sender.ok()) return std::nullopt;

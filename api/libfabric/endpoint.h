@@ -16,9 +16,9 @@
 
 namespace weft::fi {
 
-class CompletionQueue;
-class Counter;
-class Endpoint;
+class FiCompletionQueue;
+class FiCounter;
+class FiEndpoint;
 
 // Active and passive endpoints share these functions.
 Address SourceOf(const fi_info& info);
@@ -35,13 +35,13 @@ class EndpointHandle : public fid_ep {
   using Fid = fid_ep;
   static constexpr size_t kClass = FI_CLASS_EP;
 
-  EndpointHandle(Endpoint* endpoint, void* context, uint64_t transmit_flags,
+  EndpointHandle(FiEndpoint* endpoint, void* context, uint64_t transmit_flags,
                  uint64_t receive_flags);
 
   int Close();
   int Control(int command, void* argument);
 
-  Endpoint& endpoint() const { return *endpoint_; }
+  FiEndpoint& endpoint() const { return *endpoint_; }
   uint64_t transmit_flags() const { return transmit_flags_; }
   uint64_t receive_flags() const { return receive_flags_; }
 
@@ -49,7 +49,7 @@ class EndpointHandle : public fid_ep {
   int SetFlags(uint64_t flags);
   int GetFlags(uint64_t& flags) const;
 
-  Use<Endpoint> endpoint_;
+  Use<FiEndpoint> endpoint_;
   bool is_alias_ = false;
   uint64_t transmit_flags_;
   uint64_t receive_flags_;
@@ -57,12 +57,12 @@ class EndpointHandle : public fid_ep {
 
 // An active endpoint of any type. It has its address from the start, and is tied to its queues,
 // counters and address vector when it is enabled.
-class Endpoint : public Used {
+class FiEndpoint : public Used {
  public:
   static int Open(fid_domain* domain, fi_info* info, fid_ep** result, void* context);
   static int OpenWithFlags(fid_domain* domain, fi_info* info, fid_ep** result, uint64_t flags,
                            void* context);
-  ~Endpoint();
+  ~FiEndpoint();
 
   int Bind(fid_t other, uint64_t flags);
   int Enable();
@@ -108,8 +108,8 @@ class Endpoint : public Used {
   std::optional<Address> IdentifySender(Completion& completion);
 
   weft::Endpoint& library() { return library_; }
-  Domain* domain() const { return domain_.get(); }
-  CompletionQueue* receive_queue() const { return receive_queue_.get(); }
+  FiDomain* domain() const { return domain_.get(); }
+  FiCompletionQueue* receive_queue() const { return receive_queue_.get(); }
   uint32_t id() const { return options_.id; }
   bool Has(uint64_t capability) const { return (capabilities_ & capability) != 0; }
   size_t min_multi_receive() const { return min_multi_receive_; }
@@ -118,11 +118,11 @@ class Endpoint : public Used {
   static constexpr size_t kDefaultMinMultiReceive = 64;
 
   struct BoundCounter {
-    Use<Counter> counter;
+    Use<FiCounter> counter;
     uint64_t flags = 0;
   };
 
-  Endpoint(Domain* domain, const fi_info& info);
+  FiEndpoint(FiDomain* domain, const fi_info& info);
 
   static Report ReportFor(uint64_t flags, bool selective) {
     return !selective || (flags & FI_COMPLETION) != 0 ? Report::kAlways : Report::kNever;
@@ -131,17 +131,17 @@ class Endpoint : public Used {
   [[gnu::cold]] ssize_t Refusal(const Status& status, fi_addr_t address);
   int TryAgain();
 
-  int BindQueue(CompletionQueue* queue, uint64_t flags);
-  int BindCounter(Counter* counter, uint64_t flags);
+  int BindQueue(FiCompletionQueue* queue, uint64_t flags);
+  int BindCounter(FiCounter* counter, uint64_t flags);
   int CheckBindings() const;
   uint64_t CountedFlags() const;
   std::optional<size_t> Limit(int option) const;
 
-  Use<Domain> domain_;
-  Use<CompletionQueue> transmit_queue_;
-  Use<CompletionQueue> receive_queue_;
+  Use<FiDomain> domain_;
+  Use<FiCompletionQueue> transmit_queue_;
+  Use<FiCompletionQueue> receive_queue_;
   Use<AddressTable> addresses_;
-  Use<EventQueue> events_;
+  Use<FiEventQueue> events_;
   std::vector<BoundCounter> counters_;
 
   const bool is_connected_type_;
@@ -158,7 +158,7 @@ class Endpoint : public Used {
   weft::Endpoint library_;
   // An enabled endpoint has either an address vector or a connection.
   AddressTable* routes_ = nullptr;
-  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<FiConnection> connection_;
 };
 
 }  // namespace weft::fi

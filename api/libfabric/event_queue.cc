@@ -20,13 +20,13 @@ const char* DescribeEventError(fid_eq* /*queue*/, int error, const void* data, c
   return DescribeError(error, data, buffer, size);
 }
 
-constexpr auto kEventQueueBase =
-    BaseTable(Entry<&EventQueue::Close>::Call, NotImplemented, Entry<&EventQueue::Control>::Call);
-constexpr Table<fi_ops_eq> kEventQueueOps({
-    .read = Entry<&EventQueue::Read>::Call,
-    .readerr = Entry<&EventQueue::ReadError>::Call,
-    .write = Entry<&EventQueue::Write>::Call,
-    .sread = Entry<&EventQueue::Wait>::Call,
+constexpr auto kEventQueueBase = BaseTable(Entry<&FiEventQueue::Close>::Call, NotImplemented,
+                                           Entry<&FiEventQueue::Control>::Call);
+constexpr OpsTable<fi_ops_eq> kEventQueueOps({
+    .read = Entry<&FiEventQueue::Read>::Call,
+    .readerr = Entry<&FiEventQueue::ReadError>::Call,
+    .write = Entry<&FiEventQueue::Write>::Call,
+    .sread = Entry<&FiEventQueue::Wait>::Call,
     .strerror = DescribeEventError,
 });
 
@@ -53,35 +53,35 @@ Notice Notice::Failed(fid_t about, void* context, uint64_t data, int number, con
           .error = fi_eq_err_entry{about, context, data, number, static_cast<int>(status.code())}};
 }
 
-EventQueue::EventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context)
+FiEventQueue::FiEventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context)
     : fid_eq{{kClass, context, kEventQueueBase.get()}, kEventQueueOps.get()},
-      Waitable(attributes.wait_obj, attributes.wait_set),
+      FiWaitable(attributes.wait_obj, attributes.wait_set),
       fabric_(fabric),
       size_(attributes.size != 0 ? attributes.size : kDefaultSize),
       writable_((attributes.flags & FI_WRITE) != 0) {
   JoinSet();
 }
 
-int EventQueue::Open(fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** result, void* context) {
+int FiEventQueue::Open(fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** result, void* context) {
   if (attributes == nullptr) return -FI_EINVAL;
   if ((attributes->flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     return Refuse(FI_EINVAL, "unknown queue flags");
   }
   if (const int error = CheckAttributes(attributes->wait_obj, attributes->wait_set)) return error;
-  *result = new EventQueue(As<Fabric>(fabric), *attributes, context);
+  *result = new FiEventQueue(As<Fabric>(fabric), *attributes, context);
   return 0;
 }
 
-int EventQueue::Close() {
+int FiEventQueue::Close() {
   if (users() > 0) return Refuse(FI_EBUSY, "the event queue is bound; close its users first");
   LeaveSet();
   delete this;
   return 0;
 }
 
-int EventQueue::Control(int command, void* argument) { return ControlWait(command, argument); }
+int FiEventQueue::Control(int command, void* argument) { return ControlWait(command, argument); }
 
-bool EventQueue::Gather() {
+bool FiEventQueue::Gather() {
   if (!notices_.empty()) return true;
   for (EventSource* source : sources_) {
     if (std::optional<Notice> notice = source->NextNotice()) notices_.push_back(std::move(*notice));
@@ -91,7 +91,7 @@ bool EventQueue::Gather() {
   return true;
 }
 
-ssize_t EventQueue::Read(uint32_t* event, void* buffer, size_t size, uint64_t flags) {
+ssize_t FiEventQueue::Read(uint32_t* event, void* buffer, size_t size, uint64_t flags) {
   const std::lock_guard lock(mutex_);
   if (!Gather()) return -FI_EAGAIN;
   Notice& notice = notices_.front();
@@ -106,7 +106,7 @@ ssize_t EventQueue::Read(uint32_t* event, void* buffer, size_t size, uint64_t fl
   return static_cast<ssize_t>(size);
 }
 
-ssize_t EventQueue::ReadError(fi_eq_err_entry* entry, uint64_t flags) {
+ssize_t FiEventQueue::ReadError(fi_eq_err_entry* entry, uint64_t flags) {
   const std::lock_guard lock(mutex_);
   if (!Gather()) return -FI_EAGAIN;
   const Notice& notice = notices_.front();
@@ -119,7 +119,7 @@ ssize_t EventQueue::ReadError(fi_eq_err_entry* entry, uint64_t flags) {
   return sizeof(fi_eq_err_entry);
 }
 
-ssize_t EventQueue::Write(uint32_t event, const void* buffer, size_t size, uint64_t /*flags*/) {
+ssize_t FiEventQueue::Write(uint32_t event, const void* buffer, size_t size, uint64_t /*flags*/) {
   if (!writable_) return Refuse(FI_EINVAL, "fi_eq_write needs a queue opened with FI_WRITE");
   const std::lock_guard lock(mutex_);
   if (notices_.size() >= size_) return -FI_EAGAIN;
@@ -128,9 +128,10 @@ ssize_t EventQueue::Write(uint32_t event, const void* buffer, size_t size, uint6
   return static_cast<ssize_t>(size);
 }
 
-ssize_t EventQueue::Wait(uint32_t* event, void* buffer, size_t size, int timeout, uint64_t flags) {
+ssize_t FiEventQueue::Wait(uint32_t* event, void* buffer, size_t size, int timeout,
+                           uint64_t flags) {
   const Deadline deadline(timeout);
-  Waitable* const self = this;
+  FiWaitable* const self = this;
   for (bool interrupted = false;;) {
     const ssize_t result = Read(event, buffer, size, flags);
     if (result != -FI_EAGAIN || interrupted || deadline.passed()) return result;
@@ -140,29 +141,29 @@ ssize_t EventQueue::Wait(uint32_t* event, void* buffer, size_t size, int timeout
   }
 }
 
-bool EventQueue::TakeNews() {
+bool FiEventQueue::TakeNews() {
   const std::lock_guard lock(mutex_);
   return Gather();
 }
 
-bool EventQueue::Arm() {
+bool FiEventQueue::Arm() {
   const std::lock_guard lock(mutex_);
   return std::ranges::all_of(sources_, [&](EventSource* one) { return one->Arm(wait_object()); });
 }
 
-void EventQueue::Add(Notice notice) {
+void FiEventQueue::Add(Notice notice) {
   const std::lock_guard lock(mutex_);
   notices_.push_back(std::move(notice));
   wait_object().Wake();
 }
 
-void EventQueue::AddSource(EventSource* source) {
+void FiEventQueue::AddSource(EventSource* source) {
   const std::lock_guard lock(mutex_);
   sources_.push_back(source);
   wait_object().Wake();  // A thread that sleeps on this queue has yet to arm the new source.
 }
 
-void EventQueue::RemoveSource(EventSource* source, fid_t descriptor) {
+void FiEventQueue::RemoveSource(EventSource* source, fid_t descriptor) {
   const std::lock_guard lock(mutex_);
   std::erase(sources_, source);
   std::erase_if(notices_, [&](const Notice& notice) { return notice.connection == descriptor; });

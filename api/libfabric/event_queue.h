@@ -39,7 +39,7 @@ class EventSource {
  public:
   // Makes progress, and returns the source's next notice if it has one.
   virtual std::optional<Notice> NextNotice() = 0;
-  // This works as Waitable::Arm does.
+  // This works as FiWaitable::Arm does.
   virtual bool Arm(WaitObject& wait) = 0;
 
  protected:
@@ -48,7 +48,7 @@ class EventSource {
 
 // An event queue belongs to the fabric and may serve several domains, so it gathers from the
 // library's event queues, one for each source. Any thread may use it.
-class EventQueue final : public fid_eq, public Waitable, public Used {
+class FiEventQueue final : public fid_eq, public FiWaitable, public Used {
  public:
   using Fid = fid_eq;
   static constexpr size_t kClass = FI_CLASS_EQ;
@@ -71,7 +71,7 @@ class EventQueue final : public fid_eq, public Waitable, public Used {
   void RemoveSource(EventSource* source, fid_t descriptor);
 
  private:
-  EventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context);
+  FiEventQueue(Fabric* fabric, const fi_eq_attr& attributes, void* context);
   // Says whether there is a notice, asking the sources if need be. It needs the lock.
   bool Gather();
 

@@ -15,19 +15,19 @@ namespace weft::fi {
 namespace {
 
 constexpr auto kFabricBase = BaseTable(Entry<&Fabric::Close>::Call);
-constexpr Table<fi_ops_fabric> kFabricOps({
-    .domain = Entry<&Domain::Open>::Call,
+constexpr OpsTable<fi_ops_fabric> kFabricOps({
+    .domain = Entry<&FiDomain::Open>::Call,
     .passive_ep = Entry<&Listener::Open>::Call,
-    .eq_open = Entry<&EventQueue::Open>::Call,
+    .eq_open = Entry<&FiEventQueue::Open>::Call,
     .wait_open = Entry<&WaitSet::Open>::Call,
     .trywait = Entry<&Fabric::TryWait>::Call,
-    .domain2 = Entry<&Domain::OpenWithFlags>::Call,
+    .domain2 = Entry<&FiDomain::OpenWithFlags>::Call,
 });
 
-Waitable* AsWaitable(fid_t descriptor) {
-  if (auto* queue = AsIf<CompletionQueue>(descriptor)) return queue;
-  if (auto* counter = AsIf<Counter>(descriptor)) return counter;
-  return AsIf<EventQueue>(descriptor);
+FiWaitable* AsWaitable(fid_t descriptor) {
+  if (auto* queue = AsIf<FiCompletionQueue>(descriptor)) return queue;
+  if (auto* counter = AsIf<FiCounter>(descriptor)) return counter;
+  return AsIf<FiEventQueue>(descriptor);
 }
 
 }  // namespace
@@ -50,12 +50,12 @@ int Fabric::Close() {
 }
 
 int Fabric::TryWait(fid_t* descriptors, int count) {
-  std::vector<Waitable*> all;
+  std::vector<FiWaitable*> all;
   std::vector<std::unique_lock<std::recursive_mutex>> locks;
   for (int i = 0; i < count; ++i) {
     if (auto* set = AsIf<WaitSet>(descriptors[i])) {
       locks.push_back(set->Collect(all));
-    } else if (Waitable* one = AsWaitable(descriptors[i]); one != nullptr && one->can_wait()) {
+    } else if (FiWaitable* one = AsWaitable(descriptors[i]); one != nullptr && one->can_wait()) {
       all.push_back(one);
     } else {
       return Refuse(FI_EINVAL, "fi_trywait takes only objects that have a wait object");

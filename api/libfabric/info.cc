@@ -136,7 +136,8 @@ int RegistrationMode(int asked, uint32_t version) {
   return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
 }
 
-void FillEndpoint(fi_info& info, const fi_info& hints, fi_ep_type type, const Settings& settings) {
+void FillEndpoint(fi_info& info, const fi_info& hints, fi_ep_type type,
+                  const ProviderSettings& settings) {
   const fi_tx_attr& tx = OrEmpty(hints.tx_attr);
   const fi_rx_attr& rx = OrEmpty(hints.rx_attr);
   const bool strict = NeedsStrictOrder(hints);
@@ -247,7 +248,7 @@ Status FindAddresses(const char* node, const char* service, uint64_t flags, cons
 Status FindDomain(const fi_info& hints, AttachOptions options, Place& place) {
   const fi_domain_attr& asked = OrEmpty(hints.domain_attr);
   if (asked.name != nullptr) options.domain = asked.name;
-  Listed<Domain>::Find([&](Domain* open) {
+  Listed<FiDomain>::Find([&](FiDomain* open) {
     if (open == asked.domain) options.domain = open->library().name();
     return open == asked.domain;
   });
@@ -270,10 +271,10 @@ void FillPlace(fi_info& info, const fi_info& hints, const Place& place) {
   if (place.destination) SetAddress(*place.destination, info.dest_addr, info.dest_addrlen);
   if (Listener::FromHandle(hints.handle) != nullptr) info.handle = hints.handle;
   info.domain_attr->name = Duplicate(place.domain_name);
-  info.domain_attr->domain =
-      Or<fid_domain*>(OrEmpty(hints.domain_attr).domain, Listed<Domain>::Find([&](Domain* open) {
-                        return open->library().name() == place.domain_name;
-                      }));
+  info.domain_attr->domain = Or<fid_domain*>(OrEmpty(hints.domain_attr).domain,
+                                             Listed<FiDomain>::Find([&](FiDomain* open) {
+                                               return open->library().name() == place.domain_name;
+                                             }));
   info.fabric_attr->name = Duplicate(place.fabric_name);
   info.fabric_attr->fabric = Or<fid_fabric*>(
       OrEmpty(hints.fabric_attr).fabric,
@@ -341,7 +342,7 @@ int GetInfo(uint32_t version, const char* node, const char* service, uint64_t fl
   }
   if (types.empty() || !MeetsDomain(hints, version)) return -FI_ENODATA;
 
-  const Settings settings = Settings::Read();
+  const ProviderSettings settings = ProviderSettings::Read();
   Place place;
   Status status = FindDomain(hints, settings.attach, place);
   if (status.ok()) status = FindAddresses(node, service, flags, hints, place);

@@ -20,7 +20,7 @@ int SetNoOption(fid_t /*listener*/, int /*level*/, int /*name*/, const void* /*v
 constexpr auto kListenerBase = BaseTable(
     Entry<&Listener::Close>::Call, Entry<&Listener::Bind>::Call, Entry<&Listener::Control>::Call);
 constexpr auto kRequestBase = BaseTable(NotImplemented);
-constexpr Table<fi_ops_ep> kListenerOps({
+constexpr OpsTable<fi_ops_ep> kListenerOps({
     .cancel = NotImplemented,
     .getopt = Entry<&Listener::GetOption>::Call,
     .setopt = SetNoOption,
@@ -29,7 +29,7 @@ constexpr Table<fi_ops_ep> kListenerOps({
     .rx_size_left = NotImplemented,
     .tx_size_left = NotImplemented,
 });
-constexpr Table<fi_ops_cm> kListenerConnectionOps({
+constexpr OpsTable<fi_ops_cm> kListenerConnectionOps({
     .setname = Entry<&Listener::SetName>::Call,
     .getname = Entry<&Listener::GetName>::Call,
     .getpeer = NotImplemented,
@@ -84,7 +84,7 @@ int Listener::Close() {
 
 int Listener::Bind(fid_t other, uint64_t flags) {
   if (flags != 0) return RefuseFlags(flags);
-  auto* queue = AsIf<EventQueue>(other);
+  auto* queue = AsIf<FiEventQueue>(other);
   if (queue == nullptr || queue_) return Refuse(FI_EINVAL, "a listener takes one event queue");
   queue_ = Use(queue);
   return 0;

@@ -55,12 +55,12 @@ class Listener final : public fid_pep, public EventSource {
   void Create(const Address& source);
 
   Use<Fabric> fabric_;
-  Use<EventQueue> queue_;
+  Use<FiEventQueue> queue_;
   Info info_;
   weft::Domain domain_;
   weft::EventQueue events_;
   weft::Endpoint endpoint_;
-  Watch watch_;
+  DescriptorWatch watch_;
   bool listening_ = false;
   std::mutex mutex_;  // This guards the next two members.
   size_t backlog_ = kDefaultBacklog;

@@ -43,7 +43,7 @@ uint64_t RandomKey() {
 constexpr auto kMemoryRegionBase =
     BaseTable(Entry<&MemoryRegion::Close>::Call, Entry<&MemoryRegion::Bind>::Call,
               Entry<&MemoryRegion::Control>::Call);
-constexpr Table<fi_ops_mr> kRegistrationOps({
+constexpr OpsTable<fi_ops_mr> kRegistrationOps({
     .reg = Entry<&RegisterOne>::Call,
     .regv = Entry<&RegisterList>::Call,
     .regattr = Entry<&MemoryRegion::Open>::Call,
@@ -53,12 +53,12 @@ constexpr Table<fi_ops_mr> kRegistrationOps({
 
 fi_ops_mr* MemoryRegion::DomainOps() { return kRegistrationOps.get(); }
 
-MemoryRegion::MemoryRegion(Domain* domain, void* context)
+MemoryRegion::MemoryRegion(FiDomain* domain, void* context)
     : fid_mr{{FI_CLASS_MR, context, kMemoryRegionBase.get()}, this, 0}, domain_(domain) {}
 
 int MemoryRegion::Open(fid_t descriptor, const fi_mr_attr* attributes, uint64_t flags,
                        fid_mr** result) {
-  auto* domain = AsIf<Domain>(descriptor);
+  auto* domain = AsIf<FiDomain>(descriptor);
   if (domain == nullptr || attributes == nullptr || result == nullptr) return -FI_EINVAL;
   if ((flags & ~FI_RMA_EVENT) != 0) return RefuseFlags(flags & ~FI_RMA_EVENT);
   if (attributes->iov_count != 1 || attributes->mr_iov == nullptr) {
@@ -113,7 +113,7 @@ int MemoryRegion::Close() {
 int MemoryRegion::Bind(fid_t other, uint64_t flags) {
   // Every endpoint of the domain serves the region already.
   if (AsIf<EndpointHandle>(other) != nullptr) return flags == 0 ? 0 : RefuseFlags(flags);
-  auto* counter = AsIf<Counter>(other);
+  auto* counter = AsIf<FiCounter>(other);
   if (counter == nullptr || counter_) return Refuse(FI_EINVAL, "a region takes one counter");
   if (flags != FI_REMOTE_WRITE) return RefuseFlags(flags);
   if (counter->domain() != domain_.get()) return Refuse(FI_EDOMAIN, "a counter of another domain");

@@ -10,8 +10,8 @@
 
 namespace weft::fi {
 
-class Counter;
-class Domain;
+class FiCounter;
+class FiDomain;
 
 // Programs may choose any 64 bits as a key, and the library takes 63. The upper half is folded onto
 // the lower, far from the keys that differ from it in that bit alone.
@@ -31,11 +31,11 @@ class MemoryRegion : public fid_mr {
   int Control(int command, void* argument);
 
  private:
-  MemoryRegion(Domain* domain, void* context);
+  MemoryRegion(FiDomain* domain, void* context);
   int Register(const iovec& memory, uint64_t access, uint64_t requested_key);
 
-  Use<Domain> domain_;
-  Use<Counter> counter_;
+  Use<FiDomain> domain_;
+  Use<FiCounter> counter_;
   uint64_t base_ = 0;
   std::optional<Registration> registration_;  // The memory is registered only if peers have access.
 };

@@ -27,7 +27,7 @@ bool IsNone(Peer peer) {
 
 [[gnu::noinline]] ssize_t PostSend(fid_ep* handle, const ConstBuffers& message, fi_addr_t to,
                                    Match match, void* context, uint64_t flags, uint64_t data = 0) {
-  Endpoint& endpoint = EndpointOf(handle);
+  FiEndpoint& endpoint = EndpointOf(handle);
   Peer peer;
   if (const int error = endpoint.FindDestination(to, peer)) return error;
   SendOptions options;
@@ -39,7 +39,7 @@ bool IsNone(Peer peer) {
 [[gnu::always_inline]] inline ssize_t SendOne(fid_ep* handle, ConstBuffer message, fi_addr_t to,
                                               Match match, void* context, uint64_t flags,
                                               std::optional<uint64_t> data) {
-  Endpoint& endpoint = EndpointOf(handle);
+  FiEndpoint& endpoint = EndpointOf(handle);
   const Peer peer = endpoint.KnownPeer(to);
   const bool injects = flags == kInjectCall;
   if (IsNone(peer) || (!injects && (flags & ~(FI_COMPLETION | FI_INJECT_COMPLETE)) != 0))
@@ -73,7 +73,7 @@ bool IsNone(Peer peer) {
 [[gnu::noinline]] ssize_t PostReceive(fid_ep* handle, const Buffers& into, fi_addr_t from,
                                       Match match, void* context, uint64_t flags,
                                       Claim claim = Claim::kNone) {
-  Endpoint& endpoint = EndpointOf(handle);
+  FiEndpoint& endpoint = EndpointOf(handle);
   ReceiveOptions options{.ignore = match.ignore,
                          .context = ContextOf(context),
                          .claim = claim,
@@ -91,7 +91,7 @@ bool IsNone(Peer peer) {
 
 [[gnu::always_inline]] inline ssize_t ReceiveOne(fid_ep* handle, Buffer into, fi_addr_t from,
                                                  Match match, void* context, uint64_t flags) {
-  Endpoint& endpoint = EndpointOf(handle);
+  FiEndpoint& endpoint = EndpointOf(handle);
   const bool directed = endpoint.IsDirected(from);
   const Peer peer = directed ? endpoint.KnownPeer(from) : kAnyPeer;
   if ((directed ? IsNone(peer) : !endpoint.enabled()) || (flags & ~FI_COMPLETION) != 0)
@@ -119,10 +119,10 @@ Claim LoadClaim(const void* context) {
 
 // Serves FI_PEEK, and FI_CLAIM with FI_DISCARD. These end at once, and their outcome goes to the
 // queue.
-ssize_t Probe(Endpoint& endpoint, fi_addr_t from, Match match, void* context, uint64_t flags) {
+ssize_t Probe(FiEndpoint& endpoint, fi_addr_t from, Match match, void* context, uint64_t flags) {
   PeekOptions options{.ignore = match.ignore};
   if (const int error = endpoint.FindSource(from, options.from)) return error;
-  CompletionQueue* queue = endpoint.receive_queue();
+  FiCompletionQueue* queue = endpoint.receive_queue();
   if (queue == nullptr) return Refuse(FI_ENOCQ, "a peek needs a completion queue for FI_RECV");
   if (!queue->HasRoom()) return -FI_EAGAIN;
   Completion completion{.context = ContextOf(context),
@@ -271,7 +271,7 @@ ssize_t TaggedSendMessage(fid_ep* ep, const fi_msg_tagged* message, uint64_t fla
   return PostInject(ep, buffer, size, to, {true, tag}, data);
 }
 
-constexpr Table<fi_ops_msg> kMessageOps({
+constexpr OpsTable<fi_ops_msg> kMessageOps({
     .recv = Entry<&Receive>::Call,
     .recvv = Entry<&ReceiveList>::Call,
     .recvmsg = Entry<&ReceiveMessage>::Call,
@@ -282,7 +282,7 @@ constexpr Table<fi_ops_msg> kMessageOps({
     .senddata = Entry<&SendData>::Call,
     .injectdata = Entry<&InjectData>::Call,
 });
-constexpr Table<fi_ops_tagged> kTaggedOps({
+constexpr OpsTable<fi_ops_tagged> kTaggedOps({
     .recv = Entry<&TaggedReceive>::Call,
     .recvv = Entry<&TaggedReceiveList>::Call,
     .recvmsg = Entry<&TaggedReceiveMessage>::Call,

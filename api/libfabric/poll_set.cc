@@ -11,27 +11,27 @@ namespace weft::fi {
 namespace {
 
 constexpr auto kPollSetBase = BaseTable(Entry<&PollSet::Close>::Call);
-constexpr Table<fi_ops_poll> kPollSetOps({
+constexpr OpsTable<fi_ops_poll> kPollSetOps({
     .poll = Entry<&PollSet::Poll>::Call,
     .poll_add = Entry<&PollSet::Add>::Call,
     .poll_del = Entry<&PollSet::Remove>::Call,
 });
 
 bool HasEvents(fid_t member) {
-  if (auto* queue = AsIf<CompletionQueue>(member)) return queue->HasEntries();
-  return As<Counter>(member)->ChangedSincePoll();
+  if (auto* queue = AsIf<FiCompletionQueue>(member)) return queue->HasEntries();
+  return As<FiCounter>(member)->ChangedSincePoll();
 }
 
 }  // namespace
 
-PollSet::PollSet(Domain* domain)
+PollSet::PollSet(FiDomain* domain)
     : fid_poll{{FI_CLASS_POLL, nullptr, kPollSetBase.get()}, kPollSetOps.get()}, domain_(domain) {}
 
 int PollSet::Open(fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
   if (attributes != nullptr && attributes->flags != 0) {
     return Refuse(FI_EINVAL, "the flags of a poll set must be 0");
   }
-  *result = new PollSet(As<Domain>(domain));
+  *result = new PollSet(As<FiDomain>(domain));
   return 0;
 }
 
@@ -60,7 +60,7 @@ int PollSet::Poll(void** contexts, int count) {
 
 int PollSet::Add(fid_t member, uint64_t flags) {
   if (flags != 0) return RefuseFlags(flags);
-  if (AsIf<CompletionQueue>(member) == nullptr && AsIf<Counter>(member) == nullptr) {
+  if (AsIf<FiCompletionQueue>(member) == nullptr && AsIf<FiCounter>(member) == nullptr) {
     return Refuse(FI_EINVAL, "a poll set takes only completion queues and counters");
   }
   const std::lock_guard lock(mutex_);

@@ -9,7 +9,7 @@
 
 namespace weft::fi {
 
-class Domain;
+class FiDomain;
 
 // Polls several completion queues and counters in one call.
 class PollSet : public fid_poll {
@@ -26,9 +26,9 @@ class PollSet : public fid_poll {
   static void Forget(fid_t member);
 
  private:
-  explicit PollSet(Domain* domain);
+  explicit PollSet(FiDomain* domain);
 
-  Use<Domain> domain_;
+  Use<FiDomain> domain_;
   std::mutex mutex_;
   std::vector<fid_t> members_;
   Listed<PollSet> listed_{this};

@@ -68,8 +68,8 @@ fi_provider* Provider() {
   return &provider;
 }
 
-Settings Settings::Read() {
-  Settings settings;
+ProviderSettings ProviderSettings::Read() {
+  ProviderSettings settings;
   settings.attach.socket = Text("socket");
   settings.attach.domain = Text("domain");
   settings.attach.token_file = Text("token_file");
@@ -84,7 +84,7 @@ Settings Settings::Read() {
 }
 
 weft::Domain Attach(const char* name, bool thread_safe, Progress progress) {
-  AttachOptions options = Settings::Read().attach;
+  AttachOptions options = ProviderSettings::Read().attach;
   if (name != nullptr) options.domain = name;
   options.thread_safe = thread_safe;
   options.progress = progress;

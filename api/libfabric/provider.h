@@ -18,9 +18,9 @@ namespace weft::fi {
 fi_provider* Provider();
 
 // The FI_WEFT_* variables.
-struct Settings {
+struct ProviderSettings {
   // Throws if one is out of range.
-  static Settings Read();
+  static ProviderSettings Read();
 
   AttachOptions attach;
   std::optional<uint16_t> gateway_port;

@@ -74,7 +74,7 @@ ssize_t InjectWriteData(fid_ep* ep, const void* buffer, size_t size, uint64_t da
                    {peer, nullptr, kInjectCall | FI_REMOTE_CQ_DATA, data});
 }
 
-constexpr Table<fi_ops_rma> kRmaOps({
+constexpr OpsTable<fi_ops_rma> kRmaOps({
     .read = Entry<&Read>::Call,
     .readv = Entry<&ReadList>::Call,
     .readmsg = Entry<&ReadMessage>::Call,

@@ -21,10 +21,10 @@ Result NotImplemented(Arguments... /*unused*/) {
 
 // One of libfabric's tables, followed by entries for the calls that later releases append to it.
 template <typename Ops>
-class Table {
+class OpsTable {
  public:
-  constexpr explicit Table(const Ops& ops) : ops_(ops) {
-    ops_.size = sizeof(Table);
+  constexpr explicit OpsTable(const Ops& ops) : ops_(ops) {
+    ops_.size = sizeof(OpsTable);
     later_.fill(NotImplemented);
   }
 
@@ -95,15 +95,15 @@ struct Entry<kMethod> {
 };
 
 // The table that every object has.
-constexpr Table<fi_ops> BaseTable(decltype(fi_ops::close) close,
-                                  decltype(fi_ops::bind) bind = NotImplemented,
-                                  decltype(fi_ops::control) control = NotImplemented) {
-  return Table<fi_ops>({.close = close,
-                        .bind = bind,
-                        .control = control,
-                        .ops_open = NotImplemented,
-                        .tostr = NotImplemented,
-                        .ops_set = NotImplemented});
+constexpr OpsTable<fi_ops> BaseTable(decltype(fi_ops::close) close,
+                                     decltype(fi_ops::bind) bind = NotImplemented,
+                                     decltype(fi_ops::control) control = NotImplemented) {
+  return OpsTable<fi_ops>({.close = close,
+                           .bind = bind,
+                           .control = control,
+                           .ops_open = NotImplemented,
+                           .tostr = NotImplemented,
+                           .ops_set = NotImplemented});
 }
 
 }  // namespace weft::fi

@@ -31,7 +31,7 @@ inline constexpr uint64_t kSilent = uint64_t{1} << 60;
 // fi_inject and the calls like it imply these flags.
 inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
-inline Endpoint& EndpointOf(fid_ep* handle) { return As<EndpointHandle>(handle)->endpoint(); }
+inline FiEndpoint& EndpointOf(fid_ep* handle) { return As<EndpointHandle>(handle)->endpoint(); }
 inline uint64_t TransmitFlags(fid_ep* handle) {
   return As<EndpointHandle>(handle)->transmit_flags();
 }
@@ -46,13 +46,13 @@ inline int CheckTransmitFlags(uint64_t flags) {
 }
 
 // The context of an operation with FI_TRIGGER says what it waits for.
-inline int ReadTrigger(const Endpoint& endpoint, void* context, Trigger& trigger) {
+inline int ReadTrigger(const FiEndpoint& endpoint, void* context, Trigger& trigger) {
   const auto* triggered = static_cast<const fi_triggered_context*>(context);
   if (triggered == nullptr) return Refuse(FI_EINVAL, "FI_TRIGGER needs an fi_triggered_context");
   if (triggered->event_type != FI_TRIGGER_THRESHOLD) {
     return Refuse(FI_ENOSYS, "only FI_TRIGGER_THRESHOLD is supported");
   }
-  auto* counter = AsIf<Counter>(triggered->trigger.threshold.cntr);
+  auto* counter = AsIf<FiCounter>(triggered->trigger.threshold.cntr);
   if (counter == nullptr || counter->domain() != endpoint.domain()) {
     return Refuse(FI_EINVAL, "a trigger needs a counter of the endpoint's domain");
   }
@@ -62,7 +62,7 @@ inline int ReadTrigger(const Endpoint& endpoint, void* context, Trigger& trigger
 
 // This works for both SendOptions and RmaOptions.
 template <typename Options>
-[[gnu::always_inline]] inline int FillOptions(const Endpoint& endpoint, uint64_t flags,
+[[gnu::always_inline]] inline int FillOptions(const FiEndpoint& endpoint, uint64_t flags,
                                               void* context, uint64_t data, Options& options) {
   options.context = ContextOf(context);
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.data = data;
@@ -154,7 +154,7 @@ struct RemoteCall {
 template <typename Start>
 ssize_t PostRemote(fid_ep* handle, const RemotePieces& remote, const RemoteCall& call,
                    Start start) {
-  Endpoint& endpoint = EndpointOf(handle);
+  FiEndpoint& endpoint = EndpointOf(handle);
   Peer peer;
   RmaOptions options;
   if (const int error = endpoint.FindDestination(call.peer, peer)) return error;

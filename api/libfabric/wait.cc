@@ -64,7 +64,7 @@ void Drain(int descriptor) {
 
 constexpr auto kWaitSetBase =
     BaseTable(Entry<&WaitSet::Close>::Call, NotImplemented, Entry<&WaitSet::Control>::Call);
-constexpr Table<fi_ops_wait> kWaitSetOps({.wait = Entry<&WaitSet::Wait>::Call});
+constexpr OpsTable<fi_ops_wait> kWaitSetOps({.wait = Entry<&WaitSet::Wait>::Call});
 
 }  // namespace
 
@@ -204,7 +204,7 @@ bool WaitObject::Sleep(const Deadline& deadline) {
   return poll(&watched, 1, timeout) > 0;
 }
 
-int Waitable::CheckAttributes(fi_wait_obj type, fid_wait* set) {
+int FiWaitable::CheckAttributes(fi_wait_obj type, fid_wait* set) {
   if (static_cast<unsigned>(type) > FI_WAIT_POLLFD) return Refuse(FI_EINVAL, "unknown wait_obj");
   if (type == FI_WAIT_SET && AsIf<WaitSet>(set) == nullptr) {
     return Refuse(FI_EINVAL, "FI_WAIT_SET needs a wait_set");
@@ -212,36 +212,36 @@ int Waitable::CheckAttributes(fi_wait_obj type, fid_wait* set) {
   return 0;
 }
 
-Waitable::Waitable(fi_wait_obj type, fid_wait* set)
+FiWaitable::FiWaitable(fi_wait_obj type, fid_wait* set)
     : own_(type), set_(type == FI_WAIT_SET ? As<WaitSet>(set) : nullptr) {}
-Waitable::~Waitable() = default;
+FiWaitable::~FiWaitable() = default;
 
-WaitObject& Waitable::wait_object() { return set_ ? set_->wait_ : own_; }
+WaitObject& FiWaitable::wait_object() { return set_ ? set_->wait_ : own_; }
 
-void Waitable::JoinSet() {
+void FiWaitable::JoinSet() {
   if (!set_) return;
   const std::lock_guard lock(set_->mutex_);
   set_->members_.push_back(this);
   set_->wait_.Wake();  // Whoever sleeps on the set has yet to arm us.
 }
 
-void Waitable::LeaveSet() {
+void FiWaitable::LeaveSet() {
   if (!set_) return;
   const std::lock_guard lock(set_->mutex_);
   std::erase(set_->members_, this);
 }
 
-int Waitable::ControlWait(int command, void* argument) {
+int FiWaitable::ControlWait(int command, void* argument) {
   return wait_object().Control(command, argument);
 }
 
-Readiness PrepareToSleep(std::span<Waitable* const> all) {
-  for (Waitable* one : all) one->wait_object().Reset();
+Readiness PrepareToSleep(std::span<FiWaitable* const> all) {
+  for (FiWaitable* one : all) one->wait_object().Reset();
   // Looking at one member advances endpoints that others share, so all look before any arms.
   for (int attempt = 0; attempt < kArmingAttempts; ++attempt) {
-    if (std::ranges::count_if(all, &Waitable::TakeNews) > 0) return Readiness::kNews;
-    if (std::ranges::all_of(all, &Waitable::Arm)) {
-      for (Waitable* one : all) one->wait_object().Armed();
+    if (std::ranges::count_if(all, &FiWaitable::TakeNews) > 0) return Readiness::kNews;
+    if (std::ranges::all_of(all, &FiWaitable::Arm)) {
+      for (FiWaitable* one : all) one->wait_object().Armed();
       return Readiness::kArmed;
     }
   }
@@ -257,7 +257,7 @@ int WaitSet::Open(fid_fabric* fabric, fi_wait_attr* attributes, fid_wait** resul
   const fi_wait_attr asked = attributes != nullptr ? *attributes : fi_wait_attr{FI_WAIT_UNSPEC, 0};
   if (asked.flags != 0) return Refuse(FI_EINVAL, "the flags of a wait set must be 0");
   if (asked.wait_obj == FI_WAIT_NONE) return Refuse(FI_EINVAL, "a wait set needs a wait_obj");
-  if (const int error = Waitable::CheckAttributes(asked.wait_obj, nullptr)) return error;
+  if (const int error = FiWaitable::CheckAttributes(asked.wait_obj, nullptr)) return error;
   *result = new WaitSet(As<Fabric>(fabric), asked.wait_obj);
   return 0;
 }
@@ -270,7 +270,7 @@ int WaitSet::Close() {
 
 int WaitSet::Control(int command, void* argument) { return wait_.Control(command, argument); }
 
-std::unique_lock<std::recursive_mutex> WaitSet::Collect(std::vector<Waitable*>& all) {
+std::unique_lock<std::recursive_mutex> WaitSet::Collect(std::vector<FiWaitable*>& all) {
   std::unique_lock lock(mutex_);
   if (members_.empty()) wait_.Reset();
   all.insert(all.end(), members_.begin(), members_.end());
@@ -278,7 +278,7 @@ std::unique_lock<std::recursive_mutex> WaitSet::Collect(std::vector<Waitable*>& 
 }
 
 Readiness WaitSet::Prepare() {
-  std::vector<Waitable*> all;
+  std::vector<FiWaitable*> all;
   const auto lock = Collect(all);
   return PrepareToSleep(all);
 }

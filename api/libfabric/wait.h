@@ -66,12 +66,12 @@ class WaitObject {
 };
 
 // Keeps the descriptor of one of the library's queues or counters in a wait object.
-class Watch {
+class DescriptorWatch {
  public:
-  Watch() = default;
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
-  ~Watch() { Stop(); }
+  DescriptorWatch() = default;
+  DescriptorWatch(const DescriptorWatch&) = delete;
+  DescriptorWatch& operator=(const DescriptorWatch&) = delete;
+  ~DescriptorWatch() { Stop(); }
 
   // Returns whether `wait` will wake at the next news of `source`.
   template <typename Source>
@@ -99,7 +99,7 @@ class Watch {
 class WaitSet;
 
 // A queue or a counter.
-class Waitable {
+class FiWaitable {
  public:
   static int CheckAttributes(fi_wait_obj type, fid_wait* set);
 
@@ -113,8 +113,8 @@ class Waitable {
   WaitObject& wait_object();
 
  protected:
-  Waitable(fi_wait_obj type, fid_wait* set);
-  virtual ~Waitable();
+  FiWaitable(fi_wait_obj type, fid_wait* set);
+  virtual ~FiWaitable();
 
   // The set calls virtual methods, so an object may be in it only while it is fully constructed.
   void JoinSet();
@@ -127,7 +127,7 @@ class Waitable {
 };
 
 enum class Readiness { kNews, kUnsettled, kArmed };
-Readiness PrepareToSleep(std::span<Waitable* const> all);
+Readiness PrepareToSleep(std::span<FiWaitable* const> all);
 
 class WaitSet : public fid_wait, public Used {
  public:
@@ -140,10 +140,10 @@ class WaitSet : public fid_wait, public Used {
   int Wait(int timeout);
 
   // Appends the members, which stay open while the lock is held.
-  std::unique_lock<std::recursive_mutex> Collect(std::vector<Waitable*>& all);
+  std::unique_lock<std::recursive_mutex> Collect(std::vector<FiWaitable*>& all);
 
  private:
-  friend class Waitable;
+  friend class FiWaitable;
 
   WaitSet(Fabric* fabric, fi_wait_obj type);
   Readiness Prepare();
@@ -151,7 +151,7 @@ class WaitSet : public fid_wait, public Used {
   Use<Fabric> fabric_;
   WaitObject wait_;
   std::recursive_mutex mutex_;  // This is recursive because fi_trywait may name a set twice.
-  std::vector<Waitable*> members_;
+  std::vector<FiWaitable*> members_;
 };
 
 }  // namespace weft::fi

@@ -15,14 +15,14 @@
 #include <vector>
 
 #include "api/python/native/handle.h"
-#include "api/python/native/pins.h"
+#include "api/python/native/held_buffers.h"
 #include "weft/weft.h"
 
 namespace weft::python {
 
 struct Posted {
   uint64_t context = 0;
-  Pins pins;
+  HeldBuffers held;
   std::optional<Completion> completion;
   // These are called once the operation has ended.
   py::set listeners;
@@ -155,7 +155,7 @@ class Dispatcher {
     Posted& posted = *ended.emplace_back(std::move(entry.mapped()));
     // Releasing can run finalizers, and so other threads, which must not see an operation that has
     // ended but still holds its buffers.
-    posted.pins.Release();
+    posted.held.Release();
     posted.completion = std::move(completion);
     ++epoch_;
   }

@@ -18,7 +18,7 @@
 
 #include "api/python/native/dispatcher.h"
 #include "api/python/native/handle.h"
-#include "api/python/native/pins.h"
+#include "api/python/native/held_buffers.h"
 #include "weft/weft.h"
 
 namespace weft::python {
@@ -112,7 +112,7 @@ struct RegistrationObject {
       : handle("registration", Register(domain, buffer, static_cast<Access>(access), key)) {}
 
   Registration Register(const DomainHandle& domain, py::handle buffer, Access access, Number key) {
-    const Buffer memory = pins.Add(buffer, Includes(access, Access::kWrite));
+    const Buffer memory = held.Add(buffer, Includes(access, Access::kWrite));
     return Unwrap(domain.Use([&](Domain& owner) {
       return owner.Register(memory, {.access = access, .key = key, .base = 0});
     }));
@@ -122,11 +122,11 @@ struct RegistrationObject {
     if (handle.closed()) return;
     const std::shared_ptr<Registration> registration = handle.Take();
     Check(WithoutGil([&] { return registration->Close(); }));
-    pins.Release();
+    held.Release();
   }
 
   // This is declared ahead of `handle`, so that peers lose the memory before it is freed.
-  Pins pins;
+  HeldBuffers held;
   Handle<Registration> handle;
 };
 
@@ -175,7 +175,7 @@ BasicBuffers<Void> Joined(const std::vector<BasicBuffer<Void>>& pieces) {
 std::shared_ptr<Posted> Send(Dispatcher& self, uint64_t to, const Pieces& message, Number tag,
                              Number data, bool fence) {
   const auto posted = std::make_shared<Posted>();
-  const auto from = posted->pins.AddAll<ConstBuffer>(message);
+  const auto from = posted->held.AddAll<ConstBuffer>(message);
   return self.Post(posted, [&](Endpoint& endpoint, uint64_t context) {
     return endpoint.Send(ToPeer(to), Joined(from),
                          {.tag = tag, .context = context, .data = data, .fence = fence});
@@ -185,7 +185,7 @@ std::shared_ptr<Posted> Send(Dispatcher& self, uint64_t to, const Pieces& messag
 std::shared_ptr<Posted> Receive(Dispatcher& self, const Pieces& buffers, Number tag,
                                 uint64_t ignore, uint64_t from) {
   const auto posted = std::make_shared<Posted>();
-  const auto into = posted->pins.AddAll<Buffer>(buffers);
+  const auto into = posted->held.AddAll<Buffer>(buffers);
   return self.Post(posted, [&](Endpoint& endpoint, uint64_t context) {
     return endpoint.Receive(
         Joined(into), {.tag = tag, .ignore = ignore, .from = ToPeer(from), .context = context});
@@ -195,7 +195,7 @@ std::shared_ptr<Posted> Receive(Dispatcher& self, const Pieces& buffers, Number 
 std::shared_ptr<Posted> Read(Dispatcher& self, const Place& place, const Pieces& buffers,
                              const Extras& extras) {
   const auto posted = std::make_shared<Posted>();
-  const auto into = posted->pins.AddAll<Buffer>(buffers);
+  const auto into = posted->held.AddAll<Buffer>(buffers);
   return PostRma(self, posted, place, extras,
                  [&](Endpoint& endpoint, const Target& target, const RmaOptions& options) {
                    return endpoint.Read(target, Joined(into), options);
@@ -205,7 +205,7 @@ std::shared_ptr<Posted> Read(Dispatcher& self, const Place& place, const Pieces&
 std::shared_ptr<Posted> Write(Dispatcher& self, const Place& place, const Pieces& buffers,
                               const Extras& extras) {
   const auto posted = std::make_shared<Posted>();
-  const auto from = posted->pins.AddAll<ConstBuffer>(buffers);
+  const auto from = posted->held.AddAll<ConstBuffer>(buffers);
   return PostRma(self, posted, place, extras,
                  [&](Endpoint& endpoint, const Target& target, const RmaOptions& options) {
                    return endpoint.Write(target, Joined(from), options);
@@ -216,9 +216,9 @@ std::shared_ptr<Posted> Atomic(Dispatcher& self, const Place& place, uint8_t op,
                                const Pieces& operand, const Pieces& compare, const Pieces& result,
                                const Extras& extras) {
   const auto posted = std::make_shared<Posted>();
-  const auto operands = posted->pins.AddAll<ConstBuffer>(operand);
-  const auto compares = posted->pins.AddAll<ConstBuffer>(compare);
-  const auto results = posted->pins.AddAll<Buffer>(result);
+  const auto operands = posted->held.AddAll<ConstBuffer>(operand);
+  const auto compares = posted->held.AddAll<ConstBuffer>(compare);
+  const auto results = posted->held.AddAll<Buffer>(result);
   const AtomicRequest request{static_cast<AtomicOp>(op), static_cast<DataType>(type),
                               Joined(operands), Joined(compares), Joined(results)};
   return PostRma(self, posted, place, extras,

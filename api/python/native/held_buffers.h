@@ -24,12 +24,12 @@ using Ranges = std::optional<std::vector<std::pair<uint64_t, uint64_t>>>;
 // Objects with the buffer protocol, and the part of each that is meant.
 using Pieces = std::vector<std::pair<py::object, Ranges>>;
 
-class Pins {
+class HeldBuffers {
  public:
-  Pins() = default;
-  Pins(const Pins&) = delete;
-  Pins& operator=(const Pins&) = delete;
-  ~Pins() { Release(); }
+  HeldBuffers() = default;
+  HeldBuffers(const HeldBuffers&) = delete;
+  HeldBuffers& operator=(const HeldBuffers&) = delete;
+  ~HeldBuffers() { Release(); }
 
   void Release() {
     for (Py_buffer& view : std::exchange(views_, {})) PyBuffer_Release(&view);

@@ -17,6 +17,8 @@
 #include "service/attach/request_dispatcher.h"
 #include "service/attach/unattached_sockets.h"
 #include "service/resources/model/errors.h"
+#include "service/resources/programs/program_attachments.h"
+#include "service/resources/resource_manager.h"
 
 namespace weft {
 namespace {
@@ -37,16 +39,19 @@ constexpr uint64_t kPodsToken = kStopToken - 1;
 // Its thread moves packets and never waits for a client, the resource manager or the poller.
 class AttachServer::Impl {
  public:
-  Impl(AttachServerOptions& options, ResourceManager& resources, Node& node, Peering& peering,
-       attach::TicketSigner signer, attach::LockFiles locks)
-      : resources_(resources),
+  Impl(AttachServerOptions& options, resources::ResourceManager& resources, Node& node,
+       Peering& peering, attach::TicketSigner signer, attach::LockFiles locks)
+      : programs_(resources.attachments()),
+        shared_(resources.shared()),
         node_(node),
-        endpoints_(resources, std::move(options.on_resuming)),
-        attachments_(resources, endpoints_, std::move(signer), std::move(locks)),
-        names_(resources, peering),
-        dispatcher_(resources, attachments_, endpoints_, names_) {
-    resources_.shared().SetCapacity(Shared::kAttachments, options.max_attachments);
-    resources_.OnRevoked([this](const Revocation& revocation) {
+        endpoints_(resources.endpoints(), resources.lookup(), std::move(options.on_resuming)),
+        attachments_(programs_, resources.lookup(), shared_, endpoints_, std::move(signer),
+                     std::move(locks)),
+        names_(resources.endpoints(), resources.program_regions(), resources.lookup(), peering),
+        dispatcher_(programs_, resources.program_regions(), resources.drafts(), attachments_,
+                    endpoints_, names_) {
+    shared_.SetCapacity(Shared::kAttachments, options.max_attachments);
+    programs_.OnRevoked([this](const Revocation& revocation) {
       endpoints_.AwaitOpeners();
       if (revocation.endpoint == 0) return attachments_.Revoke(revocation.attachment);
       endpoints_.Revoke(revocation.endpoint, revocation.reason);
@@ -60,7 +65,7 @@ class AttachServer::Impl {
   ~Impl() {
     Stop();
     node_.OnEndpointBroken(nullptr);
-    resources_.OnRevoked(nullptr);
+    programs_.OnRevoked(nullptr);
   }
 
   Status Serve(const std::vector<std::filesystem::path>& sockets,
@@ -192,7 +197,7 @@ class AttachServer::Impl {
     // Reading a request opens its descriptors, so it waits in its socket until there is room.
     std::optional<Holding> place = Holding();
     if (client->admitted) {
-      place = resources_.shared().TryTake(client->attachment.fabric.id, Shared::kPassingRequests);
+      place = shared_.TryTake(client->attachment.fabric.id, Shared::kPassingRequests);
     }
     if (!place) {
       client->socket.Pause();
@@ -222,7 +227,8 @@ class AttachServer::Impl {
     dispatcher_.OnHangUp(std::move(client));
   }
 
-  ResourceManager& resources_;
+  resources::ProgramAttachments& programs_;
+  SharedResources& shared_;
   Node& node_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
@@ -244,9 +250,9 @@ class AttachServer::Impl {
   std::thread thread_;
 };
 
-absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(AttachServerOptions options,
-                                                                  ResourceManager& resources,
-                                                                  Node& node, Peering& peering) {
+absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(
+    AttachServerOptions options, resources::ResourceManager& resources, Node& node,
+    Peering& peering) {
   Result<attach::TicketSigner> signer = attach::TicketSigner::Open(options.key_file);
   if (!signer.ok()) return StartFailure(signer.status());
   Result<attach::LockFiles> locks = attach::LockFiles::Open(options.lock_dir);

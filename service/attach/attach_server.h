@@ -10,11 +10,14 @@
 #include "absl/status/statusor.h"
 #include "service/resources/model/resource_types.h"
 
+namespace weft::resources {
+class ResourceManager;
+}  // namespace weft::resources
+
 namespace weft {
 
 class Peering;
 class Node;
-class ResourceManager;
 
 struct AttachServerOptions {
   std::filesystem::path key_file;              // Signs the tickets. Made if it is missing.
@@ -36,8 +39,8 @@ class AttachServer {
   // Serves at once. Takes the manager's OnRevoked and the poller's OnEndpointBroken. All three must
   // outlive the server.
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(AttachServerOptions options,
-                                                             ResourceManager& resources, Node& node,
-                                                             Peering& peering);
+                                                             resources::ResourceManager& resources,
+                                                             Node& node, Peering& peering);
   // Closes the clients' sockets. Call Peering::Stop first, or it waits for calls to peers.
   ~AttachServer();
 

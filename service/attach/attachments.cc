@@ -30,13 +30,16 @@ Result<uint16_t> AgreeOnVersion(const Hello& hello) {
 
 }  // namespace
 
-Attachments::Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
+Attachments::Attachments(resources::ProgramAttachments& programs, const resources::Lookup& lookup,
+                         SharedResources& shared, Endpoints& endpoints, TicketSigner signer,
                          LockFiles locks)
-    : resources_(resources),
+    : programs_(programs),
+      lookup_(lookup),
+      shared_(shared),
       endpoints_(endpoints),
       signer_(std::move(signer)),
       locks_(std::move(locks)) {
-  const std::vector<AttachmentId> left = resources_.ListReservedAttachments();
+  const std::vector<AttachmentId> left = programs_.ListReservedAttachments();
   locks_.RemoveAllBut(left);
   reserved_.insert(left.begin(), left.end());
   ReapReservations();
@@ -60,7 +63,7 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
     if (!attached.ok()) return attached.status();
     Result<UniqueFd> locked = locks_.CreateLocked(attached->id);
     if (!locked.ok()) {
-      resources_.Detach(attached->id);
+      programs_.Detach(attached->id);
       return locked.status();
     }
     lock_file = *std::move(locked);
@@ -68,7 +71,7 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
   } else {
     WEFT_ASSIGN_OR_RETURN(client.attachment, Resume(hello));
   }
-  client.socket.ChargeTo(resources_.shared(), client.attachment.fabric.id);
+  client.socket.ChargeTo(shared_, client.attachment.fabric.id);
   client.admitted = true;
   client.version = version;
   const AttachmentInfo& attachment = client.attachment;
@@ -82,7 +85,7 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
 
   const Hello::Reply reply{.version = version,
                            .ticket = signer_.Sign(attachment.id, hello.domain),
-                           .gateway = resources_.advertised_address(),
+                           .gateway = lookup_.advertised_address(),
                            .fabric = attachment.fabric.id,
                            .peer_timeout_ms = Milliseconds(attachment.fabric.peer_timeout),
                            .restart_grace_ms = Milliseconds(attachment.fabric.restart_grace),
@@ -103,7 +106,7 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
 Result<AttachmentInfo> Attachments::Admit(const Client& client, const Hello& hello) {
   WEFT_ASSIGN_OR_RETURN(const uint32_t user_id, client.socket.user_id());
   absl::StatusOr<AttachmentInfo> attached =
-      resources_.Attach(hello.domain, Applicant{user_id, hello.token});
+      programs_.Attach(hello.domain, Applicant{user_id, hello.token});
   if (!attached.ok()) return ForClient(attached.status());
   return *std::move(attached);
 }
@@ -119,15 +122,15 @@ Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   if (!locks_.IsLocked(*id) || !TakeReservation(*id)) {
     return Status(ErrorCode::kNotFound, "the gateway keeps no place for this ticket: attach anew");
   }
-  absl::StatusOr<AttachmentInfo> resumed = resources_.Resume(*id);
+  absl::StatusOr<AttachmentInfo> resumed = programs_.Resume(*id);
   if (resumed.ok()) return *std::move(resumed);
   Free(*id);
   return Status(ErrorCode::kNotFound, absl::StrCat(resumed.status().message()));
 }
 
 Status Attachments::ReportRefusal(const char* cause, Status why) {
-  resources_.shared().refusals().Report(0, Refusals::Kind::kAttach, cause,
-                                        Concat("a program may not attach: ", why.message()));
+  shared_.refusals().Report(0, Refusals::Kind::kAttach, cause,
+                            Concat("a program may not attach: ", why.message()));
   return why;
 }
 
@@ -187,7 +190,7 @@ void Attachments::OnPodNamed(const PodOrigin& origin) {
 // Only the listener counts, even on resuming: a ticket can be handed to a program elsewhere.
 void Attachments::RecordPod(const Client& client) {
   const std::lock_guard lock(naming_mutex_);
-  resources_.SetPod(client.attachment.id, client.origin ? client.origin->name() : PodName());
+  programs_.SetPod(client.attachment.id, client.origin ? client.origin->name() : PodName());
 }
 
 size_t Attachments::live_count() const {
@@ -206,7 +209,7 @@ bool Attachments::TakeReservation(AttachmentId id) {
 }
 
 void Attachments::Free(AttachmentId id) {
-  resources_.Detach(id);
+  programs_.Detach(id);
   locks_.Remove(id);
   ++ended_count_;
   spdlog::debug("attachment {:016x} ended", id);

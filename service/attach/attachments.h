@@ -12,7 +12,9 @@
 #include "service/attach/endpoints.h"
 #include "service/attach/lock_files.h"
 #include "service/attach/ticket.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/programs/program_attachments.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace weft::attach {
 
@@ -21,8 +23,8 @@ namespace weft::attach {
 class Attachments {
  public:
   // Takes up the reservations of clients that are alive, and frees the others.
-  Attachments(ResourceManager& resources, Endpoints& endpoints, TicketSigner signer,
-              LockFiles locks);
+  Attachments(resources::ProgramAttachments& programs, const resources::Lookup& lookup,
+              SharedResources& shared, Endpoints& endpoints, TicketSigner signer, LockFiles locks);
 
   // Answers on success.
   Status Greet(const ClientRequest& request, const Hello& hello);
@@ -54,7 +56,9 @@ class Attachments {
   bool TakeReservation(AttachmentId id);
   void Free(AttachmentId id);
 
-  ResourceManager& resources_;
+  resources::ProgramAttachments& programs_;
+  const resources::Lookup& lookup_;
+  SharedResources& shared_;
   Endpoints& endpoints_;
   const TicketSigner signer_;
   const LockFiles locks_;

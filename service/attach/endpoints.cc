@@ -107,17 +107,18 @@ absl::StatusOr<EndpointInfo> Endpoints::Register(const AttachmentInfo& attachmen
                                                  const OpenEndpoint& open, UplinkFiles uplink) {
   if (open.mode == Mode::kCreate) {
     const EndpointLimits limits{open.capabilities, open.send_queue_size, open.receive_queue_size};
-    return resources_.CreateEndpoint(attachment.id, open.name, limits, std::move(uplink));
+    return program_endpoints_.CreateEndpoint(attachment.id, open.name, limits, std::move(uplink));
   }
   if (open.mode == Mode::kProvisioned) {
-    return resources_.OpenProvisionedEndpoint(attachment.id, open.name, std::move(uplink));
+    return program_endpoints_.OpenProvisionedEndpoint(attachment.id, open.name, std::move(uplink));
   }
-  absl::StatusOr<EndpointInfo> reserved = resources_.FindEndpoint(attachment.fabric.id, open.id);
+  absl::StatusOr<EndpointInfo> reserved =
+      program_endpoints_.FindEndpoint(attachment.fabric.id, open.id);
   if (reserved.ok() && reserved->attachment == attachment.id && reserved->uplink == nullptr) {
     reserved->uplink = uplink.memory;
     on_resuming_(*reserved);
   }
-  return resources_.ResumeEndpoint(attachment.id, open.id, std::move(uplink));
+  return program_endpoints_.ResumeEndpoint(attachment.id, open.id, std::move(uplink));
 }
 
 Status Endpoints::Close(const ClientRequest& request, const CloseEndpoint& close) {
@@ -125,7 +126,8 @@ Status Endpoints::Close(const ClientRequest& request, const CloseEndpoint& close
     const std::lock_guard lock(mutex_);
     Erase(request.attachment().id, close.id);
   }
-  WEFT_RETURN_IF_ERROR(ForClient(resources_.CloseEndpoint(request.attachment().id, close.id)));
+  WEFT_RETURN_IF_ERROR(
+      ForClient(program_endpoints_.CloseEndpoint(request.attachment().id, close.id)));
   return request.Answer(Empty{});
 }
 
@@ -146,18 +148,19 @@ Status Endpoints::IntroducePair(const ClientRequest& request, const Introduce& i
     const auto to = entries_.find(introduce.to);
     if (to != entries_.end() && to->second.client->attachment.fabric.id == fabric) {
       // The asker pays, so that nobody can use up another domain's quota by talking to it.
-      const absl::StatusOr<bool> charged = resources_.ChargePair(introduce.from, introduce.to);
+      const absl::StatusOr<bool> charged =
+          program_endpoints_.ChargePair(introduce.from, introduce.to);
       if (!charged.ok()) return ForClient(charged.status());
       const Status sent = SendIntroductions(introduce, from->second, to->second);
-      if (!sent.ok() && *charged) resources_.RefundPair(introduce.from, introduce.to);
+      if (!sent.ok() && *charged) program_endpoints_.RefundPair(introduce.from, introduce.to);
       return sent.ok() ? request.Answer(Empty{}) : sent;
     }
   }
-  const absl::StatusOr<EndpointInfo> away = resources_.FindEndpoint(fabric, introduce.to);
-  if (!away.ok() && !resources::WasMadeBy(resources_.gateway_id(), introduce.to)) {
+  const absl::StatusOr<EndpointInfo> away = program_endpoints_.FindEndpoint(fabric, introduce.to);
+  if (!away.ok() && !resources::WasMadeBy(lookup_.gateway_id(), introduce.to)) {
     return {ErrorCode::kPeerUnreachable,
             Concat("its address was made by another gateway that advertises ",
-                   resources_.advertised_address().ToString(),
+                   lookup_.advertised_address().ToString(),
                    ", as this one does: give each its own with --advertise")};
   }
   if (!away.ok()) return Gone("the peer's endpoint");
@@ -225,7 +228,7 @@ void Endpoints::CloseBroken(EndpointId id, const std::string& reason) {
   const Entry entry = found->second;
   lock.unlock();
   spdlog::warn("closing {}, which broke the uplink's protocol: {}", entry.name.ToString(), reason);
-  resources_.CloseEndpoint(entry.client->attachment.id, id).IgnoreError();
+  program_endpoints_.CloseEndpoint(entry.client->attachment.id, id).IgnoreError();
   Revoke(id, reason);
 }
 

@@ -9,7 +9,8 @@
 #include <string>
 
 #include "service/attach/client.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/programs/program_endpoints.h"
 
 namespace weft::attach {
 
@@ -19,8 +20,11 @@ class Endpoints {
  public:
   using ResumeObserver = std::function<void(const EndpointInfo&)>;
 
-  Endpoints(ResourceManager& resources, ResumeObserver on_resuming)
-      : resources_(resources), on_resuming_(std::move(on_resuming)) {}
+  Endpoints(resources::ProgramEndpoints& program_endpoints, const resources::Lookup& lookup,
+            ResumeObserver on_resuming)
+      : program_endpoints_(program_endpoints),
+        lookup_(lookup),
+        on_resuming_(std::move(on_resuming)) {}
 
   Status Open(const ClientRequest& request, const OpenEndpoint& open);
   Status Close(const ClientRequest& request, const CloseEndpoint& close);
@@ -53,7 +57,8 @@ class Endpoints {
   Status SendIntroductions(const Introduce& introduce, const Entry& from, const Entry& to);
   void Erase(AttachmentId attachment, EndpointId id);
 
-  ResourceManager& resources_;
+  resources::ProgramEndpoints& program_endpoints_;
+  const resources::Lookup& lookup_;
   const ResumeObserver on_resuming_;
   std::shared_mutex opening_;
   // Also held to send an endpoint's first reply and its events, which gives them one order.

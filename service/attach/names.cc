@@ -45,7 +45,7 @@ Status Names::FindEndpoint(const ClientRequest& request, const Resolve& resolve)
   if (IsThisGateway(name.gateway)) return FindLocalEndpoint(request, LocalPart(name));
   const absl::StatusOr<EndpointAddress> address = peering_.ResolveEndpoint(name, kPeerTimeout);
   if (!address.ok()) return ForClient(address.status());
-  if (address->gateway == resources_.advertised_address()) {
+  if (address->gateway == lookup_.advertised_address()) {
     return FindLocalEndpoint(request, LocalPart(name));
   }
   return request.Answer(
@@ -59,7 +59,7 @@ Status Names::FindRegion(const ClientRequest& request, const OpenRegion& open) {
   if (IsThisGateway(name.gateway)) return FindLocalRegion(request, LocalPart(name));
   const absl::StatusOr<RemoteRegion> region = peering_.OpenRegion(name, kPeerTimeout);
   if (!region.ok()) return ForClient(region.status());
-  if (region->gateway == resources_.advertised_address()) {
+  if (region->gateway == lookup_.advertised_address()) {
     return FindLocalRegion(request, LocalPart(name));
   }
   return request.Answer(
@@ -72,26 +72,26 @@ Status Names::FindRegion(const ClientRequest& request, const OpenRegion& open) {
 }
 
 bool Names::IsThisGateway(const std::string& host_port) const {
-  return IpPort::Parse(host_port) == resources_.advertised_address();
+  return IpPort::Parse(host_port) == lookup_.advertised_address();
 }
 
 Status Names::FindLocalEndpoint(const ClientRequest& request, const std::string& name) {
   const absl::StatusOr<EndpointInfo> endpoint =
-      resources_.ResolveEndpoint(request.attachment().id, name);
+      program_endpoints_.ResolveEndpoint(request.attachment().id, name);
   if (!endpoint.ok()) return ForClient(endpoint.status());
-  const EndpointAddress address{.gateway = resources_.advertised_address(),
+  const EndpointAddress address{.gateway = lookup_.advertised_address(),
                                 .fabric = endpoint->fabric,
                                 .endpoint = endpoint->id};
   return request.Answer(Resolve::Reply{address, endpoint->name.ToString()});
 }
 
 Status Names::FindLocalRegion(const ClientRequest& request, const std::string& name) {
-  const absl::StatusOr<OpenedRegion> opened = resources_.OpenRegion(request.attachment().id, name);
+  const absl::StatusOr<OpenedRegion> opened = regions_.OpenRegion(request.attachment().id, name);
   if (!opened.ok()) return ForClient(opened.status());
   const int memory = opened->memory.get();
   const bool maps = opened->memory.valid() && request.attachment().fabric.direct_local;
   return request.Answer(OpenRegion::Reply{.name = opened->name.ToString(),
-                                          .gateway = resources_.advertised_address(),
+                                          .gateway = lookup_.advertised_address(),
                                           .key = opened->key,
                                           .size = opened->size,
                                           .access = opened->access,

@@ -4,7 +4,9 @@
 
 #include "service/attach/client.h"
 #include "service/peering/peering.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/programs/program_endpoints.h"
+#include "service/resources/programs/program_regions.h"
 
 namespace weft::attach {
 
@@ -12,7 +14,12 @@ namespace weft::attach {
 // answer the request on success.
 class Names {
  public:
-  Names(ResourceManager& resources, Peering& peering) : resources_(resources), peering_(peering) {}
+  Names(resources::ProgramEndpoints& program_endpoints, resources::ProgramRegions& regions,
+        const resources::Lookup& lookup, Peering& peering)
+      : program_endpoints_(program_endpoints),
+        regions_(regions),
+        lookup_(lookup),
+        peering_(peering) {}
 
   // Whether looking this up may wait for the network.
   static bool IsRemote(const std::string& name);
@@ -25,7 +32,9 @@ class Names {
   Status FindLocalEndpoint(const ClientRequest& request, const std::string& name);
   Status FindLocalRegion(const ClientRequest& request, const std::string& name);
 
-  ResourceManager& resources_;
+  resources::ProgramEndpoints& program_endpoints_;
+  resources::ProgramRegions& regions_;
+  const resources::Lookup& lookup_;
   Peering& peering_;
 };
 

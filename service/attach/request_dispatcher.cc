@@ -61,7 +61,7 @@ TenantId TenantOf(const Client& client) {
   return client.admitted ? client.attachment.fabric.id : kStrangers;
 }
 
-Status AdvanceDraft(ResourceManager& resources, const ClientRequest& request,
+Status AdvanceDraft(resources::RegionDrafts& drafts, const ClientRequest& request,
                     const DraftRegion& asked) {
   using Step = DraftRegion::Step;
   if (!IsAccess(asked.domain_access) || !IsAccess(asked.fabric_access)) {
@@ -76,15 +76,15 @@ Status AdvanceDraft(ResourceManager& resources, const ClientRequest& request,
                                .domain_access = asked.domain_access,
                                .fabric_access = asked.fabric_access}};
   if (asked.step == Step::kDiscard) {
-    WEFT_RETURN_IF_ERROR(ForClient(resources.DiscardDraft(attachment, draft)));
+    WEFT_RETURN_IF_ERROR(ForClient(drafts.DiscardDraft(attachment, draft)));
     return request.Answer(DraftRegion::Reply{});
   }
   if (!request.fds.empty()) {
     WEFT_ASSIGN_OR_RETURN(draft.region.memory, Duplicate(request.fds[0]));
   }
-  const absl::StatusOr<OpenedRegion> opened =
-      asked.step == Step::kCommit ? resources.CommitDraft(attachment, std::move(draft))
-                                  : resources.HoldDraft(attachment, std::move(draft));
+  const absl::StatusOr<OpenedRegion> opened = asked.step == Step::kCommit
+                                                  ? drafts.CommitDraft(attachment, std::move(draft))
+                                                  : drafts.HoldDraft(attachment, std::move(draft));
   if (!opened.ok()) return ForClient(opened.status());
   const int memory = opened->memory.get();
   return request.Answer(DraftRegion::Reply{opened->name.ToString(), opened->key},
@@ -192,20 +192,20 @@ Result<RequestDispatcher::Turn> RequestDispatcher::Route(const SharedRequest& re
     }
     case Type::kDraftRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto draft, Decode<DraftRegion>(*request, fields, 0, 1));
-      const Action action = [=, this] { return AdvanceDraft(resources_, *request, draft); };
+      const Action action = [=, this] { return AdvanceDraft(drafts_, *request, draft); };
       return RunSlowly(jobs_, JobKind::kSlow, request,
                        [=, this] { return OutlastDeadHolders(fabric, action, action(), ended); });
     }
     case Type::kResumeMapping: {
       WEFT_ASSIGN_OR_RETURN(const auto resume, Decode<ResumeMapping>(*request, fields, 1));
       WEFT_RETURN_IF_ERROR(ForClient(
-          resources_.ResumeMapping(attachment, resume.name, resume.key, request->fds[0].get())));
+          regions_.ResumeMapping(attachment, resume.name, resume.key, request->fds[0].get())));
       return finished(request->Answer(Empty{}));
     }
     case Type::kCloseRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto close, Decode<CloseRegion>(*request, fields));
       return RunSlowly(region_closings_, JobKind::kWithdrawal, request, [=, this] {
-        WEFT_RETURN_IF_ERROR(ForClient(resources_.CloseRegion(attachment, close.key)));
+        WEFT_RETURN_IF_ERROR(ForClient(regions_.CloseRegion(attachment, close.key)));
         return request->Answer(Empty{});
       });
     }
@@ -219,7 +219,7 @@ Result<RequestDispatcher::Turn> RequestDispatcher::Route(const SharedRequest& re
     }
     case Type::kResumed:
       WEFT_RETURN_IF_ERROR(Decode<Resumed>(*request, fields).status());
-      resources_.FinishResuming(attachment);
+      programs_.FinishResuming(attachment);
       return finished(request->Answer(Empty{}));
     default:
       return Status(ErrorCode::kProtocolError, Concat("this gateway knows no request of type ",
@@ -266,12 +266,12 @@ Status RequestDispatcher::AddRegion(const ClientRequest& request, const CreateRe
   }
   WEFT_ASSIGN_OR_RETURN(UniqueFd memory, Duplicate(request.fds[0]));
   const absl::StatusOr<OpenedRegion> opened =
-      resources_.CreateRegion(request.attachment().id, {.id = create.name,
-                                                        .size = create.size,
-                                                        .domain_access = create.domain_access,
-                                                        .fabric_access = create.fabric_access,
-                                                        .resume_key = create.resume_key,
-                                                        .memory = std::move(memory)});
+      regions_.CreateRegion(request.attachment().id, {.id = create.name,
+                                                      .size = create.size,
+                                                      .domain_access = create.domain_access,
+                                                      .fabric_access = create.fabric_access,
+                                                      .resume_key = create.resume_key,
+                                                      .memory = std::move(memory)});
   if (!opened.ok()) return ForClient(opened.status());
   if (!request.Answer(CreateRegion::Reply{opened->name.ToString(), opened->key}).ok()) {
     request.client->socket.HangUp();

@@ -9,15 +9,24 @@
 #include "service/attach/client.h"
 #include "service/attach/endpoints.h"
 #include "service/attach/names.h"
+#include "service/resources/programs/program_attachments.h"
+#include "service/resources/programs/program_regions.h"
+#include "service/resources/programs/region_drafts.h"
 
 namespace weft::attach {
 
 // Checks each packet, and runs it on the executor as a job of the program's fabric.
 class RequestDispatcher {
  public:
-  RequestDispatcher(ResourceManager& resources, Attachments& attachments, Endpoints& endpoints,
+  RequestDispatcher(resources::ProgramAttachments& programs, resources::ProgramRegions& regions,
+                    resources::RegionDrafts& drafts, Attachments& attachments, Endpoints& endpoints,
                     Names& names)
-      : resources_(resources), attachments_(attachments), endpoints_(endpoints), names_(names) {}
+      : programs_(programs),
+        regions_(regions),
+        drafts_(drafts),
+        attachments_(attachments),
+        endpoints_(endpoints),
+        names_(names) {}
 
   // These return at once. Even closing a client's descriptor can block, so a job does that too.
   void OnPacket(std::shared_ptr<Client> client, Packet packet, Holding place);
@@ -43,7 +52,9 @@ class RequestDispatcher {
   Status OutlastDeadHolders(FabricId fabric, const Action& action, Status status, uint64_t ended);
   Status AddRegion(const ClientRequest& request, const CreateRegion& create);
 
-  ResourceManager& resources_;
+  resources::ProgramAttachments& programs_;
+  resources::ProgramRegions& regions_;
+  resources::RegionDrafts& drafts_;
   Attachments& attachments_;
   Endpoints& endpoints_;
   Names& names_;

@@ -9,7 +9,7 @@
 #include "service/bench/plan.h"
 #include "service/peering/peering.h"
 #include "service/resources/model/errors.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/provisioning/provisioner.h"
 
 namespace weft {
 namespace bench {
@@ -91,20 +91,22 @@ absl::Status FindCause(absl::Status failure, EndProcess& leader, const Follower&
 }  // namespace
 }  // namespace bench
 
-Benchmarks::Benchmarks(ResourceManager& resources, Peering& peering, PeerPolicy policy,
+Benchmarks::Benchmarks(const resources::Lookup& lookup, SharedResources& shared,
+                       resources::Provisioner& provisioner, Peering& peering, PeerPolicy policy,
                        std::string attach_socket)
     : peering_(peering),
       policy_(std::move(policy)),
-      facilities_{resources, bench::ProgramBesideOurs(), std::move(attach_socket)},
+      facilities_{lookup, shared, provisioner, bench::ProgramBesideOurs(),
+                  std::move(attach_socket)},
       peer_service_(bench::NewPeerService(facilities_, policy_)) {
-  policy_.self = resources.advertised_address();
+  policy_.self = lookup.advertised_address();
 }
 
 absl::Status Benchmarks::Run(const std::string& fabric, const v1::RunBenchmarkRequest& request,
                              const bench::KeepGoing& keep_going,
                              v1::RunBenchmarkResponse& response) {
   WEFT_ASSIGN_OR_RETURN(const bench::Task task, bench::PlanBenchmark(request));
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, facilities_.resources.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, facilities_.lookup.FindFabric(fabric));
   IpPort peer = policy_.self;
   if (!request.peer_address().empty()) {
     // It finds out whether the peer is allowed and can be reached, before anything is started.

@@ -8,10 +8,16 @@
 #include "absl/status/status.h"
 #include "service/bench/site.h"
 #include "service/peering/peer_policy.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace grpc {
 class Service;
 }  // namespace grpc
+
+namespace weft::resources {
+class Provisioner;
+}  // namespace weft::resources
 
 namespace weft {
 
@@ -26,7 +32,8 @@ class RunBenchmarkResponse;
 class Benchmarks {
  public:
   // The first two must outlive this. The ends attach through `attach_socket`.
-  Benchmarks(ResourceManager& resources, Peering& peering, PeerPolicy policy,
+  Benchmarks(const resources::Lookup& lookup, SharedResources& shared,
+             resources::Provisioner& provisioner, Peering& peering, PeerPolicy policy,
              std::string attach_socket);
 
   // To be registered with the gRPC server, which must shut down before this is destroyed.

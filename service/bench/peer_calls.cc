@@ -31,8 +31,8 @@ class PeerService final : public calls::JobService {
       Audit(*context, request->fabric(), status);
       return status;
     };
-    return peering::AnswerWithProof(facilities_.resources, *context, *request, *response,
-                                    JobKind::kSlow, host);
+    return peering::AnswerWithProof(facilities_.lookup, facilities_.shared, *context, *request,
+                                    *response, JobKind::kSlow, host);
   }
 
  private:

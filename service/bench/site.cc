@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<Site>> Site::Open(Facilities& facilities,
   wanted.set_token(site->token_);
   (*wanted.mutable_labels())["weft/temporary"] = "benchmark";
   const std::string name = resources::DomainName(fabric, "bench-" + HexId(RandomId()));
-  WEFT_RETURN_IF_ERROR(Provisioner(facilities.resources).CreateTemporaryDomain(name, wanted));
+  WEFT_RETURN_IF_ERROR(facilities.provisioner.CreateTemporaryDomain(name, wanted));
   site->domain_ = name;
   return site;
 }
@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Site>> Site::Open(Facilities& facilities,
 Site::~Site() {
   if (!domain_.empty()) {
     // It is not stored, so this fails only if somebody has deleted it already.
-    Provisioner(facilities_.resources)
+    facilities_.provisioner
         .Delete({.kind = resources::Kind::kDomain, .name = domain_, .force = true})
         .IgnoreError();
   }

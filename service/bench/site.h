@@ -7,16 +7,22 @@
 
 #include "absl/status/statusor.h"
 #include "service/bench/end_process.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/sharing/shared_resources.h"
+
+namespace weft::resources {
+class Provisioner;
+}  // namespace weft::resources
 
 namespace weft {
-
-class ResourceManager;
 
 namespace bench {
 
 // What a gateway has to offer to benchmarks.
 struct Facilities {
-  ResourceManager& resources;
+  const resources::Lookup& lookup;
+  SharedResources& shared;
+  resources::Provisioner& provisioner;
   const std::filesystem::path program;
   const std::string attach_socket;
   // One at a time, since two would spoil each other's figures.

@@ -6,7 +6,6 @@
 #include "service/doctor/health.h"
 #include "service/doctor/host_checks.h"
 #include "service/doctor/peer_checks.h"
-#include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
 #include "weft/v1/gateway.pb.h"
 
@@ -89,7 +88,7 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
   }
 
   const absl::StatusOr<FabricInfo> info =
-      resources_.FindFabric(fabric.empty() ? std::string("default") : fabric);
+      lookup_.FindFabric(fabric.empty() ? std::string("default") : fabric);
   if (!info.ok() && !(fabric.empty() && peer.empty())) return info.status();
 
   const Discovery& discovery = node_.rdma_devices();
@@ -98,7 +97,7 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
   doctor::CheckDevices(all, discovery.absence, findings);
   doctor::CheckDeviceFiles(all, findings);
   findings.push_back(
-      doctor::CheckMemlock(all, MemlockLimit(), resources_.region_budget().limit_bytes));
+      doctor::CheckMemlock(all, MemlockLimit(), shared_.Describe(Shared::kRegionBudget).capacity));
   findings.push_back(doctor::CheckHugePages(all, region_dir_));
   findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(node_)));
   if (info.ok()) CheckLinks(node_, *info, findings);

@@ -5,13 +5,14 @@
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/clock.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/sharing/shared_resources.h"
 
 namespace weft {
 
 class Health;
 class Peering;
 class Node;
-class ResourceManager;
 
 namespace v1 {
 class DiagnoseResponse;
@@ -21,9 +22,10 @@ class DiagnoseResponse;
 class Doctor {
  public:
   // All four must outlive it.
-  Doctor(ResourceManager& resources, Node& node, Peering& peering, Health& health,
-         std::string region_dir)
-      : resources_(resources),
+  Doctor(const resources::Lookup& lookup, SharedResources& shared, Node& node, Peering& peering,
+         Health& health, std::string region_dir)
+      : lookup_(lookup),
+        shared_(shared),
         node_(node),
         peering_(peering),
         health_(health),
@@ -35,7 +37,8 @@ class Doctor {
                         v1::DiagnoseResponse& response) const;
 
  private:
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
+  SharedResources& shared_;
   Node& node_;
   Peering& peering_;
   Health& health_;

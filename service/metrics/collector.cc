@@ -10,8 +10,7 @@
 #include "service/metrics/share_series.h"
 #include "service/metrics/shared_resource_series.h"
 #include "service/metrics/storage_series.h"
-#include "service/resources/provisioning/storage.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/provisioning/set_aside.h"
 #include "service/security/credentials.h"
 
 namespace weft::metrics {
@@ -56,19 +55,22 @@ void AddCredentialSeries(const security::CredentialState& state, Exposition& out
 
 }  // namespace
 
-Collector::Collector(std::string version, ResourceManager& resources, Node& node,
-                     const Health& health, std::function<uint64_t()> dropped_log_lines)
+Collector::Collector(std::string version, resources::Lookup& lookup, SharedResources& shared,
+                     resources::SetAsideRegions& set_aside, Node& node, const Health& health,
+                     std::function<uint64_t()> dropped_log_lines)
     : version_(std::move(version)),
-      resources_(resources),
+      lookup_(lookup),
+      shared_(shared),
+      set_aside_(set_aside),
       node_(node),
       health_(health),
       dropped_log_lines_(std::move(dropped_log_lines)),
-      tenant_series_(resources.shared()),
+      tenant_series_(shared),
       rpc_durations_(kRpcDuration.name, kRpcDuration.help, {}) {
-  resources_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
+  lookup_.OnEndpointClosed([this](const EndpointInfo& endpoint) { ledger_.OnClosed(endpoint); });
 }
 
-Collector::~Collector() { resources_.OnEndpointClosed(nullptr); }
+Collector::~Collector() { lookup_.OnEndpointClosed(nullptr); }
 
 void Collector::OnRpc(std::string_view method, std::string_view code, Duration latency) {
   // The caller reports only registered methods, so callers on the network cannot add series.
@@ -81,23 +83,23 @@ void Collector::OnRpc(std::string_view method, std::string_view code, Duration l
 std::vector<prometheus::MetricFamily> Collector::Collect() const {
   const NodeStats stats = node_.GetStats();
   ledger_.BeginScrape();
-  const std::vector<EndpointInfo> open = resources_.ListOpenEndpoints();
-  const std::vector<ShortName> provisioned = resources_.ListProvisionedEndpoints();
-  const std::vector<DomainUsage> domains = resources_.ListDomainUsage();
-  const std::vector<FabricUsage> fabrics = resources_.ListFabricUsage();
+  const std::vector<EndpointInfo> open = lookup_.ListOpenEndpoints();
+  const std::vector<ShortName> provisioned = lookup_.ListProvisionedEndpoints();
+  const std::vector<DomainUsage> domains = lookup_.ListDomainUsage();
+  const std::vector<FabricUsage> fabrics = lookup_.ListFabricUsage();
 
   Exposition out;
   const std::vector<DomainUsage> listed = tenant_series_.Add(
       ledger_.FinishScrape(open, provisioned, domains), fabrics, domains, stats, out);
   AddShareSeries(fabrics, listed, stats, out);
-  AddSharedResourceSeries(resources_.shared(), out);
+  AddSharedResourceSeries(shared_, out);
   AddDataplaneSeries(stats, out);
   AddRailSeries(node_.rdma_devices().devices, out);
   AddDeviceSeries(node_.rdma_devices(), out);
-  const BudgetUsage budget = resources_.region_budget();
-  out.Add(kBudget, budget.limit_bytes);
-  out.Add(kBudgetUsed, budget.used_bytes);
-  AddStorageSeries(Storage(resources_), out);
+  const SharedUsage budget = shared_.Describe(Shared::kRegionBudget);
+  out.Add(kBudget, budget.capacity);
+  out.Add(kBudgetUsed, budget.used);
+  AddStorageSeries(set_aside_, out);
   if (const AttachServer* server = attach_server_; server != nullptr) {
     const AttachmentCounts counts = server->counts();
     out.Add(kAttachments, counts.attached, {{"state", "attached"}});

@@ -14,13 +14,18 @@
 #include "dataplane/base/clock.h"
 #include "service/metrics/endpoint_ledger.h"
 #include "service/metrics/tenant_series.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/sharing/shared_resources.h"
+
+namespace weft::resources {
+class SetAsideRegions;
+}  // namespace weft::resources
 
 namespace weft {
 class AttachServer;
 class Health;
 class Node;
 class Reconciler;
-class ResourceManager;
 namespace security {
 class Credentials;
 }  // namespace security
@@ -33,7 +38,8 @@ namespace weft::metrics {
 class Collector : public prometheus::Collectable {
  public:
   // Takes the manager's OnEndpointClosed. All three parts must outlive this.
-  Collector(std::string version, ResourceManager& resources, Node& node, const Health& health,
+  Collector(std::string version, resources::Lookup& lookup, SharedResources& shared,
+            resources::SetAsideRegions& set_aside, Node& node, const Health& health,
             std::function<uint64_t()> dropped_log_lines);
   ~Collector() override;
 
@@ -49,7 +55,9 @@ class Collector : public prometheus::Collectable {
 
  private:
   const std::string version_;
-  ResourceManager& resources_;
+  resources::Lookup& lookup_;
+  SharedResources& shared_;
+  resources::SetAsideRegions& set_aside_;
   Node& node_;
   const Health& health_;
   const std::function<uint64_t()> dropped_log_lines_;

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "service/resources/provisioning/storage.h"
+#include "service/resources/provisioning/set_aside.h"
 
 namespace weft::metrics {
 namespace {
@@ -28,8 +28,8 @@ constexpr std::pair<v1::SetAside::Reason, const char*> kReasons[] = {
 
 }  // namespace
 
-void AddStorageSeries(const Storage& storage, Exposition& out) {
-  const std::vector<v1::SetAside> all = storage.ListSetAside();
+void AddStorageSeries(const resources::SetAsideRegions& set_aside, Exposition& out) {
+  const std::vector<v1::SetAside> all = set_aside.List();
   for (const auto& [reason, word] : kReasons) {
     uint64_t files = 0;
     uint64_t bytes = 0;
@@ -41,8 +41,8 @@ void AddStorageSeries(const Storage& storage, Exposition& out) {
     out.Add(kFiles, files, {{"reason", word}});
     out.Add(kBytes, bytes, {{"reason", word}});
   }
-  out.Add(kRecovered, storage.health().recovered_changes);
-  out.Add(kWentBack, storage.health().went_back ? 1 : 0);
+  out.Add(kRecovered, set_aside.health().recovered_changes);
+  out.Add(kWentBack, set_aside.health().went_back ? 1 : 0);
 }
 
 }  // namespace weft::metrics

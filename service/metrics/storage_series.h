@@ -2,12 +2,12 @@
 
 #include "service/metrics/exposition.h"
 
-namespace weft {
-class Storage;
-}  // namespace weft
+namespace weft::resources {
+class SetAsideRegions;
+}  // namespace weft::resources
 
 namespace weft::metrics {
 
-void AddStorageSeries(const Storage& storage, Exposition& out);
+void AddStorageSeries(const resources::SetAsideRegions& set_aside, Exposition& out);
 
 }  // namespace weft::metrics

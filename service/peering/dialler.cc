@@ -4,7 +4,6 @@
 #include "dataplane/gateway/node.h"
 #include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
-#include "service/resources/resource_manager.h"
 
 namespace weft::peering {
 namespace {
@@ -14,10 +13,10 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Dialler::Dialler(Node& node, ResourceManager& resources, GatewayIdentity self,
+Dialler::Dialler(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
                  const PeerPolicy& policy, calls::Completions& completions)
     : node_(node),
-      resources_(resources),
+      lookup_(lookup),
       self_(std::move(self)),
       policy_(policy),
       completions_(completions) {
@@ -38,7 +37,7 @@ void Dialler::Stop() {
 absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   // A program may have made the address up. The poller sends nothing to it without a handshake.
   WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, resources_.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, lookup_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
   Result<TransportOffers> transports = node_.OfferTransports(fabric);
   if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));

@@ -7,14 +7,15 @@
 #include "dataplane/gateway/peer/transport_offer.h"
 #include "service/calls/completions.h"
 #include "service/peering/peer_client.h"
+#include "service/resources/catalog/lookup.h"
 #include "weft/v1/peering.pb.h"
 
 namespace weft::peering {
 
 class Dialler {
  public:
-  Dialler(Node& node, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy,
-          calls::Completions& completions);
+  Dialler(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
+          const PeerPolicy& policy, calls::Completions& completions);
   ~Dialler();
 
   void Stop();
@@ -27,7 +28,7 @@ class Dialler {
   void Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause);
 
   Node& node_;
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
   calls::Completions& completions_;

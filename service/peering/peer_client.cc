@@ -12,7 +12,6 @@
 #include "service/peering/offers.h"
 #include "service/peering/proven_call.h"
 #include "service/peering/region_traits.h"
-#include "service/resources/resource_manager.h"
 #include "service/text/host_port.h"
 
 namespace weft {
@@ -49,12 +48,12 @@ class PeerClient::Impl {
   using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
       grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
-  Impl(Node& node, ResourceManager& resources, GatewayIdentity self, const PeerPolicy& policy)
+  Impl(Node& node, const resources::Lookup& lookup, GatewayIdentity self, const PeerPolicy& policy)
       : node_(node),
-        resources_(resources),
+        lookup_(lookup),
         self_(std::move(self)),
         policy_(policy),
-        dialler_(node, resources, self_, policy, completions_) {}
+        dialler_(node, lookup, self_, policy, completions_) {}
 
   void Stop() {
     stopping_.request_stop();
@@ -63,13 +62,13 @@ class PeerClient::Impl {
 
   Node& node() { return node_; }
   const GatewayIdentity& self() const { return self_; }
-  ResourceManager& resources() { return resources_; }
+  const resources::Lookup& lookup() const { return lookup_; }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(const std::string& gateway, Method<Request, Response> method,
                                 const Request& request, const CallLimits& limits) {
     WEFT_ASSIGN_OR_RETURN(const text::HostPort address, text::ParseHostPort(gateway));
-    WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(request.fabric()));
+    WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, lookup_.FindFabric(request.fabric()));
     WEFT_RETURN_IF_ERROR(peering::CheckHasSecret(fabric.name, fabric.secret));
     const std::string target = address.ToString();
     const Instant deadline = After(Now(), limits.timeout);
@@ -154,7 +153,7 @@ class PeerClient::Impl {
   }
 
   Node& node_;
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
   std::stop_source stopping_;
@@ -164,9 +163,9 @@ class PeerClient::Impl {
   peering::Dialler dialler_;
 };
 
-PeerClient::PeerClient(Node& node, ResourceManager& resources, GatewayIdentity self,
+PeerClient::PeerClient(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
                        const PeerPolicy& policy)
-    : impl_(std::make_unique<Impl>(node, resources, std::move(self), policy)) {}
+    : impl_(std::make_unique<Impl>(node, lookup, std::move(self), policy)) {}
 
 PeerClient::~PeerClient() = default;
 
@@ -186,7 +185,7 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
                                                          const std::string& fabric,
                                                          const CallLimits& limits) {
   const Instant deadline = After(Now(), limits.timeout);
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources().FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->lookup().FindFabric(fabric));
   Node& node = impl_->node();
   Result<TransportOffers> ours = node.OfferTransports(info.id);
   if (!ours.ok()) return peering::FromDataplane(ours.status());
@@ -219,7 +218,7 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
 
 absl::StatusOr<EndpointAddress> PeerClient::ResolveEndpoint(const RemoteName& endpoint,
                                                             const CallLimits& limits) {
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, impl_->resources().FindFabric(endpoint.fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, impl_->lookup().FindFabric(endpoint.fabric));
   v1::ResolveEndpointRequest request;
   request.set_fabric(endpoint.fabric);
   request.set_domain(endpoint.domain);

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "service/peering/peering.h"
 #include "service/peering/region_work.h"
+#include "service/resources/catalog/lookup.h"
 #include "service/resources/model/resource_types.h"
 
 namespace weft {
@@ -26,7 +27,7 @@ struct CallLimits {
 class PeerClient {
  public:
   // Also dials whom the poller asks for, each independently of the others.
-  PeerClient(Node& node, ResourceManager& resources, GatewayIdentity self,
+  PeerClient(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
              const PeerPolicy& policy);
   ~PeerClient();
 

@@ -9,7 +9,6 @@
 #include "service/peering/dataplane_status.h"
 #include "service/peering/peer_client.h"
 #include "service/peering/peering_service.h"
-#include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
 
 namespace weft {
@@ -41,29 +40,33 @@ void Log(const PeerEvent& event) {
 
 class Peering::Impl {
  public:
-  Impl(Node& dataplane, ResourceManager& manager, RegionWork& region_work,
-       const GatewayIdentity& self, PeerPolicy rules)
+  Impl(Node& dataplane, const resources::Lookup& fabrics, SharedResources& shared,
+       resources::RegionAccess& access, RegionWork& region_work, const GatewayIdentity& self,
+       PeerPolicy rules)
       : node(dataplane),
-        resources(manager),
+        lookup(fabrics),
         policy(std::move(rules)),
-        client(node, resources, self, policy),
-        service(peering::NewPeeringService(node, resources, region_work, self, policy)) {
+        client(node, lookup, self, policy),
+        service(
+            peering::NewPeeringService(node, lookup, shared, access, region_work, self, policy)) {
     node.OnPeerEvent(Log);
   }
   ~Impl() { node.OnPeerEvent(nullptr); }
 
   Node& node;
-  ResourceManager& resources;
+  const resources::Lookup& lookup;
   const PeerPolicy policy;
   PeerClient client;
   const std::shared_ptr<grpc::Service> service;
 };
 
-Peering::Peering(Node& node, ResourceManager& resources, RegionWork& region_work,
-                 std::string gateway_id, PeerPolicy policy) {
+Peering::Peering(Node& node, const resources::Lookup& lookup, SharedResources& shared,
+                 resources::RegionAccess& access, RegionWork& region_work, std::string gateway_id,
+                 PeerPolicy policy) {
   policy.self = node.advertised_address();
   const GatewayIdentity self{std::move(gateway_id), policy.self};
-  impl_ = std::make_unique<Impl>(node, resources, region_work, self, std::move(policy));
+  impl_ =
+      std::make_unique<Impl>(node, lookup, shared, access, region_work, self, std::move(policy));
 }
 
 Peering::~Peering() = default;
@@ -86,7 +89,7 @@ absl::StatusOr<RemoteRegion> Peering::OpenRegion(const RemoteName& region, Durat
 absl::StatusOr<PingResult> Peering::Ping(const std::string& gateway, const std::string& fabric,
                                          Duration timeout) {
   const Instant deadline = After(Now(), timeout);
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->lookup.FindFabric(fabric));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
                         impl_->client.Identify(gateway, fabric, {timeout}));
   const Result<PingReply> reply = impl_->node.Ping(info.id, peer.address, deadline - Now());
@@ -97,7 +100,7 @@ absl::StatusOr<PingResult> Peering::Ping(const std::string& gateway, const std::
 absl::StatusOr<PingResult> Peering::Probe(const std::string& gateway, const std::string& fabric,
                                           Duration timeout) {
   const Instant deadline = After(Now(), timeout);
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->resources.FindFabric(fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo info, impl_->lookup.FindFabric(fabric));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity peer,
                         impl_->client.Identify(gateway, fabric, {timeout}));
   PingResult result{.gateway = peer.address, .gateway_id = peer.id};

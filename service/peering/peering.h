@@ -13,7 +13,10 @@
 #include "dataplane/formats/region_layout.h"
 #include "dataplane/gateway/node/node_types.h"
 #include "service/peering/peer_policy.h"
+#include "service/resources/catalog/lookup.h"
 #include "service/resources/model/resource_types.h"
+#include "service/resources/regions/region_access.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "weft/types.h"
 
 namespace grpc {
@@ -25,7 +28,6 @@ namespace weft {
 class PeerClient;
 class Node;
 class RegionWork;
-class ResourceManager;
 
 // "HOST:PORT/F/D/NAME", in parts.
 struct RemoteName {
@@ -65,7 +67,8 @@ struct PingResult {
 class Peering {
  public:
   // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
-  Peering(Node& node, ResourceManager& resources, RegionWork& region_work, std::string gateway_id,
+  Peering(Node& node, const resources::Lookup& lookup, SharedResources& shared,
+          resources::RegionAccess& access, RegionWork& region_work, std::string gateway_id,
           PeerPolicy policy = {});
   ~Peering();
 

@@ -12,7 +12,6 @@
 #include "service/peering/proven_answer.h"
 #include "service/peering/region_traits.h"
 #include "service/resources/model/names.h"
-#include "service/resources/resource_manager.h"
 #include "service/security/audit_log.h"
 #include "weft/v1/peering.pb.h"
 
@@ -59,11 +58,14 @@ constexpr JobKind KindOfJob() {
 
 class PeeringService final : public calls::JobService {
  public:
-  PeeringService(Node& node, ResourceManager& resources, RegionWork& region_work,
+  PeeringService(Node& node, const resources::Lookup& lookup, SharedResources& shared,
+                 resources::RegionAccess& access, RegionWork& region_work,
                  const GatewayIdentity& self, const PeerPolicy& policy)
       : JobService("weft.v1.PeeringService"),
         node_(node),
-        resources_(resources),
+        lookup_(lookup),
+        shared_(shared),
+        access_(access),
         region_work_(region_work),
         policy_(policy),
         address_(self.address) {
@@ -108,7 +110,7 @@ class PeeringService final : public calls::JobService {
                                v1::ResolveEndpointResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       const ShortName name{request->fabric(), request->domain(), request->endpoint()};
-      WEFT_ASSIGN_OR_RETURN(const EndpointInfo endpoint, resources_.ResolveEndpoint(name));
+      WEFT_ASSIGN_OR_RETURN(const EndpointInfo endpoint, lookup_.ResolveEndpoint(name));
       *response->mutable_identity() = identity_;
       response->set_endpoint_id(endpoint.id);
       return absl::OkStatus();
@@ -119,7 +121,7 @@ class PeeringService final : public calls::JobService {
                           v1::OpenRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
-                            resources_.OpenRegion(RegionOf(*request), Requester::kPeer));
+                            access_.OpenRegion(RegionOf(*request), Requester::kPeer));
       *response->mutable_identity() = identity_;
       response->set_key(opened.key);
       response->set_size_bytes(opened.size);
@@ -138,13 +140,12 @@ class PeeringService final : public calls::JobService {
       if (!request->has_inherited()) return TooOldForRegions("the sending gateway");
       const FillRequest fill{request->size_bytes(), request->fill_id(),
                              TraitsFrom(request->inherited()), TraitsFrom(request->required())};
-      const absl::StatusOr<OpenedRegion> opened =
-          resources_.BeginFill(name, fill, Requester::kPeer);
+      const absl::StatusOr<OpenedRegion> opened = access_.BeginFill(name, fill, Requester::kPeer);
       AuditFill(*context, name, opened.status());
       WEFT_RETURN_IF_ERROR(opened.status());
       if (context->IsCancelled()) {
         // The caller gave up while the region was being made, and will never hear of it.
-        resources_.EndFill(name, request->fill_id(), FillOutcome::kUntouched).IgnoreError();
+        access_.EndFill(name, request->fill_id(), FillOutcome::kUntouched).IgnoreError();
         return absl::CancelledError("the caller gave up");
       }
       response->set_key(opened->key);
@@ -158,7 +159,7 @@ class PeeringService final : public calls::JobService {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       WEFT_ASSIGN_OR_RETURN(const FillOutcome outcome, FromProto(request->outcome()));
-      return resources_.EndFill(RegionOf(*request), request->fill_id(), outcome);
+      return access_.EndFill(RegionOf(*request), request->fill_id(), outcome);
     });
   }
 
@@ -218,7 +219,8 @@ class PeeringService final : public calls::JobService {
   template <typename Request, typename Response, typename Handle>
   grpc::Status Serve(grpc::ServerContext& context, const Request& request, const Response& response,
                      Handle handle) {
-    return AnswerWithProof(resources_, context, request, response, KindOfJob<Request>(), handle);
+    return AnswerWithProof(lookup_, shared_, context, request, response, KindOfJob<Request>(),
+                           handle);
   }
 
   absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,
@@ -251,7 +253,9 @@ class PeeringService final : public calls::JobService {
   }
 
   Node& node_;
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
+  SharedResources& shared_;
+  resources::RegionAccess& access_;
   RegionWork& region_work_;
   const PeerPolicy& policy_;
   const IpPort address_;
@@ -260,11 +264,13 @@ class PeeringService final : public calls::JobService {
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> NewPeeringService(Node& node, ResourceManager& resources,
+std::shared_ptr<grpc::Service> NewPeeringService(Node& node, const resources::Lookup& lookup,
+                                                 SharedResources& shared,
+                                                 resources::RegionAccess& access,
                                                  RegionWork& region_work,
                                                  const GatewayIdentity& self,
                                                  const PeerPolicy& policy) {
-  return std::make_shared<PeeringService>(node, resources, region_work, self, policy);
+  return std::make_shared<PeeringService>(node, lookup, shared, access, region_work, self, policy);
 }
 
 }  // namespace weft::peering

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/executor.h"
 #include "service/peering/proof.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/catalog/lookup.h"
 #include "service/resources/sharing/shared_resources.h"
 
 namespace weft::peering {
@@ -23,11 +23,11 @@ ShortName SubjectOf(const Request& request) {
 // Runs handle(the fabric's id) only for a caller that proves the secret, and proves it in turn.
 // It runs as that fabric's job of the given kind, in one of the fabric's places for calls.
 template <typename Request, typename Response, typename Handle>
-grpc::Status AnswerWithProof(ResourceManager& resources, grpc::ServerContext& context,
-                             const Request& request, const Response& response, JobKind kind,
-                             Handle handle) {
+grpc::Status AnswerWithProof(const resources::Lookup& lookup, SharedResources& shared,
+                             grpc::ServerContext& context, const Request& request,
+                             const Response& response, JobKind kind, Handle handle) {
   const std::string_view nonce = MetadataValue(context.client_metadata(), kNonceKey);
-  const absl::StatusOr<FabricInfo> fabric = resources.FindFabric(request.fabric());
+  const absl::StatusOr<FabricInfo> fabric = lookup.FindFabric(request.fabric());
   if (!fabric.ok() || fabric->secret.empty() ||
       !SameProof(MetadataValue(context.client_metadata(), kProofKey),
                  Prove(fabric->secret, Prover::kCaller, nonce, request))) {
@@ -36,11 +36,11 @@ grpc::Status AnswerWithProof(ResourceManager& resources, grpc::ServerContext& co
             "it lacks the fabric or has another secret for it; create the fabric on both "
             "gateways with the same secret"};
   }
-  const absl::StatusOr<Holding> place = resources.shared().Take(fabric->id, Shared::kCalls);
+  const absl::StatusOr<Holding> place = shared.Take(fabric->id, Shared::kCalls);
   absl::Status status = place.status();
   if (status.ok()) {
     this_job::ContinueAs(fabric->id, kind);
-    status = resources.CheckOpenToPeers(SubjectOf(request));
+    status = lookup.CheckOpenToPeers(SubjectOf(request));
   }
   if (status.ok()) status = handle(fabric->id);
   if (!status.ok()) {

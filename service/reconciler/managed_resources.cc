@@ -64,11 +64,11 @@ absl::StatusOr<ctl::MessagePtr> ManagedResources::Get(const ctl::ResourceName& n
 absl::StatusOr<ctl::MessagePtr> ManagedResources::Create(const ctl::ResourceName& name,
                                                          const ctl::Message& resource,
                                                          ctl::Effect effect) {
-  const absl::StatusOr<Created> created =
+  const absl::StatusOr<resources::Created> created =
       provisioner_.Create({.parent = name.kind->depth > 1 ? name.Parent().Full() : "",
                            .id = name.ids.back(),
                            .resource = ToResource(name, resource, ""),
-                           .request_id = Provisioner::kManagedRequestId,
+                           .request_id = resources::kManagedRequestId,
                            .validate_only = effect == ctl::Effect::kValidateOnly});
   if (effect == ctl::Effect::kReal) Audit("Create", KindOf(name), name.Full(), created.status());
   if (!created.ok()) return created.status();

@@ -17,13 +17,12 @@ absl::Status CheckSettings(const ctl::Declaration& declaration);
 // Thread-safe.
 class ManagedResources : public ctl::PlanTarget {
  public:
-  using Stamps = std::map<std::string, Stamp>;
+  using Stamps = std::map<std::string, resources::Stamp>;
 
   // The audit log gives `origin` as the caller's address.
-  ManagedResources(ResourceManager& resources, security::AuditLog& audit, std::string origin)
-      : provisioner_(resources, Provisioner::Caller::kManifests),
-        audit_(audit),
-        origin_(std::move(origin)) {}
+  ManagedResources(resources::Provisioner& provisioner, security::AuditLog& audit,
+                   std::string origin)
+      : provisioner_(provisioner.ForManifests()), audit_(audit), origin_(std::move(origin)) {}
 
   // What is managed in a fabric, the fabric included, by name.
   Stamps StampsOf(const std::string& fabric) const { return provisioner_.ListManaged(fabric); }
@@ -44,8 +43,8 @@ class ManagedResources : public ctl::PlanTarget {
   // See Provisioner::SetRemoved.
   absl::Status SetRemoved(resources::Kind kind, const std::string& name, bool removed);
 
-  Provisioner& provisioner() { return provisioner_; }
-  const Provisioner& provisioner() const { return provisioner_; }
+  resources::Provisioner& provisioner() { return provisioner_; }
+  const resources::Provisioner& provisioner() const { return provisioner_; }
   Reconciler::Changes changes() const { return {creations_, updates_, deletions_}; }
 
  private:
@@ -55,7 +54,7 @@ class ManagedResources : public ctl::PlanTarget {
   void Audit(const char* verb, resources::Kind kind, const std::string& name,
              const absl::Status& outcome, const std::string& detail = "");
 
-  Provisioner provisioner_;
+  resources::Provisioner provisioner_;
   security::AuditLog& audit_;
   const std::string origin_;
   std::atomic<uint64_t> creations_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "service/resources/provisioning/provisioner.h"
 #include "service/text/annotate.h"
 
 namespace weft::reconciler {
@@ -11,7 +12,7 @@ namespace {
 using resources::Kind;
 
 // The gateway does not know who holds a region's key, so anybody who could counts as a user.
-std::string DescribeUseOfRegion(const Provisioner& provisioner, const std::string& name,
+std::string DescribeUseOfRegion(const resources::Provisioner& provisioner, const std::string& name,
                                 const std::set<std::string>& attached_domains) {
   const absl::StatusOr<resources::Resource> region = provisioner.Get(Kind::kRegion, name);
   if (!region.ok()) return "";

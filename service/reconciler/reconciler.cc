@@ -18,6 +18,7 @@
 #include "service/reconciler/fabric_keeper.h"
 #include "service/reconciler/manifest_directory.h"
 #include "service/resources/model/conversions.h"
+#include "service/resources/provisioning/provisioner.h"
 #include "service/text/quote.h"
 
 namespace weft {
@@ -52,11 +53,12 @@ std::string TextOf(const absl::Status& fault) {
 class Reconciler::Impl {
  public:
   Impl(const std::filesystem::path& directory, const std::filesystem::path& applied_file,
-       ResourceManager& resources, security::AuditLog& audit)
-      : resources_(resources),
+       const resources::Lookup& lookup, resources::Provisioner& provisioner,
+       security::AuditLog& audit)
+      : lookup_(lookup),
         directory_(directory),
         applied_file_(applied_file),
-        managed_(resources, audit, directory),
+        managed_(provisioner, audit, directory),
         regions_(managed_, [this] { Wake(); }) {
     spdlog::info("following the manifests in {}", text::Printable(directory.string()));
     Restore();
@@ -286,15 +288,14 @@ class Reconciler::Impl {
     Report next = Summarize();
     LogNews(report(), next);
     // A fault that concerns no fabric leaves those that were made through the API to serve.
-    const bool ready =
-        !next.failing || !managed_.provisioner().ListManaged().empty() ||
-        (next.state.fabric_errors().empty() && !resources_.ListFabricUsage().empty());
+    const bool ready = !next.failing || !managed_.provisioner().ListManaged().empty() ||
+                       (next.state.fabric_errors().empty() && !lookup_.ListFabricUsage().empty());
     const std::lock_guard lock(mutex_);
     report_ = std::move(next);
     ready_ = ready;
   }
 
-  const ResourceManager& resources_;
+  const resources::Lookup& lookup_;
   reconciler::ManifestDirectory directory_;
   reconciler::AppliedFile applied_file_;
   reconciler::ManagedResources managed_;
@@ -326,9 +327,9 @@ class Reconciler::Impl {
 };
 
 Reconciler::Reconciler(const std::filesystem::path& directory,
-                       const std::filesystem::path& applied_file, ResourceManager& resources,
-                       security::AuditLog& audit)
-    : impl_(std::make_unique<Impl>(directory, applied_file, resources, audit)) {}
+                       const std::filesystem::path& applied_file, const resources::Lookup& lookup,
+                       resources::Provisioner& provisioner, security::AuditLog& audit)
+    : impl_(std::make_unique<Impl>(directory, applied_file, lookup, provisioner, audit)) {}
 
 Reconciler::~Reconciler() = default;
 

@@ -9,11 +9,15 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "service/resources/catalog/lookup.h"
 #include "weft/v1/resources.pb.h"
+
+namespace weft::resources {
+class Provisioner;
+}  // namespace weft::resources
 
 namespace weft {
 
-class ResourceManager;
 namespace security {
 class AuditLog;
 }  // namespace security
@@ -38,7 +42,8 @@ class Reconciler {
   // Makes the first pass, and the rest on a thread of its own. Bad manifests show in the report,
   // and never keep the gateway from starting. `resources` and `audit` must outlive this.
   Reconciler(const std::filesystem::path& directory, const std::filesystem::path& applied_file,
-             ResourceManager& resources, security::AuditLog& audit);
+             const resources::Lookup& lookup, resources::Provisioner& provisioner,
+             security::AuditLog& audit);
   ~Reconciler();
 
   // Returns once no pass is under way. Safe to repeat.

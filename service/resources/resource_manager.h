@@ -1,149 +1,102 @@
-// The one authority on what a gateway holds. It keeps the store and the poller in step with itself.
-// This header serves the attach service, peering and the metrics; provisioner.h serves gRPC.
+// The one authority on what a gateway holds. This folder only puts the parts together and restores
+// them at the start. The parts are in its subfolders, each of which uses only those before it:
+//   model/         names, settings and the plain types that calls take and return
+//   sharing/       what fabrics have in common, and each one's share
+//   storage/       the SQLite stores, and the memory and files behind regions
+//   catalog/       the tables of what exists, and the Edit that changes them together
+//   regions/       allocating, filling, reading and handing over regions
+//   programs/      what attached programs ask for
+//   provisioning/  what operators ask for
 //
-// Any thread may call any method. A call that fails changes nothing. Besides the obvious codes:
+// Any thread may call any part. A call that fails changes nothing. Besides the obvious codes:
 //   ABORTED              reserved for a program that has yet to re-attach, or in flux: ask again
 //   FAILED_PRECONDITION  in use
 //   DATA_LOSS            the region is being filled, was left incomplete, or lost its memory
+//
+// May use: dataplane/base, service/resources/catalog, service/resources/model,
+// service/resources/programs, service/resources/provisioning, service/resources/regions,
+// service/resources/sharing, service/resources/storage.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <thread>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "service/resources/model/resource_types.h"
+#include "dataplane/base/waiting.h"
+#include "service/resources/catalog/edit.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/programs/program_attachments.h"
+#include "service/resources/programs/program_endpoints.h"
+#include "service/resources/programs/program_regions.h"
+#include "service/resources/programs/region_drafts.h"
+#include "service/resources/provisioning/backup.h"
+#include "service/resources/provisioning/provisioner.h"
+#include "service/resources/provisioning/set_aside.h"
+#include "service/resources/regions/region_access.h"
+#include "service/resources/regions/region_allocator.h"
+#include "service/resources/regions/region_fills.h"
+#include "service/resources/regions/region_handover.h"
+#include "service/resources/regions/region_streams.h"
+#include "service/resources/sharing/shared_resources.h"
+#include "service/resources/storage/region_memory.h"
+#include "service/resources/storage/retained_files.h"
 
-namespace weft {
+namespace weft::resources {
 
-class Node;
-class SharedResources;
-
-namespace resources {
-class Catalog;
-class Dataplane;
-class RegionTimer;
-}  // namespace resources
-
+// Owns the parts. Give a caller the parts that it uses, and not this.
 class ResourceManager {
  public:
-  // Restores the stored resources and the reservations, and tells the poller of them: call
-  // Node::Serve afterwards. Takes the poller's OnRegionFaulted. The poller must outlive this.
-  static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(const ResourceOptions& options,
-                                                               Node& poller);
+  // Restores the stored resources and the reservations, and tells the dataplane of them: call
+  // Node::Serve afterwards. Takes the dataplane's OnRegionFaulted.
   static absl::StatusOr<std::unique_ptr<ResourceManager>> Open(
-      const ResourceOptions& options, std::unique_ptr<resources::Dataplane> dataplane);
-  // What is still attached stays reserved for the next process, so do not Detach when stopping.
-  // Hands the regions over too, so stop the poller first.
+      const ResourceOptions& options, std::unique_ptr<Dataplane> dataplane);
+  // Hands the regions over, so stop the node first. What is still attached stays reserved for the
+  // next process, so do not Detach when stopping.
   ~ResourceManager();
 
-  const std::string& gateway_id() const;
-  const IpPort& advertised_address() const;
-  // What fabrics share, for those that hand out some of it.
-  SharedResources& shared() const;
-
-  // Each replaces the earlier handler, and returns once that is no longer running.
-  // This one runs on the deleting thread, with none of the manager's locks held.
-  void OnRevoked(std::function<void(const Revocation&)> handler);
-  // This one runs under the manager's lock, in the step that takes an endpoint out of
-  // ListOpenEndpoints. It must be quick, and must not call the manager or wait for a caller of it.
-  void OnEndpointClosed(std::function<void(const EndpointInfo&)> handler);
-
-  // For the attach service. Only those on drafts wait for the disk.
-
-  // `domain` is "F/D". PERMISSION_DENIED unless it admits the applicant. With no applicant, the
-  // caller vouches for the program.
-  absl::StatusOr<AttachmentInfo> Attach(std::string_view domain,
-                                        const std::optional<Applicant>& applicant = std::nullopt);
-  // Those that an earlier process left and nobody has resumed. Detach each whose lock is free.
-  std::vector<AttachmentId> ListReservedAttachments() const;
-  // NOT_FOUND if it is gone, ABORTED if it is live. The caller has checked the ticket.
-  absl::StatusOr<AttachmentInfo> Resume(AttachmentId attachment);
-  // Its endpoints carry `pod` from now on. Unknown ids are ignored.
-  void SetPod(AttachmentId attachment, const PodName& pod);
-  // Frees what is still only reserved for it.
-  void FinishResuming(AttachmentId attachment);
-  // Frees all that it holds or has reserved. Unknown ids are ignored.
-  void Detach(AttachmentId attachment);
-
-  // An empty `id` lets the gateway choose.
-  absl::StatusOr<EndpointInfo> CreateEndpoint(AttachmentId attachment, std::string_view id,
-                                              const EndpointLimits& limits, UplinkFiles uplink);
-  absl::StatusOr<EndpointInfo> OpenProvisionedEndpoint(AttachmentId attachment, std::string_view id,
-                                                       UplinkFiles uplink);
-  absl::StatusOr<EndpointInfo> ResumeEndpoint(AttachmentId attachment, EndpointId id,
-                                              UplinkFiles uplink);
-  absl::Status CloseEndpoint(AttachmentId attachment, EndpointId id);
-  // `name` is "E" or "F/D/E". Finds open and reserved endpoints, in the attachment's fabric only.
-  absl::StatusOr<EndpointInfo> ResolveEndpoint(AttachmentId attachment,
-                                               std::string_view name) const;
-  // For introductions. NOT_FOUND unless it is open or reserved in that fabric.
-  absl::StatusOr<EndpointInfo> FindEndpoint(FabricId fabric, EndpointId id) const;
-  // Charges `payer` for the memory that it is to share with `other`, until either closes. False if
-  // that pair is paid for already, or either has closed.
-  absl::StatusOr<bool> ChargePair(EndpointId payer, EndpointId other);
-  void RefundPair(EndpointId one, EndpointId other);
-
-  // The grant has the read-write key and no descriptor.
-  absl::StatusOr<OpenedRegion> CreateRegion(AttachmentId attachment, ClientRegion region);
-  absl::Status CloseRegion(AttachmentId attachment, RegionKey write_key);
-  // `name` is "R" or "F/D/R", in the attachment's fabric.
-  absl::StatusOr<OpenedRegion> OpenRegion(AttachmentId attachment, std::string_view name);
-  // Tells a new process of a region that the program has mapped, as `memory`. NOT_FOUND if that is
-  // not the region's memory and key any more.
-  absl::Status ResumeMapping(AttachmentId attachment, std::string_view name, RegionKey key,
-                             int memory);
-
-  // Each is safe to repeat, and the first two may wait for the disk. A draft that this process does
-  // not know is taken in anew. Holding gives a retained draft without memory its descriptor.
-  absl::StatusOr<OpenedRegion> HoldDraft(AttachmentId attachment, RegionDraft draft);
-  absl::StatusOr<OpenedRegion> CommitDraft(AttachmentId attachment, RegionDraft draft);
-  absl::Status DiscardDraft(AttachmentId attachment, const RegionDraft& draft);
-
-  // For peering and transfers. The caller has checked that a peer belongs to the name's fabric.
-
-  absl::StatusOr<FabricInfo> FindFabric(std::string_view name) const;  // "F".
-  absl::StatusOr<FabricInfo> FindFabric(FabricId id) const;
-  // PERMISSION_DENIED if it has left the manifests. Ids that are empty make `name` that of a
-  // domain or a fabric, and otherwise it is a region's.
-  absl::Status CheckOpenToPeers(const ShortName& name) const;
-  // Finds open and reserved endpoints.
-  absl::StatusOr<EndpointInfo> ResolveEndpoint(const ShortName& name) const;
-  // For a peer's program, or as a transfer's source. The grant has no descriptor.
-  absl::StatusOr<OpenedRegion> OpenRegion(const ShortName& name, Requester requester);
-
-  // Makes a retained region if there is none, which may take long, and marks it as filling. Safe to
-  // repeat with one `fill_id`. Another id takes the region over, since the earlier transfer's
-  // gateway may have died. Writes must name the grant's generation.
-  absl::StatusOr<OpenedRegion> BeginFill(const ShortName& name, const FillRequest& request,
-                                         Requester requester);
-  // Safe to repeat. ABORTED if another fill took over.
-  absl::Status EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome);
-  // For transfers, whole or not. NOT_FOUND unless `key` is the region's; DATA_LOSS if it is lost.
-  absl::StatusOr<RegionView> ViewRegion(const ShortName& name, RegionKey key) const;
-  // Touching the region with this key (either) raised SIGBUS: it comes back empty, with new keys.
-  void ReportRegionFaulted(RegionKey key);
-
-  // For the metrics.
-
-  // In order of name, without those that are only reserved.
-  std::vector<EndpointInfo> ListOpenEndpoints() const;
-  // Open or not.
-  std::vector<ShortName> ListProvisionedEndpoints() const;
-  std::vector<FabricUsage> ListFabricUsage() const;
-  std::vector<DomainUsage> ListDomainUsage() const;
-  BudgetUsage region_budget() const;
+  SharedResources& shared() { return *tables_->shared; }
+  Lookup& lookup() { return lookup_; }
+  RegionAccess& region_access() { return region_access_; }
+  RegionStreams& streams() { return streams_; }
+  ProgramAttachments& attachments() { return attachments_; }
+  ProgramEndpoints& endpoints() { return endpoints_; }
+  ProgramRegions& program_regions() { return program_regions_; }
+  RegionDrafts& drafts() { return drafts_; }
+  SetAsideRegions& set_aside() { return set_aside_; }
+  Backups& backups() { return backups_; }
+  Provisioner& provisioner() { return provisioner_; }
+  // These two serve a folder that keeps the entries of its own kind up to date, as transfers/ does.
+  Editor& editor() { return editor_; }
+  const Catalog& catalog() const { return tables_->catalog; }
 
  private:
-  friend class Provisioner;
-  explicit ResourceManager(std::unique_ptr<resources::Catalog> catalog);
+  ResourceManager(const ResourceOptions& options, const std::string& gateway_id,
+                  std::unique_ptr<Tables> tables, const std::shared_ptr<MemoryPool>& pool,
+                  std::unique_ptr<RetainedFiles> files);
+  absl::Status Start(bool dev, const std::string& last_boot, const std::vector<Record>& reserved);
 
-  std::unique_ptr<resources::Catalog> catalog_;
-  std::unique_ptr<resources::RegionTimer> timer_;
+  const std::unique_ptr<RetainedFiles> files_;
+  const std::unique_ptr<Tables> tables_;
+  Editor editor_;
+  Lookup lookup_;
+  RegionAllocator allocator_;
+  RegionFills fills_;
+  RegionHandover handover_;
+  RegionAccess region_access_;
+  RegionStreams streams_;
+  ProgramAttachments attachments_;
+  ProgramEndpoints endpoints_;
+  ProgramRegions program_regions_;
+  RegionDrafts drafts_;
+  SetAsideRegions set_aside_;
+  Backups backups_;
+  Provisioner provisioner_;
+
+  bool restored_ = false;  // Until then the regions are not checked, and must not be handed over.
+  Latch stopping_;
+  std::thread timer_;
 };
 
-}  // namespace weft
+}  // namespace weft::resources

@@ -7,7 +7,6 @@
 #include "dataplane/base/executor.h"
 #include "service/peering/caller_address.h"
 #include "service/resources/model/names.h"
-#include "service/resources/resource_manager.h"
 #include "service/resources/sharing/shared_resources.h"
 #include "service/rpc/answer_mark.h"
 #include "service/rpc/authentication.h"
@@ -69,7 +68,7 @@ absl::StatusOr<User> Gatekeeper::Identify(const grpc::ServerContext& context) co
 absl::Status Gatekeeper::RunInTurn(const User& user, const Intent& intent, const Work& work) {
   const bool is_admin = user.role == Role::kAdmin;
   const absl::StatusOr<FabricInfo> fabric =
-      resources_.FindFabric(is_admin ? resources::Shorten(intent.resource).fabric : user.fabric);
+      lookup_.FindFabric(is_admin ? resources::Shorten(intent.resource).fabric : user.fabric);
   const TenantId concerned = fabric.ok() ? fabric->id : kNodeTenant;
   // Administrators have places of their own, but without TLS tenants call as administrators too.
   const TenantId payer = is_admin && credentials_ != nullptr ? kNodeTenant : concerned;
@@ -80,7 +79,7 @@ absl::Status Gatekeeper::RunInTurn(const User& user, const Intent& intent, const
   Amounts wanted;
   wanted[Shared::kCalls] = fabric_pays ? 1 : 0;
   wanted[Shared::kWatches] = intent.method.starts_with("Watch") ? 1 : 0;
-  WEFT_ASSIGN_OR_RETURN(const Holding places, resources_.shared().Take(payer, wanted));
+  WEFT_ASSIGN_OR_RETURN(const Holding places, shared_.Take(payer, wanted));
   const Work in_turn = [&](const User& caller) {
     // Whatever a fabric does, an administrator can still look at it and take its access away.
     this_job::ContinueAs(is_admin && kind != JobKind::kSlow ? kNodeTenant : concerned, kind);

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/sharing/shared_resources.h"
 #include "service/security/access_list.h"
 
 namespace grpc {
@@ -15,8 +17,6 @@ class ServerContext;
 }  // namespace grpc
 
 namespace weft {
-
-class ResourceManager;
 
 namespace security {
 class AuditLog;
@@ -44,8 +44,8 @@ class Gatekeeper {
 
   // Without `credentials` there is no TLS, and every caller is an administrator.
   Gatekeeper(const security::Credentials* credentials, security::AuditLog& audit,
-             ResourceManager& resources)
-      : credentials_(credentials), audit_(audit), resources_(resources) {}
+             const resources::Lookup& lookup, SharedResources& shared)
+      : credentials_(credentials), audit_(audit), lookup_(lookup), shared_(shared) {}
 
   // Runs `work` if the caller may and has a place for it, as a job of the fabric that it concerns.
   absl::Status Run(grpc::ServerContext& context, const Intent& intent, const Work& work);
@@ -60,7 +60,8 @@ class Gatekeeper {
 
   const security::Credentials* const credentials_;
   security::AuditLog& audit_;
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
+  SharedResources& shared_;
   std::mutex mutex_;
   // By the user's name, and whether they take access away.
   std::map<std::pair<std::string, bool>, size_t> calls_;

@@ -9,6 +9,7 @@
 #include "service/resources/model/conversions.h"
 #include "service/resources/model/errors.h"
 #include "service/resources/provisioning/provisioner.h"
+#include "service/resources/regions/region_streams.h"
 #include "service/rpc/node_report.h"
 #include "service/rpc/permissions.h"
 #include "service/text/host_port.h"
@@ -85,18 +86,21 @@ std::string ParentOf(const Request& request) {
 }
 
 template <typename Request>
-CreateRequest ToCreate(const Request& request, const std::string& id, Resource resource) {
+resources::CreateRequest ToCreate(const Request& request, const std::string& id,
+                                  Resource resource) {
   return {ParentOf(request), id, std::move(resource), request.request_id(),
           request.validate_only()};
 }
 
 class GatewayService final : public calls::JobService {
  public:
-  GatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner, TransferRunner& transfers,
+  GatewayService(Gatekeeper& gatekeeper, resources::Provisioner& provisioner,
+                 resources::RegionStreams& streams, TransferRunner& transfers,
                  const NodeReport& node_report, const Doctor& doctor, Peering& peering)
       : JobService("weft.v1.GatewayService"),
         gatekeeper_(gatekeeper),
         provisioner_(provisioner),
+        streams_(streams),
         transfers_(transfers),
         node_report_(node_report),
         doctor_(doctor),
@@ -319,12 +323,12 @@ class GatewayService final : public calls::JobService {
   }
 
   template <typename Message>
-  grpc::Status Create(Context& context, const CreateRequest& request, Message* reply) {
+  grpc::Status Create(Context& context, const resources::CreateRequest& request, Message* reply) {
     return Serve(context, IntentToCreate(request), [&](const User&) -> absl::Status {
       if (KindOf(request.resource) == Kind::kTransfer) {
         return Answer(transfers_.Create(request), reply);
       }
-      WEFT_ASSIGN_OR_RETURN(const Created created, provisioner_.Create(request));
+      WEFT_ASSIGN_OR_RETURN(const resources::Created created, provisioner_.Create(request));
       return Answer(created.resource, reply);
     });
   }
@@ -339,15 +343,17 @@ class GatewayService final : public calls::JobService {
   grpc::Status List(Context& context, Kind kind, const Request& request, Response& reply,
                     google::protobuf::RepeatedPtrField<Message>& items) {
     const std::string parent = ParentOf(request);
-    return Serve(
-        context, IntentToView("List", kind, parent), [&](const User& user) -> absl::Status {
-          WEFT_ASSIGN_OR_RETURN(
-              Page page, provisioner_.List({kind, parent, request.filter(), request.page_size(),
-                                            request.page_token(), user.fabric}));
-          for (Resource& each : page.resources) *items.Add() = std::get<Message>(std::move(each));
-          reply.set_next_page_token(page.next_page_token);
-          return absl::OkStatus();
-        });
+    return Serve(context, IntentToView("List", kind, parent),
+                 [&](const User& user) -> absl::Status {
+                   WEFT_ASSIGN_OR_RETURN(
+                       resources::Page page,
+                       provisioner_.List({kind, parent, request.filter(), request.page_size(),
+                                          request.page_token(), user.fabric}));
+                   for (Resource& each : page.resources)
+                     *items.Add() = std::get<Message>(std::move(each));
+                   reply.set_next_page_token(page.next_page_token);
+                   return absl::OkStatus();
+                 });
   }
 
   template <typename Request, typename Message>
@@ -364,8 +370,9 @@ class GatewayService final : public calls::JobService {
 
   template <typename Request>
   grpc::Status Delete(Context& context, Kind kind, const Request& request) {
-    const DeleteRequest deletion{kind,           request.name(),          request.force(),
-                                 request.etag(), request.allow_missing(), request.validate_only()};
+    const resources::DeleteRequest deletion{
+        kind,           request.name(),          request.force(),
+        request.etag(), request.allow_missing(), request.validate_only()};
     return Serve(context, IntentToDelete(deletion), [&](const User&) -> absl::Status {
       WEFT_RETURN_IF_ERROR(provisioner_.Delete(deletion));
       if (kind == Kind::kTransfer && !deletion.validate_only) transfers_.Cancel(deletion.name);
@@ -399,8 +406,8 @@ class GatewayService final : public calls::JobService {
                          const v1::ReadRegionRequest& request,
                          calls::ResponseWriter<v1::ReadRegionResponse>& stream) {
     WEFT_ASSIGN_OR_RETURN(resources::RegionReader reader,
-                          provisioner_.ReadRegion(request.name(), request.offset(),
-                                                  request.length(), request.allow_incomplete()));
+                          streams_.Read(request.name(), request.offset(), request.length(),
+                                        request.allow_incomplete()));
     v1::ReadRegionResponse response;
     *response.mutable_region() = reader.region();
     do {
@@ -414,7 +421,7 @@ class GatewayService final : public calls::JobService {
 
   absl::StatusOr<std::unique_ptr<resources::RegionWriter>> OpenWriter(
       const v1::WriteRegionRequest& first) {
-    if (first.has_name()) return provisioner_.WriteRegion(first.name(), first.offset());
+    if (first.has_name()) return streams_.Write(first.name(), first.offset());
     if (!first.has_create()) return BadField("target", "set create or name in the first message");
     if (first.offset() != 0) return BadField("offset", "a new region is written from its start");
     const v1::CreateRegionRequest& create = first.create();
@@ -488,7 +495,8 @@ class GatewayService final : public calls::JobService {
   }
 
   Gatekeeper& gatekeeper_;
-  Provisioner& provisioner_;
+  resources::Provisioner& provisioner_;
+  resources::RegionStreams& streams_;
   TransferRunner& transfers_;
   const NodeReport& node_report_;
   const Doctor& doctor_;
@@ -497,12 +505,14 @@ class GatewayService final : public calls::JobService {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
+std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper,
+                                                  resources::Provisioner& provisioner,
+                                                  resources::RegionStreams& streams,
                                                   TransferRunner& transfers,
                                                   const NodeReport& node_report,
                                                   const Doctor& doctor, Peering& peering) {
-  return std::make_unique<GatewayService>(gatekeeper, provisioner, transfers, node_report, doctor,
-                                          peering);
+  return std::make_unique<GatewayService>(gatekeeper, provisioner, streams, transfers, node_report,
+                                          doctor, peering);
 }
 
 }  // namespace weft::rpc

@@ -6,11 +6,15 @@ namespace grpc {
 class Service;
 }  // namespace grpc
 
+namespace weft::resources {
+class Provisioner;
+class RegionStreams;
+}  // namespace weft::resources
+
 namespace weft {
 
 class Doctor;
 class Peering;
-class Provisioner;
 
 namespace transfers {
 class TransferRunner;
@@ -22,7 +26,9 @@ class Gatekeeper;
 class NodeReport;
 
 // weft.v1.GatewayService. All six must outlive it.
-std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper, Provisioner& provisioner,
+std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper,
+                                                  resources::Provisioner& provisioner,
+                                                  resources::RegionStreams& streams,
                                                   transfers::TransferRunner& transfers,
                                                   const NodeReport& node_report,
                                                   const Doctor& doctor, Peering& peering);

@@ -57,10 +57,10 @@ void ReadCounters(const EndpointCounters& counters, v1::EndpointStats& stats) {
   stats.set_peers(counters.peers.Get());
 }
 
-security::Fingerprints::ByFabric SecretsOf(const ResourceManager& resources) {
+security::Fingerprints::ByFabric SecretsOf(const resources::Lookup& lookup) {
   security::Fingerprints::ByFabric secrets;
-  for (const FabricUsage& each : resources.ListFabricUsage()) {
-    const absl::StatusOr<FabricInfo> fabric = resources.FindFabric(each.id);
+  for (const FabricUsage& each : lookup.ListFabricUsage()) {
+    const absl::StatusOr<FabricInfo> fabric = lookup.FindFabric(each.id);
     if (fabric.ok() && !fabric->secret.empty()) secrets[fabric->name] = fabric->secret;
   }
   return secrets;
@@ -78,9 +78,10 @@ void AddSharedResource(const SharedUsage& usage, v1::Node& node) {
 
 }  // namespace
 
-NodeReport::NodeReport(ResourceManager& resources, Node& node, const Health& health,
-                       const Reconciler* reconciler, std::string version)
-    : resources_(resources),
+NodeReport::NodeReport(const resources::Lookup& lookup, SharedResources& shared, Node& node,
+                       const Health& health, const Reconciler* reconciler, std::string version)
+    : lookup_(lookup),
+      shared_(shared),
       node_(node),
       health_(health),
       reconciler_(reconciler),
@@ -89,19 +90,19 @@ NodeReport::NodeReport(ResourceManager& resources, Node& node, const Health& hea
 
 v1::Node NodeReport::DescribeNode() const {
   v1::Node node;
-  node.set_id(resources_.gateway_id());
+  node.set_id(lookup_.gateway_id());
   node.set_version(version_);
-  node.set_advertised_address(resources_.advertised_address().ToString());
+  node.set_advertised_address(lookup_.advertised_address().ToString());
   *node.mutable_start_time() = start_time_;
-  const BudgetUsage budget = resources_.region_budget();
-  node.set_region_budget_bytes(budget.limit_bytes);
-  node.set_region_used_bytes(budget.used_bytes);
-  for (const SharedUsage& usage : resources_.shared().DescribeAll()) AddSharedResource(usage, node);
+  const SharedUsage budget = shared_.Describe(Shared::kRegionBudget);
+  node.set_region_budget_bytes(budget.capacity);
+  node.set_region_used_bytes(budget.used);
+  for (const SharedUsage& usage : shared_.DescribeAll()) AddSharedResource(usage, node);
   if (reconciler_ != nullptr) *node.mutable_desired_state() = reconciler_->report().state;
   for (const Health::Verdict& fault : health_.faults()) {
     node.add_faults(fault.check + ": " + fault.problem);
   }
-  for (const auto& [fabric, fingerprint] : fingerprints_.Of(SecretsOf(resources_))) {
+  for (const auto& [fabric, fingerprint] : fingerprints_.Of(SecretsOf(lookup_))) {
     (*node.mutable_secret_fingerprints())[fabric] = fingerprint;
   }
   for (const devices::NodeDevice& device : devices::ListNodeDevices(node_.rdma_devices())) {
@@ -151,7 +152,7 @@ absl::StatusOr<v1::ListEndpointStatsResponse> NodeReport::ListEndpointStats(
   };
 
   std::map<std::string, v1::EndpointStats> found;
-  for (const EndpointInfo& endpoint : resources_.ListOpenEndpoints()) {
+  for (const EndpointInfo& endpoint : lookup_.ListOpenEndpoints()) {
     const std::string name = FullName(Kind::kEndpoint, endpoint.name);
     if (!wanted(name)) continue;
     found[name].set_generation(endpoint.id);

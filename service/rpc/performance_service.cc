@@ -40,7 +40,8 @@ void Describe(const ProfileReport& report, v1::Profile& profile) {
 
 class PerformanceService final : public calls::JobService {
  public:
-  PerformanceService(Gatekeeper& gatekeeper, Provisioner& provisioner, Benchmarks& benchmarks)
+  PerformanceService(Gatekeeper& gatekeeper, resources::Provisioner& provisioner,
+                     Benchmarks& benchmarks)
       : JobService("weft.v1.PerformanceService"),
         gatekeeper_(gatekeeper),
         provisioner_(provisioner),
@@ -88,14 +89,14 @@ class PerformanceService final : public calls::JobService {
   }
 
   Gatekeeper& gatekeeper_;
-  Provisioner& provisioner_;
+  resources::Provisioner& provisioner_;
   Benchmarks& benchmarks_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakePerformanceService(Gatekeeper& gatekeeper,
-                                                      Provisioner& provisioner,
+                                                      resources::Provisioner& provisioner,
                                                       Benchmarks& benchmarks) {
   return std::make_unique<PerformanceService>(gatekeeper, provisioner, benchmarks);
 }

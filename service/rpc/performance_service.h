@@ -6,10 +6,13 @@ namespace grpc {
 class Service;
 }  // namespace grpc
 
+namespace weft::resources {
+class Provisioner;
+}  // namespace weft::resources
+
 namespace weft {
 
 class Benchmarks;
-class Provisioner;
 
 namespace rpc {
 
@@ -17,7 +20,7 @@ class Gatekeeper;
 
 // weft.v1.PerformanceService. All three must outlive it.
 std::unique_ptr<grpc::Service> MakePerformanceService(Gatekeeper& gatekeeper,
-                                                      Provisioner& provisioner,
+                                                      resources::Provisioner& provisioner,
                                                       Benchmarks& benchmarks);
 
 }  // namespace rpc

@@ -55,7 +55,7 @@ Intent IntentToView(const std::string& verb, Kind kind, const std::string& name)
   return {Right::kView, MethodName(verb, kind), name};
 }
 
-Intent IntentToCreate(const CreateRequest& request) {
+Intent IntentToCreate(const resources::CreateRequest& request) {
   const Kind kind = resources::KindOf(request.resource);
   Intent intent{RightToMakeOrDelete(kind), MethodName("Create", kind),
                 ChildName(request.parent, kind, request.id), !request.validate_only};
@@ -71,7 +71,7 @@ Intent IntentToUpdate(const Resource& wanted, const google::protobuf::FieldMask&
           !validate_only, absl::StrJoin(mask.paths(), ",")};
 }
 
-Intent IntentToDelete(const DeleteRequest& request) {
+Intent IntentToDelete(const resources::DeleteRequest& request) {
   return {RightToMakeOrDelete(request.kind), MethodName("Delete", request.kind), request.name,
           !request.validate_only, request.force ? "force" : ""};
 }
@@ -88,7 +88,7 @@ Intent IntentToWrite(const v1::WriteRegionRequest& first) {
           /*changes=*/true};
 }
 
-absl::Status ConfineUpdate(const security::User& user, Provisioner& provisioner,
+absl::Status ConfineUpdate(const security::User& user, resources::Provisioner& provisioner,
                            const google::protobuf::FieldMask& mask, Resource& wanted) {
   auto* fabric = std::get_if<v1::Fabric>(&wanted);
   if (fabric == nullptr || user.role == security::Role::kAdmin) return absl::OkStatus();

@@ -15,10 +15,10 @@ namespace rpc {
 
 // `verb` is "Get", "List" or "Watch".
 Intent IntentToView(const std::string& verb, resources::Kind kind, const std::string& name);
-Intent IntentToCreate(const CreateRequest& request);
+Intent IntentToCreate(const resources::CreateRequest& request);
 Intent IntentToUpdate(const resources::Resource& wanted, const google::protobuf::FieldMask& mask,
                       bool validate_only);
-Intent IntentToDelete(const DeleteRequest& request);
+Intent IntentToDelete(const resources::DeleteRequest& request);
 // For the calls of StorageService, which see and change what is any tenant's.
 Intent IntentOnStorage(const std::string& method, const std::string& subject, bool audited);
 Intent IntentToWrite(const v1::WriteRegionRequest& first);
@@ -26,7 +26,7 @@ Intent IntentToWrite(const v1::WriteRegionRequest& first);
 // Of the fabric itself, its owner may change only the labels and the secret. This judges by the
 // effect, so a manifest may repeat the rest. It gives `wanted` the etag of the state that it
 // judged.
-absl::Status ConfineUpdate(const security::User& user, Provisioner& provisioner,
+absl::Status ConfineUpdate(const security::User& user, resources::Provisioner& provisioner,
                            const google::protobuf::FieldMask& mask, resources::Resource& wanted);
 
 void HideOtherFabrics(const security::User& user, v1::Node& node);

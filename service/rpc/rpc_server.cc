@@ -15,6 +15,8 @@
 #include "grpc/health/v1/health.pb.h"
 #include "service/calls/job_server.h"
 #include "service/doctor/doctor.h"
+#include "service/resources/provisioning/provisioner.h"
+#include "service/resources/resource_manager.h"
 #include "service/rpc/authentication.h"
 #include "service/rpc/gatekeeper.h"
 #include "service/rpc/gateway_service.h"
@@ -107,17 +109,23 @@ void LogForGrpc(gpr_log_func_args* entry) {
 
 class RpcServer::Impl {
  public:
-  Impl(RpcServerOptions options, ResourceManager& resources, Node& node, Peering& peering)
+  Impl(RpcServerOptions options, resources::ResourceManager& resources, Node& node,
+       Peering& peering)
       : options_(std::move(options)),
         peering_(peering),
-        gatekeeper_(options_.credentials, *options_.audit, resources),
-        provisioner_(resources),
-        transfers_(provisioner_, resources, TransferStarter(node, resources, peering)),
-        node_report_(resources, node, *options_.health, options_.reconciler, options_.version),
-        doctor_(resources, node, peering, *options_.health, options_.region_dir),
-        service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, transfers_, node_report_,
-                                         doctor_, peering)),
-        storage_(rpc::MakeStorageService(gatekeeper_, resources)) {}
+        gatekeeper_(options_.credentials, *options_.audit, resources.lookup(), resources.shared()),
+        provisioner_(resources.provisioner()),
+        transfers_(provisioner_, resources.lookup(),
+                   {resources.editor(), resources.catalog(), resources.shared()},
+                   TransferStarter(node, resources.lookup(), resources.region_access(), peering)),
+        node_report_(resources.lookup(), resources.shared(), node, *options_.health,
+                     options_.reconciler, options_.version),
+        doctor_(resources.lookup(), resources.shared(), node, peering, *options_.health,
+                options_.region_dir),
+        service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, resources.streams(), transfers_,
+                                         node_report_, doctor_, peering)),
+        storage_(rpc::MakeStorageService(gatekeeper_, resources.set_aside(), resources.backups())) {
+  }
 
   absl::Status Start() {
     WEFT_ASSIGN_OR_RETURN(listener_,
@@ -186,7 +194,7 @@ class RpcServer::Impl {
   const RpcServerOptions options_;
   Peering& peering_;
   rpc::Gatekeeper gatekeeper_;
-  Provisioner provisioner_;
+  resources::Provisioner& provisioner_;
   transfers::TransferRunner transfers_;
   rpc::NodeReport node_report_;
   Doctor doctor_;
@@ -203,8 +211,8 @@ class RpcServer::Impl {
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(RpcServerOptions options,
-                                                            ResourceManager& resources, Node& node,
-                                                            Peering& peering) {
+                                                            resources::ResourceManager& resources,
+                                                            Node& node, Peering& peering) {
   auto impl = std::make_unique<Impl>(std::move(options), resources, node, peering);
   WEFT_RETURN_IF_ERROR(impl->Start());
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(impl)));

@@ -16,6 +16,10 @@ namespace grpc {
 class Service;
 }  // namespace grpc
 
+namespace weft::resources {
+class ResourceManager;
+}  // namespace weft::resources
+
 namespace weft {
 
 namespace security {
@@ -28,7 +32,6 @@ class Health;
 class Peering;
 class Node;
 class Reconciler;
-class ResourceManager;
 
 // Called on a gRPC thread as each call of a registered method ends. `method` is such as
 // "weft.v1.GatewayService/GetNode", and `code` such as "OK" or "NOT_FOUND".
@@ -55,8 +58,8 @@ class RpcServer {
   // Serves at once, and starts again the transfers that the last process left running. A port in
   // use is ALREADY_EXISTS. All three must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(RpcServerOptions options,
-                                                          ResourceManager& resources, Node& node,
-                                                          Peering& peering);
+                                                          resources::ResourceManager& resources,
+                                                          Node& node, Peering& peering);
   ~RpcServer();
 
   uint16_t port() const;

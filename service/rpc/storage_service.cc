@@ -3,7 +3,8 @@
 #include "dataplane/base/check.h"
 #include "service/calls/job_service.h"
 #include "service/resources/model/errors.h"
-#include "service/resources/provisioning/storage.h"
+#include "service/resources/provisioning/backup.h"
+#include "service/resources/provisioning/set_aside.h"
 #include "service/rpc/gatekeeper.h"
 #include "service/rpc/permissions.h"
 #include "weft/v1/storage.pb.h"
@@ -18,8 +19,12 @@ absl::Status CallerLeft() { return absl::CancelledError("the caller has gone"); 
 
 class StorageService final : public calls::JobService {
  public:
-  StorageService(Gatekeeper& gatekeeper, ResourceManager& resources)
-      : JobService("weft.v1.StorageService"), gatekeeper_(gatekeeper), storage_(resources) {
+  StorageService(Gatekeeper& gatekeeper, resources::SetAsideRegions& set_aside,
+                 resources::Backups& backups)
+      : JobService("weft.v1.StorageService"),
+        gatekeeper_(gatekeeper),
+        set_aside_(set_aside),
+        backups_(backups) {
     Handle(&StorageService::ListSetAside, &StorageService::RestoreSetAside,
            &StorageService::PurgeSetAside, &StorageService::Backup,
            &StorageService::RestoreResource);
@@ -30,7 +35,7 @@ class StorageService final : public calls::JobService {
     return Serve(*context, IntentOnStorage("ListSetAside", "", /*audited=*/false),
                  [&](const User&) {
                    v1::ListSetAsideResponse response;
-                   for (v1::SetAside& file : storage_.ListSetAside()) {
+                   for (v1::SetAside& file : set_aside_.List()) {
                      *response.mutable_set_aside() = std::move(file);
                      if (!stream->Write(response)) return CallerLeft();
                    }
@@ -43,7 +48,7 @@ class StorageService final : public calls::JobService {
     Intent intent = IntentOnStorage("RestoreSetAside", request->id(), !request->validate_only());
     if (!request->name().empty()) intent.detail = "as " + request->name();
     return Serve(*context, intent, [&](const User&) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(*reply, storage_.RestoreSetAside(*request));
+      WEFT_ASSIGN_OR_RETURN(*reply, set_aside_.Restore(*request));
       return absl::OkStatus();
     });
   }
@@ -53,7 +58,7 @@ class StorageService final : public calls::JobService {
     const Intent intent =
         IntentOnStorage("PurgeSetAside", request->id(), !request->validate_only());
     return Serve(*context, intent, [&](const User&) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(*reply, storage_.PurgeSetAside(*request));
+      WEFT_ASSIGN_OR_RETURN(*reply, set_aside_.Purge(*request));
       return absl::OkStatus();
     });
   }
@@ -62,7 +67,7 @@ class StorageService final : public calls::JobService {
                       calls::ResponseWriter<v1::BackupEntry>* stream) {
     // It changes nothing, but it gives every secret away.
     return Serve(*context, IntentOnStorage("Backup", "", /*audited=*/true), [&](const User& user) {
-      return storage_.Backup([&](const v1::BackupEntry& entry) {
+      return backups_.Write([&](const v1::BackupEntry& entry) {
         WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(*context, user));
         return stream->Write(entry) ? absl::OkStatus() : CallerLeft();
       });
@@ -93,7 +98,7 @@ class StorageService final : public calls::JobService {
         piece = std::move(*request.mutable_data());
         return gatekeeper_.CheckStill(*context, user);
       };
-      WEFT_ASSIGN_OR_RETURN(*reply, storage_.RestoreResource(start, bytes));
+      WEFT_ASSIGN_OR_RETURN(*reply, backups_.Restore(start, bytes));
       return absl::OkStatus();
     });
   }
@@ -105,14 +110,16 @@ class StorageService final : public calls::JobService {
   }
 
   Gatekeeper& gatekeeper_;
-  Storage storage_;
+  resources::SetAsideRegions& set_aside_;
+  resources::Backups& backups_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeStorageService(Gatekeeper& gatekeeper,
-                                                  ResourceManager& resources) {
-  return std::make_unique<StorageService>(gatekeeper, resources);
+                                                  resources::SetAsideRegions& set_aside,
+                                                  resources::Backups& backups) {
+  return std::make_unique<StorageService>(gatekeeper, set_aside, backups);
 }
 
 }  // namespace weft::rpc

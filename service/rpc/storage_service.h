@@ -6,9 +6,12 @@ namespace grpc {
 class Service;
 }  // namespace grpc
 
-namespace weft {
+namespace weft::resources {
+class Backups;
+class SetAsideRegions;
+}  // namespace weft::resources
 
-class ResourceManager;
+namespace weft {
 
 namespace rpc {
 
@@ -16,7 +19,8 @@ class Gatekeeper;
 
 // weft.v1.StorageService. Both must outlive it.
 std::unique_ptr<grpc::Service> MakeStorageService(Gatekeeper& gatekeeper,
-                                                  ResourceManager& resources);
+                                                  resources::SetAsideRegions& set_aside,
+                                                  resources::Backups& backups);
 
 }  // namespace rpc
 }  // namespace weft

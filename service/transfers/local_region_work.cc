@@ -16,7 +16,7 @@ namespace weft::transfers {
 absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name, RegionKey key,
                                                    const std::function<bool()>& cancelled) {
   constexpr uint64_t kStep = 16 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources_.ViewRegion(name, key));
+  WEFT_ASSIGN_OR_RETURN(const RegionView view, access_.ViewRegion(name, key));
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   WEFT_CHECK(state != nullptr);
@@ -27,7 +27,7 @@ absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name, Region
     const std::byte* piece = view.mapping->data() + offset;
     const size_t size = std::min(kStep, view.size - offset);
     if (!GuardAgainstSigbus([&] { XXH3_64bits_update(state.get(), piece, size); })) {
-      resources_.ReportRegionFaulted(key);
+      access_.ReportRegionFaulted(key);
       return absl::DataLossError("region " + name.ToString() + " has lost its memory");
     }
   }
@@ -36,7 +36,7 @@ absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name, Region
 
 absl::Status LocalRegionWork::Prefault(const ShortName& name, const RegionSpan& span) {
   constexpr uint64_t kMostBytes = 64 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, resources_.ViewRegion(name, span.key));
+  WEFT_ASSIGN_OR_RETURN(const RegionView view, access_.ViewRegion(name, span.key));
   if (span.length > kMostBytes || !RangeFits(span.offset, span.length, view.size)) {
     return absl::OutOfRangeError("length: name at most 64 MiB, within the region");
   }

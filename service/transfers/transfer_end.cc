@@ -18,15 +18,16 @@ Duration TimeoutFor(uint64_t size) {
 
 class LocalEnd final : public TransferEnd {
  public:
-  LocalEnd(ResourceManager& resources, const RemoteName& region)
-      : resources_(resources), name_{region.fabric, region.domain, region.name} {}
+  LocalEnd(const resources::Lookup& lookup, resources::RegionAccess& access,
+           const RemoteName& region)
+      : lookup_(lookup), access_(access), name_{region.fabric, region.domain, region.name} {}
 
-  absl::StatusOr<IpPort> Locate() override { return resources_.advertised_address(); }
+  absl::StatusOr<IpPort> Locate() override { return lookup_.advertised_address(); }
 
   absl::StatusOr<RemoteRegion> Open() override {
     WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
-                          resources_.OpenRegion(name_, Requester::kOperator));
-    return RemoteRegion{resources_.advertised_address(),
+                          access_.OpenRegion(name_, Requester::kOperator));
+    return RemoteRegion{lookup_.advertised_address(),
                         opened.key,
                         opened.size,
                         opened.access,
@@ -36,27 +37,26 @@ class LocalEnd final : public TransferEnd {
 
   absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) override {
     WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
-                          resources_.BeginFill(name_, request, Requester::kOperator));
+                          access_.BeginFill(name_, request, Requester::kOperator));
     return FillPermit{opened.key, opened.generation};
   }
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
-    return resources_.EndFill(name_, fill_id, outcome);
+    return access_.EndFill(name_, fill_id, outcome);
   }
 
   void Prefault(const RegionSpan& span, const std::stop_token& /*cancel*/) override {
-    LocalRegionWork(resources_).Prefault(name_, span).IgnoreError();
+    LocalRegionWork(access_).Prefault(name_, span).IgnoreError();
   }
 
   absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t /*size*/,
                                     const std::stop_token& cancel) override {
-    return LocalRegionWork(resources_).Checksum(name_, key, [&] {
-      return cancel.stop_requested();
-    });
+    return LocalRegionWork(access_).Checksum(name_, key, [&] { return cancel.stop_requested(); });
   }
 
  private:
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
+  resources::RegionAccess& access_;
   const ShortName name_;
 };
 
@@ -104,9 +104,10 @@ class RemoteEnd final : public TransferEnd {
 
 }  // namespace
 
-std::unique_ptr<TransferEnd> TransferEnd::Local(ResourceManager& resources,
+std::unique_ptr<TransferEnd> TransferEnd::Local(const resources::Lookup& lookup,
+                                                resources::RegionAccess& access,
                                                 const RemoteName& region) {
-  return std::make_unique<LocalEnd>(resources, region);
+  return std::make_unique<LocalEnd>(lookup, access, region);
 }
 
 std::unique_ptr<TransferEnd> TransferEnd::Remote(PeerClient& client, const RemoteName& region) {

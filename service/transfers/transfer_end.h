@@ -7,13 +7,16 @@
 
 #include "absl/status/statusor.h"
 #include "service/peering/peer_client.h"
-#include "service/resources/resource_manager.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/regions/region_access.h"
 
 namespace weft::transfers {
 
 class TransferEnd {
  public:
-  static std::unique_ptr<TransferEnd> Local(ResourceManager& resources, const RemoteName& region);
+  static std::unique_ptr<TransferEnd> Local(const resources::Lookup& lookup,
+                                            resources::RegionAccess& access,
+                                            const RemoteName& region);
   static std::unique_ptr<TransferEnd> Remote(PeerClient& client, const RemoteName& region);
   virtual ~TransferEnd() = default;
 

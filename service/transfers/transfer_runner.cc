@@ -51,8 +51,9 @@ void TransferRunner::Restart(const v1::Transfer& transfer) {
   Launch(transfer, /*restarted=*/true);
 }
 
-absl::StatusOr<resources::Resource> TransferRunner::Create(const CreateRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const Created created, provisioner_.Create(request));
+absl::StatusOr<resources::Resource> TransferRunner::Create(
+    const resources::CreateRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const resources::Created created, provisioner_.Create(request));
   if (!created.is_new) return created.resource;
   const auto& transfer = std::get<v1::Transfer>(created.resource);
   const std::shared_ptr<ActiveTransfer> active = Launch(transfer, /*restarted=*/false);
@@ -105,7 +106,7 @@ void TransferRunner::Run(ActiveTransfer& active) {
     lock.unlock();
     copy->reset();  // Cancels it if need be, and waits for its last report.
   } else {
-    const DeleteRequest undo{
+    const resources::DeleteRequest undo{
         .kind = resources::Kind::kTransfer, .name = active.transfer.name(), .force = true};
     if (active.restarted || !provisioner_.Delete(undo).ok()) {
       Report(active, {.phase = TransferProgress::Phase::kDone, .status = copy.status()});
@@ -125,7 +126,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Activ
   spec.destination_traits = {resources::IfGiven(active.transfer.destination_domain_access()),
                              resources::IfGiven(active.transfer.destination_fabric_access()),
                              {labels.begin(), labels.end()}};
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, lookup_.FindFabric(spec.source.fabric));
   this_job::ContinueAs(fabric.id, JobKind::kSlow);
   // After a restart nobody is there to retry, and the peer or a region's owner may be back soon.
   const Instant give_up = After(Now(), active.restarted ? fabric.peer_timeout : Duration());
@@ -148,7 +149,7 @@ void TransferRunner::Report(ActiveTransfer& active, const TransferProgress& prog
   lock.unlock();
   v1::Transfer report = active.transfer;
   Describe(progress, report);
-  if (provisioner_.ReportTransfer(report) && progress.phase != TransferProgress::Phase::kDone) {
+  if (records_.Report(report) && progress.phase != TransferProgress::Phase::kDone) {
     return;
   }
   lock.lock();

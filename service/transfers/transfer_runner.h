@@ -8,7 +8,9 @@
 
 #include "dataplane/base/job_group.h"
 #include "dataplane/base/waiting.h"
+#include "service/resources/catalog/lookup.h"
 #include "service/resources/provisioning/provisioner.h"
+#include "service/transfers/transfer_records.h"
 #include "service/transfers/transfer_starter.h"
 
 namespace weft::transfers {
@@ -16,8 +18,9 @@ namespace weft::transfers {
 // Thread-safe.
 class TransferRunner {
  public:
-  TransferRunner(Provisioner& provisioner, ResourceManager& resources, TransferStarter starter)
-      : provisioner_(provisioner), resources_(resources), starter_(starter) {}
+  TransferRunner(resources::Provisioner& provisioner, const resources::Lookup& lookup,
+                 TransferRecords records, TransferStarter starter)
+      : provisioner_(provisioner), lookup_(lookup), records_(records), starter_(starter) {}
   // Halts what is running, and waits for that.
   ~TransferRunner();
 
@@ -25,7 +28,7 @@ class TransferRunner {
   void Restart(const v1::Transfer& transfer);
 
   // Returns once it is copying. One that cannot start leaves no record.
-  absl::StatusOr<resources::Resource> Create(const CreateRequest& request);
+  absl::StatusOr<resources::Resource> Create(const resources::CreateRequest& request);
   // Returns once no transfer of that name touches a region any more.
   void Cancel(const std::string& name);
 
@@ -47,8 +50,9 @@ class TransferRunner {
   absl::StatusOr<std::unique_ptr<RunningTransfer>> StartCopy(ActiveTransfer& active);
   void Report(ActiveTransfer& active, const TransferProgress& progress);
 
-  Provisioner& provisioner_;
-  ResourceManager& resources_;
+  resources::Provisioner& provisioner_;
+  const resources::Lookup& lookup_;
+  TransferRecords records_;
   TransferStarter starter_;
 
   std::mutex mutex_;  // Guards the jobs' flags too.

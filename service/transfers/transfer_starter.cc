@@ -38,9 +38,9 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferStarter::Start(const Tr
         absl::StrCat("the source is in fabric ", spec.source.fabric, " and the destination in ",
                      spec.destination.fabric, "; nothing crosses between fabrics"));
   }
-  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, resources_.FindFabric(spec.source.fabric));
+  WEFT_ASSIGN_OR_RETURN(const FabricInfo fabric, lookup_.FindFabric(spec.source.fabric));
   const auto end_at = [this](const RemoteName& region) {
-    return region.gateway.empty() ? TransferEnd::Local(resources_, region)
+    return region.gateway.empty() ? TransferEnd::Local(lookup_, access_, region)
                                   : TransferEnd::Remote(peering_.client(), region);
   };
   transfers::TransferPlan plan{.source = end_at(spec.source),

@@ -8,6 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "service/peering/peering.h"
+#include "service/resources/catalog/lookup.h"
+#include "service/resources/regions/region_access.h"
 #include "weft/types.h"
 
 namespace weft {
@@ -45,8 +47,9 @@ class TransferStarter {
   using Report = std::function<void(const TransferProgress&)>;
 
   // All three must outlive every transfer.
-  TransferStarter(Node& node, ResourceManager& resources, Peering& peering)
-      : node_(node), resources_(resources), peering_(peering) {}
+  TransferStarter(Node& node, const resources::Lookup& lookup, resources::RegionAccess& access,
+                  Peering& peering)
+      : node_(node), lookup_(lookup), access_(access), peering_(peering) {}
 
   // Opens the source, makes the destination (retained, of the source's size) if it is missing,
   // marks it as filling and starts copying. This calls the peer, so hold no lock. A failure leaves
@@ -55,7 +58,8 @@ class TransferStarter {
 
  private:
   Node& node_;
-  ResourceManager& resources_;
+  const resources::Lookup& lookup_;
+  resources::RegionAccess& access_;
   Peering& peering_;
 };
 

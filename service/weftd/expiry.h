@@ -4,8 +4,11 @@
 
 #include "dataplane/base/clock.h"
 
+namespace weft::resources {
+class SetAsideRegions;
+}  // namespace weft::resources
+
 namespace weft {
-class ResourceManager;
 namespace security {
 class AuditLog;
 }  // namespace security
@@ -15,6 +18,7 @@ namespace weft::weftd {
 
 // Starts the thread that deletes undeclared bytes once they have been set aside for `grace`. It
 // counts the time itself, so neither a jump of the wall clock nor an outage shortens that.
-std::jthread StartExpiry(ResourceManager& resources, Duration grace, security::AuditLog& audit);
+std::jthread StartExpiry(resources::SetAsideRegions& set_aside, Duration grace,
+                         security::AuditLog& audit);
 
 }  // namespace weft::weftd

@@ -79,8 +79,8 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(Settings settings) {
   WEFT_RETURN_IF_ERROR(gateway->StartDataplane());
   gateway->StartReconciler();
   WEFT_RETURN_IF_ERROR(gateway->StartServices());
-  gateway->expiry_ =
-      StartExpiry(*gateway->resources_, gateway->settings_.undeclared_grace, *gateway->audit_);
+  gateway->expiry_ = StartExpiry(gateway->resources_->set_aside(),
+                                 gateway->settings_.undeclared_grace, *gateway->audit_);
   gateway->directories_.Keep();
   gateway->StartHealthChecks();
   gateway->LogReady();
@@ -170,16 +170,21 @@ absl::Status Gateway::StartDataplane() {
                                 .region_budget_bytes = settings_.region_budget,
                                 .lockable_bytes = LockableBytes(node_->rdma_devices()),
                                 .dev = settings_.dev};
-  WEFT_ASSIGN_OR_RETURN(resources_, ResourceManager::Open(options, *node_));
-  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, *resources_, *node_, health_,
-                                                    DroppedLogLines);
+  WEFT_ASSIGN_OR_RETURN(resources_,
+                        resources::ResourceManager::Open(options, resources::DataplaneOf(*node_)));
+  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, resources_->lookup(),
+                                                    resources_->shared(), resources_->set_aside(),
+                                                    *node_, health_, DroppedLogLines);
   collector_->SetCredentials(credentials_.get());
   pages_->SetSource(collector_.get());
   const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
-  region_work_ = std::make_unique<transfers::LocalRegionWork>(*resources_);
-  peering_ = std::make_unique<Peering>(*node_, *resources_, *region_work_, resources_->gateway_id(),
-                                       policy);
-  benchmarks_ = std::make_unique<Benchmarks>(*resources_, *peering_, policy, settings_.sockets[0]);
+  region_work_ = std::make_unique<transfers::LocalRegionWork>(resources_->region_access());
+  peering_ = std::make_unique<Peering>(*node_, resources_->lookup(), resources_->shared(),
+                                       resources_->region_access(), *region_work_,
+                                       resources_->lookup().gateway_id(), policy);
+  benchmarks_ = std::make_unique<Benchmarks>(resources_->lookup(), resources_->shared(),
+                                             resources_->provisioner(), *peering_, policy,
+                                             settings_.sockets[0]);
   const Status loaded = TakeOver(settings_.state_dir, *node_);
   if (!loaded.ok()) return StartFailure(loaded);
   node_->Serve();
@@ -192,7 +197,8 @@ void Gateway::StartReconciler() {
   const std::filesystem::path applied_file = settings_.state_dir / kAppliedFile;
   directories_.Expect(applied_file);
   reconciler_ =
-      std::make_unique<Reconciler>(settings_.manifest_dir, applied_file, *resources_, *audit_);
+      std::make_unique<Reconciler>(settings_.manifest_dir, applied_file, resources_->lookup(),
+                                   resources_->provisioner(), *audit_);
   collector_->SetReconciler(reconciler_.get());
 }
 
@@ -225,7 +231,8 @@ absl::Status Gateway::StartServices() {
 
 void Gateway::StartHealthChecks() {
   const std::filesystem::path& state = settings_.state_dir;
-  CheckedParts parts{settings_, *node_, *resources_, credentials_.get(), reconciler_.get()};
+  CheckedParts parts{settings_, *node_, resources_->lookup(), credentials_.get(),
+                     reconciler_.get()};
   parts.state_files = {state, settings_.region_dir, state / kKeyFile, state / kLockDirectory};
   // The mirror is left out, since the store replaces it after a failed write.
   for (const char* database : {"resources.db", "reservations.db"}) {
@@ -237,7 +244,7 @@ void Gateway::StartHealthChecks() {
 
 void Gateway::LogReady() const {
   const std::string listen = settings_.listen.ToString();
-  spdlog::info("weftd {}, gateway {}, state in {}", WEFT_VERSION, resources_->gateway_id(),
+  spdlog::info("weftd {}, gateway {}, state in {}", WEFT_VERSION, resources_->lookup().gateway_id(),
                settings_.state_dir.string());
   spdlog::info("gRPC and the udp link on {}, advertised as {}", listen,
                node_->advertised_address().ToString());

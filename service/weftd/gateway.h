@@ -50,7 +50,7 @@ class Gateway {
   std::unique_ptr<metrics::Pages> pages_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<Node> node_;
-  std::unique_ptr<ResourceManager> resources_;
+  std::unique_ptr<resources::ResourceManager> resources_;
   std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;
   std::unique_ptr<RegionWork> region_work_;

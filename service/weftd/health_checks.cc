@@ -15,7 +15,6 @@
 #include "dataplane/gateway/node.h"
 #include "service/devices/interfaces.h"
 #include "service/reconciler/reconciler.h"
-#include "service/resources/resource_manager.h"
 #include "service/text/quote.h"
 
 namespace weft::weftd {
@@ -171,7 +170,7 @@ std::vector<Check> MakeHealthChecks(const CheckedParts& parts) {
   std::vector<Check> checks = {
       Returns("dataplane", [&node = parts.node] { node.AwaitPoll(); }),
       Returns("resources",
-              [&resources = parts.resources] { resources.FindFabric(FabricId{0}).IgnoreError(); }),
+              [&lookup = parts.lookup] { lookup.FindFabric(FabricId{0}).IgnoreError(); }),
       Returns("workers", RunAJob),
       std::move(sockets),
       AttachSocketsAnswer(settings.sockets),

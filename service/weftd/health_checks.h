@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "service/doctor/health.h"
+#include "service/resources/catalog/lookup.h"
 #include "service/weftd/settings.h"
 
 namespace weft {
 class Node;
 class Reconciler;
-class ResourceManager;
 }  // namespace weft
 
 namespace weft::weftd {
@@ -19,7 +19,7 @@ namespace weft::weftd {
 struct CheckedParts {
   const Settings& settings;
   Node& node;
-  const ResourceManager& resources;
+  const resources::Lookup& lookup;
   const security::Credentials* credentials = nullptr;  // Null without TLS.
   const Reconciler* reconciler = nullptr;              // Null without --manifest-dir.
   std::vector<std::filesystem::path> state_files;      // Those that it goes on using.

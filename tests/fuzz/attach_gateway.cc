@@ -15,7 +15,7 @@
 #include "google/protobuf/text_format.h"
 #include "service/attach/attach_server.h"
 #include "service/peering/peering.h"
-#include "service/resources/provisioning/provisioner.h"
+#include "service/resources/resource_manager.h"
 #include "tests/fuzz/target.h"
 
 namespace weft {
@@ -23,9 +23,11 @@ namespace weft {
 // In place of the product's: no other gateway ever answers.
 class Peering::Impl {};
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
-Peering::Peering(Node& /*poller*/, ResourceManager& /*resources*/, std::string /*gateway_id*/,
-                 PeerPolicy /*policy*/) {}  // NOLINT(performance-unnecessary-value-param)
+// NOLINTBEGIN(performance-unnecessary-value-param)
+Peering::Peering(Node& /*node*/, const resources::Lookup& /*lookup*/, SharedResources& /*shared*/,
+                 resources::RegionAccess& /*access*/, RegionWork& /*region_work*/,
+                 std::string /*gateway_id*/, PeerPolicy /*policy*/) {}
+// NOLINTEND(performance-unnecessary-value-param)
 Peering::~Peering() = default;
 
 absl::StatusOr<EndpointAddress> Peering::ResolveEndpoint(const RemoteName& /*endpoint*/,
@@ -42,6 +44,7 @@ namespace fuzz {
 namespace {
 
 namespace fs = std::filesystem;
+using resources::ResourceManager;
 
 constexpr Duration kPatience = std::chrono::seconds(20);
 // Part of the name of each memfd that a client hands over.
@@ -52,8 +55,19 @@ void Create(ResourceManager& resources, const std::string& parent, const std::st
             const std::string& settings = "") {
   Message message;
   WEFT_CHECK(google::protobuf::TextFormat::ParseFromString(settings, &message));
-  WEFT_CHECK(Provisioner(resources).Create({parent, id, std::move(message)}).ok());
+  WEFT_CHECK(resources.provisioner().Create({parent, id, std::move(message)}).ok());
 }
+
+// No other gateway ever asks for any.
+struct NoRegionWork final : RegionWork {
+  absl::StatusOr<uint64_t> Checksum(const ShortName& /*name*/, RegionKey /*key*/,
+                                    const std::function<bool()>& /*cancelled*/) override {
+    std::abort();
+  }
+  absl::Status Prefault(const ShortName& /*name*/, const RegionSpan& /*span*/) override {
+    std::abort();
+  }
+};
 
 ino_t InodeOf(const UniqueFd& fd) {
   struct stat file {};
@@ -77,29 +91,31 @@ struct AttachGateway::Process {
                                          .region_dir = directory / "regions",
                                          .region_budget_bytes = kMiB,
                                          .dev = true},
-                                        *poller)
+                                        resources::DataplaneOf(*node))
                       .value()),
-        peering(*poller, *resources, "fuzz"),
+        peering(*node, resources->lookup(), resources->shared(), resources->region_access(),
+                region_work, "fuzz"),
         server(AttachServer::Start({.key_file = directory / "ticket.key",
                                     .lock_dir = directory / "attachments",
                                     .sockets = {directory / "weft.sock"},
                                     // Three, besides the bystanders and one reserve.
                                     .max_attachments = 6,
                                     .on_resuming = [](const EndpointInfo&) {}},
-                                   *resources, *poller, peering)
+                                   *resources, *node, peering)
                    .value()) {
-    poller->Serve();
+    node->Serve();
   }
   ~Process() {
     server->Stop();
-    poller->Stop();
+    node->Stop();
   }
 
-  const std::unique_ptr<Node> poller = Node::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
-                                                     .spin_time = {},
-                                                     .devices = {.excludes = false}})
-                                           .OrThrow();
+  const std::unique_ptr<Node> node = Node::Create({.listen = IpPort::Parse("127.0.0.1:0").value(),
+                                                   .spin_time = {},
+                                                   .devices = {.excludes = false}})
+                                         .OrThrow();
   const std::unique_ptr<ResourceManager> resources;
+  NoRegionWork region_work;
   Peering peering;
   const std::unique_ptr<AttachServer> server;
 };
@@ -143,19 +159,19 @@ void AttachGateway::Restart() {
 
 Bystander AttachGateway::Settle(const std::string& domain) const {
   ResourceManager& resources = *process_->resources;
-  Bystander bystander{.attachment = resources.Attach(domain).value().id,
+  Bystander bystander{.attachment = resources.attachments().Attach(domain).value().id,
                       .memory = CreateSealedMemory("w", RegionFileSize(kRegionBytes)).OrThrow()};
   const UniqueFd memory = CreateSealedMemory("v", UplinkLayout::kFileBytes).OrThrow();
   UplinkFiles uplink{std::make_shared<const Mapping>(
                          Mapping::Map(memory.get(), UplinkLayout::kFileBytes).OrThrow()),
                      CreateSocketPair().OrThrow().first};
   bystander.endpoint =
-      resources
+      resources.endpoints()
           .CreateEndpoint(bystander.attachment, "v", {Capabilities::kAll, 8, 8}, std::move(uplink))
           .value()
           .id;
   bystander.key =
-      resources
+      resources.program_regions()
           .CreateRegion(bystander.attachment, {.id = "w",
                                                .size = kRegionBytes,
                                                .domain_access = Access::kReadWrite,
@@ -187,16 +203,17 @@ void AttachGateway::CheckAtRest() const {
     WEFT_CHECK(Now() < deadline);
   }
   ResourceManager& resources = *process_->resources;
-  WEFT_CHECK(resources.ListOpenEndpoints().size() == bystanders_.size());
-  for (const DomainUsage& usage : resources.ListDomainUsage()) {
+  WEFT_CHECK(resources.lookup().ListOpenEndpoints().size() == bystanders_.size());
+  for (const DomainUsage& usage : resources.lookup().ListDomainUsage()) {
     // Each domain has a bystander's, or else the provisioned ones.
     const Usage& used = usage.usage.used;
     WEFT_CHECK(usage.fabric == "default" || (used.endpoints == 1 && used.regions == 1));
   }
   for (const Bystander& bystander : bystanders_) {
-    WEFT_CHECK(resources.ResolveEndpoint(bystander.attachment, "v").value().id ==
+    WEFT_CHECK(resources.endpoints().ResolveEndpoint(bystander.attachment, "v").value().id ==
                bystander.endpoint);
-    WEFT_CHECK(resources.OpenRegion(bystander.attachment, "w").value().key == bystander.key);
+    WEFT_CHECK(resources.program_regions().OpenRegion(bystander.attachment, "w").value().key ==
+               bystander.key);
   }
 }
 

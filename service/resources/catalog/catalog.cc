@@ -1,77 +1,18 @@
 #include "service/resources/catalog/catalog.h"
 
-#include "service/resources/catalog/management.h"
-#include "service/resources/model/conversions.h"
+#include "dataplane/base/check.h"
 #include "service/resources/model/errors.h"
 
 namespace weft::resources {
 namespace {
 
-// Public on purpose: --dev gateways trust each other.
-constexpr char kDevSecret[] = "weft-dev-shared-secret";
-
-template <typename Scope>
-void ShowUsage(const Usage& usage, Scope& scope) {
-  scope.mutable_usage()->set_endpoints(usage.endpoints);
-  scope.mutable_usage()->set_regions(usage.regions);
-  scope.mutable_usage()->set_registered_bytes(usage.registered_bytes);
-  scope.mutable_usage()->set_channel_bytes(usage.channel_bytes);
-  scope.mutable_usage()->set_unexpected_bytes(usage.unexpected_bytes);
-  scope.mutable_usage()->set_transfers(usage.transfers);
-}
-
-void ShowOpening(const Entry& entry, const IpPort& gateway, v1::Endpoint& endpoint) {
-  if (!entry.opening) {
-    endpoint.set_state(v1::Endpoint::STATE_DETACHED);
-    return;
-  }
-  endpoint.set_state(entry.opening->uplink != nullptr ? v1::Endpoint::STATE_ATTACHED
-                                                      : v1::Endpoint::STATE_RESERVED);
-  const EndpointAddress address{
-      .gateway = gateway, .fabric = entry.fabric().fabric_id, .endpoint = entry.opening->id};
-  endpoint.set_address(&address, sizeof address);
-  if (const PodName& pod = entry.opening->pod; !pod.empty()) {
-    endpoint.mutable_pod()->set_namespace_(pod.name_space);
-    endpoint.mutable_pod()->set_name(pod.name);
-  }
-}
+using enum absl::StatusCode;
 
 }  // namespace
-
-Resource Render(const Entry& entry, const IpPort& gateway) {
-  Resource shown = entry.resource;
-  if (auto* fabric = std::get_if<v1::Fabric>(&shown)) {
-    fabric->clear_secret();
-    ShowUsage(entry.usage, *fabric);
-  } else if (auto* domain = std::get_if<v1::Domain>(&shown)) {
-    domain->clear_token();
-    ShowUsage(entry.usage, *domain);
-  } else if (auto* endpoint = std::get_if<v1::Endpoint>(&shown)) {
-    ShowOpening(entry, gateway, *endpoint);
-  }
-  return shown;
-}
-
-EndpointInfo DescribeOpening(const Entry& endpoint) {
-  const Opening opening = endpoint.opening.value_or(Opening());
-  return {.name = Shorten(endpoint.name),
-          .fabric = endpoint.fabric().fabric_id,
-          .id = opening.id,
-          .attachment = opening.attachment,
-          .limits = opening.limits,
-          .max_unexpected_bytes = endpoint.usage.unexpected_bytes,
-          .ephemeral = endpoint.ephemeral(),
-          .uplink = opening.uplink,
-          .pod = opening.pod};
-}
-
-bool IsReadable(const v1::Region& region) { return region.state() == v1::Region::STATE_READY; }
 
 absl::Status NotFound(std::string_view name) {
   return Error(absl::StatusCode::kNotFound, Describe(name), " does not exist");
 }
-
-std::string AttachmentRecordName(AttachmentId id) { return "attachments/" + HexId(id); }
 
 absl::StatusOr<EntryPtr> Catalog::Find(Kind kind, std::string_view name) const {
   const auto found = table(kind).find(name);
@@ -82,15 +23,27 @@ absl::StatusOr<EntryPtr> Catalog::Find(Kind kind, std::string_view name) const {
   return NotFound(name);
 }
 
+absl::StatusOr<EntryPtr> Catalog::FindChecked(Kind kind, const ShortName& name) const {
+  const std::string full_name = FullName(kind, name);
+  WEFT_RETURN_IF_ERROR(CheckName("name", kind, full_name));
+  return Find(kind, full_name);
+}
+
 absl::StatusOr<EntryPtr> Catalog::FindToUse(Kind kind, std::string_view name) const {
   absl::StatusOr<EntryPtr> found = Find(kind, name);
   for (const Entry* entry = found.ok() ? found->get() : nullptr; entry != nullptr;
        entry = entry->parent.get()) {
-    if (entry->name == being_deleted) {
+    if (entry->name == being_deleted_) {
       return Error(absl::StatusCode::kAborted, Describe(entry->name), " is being deleted");
     }
   }
   return found;
+}
+
+absl::StatusOr<EntryPtr> Catalog::FindFabric(FabricId id) const {
+  const auto found = fabrics_by_id_.find(id);
+  if (found != fabrics_by_id_.end() && found->second->live()) return found->second;
+  return absl::NotFoundError("no fabric has the id " + HexId(id));
 }
 
 std::vector<EntryPtr> Catalog::Descendants(const Entry& entry) const {
@@ -105,36 +58,39 @@ std::vector<EntryPtr> Catalog::Descendants(const Entry& entry) const {
   return found;
 }
 
-std::vector<AttachmentId> Catalog::AttachmentsWithin(const Entry& entry) const {
-  std::vector<AttachmentId> found;
-  if (entry.kind() != Kind::kFabric && entry.kind() != Kind::kDomain) return found;
-  for (const auto& [id, attachment] : attachments) {
-    if (attachment.domain.get() == &entry || attachment.domain->parent.get() == &entry) {
-      found.push_back(id);
+absl::Status Catalog::Place(Entry& entry) const {
+  const Kind kind = entry.kind();
+  if (const auto taken = table(kind).find(entry.name); taken != table(kind).end()) {
+    if (taken->second->live()) {
+      return Error(kAlreadyExists, Describe(entry.name), " already exists");
     }
+    // A retry must not be told that its own first try has succeeded, or has failed.
+    const bool retry = !entry.request_id.empty() && entry.request_id == taken->second->request_id;
+    return Error(retry ? kAborted : kAlreadyExists, Describe(entry.name),
+                 " is being created by another call");
   }
-  return found;
+  if (kind == Kind::kFabric) {
+    entry.fabric_id = FabricIdOf(Shorten(entry.name).fabric);
+    const auto other = fabrics_by_id_.find(entry.fabric_id);
+    if (other == fabrics_by_id_.end()) return absl::OkStatus();
+    return Error(kAlreadyExists, "the name hashes to the id of ", Describe(other->second->name),
+                 ": choose another");
+  }
+  WEFT_ASSIGN_OR_RETURN(entry.parent, FindToUse(ParentKind(kind), ParentName(entry.name)));
+  if (!entry.parent->ephemeral() || entry.ephemeral()) return absl::OkStatus();
+  return Error(kFailedPrecondition, Describe(entry.parent->name),
+               " is temporary, so nothing can be provisioned in it");
 }
 
-Resource Catalog::Show(const Entry& entry) const {
-  Resource shown = Render(entry, dataplane->advertised_address());
-  ShowManagement(*this, entry, shown);
-  return shown;
+void Catalog::Add(const EntryPtr& entry) {
+  if (entry->kind() == Kind::kFabric) fabrics_by_id_.emplace(entry->fabric_id, entry);
+  tables_[static_cast<size_t>(entry->kind())].emplace(entry->name, entry);
+  entry->stage = Entry::Stage::kClaimed;
 }
 
-FabricInfo Catalog::DescribeFabric(const Entry& fabric) const {
-  const auto& settings = std::get<v1::Fabric>(fabric.resource);
-  uint32_t allowed = AllowsSharedMemory(settings) ? TransportBit(Transport::kShm) : 0;
-  for (const Transport link : LinkPolicyOf(settings).allowed) allowed |= TransportBit(link);
-  return {.id = fabric.fabric_id,
-          .name = Shorten(fabric.name).fabric,
-          .secret = dev && settings.secret().empty() ? kDevSecret : settings.secret(),
-          .peer_timeout = FromProto(settings.peer_timeout()),
-          .restart_grace = FromProto(settings.restart_grace()),
-          .max_unexpected_messages = settings.max_unexpected_messages(),
-          .direct_local = AllowsSharedMemory(settings),
-          .inline_threshold = settings.inline_threshold_bytes(),
-          .transports = allowed & dataplane->transports()};
+void Catalog::Erase(const Entry& entry) {
+  if (entry.kind() == Kind::kFabric) fabrics_by_id_.erase(entry.fabric_id);
+  tables_[static_cast<size_t>(entry.kind())].erase(entry.name);
 }
 
 }  // namespace weft::resources

@@ -5,9 +5,14 @@
 
 #include "dataplane/gateway/node/node_types.h"
 
+namespace weft {
+class Node;
+}
+
 namespace weft::resources {
 
-// The part of the Node that follows the resources. See there for what each call does.
+// The calls of Node that follow the resources, so that tests can stand in for it. Node's header
+// says what each does.
 class Dataplane {
  public:
   using Withdrawal = std::shared_ptr<const void>;
@@ -32,5 +37,8 @@ class Dataplane {
   virtual Withdrawal SetRegionReadable(RegionKey write_key, bool readable) = 0;
   virtual Withdrawal RemoveRegion(RegionKey write_key) = 0;
 };
+
+// The node must outlive the result.
+std::unique_ptr<Dataplane> DataplaneOf(Node& node);
 
 }  // namespace weft::resources

@@ -9,15 +9,15 @@ namespace {
 
 using enum Shared;
 
-// The gateway's own memory for each, rounded well up: its tables, the kernel's objects and page
-// tables, and its part of a scrape.
+// These estimate the gateway's own memory for each thing, rounded well up: the tables here, the
+// kernel's objects and page tables, and a part of each scrape.
 constexpr uint64_t kEntryBytes = 4 * kKiB;
 constexpr uint64_t kDomainBytes = 16 * kKiB;
-constexpr uint64_t kLabelBytes = 256;  // Besides its text.
+constexpr uint64_t kLabelBytes = 256;  // A label takes this besides its text.
 constexpr uint64_t kAttachmentBytes = 4 * kKiB;
 constexpr uint64_t kOpeningBytes = 24 * kKiB;
 
-// Its uplink's memory, its doorbell and its wake hints.
+// An open endpoint keeps its uplink's memory, its doorbell and its wake hints.
 constexpr uint64_t kOpeningDescriptors = 3;
 
 }  // namespace

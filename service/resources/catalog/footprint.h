@@ -5,19 +5,19 @@
 
 #include <memory>
 
-#include "service/resources/catalog/catalog.h"
+#include "service/resources/catalog/entry.h"
 
 namespace weft::resources {
 
-// `entry`, if it had the form `resource`.
+// What `entry` would take if it had the form `resource`.
 Amounts FootprintOf(const Entry& entry, const Resource& resource);
 Amounts FootprintOfAttachment();
-// A program's hold on an endpoint.
 Amounts FootprintOfOpening();
 
-// The same mapping, which now keeps `holding` for as long as anything keeps it.
+// Returns a pointer to the same mapping that keeps `holding` for as long as anything keeps it.
 std::shared_ptr<const Mapping> WithHolding(std::shared_ptr<const Mapping> mapping, Holding holding);
-// The same for a mapping that is made later in its owner's life. Null if the fabric has no room.
+// Charges a mapping that is made later in its owner's life, for as long as the result is held. Null
+// if the fabric has no room.
 std::shared_ptr<const Mapping> ChargeMapping(const std::shared_ptr<SharedResources>& shared,
                                              FabricId fabric,
                                              std::shared_ptr<const Mapping> mapping);

@@ -18,7 +18,7 @@ struct Cost {
   uint64_t calls = 0;
   uint64_t ticks = 0;
 };
-// By kind, and within that by meter.
+// The costs are ordered by kind of call, and within that by meter.
 using Costs = std::array<Cost, kKinds * kMeters>;
 
 Costs ReadCosts(const Mapping& uplink) {
@@ -113,7 +113,7 @@ class Profiles::Fabric {
   }
 
   const std::string name_;
-  ProfileReport period_;  // Without rows.
+  ProfileReport period_;  // Its rows stay empty.
   Costs totals_;
   std::map<EndpointId, Endpoint> endpoints_;
 };

@@ -21,14 +21,14 @@ struct ProfileReport {
   struct Row {
     std::string_view operation;
     std::string_view counter;
-    std::string_view unit;  // Of `total`.
+    std::string_view unit;  // The unit of `total`.
     uint64_t calls = 0;
     uint64_t total = 0;
   };
 
   std::optional<Time> start;  // When it was last turned on, if ever.
   std::optional<Time> end;    // When it was turned off after that.
-  std::vector<Row> rows;      // Those with calls.
+  std::vector<Row> rows;      // Only rows with calls are listed.
 
   bool enabled() const { return start && !end; }
 };
@@ -37,12 +37,12 @@ struct ProfileReport {
 class Profiles {
  public:
   Profiles();
-  // Logs those that have been on.
+  // Logs the profiles that have been on.
   ~Profiles();
 
   // Adds the fabric, or updates it. Turning its profile on starts from 0.
   void SetFabric(FabricId id, const std::string& name, bool enabled);
-  // Logs its profile, if that has been on. Unknown ids are ignored.
+  // Logs the fabric's profile, if that has been on. Unknown ids are ignored.
   void RemoveFabric(FabricId id);
 
   // What the uplink holds already was counted by an earlier gateway process.

@@ -41,4 +41,31 @@ absl::StatusOr<std::optional<Change>> Watch::Next(Duration timeout) {
   return change;
 }
 
+void Watchers::Add(const std::shared_ptr<Watch>& watch) {
+  std::erase_if(watches_, [](const auto& each) { return each.expired(); });
+  watches_.push_back(watch);
+}
+
+void Watchers::Announce(const Entry& entry, const Resource* before) const {
+  std::shared_ptr<const Resource> shown;
+  for (const std::weak_ptr<Watch>& weak : watches_) {
+    const std::shared_ptr<Watch> watch = weak.lock();
+    if (watch == nullptr) continue;
+    const bool was_covered = before != nullptr && watch->Covers(*before);
+    const bool is_covered = entry.live() && watch->Covers(entry.resource);
+    if (!was_covered && !is_covered) continue;
+    if (shown == nullptr) {
+      shown = std::make_shared<const Resource>(management_.Show(entry, gateway_));
+    }
+    const Change::Type present = was_covered ? Change::Type::kUpdated : Change::Type::kCreated;
+    watch->Push({is_covered ? present : Change::Type::kDeleted, shown});
+  }
+}
+
+void Watchers::EndAll(const absl::Status& reason) const {
+  for (const std::weak_ptr<Watch>& weak : watches_) {
+    if (const std::shared_ptr<Watch> watch = weak.lock()) watch->End(reason);
+  }
+}
+
 }  // namespace weft::resources

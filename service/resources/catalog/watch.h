@@ -1,14 +1,17 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/waiting.h"
-#include "service/resources/model/settings.h"
+#include "service/resources/catalog/entry.h"
+#include "service/resources/catalog/management.h"
 
 namespace weft::resources {
 
@@ -21,7 +24,7 @@ struct Change {
 // The changes that one watcher has yet to take. Thread-safe.
 class Watch {
  public:
-  // Beyond what existed when it began.
+  // The resources that existed when the watch began do not count against this.
   static constexpr size_t kMaxBacklog = 16384;
 
   Watch(Kind kind, NamePattern pattern, LabelFilter filter)
@@ -46,6 +49,23 @@ class Watch {
   std::deque<Change> queue_;
   size_t backlog_ = 0;
   absl::Status ended_;
+};
+
+// The watches that are open. Each lasts for as long as its caller holds it.
+class Watchers {
+ public:
+  Watchers(const Management& management, const IpPort& gateway)
+      : management_(management), gateway_(gateway) {}
+
+  void Add(const std::shared_ptr<Watch>& watch);
+  // Tells those whom it concerns that `entry` has changed. `before` is null if it is new.
+  void Announce(const Entry& entry, const Resource* before) const;
+  void EndAll(const absl::Status& reason) const;
+
+ private:
+  const Management& management_;
+  const IpPort gateway_;
+  std::vector<std::weak_ptr<Watch>> watches_;
 };
 
 }  // namespace weft::resources

@@ -1,4 +1,4 @@
-// Between the API's messages and the dataplane's types.
+// Converts between the API's messages and the dataplane's types.
 #pragma once
 
 #include <optional>

@@ -119,6 +119,10 @@ std::string Describe(std::string_view name) {
 
 std::string HexId(uint64_t value) { return absl::StrCat(absl::Hex(value, absl::kZeroPad16)); }
 
+FabricId FabricIdOf(std::string_view fabric) {
+  return std::max<FabricId>(1, XXH3_64bits(fabric.data(), fabric.size()));
+}
+
 absl::StatusOr<ShortName> ParseShortName(std::string_view field, std::string_view text) {
   const std::vector<std::string_view> ids = Split(text);
   if (ids.size() != 3) {

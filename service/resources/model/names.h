@@ -17,7 +17,7 @@ inline constexpr size_t kKindCount = 5;
 
 // "fabric", "domain" and so on.
 std::string KindName(Kind kind);
-// Not for fabrics, which have no parent.
+// Do not ask this of a fabric, which has no parent.
 constexpr Kind ParentKind(Kind kind) {
   return kind == Kind::kDomain ? Kind::kFabric : Kind::kDomain;
 }
@@ -39,6 +39,9 @@ std::string Describe(std::string_view name);         // "region F/D/R".
 
 // 16 hexadecimal digits.
 std::string HexId(uint64_t value);
+
+// The number by which addresses and the dataplane know the fabric "F".
+FabricId FabricIdOf(std::string_view fabric);
 
 // Reads "F/D/ID".
 absl::StatusOr<ShortName> ParseShortName(std::string_view field, std::string_view text);
@@ -74,7 +77,7 @@ class NamePattern {
 std::string MakePageToken(std::string_view query, std::string_view last_name);
 // The name to continue after; empty for an empty token.
 absl::StatusOr<std::string> ReadPageToken(std::string_view query, std::string_view token);
-// Applies the default and the limit.
+// Returns how many resources a page may hold, with the default and the limit applied.
 absl::StatusOr<size_t> ReadPageSize(int32_t page_size);
 
 }  // namespace weft::resources

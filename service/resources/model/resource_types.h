@@ -1,4 +1,8 @@
-// What the ResourceManager's methods take and return.
+// The words in which the parts of service/resources and their callers speak: names, settings,
+// errors, and the plain types below. Nothing in this folder has any state.
+//
+// May use: api/include, api/proto, dataplane/base, dataplane/formats, dataplane/gateway/node,
+// service/text.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +26,7 @@ namespace weft {
 struct ResourceOptions {
   std::string state_dir;             // Must exist. Holds resources.db and reservations.db.
   std::string region_dir;            // For retained regions. Made if it is missing.
-  uint64_t region_budget_bytes = 0;  // For provisioned regions. 0: half the memory we may use.
+  uint64_t region_budget_bytes = 0;  // For provisioned regions. 0 means half the usable memory.
   // The most that the memlock limit lets the gateway register with all EFA devices that read.
   uint64_t lockable_bytes = UINT64_MAX;
   // Makes default/default if it is missing, gives fabrics with no secret a well-known one, and
@@ -42,7 +46,7 @@ struct ShortName {
 struct FabricInfo {
   FabricId id = 0;
   std::string name;    // "F".
-  std::string secret;  // Empty: the fabric stays on this node, so refuse to peer.
+  std::string secret;  // A fabric that has none stays on this node, and takes no peers.
   Duration peer_timeout{};
   Duration restart_grace{};
   uint32_t max_unexpected_messages = 0;
@@ -72,9 +76,9 @@ struct EndpointLimits {
   uint32_t receive_queue_size = 0;
 };
 
-// What the poller needs of an endpoint. The caller has verified them.
+// The files that the dataplane needs of an endpoint. The caller has verified them.
 struct UplinkFiles {
-  std::shared_ptr<const Mapping> memory;  // Of UplinkLayout::kMappedBytes.
+  std::shared_ptr<const Mapping> memory;  // It has UplinkLayout::kMappedBytes.
   UniqueFd doorbell;
   UniqueFd file;  // What `memory` maps the start of.
 };
@@ -86,7 +90,7 @@ struct EndpointInfo {
   EndpointId id = 0;
   AttachmentId attachment = 0;
   EndpointLimits limits;
-  uint64_t max_unexpected_bytes = 0;  // As granted when it opened.
+  uint64_t max_unexpected_bytes = 0;  // The bound that it was given when it opened.
   bool ephemeral = false;
   std::shared_ptr<const Mapping> uplink;  // Holds its counters. Null while it is only reserved.
   PodName pod;
@@ -97,8 +101,8 @@ struct ClientRegion {
   uint64_t size = 0;
   Access domain_access = Access::kNone;
   Access fabric_access = Access::kNone;
-  RegionKey resume_key = 0;  // Not 0: takes over the reservation with this read-write key.
-  UniqueFd memory;           // Untrusted: the manager verifies and maps it.
+  RegionKey resume_key = 0;  // If set, takes over the reservation with this read-write key.
+  UniqueFd memory;           // It is untrusted, and is verified before it is mapped.
 };
 
 // A region that a program fills before anybody else sees it.
@@ -120,7 +124,7 @@ struct RegionTraits {
 struct FillRequest {
   uint64_t size = 0;
   uint64_t fill_id = 0;    // Random, and not 0.
-  RegionTraits inherited;  // For a region that has to be made.
+  RegionTraits inherited;  // A region that has to be made gets these.
   RegionTraits required;   // These come first. An existing region that lacks them is refused.
 };
 
@@ -152,10 +156,10 @@ struct RegionView {
   bool guarded = false;  // Touch it only under GuardAgainstSigbus.
 };
 
-// An operator deleted something that a program was using. The manager and the poller have let go.
+// An operator deleted something that a program was using, and the gateway has let go of it.
 struct Revocation {
   AttachmentId attachment = 0;
-  EndpointId endpoint = 0;  // 0: the attachment itself, which comes after each of its endpoints.
+  EndpointId endpoint = 0;  // 0 is the attachment itself, which comes after its endpoints.
   std::string reason;
 };
 
@@ -165,8 +169,8 @@ struct Usage {
   uint64_t regions = 0;
   uint64_t registered_bytes = 0;
   uint64_t channel_bytes = 0;
-  uint64_t unexpected_bytes = 0;  // Granted, not held.
-  uint64_t transfers = 0;         // Running.
+  uint64_t unexpected_bytes = 0;  // The endpoints' bounds count, and not what they hold.
+  uint64_t transfers = 0;         // Only those that are running count.
 };
 
 struct QuotaUsage {
@@ -186,12 +190,7 @@ struct DomainUsage {
   std::string fabric;
   std::string domain;
   QuotaUsage usage;
-  uint64_t failed_transfers = 0;  // Since this process started.
-};
-
-struct BudgetUsage {
-  uint64_t limit_bytes = 0;
-  uint64_t used_bytes = 0;
+  uint64_t failed_transfers = 0;  // The count starts with this process.
 };
 
 }  // namespace weft

@@ -32,7 +32,7 @@ constexpr int kMaxUserIds = 256;
 constexpr uint32_t kDefaultQueueSize = 1024;
 constexpr uint32_t kMinPrepostedBuffers = kMaxBurstDatagrams;
 constexpr uint32_t kMaxPrepostedBuffers = 32768;
-// With one, nothing would be posted again until no buffer was left.
+// With a single group, nothing would be posted again until no buffer was left.
 constexpr uint32_t kMinBufferGroups = 2;
 
 // The fields that a caller sets. All others belong to the gateway.
@@ -106,7 +106,7 @@ bool IsSet(const Message& message, const std::string& path) {
                               : reflection->HasField(message, field);
 }
 
-// Where shm is allowed it is always used.
+// A policy that allows shm must list it first, because it is then always used within a node.
 absl::Status NormalizeTransportPolicy(std::string& policy) {
   constexpr std::string_view kField = "transport_policy";
   const std::string lowered = absl::AsciiStrToLower(policy);
@@ -148,7 +148,7 @@ absl::Status NormalizeDuration(std::string_view field, Duration fallback,
 
 template <typename Scope>
 absl::Status NormalizeShare(Scope& scope) {
-  // So that an empty quota and none compare equal.
+  // An empty quota is cleared, so that it compares equal to none.
   if (scope.quota().ByteSizeLong() == 0) scope.clear_quota();
   if (scope.weight() == 0) scope.set_weight(ShareConfig::kDefaultWeight);
   if (scope.weight() > ShareConfig::kMaxWeight) {

@@ -13,7 +13,7 @@
 
 namespace weft::resources {
 
-// In the order of Kind.
+// The alternatives are in the order of Kind.
 using Resource = std::variant<v1::Fabric, v1::Domain, v1::Endpoint, v1::Region, v1::Transfer>;
 
 inline Kind KindOf(const Resource& resource) { return static_cast<Kind>(resource.index()); }

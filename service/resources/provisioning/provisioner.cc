@@ -7,16 +7,9 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
-#include "service/resources/catalog/edit.h"
-#include "service/resources/catalog/management.h"
-#include "service/resources/catalog/quotas.h"
-#include "service/resources/model/conversions.h"
 #include "service/resources/model/errors.h"
-#include "service/resources/provisioning/set_aside.h"
-#include "service/resources/regions/regions.h"
 
-namespace weft {
-namespace resources {
+namespace weft::resources {
 namespace {
 
 using enum absl::StatusCode;
@@ -45,54 +38,10 @@ absl::StatusOr<EntryPtr> MakeEntry(const CreateRequest& request) {
   return entry;
 }
 
-// Claims `entry`, or returns what an earlier try of the same request made.
-absl::StatusOr<std::optional<Resource>> ClaimOrRecall(Catalog& catalog, const EntryPtr& entry) {
-  Edit edit(catalog);
-  if (const auto earlier = catalog.Find(entry->kind(), entry->name);
-      earlier.ok() && !entry->request_id.empty() && (*earlier)->request_id == entry->request_id) {
-    return std::optional(catalog.Show(**earlier));
-  }
-  WEFT_RETURN_IF_ERROR(edit.Claim(entry));
-  return std::optional<Resource>();
-}
-
-// Commits a claimed region, with the bytes that were set aside for it or else with zeros.
-absl::Status ProvideMemory(Catalog& catalog, const EntryPtr& entry, bool validate_only) {
-  if (const std::optional<RetainedFile> file = FindDeclaredBytes(catalog, *entry)) {
-    return validate_only ? absl::OkStatus() : CommitWithFile(catalog, entry, *file);
-  }
-  if (!validate_only) return AllocateRegion(catalog, entry);
-  const v1::Region& region = entry->region();
-  return catalog.pool->CheckRoom(entry->fabric().fabric_id, region.size_bytes(), region.retain());
-}
-
 absl::Status CheckEtag(const Entry& entry, const std::string& etag) {
   if (etag.empty() || etag == EtagOf(entry.resource)) return absl::OkStatus();
   return Error(kAborted, "etag: ", Describe(entry.name),
                " has changed since it was read: get it again and retry");
-}
-
-// What deleting `entry` would break, or nothing.
-std::string DescribeUse(const Catalog& catalog, const Entry& entry) {
-  if (entry.opening) return "is open in a program";
-  if (entry.ephemeral()) return "belongs to a program";
-  if (IsRunningTransfer(entry)) return "is running";
-  if (entry.kind() == Kind::kRegion && entry.region().state() == v1::Region::STATE_FILLING) {
-    return "is being filled";
-  }
-  if (entry.memory != nullptr && entry.memory->IsShared()) return "is mapped by a program";
-  if (entry.awaited) return "may be mapped by a program that has yet to re-attach";
-  std::vector<EntryPtr> children = catalog.Descendants(entry);
-  // The record of a transfer that has ended is only history.
-  std::erase_if(children, [](const EntryPtr& child) {
-    return child->kind() == Kind::kTransfer && !IsRunningTransfer(*child);
-  });
-  if (!children.empty()) {
-    return absl::StrCat(
-        "still holds ", Describe(children.back()->name),
-        children.size() > 1 ? absl::StrCat(" and ", children.size() - 1, " more") : "");
-  }
-  return catalog.AttachmentsWithin(entry).empty() ? "" : "has a program attached";
 }
 
 bool TakesRightsAway(const v1::Region& before, const v1::Region& after) {
@@ -115,63 +64,71 @@ void Scan(const Catalog::Table& table, const NamePattern& pattern, const LabelFi
   }
 }
 
-void ForgetOldTransfers(Catalog& catalog, Edit& edit) {
-  std::vector<EntryPtr> ended;
-  for (const auto& [name, entry] : catalog.table(Kind::kTransfer)) {
-    if (!IsRunningTransfer(*entry)) ended.push_back(entry);
-  }
-  if (ended.size() <= Provisioner::kMaxEndedTransfers) return;
-  // One fabric's busy history must not push out the little that another has.
-  FairShare records = catalog.shared->Divide(Provisioner::kMaxEndedTransfers);
-  for (const EntryPtr& entry : ended) records.Take(entry->fabric().fabric_id);
-  std::erase_if(ended, [&](const EntryPtr& entry) {
-    const FabricId fabric = entry->fabric().fabric_id;
-    return records.held(fabric) <= records.reserve(fabric);
-  });
-  if (ended.empty()) return;
-  const EntryPtr oldest = std::ranges::min(ended, {}, [](const EntryPtr& entry) {
-    const auto& time = std::get<v1::Transfer>(entry->resource).end_time();
-    return std::pair(time.seconds(), time.nanos());
-  });
-  edit.Delete(oldest).IgnoreError();  // It stays, which harms nobody.
+// Revises a managed entry, and gives the change effect even if the disk or the fabric's share is
+// full: it may take access away, and the next process makes it again from the manifests.
+absl::Status Impose(Edit& edit, const EntryPtr& entry, const Resource& resource,
+                    const Handles& handles) {
+  const absl::Status stored = edit.Revise(entry, resource, handles);
+  if (stored.ok()) return absl::OkStatus();
+  spdlog::warn("the change to {} is in force, but is not stored: {}", Describe(entry->name),
+               MessageOf(stored));
+  return edit.Apply(entry, resource, handles);
 }
 
 }  // namespace
-}  // namespace resources
 
-using resources::Edit;
-using resources::Entry;
-using resources::EntryPtr;
-using resources::Kind;
-using resources::LabelFilter;
-using resources::NamePattern;
-using resources::Resource;
+Provisioner Provisioner::ForManifests() const {
+  const auto lock = editor_.Lock();
+  management_.FollowManifests();
+  Provisioner copy = *this;
+  copy.for_manifests_ = true;
+  return copy;
+}
+
+// Claims `entry`, or returns what an earlier try of the same request made.
+absl::StatusOr<std::optional<Resource>> Provisioner::ClaimOrRecall(const EntryPtr& entry) {
+  Edit edit(editor_);
+  if (const auto earlier = catalog_.Find(entry->kind(), entry->name);
+      earlier.ok() && !entry->request_id.empty() && (*earlier)->request_id == entry->request_id) {
+    return std::optional(Show(**earlier));
+  }
+  WEFT_RETURN_IF_ERROR(edit.Claim(entry));
+  return std::optional<Resource>();
+}
+
+// Commits a claimed region, with the bytes that were set aside for it or else with zeros.
+absl::Status Provisioner::ProvideMemory(const EntryPtr& entry, bool validate_only) {
+  if (const std::optional<RetainedFile> file = set_aside_.FindDeclaredBytes(*entry)) {
+    return validate_only ? absl::OkStatus() : set_aside_.CommitWithFile(entry, *file);
+  }
+  return validate_only ? allocator_.CheckRoom(*entry) : allocator_.Allocate(entry);
+}
 
 absl::StatusOr<Created> Provisioner::Create(const CreateRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, resources::MakeEntry(request));
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, MakeEntry(request));
   const bool is_region = entry->kind() == Kind::kRegion;
   if (is_region && entry->region().size_bytes() == 0) {
-    return resources::BadField("size_bytes", "give the region's size, of at least 1 byte");
+    return BadField("size_bytes", "give the region's size, of at least 1 byte");
   }
-  WEFT_ASSIGN_OR_RETURN(auto earlier, resources::ClaimOrRecall(catalog_, entry));
+  WEFT_ASSIGN_OR_RETURN(auto earlier, ClaimOrRecall(entry));
   if (earlier) return Created{*std::move(earlier)};
 
-  const resources::ClaimGuard guard(catalog_, entry);
+  const ClaimGuard guard(editor_, entry);
   if (is_region) {
-    WEFT_RETURN_IF_ERROR(resources::ProvideMemory(catalog_, entry, request.validate_only));
+    WEFT_RETURN_IF_ERROR(ProvideMemory(entry, request.validate_only));
   } else if (!request.validate_only) {
-    WEFT_RETURN_IF_ERROR(Edit(catalog_, Edit::Scope::kProvisioning).Commit(entry));
-    if (entry->kind() == Kind::kDomain) ReturnRegionsTo(catalog_, entry);
+    WEFT_RETURN_IF_ERROR(Edit(editor_, Edit::Scope::kProvisioning).Commit(entry));
+    if (entry->kind() == Kind::kDomain) set_aside_.ReturnRegionsTo(entry);
   }
-  const std::lock_guard lock(catalog_.mutex);
-  return Created{catalog_.Show(*entry), !request.validate_only};
+  const auto lock = editor_.Lock();
+  return Created{Show(*entry), !request.validate_only};
 }
 
 absl::StatusOr<Resource> Provisioner::Get(Kind kind, const std::string& name) const {
   WEFT_RETURN_IF_ERROR(CheckName("name", kind, name));
-  const std::lock_guard lock(catalog_.mutex);
+  const auto lock = editor_.Lock();
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(kind, name));
-  return catalog_.Show(*entry);
+  return Show(*entry);
 }
 
 absl::StatusOr<Page> Provisioner::List(const ListRequest& request) const {
@@ -180,25 +137,24 @@ absl::StatusOr<Page> Provisioner::List(const ListRequest& request) const {
   const std::string query = KindName(request.kind) + " " + request.parent + " " + request.filter;
   WEFT_ASSIGN_OR_RETURN(const auto pattern, NamePattern::ForChildren(request.kind, request.parent));
   WEFT_ASSIGN_OR_RETURN(const auto filter, LabelFilter::Parse(request.filter));
-  WEFT_ASSIGN_OR_RETURN(const size_t page_size, resources::ReadPageSize(request.page_size));
-  WEFT_ASSIGN_OR_RETURN(const auto after, resources::ReadPageToken(query, request.page_token));
+  WEFT_ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request.page_size));
+  WEFT_ASSIGN_OR_RETURN(const auto after, ReadPageToken(query, request.page_token));
 
-  const std::lock_guard lock(catalog_.mutex);
+  const auto lock = editor_.Lock();
   if (const std::string_view ancestor = pattern.fixed_ancestor(); !ancestor.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const Kind kind, resources::KindOfName(ancestor));
+    WEFT_ASSIGN_OR_RETURN(const Kind kind, KindOfName(ancestor));
     WEFT_RETURN_IF_ERROR(catalog_.Find(kind, ancestor).status());
   }
   Page page;
   size_t bytes = 0;
-  resources::Scan(catalog_.table(request.kind), pattern, filter, after, [&](const Entry& entry) {
+  Scan(catalog_.table(request.kind), pattern, filter, after, [&](const Entry& entry) {
     const std::string& only = request.only_fabric;
-    if (!only.empty() && resources::Shorten(entry.name).fabric != only) return true;
+    if (!only.empty() && Shorten(entry.name).fabric != only) return true;
     if (page.resources.size() == page_size || bytes > kMaxPageBytes) {
-      page.next_page_token =
-          resources::MakePageToken(query, resources::NameOf(page.resources.back()));
+      page.next_page_token = MakePageToken(query, NameOf(page.resources.back()));
       return false;
     }
-    page.resources.push_back(catalog_.Show(entry));
+    page.resources.push_back(Show(entry));
     bytes +=
         std::visit([](const auto& each) { return each.ByteSizeLong(); }, page.resources.back());
     return true;
@@ -209,164 +165,184 @@ absl::StatusOr<Page> Provisioner::List(const ListRequest& request) const {
 absl::StatusOr<Resource> Provisioner::Update(const Resource& wanted,
                                              const google::protobuf::FieldMask& mask,
                                              bool validate_only) {
-  const Kind kind = resources::KindOf(wanted);
-  const std::string& name = resources::NameOf(wanted);
+  const Kind kind = KindOf(wanted);
+  const std::string& name = NameOf(wanted);
   WEFT_RETURN_IF_ERROR(CheckName(KindName(kind) + ".name", kind, name));
-  Edit edit(catalog_, Edit::Scope::kProvisioning);
+  Edit edit(editor_, Edit::Scope::kProvisioning);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(kind, name));
-  WEFT_RETURN_IF_ERROR(resources::CheckEtag(*entry, resources::EtagOf(wanted)));
+  WEFT_RETURN_IF_ERROR(CheckEtag(*entry, EtagOf(wanted)));
   if (entry->ephemeral()) {
-    return absl::FailedPreconditionError(resources::Describe(name) +
+    return absl::FailedPreconditionError(Describe(name) +
                                          " belongs to a program: only what is provisioned changes");
   }
-  WEFT_ASSIGN_OR_RETURN(Resource updated, resources::UpdateResource(entry->resource, wanted, mask));
-  const bool differs = resources::EtagOf(updated) != resources::EtagOf(entry->resource);
-  if (differs && caller_ == Caller::kApi) WEFT_RETURN_IF_ERROR(CheckMayChange(catalog_, *entry));
+  WEFT_ASSIGN_OR_RETURN(Resource updated, UpdateResource(entry->resource, wanted, mask));
+  const bool differs = EtagOf(updated) != EtagOf(entry->resource);
+  if (differs && !for_manifests_) WEFT_RETURN_IF_ERROR(management_.CheckMayChange(*entry));
   if (validate_only || !differs) {
     Entry preview = *entry;
     preview.resource = std::move(updated);
-    return catalog_.Show(preview);
+    return Show(preview);
   }
-  resources::Handles handles = entry->handles;
-  if (kind == Kind::kRegion &&
-      resources::TakesRightsAway(entry->region(), std::get<v1::Region>(updated))) {
+  Handles handles = entry->handles;
+  if (kind == Kind::kRegion && TakesRightsAway(entry->region(), std::get<v1::Region>(updated))) {
     DrawKeys(handles);
   }
-  WEFT_RETURN_IF_ERROR(caller_ == Caller::kManifests
-                           ? Impose(edit, entry, updated, handles)
-                           : edit.Revise(entry, std::move(updated), handles));
-  return catalog_.Show(*entry);
+  WEFT_RETURN_IF_ERROR(for_manifests_ ? Impose(edit, entry, updated, handles)
+                                      : edit.Revise(entry, std::move(updated), handles));
+  return Show(*entry);
+}
+
+// What deleting `entry` would break, or nothing.
+std::string Provisioner::DescribeUse(const Entry& entry) const {
+  if (entry.opening) return "is open in a program";
+  if (entry.ephemeral()) return "belongs to a program";
+  if (IsRunningTransfer(entry)) return "is running";
+  if (entry.kind() == Kind::kRegion && entry.region().state() == v1::Region::STATE_FILLING) {
+    return "is being filled";
+  }
+  if (entry.memory != nullptr && entry.memory->IsShared()) return "is mapped by a program";
+  if (entry.awaited) return "may be mapped by a program that has yet to re-attach";
+  std::vector<EntryPtr> children = catalog_.Descendants(entry);
+  // The record of a transfer that has ended is only history.
+  std::erase_if(children, [](const EntryPtr& child) {
+    return child->kind() == Kind::kTransfer && !IsRunningTransfer(*child);
+  });
+  if (!children.empty()) {
+    return absl::StrCat(
+        "still holds ", Describe(children.back()->name),
+        children.size() > 1 ? absl::StrCat(" and ", children.size() - 1, " more") : "");
+  }
+  return attachments_.Within(entry).empty() ? "" : "has a program attached";
 }
 
 absl::Status Provisioner::Delete(const DeleteRequest& request) {
   WEFT_RETURN_IF_ERROR(CheckName("name", request.kind, request.name));
-  Edit edit(catalog_, Edit::Scope::kProvisioning);
+  Edit edit(editor_, Edit::Scope::kProvisioning);
   const absl::StatusOr<EntryPtr> entry = catalog_.Find(request.kind, request.name);
   if (!entry.ok()) return request.allow_missing ? absl::OkStatus() : entry.status();
-  WEFT_RETURN_IF_ERROR(resources::CheckEtag(**entry, request.etag));
-  if (caller_ == Caller::kApi) WEFT_RETURN_IF_ERROR(CheckMayDelete(catalog_, **entry));
-  if (const std::string use = request.force ? "" : resources::DescribeUse(catalog_, **entry);
-      !use.empty()) {
-    return resources::Error(absl::StatusCode::kFailedPrecondition,
-                            resources::Describe(request.name), " ", use,
-                            ": use force to delete it anyway");
+  WEFT_RETURN_IF_ERROR(CheckEtag(**entry, request.etag));
+  if (!for_manifests_) WEFT_RETURN_IF_ERROR(management_.CheckMayDelete(**entry));
+  if (const std::string use = request.force ? "" : DescribeUse(**entry); !use.empty()) {
+    return Error(absl::StatusCode::kFailedPrecondition, Describe(request.name), " ", use,
+                 ": use force to delete it anyway");
   }
-  using enum resources::Disposal;
+  using enum Disposal;
   return request.validate_only ? absl::OkStatus()
                                : edit.Delete(*entry, request.set_aside ? kSetAside : kDelete);
 }
 
+absl::StatusOr<std::shared_ptr<Watch>> Provisioner::Watch(Kind kind, const std::string& name,
+                                                          const std::string& filter) {
+  WEFT_ASSIGN_OR_RETURN(const auto pattern, NamePattern::Parse("name", kind, name));
+  WEFT_ASSIGN_OR_RETURN(const auto labels, LabelFilter::Parse(filter));
+  auto watch = std::make_shared<resources::Watch>(kind, pattern, labels);
+
+  const auto lock = editor_.Lock();
+  Scan(catalog_.table(kind), pattern, labels, "", [&](const Entry& entry) {
+    watch->Push({Change::Type::kExisting, std::make_shared<const Resource>(Show(entry))});
+    return true;
+  });
+  watch->Push({Change::Type::kSynced});
+  watchers_.Add(watch);
+  return watch;
+}
+
+void Provisioner::EndWatches(const absl::Status& reason) {
+  const auto lock = editor_.Lock();
+  watchers_.EndAll(reason);
+}
+
 absl::Status Provisioner::CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted) {
-  WEFT_ASSIGN_OR_RETURN(Resource domain, resources::MakeResource(name, wanted));
+  WEFT_ASSIGN_OR_RETURN(Resource domain, MakeResource(name, wanted));
   const auto entry = std::make_shared<Entry>(std::move(domain));
   entry->handles.attachment = RandomId();  // Ephemeral, though no attachment owns it.
-  Edit edit(catalog_);
+  Edit edit(editor_);
   WEFT_RETURN_IF_ERROR(edit.Claim(entry));
   edit.Publish(*entry);
   return edit.Serve(entry);
 }
 
-absl::StatusOr<resources::ProfileReport> Provisioner::GetProfile(const std::string& fabric) const {
-  WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, fabric));
-  const std::lock_guard lock(catalog_.mutex);
-  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(Kind::kFabric, fabric));
-  return catalog_.profiles.Report(entry->fabric_id);
-}
-
-absl::StatusOr<std::shared_ptr<resources::Watch>> Provisioner::Watch(Kind kind,
-                                                                     const std::string& name,
-                                                                     const std::string& filter) {
-  using resources::Change;
-  WEFT_ASSIGN_OR_RETURN(const auto pattern, NamePattern::Parse("name", kind, name));
-  WEFT_ASSIGN_OR_RETURN(const auto labels, LabelFilter::Parse(filter));
-  auto watch = std::make_shared<resources::Watch>(kind, pattern, labels);
-
-  const std::lock_guard lock(catalog_.mutex);
-  std::erase_if(catalog_.watches, [](const auto& each) { return each.expired(); });
-  resources::Scan(catalog_.table(kind), pattern, labels, "", [&](const Entry& entry) {
-    watch->Push({Change::Type::kExisting, std::make_shared<const Resource>(catalog_.Show(entry))});
-    return true;
-  });
-  watch->Push({Change::Type::kSynced});
-  catalog_.watches.push_back(watch);
-  return watch;
-}
-
-void Provisioner::EndWatches(const absl::Status& reason) {
-  const std::lock_guard lock(catalog_.mutex);
-  for (const auto& weak : catalog_.watches) {
-    if (const auto watch = weak.lock()) watch->End(reason);
-  }
-}
-
-absl::StatusOr<resources::RegionReader> Provisioner::ReadRegion(const std::string& name,
-                                                                uint64_t offset, uint64_t length,
-                                                                bool allow_incomplete) {
-  return resources::RegionReader::Open(catalog_, name, offset, length, allow_incomplete);
-}
-
-absl::StatusOr<std::unique_ptr<resources::RegionWriter>> Provisioner::WriteRegion(
-    const std::string& name, uint64_t offset) {
-  return resources::RegionWriter::ForExisting(catalog_, name, offset);
-}
-
-absl::StatusOr<std::unique_ptr<resources::RegionWriter>> Provisioner::WriteNewRegion(
+absl::StatusOr<std::unique_ptr<RegionWriter>> Provisioner::WriteNewRegion(
     const CreateRequest& request) {
   if (request.validate_only) {
-    return resources::BadField("create.validate_only", "call CreateRegion to validate");
+    return BadField("create.validate_only", "call CreateRegion to validate");
   }
-  WEFT_ASSIGN_OR_RETURN(EntryPtr entry, resources::MakeEntry(request));
-  WEFT_ASSIGN_OR_RETURN(auto earlier, resources::ClaimOrRecall(catalog_, entry));
-  if (earlier) return resources::RegionWriter::ForRepeat(std::get<v1::Region>(*earlier));
-  return resources::RegionWriter::ForClaimed(catalog_, std::move(entry));
+  WEFT_ASSIGN_OR_RETURN(EntryPtr entry, MakeEntry(request));
+  WEFT_ASSIGN_OR_RETURN(auto earlier, ClaimOrRecall(entry));
+  if (earlier) return RegionWriter::ForRepeat(std::get<v1::Region>(*earlier));
+  return streams_.WriteClaimed(std::move(entry));
 }
 
 absl::StatusOr<Resource> Provisioner::ResetRegion(const std::string& name, bool force) {
   WEFT_RETURN_IF_ERROR(CheckName("name", Kind::kRegion, name));
-  std::unique_lock lock(catalog_.mutex);
+  std::unique_lock lock = editor_.Lock();
   WEFT_ASSIGN_OR_RETURN(const EntryPtr region, catalog_.Find(Kind::kRegion, name));
   lock.unlock();
-  WEFT_RETURN_IF_ERROR(resources::ResetRegion(catalog_, region, force));
+  WEFT_RETURN_IF_ERROR(streams_.Reset(region, force));
   lock.lock();
-  return catalog_.Show(*region);
+  return Show(*region);
+}
+
+absl::StatusOr<ProfileReport> Provisioner::GetProfile(const std::string& fabric) const {
+  WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, fabric));
+  const auto lock = editor_.Lock();
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(Kind::kFabric, fabric));
+  return served_.ReportProfile(entry->fabric_id);
+}
+
+absl::StatusOr<size_t> Provisioner::DetachPrograms(const std::string& name) {
+  const Kind kind = std::ranges::count(name, '/') <= 1 ? Kind::kFabric : Kind::kDomain;
+  WEFT_RETURN_IF_ERROR(CheckName("name", kind, name));
+  Edit edit(editor_);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(kind, name));
+  const std::vector<AttachmentId> attachments = attachments_.Within(*entry);
+  for (const AttachmentId id : attachments) {
+    edit.RevokeAttachment(id, "an operator detached the programs of " + Describe(name));
+  }
+  return attachments.size();
+}
+
+std::set<std::string> Provisioner::ListAttachedDomains() const {
+  const auto lock = editor_.Lock();
+  std::set<std::string> domains;
+  for (const auto& [id, attachment] : attachments_.all()) domains.insert(attachment.domain->name);
+  return domains;
 }
 
 std::vector<v1::Transfer> Provisioner::ListRunningTransfers() const {
-  const std::lock_guard lock(catalog_.mutex);
+  const auto lock = editor_.Lock();
   std::vector<v1::Transfer> running;
   for (const auto& [name, entry] : catalog_.table(Kind::kTransfer)) {
-    if (entry->live() && resources::IsRunningTransfer(*entry)) {
+    if (entry->live() && IsRunningTransfer(*entry)) {
       running.push_back(std::get<v1::Transfer>(entry->resource));
     }
   }
   return running;
 }
 
-bool Provisioner::ReportTransfer(const v1::Transfer& report) {
-  Edit edit(catalog_, Edit::Scope::kProvisioning);
-  const absl::StatusOr<EntryPtr> entry = catalog_.Find(Kind::kTransfer, report.name());
-  if (!entry.ok() || !resources::IsRunningTransfer(**entry)) return false;
-  v1::Transfer transfer = std::get<v1::Transfer>((*entry)->resource);
-  if (transfer.uid() != report.uid()) return false;
-  transfer.set_state(report.state());
-  transfer.set_total_bytes(report.total_bytes());
-  transfer.set_transferred_bytes(report.transferred_bytes());
-  transfer.set_transport(report.transport());
-  if (report.state() == v1::Transfer::STATE_RUNNING) {
-    edit.Apply(*entry, transfer, {}).IgnoreError();  // Only serving a region can fail.
-    return true;
-  }
-  transfer.set_checksum(report.checksum());
-  if (report.has_error()) *transfer.mutable_error() = report.error();
-  *transfer.mutable_end_time() = resources::WallTime();
-  if (report.state() == v1::Transfer::STATE_FAILED) ++(*entry)->parent->failed_transfers;
-  if (const absl::Status stored = edit.Revise(*entry, transfer, {}); !stored.ok()) {
-    spdlog::warn("{} has ended, but will run again after a restart: {}",
-                 resources::Describe(report.name()), resources::MessageOf(stored));
-    edit.Apply(*entry, transfer, {}).IgnoreError();
-  }
-  resources::ForgetOldTransfers(catalog_, edit);
-  return true;
+std::map<std::string, Stamp> Provisioner::ListManaged(const std::string& fabric) const {
+  const auto lock = editor_.Lock();
+  return management_.List(fabric);
 }
 
-}  // namespace weft
+absl::Status Provisioner::SetRemoved(Kind kind, const std::string& name, bool removed) {
+  Edit edit(editor_, Edit::Scope::kProvisioning);
+  WEFT_ASSIGN_OR_RETURN(const EntryPtr entry, catalog_.Find(kind, name));
+  if (!management_.IsManaged(*entry)) return NotFound(name);
+  entry->request_id = removed ? kRemovedRequestId : kManagedRequestId;
+  const Handles handles = entry->handles;
+  const Resource resource = entry->resource;
+  return Impose(edit, entry, resource, handles);
+}
+
+absl::Status Provisioner::CheckNotRemoved(const std::string& fabric) const {
+  const auto lock = editor_.Lock();
+  return management_.CheckNotRemoved(Kind::kFabric, ChildName("", Kind::kFabric, fabric));
+}
+
+void Provisioner::SetManifestFaults(std::map<std::string, std::string> faults) {
+  const auto lock = editor_.Lock();
+  management_.SetFaults(std::move(faults));
+}
+
+}  // namespace weft::resources

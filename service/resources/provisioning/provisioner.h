@@ -1,52 +1,54 @@
-// The operator's side of the resource manager, in the terms of the gRPC API. Thread-safe.
+// What operators ask of the gateway, in the terms of the gRPC API: the standard methods, backups,
+// and the files that are set aside. These classes are thread-safe, and may wait for the disk.
+//
+// May use: api/proto, dataplane/base, service/resources/catalog, service/resources/model,
+// service/resources/regions, service/resources/storage, service/text.
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/resources/catalog/profiles.h"
-#include "service/resources/catalog/watch.h"
-#include "service/resources/model/settings.h"
+#include "service/resources/catalog/edit.h"
+#include "service/resources/provisioning/set_aside.h"
+#include "service/resources/regions/region_allocator.h"
 #include "service/resources/regions/region_streams.h"
-#include "service/resources/resource_manager.h"
 
-namespace weft {
+namespace weft::resources {
 
 struct CreateRequest {
   std::string parent;
   std::string id;
-  resources::Resource resource;
+  Resource resource;
   std::string request_id;
   bool validate_only = false;
 };
 
 struct Created {
-  resources::Resource resource;
+  Resource resource;
   bool is_new = false;  // False for a repeated request, and with validate_only.
 };
 
 struct ListRequest {
-  resources::Kind kind = resources::Kind::kFabric;
+  Kind kind = Kind::kFabric;
   std::string parent;
   std::string filter;
   int32_t page_size = 0;
   std::string page_token;
-  std::string only_fabric;  // "F": leaves out all others. May be empty.
+  std::string only_fabric;  // If this is "F", all other fabrics are left out.
 };
 
 struct Page {
-  std::vector<resources::Resource> resources;
+  std::vector<Resource> resources;
   std::string next_page_token;
 };
 
 struct DeleteRequest {
-  resources::Kind kind = resources::Kind::kFabric;
+  Kind kind = Kind::kFabric;
   std::string name;
   bool force = false;
   std::string etag;
@@ -57,86 +59,79 @@ struct DeleteRequest {
   bool set_aside = false;
 };
 
-// Which version of a managed resource this is.
-struct Stamp {
-  resources::Kind kind = resources::Kind::kFabric;
-  std::string etag;
-  bool removed = false;  // See SetRemoved. What it holds is removed too, without being marked.
-
-  bool operator==(const Stamp&) const = default;
-};
-
+// Creates, shows, changes and deletes resources of every kind.
 class Provisioner {
  public:
-  // Beyond this, the transfers that ended first are forgotten.
-  static constexpr size_t kMaxEndedTransfers = 1000;
+  Provisioner(Editor& editor, const Catalog& catalog, const AttachmentTable& attachments,
+              Management& management, ServedResources& served, Watchers& watchers,
+              RegionAllocator& allocator, RegionStreams& streams, SetAsideRegions& set_aside)
+      : editor_(editor),
+        catalog_(catalog),
+        attachments_(attachments),
+        management_(management),
+        served_(served),
+        watchers_(watchers),
+        allocator_(allocator),
+        streams_(streams),
+        set_aside_(set_aside) {}
 
-  // Creating a resource with this request id makes it managed. No call of the API can give it,
-  // because the API's strings are UTF-8 and this is not.
-  static constexpr const char* kManagedRequestId = "\xff/manifests";
-
-  // Once there has been a provisioner for the manifests, no other changes a managed resource.
-  enum class Caller : uint8_t { kApi, kManifests };
-
-  explicit Provisioner(ResourceManager& manager, Caller caller = Caller::kApi);
+  // Returns the provisioner of the manifests. From then on no other changes a managed resource.
+  Provisioner ForManifests() const;
 
   // For a transfer this makes only the record: the caller runs it.
   absl::StatusOr<Created> Create(const CreateRequest& request);
-  absl::StatusOr<resources::Resource> Get(resources::Kind kind, const std::string& name) const;
+  absl::StatusOr<Resource> Get(Kind kind, const std::string& name) const;
   absl::StatusOr<Page> List(const ListRequest& request) const;
-  absl::StatusOr<resources::Resource> Update(const resources::Resource& wanted,
-                                             const google::protobuf::FieldMask& mask,
-                                             bool validate_only);
+  absl::StatusOr<Resource> Update(const Resource& wanted, const google::protobuf::FieldMask& mask,
+                                  bool validate_only);
   absl::Status Delete(const DeleteRequest& request);
+  // The watch lasts for as long as the pointer is held.
+  absl::StatusOr<std::shared_ptr<resources::Watch>> Watch(Kind kind, const std::string& name,
+                                                          const std::string& filter);
+  void EndWatches(const absl::Status& reason);
+
   // Makes a domain that is never stored, so it ends with this process unless it is deleted before.
   // It cannot be updated, and holds only what programs make.
   absl::Status CreateTemporaryDomain(const std::string& name, const v1::Domain& wanted);
-  absl::StatusOr<resources::ProfileReport> GetProfile(const std::string& fabric) const;
-
+  // The region appears when the writer finishes. With a size of 0 it is as long as what is written.
+  absl::StatusOr<std::unique_ptr<RegionWriter>> WriteNewRegion(const CreateRequest& request);
+  // Makes the region all zeros and ready. Without `force`, it must be incomplete or lost.
+  absl::StatusOr<Resource> ResetRegion(const std::string& name, bool force);
+  absl::StatusOr<ProfileReport> GetProfile(const std::string& fabric) const;
   // `name` is a domain or a fabric. Returns how many attachments ended, reserved ones included.
   absl::StatusOr<size_t> DetachPrograms(const std::string& name);
+  // The domains to which a program is attached, or has yet to re-attach.
+  std::set<std::string> ListAttachedDomains() const;
+  std::vector<v1::Transfer> ListRunningTransfers() const;
 
-  // By name. `fabric` is "F", or empty for all.
+  // The managed resources of the fabric "F", or of all fabrics if that is empty, by name.
   std::map<std::string, Stamp> ListManaged(const std::string& fabric = "") const;
   // Marks a managed resource as having left the manifests, or as being back. While it is marked,
   // nothing in it admits a program or a peer, and anybody may delete it. The mark takes effect
   // even if it cannot be stored.
-  absl::Status SetRemoved(resources::Kind kind, const std::string& name, bool removed);
+  absl::Status SetRemoved(Kind kind, const std::string& name, bool removed);
   // PERMISSION_DENIED if `fabric`, which is "F", is so marked.
   absl::Status CheckNotRemoved(const std::string& fabric) const;
-  // What to tell the programs that are not admitted, by the name of a domain or a fabric. The
+  // Sets what to tell the programs that are not admitted, by the name of a domain or a fabric. The
   // empty name stands for any. Strangers read these, so they must quote nothing.
   void SetManifestFaults(std::map<std::string, std::string> faults);
-  // The domains to which a program is attached, or has yet to re-attach.
-  std::set<std::string> ListAttachedDomains() const;
-
-  // Lasts as long as the pointer is held.
-  absl::StatusOr<std::shared_ptr<resources::Watch>> Watch(resources::Kind kind,
-                                                          const std::string& name,
-                                                          const std::string& filter);
-  void EndWatches(const absl::Status& reason);
-
-  // A `length` of 0 reads to the end.
-  absl::StatusOr<resources::RegionReader> ReadRegion(const std::string& name, uint64_t offset,
-                                                     uint64_t length, bool allow_incomplete);
-  absl::StatusOr<std::unique_ptr<resources::RegionWriter>> WriteRegion(const std::string& name,
-                                                                       uint64_t offset);
-  // The region appears when the writer finishes. With a size of 0 it is as long as what is written.
-  absl::StatusOr<std::unique_ptr<resources::RegionWriter>> WriteNewRegion(
-      const CreateRequest& request);
-  // Makes it all zeros and ready. Without `force`, only if it is incomplete or lost.
-  absl::StatusOr<resources::Resource> ResetRegion(const std::string& name, bool force);
-
-  std::vector<v1::Transfer> ListRunningTransfers() const;
-  // Takes the output fields of `report`, whose name and uid say which transfer. Only its end is
-  // stored. False if the transfer is gone, or had already ended.
-  bool ReportTransfer(const v1::Transfer& report);
 
  private:
-  friend class Storage;
+  Resource Show(const Entry& entry) const { return management_.Show(entry, served_.address()); }
+  absl::StatusOr<std::optional<Resource>> ClaimOrRecall(const EntryPtr& entry);
+  absl::Status ProvideMemory(const EntryPtr& entry, bool validate_only);
+  std::string DescribeUse(const Entry& entry) const;
 
-  resources::Catalog& catalog_;
-  const Caller caller_;
+  Editor& editor_;
+  const Catalog& catalog_;
+  const AttachmentTable& attachments_;
+  Management& management_;
+  ServedResources& served_;
+  Watchers& watchers_;
+  RegionAllocator& allocator_;
+  RegionStreams& streams_;
+  SetAsideRegions& set_aside_;
+  bool for_manifests_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::resources

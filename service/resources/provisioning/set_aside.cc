@@ -3,15 +3,11 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <span>
 
 #include "dataplane/base/check.h"
 #include "google/protobuf/util/time_util.h"
-#include "service/resources/catalog/edit.h"
-#include "service/resources/model/conversions.h"
 #include "service/resources/model/errors.h"
-#include "service/resources/provisioning/provisioner.h"
-#include "service/resources/regions/refill.h"
-#include "service/resources/regions/regions.h"
 #include "service/resources/storage/parked_memory.h"
 #include "service/resources/storage/region_sync.h"
 #include "service/text/quantity.h"
@@ -23,13 +19,7 @@ namespace {
 using enum absl::StatusCode;
 
 bool IsManagedRequest(const std::string& request_id) {
-  return request_id.starts_with(Provisioner::kManagedRequestId);
-}
-
-// Takes the catalog's lock.
-Tenant TenantOf(const Catalog& catalog, const Entry& entry) {
-  const std::lock_guard lock(catalog.mutex);
-  return Tenant::Of(std::get<v1::Fabric>(entry.fabric().resource));
+  return request_id.starts_with(kManagedRequestId);
 }
 
 // Nobody knows whether the writer of a file with no note had finished.
@@ -41,80 +31,19 @@ v1::Region::State StateOf(const RetainedFile& file) {
              : v1::Region::STATE_INCOMPLETE;
 }
 
-// The same, once the file is open. On a disk, a reboot may have torn what was not synced.
-v1::Region::State StateOf(const Catalog& catalog, const RetainedFile& file,
+// Once the file is open, its bytes can tell whether a reboot has torn what was not synced.
+v1::Region::State StateOf(const MemoryPool& pool, const RetainedFile& file,
                           const RegionMemory& memory) {
   const v1::Region::State state = StateOf(file);
-  const bool is_torn = state == v1::Region::STATE_READY && catalog.pool->on_disk() &&
+  const bool is_torn = state == v1::Region::STATE_READY && pool.on_disk() &&
                        file.note.boot_id() != BootId() && !IsAsSynced(memory).value_or(false);
   return is_torn ? v1::Region::STATE_INCOMPLETE : state;
 }
 
-// A gateway with a full disk must still start, so what cannot be stored is only applied.
-bool Correct(Edit& edit, const EntryPtr& entry, const Resource& resource, const Handles& handles) {
-  if (edit.Revise(entry, resource, handles).ok()) return true;
-  edit.Apply(entry, resource, handles).IgnoreError();
-  return false;
-}
-
-// Both stores are older than the notes, and which changes they lack is known only for regions.
-absl::Status DistrustStore(Catalog& catalog, const RetainedFiles::Lead& lead) {
-  spdlog::error(
-      "acknowledged changes are missing from the store, which is older than the region directory. "
-      "Tokens and secrets that were replaced since may be back, and so may what was deleted. "
-      "Domains with a token or user ids are closed: check each, and its fabric's secret, and then "
-      "run `weftctl update domain F/D --closed off`");
-  Edit edit(catalog, Edit::Scope::kProvisioning);
-  bool stored = true;
-  for (const auto& [name, entry] : catalog.table(Kind::kDomain)) {
-    v1::Domain domain = std::get<v1::Domain>(entry->resource);
-    if (domain.token().empty() && domain.user_ids().empty()) continue;
-    domain.set_closed(true);
-    WEFT_ASSIGN_OR_RETURN(const Resource closed, UpdateResource(entry->resource, domain, {}));
-    stored &= Correct(edit, entry, closed, entry->handles);
-  }
-  for (v1::Region region : lead.regions) {
-    const absl::StatusOr<EntryPtr> entry = catalog.Find(Kind::kRegion, region.name());
-    if (!entry.ok()) continue;
-    if (region.state() == v1::Region::STATE_FILLING) region.set_state(v1::Region::STATE_INCOMPLETE);
-    Handles handles{.memory_id = (*entry)->handles.memory_id};
-    DrawKeys(handles);
-    stored &= Correct(edit, *entry, region, handles);
-  }
-  // Without this, the next process does it all again.
-  if (stored) catalog.store->SkipTo(lead.sequence).IgnoreError();
-  return absl::OkStatus();
-}
-
-// A start with another --region-dir, or with none mounted, took a region's bytes for lost. It gets
-// them back unless something has happened to it since.
-void ReturnMislaidFile(Catalog& catalog, const RetainedFile& file) {
-  const v1::Region& former = file.note.region();
-  if (file.forgotten || file.note.reason() != v1::SetAside::REASON_UNKNOWN) return;
-  Edit edit(catalog, Edit::Scope::kProvisioning);
-  const auto row = catalog.table(Kind::kRegion).find(former.name());
-  if (row == catalog.table(Kind::kRegion).end()) return;
-  const EntryPtr entry = row->second;
-  v1::Region region = entry->region();
-  if (region.uid() != former.uid() || region.state() != v1::Region::STATE_MEMORY_LOST ||
-      former.state() == v1::Region::STATE_MEMORY_LOST || entry->handles.fill_id != 0 ||
-      region.generation() > former.generation() + 1) {
-    return;
-  }
-  const auto memory = RegionMemory::Reopen(catalog.pool, 0, file.id, region.size_bytes());
-  if (!memory.ok()) return;
-  region.set_state(StateOf(catalog, file, **memory));
-  Handles handles{.memory_id = file.id};
-  DrawKeys(handles);
-  if (edit.Revise(entry, region, handles).ok()) {
-    spdlog::info("{} has its file again", Describe(entry->name));
-  }
-}
-
-void LogUnknownFiles(const Catalog& catalog, const std::string& directory) {
+void LogUnknownFiles(const RetainedFiles& files, const std::string& directory) {
   size_t count = 0;
   uint64_t bytes = 0;
-  for (const RetainedFile& file : catalog.files->ListSetAside()) {
+  for (const RetainedFile& file : files.ListSetAside()) {
     if (file.note.reason() != v1::SetAside::REASON_UNKNOWN) continue;
     ++count;
     bytes += file.held_bytes;
@@ -127,73 +56,108 @@ void LogUnknownFiles(const Catalog& catalog, const std::string& directory) {
 }
 
 // The region that a file was. One with no note is kept from the rest of the fabric.
-absl::StatusOr<v1::Region> FormerRegion(const Catalog& catalog, const RetainedFile& file,
+absl::StatusOr<v1::Region> FormerRegion(const RetainedFiles& files, const RetainedFile& file,
                                         uint64_t size) {
   v1::Region region = file.note.region();
   if (!file.note.has_region()) {
     region.set_size_bytes(size != 0 ? size : file.held_bytes);
-    WEFT_RETURN_IF_ERROR(catalog.files->CheckSize(file, region.size_bytes()));
+    WEFT_RETURN_IF_ERROR(files.CheckSize(file, region.size_bytes()));
     region.set_retain(true);
     region.set_fabric_access(v1::ACCESS_NONE);
   } else if (size != 0 && size != region.size_bytes()) {
     return BadField("size_bytes", "the region of this file had ", region.size_bytes(), " bytes");
   }
   region.set_state(StateOf(file));
-  region.mutable_labels()->erase("weft/managed-by");  // What is recovered is not.
+  region.mutable_labels()->erase("weft/managed-by");  // A region that is recovered is not managed.
   return region;
 }
 
-absl::StatusOr<EntryPtr> MakeRegionOf(Catalog& catalog, const std::string& name,
-                                      const v1::Region& former, const RetainedFile& file,
-                                      bool validate_only) {
-  WEFT_ASSIGN_OR_RETURN(Resource made, MakeResource(name, former));
-  std::get<v1::Region>(made).set_state(former.state());
-  auto entry = std::make_shared<Entry>(std::move(made));
-  WEFT_RETURN_IF_ERROR(Edit(catalog).Claim(entry));
-  const ClaimGuard guard(catalog, entry);
-  if (!validate_only) WEFT_RETURN_IF_ERROR(CommitWithFile(catalog, entry, file));
-  return entry;
-}
-
-// The region has memory of its own already, so the bytes are copied.
-absl::Status RefillFromFile(Catalog& catalog, const EntryPtr& region, Refill refill,
-                            const RetainedFile& file) {
-  const uint64_t size = refill.origin.size_bytes();
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> reservation, catalog.files->Reserve(file.id, size));
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> source,
-                        RegionMemory::Reopen(catalog.pool, 0, file.id, size));
-  refill.origin.set_state(StateOf(catalog, file, *source));
-  uint64_t offset = 0;
-  WEFT_RETURN_IF_ERROR(RunRefill(catalog, region, refill, [&](std::string& piece) {
-    piece.resize(std::min<uint64_t>(kMiB, size - offset));
-    return source->Read(std::exchange(offset, offset + piece.size()),
-                        std::as_writable_bytes(std::span(piece)));
-  }));
-  reservation.reset();
-  catalog.files->Purge(file.id).IgnoreError();  // It stays listed, which loses nothing.
-  return absl::OkStatus();
+// `id` is a file's id or the name of its region.
+absl::StatusOr<RetainedFile> FindSetAside(const RetainedFiles& retained, const std::string& id) {
+  if (id.empty()) return BadField("id", "give a file's id, or the name of its region");
+  std::vector<RetainedFile> files = retained.ListSetAside();
+  std::erase_if(files, [&](const RetainedFile& file) {
+    return HexId(file.id) != id && file.note.region().name() != id;
+  });
+  if (files.empty()) return Error(kNotFound, "nothing is set aside as ", text::Quote(id));
+  if (files.size() == 1) return std::move(files.front());
+  return Error(kFailedPrecondition, files.size(), " files of ", Describe(id),
+               " are set aside: name one by its id");
 }
 
 }  // namespace
 
-absl::Status AccountForFiles(Catalog& catalog, const ResourceOptions& options,
-                             const std::vector<Record>& records) {
-  WEFT_ASSIGN_OR_RETURN(catalog.files, RetainedFiles::Open(options, catalog.pool, records,
-                                                           catalog.store->sequence()));
-  catalog.store->KeepInStep(*catalog.files);
-  if (const RetainedFiles::Lead& lead = catalog.files->lead(); lead.sequence != 0) {
-    WEFT_RETURN_IF_ERROR(DistrustStore(catalog, lead));
+Tenant SetAsideRegions::TenantOf(const Entry& entry) const {
+  const auto lock = editor_.Lock();
+  return Tenant::Of(std::get<v1::Fabric>(entry.fabric().resource));
+}
+
+// Both stores are older than the notes, and which changes they lack is known only for regions.
+absl::Status SetAsideRegions::DistrustStore(const RetainedFiles::Lead& lead) {
+  spdlog::error(
+      "acknowledged changes are missing from the store, which is older than the region directory. "
+      "Tokens and secrets that were replaced since may be back, and so may what was deleted. "
+      "Domains with a token or user ids are closed: check each, and its fabric's secret, and then "
+      "run `weftctl update domain F/D --closed off`");
+  Edit edit(editor_, Edit::Scope::kProvisioning);
+  bool stored = true;  // A gateway with a full disk must still start.
+  for (const auto& [name, entry] : catalog_.table(Kind::kDomain)) {
+    v1::Domain domain = std::get<v1::Domain>(entry->resource);
+    if (domain.token().empty() && domain.user_ids().empty()) continue;
+    domain.set_closed(true);
+    WEFT_ASSIGN_OR_RETURN(const Resource closed, UpdateResource(entry->resource, domain, {}));
+    stored &= edit.ReviseOrApply(entry, closed, entry->handles).ok();
   }
-  for (const RetainedFile& file : catalog.files->ListSetAside()) ReturnMislaidFile(catalog, file);
-  LogUnknownFiles(catalog, options.region_dir);
+  for (v1::Region region : lead.regions) {
+    const absl::StatusOr<EntryPtr> entry = catalog_.Find(Kind::kRegion, region.name());
+    if (!entry.ok()) continue;
+    if (region.state() == v1::Region::STATE_FILLING) region.set_state(v1::Region::STATE_INCOMPLETE);
+    Handles handles{.memory_id = (*entry)->handles.memory_id};
+    DrawKeys(handles);
+    stored &= edit.ReviseOrApply(*entry, region, handles).ok();
+  }
+  // Without this, the next process does it all again.
+  if (stored) store_.SkipTo(lead.sequence).IgnoreError();
   return absl::OkStatus();
 }
 
-std::optional<RetainedFile> FindDeclaredBytes(const Catalog& catalog, const Entry& region) {
+// A start with another --region-dir, or with none mounted, took a region's bytes for lost. It gets
+// them back unless something has happened to it since.
+void SetAsideRegions::ReturnMislaidFile(const RetainedFile& file) {
+  const v1::Region& former = file.note.region();
+  if (file.forgotten || file.note.reason() != v1::SetAside::REASON_UNKNOWN) return;
+  Edit edit(editor_, Edit::Scope::kProvisioning);
+  const auto row = catalog_.table(Kind::kRegion).find(former.name());
+  if (row == catalog_.table(Kind::kRegion).end()) return;
+  const EntryPtr entry = row->second;
+  v1::Region region = entry->region();
+  if (region.uid() != former.uid() || region.state() != v1::Region::STATE_MEMORY_LOST ||
+      former.state() == v1::Region::STATE_MEMORY_LOST || entry->handles.fill_id != 0 ||
+      region.generation() > former.generation() + 1) {
+    return;
+  }
+  const auto memory = RegionMemory::Reopen(allocator_.pool(), 0, file.id, region.size_bytes());
+  if (!memory.ok()) return;
+  region.set_state(StateOf(*allocator_.pool(), file, **memory));
+  Handles handles{.memory_id = file.id};
+  DrawKeys(handles);
+  if (edit.Revise(entry, region, handles).ok()) {
+    spdlog::info("{} has its file again", Describe(entry->name));
+  }
+}
+
+absl::Status SetAsideRegions::AccountForFiles() {
+  if (files_.lead().sequence != 0) WEFT_RETURN_IF_ERROR(DistrustStore(files_.lead()));
+  for (const RetainedFile& file : files_.ListSetAside()) ReturnMislaidFile(file);
+  LogUnknownFiles(files_, allocator_.pool()->directory());
+  return absl::OkStatus();
+}
+
+std::optional<RetainedFile> SetAsideRegions::FindDeclaredBytes(const Entry& region) const {
   if (!region.region().retain() || !IsManagedRequest(region.request_id)) return std::nullopt;
-  const Tenant tenant = TenantOf(catalog, region);
+  const Tenant tenant = TenantOf(region);
   std::optional<RetainedFile> newest;
-  for (RetainedFile& file : catalog.files->ListSetAside()) {
+  for (RetainedFile& file : files_.ListSetAside()) {
     const v1::Region& former = file.note.region();
     // Any other unknown file may have been superseded by bytes that the store did know.
     const bool was_current = file.note.reason() == v1::SetAside::REASON_UNDECLARED ||
@@ -207,29 +171,41 @@ std::optional<RetainedFile> FindDeclaredBytes(const Catalog& catalog, const Entr
   return newest;
 }
 
-absl::Status CommitWithFile(Catalog& catalog, const EntryPtr& region, const RetainedFile& file) {
+absl::Status SetAsideRegions::CommitWithFile(const EntryPtr& region, const RetainedFile& file) {
   const uint64_t size = region->region().size_bytes();
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<void> reservation,
-                        catalog.files->Reserve(file.id, size));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<void> reservation, files_.Reserve(file.id, size));
   WEFT_ASSIGN_OR_RETURN(
       std::shared_ptr<RegionMemory> memory,
-      RegionMemory::Reopen(catalog.pool, region->fabric().fabric_id, file.id, size));
-  const v1::Region::State state = StateOf(catalog, file, *memory);
+      RegionMemory::Reopen(allocator_.pool(), region->fabric().fabric_id, file.id, size));
+  const v1::Region::State state = StateOf(*allocator_.pool(), file, *memory);
   {
-    const std::lock_guard lock(catalog.mutex);
+    const auto lock = editor_.Lock();
     auto& settings = std::get<v1::Region>(region->resource);
     settings.set_state(state);
     settings.set_generation(std::max(settings.generation(), file.note.region().generation()));
   }
-  WEFT_RETURN_IF_ERROR(CommitRegion(catalog, region, memory));
+  WEFT_RETURN_IF_ERROR(allocator_.Commit(region, memory));
   spdlog::info("{} has the bytes that were set aside as {}", Describe(region->name),
                HexId(file.id));
   return absl::OkStatus();
 }
 
-void ReturnRegionsTo(Catalog& catalog, const EntryPtr& domain) {
-  const Tenant tenant = TenantOf(catalog, *domain);
-  std::vector<RetainedFile> files = catalog.files->ListSetAside();
+absl::StatusOr<EntryPtr> SetAsideRegions::MakeRegionOf(const std::string& name,
+                                                       const v1::Region& former,
+                                                       const RetainedFile& file,
+                                                       bool validate_only) {
+  WEFT_ASSIGN_OR_RETURN(Resource made, MakeResource(name, former));
+  std::get<v1::Region>(made).set_state(former.state());
+  auto entry = std::make_shared<Entry>(std::move(made));
+  WEFT_RETURN_IF_ERROR(Edit(editor_).Claim(entry));
+  const ClaimGuard guard(editor_, entry);
+  if (!validate_only) WEFT_RETURN_IF_ERROR(CommitWithFile(entry, file));
+  return entry;
+}
+
+void SetAsideRegions::ReturnRegionsTo(const EntryPtr& domain) {
+  const Tenant tenant = TenantOf(*domain);
+  std::vector<RetainedFile> files = files_.ListSetAside();
   // Of two with one name, the newer takes it.
   std::ranges::sort(files, [](const RetainedFile& one, const RetainedFile& other) {
     return other.note.region().create_time() < one.note.region().create_time();
@@ -241,53 +217,58 @@ void ReturnRegionsTo(Catalog& catalog, const EntryPtr& domain) {
         !Tenant::Of(file.note).Is(tenant)) {
       continue;
     }
-    const auto made = MakeRegionOf(catalog, former.name(), former, file, /*validate_only=*/false);
+    const auto made = MakeRegionOf(former.name(), former, file, /*validate_only=*/false);
     if (made.ok()) continue;
     spdlog::warn("{} stays set aside as {}: {}", Describe(former.name()), HexId(file.id),
                  MessageOf(made.status()));
   }
 }
 
-absl::StatusOr<RetainedFile> FindSetAside(const Catalog& catalog, const std::string& id) {
-  if (id.empty()) return BadField("id", "give a file's id, or the name of its region");
-  std::vector<RetainedFile> files = catalog.files->ListSetAside();
-  std::erase_if(files, [&](const RetainedFile& file) {
-    return HexId(file.id) != id && file.note.region().name() != id;
-  });
-  if (files.empty()) return Error(kNotFound, "nothing is set aside as ", text::Quote(id));
-  if (files.size() == 1) return std::move(files.front());
-  return Error(kFailedPrecondition, files.size(), " files of ", Describe(id),
-               " are set aside: name one by its id");
+// The region has memory of its own already, so the bytes are copied.
+absl::Status SetAsideRegions::RefillFromFile(const EntryPtr& region, Refill refill,
+                                             const RetainedFile& file) {
+  const uint64_t size = refill.origin.size_bytes();
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> reservation, files_.Reserve(file.id, size));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<RegionMemory> source,
+                        RegionMemory::Reopen(allocator_.pool(), 0, file.id, size));
+  refill.origin.set_state(StateOf(*allocator_.pool(), file, *source));
+  uint64_t offset = 0;
+  WEFT_RETURN_IF_ERROR(streams_.RunRefill(region, refill, [&](std::string& piece) {
+    piece.resize(std::min<uint64_t>(kMiB, size - offset));
+    return source->Read(std::exchange(offset, offset + piece.size()),
+                        std::as_writable_bytes(std::span(piece)));
+  }));
+  reservation.reset();
+  files_.Purge(file.id).IgnoreError();  // It stays listed, which loses nothing.
+  return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Region> RestoreSetAside(Catalog& catalog,
-                                           const v1::RestoreSetAsideRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const RetainedFile file, FindSetAside(catalog, request.id()));
-  WEFT_ASSIGN_OR_RETURN(const v1::Region former, FormerRegion(catalog, file, request.size_bytes()));
+absl::StatusOr<v1::Region> SetAsideRegions::Restore(const v1::RestoreSetAsideRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const RetainedFile file, FindSetAside(files_, request.id()));
+  WEFT_ASSIGN_OR_RETURN(const v1::Region former, FormerRegion(files_, file, request.size_bytes()));
   const std::string& name = request.name().empty() ? former.name() : request.name();
   if (name.empty()) return BadField("name", "the file has no note: name the region to make of it");
   WEFT_RETURN_IF_ERROR(CheckName("name", Kind::kRegion, name));
-  std::unique_lock lock(catalog.mutex);
-  const absl::StatusOr<EntryPtr> domain = catalog.Find(Kind::kDomain, ParentName(name));
-  absl::StatusOr<EntryPtr> region = catalog.Find(Kind::kRegion, name);
+  std::unique_lock lock = editor_.Lock();
+  const absl::StatusOr<EntryPtr> domain = catalog_.Find(Kind::kDomain, ParentName(name));
+  absl::StatusOr<EntryPtr> region = catalog_.Find(Kind::kRegion, name);
   lock.unlock();
   if (!domain.ok()) {
     return Error(kNotFound, domain.status().message(), ": create it, or name another region");
   }
-  if (request.name().empty() && !Tenant::Of(file.note).Is(TenantOf(catalog, **domain))) {
+  if (request.name().empty() && !Tenant::Of(file.note).Is(TenantOf(**domain))) {
     return Error(kFailedPrecondition, Describe((*domain)->fabric().name),
                  " was made again without the secret that it had, so it may be another tenant's: "
                  "name the region to make, even if it is ",
                  Shorten(name).ToString());
   }
   if (!region.ok()) {
-    region = MakeRegionOf(catalog, name, former, file, request.validate_only());
+    region = MakeRegionOf(name, former, file, request.validate_only());
     WEFT_RETURN_IF_ERROR(region.status());
   } else {
     const Refill refill{former, file.id};
-    const absl::Status status = request.validate_only()
-                                    ? CheckRefill(catalog, *region, refill)
-                                    : RefillFromFile(catalog, *region, refill, file);
+    const absl::Status status = request.validate_only() ? streams_.CheckRefill(*region, refill)
+                                                        : RefillFromFile(*region, refill, file);
     if (absl::IsAlreadyExists(status)) {
       return Error(kAlreadyExists, status.message(), ": name another region");
     }
@@ -297,6 +278,33 @@ absl::StatusOr<v1::Region> RestoreSetAside(Catalog& catalog,
   v1::Region shown = (*region)->region();
   if (request.validate_only()) shown.set_state(former.state());
   return shown;
+}
+
+std::vector<v1::SetAside> SetAsideRegions::List() const {
+  std::vector<v1::SetAside> shown;
+  for (const RetainedFile& file : files_.ListSetAside()) {
+    shown.push_back(files_.Describe(file));
+  }
+  std::ranges::stable_sort(shown, [](const v1::SetAside& one, const v1::SetAside& other) {
+    return one.set_aside_time() < other.set_aside_time();
+  });
+  return shown;
+}
+
+absl::StatusOr<v1::SetAside> SetAsideRegions::Purge(const v1::PurgeSetAsideRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const RetainedFile file, FindSetAside(files_, request.id()));
+  if (!request.validate_only()) WEFT_RETURN_IF_ERROR(files_.Purge(file.id));
+  return files_.Describe(file);
+}
+
+std::vector<v1::SetAside> SetAsideRegions::Expire(std::chrono::milliseconds elapsed) {
+  // Manifests that cannot be applied may declare these very regions.
+  if (const auto lock = editor_.Lock(); management_.has_faults()) return {};
+  std::vector<v1::SetAside> expired;
+  for (const RetainedFile& file : files_.Age(elapsed)) {
+    expired.push_back(files_.Describe(file));
+  }
+  return expired;
 }
 
 }  // namespace weft::resources

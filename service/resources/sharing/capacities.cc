@@ -19,7 +19,7 @@ namespace {
 constexpr uint64_t kOwnDescriptors = 48;
 constexpr uint64_t kMostSpareDescriptors = 16384;
 constexpr uint64_t kMostUnattachedSockets = 1024;
-// For libraries, threads' stacks and the heap.
+// These two are kept for libraries, threads' stacks and the heap.
 constexpr uint64_t kOwnMappings = 8192;
 constexpr uint64_t kOwnAddressSpace = 1536 * kMiB;
 

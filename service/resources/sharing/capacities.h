@@ -14,7 +14,7 @@ uint64_t UsableMemory();
 // How the limit on descriptors is divided. Every use that others can drive has a part of its own,
 // so that none can take the descriptors that were promised to a program.
 struct DescriptorPlan {
-  // From the limit as it is now.
+  // Divides the limit as it is now.
   static DescriptorPlan Current();
 
   uint64_t for_fabrics = 0;

@@ -33,7 +33,7 @@ class Refusals {
   // `cause` becomes a label, so it must be a literal. `line` must be printable.
   void Report(FabricId fabric, Kind kind, const char* cause, const std::string& line);
 
-  // Only those that have happened.
+  // Causes that have never occurred are left out.
   std::vector<Count> List() const;
 
  private:
@@ -44,7 +44,7 @@ class Refusals {
   };
 
   mutable std::mutex mutex_;
-  std::map<FabricId, Account> accounts_;  // With 0 for all that are not known.
+  std::map<FabricId, Account> accounts_;  // Account 0 stands for every unknown fabric.
 };
 
 }  // namespace weft

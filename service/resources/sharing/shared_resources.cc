@@ -12,11 +12,11 @@ namespace {
 using enum FairShare::Bound;
 
 struct Row {
-  const char* name;  // In the API and the metrics.
+  const char* name;  // The API and the metrics show this.
   const char* what;
   const char* fix;
   FairShare::Bound bound = kFirm;
-  uint64_t capacity = UINT32_MAX;    // Until it is set or measured.
+  uint64_t capacity = UINT32_MAX;    // This holds until it is set or measured.
   uint64_t Usage::*quota = nullptr;  // The quota that bounds a fabric's use of it, if one does.
 };
 
@@ -143,13 +143,11 @@ void SharedResources::Remeasure(Shared resource) {
 void SharedResources::SetFabric(FabricId fabric, const std::string& name,
                                 const QuotaUsage& limits) {
   refusals_.AddFabric(fabric, name);
-  // A fabric that was stored before there were weights has none.
-  const uint32_t weight = limits.weight != 0 ? limits.weight : FairShare::kDefaultWeight;
   const std::lock_guard lock(mutex_);
-  fabrics_[fabric] = {name, weight};
+  fabrics_[fabric] = {name, limits.weight};
   for (const Shared resource : kAll) {
     const auto quota = RowOf(resource).quota;
-    share(resource).SetTenant(fabric, weight, quota != nullptr ? limits.quota.*quota : 0);
+    share(resource).SetTenant(fabric, limits.weight, quota != nullptr ? limits.quota.*quota : 0);
   }
 }
 
@@ -266,14 +264,14 @@ std::vector<bool> SharedResources::Allot(Shared resource, const std::vector<Fabr
       shares.Take(fabric, count);
     }
   }
-  std::vector<bool> granted;
-  granted.reserve(claims.size());
+  std::vector<bool> answers;
+  answers.reserve(claims.size());
   for (const FabricId fabric : claims) {
     uint64_t& left = allotted[fabric];
-    granted.push_back(left != 0);
+    answers.push_back(left != 0);
     if (left != 0) --left;
   }
-  return granted;
+  return answers;
 }
 
 SharedUsage SharedResources::Describe(Shared resource) {

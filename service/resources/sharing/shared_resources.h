@@ -1,5 +1,7 @@
 // Everything of which the gateway has a fixed amount, and which fabric holds how much of it. The
 // rule that divides each is in dataplane/base/fair_share.h.
+//
+// May use: dataplane/base, dataplane/formats, service/resources/model, service/text.
 #pragma once
 
 #include <array>
@@ -23,7 +25,7 @@
 
 namespace weft {
 
-// Each has a row in the table of shared_resources.cc, and one in docs/sharing.md.
+// Each has a row in the table of shared_resources.cc, and is listed in resources.proto.
 enum class Shared : uint8_t {
   kRegionBudget,
   kRegionMemory,
@@ -98,17 +100,17 @@ class SharedResources : public std::enable_shared_from_this<SharedResources> {
   // It has been logged and counted.
   absl::StatusOr<Holding> Take(FabricId fabric, const Amounts& amounts);
   absl::StatusOr<Holding> Take(FabricId fabric, Shared resource, uint64_t amount = 1);
-  // For a caller that waits where there is no room, so that nothing is refused.
+  // Takes one if there is room. Its caller waits otherwise, so no refusal is logged or counted.
   std::optional<Holding> TryTake(FabricId fabric, Shared resource);
   // Makes `holding`, which may be empty, stand for `amounts`. Only an increase can be refused.
   absl::Status Change(Holding& holding, FabricId fabric, const Amounts& amounts);
-  // The same for what cannot be refused, such as what an earlier process had granted.
+  // Changes it whether or not there is room, as for what an earlier process had given out.
   void Force(Holding& holding, FabricId fabric, const Amounts& amounts);
 
   // Shares of `capacity` among today's fabrics, with nothing taken.
   FairShare Divide(uint64_t capacity) const;
-  // For a resource that is given out anew each time, and never through a Holding. Tells for each
-  // claim whether it gets one.
+  // Divides a resource that is given out anew each time, and never through a Holding. Tells for
+  // each claim whether it gets one.
   std::vector<bool> Allot(Shared resource, const std::vector<FabricId>& claims);
 
   SharedUsage Describe(Shared resource);

@@ -18,9 +18,6 @@ class RetainedFiles;
 // Holds the gateway's id.
 inline constexpr char kNodeRecord[] = "node";
 
-// What becomes of the retained bytes of the regions that are erased.
-enum class Disposal : uint8_t { kDelete, kSetAside };
-
 // Not thread-safe.
 class MirroredStore {
  public:

@@ -24,13 +24,13 @@ namespace {
 constexpr char kParked[] = "parked-";
 constexpr uint64_t kPieceBytes = 16 * kMiB;
 // What is left to the stores and to others that use the file system.
-constexpr uint64_t kSpareBytes = 16 * kMiB;
+constexpr uint64_t kBytesLeftFree = 16 * kMiB;
 
 bool HasRoom(const std::string& directory, uint64_t bytes) {
   struct statvfs file_system {};
   if (statvfs(directory.c_str(), &file_system) != 0) return false;
   return file_system.f_blocks == 0 ||
-         file_system.f_bavail * file_system.f_frsize >= bytes + kSpareBytes;
+         file_system.f_bavail * file_system.f_frsize >= bytes + kBytesLeftFree;
 }
 
 // Writes at the position of `to`, which must be its start.

@@ -22,7 +22,7 @@ class ParkedMemory {
 
   // Empties `memory`, which nobody may be using.
   absl::Status Park(RegionKey write_key, const RegionMemory& memory) const;
-  // Sealed memory with the bytes. NOT_FOUND if none were parked.
+  // Returns sealed memory that holds the bytes. NOT_FOUND if none were parked.
   absl::StatusOr<UniqueFd> Fetch(RegionKey write_key, uint64_t size) const;
   // Removes what was left unfinished, or is from another boot. Reports other gateways' files.
   void Clear() const;
@@ -32,7 +32,7 @@ class ParkedMemory {
 
   // The region directory, and the state directory for what does not fit there.
   const std::array<std::string, 2> directories_;
-  // A directory of huge pages takes no write().
+  // The region directory is skipped if it is on hugetlbfs, which has no write().
   const bool skips_first_;
   const std::string prefix_;
   const std::string boot_ = BootId();

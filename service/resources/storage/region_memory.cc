@@ -83,11 +83,6 @@ absl::StatusOr<std::shared_ptr<MemoryPool>> MemoryPool::Open(
   return pool;
 }
 
-BudgetUsage MemoryPool::usage() const {
-  const SharedUsage budget = shared_->Describe(Shared::kRegionBudget);
-  return {budget.capacity, budget.used};
-}
-
 absl::Status MemoryPool::CheckRoom(FabricId fabric, uint64_t bytes, bool retain) const {
   return shared_->Take(fabric, AmountsOf(bytes, retain)).status();
 }
@@ -104,10 +99,8 @@ std::string MemoryPool::PathOf(uint64_t memory_id) const {
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Begin(std::shared_ptr<MemoryPool> pool,
                                                                   FabricId fabric, bool retain) {
-  std::shared_ptr<RegionMemory> memory(new RegionMemory);
-  memory->pool_ = std::move(pool);
-  memory->fabric_ = fabric;
-  if (retain) memory->memory_id_ = RandomId();
+  std::shared_ptr<RegionMemory> memory(
+      new RegionMemory(std::move(pool), fabric, retain ? RandomId() : 0));
   const std::string path = memory->pool_->PathOf(memory->memory_id_) + kDraftSuffix;
   memory->fd_.Reset(retain ? open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                            : memfd_create("weft-region", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -128,9 +121,7 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_p
                                                                    FabricId fabric,
                                                                    uint64_t memory_id,
                                                                    uint64_t size) {
-  std::shared_ptr<RegionMemory> memory(new RegionMemory);
-  memory->pool_ = std::move(pool);
-  memory->memory_id_ = memory_id;
+  std::shared_ptr<RegionMemory> memory(new RegionMemory(std::move(pool), fabric, memory_id));
   const std::string path = memory->pool_->PathOf(memory_id);
   memory->fd_.Reset(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
   if (const int error = errno; !memory->fd_.valid()) {
@@ -138,7 +129,6 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_p
                            : memory->Failure("opening", error);
   }
   memory->size_ = size;
-  memory->fabric_ = fabric;
   memory->bytes_ = memory->pool_->CountFile(fabric, size);
   WEFT_RETURN_IF_ERROR(memory->CheckIntact());
   WEFT_RETURN_IF_ERROR(memory->Map(size));
@@ -147,7 +137,7 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Reopen(std::shared_p
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Adopt(UniqueFd fd, uint64_t size) {
   WEFT_RETURN_IF_ERROR(ToCanonical(VerifySealedMemory(fd.get(), RegionFileSize(size))));
-  std::shared_ptr<RegionMemory> memory(new RegionMemory);
+  std::shared_ptr<RegionMemory> memory(new RegionMemory(nullptr, 0, 0));
   memory->fd_ = std::move(fd);
   memory->size_ = size;
   WEFT_RETURN_IF_ERROR(memory->Map(size));
@@ -156,10 +146,8 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::Adopt(UniqueFd fd, u
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::TakeBack(
     std::shared_ptr<MemoryPool> pool, FabricId fabric, bool retain, int fd, uint64_t size) {
-  std::shared_ptr<RegionMemory> memory(new RegionMemory);
-  memory->pool_ = std::move(pool);
-  memory->fabric_ = fabric;
-  if (retain) memory->memory_id_ = RandomId();
+  std::shared_ptr<RegionMemory> memory(
+      new RegionMemory(std::move(pool), fabric, retain ? RandomId() : 0));
   struct stat file {};
   struct stat directory {};
   // Opening it again uses our rights, so the program must have had those already.
@@ -189,10 +177,7 @@ absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::TakeBack(
 
 absl::StatusOr<std::shared_ptr<RegionMemory>> RegionMemory::AllocateNameless(
     std::shared_ptr<MemoryPool> pool, FabricId fabric, uint64_t size) {
-  std::shared_ptr<RegionMemory> memory(new RegionMemory);
-  memory->pool_ = std::move(pool);
-  memory->fabric_ = fabric;
-  memory->memory_id_ = RandomId();
+  std::shared_ptr<RegionMemory> memory(new RegionMemory(std::move(pool), fabric, RandomId()));
   memory->fd_.Reset(open(memory->pool_->directory_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   if (const int error = errno; !memory->fd_.valid()) return memory->Failure("creating", error);
   WEFT_RETURN_IF_ERROR(memory->Grow(size));

@@ -25,7 +25,6 @@ class MemoryPool {
                                                           const std::string& gateway_id,
                                                           std::shared_ptr<SharedResources> shared);
 
-  BudgetUsage usage() const;
   // Whether its files outlast the machine's uptime.
   bool on_disk() const { return on_disk_; }
   // Whether `bytes` more would fit into the fabric's share now.
@@ -34,6 +33,7 @@ class MemoryPool {
   Holding CountFile(FabricId fabric, uint64_t bytes) const;
   const std::string& directory() const { return directory_; }
   bool on_huge_pages() const { return huge_page_bytes_ != 0; }
+  uint64_t huge_page_bytes() const { return huge_page_bytes_; }
   std::string PathOf(uint64_t memory_id) const;
 
  private:
@@ -50,25 +50,25 @@ class MemoryPool {
 // One region's file and mapping. Making and destroying one may take long, so hold no lock.
 class RegionMemory {
  public:
-  // With no bytes yet: Grow it, then Seal it.
+  // Makes memory with no bytes yet: Grow it, then Seal it.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Begin(std::shared_ptr<MemoryPool> pool,
                                                              FabricId fabric, bool retain);
-  // Zeroed, with every page allocated.
+  // Makes zeroed memory, with every page allocated.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Allocate(std::shared_ptr<MemoryPool> pool,
                                                                 FabricId fabric, bool retain,
                                                                 uint64_t size);
-  // A file that an earlier process retained. DATA_LOSS if it is missing or short.
+  // Opens a file that an earlier process retained. DATA_LOSS if it is missing or short.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Reopen(std::shared_ptr<MemoryPool> pool,
                                                               FabricId fabric, uint64_t memory_id,
                                                               uint64_t size);
-  // A client's memory, which is checked. It takes nothing from the budget.
+  // Checks and maps a program's own memory. It takes nothing from the budget.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> Adopt(UniqueFd memory, uint64_t size);
-  // Memory that an earlier process made and a program has held since, which is checked too. It
+  // Checks and maps memory that an earlier process made and a program has held since. It
   // counts against the budget again. With `retain` it must be a file that has no name yet.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> TakeBack(std::shared_ptr<MemoryPool> pool,
                                                                 FabricId fabric, bool retain,
                                                                 int memory, uint64_t size);
-  // A retained file with no name, so that it goes with the last process that holds it.
+  // Makes a retained file with no name, so that it goes with the last process that holds it.
   static absl::StatusOr<std::shared_ptr<RegionMemory>> AllocateNameless(
       std::shared_ptr<MemoryPool> pool, FabricId fabric, uint64_t size);
   ~RegionMemory();
@@ -99,7 +99,8 @@ class RegionMemory {
   bool retained() const { return memory_id_ != 0; }
 
  private:
-  RegionMemory() = default;
+  RegionMemory(std::shared_ptr<MemoryPool> pool, FabricId fabric, uint64_t memory_id)
+      : pool_(std::move(pool)), fabric_(fabric), memory_id_(memory_id) {}
 
   bool on_huge_pages() const { return retained() && pool_->huge_page_bytes_ != 0; }
   uint64_t FileSize(uint64_t size) const;
@@ -109,9 +110,9 @@ class RegionMemory {
   void SetInTrailer(std::atomic<uint64_t> RegionTrailer::*field, uint64_t value) const;
   absl::Status Failure(const std::string& action, int error) const;
 
-  std::shared_ptr<MemoryPool> pool_;  // Null for a client's.
+  std::shared_ptr<MemoryPool> pool_;  // Null for a program's own memory.
   FabricId fabric_ = 0;
-  Holding bytes_;  // Before the file and the mapping, so that it is given back after them.
+  Holding bytes_;  // It precedes the file and the mapping, so that it is given back after them.
   UniqueFd fd_;
   Mapping mapping_;
   uint64_t size_ = 0;

@@ -10,12 +10,13 @@
 
 namespace weft::resources {
 
-// Whose a fabric is. Its name does not tell, since a name can be given to another team.
+// The team that owns a fabric. The fabric's name does not tell, since a name can be given to
+// another team.
 struct Tenant {
   static Tenant Of(const v1::Fabric& fabric);
   static Tenant Of(const v1::RegionNote& note) { return {note.fabric_uid(), note.secret_digest()}; }
 
-  // The very same fabric, or one of the same name that has the same secret.
+  // True for the very same fabric, and for one of the same name that has the same secret.
   bool Is(const Tenant& other) const {
     return fabric_uid == other.fabric_uid ||
            (!secret_digest.empty() && secret_digest == other.secret_digest);
@@ -33,7 +34,7 @@ class RegionNotes {
 
   // Each takes the name of a region's file.
 
-  // Nothing if the note is missing or damaged.
+  // Gives nothing if the note is missing or damaged.
   std::optional<v1::RegionNote> Read(const std::string& file) const;
   // After a failure there is no note, because an outdated one could give wrong access or state.
   absl::Status Write(const std::string& file, const v1::RegionNote& note) const;

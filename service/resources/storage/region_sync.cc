@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <ctime>
@@ -15,11 +14,12 @@
 #include "dataplane/base/executor.h"
 #include "dataplane/base/system_error.h"
 #include "service/resources/model/errors.h"
+#include "service/resources/storage/checksum.h"
 
 namespace weft::resources {
 namespace {
 
-constexpr uint64_t kPieceBytes = kMiB;
+constexpr uint64_t kChecksumPieceBytes = kMiB;
 // Any write replaces the file's time of modification, and with it these nanoseconds.
 constexpr int kUnchangedNanoseconds = 123'456'789;
 
@@ -28,21 +28,18 @@ uint64_t ChecksumOffset(const RegionMemory& memory) {
   return RegionTrailerOffset(memory.size()) + 2 * kKiB;
 }
 
-// Never 0.
+// The checksum is never 0, which stands for none.
 absl::StatusOr<uint64_t> ChecksumOf(const RegionMemory& memory) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
-                                                                       XXH3_freeState);
-  if (state == nullptr) return absl::ResourceExhaustedError("no memory is left for a checksum");
-  XXH3_64bits_reset(state.get());
-  std::vector<std::byte> buffer(std::min(kPieceBytes, memory.size()));
+  RunningChecksum checksum;
+  std::vector<std::byte> buffer(std::min(kChecksumPieceBytes, memory.size()));
   for (uint64_t offset = 0; offset < memory.size(); offset += buffer.size()) {
     const MutableBytes piece(buffer.data(),
                              std::min<uint64_t>(buffer.size(), memory.size() - offset));
     WEFT_RETURN_IF_ERROR(memory.Read(offset, piece));
-    XXH3_64bits_update(state.get(), piece.data(), piece.size());
+    checksum.Add(piece);
     this_job::Yield();
   }
-  return XXH3_64bits_digest(state.get()) | 1;
+  return checksum.value() | 1;
 }
 
 }  // namespace

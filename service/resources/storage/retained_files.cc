@@ -1,10 +1,8 @@
 #include "service/resources/storage/retained_files.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,7 +16,6 @@
 #include "dataplane/base/random.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "google/protobuf/util/time_util.h"
-#include "service/resources/catalog/edit.h"
 #include "service/resources/model/conversions.h"
 #include "service/resources/model/errors.h"
 #include "service/resources/model/settings.h"
@@ -55,23 +52,16 @@ std::optional<Message> ReadAs(const Record& record) {
 
 }  // namespace
 
-// hugetlbfs has no write(), and would give each note a huge page.
-RetainedFiles::RetainedFiles(const ResourceOptions& options, std::shared_ptr<MemoryPool> pool,
-                             uint64_t huge_page_bytes)
+// Notes stay off hugetlbfs, which has no write() and would give each of them a huge page.
+RetainedFiles::RetainedFiles(const ResourceOptions& options, std::shared_ptr<MemoryPool> pool)
     : directory_(options.region_dir),
       pool_(std::move(pool)),
-      huge_page_bytes_(huge_page_bytes),
-      notes_(huge_page_bytes == 0 ? options.region_dir : options.state_dir, pool_->on_disk()) {}
+      notes_(pool_->on_huge_pages() ? options.state_dir : options.region_dir, pool_->on_disk()) {}
 
 absl::StatusOr<std::unique_ptr<RetainedFiles>> RetainedFiles::Open(
     const ResourceOptions& options, std::shared_ptr<MemoryPool> pool,
     const std::vector<Record>& records, uint64_t sequence) {
-  struct statfs file_system {};
-  if (statfs(options.region_dir.c_str(), &file_system) != 0) {
-    return absl::ErrnoToStatus(errno, "examining " + options.region_dir);
-  }
-  std::unique_ptr<RetainedFiles> files(new RetainedFiles(
-      options, std::move(pool), file_system.f_type == HUGETLBFS_MAGIC ? file_system.f_bsize : 0));
+  std::unique_ptr<RetainedFiles> files(new RetainedFiles(options, std::move(pool)));
   files->sequence_ = sequence;
   for (const Record& record : records) {  // In order of name, fabrics come before their regions.
     if (const auto fabric = ReadAs<v1::Fabric>(record)) {
@@ -331,7 +321,7 @@ absl::StatusOr<RetainedFile> RetainedFiles::FindUnreserved(uint64_t id) const {
 
 // The trailer follows the region's last page, so a size that is too small would put it on bytes.
 absl::Status RetainedFiles::CheckSize(const RetainedFile& file, uint64_t size) const {
-  const uint64_t page = std::max(huge_page_bytes_, RegionFileSize(0));
+  const uint64_t page = std::max(pool_->huge_page_bytes(), RegionFileSize(0));
   const uint64_t least = file.held_bytes - std::min(file.held_bytes, page) + 1;
   if (size >= least && size <= file.held_bytes) return absl::OkStatus();
   if (file.held_bytes == 0) return Error(kFailedPrecondition, HexId(file.id), " holds no bytes");
@@ -352,7 +342,8 @@ absl::StatusOr<std::shared_ptr<void>> RetainedFiles::Reserve(uint64_t id, uint64
     notes_.Remove(former.name);
     Show(file);
   }
-  const uint64_t needed = RoundUp(RegionFileSize(size), std::max<uint64_t>(huge_page_bytes_, 1));
+  const uint64_t needed =
+      RoundUp(RegionFileSize(size), std::max<uint64_t>(pool_->huge_page_bytes(), 1));
   if (SizeOf(path).value_or(needed) < needed) {
     // Once it has its length again, only the note tells that it lacks bytes.
     file.note.set_reason(v1::SetAside::REASON_DAMAGED);

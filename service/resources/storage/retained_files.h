@@ -14,15 +14,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/resources/storage/mirrored_store.h"
 #include "service/resources/storage/region_memory.h"
 #include "service/resources/storage/region_notes.h"
+#include "service/resources/storage/store.h"
 
 namespace weft::resources {
 
 struct RetainedFile {
   uint64_t id = 0;      // The memory id that it has, or will have once a region takes it.
-  std::string name;     // In the region directory.
+  std::string name;     // Its name in the region directory.
   v1::RegionNote note;  // With no region if the file came without a note.
   // The rest is for those that are set aside.
   uint64_t held_bytes = 0;
@@ -36,7 +36,7 @@ class RetainedFiles {
  public:
   // What the notes know and the store does not.
   struct Lead {
-    uint64_t sequence = 0;  // The store's that they have seen, if it is above what it has now.
+    uint64_t sequence = 0;  // The store's sequence as the notes saw it, if that is higher.
     std::vector<v1::Region> regions;  // Newer forms of stored regions.
   };
 
@@ -68,8 +68,7 @@ class RetainedFiles {
   std::vector<RetainedFile> Age(std::chrono::milliseconds elapsed);
 
  private:
-  RetainedFiles(const ResourceOptions& options, std::shared_ptr<MemoryPool> pool,
-                uint64_t huge_page_bytes);
+  RetainedFiles(const ResourceOptions& options, std::shared_ptr<MemoryPool> pool);
 
   std::string PathOf(const RetainedFile& file) const { return directory_ + "/" + file.name; }
   std::string FileNameOf(uint64_t id) const;
@@ -90,14 +89,13 @@ class RetainedFiles {
 
   const std::string directory_;
   const std::shared_ptr<MemoryPool> pool_;
-  const uint64_t huge_page_bytes_;  // 0 unless the directory is on hugetlbfs.
   const RegionNotes notes_;
   Lead lead_;
   std::atomic<std::chrono::milliseconds> grace_ = std::chrono::milliseconds::max();
 
   std::mutex change_mutex_;
   uint64_t sequence_ = 0;
-  std::map<std::string, Tenant> tenants_;      // By the fabric's id.
+  std::map<std::string, Tenant> tenants_;      // The key is "F".
   std::map<std::string, RetainedFile> owned_;  // By the region's name.
 
   mutable std::mutex list_mutex_;

@@ -1,4 +1,8 @@
-// Records in a SQLite file.
+// What outlasts a gateway process: records in SQLite files, and the memory and files behind
+// regions. Nothing here knows of the catalog.
+//
+// May use: api/proto, dataplane/base, service/resources/model, service/resources/sharing,
+// service/text.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +25,7 @@ struct Handles {
   uint64_t read_key = 0;
   uint64_t write_key = 0;
   uint64_t memory_id = 0;  // Names a retained region's file.
-  uint64_t fill_id = 0;    // Of the latest fill.
+  uint64_t fill_id = 0;    // Names the latest fill.
 };
 
 struct Record {
@@ -31,7 +35,11 @@ struct Record {
   Handles handles;
 };
 
-// Not thread-safe. Each change is one transaction, so one that fails changes nothing.
+// What becomes of the retained bytes of the regions that are erased.
+enum class Disposal : uint8_t { kDelete, kSetAside };
+
+// Records in one SQLite file. Not thread-safe. Each change is one transaction, so one that fails
+// changes nothing.
 class Store {
  public:
   static constexpr int kFormat = 1;

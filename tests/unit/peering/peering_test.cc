@@ -50,10 +50,13 @@ class TestGateway {
   bool Start(const IpPort& listen) {
     node = Node::Create({.listen = listen}).OrThrow();
     address = node->advertised_address();
-    resources = Must(ResourceManager::Open(
-        {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true}, *node));
-    region_work_.emplace(*resources);
-    peering = std::make_unique<Peering>(*node, *resources, *region_work_, resources->gateway_id());
+    resources = Must(resources::ResourceManager::Open(
+        {.state_dir = directory_, .region_dir = directory_ + "/regions", .dev = true},
+        resources::DataplaneOf(*node)));
+    region_work_.emplace(resources->region_access());
+    peering = std::make_unique<Peering>(*node, resources->lookup(), resources->shared(),
+                                        resources->region_access(), *region_work_,
+                                        resources->lookup().gateway_id());
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials())
         .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -80,11 +83,15 @@ class TestGateway {
     return {address.ToString(), "default", "default", region};
   }
   StatusCode Opens(const std::string& region) const {
-    return resources->OpenRegion(Named(region), Requester::kOperator).status().code();
+    return resources->region_access()
+        .OpenRegion(Named(region), Requester::kOperator)
+        .status()
+        .code();
   }
   RegionView View(const std::string& region) const {
-    const RegionKey key = Must(resources->OpenRegion(Named(region), Requester::kOperator)).key;
-    return Must(resources->ViewRegion(Named(region), key));
+    const RegionKey key =
+        Must(resources->region_access().OpenRegion(Named(region), Requester::kOperator)).key;
+    return Must(resources->region_access().ViewRegion(Named(region), key));
   }
   uint64_t Checksum(const std::string& region) const {
     const RegionView view = View(region);
@@ -92,8 +99,8 @@ class TestGateway {
   }
 
   void Put(const std::string& region, uint64_t size) const {
-    Must(resources->BeginFill(Named(region), {size, 1}, Requester::kOperator));
-    ASSERT_TRUE(resources->EndFill(Named(region), 1, FillOutcome::kWhole).ok());
+    Must(resources->region_access().BeginFill(Named(region), {size, 1}, Requester::kOperator));
+    ASSERT_TRUE(resources->region_access().EndFill(Named(region), 1, FillOutcome::kWhole).ok());
     const int seed = testing::UnitTest::GetInstance()->random_seed();
     std::printf("seed %d\n", seed);
     std::mt19937_64 random(seed);
@@ -106,7 +113,7 @@ class TestGateway {
 
   IpPort address;
   std::unique_ptr<Node> node;
-  std::unique_ptr<ResourceManager> resources;
+  std::unique_ptr<resources::ResourceManager> resources;
   std::unique_ptr<Peering> peering;
 
  private:
@@ -132,8 +139,9 @@ class PeeringTest : public testing::Test {
         before_verifying(*self.get());
       }
     };
-    const auto transfer =
-        TransferStarter(*here_.node, *here_.resources, *here_.peering).Start({from, to}, report);
+    const auto transfer = TransferStarter(*here_.node, here_.resources->lookup(),
+                                          here_.resources->region_access(), *here_.peering)
+                              .Start({from, to}, report);
     if (!transfer.ok()) return {.status = transfer.status()};
     started.set_value(transfer->get());
     return done.get_future().get();
@@ -162,7 +170,7 @@ class PeeringTest : public testing::Test {
 
   TestGateway here_;
   TestGateway there_;
-  const std::string secret_ = Must(here_.resources->FindFabric("default")).secret;
+  const std::string secret_ = Must(here_.resources->lookup().FindFabric("default")).secret;
   bool verifying_ = false;
 };
 
@@ -173,7 +181,7 @@ TEST_F(PeeringTest, PingResolvesAHostNameAndIgnoresProxies) {
       here_.peering->Ping("localhost:" + std::to_string(there_.address.port), "default", kPatience);
   unsetenv("grpc_proxy");
   EXPECT_EQ(Must(result).gateway, there_.address);
-  EXPECT_EQ(result->gateway_id, there_.resources->gateway_id());
+  EXPECT_EQ(result->gateway_id, there_.resources->lookup().gateway_id());
   EXPECT_EQ(result->reply.transport, Transport::kUdp);
 }
 

@@ -12,7 +12,8 @@
 #include "dataplane/base/check.h"
 #include "google/protobuf/text_format.h"
 #include "service/resources/catalog/dataplane.h"
-#include "service/resources/provisioning/provisioner.h"
+#include "service/resources/resource_manager.h"
+#include "service/transfers/transfer_records.h"
 
 namespace weft::resources {
 
@@ -75,7 +76,7 @@ struct DataplaneNotes {
   std::map<RegionKey, RegionConfig> regions;
   std::set<uint64_t> reserved;
   bool refuse = false;
-  std::function<void()> await_devices;  // Runs where the poller would wait for them.
+  std::function<void()> await_devices;  // Runs where the node would wait for them.
 };
 
 class FakeDataplane final : public Dataplane {
@@ -163,7 +164,10 @@ class ManagerTest : public testing::Test {
     return absl::OkStatus();
   }
 
-  Provisioner Api() const { return Provisioner(*manager); }
+  Provisioner& Api() const { return manager->provisioner(); }
+  transfers::TransferRecords Records() const {
+    return {manager->editor(), manager->catalog(), manager->shared()};
+  }
 
   template <typename Message>
   static CreateRequest Request(const std::string& name, const std::string& settings = "") {
@@ -201,7 +205,8 @@ class ManagerTest : public testing::Test {
     return writer->Finish().status();
   }
   absl::StatusOr<std::string> Cat(bool allow_incomplete = false) {
-    WEFT_ASSIGN_OR_RETURN(RegionReader reader, Api().ReadRegion(kRegion, 0, 0, allow_incomplete));
+    WEFT_ASSIGN_OR_RETURN(RegionReader reader,
+                          manager->streams().Read(kRegion, 0, 0, allow_incomplete));
     std::string all;
     for (std::string piece; !reader.done(); all += piece) WEFT_RETURN_IF_ERROR(reader.Next(piece));
     return all;
@@ -216,7 +221,7 @@ class ManagerTest : public testing::Test {
   }
 
   AttachmentId Attach(std::string_view domain = "f/d") {
-    return manager->Attach(domain).value().id;
+    return manager->attachments().Attach(domain).value().id;
   }
   // The manager touches only the first page.
   static UplinkFiles MakeUplink() {
@@ -237,7 +242,7 @@ class ManagerTest : public testing::Test {
   void ExpectNoTraceOfRegions() const {
     EXPECT_FAILS(Find(kRegion), kNotFound, "");
     EXPECT_EQ(Get<v1::Fabric>(kFabric).usage().ByteSizeLong(), 0U);
-    EXPECT_EQ(manager->region_budget().used_bytes, 0U);
+    EXPECT_EQ(manager->shared().Describe(Shared::kRegionBudget).used, 0U);
     EXPECT_TRUE(std::filesystem::is_empty(options.region_dir));
     EXPECT_TRUE(notes.regions.empty());
   }

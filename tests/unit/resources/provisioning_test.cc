@@ -35,9 +35,9 @@ TEST_F(ProvisioningTest, BadSettingsNameTheirField) {
     EXPECT_FAILS(Create<v1::Fabric>("fabrics/g", settings), kInvalidArgument, words);
   }
   EXPECT_OK(Create<v1::Fabric>("fabrics/g", "transport_policy: '^efa'"));
-  EXPECT_TRUE(manager->FindFabric("g")->direct_local);
+  EXPECT_TRUE(manager->lookup().FindFabric("g")->direct_local);
   EXPECT_OK(Update<v1::Fabric>("fabrics/g", "transport_policy: ' UDP '"));
-  EXPECT_FALSE(manager->FindFabric("g")->direct_local);
+  EXPECT_FALSE(manager->lookup().FindFabric("g")->direct_local);
   EXPECT_FAILS(Create<v1::Endpoint>(kEndpoint, "send_queue_size: 2000000"), kInvalidArgument,
                "send_queue_size: ");
   EXPECT_FAILS(Create<v1::Region>(kRegion), kInvalidArgument, "size_bytes: ");
@@ -105,13 +105,13 @@ TEST_F(ProvisioningTest, UpdateFollowsTheMaskAndTheEtag) {
 }
 
 TEST_F(ProvisioningTest, SecretIsNeverShownAndChangingItEndsConnections) {
-  EXPECT_EQ(manager->FindFabric("f")->secret, "");
+  EXPECT_EQ(manager->lookup().FindFabric("f")->secret, "");
   EXPECT_OK(Update<v1::Fabric>(kFabric, "secret: 'hush'"));
   EXPECT_OK(Update<v1::Fabric>(kFabric, "peer_timeout {seconds: 2}", {"*"}));
   EXPECT_EQ(notes.fabrics_removed, 1);
   const auto fabric = Get<v1::Fabric>(kFabric);
   EXPECT_TRUE(fabric.secret().empty() && fabric.secret_set());
-  const FabricInfo info = manager->FindFabric("f").value();
+  const FabricInfo info = manager->lookup().FindFabric("f").value();
   EXPECT_EQ(info.secret, "hush");
   EXPECT_EQ(notes.fabrics.at(info.id).peer_timeout, std::chrono::seconds(2));
 }
@@ -119,11 +119,11 @@ TEST_F(ProvisioningTest, SecretIsNeverShownAndChangingItEndsConnections) {
 TEST_F(ProvisioningTest, DevelopmentSecretAppliesOnlyInDevelopment) {
   options.dev = true;
   EXPECT_OK(Restart());
-  EXPECT_OK(manager->Attach("default/default"));
-  EXPECT_NE(manager->FindFabric("f")->secret, "");
+  EXPECT_OK(manager->attachments().Attach("default/default"));
+  EXPECT_NE(manager->lookup().FindFabric("f")->secret, "");
   options.dev = false;
   EXPECT_OK(Restart());
-  EXPECT_EQ(manager->FindFabric("default")->secret, "");
+  EXPECT_EQ(manager->lookup().FindFabric("default")->secret, "");
 }
 
 TEST_F(ProvisioningTest, ListPagesThroughWildcardsAndFilters) {
@@ -175,7 +175,7 @@ TEST_F(ProvisioningTest, WatchGivesStateThenChanges) {
   const auto labelled = Api().Watch(Kind::kEndpoint, pattern, "x").value();
   EXPECT_OK(Update<v1::Endpoint>(kEndpoint, "labels {key: 'x'}"));
   EXPECT_OK(Update<v1::Endpoint>(kEndpoint, "", {"labels"}));
-  EXPECT_OK(manager->CreateEndpoint(Attach(), "p", kLimits, MakeUplink()));
+  EXPECT_OK(manager->endpoints().CreateEndpoint(Attach(), "p", kLimits, MakeUplink()));
   EXPECT_OK(Delete(kDomain, true));
   EXPECT_EQ(Drain(*all), "E:e S U:e U:e C:p D:e D:p ");
   EXPECT_EQ(Drain(*labelled), "S C:e D:e ");
@@ -231,11 +231,11 @@ TEST_F(ProvisioningTest, RacingCreatesAndForcedDeletesLeaveTheBooksBalanced) {
   });
   std::thread program([&] {
     while (!stop) {
-      const auto attachment = manager->Attach("f/d");
+      const auto attachment = manager->attachments().Attach("f/d");
       if (!attachment.ok()) continue;
-      manager->CreateEndpoint(attachment->id, "", kLimits, MakeUplink()).IgnoreError();
-      manager->CreateRegion(attachment->id, MakeClientRegion("")).IgnoreError();
-      manager->Detach(attachment->id);
+      manager->endpoints().CreateEndpoint(attachment->id, "", kLimits, MakeUplink()).IgnoreError();
+      manager->program_regions().CreateRegion(attachment->id, MakeClientRegion("")).IgnoreError();
+      manager->attachments().Detach(attachment->id);
       std::this_thread::yield();
     }
   });
@@ -269,15 +269,15 @@ TEST_F(ProvisioningTest, TransferRecordKeepsOnlyItsEnd) {
   EXPECT_OK(Create<v1::Transfer>(name, "source: 'f/d/a' destination: '[::1]:7/f/d/b'"));
   auto report = Get<v1::Transfer>(name);
   report.set_transferred_bytes(5);
-  EXPECT_TRUE(Api().ReportTransfer(report));
+  EXPECT_TRUE(Records().Report(report));
   EXPECT_EQ(Get<v1::Transfer>(name).transferred_bytes(), 5U);
   EXPECT_FAILS(Delete(name), kFailedPrecondition, "is running");
   EXPECT_OK(Restart());
   EXPECT_EQ(Api().ListRunningTransfers().size(), 1U);
 
   report.set_state(v1::Transfer::STATE_SUCCEEDED);
-  EXPECT_TRUE(Api().ReportTransfer(report));
-  EXPECT_FALSE(Api().ReportTransfer(report));
+  EXPECT_TRUE(Records().Report(report));
+  EXPECT_FALSE(Records().Report(report));
   EXPECT_OK(Restart());
   EXPECT_EQ(Get<v1::Transfer>(name).state(), v1::Transfer::STATE_SUCCEEDED);
   EXPECT_OK(Delete(kDomain));

@@ -12,7 +12,7 @@ const std::string kOtherDomain = "fabrics/f/domains/other";
 class QuotaTest : public ManagerTest {
  protected:
   absl::StatusOr<EndpointInfo> Open(AttachmentId attachment) {
-    return manager->CreateEndpoint(attachment, "", kLimits, MakeUplink());
+    return manager->endpoints().CreateEndpoint(attachment, "", kLimits, MakeUplink());
   }
   v1::Usage UsageOf(const std::string& domain) const { return Get<v1::Domain>(domain).usage(); }
   void SetQuota(const std::string& quota) {
@@ -31,11 +31,12 @@ TEST_F(QuotaTest, RingsAreChargedWhileAnEndpointIsOpen) {
   EXPECT_OK(Create<v1::Endpoint>(kEndpoint));
   EXPECT_EQ(UsageOf(kDomain).channel_bytes(), 0U);
   const AttachmentId program = Attach();
-  const EndpointId id = manager->OpenProvisionedEndpoint(program, "e", MakeUplink()).value().id;
+  const EndpointId id =
+      manager->endpoints().OpenProvisionedEndpoint(program, "e", MakeUplink()).value().id;
   EXPECT_FAILS(Open(program), kResourceExhausted, "quota.max_channel_bytes");
   EXPECT_EQ(UsageOf(kDomain).endpoints(), 1U);
   EXPECT_EQ(UsageOf(kDomain).channel_bytes(), kRings);
-  EXPECT_OK(manager->CloseEndpoint(program, id));
+  EXPECT_OK(manager->endpoints().CloseEndpoint(program, id));
   EXPECT_EQ(UsageOf(kDomain).unexpected_bytes(), 0U);
   EXPECT_OK(Open(program));
 }
@@ -48,15 +49,16 @@ TEST_F(QuotaTest, PairIsChargedOnceToItsAskerUntilEitherEndGoes) {
   const EndpointId first = Open(others).value().id;
   const EndpointId second = Open(others).value().id;
 
-  EXPECT_TRUE(manager->ChargePair(own, first).value());
-  EXPECT_FALSE(manager->ChargePair(first, own).value());
-  EXPECT_FAILS(manager->ChargePair(own, second), kResourceExhausted, "quota of domain f/d");
+  EXPECT_TRUE(manager->endpoints().ChargePair(own, first).value());
+  EXPECT_FALSE(manager->endpoints().ChargePair(first, own).value());
+  EXPECT_FAILS(manager->endpoints().ChargePair(own, second), kResourceExhausted,
+               "quota of domain f/d");
   EXPECT_EQ(UsageOf(kOtherDomain).channel_bytes(), 2 * kRings);
-  EXPECT_TRUE(manager->ChargePair(second, own).value());
+  EXPECT_TRUE(manager->endpoints().ChargePair(second, own).value());
   EXPECT_EQ(UsageOf(kDomain).channel_bytes(), kRings + kPair);
   EXPECT_EQ(Get<v1::Fabric>(kFabric).usage().channel_bytes(), 3 * kRings + 2 * kPair);
 
-  manager->Detach(others);
+  manager->attachments().Detach(others);
   EXPECT_EQ(Get<v1::Fabric>(kFabric).usage().channel_bytes(), kRings);
 }
 
@@ -64,22 +66,23 @@ TEST_F(QuotaTest, ChargesOutlastARestartAsTheyWereGranted) {
   SetQuota("max_unexpected_bytes: 2000 max_endpoints: 2");
   const AttachmentId program = Attach();
   const EndpointId one = Open(program).value().id;
-  EXPECT_TRUE(manager->ChargePair(one, Open(program).value().id).value());
+  EXPECT_TRUE(manager->endpoints().ChargePair(one, Open(program).value().id).value());
   SetQuota("max_unexpected_bytes: 1 max_channel_bytes: 1");
   EXPECT_OK(Restart());
   EXPECT_EQ(UsageOf(kDomain).channel_bytes(), 2 * kRings + kPair);
   EXPECT_EQ(UsageOf(kDomain).unexpected_bytes(), 2000U);
 
-  EXPECT_OK(manager->Resume(program));
-  EXPECT_EQ(manager->ResumeEndpoint(program, one, MakeUplink()).value().max_unexpected_bytes,
-            1000U);
-  manager->FinishResuming(program);
+  EXPECT_OK(manager->attachments().Resume(program));
+  EXPECT_EQ(
+      manager->endpoints().ResumeEndpoint(program, one, MakeUplink()).value().max_unexpected_bytes,
+      1000U);
+  manager->attachments().FinishResuming(program);
   for (int restarts = 0; restarts < 2; ++restarts) {
     EXPECT_EQ(UsageOf(kDomain).channel_bytes(), kRings);
     EXPECT_EQ(UsageOf(kDomain).unexpected_bytes(), 1000U);
     EXPECT_OK(Restart());
   }
-  manager->Detach(program);
+  manager->attachments().Detach(program);
   EXPECT_EQ(Get<v1::Fabric>(kFabric).usage().ByteSizeLong(), 0U);
 }
 
@@ -99,7 +102,7 @@ TEST_F(QuotaTest, TransferCountsWhileItRuns) {
   EXPECT_FAILS(StartTransfer("f", 1), kResourceExhausted, "quota.max_transfers");
   auto report = Get<v1::Transfer>(kDomain + "/transfers/t0");
   report.set_state(v1::Transfer::STATE_SUCCEEDED);
-  EXPECT_TRUE(Api().ReportTransfer(report));
+  EXPECT_TRUE(Records().Report(report));
   EXPECT_OK(StartTransfer("f", 1));
   EXPECT_OK(Delete(report.name()));
   EXPECT_EQ(UsageOf(kDomain).transfers(), 1U);
@@ -125,10 +128,11 @@ TEST_F(QuotaTest, OneFabricsEndedTransfersDoNotPushOutAnothers) {
     auto report =
         Get<v1::Transfer>("fabrics/" + fabric + "/domains/d/transfers/t" + std::to_string(number));
     report.set_state(v1::Transfer::STATE_SUCCEEDED);
-    EXPECT_TRUE(Api().ReportTransfer(report));
+    EXPECT_TRUE(Records().Report(report));
   };
   run("f", 0);
-  for (size_t i = 0; i < Provisioner::kMaxEndedTransfers; ++i) run("busy", static_cast<int>(i));
+  for (size_t i = 0; i < transfers::TransferRecords::kMaxEnded; ++i)
+    run("busy", static_cast<int>(i));
   EXPECT_OK(Find(kDomain + "/transfers/t0"));
   EXPECT_FAILS(Find("fabrics/busy/domains/d/transfers/t0"), kNotFound, "");
 }
@@ -150,7 +154,7 @@ TEST_F(QuotaTest, WeightsAndCapsAreCheckedStoredAndServed) {
   EXPECT_OK(Update<v1::Fabric>(kFabric, "weight: 7 profile: true"));
   SetQuota("max_bytes_per_second: 1000000");
   EXPECT_OK(Restart());
-  const FabricId id = manager->FindFabric("f").value().id;
+  const FabricId id = manager->lookup().FindFabric("f").value().id;
   EXPECT_TRUE(Get<v1::Fabric>(kFabric).profile());
   EXPECT_EQ(notes.shares.at({id, ""}).weight, 7U);
   EXPECT_EQ(notes.shares.at({id, "d"}).max_bytes_per_second, 1000000U);

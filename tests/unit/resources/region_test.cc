@@ -9,22 +9,25 @@ TEST_F(RegionTest, PolicyDecidesKeyAndMapping) {
   EXPECT_OK(Create<v1::Domain>(kDomain + "2"));
   EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 10 fabric_access: ACCESS_READ"));
   const RegionConfig served = notes.regions.begin()->second;
-  const OpenedRegion inside = manager->OpenRegion(Attach(), "r").value();
+  const OpenedRegion inside = manager->program_regions().OpenRegion(Attach(), "r").value();
   EXPECT_TRUE(inside.key == served.write_key && inside.memory.valid());
-  const OpenedRegion outside = manager->OpenRegion(Attach("f/d2"), "f/d/r").value();
+  const OpenedRegion outside =
+      manager->program_regions().OpenRegion(Attach("f/d2"), "f/d/r").value();
   EXPECT_TRUE(outside.key == served.read_key && !outside.memory.valid());
-  EXPECT_FAILS(manager->BeginFill(kShortRegion, {10, 1}, Requester::kPeer), kPermissionDenied, "");
+  EXPECT_FAILS(manager->region_access().BeginFill(kShortRegion, {10, 1}, Requester::kPeer),
+               kPermissionDenied, "");
 
   EXPECT_OK(Update<v1::Region>(kRegion, "fabric_access: ACCESS_READ_WRITE"));
   EXPECT_TRUE(notes.regions.contains(served.write_key));
-  EXPECT_FALSE(manager->OpenRegion(Attach("f/d2"), "f/d/r").value().memory.valid());
+  EXPECT_FALSE(
+      manager->program_regions().OpenRegion(Attach("f/d2"), "f/d/r").value().memory.valid());
 
   EXPECT_OK(Update<v1::Region>(kRegion, "fabric_access: ACCESS_NONE"));
   EXPECT_FALSE(notes.regions.contains(served.write_key));
   EXPECT_EQ(LiveKey(*served.mapping, 10), notes.regions.begin()->first);
-  EXPECT_FAILS(manager->OpenRegion(kShortRegion, Requester::kPeer), kPermissionDenied,
-               "fabric_access");
-  EXPECT_FAILS(manager->ViewRegion(kShortRegion, served.read_key), kNotFound, "");
+  EXPECT_FAILS(manager->region_access().OpenRegion(kShortRegion, Requester::kPeer),
+               kPermissionDenied, "fabric_access");
+  EXPECT_FAILS(manager->region_access().ViewRegion(kShortRegion, served.read_key), kNotFound, "");
 }
 
 TEST_F(RegionTest, StreamOfUnknownLengthAppearsOnlyWhenFinished) {
@@ -39,7 +42,7 @@ TEST_F(RegionTest, StreamOfUnknownLengthAppearsOnlyWhenFinished) {
   EXPECT_FAILS(Put("other"), kAlreadyExists, "being created");
   EXPECT_EQ(writer->Finish()->size_bytes(), expected.size());
   EXPECT_TRUE(Cat().value() == expected);
-  const OpenedRegion opened = manager->OpenRegion(Attach(), "r").value();
+  const OpenedRegion opened = manager->program_regions().OpenRegion(Attach(), "r").value();
   EXPECT_TRUE(VerifySealedMemory(opened.memory.get(), RegionFileSize(opened.size)).ok());
 }
 
@@ -68,23 +71,23 @@ TEST_F(RegionTest, BrokenStreamLeavesNothing) {
 
 TEST_F(RegionTest, HalfWrittenRegionIsNeverServedAsWhole) {
   EXPECT_OK(Put("abcd"));
-  EXPECT_OK(Api().WriteRegion(kRegion, 0));  // Dropped before its first byte.
-  RegionReader early = Api().ReadRegion(kRegion, 0, 0, false).value();
+  EXPECT_OK(manager->streams().Write(kRegion, 0));  // Dropped before its first byte.
+  RegionReader early = manager->streams().Read(kRegion, 0, 0, false).value();
   {
-    const auto writer = Api().WriteRegion(kRegion, 0).value();
+    const auto writer = manager->streams().Write(kRegion, 0).value();
     EXPECT_OK(writer->Append("xy"));
     EXPECT_FAILS(Cat(), kDataLoss, "still being filled");
-    EXPECT_FAILS(Api().WriteRegion(kRegion, 0), kFailedPrecondition, "another call");
+    EXPECT_FAILS(manager->streams().Write(kRegion, 0), kFailedPrecondition, "another call");
     EXPECT_FAILS(Delete(kRegion), kFailedPrecondition, "being filled");
   }
   std::string piece;
   EXPECT_FAILS(early.Next(piece), kAborted, "rewritten");
   EXPECT_FALSE(notes.regions.begin()->second.readable);
-  EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "incomplete");
+  EXPECT_FAILS(manager->program_regions().OpenRegion(Attach(), "r"), kDataLoss, "incomplete");
   EXPECT_EQ(Cat(/*allow_incomplete=*/true).value(), "xycd");
 
   const auto write = [&](uint64_t offset, const std::string& bytes) {
-    const auto writer = Api().WriteRegion(kRegion, offset).value();
+    const auto writer = manager->streams().Write(kRegion, offset).value();
     EXPECT_OK(writer->Append(bytes));
     return writer->Finish()->state();
   };
@@ -93,27 +96,28 @@ TEST_F(RegionTest, HalfWrittenRegionIsNeverServedAsWhole) {
   EXPECT_EQ(write(3, "!"), v1::Region::STATE_READY);
   EXPECT_EQ(Cat().value(), "123!");
   EXPECT_TRUE(notes.regions.begin()->second.readable);
-  EXPECT_FAILS(Api().ReadRegion(kRegion, 1, ~uint64_t{0}, false), kOutOfRange, "length: ");
+  EXPECT_FAILS(manager->streams().Read(kRegion, 1, ~uint64_t{0}, false), kOutOfRange, "length: ");
 }
 
 TEST_F(RegionTest, FillsRepeatTakeOverAndUndo) {
   const auto begin = [&](uint64_t id) {
-    return manager->BeginFill(kShortRegion, {8, id}, Requester::kPeer).value().key;
+    return manager->region_access().BeginFill(kShortRegion, {8, id}, Requester::kPeer).value().key;
   };
   EXPECT_EQ(begin(1), begin(1));
-  EXPECT_OK(manager->EndFill(kShortRegion, 1, FillOutcome::kUntouched));
+  EXPECT_OK(manager->region_access().EndFill(kShortRegion, 1, FillOutcome::kUntouched));
   ExpectNoTraceOfRegions();
 
   const RegionKey abandoned = begin(2);
   EXPECT_NE(begin(3), abandoned);
-  EXPECT_FAILS(manager->EndFill(kShortRegion, 2, FillOutcome::kWhole), kAborted, "taken over");
-  EXPECT_FAILS(manager->BeginFill(kShortRegion, {9, 4}, Requester::kPeer), kFailedPrecondition,
-               "has 8 bytes");
+  EXPECT_FAILS(manager->region_access().EndFill(kShortRegion, 2, FillOutcome::kWhole), kAborted,
+               "taken over");
+  EXPECT_FAILS(manager->region_access().BeginFill(kShortRegion, {9, 4}, Requester::kPeer),
+               kFailedPrecondition, "has 8 bytes");
 
   EXPECT_OK(Restart());
   EXPECT_EQ(RegionState(), v1::Region::STATE_INCOMPLETE);
-  EXPECT_OK(manager->EndFill(kShortRegion, 3, FillOutcome::kWhole));
-  EXPECT_OK(manager->EndFill(kShortRegion, 3, FillOutcome::kPartial));
+  EXPECT_OK(manager->region_access().EndFill(kShortRegion, 3, FillOutcome::kWhole));
+  EXPECT_OK(manager->region_access().EndFill(kShortRegion, 3, FillOutcome::kPartial));
   EXPECT_EQ(RegionState(), v1::Region::STATE_READY);
 }
 

@@ -4,7 +4,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "service/resources/provisioning/storage.h"
 #include "tests/unit/resources/manager_fixture.h"
 
 namespace weft::resources {
@@ -39,7 +38,7 @@ class RestartTest : public ManagerTest {
 
 TEST_F(RestartTest, RetainedRegionKeepsBytesAndKeysAndOnlyDraftsGo) {
   EXPECT_OK(Put("bytes"));
-  const std::string id = manager->gateway_id();
+  const std::string id = manager->lookup().gateway_id();
   const std::string shown = Get<v1::Region>(kRegion).DebugString();
   const RegionKey key = notes.regions.begin()->first;
   std::ofstream(options.region_dir + "/weft-" + id + "-0000000000000001") << "orphan";
@@ -47,12 +46,12 @@ TEST_F(RestartTest, RetainedRegionKeepsBytesAndKeysAndOnlyDraftsGo) {
   std::ofstream(options.region_dir + "/weft-" + id + "-0000000000000002.draft") << "unfinished";
   options.region_budget_bytes = 1;
   EXPECT_OK(Restart());
-  EXPECT_EQ(manager->gateway_id(), id);
+  EXPECT_EQ(manager->lookup().gateway_id(), id);
   EXPECT_EQ(Get<v1::Region>(kRegion).DebugString(), shown);
   EXPECT_EQ(Cat().value(), "bytes");
   EXPECT_TRUE(notes.regions.at(key).guarded);
   EXPECT_EQ(RegionFiles().size(), 3U);
-  EXPECT_EQ(Storage(*manager).ListSetAside().size(), 2U);
+  EXPECT_EQ(manager->set_aside().List().size(), 2U);
 }
 
 TEST_F(RestartTest, RetainedRegionThatARebootEmptiedKeepsSayingSo) {
@@ -64,7 +63,8 @@ TEST_F(RestartTest, RetainedRegionThatARebootEmptiedKeepsSayingSo) {
     EXPECT_OK(Restart());
     EXPECT_FALSE(notes.regions.contains(key));
     EXPECT_FAILS(Cat(), kDataLoss, "lost its memory");
-    EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "lost its memory");
+    EXPECT_FAILS(manager->program_regions().OpenRegion(Attach(), "r"), kDataLoss,
+                 "lost its memory");
   }
 }
 
@@ -83,14 +83,16 @@ TEST_F(RestartTest, OtherRegionKeepsItsBytesEvenBeyondTheBudget) {
 TEST_F(RestartTest, OnlyTheMemoryThatWasServedIsTakenBack) {
   EXPECT_OK(Create<v1::Region>(kRegion, "size_bytes: 5"));
   const AttachmentId program = Attach();
-  const OpenedRegion held = manager->OpenRegion(program, "r").value();
+  const OpenedRegion held = manager->program_regions().OpenRegion(program, "r").value();
   EXPECT_OK(Restart());
-  EXPECT_OK(manager->Resume(program));
+  EXPECT_OK(manager->attachments().Resume(program));
   const ClientRegion other = MakeClientRegion("r", 5);
-  EXPECT_FAILS(manager->ResumeMapping(program, "r", held.key, other.memory.get()), kNotFound, "");
-  EXPECT_FAILS(manager->ResumeMapping(Attach(), "r", held.key, STDIN_FILENO), kNotFound, "");
+  EXPECT_FAILS(manager->program_regions().ResumeMapping(program, "r", held.key, other.memory.get()),
+               kNotFound, "");
+  EXPECT_FAILS(manager->program_regions().ResumeMapping(Attach(), "r", held.key, STDIN_FILENO),
+               kNotFound, "");
   EXPECT_FAILS(Cat(), kAborted, "yet to re-attach");
-  EXPECT_OK(manager->ResumeMapping(program, "r", held.key, held.memory.get()));
+  EXPECT_OK(manager->program_regions().ResumeMapping(program, "r", held.key, held.memory.get()));
   EXPECT_OK(Cat());
 }
 
@@ -101,10 +103,10 @@ TEST_F(RestartTest, LostRegionCanBeResetOnceThereIsRoom) {
   options.region_budget_bytes = 5;
   EXPECT_OK(Restart());
   EXPECT_EQ(RegionState(), v1::Region::STATE_MEMORY_LOST);
-  EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "lost its memory");
+  EXPECT_FAILS(manager->program_regions().OpenRegion(Attach(), "r"), kDataLoss, "lost its memory");
   options.region_budget_bytes = 1;
   EXPECT_OK(Restart());
-  EXPECT_FAILS(manager->OpenRegion(Attach(), "r"), kDataLoss, "no room");
+  EXPECT_FAILS(manager->program_regions().OpenRegion(Attach(), "r"), kDataLoss, "no room");
   EXPECT_FAILS(Api().ResetRegion(kRegion, false), kResourceExhausted, "budget");
   options.region_budget_bytes = 5;
   EXPECT_OK(Restart());
@@ -137,7 +139,7 @@ TEST_F(RestartTest, TornReservationsAreDropped) {
   Stop();
   std::ofstream(options.state_dir + "/reservations.db") << std::string(5000, 'x');
   EXPECT_OK(Restart());
-  EXPECT_TRUE(manager->ListReservedAttachments().empty());
+  EXPECT_TRUE(manager->attachments().ListReservedAttachments().empty());
 }
 
 TEST_F(RestartTest, StoreIsPrivateAndHasOneUser) {
@@ -153,7 +155,7 @@ TEST_F(RestartTest, ReadsFormat1) {
   std::filesystem::remove(StorePath());
   RunSql(ReadFile(FIXTURE_DIR "/format_1.sql"));
   EXPECT_OK(Restart());
-  EXPECT_EQ(manager->FindFabric("f")->secret, "hush");
+  EXPECT_EQ(manager->lookup().FindFabric("f")->secret, "hush");
   EXPECT_EQ(Get<v1::Fabric>(kFabric).labels().at("team"), "ml");
   EXPECT_EQ(Get<v1::Domain>(kDomain).quota().max_endpoints(), 5U);
   EXPECT_EQ(Get<v1::Endpoint>(kEndpoint).send_queue_size(), 7U);

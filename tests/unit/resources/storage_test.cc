@@ -1,5 +1,3 @@
-#include "service/resources/provisioning/storage.h"
-
 #include <chrono>
 #include <string>
 #include <utility>
@@ -15,15 +13,14 @@ using namespace std::chrono_literals;
 class StorageTest : public ManagerTest {
  protected:
   size_t Expire(std::chrono::milliseconds elapsed) {
-    Storage storage(*manager);
-    storage.SetGrace(10h);
-    return storage.Expire(elapsed).size();
+    manager->set_aside().SetGrace(10h);
+    return manager->set_aside().Expire(elapsed).size();
   }
 
   // What would restore the one region of a backup that is taken now.
   v1::RestoreResourceRequest::Start BackUp() {
     v1::RestoreResourceRequest::Start start;
-    EXPECT_OK(Storage(*manager).Backup([&](const v1::BackupEntry& entry) {
+    EXPECT_OK(manager->backups().Write([&](const v1::BackupEntry& entry) {
       if (entry.resource().name() == kFabric) *start.mutable_fabric() = entry.resource();
       if (entry.resource().name() == kRegion) *start.mutable_resource() = entry.resource();
       if (entry.has_end()) *start.mutable_end() = entry.end();
@@ -37,7 +34,7 @@ class StorageTest : public ManagerTest {
       piece = std::exchange(bytes, "");
       return absl::OkStatus();
     };
-    return Storage(*manager).RestoreResource(start, source).status();
+    return manager->backups().Restore(start, source).status();
   }
 };
 
@@ -47,7 +44,7 @@ TEST_F(StorageTest, GracePeriodAddsUpAcrossRestarts) {
   EXPECT_EQ(Expire(6h), 0U);
   EXPECT_OK(Restart());
   EXPECT_EQ(Expire(3h), 0U);
-  EXPECT_EQ(manager->region_budget().used_bytes, 5U);
+  EXPECT_EQ(manager->shared().Describe(Shared::kRegionBudget).used, 5U);
   EXPECT_EQ(Expire(1h), 1U);
   ExpectNoTraceOfRegions();
 }
@@ -86,12 +83,12 @@ TEST_F(StorageTest, RefillThatStoppedPartWayCanBeRepeated) {
 TEST_F(StorageTest, RegionLeavesOneDamagedFileAtMostAndTakesItAlong) {
   EXPECT_OK(Put("bytes"));
   for (int round = 0; round < 3; ++round) {
-    const auto writer = Api().WriteRegion(kRegion, 0).value();
+    const auto writer = manager->streams().Write(kRegion, 0).value();
     EXPECT_OK(writer->Append("again"));
     EXPECT_OK(writer->Finish());
     for (const auto& file : RegionFiles()) std::filesystem::resize_file(file, 3);
     EXPECT_FAILS(Cat(), kDataLoss, "lost its bytes");
-    EXPECT_EQ(Storage(*manager).ListSetAside().size(), 1U);
+    EXPECT_EQ(manager->set_aside().List().size(), 1U);
   }
   EXPECT_OK(Delete(kRegion));
   ExpectNoTraceOfRegions();

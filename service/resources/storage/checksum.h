@@ -1,0 +1,25 @@
+#pragma once
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include <cstdint>
+#include <span>
+
+namespace weft::resources {
+
+// The 64-bit XXH3 of bytes that come in pieces.
+class RunningChecksum {
+ public:
+  RunningChecksum() { XXH3_64bits_reset(&state_); }
+
+  void Add(std::span<const std::byte> bytes) {
+    XXH3_64bits_update(&state_, bytes.data(), bytes.size());
+  }
+  uint64_t value() const { return XXH3_64bits_digest(&state_); }
+
+ private:
+  XXH3_state_t state_{};
+};
+
+}  // namespace weft::resources

@@ -14,6 +14,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_set.h"
+#include "dataplane/gateway/node/events.h"
 #include "dataplane/gateway/peer/peer_table.h"
 #include "dataplane/gateway/relay/unacknowledged_records.h"
 #include "dataplane/gateway/relay/uplink_table.h"

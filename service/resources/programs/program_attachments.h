@@ -2,7 +2,7 @@
 // These classes are thread-safe, and only the drafts wait for the disk.
 //
 // May use: dataplane/base, service/resources/catalog, service/resources/model,
-// service/resources/regions, service/resources/storage, service/text.
+// service/resources/regions, service/resources/sharing, service/resources/storage, service/text.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,8 @@
-// What is inside a weft::Address.
+// The formats of all bytes that cross from one process to another: the attach socket's messages,
+// the memory of uplinks, pairs and regions, the records in their rings, and gateways' messages.
+// This file has what is inside a weft::Address, and the ids that all the others use.
+//
+// May use: dataplane/base, dataplane/ring, api/include.
 #pragma once
 
 #include <bit>
@@ -9,9 +13,10 @@
 
 namespace weft {
 
-// Derived from the fabric's name, so every gateway of a fabric has the same. Never 0.
+// It is derived from the fabric's name, so every gateway of a fabric has the same. It is never 0.
 using FabricId = uint64_t;
-// Drawn at random each time an endpoint is opened, so it is also its generation. Never 0.
+// It is drawn at random each time an endpoint is opened, so a stale address never reaches a later
+// endpoint of the same name. It is never 0.
 using EndpointId = uint64_t;
 
 struct EndpointAddress {
@@ -20,7 +25,7 @@ struct EndpointAddress {
 
   uint32_t magic = kMagic;
   uint32_t version = kVersion;
-  IpPort gateway;  // As advertised.
+  IpPort gateway;  // The address that its gateway advertises.
   FabricId fabric = 0;
   EndpointId endpoint = 0;
 

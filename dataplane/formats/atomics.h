@@ -1,4 +1,4 @@
-// How every executor applies an atomic, and how an endpoint has a gateway apply one exactly once.
+// How an atomic is described, and how an endpoint has a gateway apply one exactly once.
 //
 // The target's gateway keeps a *session* for each endpoint that sends it atomics: a random number,
 // the serial that it executes next, and the results that the endpoint may not have yet. The library
@@ -22,10 +22,10 @@
 
 namespace weft {
 
-// Of one endpoint, at one gateway: how far `serial` may be ahead of `settled`.
+// How far an endpoint's `serial` at one gateway may be ahead of its `settled`.
 inline constexpr uint64_t kAtomicWindow = 64;
 
-// What to do, whoever does it. It comes from a peer, so check it before use.
+// Says which atomic to apply, to a library or to a gateway. It comes from a peer, so check it first.
 struct AtomicSpec {
   AtomicOp op = AtomicOp::kSum;
   DataType type = DataType::kUint64;
@@ -38,7 +38,7 @@ struct AtomicSpec {
     if (op == AtomicOp::kRead) return Access::kRead;
     return fetches != 0 ? Access::kReadWrite : Access::kWrite;
   }
-  // The operands, then the compare values, for `size` bytes of the target.
+  // The size of the operands and the compare values together, for `size` bytes of the target.
   constexpr size_t InputBytes(size_t size) const {
     if (op == AtomicOp::kRead) return 0;
     return Compares(op) ? 2 * size : size;
@@ -49,9 +49,6 @@ struct AtomicSpec {
   }
 };
 
-// Applies a valid `spec` to `size` aligned bytes of `target`, each element with one lock-free
-// operation. The other arrays need no alignment, and are not touched if the spec has no use for
-// them.
 void ApplyAtomic(AtomicSpec spec, std::byte* target, size_t size, const std::byte* operands,
                  const std::byte* compares, std::byte* results);
 
@@ -59,18 +56,18 @@ struct AtomicCommand {
   CommandId id = 0;
   RouteId route = 0;
   AtomicSpec spec;
-  uint8_t ranges = 0;  // RemoteRanges that follow. All are checked before any is changed.
-  EndpointId remote_endpoint = 0;  // 0: their keys are regions'. Else they are this one's grants.
-  uint64_t session = 0;            // 0 until the gateway has named one.
+  uint8_t ranges = 0;  // This many RemoteRanges follow. All are checked before any is changed.
+  EndpointId remote_endpoint = 0;  // The endpoint whose grants their keys open, or 0 for regions.
+  uint64_t session = 0;            // It is 0 until the gateway has named one.
   uint64_t serial = 0;
-  uint64_t settled = 0;  // Lower serials will never be sent again: skip them, forget their results.
+  uint64_t settled = 0;  // Lower serials are never sent again, so their results may be forgotten.
 };
 
 struct AtomicResult {
   CommandId id = 0;
-  uint64_t session = 0;  // With kOutcomeUnknown.
-  // As in CommandResult, or kInvalidArgument for a bad spec or alignment. kTryAgain says nothing of
-  // whether it was executed.
+  uint64_t session = 0;  // With kOutcomeUnknown, it is the session to use from now on.
+  // The errors are those of a CommandResult, and kInvalidArgument for a bad spec or alignment.
+  // kTryAgain does not say whether the atomic was executed.
   ErrorCode error = ErrorCode::kOk;
   uint8_t reserved[7] = {};
 };

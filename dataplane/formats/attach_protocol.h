@@ -60,7 +60,7 @@ struct Empty {
   WEFT_FIELDS()
 };
 
-// Comes first. The reply carries a descriptor, already locked by the gateway (F_OFD_SETLK) unless
+// A client sends this first. The reply carries a descriptor, already locked by the gateway (F_OFD_SETLK) unless
 // it resumes an attachment: while the client keeps that open, a new gateway keeps its place.
 // A ticket that the gateway cannot honour gets kNotFound.
 struct Hello {
@@ -68,24 +68,24 @@ struct Hello {
   uint16_t oldest_version = kOldestVersion;
   uint16_t newest_version = kNewestVersion;
   std::string domain;  // "F/D".
-  std::string ticket;  // Empty, or what an earlier gateway process gave.
+  std::string ticket;  // What an earlier gateway process gave, or empty for a new attachment.
   std::string token;   // The domain's attach token, or empty.
   WEFT_FIELDS(oldest_version, newest_version, domain, ticket, token)
 
   struct Reply {
     uint16_t version = 0;
     std::string ticket;
-    IpPort gateway;  // As advertised.
+    IpPort gateway;  // The address that it advertises.
     FabricId fabric = 0;
     uint32_t peer_timeout_ms = 0;
     uint32_t restart_grace_ms = 0;
     uint32_t max_unexpected_messages = 0;
-    // 0 if the fabric's policy leaves out shm: local peers are then reached through the gateway.
+    // It is 0 if the fabric's policy leaves out shm, so that local peers need the gateway too.
     uint8_t direct_local = 1;
     uint32_t inline_threshold = kMaxInlineThreshold;
     // A bit for each Transport that the fabric's policy allows and this node has.
     uint32_t transports = ~0U;
-    ClockSample clock;  // The gateway's, as it answered.
+    ClockSample clock;  // The gateway's clock, at the moment of its answer.
     WEFT_FIELDS(version, ticket, gateway, fabric, peer_timeout_ms, restart_grace_ms,
                 max_unexpected_messages, direct_local, inline_threshold, transports, clock)
   };
@@ -97,9 +97,10 @@ struct OpenEndpoint {
   static constexpr Type kType = Type::kOpenEndpoint;
   enum class Mode : uint8_t { kCreate = 0, kProvisioned = 1, kResume = 2 };
   Mode mode = Mode::kCreate;
-  std::string name;   // Within the domain. With kCreate, empty asks the gateway to choose.
-  EndpointId id = 0;  // For kResume.
-  Capabilities capabilities = Capabilities::kAll;  // These three for kCreate.
+  std::string name;   // The name within the domain. With kCreate, empty lets the gateway choose.
+  EndpointId id = 0;  // Only kResume gives it.
+  // Only kCreate gives the capabilities and the sizes.
+  Capabilities capabilities = Capabilities::kAll;
   uint32_t send_queue_size = 0;
   uint32_t receive_queue_size = 0;
   WEFT_FIELDS(mode, name, id, capabilities, send_queue_size, receive_queue_size)
@@ -123,7 +124,7 @@ struct CloseEndpoint {
   using Reply = Empty;
 };
 
-// Answers at once: kNotFound while no program has the endpoint open, kPeerUnreachable if the other
+// The gateway answers at once: kNotFound while no program has the endpoint open, kPeerUnreachable if the other
 // gateway does not answer. The library asks again until its caller's timeout.
 struct Resolve {
   static constexpr Type kType = Type::kResolve;
@@ -137,9 +138,10 @@ struct Resolve {
   };
 };
 
-// Asks for an Introduction to be sent to two different endpoints, `to` first. kPeerGone if `to`
-// does not exist in this fabric; kTryAgain if it has yet to re-attach or is not reading its socket.
-// `from` pays for the pair's memory: kResourceExhausted if its quota has no room for that.
+// Asks for an Introduction to be sent to two different endpoints, `to` first. The answer is
+// kPeerGone if `to` does not exist in this fabric, and kTryAgain if it has yet to re-attach or is
+// not reading its socket. `from` pays for the pair's memory, and gets kResourceExhausted if its
+// quota has no room for that.
 struct Introduce {
   static constexpr Type kType = Type::kIntroduce;
   EndpointId from = 0;
@@ -152,16 +154,16 @@ struct Introduce {
 // trailer.
 struct CreateRegion {
   static constexpr Type kType = Type::kCreateRegion;
-  std::string name;  // Within the domain. Empty asks the gateway to choose.
+  std::string name;  // The name within the domain, or empty to let the gateway choose.
   uint64_t size = 0;
   Access domain_access = Access::kNone;
   Access fabric_access = Access::kNone;
-  RegionKey resume_key = 0;  // Not 0: the read-write key that an earlier gateway process gave it.
+  RegionKey resume_key = 0;  // The read-write key that an earlier gateway process gave it, or 0.
   WEFT_FIELDS(name, size, domain_access, fabric_access, resume_key)
 
   struct Reply {
     std::string name;   // "F/D/R".
-    RegionKey key = 0;  // Read-write.
+    RegionKey key = 0;  // This key reads and writes.
     WEFT_FIELDS(name, key)
   };
 };
@@ -174,7 +176,7 @@ struct CloseRegion {
 };
 
 // The reply carries the region's descriptor if the client's domain owns it and may write it.
-// kTryAgain if its owner has yet to re-attach.
+// The answer is kTryAgain if its owner has yet to re-attach.
 struct OpenRegion {
   static constexpr Type kType = Type::kOpenRegion;
   std::string name;  // "R", "F/D/R" or "HOST:PORT/F/D/R".
@@ -182,7 +184,7 @@ struct OpenRegion {
 
   struct Reply {
     std::string name;  // "F/D/R", after "HOST:PORT/" if it is on another node.
-    IpPort gateway;    // The advertised address of the one that holds it.
+    IpPort gateway;    // The advertised address of the gateway that holds it.
     RegionKey key = 0;
     uint64_t size = 0;
     Access access = Access::kNone;
@@ -192,7 +194,7 @@ struct OpenRegion {
 };
 
 // Presents a region that the client maps and does not own to a new gateway, with its descriptor:
-// memory that is not retained may live on nowhere else. kNotFound if the mapping is out of date.
+// memory that is not retained may live on nowhere else. A stale mapping gets kNotFound.
 struct ResumeMapping {
   static constexpr Type kType = Type::kResumeMapping;
   std::string name;  // "F/D/R".
@@ -208,8 +210,8 @@ struct DraftRegion {
   static constexpr Type kType = Type::kDraftRegion;
   enum class Step : uint8_t { kHold = 0, kCommit = 1, kDiscard = 2 };
   Step step = Step::kHold;
-  uint64_t number = 0;  // Random.
-  std::string name;     // Within the domain. Empty asks the gateway to choose.
+  uint64_t number = 0;  // The client draws it at random, and it names the draft.
+  std::string name;     // The name within the domain, or empty to let the gateway choose.
   uint64_t size = 0;
   Access domain_access = Access::kNone;
   Access fabric_access = Access::kNone;
@@ -244,7 +246,7 @@ struct Introduction {
   std::string peer_name;  // "F/D/E".
   uint8_t side = 0;       // 0 or 1.
   uint8_t same_domain = 0;
-  uint16_t version = 0;  // The lower of the two clients'.
+  uint16_t version = 0;  // The lower of the two clients' versions.
   WEFT_FIELDS(endpoint, peer, peer_name, side, same_domain, version)
 };
 
@@ -297,7 +299,7 @@ class Decoder {
     ok_ = ok_ && (Get(fields) && ...);
   }
 
-  // Reads a message's fields. False if the packet ends first. Enums are not checked.
+  // Reads a message's fields. Returns false if the packet ends first. Enums are not checked.
   template <typename Message>
   [[nodiscard]] bool Read(Message& message) {
     message.Visit(*this);
@@ -333,7 +335,7 @@ struct ReplyStatus {
   WEFT_FIELDS(code, message)
 };
 
-// Encode(Header{...}, message) for requests and events; Encode(header, ReplyStatus{...}, reply).
+// A request or an event is Encode(header, message), and a reply is Encode(header, status, reply).
 template <typename... Parts>
 std::string Encode(Parts... parts) {
   Encoder encoder;

@@ -24,7 +24,7 @@ struct EndpointCounters {
   static constexpr uint64_t LatencyBoundNs(size_t bucket) { return uint64_t{1000} << 2 * bucket; }
 
   struct Latency {
-    Statistic buckets[kLatencyBuckets];  // Not cumulative.
+    Statistic buckets[kLatencyBuckets];  // Each counts only its own span.
     Statistic sum_ns;
   };
 
@@ -33,13 +33,14 @@ struct EndpointCounters {
     Statistic bytes;
   };
 
-  Traffic traffic[kTransportSlots][kOperationSlots];  // Successes, by Transport and Operation.
-  Statistic errors[kErrorSlots];                      // Refusals and failures, by ErrorCode.
-  Statistic refused_queue_full;                       // Calls that returned kTryAgain.
+  // Successes are counted by Transport and Operation, and refusals and failures by ErrorCode.
+  Traffic traffic[kTransportSlots][kOperationSlots];
+  Statistic errors[kErrorSlots];
+  Statistic refused_queue_full;  // Calls that returned kTryAgain.
   Statistic stalled_on_peer;   // Times that a channel had to wait for room or credit.
   Statistic unexpected_total;  // Messages that arrived before their receive.
 
-  // Levels, refreshed while the program polls.
+  // These are levels, which are refreshed only while the program polls.
   Statistic send_queue_depth;  // Unfinished sends, reads, writes and atomics.
   Statistic receive_queue_depth;
   Statistic completion_queue_depth;
@@ -49,7 +50,8 @@ struct EndpointCounters {
   Statistic stalled_peers;  // Live peers that now hold sends back.
   Statistic parked_peers;   // Local peers whose rings are not polled until they set a wake hint.
 
-  // From the call until its success is known. Of each kind, one operation in 10 ms at most.
+  // Latency runs from the call until its success is known. At most one operation of each kind is
+  // sampled in 10 ms.
   Latency latency[kTransportSlots][kLatencyKinds];
 };
 static_assert(kOperationCount <= EndpointCounters::kOperationSlots);

@@ -23,7 +23,7 @@ enum class CallKind : uint8_t {
   kCancel = 6,
   kGrant = 7,
   kRevoke = 8,
-  kPoll = 9,  // One that returned completions.
+  kPoll = 9,  // A poll that returned completions.
   kEmptyPoll = 10,
   kWait = 11,
   kCounterRead = 12,
@@ -63,7 +63,7 @@ struct EndpointProfile {
 
   // The gateway alone writes it. Every call reads it, so it shares its cache line with nothing.
   alignas(64) std::atomic<uint32_t> wanted;
-  // The library alone writes these, and never clears them. By Meter and CallKind.
+  // The library alone writes these, and never clears them. The indices are Meter and CallKind.
   alignas(64) Cost costs[kMeterSlots][kKindSlots];
 };
 static_assert(sizeof(UplinkHeader) <= EndpointProfile::kOffset);

@@ -25,7 +25,7 @@ struct OutboxRecord {
   uint16_t size = 0;
   uint8_t kind = 0;
   uint8_t reserved = 0;
-  uint32_t acknowledged = 0;  // For its ChannelHeader.
+  uint32_t acknowledged = 0;  // It goes into the record's ChannelHeader.
 };
 
 struct OutboxFront {
@@ -37,21 +37,21 @@ struct OutboxFront {
 
 // A reader that finds `peer` and `front` unchanged after its copy has a true copy.
 struct alignas(kCacheLine) OutboxSlot {
-  std::atomic<EndpointId> peer;  // 0 while the slot is free. Stored last.
+  std::atomic<EndpointId> peer;  // It is 0 while the slot is free, and is stored last.
   std::atomic<OutboxFront> front;
   std::atomic<OutboxPosition> back;
   IpPort gateway;
 };
 static_assert(std::atomic<OutboxFront>::is_always_lock_free);
 
-// In the uplink's header.
+// This part of the outbox lies in the uplink's header.
 struct alignas(2 * kCacheLine) OutboxState {
   static constexpr uint64_t kCopying = UINT64_MAX;
 
   std::atomic<uint64_t> appended;    // How many records were ever added.
   std::atomic<uint32_t> slots_used;  // The later slots have never been touched.
-  // The gateway's: 0 while it serves the endpoint, then kCopying, and then what `appended` was when
-  // it took the records into its own care.
+  // The gateway writes this. It is 0 while the endpoint is served, then kCopying, and then what
+  // `appended` was when the gateway took the records into its own care.
   std::atomic<uint64_t> taken;
 };
 
@@ -77,7 +77,7 @@ class OutboxLayout {
   std::atomic<uint16_t>& link(size_t block) const {
     return reinterpret_cast<std::atomic<uint16_t>*>(base_)[block % kBlocks];
   }
-  // From `position` to the end of its block.
+  // The bytes from `position` to the end of its block.
   MutableBytes rest_of_block(OutboxPosition position) const {
     return {base_ + kBlocksOffset + position % (kBlocks * kBlockBytes),
             kBlockBytes - position % kBlockBytes};

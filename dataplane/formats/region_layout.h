@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Random, and never 0. A region has one key that reads and one that reads and writes.
+// A key is random, and never 0. A region has one key that reads and one that reads and writes.
 using RegionKey = uint64_t;
 
 inline constexpr uint64_t kMaxRegionBytes = uint64_t{1} << 46;
@@ -19,7 +19,7 @@ constexpr uint64_t StampOf(uint64_t generation, bool whole) { return generation 
 constexpr uint64_t GenerationOf(uint64_t stamp) { return stamp / 2; }
 constexpr bool IsWhole(uint64_t stamp) { return stamp % 2 == 0; }
 
-// How those who hold a mapping learn what became of the region, with no gateway on the path.
+// This is how those who hold a mapping learn what became of the region, with no gateway on the path.
 struct RegionTrailer {
   // The region's read-write key while it is valid; whoever deletes the region or changes its keys
   // overwrites it.

@@ -15,7 +15,7 @@
 
 namespace weft {
 
-// A view of one flag in the uplink's first page, and the library's two steps.
+// A view of one flag in the uplink's first page, and the two steps in which the library allocates.
 class RingPages {
  public:
   // What the gateway may leave unread in a down ring that is short.
@@ -27,7 +27,7 @@ class RingPages {
 
   bool is_short() const { return is_short_.load(std::memory_order_acquire); }
 
-  // Before a gateway sees the uplink, whose file is `fd`.
+  // The library calls this before a gateway sees the uplink, whose file is `fd`.
   Status AllocateStart(int fd) const {
     is_short_.store(true);
     WEFT_RETURN_IF_ERROR(AllocatePages(fd, UplinkLayout::kUpRingOffset, kCacheLine));
@@ -45,7 +45,7 @@ class RingPages {
  private:
   static constexpr size_t kOffset = EndpointProfile::kOffset - kCacheLine;
   static_assert(sizeof(UplinkHeader) <= kOffset);
-  // For the gateway's notices, and the lines that a writer claims ahead of its records.
+  // This leaves room for the gateway's notices, and the lines that a writer claims ahead of its records.
   static constexpr size_t kSlackBytes = 8 * kKiB;
 
   std::atomic<bool>& is_short_;

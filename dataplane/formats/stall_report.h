@@ -12,7 +12,7 @@ namespace weft {
 struct StallReport {
   static constexpr size_t kNameBytes = 256;
 
-  Statistic nanoseconds;                   // 0 if there is no such peer.
+  Statistic nanoseconds;                   // It is 0 if there is no such peer.
   std::atomic<char> receiver[kNameBytes];  // Its name, ended by a zero or by the array.
 };
 

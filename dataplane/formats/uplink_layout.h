@@ -16,16 +16,16 @@
 
 namespace weft {
 
-// In place of a region's key: the endpoint's own staging area.
+// In place of a region's key, this names the endpoint's own staging area.
 inline constexpr RegionKey kStagingKey = 0;
 
-// A range that the endpoint lets other gateways read, while it sends or writes from it. Offers
+// A range that the endpoint lets other gateways read, while it sends or writes from it. Loans
 // live here so that they outlast the gateway process, and so that sending from a region does not
 // give its key away.
 struct LoanSlot {
-  // Random, but for the top two bits, which are 0, and the low bits, which are the slot's index. 0
-  // while the slot is free. The library stores it last; the gateway loads it before and after it
-  // copies the other fields, each time that it is about to read the range.
+  // The key is random, but for the top two bits, which are 0, and the low bits, which are the slot's
+  // index. It is 0 while the slot is free. The library stores it last, and the gateway loads it
+  // before and after it copies the other fields, each time that it is about to read the range.
   std::atomic<uint64_t> key;
   std::atomic<RegionKey> region;  // A key of the endpoint's fabric on this node, or kStagingKey.
   std::atomic<uint64_t> offset;
@@ -69,7 +69,7 @@ class UplinkLayout {
   static constexpr size_t kUpRingBytes = 256 * kKiB;
   static constexpr size_t kDownRingBytes = 1 * kMiB;
   static constexpr size_t kStagingSlotBytes = 256 * kKiB;
-  static constexpr size_t kStagingSlots = 1024;  // Sparse: only slots that get used have pages.
+  static constexpr size_t kStagingSlots = 1024;  // Only the slots that get used have pages.
 
   // The header takes the first half of a page, and endpoint_profile.h the second.
   static constexpr size_t kCountersOffset = 4 * kKiB;

@@ -17,57 +17,58 @@
 
 namespace weft {
 
-using RouteId = uint32_t;  // Never 0.
+using RouteId = uint32_t;  // It is never 0.
 
-// Commands that an endpoint may have unanswered, and gateways that it may have routes to. The
-// gateway disconnects one that exceeds either.
+// How many commands an endpoint may have unanswered, and how many routes it may have. The gateway
+// disconnects one that exceeds either.
 inline constexpr size_t kMaxCommands = 4096;
 inline constexpr size_t kMaxRoutes = 16384;
-// The most that follows a ChannelHeader, and a WriteCommand.
+// The most bytes that may follow a ChannelHeader, and the most that may follow a WriteCommand.
 inline constexpr size_t kMaxChannelPayload = 8 * kKiB + 64;
 inline constexpr size_t kMaxInlineWrite = 1 * kKiB;
 
+// Each kind's comment begins with the struct that such a record starts with.
 enum class UplinkKind : uint8_t {
-  // Both ways: a ChannelHeader, then bytes that only the two libraries read. Gateways carry these
-  // in order. A kData that meets a stale route or a full queue is sent again from its sender's
-  // outbox. To an endpoint that does not exist, they answer kPeerGone.
-  kData = 1,    // Numbered by `sequence`.
-  kSignal = 2,  // Acknowledgements and probes. Dropped first, when a down ring is 3/4 full.
+  // These two go both ways, as a ChannelHeader and then bytes that only the two libraries read.
+  // Gateways carry them in order. A kData that meets a stale route or a full queue is sent again from
+  // its sender's outbox. One for an endpoint that does not exist is answered by kPeerGone.
+  kData = 1,    // It is numbered by `sequence`.
+  kSignal = 2,  // It is an acknowledgement or a probe, and is dropped when a down ring is 3/4 full.
 
-  // To the gateway.
-  kOpenRoute = 16,  // RouteRequest. Answered by kRouteUp or kRouteFailed.
+  // These go to the gateway.
+  kOpenRoute = 16,  // RouteRequest. It is answered by kRouteUp or kRouteFailed.
   kFlush = 17,      // ChannelHeader. The peer's gateway answers kFlushed if it put every kData of
                     // this channel from `acknowledged` up to `sequence` into the peer's ring.
-  kPull = 18,       // CopyCommand: from the remote range to the local one. Answered by kDone.
-  kPush = 19,       // CopyCommand: the other gateway pulls the local offer into its region.
-  kWrite = 20,      // WriteCommand and its bytes. Answered by kDone.
-  kCancel = 21,     // CommandId of an earlier command: hastens its kDone, if that is still to come.
-  kFence = 22,      // CommandId. kDone follows once no offer or grant that was withdrawn before it
-                    // is being read or written.
-  kAtomic = 23,     // AtomicCommand, its ranges, the operands, the compare values. See atomics.h.
+  kPull = 18,       // CopyCommand. It copies the remote range to the local one, and kDone follows.
+  kPush = 19,       // CopyCommand. The other gateway pulls the local loan, and kDone follows.
+  kWrite = 20,      // WriteCommand, then its bytes. It is answered by kDone.
+  kCancel = 21,     // CancelCommand.
+  kFence = 22,      // FenceCommand.
+  kAtomic = 23,     // AtomicCommand, then its ranges, the operands and the compare values.
 
-  // To the library. These are never dropped: they wait in the gateway while the ring is full.
-  kHello = 32,        // No payload. A new gateway process: all routes and commands are void.
-  kRouteUp = 33,      // RouteNotice. Precedes all that arrives by that route, asked for or not.
+  // These go to the library. They are never dropped, but wait in the gateway while the ring is full.
+  kHello = 32,        // It is empty. The gateway process is new, so routes and commands are void.
+  kRouteUp = 33,      // RouteNotice. It precedes all that arrives by that route, asked for or not.
   kRouteDown = 34,    // RouteNotice. The gateway is redialling: kRouteUp or kRouteFailed follows.
   kRouteFailed = 35,  // RouteNotice, then the cause as text. Nothing follows until kOpenRoute.
-  kPeerGone = 36,     // ChannelHeader (route and peer), after all that the peer sent.
-  kFlushed = 37,      // The ChannelHeader of the kFlush.
+  kPeerGone = 36,     // ChannelHeader, with the route and the peer. It follows the peer's records.
+  kFlushed = 37,      // ChannelHeader, as the kFlush had it.
   kDone = 38,         // CommandResult. The gateway is finished with that command's memory.
   kAtomicDone = 39,   // AtomicResult, then the earlier values if it fetched and succeeded.
 };
 
-// The flags that gateways set.
-inline constexpr uint8_t kResent = 128;            // On kData: it comes from the sender's outbox.
-inline constexpr uint8_t kMayHaveLostRecords = 1;  // On kPeerGone.
+// A gateway sets this flag on a kData that it has taken from the sender's outbox.
+inline constexpr uint8_t kResent = 128;
+// A gateway sets this flag on a kPeerGone unless it knows that all the peer's records have arrived.
+inline constexpr uint8_t kMayHaveLostRecords = 1;
 
 struct ChannelHeader {
   RouteId route = 0;
   uint16_t reserved = 0;
-  uint8_t kind = 0;       // The libraries' own.
-  uint8_t flags = 0;      // The libraries' own, but for those above.
-  EndpointId peer = 0;    // Going up, the destination. Coming down, the source.
-  uint32_t sequence = 0;  // Wraps.
+  uint8_t kind = 0;       // Only the libraries read it.
+  uint8_t flags = 0;      // Only the libraries set any, but for the two above.
+  EndpointId peer = 0;    // Going up it is the destination, and coming down it is the source.
+  uint32_t sequence = 0;  // It wraps around.
   uint32_t acknowledged = 0;
 };
 
@@ -77,9 +78,10 @@ struct RouteRequest {
 
 struct RouteNotice {
   IpPort gateway;
-  RouteId route = 0;                       // For kRouteUp.
-  Transport transport = Transport::kNone;  // For kRouteUp.
-  ErrorCode error = ErrorCode::kOk;        // For kRouteFailed.
+  // kRouteUp gives the route and the transport, and kRouteFailed gives the error.
+  RouteId route = 0;
+  Transport transport = Transport::kNone;
+  ErrorCode error = ErrorCode::kOk;
   uint16_t reserved = 0;
 };
 
@@ -90,11 +92,11 @@ struct CopyCommand {
   RouteId route = 0;
   uint32_t reserved = 0;
   uint64_t length = 0;
-  // kPull: a read-write key of this node, or kStagingKey. kPush: the key of one of our offers.
+  // A pull gives a read-write key of this node, or kStagingKey. A push gives the key of a loan.
   uint64_t local_key = 0;
   uint64_t local_offset = 0;
-  // The key is a region's if this is 0. Otherwise it is of one of that endpoint's grants or (kPull
-  // only) offers.
+  // If this is 0, `remote_key` opens a region. Otherwise it opens a grant of that endpoint or, in a
+  // pull, one of its loans.
   EndpointId remote_endpoint = 0;
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
@@ -104,16 +106,26 @@ struct WriteCommand {
   CommandId id = 0;
   RouteId route = 0;
   uint32_t reserved = 0;
-  EndpointId remote_endpoint = 0;  // As in CopyCommand.
+  EndpointId remote_endpoint = 0;  // It means what it does in a CopyCommand.
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
 };
 
+// Hastens the kDone of an earlier command, if that is still to come.
+struct CancelCommand {
+  CommandId id = 0;
+};
+
+// Its kDone comes once no loan or grant that was withdrawn before it is being read or written.
+struct FenceCommand {
+  CommandId id = 0;
+};
+
 struct CommandResult {
   CommandId id = 0;
-  // kTryAgain: the route was stale or broke, or the memory's owner has yet to re-attach; repeat the
-  // command. Else kOk, kCancelled, kInvalidKey, kOutOfRange, kPermissionDenied, kDataLoss, or
-  // kPeerGone for an offer or a grant whose endpoint is.
+  // kTryAgain asks for the command to be repeated, because the route was stale or broke, or the
+  // memory's owner has yet to re-attach. The other results are kOk, kCancelled, kInvalidKey,
+  // kOutOfRange, kPermissionDenied, kDataLoss, and kPeerGone if a loan's or grant's endpoint is gone.
   ErrorCode error = ErrorCode::kOk;
   uint8_t reserved[7] = {};
 };

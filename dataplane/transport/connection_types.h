@@ -9,6 +9,7 @@
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/base/statistic.h"
+#include "dataplane/formats/pull_source.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -57,13 +58,6 @@ enum class GoodbyeReason : uint8_t { kClosing = 0, kRestarting = 1 };
 
 // The caller's name for a pull. No two in progress on one connection have the same.
 using PullId = uint64_t;
-
-// The bytes that a pull asks for. Only the source's ConnectionHandler gives `name` a meaning.
-struct PullSource {
-  std::array<uint64_t, 3> name{};
-  uint64_t offset = 0;
-  uint64_t length = 0;
-};
 
 struct ResolvedSource {
   ErrorCode error = ErrorCode::kOk;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "dataplane/memory/apply_atomic.h"
+
 namespace weft::gateway {
 namespace {
 

@@ -1,4 +1,4 @@
-#include "dataplane/formats/atomics.h"
+#include "dataplane/memory/apply_atomic.h"
 
 #include <gtest/gtest.h>
 

@@ -25,7 +25,8 @@ namespace weft {
 // How far an endpoint's `serial` at one gateway may be ahead of its `settled`.
 inline constexpr uint64_t kAtomicWindow = 64;
 
-// Says which atomic to apply, to a library or to a gateway. It comes from a peer, so check it first.
+// Says which atomic to apply, to a library or to a gateway. It comes from a peer, so check it
+// first.
 struct AtomicSpec {
   AtomicOp op = AtomicOp::kSum;
   DataType type = DataType::kUint64;

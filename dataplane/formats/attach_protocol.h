@@ -60,9 +60,9 @@ struct Empty {
   WEFT_FIELDS()
 };
 
-// A client sends this first. The reply carries a descriptor, already locked by the gateway (F_OFD_SETLK) unless
-// it resumes an attachment: while the client keeps that open, a new gateway keeps its place.
-// A ticket that the gateway cannot honour gets kNotFound.
+// A client sends this first. The reply carries a descriptor, already locked by the gateway
+// (F_OFD_SETLK) unless it resumes an attachment: while the client keeps that open, a new gateway
+// keeps its place. A ticket that the gateway cannot honour gets kNotFound.
 struct Hello {
   static constexpr Type kType = Type::kHello;
   uint16_t oldest_version = kOldestVersion;
@@ -124,8 +124,8 @@ struct CloseEndpoint {
   using Reply = Empty;
 };
 
-// The gateway answers at once: kNotFound while no program has the endpoint open, kPeerUnreachable if the other
-// gateway does not answer. The library asks again until its caller's timeout.
+// The gateway answers at once: kNotFound while no program has the endpoint open, kPeerUnreachable
+// if the other gateway does not answer. The library asks again until its caller's timeout.
 struct Resolve {
   static constexpr Type kType = Type::kResolve;
   std::string name;  // "E", "F/D/E" or "HOST:PORT/F/D/E".

@@ -37,8 +37,8 @@ struct EndpointCounters {
   Traffic traffic[kTransportSlots][kOperationSlots];
   Statistic errors[kErrorSlots];
   Statistic refused_queue_full;  // Calls that returned kTryAgain.
-  Statistic stalled_on_peer;   // Times that a channel had to wait for room or credit.
-  Statistic unexpected_total;  // Messages that arrived before their receive.
+  Statistic stalled_on_peer;     // Times that a channel had to wait for room or credit.
+  Statistic unexpected_total;    // Messages that arrived before their receive.
 
   // These are levels, which are refreshed only while the program polls.
   Statistic send_queue_depth;  // Unfinished sends, reads, writes and atomics.

@@ -1,47 +1,46 @@
-// What gateways say on a connection's ordered stream. docs/wire-protocol.md describes each.
+// What gateways say on a connection's ordered stream. Each message is one of the structs below, and
+// its comment says which bytes follow it.
 #pragma once
 
 #include <cstdint>
 
 #include "dataplane/formats/atomics.h"
+#include "dataplane/formats/pull_source.h"
 #include "dataplane/formats/uplink_records.h"
-#include "dataplane/transport/connection_types.h"
 
 namespace weft::gateway {
 
-// A message's first byte. Unknown types are ignored.
+// A message's first byte. A gateway ignores a number that it does not know.
 enum class MessageType : uint8_t {
-  kData = 1,          // ChannelMessage and payload.
-  kSignal = 2,        // ChannelMessage and payload.
-  kFlush = 3,         // ChannelMessage.
-  kFlushed = 4,       // ChannelMessage: the kFlush, with its ends swapped.
-  kGone = 5,          // ChannelMessage: `source` no longer exists. `destination` 0 tells everyone.
-  kWatch = 6,         // ChannelMessage: `source` wants a kGone for `destination`, now or later.
-  kWrite = 7,         // JobMessage and the bytes. Answered by kResult.
-  kPush = 8,          // JobMessage: asks for a pull from kPushSource. Answered by kResult.
-  kCancel = 9,        // JobMessage: hastens the kResult of a kPush.
-  kPing = 10,         // JobMessage. Answered by kResult.
-  kResult = 11,       // JobMessage.
-  kPulled = 12,       // JobMessage: a transfer has read this range. For the metrics.
-  kLeaseWanted = 13,  // LeaseMessage and LeaseRequest. Answered by kLeaseGranted.
-  kLeaseGranted =
-      14,  // LeaseMessage and, without an error, a ReadableRange: the piece or its front.
-  kLeaseReturned = 15,  // LeaseMessage. Without an error it was read, and kLeaseSettled answers.
-  kLeaseSettled = 16,   // LeaseMessage: whether the source was valid until the return.
-  kRails = 17,          // LeaseMessage and a RailAddress for each of the sender's rails.
-  kAtomic = 18,         // AtomicMessage, then all that followed the AtomicCommand.
-  kAtomicAnswer = 19,   // AtomicAnswer, then the earlier values.
-  kPacing = 20,         // JobMessage: `length` is 1 if pulls from the sender need turns, or else 0.
-  kTurnWanted = 21,     // JobMessage: for `length` more bytes of a pull. 0 withdraws the wish.
-  kTurn = 22,           // JobMessage: `length` more bytes of the pull may be asked for.
-  kResend = 23,         // ChannelMessage: `source` has room now for what it lacks of `destination`.
+  kData = 1,
+  kSignal = 2,
+  kFlush = 3,
+  kFlushed = 4,
+  kGone = 5,
+  kWatch = 6,
+  kWrite = 7,
+  kPush = 8,
+  kCancel = 9,
+  kPing = 10,
+  kResult = 11,
+  kPulled = 12,
+  kLeaseWanted = 13,
+  kLeaseAnswer = 14,
+  kLeaseReturned = 15,
+  kLeaseSettled = 16,
+  kRails = 17,
+  kAtomic = 18,
+  kAtomicAnswer = 19,
+  kPacing = 20,
+  kTurnWanted = 21,
+  kTurn = 22,
+  kResend = 23,
 };
 
-// ChannelMessage::flags of a kFlush.
-inline constexpr uint8_t kSourceHasEnded = 1;
-
-struct ChannelMessage {
-  MessageType type{};
+// Carries one record of a channel, whose payload follows. The last six fields are those of the
+// ChannelHeader, with both ends named.
+struct RecordMessage {
+  MessageType type = MessageType::kData;  // It is kData or kSignal, as the record was.
   uint8_t reserved[5] = {};
   uint8_t kind = 0;
   uint8_t flags = 0;
@@ -50,73 +49,243 @@ struct ChannelMessage {
   uint32_t sequence = 0;
   uint32_t acknowledged = 0;
 };
-static_assert(sizeof(ChannelMessage) == 32);
 
-// Chosen by the gateway that asks. Never 0, except in a kPing whose answer nobody waits for.
-using JobId = uint64_t;
-// Copies count up from 0 and atomics from here, so that no two jobs share a number.
-inline constexpr JobId kFirstAtomicJob = JobId{1} << 63;
+// Asks whether the records from `begin` up to, but without, `end` are in the destination's ring.
+// The answer is a FlushedMessage if they are, and otherwise a ResendMessage once there is room.
+struct FlushMessage {
+  // This flag says that the source reads nothing more, so records for it need not be kept.
+  static constexpr uint8_t kSourceHasEnded = 1;
 
-struct JobMessage {
-  MessageType type{};
-  ErrorCode error = ErrorCode::kOk;  // For kResult.
-  uint8_t is_transfer = 0;           // For kPush.
+  MessageType type = MessageType::kFlush;
   uint8_t reserved[5] = {};
-  JobId job = 0;
-  EndpointId grantor = 0;  // For kWrite and kPush: whose grant the key is. 0 if it is a region's.
+  uint8_t kind = 0;
+  uint8_t flags = 0;
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint32_t end = 0;
+  uint32_t begin = 0;
+};
+
+// Repeats the FlushMessage that it answers, with the source and the destination swapped.
+struct FlushedMessage {
+  MessageType type = MessageType::kFlushed;
+  uint8_t reserved[5] = {};
+  uint8_t kind = 0;
+  uint8_t flags = 0;
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint32_t end = 0;
+  uint32_t begin = 0;
+};
+
+// Says that `source` no longer exists. A `destination` of 0 tells every endpoint.
+struct GoneMessage {
+  MessageType type = MessageType::kGone;
+  uint8_t reserved[6] = {};
+  uint8_t flags = 0;  // It may be kMayHaveLostRecords.
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint64_t unused = 0;
+};
+
+// Says that `source` wants a GoneMessage when `destination` ends, or now if it has.
+struct WatchMessage {
+  MessageType type = MessageType::kWatch;
+  uint8_t reserved[7] = {};
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint64_t unused = 0;
+};
+
+// Says that `source` now has room for the records of `destination` that it lacks.
+struct ResendMessage {
+  MessageType type = MessageType::kResend;
+  uint8_t reserved[7] = {};
+  EndpointId source = 0;
+  EndpointId destination = 0;
+  uint64_t unused = 0;
+};
+
+// The number by which a gateway names a copy, a ping or an atomic that it asks of another. It is
+// never 0, except in a ping whose answer nobody waits for.
+using RequestId = uint64_t;
+// Copies count up from 0 and atomics from here, so that no two requests share a number.
+inline constexpr RequestId kFirstAtomicRequest = RequestId{1} << 63;
+
+// Asks for the bytes that follow to be written. A ResultMessage answers it.
+struct WriteMessage {
+  MessageType type = MessageType::kWrite;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  EndpointId grantor = 0;  // The endpoint whose grant `key` opens, or 0 if it opens a region.
   uint64_t key = 0;
   uint64_t offset = 0;
   uint64_t length = 0;
 };
-static_assert(sizeof(JobMessage) == 48);
 
-// The fields are AtomicCommand's.
+// Asks the receiver to pull from kPushSource into its range. A ResultMessage answers it.
+struct PushMessage {
+  MessageType type = MessageType::kPush;
+  uint8_t unused = 0;
+  uint8_t is_transfer = 0;
+  uint8_t reserved[5] = {};
+  RequestId request = 0;
+  EndpointId grantor = 0;  // The endpoint whose grant `key` opens, or 0 if it opens a region.
+  uint64_t key = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+// Hastens the ResultMessage of a push.
+struct CancelMessage {
+  MessageType type = MessageType::kCancel;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  uint64_t unused[4] = {};
+};
+
+// Asks for a ResultMessage at once.
+struct PingMessage {
+  MessageType type = MessageType::kPing;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  uint64_t unused[4] = {};
+};
+
+// Ends a write, a push or a ping.
+struct ResultMessage {
+  MessageType type = MessageType::kResult;
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved[6] = {};
+  RequestId request = 0;
+  uint64_t unused[4] = {};
+};
+
+// Says that a transfer has read this range of the receiver's region, which its metrics then count.
+struct PulledMessage {
+  MessageType type = MessageType::kPulled;
+  uint8_t reserved[23] = {};
+  uint64_t key = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+// Asks for a lease on what the LeaseRequest that follows names. The reader chooses the number, and
+// never uses one twice on a connection. A LeaseAnswerMessage answers it.
+struct LeaseWantedMessage {
+  MessageType type = MessageType::kLeaseWanted;
+  uint8_t reserved[7] = {};
+  uint64_t lease = 0;
+};
+
+struct LeaseRequest {
+  PullSource source;
+  uint64_t offset = 0;  // It counts from the start of the pull.
+  uint64_t length = 0;
+};
+
+// Unless there is an error, a ReadableRange follows, for all that was wanted or for its front.
+struct LeaseAnswerMessage {
+  MessageType type = MessageType::kLeaseAnswer;
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved[6] = {};
+  uint64_t lease = 0;
+};
+
+// Gives a lease back. Without an error its range was read, and a LeaseSettledMessage answers it.
+struct LeaseReturnedMessage {
+  MessageType type = MessageType::kLeaseReturned;
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved[6] = {};
+  uint64_t lease = 0;
+};
+
+// Says whether the source stayed valid until the lease came back.
+struct LeaseSettledMessage {
+  MessageType type = MessageType::kLeaseSettled;
+  ErrorCode error = ErrorCode::kOk;
+  uint8_t reserved[6] = {};
+  uint64_t lease = 0;
+};
+
+// A RailAddress follows for each of the sender's rails.
+struct RailsMessage {
+  MessageType type = MessageType::kRails;
+  uint8_t reserved[15] = {};
+};
+
+// Carries an AtomicCommand, which explains the fields, and is followed by all that followed that.
 struct AtomicMessage {
   MessageType type = MessageType::kAtomic;
   AtomicSpec spec;
   uint8_t ranges = 0;
   uint8_t reserved[3] = {};
-  JobId job = 0;
+  RequestId request = 0;
   EndpointId source = 0;
   EndpointId grantor = 0;
   uint64_t session = 0;
   uint64_t serial = 0;
   uint64_t settled = 0;
 };
-static_assert(sizeof(AtomicMessage) == 56);
 
-struct AtomicAnswer {
+// The earlier values follow, if the atomic fetched and succeeded.
+struct AtomicAnswerMessage {
   MessageType type = MessageType::kAtomicAnswer;
   ErrorCode error = ErrorCode::kOk;
   uint8_t reserved[6] = {};
-  JobId job = 0;
+  RequestId request = 0;
   uint64_t session = 0;
 };
 
-struct LeaseMessage {
-  MessageType type{};
-  ErrorCode error = ErrorCode::kOk;
-  uint8_t reserved[6] = {};
-  uint64_t lease = 0;  // Chosen by the reader, and never used twice on a connection.
+// Says whether pulls from the sender need turns.
+struct PacingMessage {
+  MessageType type = MessageType::kPacing;
+  uint8_t reserved[39] = {};
+  uint64_t paces = 0;
 };
 
-struct LeaseRequest {
-  PullSource source;
-  uint64_t offset = 0;  // Within the pull.
+// Asks for a turn of `length` more bytes for a pull, and a `length` of 0 withdraws the wish. The
+// other fields are those of its PullSource.
+struct TurnWantedMessage {
+  MessageType type = MessageType::kTurnWanted;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  EndpointId endpoint = 0;
+  uint64_t key = 0;
+  uint64_t offset = 0;
   uint64_t length = 0;
 };
 
-// Of one connection, at one time.
+// Allows the receiver to ask for `length` more bytes of a pull.
+struct TurnMessage {
+  MessageType type = MessageType::kTurn;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  uint64_t unused[3] = {};
+  uint64_t length = 0;
+};
+
+template <size_t kBytes, typename... Messages>
+inline constexpr bool kAllHaveSize = ((sizeof(Messages) == kBytes) && ...);
+static_assert(kAllHaveSize<32, RecordMessage, FlushMessage, FlushedMessage, GoneMessage,
+                           WatchMessage, ResendMessage>);
+static_assert(kAllHaveSize<48, WriteMessage, PushMessage, CancelMessage, PingMessage, ResultMessage,
+                           PulledMessage, PacingMessage, TurnWantedMessage, TurnMessage>);
+static_assert(kAllHaveSize<16, LeaseWantedMessage, LeaseAnswerMessage, LeaseReturnedMessage,
+                           LeaseSettledMessage, RailsMessage>);
+static_assert(sizeof(AtomicMessage) == 56 && sizeof(AtomicAnswerMessage) == 24);
+
+// The most leases that one connection may hold at a time, and the longest range of one.
 inline constexpr size_t kMaxLeases = 256;
 inline constexpr uint64_t kMaxLeaseBytes = 8 * kMiB;
-// In place of a lease: the source is valid, but only sends can bring it.
+// This error in a LeaseAnswerMessage means that the source is valid, but only sends can bring it.
 inline constexpr ErrorCode kUseSends = ErrorCode::kResourceExhausted;
 
 // Paced pulls give way to the next after this much, so a pipeline of short ones ends in order.
 inline constexpr uint64_t kBytesBeforeNextPull = 1 * kMiB;
 
-// A pull names {kRegionSource, key}, {kPushSource, job} or {endpoint, key of an offer or a grant},
-// and then its own job.
+// A pull's name is {kRegionSource, key}, {kPushSource, the push's request} or {endpoint, key of a
+// loan or a grant}, followed by the pull's own request.
 inline constexpr uint64_t kRegionSource = 0;
 inline constexpr uint64_t kPushSource = ~uint64_t{0};
 

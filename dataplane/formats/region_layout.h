@@ -19,7 +19,8 @@ constexpr uint64_t StampOf(uint64_t generation, bool whole) { return generation 
 constexpr uint64_t GenerationOf(uint64_t stamp) { return stamp / 2; }
 constexpr bool IsWhole(uint64_t stamp) { return stamp % 2 == 0; }
 
-// This is how those who hold a mapping learn what became of the region, with no gateway on the path.
+// This is how those who hold a mapping learn what became of the region, with no gateway on the
+// path.
 struct RegionTrailer {
   // The region's read-write key while it is valid; whoever deletes the region or changes its keys
   // overwrites it.

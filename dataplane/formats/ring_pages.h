@@ -45,7 +45,8 @@ class RingPages {
  private:
   static constexpr size_t kOffset = EndpointProfile::kOffset - kCacheLine;
   static_assert(sizeof(UplinkHeader) <= kOffset);
-  // This leaves room for the gateway's notices, and the lines that a writer claims ahead of its records.
+  // This leaves room for the gateway's notices, and the lines that a writer claims ahead of its
+  // records.
   static constexpr size_t kSlackBytes = 8 * kKiB;
 
   std::atomic<bool>& is_short_;

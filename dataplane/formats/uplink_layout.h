@@ -23,9 +23,9 @@ inline constexpr RegionKey kStagingKey = 0;
 // live here so that they outlast the gateway process, and so that sending from a region does not
 // give its key away.
 struct LoanSlot {
-  // The key is random, but for the top two bits, which are 0, and the low bits, which are the slot's
-  // index. It is 0 while the slot is free. The library stores it last, and the gateway loads it
-  // before and after it copies the other fields, each time that it is about to read the range.
+  // The key is random, but for the top two bits, which are 0, and the low bits, which are the
+  // slot's index. It is 0 while the slot is free. The library stores it last, and the gateway loads
+  // it before and after it copies the other fields, each time that it is about to read the range.
   std::atomic<uint64_t> key;
   std::atomic<RegionKey> region;  // A key of the endpoint's fabric on this node, or kStagingKey.
   std::atomic<uint64_t> offset;

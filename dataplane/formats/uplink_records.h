@@ -30,7 +30,8 @@ inline constexpr size_t kMaxInlineWrite = 1 * kKiB;
 // Each kind's comment begins with the struct that such a record starts with.
 enum class UplinkKind : uint8_t {
   // These two go both ways, as a ChannelHeader and then bytes that only the two libraries read.
-  // Gateways carry them in order. A kData that meets a stale route or a full queue is sent again from
+  // Gateways carry them in order. A kData that meets a stale route or a full queue is sent again
+  // from
   // its sender's outbox. One for an endpoint that does not exist is answered by kPeerGone.
   kData = 1,    // It is numbered by `sequence`.
   kSignal = 2,  // It is an acknowledgement or a probe, and is dropped when a down ring is 3/4 full.
@@ -46,7 +47,8 @@ enum class UplinkKind : uint8_t {
   kFence = 22,      // FenceCommand.
   kAtomic = 23,     // AtomicCommand, then its ranges, the operands and the compare values.
 
-  // These go to the library. They are never dropped, but wait in the gateway while the ring is full.
+  // These go to the library. They are never dropped, but wait in the gateway while the ring is
+  // full.
   kHello = 32,        // It is empty. The gateway process is new, so routes and commands are void.
   kRouteUp = 33,      // RouteNotice. It precedes all that arrives by that route, asked for or not.
   kRouteDown = 34,    // RouteNotice. The gateway is redialling: kRouteUp or kRouteFailed follows.
@@ -125,7 +127,8 @@ struct CommandResult {
   CommandId id = 0;
   // kTryAgain asks for the command to be repeated, because the route was stale or broke, or the
   // memory's owner has yet to re-attach. The other results are kOk, kCancelled, kInvalidKey,
-  // kOutOfRange, kPermissionDenied, kDataLoss, and kPeerGone if a loan's or grant's endpoint is gone.
+  // kOutOfRange, kPermissionDenied, kDataLoss, and kPeerGone if a loan's or grant's endpoint is
+  // gone.
   ErrorCode error = ErrorCode::kOk;
   uint8_t reserved[7] = {};
 };

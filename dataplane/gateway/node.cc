@@ -11,7 +11,9 @@
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/base/waiting.h"
+#include "dataplane/gateway/node/shared_state.h"
 #include "dataplane/gateway/peer/ports.h"
+#include "dataplane/gateway/shard/poller.h"
 #include "dataplane/gateway/shard/shard.h"
 
 namespace weft {
@@ -24,7 +26,10 @@ using gateway::Shard;
 
 namespace {
 
+// A scrape reads this many peers or endpoints between two passes, so that it delays no message
+// much.
 constexpr size_t kStatsPerStep = 128;
+// A probe that nobody else drives is asked this often whether all its paths have answered.
 constexpr Duration kProbeCheckInterval = std::chrono::milliseconds(5);
 
 IpPort Advertised(IpPort wanted, const IpPort& bound) {
@@ -32,15 +37,9 @@ IpPort Advertised(IpPort wanted, const IpPort& bound) {
   return {.ip = wanted.ip, .port = wanted.port == 0 ? bound.port : wanted.port};
 }
 
-Result<PeerGateway*> ReachPeer(Shard& engine, FabricId fabric, const IpPort& address) {
-  if (engine.phase() == Shard::Phase::kServing) return engine.peers().FindOrAdd(fabric, address);
-  return engine.phase() == Shard::Phase::kStarting
-             ? Status(ErrorCode::kTryAgain, "this gateway is starting")
-             : Status(ErrorCode::kGatewayUnavailable, "this gateway is stopping");
-}
-
 }  // namespace
 
+// Owns the node's parts and the poller's thread, and takes calls over to that thread.
 class Node::Impl {
  public:
   Impl(const NodeOptions& options, std::unique_ptr<UdpLink> udp, uint32_t mtu, Discovery devices,
@@ -56,11 +55,16 @@ class Node::Impl {
                    false);
         }),
         calls_(std::move(event_fd)),
-        engine_(*link, advertised, std::move(epoll), calls_, events, jobs_) {}
+        shared_(calls_, events, jobs_),
+        shard_(*link, advertised, std::move(epoll), shared_),
+        poller_(shard_, calls_) {
+    shard_.peers().WantSeal(options.seal_udp);
+    shared_.shares.SetLinkRate(options.link_rate);
+  }
 
   Status StartThread(Duration spin_time) {
     try {
-      thread_ = std::thread([this, spin_time] { engine_.Run(spin_time); });
+      thread_ = std::thread([this, spin_time] { poller_.Run(spin_time); });
     } catch (const std::system_error& error) {
       return SystemError("cannot start the poller's thread", error.code().value());
     }
@@ -71,35 +75,35 @@ class Node::Impl {
     if (!thread_.joinable()) return;
     events.Finish();
     jobs_.Close();
-    Call([](Shard& engine) { engine.Exit(); });
+    calls_.Call([this] { poller_.Exit(); });
     thread_.join();
   }
 
-  // Runs `function(engine)` on the poller thread. What it returns is destroyed on ours.
+  // Runs `function(shard)` on the poller. What it returns is destroyed on the caller's thread.
   template <typename Function>
   auto Call(Function function) -> decltype(function(std::declval<Shard&>())) {
-    using Returned = decltype(function(engine_));
+    using Returned = decltype(function(shard_));
     if constexpr (std::is_void_v<Returned>) {
-      calls_.Call([&] { function(engine_); });
+      calls_.Call([&] { function(shard_); });
     } else {
       std::optional<Returned> returned;
-      calls_.Call([&] { returned.emplace(function(engine_)); });
+      calls_.Call([&] { returned.emplace(function(shard_)); });
       return *std::move(returned);
     }
   }
 
-  // Runs `function(engine, pending)` likewise. Dropping the result waits until `pending` is
+  // Runs `function(shard, pending)` on the poller. Dropping the result waits until `pending` is
   // released.
   template <typename Function>
   Withdrawal Withdraw(Function function) {
     const auto released = std::make_shared<Latch>();
     std::shared_ptr<const void> kept;  // What it returns outlasts the wait.
-    Call([&](Shard& engine) {
+    Call([&](Shard& shard) {
       const Pending pending = gateway::WhenReleased([released] { released->Open(); });
-      if constexpr (std::is_void_v<decltype(function(engine, pending))>) {
-        function(engine, pending);
+      if constexpr (std::is_void_v<decltype(function(shard, pending))>) {
+        function(shard, pending);
       } else {
-        kept = function(engine, pending);
+        kept = function(shard, pending);
       }
     });
     return {nullptr, [released, kept](const void*) { released->Wait(); }};
@@ -109,8 +113,8 @@ class Node::Impl {
   template <typename GetMap, typename Visit>
   void VisitInSteps(GetMap get_map, Visit visit) {
     uint64_t last_key = 0;
-    const auto step = [&](Shard& engine) {
-      const auto& map = get_map(engine);
+    const auto step = [&](Shard& shard) {
+      const auto& map = get_map(shard);
       auto at = map.upper_bound(last_key);
       for (size_t count = 0; at != map.end() && count < kStatsPerStep; ++at, ++count) {
         visit(*at->second);
@@ -122,9 +126,14 @@ class Node::Impl {
   }
 
   void FailDial(FabricId fabric, const IpPort& address, const Status& cause, bool refused) {
-    Call([&](Shard& engine) {
-      RemoteGateway* peer = engine.peers().FindRemote(fabric, address);
-      if (peer != nullptr) peer->FailDial(Now(), cause, refused);
+    Call([&](Shard& shard) { shard.FailDial(Now(), fabric, address, cause, refused); });
+  }
+
+  void FillStats(NodeStats& stats) {
+    Call([&](Shard& shard) {
+      poller_.FillStats(stats);
+      shard.FillStats(stats);
+      stats.links.front().packets_rejected = shard.peers().packets_rejected();
     });
   }
 
@@ -140,7 +149,9 @@ class Node::Impl {
  private:
   gateway::CallQueue calls_;
   JobGroup jobs_;
-  Shard engine_;
+  gateway::SharedState shared_;
+  Shard shard_;
+  gateway::Poller poller_;
   std::thread thread_;
 };
 
@@ -160,72 +171,69 @@ Result<std::unique_ptr<Node>> Node::Create(const NodeOptions& options) {
   auto impl = std::make_unique<Impl>(options, std::move(link), link_options.max_mtu,
                                      std::move(discovery), std::move(epoll), std::move(event_fd));
   WEFT_RETURN_IF_ERROR(impl->StartThread(options.spin_time));
-  std::unique_ptr<Node> poller(new Node(std::move(impl)));
-  poller->impl_->Call([&](Shard& engine) {
-    engine.peers().WantSeal(options.seal_udp);
-    engine.shares().SetLinkRate(options.link_rate);
-  });
+  std::unique_ptr<Node> node(new Node(std::move(impl)));
 
-  const RdmaDevices& devices = poller->rdma_devices().devices;
-  if (devices.empty()) return poller;
-  const RdmaDevices efa = poller->rdma_devices().OfKind(DeviceKind::kEfa);
-  WEFT_RETURN_IF_ERROR(poller->impl_->Call([&](Shard& engine) {
+  const RdmaDevices& devices = node->rdma_devices().devices;
+  if (devices.empty()) return node;
+  const RdmaDevices efa = node->rdma_devices().OfKind(DeviceKind::kEfa);
+  WEFT_RETURN_IF_ERROR(node->impl_->Call([&](Shard& shard) {
     // The further pollers inherit this thread's CPUs, so it narrows them only afterwards.
     Status opened =
-        engine.reader().Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
+        shard.reader().Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
     PinThreadToNumaNode((efa.empty() ? devices : efa).front()->info().numa_node);
     return opened;
   }));
-  return poller;
+  return node;
 }
 
 Node::Node(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Node::~Node() {
   Stop(Duration::zero());
-  impl_->Withdraw([](Shard& engine, const Pending& pending) { engine.ReleaseDevices(pending); });
+  impl_->Withdraw([](Shard& shard, const Pending& pending) { shard.ReleaseDevices(pending); });
   // Handlers that are still queued may call us, and need `impl_` for that.
   impl_->events.Finish();
 }
 
 void Node::Serve() {
-  impl_->Call([](Shard& engine) { engine.Serve(); });
+  impl_->Call([](Shard& shard) { shard.Serve(); });
 }
 
 void Node::Stop(Duration flush_time) {
   const std::lock_guard lock(impl_->stopping);
   const auto stopped = std::make_shared<Latch>();
-  impl_->Call([&](Shard& engine) {
-    engine.Stop(After(Now(), flush_time), [stopped] { stopped->Open(); });
+  impl_->Call([&](Shard& shard) {
+    const Instant now = Now();
+    shard.Stop(now, After(now, flush_time), [stopped] { stopped->Open(); });
   });
   stopped->Wait();
 }
 
 std::string Node::SaveAtomicSessions() {
-  return impl_->Call([](Shard& engine) {
-    WEFT_CHECK(engine.phase() == Shard::Phase::kStopped);
-    return engine.atomics().sessions().Save();
+  return impl_->Call([](Shard& shard) {
+    WEFT_CHECK(shard.phase() == Shard::Phase::kStopped);
+    return shard.atomics().sessions().Save();
   });
 }
 
 Status Node::RestoreAtomicSessions(std::string_view saved) {
-  return impl_->Call([&](Shard& engine) {
-    WEFT_CHECK(engine.phase() == Shard::Phase::kStarting);
-    return engine.atomics().Restore(saved, engine.peers());
+  return impl_->Call([&](Shard& shard) {
+    WEFT_CHECK(shard.phase() == Shard::Phase::kStarting);
+    return shard.atomics().Restore(saved, shard.peers());
   });
 }
 
 std::string Node::SaveUndelivered() {
-  return impl_->Call([](Shard& engine) {
-    WEFT_CHECK(engine.phase() == Shard::Phase::kStopped);
-    return engine.deliveries().Save();
+  return impl_->Call([](Shard& shard) {
+    WEFT_CHECK(shard.phase() == Shard::Phase::kStopped);
+    return shard.deliveries().Save();
   });
 }
 
 Status Node::RestoreUndelivered(std::string_view saved) {
-  return impl_->Call([&](Shard& engine) {
-    WEFT_CHECK(engine.phase() == Shard::Phase::kStarting);
-    return engine.deliveries().Restore(saved);
+  return impl_->Call([&](Shard& shard) {
+    WEFT_CHECK(shard.phase() == Shard::Phase::kStarting);
+    return shard.deliveries().Restore(saved);
   });
 }
 
@@ -261,25 +269,25 @@ void Node::OnRegionFaulted(std::function<void(RegionKey write_key)> handler) {
 
 void Node::SetFabric(const FabricConfig& fabric) {
   impl_->ports.SetFabric(fabric);
-  impl_->Call([&](Shard& engine) { engine.peers().SetFabric(fabric); });
+  impl_->Call([&](Shard& shard) { shard.peers().SetFabric(fabric); });
 }
 
 Node::Withdrawal Node::RemoveFabric(FabricId fabric) {
   impl_->ports.RemoveFabric(fabric);
   return impl_->Withdraw(
-      [&](Shard& engine, const Pending& pending) { engine.RemoveFabric(fabric, pending); });
+      [&](Shard& shard, const Pending& pending) { shard.RemoveFabric(Now(), fabric, pending); });
 }
 
 void Node::SetShare(const ShareConfig& share) {
-  impl_->Call([&](Shard& engine) { engine.SetShare(share); });
+  impl_->Call([&](Shard& shard) { shard.SetShare(share); });
 }
 
 void Node::RemoveShare(FabricId fabric, const std::string& domain) {
-  impl_->Call([&](Shard& engine) { engine.RemoveShare(fabric, domain); });
+  impl_->Call([&](Shard& shard) { shard.RemoveShare(fabric, domain); });
 }
 
 void Node::ReserveEndpoint(FabricId fabric, EndpointId id) {
-  impl_->Call([&](Shard& engine) { engine.uplinks().Reserve(fabric, id); });
+  impl_->Call([&](Shard& shard) { shard.uplinks().Reserve(fabric, id); });
 }
 
 Status Node::AddEndpoint(EndpointConfig endpoint) {
@@ -287,22 +295,23 @@ Status Node::AddEndpoint(EndpointConfig endpoint) {
       endpoint.uplink == nullptr || endpoint.uplink->size() < UplinkLayout::kMappedBytes) {
     return {ErrorCode::kInvalidArgument, "the endpoint lacks an id or a whole uplink"};
   }
-  std::unique_ptr<gateway::Uplink> refused;  // Unmapped here, not on the poller thread.
-  return impl_->Call([&](Shard& engine) {
-    refused = engine.uplinks().Prepare(std::move(endpoint));
-    return engine.AddEndpoint(refused);
+  std::unique_ptr<gateway::Uplink> refused;  // It is unmapped here, and not on the poller.
+  return impl_->Call([&](Shard& shard) {
+    refused = shard.uplinks().Prepare(std::move(endpoint));
+    return shard.AddEndpoint(Now(), refused);
   });
 }
 
 Node::Withdrawal Node::RemoveEndpoint(EndpointId id) {
-  return impl_->Withdraw(
-      [&](Shard& engine, const Pending& pending) { return engine.RemoveEndpoint(id, pending); });
+  return impl_->Withdraw([&](Shard& shard, const Pending& pending) {
+    return shard.RemoveEndpoint(Now(), id, pending);
+  });
 }
 
 void Node::ReserveRegion(FabricId fabric, RegionKey read_key, RegionKey write_key) {
   const RegionConfig config{.fabric = fabric, .read_key = read_key, .write_key = write_key};
   // A key that is being served needs no reservation.
-  impl_->Call([&](Shard& engine) { engine.regions().Add(config).IgnoreError(); });
+  impl_->Call([&](Shard& shard) { shard.shared().regions.Add(config).IgnoreError(); });
 }
 
 Status Node::AddRegion(const RegionConfig& region) {
@@ -310,25 +319,24 @@ Status Node::AddRegion(const RegionConfig& region) {
       region.mapping->size() < region.size) {
     return {ErrorCode::kInvalidArgument, "the region lacks a key or a mapping of its size"};
   }
-  return impl_->Call([&](Shard& engine) { return engine.regions().Add(region); });
+  return impl_->Call([&](Shard& shard) { return shard.shared().regions.Add(region); });
 }
 
 Node::Withdrawal Node::SetRegionReadable(RegionKey write_key, bool readable) {
-  return impl_->Withdraw([&](Shard& engine, const Pending& pending) {
-    engine.SetRegionReadable(write_key, readable, pending);
+  return impl_->Withdraw([&](Shard& shard, const Pending& pending) {
+    shard.shared().SetRegionReadable(write_key, readable, pending);
   });
 }
 
 Node::Withdrawal Node::RemoveRegion(RegionKey write_key) {
-  return impl_->Withdraw([&](Shard& engine, const Pending& pending) {
-    return engine.RemoveRegion(write_key, pending);
-  });
+  return impl_->Withdraw(
+      [&](Shard& shard, const Pending& pending) { return shard.RemoveRegion(write_key, pending); });
 }
 
 Result<TransportOffers> Node::OfferTransports(FabricId fabric) {
   std::vector<std::shared_ptr<gateway::Port>> ports;
   Result<TransportOffers> offers = impl_->ports.Offer(fabric, ports);
-  if (!ports.empty()) impl_->Call([&](Shard& engine) { engine.peers().AddPorts(ports); });
+  if (!ports.empty()) impl_->Call([&](Shard& shard) { shard.peers().AddPorts(ports); });
   return offers;
 }
 
@@ -343,17 +351,17 @@ Result<std::vector<PathProbe>> Node::Probe(const IpPort& peer, const PreparedPat
                                            ConnectionId id, Duration limit,
                                            const std::function<void()>& meanwhile) {
   const Instant end = After(Now(), limit);
-  WEFT_RETURN_IF_ERROR(impl_->Call([&](Shard& engine) {
-    return engine.peers().AddProbe(
+  WEFT_RETURN_IF_ERROR(impl_->Call([&](Shard& shard) {
+    return shard.peers().AddProbe(
         id, std::make_unique<PathChoice>(*paths, PathChoice::Purpose::kProbe, peer, id, end));
   }));
   if (meanwhile) {
     meanwhile();
   } else {
-    const auto all_work = [&](Shard& engine) { return engine.peers().probe(id).all_work(); };
+    const auto all_work = [&](Shard& shard) { return shard.peers().probe(id).all_work(); };
     while (Now() < end && !impl_->Call(all_work)) SleepFor(kProbeCheckInterval);
   }
-  return impl_->Call([&](Shard& engine) { return engine.peers().TakeProbe(id)->Findings(); });
+  return impl_->Call([&](Shard& shard) { return shard.peers().TakeProbe(id)->Findings(); });
 }
 
 void Node::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
@@ -362,11 +370,7 @@ void Node::ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
 }
 
 Result<HandshakeOffer> Node::OfferHandshake(FabricId fabric, const IpPort& peer) {
-  return impl_->Call([&](Shard& engine) -> Result<HandshakeOffer> {
-    WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
-    if (gateway->is_local()) return Status(ErrorCode::kInvalidArgument, "it is this gateway");
-    return gateway->remote()->OfferHandshake();
-  });
+  return impl_->Call([&](Shard& shard) { return shard.OfferHandshake(fabric, peer); });
 }
 
 Result<HandshakeAnswer> Node::AnswerHandshake(FabricId fabric, const IpPort& peer,
@@ -377,22 +381,16 @@ Result<HandshakeAnswer> Node::AnswerHandshake(FabricId fabric, const IpPort& pee
                                                       "; give each its own with --advertise"));
   }
   if (offer.dialler == 0) return Status(ErrorCode::kInvalidArgument, "the connection id is 0");
-  return impl_->Call([&](Shard& engine) -> Result<HandshakeAnswer> {
-    if (engine.phase() != Shard::Phase::kServing) {
-      return Status(ErrorCode::kTryAgain, "it is starting or stopping");
-    }
-    WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, engine.peers().FindOrAdd(fabric, peer));
-    return gateway->remote()->AnswerHandshake(Now(), offer, version, paths);
+  return impl_->Call([&](Shard& shard) {
+    return shard.AnswerHandshake(Now(), fabric, peer, offer, version, paths);
   });
 }
 
 void Node::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
                            const HandshakeAnswer& answer, uint8_t version,
                            const PreparedPaths& paths) {
-  impl_->Call([&](Shard& engine) {
-    RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
-    if (gateway == nullptr || engine.phase() != Shard::Phase::kServing) return;
-    gateway->FinishHandshake(Now(), offer, answer, version, paths);
+  impl_->Call([&](Shard& shard) {
+    shard.FinishHandshake(Now(), fabric, peer, offer, answer, version, paths);
   });
 }
 
@@ -403,19 +401,19 @@ void Node::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bo
 CopyId Node::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
   gateway::Copier::Done report = [&events = impl_->events, done = std::move(done)](
                                      Status status, const PingReply& /*reply*/) mutable {
-    // Moved, so that whatever `done` holds is not released on the poller thread.
+    // `done` is moved, so that whatever it holds is not released on the poller.
     events.Post([done = std::move(done), status = std::move(status)] { done(status); });
   };
-  return impl_->Call([&](Shard& engine) -> CopyId {
-    const Result<PeerGateway*> peer = ReachPeer(engine, copy.fabric, copy.peer);
-    if (peer.ok()) return engine.copier().Transfer(**peer, copy, std::move(report));
+  return impl_->Call([&](Shard& shard) -> CopyId {
+    const Result<PeerGateway*> peer = shard.Reach(copy.fabric, copy.peer);
+    if (peer.ok()) return shard.copier().Transfer(**peer, copy, std::move(report));
     report(peer.status(), {});
     return 0;
   });
 }
 
 void Node::CancelCopy(CopyId id) {
-  impl_->Call([&](Shard& engine) { engine.copier().Cancel(Now(), id); });
+  impl_->Call([&](Shard& shard) { shard.copier().Cancel(Now(), id); });
 }
 
 Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
@@ -427,9 +425,9 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
   };
   for (;;) {
     const auto answer = std::make_shared<Answer>();
-    const Result<CopyId> id = impl_->Call([&](Shard& engine) -> Result<CopyId> {
-      WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, ReachPeer(engine, fabric, peer));
-      return engine.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
+    const Result<CopyId> id = impl_->Call([&](Shard& shard) -> Result<CopyId> {
+      WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, shard.Reach(fabric, peer));
+      return shard.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
         answer->status = std::move(status);
         answer->reply = reply;
         answer->came.Open();
@@ -437,9 +435,9 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
     });
     if (!id.ok()) return id.status();
     if (!answer->came.Wait(deadline)) {
-      const std::string advice = impl_->Call([&](Shard& engine) {
-        const RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
-        engine.copier().Cancel(Now(), *id);
+      const std::string advice = impl_->Call([&](Shard& shard) {
+        const RemoteGateway* gateway = shard.peers().FindRemote(fabric, peer);
+        shard.copier().Cancel(Now(), *id);
         return gateway == nullptr ? std::string() : "; " + gateway->Diagnose();
       });
       return Status(
@@ -452,7 +450,7 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
 }
 
 void Node::AwaitPoll() {
-  impl_->Call([](Shard& /*engine*/) {});
+  impl_->Call([](Shard& /*shard*/) {});
 }
 
 NodeStats Node::GetStats() {
@@ -462,21 +460,16 @@ NodeStats Node::GetStats() {
   link.transport = Transport::kUdp;
   link.address = listen_address().ToString();
   link.max_mtu = impl_->max_mtu;
-  impl_->Call([&](Shard& engine) {
-    engine.FillLoad(stats);
-    link.packets_rejected = engine.peers().packets_rejected();
-    stats.shares = engine.shares().stats();
-    stats.transfers = engine.copier().transfer_stats();
-  });
+  impl_->FillStats(stats);
   impl_->ports.AddLinkStats(stats.links);
   impl_->VisitInSteps(
-      [](Shard & engine) -> auto& { return engine.peers().all(); },
+      [](Shard & shard) -> auto& { return shard.peers().all(); },
       [&](PeerGateway& peer) {
         if (const RemoteGateway* remote = peer.remote())
           stats.peers.push_back(remote->stats(Now()));
       });
   impl_->VisitInSteps(
-      [](Shard & engine) -> auto& { return engine.uplinks().all(); },
+      [](Shard & shard) -> auto& { return shard.uplinks().all(); },
       [&](const gateway::Uplink& uplink) { stats.endpoints.push_back(uplink.stats); });
   return stats;
 }

@@ -5,7 +5,6 @@ add_library(weft-stepping-clock MODULE stepping_clock.cc)
 
 # It takes the place of the poller's loop, whose single pass is private.
 add_executable(weft-poller-passes poller_passes.cc)
-target_compile_options(weft-poller-passes PRIVATE -fno-access-control)
 target_link_libraries(weft-poller-passes PRIVATE
   weft_bench weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 

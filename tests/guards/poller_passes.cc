@@ -1,4 +1,4 @@
-// Two pollers on loopback UDP, which one thread advances in turn, so that the same work falls into
+// Two shards on loopback UDP, which one thread advances in turn, so that the same work falls into
 // the same passes in every run. It plays their libraries too, outside PollBoth.
 //
 //   --loop=messages  batches of kBatch records, `depth` at a time
@@ -8,7 +8,6 @@
 #include <sys/eventfd.h>
 
 #include <memory>
-#include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <vector>
@@ -28,12 +27,12 @@ constexpr RegionKey kReadKey = 3;
 constexpr RegionKey kWriteKey = 4;
 
 // A gateway with one endpoint and one region.
-class Node {
+class BenchNode {
  public:
-  explicit Node(uint64_t region_size) {
-    engine_.peers().SetFabric({.id = kFabric, .name = "f"});
-    engine_.Serve();
-    engine_.regions()
+  explicit BenchNode(uint64_t region_size) {
+    shard_.peers().SetFabric({.id = kFabric, .name = "f"});
+    shard_.Serve();
+    shared_.regions
         .Add({.fabric = kFabric,
               .domain = "d",
               .read_key = kReadKey,
@@ -44,30 +43,26 @@ class Node {
     UniqueFd gateway_doorbell;
     std::tie(doorbell_, gateway_doorbell) = CreateSocketPair().OrThrow();
     layout_.header().library_sleep_flag.Adopt();
-    auto uplink = engine_.uplinks().Prepare({.fabric = kFabric,
-                                             .id = kEndpoint,
-                                             .uplink = memory_,
-                                             .doorbell = std::move(gateway_doorbell)});
-    engine_.uplinks().Add(uplink).OrThrow();
+    auto uplink = shard_.uplinks().Prepare({.fabric = kFabric,
+                                            .id = kEndpoint,
+                                            .uplink = memory_,
+                                            .doorbell = std::move(gateway_doorbell)});
+    shard_.uplinks().Add(uplink).OrThrow();
   }
 
   const IpPort& address() const { return link_->local_address(); }
 
-  // What the service does over gRPC.
-  void Dial(Node& callee) {
+  // Does what the service does over gRPC.
+  void Dial(BenchNode& callee) {
     constexpr uint8_t kVersion = 1;
-    gateway::RemoteGateway& theirs = PeerAt(callee.address());
-    const HandshakeOffer offer = theirs.OfferHandshake();
-    const std::optional<HandshakeAnswer> answer =
-        callee.PeerAt(address()).AnswerHandshake(Now(), offer, kVersion, nullptr);
-    if (!answer.has_value()) throw std::runtime_error("the handshake was refused");
-    theirs.FinishHandshake(Now(), offer, *answer, kVersion, nullptr);
+    const HandshakeOffer offer = shard_.OfferHandshake(kFabric, callee.address()).OrThrow();
+    const HandshakeAnswer answer =
+        callee.shard_.AnswerHandshake(Now(), kFabric, address(), offer, kVersion, nullptr)
+            .OrThrow();
+    shard_.FinishHandshake(Now(), kFabric, callee.address(), offer, answer, kVersion, nullptr);
   }
 
-  size_t Pass() {
-    engine_.now_ = Now();
-    return engine_.Poll();
-  }
+  size_t Pass() { return shard_.Poll(Now()); }
 
   template <WireStruct T>
   void Write(UplinkKind kind, const T& head, ConstBytes tail = {}) {
@@ -94,10 +89,6 @@ class Node {
     return std::make_shared<const Mapping>(Mapping::Map(file.get(), size).OrThrow());
   }
 
-  gateway::RemoteGateway& PeerAt(const IpPort& address) {
-    return *engine_.peers().FindOrAdd(kFabric, address).OrThrow()->remote();
-  }
-
   // The socket's buffer sets the window. Any user gets this much under Linux's default limit.
   std::unique_ptr<UdpLink> link_ = UdpLink::Open({.listen = IpPort::Parse("127.0.0.1:0").value(),
                                                   .max_mtu = 1500,
@@ -106,8 +97,8 @@ class Node {
   gateway::CallQueue calls_{UniqueFd(eventfd(0, EFD_CLOEXEC))};
   gateway::Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
   JobGroup jobs_;
-  gateway::Shard engine_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
-                         calls_, events_,   jobs_};
+  gateway::SharedState shared_{calls_, events_, jobs_};
+  gateway::Shard shard_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared_};
   std::shared_ptr<const Mapping> memory_ = Map(UplinkLayout::kFileBytes);
   UplinkLayout layout_{*memory_};
   RingWriter up_{layout_.up_ring()};
@@ -116,7 +107,7 @@ class Node {
 };
 
 // counting.py counts what runs inside this function, by its name.
-[[gnu::noinline]] size_t PollBoth(Node& first, Node& second) {
+[[gnu::noinline]] size_t PollBoth(BenchNode& first, BenchNode& second) {
   const size_t work = first.Pass();
   return work + second.Pass();
 }
@@ -127,9 +118,9 @@ void Run(const Workload& workload) {
   StartExecutor().OrThrow();
   constexpr int kMostPasses = 1'000'000;
   EnableCheapWakeups();
-  Node near(workload.size);
-  Node far(workload.size);
-  const auto await = [&](Node& node, UplinkKind kind, auto head) {
+  BenchNode near(workload.size);
+  BenchNode far(workload.size);
+  const auto await = [&](BenchNode& node, UplinkKind kind, auto head) {
     for (int pass = 0; !node.Read(kind, head); ++pass) {
       if (pass == kMostPasses) throw std::runtime_error("no answer came");
       PollBoth(near, far);

@@ -31,23 +31,23 @@ void AtomicUnit::Submit(Uplink& uplink, const AtomicCommand& command, ConstBytes
   }
   const AtomicMessage request{.spec = command.spec,
                               .ranges = command.ranges,
-                              .job = ++last_job_,
+                              .request = ++last_job_,
                               .source = uplink.id(),
                               .grantor = command.remote_endpoint,
                               .session = command.session,
                               .serial = command.serial,
                               .settled = command.settled};
-  const Route* route = uplink.FindRoute(command.route);
+  const Route* route = uplink.routes().Find(command.route);
   if (route == nullptr || !route->peer.Send(uplink.id(), AsBytes(request), body)) {
     return Finish(uplink, {.id = command.id, .error = ErrorCode::kTryAgain});
   }
-  awaited_[request.job] = {&route->peer, uplink.id(), command.id};
+  awaited_[request.request] = {&route->peer, uplink.id(), command.id};
   route->peer.AwaitAnswer();
   uplink.stats.bytes_sent += body.size();
 }
 
-void AtomicUnit::OnAnswer(PeerGateway& peer, const AtomicAnswer& answer, ConstBytes values) {
-  const auto found = awaited_.find(answer.job);
+void AtomicUnit::OnAnswer(PeerGateway& peer, const AtomicAnswerMessage& answer, ConstBytes values) {
+  const auto found = awaited_.find(answer.request);
   if (found == awaited_.end() || found->second.peer != &peer) return;
   const Awaited awaited = found->second;
   awaited_.erase(found);
@@ -64,17 +64,18 @@ void AtomicUnit::OnAnswer(PeerGateway& peer, const AtomicAnswer& answer, ConstBy
 
 void AtomicUnit::OnRouteDown(PeerGateway& peer) {
   if (!peer.awaits_answers()) return;
-  std::vector<JobId> lost;
+  std::vector<RequestId> lost;
   for (const auto& [job, awaited] : awaited_) {
     if (awaited.peer == &peer) lost.push_back(job);
   }
   std::sort(lost.begin(), lost.end());
-  for (const JobId job : lost) OnAnswer(peer, {.error = ErrorCode::kTryAgain, .job = job}, {});
+  for (const RequestId job : lost)
+    OnAnswer(peer, {.error = ErrorCode::kTryAgain, .request = job}, {});
 }
 
 void AtomicUnit::OnRouteUp(PeerGateway& peer) {
   for (const EndpointId endpoint : sessions_.EndpointsOf(peer.fabric().id, peer.address())) {
-    peer.SendSurely(AsBytes(ChannelMessage{.type = MessageType::kWatch, .destination = endpoint}));
+    peer.SendSurely(AsBytes(WatchMessage{.destination = endpoint}));
   }
 }
 
@@ -82,9 +83,9 @@ void AtomicUnit::OnRequest(PeerGateway& peer, const AtomicMessage& request, Cons
   const FabricId fabric = peer.fabric().id;
   AtomicSessions::Session& session = sessions_.Use(fabric, {peer.address(), request.source});
   const auto answer = [&](const AtomicSessions::Outcome& outcome) {
-    peer.SendSurely(
-        AsBytes(AtomicAnswer{.error = outcome.error, .job = request.job, .session = session.id}),
-        std::as_bytes(std::span(outcome.values)));
+    peer.SendSurely(AsBytes(AtomicAnswerMessage{
+                        .error = outcome.error, .request = request.request, .session = session.id}),
+                    std::as_bytes(std::span(outcome.values)));
   };
   if (request.session != session.id) return answer({ErrorCode::kOutcomeUnknown});
   sessions_.Settle(fabric, session, request.settled);
@@ -96,7 +97,7 @@ void AtomicUnit::OnRequest(PeerGateway& peer, const AtomicMessage& request, Cons
   }
   AtomicSessions::Outcome outcome = Execute(peer, request, body);
   if (outcome.error == ErrorCode::kTryAgain) return answer(outcome);
-  targets_.CountRefusal(peer, request.job, request.grantor, outcome.error);
+  targets_.CountRefusal(peer, request.request, request.grantor, outcome.error);
   answer(sessions_.Record(fabric, session, std::move(outcome)));
 }
 

@@ -25,7 +25,7 @@ class AtomicUnit {
 
   // From a peer.
   void OnRequest(PeerGateway& peer, const AtomicMessage& request, ConstBytes body);
-  void OnAnswer(PeerGateway& peer, const AtomicAnswer& answer, ConstBytes values);
+  void OnAnswer(PeerGateway& peer, const AtomicAnswerMessage& answer, ConstBytes values);
   // Asks after the endpoints that have sessions here, in case a kGone was lost.
   void OnRouteUp(PeerGateway& peer);
   void OnRouteDown(PeerGateway& peer);
@@ -51,8 +51,8 @@ class AtomicUnit {
   Targets& targets_;
   const IpPort own_address_;
   AtomicSessions sessions_{AtomicSessions::Limits()};
-  JobId last_job_ = kFirstAtomicJob;
-  absl::flat_hash_map<JobId, Awaited> awaited_;
+  RequestId last_job_ = kFirstAtomicRequest;
+  absl::flat_hash_map<RequestId, Awaited> awaited_;
 };
 
 }  // namespace weft::gateway

@@ -41,28 +41,28 @@ ErrorCode Copier::Vetted(ErrorCode error) {
   return error == ErrorCode::kOk || !Meaning(error).empty() ? error : ErrorCode::kProtocolError;
 }
 
-void Copier::Answer(PeerGateway& peer, JobId job, ErrorCode error) {
-  peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kResult, .error = error, .job = job}));
+void Copier::Answer(PeerGateway& peer, RequestId job, ErrorCode error) {
+  peer.SendSurely(AsBytes(ResultMessage{.error = error, .request = job}));
 }
 
-JobId Copier::Add(const Job& job) {
-  const JobId id = ++last_job_;
+RequestId Copier::Add(const Job& job) {
+  const RequestId id = ++last_job_;
   jobs_.emplace(id, job).first->second.remote.name[2] = id;
   if (job.requester() != nullptr) by_request_[{job.requester(), job.request}] = id;
   job.peer->AwaitAnswer();
   return id;
 }
 
-void Copier::Start(JobId id) {
+void Copier::Start(RequestId id) {
   if (const ErrorCode error = Launch(id, *Find(id)); error != ErrorCode::kOk) Finish(id, error);
 }
 
-ErrorCode Copier::Launch(JobId id, Job& job) {
+ErrorCode Copier::Launch(RequestId id, Job& job) {
   job.started = true;
   PeerGateway& peer = *job.peer;
   if (job.kind == Job::Kind::kPing) {
     job.sent_at = Now();
-    peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kPing, .job = id}));
+    peer.SendSurely(AsBytes(PingMessage{.request = id}));
     return ErrorCode::kOk;
   }
   const Memory local = LocalMemory(job, 0, job.remote.length);
@@ -71,13 +71,12 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
 
   bool accepted = true;
   if (job.kind == Job::Kind::kPush) {
-    const JobMessage message{.type = MessageType::kPush,
-                             .is_transfer = static_cast<uint8_t>(job.is_transfer),
-                             .job = id,
-                             .grantor = job.remote.name[0],
-                             .key = job.remote.name[1],
-                             .offset = job.remote.offset,
-                             .length = job.remote.length};
+    const PushMessage message{.is_transfer = static_cast<uint8_t>(job.is_transfer),
+                              .request = id,
+                              .grantor = job.remote.name[0],
+                              .key = job.remote.name[1],
+                              .offset = job.remote.offset,
+                              .length = job.remote.length};
     const EndpointId owner = job.uplink == nullptr ? PeerGateway::kGateway : job.uplink->id();
     accepted = peer.Send(owner, AsBytes(message));
   } else if (peer.is_local()) {
@@ -91,35 +90,35 @@ ErrorCode Copier::Launch(JobId id, Job& job) {
   return accepted ? ErrorCode::kOk : ErrorCode::kTryAgain;
 }
 
-void Copier::Cancel(Instant now, JobId id) {
+void Copier::Cancel(Instant now, RequestId id) {
   Job* job = Find(id);
   if (job == nullptr || job->cancelled) return;
   if (!job->started || job->kind == Job::Kind::kPull || job->kind == Job::Kind::kPing) {
     return Abort(id, ErrorCode::kCancelled);
   }
   job->cancelled = true;
-  job->peer->SendSurely(AsBytes(JobMessage{.type = MessageType::kCancel, .job = id}));
+  job->peer->SendSurely(AsBytes(CancelMessage{.request = id}));
   cancel_deadlines_.emplace_back(now + kCancelPatience, id);
 }
 
-void Copier::Abort(JobId id, ErrorCode error) {
+void Copier::Abort(RequestId id, ErrorCode error) {
   const Job& job = *Find(id);
   if (job.started && job.peer->up()) {
     if (job.kind == Job::Kind::kPull && !job.peer->is_local()) job.peer->CancelPull(id);
     if (job.kind == Job::Kind::kPush && !job.cancelled) {
-      job.peer->SendSurely(AsBytes(JobMessage{.type = MessageType::kCancel, .job = id}));
+      job.peer->SendSurely(AsBytes(CancelMessage{.request = id}));
     }
   }
   Finish(id, error);
 }
 
 void Copier::FailAll(const Status& cause) {
-  for (const JobId id : JobsWhere([](const Job& /*job*/) { return true; })) {
+  for (const RequestId id : JobsWhere([](const Job& /*job*/) { return true; })) {
     Finish(id, ErrorCode::kTryAgain, cause);
   }
 }
 
-void Copier::Finish(JobId id, ErrorCode error, const Status& cause) {
+void Copier::Finish(RequestId id, ErrorCode error, const Status& cause) {
   const Job job = std::move(jobs_.extract(id).mapped());
   pacer_.OnEnded(id);
   if (FindRequest(job.requester(), job.request) == id) {
@@ -131,16 +130,14 @@ void Copier::Finish(JobId id, ErrorCode error, const Status& cause) {
     Count(*job.peer, LocalMemory(job, 0, 0), pulled ? Operation::kWrite : Operation::kRead,
           job.remote.length);
     if (pulled && job.origin == Job::Origin::kService) {
-      job.peer->SendSurely(AsBytes(JobMessage{.type = MessageType::kPulled,
-                                              .key = job.remote.name[1],
-                                              .offset = job.remote.offset,
-                                              .length = job.remote.length}));
+      job.peer->SendSurely(AsBytes(PulledMessage{
+          .key = job.remote.name[1], .offset = job.remote.offset, .length = job.remote.length}));
     }
   }
   Report(id, job, job.cancelled && error != ErrorCode::kOk ? ErrorCode::kCancelled : error, cause);
 }
 
-void Copier::Report(JobId id, const Job& job, ErrorCode error, const Status& cause) {
+void Copier::Report(RequestId id, const Job& job, ErrorCode error, const Status& cause) {
   PeerGateway& peer = *job.peer;
   const bool may_be_read =
       reader_.Has(id) || (job.kind == Job::Kind::kPush && lender_.has_leases());
@@ -181,24 +178,24 @@ void Copier::Report(JobId id, const Job& job, ErrorCode error, const Status& cau
                    [this, id, status, reply] { callbacks_.extract(id).mapped()(status, reply); });
 }
 
-void Copier::ReportAfterReads(JobId id, const Job& job, std::function<void()> report) {
+void Copier::ReportAfterReads(RequestId id, const Job& job, std::function<void()> report) {
   const Pending pending = WhenReleased(std::move(report));
   if (reader_.Has(id)) reader_.Cancel(id, pending);
   if (job.kind == Job::Kind::kPush) lender_.RecallPush(id, pending);
 }
 
-Copier::Job* Copier::Find(JobId id) {
+Copier::Job* Copier::Find(RequestId id) {
   const auto found = jobs_.find(id);
   return found == jobs_.end() ? nullptr : &found->second;
 }
 
-JobId Copier::FindRequest(const void* requester, uint64_t request) const {
+RequestId Copier::FindRequest(const void* requester, uint64_t request) const {
   const auto found = by_request_.find(Request(requester, request));
   return found == by_request_.end() ? 0 : found->second;
 }
 
-std::vector<JobId> Copier::JobsWhere(const std::function<bool(const Job&)>& matches) const {
-  std::vector<JobId> ids;
+std::vector<RequestId> Copier::JobsWhere(const std::function<bool(const Job&)>& matches) const {
+  std::vector<RequestId> ids;
   for (const auto& [id, job] : jobs_) {
     if (matches(job)) ids.push_back(id);
   }
@@ -208,14 +205,14 @@ std::vector<JobId> Copier::JobsWhere(const std::function<bool(const Job&)>& matc
 
 void Copier::OnRouteUp(const PeerGateway& peer) {
   if (!peer.awaits_answers()) return;
-  for (const JobId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) Start(id);
+  for (const RequestId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) Start(id);
 }
 
 void Copier::OnRouteDown(const PeerGateway& peer) { OnRouteFailed(peer, {}); }
 
 void Copier::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
   if (!peer.awaits_answers()) return;
-  for (const JobId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) {
+  for (const RequestId id : JobsWhere([&](const Job& job) { return job.peer == &peer; })) {
     Finish(id, ErrorCode::kTryAgain, cause);
   }
 }

@@ -52,26 +52,31 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
   void Retire(const Uplink& uplink);
 
   // From the service.
-  JobId Transfer(PeerGateway& peer, const RegionCopy& copy, Done done);
-  JobId Ping(PeerGateway& peer, Done done);
-  void Cancel(Instant now, JobId id);
+  RequestId Transfer(PeerGateway& peer, const RegionCopy& copy, Done done);
+  RequestId Ping(PeerGateway& peer, Done done);
+  void Cancel(Instant now, RequestId id);
   void FailAll(const Status& cause);
   void ForgetCounts(FabricId fabric);
   std::vector<TransferStats> transfer_stats() const;
 
   // From a peer.
-  void OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes bytes);
-  ErrorCode OnPullData(JobId id, const PullData& data);
-  void OnPullDone(JobId id, ErrorCode error);
+  void OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes bytes);
+  void OnPush(PeerGateway& peer, const PushMessage& message);
+  void OnCancel(const PeerGateway& peer, const CancelMessage& message);
+  static void OnPing(PeerGateway& peer, const PingMessage& message);
+  void OnResult(const PeerGateway& peer, const ResultMessage& message);
+  void OnPulled(const PeerGateway& peer, const PulledMessage& message);
+  ErrorCode OnPullData(RequestId id, const PullData& data);
+  void OnPullDone(RequestId id, ErrorCode error);
   Memory ResolveSource(const PeerGateway& peer, const PullSource& source);
   void OnSourceRead(const PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
   Exposure Expose(const PeerGateway& peer, const PullSource& source) override;
   // That of the domain whose memory it is, or null.
   SharePtr ShareOfSource(const PeerGateway& peer, const PullSource& source);
-  ErrorCode CheckDestination(JobId id) override;
-  uint64_t AllowPull(JobId id, uint64_t wanted, uint64_t rest) override;
-  void OnBytesSettled(JobId id, uint64_t bytes) override { pacer_.OnSettled(id, bytes); }
-  void OnReadDone(JobId id, ErrorCode error) override;
+  ErrorCode CheckDestination(RequestId id) override;
+  uint64_t AllowPull(RequestId id, uint64_t wanted, uint64_t rest) override;
+  void OnBytesSettled(RequestId id, uint64_t bytes) override { pacer_.OnSettled(id, bytes); }
+  void OnReadDone(RequestId id, ErrorCode error) override;
 
   void OnRouteUp(const PeerGateway& peer);
   void OnRouteDown(const PeerGateway& peer);
@@ -104,7 +109,7 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
     bool confirming = false;  // A read of a grant has its bytes, and asks if the grant still holds.
     PeerGateway* peer = nullptr;
     Uplink* uplink = nullptr;
-    uint64_t request = 0;    // The CommandId, or the peer's JobId.
+    uint64_t request = 0;    // The CommandId, or the peer's RequestId.
     EndpointId grantor = 0;  // Of a peer's push: whose grant `local_key` is, if anyone's.
     uint64_t local_key = 0;
     uint64_t local_offset = 0;
@@ -118,42 +123,40 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
     explicit LocalLane(const SharePtr& domain) : queue_entry(domain) {}
 
     FairQueueEntry queue_entry;
-    std::deque<JobId> pulls;
+    std::deque<RequestId> pulls;
   };
   using Request = std::pair<const void*, uint64_t>;
   using CountKey = std::tuple<FabricId, std::string, Operation, Transport>;
 
   // The error, if a peer may report it, or else kProtocolError.
   static ErrorCode Vetted(ErrorCode error);
-  static void Answer(PeerGateway& peer, JobId job, ErrorCode error);
+  static void Answer(PeerGateway& peer, RequestId job, ErrorCode error);
   // Answers the command itself if its route is stale, and then returns null.
   static PeerGateway* Admit(Uplink& uplink, CommandId id, RouteId route);
   void SubmitCommand(Job::Kind kind, Uplink& uplink, const CopyCommand& command);
-  JobId Add(const Job& job);
-  JobId SubmitForService(const Job& job, Done done);
-  void Start(JobId id);
-  ErrorCode Launch(JobId id, Job& job);
+  RequestId Add(const Job& job);
+  RequestId SubmitForService(const Job& job, Done done);
+  void Start(RequestId id);
+  ErrorCode Launch(RequestId id, Job& job);
   // Stops the job's work, without waiting for the peer, and finishes it.
-  void Abort(JobId id, ErrorCode error);
-  void Finish(JobId id, ErrorCode error, const Status& cause = {});
-  void Report(JobId id, const Job& job, ErrorCode error, const Status& cause);
+  void Abort(RequestId id, ErrorCode error);
+  void Finish(RequestId id, ErrorCode error, const Status& cause = {});
+  void Report(RequestId id, const Job& job, ErrorCode error, const Status& cause);
   // Makes the report once no device touches the job's memory any more.
-  void ReportAfterReads(JobId id, const Job& job, std::function<void()> report);
+  void ReportAfterReads(RequestId id, const Job& job, std::function<void()> report);
   void FinishCommand(EndpointId endpoint, CommandId id, ErrorCode error);
 
-  Job* Find(JobId id);
-  JobId FindRequest(const void* requester, uint64_t request) const;
+  Job* Find(RequestId id);
+  RequestId FindRequest(const void* requester, uint64_t request) const;
   // In the order in which they were added.
-  std::vector<JobId> JobsWhere(const std::function<bool(const Job&)>& matches) const;
+  std::vector<RequestId> JobsWhere(const std::function<bool(const Job&)>& matches) const;
   Memory LocalMemory(const Job& job, uint64_t offset, uint64_t length);
   // The endpoint whose offer or grant it is, or null.
   Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
   const SharePtr& PayerOf(const Job& job, const Memory& local);
-  void QueueLocalPull(JobId id, const SharePtr& domain);
+  void QueueLocalPull(RequestId id, const SharePtr& domain);
   uint64_t ServeLocalLane(LocalLane& lane, uint64_t most);
-  size_t CopyLocalPiece(JobId id, size_t most);
-  void OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes);
-  void OnResult(const PeerGateway& peer, const JobMessage& message);
+  size_t CopyLocalPiece(RequestId id, size_t most);
   void CountPush(const Job& job, ErrorCode error);
   void Count(const PeerGateway& peer, const Memory& memory, Operation operation, uint64_t bytes);
 
@@ -165,12 +168,12 @@ class Copier final : public Lender::Sources, public Reader::Destinations {
   Reader& reader_;
   PullPacer& pacer_;
   FairQueue& local_queue_;
-  JobId last_job_ = 0;
-  absl::flat_hash_map<JobId, Job> jobs_;
-  absl::flat_hash_map<Request, JobId> by_request_;
-  absl::flat_hash_map<JobId, Done> callbacks_;
+  RequestId last_job_ = 0;
+  absl::flat_hash_map<RequestId, Job> jobs_;
+  absl::flat_hash_map<Request, RequestId> by_request_;
+  absl::flat_hash_map<RequestId, Done> callbacks_;
   std::map<const Share*, LocalLane> local_lanes_;
-  std::deque<std::pair<Instant, JobId>> cancel_deadlines_;
+  std::deque<std::pair<Instant, RequestId>> cancel_deadlines_;
   std::map<CountKey, TransferStats> counts_;
 };
 

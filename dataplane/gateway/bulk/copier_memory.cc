@@ -31,7 +31,7 @@ Memory Copier::LocalMemory(const Job& job, uint64_t offset, uint64_t length) {
                                 Access::kWrite);
 }
 
-ErrorCode Copier::OnPullData(JobId id, const PullData& data) {
+ErrorCode Copier::OnPullData(RequestId id, const PullData& data) {
   const Job* job = Find(id);
   if (job == nullptr) return ErrorCode::kCancelled;
   const Memory to = LocalMemory(*job, 0, job->remote.length);
@@ -39,7 +39,7 @@ ErrorCode Copier::OnPullData(JobId id, const PullData& data) {
   return to.ok() ? regions_.Touch(to, [&] { data.CopyTo(to.data); }) : to.error;
 }
 
-void Copier::OnPullDone(JobId id, ErrorCode error) {
+void Copier::OnPullDone(RequestId id, ErrorCode error) {
   Job* job = Find(id);
   if (job == nullptr) return;
   // A burst is read just after its check, when the grant may have expired. So the bytes count only
@@ -52,14 +52,14 @@ void Copier::OnPullDone(JobId id, ErrorCode error) {
   Finish(id, Vetted(error));
 }
 
-ErrorCode Copier::CheckDestination(JobId id) {
+ErrorCode Copier::CheckDestination(RequestId id) {
   const Job* job = Find(id);
   if (job == nullptr) return ErrorCode::kCancelled;
   const Memory to = LocalMemory(*job, 0, job->remote.length);
   return to.ok() ? regions_.CheckPresent(to, job->remote.length) : to.error;
 }
 
-void Copier::OnReadDone(JobId id, ErrorCode error) {
+void Copier::OnReadDone(RequestId id, ErrorCode error) {
   if (Find(id) == nullptr) return;
   Finish(id, error == ErrorCode::kOk ? CheckDestination(id) : Vetted(error));
 }
@@ -123,13 +123,13 @@ const SharePtr& Copier::PayerOf(const Job& job, const Memory& local) {
   return local.region->share;
 }
 
-uint64_t Copier::AllowPull(JobId id, uint64_t wanted, uint64_t rest) {
+uint64_t Copier::AllowPull(RequestId id, uint64_t wanted, uint64_t rest) {
   const Job* job = Find(id);
   return job == nullptr ? wanted
                         : pacer_.Allow(id, *job->peer, job->share, job->remote, wanted, rest);
 }
 
-void Copier::QueueLocalPull(JobId id, const SharePtr& domain) {
+void Copier::QueueLocalPull(RequestId id, const SharePtr& domain) {
   const auto [entry, added] = local_lanes_.try_emplace(domain.get(), domain);
   LocalLane& lane = entry->second;
   if (added)
@@ -144,7 +144,7 @@ uint64_t Copier::ServeLocalLane(LocalLane& lane, uint64_t most) {
   most = std::min(most, local_queue_.IsContended(Now()) ? kContendedLocalTurn : kLocalTurn);
   uint64_t spent = 0;
   while (spent < most && !lane.pulls.empty()) {
-    const JobId id = lane.pulls.front();
+    const RequestId id = lane.pulls.front();
     lane.pulls.pop_front();
     if (Find(id) == nullptr) continue;
     const size_t size = CopyLocalPiece(id, most);
@@ -160,7 +160,7 @@ uint64_t Copier::ServeLocalLane(LocalLane& lane, uint64_t most) {
   return spent;
 }
 
-size_t Copier::CopyLocalPiece(JobId id, size_t most) {
+size_t Copier::CopyLocalPiece(RequestId id, size_t most) {
   Job* job = Find(id);
   if (job == nullptr) return 0;
   const uint64_t length = job->remote.length;

@@ -7,7 +7,7 @@ namespace weft::gateway {
 
 PeerGateway* Copier::Admit(Uplink& uplink, CommandId id, RouteId route) {
   if (!uplink.AcceptCommand()) return nullptr;
-  if (const Route* found = uplink.FindRoute(route)) return &found->peer;
+  if (const Route* found = uplink.routes().Find(route)) return &found->peer;
   uplink.FinishCommand(id, ErrorCode::kTryAgain);
   return nullptr;
 }
@@ -42,17 +42,16 @@ void Copier::SubmitCommand(Job::Kind kind, Uplink& uplink, const CopyCommand& co
 void Copier::Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes) {
   PeerGateway* peer = Admit(uplink, command.id, command.route);
   if (peer == nullptr) return;
-  const JobId id = Add({.kind = Job::Kind::kWrite,
-                        .started = true,
-                        .peer = peer,
-                        .uplink = &uplink,
-                        .request = command.id});
-  const JobMessage message{.type = MessageType::kWrite,
-                           .job = id,
-                           .grantor = command.remote_endpoint,
-                           .key = command.remote_key,
-                           .offset = command.remote_offset,
-                           .length = bytes.size()};
+  const RequestId id = Add({.kind = Job::Kind::kWrite,
+                            .started = true,
+                            .peer = peer,
+                            .uplink = &uplink,
+                            .request = command.id});
+  const WriteMessage message{.request = id,
+                             .grantor = command.remote_endpoint,
+                             .key = command.remote_key,
+                             .offset = command.remote_offset,
+                             .length = bytes.size()};
   if (!peer->Send(uplink.id(), AsBytes(message), bytes)) return Finish(id, ErrorCode::kTryAgain);
   uplink.stats.bytes_sent += bytes.size();
 }
@@ -69,7 +68,7 @@ void Copier::Fence(Uplink& uplink, CommandId id) {
   const Pending pending =
       WhenReleased([this, endpoint, id] { FinishCommand(endpoint, id, ErrorCode::kOk); });
   lender_.RecallWithdrawn(endpoint, pending);
-  for (const JobId push : JobsWhere([&](const Job& job) { return job.grantor == endpoint; })) {
+  for (const RequestId push : JobsWhere([&](const Job& job) { return job.grantor == endpoint; })) {
     const ErrorCode error = CheckDestination(push);
     if (error != ErrorCode::kOk) Abort(push, error);
   }
@@ -82,15 +81,15 @@ void Copier::FinishCommand(EndpointId endpoint, CommandId id, ErrorCode error) {
 
 void Copier::Retire(const Uplink& uplink) {
   if (jobs_.empty()) return;
-  for (const JobId id : JobsWhere([&](const Job& job) { return job.uplink == &uplink; })) {
+  for (const RequestId id : JobsWhere([&](const Job& job) { return job.uplink == &uplink; })) {
     Abort(id, ErrorCode::kCancelled);
   }
-  for (const JobId id : JobsWhere([&](const Job& job) { return job.grantor == uplink.id(); })) {
+  for (const RequestId id : JobsWhere([&](const Job& job) { return job.grantor == uplink.id(); })) {
     Abort(id, ErrorCode::kPeerGone);
   }
 }
 
-JobId Copier::Transfer(PeerGateway& peer, const RegionCopy& copy, Done done) {
+RequestId Copier::Transfer(PeerGateway& peer, const RegionCopy& copy, Done done) {
   const bool pulls = copy.direction == RegionCopy::Direction::kPull;
   return SubmitForService({.kind = pulls ? Job::Kind::kPull : Job::Kind::kPush,
                            .origin = Job::Origin::kService,
@@ -104,49 +103,44 @@ JobId Copier::Transfer(PeerGateway& peer, const RegionCopy& copy, Done done) {
                           std::move(done));
 }
 
-JobId Copier::Ping(PeerGateway& peer, Done done) {
+RequestId Copier::Ping(PeerGateway& peer, Done done) {
   return SubmitForService(
       {.kind = Job::Kind::kPing, .origin = Job::Origin::kService, .peer = &peer}, std::move(done));
 }
 
-JobId Copier::SubmitForService(const Job& job, Done done) {
-  const JobId id = Add(job);
+RequestId Copier::SubmitForService(const Job& job, Done done) {
+  const RequestId id = Add(job);
   callbacks_[id] = std::move(done);
   job.peer->Hold();
   if (job.peer->up()) Start(id);
   return id;
 }
 
-void Copier::OnMessage(PeerGateway& peer, const JobMessage& message, ConstBytes bytes) {
-  const FabricId fabric = peer.fabric().id;
-  switch (message.type) {
-    case MessageType::kWrite:
-      return OnWrite(peer, message, bytes);
-    case MessageType::kPush:
-      return Start(Add({.origin = Job::Origin::kPeer,
-                        .is_transfer = message.is_transfer != 0,
-                        .peer = &peer,
-                        .request = message.job,
-                        .grantor = message.grantor,
-                        .local_key = message.key,
-                        .local_offset = message.offset,
-                        .remote = {.name = {kPushSource, message.job}, .length = message.length}}));
-    case MessageType::kCancel:
-      if (const JobId id = FindRequest(&peer, message.job)) Abort(id, ErrorCode::kCancelled);
-      return;
-    case MessageType::kPing:
-      return Answer(peer, message.job, ErrorCode::kOk);
-    case MessageType::kResult:
-      return OnResult(peer, message);
-    case MessageType::kPulled:
-      return Count(peer, regions_.ForReading(fabric, message.key, message.offset, message.length),
-                   Operation::kRead, message.length);
-    default:
-      return;
-  }
+void Copier::OnPush(PeerGateway& peer, const PushMessage& message) {
+  Start(Add({.origin = Job::Origin::kPeer,
+             .is_transfer = message.is_transfer != 0,
+             .peer = &peer,
+             .request = message.request,
+             .grantor = message.grantor,
+             .local_key = message.key,
+             .local_offset = message.offset,
+             .remote = {.name = {kPushSource, message.request}, .length = message.length}}));
 }
 
-void Copier::OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes bytes) {
+void Copier::OnCancel(const PeerGateway& peer, const CancelMessage& message) {
+  if (const RequestId id = FindRequest(&peer, message.request)) Abort(id, ErrorCode::kCancelled);
+}
+
+void Copier::OnPing(PeerGateway& peer, const PingMessage& message) {
+  Answer(peer, message.request, ErrorCode::kOk);
+}
+
+void Copier::OnPulled(const PeerGateway& peer, const PulledMessage& message) {
+  Count(peer, regions_.ForReading(peer.fabric().id, message.key, message.offset, message.length),
+        Operation::kRead, message.length);
+}
+
+void Copier::OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes bytes) {
   const Memory to = targets_.Resolve(
       peer, {message.grantor, message.key, message.offset, bytes.size()}, Access::kWrite);
   // A program that watches its region must not see this write before an earlier one.
@@ -154,14 +148,14 @@ void Copier::OnWrite(PeerGateway& peer, const JobMessage& message, ConstBytes by
   const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
   const ErrorCode error = to.ok() ? regions_.Touch(to, write) : to.error;
   if (error == ErrorCode::kOk) targets_.CountReceived(peer, message.grantor, bytes.size());
-  targets_.CountRefusal(peer, message.job, message.grantor, error);
-  Answer(peer, message.job, error);
+  targets_.CountRefusal(peer, message.request, message.grantor, error);
+  Answer(peer, message.request, error);
 }
 
-void Copier::OnResult(const PeerGateway& peer, const JobMessage& message) {
-  const Job* job = Find(message.job);
+void Copier::OnResult(const PeerGateway& peer, const ResultMessage& message) {
+  const Job* job = Find(message.request);
   if (job != nullptr && job->peer == &peer && job->kind != Job::Kind::kPull) {
-    Finish(message.job, Vetted(message.error));
+    Finish(message.request, Vetted(message.error));
   }
 }
 

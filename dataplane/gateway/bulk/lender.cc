@@ -8,17 +8,14 @@ namespace {
 // After this, a recalled lease loses its registration, and other readers of that ask again.
 constexpr Duration kRecallPatience = std::chrono::milliseconds(100);
 
-void Answer(PeerGateway& peer, MessageType type, uint64_t number, ErrorCode error,
-            ConstBytes body = {}) {
-  peer.SendSurely(AsBytes(LeaseMessage{.type = type, .error = error, .lease = number}), body);
+void Answer(PeerGateway& peer, uint64_t number, ErrorCode error, ConstBytes body = {}) {
+  peer.SendSurely(AsBytes(LeaseAnswerMessage{.error = error, .lease = number}), body);
 }
 
 }  // namespace
 
 void Lender::OnWanted(PeerGateway& peer, uint64_t number, ConstBytes body) {
-  const auto refuse = [&](ErrorCode error) {
-    Answer(peer, MessageType::kLeaseGranted, number, error);
-  };
+  const auto refuse = [&](ErrorCode error) { Answer(peer, number, error); };
   const Key key{peer.route_id(), number};
   LeaseRequest request;
   if (!Take(body, request) || request.length == 0 || request.length > kMaxLeaseBytes ||
@@ -59,13 +56,13 @@ void Lender::Grant(const Key& key) {
   }
   if (!range.has_value()) {
     if (error == ErrorCode::kOk) error = kUseSends;
-    Answer(*lease.peer, MessageType::kLeaseGranted, key.second, error);
+    Answer(*lease.peer, key.second, error);
     return End(key);
   }
   lease.granted = true;
   lease.request.length = range->length;
   std::array<std::byte, ReadableRange::kMaxEncodedSize> encoded;
-  Answer(*lease.peer, MessageType::kLeaseGranted, key.second, error, range->Encode(encoded));
+  Answer(*lease.peer, key.second, error, range->Encode(encoded));
 }
 
 ErrorCode Lender::Check(const Lease& lease) {
@@ -74,7 +71,7 @@ ErrorCode Lender::Check(const Lease& lease) {
   return exposure.data == lease.data && !lease.pin->revoked ? ErrorCode::kOk : ErrorCode::kTryAgain;
 }
 
-void Lender::OnReturned(PeerGateway& peer, const LeaseMessage& message) {
+void Lender::OnReturned(PeerGateway& peer, const LeaseReturnedMessage& message) {
   const Key key{peer.route_id(), message.lease};
   const auto found = leases_.find(key);
   if (message.error == ErrorCode::kOk) {
@@ -83,7 +80,7 @@ void Lender::OnReturned(PeerGateway& peer, const LeaseMessage& message) {
     if (error == ErrorCode::kOk) {
       sources_.OnSourceRead(peer, found->second.request.source, found->second.request.length);
     }
-    Answer(peer, MessageType::kLeaseSettled, message.lease, error);
+    peer.SendSurely(AsBytes(LeaseSettledMessage{.error = error, .lease = message.lease}));
   }
   End(key);
 }
@@ -112,7 +109,7 @@ void Lender::RecallAll(EndpointId endpoint, const Pending& pending) {
   RecallWhere([&](const Lease& lease) { return lease.endpoint == endpoint; }, pending);
 }
 
-void Lender::RecallPush(JobId job, const Pending& pending) {
+void Lender::RecallPush(RequestId job, const Pending& pending) {
   RecallWhere(
       [&](const Lease& lease) {
         return lease.request.source.name[0] == kPushSource && lease.request.source.name[1] == job;

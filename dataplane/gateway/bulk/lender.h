@@ -30,14 +30,14 @@ class Lender {
   Lender(Sources& sources, Pins& pins) : sources_(sources), pins_(pins) {}
 
   void OnWanted(PeerGateway& peer, uint64_t number, ConstBytes body);
-  void OnReturned(PeerGateway& peer, const LeaseMessage& message);
+  void OnReturned(PeerGateway& peer, const LeaseReturnedMessage& message);
   void OnRouteDown(const PeerGateway& peer);
 
   // Each keeps `pending` until some leases have ended, and sees to it that they soon do: those of
   // the endpoint's withdrawn offers and grants, all of the endpoint's, and those of a push.
   void RecallWithdrawn(EndpointId endpoint, const Pending& pending);
   void RecallAll(EndpointId endpoint, const Pending& pending);
-  void RecallPush(JobId job, const Pending& pending);
+  void RecallPush(RequestId job, const Pending& pending);
   bool has_leases() const { return !leases_.empty(); }
 
   void Poll(Instant now);

@@ -16,8 +16,7 @@ constexpr Duration kRailCheckInterval = std::chrono::seconds(2);
 
 void Return(PeerGateway* peer, uint64_t number, ErrorCode error) {
   if (peer == nullptr) return;
-  peer->SendSurely(
-      AsBytes(LeaseMessage{.type = MessageType::kLeaseReturned, .error = error, .lease = number}));
+  peer->SendSurely(AsBytes(LeaseReturnedMessage{.error = error, .lease = number}));
 }
 
 }  // namespace
@@ -38,7 +37,8 @@ void Reader::Close() {
   std::exchange(pulls_, {}).clear();
 }
 
-bool Reader::Start(JobId id, PeerGateway& peer, const PullSource& source, Exposure destination) {
+bool Reader::Start(RequestId id, PeerGateway& peer, const PullSource& source,
+                   Exposure destination) {
   if (pulls_.size() >= kMaxPulls) return false;
   Pull& pull = pulls_[id] = {.peer = &peer,
                              .source = source,
@@ -48,11 +48,11 @@ bool Reader::Start(JobId id, PeerGateway& peer, const PullSource& source, Exposu
   return true;
 }
 
-void Reader::Resume(JobId id) {
+void Reader::Resume(RequestId id) {
   if (Pull& pull = pulls_.at(id); !pull.unasked.empty()) Enqueue(id, pull);
 }
 
-void Reader::Enqueue(JobId id, Pull& pull) {
+void Reader::Enqueue(RequestId id, Pull& pull) {
   if (std::exchange(pull.in_line, true)) return;
   lines_[pull.peer].waiting.push_back(id);
   to_fill_.push_back(pull.peer);
@@ -83,7 +83,7 @@ bool Reader::PrepareToSleep(std::vector<pollfd>& sources) {
 void Reader::FillWindow(const PeerGateway& peer) {
   Line& line = lines_[&peer];
   while (!line.waiting.empty() && line.pieces < kMaxLeases && line.bytes < kWindowBytes) {
-    const JobId id = line.waiting.front();
+    const RequestId id = line.waiting.front();
     line.waiting.pop_front();
     const auto found = pulls_.find(id);
     if (found == pulls_.end()) continue;
@@ -92,7 +92,7 @@ void Reader::FillWindow(const PeerGateway& peer) {
   }
 }
 
-void Reader::AddPiece(JobId id, Pull& pull, Line& line) {
+void Reader::AddPiece(RequestId id, Pull& pull, Line& line) {
   Range& unasked = pull.unasked.back();
   uint64_t rest = 0;
   for (const Range& range : pull.unasked) rest += range.size();
@@ -127,7 +127,7 @@ void Reader::Ask(uint64_t number) {
   if (piece.pin->registration == nullptr) return EndPiece(number, kUseSends);
   const Pull& pull = pulls_.at(piece.pull);
   piece.state = Piece::State::kAsking;
-  pull.peer->SendSurely(AsBytes(LeaseMessage{.type = MessageType::kLeaseWanted, .lease = number}),
+  pull.peer->SendSurely(AsBytes(LeaseWantedMessage{.lease = number}),
                         AsBytes(LeaseRequest{pull.source, piece.range.begin, piece.range.size()}));
 }
 
@@ -137,7 +137,8 @@ Reader::Piece* Reader::FindPiece(const PeerGateway& peer, uint64_t number, Piece
   return pulls_.at(found->second.pull).peer == &peer ? &found->second : nullptr;
 }
 
-void Reader::OnGranted(const PeerGateway& peer, const LeaseMessage& message, ConstBytes body) {
+void Reader::OnGranted(const PeerGateway& peer, const LeaseAnswerMessage& message,
+                       ConstBytes body) {
   Piece* piece = FindPiece(peer, message.lease, Piece::State::kAsking);
   if (piece == nullptr) return;
   if (message.error != ErrorCode::kOk) return Stop(piece->pull, message.error);
@@ -183,14 +184,14 @@ void Reader::OnReadDone(uint64_t number, ErrorCode error) {
   EndPiece(number, error == ErrorCode::kInvalidKey ? ErrorCode::kTryAgain : kUseSends);
 }
 
-void Reader::OnSettled(const PeerGateway& peer, const LeaseMessage& message) {
+void Reader::OnSettled(const PeerGateway& peer, const LeaseSettledMessage& message) {
   if (FindPiece(peer, message.lease, Piece::State::kSettling) != nullptr) {
     EndPiece(message.lease, message.error);
   }
 }
 
 void Reader::EndPiece(uint64_t number, ErrorCode error) {
-  const JobId id = pieces_.at(number).pull;
+  const RequestId id = pieces_.at(number).pull;
   const Range range = pieces_.at(number).range;
   Pull& pull = pulls_.at(id);
   RemovePiece(number, pull);
@@ -213,7 +214,7 @@ void Reader::RemovePiece(uint64_t number, Pull& pull) {
   pieces_.erase(number);
 }
 
-void Reader::Stop(JobId id, ErrorCode error) {
+void Reader::Stop(RequestId id, ErrorCode error) {
   Pull& pull = pulls_.at(id);
   if (pull.error == ErrorCode::kOk || pull.error == kUseSends) pull.error = error;
   pull.unasked.clear();
@@ -229,7 +230,7 @@ void Reader::Stop(JobId id, ErrorCode error) {
   FinishIfIdle(id);
 }
 
-void Reader::FinishIfIdle(JobId id) {
+void Reader::FinishIfIdle(RequestId id) {
   if (const Pull& pull = pulls_.at(id); !pull.pieces.empty() || !pull.unasked.empty()) return;
   const auto ended = pulls_.extract(id);
   const Pull& pull = ended.mapped();
@@ -246,7 +247,7 @@ void Reader::FinishIfIdle(JobId id) {
   if (!pull.peer->StartPull(id, pull.source)) destinations_.OnReadDone(id, ErrorCode::kTryAgain);
 }
 
-void Reader::Cancel(JobId id, const Pending& pending) {
+void Reader::Cancel(RequestId id, const Pending& pending) {
   Pull& pull = pulls_.at(id);
   pull.cancelled = true;
   pull.until_ended.push_back(pending);
@@ -262,20 +263,19 @@ void Reader::AwaitCancelled(EndpointId endpoint, const Pending& pending) {
 }
 
 void Reader::Withdraw(const Mapping& destination, const Pending& pending) {
-  std::vector<JobId> ids;
+  std::vector<RequestId> ids;
   for (auto& [id, pull] : pulls_) {
     if (pull.destination.mapping.get() != &destination) continue;
     pull.until_ended.push_back(pending);
     ids.push_back(id);
   }
-  for (const JobId id : ids) Stop(id, ErrorCode::kInvalidKey);
+  for (const RequestId id : ids) Stop(id, ErrorCode::kInvalidKey);
 }
 
 void Reader::OnRouteUp(PeerGateway& peer) {
   if (peer.reads() == nullptr) return;
   const std::vector<RailAddress> rails = peer.rdma_fabric()->DescribeRails();
-  peer.SendSurely(AsBytes(LeaseMessage{.type = MessageType::kRails}),
-                  std::as_bytes(std::span(rails)));
+  peer.SendSurely(AsBytes(RailsMessage{}), std::as_bytes(std::span(rails)));
 }
 
 void Reader::OnRouteDown(const PeerGateway& peer) {

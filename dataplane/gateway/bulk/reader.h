@@ -27,13 +27,13 @@ class Reader final : private ReadHandler {
   class Destinations {
    public:
     // Asked before each piece whether the destination may still be written.
-    virtual ErrorCode CheckDestination(JobId id) = 0;
+    virtual ErrorCode CheckDestination(RequestId id) = 0;
     // As ConnectionHandler's. After 0, the pull waits for Resume.
-    virtual uint64_t AllowPull(JobId id, uint64_t wanted, uint64_t rest) = 0;
+    virtual uint64_t AllowPull(RequestId id, uint64_t wanted, uint64_t rest) = 0;
     // Bytes that were allowed have come, or never will.
-    virtual void OnBytesSettled(JobId id, uint64_t bytes) = 0;
+    virtual void OnBytesSettled(RequestId id, uint64_t bytes) = 0;
     // Called once no device writes the destination any more, unless the pull was cancelled.
-    virtual void OnReadDone(JobId id, ErrorCode error) = 0;
+    virtual void OnReadDone(RequestId id, ErrorCode error) = 0;
 
    protected:
     ~Destinations() = default;
@@ -47,17 +47,17 @@ class Reader final : private ReadHandler {
   void Close();
 
   // Needs peer.reads(). False at kMaxPulls.
-  bool Start(JobId id, PeerGateway& peer, const PullSource& source, Exposure destination);
-  void Resume(JobId id);
+  bool Start(RequestId id, PeerGateway& peer, const PullSource& source, Exposure destination);
+  void Resume(RequestId id);
   bool has_pulls() const { return !pulls_.empty(); }
-  bool Has(JobId id) const { return !pulls_.empty() && pulls_.contains(id); }
+  bool Has(RequestId id) const { return !pulls_.empty() && pulls_.contains(id); }
   // Each ends pulls, and keeps `pending` until no device writes for them any more.
-  void Cancel(JobId id, const Pending& pending);
+  void Cancel(RequestId id, const Pending& pending);
   void AwaitCancelled(EndpointId endpoint, const Pending& pending);
   void Withdraw(const Mapping& destination, const Pending& pending);
 
-  void OnGranted(const PeerGateway& peer, const LeaseMessage& message, ConstBytes body);
-  void OnSettled(const PeerGateway& peer, const LeaseMessage& message);
+  void OnGranted(const PeerGateway& peer, const LeaseAnswerMessage& message, ConstBytes body);
+  void OnSettled(const PeerGateway& peer, const LeaseSettledMessage& message);
   void OnRails(PeerGateway& peer, ConstBytes body);
   static void OnRouteUp(PeerGateway& peer);
   // Cancel must follow for its pulls.
@@ -91,7 +91,7 @@ class Reader final : private ReadHandler {
   // Its number is that of its lease.
   struct Piece {
     enum class State : uint8_t { kPinning, kAsking, kReading, kSettling };
-    JobId pull = 0;
+    RequestId pull = 0;
     Range range;
     Pins::Handle pin;
     State state = State::kPinning;
@@ -100,7 +100,7 @@ class Reader final : private ReadHandler {
 
   // One peer's pulls take turns at its window.
   struct Line {
-    std::deque<JobId> waiting;
+    std::deque<RequestId> waiting;
     size_t pieces = 0;
     uint64_t bytes = 0;
   };
@@ -110,22 +110,22 @@ class Reader final : private ReadHandler {
   void OnRailEvent(const RailEvent& event) override;
 
   size_t PollEngine(Instant now);
-  void Enqueue(JobId id, Pull& pull);
+  void Enqueue(RequestId id, Pull& pull);
   void FillWindow(const PeerGateway& peer);
-  void AddPiece(JobId id, Pull& pull, Line& line);
+  void AddPiece(RequestId id, Pull& pull, Line& line);
   void Ask(uint64_t number);
   Piece* FindPiece(const PeerGateway& peer, uint64_t number, Piece::State state);
   // kTryAgain asks for its range again, and kUseSends gives the whole pull to the connection.
   void EndPiece(uint64_t number, ErrorCode error);
   void RemovePiece(uint64_t number, Pull& pull);
-  void Stop(JobId id, ErrorCode error);
-  void FinishIfIdle(JobId id);
+  void Stop(RequestId id, ErrorCode error);
+  void FinishIfIdle(RequestId id);
 
   PeerTable& peers_;
   Pins& pins_;
   Events& events_;
   Destinations& destinations_;
-  absl::node_hash_map<JobId, Pull> pulls_;
+  absl::node_hash_map<RequestId, Pull> pulls_;
   absl::node_hash_map<uint64_t, Piece> pieces_;
   std::map<const PeerGateway*, Line> lines_;
   std::vector<const PeerGateway*> to_fill_;

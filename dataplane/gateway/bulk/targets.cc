@@ -28,7 +28,7 @@ Memory Targets::Resolve(const PeerGateway& peer, const TargetRange& range, Acces
   return regions_.InLoan(fabric, owner->layout(), owner->staging(), key, offset, length);
 }
 
-void Targets::CountRefusal(const PeerGateway& peer, JobId job, EndpointId endpoint,
+void Targets::CountRefusal(const PeerGateway& peer, RequestId job, EndpointId endpoint,
                            ErrorCode error) {
   if (!IsRefusal(error)) return;
   const std::pair request(peer.route_id(), job);

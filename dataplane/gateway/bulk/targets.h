@@ -31,7 +31,7 @@ class Targets {
                  Capabilities capability = Capabilities::kRma);
 
   // Counts `error` if it is a refusal, once however many of the job's pieces meet it.
-  void CountRefusal(const PeerGateway& peer, JobId job, EndpointId endpoint, ErrorCode error);
+  void CountRefusal(const PeerGateway& peer, RequestId job, EndpointId endpoint, ErrorCode error);
   // Adds to the statistics of a grant's endpoint.
   void CountReceived(const PeerGateway& peer, EndpointId endpoint, uint64_t bytes);
   void ForgetCounts(FabricId fabric);
@@ -42,7 +42,7 @@ class Targets {
 
   UplinkTable& uplinks_;
   RegionTable& regions_;
-  std::array<std::pair<RouteId, JobId>, kRememberedRefusals> refused_{};
+  std::array<std::pair<RouteId, RequestId>, kRememberedRefusals> refused_{};
   std::map<std::tuple<FabricId, bool, ErrorCode>, RefusalStats> refusals_;
 };
 

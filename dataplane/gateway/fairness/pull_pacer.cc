@@ -30,7 +30,7 @@ PullPacer::PullPacer(FairQueue& queue, size_t receive_capacity, Resume resume)
       window_(std::clamp<uint64_t>(receive_capacity / 2, kLeastTotalWindow, kLargestTotalWindow)),
       resume_(std::move(resume)) {}
 
-uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
+uint64_t PullPacer::Allow(RequestId id, PeerGateway& peer, const SharePtr& domain,
                           const PullSource& source, uint64_t wanted, uint64_t rest) {
   const auto known = pulls_.empty() ? pulls_.end() : pulls_.find(id);
   if (known == pulls_.end() && !peer.paces && queue_.IsOpenTo(Now(), *domain)) [[likely]] {
@@ -47,9 +47,8 @@ uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
   const uint64_t more = ahead > most / 2 ? 0 : std::max(std::min(rest, most), ahead) - ahead;
   if (more != 0 && peer.paces) {
     pull.awaiting_source += more;
-    unsent_wishes_.push_back({.type = MessageType::kTurnWanted,
-                              .job = id,
-                              .grantor = source.name[0],
+    unsent_wishes_.push_back({.request = id,
+                              .endpoint = source.name[0],
                               .key = source.name[1],
                               .offset = source.offset,
                               .length = more});
@@ -62,7 +61,7 @@ uint64_t PullPacer::Allow(JobId id, PeerGateway& peer, const SharePtr& domain,
   return bytes;
 }
 
-PullPacer::Pull& PullPacer::Add(JobId id, PeerGateway& peer, const SharePtr& domain) {
+PullPacer::Pull& PullPacer::Add(RequestId id, PeerGateway& peer, const SharePtr& domain) {
   LanesOfDomain& lanes = lanes_[domain->parent.get()][domain.get()];
   Lane& lane = lanes.try_emplace(&peer, domain, peer).first->second;
   if (lane.pulls++ == 0) {
@@ -74,15 +73,15 @@ PullPacer::Pull& PullPacer::Add(JobId id, PeerGateway& peer, const SharePtr& dom
 }
 
 size_t PullPacer::SendWishes() {
-  for (const JobMessage& wish : unsent_wishes_) {
-    const auto pull = pulls_.find(wish.job);
+  for (const TurnWantedMessage& wish : unsent_wishes_) {
+    const auto pull = pulls_.find(wish.request);
     if (pull != pulls_.end()) pull->second.lane->peer.SendSurely(AsBytes(wish));
   }
   unsent_wishes_.clear();
   return 1;
 }
 
-void PullPacer::OnTurn(const PeerGateway& peer, JobId id, uint64_t bytes) {
+void PullPacer::OnTurn(const PeerGateway& peer, RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
   if (found == pulls_.end() || &found->second.lane->peer != &peer) return;
   Pull& pull = found->second;
@@ -133,7 +132,7 @@ uint64_t PullPacer::Serve(Lane& lane, uint64_t most) {
   return bytes;
 }
 
-void PullPacer::Settle(JobId id, uint64_t bytes) {
+void PullPacer::Settle(RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
   if (found == pulls_.end()) return;
   Pull& pull = found->second;
@@ -144,13 +143,13 @@ void PullPacer::Settle(JobId id, uint64_t bytes) {
   ClaimIfRoom(*pull.lane);
 }
 
-void PullPacer::Forget(JobId id) {
+void PullPacer::Forget(RequestId id) {
   const auto ended = pulls_.extract(id);
   if (ended.empty()) return;
   Pull& pull = ended.mapped();
   Lane& lane = *pull.lane;
   if (pull.awaiting_source != 0) {
-    lane.peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kTurnWanted, .job = id}));
+    lane.peer.SendSurely(AsBytes(TurnWantedMessage{.request = id}));
   }
   lane.ready.Exclude(pull);
   lane.unsettled -= pull.unsettled;

@@ -19,23 +19,23 @@ namespace weft::gateway {
 class PullPacer {
  public:
   // Called when a pull that was refused may ask again.
-  using Resume = std::function<void(JobId, PeerGateway&)>;
+  using Resume = std::function<void(RequestId, PeerGateway&)>;
 
   // `receive_capacity` is that of the udp link.
   PullPacer(FairQueue& queue, size_t receive_capacity, Resume resume);
 
   // How many of `wanted` bytes the pull may ask for now. It has `rest` to ask for in all. This
   // sends nothing, so it may run within a connection's Transmit.
-  uint64_t Allow(JobId id, PeerGateway& peer, const SharePtr& domain, const PullSource& source,
+  uint64_t Allow(RequestId id, PeerGateway& peer, const SharePtr& domain, const PullSource& source,
                  uint64_t wanted, uint64_t rest);
   // Bytes that were allowed have come, or never will.
-  void OnSettled(JobId id, uint64_t bytes) {
+  void OnSettled(RequestId id, uint64_t bytes) {
     if (!pulls_.empty()) Settle(id, bytes);
   }
-  void OnEnded(JobId id) {
+  void OnEnded(RequestId id) {
     if (!pulls_.empty()) Forget(id);
   }
-  void OnTurn(const PeerGateway& peer, JobId id, uint64_t bytes);
+  void OnTurn(const PeerGateway& peer, RequestId id, uint64_t bytes);
 
   // Returns the work done.
   size_t Poll() { return unsent_wishes_.empty() ? 0 : SendWishes(); }
@@ -44,7 +44,7 @@ class PullPacer {
  private:
   struct Lane;
   struct Pull {
-    JobId id = 0;
+    RequestId id = 0;
     Lane* lane = nullptr;
     uint64_t awaiting_source = 0;
     uint64_t awaiting_queue = 0;
@@ -67,21 +67,21 @@ class PullPacer {
   using LanesOfDomain = std::map<const PeerGateway*, Lane>;
   using LanesOfFabric = std::map<const Share*, LanesOfDomain>;
 
-  Pull& Add(JobId id, PeerGateway& peer, const SharePtr& domain);
+  Pull& Add(RequestId id, PeerGateway& peer, const SharePtr& domain);
   void MakeReady(Pull& pull, uint64_t bytes);
   void ClaimIfRoom(Lane& lane);
   uint64_t WindowOf(const Lane& lane) const;
   uint64_t Serve(Lane& lane, uint64_t most);
-  void Settle(JobId id, uint64_t bytes);
-  void Forget(JobId id);
+  void Settle(RequestId id, uint64_t bytes);
+  void Forget(RequestId id);
   size_t SendWishes();
 
   FairQueue& queue_;
   const uint64_t window_;  // Of all lanes together.
   Resume resume_;
-  absl::node_hash_map<JobId, Pull> pulls_;
+  absl::node_hash_map<RequestId, Pull> pulls_;
   std::map<const Share*, LanesOfFabric> lanes_;
-  std::vector<JobMessage> unsent_wishes_;
+  std::vector<TurnWantedMessage> unsent_wishes_;
 };
 
 }  // namespace weft::gateway

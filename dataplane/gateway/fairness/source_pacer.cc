@@ -8,18 +8,19 @@ namespace {
 // A peer has at most kMaxPulls by sends, and as many by RDMA read.
 constexpr size_t kMaxWishesOfPeer = 2 * kMaxPulls;
 
-void GiveTurn(PeerGateway& peer, JobId pull, uint64_t bytes) {
-  peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kTurn, .job = pull, .length = bytes}));
+void GiveTurn(PeerGateway& peer, RequestId pull, uint64_t bytes) {
+  peer.SendSurely(AsBytes(TurnMessage{.request = pull, .length = bytes}));
 }
 
 }  // namespace
 
 void SourcePacer::Announce(PeerGateway& peer, bool paces) {
   if (peer.is_local()) return;
-  peer.SendSurely(AsBytes(JobMessage{.type = MessageType::kPacing, .length = paces ? 1U : 0U}));
+  peer.SendSurely(AsBytes(PacingMessage{.paces = paces ? 1U : 0U}));
 }
 
-void SourcePacer::OnWanted(PeerGateway& peer, JobId pull, uint64_t bytes, const SharePtr& domain) {
+void SourcePacer::OnWanted(PeerGateway& peer, RequestId pull, uint64_t bytes,
+                           const SharePtr& domain) {
   Peer& state = peers_[&peer];
   if (const auto known = state.wishes.find(pull); known != state.wishes.end()) {
     Wish& wish = known->second;
@@ -63,7 +64,7 @@ void SourcePacer::Erase(Peer& state, Wish& wish) {
   Lane& lane = *wish.lane;
   if (lane.wishes.first() == &wish) lane.bytes_of_first = 0;
   lane.wishes.Remove(wish);
-  state.wishes.erase(JobId{wish.pull});
+  state.wishes.erase(RequestId{wish.pull});
   if (lane.wishes.empty()) state.lanes.erase(lane.queue_entry.domain().get());
 }
 

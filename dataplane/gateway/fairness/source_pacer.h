@@ -17,13 +17,13 @@ class SourcePacer {
   // Tells the peer whether its pulls need turns.
   static void Announce(PeerGateway& peer, bool paces);
   // `domain` owns the source, and is null if there is no such source. No bytes withdraws the wish.
-  void OnWanted(PeerGateway& peer, JobId pull, uint64_t bytes, const SharePtr& domain);
+  void OnWanted(PeerGateway& peer, RequestId pull, uint64_t bytes, const SharePtr& domain);
   void OnRouteDown(const PeerGateway& peer) { peers_.erase(&peer); }
 
  private:
   struct Lane;
   struct Wish {
-    JobId pull = 0;
+    RequestId pull = 0;
     uint64_t bytes = 0;
     Lane* lane = nullptr;
     ListLinks<Wish> links;
@@ -37,7 +37,7 @@ class SourcePacer {
     uint64_t bytes_of_first = 0;  // Since it came to the front.
   };
   struct Peer {
-    std::map<JobId, Wish> wishes;
+    std::map<RequestId, Wish> wishes;
     std::map<const Share*, Lane> lanes;
   };
 

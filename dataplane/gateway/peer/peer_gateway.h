@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "absl/container/flat_hash_set.h"
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/formats/uplink_records.h"
 #include "dataplane/gateway/peer/poll_schedule.h"
@@ -15,7 +14,6 @@ namespace weft::gateway {
 
 class PeerGateway;
 class RemoteGateway;
-class Uplink;
 
 // Hears what happens at all peers.
 class PeerObserver {
@@ -91,8 +89,7 @@ class PeerGateway : public PollSchedule::Member {
   // Ends the connection and fails all that use the peer. `problem` follows the peer's name.
   virtual void Fail(Instant now, ErrorCode code, const std::string& problem);
 
-  absl::flat_hash_set<Uplink*> users;  // The uplinks that have a route to it.
-  bool paces = true;                   // Pulls from it need turns, until it says otherwise.
+  bool paces = true;  // Pulls from it need turns, until it says otherwise.
 
  protected:
   // The references must outlive it.

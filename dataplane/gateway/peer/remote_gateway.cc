@@ -81,7 +81,7 @@ void RemoteGateway::FinishHandshake(Instant now, const HandshakeOffer& offer,
     return Fail(now, ErrorCode::kPeerUnreachable, "is out of reach: " + trouble_);
   }
   // The answer proves the path both ways, to both ends, without waiting for a heartbeat.
-  if (!was_up) SendSurely(AsBytes(JobMessage{.type = MessageType::kPing}));
+  if (!was_up) SendSurely(AsBytes(PingMessage()));
 }
 
 void RemoteGateway::FailDial(Instant now, const Status& cause, bool refused) {
@@ -174,8 +174,7 @@ Instant RemoteGateway::PollTrial(Instant now) {
       break;
     case Session::Trial::kConnected:
       OnConnected(now);
-      SendSurely(AsBytes(JobMessage{
-          .type = MessageType::kPing}));  // The peer learns our choice from our first packet.
+      SendSurely(AsBytes(PingMessage()));  // The peer learns our choice from our first packet.
       break;
     case Session::Trial::kFailed:
       OnTrialFailed(now);

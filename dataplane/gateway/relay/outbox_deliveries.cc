@@ -17,15 +17,17 @@ using std::chrono::milliseconds;
 // The records of a fabric's ended endpoints are copied until they take this much. Later ones stay
 // in their programs' memory, which then remains mapped.
 constexpr size_t kMaxCopiedBytes = 64 * kMiB;
-// What such a mapping and a delivery's own state count as.
+// Such a mapping, and a delivery's own state, count as this much.
 constexpr size_t kMappingCharge = 2 * kMiB;
 constexpr size_t kDeliveryCharge = 512;
-// From here on the fabric gets no new endpoints.
+// A fabric that is charged this much gets no new endpoints.
 constexpr size_t kMaxChargedBytes = 256 * kMiB;
+// The end of an endpoint that this many others have followed is reported as a possible loss.
 constexpr size_t kMaxVouched = 16384;
 
 // A library that is polling repairs a loss by itself within this time.
 constexpr Duration kHeadStart = milliseconds(50);
+// Running the timers visits every delivery, so they run no more often than this.
 constexpr Duration kTimerStep = milliseconds(10);
 // A question that gets no answer is repeated with its records, in case the peer has forgotten it.
 constexpr Duration kFirstPause = milliseconds(500);
@@ -69,8 +71,8 @@ OutboxDeliveries::Delivery& OutboxDeliveries::Add(const Key& key, PeerGateway& p
       deliveries_.try_emplace(key, peer, domain, shares_.OfDomain(peer.fabric().id, domain));
   if (added) {
     peer.Hold();
-    at->second.queue_entry.serve = [this, key](Instant /*now*/, uint64_t /*most*/) {
-      return Serve(key);
+    at->second.queue_entry.serve = [this, key](Instant now, uint64_t /*most*/) {
+      return Serve(now, key);
     };
   }
   return at->second;
@@ -84,9 +86,10 @@ OutboxDeliveries::Delivery& OutboxDeliveries::AddLive(const Uplink& uplink, Peer
   return delivery;
 }
 
-OutboxDeliveries::Deliveries::iterator OutboxDeliveries::Find(const PeerGateway& peer,
-                                                              const ChannelMessage& message) {
-  const auto at = deliveries_.find({message.destination, peer.address(), message.source});
+OutboxDeliveries::Deliveries::iterator OutboxDeliveries::Find(EndpointId source,
+                                                              const PeerGateway& peer,
+                                                              EndpointId receiver) {
+  const auto at = deliveries_.find({source, peer.address(), receiver});
   // The same gateway is another peer in each fabric.
   return at != deliveries_.end() && &at->second.peer == &peer ? at : deliveries_.end();
 }
@@ -127,26 +130,26 @@ void OutboxDeliveries::Vouch(EndpointId source) {
   vouched_order_.pop_front();
 }
 
-void OutboxDeliveries::OnResumed(const Uplink& uplink) {
+void OutboxDeliveries::OnResumed(Instant now, const Uplink& uplink) {
   // The outbox is newer than what the last gateway saved of it.
   EraseAllOf(uplink.id());
   uplink.layout().outbox().state().taken.store(0);
   for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
     const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
-    if (peer.ok()) StartAfter(AddLive(uplink, **peer, channel.peer), kHeadStart);
+    if (peer.ok()) StartAt(AddLive(uplink, **peer, channel.peer), now + kHeadStart);
   }
 }
 
-void OutboxDeliveries::OnRouteUp(const Uplink& uplink, PeerGateway& peer) {
+void OutboxDeliveries::OnRouteUp(Instant now, const Uplink& uplink, PeerGateway& peer) {
   for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
     if (channel.gateway != peer.address()) continue;
-    StartAfter(AddLive(uplink, peer, channel.peer), kHeadStart);
+    StartAt(AddLive(uplink, peer, channel.peer), now + kHeadStart);
   }
 }
 
 void OutboxDeliveries::Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source,
                               EndpointId receiver) {
-  const auto at = Find(peer, {.source = receiver, .destination = source});
+  const auto at = Find(source, peer, receiver);
   Delivery* delivery = at != deliveries_.end() ? &at->second : nullptr;
   if (delivery == nullptr) {
     if (uplink == nullptr || !FindChannel(uplink->layout().outbox(), peer.address(), receiver)) {
@@ -190,33 +193,33 @@ bool OutboxDeliveries::Owes(EndpointId source, const PeerGateway& peer, Endpoint
          (receiver == 0 || std::get<2>(at->first) == receiver);
 }
 
-ChannelMessage OutboxDeliveries::Gone(EndpointId source, EndpointId receiver) const {
-  return {.type = MessageType::kGone,
-          .flags = vouched_.contains(source) ? uint8_t{0} : kMayHaveLostRecords,
+GoneMessage OutboxDeliveries::Gone(EndpointId source, EndpointId receiver) const {
+  return {.flags = vouched_.contains(source) ? uint8_t{0} : kMayHaveLostRecords,
           .source = source,
           .destination = receiver};
 }
 
-bool OutboxDeliveries::Intercept(const PeerGateway& peer, const ChannelMessage& message) {
-  const auto at = Find(peer, message);
-  if (at == deliveries_.end()) return false;
-  if (message.type == MessageType::kFlush && (message.flags & kSourceHasEnded) != 0) {
-    // Two ended endpoints would each wait for the other to take its records.
-    Erase(at);
-    return false;
-  }
-  const bool from_library = message.type == MessageType::kSignal ||
-                            (message.type == MessageType::kData && (message.flags & kResent) == 0);
-  if (from_library) at->second.acknowledged = message.acknowledged;
-  return true;
+void OutboxDeliveries::OnRecordForEnded(const PeerGateway& peer, const RecordMessage& message) {
+  // A record from an outbox has the acknowledgement that it was first sent with, which may be
+  // stale.
+  if (message.type == MessageType::kData && (message.flags & kResent) != 0) return;
+  const auto at = Find(message.destination, peer, message.source);
+  if (at != deliveries_.end()) at->second.acknowledged = message.acknowledged;
 }
 
-void OutboxDeliveries::OnFlushed(const PeerGateway& peer, const ChannelMessage& message) {
-  const auto at = Find(peer, message);
-  if (at != deliveries_.end() && at->second.asked_until == message.sequence) Finish(at);
+void OutboxDeliveries::OnFlushForEnded(const PeerGateway& peer, const FlushMessage& message) {
+  // Two ended endpoints would each wait for the other to take its records.
+  if ((message.flags & FlushMessage::kSourceHasEnded) == 0) return;
+  const auto at = Find(message.destination, peer, message.source);
+  if (at != deliveries_.end()) Erase(at);
 }
 
-void OutboxDeliveries::OnGone(const PeerGateway& peer, const ChannelMessage& message) {
+void OutboxDeliveries::OnFlushed(const PeerGateway& peer, const FlushedMessage& message) {
+  const auto at = Find(message.destination, peer, message.source);
+  if (at != deliveries_.end() && at->second.asked_until == message.end) Finish(at);
+}
+
+void OutboxDeliveries::OnGone(const PeerGateway& peer, const GoneMessage& message) {
   for (auto at = deliveries_.lower_bound({message.destination, {}, 0}); at != deliveries_.end();) {
     const auto& [source, gateway, receiver] = at->first;
     if (message.destination != 0 && source != message.destination) return;
@@ -224,11 +227,11 @@ void OutboxDeliveries::OnGone(const PeerGateway& peer, const ChannelMessage& mes
   }
 }
 
-void OutboxDeliveries::OnRouteUp(const PeerGateway& peer) {
+void OutboxDeliveries::OnRouteUp(Instant now, const PeerGateway& peer) {
   for (auto& [key, delivery] : deliveries_) {
     if (&delivery.peer != &peer) continue;
     delivery.pause = {};
-    StartAfter(delivery, delivery.ended ? Duration() : kHeadStart);
+    StartAt(delivery, delivery.ended ? now : now + kHeadStart);
   }
 }
 
@@ -255,16 +258,16 @@ bool OutboxDeliveries::busy() const {
       deliveries_, [](const auto& entry) { return entry.second.ended && entry.second.peer.up(); });
 }
 
-void OutboxDeliveries::StartAfter(Delivery& delivery, Duration pause) {
-  delivery.due = now_ + pause;
+void OutboxDeliveries::StartAt(Delivery& delivery, Instant due) {
+  delivery.due = due;
   due_ = std::min(due_, delivery.due);
 }
 
-void OutboxDeliveries::RunTimers() {
+void OutboxDeliveries::RunTimers(Instant now) {
   due_ = kNever;
   for (auto& [key, delivery] : deliveries_) {
-    if (delivery.due > now_) {
-      due_ = std::min(due_, std::max(delivery.due, now_ + kTimerStep));
+    if (delivery.due > now) {
+      due_ = std::min(due_, std::max(delivery.due, now + kTimerStep));
       continue;
     }
     delivery.due = kNever;
@@ -273,12 +276,12 @@ void OutboxDeliveries::RunTimers() {
   }
 }
 
-uint64_t OutboxDeliveries::Serve(Key key) {
+uint64_t OutboxDeliveries::Serve(Instant now, Key key) {
   const auto at = deliveries_.find(key);
   Delivery& delivery = at->second;
   // OnRouteUp starts it again.
   if (!delivery.peer.up()) return 0;
-  if (delivery.uplink == nullptr) return Send(key, delivery, delivery.records);
+  if (delivery.uplink == nullptr) return Send(now, key, delivery, delivery.records);
 
   const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
   const auto channel = FindChannel(outbox, std::get<1>(key), std::get<2>(key));
@@ -287,14 +290,14 @@ uint64_t OutboxDeliveries::Serve(Key key) {
     return 0;
   }
   if (const std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, *channel)) {
-    return Send(key, delivery, *records);
+    return Send(now, key, delivery, *records);
   }
-  StartAfter(delivery, kHeadStart);
+  StartAt(delivery, now + kHeadStart);
   // The attempt is charged, so that a forged chain costs its own domain the time.
   return OutboxLayout::kMaxChannelBytes;
 }
 
-uint64_t OutboxDeliveries::Send(const Key& key, Delivery& delivery,
+uint64_t OutboxDeliveries::Send(Instant now, const Key& key, Delivery& delivery,
                                 const UnacknowledgedRecords& records) {
   const EndpointId source = std::get<0>(key);
   const EndpointId receiver = std::get<2>(key);
@@ -303,31 +306,31 @@ uint64_t OutboxDeliveries::Send(const Key& key, Delivery& delivery,
   uint64_t bytes = 0;
   const auto send = [&](uint32_t sequence, const OutboxRecord& record, ConstBytes payload) {
     if (sequence - records.first < skipped) return true;
-    const ChannelMessage message{.type = MessageType::kData,
-                                 .kind = record.kind,
-                                 .flags = kResent,
-                                 .source = source,
-                                 .destination = receiver,
-                                 .sequence = sequence,
-                                 .acknowledged = record.acknowledged};
+    const RecordMessage message{.type = MessageType::kData,
+                                .kind = record.kind,
+                                .flags = kResent,
+                                .source = source,
+                                .destination = receiver,
+                                .sequence = sequence,
+                                .acknowledged = record.acknowledged};
     bytes += sizeof message + payload.size();
     return delivery.peer.Send(source, AsBytes(message), payload);
   };
   if (delivery.wanted && !records.ForEach(send)) {
-    // The source has its share of the connection's backlog.
-    StartAfter(delivery, kHeadStart);
+    // The source has filled its share of the connection's backlog, which needs time to drain.
+    StartAt(delivery, now + kHeadStart);
   } else {
     delivery.wanted = false;
     delivery.asked_until = records.end;
-    delivery.peer.SendSurely(
-        AsBytes(ChannelMessage{.type = MessageType::kFlush,
-                               .flags = delivery.ended ? kSourceHasEnded : uint8_t{0},
-                               .source = source,
-                               .destination = receiver,
-                               .sequence = records.end,
-                               .acknowledged = records.first + skipped}));
+    const FlushMessage question{
+        .flags = delivery.ended ? FlushMessage::kSourceHasEnded : uint8_t{0},
+        .source = source,
+        .destination = receiver,
+        .end = records.end,
+        .begin = records.first + skipped};
+    delivery.peer.SendSurely(AsBytes(question));
     delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
-    StartAfter(delivery, delivery.pause);
+    StartAt(delivery, now + delivery.pause);
   }
   delivery.queue_entry.domain()->Count(Direction::kSent, bytes);
   return bytes;

@@ -1,14 +1,20 @@
-// Sees the records in endpoints' outboxes to their receivers when the libraries cannot: because a
-// program is not polling, or has ended. A receiver hears that such a program is gone only after it
-// has all that the program sent.
+// Sees the records in endpoints' outboxes to their receivers when the libraries cannot, because a
+// program is not polling or has ended. A receiver hears that a program is gone only after it has
+// all that the program sent.
 //
-// A delivery asks the receiver's gateway whether the records are in the receiver's ring (kFlush).
-// That gateway says so (kFlushed), or asks for them once there is room (kResend).
+// A *delivery* is that work for one channel. It asks the receiver's gateway whether the records are
+// in the receiver's ring (FlushMessage). That gateway says so (FlushedMessage), or asks for them
+// once there is room (ResendMessage).
+//
+// While a program lives, a delivery starts only when records may have been dropped: on a new
+// connection, or at a full backlog or ring. Records that its library holds back for lack of credit,
+// as it may an inject, wait until the program polls or ends.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -23,20 +29,20 @@ namespace weft::gateway {
 
 class OutboxDeliveries {
  public:
-  OutboxDeliveries(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, Events& events,
-                   const Instant& now)
-      : uplinks_(uplinks), peers_(peers), shares_(shares), events_(events), now_(now) {}
+  OutboxDeliveries(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, Events& events)
+      : uplinks_(uplinks), peers_(peers), shares_(shares), events_(events) {}
 
-  // kResourceExhausted while the fabric's programs have left too much undelivered.
+  // Returns kResourceExhausted while the fabric's programs have left too much undelivered.
   Status CheckRoomForEndpoint(FabricId fabric) const;
 
   // The endpoint is back after a restart, which may have lost any of its records.
-  void OnResumed(const Uplink& uplink);
-  // So may the connection before this one.
-  void OnRouteUp(const Uplink& uplink, PeerGateway& peer);
-  // Records of the endpoint for `receiver` were left out, here or by the peer.
+  void OnResumed(Instant now, const Uplink& uplink);
+  // The endpoint has a new connection to `peer`, and the one before may have lost its records.
+  void OnRouteUp(Instant now, const Uplink& uplink, PeerGateway& peer);
+  // Records of `source` for `receiver` were dropped, here or by the peer. `uplink` is that of
+  // `source`, or null if it is not being served.
   void Resend(const Uplink* uplink, PeerGateway& peer, EndpointId source, EndpointId receiver);
-  // The endpoint has ended. Takes its outbox over.
+  // Takes over the outbox of an endpoint that has ended.
   void Inherit(const Uplink& uplink);
   // The endpoint ended while no gateway served it.
   void OnNeverResumed(EndpointId source);
@@ -44,18 +50,19 @@ class OutboxDeliveries {
   // Whether `source` has records for `receiver` at that gateway, or with 0 for anyone there.
   bool Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver = 0) const;
   // The news of an endpoint's end, which says whether all its records are known to have arrived.
-  ChannelMessage Gone(EndpointId source, EndpointId receiver) const;
+  GoneMessage Gone(EndpointId source, EndpointId receiver) const;
 
-  // From a peer. True if the message is for an ended endpoint that must not be called gone yet.
-  bool Intercept(const PeerGateway& peer, const ChannelMessage& message);
-  void OnFlushed(const PeerGateway& peer, const ChannelMessage& message);
-  void OnGone(const PeerGateway& peer, const ChannelMessage& message);
-  void OnRouteUp(const PeerGateway& peer);
+  // These take what a peer has sent. The first two are for a destination that has ended.
+  void OnRecordForEnded(const PeerGateway& peer, const RecordMessage& message);
+  void OnFlushForEnded(const PeerGateway& peer, const FlushMessage& message);
+  void OnFlushed(const PeerGateway& peer, const FlushedMessage& message);
+  void OnGone(const PeerGateway& peer, const GoneMessage& message);
+  void OnRouteUp(Instant now, const PeerGateway& peer);
   void OnRouteFailed(const PeerGateway& peer, const Status& cause);
 
-  void Poll() {
-    if (now_ >= due_) [[unlikely]] {
-      RunTimers();
+  void Poll(Instant now) {
+    if (now >= due_) [[unlikely]] {
+      RunTimers(now);
     }
   }
   Instant NextDeadline() const { return due_; }
@@ -67,22 +74,25 @@ class OutboxDeliveries {
   Status Restore(std::string_view saved);
 
  private:
-  // The source, the receiver's gateway and the receiver.
+  // A delivery is named by the source, the receiver's gateway and the receiver.
   using Key = std::tuple<EndpointId, IpPort, EndpointId>;
   struct Delivery {
     Delivery(PeerGateway& to, std::string of_domain, SharePtr share)
         : peer(to), domain(std::move(of_domain)), queue_entry(std::move(share)) {}
 
-    PeerGateway& peer;  // Held.
+    PeerGateway& peer;  // The delivery holds it, so that it is dialled.
     const std::string domain;
     FairQueueEntry queue_entry;
-    std::shared_ptr<const Mapping> uplink;  // Has the records. If null, `records` has.
+    // The records lie in the outbox of `uplink` or, if that is null, in `records`.
+    std::shared_ptr<const Mapping> uplink;
     UnacknowledgedRecords records;
-    size_t charge = 0;  // Against its fabric's bound.
-    bool ended = false;
-    bool wanted = false;                   // The next turn sends the records before it asks.
-    std::optional<uint32_t> asked_until;   // Of the question whose answer ends it.
-    std::optional<uint32_t> acknowledged;  // By the receiver, since the source ended.
+    size_t charge = 0;    // These bytes count against its fabric's bound.
+    bool ended = false;   // The source has ended, and the receiver must hear so afterwards.
+    bool wanted = false;  // The next turn sends the records before it asks.
+    // The `end` of the last FlushMessage, whose answer finishes the delivery.
+    std::optional<uint32_t> asked_until;
+    // What the receiver has acknowledged since the source ended, and so need not be sent again.
+    std::optional<uint32_t> acknowledged;
     Duration pause{};
     Instant due = kNever;
   };
@@ -90,30 +100,31 @@ class OutboxDeliveries {
 
   Delivery& Add(const Key& key, PeerGateway& peer, const std::string& domain);
   Delivery& AddLive(const Uplink& uplink, PeerGateway& peer, EndpointId receiver);
-  Deliveries::iterator Find(const PeerGateway& peer, const ChannelMessage& message);
+  Deliveries::iterator Find(EndpointId source, const PeerGateway& peer, EndpointId receiver);
   void Charge(Delivery& delivery, size_t bytes);
   Deliveries::iterator Erase(Deliveries::iterator at);
   void EraseAllOf(EndpointId source);
   // Erases it, and tells the receiver if the source has ended.
   Deliveries::iterator Finish(Deliveries::iterator at);
+  // Remembers that an endpoint which has ended lost no record.
   void Vouch(EndpointId source);
 
   void Start(Delivery& delivery) { shares_.sent().Add(delivery.queue_entry); }
-  void StartAfter(Delivery& delivery, Duration pause);
-  void RunTimers();
-  // A delivery's turn. Returns the bytes sent.
-  uint64_t Serve(Key key);
-  uint64_t Send(const Key& key, Delivery& delivery, const UnacknowledgedRecords& records);
+  void StartAt(Delivery& delivery, Instant due);
+  void RunTimers(Instant now);
+  // Takes a delivery's turn in the fair queue, and returns the bytes sent.
+  uint64_t Serve(Instant now, Key key);
+  uint64_t Send(Instant now, const Key& key, Delivery& delivery,
+                const UnacknowledgedRecords& records);
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
   ShareTable& shares_;
   Events& events_;
-  const Instant& now_;
   Deliveries deliveries_;
   std::map<FabricId, size_t> charged_;
   Instant due_ = kNever;
-  // The endpoints that ended lately and lost nothing, and their order.
+  // The endpoints that ended lately and lost nothing. The oldest are forgotten first.
   absl::flat_hash_set<EndpointId> vouched_;
   std::deque<EndpointId> vouched_order_;
 };

@@ -1,6 +1,12 @@
-// Carries channel records between uplinks and peers, and keeps endpoints told of their routes.
+// Carries records between this node's endpoints and other gateways, and sees them delivered.
+//
+// May use: dataplane/base, dataplane/formats, dataplane/memory, dataplane/ring,
+// dataplane/transport, dataplane/gateway/peer, dataplane/gateway/fairness, dataplane/gateway/node,
+// api/include.
 #pragma once
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/gateway/peer/peer_table.h"
 #include "dataplane/gateway/relay/outbox_deliveries.h"
@@ -9,6 +15,8 @@
 
 namespace weft::gateway {
 
+// Passes records on, and keeps endpoints told of their routes and of peers that have gone. It
+// queues no record: one that cannot go on at once is sent again from its sender's outbox.
 class Relay {
  public:
   Relay(UplinkTable& uplinks, PeerTable& peers, OutboxDeliveries& deliveries,
@@ -18,38 +26,51 @@ class Relay {
         deliveries_(deliveries),
         waiting_senders_(waiting_senders) {}
 
-  // From an endpoint. `type` is kData, kSignal or kFlush.
+  // These take what a local endpoint has written. `type` is kData or kSignal.
   void Forward(Uplink& from, MessageType type, const ChannelHeader& header, ConstBytes payload);
-  void OpenRoute(Uplink& uplink, const IpPort& gateway);
-  // Tells all who may care that the endpoint is gone, and drops its routes. Those for whom the
-  // courier has records of it are left to the courier.
+  static void Flush(Uplink& from, const ChannelHeader& header);
+  void OpenRoute(Instant now, Uplink& uplink, const IpPort& gateway);
+
+  // Tells all who may care that the endpoint is gone, and drops its routes. A receiver that still
+  // lacks records of the endpoint is told by its delivery, once it has them.
   void Retire(Uplink& uplink);
   void AnnounceGone(FabricId fabric, EndpointId id);
 
-  // From a peer.
-  void Deliver(PeerGateway& peer, const ChannelMessage& message, ConstBytes payload);
-  void OnFlush(PeerGateway& peer, const ChannelMessage& message);
-  void OnFlushed(PeerGateway& peer, const ChannelMessage& message);
-  void OnGone(PeerGateway& peer, const ChannelMessage& message);
-  void OnWatch(PeerGateway& peer, const ChannelMessage& message);
-  void OnResend(PeerGateway& peer, const ChannelMessage& message);
+  // These take what a peer has sent.
+  void Deliver(Instant now, PeerGateway& peer, const RecordMessage& message, ConstBytes payload);
+  void OnFlush(Instant now, PeerGateway& peer, const FlushMessage& message);
+  void OnFlushed(PeerGateway& peer, const FlushedMessage& message);
+  void OnGone(PeerGateway& peer, const GoneMessage& message);
+  void OnWatch(PeerGateway& peer, const WatchMessage& message);
+  void OnResend(PeerGateway& peer, const ResendMessage& message);
 
-  void OnRouteUp(PeerGateway& peer);
-  static void OnRouteDown(PeerGateway& peer);
-  void OnRouteFailed(PeerGateway& peer, const Status& cause);
+  void OnRouteUp(Instant now, PeerGateway& peer);
+  void OnRouteDown(const PeerGateway& peer);
+  void OnRouteFailed(const PeerGateway& peer, const Status& cause);
 
  private:
-  // Answers kGone if the destination does not exist, unless it is reserved or the courier has
-  // records of it for the source.
-  Uplink* FindDestination(PeerGateway& peer, const ChannelMessage& message);
-  [[gnu::cold]] void OnNoDestination(PeerGateway& peer, const ChannelMessage& message);
-  [[gnu::cold]] void OnNotPlaced(Uplink* to, PeerGateway& peer, const ChannelMessage& message,
-                                 size_t bytes);
+  using Uplinks = absl::flat_hash_set<Uplink*>;
+
+  bool Place(Uplink& to, PeerGateway& peer, const RecordMessage& message, ConstBytes payload);
+  [[gnu::cold]] void OnNotPlaced(Instant now, Uplink* to, PeerGateway& peer,
+                                 const RecordMessage& message, size_t bytes);
+  // `to` is what the table has for that id. An endpoint that has yet to re-attach has not ended.
+  bool HasEnded(const Uplink* to, const PeerGateway& peer, EndpointId id) const;
+  // Tells `asker` of the end, unless records of the ended endpoint are still on their way to it.
+  void AnswerForEnded(PeerGateway& peer, EndpointId ended, EndpointId asker);
+
+  // Returns null past kMaxRoutes.
+  Route* AddRoute(Uplink& uplink, PeerGateway& peer);
+  void DropRoute(Uplink& uplink, Route& route);
+  const Uplinks& UsersOf(const PeerGateway& peer) const;
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
   OutboxDeliveries& deliveries_;
   WaitingSenders& waiting_senders_;
+  // The endpoints that have a route to each peer.
+  absl::flat_hash_map<const PeerGateway*, Uplinks> users_;
+  const Uplinks no_users_;
 };
 
 }  // namespace weft::gateway

@@ -15,7 +15,7 @@ struct Header {
 
   uint32_t magic = kMagic;
   uint32_t version = kVersion;
-  uint64_t checksum = 0;  // XXH3 of all that follows.
+  uint64_t checksum = 0;  // It is the XXH3 of all that follows.
 };
 
 // The domain's name and the records follow it.

@@ -21,7 +21,7 @@ struct SavedRecords {
   UnacknowledgedRecords records;
 };
 
-// Empty if there are none.
+// Returns an empty string if there are no channels.
 std::string EncodeSavedRecords(std::span<const SavedRecords> channels);
 Result<std::vector<SavedRecords>> DecodeSavedRecords(std::string_view saved);
 

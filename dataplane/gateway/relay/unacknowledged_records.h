@@ -1,4 +1,4 @@
-// The gateway's side of an endpoint's outbox, which it does not trust.
+// Reads an endpoint's outbox. The library may change it at any moment, or fill it with nonsense.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +12,8 @@ namespace weft::gateway {
 
 // A copy of the records that one channel's receiver has yet to acknowledge.
 struct UnacknowledgedRecords {
-  // Calls visit(sequence, record, bytes) for as long as it returns true. False if it stopped early,
-  // or the records are malformed.
+  // Calls visit(sequence, record, bytes) for as long as it returns true. Returns false if it
+  // stopped early, or the records are malformed.
   template <typename Visit>
   bool ForEach(Visit visit) const {
     ConstBytes rest = bytes;
@@ -27,12 +27,13 @@ struct UnacknowledgedRecords {
     }
     return true;
   }
-  // Sets `end`. False if there are no records, or they are malformed.
+  // Sets `end`. Returns false if there are no records, or they are malformed.
   bool Count();
 
+  // The records are numbered from `first` up to, but without, `end`.
   uint32_t first = 0;
   uint32_t end = 0;
-  std::vector<std::byte> bytes;  // Each after an OutboxRecord.
+  std::vector<std::byte> bytes;  // Each record follows its OutboxRecord.
 };
 
 struct OutboxChannel {
@@ -41,11 +42,11 @@ struct OutboxChannel {
   uint32_t slot = 0;
 };
 
-// Those that have records.
+// Lists the channels that have records.
 std::vector<OutboxChannel> ListChannels(const OutboxLayout& outbox);
 std::optional<OutboxChannel> FindChannel(const OutboxLayout& outbox, const IpPort& gateway,
                                          EndpointId peer);
-// Nothing if the library freed records meanwhile, or has written nonsense.
+// Returns nothing if the library freed records meanwhile, or has written nonsense.
 std::optional<UnacknowledgedRecords> CopyUnacknowledged(const OutboxLayout& outbox,
                                                         const OutboxChannel& channel);
 

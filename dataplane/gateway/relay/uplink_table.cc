@@ -7,6 +7,19 @@
 #include "dataplane/base/system_error.h"
 
 namespace weft::gateway {
+namespace {
+
+// Asking for doorbells is a system call, so one may wait this long while the poller is awake.
+constexpr Duration kDoorbellInterval = std::chrono::microseconds(50);
+// This exceeds a scheduler's time slice, so that a busy program is not parked for lack of a core.
+constexpr Duration kParkingInterval = std::chrono::milliseconds(10);
+
+bool FinishParking(Uplink* uplink) {
+  return uplink->activity().FinishParking(
+      uplink->broken() ? !uplink->retired : uplink->has_records() || uplink->WriteWaitingNotices());
+}
+
+}  // namespace
 
 Status UplinkTable::Add(std::unique_ptr<Uplink>& uplink) {
   const EndpointId id = uplink->id();
@@ -50,7 +63,8 @@ Uplink* UplinkTable::FindAny(EndpointId id) const {
   return found == index_.end() ? nullptr : found->second;
 }
 
-void UplinkTable::AnswerDoorbells() {
+void UplinkTable::AnswerDoorbells(Instant now) {
+  next_doorbell_check_ = now + kDoorbellInterval;
   constexpr int kBatch = 64;
   epoll_event events[kBatch];
   const int count = epoll_wait(epoll_.get(), events, kBatch, 0);
@@ -58,7 +72,7 @@ void UplinkTable::AnswerDoorbells() {
     Uplink& uplink = *static_cast<Uplink*>(events[i].data.ptr);
     // A hang-up stays readable. The attach socket, not this one, says whether the client is dead.
     if (uplink.broken() || !Doorbell::Drain(uplink.doorbell_socket())) IgnoreDoorbell(uplink);
-    uplink.Heat();
+    uplink.activity().Heat();
   }
 }
 
@@ -66,22 +80,30 @@ void UplinkTable::IgnoreDoorbell(const Uplink& uplink) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, uplink.doorbell_socket(), nullptr);
 }
 
-void UplinkTable::ParkQuiet() {
+void UplinkTable::ParkQuiet(Instant now) {
+  next_parking_ = now + kParkingInterval;
   ParkFrom(std::partition(hot_.begin(), hot_.end(),
-                          [](Uplink* uplink) { return uplink->TakeRecentUse(); }));
-}
-
-bool UplinkTable::ParkAll() {
-  ParkFrom(hot_.begin());
-  return hot_.empty();
+                          [](Uplink* uplink) { return uplink->activity().TakeRecentUse(); }));
 }
 
 void UplinkTable::ParkFrom(std::vector<Uplink*>::iterator first) {
   if (first == hot_.end()) return;
-  std::for_each(first, hot_.end(), [](Uplink* uplink) { uplink->RaiseFlag(); });
+  std::for_each(first, hot_.end(), [](Uplink* uplink) { uplink->activity().BeginParking(); });
   SleepBarrier();
-  hot_.erase(std::remove_if(first, hot_.end(), [](Uplink* uplink) { return uplink->TryPark(); }),
-             hot_.end());
+  hot_.erase(std::remove_if(first, hot_.end(), FinishParking), hot_.end());
+}
+
+bool UplinkTable::PrepareToSleep(std::vector<pollfd>& sources) {
+  sources.push_back({.fd = epoll_.get(), .events = POLLIN});
+  ParkFrom(hot_.begin());
+  return hot_.empty();
+}
+
+void UplinkTable::OnWoken(Instant now, std::span<const pollfd> sources) {
+  const auto doorbells = std::ranges::find(sources, epoll_.get(), &pollfd::fd);
+  const bool rang = doorbells != sources.end() && doorbells->revents != 0;
+  next_doorbell_check_ = rang ? now : now + kDoorbellInterval;
+  next_parking_ = now + kParkingInterval;
 }
 
 }  // namespace weft::gateway

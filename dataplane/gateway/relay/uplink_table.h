@@ -1,8 +1,11 @@
-// All endpoints of this gateway. Only the hot ones cost anything in a pass.
+// The endpoints that a shard serves. Only those whose uplinks are hot cost anything in a pass.
 #pragma once
+
+#include <poll.h>
 
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -16,6 +19,8 @@ class UplinkTable {
   // `epoll` comes to watch the doorbells.
   UplinkTable(UniqueFd epoll, ShareTable& shares) : epoll_(std::move(epoll)), shares_(shares) {}
 
+  // Making an uplink is apart from adding it, so that the caller can choose the thread on which one
+  // that is refused is unmapped.
   std::unique_ptr<Uplink> Prepare(EndpointConfig config) {
     const SharePtr& share = shares_.OfDomain(config.fabric, config.domain);
     return std::make_unique<Uplink>(std::move(config), share, hot_);
@@ -24,12 +29,13 @@ class UplinkTable {
   Status Add(std::unique_ptr<Uplink>& uplink);
   std::unique_ptr<Uplink> Remove(Uplink& uplink);
 
+  // A reservation keeps the place of an endpoint that has yet to re-attach after a restart.
   void Reserve(FabricId fabric, EndpointId id);
-  // The fabric that it was reserved in, or 0.
+  // Returns the fabric that it was reserved in, or 0.
   FabricId EndReservation(EndpointId id);
   bool IsReserved(FabricId fabric, EndpointId id) const;
 
-  // The endpoint, if it is being served in that fabric.
+  // Returns null unless the endpoint is being served in that fabric. FindAny finds broken ones too.
   Uplink* Find(FabricId fabric, EndpointId id) {
     if (last_found_ == nullptr || last_found_->id() != id) [[unlikely]] {
       if (last_found_ = FindAny(id); last_found_ == nullptr) return nullptr;
@@ -39,20 +45,31 @@ class UplinkTable {
   Uplink* FindAny(EndpointId id) const;
   const std::map<EndpointId, std::unique_ptr<Uplink>>& all() const { return uplinks_; }
 
-  // It may grow while one of them is handled.
+  // The list may grow while one of them is handled.
   const std::vector<Uplink*>& hot() const { return hot_; }
-  // Readable when a doorbell has rung.
-  int wait_descriptor() const { return epoll_.get(); }
-  // Heats those whose doorbell has rung.
-  void AnswerDoorbells();
-  // Parks those without news since the last call.
-  void ParkQuiet();
-  // False if one of them turned out to have work.
-  bool ParkAll();
+  // Heats the uplinks whose doorbells have rung.
+  void AnswerDoorbellsIfDue(Instant now) {
+    if (now >= next_doorbell_check_) AnswerDoorbells(now);
+  }
+  // Parks the uplinks that have had no news for a while.
+  void ParkQuietIfDue(Instant now) {
+    if (now >= next_parking_) ParkQuiet(now);
+  }
+  // This comes last in a pass, so that a library is woken once for all that the pass gave it.
+  void RingLibraries() {
+    for (Uplink* uplink : hot_) uplink->activity().RingLibraryIfNews();
+  }
+
+  // Parks all uplinks, and adds the descriptor that their doorbells make readable. Returns false if
+  // one of them turned out to have work.
+  bool PrepareToSleep(std::vector<pollfd>& sources);
+  void OnWoken(Instant now, std::span<const pollfd> sources);
 
  private:
-  void ParkFrom(std::vector<Uplink*>::iterator first);
+  void AnswerDoorbells(Instant now);
   void IgnoreDoorbell(const Uplink& uplink);
+  void ParkQuiet(Instant now);
+  void ParkFrom(std::vector<Uplink*>::iterator first);
 
   UniqueFd epoll_;
   ShareTable& shares_;
@@ -61,6 +78,8 @@ class UplinkTable {
   absl::flat_hash_map<EndpointId, FabricId> reserved_;
   std::vector<Uplink*> hot_;
   Uplink* last_found_ = nullptr;
+  Instant next_doorbell_check_;
+  Instant next_parking_;
 };
 
 }  // namespace weft::gateway

@@ -8,14 +8,15 @@ namespace {
 // A sender that finds the line full comes back by itself, a few seconds later.
 constexpr size_t kMaxSendersOfEndpoint = 16384;
 // The pause lets the records that were called for arrive, and grows while the ring stays full.
-constexpr Duration kFirstPause = std::chrono::milliseconds(2);
-constexpr Duration kLongestPause = std::chrono::milliseconds(50);
+constexpr Duration kFirstCallPause = std::chrono::milliseconds(2);
+constexpr Duration kLongestCallPause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void WaitingSenders::Add(const PeerGateway& peer, const ChannelMessage& message, size_t bytes) {
-  Line& line = lines_[{peer.fabric().id, message.destination}];
-  const Sender sender(peer.address(), message.source);
+void WaitingSenders::Add(Instant now, const PeerGateway& peer, EndpointId source,
+                         EndpointId receiver, size_t bytes) {
+  Line& line = lines_[{peer.fabric().id, receiver}];
+  const Sender sender(peer.address(), source);
   if (!line.bytes.contains(sender)) {
     if (line.order.size() >= kMaxSendersOfEndpoint) return;
     line.order.push_back(sender);
@@ -23,19 +24,19 @@ void WaitingSenders::Add(const PeerGateway& peer, const ChannelMessage& message,
   size_t& owed = line.bytes[sender];
   owed = std::min(owed + RingMemory::Footprint(sizeof(ChannelHeader) + bytes),
                   OutboxLayout::kMaxChannelBytes);
-  due_ = std::min(due_, std::max(line.due, now_ + kFirstPause));
+  due_ = std::min(due_, std::max(line.due, now + kFirstCallPause));
 }
 
-size_t WaitingSenders::CallSenders() {
+size_t WaitingSenders::CallSenders(Instant now) {
   size_t called = 0;
   due_ = kNever;
   for (auto at = lines_.begin(); at != lines_.end();) {
     Line& line = at->second;
-    if (now_ >= line.due) {
+    if (now >= line.due) {
       const size_t count = Call(at->first.first, at->first.second, line);
-      line.pause =
-          count != 0 ? kFirstPause : std::clamp(2 * line.pause, kFirstPause, kLongestPause);
-      line.due = now_ + line.pause;
+      line.pause = count != 0 ? kFirstCallPause
+                              : std::clamp(2 * line.pause, kFirstCallPause, kLongestCallPause);
+      line.due = now + line.pause;
       called += count;
     }
     if (line.order.empty()) {
@@ -59,8 +60,7 @@ size_t WaitingSenders::Call(FabricId fabric, EndpointId receiver, Line& line) {
     room -= std::min(room, line.bytes.extract(line.order.front()).mapped());
     // A gateway whose connection has ended asks again on the next.
     if (PeerGateway* peer = peers_.Find(fabric, gateway)) {
-      peer->SendSurely(AsBytes(
-          ChannelMessage{.type = MessageType::kResend, .source = receiver, .destination = source}));
+      peer->SendSurely(AsBytes(ResendMessage{.source = receiver, .destination = source}));
     }
   }
   return called;

@@ -13,19 +13,20 @@ namespace weft::gateway {
 
 class WaitingSenders {
  public:
-  WaitingSenders(UplinkTable& uplinks, PeerTable& peers, const Instant& now)
-      : uplinks_(uplinks), peers_(peers), now_(now) {}
+  WaitingSenders(UplinkTable& uplinks, PeerTable& peers) : uplinks_(uplinks), peers_(peers) {}
 
-  // The message's source has about `bytes` more for its destination, which is full or has yet to
-  // re-attach.
-  [[gnu::cold]] void Add(const PeerGateway& peer, const ChannelMessage& message, size_t bytes);
+  // Notes that `source`, at `peer`, has about `bytes` more for `receiver`, which is full or has yet
+  // to re-attach.
+  [[gnu::cold]] void Add(Instant now, const PeerGateway& peer, EndpointId source,
+                         EndpointId receiver, size_t bytes);
 
   // Returns the work done.
-  size_t Poll() { return now_ < due_ ? 0 : CallSenders(); }
+  size_t Poll(Instant now) { return now < due_ ? 0 : CallSenders(now); }
   Instant NextDeadline() const { return due_; }
 
  private:
   using Sender = std::pair<IpPort, EndpointId>;
+  // The senders that wait for one receiver.
   struct Line {
     std::deque<Sender> order;
     std::map<Sender, size_t> bytes;
@@ -33,12 +34,12 @@ class WaitingSenders {
     Instant due;
   };
 
-  size_t CallSenders();
+  size_t CallSenders(Instant now);
+  // Asks as many senders for their records as the receiver has room for, and returns how many.
   size_t Call(FabricId fabric, EndpointId receiver, Line& line);
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
-  const Instant& now_;
   std::map<std::pair<FabricId, EndpointId>, Line> lines_;
   Instant due_ = kNever;
 };

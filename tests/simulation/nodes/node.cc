@@ -8,7 +8,7 @@
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
-#include "dataplane/gateway/shard/shard.h"
+#include "dataplane/gateway/shard/poller.h"
 #include "tests/simulation/nodes/audit.h"
 #include "tests/simulation/nodes/network.h"
 
@@ -36,7 +36,9 @@ struct GatewayProcess {
   gateway::CallQueue calls{UniqueFd()};
   std::optional<gateway::Events> events;
   JobGroup jobs;
+  std::optional<gateway::SharedState> shared;
   std::optional<gateway::Shard> engine;
+  std::optional<gateway::Poller> poller;
 };
 
 Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
@@ -75,8 +77,9 @@ void Node::Start() {
       [this, &process](FabricId fabric, const IpPort& peer) { Dial(process, fabric, peer); });
   gateway::Shard& engine =
       process.engine.emplace(*process.link, address_, UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
-                             process.calls, *process.events, process.jobs);
-  process.socket.reader = &world.Spawn([&engine] { engine.Run({}); });
+                             process.shared.emplace(process.calls, *process.events, process.jobs));
+  process.poller.emplace(engine, process.calls);
+  process.socket.reader = &world.Spawn([&process] { process.poller->Run({}); });
 
   engine.peers().WantSeal(options_.seal);
   engine.peers().SetFabric(options_.fabric);
@@ -85,7 +88,8 @@ void Node::Start() {
   for (Tenant* tenant : tenants_) {
     const FabricId fabric = tenant->address.fabric;
     engine.uplinks().Reserve(fabric, tenant->address.endpoint);
-    engine.regions()
+    engine.shared()
+        .regions
         .Add({.fabric = fabric, .read_key = tenant->read_key, .write_key = tenant->region->key})
         .OrThrow();
     Reconcile(*tenant);
@@ -109,7 +113,7 @@ void Node::Terminate(Duration gap) {
   process_->Call([this, exit] {
     World& world = World::Get();
     const Duration flush_time = world.Between(microseconds(100), milliseconds(200));
-    process_->engine->Stop(Now() + flush_time, [this, exit] {
+    process_->engine->Stop(Now(), Now() + flush_time, [this, exit] {
       process_->Call([exit] { World::Get().After({}, exit); });
     });
   });
@@ -155,7 +159,7 @@ void Node::Reconcile(Tenant& tenant) {
     if (!tenant.left) return Attach(process, tenant);
     const gateway::Pending pending = gateway::WhenReleased([&tenant] { tenant.removed = true; });
     tenant.attached = false;
-    process.engine->RemoveEndpoint(tenant.address.endpoint, pending);
+    process.engine->RemoveEndpoint(Now(), tenant.address.endpoint, pending);
     tenant.region->memory.Revoke();
     process.engine->RemoveRegion(tenant.region->key, pending);
   };
@@ -167,7 +171,8 @@ void Node::Reconcile(Tenant& tenant) {
 void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
   if (std::exchange(tenant.attached, true)) return;
   gateway::Shard& engine = *process.engine;
-  engine.regions()
+  engine.shared()
+      .regions
       .Add({.fabric = tenant.address.fabric,
             .domain = tenant.domain,
             .read_key = tenant.read_key,
@@ -181,7 +186,7 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
                                           .uplink = tenant.uplink,
                                           .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
                                           .domain = tenant.domain});
-  engine.AddEndpoint(uplink).OrThrow();
+  engine.AddEndpoint(Now(), uplink).OrThrow();
 }
 
 void Node::Introduce(Tenant& from, EndpointId to) {
@@ -215,10 +220,10 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
                                  const std::optional<HandshakeAnswer>& answer) {
     if (std::exchange(*ended, true)) return;
     process.Call([=, &engine = *process.engine] {
-      gateway::RemoteGateway* gateway = engine.peers().FindRemote(fabric, peer);
-      if (gateway == nullptr || engine.phase() != Phase::kServing) return;
-      if (answer) return gateway->FinishHandshake(Now(), offer, *answer, kVersion, nullptr);
-      gateway->FailDial(Now(), {ErrorCode::kPeerUnreachable, "nobody answers"}, false);
+      if (engine.phase() != Phase::kServing) return;
+      if (answer)
+        return engine.FinishHandshake(Now(), fabric, peer, offer, *answer, kVersion, nullptr);
+      engine.FailDial(Now(), fabric, peer, {ErrorCode::kPeerUnreachable, "nobody answers"}, false);
     });
   };
   const auto answer = [=, this](const HandshakeOffer& offer) {
@@ -228,8 +233,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
     callee->Call([=, this, &engine = *callee->engine] {
       std::optional<HandshakeAnswer> given;
       if (engine.phase() == Phase::kServing) {
-        gateway::PeerGateway* dialler = engine.peers().FindOrAdd(fabric, address_).OrThrow();
-        given = dialler->remote()->AnswerHandshake(Now(), offer, kVersion, nullptr);
+        given = engine.AnswerHandshake(Now(), fabric, address_, offer, kVersion, nullptr).OrThrow();
       }
       Network::Get().SendReliably(peer, address_, [=] { end(offer, given); });
     });
@@ -237,8 +241,7 @@ void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
   World::Get().After(kDialTimeout, [end] { end({}, std::nullopt); });
   process.Call([=, this, &engine = *process.engine] {
     if (engine.phase() != Phase::kServing) return;
-    const HandshakeOffer offer =
-        engine.peers().FindOrAdd(fabric, peer).OrThrow()->remote()->OfferHandshake();
+    const HandshakeOffer offer = engine.OfferHandshake(fabric, peer).OrThrow();
     Network::Get().SendReliably(address_, peer, [=] { answer(offer); });
   });
 }

@@ -1,0 +1,222 @@
+#include "dataplane/gateway/shard/dispatch.h"
+
+#include <algorithm>
+
+#include "dataplane/base/text.h"
+
+namespace weft::gateway {
+namespace {
+
+// One up ring gets this much of a pass, which is a thousand small records or about one full burst
+// of large ones.
+constexpr size_t kUpRingBytesPerPass = 64 * kKiB;
+
+// Takes a Head off the front of `bytes` and passes it to `handle`, which finds the rest still in
+// `bytes`. Returns false, and calls nothing, if they are too few.
+template <typename Head, typename Handle>
+[[gnu::always_inline]] inline bool With(ConstBytes& bytes, Handle handle) {
+  Head head;
+  if (!Take(bytes, head)) return false;
+  handle(head);
+  return true;
+}
+
+}  // namespace
+
+void RecordDispatcher::Serve(Instant now, Uplink& uplink) {
+  if (sent_.IsOpenTo(now, *uplink.share())) [[likely]] {
+    sent_.Charge(now, *uplink.share(), Drain(now, uplink, kUpRingBytesPerPass));
+  } else {
+    AwaitTurn(uplink);
+  }
+}
+
+void RecordDispatcher::AwaitTurn(Uplink& uplink) {
+  if (!uplink.queue_entry.serve) {
+    uplink.queue_entry.serve = [this, &uplink](Instant now, uint64_t most) {
+      const uint64_t bytes = Drain(now, uplink, std::min<uint64_t>(most, kUpRingBytesPerPass));
+      if (uplink.has_records()) sent_.Add(uplink.queue_entry);
+      return bytes;
+    };
+  }
+  sent_.Add(uplink.queue_entry);
+}
+
+uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
+  uplink.queue_entry.Withdraw();
+  return Drain(now, uplink, UplinkLayout::kUpRingBytes);
+}
+
+[[gnu::always_inline]] inline bool RecordDispatcher::Dispatch(Instant now, Uplink& uplink,
+                                                              UplinkKind kind, ConstBytes bytes) {
+  using enum UplinkKind;
+  switch (kind) {
+    [[likely]] case kData : case kSignal
+        : return bytes.size() <= sizeof(ChannelHeader) + kMaxChannelPayload &&
+        With<ChannelHeader>(bytes, [&](auto& header) {
+          const MessageType type = kind == kData ? MessageType::kData : MessageType::kSignal;
+          relay_.Forward(uplink, type, header, bytes);
+        });
+    case kOpenRoute:
+      return With<RouteRequest>(bytes, [&](auto& r) { relay_.OpenRoute(now, uplink, r.gateway); });
+    case kFlush:
+      return With<ChannelHeader>(bytes, [&](auto& header) { Relay::Flush(uplink, header); });
+    case kPull:
+      return With<CopyCommand>(bytes, [&](auto& c) { copier_.Pull(uplink, c); });
+    case kPush:
+      return With<CopyCommand>(bytes, [&](auto& c) { copier_.Push(uplink, c); });
+    case kWrite:
+      return bytes.size() <= sizeof(WriteCommand) + kMaxInlineWrite &&
+             With<WriteCommand>(bytes, [&](auto& c) { copier_.Write(uplink, c, bytes); });
+    case kAtomic:
+      return bytes.size() <= sizeof(AtomicCommand) + AtomicUnit::kMaxBody &&
+             With<AtomicCommand>(bytes, [&](auto& c) { atomics_.Submit(uplink, c, bytes); });
+    case kCancel:
+      return With<CancelCommand>(bytes, [&](auto& c) { copier_.Cancel(now, uplink, c.id); });
+    case kFence:
+      return With<FenceCommand>(bytes, [&](auto& c) { copier_.Fence(uplink, c.id); });
+    case kHello:
+    case kRouteUp:
+    case kRouteDown:
+    case kRouteFailed:
+    case kPeerGone:
+    case kFlushed:
+    case kDone:
+    case kAtomicDone:
+      break;  // Only a gateway writes these.
+  }
+  return false;
+}
+
+uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
+  const uint64_t bytes = uplink.Drain(budget, [&](const RingRecord& record) {
+    if (Dispatch(now, uplink, static_cast<UplinkKind>(record.kind), record.payload)) return;
+    uplink.Break(Concat("it wrote a record of kind ", int{record.kind}, " with ",
+                        record.payload.size(),
+                        " bytes, which the uplink's protocol does not have"));
+  });
+  uplink.share()->Count(Direction::kSent, bytes);
+  return bytes;
+}
+
+[[gnu::always_inline]] inline bool MessageDispatcher::Dispatch(PeerGateway& peer, MessageType type,
+                                                               ConstBytes bytes) {
+  using enum MessageType;
+  switch (type) {
+    [[likely]] case kData : case kSignal
+        : return With<RecordMessage>(bytes, [&](auto& m) { relay_.Deliver(now_, peer, m, bytes); });
+    case kFlush:
+      return With<FlushMessage>(bytes, [&](auto& m) { relay_.OnFlush(now_, peer, m); });
+    case kFlushed:
+      return With<FlushedMessage>(bytes, [&](auto& m) { relay_.OnFlushed(peer, m); });
+    case kGone:
+      return With<GoneMessage>(bytes, [&](auto& m) { OnGone(peer, m); });
+    case kWatch:
+      return With<WatchMessage>(bytes, [&](auto& m) { relay_.OnWatch(peer, m); });
+    case kResend:
+      return With<ResendMessage>(bytes, [&](auto& m) { relay_.OnResend(peer, m); });
+    case kWrite:
+      return With<WriteMessage>(bytes, [&](auto& m) { copier_.OnWrite(peer, m, bytes); });
+    case kPush:
+      return With<PushMessage>(bytes, [&](auto& m) { copier_.OnPush(peer, m); });
+    case kCancel:
+      return With<CancelMessage>(bytes, [&](auto& m) { copier_.OnCancel(peer, m); });
+    case kPing:
+      return With<PingMessage>(bytes, [&](auto& m) { Copier::OnPing(peer, m); });
+    case kResult:
+      return With<ResultMessage>(bytes, [&](auto& m) { copier_.OnResult(peer, m); });
+    case kPulled:
+      return With<PulledMessage>(bytes, [&](auto& m) { copier_.OnPulled(peer, m); });
+    case kLeaseWanted:
+      return With<LeaseWantedMessage>(bytes,
+                                      [&](auto& m) { lender_.OnWanted(peer, m.lease, bytes); });
+    case kLeaseAnswer:
+      return With<LeaseAnswerMessage>(bytes, [&](auto& m) { reader_.OnGranted(peer, m, bytes); });
+    case kLeaseReturned:
+      return With<LeaseReturnedMessage>(bytes, [&](auto& m) { lender_.OnReturned(peer, m); });
+    case kLeaseSettled:
+      return With<LeaseSettledMessage>(bytes, [&](auto& m) { reader_.OnSettled(peer, m); });
+    case kRails:
+      return With<RailsMessage>(bytes, [&](auto& /*m*/) { reader_.OnRails(peer, bytes); });
+    case kAtomic:
+      return With<AtomicMessage>(bytes, [&](auto& m) { atomics_.OnRequest(peer, m, bytes); });
+    case kAtomicAnswer:
+      return With<AtomicAnswerMessage>(bytes, [&](auto& m) { atomics_.OnAnswer(peer, m, bytes); });
+    case kPacing:
+      return With<PacingMessage>(bytes, [&](auto& m) { peer.paces = m.paces != 0; });
+    case kTurnWanted:
+      return With<TurnWantedMessage>(bytes, [&](auto& m) { OnTurnWanted(peer, m); });
+    case kTurn:
+      return With<TurnMessage>(bytes,
+                               [&](auto& m) { pull_pacer_.OnTurn(peer, m.request, m.length); });
+  }
+  return false;
+}
+
+void MessageDispatcher::OnMessage(PeerGateway& peer, ConstBytes bytes) {
+  saw_traffic_ = true;
+  if (!bytes.empty()) Dispatch(peer, static_cast<MessageType>(bytes[0]), bytes);
+}
+
+void MessageDispatcher::OnGone(PeerGateway& peer, const GoneMessage& message) {
+  atomics_.sessions().Forget(peer.fabric().id, {peer.address(), message.source});
+  relay_.OnGone(peer, message);
+}
+
+void MessageDispatcher::OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message) {
+  const PullSource source{.name = {message.endpoint, message.key, message.request},
+                          .offset = message.offset,
+                          .length = message.length};
+  source_pacer_.OnWanted(peer, message.request, message.length,
+                         message.length == 0 ? nullptr : copier_.ShareOfSource(peer, source));
+}
+
+void MessageDispatcher::OnRouteUp(Instant now, PeerGateway& peer) {
+  SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
+  relay_.OnRouteUp(now, peer);
+  Reader::OnRouteUp(peer);
+  copier_.OnRouteUp(peer);
+  atomics_.OnRouteUp(peer);
+}
+
+// The relay's notice goes first, so that a library does not repeat its commands on the stale route.
+void MessageDispatcher::OnRouteDown(Instant /*now*/, PeerGateway& peer) {
+  relay_.OnRouteDown(peer);
+  source_pacer_.OnRouteDown(peer);
+  lender_.OnRouteDown(peer);
+  reader_.OnRouteDown(peer);
+  copier_.OnRouteDown(peer);
+  atomics_.OnRouteDown(peer);
+}
+
+void MessageDispatcher::OnRouteFailed(Instant /*now*/, PeerGateway& peer, const Status& cause) {
+  relay_.OnRouteFailed(peer, cause);
+  source_pacer_.OnRouteDown(peer);
+  lender_.OnRouteDown(peer);
+  reader_.OnRouteDown(peer);
+  copier_.OnRouteFailed(peer, cause);
+  atomics_.OnRouteDown(peer);
+}
+
+ErrorCode MessageDispatcher::OnPullData(PullId id, const PullData& data) {
+  saw_traffic_ = true;
+  return copier_.OnPullData(id, data);
+}
+
+uint64_t MessageDispatcher::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
+  return copier_.AllowPull(id, wanted, rest);
+}
+
+void MessageDispatcher::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }
+
+ResolvedSource MessageDispatcher::ResolveSource(PeerGateway& peer, const PullSource& source) {
+  saw_traffic_ = true;
+  const Memory memory = copier_.ResolveSource(peer, source);
+  return {.error = memory.error, .data = memory.data};
+}
+
+void MessageDispatcher::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+  copier_.OnSourceRead(peer, source, bytes);
+}
+
+}  // namespace weft::gateway

@@ -28,15 +28,15 @@ using attach::Client;
 using attach::PodSockets;
 using resources::StartFailure;
 
-// How often dropped locks are looked for, and what found no room is tried again.
+// At each tick the server looks for dropped locks, and tries again what found no room.
 constexpr std::chrono::milliseconds kTick(50);
-// Epoll's tokens: a listener's is its index, and the clients' follow.
+// A listener's token in epoll is its index, and the clients' tokens follow those.
 constexpr uint64_t kStopToken = ~uint64_t{0};
 constexpr uint64_t kPodsToken = kStopToken - 1;
 
 }  // namespace
 
-// Its thread moves packets and never waits for a client, the resource manager or the poller.
+// The server's thread only moves packets. It never waits for a client, a resource or a poller.
 class AttachServer::Impl {
  public:
   Impl(AttachServerOptions& options, resources::ResourceManager& resources, Node& node,
@@ -146,7 +146,7 @@ class AttachServer::Impl {
     if (pods_) Watch(pods_->fd(), accepting ? uint32_t{EPOLLIN} : 0, kPodsToken, EPOLL_CTL_MOD);
   }
 
-  // Those that we cannot take now wait in the listener's backlog.
+  // Clients that cannot be accepted now wait in the listener's backlog.
   void PauseAccepting(std::string_view why) {
     SetAccepting(false);
     if (const auto skipped = pause_log_.Admit()) {
@@ -191,7 +191,7 @@ class AttachServer::Impl {
     if (!open) Close(token);
   }
 
-  // False if the socket is of no more use.
+  // Returns false if the socket is of no more use.
   bool Read(const std::shared_ptr<Client>& client) {
     ForgetReadPackets(*client);
     // Reading a request opens its descriptors, so it waits in its socket until there is room.
@@ -211,7 +211,8 @@ class AttachServer::Impl {
     return true;
   }
 
-  // Nothing tells us when a client reads. Whoever lacks the room asks again, so we look then.
+  // Nothing tells us when a client reads its packets. A client that lacks room for descriptors asks
+  // again, so we look then.
   void ForgetReadPackets(Client& asker) {
     asker.socket.ForgetRead();
     if (Now() < next_sweep_) return;
@@ -237,7 +238,7 @@ class AttachServer::Impl {
   attach::Names names_;
   attach::RequestDispatcher dispatcher_;
 
-  // The thread's own, while it runs.
+  // Only the server's thread touches the members below while it runs.
   std::vector<std::unique_ptr<AttachListener>> listeners_;
   std::unique_ptr<PodSockets> pods_;
   std::map<uint64_t, std::shared_ptr<Client>> clients_;

@@ -20,10 +20,10 @@ class Peering;
 class Node;
 
 struct AttachServerOptions {
-  std::filesystem::path key_file;              // Signs the tickets. Made if it is missing.
-  std::filesystem::path lock_dir;              // Made if it is missing.
+  std::filesystem::path key_file;  // This file signs the tickets. It is made if it is missing.
+  std::filesystem::path lock_dir;  // This directory is made if it is missing.
   std::vector<std::filesystem::path> sockets;  // Their directories must exist.
-  std::filesystem::path pod_dir;               // The device plugin's, or empty.
+  std::filesystem::path pod_dir;               // This is the device plugin's directory, or empty.
   size_t max_attachments = 0;
   // Called just before an endpoint that was open under an earlier gateway process opens again.
   std::function<void(const EndpointInfo&)> on_resuming;
@@ -31,7 +31,7 @@ struct AttachServerOptions {
 
 struct AttachmentCounts {
   size_t attached = 0;
-  size_t reserved = 0;  // For programs that have yet to reconnect after a restart.
+  size_t reserved = 0;  // These programs have yet to reconnect after a restart.
 };
 
 class AttachServer {

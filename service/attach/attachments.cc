@@ -187,7 +187,8 @@ void Attachments::OnPodNamed(const PodOrigin& origin) {
   for (const std::shared_ptr<Client>& client : clients) RecordPod(*client);
 }
 
-// Only the listener counts, even on resuming: a ticket can be handed to a program elsewhere.
+// The pod is always that of the socket that accepted the client, even on resuming, because a ticket
+// can be handed to a program elsewhere.
 void Attachments::RecordPod(const Client& client) {
   const std::lock_guard lock(naming_mutex_);
   programs_.SetPod(client.attachment.id, client.origin ? client.origin->name() : PodName());

@@ -26,7 +26,7 @@ class Attachments {
   Attachments(resources::ProgramAttachments& programs, const resources::Lookup& lookup,
               SharedResources& shared, Endpoints& endpoints, TicketSigner signer, LockFiles locks);
 
-  // Answers on success.
+  // Attaches or resumes the client, and answers the request if that succeeds.
   Status Greet(const ClientRequest& request, const Hello& hello);
 
   // Returns once all that the client held is free, even if another thread got there first.
@@ -36,7 +36,7 @@ class Attachments {
   // Also ends the fabric's clients that have hung up, without waiting to be told of them.
   void ReapDead(FabricId fabric);
 
-  // The resource manager has let go of it.
+  // Hangs up on the client of an attachment that the gateway has already ended.
   void Revoke(AttachmentId id);
 
   // Passes the name that `origin` now has to the attachments that came from there.
@@ -44,13 +44,13 @@ class Attachments {
 
   size_t live_count() const;
   size_t reserved_count() const;
-  // Rises once all that an attachment held is free.
+  // The count rises only once all that an attachment held is free.
   uint64_t ended_count() const { return ended_count_; }
 
  private:
   Result<AttachmentInfo> Admit(const Client& client, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
-  // For a refusal that belongs to no fabric. Returns `why`.
+  // Reports a refusal that belongs to no fabric, and returns `why`.
   Status ReportRefusal(const char* cause, Status why);
   void RecordPod(const Client& client);
   bool TakeReservation(AttachmentId id);
@@ -63,7 +63,8 @@ class Attachments {
   const TicketSigner signer_;
   const LockFiles locks_;
   std::atomic<uint64_t> ended_count_ = 0;
-  std::mutex naming_mutex_;  // Keeps a pod that was read before it was named from being set last.
+  // This keeps a pod's old, empty name from overwriting the name that it has just been given.
+  std::mutex naming_mutex_;
   mutable std::mutex mutex_;
   std::map<AttachmentId, std::shared_ptr<Client>> live_;
   std::set<AttachmentId> reserved_;

@@ -78,7 +78,7 @@ Status Endpoints::Open(const ClientRequest& request, const OpenEndpoint& open) {
   WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
   std::shared_ptr<const UniqueFd> wake_hints;
   if (request.fds.size() > 2) {
-    // Its peers map it on our word.
+    // The endpoint's peers will map this memory on our word, so it is checked here.
     WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), WakeHints::kFileBytes));
     WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(request.fds[2]));
     wake_hints = std::make_shared<const UniqueFd>(std::move(copy));

@@ -30,7 +30,7 @@ class Endpoints {
   Status Close(const ClientRequest& request, const CloseEndpoint& close);
   Status IntroducePair(const ClientRequest& request, const Introduce& introduce);
 
-  // The client has ended.
+  // Forgets the endpoints of an attachment that has ended.
   void Forget(AttachmentId attachment);
 
   // The resource manager may revoke a thing before its opener has recorded it here. So openers
@@ -48,12 +48,12 @@ class Endpoints {
   struct Entry {
     std::shared_ptr<Client> client;
     ShortName name;
-    std::shared_ptr<const UniqueFd> wake_hints;  // May be null.
+    std::shared_ptr<const UniqueFd> wake_hints;  // This may be null.
   };
 
   absl::StatusOr<EndpointInfo> Register(const AttachmentInfo& attachment, const OpenEndpoint& open,
                                         UplinkFiles uplink);
-  // These two require mutex_.
+  // These require mutex_.
   Status SendIntroductions(const Introduce& introduce, const Entry& from, const Entry& to);
   void Erase(AttachmentId attachment, EndpointId id);
 
@@ -61,7 +61,8 @@ class Endpoints {
   const resources::Lookup& lookup_;
   const ResumeObserver on_resuming_;
   std::shared_mutex opening_;
-  // Also held to send an endpoint's first reply and its events, which gives them one order.
+  // The lock is also held to send an endpoint's first reply and its events, so that they keep their
+  // order.
   std::mutex mutex_;
   std::map<EndpointId, Entry> entries_;
   std::set<std::pair<AttachmentId, EndpointId>> by_attachment_;

@@ -12,7 +12,7 @@
 namespace weft::attach {
 namespace {
 
-// The library asks again for as long as its caller allows.
+// This can be short, because the library asks again for as long as its caller allows.
 constexpr Duration kPeerTimeout = std::chrono::seconds(3);
 
 Result<RemoteName> ParseRemoteName(const std::string& name, const FabricInfo& fabric) {

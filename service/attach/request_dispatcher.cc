@@ -10,7 +10,7 @@
 namespace weft::attach {
 namespace {
 
-// With this many running, a client's next request waits in its socket.
+// While a client has this many slow requests running, its next request waits in its socket.
 constexpr uint32_t kMaxSlowRequests = 8;
 // A killed program can still be exiting when its successor asks for its name. Pauses double up to
 // this one before the successor is refused.
@@ -34,7 +34,7 @@ Result<Message> Decode(const ClientRequest& request, Decoder& fields, size_t des
                                                   " descriptors and needs ", descriptors));
 }
 
-// Whether another program's name or share of a quota could be the cause.
+// Returns whether another program's name, or its use of a quota, could be the cause.
 bool IsConflict(const Status& status) {
   const ErrorCode code = status.code();
   return code == ErrorCode::kAlreadyExists || code == ErrorCode::kBusy ||
@@ -99,9 +99,11 @@ void RequestDispatcher::OnPacket(std::shared_ptr<Client> client, Packet packet, 
   const TenantId tenant = TenantOf(*shared->client);
   auto job = [this, tenant, request = std::move(shared), bytes = std::move(packet.bytes)] {
     if (stopping_ || Handle(request, bytes) == Turn::kHandedOver) return;
-    // Every fabric's Hello needs the strangers' quick threads.
+    // Closing descriptors can block, and every fabric's Hello needs the threads that serve
+    // strangers quickly.
     if (tenant == kStrangers && !request->fds.empty()) this_job::ContinueAs(tenant, JobKind::kSlow);
-    // First, so that a client whose descriptors are slow to close holds one thread at most.
+    // The descriptors are closed before the next request is read, so that a client whose
+    // descriptors are slow to close holds one thread at most.
     request->fds.clear();
     request->client->socket.Proceed();
   };
@@ -133,7 +135,8 @@ RequestDispatcher::Turn RequestDispatcher::Handle(const SharedRequest& request,
                                                   const std::string& bytes) {
   Decoder fields(bytes);
   if (!fields.Read(request->header) || request->header.request == 0) {
-    request->client->socket.HangUp();  // There is no number to answer under.
+    // The packet has no request number that an answer could name.
+    request->client->socket.HangUp();
     return Turn::kFinished;
   }
   const Result<Turn> turn = Route(request, fields);
@@ -234,7 +237,8 @@ RequestDispatcher::Turn RequestDispatcher::RunSlowly(JobGroup& group, JobKind ki
   const bool has_room = ++client.slow_requests < kMaxSlowRequests;
   group.PostInOrder(TenantOf(client), kind, [this, request, action = std::move(action)] {
     const Status status = request->client->ended || stopping_ ? Status() : action();
-    // What fails because we are stopping is asked again of the next gateway process.
+    // A request that fails because we are stopping gets no answer, so the library repeats it to the
+    // next gateway process.
     if (!status.ok() && !stopping_) request->Refuse(status);
     request->fds.clear();
     if (request->client->slow_requests-- == kMaxSlowRequests) {
@@ -245,15 +249,16 @@ RequestDispatcher::Turn RequestDispatcher::RunSlowly(JobGroup& group, JobKind ki
   return Turn::kHandedOver;
 }
 
-// `status` is what the action's first try gave, and `ended` the count of ended attachments before
-// it.
+// Tries `action` again if dead programs may hold what it needs. `status` is what its first try
+// gave, and `ended` the count of ended attachments before that try.
 Status RequestDispatcher::OutlastDeadHolders(FabricId fabric, const Action& action, Status status,
                                              uint64_t ended) {
   for (std::chrono::milliseconds pause(1); IsConflict(status) && pause <= kLongestPause;
        pause *= 2) {
     SleepFor(pause);
     attachments_.ReapDead(fabric);
-    // Each refusal by a quota or a share is logged and counted, so those are not asked for in vain.
+    // Each refusal by a quota or a share is logged and counted, so such an action is tried again
+    // only after an attachment has ended.
     const uint64_t before = std::exchange(ended, attachments_.ended_count());
     if (status.code() != ErrorCode::kResourceExhausted || ended != before) status = action();
   }

@@ -37,17 +37,18 @@ class RequestDispatcher {
   void Stop();
 
  private:
-  // For each fabric and group. Its further requests wait in its own line.
+  // This bounds each fabric's running jobs in each group. Further ones wait behind that fabric
+  // alone.
   static constexpr size_t kMaxSlowRequestsOfFabric = 128;
 
   using SharedRequest = std::shared_ptr<ClientRequest>;
   using Action = std::function<Status()>;
-  // Who lets the connection read its next request.
+  // Says whether the request is finished, or has passed to a job that lets the socket proceed.
   enum class Turn : uint8_t { kFinished, kHandedOver };
 
   Turn Handle(const SharedRequest& request, const std::string& bytes);
   Result<Turn> Route(const SharedRequest& request, Decoder& fields);
-  // Runs `action` while the connection goes on to its next requests.
+  // Runs `action` as a job while the client goes on to its next requests.
   Turn RunSlowly(JobGroup& group, JobKind kind, const SharedRequest& request, Action action);
   Status OutlastDeadHolders(FabricId fabric, const Action& action, Status status, uint64_t ended);
   Status AddRegion(const ClientRequest& request, const CreateRegion& create);

@@ -16,7 +16,7 @@ namespace bench {
 namespace {
 
 constexpr Duration kPingTimeout = std::chrono::seconds(5);
-// How long the follower gets to say why it went away.
+// The follower gets this long to say why it went away.
 constexpr Duration kTimeToExplain = std::chrono::seconds(2);
 
 std::filesystem::path ProgramBesideOurs() {
@@ -47,7 +47,7 @@ class Follower {
   bool EndsWithin(Duration time) const {
     return outcome_.wait_for(time) == std::future_status::ready;
   }
-  // Ok unless it has failed by now.
+  // The status is ok unless the follower has failed by now.
   absl::Status status() const { return EndsWithin({}) ? outcome_.get() : absl::OkStatus(); }
 
  private:
@@ -74,7 +74,7 @@ absl::Status Gather(EndProcess& leader, const Follower& follower, const Task& ta
   return follower.status();
 }
 
-// When one end fails, the other finds it gone. The first has the better story.
+// When one end fails, the other only finds it gone, so the first failure is the one to report.
 absl::Status FindCause(absl::Status failure, EndProcess& leader, const Follower& follower) {
   if (!absl::IsAborted(failure)) return failure;
   absl::Status other;
@@ -109,7 +109,7 @@ absl::Status Benchmarks::Run(const std::string& fabric, const v1::RunBenchmarkRe
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, facilities_.lookup.FindFabric(fabric));
   IpPort peer = policy_.self;
   if (!request.peer_address().empty()) {
-    // It finds out whether the peer is allowed and can be reached, before anything is started.
+    // The ping shows whether the peer is allowed and can be reached, before anything is started.
     WEFT_ASSIGN_OR_RETURN(const PingResult ping,
                           peering_.Ping(request.peer_address(), fabric, bench::kPingTimeout));
     peer = ping.gateway;

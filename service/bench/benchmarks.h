@@ -31,15 +31,15 @@ class RunBenchmarkResponse;
 // Thread-safe.
 class Benchmarks {
  public:
-  // The first two must outlive this. The ends attach through `attach_socket`.
+  // The first two arguments must outlive this. The ends attach through `attach_socket`.
   Benchmarks(const resources::Lookup& lookup, SharedResources& shared,
              resources::Provisioner& provisioner, Peering& peering, PeerPolicy policy,
              std::string attach_socket);
 
-  // To be registered with the gRPC server, which must shut down before this is destroyed.
+  // Register this with the gRPC server, which must shut down before Benchmarks is destroyed.
   grpc::Service* peer_service() const { return peer_service_.get(); }
 
-  // `fabric` is "F". However it ends, nothing of it is left on this node when it returns.
+  // `fabric` is a short name. However the benchmark ends, it leaves nothing on this node.
   absl::Status Run(const std::string& fabric, const v1::RunBenchmarkRequest& request,
                    const bench::KeepGoing& keep_going, v1::RunBenchmarkResponse& response);
 

@@ -14,7 +14,7 @@
 namespace weft::bench {
 namespace {
 
-// Beyond the time limit, so that the host can say what went wrong.
+// The caller waits this long beyond the time limit, so that the host can say what went wrong.
 constexpr Duration kTimeToAnswer = std::chrono::seconds(5);
 
 class PeerService final : public calls::JobService {
@@ -38,7 +38,7 @@ class PeerService final : public calls::JobService {
  private:
   absl::Status Host(const grpc::ServerContext& context, const v1::HostBenchmarkRequest& request) {
     WEFT_ASSIGN_OR_RETURN(const Task task, PlanFollowing(request));
-    // The follower's messages would go there.
+    // The follower would send its messages to the leader's gateway, so that must be allowed.
     WEFT_RETURN_IF_ERROR(policy_.CheckAddress(EndpointAddress::From(task.leader).gateway));
     WEFT_ASSIGN_OR_RETURN(const auto site, Site::Open(facilities_, request.fabric()));
     return site->RunFollower(task, [&] {

@@ -10,7 +10,7 @@ namespace {
 
 using resources::HexId;
 
-// Long enough for a benchmark that was just cancelled to clear away.
+// This is long enough for a benchmark that was just cancelled to clear away.
 constexpr Duration kWaitForTurn = std::chrono::seconds(1);
 
 }  // namespace
@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Site>> Site::Open(Facilities& facilities,
 
 Site::~Site() {
   if (!domain_.empty()) {
-    // It is not stored, so this fails only if somebody has deleted it already.
+    // The domain is not stored, so this fails only if somebody has deleted it already.
     facilities_.provisioner
         .Delete({.kind = resources::Kind::kDomain, .name = domain_, .force = true})
         .IgnoreError();

@@ -18,22 +18,22 @@ namespace weft {
 
 namespace bench {
 
-// What a gateway has to offer to benchmarks.
+// The parts of a gateway that benchmarks use.
 struct Facilities {
   const resources::Lookup& lookup;
   SharedResources& shared;
   resources::Provisioner& provisioner;
   const std::filesystem::path program;
   const std::string attach_socket;
-  // One at a time, since two would spoil each other's figures.
+  // Benchmarks run one at a time, since two would spoil each other's figures.
   std::atomic<bool> taken = false;
 };
 
-// One benchmark's stay on this node: the gateway's turn, and a temporary domain that admits only
-// the ends. It must outlive them.
+// Holds what one benchmark needs on this node: the gateway's turn, and a temporary domain that
+// admits only the ends. It must outlive the ends.
 class Site {
  public:
-  // `fabric` is "F". RESOURCE_EXHAUSTED if another benchmark is running.
+  // `fabric` is a short name. It fails with RESOURCE_EXHAUSTED if another benchmark is running.
   static absl::StatusOr<std::unique_ptr<Site>> Open(Facilities& facilities,
                                                     const std::string& fabric);
   ~Site();
@@ -46,7 +46,7 @@ class Site {
   explicit Site(Facilities& facilities) : facilities_(facilities) {}
 
   Facilities& facilities_;
-  std::string domain_;  // Its full name, or empty until it exists.
+  std::string domain_;  // This is the full name, or empty until the domain exists.
   std::string token_;
 };
 

@@ -21,7 +21,7 @@ class DiagnoseResponse;
 // Thread-safe.
 class Doctor {
  public:
-  // All four must outlive it.
+  // The parts that it is given must outlive it.
   Doctor(const resources::Lookup& lookup, SharedResources& shared, Node& node, Peering& peering,
          Health& health, std::string region_dir)
       : lookup_(lookup),

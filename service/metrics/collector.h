@@ -43,7 +43,7 @@ class Collector : public prometheus::Collectable {
             std::function<uint64_t()> dropped_log_lines);
   ~Collector() override;
 
-  // Each must outlive the last Collect.
+  // What these are given must outlive the last Collect.
   void SetCredentials(const security::Credentials* credentials) { credentials_ = credentials; }
   void SetReconciler(const Reconciler* reconciler) { reconciler_ = reconciler; }
   void SetAttachServer(const AttachServer* server) { attach_server_ = server; }

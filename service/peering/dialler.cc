@@ -8,7 +8,7 @@
 namespace weft::peering {
 namespace {
 
-// Ample for a busy peer. After a lost SYN, a new attempt is quicker than TCP's back-off.
+// This is ample for a busy peer. After a lost SYN, a new attempt is quicker than TCP's back-off.
 constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace

@@ -21,7 +21,7 @@ class Dialler {
   void Stop();
 
  private:
-  // An error means that the poller has yet to hear how the dial ended.
+  // An error means that the node has yet to be told how the dial ended.
   absl::Status Dial(FabricId fabric, const IpPort& peer);
   absl::Status Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
                       TransportOffers& transports, const v1::HandshakeResponse& response);
@@ -33,7 +33,7 @@ class Dialler {
   const PeerPolicy& policy_;
   calls::Completions& completions_;
   std::stop_source stopping_;
-  JobGroup dials_;  // At most one for each of the poller's peers.
+  JobGroup dials_;  // There is at most one job for each of the node's peers.
 };
 
 }  // namespace weft::peering

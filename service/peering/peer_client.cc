@@ -20,9 +20,9 @@ using peering::Stub;
 
 namespace {
 
-// Beyond these, the channel that has gone unused longest is closed.
+// Beyond this many, the channel that has gone unused longest is closed.
 constexpr size_t kMaxChannels = 128;
-// How long a probe waits for what does not arrive.
+// A probe waits this long for datagrams that do not arrive.
 constexpr Duration kProbeTime = std::chrono::milliseconds(1500);
 
 template <typename Request>

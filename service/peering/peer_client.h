@@ -15,7 +15,7 @@ namespace weft {
 
 struct GatewayIdentity {
   std::string id;
-  IpPort address;  // As advertised.
+  IpPort address;  // This is the advertised address.
 };
 
 struct CallLimits {
@@ -26,7 +26,7 @@ struct CallLimits {
 // Thread-safe. Errors are those of Peering, and CANCELLED.
 class PeerClient {
  public:
-  // Also dials whom the poller asks for, each independently of the others.
+  // The client also dials the gateways that the node asks for, each independently of the others.
   PeerClient(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
              const PeerPolicy& policy);
   ~PeerClient();
@@ -36,18 +36,18 @@ class PeerClient {
 
   absl::StatusOr<GatewayIdentity> Identify(const std::string& gateway, const std::string& fabric,
                                            const CallLimits& limits);
-  // `peer` is its advertised address.
+  // `peer` is the other gateway's advertised address.
   absl::StatusOr<std::vector<PathProbe>> Probe(const IpPort& peer, const std::string& fabric,
                                                const CallLimits& limits);
   absl::StatusOr<EndpointAddress> ResolveEndpoint(const RemoteName& endpoint,
                                                   const CallLimits& limits);
   absl::StatusOr<RemoteRegion> OpenRegion(const RemoteName& region, const CallLimits& limits);
-  // These two are the resource manager's, on the other gateway.
+  // These begin and end the filling of a region on the other gateway.
   absl::StatusOr<FillPermit> BeginFill(const RemoteName& region, const FillRequest& fill,
                                        const CallLimits& limits);
   absl::Status EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
                        const CallLimits& limits);
-  // These two are those of region_work.h.
+  // These ask the other gateway for the work that region_work.h describes.
   absl::Status Prefault(const RemoteName& region, const RegionSpan& span, const CallLimits& limits);
   absl::StatusOr<uint64_t> Checksum(const RemoteName& region, RegionKey key,
                                     const CallLimits& limits);

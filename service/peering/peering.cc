@@ -16,7 +16,7 @@ namespace {
 
 void Log(const PeerEvent& event) {
   const std::string peer = event.peer.ToString();
-  // It may quote the peer.
+  // The cause may quote the peer, whose text is untrusted.
   const std::string cause = text::Printable(event.cause);
   const char* sealing = event.sealed ? "sealed" : "not sealed";
   switch (event.kind) {

@@ -38,7 +38,7 @@ struct RemoteName {
 };
 
 struct RemoteRegion {
-  IpPort gateway;  // As advertised.
+  IpPort gateway;  // This is the advertised address.
   RegionKey key = 0;
   uint64_t size = 0;
   Access access = Access::kNone;
@@ -46,17 +46,17 @@ struct RemoteRegion {
   RegionTraits traits;
 };
 
-// What the writes of a fill must name.
+// The writes of a fill must name this key and generation.
 struct FillPermit {
   RegionKey key = 0;
   uint64_t generation = 0;
 };
 
 struct PingResult {
-  IpPort gateway;  // As advertised.
+  IpPort gateway;  // This is the advertised address.
   std::string gateway_id;
   PingReply reply;
-  std::vector<PathProbe> paths;  // From Probe.
+  std::vector<PathProbe> paths;  // Only Probe fills these in.
 };
 
 // The calls are thread-safe and block for up to `timeout`. Their errors name the peer:
@@ -66,13 +66,13 @@ struct PingResult {
 //   PERMISSION_DENIED   it lacks the fabric, has another secret, or either's policy forbids
 class Peering {
  public:
-  // Takes the poller's OnDialNeeded and OnPeerEvent (which it logs). Both must outlive this.
+  // Takes the node's OnDialNeeded, and its OnPeerEvent, which it logs. The parts must outlive this.
   Peering(Node& node, const resources::Lookup& lookup, SharedResources& shared,
           resources::RegionAccess& access, RegionWork& region_work, std::string gateway_id,
           PeerPolicy policy = {});
   ~Peering();
 
-  // To be registered with the gRPC server, which must shut down before this is destroyed.
+  // Register this with the gRPC server, which must shut down before the Peering is destroyed.
   grpc::Service* service();
   // Stops dialling, and fails the calls in progress and all later ones.
   void Stop();
@@ -86,7 +86,7 @@ class Peering {
   absl::StatusOr<PingResult> Probe(const std::string& gateway, const std::string& fabric,
                                    Duration timeout);
 
-  // For transfers.
+  // Transfers make their calls to other gateways through this.
   PeerClient& client();
 
  private:

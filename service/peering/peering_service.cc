@@ -21,7 +21,7 @@ namespace {
 constexpr Duration kLongestProbe = std::chrono::seconds(5);
 
 absl::Status ForDialler(const Status& status) {
-  // A fabric is briefly missing from the poller while it is rekeyed.
+  // A fabric is briefly missing from the node while its secret is replaced.
   const bool passing =
       status.code() == ErrorCode::kTryAgain || status.code() == ErrorCode::kNotFound;
   return {passing ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
@@ -206,7 +206,7 @@ class PeeringService final : public calls::JobService {
     const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
     if (!peer.has_value())
       return absl::FailedPreconditionError("the caller's address is no IP:PORT");
-    WEFT_RETURN_IF_ERROR(policy_.CheckAddress(*peer));  // Our datagrams would go there.
+    WEFT_RETURN_IF_ERROR(policy_.CheckAddress(*peer));  // We would send datagrams there.
     Result<TransportOffers> ours = node_.OfferTransports(fabric);
     if (!ours.ok()) return ForDialler(ours.status());
     const Result<PreparedPaths> paths = node_.PreparePaths(fabric, *peer, *ours, OfferIn(request));

@@ -9,7 +9,8 @@
 
 namespace weft::peering {
 
-// The server's side of weft.v1.PeeringService. A shared_ptr, as its user sees no gRPC header.
+// Makes the server's side of weft.v1.PeeringService. A shared_ptr lets its owner destroy it without
+// including gRPC's headers.
 std::shared_ptr<grpc::Service> NewPeeringService(Node& node, const resources::Lookup& lookup,
                                                  SharedResources& shared,
                                                  resources::RegionAccess& access,

@@ -31,7 +31,7 @@ grpc::Status AnswerWithProof(const resources::Lookup& lookup, SharedResources& s
   if (!fabric.ok() || fabric->secret.empty() ||
       !SameProof(MetadataValue(context.client_metadata(), kProofKey),
                  Prove(fabric->secret, Prover::kCaller, nonce, request))) {
-    // One answer for all three, so that a stranger cannot learn the fabrics' names.
+    // These failures all get one answer, so that a stranger cannot learn the fabrics' names.
     return {grpc::PERMISSION_DENIED,
             "it lacks the fabric or has another secret for it; create the fabric on both "
             "gateways with the same secret"};

@@ -14,7 +14,7 @@ namespace {
 using resources::Kind;
 using resources::Resource;
 
-// Only for people to see: anybody can set a label.
+// The label only informs people and decides nothing, since anybody can set a label.
 constexpr const char* kLabelKey = "weft/managed-by";
 constexpr const char* kLabelValue = "manifests";
 
@@ -111,7 +111,7 @@ absl::Status ManagedResources::DeleteByForce(Kind kind, const std::string& name)
 absl::Status ManagedResources::SetRemoved(Kind kind, const std::string& name, bool removed) {
   absl::Status status = provisioner_.SetRemoved(kind, name, removed);
   if (absl::IsNotFound(status)) return absl::OkStatus();
-  // Only these two admit anybody, and the record of a deletion follows for the rest.
+  // Only fabrics and domains admit anybody. For the other kinds, the deletion is audited later.
   if (kind == Kind::kFabric || kind == Kind::kDomain) {
     Audit("Update", kind, name, status, removed ? "removed" : "declared again");
   }
@@ -120,7 +120,7 @@ absl::Status ManagedResources::SetRemoved(Kind kind, const std::string& name, bo
 
 absl::Status ManagedResources::Delete(Kind kind, const std::string& name, bool force) {
   const absl::StatusOr<Resource> current = GetManaged(kind, name);
-  if (!current.ok()) return absl::OkStatus();  // Whatever has the name now, ours is gone.
+  if (!current.ok()) return absl::OkStatus();  // Whatever has the name now, our resource is gone.
   absl::Status status = provisioner_.Delete({.kind = kind,
                                              .name = name,
                                              .force = force,

@@ -24,10 +24,10 @@ class ManagedResources : public ctl::PlanTarget {
                    std::string origin)
       : provisioner_(provisioner.ForManifests()), audit_(audit), origin_(std::move(origin)) {}
 
-  // What is managed in a fabric, the fabric included, by name.
+  // Returns the managed resources of a fabric by name, the fabric included.
   Stamps StampsOf(const std::string& fabric) const { return provisioner_.ListManaged(fabric); }
 
-  // ALREADY_EXISTS for one that somebody else made.
+  // Fails with ALREADY_EXISTS for a resource that somebody else made.
   absl::StatusOr<ctl::MessagePtr> Get(const ctl::ResourceName& name) override;
   absl::StatusOr<ctl::MessagePtr> Create(const ctl::ResourceName& name,
                                          const ctl::Message& resource, ctl::Effect effect) override;
@@ -36,9 +36,11 @@ class ManagedResources : public ctl::PlanTarget {
                                          const std::vector<std::string>& paths,
                                          const std::string& etag, ctl::Effect effect) override;
   absl::Status Delete(const ctl::ResourceName& name) override;
-  // FAILED_PRECONDITION, with the use, if it is in use. That is not audited, as nothing is tried.
+  // Fails with FAILED_PRECONDITION, naming the use, if the resource is in use. That is not audited,
+  // as nothing is tried.
   absl::Status DeleteIfUnused(resources::Kind kind, const std::string& name);
-  // With all that it holds. Like the other deletions, this sets retained bytes aside.
+  // Deletes the resource and all that it holds. Like the other deletions, it sets retained bytes
+  // aside.
   absl::Status DeleteByForce(resources::Kind kind, const std::string& name);
   // See Provisioner::SetRemoved.
   absl::Status SetRemoved(resources::Kind kind, const std::string& name, bool removed);

@@ -36,7 +36,7 @@ std::string DescribeUseOfRegion(const resources::Provisioner& provisioner, const
 
 Leftovers Prune(ManagedResources& managed, const ManagedResources::Stamps& removed) {
   Leftovers leftovers;
-  // A child's name comes after its parent's.
+  // A child's name sorts after its parent's, so going backwards deletes children first.
   for (auto each = removed.rbegin(); each != removed.rend(); ++each) {
     const std::string& name = each->first;
     const Kind kind = each->second.kind;

@@ -32,7 +32,7 @@ using reconciler::Revisions;
 using reconciler::Sources;
 
 constexpr std::chrono::milliseconds kPassInterval = 1s;
-// How long changed files must stay the same before they are believed.
+// Changed files must stay the same for this long before they are believed.
 constexpr std::chrono::milliseconds kSettleTime = 250ms;
 constexpr int kMaxReadingsAtStart = 10;
 constexpr size_t kMaxItemsShown = 4;
@@ -129,7 +129,7 @@ class Reconciler::Impl {
     }
   }
 
-  // All that the manifests are known to have declared, and not to have dropped since.
+  // Returns all that the manifests are known to have declared, and not to have dropped since.
   Sources KnownResources() const {
     Sources known = sources_;
     const reconciler::ManagedResources::Stamps stamps = managed_.provisioner().ListManaged();
@@ -220,7 +220,7 @@ class Reconciler::Impl {
                           Sources& sources) {
     const std::string name = resources::ChildName("", resources::Kind::kFabric, fabric);
     sources.erase(name);
-    // '0' is the character after '/'.
+    // '0' is the character after '/', so this range holds every name below the fabric.
     sources.erase(sources.lower_bound(name + "/"), sources.lower_bound(name + "0"));
     for (const ctl::Declaration& each : wanted.declarations()) {
       sources[each.name.Full()] = {each.file, each.secret_file};
@@ -280,7 +280,7 @@ class Reconciler::Impl {
 
   void Publish() {
     std::map<std::string, std::string> for_programs;
-    // Such a file may be any tenant's, so they are not told even its name.
+    // Such a file may be any tenant's, so programs are not told even its name.
     if (!stray_faults_.empty()) for_programs[""] = "a file that may declare it cannot be read";
     for (const auto& [fabric, keeper] : keepers_) keeper.AddFaultForPrograms(for_programs);
     managed_.provisioner().SetManifestFaults(std::move(for_programs));
@@ -300,7 +300,7 @@ class Reconciler::Impl {
   reconciler::AppliedFile applied_file_;
   reconciler::ManagedResources managed_;
 
-  mutable std::mutex mutex_;  // Guards this group.
+  mutable std::mutex mutex_;  // This guards the members up to the next blank line.
   std::condition_variable_any wakeup_;
   bool woken_ = false;
   Report report_;
@@ -309,14 +309,14 @@ class Reconciler::Impl {
   reconciler::RegionMaker regions_;
   const RevisionPtr nothing_ =
       std::make_shared<const reconciler::Revision>(std::vector<ctl::Declaration>());
-  std::map<std::string, FabricKeeper> keepers_;  // By the fabric's id.
+  std::map<std::string, FabricKeeper> keepers_;  // The key is the fabric's id.
 
   std::shared_ptr<const DirectoryContents> latest_;
   bool settled_ = false;  // The last two readings agreed in everything.
   std::vector<absl::Status> stray_faults_ = {
       absl::AbortedError("the files change faster than they can be read")};
 
-  // What the applied file holds, unless saving it failed.
+  // These are what the applied file holds, unless saving it failed.
   Revisions applied_;
   std::optional<google::protobuf::Timestamp> applied_time_;
   std::string digest_;

@@ -24,7 +24,7 @@ class AuditLog;
 
 class Reconciler {
  public:
-  // Since this process started.
+  // The counts start with this process.
   struct Changes {
     uint64_t creations = 0;
     uint64_t updates = 0;
@@ -36,7 +36,8 @@ class Reconciler {
     bool failing = false;  // Waiting to delete what is in use is no failure.
     size_t pending_deletions = 0;
     Changes changes;
-    std::vector<std::string> fabrics;  // The ids of those that are declared, or have a fault.
+    // These are the ids of the fabrics that are declared or have a fault.
+    std::vector<std::string> fabrics;
   };
 
   // Makes the first pass, and the rest on a thread of its own. Bad manifests show in the report,
@@ -49,7 +50,7 @@ class Reconciler {
   // Returns once no pass is under way. Safe to repeat.
   void Stop();
 
-  // As of the last pass. Thread-safe.
+  // Returns the state as of the last pass. Thread-safe.
   Report report() const;
   // Fails, with the cause, while the manifests leave the gateway with no fabric to serve.
   // Thread-safe.

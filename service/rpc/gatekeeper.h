@@ -28,9 +28,10 @@ namespace rpc {
 struct Intent {
   security::Right right = security::Right::kAdminister;
   std::string method;
-  std::string resource;  // A full name or a pattern, as the caller gave it. Empty for the node.
-  bool changes = false;  // It goes to the audit log.
-  std::string detail;    // For that log, so never a field's value.
+  // This is a full name or a pattern as the caller gave it, or empty for the node.
+  std::string resource;
+  bool changes = false;  // A call that changes something goes to the audit log.
+  std::string detail;    // This goes to the audit log, so it never holds a field's value.
 };
 
 // Thread-safe.
@@ -38,7 +39,7 @@ class Gatekeeper {
  public:
   using Work = std::function<absl::Status(const security::User&)>;
 
-  // A user may have as many calls again that take access away.
+  // A user may have this many calls, and as many again that take access away.
   static constexpr size_t kMaxCallsPerUser = 64;
   static constexpr size_t kMaxCallsPerAdministrator = 1024;
 
@@ -50,7 +51,8 @@ class Gatekeeper {
   // Runs `work` if the caller may and has a place for it, as a job of the fabric that it concerns.
   absl::Status Run(grpc::ServerContext& context, const Intent& intent, const Work& work);
 
-  // For streams: fails once the access file no longer has the caller as it was.
+  // Streams call this from time to time. It fails once the access file has dropped or changed the
+  // user.
   absl::Status CheckStill(const grpc::ServerContext& context, const security::User& user) const;
 
  private:
@@ -63,7 +65,7 @@ class Gatekeeper {
   const resources::Lookup& lookup_;
   SharedResources& shared_;
   std::mutex mutex_;
-  // By the user's name, and whether they take access away.
+  // Calls are counted by the user's name, and by whether they take access away.
   std::map<std::pair<std::string, bool>, size_t> calls_;
 };
 

@@ -30,7 +30,7 @@ using security::User;
 using transfers::TransferRunner;
 using Context = grpc::ServerContext;
 
-// How soon a quiet watch notices that its caller has left, or has lost its role.
+// A quiet watch notices within this time that its caller has left, or has lost its role.
 constexpr Duration kCancellationCheckInterval = std::chrono::milliseconds(200);
 constexpr Duration kPingTimeout = std::chrono::seconds(5);
 constexpr Duration kDiagnoseTimeout = std::chrono::seconds(8);

@@ -25,7 +25,7 @@ namespace rpc {
 class Gatekeeper;
 class NodeReport;
 
-// weft.v1.GatewayService. All six must outlive it.
+// Makes weft.v1.GatewayService. All arguments must outlive it.
 std::unique_ptr<grpc::Service> MakeGatewayService(Gatekeeper& gatekeeper,
                                                   resources::Provisioner& provisioner,
                                                   resources::RegionStreams& streams,

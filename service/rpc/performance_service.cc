@@ -53,7 +53,7 @@ class PerformanceService final : public calls::JobService {
                             v1::RunBenchmarkResponse* reply) {
     const std::string fabric = request->fabric().empty() ? "fabrics/default" : request->fabric();
     const std::string& peer = request->peer_address();
-    // It loads the nodes that others use, so it is audited.
+    // A benchmark loads nodes that others use, so it is audited.
     const Intent intent{Right::kUse, "RunBenchmark", fabric, /*changes=*/true, peer};
     return Serve(*context, intent, [&](const User& user) -> absl::Status {
       WEFT_RETURN_IF_ERROR(CheckName("fabric", resources::Kind::kFabric, fabric));

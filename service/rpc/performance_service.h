@@ -18,7 +18,7 @@ namespace rpc {
 
 class Gatekeeper;
 
-// weft.v1.PerformanceService. All three must outlive it.
+// Makes weft.v1.PerformanceService. All arguments must outlive it.
 std::unique_ptr<grpc::Service> MakePerformanceService(Gatekeeper& gatekeeper,
                                                       resources::Provisioner& provisioner,
                                                       Benchmarks& benchmarks);

@@ -19,7 +19,7 @@ Intent IntentToCreate(const resources::CreateRequest& request);
 Intent IntentToUpdate(const resources::Resource& wanted, const google::protobuf::FieldMask& mask,
                       bool validate_only);
 Intent IntentToDelete(const resources::DeleteRequest& request);
-// For the calls of StorageService, which see and change what is any tenant's.
+// StorageService's calls can see and change any tenant's data, so they have an intent of their own.
 Intent IntentOnStorage(const std::string& method, const std::string& subject, bool audited);
 Intent IntentToWrite(const v1::WriteRegionRequest& first);
 

@@ -32,7 +32,7 @@ namespace {
 
 namespace hooks = grpc::experimental;
 
-// How long calls and transfers get to end by themselves when the gateway stops.
+// Calls and transfers get this long to end by themselves when the gateway stops.
 constexpr std::chrono::milliseconds kGrace{250};
 // A caller that vanishes would otherwise keep its watch, or its half-written region, for ever.
 constexpr int kKeepaliveMs = 30'000;
@@ -43,7 +43,7 @@ constexpr int kMaxReflectionThreads = 12;
 constexpr int kMaxCallsPerConnection = 512;
 constexpr int kHandshakeTimeoutMs = 10'000;
 constexpr int kMaxIdleMs = 5 * 60'000;
-// Certificates are checked only in a handshake. After this, new calls need a new connection.
+// Certificates are checked only in a handshake, so after this time new calls need a new connection.
 constexpr int kMaxConnectionAgeMs = 60 * 60'000;
 
 // Callers choose the path, so only methods that exist may become labels of metrics.
@@ -100,7 +100,7 @@ void SetLimits(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, kMaxConnectionAgeMs);
 }
 
-// Strangers can make gRPC complain once for each connection, so it speaks at the level debug.
+// Strangers can make gRPC complain once for each connection, so its lines get the level debug.
 void LogForGrpc(gpr_log_func_args* entry) {
   spdlog::debug("gRPC: {}", text::Printable(entry->message));
 }
@@ -149,7 +149,7 @@ class RpcServer::Impl {
       factories.push_back(std::make_unique<CallTimerFactory>(options_.observer));
       builder.experimental().SetInterceptorCreators(std::move(factories));
     }
-    // Listed before anyone can add one, so that none is started twice.
+    // The transfers are listed before anyone can add one, so that none is started twice.
     const std::vector<v1::Transfer> interrupted = provisioner_.ListRunningTransfers();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {

@@ -40,17 +40,17 @@ using RpcObserver =
 
 struct RpcServerOptions {
   IpPort listen;                               // Port 0 takes a free one.
-  std::string version;                         // For GetNode.
-  std::vector<grpc::Service*> extra_services;  // Such as Peering::service().
-  RpcObserver observer;                        // May be empty.
-  std::string region_dir;                      // For Diagnose.
-  const Reconciler* reconciler = nullptr;      // For GetNode. May be null.
-  Health* health = nullptr;                    // Required, and must outlive the server.
+  std::string version;                         // GetNode reports this.
+  std::vector<grpc::Service*> extra_services;  // Peering::service() is one of these.
+  RpcObserver observer;                        // This may be empty.
+  std::string region_dir;                      // Diagnose checks this directory.
+  const Reconciler* reconciler = nullptr;      // GetNode reports its state. It may be null.
+  Health* health = nullptr;                    // This is required, and must outlive the server.
   size_t max_connections = 0;
-  // Both must outlive the server. With no credentials it serves plaintext, and trusts everybody.
+  // These must outlive the server. With no credentials it serves plaintext, and trusts everybody.
   const security::Credentials* credentials = nullptr;
-  security::AuditLog* audit = nullptr;  // Required.
-  Benchmarks* benchmarks = nullptr;     // Required, and must outlive the server.
+  security::AuditLog* audit = nullptr;  // This is required.
+  Benchmarks* benchmarks = nullptr;     // This is required, and must outlive the server.
 };
 
 class RpcServer {
@@ -64,9 +64,9 @@ class RpcServer {
 
   uint16_t port() const;
 
-  // Ends watches and streams, and halts transfers so that the next process takes them up. Prompt,
-  // and safe to repeat. It stops the Peering too, since calls may be waiting for peers. Call it
-  // before Node::Stop.
+  // Ends watches and streams, and halts transfers so that the next process takes them up. It
+  // returns promptly and is safe to repeat. It stops the Peering too, since calls may be waiting
+  // for peers. Call it before Node::Stop.
   void Stop();
 
  private:

@@ -65,7 +65,7 @@ class StorageService final : public calls::JobService {
 
   grpc::Status Backup(Context* context, const v1::BackupRequest*,
                       calls::ResponseWriter<v1::BackupEntry>* stream) {
-    // It changes nothing, but it gives every secret away.
+    // A backup changes nothing, but it is audited because it gives every secret away.
     return Serve(*context, IntentOnStorage("Backup", "", /*audited=*/true), [&](const User& user) {
       return backups_.Write([&](const v1::BackupEntry& entry) {
         WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(*context, user));

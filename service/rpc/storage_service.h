@@ -17,7 +17,7 @@ namespace rpc {
 
 class Gatekeeper;
 
-// weft.v1.StorageService. Both must outlive it.
+// Makes weft.v1.StorageService. Its arguments must outlive it.
 std::unique_ptr<grpc::Service> MakeStorageService(Gatekeeper& gatekeeper,
                                                   resources::SetAsideRegions& set_aside,
                                                   resources::Backups& backups);

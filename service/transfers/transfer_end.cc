@@ -9,7 +9,7 @@ namespace {
 constexpr Duration kCallTimeout = std::chrono::seconds(5);
 constexpr Duration kBriefTimeout = std::chrono::seconds(1);
 
-// For a call that allocates, reads or syncs a whole region, however slow its node.
+// Allows for a call that allocates, reads or syncs a whole region, however slow its node.
 Duration TimeoutFor(uint64_t size) {
   constexpr uint64_t kLeastBytesPerSecond = 32 * kMiB;
   return 2 * kCallTimeout +
@@ -67,7 +67,7 @@ class RemoteEnd final : public TransferEnd {
   absl::StatusOr<IpPort> Locate() override {
     WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
                           client_.Identify(region_.gateway, region_.fabric, {kCallTimeout}));
-    // A host name may lead elsewhere next time.
+    // A host name may lead elsewhere next time, so later calls use the address.
     region_.gateway = identity.address.ToString();
     return identity.address;
   }
@@ -99,7 +99,7 @@ class RemoteEnd final : public TransferEnd {
  private:
   PeerClient& client_;
   RemoteName region_;
-  uint64_t size_ = 0;  // Of the fill.
+  uint64_t size_ = 0;  // This is the size that BeginFill was given.
 };
 
 }  // namespace

@@ -20,12 +20,12 @@ class TransferEnd {
   static std::unique_ptr<TransferEnd> Remote(PeerClient& client, const RemoteName& region);
   virtual ~TransferEnd() = default;
 
-  // The advertised address of the gateway that holds the region.
+  // Returns the advertised address of the gateway that holds the region.
   virtual absl::StatusOr<IpPort> Locate() = 0;
   virtual absl::StatusOr<RemoteRegion> Open() = 0;
   virtual absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) = 0;
   virtual absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) = 0;
-  // Only an aid to speed, so the copy is left to report what is wrong.
+  // This only makes the copy faster, so it leaves any failure for the copy to report.
   virtual void Prefault(const RegionSpan& span, const std::stop_token& cancel) = 0;
   virtual absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,
                                             const std::stop_token& cancel) = 0;

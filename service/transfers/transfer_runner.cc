@@ -33,7 +33,7 @@ void Describe(const TransferProgress& progress, v1::Transfer& transfer) {
   } else if (absl::IsCancelled(progress.status)) {
     transfer.set_state(v1::Transfer::STATE_CANCELLED);
   } else {
-    // It may quote a peer, and a stored string that is not UTF-8 could not be read back.
+    // The cause may quote a peer, and a stored string that is not UTF-8 could not be read back.
     const std::string cause = text::Printable(resources::MessageOf(progress.status));
     transfer.set_state(v1::Transfer::STATE_FAILED);
     transfer.mutable_error()->set_code(progress.status.raw_code());
@@ -104,7 +104,7 @@ void TransferRunner::Run(ActiveTransfer& active) {
     changed_.NotifyAll();
     changed_.Wait(lock, [&] { return active.should_end || halting_; });
     lock.unlock();
-    copy->reset();  // Cancels it if need be, and waits for its last report.
+    copy->reset();  // This cancels the copy if need be, and waits for its last report.
   } else {
     const resources::DeleteRequest undo{
         .kind = resources::Kind::kTransfer, .name = active.transfer.name(), .force = true};
@@ -145,7 +145,8 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(Activ
 
 void TransferRunner::Report(ActiveTransfer& active, const TransferProgress& progress) {
   std::unique_lock lock(mutex_);
-  if (halting_ && !active.should_end && !progress.status.ok()) return;  // The next process goes on.
+  // A transfer that fails because we are stopping stays recorded as running, for the next process.
+  if (halting_ && !active.should_end && !progress.status.ok()) return;
   lock.unlock();
   v1::Transfer report = active.transfer;
   Describe(progress, report);

@@ -24,10 +24,10 @@ class TransferRunner {
   // Halts what is running, and waits for that.
   ~TransferRunner();
 
-  // Starts again one that the last process left running.
+  // Starts a transfer again that the last process left running.
   void Restart(const v1::Transfer& transfer);
 
-  // Returns once it is copying. One that cannot start leaves no record.
+  // Returns once the transfer is copying. One that cannot start leaves no record.
   absl::StatusOr<resources::Resource> Create(const resources::CreateRequest& request);
   // Returns once no transfer of that name touches a region any more.
   void Cancel(const std::string& name);
@@ -42,7 +42,7 @@ class TransferRunner {
     bool copying = false;
     bool should_end = false;
     bool ended = false;
-    absl::Status refusal;  // Why a new one could not start.
+    absl::Status refusal;  // This says why a new transfer could not start.
   };
 
   std::shared_ptr<ActiveTransfer> Launch(const v1::Transfer& transfer, bool restarted);
@@ -55,11 +55,11 @@ class TransferRunner {
   TransferRecords records_;
   TransferStarter starter_;
 
-  std::mutex mutex_;  // Guards the jobs' flags too.
+  std::mutex mutex_;  // This also guards the flags of each ActiveTransfer.
   Condition changed_;
   std::list<std::shared_ptr<ActiveTransfer>> active_;
   bool halting_ = false;
-  JobGroup running_;  // Last, so that its jobs have ended before the rest goes.
+  JobGroup running_;  // This comes last, so that its jobs have ended before the rest is destroyed.
 };
 
 }  // namespace weft::transfers

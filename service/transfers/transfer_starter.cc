@@ -67,7 +67,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferStarter::Start(const Tr
   const absl::StatusOr<FillPermit> permit = plan.destination->BeginFill(
       {plan.size, plan.fill_id, source.traits, spec.destination_traits});
   if (absl::IsUnavailable(permit.status())) {
-    // Perhaps only the answer was lost.
+    // The fill may have begun, and only the answer been lost.
     plan.destination->EndFill(plan.fill_id, FillOutcome::kUntouched).IgnoreError();
   }
   WEFT_RETURN_IF_ERROR(permit.status());

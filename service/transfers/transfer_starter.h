@@ -1,4 +1,4 @@
-// Runs region-to-region copies, of which either end or neither is on another gateway.
+// Starts copies between regions, of which one or neither is on another gateway.
 #pragma once
 
 #include <cstdint>
@@ -18,16 +18,16 @@ namespace weft {
 struct TransferSpec {
   RemoteName source;
   RemoteName destination;
-  RegionTraits destination_traits;  // Those that are not to follow the source's.
+  RegionTraits destination_traits;  // Those that are left unset follow the source's.
 };
 
 struct TransferProgress {
   enum class Phase : uint8_t { kCopying, kVerifying, kDone };
   Phase phase = Phase::kCopying;
-  absl::Status status;  // For kDone: OK, CANCELLED, or why it failed.
+  absl::Status status;  // With kDone, this is OK, CANCELLED, or why it failed.
   uint64_t total_bytes = 0;
   uint64_t copied_bytes = 0;
-  uint64_t checksum = 0;  // After success: the 64-bit XXH3 that both ends computed.
+  uint64_t checksum = 0;  // After success, this is the 64-bit XXH3 that both ends computed.
   Transport transport = Transport::kNone;
 };
 
@@ -46,7 +46,7 @@ class TransferStarter {
   // destroy the transfer.
   using Report = std::function<void(const TransferProgress&)>;
 
-  // All three must outlive every transfer.
+  // The parts must outlive every transfer.
   TransferStarter(Node& node, const resources::Lookup& lookup, resources::RegionAccess& access,
                   Peering& peering)
       : node_(node), lookup_(lookup), access_(access), peering_(peering) {}

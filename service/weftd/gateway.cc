@@ -30,7 +30,7 @@ constexpr const char* kDatabases[] = {"resources.db", "mirror.db", "reservations
 // A process that ends lets go of its directories and its ports in no fixed order.
 constexpr std::chrono::seconds kWaitForPorts{1};
 
-// A line for each fault, or with `vital_only` for each that a restart would mend.
+// Returns a line for each fault, or with `vital_only` for each that a restart would mend.
 std::string ListFaults(const Health& health, bool vital_only) {
   std::string lines;
   for (const Health::Verdict& fault : health.faults()) {
@@ -44,7 +44,7 @@ bool WantsSeal(const Settings& settings) {
   return settings.seal == SealMode::kAuto ? settings.tls() : settings.seal == SealMode::kOn;
 }
 
-// Each device is charged for the same pages again.
+// The kernel counts the same pages against the limit again for each device.
 uint64_t LockableBytes(const Discovery& rdma) {
   const uint64_t readers = std::ranges::count_if(
       rdma.devices, [](const auto& device) { return device->info().can_read(); });
@@ -93,7 +93,7 @@ Gateway::~Gateway() {
   if (reconciler_) reconciler_->Stop();
   if (attach_) attach_->Stop();
   if (rpc_) rpc_->Stop();
-  // Before anything lets go of an endpoint, or peers would hear that it is gone.
+  // The node stops before anything lets go of an endpoint, or peers would hear that it is gone.
   if (node_) {
     node_->Stop();
     HandOver(settings_.state_dir, *node_);
@@ -191,7 +191,7 @@ absl::Status Gateway::StartDataplane() {
   return absl::OkStatus();
 }
 
-// Before the services, so that no program or caller finds a declared resource missing.
+// This runs before the services start, so that nobody finds a declared resource missing.
 void Gateway::StartReconciler() {
   if (settings_.manifest_dir.empty()) return;
   const std::filesystem::path applied_file = settings_.state_dir / kAppliedFile;

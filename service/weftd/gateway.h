@@ -44,14 +44,14 @@ class Gateway {
 
   Settings settings_;
   Directories directories_;
-  std::unique_ptr<security::Credentials> credentials_;  // Null without TLS.
+  std::unique_ptr<security::Credentials> credentials_;  // This is null without TLS.
   std::unique_ptr<security::AuditLog> audit_;
   Health health_;
   std::unique_ptr<metrics::Pages> pages_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<Node> node_;
   std::unique_ptr<resources::ResourceManager> resources_;
-  std::unique_ptr<Reconciler> reconciler_;  // Null without --manifest-dir.
+  std::unique_ptr<Reconciler> reconciler_;  // This is null without --manifest-dir.
   std::unique_ptr<metrics::Collector> collector_;
   std::unique_ptr<RegionWork> region_work_;
   std::unique_ptr<Peering> peering_;

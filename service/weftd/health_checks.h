@@ -20,9 +20,10 @@ struct CheckedParts {
   const Settings& settings;
   Node& node;
   const resources::Lookup& lookup;
-  const security::Credentials* credentials = nullptr;  // Null without TLS.
-  const Reconciler* reconciler = nullptr;              // Null without --manifest-dir.
-  std::vector<std::filesystem::path> state_files;      // Those that it goes on using.
+  const security::Credentials* credentials = nullptr;  // This is null without TLS.
+  const Reconciler* reconciler = nullptr;              // This is null without --manifest-dir.
+  // These are the files that the gateway goes on using.
+  std::vector<std::filesystem::path> state_files;
 };
 
 std::vector<Health::Check> MakeHealthChecks(const CheckedParts& parts);

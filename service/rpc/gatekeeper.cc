@@ -5,10 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/executor.h"
+#include "service/calls/answer_mark.h"
 #include "service/peering/caller_address.h"
 #include "service/resources/model/names.h"
 #include "service/resources/sharing/shared_resources.h"
-#include "service/rpc/answer_mark.h"
 #include "service/rpc/authentication.h"
 #include "service/security/audit_log.h"
 #include "service/text/quote.h"
@@ -50,7 +50,7 @@ absl::Status Gatekeeper::Run(grpc::ServerContext& context, const Intent& intent,
                   .detail = intent.detail,
                   .code = status.code()});
   }
-  if (absl::IsUnavailable(status)) context.AddTrailingMetadata(kAnswerMark, "1");
+  if (absl::IsUnavailable(status)) context.AddTrailingMetadata(calls::kAnswerMark, "1");
   return status;
 }
 

@@ -7,7 +7,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include "absl/strings/str_cat.h"
-#include "service/rpc/answer_mark.h"
+#include "service/calls/answer_mark.h"
 #include "service/text/quantity.h"
 #include "service/weftctl/console.h"
 
@@ -74,7 +74,7 @@ class GatewayClient::GrpcStream : public ClientCall {
     if (status.ok()) return absl::OkStatus();
     if (!given_up_.ok()) return given_up_;
     if (status.error_code() == grpc::UNAVAILABLE &&
-        context_.GetServerTrailingMetadata().count(rpc::kAnswerMark) == 0) {
+        context_.GetServerTrailingMetadata().count(calls::kAnswerMark) == 0) {
       return Unreachable(status.error_message());
     }
     if (status.error_code() == grpc::UNIMPLEMENTED && status.error_message().empty()) {

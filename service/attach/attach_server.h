@@ -1,4 +1,9 @@
-// The gateway's side of dataplane/formats/attach_protocol.h.
+// Serves the Unix sockets on which programs attach: the gateway's side of
+// dataplane/formats/attach_protocol.h.
+//
+// May use: api/include, dataplane/base, dataplane/formats, dataplane/gateway, service/kubelet,
+// service/peering, service/resources, service/resources/catalog, service/resources/model,
+// service/resources/programs, service/resources/sharing, service/text.
 #pragma once
 
 #include <cstddef>

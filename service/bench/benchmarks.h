@@ -1,5 +1,9 @@
-// `weftctl bench`, as the gateway runs it. Each end is a child process that attaches as a tenant's
+// Runs `weftctl bench` in the gateway. Each end is a child process that attaches as a tenant's
 // program does, so it measures what tenants get, and its failure is not the gateway's.
+//
+// May use: api/include, api/proto, dataplane/base, service/calls, service/peering,
+// service/resources/catalog, service/resources/model, service/resources/provisioning,
+// service/resources/sharing, service/security, service/text.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,8 @@
-// The checks behind Diagnose and `weftctl doctor`.
+// Finds what is wrong with a node or with the way to a peer, for the probes and `weftctl doctor`.
+//
+// May use: api/proto, dataplane/base, dataplane/gateway, dataplane/gateway/peer, dataplane/link,
+// service/devices, service/peering, service/resources/catalog, service/resources/sharing,
+// service/text.
 #pragma once
 
 #include <string>

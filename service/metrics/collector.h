@@ -1,3 +1,10 @@
+// Turns the gateway's statistics into Prometheus metrics, and serves those and the probes over
+// HTTP.
+//
+// May use: dataplane/base, dataplane/formats, dataplane/gateway, dataplane/gateway/node,
+// dataplane/link/rdma, service/attach, service/devices, service/doctor, service/reconciler,
+// service/resources/catalog, service/resources/model, service/resources/provisioning,
+// service/resources/sharing, service/security, service/text.
 #pragma once
 
 #include <prometheus/collectable.h>

@@ -1,4 +1,10 @@
-// Gateway-to-gateway control: serves weft.v1.PeeringService, and dials whom the poller asks for.
+// Carries control between gateways: it serves weft.v1.PeeringService, calls that of other gateways,
+// and makes the handshakes that the node asks for.
+//
+// May use: api/include, api/proto, dataplane/base, dataplane/formats, dataplane/gateway,
+// dataplane/gateway/node, dataplane/gateway/peer, dataplane/transport, service/calls,
+// service/resources/catalog, service/resources/model, service/resources/regions,
+// service/resources/sharing, service/security, service/text.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,8 @@
 // Keeps a gateway's resources as a directory of manifests declares them, fabric by fabric.
 // docs/operating.md gives the rules.
+//
+// May use: api/proto, dataplane/base, service/manifest, service/resources/catalog,
+// service/resources/model, service/resources/provisioning, service/security, service/text.
 #pragma once
 
 #include <cstdint>

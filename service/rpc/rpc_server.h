@@ -1,4 +1,11 @@
-// The gRPC server: weft.v1.GatewayService and PerformanceService, health and reflection.
+// Serves the gRPC API: it finds out who is calling, checks their rights, and passes each call to
+// the part of the gateway that answers it.
+//
+// May use: api/proto, dataplane/base, dataplane/formats, dataplane/gateway, service/bench,
+// service/calls, service/devices, service/doctor, service/peering, service/reconciler,
+// service/resources, service/resources/catalog, service/resources/model,
+// service/resources/provisioning, service/resources/regions, service/resources/sharing,
+// service/security, service/text, service/transfers.
 #pragma once
 
 #include <cstdint>

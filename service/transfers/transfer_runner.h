@@ -1,4 +1,9 @@
-// Keeps each transfer's record and its copy in step.
+// Runs transfers, which are copies between regions that need no program. The runner keeps each
+// transfer's record and its copy in step.
+//
+// May use: api/include, dataplane/base, dataplane/gateway, service/peering,
+// service/resources/catalog, service/resources/model, service/resources/provisioning,
+// service/resources/regions, service/text.
 #pragma once
 
 #include <list>

@@ -1,8 +1,8 @@
 // The command-line client. It is an ordinary caller of the gRPC API, and does all the printing of
 // resources.
 //
-// May use: api/include, api/proto, dataplane/base, service/manifest, service/rpc, service/security,
-// service/text.
+// May use: api/include, api/proto, dataplane/base, service/calls, service/manifest,
+// service/security, service/text.
 #pragma once
 
 #include <string>

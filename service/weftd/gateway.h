@@ -1,3 +1,10 @@
+// The gateway's program. It reads the settings, then builds, starts and stops all the other parts.
+//
+// May use: dataplane/base, dataplane/gateway, dataplane/gateway/node, service/attach,
+// service/bench, service/devices, service/doctor, service/kubelet, service/metrics,
+// service/peering, service/reconciler, service/resources, service/resources/catalog,
+// service/resources/model, service/resources/provisioning, service/rpc, service/security,
+// service/text, service/transfers.
 #pragma once
 
 #include <memory>

@@ -41,7 +41,7 @@ struct AttachmentCounts {
 
 class AttachServer {
  public:
-  // Serves at once. Takes the manager's OnRevoked and the poller's OnEndpointBroken. All three must
+  // Serves at once. Takes the manager's OnRevoked and the node's OnEndpointBroken. All three must
   // outlive the server.
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(AttachServerOptions options,
                                                              resources::ResourceManager& resources,

@@ -83,7 +83,7 @@ constexpr Metric kRegistrationFailures = {
     "deregistrations that a device refused."};
 constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
                                    "Pulls that began by RDMA read and went on by sends."};
-constexpr Metric kRefusals = {
+constexpr Metric kAccessRefusals = {
     "weft_refused_accesses_total",
     "Reads, writes and atomics that the gateway refused as their target, a region or a "
     "grant. An expired or revoked grant counts as invalid_key.",
@@ -145,7 +145,7 @@ void AddDataplaneSeries(const NodeStats& stats, Exposition& out) {
   out.Add(kReadFallbacks, stats.pulls_by_sends);
   out.Add(kAtomicSessions, stats.atomic_sessions);
   for (const RefusalStats& refused : stats.refusals) {
-    out.Add(kRefusals, refused.count,
+    out.Add(kAccessRefusals, refused.count,
             {{"fabric", refused.fabric},
              {"target", refused.of_grant ? "grant" : "region"},
              {"cause", std::string(ErrorCodeName(refused.cause))}});

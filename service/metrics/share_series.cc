@@ -33,7 +33,7 @@ struct ScopeMetrics {
 // it is set, and throttling only if there is a cap. `resource` is `endpoints`, `registered_bytes`,
 // `channel_bytes`, `unexpected_bytes` or `transfers`, and `direction` is `sent`, `pulled` or
 // `local`.
-constexpr ScopeMetrics kOfFabric = {
+constexpr ScopeMetrics kShareOfFabric = {
     .quotas =
         {{{"weft_fabric_endpoints", "Endpoints in the fabric."},
           {"weft_fabric_endpoints_quota", "The most endpoints that the fabric may have."}},
@@ -59,7 +59,7 @@ constexpr ScopeMetrics kOfFabric = {
 
 // Reference: Domains' shares. Every series here has the labels `fabric` and `domain`. They mirror
 // those of fabrics. Domains that are summed as `_other` have none.
-constexpr ScopeMetrics kOfDomain = {
+constexpr ScopeMetrics kShareOfDomain = {
     .quotas =
         {{{"weft_domain_endpoints", "Endpoints in the domain."},
           {"weft_domain_endpoints_quota", "The most endpoints that the domain may have."}},
@@ -118,10 +118,11 @@ void AddShareSeries(const std::vector<FabricUsage>& fabrics,
   std::map<std::string, FabricId> ids;
   for (const FabricUsage& fabric : fabrics) {
     ids[fabric.fabric] = fabric.id;
-    AddScope(kOfFabric, fabric.usage, traffic[{fabric.id, ""}], {{"fabric", fabric.fabric}}, out);
+    AddScope(kShareOfFabric, fabric.usage, traffic[{fabric.id, ""}], {{"fabric", fabric.fabric}},
+             out);
   }
   for (const DomainUsage& domain : domains) {
-    AddScope(kOfDomain, domain.usage, traffic[{ids[domain.fabric], domain.domain}],
+    AddScope(kShareOfDomain, domain.usage, traffic[{ids[domain.fabric], domain.domain}],
              {{"fabric", domain.fabric}, {"domain", domain.domain}}, out);
   }
 }

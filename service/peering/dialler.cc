@@ -35,7 +35,7 @@ void Dialler::Stop() {
 }
 
 absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
-  // A program may have made the address up. The poller sends nothing to it without a handshake.
+  // A program may have made the address up. The node sends nothing to it without a handshake.
   WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, lookup_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));

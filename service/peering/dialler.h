@@ -1,4 +1,4 @@
-// Makes the handshakes that the poller asks for. All are under way at once, each as a job.
+// Makes the handshakes that the node asks for. All are under way at once, each as a job.
 #pragma once
 
 #include <stop_token>

@@ -15,7 +15,7 @@ namespace {
 using security::User;
 using Context = grpc::ServerContext;
 
-absl::Status CallerLeft() { return absl::CancelledError("the caller has gone"); }
+absl::Status CallerHasGone() { return absl::CancelledError("the caller has gone"); }
 
 class StorageService final : public calls::JobService {
  public:
@@ -37,7 +37,7 @@ class StorageService final : public calls::JobService {
                    v1::ListSetAsideResponse response;
                    for (v1::SetAside& file : set_aside_.List()) {
                      *response.mutable_set_aside() = std::move(file);
-                     if (!stream->Write(response)) return CallerLeft();
+                     if (!stream->Write(response)) return CallerHasGone();
                    }
                    return absl::OkStatus();
                  });
@@ -69,7 +69,7 @@ class StorageService final : public calls::JobService {
     return Serve(*context, IntentOnStorage("Backup", "", /*audited=*/true), [&](const User& user) {
       return backups_.Write([&](const v1::BackupEntry& entry) {
         WEFT_RETURN_IF_ERROR(gatekeeper_.CheckStill(*context, user));
-        return stream->Write(entry) ? absl::OkStatus() : CallerLeft();
+        return stream->Write(entry) ? absl::OkStatus() : CallerHasGone();
       });
     });
   }

@@ -42,13 +42,13 @@ struct Flags {
   std::string log_level = "info";
 };
 
-absl::Status Refuse(const char* flag, const std::string& value, const std::string& why) {
+absl::Status RefuseFlag(const char* flag, const std::string& value, const std::string& why) {
   return absl::InvalidArgumentError(absl::StrCat(flag, ": ", text::Quote(value), " ", why));
 }
 
 absl::StatusOr<fs::path> ParseDirectory(const char* flag, const std::string& value) {
   if (!value.starts_with('/') || text::Printable(value) != value) {
-    return Refuse(flag, value, "is not an absolute path of printable characters");
+    return RefuseFlag(flag, value, "is not an absolute path of printable characters");
   }
   return fs::path(value);
 }
@@ -75,19 +75,20 @@ absl::StatusOr<PluginSettings> Resolve(const Flags& flags) {
   if (plugin.kubelet_socket().native().size() >= sizeof(sockaddr_un::sun_path) ||
       flags.kubelet_dir.starts_with("//") ||
       flags.kubelet_dir.find_first_of("%?#") != std::string::npos) {
-    return Refuse("--kubelet-dir", flags.kubelet_dir,
-                  "cannot hold gRPC's sockets, whose paths have at most 107 bytes and no %, ? or "
-                  "#: mount it elsewhere");
+    return RefuseFlag(
+        "--kubelet-dir", flags.kubelet_dir,
+        "cannot hold gRPC's sockets, whose paths have at most 107 bytes and no %, ? or "
+        "#: mount it elsewhere");
   }
   plugin.resource_name = flags.resource_name;
   if (!IsExtendedResourceName(flags.resource_name)) {
-    return Refuse("--resource-name", flags.resource_name,
-                  "is not an extended resource: give DOMAIN/NAME, outside kubernetes.io");
+    return RefuseFlag("--resource-name", flags.resource_name,
+                      "is not an extended resource: give DOMAIN/NAME, outside kubernetes.io");
   }
   if (!absl::SimpleAtoi(flags.slots, &plugin.slots) || plugin.slots < 1 ||
       plugin.slots > kMaxSlots) {
-    return Refuse("--slots", flags.slots,
-                  absl::StrCat("is not a number of slots: give 1 to ", kMaxSlots));
+    return RefuseFlag("--slots", flags.slots,
+                      absl::StrCat("is not a number of slots: give 1 to ", kMaxSlots));
   }
   const absl::StatusOr<IpPort> address = LookUpAddress(flags.metrics_listen);
   if (!address.ok()) {

@@ -15,6 +15,7 @@
 #include "google/protobuf/text_format.h"
 #include "service/attach/attach_server.h"
 #include "service/peering/peering.h"
+#include "service/peering/region_work.h"
 #include "service/resources/resource_manager.h"
 #include "tests/fuzz/target.h"
 

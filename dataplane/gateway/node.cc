@@ -179,7 +179,7 @@ Result<std::unique_ptr<Node>> Node::Create(const NodeOptions& options) {
   WEFT_RETURN_IF_ERROR(node->impl_->Call([&](Shard& shard) {
     // The further pollers inherit this thread's CPUs, so it narrows them only afterwards.
     Status opened =
-        shard.reader().Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
+        shard.bulk().rails.Open(efa, {.pollers = options.pollers, .spin = options.spin_time});
     PinThreadToNumaNode((efa.empty() ? devices : efa).front()->info().numa_node);
     return opened;
   }));
@@ -212,14 +212,14 @@ void Node::Stop(Duration flush_time) {
 std::string Node::SaveAtomicSessions() {
   return impl_->Call([](Shard& shard) {
     WEFT_CHECK(shard.phase() == Shard::Phase::kStopped);
-    return shard.atomics().sessions().Save();
+    return shard.bulk().incoming_atomics.sessions().Save();
   });
 }
 
 Status Node::RestoreAtomicSessions(std::string_view saved) {
   return impl_->Call([&](Shard& shard) {
     WEFT_CHECK(shard.phase() == Shard::Phase::kStarting);
-    return shard.atomics().Restore(saved, shard.peers());
+    return shard.bulk().incoming_atomics.Restore(saved, shard.peers());
   });
 }
 
@@ -399,37 +399,35 @@ void Node::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bo
 }
 
 CopyId Node::Copy(const RegionCopy& copy, std::function<void(Status)> done) {
-  gateway::Copier::Done report = [&events = impl_->events, done = std::move(done)](
-                                     Status status, const PingReply& /*reply*/) mutable {
+  gateway::Copies::Done report = [&events = impl_->events,
+                                  done = std::move(done)](Status status) mutable {
     // `done` is moved, so that whatever it holds is not released on the poller.
     events.Post([done = std::move(done), status = std::move(status)] { done(status); });
   };
   return impl_->Call([&](Shard& shard) -> CopyId {
     const Result<PeerGateway*> peer = shard.Reach(copy.fabric, copy.peer);
-    if (peer.ok()) return shard.copier().Transfer(**peer, copy, std::move(report));
-    report(peer.status(), {});
+    if (peer.ok()) return shard.bulk().copies.Transfer(**peer, copy, std::move(report));
+    report(peer.status());
     return 0;
   });
 }
 
 void Node::CancelCopy(CopyId id) {
-  impl_->Call([&](Shard& shard) { shard.copier().Cancel(Now(), id); });
+  impl_->Call([&](Shard& shard) { shard.bulk().copies.Cancel(Now(), id); });
 }
 
 Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeout) {
   const Instant deadline = After(Now(), timeout);
   struct Answer {
     Latch came;
-    Status status;
-    PingReply reply;
+    Result<PingReply> reply = PingReply();
   };
   for (;;) {
     const auto answer = std::make_shared<Answer>();
     const Result<CopyId> id = impl_->Call([&](Shard& shard) -> Result<CopyId> {
       WEFT_ASSIGN_OR_RETURN(PeerGateway * gateway, shard.Reach(fabric, peer));
-      return shard.copier().Ping(*gateway, [answer](Status status, const PingReply& reply) {
-        answer->status = std::move(status);
-        answer->reply = reply;
+      return shard.bulk().pings.Start(Now(), *gateway, [answer](Result<PingReply> reply) {
+        answer->reply = std::move(reply);
         answer->came.Open();
       });
     });
@@ -437,15 +435,14 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
     if (!answer->came.Wait(deadline)) {
       const std::string advice = impl_->Call([&](Shard& shard) {
         const RemoteGateway* gateway = shard.peers().FindRemote(fabric, peer);
-        shard.copier().Cancel(Now(), *id);
+        shard.bulk().pings.Cancel(*id);
         return gateway == nullptr ? std::string() : "; " + gateway->Diagnose();
       });
       return Status(
           ErrorCode::kPeerUnreachable,
           Concat("gateway ", peer.ToString(), " did not answer on the dataplane", advice));
     }
-    if (answer->status.ok()) return answer->reply;
-    if (answer->status.code() != ErrorCode::kTryAgain) return answer->status;
+    if (answer->reply.status().code() != ErrorCode::kTryAgain) return answer->reply;
   }
 }
 

@@ -39,7 +39,7 @@ void Append(std::string& out, const T& value) {
 
 }  // namespace
 
-AtomicSessions::Session& AtomicSessions::Use(FabricId fabric_id, const Sender& sender) {
+AtomicSessions::SenderSession& AtomicSessions::Use(FabricId fabric_id, const Sender& sender) {
   Fabric& fabric = fabrics_[fabric_id];
   const auto [entry, is_new] = fabric.by_sender.try_emplace(sender);
   if (is_new) {
@@ -51,7 +51,7 @@ AtomicSessions::Session& AtomicSessions::Use(FabricId fabric_id, const Sender& s
   return fabric.sessions.back();
 }
 
-void AtomicSessions::Settle(FabricId fabric, Session& session, uint64_t settled) {
+void AtomicSessions::Settle(FabricId fabric, SenderSession& session, uint64_t settled) {
   size_t& value_bytes = fabrics_.at(fabric).value_bytes;
   for (; session.settled < settled && !session.outcomes.empty(); ++session.settled) {
     value_bytes -= session.outcomes.front().values.size();
@@ -60,7 +60,7 @@ void AtomicSessions::Settle(FabricId fabric, Session& session, uint64_t settled)
   session.settled = std::max(session.settled, settled);
 }
 
-const AtomicSessions::Outcome& AtomicSessions::Record(FabricId fabric_id, Session& session,
+const AtomicSessions::Outcome& AtomicSessions::Record(FabricId fabric_id, SenderSession& session,
                                                       Outcome outcome) {
   Fabric& fabric = fabrics_.at(fabric_id);
   fabric.value_bytes += outcome.values.size();
@@ -75,7 +75,7 @@ void AtomicSessions::Trim(Fabric& fabric) const {
   }
 }
 
-void AtomicSessions::Erase(Fabric& fabric, std::list<Session>::iterator session) {
+void AtomicSessions::Erase(Fabric& fabric, std::list<SenderSession>::iterator session) {
   for (const Outcome& outcome : session->outcomes) fabric.value_bytes -= outcome.values.size();
   fabric.by_sender.erase(session->sender);
   fabric.sessions.erase(session);
@@ -110,7 +110,7 @@ std::string AtomicSessions::Save() const {
   if (size() == 0) return {};
   std::string out(sizeof(SavedHeader), '\0');
   for (const auto& [id, fabric] : fabrics_) {
-    for (const Session& session : fabric.sessions) {
+    for (const SenderSession& session : fabric.sessions) {
       Append(out, SavedSession{id, session.sender, session.id, session.settled,
                                session.outcomes.size()});
       for (const auto& [error, values] : session.outcomes) {
@@ -148,7 +148,7 @@ bool AtomicSessions::RestoreOne(ConstBytes& bytes,
                                 const std::function<bool(FabricId, const Sender&)>& keep) {
   SavedSession saved;
   if (!Take(bytes, saved) || saved.id == 0 || saved.outcomes > kAtomicWindow + 1) return false;
-  Session& session = Use(saved.fabric, saved.sender);
+  SenderSession& session = Use(saved.fabric, saved.sender);
   session.id = saved.id;
   session.settled = saved.settled;
   for (uint64_t i = 0; i < saved.outcomes; ++i) {

@@ -1,5 +1,5 @@
-// What makes atomics happen exactly once: for each endpoint that sends them here, the next serial
-// and the results that it may ask for again. dataplane/formats/atomics.h has the rules.
+// Makes atomics happen exactly once. For each endpoint that sends them here, it keeps the next
+// serial and the results that may be asked for again. dataplane/formats/atomics.h has the rules.
 #pragma once
 
 #include <deque>
@@ -28,17 +28,17 @@ class AtomicSessions {
   };
   struct Outcome {
     ErrorCode error = ErrorCode::kOk;
-    std::string values;  // The earlier ones, if it fetched and succeeded.
+    std::string values;  // What the target held before, if the atomic fetched and succeeded.
   };
-  struct Session {
+  struct SenderSession {
     uint64_t next() const { return settled + outcomes.size(); }
 
     Sender sender;
     uint64_t id = 0;
     uint64_t settled = 0;
-    std::deque<Outcome> outcomes;  // Of the serials from `settled` on.
+    std::deque<Outcome> outcomes;  // One for each serial from `settled` on.
   };
-  // Of each fabric. Past either, its longest idle sessions go.
+  // When a fabric exceeds either limit, it loses the sessions that have been idle longest.
   struct Limits {
     size_t sessions = 65536;
     size_t value_bytes = 64 * kMiB;
@@ -48,33 +48,33 @@ class AtomicSessions {
 
   // The sender's session, which is made if it has none. It lasts until the next call that is not
   // Settle or Record.
-  Session& Use(FabricId fabric, const Sender& sender);
+  SenderSession& Use(FabricId fabric, const Sender& sender);
   // Skips the serials below `settled`, and forgets their outcomes.
-  void Settle(FabricId fabric, Session& session, uint64_t settled);
+  void Settle(FabricId fabric, SenderSession& session, uint64_t settled);
   // Keeps the outcome of session.next().
-  const Outcome& Record(FabricId fabric, Session& session, Outcome outcome);
+  const Outcome& Record(FabricId fabric, SenderSession& session, Outcome outcome);
 
   void Forget(FabricId fabric, const Sender& sender);
   void ForgetFabric(FabricId fabric) { fabrics_.erase(fabric); }
   std::vector<EndpointId> EndpointsOf(FabricId fabric, const IpPort& gateway) const;
   size_t size() const;
 
-  // Empty if there are none.
+  // Returns an empty string if there are no sessions.
   std::string Save() const;
   // Replaces all with those that `saved` holds and `keep` accepts. An error changes nothing.
   Status Restore(std::string_view saved, const std::function<bool(FabricId, const Sender&)>& keep);
 
  private:
   struct Fabric {
-    std::list<Session> sessions;  // The longest idle first.
-    std::map<Sender, std::list<Session>::iterator> by_sender;
+    std::list<SenderSession> sessions;  // The one that has been idle longest comes first.
+    std::map<Sender, std::list<SenderSession>::iterator> by_sender;
     size_t value_bytes = 0;
   };
 
-  static void Erase(Fabric& fabric, std::list<Session>::iterator session);
-  // Spares the session that was used last.
+  static void Erase(Fabric& fabric, std::list<SenderSession>::iterator session);
+  // Brings the fabric within its limits, but spares the session that was used last.
   void Trim(Fabric& fabric) const;
-  // Takes one off the front of `bytes`. False if it is malformed.
+  // Takes one session off the front of `bytes`. False if it is malformed.
   bool RestoreOne(ConstBytes& bytes, const std::function<bool(FabricId, const Sender&)>& keep);
 
   Limits limits_;

@@ -5,162 +5,171 @@
 namespace weft::gateway {
 namespace {
 
+// These bound the windows' total, whatever size the socket's buffer has.
 constexpr uint64_t kLeastTotalWindow = 128 * kKiB;
 constexpr uint64_t kLargestTotalWindow = 2 * kMiB;
 // Beyond what the network's queue holds, losses would set the shares instead of the windows.
 constexpr uint64_t kContendedTotalWindow = 512 * kKiB;
+// Even the lightest domain keeps a few datagrams under way.
 constexpr uint64_t kLeastWindow = 16 * kKiB;
+// A window refills in parts, so that it never runs empty while it waits for a turn.
 constexpr uint64_t kTurnsPerWindow = 4;
-constexpr uint64_t kFirstWishesPerWindow = 8;
+// A new pull asks its source for only this fraction of a window, as it may never move.
+constexpr uint64_t kFirstRequestsPerWindow = 8;
 // RDMA reads fill no socket buffer, and their links are that much faster.
 constexpr uint64_t kReadWindowFactor = 64;
 
 template <typename Siblings>
 uint64_t TotalWeight(const Siblings& siblings) {
   uint64_t total = 0;
-  for (const auto& [share, lanes] : siblings) total += share->weight;
+  for (const auto& [share, windows] : siblings) total += share->weight;
   return total;
 }
 
 }  // namespace
 
-// Below what the connections would grant, since those divide the capacity evenly.
-PullPacer::PullPacer(FairQueue& queue, size_t receive_capacity, Resume resume)
+// The total stays below what the connections would ask for, since those divide the capacity evenly.
+PullPacer::PullPacer(FairQueue& queue, size_t receive_capacity, Owner& owner)
     : queue_(queue),
-      window_(std::clamp<uint64_t>(receive_capacity / 2, kLeastTotalWindow, kLargestTotalWindow)),
-      resume_(std::move(resume)) {}
+      total_window_(
+          std::clamp<uint64_t>(receive_capacity / 2, kLeastTotalWindow, kLargestTotalWindow)),
+      owner_(owner) {}
 
-uint64_t PullPacer::Allow(RequestId id, PeerGateway& peer, const SharePtr& domain,
-                          const PullSource& source, uint64_t wanted, uint64_t rest) {
-  const auto known = pulls_.empty() ? pulls_.end() : pulls_.find(id);
-  if (known == pulls_.end() && !peer.paces && queue_.IsOpenTo(Now(), *domain)) [[likely]] {
-    queue_.Charge(Now(), *domain, wanted);
-    domain->Count(Direction::kPulled, wanted);
+uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, uint64_t rest) {
+  Share& domain = *pull.domain;
+  const bool source_paces = !unpaced_peers_.contains(pull.peer);
+  const auto known = pulls_.empty() ? pulls_.end() : pulls_.find(pull.id);
+  if (known == pulls_.end() && !source_paces && queue_.IsOpenTo(now, domain)) [[likely]] {
+    queue_.Charge(now, domain, wanted);
+    domain.Count(Direction::kPulled, wanted);
     return wanted;
   }
-  Pull& pull = known == pulls_.end() ? Add(id, peer, domain) : known->second;
+  Progress& progress = known == pulls_.end() ? Add(pull) : known->second;
   // The source is charged for each turn that it gives, used or not. So a pull asks only a window
   // ahead, and less until it has shown that it moves.
-  const uint64_t window = peer.reads() == nullptr ? window_ : window_ * kReadWindowFactor;
-  const uint64_t most = std::clamp(source.length - rest, window / kFirstWishesPerWindow, window);
-  const uint64_t ahead = pull.awaiting_source + pull.awaiting_queue + pull.allowed;
+  const uint64_t window = total_window_ * (pull.peer_serves_reads ? kReadWindowFactor : 1);
+  const uint64_t most = std::clamp(pull.length - rest, window / kFirstRequestsPerWindow, window);
+  const uint64_t ahead = progress.awaiting_source + progress.awaiting_queue + progress.allowed;
   const uint64_t more = ahead > most / 2 ? 0 : std::max(std::min(rest, most), ahead) - ahead;
-  if (more != 0 && peer.paces) {
-    pull.awaiting_source += more;
-    unsent_wishes_.push_back({.request = id,
-                              .endpoint = source.name[0],
-                              .key = source.name[1],
-                              .offset = source.offset,
-                              .length = more});
+  if (more != 0 && source_paces) {
+    progress.awaiting_source += more;
+    unsent_requests_.emplace_back(pull.id, more);
   } else {
-    MakeReady(pull, more);
+    MakeReady(progress, more);
   }
-  const uint64_t bytes = std::min(wanted, pull.allowed);
-  pull.allowed -= bytes;
-  domain->Count(Direction::kPulled, bytes);
+  const uint64_t bytes = std::min(wanted, progress.allowed);
+  progress.allowed -= bytes;
+  domain.Count(Direction::kPulled, bytes);
   return bytes;
 }
 
-PullPacer::Pull& PullPacer::Add(RequestId id, PeerGateway& peer, const SharePtr& domain) {
-  LanesOfDomain& lanes = lanes_[domain->parent.get()][domain.get()];
-  Lane& lane = lanes.try_emplace(&peer, domain, peer).first->second;
-  if (lane.pulls++ == 0) {
-    lane.queue_entry.serve = [this, &lane](Instant /*now*/, uint64_t most) {
-      return Serve(lane, most);
+PullPacer::Progress& PullPacer::Add(const PacedPull& pull) {
+  WindowsOfDomain& windows = windows_[pull.domain->parent.get()][pull.domain.get()];
+  Window& window = windows.try_emplace(pull.peer, pull).first->second;
+  if (window.pulls++ == 0) {
+    window.queue_entry.serve = [this, &window](Instant now, uint64_t most) {
+      return Serve(now, window, most);
     };
   }
-  return pulls_[id] = {.id = id, .lane = &lane};
+  return pulls_[pull.id] = {.id = pull.id, .window = &window};
 }
 
-size_t PullPacer::SendWishes() {
-  for (const TurnWantedMessage& wish : unsent_wishes_) {
-    const auto pull = pulls_.find(wish.request);
-    if (pull != pulls_.end()) pull->second.lane->peer.SendSurely(AsBytes(wish));
+size_t PullPacer::SendRequests() {
+  for (const auto& [id, bytes] : unsent_requests_) {
+    if (pulls_.contains(id)) owner_.RequestTurn(id, bytes);
   }
-  unsent_wishes_.clear();
+  unsent_requests_.clear();
   return 1;
 }
 
-void PullPacer::OnTurn(const PeerGateway& peer, RequestId id, uint64_t bytes) {
+void PullPacer::SetPeerPaces(PeerIdentity peer, bool paces) {
+  if (paces) {
+    unpaced_peers_.erase(peer);
+  } else {
+    unpaced_peers_.insert(peer);
+  }
+}
+
+void PullPacer::OnTurn(PeerIdentity peer, RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
-  if (found == pulls_.end() || &found->second.lane->peer != &peer) return;
-  Pull& pull = found->second;
+  if (found == pulls_.end() || found->second.window->peer != peer) return;
+  Progress& pull = found->second;
   bytes = std::min(bytes, pull.awaiting_source);
   pull.awaiting_source -= bytes;
   MakeReady(pull, bytes);
 }
 
-void PullPacer::MakeReady(Pull& pull, uint64_t bytes) {
+void PullPacer::MakeReady(Progress& pull, uint64_t bytes) {
   if (bytes == 0) return;
   pull.awaiting_queue += bytes;
-  pull.lane->ready.Include(pull);
-  ClaimIfRoom(*pull.lane);
+  pull.window->ready.Include(pull);
+  EnqueueIfRoom(*pull.window);
 }
 
-void PullPacer::ClaimIfRoom(Lane& lane) {
-  if (!lane.ready.empty() && lane.unsettled < lane.window) queue_.Add(lane.queue_entry);
+void PullPacer::EnqueueIfRoom(Window& window) {
+  if (!window.ready.empty() && window.unsettled < window.size) queue_.Add(window.queue_entry);
 }
 
-uint64_t PullPacer::WindowOf(const Lane& lane) const {
-  const Share& domain = *lane.queue_entry.domain();
-  const LanesOfFabric& siblings = lanes_.at(domain.parent.get());
+uint64_t PullPacer::SizeOf(Instant now, const Window& window) const {
+  const Share& domain = *window.queue_entry.domain();
+  const WindowsOfFabric& siblings = windows_.at(domain.parent.get());
   const uint64_t total =
-      queue_.IsContended(Now()) ? std::min(window_, kContendedTotalWindow) : window_;
-  const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(lanes_);
+      queue_.IsContended(now) ? std::min(total_window_, kContendedTotalWindow) : total_window_;
+  const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(windows_);
   const uint64_t of_domain = of_fabric * domain.weight / TotalWeight(siblings);
-  const uint64_t window = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
-  return lane.peer.reads() == nullptr ? window : window * kReadWindowFactor;
+  const uint64_t size = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
+  return window.serves_reads ? size * kReadWindowFactor : size;
 }
 
-uint64_t PullPacer::Serve(Lane& lane, uint64_t most) {
-  if (lane.ready.empty()) return 0;
-  lane.window = WindowOf(lane);
-  Pull& pull = *lane.ready.first();
-  const uint64_t bytes = std::min({most, lane.window / kTurnsPerWindow, pull.awaiting_queue});
+uint64_t PullPacer::Serve(Instant now, Window& window, uint64_t most) {
+  if (window.ready.empty()) return 0;
+  window.size = SizeOf(now, window);
+  Progress& pull = *window.ready.first();
+  const uint64_t bytes = std::min({most, window.size / kTurnsPerWindow, pull.awaiting_queue});
   pull.awaiting_queue -= bytes;
   pull.allowed += bytes;
   pull.unsettled += bytes;
-  lane.unsettled += bytes;
-  lane.bytes_of_first += bytes;
-  if (pull.awaiting_queue == 0 || lane.bytes_of_first >= kBytesBeforeNextPull) {
-    lane.bytes_of_first = 0;
-    lane.ready.PopFront();
-    if (pull.awaiting_queue != 0) lane.ready.PushBack(pull);
+  window.unsettled += bytes;
+  window.bytes_of_first += bytes;
+  if (pull.awaiting_queue == 0 || window.bytes_of_first >= kBytesBeforeNextPull) {
+    window.bytes_of_first = 0;
+    window.ready.PopFront();
+    if (pull.awaiting_queue != 0) window.ready.PushBack(pull);
   }
-  ClaimIfRoom(lane);
-  resume_(pull.id, lane.peer);
+  EnqueueIfRoom(window);
+  owner_.ResumePull(pull.id);
   return bytes;
 }
 
 void PullPacer::Settle(RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
   if (found == pulls_.end()) return;
-  Pull& pull = found->second;
+  Progress& pull = found->second;
   // Bytes may come twice, or have been asked for before the pull was paced.
   bytes = std::min(bytes, pull.unsettled - pull.allowed);
   pull.unsettled -= bytes;
-  pull.lane->unsettled -= bytes;
-  ClaimIfRoom(*pull.lane);
+  pull.window->unsettled -= bytes;
+  EnqueueIfRoom(*pull.window);
 }
 
-void PullPacer::Forget(RequestId id) {
+bool PullPacer::Forget(RequestId id) {
   const auto ended = pulls_.extract(id);
-  if (ended.empty()) return;
-  Pull& pull = ended.mapped();
-  Lane& lane = *pull.lane;
-  if (pull.awaiting_source != 0) {
-    lane.peer.SendSurely(AsBytes(TurnWantedMessage{.request = id}));
+  if (ended.empty()) return false;
+  Progress& pull = ended.mapped();
+  Window& window = *pull.window;
+  window.ready.Exclude(pull);
+  window.unsettled -= pull.unsettled;
+  if (--window.pulls != 0) {
+    EnqueueIfRoom(window);
+  } else {
+    const SharePtr domain = window.queue_entry.domain();
+    WindowsOfFabric& siblings = windows_.at(domain->parent.get());
+    WindowsOfDomain& windows = siblings.at(domain.get());
+    windows.erase(PeerIdentity{window.peer});
+    if (windows.empty()) siblings.erase(domain.get());
+    if (siblings.empty()) windows_.erase(domain->parent.get());
   }
-  lane.ready.Exclude(pull);
-  lane.unsettled -= pull.unsettled;
-  if (--lane.pulls != 0) return ClaimIfRoom(lane);
-
-  const SharePtr domain = lane.queue_entry.domain();
-  LanesOfFabric& siblings = lanes_.at(domain->parent.get());
-  LanesOfDomain& lanes = siblings.at(domain.get());
-  lanes.erase(&lane.peer);
-  if (lanes.empty()) siblings.erase(domain.get());
-  if (siblings.empty()) lanes_.erase(domain->parent.get());
+  return pull.awaiting_source != 0;
 }
 
 }  // namespace weft::gateway

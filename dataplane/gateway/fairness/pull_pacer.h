@@ -5,83 +5,107 @@
 // Windows follow the weights, so those divide even a bottleneck whose rate nobody has stated.
 #pragma once
 
-#include <functional>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "dataplane/formats/gateway_messages.h"
 #include "dataplane/gateway/fairness/fair_queue.h"
-#include "dataplane/gateway/peer/peer_gateway.h"
 
 namespace weft::gateway {
 
+struct PacedPull {
+  RequestId id = 0;
+  PeerIdentity peer = nullptr;
+  bool peer_serves_reads = false;  // Bulk from it can come by RDMA read.
+  const SharePtr& domain;
+  uint64_t length = 0;
+};
+
 class PullPacer {
  public:
-  // Called when a pull that was refused may ask again.
-  using Resume = std::function<void(RequestId, PeerGateway&)>;
+  class Owner {
+   public:
+    // A pull that was refused may call Allow again.
+    virtual void ResumePull(RequestId pull) = 0;
+    // Asks the pull's source for a turn. The answer goes to OnTurn.
+    virtual void RequestTurn(RequestId pull, uint64_t bytes) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
 
   // `receive_capacity` is that of the udp link.
-  PullPacer(FairQueue& queue, size_t receive_capacity, Resume resume);
+  PullPacer(FairQueue& queue, size_t receive_capacity, Owner& owner);
 
-  // How many of `wanted` bytes the pull may ask for now. It has `rest` to ask for in all. This
-  // sends nothing, so it may run within a connection's Transmit.
-  uint64_t Allow(RequestId id, PeerGateway& peer, const SharePtr& domain, const PullSource& source,
-                 uint64_t wanted, uint64_t rest);
+  // Says how many of `wanted` bytes the pull may ask for now, when it has `rest` to ask for in all.
+  // This never calls the owner, so it may run within a connection's Transmit.
+  uint64_t Allow(Instant now, const PacedPull& pull, uint64_t wanted, uint64_t rest);
   // Bytes that were allowed have come, or never will.
   void OnSettled(RequestId id, uint64_t bytes) {
     if (!pulls_.empty()) Settle(id, bytes);
   }
-  void OnEnded(RequestId id) {
-    if (!pulls_.empty()) Forget(id);
-  }
-  void OnTurn(const PeerGateway& peer, RequestId id, uint64_t bytes);
+  // Forgets the pull. True if its source still owes it a turn, which the caller must then decline.
+  [[nodiscard]] bool OnEnded(RequestId id) { return !pulls_.empty() && Forget(id); }
+
+  // Pulls from a peer need turns until it says that it does not pace them.
+  void SetPeerPaces(PeerIdentity peer, bool paces);
+  void OnRouteDown(PeerIdentity peer) { SetPeerPaces(peer, true); }
+  void OnTurn(PeerIdentity peer, RequestId id, uint64_t bytes);
 
   // Returns the work done.
-  size_t Poll() { return unsent_wishes_.empty() ? 0 : SendWishes(); }
-  Instant NextDeadline() const { return unsent_wishes_.empty() ? kNever : Instant(); }
+  size_t Poll() { return unsent_requests_.empty() ? 0 : SendRequests(); }
+  Instant NextDeadline() const { return unsent_requests_.empty() ? kNever : Instant(); }
+  bool empty() const { return pulls_.empty() && windows_.empty(); }
 
  private:
-  struct Lane;
-  struct Pull {
+  struct Window;
+  // A pull's bytes pass through the first three of these counts in order.
+  struct Progress {
     RequestId id = 0;
-    Lane* lane = nullptr;
+    Window* window = nullptr;
     uint64_t awaiting_source = 0;
     uint64_t awaiting_queue = 0;
-    uint64_t allowed = 0;    // And not yet taken.
-    uint64_t unsettled = 0;  // Includes `allowed`.
-    ListLinks<Pull> links;
+    uint64_t allowed = 0;    // The pull has yet to take these.
+    uint64_t unsettled = 0;  // These are allowed or under way.
+    ListLinks<Progress> links;
   };
-  // One domain's pulls from one peer. Each has a window, so a silent peer holds up no other.
-  struct Lane {
-    Lane(const SharePtr& domain, PeerGateway& source) : queue_entry(domain), peer(source) {}
+  // One domain's pulls from one peer have a window of their own, so a silent peer holds up no
+  // other.
+  struct Window {
+    explicit Window(const PacedPull& first)
+        : queue_entry(first.domain), peer(first.peer), serves_reads(first.peer_serves_reads) {}
 
     FairQueueEntry queue_entry;
-    PeerGateway& peer;
-    List<Pull, &Pull::links> ready;  // Those that await the queue.
+    const PeerIdentity peer;
+    const bool serves_reads;
+    List<Progress, &Progress::links> ready;  // The pulls that have bytes awaiting the queue.
     size_t pulls = 0;
     uint64_t unsettled = 0;
-    uint64_t window = 1;          // As of its last turn.
-    uint64_t bytes_of_first = 0;  // Since it came to the front.
+    uint64_t size = 1;            // It is worked out again at each turn.
+    uint64_t bytes_of_first = 0;  // What the first ready pull has had since it came to the front.
   };
-  using LanesOfDomain = std::map<const PeerGateway*, Lane>;
-  using LanesOfFabric = std::map<const Share*, LanesOfDomain>;
+  using WindowsOfDomain = std::map<PeerIdentity, Window>;
+  using WindowsOfFabric = std::map<const Share*, WindowsOfDomain>;
 
-  Pull& Add(RequestId id, PeerGateway& peer, const SharePtr& domain);
-  void MakeReady(Pull& pull, uint64_t bytes);
-  void ClaimIfRoom(Lane& lane);
-  uint64_t WindowOf(const Lane& lane) const;
-  uint64_t Serve(Lane& lane, uint64_t most);
+  Progress& Add(const PacedPull& pull);
+  void MakeReady(Progress& pull, uint64_t bytes);
+  void EnqueueIfRoom(Window& window);
+  uint64_t SizeOf(Instant now, const Window& window) const;
+  uint64_t Serve(Instant now, Window& window, uint64_t most);
   void Settle(RequestId id, uint64_t bytes);
-  void Forget(RequestId id);
-  size_t SendWishes();
+  bool Forget(RequestId id);
+  size_t SendRequests();
 
   FairQueue& queue_;
-  const uint64_t window_;  // Of all lanes together.
-  Resume resume_;
-  absl::node_hash_map<RequestId, Pull> pulls_;
-  std::map<const Share*, LanesOfFabric> lanes_;
-  std::vector<TurnWantedMessage> unsent_wishes_;
+  const uint64_t total_window_;
+  Owner& owner_;
+  absl::node_hash_map<RequestId, Progress> pulls_;
+  std::map<const Share*, WindowsOfFabric> windows_;
+  std::set<PeerIdentity> unpaced_peers_;
+  std::vector<std::pair<RequestId, uint64_t>> unsent_requests_;
 };
 
 }  // namespace weft::gateway

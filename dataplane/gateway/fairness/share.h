@@ -15,6 +15,8 @@ namespace weft::gateway {
 class FairQueue;
 struct Share;
 using SharePtr = std::shared_ptr<Share>;
+// Tells one peer from another. The pacers only compare it, and so need not know what a peer is.
+using PeerIdentity = const void*;
 
 // The place in a FairQueue of some work that has bytes to move for one domain. It leaves the queue
 // when it is destroyed.

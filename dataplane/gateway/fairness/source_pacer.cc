@@ -1,71 +1,69 @@
 #include "dataplane/gateway/fairness/source_pacer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::gateway {
-namespace {
 
-// A peer has at most kMaxPulls by sends, and as many by RDMA read.
-constexpr size_t kMaxWishesOfPeer = 2 * kMaxPulls;
-
-void GiveTurn(PeerGateway& peer, RequestId pull, uint64_t bytes) {
-  peer.SendSurely(AsBytes(TurnMessage{.request = pull, .length = bytes}));
-}
-
-}  // namespace
-
-void SourcePacer::Announce(PeerGateway& peer, bool paces) {
-  if (peer.is_local()) return;
-  peer.SendSurely(AsBytes(PacingMessage{.paces = paces ? 1U : 0U}));
-}
-
-void SourcePacer::OnWanted(PeerGateway& peer, RequestId pull, uint64_t bytes,
-                           const SharePtr& domain) {
-  Peer& state = peers_[&peer];
-  if (const auto known = state.wishes.find(pull); known != state.wishes.end()) {
-    Wish& wish = known->second;
-    wish.bytes += std::min(bytes, UINT64_MAX - wish.bytes);
-    if (bytes == 0) Erase(state, wish);
-    return;
+bool SourcePacer::OnTurnWanted(PeerIdentity identity, RequestId pull, uint64_t bytes,
+                               const SharePtr& share, GiveTurn give_turn) {
+  PeerRequests& peer = peers_[identity];
+  if (const auto known = peer.by_pull.find(pull); known != peer.by_pull.end()) {
+    TurnRequest& request = known->second;
+    request.bytes += std::min(bytes, UINT64_MAX - request.bytes);
+    if (bytes == 0) Erase(peer, request);
+    return true;
   }
-  if (bytes == 0) return;
-  // The pull of a source that does not exist fails as soon as it goes on.
-  if (domain == nullptr || !queue_.Limits(*domain)) return GiveTurn(peer, pull, bytes);
-  if (state.wishes.size() >= kMaxWishesOfPeer) return peer.Reconnect("it asks for too many turns");
+  if (bytes == 0) return true;
+  // The pull of a source that does not exist gets its turn too, and then fails at once.
+  if (share == nullptr || !queue_.Limits(*share)) {
+    give_turn(pull, bytes);
+    return true;
+  }
+  if (peer.by_pull.size() >= most_requests_of_peer_) return false;
 
-  Lane& lane = state.lanes.try_emplace(domain.get(), domain).first->second;
-  if (!lane.queue_entry.serve) {
-    lane.queue_entry.serve = [this, &peer, &lane](Instant /*now*/, uint64_t most) {
-      return Serve(peer, lane, most);
+  peer.give_turn = std::move(give_turn);
+  const auto [entry, added] = peer.by_domain.try_emplace(share.get(), share);
+  DomainRequests& domain = entry->second;
+  if (added) {
+    domain.queue_entry.serve = [this, &peer, &domain](Instant /*now*/, uint64_t most) {
+      return Serve(peer, domain, most);
     };
   }
-  lane.wishes.PushBack(state.wishes[pull] = {.pull = pull, .bytes = bytes, .lane = &lane});
-  queue_.Add(lane.queue_entry);
+  domain.waiting.PushBack(peer.by_pull[pull] = {.pull = pull, .bytes = bytes, .domain = &domain});
+  queue_.Add(domain.queue_entry);
+  return true;
 }
 
-uint64_t SourcePacer::Serve(PeerGateway& peer, Lane& lane, uint64_t most) {
-  Wish& wish = *lane.wishes.first();
-  const uint64_t bytes = std::min(most, wish.bytes);
-  GiveTurn(peer, wish.pull, bytes);
-  wish.bytes -= bytes;
-  lane.bytes_of_first += bytes;
-  queue_.Add(lane.queue_entry);
-  if (wish.bytes == 0) {
-    Erase(peers_.at(&peer), wish);
-  } else if (lane.bytes_of_first >= kBytesBeforeNextPull) {
-    lane.bytes_of_first = 0;
-    lane.wishes.PopFront();
-    lane.wishes.PushBack(wish);
+uint64_t SourcePacer::Serve(PeerRequests& peer, DomainRequests& domain, uint64_t most) {
+  TurnRequest& request = *domain.waiting.first();
+  const uint64_t bytes = std::min(most, request.bytes);
+  peer.give_turn(request.pull, bytes);
+  request.bytes -= bytes;
+  domain.bytes_of_first += bytes;
+  queue_.Add(domain.queue_entry);
+  if (request.bytes == 0) {
+    Erase(peer, request);
+  } else if (domain.bytes_of_first >= kBytesBeforeNextPull) {
+    domain.bytes_of_first = 0;
+    domain.waiting.PopFront();
+    domain.waiting.PushBack(request);
   }
   return bytes;
 }
 
-void SourcePacer::Erase(Peer& state, Wish& wish) {
-  Lane& lane = *wish.lane;
-  if (lane.wishes.first() == &wish) lane.bytes_of_first = 0;
-  lane.wishes.Remove(wish);
-  state.wishes.erase(RequestId{wish.pull});
-  if (lane.wishes.empty()) state.lanes.erase(lane.queue_entry.domain().get());
+void SourcePacer::Erase(PeerRequests& peer, TurnRequest& request) {
+  DomainRequests& domain = *request.domain;
+  if (domain.waiting.first() == &request) domain.bytes_of_first = 0;
+  domain.waiting.Remove(request);
+  peer.by_pull.erase(RequestId{request.pull});
+  if (domain.waiting.empty()) peer.by_domain.erase(domain.queue_entry.domain().get());
+}
+
+size_t SourcePacer::waiting_requests() const {
+  size_t count = 0;
+  for (const auto& [identity, peer] : peers_) count += peer.by_pull.size();
+  return count;
 }
 
 }  // namespace weft::gateway

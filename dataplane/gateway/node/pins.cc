@@ -11,31 +11,46 @@ namespace {
 
 using std::chrono::seconds;
 
-// A device may deregister more slowly than a fabric asks for new pins.
+// A device may deregister more slowly than a fabric asks for new pins, so that backlog is bounded.
 constexpr size_t kMaxEvictionsPerFabric = 1024;
 // A region is pinned in parts, so that reading a little of a huge one is quick and locks little.
 constexpr size_t kRegionPartBytes = 64 * kMiB;
+// Memory that is likely to be used again, and is safe to leave pinned, stays so for this long.
 constexpr Duration kLastingLinger = seconds(60);
-// Memory that peers may read only while it is being sent from. Registering for every message would
-// cost more than the copy that it saves.
+// Memory that peers may read only while it is being sent from still stays pinned for a moment,
+// because registering for every message would cost more than the copy that it saves.
 constexpr Duration kBriefLinger = seconds(1);
-// Until then, pulls of that memory use sends without asking the device again.
+// For this long after a failure, pulls of that memory use sends without asking the device again.
 constexpr Duration kFailureLinger = seconds(5);
+// It is well below the shortest linger, so that no pin stays much longer than it may.
 constexpr Duration kSweepInterval = std::chrono::milliseconds(250);
 
-MutableBytes PartAround(const Exposure& exposure, std::byte* at) {
-  const size_t part = exposure.is_staging ? UplinkLayout::kStagingSlotBytes : kRegionPartBytes;
-  std::byte* const base = exposure.mapping->data();
-  const size_t begin = (at - base) / part * part;
-  const size_t extent_begin = exposure.extent.data() - base;
-  return {base + std::max(begin, extent_begin),
-          base + std::min(begin + part, extent_begin + exposure.extent.size())};
+size_t PinBytesOf(MemoryKind kind) {
+  switch (kind) {
+    case MemoryKind::kSealed:
+    case MemoryKind::kFile:
+      break;
+    case MemoryKind::kStaging:
+      // Pinning makes pages, and only the slots that are in use should have any.
+      return UplinkLayout::kStagingSlotBytes;
+  }
+  return kRegionPartBytes;
 }
 
-// The pins that must make way, busy or not, when the devices have no room for `wanted`. Nobody
-// tells how much they can lock, so what is registered now stands for the capacity.
-std::vector<Pins::Handle> InItsReserve(const Pins::Pin& wanted,
-                                       const std::list<Pins::Handle>& pins) {
+MutableBytes PartAround(const Pins::Wanted& wanted) {
+  const size_t part = PinBytesOf(wanted.object.kind());
+  std::byte* const base = wanted.object.bytes().data();
+  const size_t begin = (wanted.at - base) / part * part;
+  const size_t bounds_begin = wanted.bounds.data() - base;
+  return {base + std::max(begin, bounds_begin),
+          base + std::min(begin + part, bounds_begin + wanted.bounds.size())};
+}
+
+// Finds the pins that must go, busy or not, when the devices have no room for a pin that is within
+// its fabric's reserve. Devices do not tell their capacity, so what is registered now stands for
+// it.
+std::vector<Pins::Handle> PinsInTheWayOf(const Pins::Pin& wanted,
+                                         const std::list<Pins::Handle>& pins) {
   FairShare bytes;
   for (const Pins::Handle& pin : pins) {
     bytes.SetTenant(pin->fabric_id);
@@ -58,11 +73,11 @@ std::vector<Pins::Handle> InItsReserve(const Pins::Pin& wanted,
 
 }  // namespace
 
-Pins::Handle Pins::Acquire(const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
-                           const Exposure& exposure, std::byte* at, bool for_peers) {
-  const MutableBytes memory = PartAround(exposure, at);
+Pins::Handle Pins::Acquire(Instant now, const FabricConfig& config,
+                           const std::shared_ptr<RdmaFabric>& fabric, const Wanted& wanted) {
+  const MutableBytes memory = PartAround(wanted);
+  const bool for_peers = wanted.use != Use::kDestination;
   const Key key{fabric.get(), memory.data(), memory.size(), for_peers};
-  const Instant now = Now();
   if (const auto found = live_.find(key); found != live_.end()) {
     const Handle& pin = *found->second;
     if (pin->registration != nullptr) pin->last_used = now;
@@ -73,10 +88,10 @@ Pins::Handle Pins::Acquire(const FabricConfig& config, const std::shared_ptr<Rdm
   // NOLINTNEXTLINE(modernize-make-shared): a Pin cannot move, so it is built in place.
   Handle pin(new Pin{.fabric = fabric,
                      .fabric_id = config.id,
-                     .mapping = exposure.mapping,
+                     .mapping = wanted.object.mapping(),
                      .memory = memory,
                      .for_peers = for_peers,
-                     .linger = exposure.lasting || !for_peers ? kLastingLinger : kBriefLinger,
+                     .linger = wanted.use == Use::kBriefSource ? kBriefLinger : kLastingLinger,
                      .last_used = now});
   live_[key] = by_use_.insert(by_use_.end(), pin);
   next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
@@ -110,7 +125,7 @@ bool Pins::TakePlace(const FabricConfig& config) {
 // The job reads only those fields of a pin that stay as they are until it is settled.
 void Pins::Register(const Handle& pin, bool is_retry) {
   pin->claimed.clear();
-  // One at a time, so that a fabric that registers much holds one thread.
+  // These jobs run one at a time, so that a fabric that registers much holds one thread.
   jobs_.PostInOrder(pin->fabric_id, JobKind::kSlow, [this, pin, is_retry] {
     if (pin->claimed.test_and_set()) return;
     if (is_retry) AwaitRdmaCleanup();
@@ -132,7 +147,7 @@ void Pins::OnRegistered(const Handle& pin, bool is_retry,
   const auto make_room = [&] {
     if (RevokeIdle([](const Pin& other) { return other.registration != nullptr; })) return true;
     if (result.status().code() != ErrorCode::kResourceExhausted) return false;
-    const std::vector<Handle> in_the_way = InItsReserve(*pin, by_use_);
+    const std::vector<Handle> in_the_way = PinsInTheWayOf(*pin, by_use_);
     for (const Handle& other : in_the_way) Revoke(other, nullptr);
     return !in_the_way.empty();
   };

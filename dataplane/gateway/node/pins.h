@@ -1,4 +1,5 @@
-// Registrations with the RDMA devices: made on demand and off the poller, and dropped when idle.
+// The ranges that are registered with RDMA devices. A pin is made on demand, by a job so that the
+// poller does not wait for the device, and is dropped once it has been idle for a while.
 #pragma once
 
 #include <atomic>
@@ -18,6 +19,7 @@
 #include "dataplane/gateway/node/call_queue.h"
 #include "dataplane/gateway/node/events.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
+#include "dataplane/memory/memory_object.h"
 
 namespace weft::gateway {
 
@@ -28,40 +30,41 @@ inline Pending WhenReleased(std::function<void()> report) {
   return {nullptr, [report = std::move(report)](const void*) { report(); }};
 }
 
-// A checked range, with what registering it takes.
-struct Exposure {
-  ErrorCode error = ErrorCode::kOk;
-  std::byte* data = nullptr;
-  std::shared_ptr<const Mapping> mapping;
-  MutableBytes extent;      // No registration may reach beyond this.
-  bool is_staging = false;  // Sparse, so it is registered a slot at a time.
-  bool lasting = false;     // It may stay registered long after its use.
-  EndpointId endpoint = 0;  // Whose command, offer or grant it is, if anyone's.
-};
-
 class Pins {
  public:
-  // Fabrics share these by the rule of fair_share.h.
+  // Fabrics share this many pins by the rule of fair_share.h.
   static constexpr size_t kMaxPins = 8192;
 
+  enum class Use : uint8_t {
+    kDestination,    // Our own reads land in it, and peers cannot reach it.
+    kLastingSource,  // Peers read it, and may do so at any time.
+    kBriefSource,    // Peers read it, but only while it is lent or granted.
+  };
+  struct Wanted {
+    const MemoryObject& object;
+    MutableBytes bounds;      // The pin must not reach beyond this range of the object.
+    std::byte* at = nullptr;  // The pin must hold this byte.
+    Use use = Use::kDestination;
+  };
+
   struct Pin {
-    // From `at` to the pin's end.
+    // Counts the bytes from `at` to the pin's end.
     uint64_t BytesFrom(const std::byte* at) const { return memory.data() + memory.size() - at; }
 
     std::shared_ptr<RdmaFabric> fabric;
     FabricId fabric_id = 0;
-    std::shared_ptr<const Mapping> mapping;  // Until it is deregistered.
+    std::shared_ptr<const Mapping> mapping;  // Null once the devices have let go of the memory.
     MutableBytes memory;
     bool for_peers = false;  // Peers may read it. Otherwise our reads may land in it.
     // Null until it is `settled`, if registering failed, and once it is `revoked`.
     std::shared_ptr<const RdmaRegistration> registration;
-    bool settled = false;
+    bool settled = false;  // Registering has succeeded, failed or been given up.
     bool revoked = false;
-    Duration linger{};
+    Duration linger{};  // How long it may stay idle.
     Instant last_used;
     std::vector<std::function<void()>> on_settled;
     std::vector<Pending> until_gone;
-    // Set by whichever comes first: the job that registers it, or its revocation.
+    // Whichever comes first sets this: the job that registers the pin, or its revocation.
     std::atomic_flag claimed;
   };
   // Holding one keeps the pin from expiring, but not from being revoked.
@@ -70,12 +73,12 @@ class Pins {
   Pins(JobGroup& jobs, CallQueue& calls, Events& events)
       : jobs_(jobs), calls_(calls), events_(events) {}
 
-  // The pin that has the byte at `at`. When the fabric's share is used up, the pin that has been
-  // idle longest makes way. Null, and a warning, if none can.
-  Handle Acquire(const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
-                 const Exposure& exposure, std::byte* at, bool for_peers);
+  // Finds or begins a pin. When the fabric's share is used up, the pin that has been idle longest
+  // makes way. If none can, this warns and returns null.
+  Handle Acquire(Instant now, const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
+                 const Wanted& wanted);
 
-  // Each deregisters at once, and keeps `pending` until that is done.
+  // These two begin to deregister at once, and keep `pending` until that is done.
   void Revoke(const Handle& pin, const Pending& pending);
   void RevokeWhere(const std::function<bool(const Pin&)>& matches, const Pending& pending);
 
@@ -85,7 +88,7 @@ class Pins {
   Instant NextDeadline() const { return next_sweep_; }
 
   uint64_t registered_bytes() const { return registered_bytes_; }
-  // To register memory, and to deregister it.
+  // Counts the failures both to register memory and to deregister it.
   uint64_t failures() const { return failures_; }
 
  private:
@@ -96,7 +99,7 @@ class Pins {
 
   struct Account {
     std::string fabric_name;
-    size_t evictions = 0;  // That the fabric has caused, and that are under way.
+    size_t evictions = 0;  // The pins that are still making way for this fabric.
     LogLimiter fallback_lines{std::chrono::seconds(30), 1};
     LogLimiter refusal_lines{std::chrono::seconds(30), 1};
   };
@@ -123,7 +126,7 @@ class Pins {
   std::map<Key, std::list<Handle>::iterator> live_;
   FairShare places_{kMaxPins, FairShare::Bound::kElastic};
   std::map<FabricId, Account> accounts_;
-  std::set<Handle> dying_;
+  std::set<Handle> dying_;  // Those that are revoked, until the devices have let go.
   Instant next_sweep_ = kNever;
   uint64_t registered_bytes_ = 0;
   uint64_t failures_ = 0;

@@ -1,6 +1,7 @@
 #include "dataplane/gateway/node/region_table.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace weft::gateway {
 namespace {
@@ -9,87 +10,66 @@ void ReadByte(const std::byte* at) {
   [[maybe_unused]] const uint8_t byte = *reinterpret_cast<const volatile uint8_t*>(at);
 }
 
-// Our own copy of the range that a loan or a grant opens.
-struct Window {
-  bool Holds(uint64_t start, uint64_t size) const {
-    return RangeFits(start, size, length) &&
-           RangeFits(RegionOffset::Plain(offset), length, kMaxRegionBytes);
-  }
-  // Notes in `memory`, which begins `start` bytes into the window, where the window lies.
-  Memory Frame(Memory memory, uint64_t start) const {
-    if (!memory.ok()) return memory;
-    memory.offered = {memory.data - start,
-                      std::min(length, memory.region->config.size - RegionOffset::Plain(offset))};
-    return memory;
-  }
-
-  RegionKey region = 0;
-  uint64_t offset = 0;
-  uint64_t length = 0;
-};
-
-template <typename Slot>
-Window WindowOf(const Slot& slot) {
-  return {slot.region.load(std::memory_order_acquire), slot.offset.load(std::memory_order_acquire),
-          slot.length.load(std::memory_order_acquire)};
-}
-
-bool HasExpired(int64_t expiry, const UplinkLayout& uplink) {
-  if (Instant(Duration(expiry)) == kNever) return false;
-  // Unsigned, because the library chooses the lead.
-  const uint64_t lead = uplink.header().gateway_clock_lead.load(std::memory_order_relaxed);
-  const uint64_t now = Now().time_since_epoch().count();
-  return static_cast<int64_t>(now - lead) >= expiry;
-}
-
 }  // namespace
 
 Status RegionTable::Add(const RegionConfig& config) {
   for (const RegionKey key : {config.read_key, config.write_key}) {
     const auto found = by_key_.find(key);
-    if (found != by_key_.end() && found->second->config.mapping != nullptr) {
+    if (found != by_key_.end() && found->second->memory.mapped()) {
       return {ErrorCode::kAlreadyExists, "another region has this key"};
     }
   }
   Remove(config.write_key);
-  const auto entry = std::make_shared<RegionEntry>(RegionEntry{.config = config});
-  if (config.mapping != nullptr) entry->share = shares_.OfDomain(config.fabric, config.domain);
-  by_key_[config.read_key] = entry;
-  by_key_[config.write_key] = entry;
+  const auto region = std::make_shared<ServedRegion>(ServedRegion{.config = config});
+  if (config.mapping != nullptr) {
+    region->memory = MemoryObject(config.guarded ? MemoryKind::kFile : MemoryKind::kSealed,
+                                  config.mapping->bytes().first(config.size), config.mapping);
+    region->share = shares_.OfDomain(config.fabric, config.domain);
+  }
+  by_key_[config.read_key] = region;
+  by_key_[config.write_key] = region;
   return {};
 }
 
-const RegionEntry* RegionTable::SetReadable(RegionKey write_key, bool readable) {
+const ServedRegion* RegionTable::SetReadable(RegionKey write_key, bool readable) {
   const auto found = by_key_.find(write_key);
   if (found == by_key_.end()) return nullptr;
   found->second->config.readable = readable;
   return found->second.get();
 }
 
-std::shared_ptr<RegionEntry> RegionTable::Remove(RegionKey write_key) {
+std::shared_ptr<ServedRegion> RegionTable::Remove(RegionKey write_key) {
   const auto found = by_key_.find(write_key);
   if (found == by_key_.end()) return nullptr;
-  std::shared_ptr<RegionEntry> entry = found->second;
-  for (const RegionKey key : {entry->config.read_key, entry->config.write_key}) {
-    if (const auto at = by_key_.find(key); at != by_key_.end() && at->second == entry) {
+  std::shared_ptr<ServedRegion> region = found->second;
+  for (const RegionKey key : {region->config.read_key, region->config.write_key}) {
+    if (const auto at = by_key_.find(key); at != by_key_.end() && at->second == region) {
       by_key_.erase(at);
-      if (entry->faulted) lost_keys_.emplace_back(entry->config.fabric, key);
+      if (region->faulted) lost_keys_.emplace_back(region->config.fabric, key);
     }
   }
   while (lost_keys_.size() > kMostLostKeys) lost_keys_.pop_front();
-  return entry;
+  return region;
 }
 
-Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length,
-                         Access access) {
+CheckedRange RegionTable::Resolve(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length,
+                                  Access access) {
+  CheckedRange range = Find(fabric, key, offset, length, access);
+  // The kernel or a device may do the reading, and neither raises a signal for a lost page.
+  if (range.ok() && access == Access::kRead) range.error = CheckPresent(range, length);
+  return range;
+}
+
+CheckedRange RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length,
+                               Access access) {
   const auto found = by_key_.find(key);
   if (found == by_key_.end() || found->second->config.fabric != fabric) {
     const bool lost = std::ranges::find(lost_keys_, std::pair(fabric, key)) != lost_keys_.end();
     return {lost ? ErrorCode::kDataLoss : ErrorCode::kInvalidKey};
   }
-  RegionEntry& region = *found->second;
+  ServedRegion& region = *found->second;
   const RegionConfig& config = region.config;
-  if (config.mapping == nullptr) return {ErrorCode::kTryAgain};
+  if (!region.memory.mapped()) return {ErrorCode::kTryAgain};
   if (Includes(access, Access::kWrite) && key != config.write_key) {
     return {ErrorCode::kPermissionDenied};
   }
@@ -98,80 +78,36 @@ Memory RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, uint64
       access == Access::kRead) {
     if (region.faulted || !config.readable) return {ErrorCode::kDataLoss};
     region.told_generation = generation.load();
-    return {.data = reinterpret_cast<std::byte*>(&region.told_generation), .region = &region};
+    auto* const word = reinterpret_cast<std::byte*>(&region.told_generation);
+    return {.data = word, .object = &region.memory, .region = &region};
   }
   const uint64_t start = RegionOffset::Plain(offset);
-  if (!RangeFits(start, length, config.size)) return {ErrorCode::kOutOfRange};
+  const MutableBytes bytes = region.memory.bytes();
+  if (!RangeFits(start, length, bytes.size())) return {ErrorCode::kOutOfRange};
   const bool names_generation = RegionOffset::NamesGeneration(offset);
   if (region.faulted || (names_generation && !RegionOffset::IsIn(generation.load(), offset))) {
     return {ErrorCode::kDataLoss};
   }
   if (!config.readable) {
-    // Only the fill that began this generation has been told of it.
+    // The region is being filled. Only that fill knows the new generation, so only it may write.
     if (access != Access::kWrite || !names_generation) return {ErrorCode::kDataLoss};
     config.fills->written.store(true, std::memory_order_relaxed);
   }
-  return {.data = config.mapping->data() + start, .region = &region};
+  return {.data = bytes.data() + start, .object = &region.memory, .region = &region};
 }
 
-Memory RegionTable::ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length) {
-  const Memory memory = Find(fabric, key, offset, length, Access::kRead);
-  const ErrorCode error = CheckPresent(memory, length);
-  return error == ErrorCode::kOk ? memory : Memory{error};
+// A file that is cut short loses its end first, so the last byte stands for all of them.
+ErrorCode RegionTable::CheckPresent(const CheckedRange& range, uint64_t length) {
+  if (!range.object->may_fault() || length == 0) return ErrorCode::kOk;
+  return Touch(range, [&] { ReadByte(range.data + length - 1); });
 }
 
-// Neither the kernel nor a device raises a signal. A truncated file loses its end first.
-ErrorCode RegionTable::CheckPresent(const Memory& memory, uint64_t length) {
-  if (!memory.guarded() || length == 0) return ErrorCode::kOk;
-  return Touch(memory, [&] { ReadByte(memory.data + length - 1); });
-}
-
-Memory RegionTable::For(Access access, FabricId fabric, RegionKey key, uint64_t offset,
-                        uint64_t length) {
-  return access == Access::kRead ? ForReading(fabric, key, offset, length)
-                                 : Find(fabric, key, offset, length, access);
-}
-
-Memory RegionTable::InStaging(StagingMap& staging, uint64_t offset, uint64_t length) {
-  const Result<std::byte*> data = staging.Reach(offset, length);
-  return data.ok() ? Memory{.data = *data, .staging = &staging.PartWith(offset, length)}
-                   : Memory{data.status().code()};
-}
-
-Memory RegionTable::InLoan(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging,
-                           uint64_t key, uint64_t offset, uint64_t length) {
-  const LoanSlot& loan = uplink.loan(key);
-  if (key == 0 || loan.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
-  const Window window = WindowOf(loan);
-  if (loan.key.load(std::memory_order_relaxed) != key) return {ErrorCode::kInvalidKey};
-
-  if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
-  if (window.region == kStagingKey) return InStaging(staging, window.offset + offset, length);
-  return window.Frame(ForReading(fabric, window.region, window.offset + offset, length), offset);
-}
-
-Memory RegionTable::InGrant(Access access, FabricId fabric, const UplinkLayout& uplink,
-                            uint64_t key, uint64_t offset, uint64_t length) {
-  const GrantSlot& grant = uplink.grant(key);
-  if (grant.key.load(std::memory_order_acquire) != key) return {ErrorCode::kInvalidKey};
-  const Window window = WindowOf(grant);
-  const int64_t expiry = grant.expiry.load(std::memory_order_acquire);
-  const Access rights = grant.access.load(std::memory_order_acquire);
-  if (grant.key.load(std::memory_order_relaxed) != key || HasExpired(expiry, uplink)) {
-    return {ErrorCode::kInvalidKey};
-  }
-
-  if (!Includes(rights, access)) return {ErrorCode::kPermissionDenied};
-  if (!window.Holds(offset, length)) return {ErrorCode::kOutOfRange};
-  const Memory memory = For(access, fabric, window.region, window.offset + offset, length);
-  return access == Access::kRead ? window.Frame(memory, offset) : memory;
-}
-
-ErrorCode RegionTable::Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size) {
+ErrorCode RegionTable::CopyBetween(const CheckedRange& to, const CheckedRange& from,
+                                   uint64_t offset, size_t size) {
   const auto copy = [&] { std::memmove(to.data + offset, from.data + offset, size); };
-  if (!from.guarded()) return Touch(to, copy);
-  if (!to.guarded()) return Touch(from, copy);
-  if (GuardAgainstSigbus(copy)) return ErrorCode::kOk;
+  if (!from.object->may_fault()) return Touch(to, copy);
+  if (!to.object->may_fault()) return Touch(from, copy);
+  if (to.object->Touch(copy)) return ErrorCode::kOk;
 
   // One of the two faulted. It was the destination if every page of the source can be read.
   const ErrorCode source_error = Touch(from, [&] {
@@ -182,7 +118,7 @@ ErrorCode RegionTable::Copy(const Memory& to, const Memory& from, uint64_t offse
   return source_error != ErrorCode::kOk ? source_error : Fault(*to.region);
 }
 
-ErrorCode RegionTable::Fault(RegionEntry& region) {
+ErrorCode RegionTable::Fault(ServedRegion& region) {
   if (!std::exchange(region.faulted, true)) events_.RegionFaulted(region.config.write_key);
   return ErrorCode::kDataLoss;
 }

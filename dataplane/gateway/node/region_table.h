@@ -1,4 +1,4 @@
-// Who may touch which memory, and touching it safely.
+// The regions that this gateway serves: which key opens which bytes, and touching those safely.
 #pragma once
 
 #include <deque>
@@ -6,32 +6,37 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/base/bus_guard.h"
-#include "dataplane/formats/uplink_layout.h"
 #include "dataplane/gateway/fairness/share_table.h"
 #include "dataplane/gateway/node/events.h"
 #include "dataplane/gateway/node/node_types.h"
-#include "dataplane/memory/staging_map.h"
+#include "dataplane/memory/memory_object.h"
 
 namespace weft::gateway {
 
-struct RegionEntry {
-  RegionConfig config;  // Without a mapping while the region is only reserved.
-  SharePtr share;       // Its domain's, unless it is only reserved.
-  bool faulted = false;
-  uint64_t told_generation = 0;  // What a read at RegionOffset::kOfGeneration is served from.
+// While a region is only reserved for an owner who has yet to re-attach, it has no memory or share.
+struct ServedRegion {
+  RegionConfig config;
+  MemoryObject memory;
+  SharePtr share;                // That of its domain.
+  bool faulted = false;          // Its file was found to be cut short.
+  uint64_t told_generation = 0;  // A read at RegionOffset::kOfGeneration is served from here.
 };
 
-// A checked range, or why there is none. Good until the pass ends.
-struct Memory {
+// A range of a memory object that a key has been found to open, or the reason why it does not. It
+// holds only until the poller's pass ends, as the object may be removed then.
+struct CheckedRange {
+  bool ok() const { return error == ErrorCode::kOk; }
+  // Whether it is the word that tells a region's generation, which lies outside the object.
+  bool is_generation() const {
+    return region != nullptr && data == reinterpret_cast<std::byte*>(&region->told_generation);
+  }
+
   ErrorCode error = ErrorCode::kOk;
   std::byte* data = nullptr;
-  RegionEntry* region = nullptr;  // Null for staging.
-  MutableBytes offered;           // All of the offer or grant that it is read from, if in a region.
-  const MemoryObject* staging = nullptr;
-
-  bool ok() const { return error == ErrorCode::kOk; }
-  bool guarded() const { return region != nullptr && region->config.guarded; }
+  const MemoryObject* object = nullptr;
+  ServedRegion* region = nullptr;  // Null for staging.
+  // All that the key opens, if it is that of a loan or a grant through which a region is read.
+  MutableBytes opened;
 };
 
 class RegionTable {
@@ -40,43 +45,35 @@ class RegionTable {
 
   // Takes over a reservation. A config without a mapping makes one.
   Status Add(const RegionConfig& config);
-  // Each returns the region, or null.
-  const RegionEntry* SetReadable(RegionKey write_key, bool readable);
-  std::shared_ptr<RegionEntry> Remove(RegionKey write_key);
+  // These two return the region, or null if there is none.
+  const ServedRegion* SetReadable(RegionKey write_key, bool readable);
+  std::shared_ptr<ServedRegion> Remove(RegionKey write_key);
 
-  Memory ForReading(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
-  Memory For(Access access, FabricId fabric, RegionKey key, uint64_t offset, uint64_t length);
-  static Memory InStaging(StagingMap& staging, uint64_t offset, uint64_t length);
-  // `offset` counts from the start of the offer, or of the grant.
-  Memory InLoan(FabricId fabric, const UplinkLayout& uplink, StagingMap& staging, uint64_t key,
-                uint64_t offset, uint64_t length);
-  Memory InGrant(Access access, FabricId fabric, const UplinkLayout& uplink, uint64_t key,
-                 uint64_t offset, uint64_t length);
+  // `offset` may name a generation, as RegionOffset describes.
+  CheckedRange Resolve(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length,
+                       Access access);
 
-  // Runs `touch`, which reaches no guarded memory but `memory`. kDataLoss if that faults.
+  // Runs `touch`, which reaches no memory that may fault but `range`. kDataLoss if that does.
   template <typename Function>
-  ErrorCode Touch(const Memory& memory, Function touch) {
-    if (!memory.guarded()) {
-      touch();
-    } else if (!GuardAgainstSigbus(touch)) {
-      return Fault(*memory.region);
-    }
-    return ErrorCode::kOk;
+  ErrorCode Touch(const CheckedRange& range, Function touch) {
+    return range.object->Touch(touch) ? ErrorCode::kOk : Fault(*range.region);
   }
-  // kDataLoss if the file no longer reaches to the end of `length` bytes.
-  ErrorCode CheckPresent(const Memory& memory, uint64_t length);
-  // Copies `size` bytes, `offset` into both. They may overlap.
-  ErrorCode Copy(const Memory& to, const Memory& from, uint64_t offset, size_t size);
+  // kDataLoss if the file no longer reaches to the end of the range's first `length` bytes.
+  ErrorCode CheckPresent(const CheckedRange& range, uint64_t length);
+  // Copies the `size` bytes that lie `offset` bytes into both ranges, which may overlap.
+  ErrorCode CopyBetween(const CheckedRange& to, const CheckedRange& from, uint64_t offset,
+                        size_t size);
 
  private:
   static constexpr size_t kMostLostKeys = 128;
 
-  Memory Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length, Access access);
-  ErrorCode Fault(RegionEntry& region);
+  CheckedRange Find(FabricId fabric, RegionKey key, uint64_t offset, uint64_t length,
+                    Access access);
+  ErrorCode Fault(ServedRegion& region);
 
   Events& events_;
   ShareTable& shares_;
-  absl::flat_hash_map<RegionKey, std::shared_ptr<RegionEntry>> by_key_;
+  absl::flat_hash_map<RegionKey, std::shared_ptr<ServedRegion>> by_key_;
   // The latest keys of regions that faulted and were then removed. The fault leads to new keys at
   // once, and an access that comes a moment later must still learn that the bytes were lost.
   std::deque<std::pair<FabricId, RegionKey>> lost_keys_;

@@ -21,7 +21,7 @@ struct SharedState {
 
   // Keeps `pending` until no peer can read an unreadable region through a device.
   void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
-    const RegionEntry* region = regions.SetReadable(write_key, readable);
+    const ServedRegion* region = regions.SetReadable(write_key, readable);
     if (region == nullptr || readable) return;
     pins.RevokeWhere(
         [&](const Pins::Pin& pin) {

@@ -32,7 +32,6 @@ void PeerGateway::SetRoute(RouteId id, Transport transport, Backlog& backlog, Se
 
 void PeerGateway::ClearRoute() {
   route_id_ = 0;
-  paces = true;
   backlog_ = nullptr;
   session_ = nullptr;
 }

@@ -89,8 +89,6 @@ class PeerGateway : public PollSchedule::Member {
   // Ends the connection and fails all that use the peer. `problem` follows the peer's name.
   virtual void Fail(Instant now, ErrorCode code, const std::string& problem);
 
-  bool paces = true;  // Pulls from it need turns, until it says otherwise.
-
  protected:
   // The references must outlive it.
   PeerGateway(PollSchedule& schedule, PeerObserver& observer, const FabricConfig& fabric,

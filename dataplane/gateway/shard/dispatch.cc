@@ -62,19 +62,20 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
     case kFlush:
       return With<ChannelHeader>(bytes, [&](auto& header) { Relay::Flush(uplink, header); });
     case kPull:
-      return With<CopyCommand>(bytes, [&](auto& c) { copier_.Pull(uplink, c); });
+      return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Pull(uplink, c); });
     case kPush:
-      return With<CopyCommand>(bytes, [&](auto& c) { copier_.Push(uplink, c); });
+      return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Push(uplink, c); });
     case kWrite:
       return bytes.size() <= sizeof(WriteCommand) + kMaxInlineWrite &&
-             With<WriteCommand>(bytes, [&](auto& c) { copier_.Write(uplink, c, bytes); });
+             With<WriteCommand>(bytes, [&](auto& c) { bulk_.copies.Write(uplink, c, bytes); });
     case kAtomic:
-      return bytes.size() <= sizeof(AtomicCommand) + AtomicUnit::kMaxBody &&
-             With<AtomicCommand>(bytes, [&](auto& c) { atomics_.Submit(uplink, c, bytes); });
+      return bytes.size() <= sizeof(AtomicCommand) + OutgoingAtomics::kMaxBody &&
+             With<AtomicCommand>(bytes,
+                                 [&](auto& c) { bulk_.outgoing_atomics.Submit(uplink, c, bytes); });
     case kCancel:
-      return With<CancelCommand>(bytes, [&](auto& c) { copier_.Cancel(now, uplink, c.id); });
+      return With<CancelCommand>(bytes, [&](auto& c) { bulk_.copies.Cancel(now, uplink, c.id); });
     case kFence:
-      return With<FenceCommand>(bytes, [&](auto& c) { copier_.Fence(uplink, c.id); });
+      return With<FenceCommand>(bytes, [&](auto& c) { bulk_.Fence(uplink, c.id); });
     case kHello:
     case kRouteUp:
     case kRouteDown:
@@ -116,39 +117,45 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
     case kResend:
       return With<ResendMessage>(bytes, [&](auto& m) { relay_.OnResend(peer, m); });
     case kWrite:
-      return With<WriteMessage>(bytes, [&](auto& m) { copier_.OnWrite(peer, m, bytes); });
+      return With<WriteMessage>(bytes, [&](auto& m) { bulk_.copies.OnWrite(peer, m, bytes); });
     case kPush:
-      return With<PushMessage>(bytes, [&](auto& m) { copier_.OnPush(peer, m); });
+      return With<PushMessage>(bytes, [&](auto& m) { bulk_.copies.OnPush(peer, m); });
     case kCancel:
-      return With<CancelMessage>(bytes, [&](auto& m) { copier_.OnCancel(peer, m); });
+      return With<CancelMessage>(bytes, [&](auto& m) { bulk_.copies.OnCancel(peer, m); });
     case kPing:
-      return With<PingMessage>(bytes, [&](auto& m) { Copier::OnPing(peer, m); });
+      return With<PingMessage>(bytes, [&](auto& m) { Pings::OnPing(peer, m); });
     case kResult:
-      return With<ResultMessage>(bytes, [&](auto& m) { copier_.OnResult(peer, m); });
+      return With<ResultMessage>(bytes, [&](auto& m) { bulk_.OnResult(now_, peer, m); });
     case kPulled:
-      return With<PulledMessage>(bytes, [&](auto& m) { copier_.OnPulled(peer, m); });
+      return With<PulledMessage>(bytes, [&](auto& m) { bulk_.copies.OnPulled(peer, m); });
     case kLeaseWanted:
-      return With<LeaseWantedMessage>(bytes,
-                                      [&](auto& m) { lender_.OnWanted(peer, m.lease, bytes); });
+      return With<LeaseWantedMessage>(
+          bytes, [&](auto& m) { bulk_.leases.OnLeaseWanted(now_, peer, m, bytes); });
     case kLeaseAnswer:
-      return With<LeaseAnswerMessage>(bytes, [&](auto& m) { reader_.OnGranted(peer, m, bytes); });
+      return With<LeaseAnswerMessage>(
+          bytes, [&](auto& m) { bulk_.by_read.OnLeaseAnswer(peer, m, bytes); });
     case kLeaseReturned:
-      return With<LeaseReturnedMessage>(bytes, [&](auto& m) { lender_.OnReturned(peer, m); });
+      return With<LeaseReturnedMessage>(bytes,
+                                        [&](auto& m) { bulk_.leases.OnLeaseReturned(peer, m); });
     case kLeaseSettled:
-      return With<LeaseSettledMessage>(bytes, [&](auto& m) { reader_.OnSettled(peer, m); });
+      return With<LeaseSettledMessage>(bytes,
+                                       [&](auto& m) { bulk_.by_read.OnLeaseSettled(peer, m); });
     case kRails:
-      return With<RailsMessage>(bytes, [&](auto& /*m*/) { reader_.OnRails(peer, bytes); });
+      return With<RailsMessage>(bytes, [&](auto& /*m*/) { bulk_.rails.OnRails(peer, bytes); });
     case kAtomic:
-      return With<AtomicMessage>(bytes, [&](auto& m) { atomics_.OnRequest(peer, m, bytes); });
+      return With<AtomicMessage>(
+          bytes, [&](auto& m) { bulk_.incoming_atomics.OnRequest(peer, m, bytes); });
     case kAtomicAnswer:
-      return With<AtomicAnswerMessage>(bytes, [&](auto& m) { atomics_.OnAnswer(peer, m, bytes); });
+      return With<AtomicAnswerMessage>(
+          bytes, [&](auto& m) { bulk_.outgoing_atomics.OnAnswer(peer, m, bytes); });
     case kPacing:
-      return With<PacingMessage>(bytes, [&](auto& m) { peer.paces = m.paces != 0; });
+      return With<PacingMessage>(
+          bytes, [&](auto& m) { bulk_.pull_pacer.SetPeerPaces(&peer, m.paces != 0); });
     case kTurnWanted:
-      return With<TurnWantedMessage>(bytes, [&](auto& m) { OnTurnWanted(peer, m); });
+      return With<TurnWantedMessage>(bytes, [&](auto& m) { bulk_.sources.OnTurnWanted(peer, m); });
     case kTurn:
-      return With<TurnMessage>(bytes,
-                               [&](auto& m) { pull_pacer_.OnTurn(peer, m.request, m.length); });
+      return With<TurnMessage>(
+          bytes, [&](auto& m) { bulk_.pull_pacer.OnTurn(&peer, m.request, m.length); });
   }
   return false;
 }
@@ -159,64 +166,48 @@ void MessageDispatcher::OnMessage(PeerGateway& peer, ConstBytes bytes) {
 }
 
 void MessageDispatcher::OnGone(PeerGateway& peer, const GoneMessage& message) {
-  atomics_.sessions().Forget(peer.fabric().id, {peer.address(), message.source});
+  bulk_.incoming_atomics.sessions().Forget(peer.fabric().id, {peer.address(), message.source});
   relay_.OnGone(peer, message);
 }
 
-void MessageDispatcher::OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message) {
-  const PullSource source{.name = {message.endpoint, message.key, message.request},
-                          .offset = message.offset,
-                          .length = message.length};
-  source_pacer_.OnWanted(peer, message.request, message.length,
-                         message.length == 0 ? nullptr : copier_.ShareOfSource(peer, source));
-}
-
 void MessageDispatcher::OnRouteUp(Instant now, PeerGateway& peer) {
-  SourcePacer::Announce(peer, shares_.LimitsAnyOf(peer.fabric().id));
+  PullSources::AnnouncePacing(peer, shares_.LimitsAnyOf(peer.fabric().id));
   relay_.OnRouteUp(now, peer);
-  Reader::OnRouteUp(peer);
-  copier_.OnRouteUp(peer);
-  atomics_.OnRouteUp(peer);
+  bulk_.OnRouteUp(now, peer);
 }
 
 // The relay's notice goes first, so that a library does not repeat its commands on the stale route.
 void MessageDispatcher::OnRouteDown(Instant /*now*/, PeerGateway& peer) {
   relay_.OnRouteDown(peer);
-  source_pacer_.OnRouteDown(peer);
-  lender_.OnRouteDown(peer);
-  reader_.OnRouteDown(peer);
-  copier_.OnRouteDown(peer);
-  atomics_.OnRouteDown(peer);
+  bulk_.OnRouteDown(peer, {});
 }
 
 void MessageDispatcher::OnRouteFailed(Instant /*now*/, PeerGateway& peer, const Status& cause) {
   relay_.OnRouteFailed(peer, cause);
-  source_pacer_.OnRouteDown(peer);
-  lender_.OnRouteDown(peer);
-  reader_.OnRouteDown(peer);
-  copier_.OnRouteFailed(peer, cause);
-  atomics_.OnRouteDown(peer);
+  bulk_.OnRouteDown(peer, cause);
 }
 
 ErrorCode MessageDispatcher::OnPullData(PullId id, const PullData& data) {
   saw_traffic_ = true;
-  return copier_.OnPullData(id, data);
+  return bulk_.by_sends.OnPullData(id, data);
 }
 
 uint64_t MessageDispatcher::AllowPull(PullId id, uint64_t wanted, uint64_t rest) {
-  return copier_.AllowPull(id, wanted, rest);
+  return bulk_.by_sends.AllowPull(now_, id, wanted, rest);
 }
 
-void MessageDispatcher::OnPullDone(PullId id, ErrorCode error) { copier_.OnPullDone(id, error); }
+void MessageDispatcher::OnPullDone(PullId id, ErrorCode error) {
+  bulk_.by_sends.OnPullDone(id, error);
+}
 
 ResolvedSource MessageDispatcher::ResolveSource(PeerGateway& peer, const PullSource& source) {
   saw_traffic_ = true;
-  const Memory memory = copier_.ResolveSource(peer, source);
-  return {.error = memory.error, .data = memory.data};
+  const CheckedRange range = bulk_.sources.Resolve(peer, source);
+  return {.error = range.error, .data = range.data};
 }
 
 void MessageDispatcher::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {
-  copier_.OnSourceRead(peer, source, bytes);
+  bulk_.sources.CountSent(peer, source, bytes);
 }
 
 }  // namespace weft::gateway

@@ -6,10 +6,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "dataplane/gateway/bulk/atomic_unit.h"
-#include "dataplane/gateway/bulk/copier.h"
+#include "dataplane/gateway/bulk/bulk.h"
 #include "dataplane/gateway/fairness/share_table.h"
-#include "dataplane/gateway/fairness/source_pacer.h"
 #include "dataplane/gateway/peer/peer_gateway.h"
 #include "dataplane/gateway/relay/relay.h"
 
@@ -19,8 +17,8 @@ namespace weft::gateway {
 // protocol does not have breaks its uplink.
 class RecordDispatcher {
  public:
-  RecordDispatcher(FairQueue& sent, Relay& relay, Copier& copier, AtomicUnit& atomics)
-      : sent_(sent), relay_(relay), copier_(copier), atomics_(atomics) {}
+  RecordDispatcher(FairQueue& sent, Relay& relay, Bulk& bulk)
+      : sent_(sent), relay_(relay), bulk_(bulk) {}
 
   // Reads some records now if nothing limits the domain, and otherwise when its turn comes.
   void Serve(Instant now, Uplink& uplink);
@@ -35,24 +33,14 @@ class RecordDispatcher {
 
   FairQueue& sent_;
   Relay& relay_;
-  Copier& copier_;
-  AtomicUnit& atomics_;
+  Bulk& bulk_;
 };
 
 // Hears all that happens at peer gateways. A message that is unknown or too short is ignored.
 class MessageDispatcher final : public PeerObserver {
  public:
-  MessageDispatcher(ShareTable& shares, Relay& relay, Copier& copier, AtomicUnit& atomics,
-                    Lender& lender, Reader& reader, PullPacer& pull_pacer,
-                    SourcePacer& source_pacer)
-      : shares_(shares),
-        relay_(relay),
-        copier_(copier),
-        atomics_(atomics),
-        lender_(lender),
-        reader_(reader),
-        pull_pacer_(pull_pacer),
-        source_pacer_(source_pacer) {}
+  MessageDispatcher(ShareTable& shares, Relay& relay, Bulk& bulk)
+      : shares_(shares), relay_(relay), bulk_(bulk) {}
 
   // Messages come up through the transport, which does not pass the time along with each.
   void SetTime(Instant now) { now_ = now; }
@@ -74,16 +62,10 @@ class MessageDispatcher final : public PeerObserver {
   // Returns false if the message is unknown or too short.
   bool Dispatch(PeerGateway& peer, MessageType type, ConstBytes bytes);
   void OnGone(PeerGateway& peer, const GoneMessage& message);
-  void OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message);
 
   ShareTable& shares_;
   Relay& relay_;
-  Copier& copier_;
-  AtomicUnit& atomics_;
-  Lender& lender_;
-  Reader& reader_;
-  PullPacer& pull_pacer_;
-  SourcePacer& source_pacer_;
+  Bulk& bulk_;
   Instant now_;
   bool saw_traffic_ = false;
 };

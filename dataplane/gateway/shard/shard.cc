@@ -10,24 +10,14 @@ namespace weft::gateway {
 Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, SharedState& shared)
     : shared_(shared),
       uplinks_(std::move(epoll), shared.shares),
-      targets_(uplinks_, shared.regions),
-      messages_(shared.shares, relay_, copier_, atomics_, lender_, reader_, pull_pacer_,
-                source_pacer_),
+      messages_(shared.shares, relay_, bulk_),
       peers_(link, own_address, messages_, shared.events),
       deliveries_(uplinks_, peers_, shared.shares, shared.events),
       waiting_senders_(uplinks_, peers_),
       relay_(uplinks_, peers_, deliveries_, waiting_senders_),
-      lender_(copier_, shared.pins),
-      reader_(peers_, shared.pins, shared.events, copier_),
-      pull_pacer_(shared.shares.pulled(), link.receive_capacity(),
-                  [this](RequestId id, PeerGateway& peer) {
-                    reader_.Has(id) ? reader_.Resume(id) : peer.ResumePull(id);
-                  }),
-      source_pacer_(shared.shares.sent()),
-      copier_(uplinks_, shared.regions, targets_, peers_, lender_, reader_, pull_pacer_,
-              shared.shares.local()),
-      atomics_(uplinks_, shared.regions, targets_, own_address),
-      records_(shared.shares.sent(), relay_, copier_, atomics_) {}
+      bulk_(uplinks_, peers_, shared.regions, shared.pins, shared.shares, shared.events,
+            own_address, link.receive_capacity()),
+      records_(shared.shares.sent(), relay_, bulk_) {}
 
 size_t Shard::Poll(Instant now) {
   if (!connected()) return PollReads(now);
@@ -40,8 +30,8 @@ size_t Shard::Poll(Instant now) {
   work += shares.sent().Poll(now) + shares.pulled().Poll(now);
   work += PollReads(now);
   work += peers_.Poll(now);
-  work += pull_pacer_.Poll() + shares.local().Poll(now);
-  work += copier_.Poll(now);
+  work += shares.local().Poll(now);
+  work += bulk_.Poll(now);
   if (phase_ == Phase::kFlushing) FinishStopping(now);
   uplinks_.RingLibraries();
   return work;
@@ -71,22 +61,20 @@ size_t Shard::PollUplinks(Instant now) {
 // This goes on in every phase, because removals wait for the devices.
 size_t Shard::PollReads(Instant now) {
   shared_.pins.Poll(now);
-  lender_.Poll(now);
-  return reader_.Poll(now);
+  return bulk_.PollReads(now);
 }
 
 Instant Shard::NextDeadline() {
-  const Instant of_reads =
-      std::min({shared_.pins.NextDeadline(), lender_.NextDeadline(), reader_.NextDeadline()});
+  const Instant of_reads = std::min(shared_.pins.NextDeadline(), bulk_.NextReadDeadline());
   if (!connected()) return of_reads;
-  return std::min({of_reads, peers_.NextDeadline(), copier_.NextDeadline(),
-                   shared_.shares.NextDeadline(), pull_pacer_.NextDeadline(),
-                   deliveries_.NextDeadline(), waiting_senders_.NextDeadline(), flush_deadline_});
+  return std::min({of_reads, peers_.NextDeadline(), bulk_.NextDeadline(),
+                   shared_.shares.NextDeadline(), deliveries_.NextDeadline(),
+                   waiting_senders_.NextDeadline(), flush_deadline_});
 }
 
 // The links stay out of the doorbells' epoll set, where every datagram would cost a callback.
 bool Shard::PrepareToSleep(std::vector<pollfd>& sources) {
-  return reader_.PrepareToSleep(sources) &&
+  return bulk_.PrepareToSleep(sources) &&
          (!connected() || peers_.links().PrepareToSleep(sources)) &&
          (phase_ != Phase::kServing || uplinks_.PrepareToSleep(sources));
 }
@@ -117,13 +105,13 @@ void Shard::FinishStopping(Instant now) {
   const bool busy = deliveries_.busy() || !std::ranges::all_of(peers_.all(), flushed);
   if (busy && now < flush_deadline_) return;
   phase_ = Phase::kStopped;
-  copier_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
+  bulk_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
   peers_.SayRestarting(now);
   std::exchange(on_stopped_, nullptr)();
 }
 
 void Shard::ReleaseDevices(const Pending& pending) {
-  reader_.Close();
+  bulk_.StopReading();
   shared_.pins.RevokeWhere([](const Pins::Pin& /*pin*/) { return true; }, pending);
 }
 
@@ -140,7 +128,7 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
   if (const FabricId fabric = uplinks_.EndReservation(id)) {
     deliveries_.OnNeverResumed(id);
     relay_.AnnounceGone(fabric, id);
-    atomics_.ForgetLocal(fabric, id);
+    bulk_.incoming_atomics.ForgetLocal(fabric, id);
   }
   Uplink* uplink = uplinks_.FindAny(id);
   if (uplink == nullptr) return nullptr;
@@ -149,8 +137,7 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
     shared_.shares.sent().Charge(now, *uplink->share(), bytes);
   }
   Retire(*uplink);
-  reader_.AwaitCancelled(id, pending);
-  lender_.RecallAll(id, pending);
+  bulk_.AwaitReadsOf(id, pending);
   shared_.pins.RevokeWhere(
       [&](const Pins::Pin& pin) { return uplink->staging().Uses(*pin.mapping); }, pending);
   return uplinks_.Remove(*uplink);
@@ -158,27 +145,24 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
 
 void Shard::Retire(Uplink& uplink) {
   if (std::exchange(uplink.retired, true)) return;
-  copier_.Retire(uplink);
+  bulk_.copies.Retire(uplink);
   // A gateway that has stopped has saved the outbox for the next one instead.
   if (phase_ != Phase::kStopped) deliveries_.Inherit(uplink);
   relay_.Retire(uplink);
 }
 
-std::shared_ptr<RegionEntry> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {
-  std::shared_ptr<RegionEntry> region = shared_.regions.Remove(write_key);
-  if (region == nullptr || region->config.mapping == nullptr) return region;
-  const Mapping* mapping = region->config.mapping.get();
-  reader_.Withdraw(*mapping, pending);
-  shared_.pins.RevokeWhere([&](const Pins::Pin& pin) { return pin.mapping.get() == mapping; },
-                           pending);
+std::shared_ptr<ServedRegion> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {
+  std::shared_ptr<ServedRegion> region = shared_.regions.Remove(write_key);
+  if (region == nullptr || !region->memory.mapped()) return region;
+  bulk_.by_read.Withdraw(region->memory, pending);
+  shared_.pins.RevokeWhere(
+      [&](const Pins::Pin& pin) { return pin.mapping == region->memory.mapping(); }, pending);
   return region;
 }
 
 void Shard::RemoveFabric(Instant now, FabricId fabric, const Pending& pending) {
   peers_.RemoveFabric(now, fabric);
-  copier_.ForgetCounts(fabric);
-  targets_.ForgetCounts(fabric);
-  atomics_.sessions().ForgetFabric(fabric);
+  bulk_.ForgetFabric(fabric);
   shared_.pins.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
 }
 
@@ -197,7 +181,7 @@ void Shard::RemoveShare(FabricId fabric, const std::string& domain) {
 void Shard::AnnouncePacing(FabricId fabric, bool paced_before) {
   if (shared_.shares.LimitsAnyOf(fabric) == paced_before) return;
   for (const auto& [serial, peer] : peers_.all()) {
-    if (peer->fabric().id == fabric) SourcePacer::Announce(*peer, !paced_before);
+    if (peer->fabric().id == fabric) PullSources::AnnouncePacing(*peer, !paced_before);
   }
 }
 
@@ -245,11 +229,7 @@ void Shard::FillStats(NodeStats& stats) const {
   stats.shares = shared_.shares.stats();
   stats.registered_bytes = shared_.pins.registered_bytes();
   stats.registration_failures = shared_.pins.failures();
-  stats.transfers = copier_.transfer_stats();
-  stats.read_pollers = reader_.poller_loads();
-  stats.pulls_by_sends = reader_.pulls_by_sends();
-  stats.refusals = targets_.refusal_stats();
-  stats.atomic_sessions = atomics_.sessions().size();
+  bulk_.FillStats(stats);
 }
 
 }  // namespace weft::gateway

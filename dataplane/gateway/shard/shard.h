@@ -16,9 +16,7 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/gateway/bulk/atomic_unit.h"
-#include "dataplane/gateway/bulk/copier.h"
-#include "dataplane/gateway/fairness/source_pacer.h"
+#include "dataplane/gateway/bulk/bulk.h"
 #include "dataplane/gateway/node/shared_state.h"
 #include "dataplane/gateway/peer/peer_table.h"
 #include "dataplane/gateway/relay/relay.h"
@@ -58,7 +56,7 @@ class Shard {
   Status AddEndpoint(Instant now, std::unique_ptr<Uplink>& uplink);
   // Each removal keeps `pending` until no device touches that memory any more.
   std::unique_ptr<Uplink> RemoveEndpoint(Instant now, EndpointId id, const Pending& pending);
-  std::shared_ptr<RegionEntry> RemoveRegion(RegionKey write_key, const Pending& pending);
+  std::shared_ptr<ServedRegion> RemoveRegion(RegionKey write_key, const Pending& pending);
   void RemoveFabric(Instant now, FabricId fabric, const Pending& pending);
   void SetShare(const ShareConfig& share);
   void RemoveShare(FabricId fabric, const std::string& domain);
@@ -83,9 +81,7 @@ class Shard {
   UplinkTable& uplinks() { return uplinks_; }
   PeerTable& peers() { return peers_; }
   OutboxDeliveries& deliveries() { return deliveries_; }
-  Copier& copier() { return copier_; }
-  AtomicUnit& atomics() { return atomics_; }
-  Reader& reader() { return reader_; }
+  Bulk& bulk() { return bulk_; }
 
  private:
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
@@ -99,18 +95,12 @@ class Shard {
 
   SharedState& shared_;
   UplinkTable uplinks_;
-  Targets targets_;
   MessageDispatcher messages_;
   PeerTable peers_;
   OutboxDeliveries deliveries_;
   WaitingSenders waiting_senders_;
   Relay relay_;
-  Lender lender_;
-  Reader reader_;
-  PullPacer pull_pacer_;
-  SourcePacer source_pacer_;
-  Copier copier_;
-  AtomicUnit atomics_;
+  Bulk bulk_;
   RecordDispatcher records_;
 
   Phase phase_ = Phase::kStarting;

@@ -95,7 +95,9 @@ void Node::Start() {
     Reconcile(*tenant);
   }
   if (!saved_sessions_.empty()) {
-    engine.atomics().Restore(std::exchange(saved_sessions_, {}), engine.peers()).OrThrow();
+    engine.bulk()
+        .incoming_atomics.Restore(std::exchange(saved_sessions_, {}), engine.peers())
+        .OrThrow();
   }
   if (!saved_records_.empty())
     engine.deliveries().Restore(std::exchange(saved_records_, {})).OrThrow();
@@ -106,7 +108,7 @@ void Node::Terminate(Duration gap) {
   World::Get().Note(Concat("gateway ", address_.ToString(), " gets SIGTERM"));
   stopping_ = true;
   const auto exit = [this, gap] {
-    saved_sessions_ = process_->engine->atomics().sessions().Save();
+    saved_sessions_ = process_->engine->bulk().incoming_atomics.sessions().Save();
     saved_records_ = process_->engine->deliveries().Save();
     Exit(options_.fabric.restart_grace, gap);
   };

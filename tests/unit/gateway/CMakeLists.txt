@@ -1,6 +1,7 @@
 weft_test(gateway_test
-  SOURCES atomic_test.cc copy_test.cc outbox_deliveries_test.cc relay_test.cc
-  LIBRARIES weft_library weft_gateway)
+  SOURCES atomic_test.cc bulk_parts_test.cc copy_test.cc fairness_test.cc memory_object_test.cc
+          outbox_deliveries_test.cc relay_test.cc
+  LIBRARIES weft_library weft_gateway absl::flat_hash_map absl::node_hash_map)
 
 # The model comes before libibverbs, and so takes its place.
 weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_gateway)

@@ -1,0 +1,84 @@
+// The record of one copy, and the table of those that are under way.
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/base/ip_port.h"
+#include "dataplane/formats/gateway_messages.h"
+#include "dataplane/formats/uplink_layout.h"
+#include "dataplane/gateway/fairness/share.h"
+
+namespace weft::gateway {
+
+class PeerGateway;
+class PullMethod;
+class Uplink;
+
+struct Copy {
+  enum class Kind : uint8_t {
+    kPull,   // This gateway moves the bytes from `remote` to the local range.
+    kPush,   // The peer has been asked to pull the local range into `remote`.
+    kWrite,  // The bytes have gone to the peer inside a message.
+  };
+  // Who asked for the copy, and hears how it ends. A peer's push is a pull here.
+  enum class Origin : uint8_t { kEndpoint, kService, kPeer };
+
+  RequestId id() const { return remote.name[2]; }
+  uint64_t length() const { return remote.length; }
+  bool reads_grant() const {
+    return kind == Kind::kPull && remote.name[0] != kRegionSource &&
+           remote.name[0] != kPushSource && IsGrantKey(remote.name[1]);
+  }
+
+  Kind kind = Kind::kPull;
+  Origin origin = Origin::kEndpoint;
+  bool is_transfer = false;
+  bool started = false;    // Only the service's copies wait for a route before they start.
+  bool cancelled = false;  // The peer has been asked to stop a push or a write.
+  PeerGateway* peer = nullptr;
+  Uplink* uplink = nullptr;  // Null unless the origin is an endpoint.
+  uint64_t request = 0;      // The number by which an endpoint or a peer knows the copy.
+  EndpointId grantor = 0;    // Not 0 if a peer pushes into a grant: `local_key` is that endpoint's.
+  uint64_t local_key = 0;
+  uint64_t local_offset = 0;
+  PullSource remote;
+  SharePtr share;                // The domain that a started pull or push counts against.
+  PullMethod* method = nullptr;  // Set for as long as that method is at work on a pull.
+};
+
+// Copies move in memory whenever one is added, so a reference to one lasts only until then.
+class CopyTable {
+ public:
+  // Gives the copy its id, which is never 0.
+  Copy& Add(Copy copy);
+  Copy Remove(RequestId id);
+
+  bool empty() const { return copies_.empty() && by_request_.empty(); }
+  Copy& At(RequestId id) { return copies_.at(id); }
+  Copy* Find(RequestId id) {
+    const auto found = copies_.find(id);
+    return found == copies_.end() ? nullptr : &found->second;
+  }
+  // `requester` is the Uplink or the PeerGateway that chose the number. 0 if there is no such copy.
+  RequestId FindRequest(const void* requester, uint64_t request) const;
+  // The ids come in the order in which the copies were added.
+  std::vector<RequestId> Where(const std::function<bool(const Copy&)>& matches) const;
+
+ private:
+  using RequestKey = std::pair<const void*, uint64_t>;
+  static RequestKey KeyOf(const Copy& copy);
+
+  RequestId last_id_ = 0;
+  absl::flat_hash_map<RequestId, Copy> copies_;
+  absl::flat_hash_map<RequestKey, RequestId> by_request_;
+};
+
+// The error, if it is one with which a peer may end a copy, or else kProtocolError.
+ErrorCode VettedResult(ErrorCode error);
+// Puts the result of a copy into words, for the service.
+Status DescribeResult(const IpPort& peer, ErrorCode error);
+
+}  // namespace weft::gateway

@@ -1,0 +1,79 @@
+#include "dataplane/gateway/bulk/pull_sources.h"
+
+#include "dataplane/transport/connection_types.h"
+
+namespace weft::gateway {
+
+// An honest peer has at most kMaxPulls by sends, and as many by RDMA read.
+PullSources::PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
+                         BulkStatistics& statistics, FairQueue& sent_queue)
+    : uplinks_(uplinks),
+      copies_(copies),
+      ranges_(ranges),
+      statistics_(statistics),
+      pacer_(sent_queue, /*most_requests_of_peer=*/2 * kMaxPulls) {}
+
+CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& source) {
+  const auto [owner, key, pull] = source.name;
+  if (owner == kPushSource) {
+    const Copy* push = copies_.Find(key);
+    if (push == nullptr || push->peer != &peer || push->kind != Copy::Kind::kPush ||
+        push->cancelled) {
+      return {ErrorCode::kCancelled};
+    }
+    return ranges_.LocalRange(*push, source.offset, source.length);
+  }
+  const CheckedRange range =
+      ranges_.Resolve(peer.fabric().id, {owner, key, source.offset, source.length}, Access::kRead);
+  // A loan that has gone is no refusal, since senders withdraw loans in the ordinary course.
+  if (owner == kRegionSource || IsGrantKey(key)) {
+    statistics_.CountRefusal(peer, pull, owner, range.error);
+  }
+  return range;
+}
+
+Uplink* PullSources::OwnerOf(const PeerGateway& peer, const PullSource& source) {
+  const auto [owner, key, pull] = source.name;
+  if (owner == kRegionSource) return nullptr;
+  if (owner != kPushSource) return uplinks_.Find(peer.fabric().id, owner);
+  const Copy* push = copies_.Find(key);
+  return push == nullptr ? nullptr : push->uplink;
+}
+
+void PullSources::CountSent(const PeerGateway& peer, const PullSource& source, uint64_t bytes) {
+  Uplink* owner = OwnerOf(peer, source);
+  if (owner != nullptr) owner->stats.bytes_sent += bytes;
+  if (peer.is_local()) return;
+  if (owner != nullptr) {
+    owner->share()->Count(Direction::kSent, bytes);
+  } else if (const SharePtr share = ShareOf(peer, source)) {
+    share->Count(Direction::kSent, bytes);
+  }
+}
+
+SharePtr PullSources::ShareOf(const PeerGateway& peer, const PullSource& source) {
+  // The key is checked first, or whoever could name a domain's endpoint could spend its cap.
+  const CheckedRange range = Resolve(peer, source);
+  if (!range.ok()) return nullptr;
+  const Uplink* owner = OwnerOf(peer, source);
+  return owner != nullptr ? owner->share() : range.region->share;
+}
+
+void PullSources::AnnouncePacing(PeerGateway& peer, bool paces) {
+  if (!peer.is_local()) peer.SendSurely(AsBytes(PacingMessage{.paces = paces ? 1U : 0U}));
+}
+
+void PullSources::OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message) {
+  const PullSource source{.name = {message.endpoint, message.key, message.request},
+                          .offset = message.offset,
+                          .length = message.length};
+  const SharePtr share = message.length == 0 ? nullptr : ShareOf(peer, source);
+  const auto give_turn = [&peer](RequestId pull, uint64_t bytes) {
+    peer.SendSurely(AsBytes(TurnMessage{.request = pull, .length = bytes}));
+  };
+  if (!pacer_.OnTurnWanted(&peer, message.request, message.length, share, give_turn)) {
+    peer.Reconnect("it asks for too many turns");
+  }
+}
+
+}  // namespace weft::gateway

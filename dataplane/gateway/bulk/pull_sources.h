@@ -1,0 +1,39 @@
+// The source's side of pulls, by whichever method they move: it finds the bytes that a pull names,
+// counts what has left, and gives turns while a rate limits that.
+#pragma once
+
+#include "dataplane/gateway/bulk/bulk_statistics.h"
+#include "dataplane/gateway/bulk/copy.h"
+#include "dataplane/gateway/bulk/range_resolver.h"
+#include "dataplane/gateway/fairness/source_pacer.h"
+
+namespace weft::gateway {
+
+class PullSources {
+ public:
+  PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
+              BulkStatistics& statistics, FairQueue& sent_queue);
+
+  // All of `source` comes from the peer, and is untrusted.
+  CheckedRange Resolve(const PeerGateway& peer, const PullSource& source);
+  // The endpoint whose loan, grant or push the source is, or null.
+  Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
+  void CountSent(const PeerGateway& peer, const PullSource& source, uint64_t bytes);
+
+  // Tells the peer whether its pulls from here need turns.
+  static void AnnouncePacing(PeerGateway& peer, bool paces);
+  void OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message);
+  void OnRouteDown(const PeerGateway& peer) { pacer_.OnRouteDown(&peer); }
+
+ private:
+  // The share of the domain whose memory the source is, or null if there is no such source.
+  SharePtr ShareOf(const PeerGateway& peer, const PullSource& source);
+
+  UplinkTable& uplinks_;
+  CopyTable& copies_;
+  RangeResolver& ranges_;
+  BulkStatistics& statistics_;
+  SourcePacer pacer_;
+};
+
+}  // namespace weft::gateway

@@ -1,0 +1,38 @@
+// Pulls whose bytes the source sends in datagrams. The connection asks for them and repairs losses,
+// and this checks the destination and writes each run of bytes as it arrives.
+#pragma once
+
+#include "absl/container/flat_hash_set.h"
+#include "dataplane/gateway/bulk/pull_method.h"
+#include "dataplane/gateway/bulk/range_resolver.h"
+#include "dataplane/transport/connection_types.h"
+
+namespace weft::gateway {
+
+class PullsBySends final : public PullMethod {
+ public:
+  PullsBySends(CopyTable& copies, RangeResolver& ranges, RegionTable& regions, PullPacer& pacer,
+               Owner& owner)
+      : copies_(copies), ranges_(ranges), regions_(regions), pacer_(pacer), owner_(owner) {}
+
+  bool Suits(const Copy& pull) const override { return !pull.peer->is_local(); }
+  bool Start(Copy& pull, const CheckedRange& destination) override;
+  void Resume(const Copy& pull) override { pull.peer->ResumePull(pull.id()); }
+  void Abort(const Copy& pull, const Pending& pending) override;
+
+  // The connection calls these three, as ConnectionHandler describes.
+  uint64_t AllowPull(Instant now, RequestId id, uint64_t wanted, uint64_t rest);
+  ErrorCode OnPullData(RequestId id, const PullData& data);
+  void OnPullDone(RequestId id, ErrorCode error);
+
+ private:
+  CopyTable& copies_;
+  RangeResolver& ranges_;
+  RegionTable& regions_;
+  PullPacer& pacer_;
+  Owner& owner_;
+  // Reads of grants that have all their bytes, and are asking whether the grant still holds.
+  absl::flat_hash_set<RequestId> confirming_;
+};
+
+}  // namespace weft::gateway

@@ -1,0 +1,55 @@
+// Pulls whose source is on this node too. The poller copies them a piece at a time, and domains
+// take turns at that.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "dataplane/gateway/bulk/pull_method.h"
+#include "dataplane/gateway/bulk/pull_sources.h"
+
+namespace weft::gateway {
+
+class PullsWithinNode final : public PullMethod {
+ public:
+  PullsWithinNode(CopyTable& copies, RangeResolver& ranges, RegionTable& regions,
+                  PullSources& sources, FairQueue& queue, Owner& owner)
+      : copies_(copies),
+        ranges_(ranges),
+        regions_(regions),
+        sources_(sources),
+        queue_(queue),
+        owner_(owner) {}
+
+  bool Suits(const Copy& pull) const override { return pull.peer->is_local(); }
+  bool Start(Copy& pull, const CheckedRange& destination) override;
+  // The PullPacer never holds these pulls back, and a turn skips one that has left the table.
+  void Resume(const Copy& /*pull*/) override {}
+  void Abort(const Copy& /*pull*/, const Pending& /*pending*/) override {}
+
+ private:
+  struct Progress {
+    RequestId id = 0;
+    uint64_t copied = 0;
+  };
+  struct DomainPulls {
+    explicit DomainPulls(const SharePtr& domain) : queue_entry(domain) {}
+
+    FairQueueEntry queue_entry;
+    std::deque<Progress> waiting;
+  };
+
+  uint64_t Serve(Instant now, DomainPulls& domain, uint64_t most);
+  // Copies up to `most` bytes after the first `copied`, and says how many. It may end the pull.
+  size_t CopyPiece(const Copy& pull, uint64_t copied, size_t most);
+
+  CopyTable& copies_;
+  RangeResolver& ranges_;
+  RegionTable& regions_;
+  PullSources& sources_;
+  FairQueue& queue_;
+  Owner& owner_;
+  std::map<const Share*, DomainPulls> by_domain_;
+};
+
+}  // namespace weft::gateway

@@ -1,0 +1,79 @@
+// The parts of bulk/ that need no peer, each built by itself.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "dataplane/gateway/bulk/copy.h"
+#include "dataplane/gateway/node/region_table.h"
+
+namespace weft::gateway {
+namespace {
+
+TEST(CopyTableTest, ARequestNumberThatIsUsedAgainStandsForTheLaterCopy) {
+  CopyTable table;
+  const Copy pushed{.origin = Copy::Origin::kPeer, .request = 5};
+  const RequestId first = table.Add(pushed).id();
+  const RequestId transfer = table.Add({.origin = Copy::Origin::kService}).id();
+  const RequestId second = table.Add(pushed).id();
+  EXPECT_THAT(table.Where([](const Copy& copy) { return copy.request == 5; }),
+              testing::ElementsAre(first, second));
+
+  EXPECT_EQ(table.Remove(first).id(), first);
+  EXPECT_EQ(table.Find(first), nullptr);
+  EXPECT_EQ(table.FindRequest(pushed.peer, 5), second);
+  table.Remove(second);
+  table.Remove(transfer);
+  EXPECT_TRUE(table.empty());
+}
+
+TEST(CopyResultTest, APeerCannotReportJustAnyError) {
+  EXPECT_EQ(VettedResult(ErrorCode::kOk), ErrorCode::kOk);
+  EXPECT_EQ(VettedResult(ErrorCode::kInvalidKey), ErrorCode::kInvalidKey);
+  EXPECT_EQ(VettedResult(ErrorCode::kGatewayUnavailable), ErrorCode::kProtocolError);
+}
+
+class RegionTableTest : public testing::Test {
+ protected:
+  static constexpr FabricId kOwner = 1;
+  static constexpr uint64_t kBytes = 100;
+
+  ErrorCode Open(RegionKey key, uint64_t offset, Access access, FabricId fabric = kOwner) {
+    return regions_.Resolve(fabric, key, offset, 8, access).error;
+  }
+
+  const RegionConfig region_{
+      .fabric = kOwner,
+      .read_key = 2,
+      .write_key = 3,
+      .mapping = std::make_shared<const Mapping>(Mapping::MapSparse(-1, 4 * kKiB).OrThrow()),
+      .size = kBytes};
+  Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
+  ShareTable shares_;
+  RegionTable regions_{events_, shares_};
+};
+
+TEST_F(RegionTableTest, AKeyOpensOnlyItsOwnBytesToItsOwnFabric) {
+  regions_.Add({.fabric = kOwner, .read_key = 2, .write_key = 3}).OrThrow();
+  EXPECT_EQ(Open(2, 0, Access::kRead), ErrorCode::kTryAgain);
+  regions_.Add(region_).OrThrow();
+
+  const CheckedRange range = regions_.Resolve(kOwner, 3, 92, 8, Access::kWrite);
+  ASSERT_TRUE(range.ok());
+  EXPECT_EQ(range.data, region_.mapping->data() + 92);
+  EXPECT_EQ(range.object->bytes().size(), kBytes);
+  EXPECT_EQ(Open(3, 93, Access::kWrite), ErrorCode::kOutOfRange);
+  EXPECT_EQ(Open(2, 0, Access::kWrite), ErrorCode::kPermissionDenied);
+  EXPECT_EQ(Open(2, 0, Access::kRead, kOwner + 1), ErrorCode::kInvalidKey);
+}
+
+TEST_F(RegionTableTest, TheGenerationIsToldFromOutsideTheRegion) {
+  regions_.Add(region_).OrThrow();
+  region_.fills->generation = 9;
+  const CheckedRange word =
+      regions_.Resolve(kOwner, 2, RegionOffset::kOfGeneration, 8, Access::kRead);
+  ASSERT_TRUE(word.is_generation());
+  EXPECT_EQ(*reinterpret_cast<const uint64_t*>(word.data), 9);
+  EXPECT_FALSE(regions_.Resolve(kOwner, 2, 0, 8, Access::kRead).is_generation());
+}
+
+}  // namespace
+}  // namespace weft::gateway

@@ -19,10 +19,10 @@ class CallQueue {
   // Returns once `function` has run.
   void Call(const std::function<void()>& function);
 
-  // The rest is for the poller thread.
+  // Only the poller may call the remaining methods.
   bool has_calls() const { return has_calls_.load(std::memory_order_relaxed); }
   void RunCalls();
-  // Readable once a call is queued, until ClearWakeups.
+  // It is readable once a call is queued, until ClearWakeups.
   int wait_descriptor() const { return event_fd_.get(); }
   void ClearWakeups();
 

@@ -11,10 +11,11 @@
 
 namespace weft::gateway {
 
+// A function that the service may replace while other threads call it.
 template <typename... Arguments>
 class Handler {
  public:
-  // Waits for the calls that are running.
+  // Returns once no call of the earlier function is running.
   void Set(std::function<void(Arguments...)> function) {
     std::unique_lock lock(mutex_);
     // Calls that begin meanwhile wait, or a steady stream of them could keep this waiting.
@@ -25,7 +26,7 @@ class Handler {
     changed_.NotifyAll();
   }
 
-  // False if none is set.
+  // Returns false if no function is set.
   bool Call(Arguments... arguments) {
     std::unique_lock lock(mutex_);
     changed_.Wait(lock, [this] { return setters_ == 0; });
@@ -55,13 +56,13 @@ class Events final : public PeerEventSink {
   // Delivers what is queued, and drops all later events.
   void Finish();
 
-  // Each peer, endpoint, region and copy has at most one of these queued.
+  // These need no bound, as each peer, endpoint, region and copy has at most one event queued.
   void DialNeeded(FabricId fabric, const IpPort& peer) override;
   void EndpointBroken(EndpointId id, const std::string& reason);
   void RegionFaulted(RegionKey write_key);
-  // Such events, those of dials and those of peers run one at a time, so none may wait.
+  // Posted events run one at a time, in line with those of dials and peers, so none may wait.
   void Post(std::function<void()> event);
-  // Dropped past kMaxQueued.
+  // Peers can cause any number of these, so those past kMaxQueued are dropped.
   void PeerChanged(PeerEvent event) override;
 
   Handler<FabricId, const IpPort&> on_dial_needed;

@@ -1,14 +1,11 @@
 // What the Node's methods take and return.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "dataplane/base/clock.h"
@@ -31,7 +28,7 @@ struct NodeOptions {
   IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
   uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
-  uint32_t pollers = 1;    // Those after the first take over the rails of RDMA reads.
+  uint32_t pollers = 1;    // Pollers after the first take over the rails of RDMA reads.
   uint64_t link_rate = 0;  // Bytes a second that tenants share, each way. 0 means no limit.
   DeviceFilter devices;
   bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
@@ -44,11 +41,11 @@ constexpr uint32_t TransportBit(Transport transport) {
 struct EndpointConfig {
   FabricId fabric = 0;
   EndpointId id = 0;
-  std::shared_ptr<const Mapping> uplink;  // Sealed, of UplinkLayout::kMappedBytes at least.
-  UniqueFd doorbell;                      // The gateway's end.
+  std::shared_ptr<const Mapping> uplink;  // It is sealed, and has UplinkLayout::kMappedBytes.
+  UniqueFd doorbell;                      // The gateway's end of the socket pair.
   Capabilities capabilities = Capabilities::kAll;
-  std::string domain;  // "D", whose share it uses.
-  UniqueFd uplink_fd;  // For mapping the rest of its staging area.
+  std::string domain;  // The domain's own id, which selects the share that it uses.
+  UniqueFd uplink_fd;  // The rest of its staging area is mapped from this file.
   StagingMap::Charge charge_staging;
 };
 
@@ -62,10 +59,10 @@ struct FillSigns {
 
 struct RegionConfig {
   FabricId fabric = 0;
-  std::string domain;  // "D", whose share it uses, and which counts its transfers.
+  std::string domain;  // The domain's own id, which selects its share and counts its transfers.
   RegionKey read_key = 0;
   RegionKey write_key = 0;
-  std::shared_ptr<const Mapping> mapping;  // The region's bytes start it.
+  std::shared_ptr<const Mapping> mapping;  // The region's bytes begin at its start.
   uint64_t size = 0;
   bool guarded = false;  // The file is not sealed, so touching it may raise SIGBUS.
   bool readable = true;
@@ -76,7 +73,7 @@ struct RegionConfig {
 using CopyId = uint64_t;
 
 struct RegionCopy {
-  enum class Direction : uint8_t { kPull, kPush };  // To the local region, or from it.
+  enum class Direction : uint8_t { kPull, kPush };  // A pull fills the local region.
   Direction direction = Direction::kPull;
   FabricId fabric = 0;
   IpPort peer;  // Our own advertised address copies within the node.
@@ -90,8 +87,8 @@ struct RegionCopy {
 struct PingReply {
   Duration round_trip{};
   Transport transport = Transport::kNone;
-  uint32_t mtu = 0;      // 0 within the node.
-  std::string fallback;  // See PeerStats.
+  uint32_t mtu = 0;      // It is 0 within the node.
+  std::string fallback;  // Why a better transport that both policies allow is not in use.
 };
 
 // What the gateway itself saw of an endpoint's traffic: records, and the bytes of its copies.
@@ -116,7 +113,7 @@ struct TransferStats {
 // Reads, writes and atomics that this gateway, as their target, refused.
 struct RefusalStats {
   std::string fabric;
-  bool of_grant = false;  // Otherwise of a region.
+  bool of_grant = false;  // Whether the key was a grant's, and not a region's.
   ErrorCode cause = ErrorCode::kOk;
   uint64_t count = 0;
 };
@@ -129,14 +126,15 @@ struct NodeStats {
   std::vector<RefusalStats> refusals;
   std::vector<ShareStats> shares;
   uint64_t atomic_sessions = 0;
-  Duration busy_time{};   // In polls that found work.
-  Duration spin_time{};   // In polls that found none.
-  Duration sleep_time{};  // Asleep.
+  // The poller's time is divided among passes that found work, passes that found none, and sleep.
+  Duration busy_time{};
+  Duration spin_time{};
+  Duration sleep_time{};
   uint64_t sleeps = 0;
   std::vector<ReadPollerLoad> read_pollers;  // The pollers after the first.
-  uint64_t registered_bytes = 0;             // Counted once, however many devices pin them.
+  uint64_t registered_bytes = 0;             // A byte counts once, however many devices pin it.
   uint64_t registration_failures = 0;
-  uint64_t pulls_by_sends = 0;  // Those that began by RDMA read, and could not go on.
+  uint64_t pulls_by_sends = 0;  // Pulls that began by RDMA read, and could not go on that way.
 };
 
 }  // namespace weft

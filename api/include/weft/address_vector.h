@@ -18,8 +18,8 @@ struct AddressEntry {
   uint64_t user_id = kNoUserId;
 };
 
-// Peers whose handles hold on every endpoint that is bound to it. No call blocks or makes traffic,
-// and any thread may use it.
+// Holds peers whose handles are valid on every endpoint that is bound to it. No call blocks or
+// makes traffic, and any thread may use it.
 class WEFT_API AddressVector {
  public:
   AddressVector();
@@ -37,7 +37,7 @@ class WEFT_API AddressVector {
   Result<Peer> Find(const Address& address) const;
   Status SetUserId(Peer peer, uint64_t user_id);
 
-  // kBusy while an endpoint is bound to it.
+  // Fails with kBusy while an endpoint is bound to the vector.
   Status Close();
 
  private:

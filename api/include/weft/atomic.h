@@ -13,11 +13,11 @@ enum class AtomicOp : uint8_t {
   kProduct = 3,
   kLogicalOr = 4,
   kLogicalAnd = 5,
-  kBitOr = 6,  // Those on bits take integers only.
+  kBitOr = 6,  // The operations on bits take integers only.
   kBitAnd = 7,
   kLogicalXor = 8,
   kBitXor = 9,
-  kRead = 10,  // Has a result and no operand.
+  kRead = 10,  // A read has a result and no operand.
   kWrite = 11,
   // These have a result. They store the operand if `compare RELATION target` holds.
   kSwapIfEqual = 12,
@@ -42,11 +42,11 @@ enum class DataType : uint8_t {
   kDouble = 9,
 };
 
-// The most that one atomic covers at its target.
+// One atomic covers at most this many bytes at its target.
 inline constexpr size_t kMaxAtomicBytes = 2048;
 inline constexpr size_t kMaxAtomicRanges = 4;
 
-// 0 for a value that is no DataType.
+// Returns 0 for a value that is no DataType.
 constexpr size_t SizeOf(DataType type) {
   constexpr size_t kSizes[] = {1, 1, 2, 2, 4, 4, 8, 8, 4, 8};
   return type <= DataType::kDouble ? kSizes[static_cast<size_t>(type)] : 0;

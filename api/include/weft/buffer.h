@@ -55,8 +55,8 @@ class BasicBuffer {
 using Buffer = BasicBuffer<void>;
 using ConstBuffer = BasicBuffer<const void>;
 
-// Whatever makes one buffer, or a contiguous container of buffers that count as one in their order.
-// A call copies the list, so only the memory that it names must last.
+// Takes whatever makes one buffer, or a contiguous container of buffers that count as one in their
+// order. A call copies the list, so only the memory that it names must last.
 template <typename Void>
 class BasicBuffers {
  public:
@@ -68,7 +68,7 @@ class BasicBuffers {
   BasicBuffers(Range&& list) : list_(std::data(list), std::size(list)) {}
 
   bool is_list() const { return !list_.empty(); }
-  // Empty for a list.
+  // The result is empty if this is a list.
   BasicBuffer<Void> single() const { return single_; }
   std::span<const BasicBuffer<Void>> pieces() const {
     return is_list() ? list_ : std::span(&single_, 1);
@@ -83,7 +83,7 @@ using ConstBuffers = BasicBuffers<const void>;
 
 // NOLINTEND(google-explicit-constructor,bugprone-forwarding-reference-overload)
 
-// The longest list of buffers, or of remote ranges, that one call takes.
+// One call takes at most this many buffers, and as many remote ranges.
 inline constexpr size_t kMaxPieces = 65536;
 
 }  // namespace weft

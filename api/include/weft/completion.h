@@ -39,20 +39,20 @@ inline constexpr uint64_t kNoUserId = ~uint64_t{0};
 
 // The end of one operation.
 struct Completion {
-  Status status;            // On failure, names the peer or region and the cause.
-  uint64_t context = 0;     // What the operation's options carried.
-  size_t size = 0;          // Bytes moved.
-  size_t message_size = 0;  // The whole message's length; more than `size` if it was truncated.
-  uint64_t tag = 0;         // The message's tag, or 0 if it had none.
-  uint64_t data = 0;        // The sender's or writer's, if `has_data`.
-  void* buffer = nullptr;   // Where a received message starts. Null for a list of buffers.
-  Peer peer;                // The other end: its address vector's handle, if it has one.
-  uint64_t user_id = kNoUserId;  // The peer's, in the address vector.
-  uint32_t endpoint = 0;         // EndpointOptions::id.
+  Status status;            // On failure, this names the peer or region and the cause.
+  uint64_t context = 0;     // This is the context in the operation's options.
+  size_t size = 0;          // This many bytes were moved.
+  size_t message_size = 0;  // The whole message's length exceeds `size` if it was truncated.
+  uint64_t tag = 0;         // This is the message's tag, or 0 if it had none.
+  uint64_t data = 0;        // If `has_data`, the sender or writer gave this.
+  void* buffer = nullptr;   // A received message starts here. It is null for a list of buffers.
+  Peer peer;                // This is the other end, by its address vector's handle if it has one.
+  uint64_t user_id = kNoUserId;  // This is the peer's id in the address vector.
+  uint32_t endpoint = 0;         // This is the endpoint's EndpointOptions::id.
   Operation operation = Operation::kNone;
   bool tagged = false;
   bool has_data = false;
-  bool released = false;  // The last entry of a multi-receive buffer, which is free again.
+  bool released = false;  // This is the last entry of a multi-receive buffer, which is free again.
 };
 
 struct QueueOptions {
@@ -70,19 +70,19 @@ class WEFT_API CompletionQueue {
   // The queue lasts until the endpoints that are bound to it have closed.
   ~CompletionQueue();
 
-  // As those of Endpoint.
+  // These work as Endpoint's methods of the same names do.
   size_t Poll(std::span<Completion> completions);
   size_t Wait(std::span<Completion> completions, Timeout timeout = kForever);
   Completion Wait(Timeout timeout = kForever);
   Result<int> Descriptor();
   bool ReadyToSleep();
 
-  // Adds an entry of the program's own. kTryAgain if the queue is full.
+  // Adds an entry of the program's own, or fails with kTryAgain if the queue is full.
   Status Post(Completion completion);
   // Ends the wait that is under way, or else the next. Any thread may call it.
   void Interrupt();
 
-  // kBusy while an endpoint is bound to it.
+  // Fails with kBusy while an endpoint is bound to the queue.
   Status Close();
 
  private:
@@ -110,15 +110,18 @@ class WEFT_API CompletionCounter {
   Status Set(uint64_t value);
   Status SetErrors(uint64_t value);
 
-  // Ok once the count is at least `threshold`. If the error count has changed since ReadErrors or
-  // Wait last showed it, the latest failure. Else kTimedOut after `timeout`.
+  // Succeeds once the count is at least `threshold`. If the error count has changed since
+  // ReadErrors or Wait last showed it, returns the latest failure. Otherwise it fails with
+  // kTimedOut after `timeout`.
   Status Wait(uint64_t threshold, Timeout timeout = kForever);
 
-  // As those of Endpoint. There is news when either count has changed since the last ReadyToSleep.
+  // These work as Endpoint's do. There is news when either count has changed since the last
+  // ReadyToSleep.
   Result<int> Descriptor();
   bool ReadyToSleep();
 
-  // kBusy while an endpoint or a registration is bound to it, or an operation waits for it.
+  // Fails with kBusy while an endpoint or a registration is bound to the counter, or an operation
+  // waits for it.
   Status Close();
 
  private:

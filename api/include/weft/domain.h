@@ -23,26 +23,27 @@ namespace internal {
 class Attachment;
 }  // namespace internal
 
-// Rises with each release that adds to these headers.
+// The version rises with each release that adds to these headers.
 inline constexpr uint32_t kApiVersion = 2;
 
 enum class Progress : uint8_t {
   kManual = 0,  // Operations advance while the program polls or waits.
-  kThread = 1,  // A thread also advances endpoints that the program leaves alone. Is thread-safe.
+  // A thread also advances endpoints that the program leaves alone. This implies thread_safe.
+  kThread = 1,
 };
 
 struct AttachOptions {
-  // The gateway's attach socket. Empty: $WEFT_SOCKET, else /run/weft/weft.sock.
+  // This is the gateway's attach socket. It defaults to $WEFT_SOCKET, or else /run/weft/weft.sock.
   std::string socket;
-  // "F/D". Empty: $WEFT_DOMAIN, else default/default.
+  // This is the domain, as "F/D". It defaults to $WEFT_DOMAIN, or else default/default.
   std::string domain;
-  // How long this call, and each later one that needs the gateway, waits for it to be there.
+  // This call, and each later one that needs the gateway, waits this long for it to be there.
   Timeout timeout = std::chrono::seconds(10);
-  // Holds the domain's attach token. Empty: $WEFT_TOKEN_FILE, else none.
+  // This file holds the domain's attach token. It defaults to $WEFT_TOKEN_FILE, if that is set.
   std::string token_file;
-  // "weft", or a transport that the program needs and the fabric must allow, such as "efa".
+  // This is "weft", or a transport that the program needs and the fabric must allow, such as "efa".
   std::string provider = "weft";
-  // A library that is older than this refuses.
+  // A library that is older than this version refuses to attach.
   uint32_t version = kApiVersion;
   // Whether any thread may call anything of this Domain at any time, at the cost of a lock.
   bool thread_safe = false;
@@ -61,15 +62,16 @@ class WEFT_API Domain {
   // Detaches once the last thing that it made has closed.
   ~Domain();
 
-  // "F/D".
+  // Returns "F/D".
   const std::string& name() const;
 
   // Makes an endpoint that is gone when it closes or the program ends.
   Result<Endpoint> CreateEndpoint(const EndpointOptions& options = {});
-  // Attaches to an endpoint that was provisioned in this domain. kBusy if a program has it open.
-  // It has its own name and queue sizes, and must have the capabilities that `options` lists.
+  // Attaches to an endpoint that was provisioned in this domain, or fails with kBusy if a program
+  // has it open. It has its own name and queue sizes, and must have the capabilities that `options`
+  // lists.
   Result<Endpoint> OpenEndpoint(std::string_view name, const EndpointOptions& options = {});
-  // The address of an endpoint, named and awaited as in Endpoint::Resolve.
+  // Returns the address of an endpoint, which is named and awaited as in Endpoint::Resolve.
   Result<Address> Resolve(std::string_view name,
                           Timeout timeout = Endpoint::kDefaultResolveTimeout);
 
@@ -88,7 +90,7 @@ class WEFT_API Domain {
   // Opens "R" in this domain, "F/D/R" on this node or "HOST:PORT/F/D/R" on another.
   Result<Region> OpenRegion(std::string_view name);
 
-  // Detaches. kBusy while anything that it made is open.
+  // Detaches, or fails with kBusy while anything that the domain made is open.
   Status Close();
 
  private:

@@ -25,7 +25,7 @@ class EndpointState;
 }  // namespace internal
 
 struct EndpointOptions {
-  // The name within the domain. Empty: the gateway chooses one.
+  // This is the name within the domain. If it is empty, the gateway chooses one.
   std::string name;
   Capabilities capabilities = Capabilities::kAll;
   // How many sends, reads, writes and atomics, and how many receives, may be unfinished or wait in
@@ -49,10 +49,11 @@ struct BindOptions {
 };
 
 struct PeerInfo {
-  // "F/D/E", or "HOST:PORT/F/D/E" on another node. Until the peer's name is known, its number.
+  // This is "F/D/E", or "HOST:PORT/F/D/E" on another node. Until the name is known, it is the
+  // peer's number.
   std::string name;
   Address address;
-  // kNone while there is no route to the peer.
+  // The transport is kNone while there is no route to the peer.
   Transport transport = Transport::kNone;
 };
 
@@ -73,7 +74,7 @@ class WEFT_API Endpoint {
   Endpoint& operator=(Endpoint&&) noexcept;
   ~Endpoint();
 
-  // "F/D/E".
+  // Returns "F/D/E".
   const std::string& name() const;
   Address address() const;
 
@@ -95,7 +96,8 @@ class WEFT_API Endpoint {
   Status Send(Peer to, const ConstBuffers& message, const SendOptions& options = {});
   // Receives match in the order posted.
   Status Receive(const Buffers& into, const ReceiveOptions& options = {});
-  // Makes progress, and describes the message that such a receive would take. kNotFound if none.
+  // Makes progress, and describes the message that such a receive would take. It fails with
+  // kNotFound if there is none.
   Result<MessageInfo> Peek(const PeekOptions& options = {});
   // Drops a claimed message. Its send succeeds.
   Status Discard(Claim claim);
@@ -113,11 +115,12 @@ class WEFT_API Endpoint {
   }
 
   // Ends with kCancelled the oldest operation with this context that has not begun: an unmatched
-  // receive, or one that waits for a trigger, a fence or room. kBusy if it has, else kNotFound.
+  // receive, or one that waits for a trigger, a fence or room. It fails with kBusy if the operation
+  // has begun, and with kNotFound if there is none.
   Status Cancel(uint64_t context);
 
-  // A key to part of a region of this node, for peers to use with this endpoint's address. The
-  // gateway serves it, so this program need not poll. It takes no round trip.
+  // Returns a key to part of a region of this node, for peers to use with this endpoint's address.
+  // The gateway serves it, so this program need not poll. It takes no round trip.
   Result<uint64_t> Grant(const Region& region, const GrantOptions& options = {});
   // Refuses new accesses at once, and waits for those under way. After kTimedOut, call it again.
   Status Revoke(uint64_t grant, Timeout timeout = kForever);
@@ -133,13 +136,15 @@ class WEFT_API Endpoint {
 
   // Makes progress, fills in what the endpoint's own queue holds and returns the number.
   size_t Poll(std::span<Completion> completions);
-  // The same, but spins, yields and then sleeps until there is one. Returns 0 after `timeout`.
+  // Polls, but spins, yields and then sleeps until there is a completion. Returns 0 after
+  // `timeout`.
   size_t Wait(std::span<Completion> completions, Timeout timeout = kForever);
-  // The next completion. After `timeout`, one with Operation::kNone and ErrorCode::kTimedOut.
+  // Returns the next completion, or after `timeout` one with Operation::kNone and
+  // ErrorCode::kTimedOut.
   Completion Wait(Timeout timeout = kForever);
 
-  // For event loops: a descriptor that turns readable when there may be something to poll. Wait for
-  // it only straight after ReadyToSleep has returned true; on false, poll and ask again.
+  // Gives an event loop a descriptor that turns readable when there may be something to poll. Wait
+  // for it only straight after ReadyToSleep has returned true; on false, poll and ask again.
   Result<int> Descriptor();
   bool ReadyToSleep();
 

@@ -17,10 +17,11 @@ namespace internal {
 class EventQueueState;
 }  // namespace internal
 
-// The most private data that Connect, Accept and Reject carry.
+// Connect, Accept and Reject carry at most this much private data.
 inline constexpr size_t kMaxConnectionData = 256;
 
-// What a listener's program passes to Accept or Reject. Plain bytes.
+// A listener's program passes this to Accept or Reject. It is plain bytes, and can be sent
+// elsewhere.
 struct ConnectionRequest {
   Address from;
   uint64_t number = 0;
@@ -29,23 +30,23 @@ struct ConnectionRequest {
 struct Event {
   enum class Kind : uint8_t {
     kPeerUp = 0,             // A peer is in touch, for the first time or again.
-    kPeerDown = 1,           // It is gone or out of reach; `status` says which.
+    kPeerDown = 1,           // A peer is gone or out of reach; `status` says which.
     kInjectFailed = 2,       // An inject failed, or something else that had already completed.
-    kConnectionRequest = 3,  // At a listener.
-    kConnected = 4,          // At both ends.
-    kConnectFailed = 5,      // kRejected, or why the other end could not be reached.
+    kConnectionRequest = 3,  // A listener gets this.
+    kConnected = 4,          // Both ends get this.
+    kConnectFailed = 5,      // `status` is kRejected, or why the other end could not be reached.
     kDisconnected = 6,       // The other end shut down, closed, died or is out of reach.
   };
 
   Kind kind = Kind::kPeerUp;
-  uint32_t endpoint = 0;  // EndpointOptions::id.
+  uint32_t endpoint = 0;  // This is the endpoint's EndpointOptions::id.
   Peer peer;
   uint64_t user_id = kNoUserId;
-  Address address;  // The peer's.
+  Address address;  // This is the peer's address.
   Status status;
   ConnectionRequest request;
-  std::vector<std::byte> data;  // The other end's private data.
-  uint64_t missed = 0;          // Events of the first three kinds that a full queue left out.
+  std::vector<std::byte> data;  // This is the other end's private data.
+  uint64_t missed = 0;          // A full queue left out this many events of the first three kinds.
 };
 
 struct EventQueueOptions {
@@ -66,13 +67,13 @@ class WEFT_API EventQueue {
   ~EventQueue();
 
   std::optional<Event> Poll();
-  // kTimedOut after `timeout`.
+  // Fails with kTimedOut after `timeout`.
   Result<Event> Wait(Timeout timeout = kForever);
-  // As those of Endpoint.
+  // These work as Endpoint's methods of the same names do.
   Result<int> Descriptor();
   bool ReadyToSleep();
 
-  // kBusy while an endpoint is bound to it.
+  // Fails with kBusy while an endpoint is bound to the queue.
   Status Close();
 
  private:

@@ -27,7 +27,8 @@ enum class CompletionLevel : uint8_t {
 
 // Whether a success makes an entry in the queue. Failures always do, and counters count all.
 enum class Report : uint8_t {
-  kDefault = 0,  // Unless it is an inject, or the queue was bound as selective.
+  // A success is reported unless it is an inject, or the queue was bound as selective.
+  kDefault = 0,
   kAlways = 1,
   kNever = 2,
 };
@@ -43,7 +44,7 @@ struct SendOptions {
   // Tagged messages match only tagged receives, and untagged ones only untagged receives.
   std::optional<uint64_t> tag;
   uint64_t context = 0;
-  // Appears in the receiver's completion.
+  // This appears in the receiver's completion.
   std::optional<uint64_t> data;
   // The buffer, of kMaxInjectBytes at most, is free when the call returns. Unless it is to be
   // reported, triggered or fenced, the send is complete by then, or else refused with kTryAgain.
@@ -66,8 +67,8 @@ struct ReceiveOptions {
   uint64_t context = 0;
   // Takes this message, whatever `tag`, `ignore` and `from` say.
   Claim claim = Claim::kNone;
-  // Not 0: a multi-receive. The buffer takes messages one after another, each with a completion,
-  // until fewer than this many bytes are free.
+  // Any value but 0 makes a multi-receive. The buffer takes messages one after another, each with a
+  // completion, until fewer than this many bytes are free.
   size_t min_free = 0;
   Report report = Report::kDefault;
   Trigger trigger;
@@ -99,10 +100,10 @@ class Target {
   Target(const Region& region, uint64_t offset) : region_(&region), first_{.address = offset} {}
   Target(const Region& region, std::span<const RemoteRange> ranges)
       : region_(&region), ranges_(ranges), is_list_(true) {}
-  // A registration of the peer's domain, or a grant of the peer's.
+  // Names a registration of the peer's domain, or a grant of the peer's.
   Target(Peer peer, uint64_t key, uint64_t address)
       : peer_(peer), first_{.address = address, .key = key} {}
-  // All registrations, or all grants.
+  // The ranges' keys must all be registrations, or all be grants.
   Target(Peer peer, std::span<const RemoteRange> ranges)
       : peer_(peer), ranges_(ranges), is_list_(true) {}
 
@@ -116,35 +117,38 @@ class Target {
   bool is_list_ = false;
 };
 
-// For reads, writes and atomics. They complete once they have taken effect at the target.
+// Reads, writes and atomics take these options. They complete once they have taken effect at the
+// target.
 struct RmaOptions {
   uint64_t context = 0;
-  // Not for reads. Makes one entry in the peer's queue, once every byte is visible there.
+  // A write or an atomic with data makes one entry in the peer's queue, once every byte is visible
+  // there.
   std::optional<uint64_t> data;
-  // For a Region, which has no endpoint of its own: the peer that counts it and gets `data`.
+  // A Region has no endpoint of its own, so this names the peer that counts the access and gets
+  // `data`.
   Peer notify = kAnyPeer;
-  // Not for reads. As in SendOptions; an atomic's result still needs its buffer.
+  // This works as in SendOptions, but not for reads. An atomic's result still needs its buffer.
   bool inject = false;
   bool fence = false;
-  // For a Region or a grant: how far the notification must have come.
+  // For a Region or a grant, this says how far the notification must have come.
   CompletionLevel level = CompletionLevel::kInject;
   Report report = Report::kDefault;
   Trigger trigger;
 };
 
-// Arrays of one length. Each element is atomic by itself, and must be aligned at the target.
+// The arrays have one length. Each element is atomic by itself, and must be aligned at the target.
 struct AtomicRequest {
   AtomicOp op = AtomicOp::kSum;
   DataType type = DataType::kUint64;
   ConstBuffers operand;
-  ConstBuffers compare;  // If Compares(op).
-  Buffers result;        // Gets the values from before. Without it the atomic is a plain one.
+  ConstBuffers compare;  // This is needed if Compares(op).
+  Buffers result;        // This gets the values from before. Without it the atomic is a plain one.
 };
 
 struct GrantOptions {
-  // The range of the region. Its holder counts offsets from the start of the range.
+  // These give the range of the region. The grant's holder counts offsets from the range's start.
   uint64_t offset = 0;
-  std::optional<uint64_t> size;  // Default: the rest.
+  std::optional<uint64_t> size;  // The default is the rest of the region.
   Access access = Access::kRead;
   Timeout lifetime = kForever;
 };

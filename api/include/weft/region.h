@@ -16,7 +16,7 @@ class RegionState;
 }  // namespace internal
 
 struct RegionOptions {
-  // The name within the domain. Empty: the gateway chooses one.
+  // This is the name within the domain. If it is empty, the gateway chooses one.
   std::string name;
   // What the other programs of this domain get when they open it. Only kReadWrite lets them map it.
   Access domain_access = Access::kReadWrite;
@@ -25,9 +25,9 @@ struct RegionOptions {
 };
 
 struct DraftOptions {
-  // The name within the domain. Empty: the gateway chooses one.
+  // This is the name within the domain. If it is empty, the gateway chooses one.
   std::string name;
-  // As in RegionOptions. They bind others, and not the program that made the draft.
+  // These work as in RegionOptions. They bind others, and not the program that made the draft.
   Access domain_access = Access::kReadWrite;
   Access fabric_access = Access::kReadWrite;
   // Once committed, it is a retained region that stays until it is deleted. Otherwise it is gone
@@ -45,28 +45,29 @@ class WEFT_API Region {
   // Closes the region once no operation uses it.
   ~Region();
 
-  // "F/D/R", or "HOST:PORT/F/D/R" on another node.
+  // Returns "F/D/R", or "HOST:PORT/F/D/R" on another node.
   const std::string& name() const;
   size_t size() const;
   // What this handle may do.
   Access access() const;
-  // The region's memory, if it is mapped here: one that this program created, or one of this
-  // domain that it may read and write. Otherwise empty; use Endpoint::Read and Endpoint::Write.
+  // Returns the region's memory if it is mapped here, as one is that this program created, or one
+  // of this domain that it may read and write. Otherwise it is empty: use Endpoint::Read and Write.
   std::span<std::byte> bytes() const;
   // Keeps bytes() valid while it lives, even after the region has closed.
   std::shared_ptr<const void> KeepMapped() const;
 
-  // Rises with each copy or write that the gateway makes over a mapped region. kDataLoss while the
-  // region is not whole. What you take from bytes() is of one version if this gives the same number
-  // before and after; Endpoint::Read makes that check for you.
+  // The generation rises with each copy or write that the gateway makes over a mapped region. It
+  // fails with kDataLoss while the region is not whole. What you take from bytes() is of one
+  // version if this gives the same number before and after; Endpoint::Read makes that check for
+  // you.
   Result<uint64_t> Generation() const;
 
-  // Makes a draft appear under its name. A retained one is synced first, if it lies on a disk.
-  // Safe to repeat. kBusy while an operation of this program uses the draft.
+  // Makes a draft appear under its name. A retained one is synced first, if it lies on a disk. It
+  // is safe to repeat, and fails with kBusy while an operation of this program uses the draft.
   Status Commit();
 
   // Unmaps the region, and deletes it if this program created it, unless it is retained and
-  // committed. kBusy while an operation of this program uses it.
+  // committed. It fails with kBusy while an operation of this program uses the region.
   Status Close();
 
  private:

@@ -20,9 +20,10 @@ inline constexpr uint64_t kMaxChosenKey = (uint64_t{1} << 63) - 1;
 struct RegistrationOptions {
   // What peers may do. A fetching atomic that also writes needs both rights.
   Access access = Access::kReadWrite;
-  // Unique within this Domain object. Without one, Weft chooses a key that never comes again.
+  // The key must be unique within this Domain object. Without one, Weft chooses a key that never
+  // comes again.
   std::optional<uint64_t> key;
-  // The address by which peers name the first byte. Default: 0 with a key of the caller's, and
+  // Peers name the first byte by this address. It defaults to 0 with a key of the caller's, and to
   // the virtual address with one of Weft's.
   std::optional<uint64_t> base;
 };
@@ -43,7 +44,8 @@ class WEFT_API Registration {
   // Unless the domain is thread-safe, one thread must then poll all endpoints that serve it.
   Status Bind(CompletionCounter& counter);
 
-  // By its return, Weft touches the memory no more. Accesses under way fail. Any thread may call.
+  // Once this returns, Weft touches the memory no more. Accesses under way fail. Any thread may
+  // call it.
   Status Close();
 
  private:

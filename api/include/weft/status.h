@@ -41,7 +41,7 @@ enum class ErrorCode : uint8_t {
 };
 inline constexpr size_t kErrorCodeCount = 23;
 
-// The code in snake case, as the metrics spell it: "peer_gone".
+// Returns the code in snake case, as the metrics spell it: "peer_gone".
 constexpr std::string_view ErrorCodeName(ErrorCode code) {
   constexpr std::string_view kNames[kErrorCodeCount] = {"ok",
                                                         "try_again",
@@ -70,7 +70,7 @@ constexpr std::string_view ErrorCodeName(ErrorCode code) {
   return index < kErrorCodeCount ? kNames[index] : "unknown";
 }
 
-// Thrown by OrThrow(). Weft itself never throws it.
+// OrThrow() throws this. Weft itself never does.
 class WEFT_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
@@ -104,7 +104,7 @@ class [[nodiscard]] Status {
   ErrorCode code() const { return ok() ? ErrorCode::kOk : failure_->code; }
   std::string_view message() const { return ok() ? std::string_view() : failure_->message; }
 
-  // "peer_gone: default/default/b closed its endpoint", or "ok".
+  // Returns text such as "peer_gone: default/default/b closed its endpoint", or "ok".
   std::string ToString() const {
     return ok() ? "ok" : std::string(ErrorCodeName(code())) + ": " + failure_->message;
   }

@@ -32,8 +32,8 @@ enum class Operation : uint8_t {
   kRead = 2,
   kWrite = 3,
   kAtomic = 4,
-  kFetchAtomic = 5,  // Any atomic that has a result.
-  // The same four, as their target sees them.
+  kFetchAtomic = 5,  // This is any atomic that has a result.
+  // These are a read, a write and the two kinds of atomic as their target sees them.
   kRemoteRead = 6,
   kRemoteWrite = 7,
   kRemoteAtomic = 8,
@@ -63,7 +63,7 @@ enum class Capabilities : uint32_t {
   kMessages = 1,  // Untagged sends and receives.
   kTagged = 2,    // Tagged sends and receives.
   kRma = 4,       // Reads and writes, as initiator and as target.
-  kAtomics = 8,   // Atomics, likewise.
+  kAtomics = 8,   // Atomics, as initiator and as target.
   kAll = 0xffffffff,
 };
 
@@ -94,9 +94,9 @@ inline constexpr Peer kAnyPeer{};
 
 // Part of a peer's memory.
 struct RemoteRange {
-  uint64_t address = 0;  // An offset, except in a registration with virtual addresses.
+  uint64_t address = 0;  // This is an offset, except in a registration with virtual addresses.
   uint64_t size = 0;
-  uint64_t key = 0;  // Of a registration or a grant. Unused in a Region.
+  uint64_t key = 0;  // This key is a registration's or a grant's. A Region does not use it.
 };
 
 }  // namespace weft

@@ -1,4 +1,6 @@
-// All of libweft.
+// The public headers of libweft. This one includes all of its API.
+//
+// May use: nothing.
 #pragma once
 
 #include "weft/address_vector.h"

@@ -50,9 +50,6 @@ struct AtomicSpec {
   }
 };
 
-void ApplyAtomic(AtomicSpec spec, std::byte* target, size_t size, const std::byte* operands,
-                 const std::byte* compares, std::byte* results);
-
 struct AtomicCommand {
   CommandId id = 0;
   RouteId route = 0;

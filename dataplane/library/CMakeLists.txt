@@ -1,4 +1,4 @@
-weft_sources(sources buffers core messages rma channel mover wait)
+weft_sources(sources wait buffers channel mover core messages rma endpoint)
 add_library(weft_library STATIC ${sources})
 target_link_libraries(weft_library PUBLIC weft_shared)
 set_target_properties(weft_library PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${WEFT_LTO})

@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// memcpy, for lines that another core has just used.
+// Copies as memcpy does, but faster for lines that another core has just used.
 void CopyLines(std::byte* to, const std::byte* from, size_t size);
 
 // Copies a record's bytes out of a ring.
@@ -34,12 +34,12 @@ class HandoverCopy {
     return size >= kShortest && !streaming_ && copies_until_trial_ != 0;
   }
 
-  // The streaming way alone. Ordinary stores where the processor has no other.
+  // Copies with streaming stores, or with ordinary ones where the processor has no other.
   static void Stream(std::byte* to, const std::byte* from, size_t size);
 
  private:
   static constexpr size_t kShortest = 1 * kKiB;
-  // Odd, so that the trials visit every slot of a ring in turn.
+  // These are odd, so that the trials visit every slot of a ring in turn.
   static constexpr uint32_t kCopiesPerTrial = 509;
   static constexpr uint32_t kCopiesPerTrialInDoubt = 29;
 
@@ -48,7 +48,7 @@ class HandoverCopy {
 
   uint32_t copies_until_trial_ = kCopiesPerTrialInDoubt;
   std::optional<float> ordinary_cost_;  // Nanoseconds a byte, in the first half of a trial.
-  bool streamed_better_ = false;        // At the last trial. It takes two in a row to change ways.
+  bool streamed_better_ = false;        // It takes two such trials in a row to change ways.
   bool streaming_ = false;
 };
 

@@ -1,4 +1,8 @@
-// A ring of variable-length records in shared memory, with one writer and one reader.
+// Rings, which carry records between two processes, and doorbells, by which one wakes the other.
+//
+// May use: api/include, dataplane/base.
+//
+// A ring holds variable-length records in shared memory, and has one writer and one reader.
 //
 // A record starts on a cache line, with an 8-byte header that is stored last:
 //
@@ -60,7 +64,7 @@ struct RingMemory {
 
 struct RingRecord {
   uint8_t kind = 0;
-  ConstBytes payload;  // Still shared: copy what you check.
+  ConstBytes payload;  // The writer can still change it, so copy before you check.
 };
 
 class RingReader {
@@ -103,7 +107,7 @@ class RingReader {
     }
   }
 
-  // The same, if the next record is of this kind and fits one line.
+  // Shows the next record only if it is of this kind and fits one line.
   bool PeekLine(uint8_t kind, ConstBytes& payload) const {
     const std::atomic<uint64_t>& header = memory_.Header(position_);
     // Another stamp or kind makes this huge.
@@ -119,7 +123,7 @@ class RingReader {
   // Steps past the record that Peek showed.
   void Pop(const RingRecord& record) { position_ += RingMemory::Footprint(record.payload.size()); }
 
-  // Gives the room of all popped records back to the writer. Once a batch is enough.
+  // Gives the room of all popped records back to the writer. Once for each batch is enough.
   void Release() { memory_.cursor->position.store(position_, std::memory_order_release); }
 
   // Pops all that has been written, one lap at most.
@@ -137,14 +141,14 @@ class RingWriter {
   static constexpr size_t kLineBytes = RingMemory::kLineBytes;
 
   RingWriter() = default;
-  // For a ring that has never been written.
+  // The ring must never have been written.
   explicit RingWriter(RingMemory memory) : memory_(memory) {}
   // Carries on after the last record of a writer that may have died at any point.
   static RingWriter Resume(RingMemory memory);
 
   // Room for a payload of `size` bytes, at most a quarter of the ring. Null if the ring is full.
   std::byte* Reserve(size_t size) {
-    // One line more than the record, as Commit may clear the header after it.
+    // It takes one line more than the record, as Commit may clear the header after it.
     const size_t needed = RingMemory::Footprint(size) + kCacheLine;
     if (position_ + needed > limit_) [[unlikely]] {
       if (!MakeRoom(needed)) return nullptr;
@@ -155,8 +159,8 @@ class RingWriter {
   // Publishes the reserved record. `kind` is not 0, and `size` is at most what was reserved.
   void Commit(uint8_t kind, size_t size) { Publish(kind, size, RingMemory::Footprint(size)); }
 
-  // Room for a payload of up to kLineBytes, if the ring has that at hand. Else null, which does not
-  // mean that it is full.
+  // Returns room for a payload of up to kLineBytes, if the ring has that at hand. Null does not
+  // mean that the ring is full.
   std::byte* ReserveLine() const {
     if (position_ >= lines_until_) return nullptr;
     return memory_.data + memory_.Offset(position_) + RingMemory::kHeaderBytes;
@@ -178,8 +182,8 @@ class RingWriter {
         kind, [&] { return head; }, tail);
   }
 
-  // The same, with the struct made in place. A copy of one that was just put together would wait
-  // for the stores of its fields.
+  // Writes a record whose struct is made in place. A copy of one that was just put together would
+  // wait for the stores of its fields.
   template <typename Kind, typename MakeHead, WireStruct T = std::invoke_result_t<MakeHead>>
   [[nodiscard, gnu::always_inline]] bool WriteMade(Kind kind, MakeHead make_head, ConstBytes tail) {
     static_assert(alignof(T) <= RingMemory::kHeaderBytes);
@@ -194,8 +198,8 @@ class RingWriter {
     return true;
   }
 
-  // The same, for a head of any size. A writer that is `taking_turns` with its reader spends the
-  // wait for an answer on the lines of its next record. One that streams has no such time.
+  // Writes a record with a head of any size. A writer that is `taking_turns` with its reader spends
+  // the wait for an answer on the lines of its next record. One that streams has no such time.
   [[nodiscard]] bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail,
                               bool taking_turns = false);
 
@@ -213,7 +217,7 @@ class RingWriter {
   RingMemory memory_;
   uint64_t position_ = 0;
   uint64_t limit_ = 0;          // Room known to be free and in one piece ends here.
-  uint64_t free_until_ = 0;     // The same, in any number of pieces.
+  uint64_t free_until_ = 0;     // Room known to be free, in one piece or two, ends here.
   uint64_t payload_until_ = 0;  // Lines before this position may begin with old payload.
   // Until here a line fits, needs no clearing after it, and is not the place for a Claim.
   uint64_t lines_until_ = 0;

@@ -13,7 +13,7 @@ namespace weft {
 class WakeHints {
  public:
   static constexpr size_t kFileBytes = 4 * kKiB;
-  // Peers share the bits.
+  // With more peers than this, several share a bit.
   static constexpr uint32_t kBits = 64;
 
   void Set(uint32_t bit) { bits_.fetch_or(uint64_t{1} << bit % kBits); }

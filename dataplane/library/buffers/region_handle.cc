@@ -1,11 +1,7 @@
 #include "dataplane/library/buffers/region_handle.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
-#include "dataplane/base/check.h"
-#include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 
 namespace weft {
@@ -19,19 +15,6 @@ auto Above(Entries& entries, uintptr_t address) {
 }
 
 }  // namespace
-
-Result<RegionMapping> RegionMapping::Map(int fd, uint64_t size) {
-  struct stat file {};
-  if (fstat(fd, &file) != 0) return SystemError("examining a region's file");
-  if (size > kMaxRegionBytes || static_cast<uint64_t>(file.st_size) < RegionFileSize(size)) {
-    return Status(ErrorCode::kDataLoss, "the region's file is shorter than the region");
-  }
-  RegionMapping region;
-  WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(fd, file.st_size));
-  region.bytes_ = {mapping.data(), size};
-  region.mapping_ = std::make_shared<const Mapping>(std::move(mapping));
-  return region;
-}
 
 Status RegionHandle::Check(Access wanted, uint64_t offset, uint64_t length) const {
   if (!Includes(access, wanted)) {

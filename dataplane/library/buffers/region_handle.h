@@ -9,39 +9,12 @@
 
 #include "dataplane/base/fork.h"
 #include "dataplane/base/ip_port.h"
-#include "dataplane/base/memory.h"
 #include "dataplane/formats/address.h"
 #include "dataplane/formats/region_layout.h"
+#include "dataplane/memory/memory_object.h"
 #include "weft/types.h"
 
 namespace weft {
-
-// A region's file, mapped into this process.
-class RegionMapping {
- public:
-  static Result<RegionMapping> Map(int fd, uint64_t size);
-  RegionMapping() = default;
-
-  bool mapped() const { return mapping_ != nullptr; }
-  MutableBytes bytes() const { return bytes_; }
-  const std::shared_ptr<const Mapping>& mapping() const { return mapping_; }
-  // False once the region has been deleted or has changed its keys.
-  bool IsLive(RegionKey key) const {
-    return trailer().live_key.load(std::memory_order_acquire) == key;
-  }
-  // What was read counts only if this said "whole" before, and says the same afterwards.
-  uint64_t stamp() const { return trailer().stamp.load(std::memory_order_acquire); }
-  void Revoke() const { trailer().live_key.store(0); }
-  // Leaves alone a file that already has a newer key.
-  void Revoke(RegionKey key) const { trailer().live_key.compare_exchange_strong(key, 0); }
-  RegionTrailer& trailer() const {
-    return *reinterpret_cast<RegionTrailer*>(bytes_.data() + RegionTrailerOffset(bytes_.size()));
-  }
-
- private:
-  std::shared_ptr<const Mapping> mapping_;
-  MutableBytes bytes_;
-};
 
 // What an endpoint needs to know of an open region. Operations that use it share its ownership.
 struct RegionHandle {
@@ -51,14 +24,14 @@ struct RegionHandle {
   RegionKey key = 0;  // 0 while it is a draft.
   uint64_t size = 0;
   Access access = Access::kNone;
-  RegionMapping memory;
+  MemoryObject memory;
   PrivateFd fd;
   bool domain_may_map = false;
-  // The last that its gateway told of. A mapping knows better.
+  // The last generation that its gateway told of. It counts only if the region is not mapped.
   mutable std::atomic<uint64_t> known_generation = 0;
 
   uint64_t generation() const {
-    return memory.mapped() ? GenerationOf(memory.stamp()) : known_generation.load();
+    return memory.mapped() ? memory.generation() : known_generation.load();
   }
   // Whether this handle allows such an access.
   Status Check(Access wanted, uint64_t offset, uint64_t length) const;

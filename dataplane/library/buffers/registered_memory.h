@@ -1,4 +1,4 @@
-// Private registrations: memory that an attachment's endpoints serve to their peers.
+// Registrations: a program's own memory, which its endpoints serve to their peers.
 #pragma once
 
 #include <atomic>
@@ -15,13 +15,13 @@ namespace weft {
 
 class Counter;
 
-// Only the library's own copies touch it, each under a use, so closing it waits for no peer and
-// for no gateway.
+// Only the library's own copies touch it, each for the length of a Use, so closing it waits for no
+// peer and for no gateway.
 class RegisteredMemory {
  public:
   class Use {
    public:
-    // A use of null is valid.
+    // Null stands for memory that is not registered, whose use is always valid.
     explicit Use(RegisteredMemory* memory)
         : memory_(memory),
           valid_(memory == nullptr || (memory->uses_.fetch_add(1) & kClosed) == 0) {}
@@ -39,7 +39,7 @@ class RegisteredMemory {
   };
 
   bool closed() const { return (uses_.load(std::memory_order_relaxed) & kClosed) != 0; }
-  // Refuses new leases, and waits for those that other threads hold.
+  // Refuses new leases, and waits for those of other threads to end.
   void Close();
 
   MutableBytes bytes;
@@ -53,6 +53,10 @@ class RegisteredMemory {
 
   std::atomic<uint32_t> uses_{0};
 };
+
+inline Status NoSuchRegistration() {
+  return {ErrorCode::kInvalidKey, "it has no registration with this key"};
+}
 
 // The registrations of one attachment. Any thread may use it.
 class RegistrationTable {
@@ -74,7 +78,7 @@ class RegistrationFinder {
  public:
   explicit RegistrationFinder(RegistrationTable& table) : table_(table) {}
 
-  // Null if there is none. Good until the next call.
+  // Null if there is none. The reference is valid until the next call.
   const std::shared_ptr<RegisteredMemory>& Find(uint64_t key);
 
  private:

@@ -14,25 +14,26 @@ class CreditPool {
   static constexpr uint32_t kBytes = UplinkLayout::kDownRingBytes / 2;
   static constexpr uint32_t kMostCredit = kBytes / 2;
 
-  // Moves a channel's grant to its fair share, as far as the others leave room.
-  void Renew(uint32_t& grant) {
-    Surrender(grant);
-    grant = std::min({kMostCredit, kBytes / (holders_ + 1), kBytes - credit_});
-    // A token grant counts the channel, so that the others shrink to make room for it.
-    grant = std::max(grant, 1U);
-    credit_ += grant - 1;
+  // Moves a channel's credit to its fair share, as far as the others leave room.
+  void Renew(uint32_t& credit) {
+    Surrender(credit);
+    credit = std::min({kMostCredit, kBytes / (holders_ + 1), kBytes - given_});
+    // A single byte of credit counts the channel, so that the others shrink to make room for it.
+    credit = std::max(credit, 1U);
+    given_ += credit - 1;
     ++holders_;
   }
 
-  void Surrender(uint32_t& grant) {
-    if (grant == 0) return;
-    credit_ -= grant - 1;
+  // Takes all of a channel's credit back.
+  void Surrender(uint32_t& credit) {
+    if (credit == 0) return;
+    given_ -= credit - 1;
     --holders_;
-    grant = 0;
+    credit = 0;
   }
 
  private:
-  uint32_t credit_ = 0;  // Beyond the tokens.
+  uint32_t given_ = 0;  // Not counting each holder's first byte.
   uint32_t holders_ = 0;
 };
 

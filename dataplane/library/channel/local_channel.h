@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
+#include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
 #include "dataplane/library/channel/channel.h"
 #include "dataplane/library/channel/mailbox.h"
@@ -17,12 +17,12 @@
 
 namespace weft {
 
-// A channel to an endpoint of this node: two rings and two bounce buffers, with no gateway on the
-// path. The socket beside them carries wake-ups and regions' descriptors, and tells of death.
+// A channel to an endpoint of this node: two rings, with no gateway on the path. The socket beside
+// them carries wake-ups and the mover's packets, and its hang-up tells of the peer's death.
 class LocalChannel final : public Channel {
  public:
   // `ask` requests an introduction from the gateway.
-  LocalChannel(ChannelEvents& events, PeerState& peer, std::function<void()> ask);
+  LocalChannel(PeerState& peer, std::function<void()> ask) : peer_(peer), ask_(std::move(ask)) {}
   ~LocalChannel() override;
 
   // Starts to use `pairing`. One without a socket joins an endpoint to itself.
@@ -32,12 +32,12 @@ class LocalChannel final : public Channel {
 
   bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
   static constexpr size_t kBatchRecords = 64;
-  // Passes up to `most` records to `deliver`, which is ChannelEvents::OnRecord or does as it does.
-  // Returns their number.
-  template <typename Deliver>
-  size_t Drain(Deliver deliver, size_t most = kBatchRecords);
-  // The same for records of one kind and one line, for as long as wanted() and then take(record)
-  // are true. Neither may use the channel. A record that is declined stays in the ring.
+  // Passes up to `most` records to a ChannelListener, and returns their number. It is a template so
+  // that a listener of a final class is inlined.
+  template <typename Listener>
+  size_t Drain(Listener& listener, size_t most = kBatchRecords);
+  // Reads records of one kind and one line, for as long as wanted() and then take(record) are true.
+  // Neither may use the channel. A record that is declined stays in the ring.
   template <typename Wanted, typename Take>
   size_t DrainLines(RecordKind kind, Wanted wanted, Take take);
   // The kind of the record that HasRecord has seen. The peer may change it at any time.
@@ -46,7 +46,7 @@ class LocalChannel final : public Channel {
 
   enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
   // Reads the socket. By kDead, all that the peer sent has been delivered.
-  Health CheckSocket();
+  Health CheckSocket(ChannelListener& listener);
   // Forgets a pairing that the peer never joined, and so that nobody has written. Returns what the
   // peer lacked, unless it has gone, which the gateway will say when it is asked again.
   Status Unpair();
@@ -74,10 +74,20 @@ class LocalChannel final : public Channel {
   }
   void Wake() const { mine_->sleep_flag.Lower(); }
 
-  // For PairedChannels.
+  // The mover shares the pair's memory and its socket with the channel.
+  const Pairing& pairing() const { return pairing_; }
+  size_t peers_side() const { return pairing_.socket.valid() ? 1 - pairing_.side : pairing_.side; }
+  PairSide& mine() const { return *mine_; }
+  const PairSide& theirs() const { return *theirs_; }
+  void WakePeer() const { doorbell_.RingIfAsleep(); }
+  void OnPacket(std::function<void(const Packet&)> handler) { on_packet_ = std::move(handler); }
+  // Passes the packets that wait to that handler. False if the socket has hung up.
+  bool ReadSocket();
+
+  // PairedChannels parks quiet channels with these.
   void SetHintBit(uint32_t bit);
   uint32_t hint_bit() const { return hint_bit_; }
-  // Parks it if no record has come since the last call, and its peer can knock.
+  // Parks it if no record has come since the last call, and its peer sets wake hints.
   bool ParkIfQuiet();
   bool parked() const { return parked_; }
   bool WasRung() const { return !mine_->sleep_flag.raised(); }
@@ -85,7 +95,7 @@ class LocalChannel final : public Channel {
 
   Transport transport() const override { return Transport::kShm; }
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
-  // RingWriter's two, for a message, while the peer is there and asks for no restraint.
+  // Returns room for a message of one line, if the peer is there and asks for no restraint.
   std::byte* ReserveLine() const {
     // A writer has no line at hand before its first record, so `theirs_` is set.
     std::byte* room = writer_.ReserveLine();
@@ -97,7 +107,7 @@ class LocalChannel final : public Channel {
   void CommitLine(std::byte* room, RecordKind kind, size_t size) {
     writer_.CommitLine(room, static_cast<uint8_t>(kind), size);
   }
-  // Follows each record.
+  // Call this after each record.
   void OnSent() {
     pacer_.Reset();
     doorbell_.RingIfAsleep();
@@ -111,16 +121,6 @@ class LocalChannel final : public Channel {
     return static_cast<Pressure>(std::min(asked, static_cast<uint32_t>(Pressure::kStop)));
   }
   void SetPressure(Pressure pressure) override;
-  std::optional<Loan> LendInPlace(Op& send, bool announcing) override;
-  std::optional<Loan> LendCopy(Op& send) override;
-  bool Reclaim(const Op& /*send*/, uint64_t /*key*/) override { return true; }
-  // A send here fails only when its peer is dead, has let go, or will see `closed`.
-  void Recall(Op& /*send*/) override {}
-  Fetched Fetch(const Loan& loan, Op& receive) override;
-  void Skip(const Loan& loan) override;
-  uint32_t Mark() const override { return 0; }
-  bool HasPassed(uint32_t /*mark*/) override { return true; }
-  bool Flush() override { return true; }
   bool HasUnread() const override;
   Instant Tick(Instant now, bool in_use) override;
 
@@ -134,14 +134,9 @@ class LocalChannel final : public Channel {
     reader_.Release();
     doorbell_.RingIfAsleep();
   }
-  void OnCorrupt();
+  [[gnu::noinline]] void OnCorrupt(ChannelListener& listener);
   bool Open();
   RingMemory OutgoingRing() const;
-  // False if the socket has hung up.
-  bool ReadSocket();
-  bool Share(const std::shared_ptr<const RegionHandle>& region);
-  Fetched FetchFromBounce(const Loan& loan, Op& receive);
-  Fetched FetchFromRegion(const Loan& loan, Op& receive);
 
   RingReader reader_;
   StreamPacer pacer_;
@@ -151,18 +146,9 @@ class LocalChannel final : public Channel {
   PairSide* theirs_ = nullptr;
   bool open_ = false;  // The peer has joined.
 
-  ChannelEvents& events_;
   PeerState& peer_;
   Pairing pairing_;
-
-  std::byte* bounce_out_ = nullptr;
-  const std::byte* bounce_in_ = nullptr;
-  HandoverCopy copy_to_bounce_;
-  uint32_t slots_filled_ = 0;
-  uint32_t slots_emptied_ = 0;
-
-  std::unordered_map<RegionKey, std::weak_ptr<const RegionHandle>> shared_with_peer_;
-  std::unordered_map<RegionKey, RegionMapping> shared_by_peer_;
+  std::function<void(const Packet&)> on_packet_;
 
   std::function<void()> ask_;
   bool asked_ = false;
@@ -176,8 +162,8 @@ class LocalChannel final : public Channel {
   uint64_t position_when_last_asked_ = 0;
 };
 
-template <typename Deliver>
-size_t LocalChannel::Drain(Deliver deliver, size_t most) {
+template <typename Listener>
+size_t LocalChannel::Drain(Listener& listener, size_t most) {
   const uint64_t start = reader_.position();
   size_t count = 0;
   RingRecord record;
@@ -185,12 +171,13 @@ size_t LocalChannel::Drain(Deliver deliver, size_t most) {
   for (; more && count < most; ++count) {
     const RingReader::Peeked peeked = reader_.Peek(record);
     if (peeked != RingReader::Peeked::kRecord) {
-      if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt();
+      if (peeked == RingReader::Peeked::kCorrupt) OnCorrupt(listener);
       break;
     }
-    // Its room is the writer's only from Release on.
+    // The record stays readable, because the writer gets its room only at Release.
     reader_.Pop(record);
-    more = deliver(static_cast<RecordKind>(record.kind), record.payload);
+    more = listener.OnRecord(peer_, Transport::kShm, static_cast<RecordKind>(record.kind),
+                             record.payload);
   }
   OnRead(start, count, more && count < most);
   return count;

@@ -20,7 +20,7 @@ struct Pairing {
   std::string peer_name;
   Mapping memory;
   PrivateFd socket;
-  Mapping wake_hints;  // The peer's, if it has one.
+  Mapping wake_hints;  // The peer's, if it has shared them.
   size_t side = 0;
   bool same_domain = false;
 };

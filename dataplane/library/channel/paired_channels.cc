@@ -1,19 +1,28 @@
 #include "dataplane/library/channel/paired_channels.h"
 
+#include <sys/epoll.h>
+
 #include <algorithm>
 #include <bit>
 
+#include "dataplane/base/system_error.h"
 #include "dataplane/library/channel/local_channel.h"
 
 namespace weft {
 namespace {
 
-// So few cost a poll less than a knock would cost their peers.
+// Polling this few costs less than wake hints would cost their peers.
 constexpr size_t kAlwaysPolled = 4;
 // Unparking takes a system call on each side, which this keeps rare.
 constexpr Duration kQuietTime = std::chrono::milliseconds(100);
 
 }  // namespace
+
+Status PairedChannels::WatchSocket(int socket, uint32_t number) const {
+  epoll_event event{.events = EPOLLIN, .data = {.u32 = number}};
+  if (epoll_ctl(epoll_, EPOLL_CTL_ADD, socket, &event) == 0) return {};
+  return SystemError("watching its socket");
+}
 
 void PairedChannels::Add(LocalChannel& channel) {
   channel.SetHintBit(added_++ % WakeHints::kBits);
@@ -21,6 +30,8 @@ void PairedChannels::Add(LocalChannel& channel) {
 }
 
 void PairedChannels::Remove(LocalChannel& channel) {
+  // Closing is not enough while a child between fork and exec shares the socket.
+  epoll_ctl(epoll_, EPOLL_CTL_DEL, channel.socket(), nullptr);
   Unpark(channel);
   std::erase(polled_, &channel);
 }
@@ -51,7 +62,7 @@ void PairedChannels::ParkQuiet(Instant now) {
   bool any = false;
   for (LocalChannel* channel : polled_) any |= channel->ParkIfQuiet();
   if (!any) return;
-  // As for a sleeper: a record is either seen now, or its writer sees the flag.
+  // After the barrier a record is either seen now, or its writer sees the flag.
   SleepBarrier();
   std::erase_if(polled_, [this](LocalChannel* channel) {
     if (channel->parked() && channel->HasRecord()) channel->Unpark();

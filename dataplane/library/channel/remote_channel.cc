@@ -4,22 +4,20 @@
 #include <tuple>
 #include <utility>
 
-#include "dataplane/base/text.h"
-#include "dataplane/library/channel/uplink.h"
-#include "dataplane/library/core/peer_state.h"
-
 namespace weft {
 namespace {
 
 using std::chrono::milliseconds;
 
-// Just below the wrap, so that every channel crosses it at once and no rare path hides there.
+// Numbers start just below the wrap, so that every channel crosses it at once and no rare path
+// hides there.
 constexpr uint32_t kFirstSequence = 0xffffff00;
 // Replies and pieces may exceed the window by this, so that they never wait behind messages.
 constexpr size_t kReservedRoom = 2 * kKiB;
 constexpr Duration kFirstProbe = milliseconds(20);
 constexpr Duration kLongestProbe = milliseconds(1000);
 constexpr Duration kAcknowledgeDelay = milliseconds(10);
+// A peer that has been silent for this long loses its credit to the others.
 constexpr Duration kCreditLifetime = milliseconds(500);
 
 // ChannelHeader::flags.
@@ -28,13 +26,12 @@ constexpr uint8_t kAcknowledgeNow = 4;  // On data.
 constexpr uint8_t kProbe = 8;           // On a signal: say whether you have all before `sequence`.
 constexpr uint8_t kAnswer = 16;         // On a signal: the reply to a probe.
 constexpr uint8_t kReplay = 32;         // On a signal: my route broke, so send again.
-
-constexpr uint8_t kRefused = 64;  // On a signal: I have given you up for good.
+constexpr uint8_t kRefused = 64;        // On a signal: I have given you up for good.
 
 struct Signal {
   uint32_t window;
   uint32_t replay_round;
-  uint32_t probed_sequence;  // With kAnswer, these two repeat the probe's.
+  uint32_t probed_sequence;  // With kAnswer, this and the round repeat those of the probe.
   uint32_t probed_round;
 };
 
@@ -49,13 +46,16 @@ bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 
 }  // namespace
 
-RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& uplink,
-                             LibraryRoute& route, EndpointId peer_id)
-    : events_(events),
-      peer_(peer),
-      uplink_(uplink),
-      route_(route),
+RemoteChannel::RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route,
+                             RouteTable& routes, UplinkWriter& uplink, CreditPool& credits,
+                             Self self)
+    : peer_(peer),
       peer_id_(peer_id),
+      route_(route),
+      routes_(routes),
+      uplink_(uplink),
+      credits_(credits),
+      self_(self),
       chain_{.gateway = route.gateway, .peer = peer_id},
       acknowledged_(kFirstSequence),
       transmitted_(kFirstSequence),
@@ -68,16 +68,16 @@ RemoteChannel::RemoteChannel(ChannelEvents& events, PeerState& peer, Uplink& upl
 }
 
 RemoteChannel::~RemoteChannel() {
-  uplink_.credits().Surrender(credit_);
+  credits_.Surrender(credit_);
   uplink_.outbox().Clear(chain_);
-  uplink_.Forget(*this);
-  route_.channels.erase(peer_id_);
+  uplink_.Unschedule(*this);
+  routes_.RemoveChannel(route_, peer_id_);
 }
 
-[[gnu::noinline]] void RemoteChannel::Watch() { uplink_.Open(route_); }
+[[gnu::noinline]] void RemoteChannel::Watch() { routes_.Open(route_); }
 
 [[gnu::noinline]] bool RemoteChannel::Introduce() {
-  const ConstBytes name = std::as_bytes(std::span(uplink_.endpoint_name()));
+  const ConstBytes name = std::as_bytes(std::span(self_.name));
   introduced_ = uplink_.outbox().HasRoom(chain_, sizeof kRecordsVersion + name.size());
   if (!introduced_) return false;
   Keep(RecordKind::kName, AsBytes(kRecordsVersion), name);
@@ -113,7 +113,7 @@ bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
   }
   Keep(kind, head, rest);
   TransmitNext();
-  uplink_.doorbell().RingIfAsleep();
+  uplink_.WakeGateway();
   return true;
 }
 
@@ -174,7 +174,7 @@ void RemoteChannel::Owe(uint8_t flags) {
 }
 
 [[gnu::noinline]] bool RemoteChannel::CatchUp() {
-  // OnRouteUp starts over.
+  // Nothing is lost by stopping here, because OnRouteUp starts over.
   if (route_.id == 0) return true;
   while (transmitted_ != next_ && (flushing_ || in_flight_bytes_ < window_ + kReservedRoom)) {
     if (!TransmitNext()) return false;
@@ -207,10 +207,11 @@ void RemoteChannel::RestartProbes() {
   next_probe_ = kNever;
 }
 
-[[gnu::always_inline]] inline void RemoteChannel::OnHeader(const ChannelHeader& header) {
+[[gnu::always_inline]] inline void RemoteChannel::OnHeader(ChannelListener& listener,
+                                                           const ChannelHeader& header) {
   if (!in_touch_) [[unlikely]] {
     in_touch_ = true;
-    events_.OnPeerHeard(peer_);
+    listener.OnPeerHeard(peer_);
   }
   if ((header.flags & kResent) == 0) [[likely]] {
     their_pressure_ =
@@ -239,17 +240,18 @@ void RemoteChannel::RestartProbes() {
   RestartProbes();
 }
 
-bool RemoteChannel::OnData(const ChannelHeader& header, ConstBytes record) {
-  OnHeader(header);
+bool RemoteChannel::OnData(ChannelListener& listener, const ChannelHeader& header,
+                           ConstBytes record) {
+  OnHeader(listener, header);
   if ((header.flags & kAcknowledgeNow) != 0) {
-    uplink_.credits().Renew(credit_);
+    credits_.Renew(credit_);
     Owe(0);
   }
-  // A duplicate, or one that follows a loss. The sender's probe sorts out both.
+  // This one is a duplicate or follows a loss. The sender's probe sorts out both.
   if (header.sequence != expected_) return true;
   ++expected_;
   heard_ = true;
-  return events_.OnRecord(peer_, route_.transport, static_cast<RecordKind>(header.kind), record);
+  return listener.OnRecord(peer_, route_.transport, static_cast<RecordKind>(header.kind), record);
 }
 
 void RemoteChannel::Refuse(RingWriter& ring, ChannelHeader signal) {
@@ -259,18 +261,19 @@ void RemoteChannel::Refuse(RingWriter& ring, ChannelHeader signal) {
   std::ignore = ring.Write(UplinkKind::kSignal, signal);
 }
 
-void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
+void RemoteChannel::OnSignal(ChannelListener& listener, const ChannelHeader& header,
+                             ConstBytes payload) {
   if ((header.flags & kRefused) != 0) {
-    events_.OnPeerLost(peer_,
-                       {ErrorCode::kPeerGone, "it is closing, or has given up on this endpoint"});
+    listener.OnPeerLost(peer_,
+                        {ErrorCode::kPeerGone, "it is closing, or has given up on this endpoint"});
     return;
   }
   Signal signal{};
   if (!Take(payload, signal)) {
-    events_.OnPeerLost(peer_, {ErrorCode::kProtocolError, "it sent a short acknowledgement"});
+    listener.OnPeerLost(peer_, {ErrorCode::kProtocolError, "it sent a short acknowledgement"});
     return;
   }
-  OnHeader(header);
+  OnHeader(listener, header);
   window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kMostCredit);
   if (transmitted_ != next_) uplink_.Schedule(*this);
   if ((header.flags & kProbe) != 0) {
@@ -286,7 +289,7 @@ void RemoteChannel::OnSignal(const ChannelHeader& header, ConstBytes payload) {
 
 void RemoteChannel::CountEarlySends() {
   const size_t slot = static_cast<size_t>(transport()) % EndpointCounters::kTransportSlots;
-  auto& sends = uplink_.counters().traffic[slot][static_cast<size_t>(Operation::kSend)];
+  auto& sends = self_.counters.traffic[slot][static_cast<size_t>(Operation::kSend)];
   sends.operations.Add(std::exchange(uncounted_sends_, 0));
   sends.bytes.Add(std::exchange(uncounted_bytes_, 0));
 }
@@ -299,93 +302,19 @@ void RemoteChannel::OnRouteUp() {
   Owe(kReplay);
 }
 
-void RemoteChannel::OnRouteFailed(const Status& cause) {
+void RemoteChannel::OnRouteFailed(ChannelListener& listener, const Status& cause) {
   in_touch_ = false;
-  events_.OnPeerUnreachable(peer_, cause);
+  listener.OnPeerUnreachable(peer_, cause);
 }
 
-void RemoteChannel::OnPeerGone(const ChannelHeader& header) {
-  const bool listening = expected_ != kFirstSequence || peer_.unfinished_receives != 0;
-  if (!listening || (header.flags & kMayHaveLostRecords) == 0) {
-    return events_.OnPeerLost(peer_, PeerGone());
-  }
-  events_.OnPeerLost(peer_,
-                     {ErrorCode::kPeerGone,
-                      Concat(PeerGone().message(),
-                             ", and its last messages may be lost, as its gateway has restarted "
-                             "or could not reach this node")});
+void RemoteChannel::OnPeerGone(ChannelListener& listener, const ChannelHeader& header) {
+  if ((header.flags & kMayHaveLostRecords) == 0) return listener.OnPeerLost(peer_, PeerGone());
+  listener.OnPeerLostInDoubt(peer_, expected_ != kFirstSequence);
 }
 
 void RemoteChannel::SetPressure(Pressure pressure) {
   our_pressure_ = pressure;
   Owe(0);
-}
-
-std::optional<Loan> RemoteChannel::LendInPlace(Op& send, bool announcing) {
-  // Unmatched envelopes must leave offers for the messages that are matched.
-  constexpr size_t kMostAnnounced = 128;
-  if (send.region == nullptr || (announcing && lent_.size() >= kMostAnnounced) ||
-      !uplink_.offers().HasRoom(lent_.size())) {
-    return std::nullopt;
-  }
-  const uint64_t length = send.length - send.announced;
-  const uint64_t offset = send.OffsetInRegion() + send.announced;
-  lent_.push_back({uplink_.offers().Make(send.region->key, offset, length), send.id, std::nullopt});
-  return Loan{lent_.back().offer, 0, length};
-}
-
-std::optional<Loan> RemoteChannel::LendCopy(Op& send) {
-  if (!uplink_.offers().HasRoom(slots_lent_)) return std::nullopt;
-  const std::optional<uint64_t> slot = uplink_.staging().Acquire(slots_lent_);
-  if (!slot) return std::nullopt;
-  const uint64_t length = std::min(Staging::kSlotBytes, send.length - send.announced);
-  if (!send.CopyOut(send.announced, {uplink_.staging().At(*slot), length})) {
-    uplink_.staging().Release(*slot);
-    return std::nullopt;
-  }
-  ++slots_lent_;
-  lent_.push_back({uplink_.offers().Make(kStagingKey, *slot, length), send.id, slot});
-  return Loan{lent_.back().offer, 0, length};
-}
-
-bool RemoteChannel::Reclaim(const Op& send, uint64_t key) {
-  const auto lent = std::find_if(lent_.begin(), lent_.end(), [&](const Lent& candidate) {
-    return candidate.offer == key && candidate.send_id == send.id;
-  });
-  if (lent == lent_.end()) return false;
-  uplink_.offers().Withdraw(key);
-  if (lent->slot) {
-    uplink_.staging().Release(*lent->slot);
-    --slots_lent_;
-  }
-  lent_.erase(lent);
-  return true;
-}
-
-void RemoteChannel::Recall(Op& send) {
-  std::erase_if(lent_, [&](const Lent& lent) {
-    if (lent.send_id != send.id) return false;
-    slots_lent_ -= lent.slot ? 1 : 0;
-    uplink_.copier().Recall(send, lent.offer, lent.slot);
-    return true;
-  });
-}
-
-Channel::Fetched RemoteChannel::Fetch(const Loan& loan, Op& receive) {
-  if (loan.key == 0) return Fetched::kOutOfReach;
-  uplink_.Open(route_);
-  uplink_.copier().Start(
-      {.op = &receive,
-       .route = &route_,
-       .buffer_offset = receive.announced,
-       .length = loan.length,
-       .region = receive.region.get(),
-       .region_offset =
-           receive.region ? receive.region->OffsetOf(receive.buffer) + receive.announced : 0,
-       .remote_endpoint = peer_id_,
-       .remote_key = loan.key,
-       .remote_offset = loan.offset});
-  return Fetched::kStarted;
 }
 
 void RemoteChannel::OnFlushed(const ChannelHeader& header) {
@@ -420,7 +349,7 @@ bool RemoteChannel::HasPassed(uint32_t mark) {
     ChannelHeader header = Header(0, 0);
     header.acknowledged = acknowledged_;
     flush_sent_ = uplink_.ring().Write(UplinkKind::kFlush, header);
-    uplink_.doorbell().RingIfAsleep();
+    uplink_.WakeGateway();
   }
   return false;
 }
@@ -428,7 +357,7 @@ bool RemoteChannel::HasPassed(uint32_t mark) {
 Instant RemoteChannel::Tick(Instant now, bool in_use) {
   if (std::exchange(heard_, false)) last_heard_ = now;
   if (credit_ != 0 && now - last_heard_ > kCreditLifetime) {
-    uplink_.credits().Surrender(credit_);
+    credits_.Surrender(credit_);
     Owe(0);
   }
   Instant due = kNever;

@@ -7,7 +7,7 @@ namespace {
 
 using internal::IsOpen;
 
-Status NotOpen() { return internal::NotOpen("address vector"); }
+Status NoVector() { return internal::NotOpen("address vector"); }
 
 }  // namespace
 
@@ -24,27 +24,27 @@ AddressVector& AddressVector::operator=(AddressVector&& other) noexcept {
 }
 
 Result<Peer> AddressVector::Insert(const Address& address, uint64_t user_id) {
-  if (!IsOpen(state_)) return NotOpen();
+  if (!IsOpen(state_)) return NoVector();
   return state_->Insert(address, user_id);
 }
 
 Status AddressVector::Remove(Peer peer) {
-  return IsOpen(state_) ? state_->Remove(peer) : NotOpen();
+  return IsOpen(state_) ? state_->Remove(peer) : NoVector();
 }
 
 Result<AddressEntry> AddressVector::Lookup(Peer peer) const {
-  if (!IsOpen(state_)) return NotOpen();
+  if (!IsOpen(state_)) return NoVector();
   return state_->Lookup(peer);
 }
 
 Result<Peer> AddressVector::Find(const Address& address) const {
-  if (!IsOpen(state_)) return NotOpen();
+  if (!IsOpen(state_)) return NoVector();
   if (const auto found = state_->Find(EndpointAddress::From(address))) return found->first;
   return Status(ErrorCode::kNotFound, "the address is not in the address vector");
 }
 
 Status AddressVector::SetUserId(Peer peer, uint64_t user_id) {
-  return IsOpen(state_) ? state_->SetUserId(peer, user_id) : NotOpen();
+  return IsOpen(state_) ? state_->SetUserId(peer, user_id) : NoVector();
 }
 
 Status AddressVector::Close() {

@@ -400,7 +400,7 @@ Status Attachment::Attach(Lock& lock) {
 Status Attachment::Resume(Lock& lock) {
   state_ = State::kResuming;
   const Instant deadline = Now() + milliseconds(welcome_.peer_timeout_ms);
-  // Regions go first, as the endpoints' offers and commands name them.
+  // Regions go first, as the endpoints' loans and commands name them.
   for (const auto& [key, region] : std::map(own_regions_)) {
     Status status = Present(lock, region.request, {&region.fd, 1}, deadline);
     if (IsTransient(status)) return status;

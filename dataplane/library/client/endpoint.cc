@@ -32,7 +32,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
     if (options.capabilities != Capabilities::kNone) reply.capabilities = options.capabilities;
   }
   const attach::Hello::Reply welcome = attachment->welcome();
-  EngineConfig config{
+  EndpointSettings settings{
       .name = std::move(reply.name),
       .address = {.gateway = welcome.gateway, .fabric = welcome.fabric, .endpoint = reply.id},
       .capabilities = reply.capabilities,
@@ -46,20 +46,21 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .id = options.id,
       .own_queue = options.own_queue,
       .ordered = options.ordered,
-      .direct_local = welcome.direct_local != 0,
-      .uplink = &files->uplink,
-      .uplink_fd = files->uplink_fd.get(),
-      .doorbell = files->doorbell.get(),
-      .epoll = files->epoll.get(),
-      .mailbox = &*files->mailbox,
-      .wake_hints = &files->wake_hints.At<WakeHints>(0),
-      .regions = &attachment->regions(),
-      .registrations = &attachment->registrations(),
-      .domain_lock = attachment->domain_lock(),
-      .ask_for_introduction =
-          std::bind_front(&Attachment::AskForIntroduction, attachment.get(), reply.id)};
+      .direct_local = welcome.direct_local != 0};
+  EndpointResources resources{.uplink = &files->uplink,
+                              .uplink_fd = files->uplink_fd.get(),
+                              .doorbell = files->doorbell.get(),
+                              .epoll = files->epoll.get(),
+                              .mailbox = &*files->mailbox,
+                              .wake_hints = &files->wake_hints.At<WakeHints>(0),
+                              .regions = &attachment->regions(),
+                              .registrations = &attachment->registrations(),
+                              .domain_lock = attachment->domain_lock(),
+                              .ask_for_introduction = std::bind_front(
+                                  &Attachment::AskForIntroduction, attachment.get(), reply.id)};
   auto state = Locked(attachment->domain_lock(), [&] {
-    return std::make_unique<EndpointState>(attachment, std::move(files), std::move(config));
+    return std::make_unique<EndpointState>(attachment, std::move(files), std::move(settings),
+                                           std::move(resources));
   });
   opened = true;
   return state;
@@ -92,9 +93,11 @@ using State = std::unique_ptr<EndpointState>;
 
 [[gnu::cold]] Status NotOpen() { return internal::NotOpen("endpoint"); }
 
-Engine* Unguarded(const State& state) { return state != nullptr ? state->unguarded() : nullptr; }
+EndpointCore* Unguarded(const State& state) {
+  return state != nullptr ? state->unguarded() : nullptr;
+}
 
-// Runs call(engine), if the endpoint is open.
+// Runs call(core), if the endpoint is open.
 template <typename Call>
 [[gnu::always_inline]] inline auto Use(const State& state, Call call)
     -> decltype(state->Use(call)) {
@@ -102,9 +105,9 @@ template <typename Call>
   return state->Use(call);
 }
 
-// Whether calls reach the engine by another way than Unguarded.
-bool IsGuarded(const Engine& engine) {
-  return engine.config().domain_lock != nullptr || internal::IsProfiled(engine);
+// Whether calls reach the core by another way than Unguarded.
+bool IsGuarded(const EndpointCore& core) {
+  return core.domain_lock() != nullptr || internal::IsProfiled(&core.loop());
 }
 
 template <CallKind kKind, typename Call>
@@ -112,11 +115,11 @@ template <CallKind kKind, typename Call>
   return Use(state, internal::Profiled<kKind>(call));
 }
 
-// As Use, for a call that the profile counts. While that is off, it makes no more tests.
+// Does as Use, for a call that the profile counts. It costs no more while the profile is off.
 template <CallKind kKind, typename Call>
 [[gnu::always_inline]] inline auto UseAs(const State& state, Call call) {
-  if (Engine* engine = Unguarded(state); engine != nullptr) [[likely]] {
-    return call(*engine);
+  if (EndpointCore* core = Unguarded(state); core != nullptr) [[likely]] {
+    return call(*core);
   }
   return UseGuarded<kKind>(state, call);
 }
@@ -135,10 +138,10 @@ CountedCall<kKind, Call> As(Call call) {
 template <typename Object, typename... Arguments>
 Status BindTo(const State& state, const Object& object, std::string_view what,
               const Arguments&... arguments) {
-  return Use(state, [&](Engine& engine) {
+  return Use(state, [&](EndpointCore& core) {
     Status status = CheckCompanion(*state, object, what);
-    if (status.ok()) status = engine.Bind(object, arguments...);
-    return status.ok() ? status : engine.Refuse(status);
+    if (status.ok()) status = core.Bind(object, arguments...);
+    return status.ok() ? status : core.Refuse(status);
   });
 }
 
@@ -147,14 +150,14 @@ ConstBytes BytesOf(ConstBuffer buffer) { return {buffer.data(), buffer.size()}; 
 Status Finish(EndpointState& state, Timeout linger, bool report) {
   // Destructors come this way, and half a close would leave the buffers to nobody.
   const internal::CancellationHeld held;
-  Status status = state.Use([&](Engine& engine) { return engine.Shutdown(linger, report); });
-  const EndpointId id = state.config().address.endpoint;
+  Status status = state.Use([&](EndpointCore& core) { return core.Shutdown(linger, report); });
+  const EndpointId id = state.settings().address.endpoint;
   if (Status closed = state.attachment().CloseEndpoint(id); !closed.ok()) {
     // A gateway that is stopped can wake in the middle of a copy, so no timeout makes that safe.
-    if (!state.Use([](Engine& engine) { return engine.IsWithinGatewaysReach(); })) return closed;
+    if (!state.Use([](EndpointCore& core) { return core.IsWithinGatewaysReach(); })) return closed;
     state.attachment().AwaitClosed(id);
   }
-  Status handed_over = state.Use([](Engine& engine) { return engine.CheckHandedOver(); });
+  Status handed_over = state.Use([](EndpointCore& core) { return core.CheckHandedOver(); });
   return handed_over.ok() ? status : handed_over;
 }
 
@@ -176,28 +179,28 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 }
 
 const std::string& Endpoint::name() const {
-  return state_ != nullptr ? state_->config().name : internal::NoName();
+  return state_ != nullptr ? state_->settings().name : internal::NoName();
 }
 
 Address Endpoint::address() const {
-  return state_ != nullptr ? state_->config().address.ToPublic() : Address();
+  return state_ != nullptr ? state_->settings().address.ToPublic() : Address();
 }
 
 Result<Peer> Endpoint::Resolve(std::string_view name, Timeout timeout) {
   if (!IsOpen(state_)) return NotOpen();
   Peer peer;
   const auto accept = [&](const attach::Resolve::Reply& found) {
-    return state_->Use([&](Engine& engine) -> Status {
-      WEFT_ASSIGN_OR_RETURN(peer, engine.AddPeer(found.address, found.name));
+    return state_->Use([&](EndpointCore& core) -> Status {
+      WEFT_ASSIGN_OR_RETURN(peer, core.AddPeer(found.address, found.name));
       // The gateway may not have noticed yet a death that we have.
-      return engine.CheckAlive(peer);
+      return core.CheckAlive(peer);
     });
   };
   // Whoever we are waiting for may be waiting for what we have sent.
   const auto pause = [&](Duration rest) {
-    return state_->Use([&](Engine& engine) {
-      engine.own_queue().WaitUntil(rest, [] { return false; });
-      return engine.CheckOpen();
+    return state_->Use([&](EndpointCore& core) {
+      core.own_queue().WaitUntil(rest, [] { return false; });
+      return core.CheckOpen();
     });
   };
   WEFT_RETURN_IF_ERROR(AwaitEndpoint(state_->attachment(), name, timeout, accept, pause));
@@ -206,11 +209,11 @@ Result<Peer> Endpoint::Resolve(std::string_view name, Timeout timeout) {
 
 Result<Peer> Endpoint::Resolve(const Address& address) {
   return Use(state_,
-             [&](Engine& engine) { return engine.AddPeer(EndpointAddress::From(address), {}); });
+             [&](EndpointCore& core) { return core.AddPeer(EndpointAddress::From(address), {}); });
 }
 
 Result<PeerInfo> Endpoint::Describe(Peer peer) const {
-  return Use(state_, [&](Engine& engine) { return engine.Describe(peer); });
+  return Use(state_, [&](EndpointCore& core) { return core.Describe(peer); });
 }
 
 Status Endpoint::Bind(CompletionQueue& queue, Classes classes, const BindOptions& options) {
@@ -227,126 +230,126 @@ Status Endpoint::Bind(AddressVector& addresses) {
 
 Status Endpoint::Bind(EventQueue& events) { return BindTo(state_, events.state_, "event queue"); }
 
-// Runs call(engine, the trigger's counter or null).
+// Runs call(core, the trigger's counter or null).
 template <typename Call>
 [[gnu::noinline]] Status Endpoint::Post(const Trigger& trigger, Call call) {
-  return UseAs<Call::kKind>(state_, [this, &trigger, call](Engine& engine) {
+  return UseAs<Call::kKind>(state_, [this, &trigger, call](EndpointCore& core) {
     Counter* counter = nullptr;
     if (trigger.counter != nullptr) [[unlikely]] {
       Status usable = CheckCompanion(*state_, trigger.counter->state_, "trigger's counter");
-      if (!usable.ok()) return engine.Refuse(std::move(usable));
+      if (!usable.ok()) return core.Refuse(std::move(usable));
       counter = trigger.counter->state_.get();
     }
-    return call(engine, counter);
+    return call(core, counter);
   });
 }
 
-// Runs call(engine, the target as the engine takes it).
+// Runs call(core, the target as the core takes it).
 template <typename Call>
 Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call call) {
-  const auto reach = [&](Engine& engine, Counter* trigger) {
+  const auto reach = [&](EndpointCore& core, Counter* trigger) {
     const Region* region = target.region_;
     if (region != nullptr && !IsOpen(region->state_)) {
-      return engine.Refuse(internal::NotOpen("region"));
+      return core.Refuse(internal::NotOpen("region"));
     }
-    return call(engine, {.region = region != nullptr ? &region->state_->handle() : nullptr,
-                         .peer = target.peer_,
-                         .ranges = target.is_list_ ? target.ranges_ : std::span(&target.first_, 1),
-                         .is_list = target.is_list_,
-                         .trigger = trigger});
+    return call(core, {.region = region != nullptr ? &region->state_->handle() : nullptr,
+                       .peer = target.peer_,
+                       .ranges = target.is_list_ ? target.ranges_ : std::span(&target.first_, 1),
+                       .is_list = target.is_list_,
+                       .trigger = trigger});
   };
   return Post(options.trigger, As<Call::kKind>(reach));
 }
 
 [[gnu::flatten]] Status Endpoint::Send(Peer to, const ConstBuffers& message,
                                        const SendOptions& options) {
-  Engine* unguarded = Unguarded(state_);
+  EndpointCore* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TrySend(to, message, options)) return {};
-  const auto send = [to, &message, &options](Engine& engine, Counter* trigger) {
-    const bool sent = IsGuarded(engine) && engine.TrySend(to, message, options);
-    return sent ? Status() : engine.Send(to, message, options, trigger);
+  const auto send = [to, &message, &options](EndpointCore& core, Counter* trigger) {
+    const bool sent = IsGuarded(core) && core.TrySend(to, message, options);
+    return sent ? Status() : core.Send(to, message, options, trigger);
   };
   return Post(options.trigger, As<CallKind::kSend>(send));
 }
 
 [[gnu::flatten]] Status Endpoint::Receive(const Buffers& into, const ReceiveOptions& options) {
-  Engine* unguarded = Unguarded(state_);
+  EndpointCore* unguarded = Unguarded(state_);
   if (unguarded != nullptr && unguarded->TryReceive(into, options)) return {};
-  const auto receive = [&into, &options](Engine& engine, Counter* trigger) {
-    const bool posted = IsGuarded(engine) && engine.TryReceive(into, options);
-    return posted ? Status() : engine.Receive(into, options, trigger);
+  const auto receive = [&into, &options](EndpointCore& core, Counter* trigger) {
+    const bool posted = IsGuarded(core) && core.TryReceive(into, options);
+    return posted ? Status() : core.Receive(into, options, trigger);
   };
   return Post(options.trigger, As<CallKind::kReceive>(receive));
 }
 
 Result<MessageInfo> Endpoint::Peek(const PeekOptions& options) {
-  const auto peek = [&](Engine& engine) { return engine.Peek(options); };
+  const auto peek = [&](EndpointCore& core) { return core.Peek(options); };
   return UseAs<CallKind::kPeek>(state_, peek);
 }
 
 Status Endpoint::Discard(Claim claim) {
-  return Use(state_, [&](Engine& engine) { return engine.Discard(claim); });
+  return Use(state_, [&](EndpointCore& core) { return core.Discard(claim); });
 }
 
 Status Endpoint::Read(const Target& from, const Buffers& into, const RmaOptions& options) {
-  const auto read = [&](Engine& engine, const RmaTarget& target) {
-    return engine.Read(target, into, options);
+  const auto read = [&](EndpointCore& core, const RmaTarget& target) {
+    return core.Read(target, into, options);
   };
   return Reach(from, options, As<CallKind::kRead>(read));
 }
 
 Status Endpoint::Write(const Target& to, const ConstBuffers& from, const RmaOptions& options) {
-  const auto write = [&](Engine& engine, const RmaTarget& target) {
-    return engine.Write(target, from, options);
+  const auto write = [&](EndpointCore& core, const RmaTarget& target) {
+    return core.Write(target, from, options);
   };
   return Reach(to, options, As<CallKind::kWrite>(write));
 }
 
 Status Endpoint::Atomic(const Target& target, const AtomicRequest& request,
                         const RmaOptions& options) {
-  const auto atomic = [&](Engine& engine, const RmaTarget& reached) {
-    return engine.Atomic(reached, request, options);
+  const auto atomic = [&](EndpointCore& core, const RmaTarget& reached) {
+    return core.Atomic(reached, request, options);
   };
   return Reach(target, options, As<CallKind::kAtomic>(atomic));
 }
 
 Status Endpoint::Cancel(uint64_t context) {
-  const auto cancel = [&](Engine& engine) { return engine.Cancel(context); };
+  const auto cancel = [&](EndpointCore& core) { return core.Cancel(context); };
   return UseAs<CallKind::kCancel>(state_, cancel);
 }
 
 Result<uint64_t> Endpoint::Grant(const Region& region, const GrantOptions& options) {
-  const auto grant = [&](Engine& engine) -> Result<uint64_t> {
-    if (!IsOpen(region.state_)) return engine.Refuse(internal::NotOpen("region"));
-    return engine.Grant(*region.state_->handle(), options);
+  const auto grant = [&](EndpointCore& core) -> Result<uint64_t> {
+    if (!IsOpen(region.state_)) return core.Refuse(internal::NotOpen("region"));
+    return core.Grant(*region.state_->handle(), options);
   };
   return UseAs<CallKind::kGrant>(state_, grant);
 }
 
 Status Endpoint::Revoke(uint64_t grant, Timeout timeout) {
-  const auto revoke = [&](Engine& engine) { return engine.Revoke(grant, timeout); };
+  const auto revoke = [&](EndpointCore& core) { return core.Revoke(grant, timeout); };
   return UseAs<CallKind::kRevoke>(state_, revoke);
 }
 
 Status Endpoint::Listen() {
-  return Use(state_, [](Engine& engine) { return engine.Listen(); });
+  return Use(state_, [](EndpointCore& core) { return core.Listen(); });
 }
 
 Status Endpoint::Connect(const Address& listener, ConstBuffer data) {
-  return Use(state_, [&](Engine& engine) { return engine.Connect(listener, BytesOf(data)); });
+  return Use(state_, [&](EndpointCore& core) { return core.Connect(listener, BytesOf(data)); });
 }
 
 Status Endpoint::Accept(const ConnectionRequest& request, ConstBuffer data) {
-  return Use(state_, [&](Engine& engine) { return engine.Accept(request, BytesOf(data)); });
+  return Use(state_, [&](EndpointCore& core) { return core.Accept(request, BytesOf(data)); });
 }
 
 Status Endpoint::Reject(const ConnectionRequest& request, ConstBuffer data) {
-  return Use(state_, [&](Engine& engine) { return engine.Reject(request, BytesOf(data)); });
+  return Use(state_, [&](EndpointCore& core) { return core.Reject(request, BytesOf(data)); });
 }
 
 size_t Endpoint::Poll(std::span<Completion> completions) {
-  Engine* unguarded = Unguarded(state_);
-  return unguarded != nullptr ? unguarded->PollAlone(unguarded->own_queue(), completions)
+  EndpointCore* unguarded = Unguarded(state_);
+  return unguarded != nullptr ? unguarded->loop().PollAlone(unguarded->own_queue(), completions)
                               : Wait(completions, {});
 }
 
@@ -360,29 +363,29 @@ size_t Endpoint::Poll(std::span<Completion> completions) {
 Completion Endpoint::Wait(Timeout timeout) {
   Completion completion;
   if (Wait({&completion, 1}, timeout) == 0) {
-    completion.status = Use(state_, [timeout](Engine& engine) {
-      const Status jam = engine.own_queue().ExplainJam(timeout);
-      return jam.ok() ? engine.ExplainSilence() : jam;
+    completion.status = Use(state_, [timeout](EndpointCore& core) {
+      const Status jam = core.own_queue().ExplainJam(timeout);
+      return jam.ok() ? core.loop().ExplainSilence() : jam;
     });
   }
   return completion;
 }
 
 Result<int> Endpoint::Descriptor() {
-  return Use(state_, [](Engine& engine) { return engine.own_queue().Descriptor(); });
+  return Use(state_, [](EndpointCore& core) { return core.own_queue().Descriptor(); });
 }
 
 bool Endpoint::ReadyToSleep() {
-  return IsOpen(state_) && Locked(state_->config().domain_lock,
-                                  [this] { return state_->own_queue().ReadyToSleep(); });
+  return IsOpen(state_) &&
+         Locked(state_->domain_lock(), [this] { return state_->own_queue().ReadyToSleep(); });
 }
 
 Status Endpoint::Shutdown(Timeout linger) {
   if (!IsOpen(state_)) return NotOpen();
   Status status = Finish(*state_, linger, true);
-  state_->Use([this](Engine& engine) {
-    engine.Disconnect({ErrorCode::kClosed, Concat(name(), " is closed")});
-    return engine.Progress();
+  state_->Use([this](EndpointCore& core) {
+    core.loop().Disconnect({ErrorCode::kClosed, Concat(name(), " is closed")});
+    return core.loop().Progress();
   });
   return status;
 }
@@ -393,9 +396,9 @@ Status Endpoint::Close(Timeout linger) {
     return {};
   }
   Status status = Finish(*state_, linger, false);
-  // The domain_lock belongs to the attachment, which must outlast its own lock.
+  // The lock belongs to the attachment, which must outlast this use of it.
   const internal::Attached keep = *state_;
-  Locked(state_->config().domain_lock, [this] { state_ = nullptr; });
+  Locked(state_->domain_lock(), [this] { state_ = nullptr; });
   return status;
 }
 

@@ -1,4 +1,8 @@
-// What stands behind the public handles.
+// The public handles, and the attachment by which they reach their gateway. Handles check that they
+// are open, take the domain's lock, and leave the work to the folders below.
+//
+// May use: api/include, dataplane/base, dataplane/formats, dataplane/library/buffers,
+// dataplane/library/channel, dataplane/library/endpoint, dataplane/library/wait, dataplane/ring.
 #pragma once
 
 #include <memory>
@@ -6,7 +10,7 @@
 
 #include "dataplane/library/client/attachment.h"
 #include "dataplane/library/client/profile.h"
-#include "dataplane/library/core/engine.h"
+#include "dataplane/library/endpoint/endpoint_core.h"
 #include "dataplane/library/wait/domain_lock.h"
 
 namespace weft::internal {
@@ -30,29 +34,31 @@ class EndpointState : public Attached {
                                                      const attach::OpenEndpoint& request,
                                                      const EndpointOptions& options);
 
-  // With a domain_lock, make and destroy it under the lock.
+  // In a thread-safe domain, make and destroy it under the lock.
   EndpointState(std::shared_ptr<Attachment> attachment, std::shared_ptr<EndpointFiles> files,
-                EngineConfig config)
-      : Attached(std::move(attachment)), files_(std::move(files)), engine_(std::move(config)) {}
+                EndpointSettings settings, EndpointResources resources)
+      : Attached(std::move(attachment)),
+        files_(std::move(files)),
+        core_(std::move(settings), std::move(resources)) {}
 
-  const EngineConfig& config() const { return engine_.config(); }
-  Queue& own_queue() { return engine_.own_queue(); }
+  const EndpointSettings& settings() const { return core_.settings(); }
+  DomainLock* domain_lock() const { return core_.domain_lock(); }
+  Queue& own_queue() { return core_.own_queue(); }
 
-  // The engine, if the handle is this process's own, and a call needs no lock and is not profiled.
-  // Else null.
-  Engine* unguarded() {
-    return !inherited() && guarded_.load(std::memory_order_relaxed) == 0 ? &engine_ : nullptr;
+  // Null unless the handle is this process's own, and a call needs no lock and is not profiled.
+  EndpointCore* unguarded() {
+    return !inherited() && guarded_.load(std::memory_order_relaxed) == 0 ? &core_ : nullptr;
   }
 
-  // Runs call(engine), which may give the engine work that a sleeping thread must hear of.
+  // Runs call(core), which may give the core work that a sleeping thread must hear of.
   template <typename Call>
   [[gnu::always_inline]] auto Use(Call call) {
-    if (config().domain_lock == nullptr) [[likely]] {
-      return call(engine_);
+    if (domain_lock() == nullptr) [[likely]] {
+      return call(core_);
     }
-    return config().domain_lock->Run([call, this] {
-      auto result = call(engine_);
-      engine_.Disarm();
+    return domain_lock()->Run([call, this] {
+      auto result = call(core_);
+      core_.loop().Disarm();
       return result;
     });
   }
@@ -61,10 +67,10 @@ class EndpointState : public Attached {
   static constexpr std::atomic<uint32_t> kAlways{1};
 
   const std::shared_ptr<EndpointFiles> files_;
-  Engine engine_;
+  EndpointCore core_;
   // One test stands for both the lock and the profile.
   const std::atomic<uint32_t>& guarded_ =
-      config().domain_lock != nullptr ? kAlways : ProfileOf(engine_).wanted;
+      domain_lock() != nullptr ? kAlways : ProfileOf(core_.loop()).wanted;
 };
 
 class QueueState final : public Attached, public Queue {
@@ -136,7 +142,7 @@ Status CheckCompanion(const Attached& owner, const Pointer& state, std::string_v
           "the " + std::string(what) + " was made by another Domain object"};
 }
 
-// Asks the gateway for an endpoint's address until `accept` takes it, and rests by `pause`.
+// Asks the gateway for an endpoint's address until `accept` takes it, and calls `pause` in between.
 Status AwaitEndpoint(Attachment& attachment, std::string_view name, Timeout timeout,
                      const std::function<Status(const attach::Resolve::Reply&)>& accept,
                      const std::function<Status(Duration)>& pause);

@@ -13,8 +13,8 @@ using internal::Profiled;
 
 // Runs call(state) under the lock, or returns what `closed` makes.
 template <typename State, typename Call, typename Closed>
-[[gnu::always_inline]] inline auto Use(const std::shared_ptr<State>& state, Call call,
-                                       Closed closed) -> decltype(call(*state)) {
+[[gnu::always_inline]] inline auto UseLocked(const std::shared_ptr<State>& state, Call call,
+                                             Closed closed) -> decltype(call(*state)) {
   if (!IsOpen(state)) return closed();
   return Locked(state->domain_lock(), [call, open = state.get()] { return call(*open); });
 }
@@ -37,7 +37,7 @@ void Release(std::shared_ptr<State>& state) {
 
 template <typename State>
 Status CloseUnlessUsed(std::shared_ptr<State>& state, std::string_view what) {
-  if (Use(
+  if (UseLocked(
           state, [](State& open) { return open.in_use(); }, kFalse)) {
     return {ErrorCode::kBusy, Concat("the ", what, " is in use; close what is bound to it first")};
   }
@@ -52,7 +52,7 @@ Status Adjust(const std::shared_ptr<internal::CounterState>& state, Change chang
     counter.Fire();
     return Status();
   };
-  return Use(state, adjust, kNoCounter);
+  return UseLocked(state, adjust, kNoCounter);
 }
 
 Status RaisedByProgram() {
@@ -74,13 +74,13 @@ CompletionQueue& CompletionQueue::operator=(CompletionQueue&& other) noexcept {
 }
 
 size_t CompletionQueue::Poll(std::span<Completion> completions) {
-  Engine* engine = IsOpen(state_) ? state_->sole_engine() : nullptr;
-  if (engine == nullptr || internal::IsProfiled(*engine)) return Wait(completions, {});
-  return engine->PollAlone(*state_, completions);
+  ProgressLoop* loop = IsOpen(state_) ? internal::AsLoop(state_->sole_endpoint()) : nullptr;
+  if (loop == nullptr || internal::IsProfiled(loop)) return Wait(completions, {});
+  return loop->PollAlone(*state_, completions);
 }
 
 [[gnu::noinline]] size_t CompletionQueue::Wait(std::span<Completion> completions, Timeout timeout) {
-  return Use(
+  return UseLocked(
       state_, [=](Queue& queue) { return internal::PollOrWait(queue, completions, timeout); },
       kZero);
 }
@@ -90,15 +90,16 @@ Completion CompletionQueue::Wait(Timeout timeout) {
   if (Wait({&completion, 1}, timeout) != 0) return completion;
   const auto explain = [timeout](Queue& queue) {
     if (Status jam = queue.ExplainJam(timeout); !jam.ok()) return jam;
-    if (queue.engines().size() == 1) return queue.engines()[0]->ExplainSilence();
+    if (queue.endpoints().size() == 1)
+      return internal::AsLoop(queue.endpoints()[0])->ExplainSilence();
     return Status(ErrorCode::kTimedOut, "no operation completed in time");
   };
-  completion.status = Use(state_, explain, kNoQueue);
+  completion.status = UseLocked(state_, explain, kNoQueue);
   return completion;
 }
 
-Result<int> CompletionQueue::Descriptor() { return Use(state_, kDescriptor, kNoQueue); }
-bool CompletionQueue::ReadyToSleep() { return Use(state_, kReadyToSleep, kFalse); }
+Result<int> CompletionQueue::Descriptor() { return UseLocked(state_, kDescriptor, kNoQueue); }
+bool CompletionQueue::ReadyToSleep() { return UseLocked(state_, kReadyToSleep, kFalse); }
 
 Status CompletionQueue::Post(Completion completion) {
   const auto post = [&](Queue& queue) {
@@ -107,11 +108,11 @@ Status CompletionQueue::Post(Completion completion) {
     entry = std::move(completion);
     return Status();
   };
-  return Use(state_, post, kNoQueue);
+  return UseLocked(state_, post, kNoQueue);
 }
 
 void CompletionQueue::Interrupt() {
-  Use(
+  UseLocked(
       state_, [](Queue& queue) { queue.Interrupt(); }, [] {});
 }
 
@@ -134,7 +135,7 @@ uint64_t CompletionCounter::Read() {
     counter.Advance();
     return counter.value();
   };
-  return Use(state_, Profiled<CallKind::kCounterRead>(read), kZero);
+  return UseLocked(state_, Profiled<CallKind::kCounterRead>(read), kZero);
 }
 
 uint64_t CompletionCounter::ReadErrors() {
@@ -142,7 +143,7 @@ uint64_t CompletionCounter::ReadErrors() {
     counter.Advance();
     return counter.ShowErrors();
   };
-  return Use(state_, Profiled<CallKind::kCounterRead>(read), kZero);
+  return UseLocked(state_, Profiled<CallKind::kCounterRead>(read), kZero);
 }
 
 Status CompletionCounter::Add(uint64_t amount) {
@@ -165,11 +166,11 @@ Status CompletionCounter::SetErrors(uint64_t value) {
 
 Status CompletionCounter::Wait(uint64_t threshold, Timeout timeout) {
   const auto wait = [=](Counter& counter) { return counter.Wait(threshold, timeout); };
-  return Use(state_, Profiled<CallKind::kCounterWait>(wait), kNoCounter);
+  return UseLocked(state_, Profiled<CallKind::kCounterWait>(wait), kNoCounter);
 }
 
-Result<int> CompletionCounter::Descriptor() { return Use(state_, kDescriptor, kNoCounter); }
-bool CompletionCounter::ReadyToSleep() { return Use(state_, kReadyToSleep, kFalse); }
+Result<int> CompletionCounter::Descriptor() { return UseLocked(state_, kDescriptor, kNoCounter); }
+bool CompletionCounter::ReadyToSleep() { return UseLocked(state_, kReadyToSleep, kFalse); }
 Status CompletionCounter::Close() { return CloseUnlessUsed(state_, "counter"); }
 
 EventQueue::EventQueue() = default;
@@ -189,7 +190,7 @@ std::optional<Event> EventQueue::Poll() {
     events.Advance();
     return events.Take();
   };
-  return Use(state_, Profiled<CallKind::kEventPoll>(poll), [] { return std::nullopt; });
+  return UseLocked(state_, Profiled<CallKind::kEventPoll>(poll), [] { return std::nullopt; });
 }
 
 Result<Event> EventQueue::Wait(Timeout timeout) {
@@ -199,11 +200,11 @@ Result<Event> EventQueue::Wait(Timeout timeout) {
     if (std::optional<Event> event = events.Take()) return *std::move(event);
     return Status(ErrorCode::kTimedOut, "no event came in time");
   };
-  return Use(state_, Profiled<CallKind::kEventWait>(wait), kNoQueue);
+  return UseLocked(state_, Profiled<CallKind::kEventWait>(wait), kNoQueue);
 }
 
-Result<int> EventQueue::Descriptor() { return Use(state_, kDescriptor, kNoQueue); }
-bool EventQueue::ReadyToSleep() { return Use(state_, kReadyToSleep, kFalse); }
+Result<int> EventQueue::Descriptor() { return UseLocked(state_, kDescriptor, kNoQueue); }
+bool EventQueue::ReadyToSleep() { return UseLocked(state_, kReadyToSleep, kFalse); }
 Status EventQueue::Close() { return CloseUnlessUsed(state_, "event queue"); }
 
 }  // namespace weft

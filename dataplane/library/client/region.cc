@@ -38,8 +38,8 @@ struct AttachedRegion : RegionHandle {
   }
 
   const std::shared_ptr<Attachment> attachment;
-  bool created_here = false;                 // And it goes when we let go.
-  std::optional<attach::DraftRegion> draft;  // If it began as one.
+  bool created_here = false;                 // It is deleted when we let go.
+  std::optional<attach::DraftRegion> draft;  // Set if it began as a draft.
   std::mutex commit_mutex;
   // Its Region went first, so this ends inside a poll, which must not wait for the gateway.
   mutable std::atomic<bool> abandoned = false;
@@ -67,7 +67,7 @@ Result<std::shared_ptr<RegionState>> RegionState::Create(
   WEFT_RETURN_IF_ERROR(CheckSize(size));
   auto region = std::make_shared<AttachedRegion>(attachment);
   WEFT_ASSIGN_OR_RETURN(region->fd, attachment->CreateMemory("weft-region", RegionFileSize(size)));
-  WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), size));
+  WEFT_ASSIGN_OR_RETURN(region->memory, MemoryObject::MapRegion(region->fd.get(), size));
 
   // The trailer is all that the gateway touches now, so its quota gets a say before the memory
   // is spent.
@@ -115,7 +115,7 @@ Result<std::shared_ptr<RegionState>> RegionState::Draft(
   } else {
     WEFT_RETURN_IF_ERROR(AllocatePages(region->fd.get(), 0, RegionFileSize(size)));
   }
-  WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), size));
+  WEFT_ASSIGN_OR_RETURN(region->memory, MemoryObject::MapRegion(region->fd.get(), size));
   attachment->WatchDraft(request, region->fd.get());
   return std::make_shared<RegionState>(std::move(region));
 }
@@ -152,7 +152,7 @@ Result<std::shared_ptr<RegionState>> RegionState::Open(
   if (!answer.fds.empty()) {
     region->fd = std::move(answer.fds[0]);
     region->domain_may_map = true;
-    WEFT_ASSIGN_OR_RETURN(region->memory, RegionMapping::Map(region->fd.get(), region->size));
+    WEFT_ASSIGN_OR_RETURN(region->memory, MemoryObject::MapRegion(region->fd.get(), region->size));
     attachment->WatchMapping(*region);
     attachment->regions().Add(region);
   }
@@ -199,12 +199,12 @@ Result<uint64_t> Region::Generation() const {
   }
   // The caller's earlier reads of the bytes must not pass this one.
   std::atomic_thread_fence(std::memory_order_acquire);
-  const uint64_t stamp = region.memory.stamp();
-  if (!region.memory.IsLive(region.key)) {
+  const MemoryObject::AccessCheck now = region.memory.BeginAccess(region.key);
+  if (!now.is_live()) {
     return Status(ErrorCode::kInvalidKey,
                   Concat(region.name, " was deleted, or its key has changed"));
   }
-  if (IsWhole(stamp)) return GenerationOf(stamp);
+  if (now.was_whole()) return now.generation();
   return Status(ErrorCode::kDataLoss,
                 Concat(region.name, " is being filled, or was left incomplete"));
 }

@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-// One sequence for the process, so that no book takes another's handle for its own.
+// The process has one sequence, so that no vector takes another's handle for its own.
 uint32_t NextGeneration() {
   static std::atomic<uint32_t> last{0};
   return last.fetch_add(1, std::memory_order_relaxed) + 1;

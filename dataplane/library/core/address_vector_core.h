@@ -29,11 +29,11 @@ class AddressVectorCore {
   Status Remove(Peer peer);
   Status SetUserId(Peer peer, uint64_t user_id);
   Result<AddressEntry> Lookup(Peer peer) const;
-  // The handle and the user id.
+  // Returns the handle and the user id.
   std::optional<std::pair<Peer, uint64_t>> Find(const EndpointAddress& address) const;
   std::vector<Peer> Handles() const;
 
-  // Rises with each change, so endpoints can keep what they looked up. Never 0.
+  // It rises with each change, so endpoints can keep what they looked up. It is never 0.
   const std::atomic<uint64_t>& version() const { return version_; }
 
  private:

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -8,212 +7,192 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/list.h"
 #include "dataplane/formats/channel_records.h"
-#include "dataplane/library/buffers/region_handle.h"
-#include "dataplane/library/buffers/registered_memory.h"
+#include "dataplane/library/buffers/payload.h"
 #include "weft/operations.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
 namespace weft {
 
-struct Lane;
-struct LibraryRoute;
 class Counter;
+struct LibraryRoute;
+struct Op;
+struct OrderScope;
 
-// One piece of an operation's local memory.
-struct Segment {
-  MutableBytes bytes;
-  uint64_t start = 0;                              // Within the whole.
-  std::shared_ptr<RegisteredMemory> registration;  // If a peer reaches it: use it to touch it.
-  std::shared_ptr<const RegionHandle> region;      // If it lies in one.
-  uint64_t generation = 0;                         // Of `region`, if the bytes come from there.
+// What the program asked for, beside the memory and the peer.
+struct OpOptions {
+  uint64_t data = 0;
+  CompletionLevel level = CompletionLevel::kInject;
+  bool has_data = false;
+  bool inject = false;
+  bool fence = false;
+  bool leaves_now = false;  // It is an inject that leaves in the current call, or is refused.
 };
 
-// What few operations need. It stays with its Op, so that a steady load allocates nothing.
-struct OpLists {
-  std::vector<Segment> segments;
-  std::vector<RemoteRange> ranges;
-  std::vector<ConstBytes> inputs;  // An atomic's operands and compare values, until it starts.
-  std::vector<std::byte> copy;     // Then those; or an inject's bytes; or what a peer fetched.
+// What is reported when the operation ends.
+struct OpOutcome {
+  Status status;
+  uint64_t message_size = 0;
+  Instant sampled_at;  // When it was posted, if its latency is to be counted.
+  Transport transport = Transport::kNone;
+  bool silent = false;  // It shows in no queue or counter.
 };
 
-// An operation that could not finish at once: the program's, or our half of a peer's.
-struct Op {
-  enum class Stage : uint8_t {
-    kNew,
-    kTriggered,     // In its counter.
-    kHeld,          // In its lane, behind a fence.
-    kPosted,        // A receive, in the matcher.
-    kWaiting,       // A send, in its peer's queue.
-    kRequesting,    // In its peer's queue of requests.
-    kAnnounced,     // Its envelope has gone.
-    kStreaming,     // It has pieces to lend, in its peer's queue.
-    kTransmitting,  // Sent, and in its peer's queue until the channel has passed `mark`.
-    kMoving,        // Bytes are coming to it, or a gateway is at work.
-    kEnding,        // Completes once nothing refers to it.
-  };
+// The operation's dealings with its other half, in the peer's library.
+struct OpExchange {
+  uint64_t other_half = 0;     // Its id there, or 0 while that is unknown.
+  uint64_t fetched = 0;        // The bytes of the peer's loans that have arrived.
+  uint64_t envelope_loan = 0;  // The key of the loan that went with the envelope or the request.
+  uint32_t mark = 0;           // It is transmitted once the channel has passed this.
+  bool awaits_done = false;    // The peer has yet to send its kDone.
+  bool owes_receipt = false;   // We send a kDone when it ends.
+};
+
+// The operation's place behind triggers and fences.
+struct OpOrder {
+  std::shared_ptr<Counter> trigger;
+  uint64_t threshold = 0;
+  OrderScope* node = nullptr;  // That of its region's node, until it has taken effect.
+  bool running = false;        // Its scope counts it as running.
+  bool out_of_order = false;   // Its scope also counts it among those that bypass the channel.
+};
+
+// A receive whose buffer takes many messages, or one of those messages.
+struct OpMultiReceive {
+  Op* parent = nullptr;  // The receive whose buffer this message fills.
+  uint64_t min_free = 0;
+  uint64_t used = 0;
+  uint32_t unfinished_messages = 0;
+};
+
+// A read, a write or an atomic, whether the program's own or one that we serve for a peer.
+struct OpRma {
   // Who touches the memory at the other end.
   enum class Way : uint8_t { kPeer, kMapping, kGateway };
 
-  // A plain receive sets only these, and leaves the rest clear. They come first, and together.
-  ListLinks<Op> links;
+  Way way = Way::kPeer;
+  AtomicSpec atomic;
+  bool notice = false;  // It has taken effect, and all that is left is to tell the peer.
+  std::shared_ptr<const RegionHandle> region;  // The target, unless a key names that.
+  std::vector<RemoteRange> ranges;
+  std::vector<ConstBytes> inputs;  // An atomic's operands and compare values, where they lie.
+  std::vector<std::byte> bytes;    // A copy of those once it starts, or what a peer fetches.
+
+  // These are for the way through the gateway.
+  LibraryRoute* route = nullptr;
+  uint64_t gateway_atomic = 0;  // Its id in GatewayAtomics.
+  uint64_t generation = 0;      // The one in which it reads `region`.
+  uint32_t unfinished_copies = 0;
+  bool probing = false;   // Its copies only check its ranges.
+  bool outdated = false;  // It named a generation that the region has left behind.
+  bool reread = false;    // It has begun again for that reason, which it does only once.
+
+  // These are for the way through the peer's library.
+  size_t ranges_sent = 0;      // How many have gone ahead of our request.
+  uint64_t weight = 0;         // What the peer's request counts against its budget.
+  Fault fault = Fault::kNone;  // Why we refuse the peer's request.
+};
+
+// An operation that could not finish at once: the program's, or our half of a peer's. A plain
+// receive uses only the head and the first two fields of the payload.
+struct Op {
+  enum class Stage : uint8_t {
+    kNew,
+    kTriggered,     // It waits in its counter.
+    kHeld,          // It waits in its scope, behind a fence.
+    kPosted,        // It is a receive, and waits in the matcher.
+    kWaiting,       // It is a send, and waits for its peer's channel.
+    kRequesting,    // It is a request, and waits for its peer's channel.
+    kAnnounced,     // Its envelope has gone.
+    kStreaming,     // It has pieces to lend.
+    kTransmitting,  // It is sent, and waits until the channel has passed its mark.
+    kMoving,        // Bytes are coming to it, or a gateway is at work.
+    kEnding,        // It completes once nothing refers to it.
+  };
+
+  ListLinks<Op> links;  // For the one list that its stage puts it in.
   uint64_t id = 0;
   Peer peer;
   uint64_t tag = 0;
   uint64_t ignore = 0;
-  uint64_t order = 0;  // Among posted receives; 0 until the matcher indexes it.
+  uint64_t match_order = 0;  // Its place among posted receives, or 0 until they are indexed.
   uint64_t context = 0;
-  std::byte* buffer = nullptr;  // Null if `scattered`.
-  uint64_t buffer_size = 0;
-  uint64_t serial = 0;  // In the order posted.
+  uint64_t serial = 0;  // Its place among all that the program has posted.
   Operation operation = Operation::kNone;
-  Stage stage = Stage::kNew;
+  Stage stage = Stage::kNew;  // Only this file assigns to it.
   bool tagged = false;
-  bool report = false;  // A success makes an entry.
-  bool plain = false;
-  bool multi = false;
-  uint8_t table = 0;  // The matcher's, once indexed.
+  bool report = false;  // Its success makes an entry.
+  bool plain = false;   // It is a receive with one buffer and no options.
+  bool multi = false;   // It is a receive that takes many messages.
+  uint8_t match_table = 0;
 
-  Way way = Way::kPeer;
-  Transport transport = Transport::kNone;
-  CompletionLevel level = CompletionLevel::kInject;
-  Fault fault = Fault::kNone;  // Of a peer's request.
-  AtomicSpec atomic;
-  bool scattered = false;
-  bool has_data = false;
-  bool inject = false;
-  bool fence = false;
-  bool silent = false;        // It shows in no queue or counter.
-  bool running = false;       // Its lane counts it.
-  bool aside = false;         // So does `running_aside`.
-  bool probing = false;       // Its copies only check its ranges.
-  bool outdated = false;      // Its read named a generation that the region has left behind.
-  bool reread = false;        // It has begun again for that reason, which it does only once.
-  bool from_regions = false;  // It sends or writes bytes that lie in a region.
-  bool refilled = false;      // A fill has touched those since it began.
-  bool notice = false;        // It is done but for telling the peer.
-  bool awaits_done = false;   // From the peer.
-  bool owes_receipt = false;  // To the peer.
-  uint32_t loans = 0;         // Lent to the peer and not yet returned.
-  uint32_t pins = 0;          // Commands during which the gateway may touch its memory.
-  uint32_t parts = 0;         // Unfinished copies, or the unfinished messages of a multi-receive.
-  uint32_t mark = 0;
-  uint64_t data = 0;
-  uint64_t min_free = 0;
-  uint64_t threshold = 0;
+  Payload payload;
+  OpOptions options;
+  OpOutcome outcome;
+  OpExchange exchange;
+  OpOrder order;
+  ListLinks<Op> node_links;  // For the list of `order.node`.
+  OpMultiReceive multi_receive;
+  std::unique_ptr<OpRma> rma;  // Once made it stays, so that a steady load allocates nothing.
 
-  uint64_t message_size = 0;
-  uint64_t length = 0;     // Bytes to move: the message, or as much of it as fits.
-  uint64_t announced = 0;  // Bytes covered by loans so far, or ranges sent ahead of its request.
-  uint64_t moved = 0;
-  uint64_t announced_key = 0;  // Of the loan in the envelope.
-  uint64_t peer_op = 0;        // The id of the other half or of the AtomicTask, or 0.
-  uint64_t weight = 0;         // Of a peer's request.
-  uint64_t generation = 0;     // Of the region that its bytes come from: `target` or `region`.
-  Instant sampled_at;          // When it was posted, if its latency is to be counted.
-  Status status;
-  Op* parent = nullptr;           // The multi-receive whose buffer it fills.
-  LibraryRoute* route = nullptr;  // If the way is kGateway.
-  Lane* node = nullptr;           // If it has a `target`.
-  ListLinks<Op> node_links;
-  std::shared_ptr<Counter> trigger;
-  std::shared_ptr<const RegionHandle> region;  // Holds `buffer`, if any does.
-  std::shared_ptr<const RegionHandle> target;
-  std::unique_ptr<OpLists> lists;
-
-  // Posted by the program, and takes a place in the send queue.
+  // Whether the program posted it and it takes a place in the send queue.
   bool outbound() const { return operation != Operation::kReceive && !served(); }
   bool served() const { return operation >= Operation::kRemoteRead; }
   bool is_atomic() const {
     return operation == Operation::kAtomic || operation == Operation::kFetchAtomic;
   }
+  bool failed() const { return !outcome.status.ok(); }
+  OpRma::Way way() const { return rma != nullptr ? rma->way : OpRma::Way::kPeer; }
+  bool is_notice() const { return rma != nullptr && rma->notice; }
+  // Whether the peer or the gateway may know of it.
+  bool has_left() const { return stage >= Stage::kAnnounced; }
 
-  OpLists& Lists() {
-    if (lists == nullptr) lists = std::make_unique<OpLists>();
-    return *lists;
+  OpRma& MakeRma() {
+    if (rma == nullptr) rma = std::make_unique<OpRma>();
+    return *rma;
   }
-  void AddSegment(MutableBytes bytes, std::shared_ptr<RegisteredMemory> registration = nullptr);
-  template <typename Void>
-  void SetBuffers(const BasicBuffers<Void>& buffers);
-  // Makes its buffer a copy of what it held.
-  void KeepCopy();
-  // For a send or a write: notes the generation of each region that holds its bytes. False if one
-  // of them is not whole.
-  bool NoteSources(RegionFinder& regions);
-  // Whether no fill has touched those regions since.
-  bool SourcesAreIntact() const;
-  bool MayPassOn(uint64_t end);
-  // Where its buffer lies in `region`, for those who read it in place.
-  uint64_t OffsetInRegion() const { return RegionOffset::In(generation, region->OffsetOf(buffer)); }
-  // Back to what a new one is, but for its id and the room of its lists.
+
+  // Each of these moves it to a stage. StageList does that for the stages that are lists.
+  void Restart() { stage = Stage::kNew; }
+  void AwaitTrigger() { stage = Stage::kTriggered; }
+  void AwaitMessage() { stage = Stage::kPosted; }
+  void AwaitBytes() { stage = Stage::kMoving; }
+  void AwaitEnd() { stage = Stage::kEnding; }
+  void AwaitAcceptance(const Loan& loan) {
+    stage = Stage::kAnnounced;
+    payload.loans = loan.key != 0 ? 1 : 0;
+    exchange.envelope_loan = loan.key;
+  }
+
+  // Makes the parts as new. Operations::New sets the head.
   void Clear();
-
-  // Calls visit(memory, bytes before it) over a range of its buffer. If a registration has closed,
-  // it stops, sets `fault` and returns false. So it does, setting `refilled`, after the last piece
-  // of what a fill has touched: the peer cannot succeed without that piece.
-  template <typename Visit>
-  bool ForEachPiece(uint64_t offset, uint64_t size, Visit visit);
-  bool CopyIn(uint64_t offset, ConstBytes from);
-  bool CopyOut(uint64_t offset, MutableBytes to);
 };
-
-// Applies an atomic of `size` bytes to the part of its target that starts `done` bytes in. `inputs`
-// and `results` are those of the whole.
-void ApplyAtomicPart(AtomicSpec spec, MutableBytes part, uint64_t done, const std::byte* inputs,
-                     uint64_t size, std::byte* results);
 
 using OpList = List<Op, &Op::links>;
 
-// The operations to one peer, or to the regions of one node, as far as their order goes.
-struct Lane {
-  OpList held;
-  ListLinks<Lane> links;
-  uint32_t running = 0;
-  uint32_t running_rma = 0;
-  uint32_t running_aside = 0;  // Those whose bytes do not travel in the channel's order.
-  // A node's: all that have yet to take effect, oldest first.
-  List<Op, &Op::node_links> on_regions;
-  uint32_t unfinished = 0;
-  uint32_t held_fences = 0;  // Among those, in whichever lane.
+// The operations that wait at one stage, oldest first.
+template <Op::Stage kStage>
+class StageList : public OpList {
+ public:
+  void PushBack(Op& op) {
+    op.stage = kStage;
+    OpList::PushBack(op);
+  }
 };
 
-template <typename Void>
-void Op::SetBuffers(const BasicBuffers<Void>& buffers) {
-  const auto writable = [](BasicBuffer<Void> piece) {
-    return MutableBytes(const_cast<std::byte*>(piece.data()), piece.size());
-  };
-  const auto pieces = buffers.pieces();
-  if (pieces.size() == 1) {
-    buffer = writable(pieces[0]).data();
-    buffer_size = pieces[0].size();
-    return;
-  }
-  for (const BasicBuffer<Void>& piece : pieces) AddSegment(writable(piece));
-}
+// The operations to one peer, or to the regions of one node, as far as their order goes.
+struct OrderScope {
+  StageList<Op::Stage::kHeld> held;
+  ListLinks<OrderScope> links;
+  uint32_t running = 0;
+  uint32_t running_rma = 0;
+  uint32_t running_out_of_order = 0;  // Their bytes do not travel in the channel's order.
 
-template <typename Visit>
-bool Op::ForEachPiece(uint64_t offset, uint64_t size, Visit visit) {
-  if (size == 0) return true;
-  if (!scattered) {
-    visit(MutableBytes(buffer + offset, size), uint64_t{0});
-    return !from_regions || MayPassOn(offset + size);
-  }
-  auto segment = std::partition_point(lists->segments.begin(), lists->segments.end(),
-                                      [&](const Segment& s) { return s.start <= offset; });
-  --segment;
-  for (uint64_t done = 0; done < size; ++segment) {
-    const MutableBytes rest = segment->bytes.subspan(offset + done - segment->start);
-    const MutableBytes piece = rest.first(std::min<uint64_t>(rest.size(), size - done));
-    if (piece.empty()) continue;
-    const RegisteredMemory::Use use(segment->registration.get());
-    if (!use.valid()) {
-      fault = Fault::kKey;
-      return false;
-    }
-    visit(piece, done);
-    done += piece.size();
-  }
-  return !from_regions || MayPassOn(offset + size);
-}
+  // A node's scope also has all operations on its regions that have yet to take effect, oldest
+  // first. Those that notify a peer are held and run in that peer's scope.
+  List<Op, &Op::node_links> on_regions;
+  uint32_t unfinished = 0;
+  uint32_t held_fences = 0;
+};
 
 }  // namespace weft

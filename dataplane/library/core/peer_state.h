@@ -10,6 +10,8 @@
 #include "dataplane/base/fifo.h"
 #include "dataplane/library/channel/channel.h"
 #include "dataplane/library/channel/local_channel.h"
+#include "dataplane/library/core/op.h"
+#include "dataplane/library/mover/mover.h"
 
 namespace weft {
 
@@ -20,43 +22,50 @@ struct PeerState {
     Reply reply;
     std::vector<std::byte> tail;
   };
+  // What keeps requests in either direction within their bounds.
+  struct RequestAccount {
+    uint64_t weight_sent = 0;   // The weight of our requests that it has not answered.
+    uint64_t weight_held = 0;   // The weight of its requests that we have not answered.
+    bool crowded = false;       // It has asked for no more notifications.
+    bool told_crowded = false;  // We have asked it for no more notifications.
+    uint32_t notifications_despite_crowding = 0;
+    uint64_t ranges_for = 0;  // The request that `ranges` came ahead of.
+    std::vector<RemoteRange> ranges;
+  };
   enum class Presence : uint8_t { kUnknown, kUp, kDown };
-
-  // A program whose call was refused for want of room is taken to want the peer for this long.
-  static constexpr Duration kInterestAfterRefusal = std::chrono::seconds(2);
 
   bool has_backlog() const {
     return !replies.empty() || !requests.empty() || !waiting.empty() || !streaming.empty() ||
-           !transmitting.empty() || told_crowded;
+           !transmitting.empty() || request_account.told_crowded;
   }
+  uint32_t& UnfinishedLike(const Op& op) {
+    return op.outbound() ? unfinished_sends : unfinished_receives;
+  }
+  // A program whose call was refused for want of room still wants the peer, so we keep in touch.
+  void NoteRefusedCall() { wanted_until = RoughlyNow() + std::chrono::seconds(2); }
 
   Peer handle;
-  std::unique_ptr<Channel> channel;  // Null once the peer is lost and its operations have failed.
-  LocalChannel* local = nullptr;     // The same, if it is one.
+  // The channel and the mover are null once the peer is lost and its operations have failed.
+  std::unique_ptr<Channel> channel;
+  LocalChannel* local = nullptr;     // The channel, if it is a local one. The quick paths use it.
   Status lost;                       // Why it is gone for good.
-  uint32_t unfinished_sends = 0;     // Reads, writes and atomics too.
-  uint32_t unfinished_receives = 0;  // Directed at it, matched with it, or served for it.
-  // How the program knows it, as of that version of the address book.
+  uint32_t unfinished_sends = 0;     // This includes reads, writes and atomics.
+  uint32_t unfinished_receives = 0;  // Those directed at it, matched with it, or served for it.
+  // How the program knows it, as of that version of the address vector.
   Peer shown;
   uint64_t user_id = kNoUserId;
-  uint64_t book_version = 0;
+  uint64_t vector_version = 0;
 
-  OpList waiting;       // Sends that the channel has yet to take, in order.
-  OpList requests;      // The same for requests, which no unmatched message holds up.
-  OpList streaming;     // Those with pieces to lend.
-  OpList transmitting;  // Those that must be known to have arrived.
+  StageList<Op::Stage::kWaiting> waiting;
+  StageList<Op::Stage::kRequesting> requests;  // These are apart so that no message holds them up.
+  StageList<Op::Stage::kStreaming> streaming;
+  StageList<Op::Stage::kTransmitting> transmitting;
   Fifo<OwedReply> replies;
   ListLinks<PeerState> backlog_links;
-  Lane lane;
+  std::unique_ptr<Mover> mover;
+  OrderScope scope;
+  RequestAccount request_account;
   std::optional<Duration> stalled_for;  // See StallWatch.
-
-  uint64_t weight_sent = 0;   // Of our requests that it has not answered.
-  uint64_t weight_held = 0;   // Of its requests, until we have given it back.
-  bool crowded = false;       // It has asked for no more notifications.
-  bool told_crowded = false;  // We have asked that of it.
-  uint32_t notifications_despite_crowding = 0;
-  uint64_t ranges_for = 0;  // The request that `ranges` came ahead of.
-  std::vector<RemoteRange> ranges;
   Pressure pressure_asked = Pressure::kNone;
   uint64_t bytes_despite_pressure = 0;
 

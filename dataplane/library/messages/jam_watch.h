@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Tells of an endpoint whose unexpected messages have stopped their senders.
+// Describes a *jam*: an endpoint whose unexpected messages have stopped their senders.
 std::string DescribeJam(std::string_view endpoint, uint64_t messages);
 
 // Writes one line to standard error when such a jam lasts. A program that polls, or waits in slices

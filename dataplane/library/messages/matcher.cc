@@ -5,31 +5,31 @@
 namespace weft {
 
 void Matcher::Index(Op& receive) {
-  receive.order = ++last_order_;
+  receive.match_order = ++last_order_;
   ++indexed_;
   auto table = std::ranges::find(tables_, receive.ignore, &MaskTable::ignore);
   if (table == tables_.end()) {
     table = std::ranges::find_if(tables_, [](const MaskTable& t) { return t.receives.empty(); });
   }
   if (table == tables_.end() && tables_.size() == kMaskTables) {
-    receive.table = kMaskTables;
+    receive.match_table = kMaskTables;
     others_.PushBack(receive);
     return;
   }
   if (table == tables_.end()) table = tables_.emplace(tables_.end());
-  receive.table = static_cast<uint8_t>(table - tables_.begin());
+  receive.match_table = static_cast<uint8_t>(table - tables_.begin());
   table->ignore = receive.ignore;
   table->receives.Add(receive);
 }
 
 void Matcher::RemoveReceive(Op& receive) {
-  if (receive.order == 0) {
+  if (receive.match_order == 0) {
     fresh_.Remove(receive);
     return;
   }
   --indexed_;
-  receive.table == kMaskTables ? others_.Remove(receive)
-                               : tables_[receive.table].receives.Remove(receive);
+  receive.match_table == kMaskTables ? others_.Remove(receive)
+                                     : tables_[receive.match_table].receives.Remove(receive);
 }
 
 void Matcher::IndexAll() {
@@ -43,7 +43,7 @@ Op* Matcher::Search(Peer from, uint64_t tag) {
   if (!fresh_.empty()) IndexAll();
   Op* oldest = nullptr;
   const auto is_older = [&](const Op* op) {
-    return op != nullptr && (oldest == nullptr || op->order < oldest->order);
+    return op != nullptr && (oldest == nullptr || op->match_order < oldest->match_order);
   };
   for (MaskTable& table : tables_) {
     // In a bucket, only those with one tag are in order.

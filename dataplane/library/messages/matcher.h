@@ -10,6 +10,7 @@
 
 #include "dataplane/base/list.h"
 #include "dataplane/formats/channel_records.h"
+#include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/op.h"
 
 namespace weft {
@@ -40,7 +41,7 @@ struct Unexpected {
 inline uint64_t HashedTag(const Op& receive) { return receive.tag & ~receive.ignore; }
 inline uint64_t HashedTag(const Unexpected& message) { return message.arrival.tag; }
 
-// Lists by tag. Items with one tag stay in the order added.
+// A hash table of lists. Items with one tag stay in the order added.
 template <typename T, ListLinks<T> T::*kLinks>
 class TagTable {
  public:
@@ -92,22 +93,23 @@ class Matcher {
   bool has_receives() const { return !fresh_.empty() || indexed_ != 0; }
 
   void AddReceive(Op& receive) {
-    receive.order = 0;
+    receive.match_order = 0;
+    receive.AwaitMessage();
     fresh_.PushBack(receive);
   }
   void RemoveReceive(Op& receive);
-  // Indexes the receives that are not yet. In a long queue, that is cheapest while each is still in
-  // the cache.
+  // In a long queue, indexing a receive is cheapest while it is still in the cache.
   [[gnu::noinline]] void IndexAll();
 
-  // The oldest receive that takes this message, or null. Removes it, unless it takes many.
+  // Returns the oldest receive that takes this message, or null. It removes any but a
+  // multi-receive.
   Op* TakeReceive(Peer from, uint64_t tag) {
     Op* first = FirstReceiveFor(from, tag);
     if (first == nullptr) return Search(from, tag);
     if (!first->multi) fresh_.Remove(*first);
     return first;
   }
-  // The oldest receive, if it takes this message and finding that out is quick. Else null.
+  // Returns the oldest receive if it takes this message and no index is in use, or else null.
   Op* FirstReceiveFor(Peer from, uint64_t tag) const {
     Op* first = fresh_.first();
     return indexed_ == 0 && first != nullptr && Takes(*first, from, tag) ? first : nullptr;
@@ -159,6 +161,18 @@ class Matcher {
   uint64_t last_order_ = 0;
   TagTable<Unexpected, &Unexpected::by_tag> messages_;
   List<Unexpected, &Unexpected::by_arrival> arrivals_;
+};
+
+// Tagged and untagged messages never match each other's receives.
+class Matchers final : public PostedReceives {
+ public:
+  Matcher& operator[](bool tagged) { return tagged ? tagged_ : untagged_; }
+  bool has_receives() const { return untagged_.has_receives() || tagged_.has_receives(); }
+  void Remove(Op& receive) override { (*this)[receive.tagged].RemoveReceive(receive); }
+
+ private:
+  Matcher untagged_;
+  Matcher tagged_;
 };
 
 }  // namespace weft

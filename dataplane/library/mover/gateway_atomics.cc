@@ -5,127 +5,132 @@
 namespace weft {
 namespace {
 
-// Keeps these commands' ids apart from the GatewayCopies's.
+// Keeps these commands' ids apart from those of copies.
 constexpr CommandId kAtomicIdBit = CommandId{1} << 31;
-
-using Tasks = decltype(LibraryRoute::atomics);
 
 }  // namespace
 
-void GatewayAtomics::Start(Op& op, EndpointId grantor) {
-  AtomicTask& task = tasks_.Acquire();
-  task = {.id = task.id, .op = &op, .route = op.route, .grantor = grantor};
-  op.peer_op = task.id;
-  task.route->atomics.PushBack(task);
-  routes_.Include(*task.route);
+uint64_t GatewayAtomics::Start(LibraryRoute& route, const Description& description) {
+  routes_.Open(route);
+  RouteAtomics& group = by_route_[&route];
+  group.route = &route;
+  Atomic& atomic = atomics_.Acquire();
+  atomic = {description, {}, atomic.id, &group};
+  group.unanswered.PushBack(atomic);
+  ready_.Include(group);
+  return atomic.id;
 }
 
-void GatewayAtomics::Forget(const Op& op) {
-  AtomicTask* task = tasks_.Find(op.peer_op);
-  if (task == nullptr || task->op != &op) return;
-  task->op = nullptr;
-  if (!task->in_flight) Drop(*task);
+void GatewayAtomics::Forget(uint64_t id) {
+  Atomic* atomic = atomics_.Find(id);
+  if (atomic == nullptr) return;
+  atomic->forgotten = true;
+  if (!atomic->in_flight) Drop(*atomic);
 }
 
-void GatewayAtomics::Drop(AtomicTask& task) {
-  task.route->atomics.Remove(task);
-  // The window has moved.
-  if (!task.route->atomics.empty()) routes_.Include(*task.route);
-  tasks_.Release(task);
+void GatewayAtomics::Drop(Atomic& atomic) {
+  RouteAtomics& group = *atomic.group;
+  group.unanswered.Remove(atomic);
+  // The window has moved, which may let another go.
+  if (!group.unanswered.empty()) ready_.Include(group);
+  atomics_.Release(atomic);
 }
 
-size_t GatewayAtomics::Issue() {
-  size_t issued = 0;
-  for (LibraryRoute *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
-    next = decltype(routes_)::Next(*route);
-    if (IssueAll(*route, issued)) routes_.Remove(*route);
+size_t GatewayAtomics::WriteCommands() {
+  size_t written = 0;
+  for (RouteAtomics *group = ready_.first(), *next = nullptr; group != nullptr; group = next) {
+    next = decltype(ready_)::Next(*group);
+    if (WriteAll(*group, written)) ready_.Remove(*group);
   }
-  return issued;
+  return written;
 }
 
-bool GatewayAtomics::IssueAll(LibraryRoute& route, size_t& issued) {
-  const AtomicTask* oldest = route.atomics.first();
-  if (oldest != nullptr && (route.id == 0 || route.atomics_paused)) return false;
-  for (AtomicTask* task = route.atomics.first(); task != nullptr; task = Tasks::Next(*task)) {
+bool GatewayAtomics::WriteAll(RouteAtomics& group, size_t& written) {
+  Atomic* const oldest = group.unanswered.first();
+  if (oldest != nullptr && (group.route->id == 0 || group.paused)) return false;
+  for (Atomic* atomic = oldest; atomic != nullptr; atomic = Atomics::Next(*atomic)) {
     // The first answer names the session, and the others would only be sent back.
-    if (route.session == 0 && task != oldest) break;
-    if (task->in_flight) continue;
-    if (task->serial == 0) task->serial = ++route.last_serial;
-    if (task->serial - oldest->serial >= kAtomicWindow) break;
-    const size_t bound = task == oldest ? kCommands : kCommands / 2;
-    if (in_flight_ >= bound || !Write(*task)) return false;
-    ++issued;
+    if (group.session == 0 && atomic != oldest) break;
+    if (atomic->in_flight) continue;
+    if (atomic->serial == 0) atomic->serial = ++group.last_serial;
+    if (atomic->serial - oldest->serial >= kAtomicWindow) break;
+    // Half of the commands are kept for each route's oldest, so a stalled route starves no other.
+    const size_t bound = atomic == oldest ? kCommands : kCommands / 2;
+    if (in_flight_ >= bound || !Write(*atomic)) return false;
+    ++written;
   }
   return true;
 }
 
-bool GatewayAtomics::Write(AtomicTask& task) {
-  const OpLists& lists = *task.op->lists;
-  const ConstBytes ranges = std::as_bytes(std::span(lists.ranges));
-  const size_t size = sizeof(AtomicCommand) + ranges.size() + lists.copy.size();
+bool GatewayAtomics::Write(Atomic& atomic) {
+  const RouteAtomics& group = *atomic.group;
+  const ConstBytes ranges = std::as_bytes(atomic.ranges);
+  const size_t size = sizeof(AtomicCommand) + ranges.size() + atomic.inputs.size();
   std::byte* room = ring_.Reserve(size);
   if (room == nullptr) return false;
-  if (!task.in_doubt) task.session = task.route->session;
-  const AtomicCommand command{.id = task.id | kAtomicIdBit,
-                              .route = task.route->id,
-                              .spec = task.op->atomic,
-                              .ranges = static_cast<uint8_t>(lists.ranges.size()),
-                              .remote_endpoint = task.grantor,
-                              .session = task.session,
-                              .serial = task.serial,
-                              .settled = task.route->atomics.first()->serial};
-  for (const ConstBytes part : {AsBytes(command), ranges, ConstBytes(lists.copy)}) {
+  if (!atomic.in_doubt) atomic.session = group.session;
+  const AtomicCommand command{.id = atomic.id | kAtomicIdBit,
+                              .route = group.route->id,
+                              .spec = atomic.spec,
+                              .ranges = static_cast<uint8_t>(atomic.ranges.size()),
+                              .remote_endpoint = atomic.grantor,
+                              .session = atomic.session,
+                              .serial = atomic.serial,
+                              .settled = group.unanswered.first()->serial};
+  for (const ConstBytes part : {AsBytes(command), ranges, atomic.inputs}) {
     CopyBytes(room, part.data(), part.size());
     room += part.size();
   }
   ring_.Commit(static_cast<uint8_t>(UplinkKind::kAtomic), size);
-  task.in_flight = true;
+  atomic.in_flight = true;
   ++in_flight_;
   return true;
 }
 
-void GatewayAtomics::Tick() {
-  for (LibraryRoute* route = routes_.first(); route != nullptr;
-       route = decltype(routes_)::Next(*route)) {
-    route->atomics_paused = false;
+void GatewayAtomics::Resume() {
+  for (RouteAtomics* group = ready_.first(); group; group = decltype(ready_)::Next(*group)) {
+    group->paused = false;
   }
 }
 
-void GatewayAtomics::Repeat(AtomicTask& task) {
-  if (task.op == nullptr) {
-    Drop(task);
-    return;
+void GatewayAtomics::Resume(const LibraryRoute& route) {
+  if (const auto group = by_route_.find(&route); group != by_route_.end()) {
+    group->second.paused = false;
   }
+}
+
+void GatewayAtomics::Repeat(Atomic& atomic) {
+  if (atomic.forgotten) return Drop(atomic);
   // From now on only the session that may have executed it can answer for it.
-  task.in_doubt = task.session != 0;
-  task.route->atomics_paused = true;
-  routes_.Include(*task.route);
+  atomic.in_doubt = atomic.session != 0;
+  atomic.group->paused = true;
+  ready_.Include(*atomic.group);
 }
 
-void GatewayAtomics::OnResult(const AtomicResult& result, ConstBytes fetched) {
-  AtomicTask* task = tasks_.Find(result.id & ~kAtomicIdBit);
-  if (task == nullptr || !std::exchange(task->in_flight, false)) return;
+std::optional<uint64_t> GatewayAtomics::OnResult(const AtomicResult& result) {
+  Atomic* atomic = atomics_.Find(result.id & ~kAtomicIdBit);
+  if (atomic == nullptr || !std::exchange(atomic->in_flight, false)) return std::nullopt;
   --in_flight_;
   if (result.error == ErrorCode::kTryAgain) {
-    Repeat(*task);
-    return;
+    Repeat(*atomic);
+    return std::nullopt;
   }
   if (result.error == ErrorCode::kOutcomeUnknown) {
-    task->route->session = result.session;
-    if (!task->in_doubt && task->op != nullptr) {
-      routes_.Include(*task->route);
-      return;
+    atomic->group->session = result.session;
+    if (!atomic->in_doubt && !atomic->forgotten) {
+      ready_.Include(*atomic->group);
+      return std::nullopt;
     }
   }
-  Op* op = task->op;
-  Drop(*task);
-  if (op != nullptr) events_.OnAtomicDone(*op, result.error, fetched);
+  const auto op = atomic->forgotten ? std::nullopt : std::optional(atomic->op);
+  Drop(*atomic);
+  return op;
 }
 
 void GatewayAtomics::OnGatewayChanged() {
   in_flight_ = 0;
-  tasks_.ForEach([this](AtomicTask& task) {
-    if (std::exchange(task.in_flight, false)) Repeat(task);
+  atomics_.ForEach([this](Atomic& atomic) {
+    if (std::exchange(atomic.in_flight, false)) Repeat(atomic);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "dataplane/library/mover/gateway_copies.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "dataplane/base/check.h"
 #include "dataplane/library/mover/gateway_atomics.h"
@@ -8,7 +9,7 @@
 namespace weft {
 namespace {
 
-// The most that has to be copied again when a connection breaks.
+// This is the most that has to be copied again when a connection breaks.
 constexpr uint64_t kInPlaceBytes = 16 * kMiB;
 constexpr size_t kCommandsPerRoute = 128;
 // Copies and fences each get half of what the gateway allows and atomics leave.
@@ -16,207 +17,211 @@ constexpr size_t kCommandsOfAKind = (kMaxCommands - GatewayAtomics::kCommands) /
 
 }  // namespace
 
-void GatewayCopies::Start(const CopyTask& task) {
-  CopyTask& started = tasks_.Acquire();
-  const uint64_t id = started.id;
-  started = task;
-  started.id = id;
-  ++task.op->pins;
-  task.route->tasks.PushBack(started);
-  routes_.Include(*task.route);
+void GatewayCopies::Start(const CopyRequest& request) {
+  routes_.Open(*request.route);
+  Copy& copy = copies_.Acquire();
+  copy = {request, {}, copy.id, &by_route_[request.route]};
+  ++copy.payload->commands;
+  copy.group->waiting.PushBack(copy);
+  ready_.Include(*copy.group);
 }
 
-void GatewayCopies::Cancel(const Op& op) {
+void GatewayCopies::Cancel(const Payload& payload) {
   commands_.ForEach([&](const Command& command) {
-    if (command.op == &op && command.task != nullptr) {
-      chores_.Append() = {UplinkKind::kCancel, command.id};
+    if (command.payload == &payload && command.copy != nullptr) {
+      urgent_.Append() = {UplinkKind::kCancel, command.id};
     }
   });
-  tasks_.ForEach([&](CopyTask& task) {
-    if (task.op != &op || task.error != ErrorCode::kOk) return;
-    task.error = ErrorCode::kCancelled;
-    task.route->tasks.Exclude(task);
-    EndIfIdle(task);
+  copies_.ForEach([&](Copy& copy) {
+    if (copy.payload != &payload || copy.error != ErrorCode::kOk) return;
+    copy.error = ErrorCode::kCancelled;
+    copy.group->waiting.Exclude(copy);
+    if (!IsIdle(copy)) return;
+    --copy.payload->commands;
+    copies_.Release(copy);
   });
 }
 
-void GatewayCopies::Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot) {
-  offers_.Withdraw(offer);
-  Fence(op, slot);
-}
-
-void GatewayCopies::Fence(Op& op, std::optional<uint64_t> slot) {
+void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<uint64_t> slot) {
   if (!connected_) {
     if (slot) staging_.Release(*slot);
     return;
   }
   Command& fence = commands_.Acquire();
-  fence = {.id = fence.id, .op = &op, .slot = slot};
-  ++op.pins;
-  chores_.Append() = {UplinkKind::kFence, fence.id};
+  fence = {.id = fence.id, .op = op, .payload = &payload, .slot = slot};
+  ++payload.commands;
+  urgent_.Append() = {UplinkKind::kFence, fence.id};
 }
 
-size_t GatewayCopies::Issue() {
-  size_t issued = 0;
-  for (; !chores_.empty(); chores_.PopFront(), ++issued) {
-    const Chore& chore = chores_.front();
-    const bool fence = chore.kind == UplinkKind::kFence;
-    if ((fence && fences_sent_ >= kCommandsOfAKind) || !ring_.Write(chore.kind, chore.id)) break;
-    fences_sent_ += fence ? 1 : 0;
-  }
-  for (LibraryRoute *route = routes_.first(), *next = nullptr; route != nullptr; route = next) {
-    next = decltype(routes_)::Next(*route);
-    const bool usable = route->id != 0 && !route->paused;
-    while (usable && !route->tasks.empty() && IssueNext(*route->tasks.first())) ++issued;
-    if (route->tasks.empty()) {
-      routes_.Remove(*route);
-      route->paused = false;
+size_t GatewayCopies::WriteCommands() {
+  size_t written = 0;
+  for (; !urgent_.empty(); urgent_.PopFront(), ++written) {
+    const Urgent& next = urgent_.front();
+    if (next.kind == UplinkKind::kCancel) {
+      if (!ring_.Write(next.kind, CancelCommand{next.id})) break;
+    } else {
+      if (fences_sent_ >= kCommandsOfAKind || !ring_.Write(next.kind, FenceCommand{next.id})) break;
+      ++fences_sent_;
     }
   }
-  return issued;
+  for (RouteCopies *group = ready_.first(), *next = nullptr; group != nullptr; group = next) {
+    next = decltype(ready_)::Next(*group);
+    while (!group->waiting.empty() && WriteNext(*group->waiting.first())) ++written;
+    if (group->waiting.empty()) {
+      ready_.Remove(*group);
+      group->paused = false;
+    }
+  }
+  return written;
 }
 
-bool GatewayCopies::IssueNext(CopyTask& task) {
-  LibraryRoute& route = *task.route;
-  const size_t bound = route.commands == 0 ? kCommandsOfAKind : kCommandsOfAKind / 2;
-  if (route.commands >= kCommandsPerRoute || commands_.in_use() >= bound) return false;
+bool GatewayCopies::WriteNext(Copy& copy) {
+  RouteCopies& group = *copy.group;
+  if (copy.route->id == 0 || group.paused) return false;
+  // Half of the commands are kept for routes that have none, so a stalled route starves no other.
+  const size_t bound = group.commands == 0 ? kCommandsOfAKind : kCommandsOfAKind / 2;
+  if (group.commands >= kCommandsPerRoute || commands_.in_use() >= bound) return false;
 
-  const bool inline_write = task.push && task.length <= kMaxInlineWrite;
-  if (ring_.Reserve(sizeof(CopyCommand) + (inline_write ? task.length : 0)) == nullptr)
-    return false;
-  if (task.push && !inline_write && !offers_.HasRoom(route.commands)) return false;
+  const bool is_inline = copy.push && copy.length <= kMaxInlineWrite;
+  if (ring_.Reserve(sizeof(CopyCommand) + (is_inline ? copy.length : 0)) == nullptr) return false;
+  if (copy.push && !is_inline && !loans_.HasRoom(group.commands)) return false;
   std::optional<uint64_t> slot;
-  if (!inline_write && task.region == nullptr) {
-    slot = staging_.Acquire(route.staging_slots);
+  if (!is_inline && copy.region == nullptr) {
+    slot = staging_.Acquire(group.staging_slots);
     if (!slot) return false;
-    ++route.staging_slots;
+    ++group.staging_slots;
   }
 
   Command& command = commands_.Acquire();
   command = {
       .id = command.id,
-      .task = &task,
-      .op = task.op,
-      .offset = task.issued,
-      .length = std::min(task.length - task.issued, slot ? Staging::kSlotBytes : kInPlaceBytes),
+      .copy = &copy,
+      .op = copy.op,
+      .payload = copy.payload,
+      .offset = copy.issued,
+      .length = std::min(copy.length - copy.issued, slot ? Staging::kSlotBytes : kInPlaceBytes),
       .slot = slot};
-  Write(command, inline_write);
-  ++route.commands;
-  ++task.commands;
-  task.issued += command.length;
-  if (task.issued == task.length) route.tasks.Remove(task);
+  is_inline ? WriteInline(command) : WritePullOrPush(command);
+  ++group.commands;
+  ++copy.commands;
+  copy.issued += command.length;
+  if (copy.issued == copy.length) group.waiting.Remove(copy);
   return true;
 }
 
-void GatewayCopies::Write(Command& command, bool inline_write) {
-  const CopyTask& task = *command.task;
-  const uint64_t buffer_offset = task.buffer_offset + command.offset;
-  if (inline_write) {
-    const WriteCommand write{.id = command.id,
-                             .route = task.route->id,
-                             .remote_endpoint = task.remote_endpoint,
-                             .remote_key = task.remote_key,
-                             .remote_offset = task.remote_offset};
-    std::byte* room = ring_.Reserve(sizeof write + command.length);
-    WEFT_CHECK(room != nullptr);
-    std::memcpy(room, &write, sizeof write);
-    task.op->CopyOut(buffer_offset, {room + sizeof write, command.length});
-    ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), sizeof write + command.length);
-    return;
-  }
-  CopyCommand copy{
+void GatewayCopies::WriteInline(const Command& command) {
+  const Copy& copy = *command.copy;
+  const WriteCommand write{.id = command.id,
+                           .route = copy.route->id,
+                           .remote_endpoint = copy.remote_endpoint,
+                           .remote_key = copy.remote_key,
+                           .remote_offset = copy.remote_offset};
+  std::byte* room = ring_.Reserve(sizeof write + command.length);
+  WEFT_CHECK(room != nullptr);
+  std::memcpy(room, &write, sizeof write);
+  copy.payload->CopyOut(copy.payload_offset + command.offset,
+                        {room + sizeof write, command.length});
+  ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), sizeof write + command.length);
+}
+
+void GatewayCopies::WritePullOrPush(Command& command) {
+  const Copy& copy = *command.copy;
+  CopyCommand record{
       .id = command.id,
-      .route = task.route->id,
+      .route = copy.route->id,
       .length = command.length,
-      .local_key = command.slot ? kStagingKey : task.region->key,
-      .local_offset = command.slot ? *command.slot : task.region_offset + command.offset,
-      .remote_endpoint = task.remote_endpoint,
-      .remote_key = task.remote_key,
-      .remote_offset = task.remote_offset + command.offset};
-  if (task.push) {
-    if (command.slot) task.op->CopyOut(buffer_offset, {staging_.At(*command.slot), command.length});
-    command.offer = offers_.Make(copy.local_key, copy.local_offset, copy.length);
-    copy.local_key = command.offer;
-    copy.local_offset = 0;
+      .local_key = command.slot ? kStagingKey : copy.region->key,
+      .local_offset = command.slot ? *command.slot : copy.region_offset + command.offset,
+      .remote_endpoint = copy.remote_endpoint,
+      .remote_key = copy.remote_key,
+      .remote_offset = copy.remote_offset + command.offset};
+  if (copy.push) {
+    if (command.slot) {
+      copy.payload->CopyOut(copy.payload_offset + command.offset,
+                            {staging_.At(*command.slot), command.length});
+    }
+    command.loan = loans_.Make(record.local_key, record.local_offset, record.length);
+    record.local_key = command.loan;
+    record.local_offset = 0;
   }
-  WEFT_CHECK(ring_.Write(task.push ? UplinkKind::kPush : UplinkKind::kPull, copy));
+  WEFT_CHECK(ring_.Write(copy.push ? UplinkKind::kPush : UplinkKind::kPull, record));
 }
 
-void GatewayCopies::Tick() {
-  for (LibraryRoute* route = routes_.first(); route != nullptr;
-       route = decltype(routes_)::Next(*route)) {
-    route->paused = false;
+void GatewayCopies::Resume() {
+  for (RouteCopies* group = ready_.first(); group; group = decltype(ready_)::Next(*group)) {
+    group->paused = false;
   }
 }
 
-void GatewayCopies::OnResult(const CommandResult& result) {
+void GatewayCopies::Resume(const LibraryRoute& route) {
+  if (const auto group = by_route_.find(&route); group != by_route_.end()) {
+    group->second.paused = false;
+  }
+}
+
+void GatewayCopies::OnResult(CopyListener& listener, const CommandResult& result) {
   // A new gateway may answer a command that we gave up with the old one.
   Command* command = commands_.Find(result.id);
   if (command == nullptr) return;
-  if (command->task == nullptr) --fences_sent_;
-  Finish(*command, result.error);
+  if (command->copy == nullptr) --fences_sent_;
+  Finish(listener, *command, result.error);
 }
 
-void GatewayCopies::OnGatewayChanged(bool connected) {
+void GatewayCopies::OnGatewayChanged(CopyListener& listener, bool connected) {
+  // The gateway that is gone touches no memory, so what ends here needs no fence.
   connected_ = false;
-  commands_.ForEach([&](Command& command) { Finish(command, ErrorCode::kTryAgain); });
-  chores_ = {};
+  commands_.ForEach([&](Command& command) { Finish(listener, command, ErrorCode::kTryAgain); });
+  urgent_ = {};
   fences_sent_ = 0;
   connected_ = connected;
 }
 
-void GatewayCopies::Finish(Command& finished, ErrorCode error) {
-  const Command command = finished;
-  commands_.Release(finished);
-  if (command.task == nullptr) {
-    if (command.slot) staging_.Release(*command.slot);
-    --command.op->pins;
-    events_.OnUnpinned(*command.op);
-    return;
-  }
-
-  CopyTask& task = *command.task;
-  LibraryRoute& route = *task.route;
-  const bool good = error == ErrorCode::kOk;
-  if (command.offer != 0 && !good) {
+void GatewayCopies::ReleaseMemory(const Command& command, bool succeeded) {
+  if (command.loan != 0) {
+    loans_.Withdraw(command.loan);
     // The other gateway may not know yet that the push is off.
-    Recall(*task.op, command.offer, command.slot);
-  } else {
-    if (command.offer != 0) {
-      offers_.Withdraw(command.offer);
-    } else if (command.slot && good && task.error == ErrorCode::kOk) {
-      const ConstBytes arrived(staging_.At(*command.slot), command.length);
-      if (task.word != nullptr) {
-        std::memcpy(task.word, arrived.data(), sizeof *task.word);
-      } else {
-        task.op->CopyIn(task.buffer_offset + command.offset, arrived);
-      }
+    if (!succeeded) return Fence(command.op, *command.payload, command.slot);
+  } else if (const Copy* copy = command.copy;
+             copy != nullptr && command.slot && succeeded && copy->error == ErrorCode::kOk) {
+    const ConstBytes arrived(staging_.At(*command.slot), command.length);
+    if (copy->word != nullptr) {
+      std::memcpy(copy->word, arrived.data(), sizeof *copy->word);
+    } else {
+      copy->payload->CopyIn(copy->payload_offset + command.offset, arrived);
     }
-    if (command.slot) staging_.Release(*command.slot);
   }
-  route.staging_slots -= command.slot ? 1 : 0;
-  --route.commands;
-  --task.commands;
-
-  if (error == ErrorCode::kTryAgain && task.error == ErrorCode::kOk) {
-    task.issued = std::min(task.issued, command.offset);
-    route.tasks.Include(task);
-    routes_.Include(route);
-    route.paused = true;
-  } else if (!good && task.error == ErrorCode::kOk) {
-    task.error = error;
-    route.tasks.Exclude(task);
-  }
-  EndIfIdle(task);
+  if (command.slot) staging_.Release(*command.slot);
 }
 
-void GatewayCopies::EndIfIdle(CopyTask& task) {
-  if (task.commands != 0 || task.route->tasks.Contains(task)) return;
-  const CopyTask ended = task;
-  tasks_.Release(task);
-  events_.OnCopied(ended);
-  --ended.op->pins;
-  events_.OnUnpinned(*ended.op);
+void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode error) {
+  const Command command = finished;
+  commands_.Release(finished);
+  ReleaseMemory(command, error == ErrorCode::kOk);
+  if (Copy* copy = command.copy) {
+    RouteCopies& group = *copy->group;
+    group.staging_slots -= command.slot ? 1 : 0;
+    --group.commands;
+    --copy->commands;
+    if (error == ErrorCode::kTryAgain && copy->error == ErrorCode::kOk) {
+      copy->issued = std::min(copy->issued, command.offset);
+      group.waiting.Include(*copy);
+      ready_.Include(group);
+      group.paused = true;
+    } else if (error != ErrorCode::kOk && copy->error == ErrorCode::kOk) {
+      copy->error = error;
+      group.waiting.Exclude(*copy);
+    }
+    if (!IsIdle(*copy)) return;
+    const Copy ended = *copy;
+    copies_.Release(*copy);
+    listener.OnCopied(ended, ended.error);
+  }
+  --command.payload->commands;
+  listener.OnCommandEnded(command.op);
+}
+
+bool GatewayCopies::IsIdle(const Copy& copy) {
+  return copy.commands == 0 && !copy.group->waiting.Contains(copy);
 }
 
 }  // namespace weft

@@ -2,83 +2,125 @@
 
 #include <cstdint>
 #include <optional>
+#include <unordered_map>
 
 #include "dataplane/base/fifo.h"
 #include "dataplane/base/pool.h"
-#include "dataplane/library/channel/route.h"
+#include "dataplane/library/buffers/payload.h"
+#include "dataplane/library/channel/route_table.h"
 #include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/ring.h"
 
 namespace weft {
 
-class CopierEvents {
- public:
-  // A task has ended, well or badly. It still pins its operation.
-  virtual void OnCopied(const CopyTask& task) = 0;
-  // One of the operation's pins has gone.
-  virtual void OnUnpinned(Op& op) = 0;
-
- protected:
-  ~CopierEvents() = default;
+// One range that the gateway is to copy for an operation: part of a read or a write, or one loan.
+struct CopyRequest {
+  uint64_t op = 0;
+  Payload* payload = nullptr;
+  LibraryRoute* route = nullptr;
+  uint64_t payload_offset = 0;
+  uint64_t length = 0;
+  bool push = false;  // The bytes go to the remote range. Else they come from it.
+  const RegionHandle* region = nullptr;  // It holds the local bytes. If null, they are staged.
+  uint64_t region_offset = 0;
+  uint64_t* word = nullptr;  // If set, the 8 bytes that are read go here and not to the payload.
+  EndpointId remote_endpoint = 0;  // Whose loan or grant the key is, or 0 if it is a region's.
+  uint64_t remote_key = 0;
+  uint64_t remote_offset = 0;
 };
 
-// Has the gateway move bulk bytes: cuts tasks into commands, stages ordinary memory, and repeats
-// what a broken connection or a restart left undone. Copying a range twice does no harm, as its
+class CopyListener {
+ public:
+  // A copy has ended, well or badly. It still counts among its payload's commands.
+  virtual void OnCopied(const CopyRequest& copy, ErrorCode error) = 0;
+  // The operation's payload has one command fewer.
+  virtual void OnCommandEnded(uint64_t op) = 0;
+
+ protected:
+  ~CopyListener() = default;
+};
+
+// Has the gateway move bulk. It cuts copies into commands, stages ordinary memory, and repeats what
+// a broken connection or a restart left undone. Copying a range twice does no harm, because its
 // operation has not completed.
 class GatewayCopies {
  public:
-  GatewayCopies(CopierEvents& events, RingWriter& ring, Staging& staging, LoanSlots& offers)
-      : events_(events), ring_(ring), staging_(staging), offers_(offers) {}
+  // `fd` is the uplink's file.
+  GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, RouteTable& routes)
+      : ring_(ring), routes_(routes), staging_(layout, fd), loans_(layout) {}
 
-  // Pins `task.op` until the task ends.
-  void Start(const CopyTask& task);
-  // Ends the operation's tasks as soon as the gateway lets go.
-  void Cancel(const Op& op);
-  // Withdraws an offer. `op` stays pinned, and the slot taken, until no read of it is under way.
-  void Recall(Op& op, uint64_t offer, std::optional<uint64_t> slot);
-  // The second half of that, for what has been withdrawn already.
-  void Fence(Op& op, std::optional<uint64_t> slot = std::nullopt);
+  Staging& staging() { return staging_; }
+  LoanSlots& loans() { return loans_; }
 
-  bool has_work() const { return !routes_.empty() || !chores_.empty(); }
-  // Issues what commands it can, and returns their number.
-  size_t Issue();
-  // Resumes paused routes.
-  void Tick();
+  void Start(const CopyRequest& request);
+  // Ends the payload's copies as soon as the gateway lets go. No listener hears of those that have
+  // no command under way.
+  void Cancel(const Payload& payload);
+  // Keeps a command on the payload, and keeps the staging slot, until the gateway no longer reads
+  // or writes by any loan or grant that was withdrawn before this call.
+  void Fence(uint64_t op, Payload& payload, std::optional<uint64_t> slot = std::nullopt);
 
-  void OnResult(const CommandResult& result);
-  // No gateway holds any of our commands now. `connected`: a new one is there.
-  void OnGatewayChanged(bool connected);
+  bool has_work() const { return !ready_.empty() || !urgent_.empty(); }
+  // Writes what commands it can, and returns their number.
+  size_t WriteCommands();
+  // Resumes all routes that were paused, or the one that has just come up.
+  void Resume();
+  void Resume(const LibraryRoute& route);
+
+  void OnResult(CopyListener& listener, const CommandResult& result);
+  // No gateway holds any of our commands now. `connected` says that a new one is there.
+  void OnGatewayChanged(CopyListener& listener, bool connected);
 
  private:
+  struct RouteCopies;
+  struct Copy : CopyRequest {
+    ListLinks<Copy> links;
+    uint64_t id = 0;
+    RouteCopies* group = nullptr;
+    uint64_t issued = 0;  // Commands cover the bytes before this.
+    uint32_t commands = 0;
+    ErrorCode error = ErrorCode::kOk;
+  };
+  struct RouteCopies {
+    ListLinks<RouteCopies> links;
+    List<Copy, &Copy::links> waiting;  // Those that have a command to write.
+    uint32_t commands = 0;
+    uint32_t staging_slots = 0;
+    bool paused = false;  // The gateway said to try again, which waits for the next tick.
+  };
   struct Command {
     uint64_t id = 0;
-    CopyTask* task = nullptr;  // Null for a fence.
-    Op* op = nullptr;
-    uint64_t offset = 0;  // Within the task.
+    Copy* copy = nullptr;  // Null for a fence.
+    uint64_t op = 0;
+    Payload* payload = nullptr;
+    uint64_t offset = 0;  // Within the copy.
     uint64_t length = 0;
     std::optional<uint64_t> slot;
-    uint64_t offer = 0;
+    uint64_t loan = 0;  // The key by which the other gateway pulls a push.
   };
-  // A kCancel or kFence that waits for room in the ring.
-  struct Chore {
+  // A kCancel or a kFence that waits for room in the ring.
+  struct Urgent {
     UplinkKind kind;
     CommandId id;
   };
 
-  bool IssueNext(CopyTask& task);
-  void Write(Command& command, bool inline_write);
-  void Finish(Command& command, ErrorCode error);
-  void EndIfIdle(CopyTask& task);
+  bool WriteNext(Copy& copy);
+  void WriteInline(const Command& command);
+  void WritePullOrPush(Command& command);
+  void Finish(CopyListener& listener, Command& finished, ErrorCode error);
+  // Lets go of the command's loan and slot, and takes the bytes that arrived in the slot.
+  void ReleaseMemory(const Command& command, bool succeeded);
+  static bool IsIdle(const Copy& copy);
 
-  CopierEvents& events_;
+  List<RouteCopies, &RouteCopies::links> ready_;  // Those with copies waiting.
+  Fifo<Urgent> urgent_;
   RingWriter& ring_;
-  Staging& staging_;
-  LoanSlots& offers_;
-  Pool<CopyTask> tasks_;
+  RouteTable& routes_;
+  Staging staging_;
+  LoanSlots loans_;
+  Pool<Copy> copies_;
   Pool<Command> commands_;
-  List<LibraryRoute, &LibraryRoute::copy_links>
-      routes_;  // Those with tasks that have a command to issue.
-  Fifo<Chore> chores_;
+  std::unordered_map<const LibraryRoute*, RouteCopies> by_route_;
   size_t fences_sent_ = 0;
   bool connected_ = false;
 };

@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-// Enough to keep a link busy, and few enough to stay in the cache.
+// These are enough to keep a link busy, and few enough to stay in the cache.
 constexpr size_t kSlotsPerHolder = 8;
 constexpr size_t kSharedSlots = 64;
 constexpr size_t kLoansPerHolder = 256;

@@ -1,4 +1,4 @@
-// The uplink's staging slots and offers: how an endpoint puts memory within a gateway's reach.
+// The uplink's slots for staging and for loans, by which memory comes within a gateway's reach.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +25,7 @@ class SlotNumbers {
   uint32_t fresh_ = 0;
 };
 
+// Slots of the staging area, through which ordinary memory reaches the gateway.
 class Staging {
  public:
   static constexpr size_t kSlotBytes = UplinkLayout::kStagingSlotBytes;
@@ -48,13 +49,14 @@ class Staging {
   Instant next_growth_;  // After a failure to get memory.
 };
 
+// The slots in which an endpoint publishes its loans to other nodes.
 class LoanSlots {
  public:
   explicit LoanSlots(UplinkLayout layout) : layout_(layout) {}
 
-  // The same fairness as Staging::Acquire.
+  // A holder of `held` loans gets its first whatever others hold, so a stalled peer starves none.
   bool HasRoom(size_t held) const;
-  // Returns the offer's key.
+  // Returns the loan's key.
   uint64_t Make(RegionKey region, uint64_t offset, uint64_t length);
   void Withdraw(uint64_t key);
 

@@ -1,15 +1,32 @@
 #include "dataplane/library/rma/grants.h"
 
+#include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
 namespace weft {
 
-Result<uint64_t> Grants::Make(const RegionHandle& region, const GrantOptions& options,
-                              uint64_t counts) {
-  const uint64_t size = options.size.value_or(region.size - std::min(options.offset, region.size));
-  if (Status allowed = region.Check(options.access, options.offset, size); !allowed.ok()) {
-    return allowed;
+Status Grants::Check(const RegionHandle& region, Access access) const {
+  const bool atomics_only = !Includes(settings_.capabilities, Capabilities::kRma) &&
+                            Includes(settings_.capabilities, Capabilities::kAtomics);
+  const Classes classes =
+      (Includes(access, Access::kRead) ? Classes::kRemoteRead : Classes::kNone) |
+      (Includes(access, Access::kWrite) ? Classes::kRemoteWrite : Classes::kNone);
+  WEFT_RETURN_IF_ERROR(
+      permits_.CheckAllowed(atomics_only ? Capabilities::kAtomics : Capabilities::kRma, classes));
+  if (region.fabric != settings_.address.fabric || !(region.gateway == settings_.address.gateway)) {
+    return {ErrorCode::kInvalidArgument,
+            Concat(region.name, " is not in the fabric and on the node of ", settings_.name)};
   }
+  if (region.key == 0) {
+    return {ErrorCode::kInvalidArgument, Concat(region.name, " is a draft: commit it first")};
+  }
+  return region.memory.mapped() && !region.memory.whole() ? RegionNotWhole() : Status();
+}
+
+Result<uint64_t> Grants::Make(const RegionHandle& region, const GrantOptions& options) {
+  WEFT_RETURN_IF_ERROR(Check(region, options.access));
+  const uint64_t size = options.size.value_or(region.size - std::min(options.offset, region.size));
+  WEFT_RETURN_IF_ERROR(region.Check(options.access, options.offset, size));
   if (options.access == Access::kNone || options.lifetime <= Timeout::zero()) {
     return Status(ErrorCode::kInvalidArgument, "a grant needs a right, and a lifetime above 0");
   }
@@ -21,6 +38,8 @@ Result<uint64_t> Grants::Make(const RegionHandle& region, const GrantOptions& op
   }
 
   const uint32_t number = numbers_.Acquire();
+  const uint64_t counts = (bindings_.Of(Operation::kRemoteRead).counter ? kCountsReads : 0) |
+                          (bindings_.Of(Operation::kRemoteWrite).counter ? kCountsWrites : 0);
   const uint64_t random = random_.Next() * UplinkLayout::kGrants & ~(kCountsReads | kCountsWrites);
   const uint64_t key = kGrantKeyBits | counts | random | number;
   const Instant expiry = After(now, options.lifetime);

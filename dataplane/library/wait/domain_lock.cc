@@ -7,7 +7,6 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/on_exit.h"
-#include "dataplane/library/core/engine.h"
 
 namespace weft {
 namespace {
@@ -15,7 +14,8 @@ namespace {
 using std::chrono::microseconds;
 
 constexpr Duration kLeaderPatience = microseconds(500);
-// Shorter, as the program is presumably computing on the core that this thread spins on.
+// This is shorter because the program is presumably computing on the core that this thread spins
+// on.
 constexpr Duration kThreadPatience = microseconds(100);
 constexpr Duration kLookInterval = microseconds(1000);
 
@@ -68,15 +68,15 @@ void DomainLock::WakeTheFinished() {
   });
 }
 
-void DomainLock::Add(Engine& engine) {
-  members_.push_back({&engine});
+void DomainLock::Add(Pollable& endpoint) {
+  members_.push_back({&endpoint});
   background_.Wake();
 }
 
-void DomainLock::Remove(Engine& engine) {
-  std::erase_if(members_, [&](const Member& member) { return member.engine == &engine; });
+void DomainLock::Remove(Pollable& endpoint) {
+  std::erase_if(members_, [&](const Member& member) { return member.endpoint == &endpoint; });
   for (Driver* driver : {&leading_, &background_}) {
-    std::ranges::replace(driver->engines, &engine, nullptr);
+    std::ranges::replace(driver->endpoints, &endpoint, nullptr);
   }
   OnBindingsChanged();
 }
@@ -89,8 +89,8 @@ void DomainLock::OnBindingsChanged() {
 void DomainLock::RingOnNews(Waitable& waitable) {
   if (std::ranges::find(watched_, &waitable) == watched_.end()) watched_.push_back(&waitable);
   for (Member& member : members_) {
-    if (std::ranges::count(waitable.engines(), member.engine) == 0) continue;
-    member.polls_seen = member.engine->polls();
+    if (std::ranges::count(waitable.endpoints(), member.endpoint) == 0) continue;
+    member.polls_seen = member.endpoint->polls();
     if (!std::exchange(member.left_alone, true)) background_.Wake();
   }
 }
@@ -131,14 +131,14 @@ void DomainLock::Lead(Waiter& waiter, Instant deadline) {
   do {
     pthread_testcancel();
     if (std::exchange(waiters_changed_, false)) {
-      std::vector<Engine*>& engines = leading_.engines;
-      engines.clear();
+      std::vector<Pollable*>& endpoints = leading_.endpoints;
+      endpoints.clear();
       for (const Waiter* each : waiters_) {
-        const std::vector<Engine*>& more = each->waitable.engines();
-        engines.insert(engines.end(), more.begin(), more.end());
+        const std::vector<Pollable*>& more = each->waitable.endpoints();
+        endpoints.insert(endpoints.end(), more.begin(), more.end());
       }
-      std::ranges::sort(engines);
-      engines.erase(std::unique(engines.begin(), engines.end()), engines.end());
+      std::ranges::sort(endpoints);
+      endpoints.erase(std::unique(endpoints.begin(), endpoints.end()), endpoints.end());
     }
     Drive(leading_, deadline, waiter.done);
   } while (!waiter.done() && Now() < deadline);
@@ -157,16 +157,16 @@ bool DomainLock::Sleep(Driver& driver, Instant deadline) {
 void DomainLock::Drive(Driver& driver, Instant deadline, const std::function<bool()>& done) {
   const Instant now = RoughlyNow();
   size_t work = 0;
-  for (Engine* engine : driver.engines) {
-    work += engine->Progress();
-    engine->TickIfDue(now);
+  for (Pollable* endpoint : driver.endpoints) {
+    work += endpoint->Progress();
+    endpoint->TickIfDue(now);
   }
   if (done()) return;
 
-  const bool sleepy = std::exchange(driver.sleepy, false) || driver.engines.empty();
+  const bool sleepy = std::exchange(driver.sleepy, false) || driver.endpoints.empty();
   if (work == 0 && sleepy) {
-    const OnExit finish([&] { driver.sleeper.Finish(driver.engines, driver.alarm); });
-    if (!driver.sleeper.Prepare(driver.engines, driver.alarm) || done() ||
+    const OnExit finish([&] { driver.sleeper.Finish(driver.endpoints, driver.alarm); });
+    if (!driver.sleeper.Prepare(driver.endpoints, driver.alarm) || done() ||
         Sleep(driver, deadline)) {
       driver.idler.OnWork();
     }
@@ -180,27 +180,27 @@ void DomainLock::Drive(Driver& driver, Instant deadline, const std::function<boo
   Lock();
 }
 
-bool DomainLock::IsAwaited(const Engine& engine) const {
+bool DomainLock::IsAwaited(const Pollable& endpoint) const {
   return std::ranges::any_of(waiters_, [&](const Waiter* waiter) {
-    return std::ranges::count(waiter->waitable.engines(), &engine) != 0;
+    return std::ranges::count(waiter->waitable.endpoints(), &endpoint) != 0;
   });
 }
 
-Instant DomainLock::ChooseEngines(Instant now) {
+Instant DomainLock::ChooseEndpoints(Instant now) {
   const bool look = now >= next_look_;
   if (look) next_look_ = now + kLookInterval;
   Instant due = kNever;
-  background_.engines.clear();
+  background_.endpoints.clear();
   for (Member& member : members_) {
-    const bool polled = member.polls_seen != member.engine->polls();
+    const bool polled = member.polls_seen != member.endpoint->polls();
     if (look || polled) member.left_alone = !polled;
-    if (look) member.polls_seen = member.engine->polls();
+    if (look) member.polls_seen = member.endpoint->polls();
     if (!member.left_alone) {
       due = next_look_;
-    } else if (IsAwaited(*member.engine)) {
+    } else if (IsAwaited(*member.endpoint)) {
       wants_departures_ = true;
     } else {
-      background_.engines.push_back(member.engine);
+      background_.endpoints.push_back(member.endpoint);
     }
   }
   return due;
@@ -209,7 +209,7 @@ Instant DomainLock::ChooseEngines(Instant now) {
 void DomainLock::RunThread() {
   const Guard guard(*this);
   const std::function<bool()> stopping = [this] { return stopping_; };
-  while (!stopping_) Drive(background_, ChooseEngines(Now()), stopping);
+  while (!stopping_) Drive(background_, ChooseEndpoints(Now()), stopping);
 }
 
 }  // namespace weft

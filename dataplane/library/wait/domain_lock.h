@@ -14,9 +14,9 @@ namespace weft {
 
 // Makes a domain thread-safe: one lock for all of its endpoints, queues and counters.
 //
-// Of the threads that wait, one leads: it advances the engines of them all, and alone sleeps on
+// Of the threads that wait, one leads: it advances the endpoints of them all, and alone sleeps on
 // their sockets. The others sleep until what they wait for is true. The progress thread, if there
-// is one, takes the engines that nobody waits on or has polled for a millisecond.
+// is one, takes the endpoints that nobody waits on or has polled for a millisecond.
 //
 // A thread that is cancelled in Wait unwinds with the lock held, and hands the lead on.
 class DomainLock {
@@ -33,15 +33,15 @@ class DomainLock {
     return call();
   }
 
-  // The rest needs the lock.
+  // The methods below need the lock.
   Status StartThread();
-  void Add(Engine& engine);
-  void Remove(Engine& engine);
+  void Add(Pollable& endpoint);
+  void Remove(Pollable& endpoint);
   void OnBindingsChanged();
   bool Wait(Waitable& waitable, Timeout timeout, const std::function<bool()>& done);
   // Rings the waitable's alarm once it has news. The progress thread looks for that from now on.
   void RingOnNews(Waitable& waitable);
-  // Call it before a waitable goes.
+  // Call this before a waitable is destroyed.
   void Forget(Waitable& waitable);
 
  private:
@@ -60,20 +60,20 @@ class DomainLock {
     const std::function<bool()>& done;
     std::condition_variable wake;
   };
-  // A thread that advances engines for others: the leader, or the progress thread.
+  // A thread that advances endpoints for others: the leader, or the progress thread.
   struct Driver {
     explicit Driver(Duration patience) : idler(patience) {}
     void Wake();
 
-    std::vector<Engine*> engines;
+    std::vector<Pollable*> endpoints;
     Idler idler;
     Sleeper sleeper;
     Alarm alarm;
-    bool sleepy = false;  // Its patience is over.
+    bool sleepy = false;  // It has idled for long enough to sleep.
     bool asleep = false;
   };
   struct Member {
-    Engine* engine;
+    Pollable* endpoint;
     uint32_t polls_seen = 0;
     bool left_alone = false;
   };
@@ -83,14 +83,14 @@ class DomainLock {
   void WakeTheFinished();
   void Leave(Waiter& waiter);
   void Lead(Waiter& waiter, Instant deadline);
-  // Sleeps without the lock. True if anything but the time ended it.
+  // Sleeps without the lock, and returns whether anything but the time ended the sleep.
   bool Sleep(Driver& driver, Instant deadline);
-  // One pass over the driver's engines, and then as much rest as it deserves.
+  // Makes one pass over the driver's endpoints, and spins, yields or sleeps if that found no work.
   void Drive(Driver& driver, Instant deadline, const std::function<bool()>& done);
   void RunThread();
-  // Chooses the progress thread's engines, and returns when to choose again.
-  Instant ChooseEngines(Instant now);
-  bool IsAwaited(const Engine& engine) const;
+  // Chooses the progress thread's endpoints, and returns when to choose again.
+  Instant ChooseEndpoints(Instant now);
+  bool IsAwaited(const Pollable& endpoint) const;
 
   std::mutex mutex_;
   std::atomic<uint32_t> contenders_{0};
@@ -108,7 +108,7 @@ class DomainLock {
   bool stopping_ = false;
 };
 
-// Runs `call` under the domain_lock's lock, if there is a domain_lock.
+// Runs `call` under the domain's lock, if the domain has one.
 template <typename Call>
 [[gnu::always_inline]] inline auto Locked(DomainLock* domain_lock, Call call) {
   if (domain_lock == nullptr) [[likely]] {

@@ -1,7 +1,6 @@
 #include "dataplane/library/wait/waitable.h"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
 #include <algorithm>
@@ -9,19 +8,14 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/on_exit.h"
 #include "dataplane/base/system_error.h"
-#include "dataplane/library/core/engine.h"
-#include "dataplane/library/messages/jam_watch.h"
 #include "dataplane/library/wait/domain_lock.h"
-#include "weft/host_process.h"
+#include "dataplane/ring/doorbell.h"
 
 namespace weft {
 namespace {
 
+// How long a wait stays awake without work.
 constexpr Duration kPatience = std::chrono::microseconds(500);
-
-timespec ToTimespec(Duration span) {
-  return {.tv_sec = span.count() / 1'000'000'000, .tv_nsec = span.count() % 1'000'000'000};
-}
 
 template <typename Make>
 Status OpenDescriptor(PrivateFd& out, std::string_view what, Make make) {
@@ -37,115 +31,63 @@ Status AddToSet(const PrivateFd& epoll, int fd) {
 
 }  // namespace
 
-Status Alarm::Open() {
-  if (fd_.valid()) return {};
-  return OpenDescriptor(fd_, "creating an eventfd",
-                        [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-}
-
-void Alarm::Ring() const {
-  const internal::CancellationHeld held;
-  if (fd_.valid()) eventfd_write(fd_.get(), 1);
-}
-
-void Alarm::Silence() const {
-  eventfd_t rings = 0;
-  const internal::CancellationHeld held;
-  if (fd_.valid()) eventfd_read(fd_.get(), &rings);
-}
-
-bool Sleeper::Prepare(std::span<Engine* const> engines, const Alarm& alarm) {
-  // Finish must find every entry, whatever happens from here on.
-  fds_.assign(2 * engines.size() + 1, {-1, POLLIN, 0});
-  auto watched = fds_.begin();
-  (watched++)->fd = alarm.fd();
-  timers_due_ = kNever;
-  for (Engine* engine : engines) {
-    timers_due_ = std::min(timers_due_, engine->Arm());
-    (watched++)->fd = engine->config().doorbell;
-    (watched++)->fd = engine->config().epoll;
-  }
-  if (!engines.empty()) SleepBarrier();
-  size_t work = 0;
-  for (Engine* engine : engines) work += engine->Progress();
-  if (work != 0) return false;
-  for (Engine* engine : engines) engine->AddSleeper(alarm);
-  return true;
-}
-
-bool Sleeper::Block(Instant deadline) {
-  const Instant until = std::min(deadline, timers_due_);
-  const timespec timeout = ToTimespec(std::max(until - Now(), Duration(0)));
-  return ppoll(fds_.data(), fds_.size(), until == kNever ? nullptr : &timeout, nullptr) > 0;
-}
-
-void Sleeper::Finish(std::span<Engine* const> engines, const Alarm& alarm) {
-  if (fds_[0].revents != 0) alarm.Silence();
-  for (size_t i = 0; i < engines.size(); ++i) {
-    if (engines[i] == nullptr) continue;
-    engines[i]->RemoveSleeper(alarm);
-    engines[i]->Disarm();
-    engines[i]->ReadSockets(fds_[2 * i + 1].revents != 0, fds_[2 * i + 2].revents != 0);
-  }
-}
-
 Waitable::Waitable(DomainLock* domain_lock) : domain_lock_(domain_lock), idler_(kPatience) {}
 
-Status Waitable::Add(Engine& engine) {
-  if (std::ranges::find(engines_, &engine) != engines_.end()) return {};
-  if (epoll_.valid()) WEFT_RETURN_IF_ERROR(Watch(engine));
-  engines_.push_back(&engine);
-  OnEnginesChanged();
+Status Waitable::Add(Pollable& endpoint) {
+  if (std::ranges::find(endpoints_, &endpoint) != endpoints_.end()) return {};
+  if (epoll_.valid()) WEFT_RETURN_IF_ERROR(Watch(endpoint));
+  endpoints_.push_back(&endpoint);
+  OnEndpointsChanged();
   return {};
 }
 
-void Waitable::OnEnginesChanged() {
+void Waitable::OnEndpointsChanged() {
   if (domain_lock_ != nullptr) {
     domain_lock_->OnBindingsChanged();
   } else {
-    sole_engine_ = engines_.size() == 1 ? engines_[0] : nullptr;
+    sole_endpoint_ = endpoints_.size() == 1 ? endpoints_[0] : nullptr;
   }
 }
 
-void Waitable::Remove(Engine& engine) {
-  if (std::erase(engines_, &engine) == 0) return;
-  OnEnginesChanged();
+void Waitable::Remove(Pollable& endpoint) {
+  if (std::erase(endpoints_, &endpoint) == 0) return;
+  OnEndpointsChanged();
   if (!epoll_.valid()) return;
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, engine.config().doorbell, nullptr);
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, engine.config().epoll, nullptr);
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, endpoint.descriptors().doorbell, nullptr);
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, endpoint.descriptors().peer_sockets, nullptr);
 }
 
 size_t Waitable::Advance() {
   size_t work = 0;
-  for (Engine* engine : engines_) work += engine->Poll();
+  for (Pollable* endpoint : endpoints_) work += endpoint->Poll();
   return work;
 }
 
 size_t Waitable::Progress() {
   size_t work = 0;
-  for (Engine* engine : engines_) work += engine->Progress();
+  for (Pollable* endpoint : endpoints_) work += endpoint->Progress();
   return work;
 }
 
 void Waitable::TickIfDue(Instant now) {
-  for (Engine* engine : engines_) engine->TickIfDue(now);
+  for (Pollable* endpoint : endpoints_) endpoint->TickIfDue(now);
 }
 
 Duration Waitable::JamCheckInterval() const {
   // Another thread may bind the first endpoint during the wait.
-  return (engines_.empty() ? kDefaultPeerTimeout : engines_.front()->config().peer_timeout) / 2;
+  return (endpoints_.empty() ? kDefaultPeerTimeout : endpoints_.front()->peer_timeout()) / 2;
 }
 
 uint64_t Waitable::Jam() const {
   uint64_t messages = 0;
-  for (const Engine* engine : engines_) messages += engine->jam();
+  for (const Pollable* endpoint : endpoints_) messages += endpoint->jam();
   return messages;
 }
 
 Status Waitable::ExplainJam(Timeout timeout) const {
-  const auto jammed = std::ranges::find_if(engines_, &Engine::jam);
-  if (timeout != kForever || jammed == engines_.end()) return {};
-  return {ErrorCode::kResourceExhausted, DescribeJam((*jammed)->config().name, (*jammed)->jam())};
+  const auto jammed = std::ranges::find_if(endpoints_, &Pollable::jam);
+  if (timeout != kForever || jammed == endpoints_.end()) return {};
+  return (*jammed)->ExplainJam();
 }
 
 bool Waitable::WaitUnderLock(Timeout timeout, const std::function<bool()>& done) {
@@ -153,19 +95,19 @@ bool Waitable::WaitUnderLock(Timeout timeout, const std::function<bool()>& done)
 }
 
 bool Waitable::Sleep(Instant deadline, const std::function<bool()>& done) {
-  const OnExit finish([this] { sleeper_.Finish(engines_, alarm_); });
-  return !sleeper_.Prepare(engines_, alarm_) || done() || sleeper_.Block(deadline);
+  const OnExit finish([this] { sleeper_.Finish(endpoints_, alarm_); });
+  return !sleeper_.Prepare(endpoints_, alarm_) || done() || sleeper_.Block(deadline);
 }
 
-Status Waitable::Watch(const Engine& engine) const {
-  WEFT_RETURN_IF_ERROR(AddToSet(epoll_, engine.config().doorbell));
-  return AddToSet(epoll_, engine.config().epoll);
+Status Waitable::Watch(const Pollable& endpoint) const {
+  WEFT_RETURN_IF_ERROR(AddToSet(epoll_, endpoint.descriptors().doorbell));
+  return AddToSet(epoll_, endpoint.descriptors().peer_sockets);
 }
 
 Result<int> Waitable::Descriptor() {
   WEFT_RETURN_IF_ERROR(alarm_.Open());
   if (domain_lock_ != nullptr) {
-    // Any thread may read the engines' sockets, so only one that stays can watch them.
+    // Any thread may read the endpoints' sockets, so only one that stays can watch them.
     WEFT_RETURN_IF_ERROR(domain_lock_->StartThread());
     return alarm_.fd();
   }
@@ -178,8 +120,8 @@ Result<int> Waitable::Descriptor() {
       OpenDescriptor(epoll_, "creating an epoll set", [] { return epoll_create1(EPOLL_CLOEXEC); }));
   Status status = AddToSet(epoll_, alarm_.fd());
   if (status.ok()) status = AddToSet(epoll_, timer_.get());
-  for (const Engine* engine : engines_) {
-    if (status.ok()) status = Watch(*engine);
+  for (const Pollable* endpoint : endpoints_) {
+    if (status.ok()) status = Watch(*endpoint);
   }
   if (status.ok()) return epoll_.get();
   epoll_.Reset();
@@ -204,13 +146,13 @@ bool Waitable::ArmDescriptor() {
     return true;
   }
   Instant due = kNever;
-  for (Engine* engine : engines_) {
-    engine->ReadSockets(true, false);
-    due = std::min(due, engine->Arm());
+  for (Pollable* endpoint : endpoints_) {
+    endpoint->ReadSockets(true, false);
+    due = std::min(due, endpoint->Arm());
   }
   SleepBarrier();
   if (Progress() != 0) return false;
-  for (Engine* engine : engines_) engine->AddSleeper(alarm_);
+  for (Pollable* endpoint : endpoints_) endpoint->AddSleeper(alarm_);
   const itimerspec timer{.it_value = ToTimespec(due == kNever ? Duration(0) : due - Instant())};
   if (timer_.valid()) timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &timer, nullptr);
   return true;

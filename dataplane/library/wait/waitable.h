@@ -1,56 +1,31 @@
-// What a program polls and waits on, and how it sleeps meanwhile.
+// What a program polls and waits on: completion queues, counters and event queues. This folder also
+// decides how a waiting thread spins and sleeps, and how several threads share a domain.
+//
+// May use: api/include, dataplane/base, dataplane/ring.
 #pragma once
 
-#include <poll.h>
 #include <pthread.h>
 
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <span>
 #include <utility>
 #include <vector>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/fork.h"
 #include "dataplane/base/idler.h"
+#include "dataplane/library/wait/pollable.h"
+#include "dataplane/library/wait/sleeper.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
 namespace weft {
 
-class Engine;
 class DomainLock;
 
-// A descriptor by which one thread wakes another.
-class Alarm {
- public:
-  // Does nothing if it is open already.
-  Status Open();
-  int fd() const { return fd_.get(); }
-  void Ring() const;
-  void Silence() const;
-
- private:
-  PrivateFd fd_;
-};
-
-// One thread's sleep on some engines: Prepare, Block if that was true, and Finish in any case.
-class Sleeper {
- public:
-  // False if there is work after all. Until Finish, whoever else advances an engine rings `alarm`.
-  bool Prepare(std::span<Engine* const> engines, const Alarm& alarm);
-  // Needs no lock. True if anything but the time woke it. It is a cancellation point.
-  bool Block(Instant deadline);
-  // `engines` are those of Prepare, with null for any that has gone since.
-  void Finish(std::span<Engine* const> engines, const Alarm& alarm);
-
- private:
-  std::vector<pollfd> fds_;
-  Instant timers_due_;
-};
-
-// A queue or a counter, as far as waiting goes. With a DomainLock, hold its lock for every call.
+// A queue or a counter, as far as waiting goes. In a thread-safe domain, every call needs the
+// domain's lock.
 class Waitable {
  public:
   // `domain_lock` is null unless the domain is thread-safe.
@@ -60,21 +35,22 @@ class Waitable {
   virtual ~Waitable() = default;
 
   DomainLock* domain_lock() const { return domain_lock_; }
-  const std::vector<Engine*>& engines() const { return engines_; }
-  // The one engine, if there is no other and no lock. Else null.
-  Engine* sole_engine() const { return sole_engine_; }
-  virtual bool in_use() const { return !engines_.empty(); }
-  Status Add(Engine& engine);
-  void Remove(Engine& engine);
+  const std::vector<Pollable*>& endpoints() const { return endpoints_; }
+  // Null unless exactly one endpoint is bound and the domain has no lock.
+  Pollable* sole_endpoint() const { return sole_endpoint_; }
+  virtual bool in_use() const { return !endpoints_.empty(); }
+  Status Add(Pollable& endpoint);
+  void Remove(Pollable& endpoint);
 
-  // Advances each engine once, and returns the amount of work done.
+  // Advances each endpoint once, and returns the amount of work done.
   size_t Advance();
   // Spins, yields and then sleeps until `done`, which it returns. It is a cancellation point,
-  // between two passes over the engines.
+  // between two passes over the endpoints.
   template <typename Done>
   bool WaitUntil(Timeout timeout, Done done);
-  // The same, but with no timeout it gives up once unexpected messages have stopped their senders
-  // and nobody has taken one for half the peer timeout. What it waits for may be behind them.
+  // Waits as WaitUntil does. With no timeout it gives up once unexpected messages have stopped
+  // their senders and nobody has taken one for half the peer timeout. What it waits for may be
+  // behind them.
   template <typename Done>
   void WaitUnlessJammed(Timeout timeout, Done done);
   // Why such a wait ended, or ok if that is not the reason.
@@ -91,19 +67,19 @@ class Waitable {
   virtual void OnNewsTold() {}
 
  private:
-  void OnEnginesChanged();
+  void OnEndpointsChanged();
   size_t Progress();
   void TickIfDue(Instant now);
   Duration JamCheckInterval() const;
   uint64_t Jam() const;
   bool WaitUnderLock(Timeout timeout, const std::function<bool()>& done);
-  // True if anything but the time ended it.
+  // Returns whether anything but the time ended the sleep.
   bool Sleep(Instant deadline, const std::function<bool()>& done);
-  Status Watch(const Engine& engine) const;
+  Status Watch(const Pollable& endpoint) const;
   bool ArmDescriptor();
 
-  std::vector<Engine*> engines_;
-  Engine* sole_engine_ = nullptr;
+  std::vector<Pollable*> endpoints_;
+  Pollable* sole_endpoint_ = nullptr;
   DomainLock* const domain_lock_;
   Idler idler_;
   Sleeper sleeper_;

@@ -9,7 +9,7 @@
 #include "tests/simulation/nodes/world.h"
 
 namespace weft {
-class Engine;
+class EndpointCore;
 namespace gateway {
 class Shard;
 }  // namespace gateway
@@ -20,7 +20,7 @@ inline void RequireNone(const std::string& holder, std::string_view what, uint64
   Require(count == 0, "at rest, ", holder, " still holds ", what, ": ", count);
 }
 
-void AuditEndpoint(weft::Engine& engine);
+void AuditEndpoint(EndpointCore& endpoint);
 void AuditPoller(gateway::Shard& engine, const std::string& name);
 
 }  // namespace simulation

@@ -1,33 +1,38 @@
-#include "dataplane/library/core/engine.h"
+#include "dataplane/library/channel/remote_channel.h"
+#include "dataplane/library/endpoint/endpoint_core.h"
+#include "dataplane/library/mover/gateway_mover.h"
 #include "tests/simulation/nodes/audit.h"
 
 namespace weft::simulation {
 
-void AuditEndpoint(weft::Engine& engine) {
-  const auto none = std::bind_front(RequireNone, engine.config().name);
-  Uplink& uplink = engine.uplink_;
-  none("operations", engine.ops_.in_use());
-  none("places in its queues", engine.unfinished_sends_ + engine.unfinished_receives_);
-  none("hazards", engine.hazards_);
-  none("unexpected messages", engine.unexpected_messages_);
-  none("unexpected bytes", engine.unexpected_bytes_);
-  none("staging slots", uplink.staging().numbers_.in_use());
-  none("offers", uplink.offers().numbers_.in_use());
-  none("blocks of its outbox", uplink.outbox().links_.size() - uplink.outbox().free_blocks_.size());
-  none("slots of its outbox", uplink.outbox().slots_ - uplink.outbox().free_slots_.size());
-  none("credit", uplink.credits().credit_ + uplink.credits().holders_);
-  none("copies", uplink.copier().tasks_.in_use() + uplink.copier().commands_.in_use());
-  none("atomics", uplink.atomics().tasks_.in_use() + uplink.atomics().in_flight_);
-  for (const auto& [gateway, route] : uplink.routes_) {
-    none("a route's commands or slots", route.commands + route.staging_slots);
-    for (const auto& [id, channel] : route.channels) {
-      none("unacknowledged bytes", channel->kept_bytes_ + channel->in_flight_bytes_);
-      none("loans", channel->lent_.size() + channel->slots_lent_);
-    }
+void AuditEndpoint(EndpointCore& endpoint) {
+  const auto none = std::bind_front(RequireNone, endpoint.settings().name);
+  EndpointParts& parts = endpoint.parts_;
+  const Operations& operations = parts.operations;
+  const Outbox& outbox = parts.uplink_writer.outbox();
+  none("operations", operations.pool_.in_use());
+  none("places in its queues", operations.unfinished_sends() + operations.unfinished_receives());
+  none("hazards", parts.ordering.hazards());
+  none("unexpected messages", parts.unexpected.count_);
+  none("unexpected bytes", parts.unexpected.bytes_);
+  none("staging slots", parts.copies.staging().numbers_.in_use());
+  none("slots for loans", parts.copies.loans().numbers_.in_use());
+  none("blocks of its outbox", outbox.links_.size() - outbox.free_blocks_.size());
+  none("slots of its outbox", outbox.slots_ - outbox.free_slots_.size());
+  none("credit", parts.credits.given_ + parts.credits.holders_);
+  none("copies", parts.copies.copies_.in_use() + parts.copies.commands_.in_use());
+  none("atomics", parts.atomics.atomics_.in_use() + parts.atomics.in_flight_);
+  for (const auto& [route, copies] : parts.copies.by_route_) {
+    none("a route's commands or slots", copies.commands + copies.staging_slots);
   }
-  for (const std::unique_ptr<PeerState>& peer : engine.peers_) {
+  for (const std::unique_ptr<PeerState>& peer : parts.peers.all()) {
+    if (const auto* channel = dynamic_cast<const RemoteChannel*>(peer->channel.get())) {
+      const auto& mover = dynamic_cast<const GatewayMover&>(*peer->mover);
+      none("unacknowledged bytes", channel->kept_bytes_ + channel->in_flight_bytes_);
+      none("loans", mover.lent_.size() + mover.slots_lent_);
+    }
     if (!peer->lost.ok()) continue;
-    none("request weight", peer->weight_sent + peer->weight_held);
+    none("request weight", peer->request_account.weight_sent + peer->request_account.weight_held);
     none("pressure on a peer", static_cast<uint64_t>(peer->channel->pressure()));
   }
 }

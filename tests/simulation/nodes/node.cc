@@ -59,7 +59,7 @@ Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
   region->access = Access::kReadWrite;
   region->domain_may_map = true;
   region->fd = PrivateFd(CreateSealedMemory("region", RegionFileSize(kRegionBytes)).OrThrow());
-  region->memory = RegionMapping::Map(region->fd.get(), kRegionBytes).OrThrow();
+  region->memory = MemoryObject::MapRegion(region->fd.get(), kRegionBytes).OrThrow();
   region->memory.mapping()->At<RegionTrailer>(RegionTrailerOffset(kRegionBytes)).live_key =
       region->key;
 }

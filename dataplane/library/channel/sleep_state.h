@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "dataplane/library/channel/paired_channels.h"
+#include "dataplane/library/wait/chores.h"
+#include "dataplane/library/wait/sleeper.h"
+#include "dataplane/ring/doorbell.h"
+
+namespace weft {
+
+// Whether an endpoint is *armed*, which means that its gateway and its local peers will wake it
+// when they write, and which threads sleep on the strength of that.
+class SleepState {
+ public:
+  // `uplink_flag` is the one that the gateway looks at.
+  SleepState(SleepFlag& uplink_flag, PairedChannels& channels, Chores& chores);
+
+  bool armed() const { return armed_; }
+  void Arm();
+  // Also rings the sleepers' alarms, since nobody else will wake them now.
+  void Disarm();
+  void AddSleeper(const Alarm& alarm);
+  void RemoveSleeper(const Alarm& alarm) { std::erase(sleepers_, &alarm); }
+
+  // Call this before reading a channel's socket for anything but a wake-up, because a parked
+  // channel counts on the ring that such a read would discard.
+  void Unpark(LocalChannel& channel);
+
+ private:
+  bool armed_ = false;
+  SleepFlag& uplink_flag_;
+  PairedChannels& channels_;
+  Chores& chores_;
+  std::vector<const Alarm*> sleepers_;
+};
+
+}  // namespace weft

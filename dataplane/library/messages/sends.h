@@ -1,0 +1,46 @@
+// Sends and receives: matching, unexpected messages, the rendezvous of long ones, and the quick
+// paths of short ones.
+//
+// May use: dataplane/base, dataplane/formats, dataplane/library/core, dataplane/ring.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "dataplane/library/core/backlog.h"
+#include "dataplane/library/core/endings.h"
+#include "dataplane/library/core/operations.h"
+#include "dataplane/library/core/peers.h"
+
+namespace weft {
+
+// Makes an operation of the program's send. The call has been checked, and the queue has room.
+Op& MakeSend(Operations& operations, PeerState& peer, const ConstBuffers& message, uint64_t size,
+             const SendOptions& options, bool report);
+
+// Puts sends into their channels, in order. A short one goes whole, and a long one as an envelope.
+class Sends {
+ public:
+  Sends(uint32_t inline_threshold, RegionFinder& regions, Backlog& backlog, Endings& endings)
+      : inline_threshold_(inline_threshold),
+        regions_(regions),
+        backlog_(backlog),
+        endings_(endings) {}
+
+  // The send goes now, or waits in the peer's list.
+  void Start(PeerState& peer, Op& send);
+  // Tries the first send of that list. False if it must go on waiting.
+  bool SendFirst(PeerState& peer);
+
+ private:
+  bool SendWhole(PeerState& peer, Op& send);
+  static bool SendEnvelope(PeerState& peer, Op& send);
+
+  const uint32_t inline_threshold_;
+  RegionFinder& regions_;
+  Backlog& backlog_;
+  Endings& endings_;
+  std::vector<std::byte> gathered_;  // A scattered message is put together here.
+};
+
+}  // namespace weft

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/mover/gateway_copies.h"
+#include "dataplane/library/mover/mover.h"
+
+namespace weft {
+
+// Moves bulk through the gateways. The sender publishes each loan in its uplink, and the receiver
+// has its own gateway pull it. Regions are read and filled in place, and other memory is staged.
+class GatewayMover final : public Mover {
+ public:
+  GatewayMover(EndpointId peer, LibraryRoute& route, GatewayCopies& copies, RegionFinder& regions)
+      : peer_(peer), route_(route), copies_(copies), regions_(regions) {}
+
+  std::optional<Loan> LendInPlace(Payload& source, bool announcing) override;
+  std::optional<Loan> LendCopy(Payload& source) override;
+  bool Reclaim(const Payload& source, uint64_t key) override;
+  void Abort(uint64_t op, Payload& source) override;
+  void PrepareToFetch(Payload& destination) override;
+  Fetched Fetch(const Loan& loan, uint64_t op, Payload& destination) override;
+  // The sender takes the loan back when it hears that the receive has failed.
+  void Skip(const Loan& /*loan*/) override {}
+
+ private:
+  struct Lent {
+    uint64_t key;
+    const Payload* source;
+    std::optional<uint64_t> slot;  // In the staging area, if the loan is of a copy.
+  };
+
+  const EndpointId peer_;
+  LibraryRoute& route_;
+  GatewayCopies& copies_;
+  RegionFinder& regions_;
+  std::vector<Lent> lent_;
+  size_t slots_lent_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,223 @@
+#include "dataplane/library/rma/region_access.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "dataplane/base/text.h"
+#include "dataplane/library/rma/atomic_part.h"
+#include "dataplane/library/rma/grants.h"
+
+namespace weft {
+namespace {
+
+bool ReadsRegion(const Op& op) {
+  return op.rma->region != nullptr && op.operation == Operation::kRead;
+}
+
+bool OwnerCounts(const Op& op) {
+  const bool reads = op.operation == Operation::kRead || op.operation == Operation::kFetchAtomic;
+  return (op.rma->ranges[0].key & (reads ? Grants::kCountsReads : Grants::kCountsWrites)) != 0;
+}
+
+}  // namespace
+
+Status GatewayFailure(ErrorCode code, bool grant) {
+  switch (code) {
+    case ErrorCode::kInvalidKey:
+      return {code, grant ? "the grant was revoked or has expired, or its region was deleted"
+                          : "the region was deleted, or its key has changed"};
+    case ErrorCode::kOutOfRange:
+      return {code, Concat("the range lies outside the ", grant ? "grant" : "region")};
+    case ErrorCode::kPermissionDenied:
+      return {code,
+              grant ? "the grant's rights forbid it" : "the region's access policy forbids it"};
+    case ErrorCode::kInvalidArgument:
+      return {code, "the range is not aligned to the atomic's elements"};
+    case ErrorCode::kDataLoss:
+      if (!grant) return RegionNotWhole();
+      return {code, "the region was filled since the grant was made, or has lost its memory"};
+    case ErrorCode::kOutcomeUnknown:
+      return {code, "its gateway was killed meanwhile, so its outcome is unknown"};
+    case ErrorCode::kPeerGone:
+      return PeerGone();
+    default:
+      return {code, Concat("the gateway answered ", ErrorCodeName(code))};
+  }
+}
+
+void RegionAccess::ApplyToMapping(Op& op) {
+  const OpRma& rma = *op.rma;
+  const MemoryObject& memory = rma.region->memory;
+  op.outcome.transport = Transport::kShm;
+  std::array<std::byte, kMaxAtomicBytes> fetched;
+  uint64_t done = 0;
+  const MemoryObject::AccessCheck access = memory.BeginAccess(rma.region->key);
+  // Programs write data and then a flag, and read them the other way round. The two fences keep
+  // that order on arm64, and are no instruction on x86-64.
+  std::atomic_thread_fence(std::memory_order_release);
+  for (const RemoteRange& range : rma.ranges) {
+    if (!access.was_whole() || !access.is_live()) break;
+    const MutableBytes there = memory.bytes().subspan(range.address, range.size);
+    if (op.is_atomic()) {
+      ApplyAtomicPart(rma.atomic, there, done, rma.bytes.data(), op.payload.length, fetched.data());
+    } else if (op.operation == Operation::kRead) {
+      op.payload.CopyIn(done, there);
+    } else {
+      op.payload.CopyOut(done, there);
+    }
+    done += range.size;
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);
+  // A deleted region's pages are never reused while we map them, so a copy that raced with the
+  // deletion has harmed nobody. It only must not pass for a success.
+  if (!access.is_live()) return endings_.Fail(op, GatewayFailure(ErrorCode::kInvalidKey, false));
+  if (!access.was_whole() || !access.is_unchanged()) return endings_.Fail(op, RegionNotWhole());
+  if (op.operation == Operation::kFetchAtomic) {
+    op.payload.CopyIn(0, {fetched.data(), op.payload.length});
+  }
+  OnTookEffect(op);
+}
+
+EndpointId RegionAccess::GrantorOf(const Op& op) const {
+  return op.rma->region != nullptr ? 0 : peers_.Find(op.peer)->address.endpoint;
+}
+
+void RegionAccess::StartAtGateway(Op& op) {
+  OpRma& rma = *op.rma;
+  op.AwaitBytes();
+  if (op.is_atomic()) {
+    rma.gateway_atomic =
+        atomics_.Start(*rma.route, {op.id, rma.atomic, GrantorOf(op), rma.ranges, rma.bytes});
+    return;
+  }
+  if (ReadsRegion(op)) rma.generation = rma.region->generation();
+  const bool many_commands =
+      rma.ranges.size() > 1 || op.payload.scattered() || op.payload.length > Staging::kSlotBytes;
+  rma.region == nullptr&& many_commands ? StartProbes(op) : StartCopies(op);
+}
+
+// Only the gateway knows where a grant ends, and a range beyond that must change no memory. So an
+// empty copy at the far end of each grant goes first.
+void RegionAccess::StartProbes(Op& op) {
+  op.rma->probing = true;
+  std::map<uint64_t, uint64_t> ends;
+  for (const RemoteRange& range : op.rma->ranges) {
+    const uint64_t end = range.address + std::min(range.size, UINT64_MAX - range.address);
+    ends[range.key] = std::max(ends[range.key], end);
+  }
+  for (const auto& [key, end] : ends) StartCopy(op, {end, 0, key}, 0, {});
+}
+
+// Cuts the operation wherever a remote range ends, or a local piece that lies in a region.
+void RegionAccess::StartCopies(Op& op) {
+  const Payload& payload = op.payload;
+  auto segment = payload.segments().begin();
+  uint64_t offset = 0;
+  for (RemoteRange range : op.rma->ranges) {
+    if (ReadsRegion(op)) range.address = RegionOffset::In(op.rma->generation, range.address);
+    if (!payload.scattered() || range.size == 0) {
+      StartCopy(op, range, offset,
+                {.bytes = {payload.data, payload.size},
+                 .region = payload.region,
+                 .generation = payload.generation});
+      offset += std::exchange(range.size, 0);
+    }
+    while (range.size != 0) {
+      while (segment->end() <= offset) ++segment;
+      const Segment& first = *segment;
+      // Pieces of ordinary memory share a trip through the staging area.
+      while (first.region == nullptr && segment->end() < offset + range.size &&
+             std::next(segment)->region == nullptr) {
+        ++segment;
+      }
+      const uint64_t size = std::min(range.size, segment->end() - offset);
+      StartCopy(op, {range.address, size, range.key}, offset, first);
+      range.address += size;
+      range.size -= size;
+      offset += size;
+    }
+  }
+}
+
+void RegionAccess::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
+                             const Segment& local) {
+  const bool push = op.operation == Operation::kWrite;
+  uint64_t region_offset = 0;
+  if (local.region != nullptr) {
+    region_offset = local.region->OffsetOf(local.bytes.data()) + (offset - local.start);
+    if (push) region_offset = RegionOffset::In(local.generation, region_offset);
+  }
+  ++op.rma->unfinished_copies;
+  copies_.Start({.op = op.id,
+                 .payload = &op.payload,
+                 .route = op.rma->route,
+                 .payload_offset = offset,
+                 .length = range.size,
+                 .push = push,
+                 .region = local.region.get(),
+                 .region_offset = region_offset,
+                 .remote_endpoint = GrantorOf(op),
+                 .remote_key = range.key,
+                 .remote_offset = range.address});
+}
+
+// A handle outlives a fill, but its next read must first learn the new generation. A region that
+// is not whole refuses to tell, which fails the read.
+void RegionAccess::AskForGeneration(Op& op) {
+  OpRma& rma = *op.rma;
+  rma.reread = true;
+  ++rma.unfinished_copies;
+  copies_.Start({.op = op.id,
+                 .payload = &op.payload,
+                 .route = rma.route,
+                 .length = sizeof rma.generation,
+                 .word = &rma.generation,
+                 .remote_key = rma.region->key,
+                 .remote_offset = RegionOffset::kOfGeneration});
+}
+
+void RegionAccess::OnCopied(Op& op, const CopyRequest& copy, ErrorCode error) {
+  OpRma& rma = *op.rma;
+  if (error == ErrorCode::kDataLoss && ReadsRegion(op) && !rma.reread) {
+    rma.outdated = true;
+  } else if (error != ErrorCode::kOk) {
+    return endings_.Fail(op, GatewayFailure(error, rma.region == nullptr));
+  }
+  if (--rma.unfinished_copies != 0) return;
+
+  const bool learnt_generation = copy.word != nullptr;
+  if (learnt_generation) rma.region->known_generation = rma.generation;
+  if (std::exchange(rma.outdated, false)) return AskForGeneration(op);
+  if (learnt_generation || std::exchange(rma.probing, false)) return StartCopies(op);
+  // Short pieces travel inside their commands, where no gateway can check their generation.
+  op.payload.SourcesAreIntact() ? OnTookEffect(op) : endings_.Fail(op, RegionNotWhole());
+}
+
+void RegionAccess::OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) {
+  op.outcome.transport = op.rma->route->transport;
+  if (error == ErrorCode::kOk && fetched.size() != op.payload.size) {
+    error = ErrorCode::kProtocolError;
+  }
+  if (error != ErrorCode::kOk) {
+    return endings_.Fail(op, GatewayFailure(error, op.rma->region == nullptr));
+  }
+  op.payload.CopyIn(0, fetched);
+  OnTookEffect(op);
+}
+
+void RegionAccess::OnTookEffect(Op& op) {
+  OpRma& rma = *op.rma;
+  const bool tell =
+      rma.region != nullptr ? op.peer != kAnyPeer : op.options.has_data || OwnerCounts(op);
+  if (!tell) return endings_.Succeed(op);
+  ordering_.LeaveNode(op);
+  rma.notice = true;
+  rma.way = OpRma::Way::kPeer;
+  rma.ranges.assign(1, {.size = op.payload.length});
+  requests_.Start(*peers_.Find(op.peer), op);
+}
+
+}  // namespace weft

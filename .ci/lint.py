@@ -6,24 +6,13 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from includes import check_includes
 from tidy import run_clang_tidy
 
 ROOT = Path(__file__).resolve().parents[1]
 
 _PACKAGE = "api/python/weft/"
 _BUF_MODULES = ("api/proto", "service/kubelet/proto")
-_CONTROL_PLANE = r"grpc|google/protobuf/|prometheus/|weft/v1/|service/"
-# For the files under each folder, the includes that would point the wrong way.
-_FORBIDDEN_INCLUDES = {
-    "api/include/": rf"{_CONTROL_PLANE}|absl/|dataplane/|tests/",
-    "api/python/": rf"{_CONTROL_PLANE}|absl/|dataplane/|tests/",
-    "dataplane/": rf"{_CONTROL_PLANE}|tests/",
-    "service/": r"tests/",
-    # These show what a user's program can do.
-    "docs/examples/": r"dataplane/|service/|tests/",
-    "tests/bench/": r"dataplane/|service/",
-    "tests/support/exercise/": r"dataplane/|service/",
-}
 
 
 def _project_files() -> list[str]:
@@ -32,16 +21,8 @@ def _project_files() -> list[str]:
     return sorted({name for name in listing.split("\0") if (ROOT / name).is_file()})
 
 
-def _check_includes(files: Sequence[str]) -> bool:
-    clean = True
-    for name in files:
-        rules = [rule for folder, rule in _FORBIDDEN_INCLUDES.items() if name.startswith(folder)]
-        forbidden = re.compile(rf'\s*#\s*include\s*[<"]({"|".join([*rules, r"[.][.]/"])})')
-        for number, line in enumerate((ROOT / name).read_text().splitlines(), 1):
-            if forbidden.match(line):
-                print(f"{name}:{number}: this include points the wrong way: {line}")
-                clean = False
-    return clean
+def _cpp(files: Sequence[str]) -> list[str]:
+    return [name for name in files if name.endswith((".cc", ".h"))]
 
 
 def _tool(*command: str) -> Callable[[Sequence[str]], bool]:
@@ -56,7 +37,7 @@ def _is_shell_script(name: str) -> bool:
 def main() -> None:
     chosen = [str(Path(name).resolve().relative_to(ROOT)) for name in sys.argv[1:]]
     files = chosen or _project_files()
-    cpp = [name for name in files if name.endswith((".cc", ".h"))]
+    cpp = _cpp(files)
     python = [name for name in files if name.endswith((".py", ".pyi"))]
     typed = [name for name in python if not name.startswith(("tests/system/", _PACKAGE))]
     # As the build assembles it, with the generated stubs.
@@ -66,7 +47,7 @@ def main() -> None:
     protos = [top for top in _BUF_MODULES if any(name.startswith(top) for name in files)]
     checks = [
         ("clang-format", _tool("clang-format", "--dry-run", "--Werror"), cpp),
-        ("includes", _check_includes, cpp),
+        ("includes", lambda _: check_includes(ROOT, _cpp(_project_files())), cpp),
         ("ruff check", _tool("ruff", "check", "--quiet"), python),
         ("ruff format", _tool("ruff", "format", "--quiet", "--diff"), python),
         ("mypy", _tool(sys.executable, "-m", "mypy", "--no-error-summary"), typed),

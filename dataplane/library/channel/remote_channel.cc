@@ -333,7 +333,7 @@ bool RemoteChannel::HasUnread() const {
 
 bool RemoteChannel::Flush() {
   CountEarlySends();
-  if (expected_as_told_ != expected_) Owe(0);
+  if (expected_as_told_ != expected_ && connected()) Owe(0);
   return HasPassed(next_);
 }
 
@@ -342,7 +342,8 @@ bool RemoteChannel::HasPassed(uint32_t mark) {
   Watch();
   if (transmitted_ != next_) {
     flushing_ = true;
-    uplink_.Schedule(*this);
+    // Catching up counts as work, so with no route it would keep a waiting thread from sleeping.
+    if (connected()) uplink_.Schedule(*this);
   }
   if (route_.id != 0 && !flush_sent_ && transmitted_ == next_) {
     // The peer may not be polling, so its gateway is asked in its place.

@@ -1,5 +1,5 @@
-# The gateway's settings, which /usr/share/doc/weft/gateway.md lists. As installed, it listens only
-# on loopback, and only root can provision it. After a change:
+# The gateway's settings, which /usr/share/doc/weft/reference/weftd.md lists.
+# As installed, it listens only on loopback, and only root can provision it. After a change:
 #   weftd --config /etc/weft/weftd.yaml --check && systemctl restart weftd
 
 # Made when the package was installed, for this node alone. Gateways that are to reach each other

@@ -1,1 +1,1 @@
-"""Measures Weft beside UCX, libfabric and the machine's limits. See docs/performance.md."""
+"""Measures Weft beside UCX, libfabric and the machine's limits. README.md has the method."""

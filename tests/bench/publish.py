@@ -1,59 +1,141 @@
-"""Rewrites the tables and pictures of docs/performance.md from runs of ./dev bench --json."""
+"""Rewrites the figures of docs/performance.md and README.md from runs of ./dev bench --json."""
 
 import argparse
+import dataclasses
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from support import ROOT, run_main
 from support.tables import markdown_table
 
-from . import pictures, record, report
-from .rows import ROWS, SWEEPS
+from . import pictures, record
+from .record import Record
+from .report import amount, number
+from .results import Comparison, Finding, RowResult
+from .rows import ROWS, SWEEPS, Row
+from .sampling import DISTANCES, Series
 from .scale import CHECKS
 
 _BEGIN = "<!-- ./dev figures writes from here -->"
 _END = "<!-- to here -->"
 
+# The README's cases, each with its row on one node and its row between two gateways.
+_HEADLINES = (
+    ("8 B, one-way time", "latency-8", "udp-latency-8"),
+    ("8 B, messages a second", "rate-8", "udp-rate-8"),
+    ("1 MiB stream, ordinary memory", "stream-1m-no-cma", "udp-stream-1m"),
+    ("1 MiB stream between regions", "stream-1m-shared", "udp-stream-1m-shared"),
+    ("NetPIPE over Open MPI, 8 B", "netpipe-8", "udp-netpipe-8"),
+    ("NetPIPE over Open MPI, 1 MiB", "netpipe-1m", "udp-netpipe-1m"),
+)
 
-def publish(figures: record.Record, page: Path) -> None:
-    """Replaces what lies between the page's two marks, and the pictures in images/ beside it."""
+
+def _range(values: Iterable[float | None], digits: int = 3) -> str:
+    known = sorted(value for value in values if value is not None)
+    ends = (number(value, digits) for value in known[:1] + known[-1:])
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _comparisons(runs: Sequence[Record], row: Row) -> list[Comparison]:
+    results = (RowResult(row, run.rows[row.id]) for run in runs if row.id in run.rows)
+    return [comparison for result in results for comparison in result.comparisons()]
+
+
+def _row_cells(row: Row, comparisons: Sequence[Comparison]) -> dict[str, str]:
+    references = [each.reference for each in comparisons if each.reference]
+    names = ", ".join(sorted({each.name for each in references}))
+    cells = {
+        "Case": f"{row.title}, {row.unit}",
+        "Weft": _range(each.weft.median for each in comparisons),
+        "Compared with": names and f"{_range(each.median for each in references)} ({names})",
+        "Bare": _range(each.bare.median for each in comparisons if each.bare),
+    }
+    for distance in DISTANCES[:1] if row.depth else DISTANCES:
+        ratios = [each.ratio for each in comparisons if each.distance == distance and each.ratio]
+        alone = " (one run)" if len(ratios) == 1 else ""
+        cells["Ratio" if row.depth else f"Ratio, {distance}"] = _range(ratios, 2) + alone
+    return cells
+
+
+def _tables(runs: Sequence[Record]) -> list[str]:
+    sections: dict[str, list[dict[str, str]]] = {}
+    for row in ROWS:
+        if comparisons := _comparisons(runs, row):
+            sections.setdefault(row.section, []).append(_row_cells(row, comparisons))
+    findings: dict[str, list[Finding]] = {}
+    for finding in (each for name in CHECKS for run in runs for each in run.scale.get(name, [])):
+        findings.setdefault(finding.title, []).append(finding)
+    for title, found in findings.items():
+        figure = amount(_range(each.value for each in found), found[0].unit)
+        sections.setdefault("Scale and restarts", []).append({"Case": title, "Weft": figure})
+
+    blocks = []
+    for title, lines in sections.items():
+        columns = [column for column in lines[0] if any(line[column] for line in lines)]
+        cells = [[line[column] for column in columns] for line in lines]
+        blocks += [f"### {title}", markdown_table([columns, *cells])]
+    return blocks
+
+
+def _pooled(runs: Sequence[Record], sweep_id: str) -> list[Series]:
+    """Each contestant's samples at each size, from all runs together."""
+    pooled: dict[tuple[str, int], Series] = {}
+    for series in (each for run in runs for each in run.sweeps.get(sweep_id, [])):
+        empty = dataclasses.replace(series, samples=[])
+        pooled.setdefault((series.name, series.size), empty).samples.extend(series.samples)
+    return list(pooled.values())
+
+
+def _headlines(runs: Sequence[Record]) -> str:
+    def cell(row: Row) -> str:
+        ratio = _range((each.ratio for each in _comparisons(runs, row)), 2)
+        return ratio and f"{ratio} times {'as long' if row.is_time else 'the rate'}"
+
+    rows = {row.id: row for row in ROWS}
+    lines = [[title, *(cell(rows[name]) for name in names)] for title, *names in _HEADLINES]
+    return markdown_table([["Case", "One node", "Two gateways over UDP, against TCP"], *lines])
+
+
+def _with_blocks(page: Path, blocks: Sequence[str]) -> str:
     parts = re.split(f"{re.escape(_BEGIN)}.*?{re.escape(_END)}", page.read_text(), flags=re.DOTALL)
     if len(parts) != 2:
         raise RuntimeError(f"{page} must have {_BEGIN} once, and {_END} after it")
-    blocks = ["\n".join(f"- {name.capitalize()}: {v}" for name, v in figures.setting.items())]
-    for title, table in report.summary(figures, markdown_table).items():
-        blocks += [f"### {title}", table]
-    drawings: dict[str, str] = {}
-    for sweep in (sweep for sweep in SWEEPS if sweep.id in figures.sweeps):
-        blocks += [] if drawings else ["### By size"]
-        blocks.append(f"![{sweep.row.title}, by message size](images/{sweep.id}.svg)")
-        drawings[f"images/{sweep.id}.svg"] = pictures.draw(sweep, figures.sweeps[sweep.id])
+    return parts[0] + "\n\n".join([_BEGIN, *blocks, _END]) + parts[1]
 
-    for name, drawing in drawings.items():
-        (page.parent / name).parent.mkdir(exist_ok=True)
-        (page.parent / name).write_text(drawing)
-    page.write_text(parts[0] + "\n\n".join([_BEGIN, *blocks, _END]) + parts[1])
+
+def publish(runs: Sequence[Record], root: Path) -> None:
+    """Replaces what lies between each page's two marks, and the pictures in docs/images."""
+    page, readme = root / "docs/performance.md", root / "README.md"
+    setting = {**runs[0].setting, "runs": str(len(runs))}
+    blocks = ["\n".join(f"- {name.capitalize()}: {value}" for name, value in setting.items())]
+    blocks += _tables(runs)
+    files: dict[Path, str] = {}
+    for sweep in SWEEPS:
+        if everyone := _pooled(runs, sweep.id):
+            blocks += [] if files else ["### By size"]
+            blocks.append(f"![{sweep.row.title}, by message size](images/{sweep.id}.svg)")
+            files[page.parent / f"images/{sweep.id}.svg"] = pictures.draw(sweep, everyone)
+    files[page] = _with_blocks(page, blocks)
+    files[readme] = _with_blocks(readme, [_headlines(runs)])
+    for path, text in files.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev figures", description=__doc__)
     add = parser.add_argument
-    add(
-        "files",
-        nargs="+",
-        type=Path,
-        metavar="FILE",
-        help="a later one's rows replace an earlier's",
-    )
-    add("--page", type=Path, default=ROOT / "docs/performance.md", help="another page to rewrite")
+    add("files", nargs="+", type=Path, metavar="FILE", help="one for each run, all of one machine")
+    add("--root", type=Path, default=ROOT, help="rewrite the pages under this directory instead")
     add("--partial", action="store_true", help="leave out the rows that no FILE has")
     arguments = parser.parse_args()
-    figures = record.read(arguments.files)
-    present = {*figures.rows, *figures.sweeps, *figures.scale}
+    runs = record.read(arguments.files)
+    present = {name for run in runs for name in (*run.rows, *run.sweeps, *run.scale)}
     wanted = [*(row.id for row in ROWS), *(sweep.id for sweep in SWEEPS), *CHECKS]
     if (missing := [name for name in wanted if name not in present]) and not arguments.partial:
         raise RuntimeError(f"run ./dev bench --rows {','.join(missing)} too, or give --partial")
-    publish(figures, arguments.page)
+    publish(runs, arguments.root)
 
 
 if __name__ == "__main__":

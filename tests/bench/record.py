@@ -50,25 +50,26 @@ def _read_series(items: list[dict[str, Any]]) -> list[Series]:
     ]
 
 
-def _add(record: Record, whole: dict[str, Any]) -> None:
+def _parse(whole: dict[str, Any]) -> Record:
     if whole["format"] != _FORMAT:
         raise ValueError(f"its format is {whole['format']}, not {_FORMAT}")
-    if record.setting and record.setting != whole["setting"]:
-        raise ValueError(f"its setting is {whole['setting']}, not {record.setting}")
-    record.setting = whole["setting"]
-    record.rows |= {name: _read_series(row["series"]) for name, row in whole["rows"].items()}
-    record.sweeps |= {name: _read_series(items) for name, items in whole["sweeps"].items()}
+    record = Record(whole["setting"])
+    record.rows = {name: _read_series(row["series"]) for name, row in whole["rows"].items()}
+    record.sweeps = {name: _read_series(items) for name, items in whole["sweeps"].items()}
     for name, items in whole["scale"].items():
         fields = [{k: v for k, v in item.items() if k != "outcome"} for item in items]
         record.scale[name] = [Finding(**each) for each in fields]
+    return record
 
 
-def read(paths: Iterable[Path]) -> Record:
-    """Runs on one machine, as one. Where two have the same row, the later file's counts."""
-    record = Record()
+def read(paths: Iterable[Path]) -> list[Record]:
+    """A record for each file. They must all be runs on one machine."""
+    runs: list[Record] = []
     for path in paths:
         try:
-            _add(record, json.loads(path.read_text()))
+            runs.append(_parse(json.loads(path.read_text())))
+            if runs[-1].setting != runs[0].setting:
+                raise ValueError(f"its setting is {runs[-1].setting}, not {runs[0].setting}")
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise RuntimeError(f"{path} is not a usable run of ./dev bench: {error}") from None
-    return record
+    return runs

@@ -1,6 +1,6 @@
-"""Results as tables."""
+"""The tables that one run prints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from support.tables import text_table
 
@@ -10,20 +10,24 @@ from .rows import Row, Sweep, size_name
 from .sampling import DISTANCES, Series
 from .scale import CHECKS
 
-_Table = Callable[[Sequence[Sequence[str]]], str]
 
-
-def _number(value: float) -> str:
+def number(value: float, digits: int = 3) -> str:
+    """With that many significant digits, and never an exponent."""
     if abs(value) < 0.01:
         return f"{value:.3f}"
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")
+    rounded = f"{value:#.{digits}g}"
+    return f"{value:.0f}" if "e" in rounded else rounded.rstrip(".")
+
+
+def amount(figure: str, unit: str) -> str:
+    return f"{figure}{'' if unit == 'x' or unit.startswith('%') else ' '}{unit}"
 
 
 def _spread(figure: Figure | None) -> str:
     if figure is None:
         return "-"
-    low, high = _number(figure.low), _number(figure.high)
-    return f"{_number(figure.median)} ({low} to {high}, n={figure.samples})"
+    low, high = number(figure.low), number(figure.high)
+    return f"{number(figure.median)} ({low} to {high}, n={figure.samples})"
 
 
 def _verdict(row: Row, verdict: Verdict) -> str:
@@ -40,8 +44,8 @@ def _summary_line(row: Row, comparison: Comparison) -> list[str]:
         f"{row.title}, {row.unit}",
         "one" if row.depth else comparison.distance,
         _spread(comparison.weft),
-        f"{_number(reference.median)} {reference.name}" if reference else "-",
-        _number(bare.median) if bare else "-",
+        f"{number(reference.median)} {reference.name}" if reference else "-",
+        number(bare.median) if bare else "-",
         f"{comparison.ratio:.2f}x" if comparison.ratio else "-",
         ", ".join(_verdict(row, verdict) for verdict in comparison.targets) or "-",
     ]
@@ -68,30 +72,27 @@ def sweep_details(sweep: Sweep, everyone: Sequence[Series]) -> str:
     cells: dict[str, list[str]] = {}
     for series in everyone:
         figures = (summarise(series, distance) for distance in DISTANCES)
-        medians = (_number(figure.median) if figure else "-" for figure in figures)
+        medians = (number(figure.median) if figure else "-" for figure in figures)
         cells.setdefault(series.name, []).append(" / ".join(medians))
     header = [f"{sweep.row.unit}, near / far", *map(size_name, sweep.sizes)]
     table = text_table([header, *([name, *line] for name, line in cells.items())])
     return "\n".join([sweep.row.title, table, *_failures(everyone)])
 
 
-def findings_table(findings: Sequence[Finding], table: _Table = text_table) -> str:
-    def amount(number: str, unit: str) -> str:
-        return f"{number}{'' if unit == 'x' or unit.startswith('%') else ' '}{unit}"
-
+def findings_table(findings: Sequence[Finding]) -> str:
     lines = [
         [
             finding.title,
-            amount(_number(finding.value), finding.unit),
+            amount(number(finding.value), finding.unit),
             finding.detail or "-",
             f"<= {amount(f'{finding.limit:g}', finding.unit)} {finding.outcome}",
         ]
         for finding in findings
     ]
-    return table([["Case", "Weft", "Detail", "Target"], *lines])
+    return text_table([["Case", "Weft", "Detail", "Target"], *lines])
 
 
-def summary(record: Record, table: _Table = text_table) -> dict[str, str]:
+def summary(record: Record) -> dict[str, str]:
     """A table for each section that has figures, by its title."""
     header = ["Case", "Cores", "Weft", "Best peer", "Bare", "Ratio", "Target"]
     sections: dict[str, list[list[str]]] = {}
@@ -100,7 +101,7 @@ def summary(record: Record, table: _Table = text_table) -> dict[str, str]:
             sections.setdefault(result.row.section, []).append(
                 _summary_line(result.row, comparison)
             )
-    tables = {title: table([header, *lines]) for title, lines in sections.items()}
+    tables = {title: text_table([header, *lines]) for title, lines in sections.items()}
     if findings := [finding for name in CHECKS for finding in record.scale.get(name, [])]:
-        tables["Scale and restarts"] = findings_table(findings, table)
+        tables["Scale and restarts"] = findings_table(findings)
     return tables

@@ -70,7 +70,7 @@ def _link(full_name: str) -> str:
 def _type(proto: Any, maps: dict[str, Any]) -> str:
     if entry := maps.get(proto.type_name.rpartition(".")[2]):
         return f"map of {_type(entry.field[0], {})} to {_type(entry.field[1], {})}"
-    scalar = FieldDescriptorProto.Type.Name(proto.type).removeprefix("TYPE_").lower()
+    scalar: str = FieldDescriptorProto.Type.Name(proto.type).removeprefix("TYPE_").lower()
     repeated = "repeated " if proto.label == proto.LABEL_REPEATED else ""
     return repeated + (_link(proto.type_name) if proto.type_name else scalar)
 

@@ -31,9 +31,11 @@ def contestant(role, run):
 
 @pytest.fixture
 def page(tmp_path):
-    path = tmp_path / "performance.md"
-    path.write_text((ROOT / "docs/performance.md").read_text())
-    return path
+    """A copy of the page of figures, with a copy of the README above it."""
+    (tmp_path / "docs").mkdir()
+    for name in ("README.md", "docs/performance.md"):
+        (tmp_path / name).write_text((ROOT / name).read_text())
+    return tmp_path / "docs/performance.md"
 
 
 def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
@@ -59,7 +61,7 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
         bench.send_signal(signal.SIGTERM)  # Unlike SIGKILL, this lets it end what it started.
         bench.wait()
 
-    figures = record.read([report])
+    (figures,) = record.read([report])
     assert list(figures.rows) == list(ROW)
     assert list(figures.sweeps) == [sweep.id for sweep in SWEEPS]
     assert list(figures.scale) == list(scale.CHECKS)
@@ -68,7 +70,7 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
         assert [each.error for each in everyone if each.error] == []
         assert all(sample.figure > 0 for each in everyone for sample in each.samples)
 
-    publish(figures, page)
+    publish([figures], page.parents[1])
 
     titles = [finding.title for findings in figures.scale.values() for finding in findings]
     assert all(f"| {title} |" in page.read_text() for title in titles)
@@ -87,7 +89,7 @@ def test_idle_endpoints_pairs_and_gateways_stay_within_their_memory(testbed):
     assert [finding for finding in memory if not 0 < finding.value <= finding.limit] == []
 
 
-def test_a_later_run_replaces_its_rows_and_the_rest_of_the_page_stays(tmp_path, page):
+def test_figures_are_ranges_over_the_runs_and_the_rest_of_the_page_stays(tmp_path, page):
     def run(name, **parts):
         (tmp_path / name).write_text(record.Record({"kernel": "k"}, **parts).as_json())
         return tmp_path / name
@@ -96,13 +98,23 @@ def test_a_later_run_replaces_its_rows_and_the_rest_of_the_page_stays(tmp_path, 
         return {"rate-8": [series("weft", near=[weft]), series("best peer", near=[10])]}
 
     first = run("first", rows=rows(11), scale={"scale-crowd": [Finding("Crowd", 1.2, "x", 1.1)]})
-    method = page.read_text().split("## Method")[1]
+    second = run("second", rows=rows(25), scale={"scale-crowd": [Finding("Crowd", 1, "x", 1.1)]})
+    rest = page.read_text().split("<!-- to here -->")[1]
 
-    publish(record.read([first, run("second", rows=rows(25))]), page)
+    publish(record.read([first, second, run("third", rows=rows(20))]), tmp_path)
 
-    assert "| 2.50x | >= 2x met |" in page.read_text() and "1.10x" not in page.read_text()
-    assert "| Crowd | 1.20x | - | <= 1.1x missed |" in page.read_text()
-    assert page.read_text().endswith(method)
+    assert "| 11.0 to 25.0 | 10.0 (best peer) | 1.1 to 2.5 |" in page.read_text()
+    assert "| Crowd | 1.00 to 1.20x |" in page.read_text()
+    assert page.read_text().endswith(rest)
+    assert "a second | 1.1 to 2.5 times the rate |" in (tmp_path / "README.md").read_text()
+
+
+def test_runs_of_two_machines_are_not_mixed(tmp_path):
+    for kernel in "ab":
+        (tmp_path / kernel).write_text(record.Record({"kernel": kernel}).as_json())
+
+    with pytest.raises(RuntimeError, match="its setting is"):
+        record.read([tmp_path / "a", tmp_path / "b"])
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1}'])

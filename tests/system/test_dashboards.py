@@ -96,7 +96,7 @@ def test_the_manual_installs_the_dashboards_where_grafana_is_told_to_look():
         (ROOT / "dashboards/provisioning/dashboards/weft.yaml").read_text()
     )
     (provider,) = provisioning["providers"]
-    assert f"-t {provider['options']['path']} " in (ROOT / "docs/dashboards.md").read_text()
+    assert f"-t {provider['options']['path']} " in (ROOT / "docs/monitoring.md").read_text()
 
 
 def test_the_alerts_pass_their_cases(tool):

@@ -63,7 +63,9 @@ def test_all_is_there_once_the_gateway_is_ready(node, connect):
 
 
 def test_the_manual_lists_the_metrics(node):
-    documented = re.findall(r"`(weft_desired_\w+)` \|", (ROOT / "docs/metrics.md").read_text())
+    documented = re.findall(
+        r"`(weft_desired_\w+)` \|", (ROOT / "docs/reference/metrics.md").read_text()
+    )
     assert set(documented) == {name for name in node.gateway.metrics().names() if "desired" in name}
 
 

@@ -97,7 +97,8 @@ def test_it_registers_and_allocates_with_no_gateway(testbed, kubelet, plugin, at
     assert a.host_path != b.host_path
     assert list(a.host_path.iterdir()) == []
     assert (plugin.metric("registered"), plugin.metric("allocations_total")) == (1, 2)
-    documented = re.findall(r"^\| `(weft_\w+)`", (ROOT / "docs/device-plugin.md").read_text(), re.M)
+    manual = (ROOT / "docs/reference/metrics.md").read_text().split("\n## The device plugin")[1]
+    documented = re.findall(r"^\| `(weft_\w+)`", manual.split("\n## ")[0], re.M)
     assert set(documented) == Metrics(plugin.http_get("/metrics")[1]).names()
 
     gateway = testbed.gateway("--pod-dir", plugin.pod_dir)

@@ -73,7 +73,7 @@ def test_the_series_of_32_devices_are_clean_and_documented(efa_nodes, tool):
     assert files - {sample.labels["counter"] for sample in exported} == {"lifespan"}
     assert len(metrics.select(HARDWARE, port="", counter="cmds_err")) == 32
     assert metrics.total("weft_device_unreadable_files") == 0
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert [n for n in metrics.names() if n.startswith("weft_device_") and n not in manual] == []
 
 

@@ -41,7 +41,9 @@ def test_a_gigabyte_moves_by_rdma_read_while_a_rail_fails(testbed, efa_nodes, se
     assert metrics.total("weft_domain_bytes_total", op="write", transport="efa") == size
     assert metrics.total("weft_rail_read_bytes_total") >= size
     assert "avoid a path" in target.gateway.log()
-    documented = set(re.findall(r"`(weft_rail_\w+)`", (ROOT / "docs/metrics.md").read_text()))
+    documented = set(
+        re.findall(r"`(weft_rail_\w+)`", (ROOT / "docs/reference/metrics.md").read_text())
+    )
     assert documented == {name for name in metrics.names() if name.startswith("weft_rail_")}
 
 

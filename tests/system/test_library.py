@@ -10,13 +10,10 @@ PING_PONG = BUILD_DIR / "examples/ping_pong"
 LIBRARY = BUILD_DIR / "lib/libweft.so"
 
 
-@pytest.mark.parametrize(
-    ("example", "page"),
-    [("ping_pong", "library"), ("remote_memory", "remote-memory"), ("connection", "completion")],
-)
-def test_the_docs_show_the_compiled_example_and_it_is_short(example, page):
+@pytest.mark.parametrize("example", ["ping_pong", "remote_memory", "connection"])
+def test_the_docs_show_the_compiled_example_and_it_is_short(example):
     source = (ROOT / f"docs/examples/{example}.cc").read_text()
-    assert source in (ROOT / f"docs/{page}.md").read_text()
+    assert source in (ROOT / "docs/programming.md").read_text()
     assert len(source.splitlines()) < 40
 
 

@@ -206,5 +206,6 @@ def test_one_manifest_can_raise_a_quota_and_use_it(gateway):
 
 
 def test_the_manifest_in_the_docs_applies(gateway):
-    manifest = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/command-line.md").read_text())[1]
+    section = (ROOT / "docs/operating.md").read_text().split("\n## Provision resources")[1]
+    manifest = re.search(r"(?s)```yaml\n(.*?)```", section)[1]
     assert apply(gateway, manifest) == ["created"] * 4

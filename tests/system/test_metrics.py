@@ -216,12 +216,14 @@ def test_promtool_accepts_the_scrape(everything, tool):
 
 def test_the_manual_lists_every_metric_and_label(everything):
     documented = {}
-    for section in (ROOT / "docs/metrics.md").read_text().split("\n## "):
+    for section in (ROOT / "docs/reference/metrics.md").read_text().split("\n## "):
         if section.startswith("With TLS"):
             continue  # test_security.py has a gateway with these.
         if section.startswith("With manifests"):
             continue  # And test_desired_state.py with these.
-        common = re.search(r"Every series here has the labels? ([^.]*)", section)
+        if section.startswith("The device plugin"):
+            continue  # The plugin serves these, and test_device_plugin.py compares them.
+        common = re.search(r"Every series here has the labels?\s([^.]*)", section)
         for name, more in re.findall(r"^\| `(weft_\w+)` \|([^|]*)", section, re.MULTILINE):
             documented[name] = set(re.findall(r"`(\w+)`", more + (common[1] if common else "")))
     exported = re.findall(r"^# TYPE (\w+)", everything.text, re.MULTILINE)

@@ -298,7 +298,9 @@ def test_audit_lines_fall_back_to_the_log_at_any_level(testbed):
 
 
 def test_the_metrics_of_tls_are_documented(secure, gateway):
-    manual = (ROOT / "docs/metrics.md").read_text().split("\n## With TLS")[1].split("\n## ")[0]
+    manual = (
+        (ROOT / "docs/reference/metrics.md").read_text().split("\n## With TLS")[1].split("\n## ")[0]
+    )
     documented = set(re.findall(r"^\| `(weft_\w+)`", manual, re.MULTILINE))
     assert documented == {EXPIRY, FAILING}
     assert documented <= secure.metrics().names() - gateway.metrics().names()

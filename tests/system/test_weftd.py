@@ -70,8 +70,9 @@ def test_every_flag_is_a_key_and_is_documented(testbed, config):
     )
     assert set(settings) == flags - {"config", "check", "version"}
     assert check("--config", config(yaml.safe_dump(settings))) == settings
-    manual = (ROOT / "docs/gateway.md").read_text()
-    assert [key for key in settings if f"| `{key}` |" not in manual] == []
+    reference = (ROOT / "docs/reference/weftd.md").read_text().split("\n## device-plugin")[0]
+    assert [key for key in settings if f"\n  --{key} " not in reference] == []
+    manual = (ROOT / "docs/operating.md").read_text().split("\n## Configure a gateway")[1]
     assert check("--config", config(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]))
 
 

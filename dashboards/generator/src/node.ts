@@ -100,8 +100,8 @@ const reads = graph({
 const railFailures = graph({
   title: "Rail failures",
   description:
-    "Failed work requests by EFA's vendor code, which docs/efa.md explains, and the pieces that " +
-    "were read again.",
+    "Failed work requests by EFA's vendor code, which docs/wire-protocol.md explains, and the " +
+    "pieces that were read again.",
   series: [
     topSums(["device", "code"], rate("weft_rail_errors_total", scope.node), "failed"),
     topSums(["device"], rate("weft_rail_reposted_reads_total", scope.node), "read again"),

@@ -26,8 +26,7 @@ using gateway::Shard;
 
 namespace {
 
-// A scrape reads this many peers or endpoints between two passes, so that it delays no message
-// much.
+// A scrape reads only this many peers or endpoints between two passes, so that traffic goes on.
 constexpr size_t kStatsPerStep = 128;
 // A probe that nobody else drives is asked this often whether all its paths have answered.
 constexpr Duration kProbeCheckInterval = std::chrono::milliseconds(5);
@@ -462,8 +461,8 @@ NodeStats Node::GetStats() {
   impl_->VisitInSteps(
       [](Shard & shard) -> auto& { return shard.peers().all(); },
       [&](PeerGateway& peer) {
-        if (const RemoteGateway* remote = peer.remote())
-          stats.peers.push_back(remote->stats(Now()));
+        const RemoteGateway* remote = peer.remote();
+        if (remote != nullptr) stats.peers.push_back(remote->stats(Now()));
       });
   impl_->VisitInSteps(
       [](Shard & shard) -> auto& { return shard.uplinks().all(); },

@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "dataplane/memory/apply_atomic.h"
+
 namespace weft::gateway {
 
 void IncomingAtomics::OnRouteUp(PeerGateway& peer) {

@@ -51,12 +51,13 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
                                                               UplinkKind kind, ConstBytes bytes) {
   using enum UplinkKind;
   switch (kind) {
-    [[likely]] case kData : case kSignal
-        : return bytes.size() <= sizeof(ChannelHeader) + kMaxChannelPayload &&
-        With<ChannelHeader>(bytes, [&](auto& header) {
-          const MessageType type = kind == kData ? MessageType::kData : MessageType::kSignal;
-          relay_.Forward(uplink, type, header, bytes);
-        });
+    case kData:
+    case kSignal:
+      return bytes.size() <= sizeof(ChannelHeader) + kMaxChannelPayload &&
+             With<ChannelHeader>(bytes, [&](auto& header) {
+               const MessageType type = kind == kData ? MessageType::kData : MessageType::kSignal;
+               relay_.Forward(uplink, type, header, bytes);
+             });
     case kOpenRoute:
       return With<RouteRequest>(bytes, [&](auto& r) { relay_.OpenRoute(now, uplink, r.gateway); });
     case kFlush:
@@ -104,8 +105,9 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
                                                                ConstBytes bytes) {
   using enum MessageType;
   switch (type) {
-    [[likely]] case kData : case kSignal
-        : return With<RecordMessage>(bytes, [&](auto& m) { relay_.Deliver(now_, peer, m, bytes); });
+    case kData:
+    case kSignal:
+      return With<RecordMessage>(bytes, [&](auto& m) { relay_.Deliver(now_, peer, m, bytes); });
     case kFlush:
       return With<FlushMessage>(bytes, [&](auto& m) { relay_.OnFlush(now_, peer, m); });
     case kFlushed:

@@ -1,11 +1,10 @@
 // All that one poller owns: uplinks, connections and copies, and the pass that advances them.
 //
-// A Shard reads no clock and starts no thread. Whoever drives it passes the time in, and must be
+// A Shard has no thread or timer of its own. Whoever drives it passes the time in, and must be
 // the only thread to use it. In the gateway that is the Poller, and others go through a CallQueue.
 //
-// May use: dataplane/base, dataplane/formats, dataplane/link, dataplane/gateway/peer,
-// dataplane/gateway/fairness, dataplane/gateway/node, dataplane/gateway/relay,
-// dataplane/gateway/bulk, api/include.
+// May use: dataplane/base, dataplane/link, dataplane/gateway/peer, dataplane/gateway/fairness,
+// dataplane/gateway/node, dataplane/gateway/relay, dataplane/gateway/bulk.
 #pragma once
 
 #include <poll.h>

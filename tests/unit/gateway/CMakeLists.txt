@@ -3,6 +3,9 @@ weft_test(gateway_test
           outbox_deliveries_test.cc relay_test.cc
   LIBRARIES weft_library weft_gateway absl::flat_hash_map absl::node_hash_map)
 
+weft_test(shard_test SOURCES relay_parts_test.cc shard_test.cc
+  LIBRARIES weft_gateway absl::flat_hash_map absl::node_hash_map)
+
 # The model comes before libibverbs, and so takes its place.
 weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_gateway)
 target_link_options(lease_test PRIVATE LINKER:--no-as-needed)

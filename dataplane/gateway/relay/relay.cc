@@ -124,7 +124,7 @@ bool Relay::HasEnded(const Uplink* to, const PeerGateway& peer, EndpointId id) c
 }
 
 void Relay::AnswerForEnded(PeerGateway& peer, EndpointId ended, EndpointId asker) {
-  if (asker != 0 && deliveries_.Owes(ended, peer, asker)) return;
+  if (deliveries_.Owes(ended, peer, asker)) return;
   peer.SendSurely(AsBytes(deliveries_.Gone(ended, asker)));
 }
 

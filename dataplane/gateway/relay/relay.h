@@ -57,6 +57,7 @@ class Relay {
   // `to` is what the table has for that id. An endpoint that has yet to re-attach has not ended.
   bool HasEnded(const Uplink* to, const PeerGateway& peer, EndpointId id) const;
   // Tells `asker` of the end, unless records of the ended endpoint are still on their way to it.
+  // An `asker` of 0 is the peer itself, whose answer would reach all of its endpoints.
   void AnswerForEnded(PeerGateway& peer, EndpointId ended, EndpointId asker);
 
   // Returns null past kMaxRoutes.

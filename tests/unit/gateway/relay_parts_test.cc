@@ -2,6 +2,7 @@
 #include <sys/epoll.h>
 
 #include "dataplane/gateway/relay/relay.h"
+#include "dataplane/gateway/relay/saved_records.h"
 #include "tests/unit/gateway/fixture.h"
 
 namespace weft::gateway {
@@ -85,6 +86,30 @@ TEST_F(RelayPartsTest, AWaitingSenderIsCalledOnceItsReceiverIsBack) {
   EXPECT_EQ(waiting.Poll(waiting.NextDeadline()), 1);
   EXPECT_THAT(TakeSent(), ElementsAre(MessageType::kResend));
   EXPECT_EQ(waiting.NextDeadline(), kNever);
+}
+
+// A gateway that holds a session of atomics watches in no endpoint's name, so the answer would
+// reach all of its endpoints.
+TEST_F(RelayPartsTest, AGatewaysWatchDoesNotBringAnEndAheadOfItsRecords) {
+  constexpr EndpointId kEnded = 1;
+  constexpr EndpointId kReceiver = 2;
+  OutboxDeliveries deliveries(uplinks_, peers_, shares_, events_);
+  WaitingSenders waiting(uplinks_, peers_);
+  Relay relay(uplinks_, peers_, deliveries, waiting);
+  const SavedRecords saved{.fabric = kFabric,
+                           .source = kEnded,
+                           .gateway = Loopback().address(),
+                           .receiver = kReceiver,
+                           .records = {.bytes = std::vector<std::byte>(sizeof(OutboxRecord))}};
+  deliveries.Restore(EncodeSavedRecords({&saved, 1})).OrThrow();
+
+  relay.OnWatch(Loopback(), {.destination = kEnded});
+  shares_.sent().Poll(now_);
+  EXPECT_THAT(TakeSent(), ElementsAre(MessageType::kFlush));
+  relay.OnFlushed(Loopback(), {.source = kReceiver, .destination = kEnded, .end = 1});
+  EXPECT_THAT(TakeSent(), ElementsAre(MessageType::kGone));
+  relay.OnWatch(Loopback(), {.destination = kEnded});
+  EXPECT_THAT(TakeSent(), ElementsAre(MessageType::kGone));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "dataplane/link/rdma/rail_health.h"
 #include "dataplane/link/rdma/rdma_reader.h"
 #include "tests/unit/link/efa_fixture.h"
 
@@ -32,7 +33,7 @@ struct Host {
 
 EfaProfile Rails(int count) { return {{"DEVICES", std::to_string(count)}}; }
 
-// Every wait here sleeps on the engine's descriptor, so a lost wake-up fails the test.
+// Every wait here sleeps on the reader's descriptor, so a lost wake-up fails the test.
 class ReadTest : public EfaTest, public ReadHandler {
  protected:
   void Open(const EfaProfile& reader, const EfaProfile& source) {
@@ -41,7 +42,7 @@ class ReadTest : public EfaTest, public ReadHandler {
     for (Host* host : {&reader_, &source_}) {
       host->fabric = RdmaFabric::Open(host->devices, {}).OrThrow();
     }
-    engine_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
+    rdma_reader_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
   }
 
   void Connect(const EfaProfile& reader, const EfaProfile& source) {
@@ -57,22 +58,22 @@ class ReadTest : public EfaTest, public ReadHandler {
 
   // The cookie is the number of reads started before.
   ReadId Start(const ReadableRange& range, uint64_t offset = 0) {
-    return engine_->Start({reader_.peer, range, reader_.memory, offset, started_++}).OrThrow();
+    return rdma_reader_->Start({reader_.peer, range, reader_.memory, offset, started_++}).OrThrow();
   }
   ReadableRange Whole() const { return source_.memory->Describe(0, kSize).value(); }
 
-  static void Await(RdmaReader& engine, const std::function<bool()>& done) {
+  static void Await(RdmaReader& reader, const std::function<bool()>& done) {
     RunUntil(
         [&] {
-          if (engine.Poll(Now()) != 0 || !engine.PrepareToSleep()) return;
-          pollfd wait{.fd = engine.wait_descriptor(), .events = POLLIN};
+          if (reader.Poll(Now()) != 0 || !reader.PrepareToSleep()) return;
+          pollfd wait{.fd = reader.wait_descriptor(), .events = POLLIN};
           if (poll(&wait, 1, 30'000) != 1) throw std::runtime_error("overslept");
         },
         done);
   }
   // How the last read ended.
   ErrorCode Finish() {
-    Await(*engine_, [&] { return ends_.size() == started_; });
+    Await(*rdma_reader_, [&] { return ends_.size() == started_; });
     return ends_.at(started_ - 1);
   }
 
@@ -100,13 +101,33 @@ class ReadTest : public EfaTest, public ReadHandler {
   RdmaReaderOptions options_{.piece_size = kPieceSize, .path_rest = milliseconds(50)};
   Host reader_;
   Host source_;
-  std::unique_ptr<RdmaReader> engine_;
+  std::unique_ptr<RdmaReader> rdma_reader_;
   uint64_t started_ = 0;
   uint64_t progress_ = 0;
   std::map<uint64_t, ErrorCode> ends_;
   std::vector<Kind> events_;
   std::string causes_;
 };
+
+// The test makes up the pieces and their outcomes, so no device reads anything.
+TEST_F(ReadTest, RailHealthCountsPiecesThatFailedTogetherAsOneSetback) {
+  constexpr uint32_t kPeerStoppedAnswering = 13;
+  Connect(Rails(1), Rails(1));
+  const ReadPollerPool pollers;
+  RailHealth health(options_, pollers);
+  ReadPath& path = reader_.peer->paths.front();
+  Read read{.request = {.peer = reader_.peer}};
+  ReadPiece piece{.read = &read, .path = &path, .rail = path.rail};
+  piece.error = {IBV_WC_GENERAL_ERR, kPeerStoppedAnswering};
+  const Instant now = Now();
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(health.OnFailed(now, piece), RailHealth::Remedy::kRepeat);
+  EXPECT_EQ(path.rests_until, now + options_.path_rest);
+  piece.path_epoch = path.epoch;
+  health.OnArrived(piece);
+  std::vector<Kind> kinds;
+  for (const auto& pending : health.TakeEvents()) kinds.push_back(pending.event.kind);
+  EXPECT_THAT(kinds, ::testing::ElementsAre(Kind::kPathDown, Kind::kPathUp));
+}
 
 // The reader's rails, the source's rails, and pollers.
 class StripingTest : public ReadTest,
@@ -179,7 +200,7 @@ TEST_P(PollersTest, RebuildsItsOnlyQueuePairInMidRead) {
   Connect(Rails(1), Rails(1));
   const uint32_t qkey = reader_.fabric->DescribeRails()[0].qkey;
   Start(Whole());
-  Await(*engine_, [&] { return progress_ != 0; });
+  Await(*rdma_reader_, [&] { return progress_ != 0; });
   control_.KillQps({kReader, 0});
   ASSERT_EQ(Finish(), ErrorCode::kOk);
   EXPECT_TRUE(*reader_.words == *source_.words);
@@ -199,12 +220,12 @@ TEST_P(PollersTest, RebuildsARailThatCompletesNothing) {
 TEST_P(PollersTest, NothingIsWrittenAfterACancelIsReported) {
   Connect({{"DEVICES", "4"}, {"REORDER_US", "2000"}}, Rails(4));
   options_.pieces_per_rail = 2;
-  engine_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
+  rdma_reader_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
   const ReadId id = Start(*source_.memory->Describe(0, kSize - 8));
-  Await(*engine_, [&] { return progress_ != 0; });
-  engine_->Cancel(id);
+  Await(*rdma_reader_, [&] { return progress_ != 0; });
+  rdma_reader_->Cancel(id);
   ASSERT_EQ(Finish(), ErrorCode::kCancelled);
-  engine_->Cancel(id);
+  rdma_reader_->Cancel(id);
 
   std::ranges::fill(*reader_.words, 0);
   for (int i = 0; i < 16; ++i) {
@@ -227,8 +248,8 @@ TEST_P(PollersTest, EveryReadEndsOnceUnderRandomFaults) {
       ids[i] = Start(*source_.memory->Describe(i * kEach, kEach), i * kEach);
     }
     for (int fault = 0; fault < 8; ++fault) {
-      engine_->Poll(Now());
-      engine_->Cancel(ids[random() % kReads]);
+      rdma_reader_->Poll(Now());
+      rdma_reader_->Cancel(ids[random() % kReads]);
     }
     control_.KillQps({kReader, static_cast<uint32_t>(random() % 4)});
     Finish();
@@ -244,12 +265,12 @@ TEST_P(PollersTest, HoldsItsDestinationUntilTheDeviceHasLetGo) {
   Connect({{"TIMEOUT_MS", "1000000"}}, Rails(1));
   control_.Fail({kSource, 0});
   Start(Whole());
-  engine_->Poll(Now());
+  rdma_reader_->Poll(Now());
   const std::weak_ptr<const void> destination = std::exchange(reader_.words, nullptr);
   reader_.memory.reset();
   AwaitRdmaCleanup();
   EXPECT_FALSE(destination.expired());
-  engine_.reset();
+  rdma_reader_.reset();
   AwaitRdmaCleanup();
   EXPECT_TRUE(destination.expired());
   EXPECT_THAT(ends_, IsEmpty());
@@ -312,7 +333,7 @@ TEST_F(ReadTest, WaitsForTheSourceToFinishItsHandshake) {
   source_.memory =
       source_.fabric->Register(source_.bytes(), {false, true}, source_.words).OrThrow();
   Start(Whole());
-  Await(*engine_, [&] { return reader_.devices[0]->counters().errors[14].Get() > 10; });
+  Await(*rdma_reader_, [&] { return reader_.devices[0]->counters().errors[14].Get() > 10; });
   source_.peer = source_.fabric->ConnectRails(reader_.fabric->DescribeRails()).OrThrow();
   EXPECT_EQ(Finish(), ErrorCode::kOk);
 }
@@ -326,8 +347,8 @@ TEST_F(ReadTest, FollowsASourceThatRebuildsAnIdleQueuePair) {
   const auto theirs = RdmaReader::Create(source_.devices, options_, *this).OrThrow();
   theirs->CheckRails(source_.fabric);
   Await(*theirs, [&] { return events_.back() == Kind::kRailRebuilt; });
-  EXPECT_FALSE(engine_->UpdatePeer(*reader_.peer, reader_.fabric->DescribeRails()));
-  ASSERT_TRUE(engine_->UpdatePeer(*reader_.peer, source_.fabric->DescribeRails()));
+  EXPECT_FALSE(rdma_reader_->UpdatePeer(*reader_.peer, reader_.fabric->DescribeRails()));
+  ASSERT_TRUE(rdma_reader_->UpdatePeer(*reader_.peer, source_.fabric->DescribeRails()));
   EXPECT_EQ(Copy(), ErrorCode::kOk);
 }
 
@@ -355,7 +376,7 @@ TEST_F(ReadTest, ASmallReadOvertakesALargeOne) {
   Connect(Rails(1), Rails(1));
   Start(Whole());
   Start(*source_.memory->Describe(0, 8));
-  Await(*engine_, [&] { return !ends_.empty(); });
+  Await(*rdma_reader_, [&] { return !ends_.empty(); });
   EXPECT_EQ(ends_.begin()->first, 1);
   Finish();
 }
@@ -371,9 +392,9 @@ TEST_F(ReadTest, MemoryIsReadableOnlyAsAskedAndOnlyInItsFabric) {
       other_fabric->Register(source_.bytes(), {true, true}, source_.words).OrThrow();
   Start(*theirs->Describe(0, kSize));
   EXPECT_EQ(Finish(), ErrorCode::kInvalidKey);
-  EXPECT_EQ(engine_->Start({reader_.peer, Whole(), theirs}).status().code(),
+  EXPECT_EQ(rdma_reader_->Start({reader_.peer, Whole(), theirs}).status().code(),
             ErrorCode::kInvalidArgument);
-  EXPECT_EQ(engine_->Start({reader_.peer, Whole(), reader_.memory, 1}).status().code(),
+  EXPECT_EQ(rdma_reader_->Start({reader_.peer, Whole(), reader_.memory, 1}).status().code(),
             ErrorCode::kOutOfRange);
 
   const ReadableRange stale = Whole();

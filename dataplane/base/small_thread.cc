@@ -13,7 +13,7 @@
 namespace weft {
 namespace {
 
-constexpr size_t kStackBytes = 512 * kKiB;
+constexpr size_t kSmallStackBytes = 512 * kKiB;
 
 // The C library takes the program's thread-local variables out of each thread's stack.
 size_t ThreadLocalBytes() {
@@ -41,7 +41,7 @@ Status SmallThread::Start(const char* name, std::function<void()> body) {
   body_ = std::move(body);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes + RoundUp(ThreadLocalBytes(), 64 * kKiB));
+  pthread_attr_setstacksize(&attributes, kSmallStackBytes + RoundUp(ThreadLocalBytes(), 64 * kKiB));
   const internal::CancellationHeld held;
   const internal::SignalsBlocked blocked;
   pthread_t thread{};

@@ -13,8 +13,8 @@ namespace weft {
 namespace {
 
 // A device that has refused is asked again for ever, after pauses that double up to the longest.
-constexpr Duration kFirstPause = std::chrono::milliseconds(10);
-constexpr Duration kLongestPause = std::chrono::seconds(1);
+constexpr Duration kFirstRetryPause = std::chrono::milliseconds(10);
+constexpr Duration kLongestRetryPause = std::chrono::seconds(1);
 
 struct Remains {
   std::vector<ibv_mr*> parts;
@@ -34,7 +34,7 @@ void Attempt(const std::shared_ptr<Remains>& remains, Duration next_pause) {
   if (refusal.ok()) remains->keep_alive.reset();
   if (remains->owner.on_deregistering) remains->owner.on_deregistering(refusal);
   if (refusal.ok()) return;
-  const Duration longer = std::min(2 * next_pause, kLongestPause);
+  const Duration longer = std::min(2 * next_pause, kLongestRetryPause);
   RunInBackground([=] { Attempt(remains, longer); }, next_pause, remains->owner.tenant);
 }
 
@@ -44,7 +44,7 @@ void Deregister(std::vector<ibv_mr*> parts, std::shared_ptr<const void> keep_ali
                 RegistrationOwner owner) {
   Attempt(
       std::make_shared<Remains>(Remains{std::move(parts), std::move(keep_alive), std::move(owner)}),
-      kFirstPause);
+      kFirstRetryPause);
 }
 
 }  // namespace weft

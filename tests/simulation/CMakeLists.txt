@@ -7,5 +7,6 @@ weft_test(simulation_test SOURCES simulation_test.cc LIBRARIES weft_simulation)
 # Sanitizers want the clock, and to be told of each change of stack.
 if(NOT WEFT_SANITIZE)
   add_subdirectory(nodes)
+  add_subdirectory(crossings)
   add_subdirectory(shares)
 endif()

@@ -1,11 +1,13 @@
-# network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, call_queue.cc, events.cc
+# network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, wake_set.cc, executor.cc
 # and idler.cc do, so the linker leaves those in their libraries.
 add_library(weft_simulated_nodes OBJECT
-  audit_poller.cc ledger.cc network.cc node.cc threadless.cc world.cc)
+  audit_poller.cc efa_device.cc gateway_process.cc ledger.cc network.cc node.cc poster.cc
+  threadless.cc verbs.cc world.cc)
 target_link_libraries(weft_simulated_nodes PUBLIC
   weft_library weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 target_link_options(weft_simulated_nodes INTERFACE
-  LINKER:--wrap=send,--wrap=sendmsg,--wrap=close,--wrap=epoll_ctl,--wrap=syscall)
+  LINKER:--wrap=send,--wrap=sendmsg,--wrap=close,--wrap=epoll_ctl,--wrap=syscall
+  LINKER:--wrap=eventfd_write,--wrap=getrlimit)
 # The fortified longjmp refuses to change stacks.
 set_source_files_properties(world.cc PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 
@@ -18,7 +20,7 @@ set_source_files_properties(audit_endpoint.cc audit_poller.cc
 set_target_properties(simulate_nodes PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-weft_test(node_simulation_test SOURCES node_simulation_test.cc LIBRARIES weft_base)
+weft_test(node_simulation_test SOURCES node_simulation_test.cc LIBRARIES weft_base SHARDS 3)
 target_compile_definitions(node_simulation_test PRIVATE
   WEFT_SIMULATE_NODES="$<TARGET_FILE:simulate_nodes>")
 add_dependencies(node_simulation_test simulate_nodes)

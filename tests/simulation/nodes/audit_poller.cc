@@ -3,18 +3,28 @@
 
 namespace weft::simulation {
 
-void AuditPoller(gateway::Shard& engine, const std::string& name) {
+void AuditPoller(gateway::Shard& shard, const std::string& name) {
   const auto none = std::bind_front(RequireNone, "gateway " + name);
-  const gateway::Bulk& bulk = engine.bulk();
+  const gateway::Bulk& bulk = shard.bulk();
   none("copies", bulk.copy_table.copies_.size() + bulk.copy_table.by_request_.size());
   none("reads of grants", bulk.by_sends.confirming_.size());
+  none("leases", bulk.leases.leases_.size() + bulk.leases.counts_.size());
+  none("recalls", bulk.leases.recalls_.size());
+  none("pulls by read", bulk.by_read.pulls_.size() + bulk.by_read.pieces_.size());
+  for (const auto& [peer, window] : bulk.by_read.windows_) {
+    none("part of a window for reads", window.pieces + window.bytes + window.waiting.size());
+  }
+  // An idle pin lingers, and only the table holds it meanwhile.
+  for (const gateway::Pins::Handle& pin : shard.shared().pins.by_use_) {
+    none("users of a pin", pin.use_count() - 1 + pin->on_settled.size() + pin->until_gone.size());
+  }
   none("paced pulls", bulk.pull_pacer.pulls_.size() + bulk.pull_pacer.windows_.size());
   none("turns", bulk.sources.pacer_.waiting_requests());
-  none("deliveries", engine.deliveries().deliveries_.size() + engine.deliveries().charged_.size());
-  none("waiting senders", engine.waiting_senders_.lines_.size());
+  none("deliveries", shard.deliveries().deliveries_.size() + shard.deliveries().charged_.size());
+  none("waiting senders", shard.waiting_senders_.lines_.size());
   none("atomics", bulk.outgoing_atomics.awaited_.size());
-  for (const auto& [id, uplink] : engine.uplinks().all()) none("commands", uplink->commands_);
-  for (const auto& [serial, peer] : engine.peers().all()) {
+  for (const auto& [id, uplink] : shard.uplinks().all()) none("commands", uplink->commands_);
+  for (const auto& [serial, peer] : shard.peers().all()) {
     if (!peer->up()) continue;
     for (const auto& [owner, bytes] : peer->backlog_->bytes_by_owner_) none("a backlog", bytes);
   }

@@ -68,6 +68,10 @@ void Wipe(MutableBytes bytes) {
   if (!IsWiped(bytes)) std::memset(bytes.data(), 0, bytes.size());
 }
 
+bool Overlap(ConstBytes some, ConstBytes others) {
+  return some.data() < others.data() + others.size() && others.data() < some.data() + some.size();
+}
+
 bool HasPoison(ConstBytes bytes) {
   return std::search_n(bytes.begin(), bytes.end(), kWord, kPoison) != bytes.end();
 }
@@ -111,6 +115,17 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
   }
   Wipe(entry.buffer);
   return entry;
+}
+
+void Ledger::CheckTouch(ConstBytes bytes) const {
+  for (const Entry& entry : entries_) {
+    Check(!entry.ended || !Overlap(entry.buffer, bytes), entry,
+          "had its buffer touched by a device after its end");
+  }
+  for (const Window& window : windows) {
+    Require(!window.closed || !Overlap(window.bytes, bytes), "a device touched memory of ",
+            window.owner->name, " after its key was withdrawn");
+  }
 }
 
 // A send that was reported as complete may be lost only if its receiver dies, a node stays away

@@ -73,6 +73,7 @@ inline constexpr size_t kWord = sizeof(uint64_t);
 // The first word is the id.
 void FillPattern(MutableBytes bytes, uint64_t id);
 void Wipe(MutableBytes bytes);
+bool Overlap(ConstBytes some, ConstBytes others);
 // Whether a word's worth of what fills closed windows is among them.
 bool HasPoison(ConstBytes bytes);
 
@@ -83,6 +84,8 @@ class Ledger {
   void Accept(const Entry& entry);
   // `from` is the party that the completion names, if any.
   const Entry& Complete(const Party& party, const Completion& completion, const Party* from);
+  // A device is reading or writing these bytes now.
+  void CheckTouch(ConstBytes bytes) const;
 
   // Something that is still due to happen, or else empty.
   std::string Outstanding() const;

@@ -19,6 +19,8 @@ namespace {
 
 // Each batch has a process, with which goes what the C libraries have leaked.
 constexpr uint64_t kBatch = 1000;
+// The nodes of every third seed have EFA devices, and the others have only udp.
+constexpr uint64_t kEfaEvery = 3;
 // For a loop that never lets virtual time pass.
 constexpr unsigned kMostSecondsForASeed = 120;
 
@@ -26,8 +28,10 @@ bool RunSeed(uint64_t seed, bool trace) {
   const int status = RunInSandbox([seed, trace] {
     alarm(kMostSecondsForASeed);
     World world(seed, trace);
-    world.Run(
-        [seed] { dprintf(STDOUT_FILENO, "seed=%" PRIu64 " %s\n", seed, RunScenario().c_str()); });
+    world.Run([seed] {
+      dprintf(STDOUT_FILENO, "seed=%" PRIu64 " %s\n", seed,
+              RunScenario(seed % kEfaEvery == 0).c_str());
+    });
   });
   if (status == 0) return true;
   std::fprintf(stderr,

@@ -22,46 +22,69 @@ void Network::Cut(const IpPort& from, const IpPort& to, Duration span) {
   cut_until_[{from, to}] = World::Get().now() + span;
 }
 
-std::optional<Duration> Network::Enqueue(const IpPort& to, const Datagram& datagram) {
+const LinkShape& Network::ShapeOf(const IpPort& from, const IpPort& to) const {
+  const auto found = weather.unusual_links.find({from, to});
+  return found == weather.unusual_links.end() ? weather.link : found->second;
+}
+
+bool Network::Happens(uint64_t per_mille, uint64_t surely_by, uint64_t& count) const {
+  const bool happens = World::Get().PerMille(per_mille) ||
+                       (count == 0 && surely_by != 0 && tally_.sent >= surely_by);
+  count += happens ? 1 : 0;
+  return happens;
+}
+
+std::optional<Duration> Network::Enqueue(const IpPort& from, const IpPort& to, size_t size) {
   constexpr uint64_t kQueueBytes = 1 * kMiB;
-  if (weather.bytes_per_second == 0) return Duration();
-  const auto time_of = [&](uint64_t bytes) {
-    return Duration(bytes * std::nano::den / weather.bytes_per_second);
-  };
+  const uint64_t rate = ShapeOf(from, to).bytes_per_second;
+  if (rate == 0) return Duration();
+  const auto time_of = [rate](uint64_t bytes) { return Duration(bytes * std::nano::den / rate); };
   const Instant now = World::Get().now();
-  Instant& busy_until = busy_until_[{datagram.from, to}];
+  Instant& busy_until = busy_until_[{from, to}];
   if (busy_until > now + time_of(kQueueBytes)) return std::nullopt;
-  busy_until = std::max(busy_until, now) + time_of(datagram.bytes.size());
+  busy_until = std::max(busy_until, now) + time_of(size);
   return busy_until - now;
 }
 
-void Network::Send(const IpPort& to, const Datagram& datagram) {
+bool Network::Carry(const IpPort& from, const IpPort& to, size_t size,
+                    std::function<void()>& arrive) {
   World& world = World::Get();
-  const auto happens = [&](uint64_t per_mille, uint64_t surely_at, uint64_t& count) {
-    const bool happened =
-        world.Below(1000) < per_mille || (count == 0 && surely_at != 0 && tally_.sent >= surely_at);
-    count += happened ? 1 : 0;
-    return happened;
-  };
-  world.Mix(datagram.bytes.size());
-  if (IsCut(datagram.from, to)) return;
+  world.Mix(size);
+  if (IsCut(from, to)) return false;
   ++tally_.sent;
-  if (happens(weather.lost_per_mille, at_least_one_by.lost, tally_.lost)) return;
-  const std::optional<Duration> queued = Enqueue(to, datagram);
-  if (!queued) return;
-  const bool repeated =
-      happens(weather.repeated_per_mille, at_least_one_by.repeated, tally_.repeated);
-  for (int copies = repeated ? 2 : 1; copies > 0; --copies) {
-    Duration delay = *queued + weather.delay + Duration(world.Below(weather.jitter.count()));
-    if (happens(weather.late_per_mille, at_least_one_by.late, tally_.late)) {
-      delay += world.Between(milliseconds(1), seconds(1));
-    }
-    world.After(delay, [this, to, copy = datagram]() mutable {
+  if (Happens(weather.lost_per_mille, at_least_one_by.lost, tally_.lost)) return false;
+  const std::optional<Duration> queued = Enqueue(from, to, size);
+  if (!queued) return false;
+  Duration delay =
+      *queued + ShapeOf(from, to).delay + Duration(world.Below(weather.jitter.count()));
+  if (Happens(weather.late_per_mille, at_least_one_by.late, tally_.late)) {
+    delay += world.Between(milliseconds(1), seconds(1));
+  }
+  const uint64_t chain = std::max(chains_[from], origin_) + 1;
+  world.After(delay, [&longest = chains_[to], chain, arrive = std::move(arrive)] {
+    longest = std::max(longest, chain);
+    arrive();
+  });
+  return true;
+}
+
+void Network::StartCountingCrossings() {
+  for (const auto& [node, longest] : chains_) origin_ = std::max(origin_, longest);
+  ++origin_;
+}
+
+void Network::Send(const IpPort& to, const Datagram& datagram) {
+  const auto carry = [&] {
+    std::function<void()> arrive = [this, to, copy = datagram]() mutable {
       Socket* socket = sockets_[to];
       if (socket == nullptr) return;
       socket->arrived.push_back(std::move(copy));
       World::Get().Wake(*socket->reader);
-    });
+    };
+    return Carry(datagram.from, to, datagram.bytes.size(), arrive);
+  };
+  if (carry() && Happens(weather.repeated_per_mille, at_least_one_by.repeated, tally_.repeated)) {
+    carry();
   }
 }
 
@@ -72,7 +95,8 @@ void Network::SendReliably(const IpPort& from, const IpPort& to,
   if (IsCut(from, to) || IsCut(to, from)) {
     world.After(kRetransmission, [=, this] { SendReliably(from, to, arrive); });
   } else {
-    world.After(weather.delay + world.Between(microseconds(50), milliseconds(10)), arrive);
+    world.After(ShapeOf(from, to).delay + world.Between(microseconds(50), milliseconds(10)),
+                arrive);
   }
 }
 
@@ -86,20 +110,13 @@ void Network::SpringAmbush(const IpPort& at) {
   if (strike_) World::Get().After({}, [at, strike = std::exchange(strike_, {})] { strike(at); });
 }
 
-void Network::BeforeBurst(const IpPort& from, std::span<const iovec> pieces) {
+void Network::Interrupt(const IpPort& from, Duration held) {
   World& world = World::Get();
   const bool ambushed = bursts_to_ambush_ == 1;
   if (bursts_to_ambush_ > 1) --bursts_to_ambush_;
   if (ambushed) SpringAmbush(from);
-  // The poller loses its core after it has chosen the bytes to send, and before they are read.
-  const Duration held = on_reading(pieces.back().iov_base);
   if (ambushed || held > Duration() || (weather.stalls && world.OneIn(32))) {
     world.Sleep(held + world.Between(microseconds(5), milliseconds(3)));
-  }
-  for (const iovec& piece : pieces) {
-    const ConstBytes bytes(static_cast<const std::byte*>(piece.iov_base), piece.iov_len);
-    Require(!HasPoison(bytes.first(std::min(bytes.size(), kWord))),
-            "a gateway sent from memory whose key had been withdrawn");
   }
 }
 
@@ -154,10 +171,14 @@ size_t UdpLink::MaxDatagramSize(const LinkAddress& /*to*/) const {
 void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
   simulation::Network& network = simulation::Network::Get();
   for (OutgoingBurst& burst : bursts) {
-    network.BeforeBurst(local_, burst.pieces);
+    // The poller loses its core after it has chosen the bytes to send, and before they are read.
+    network.Interrupt(local_, network.on_reading(burst.pieces.back().iov_base));
     simulation::Datagram datagram{.from = local_};
     for (const iovec& piece : burst.pieces) {
       const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
+      simulation::Require(
+          !simulation::HasPoison({bytes, std::min(piece.iov_len, simulation::kWord)}),
+          "a gateway sent from memory whose key had been withdrawn");
       datagram.bytes.insert(datagram.bytes.end(), bytes, bytes + piece.iov_len);
       if (datagram.bytes.size() < burst.datagram_size) continue;
       network.Send(Unpack(to), datagram);

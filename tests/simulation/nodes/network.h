@@ -1,8 +1,10 @@
-// What lies between the gateways. network.cc defines UdpLink over it, in place of the product's.
+// What lies between the gateways. Datagrams and RDMA reads share its links, one for each direction
+// between two nodes. network.cc defines UdpLink over it, in place of the product's.
 #pragma once
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <map>
@@ -14,14 +16,19 @@
 
 namespace weft::simulation {
 
+struct LinkShape {
+  Duration delay = microseconds(20);
+  uint64_t bytes_per_second = 0;  // Behind a queue of the link's own. 0 has neither.
+};
+
 struct Weather {
   uint64_t lost_per_mille = 0;
   uint64_t repeated_per_mille = 0;
   uint64_t late_per_mille = 0;  // Late enough to meet a later connection.
-  Duration delay = microseconds(20);
+  LinkShape link;
+  std::map<std::pair<IpPort, IpPort>, LinkShape> unusual_links;  // By sender and receiver.
   Duration jitter = microseconds(1);
-  uint64_t bytes_per_second = 0;  // Of each path, behind a queue of its own. 0 has neither.
-  bool stalls = true;             // Now and then a gateway loses its core while it sends.
+  bool stalls = true;  // Now and then a gateway loses its core while it sends.
 };
 
 struct Datagram {
@@ -49,6 +56,10 @@ class Network {
   // Null closes the address.
   void Bind(const IpPort& address, Socket* socket) { sockets_[address] = socket; }
   Socket& SocketAt(const IpPort& address) { return *sockets_.at(address); }
+  // Takes a packet of `size` bytes over a link, and calls `arrive` at the far end. If the packet is
+  // lost it returns false, and leaves `arrive` with the caller.
+  bool Carry(const IpPort& from, const IpPort& to, size_t size, std::function<void()>& arrive);
+  // As UDP would: perhaps not at all, and perhaps twice.
   void Send(const IpPort& to, const Datagram& datagram);
   // As TCP would: late, but not lost.
   void SendReliably(const IpPort& from, const IpPort& to, const std::function<void()>& arrive);
@@ -60,7 +71,14 @@ class Network {
   void Ambush(uint64_t count, std::function<void(const IpPort&)> strike);
   // Calls it anyway, unless that has happened.
   void SpringAmbush(const IpPort& at);
-  void BeforeBurst(const IpPort& from, std::span<const iovec> pieces);
+  // For a poller that is about to send. It may lose its core, and surely does if `held` is not 0.
+  void Interrupt(const IpPort& from, Duration held);
+
+  // Each packet carries the length of the longest chain of trips that led to its sending. This
+  // starts all chains anew, so that packets which are already under way count for nothing.
+  void StartCountingCrossings();
+  // The longest chain that has reached a node since then.
+  uint64_t CrossingsTo(const IpPort& node) { return std::max(chains_[node], origin_) - origin_; }
 
   const Tally& tally() const { return tally_; }
 
@@ -68,18 +86,23 @@ class Network {
   // Whatever the weather, a datagram has been lost, repeated or late by the time that so many have
   // been sent. 0 promises nothing.
   Tally at_least_one_by;
-  // Told of memory that a gateway is about to send from. Returns how long to hold the gateway up.
+  // Told of memory that is about to be sent from, or read into. Returns how long to hold that up.
   std::function<Duration(const void*)> on_reading = [](const void*) { return Duration(); };
 
  private:
   bool IsCut(const IpPort& from, const IpPort& to);
-  // How long the datagram takes to leave its path's queue, or nothing if that is full.
-  std::optional<Duration> Enqueue(const IpPort& to, const Datagram& datagram);
+  const LinkShape& ShapeOf(const IpPort& from, const IpPort& to) const;
+  // Whether a fault strikes this packet. It adds to `count` if so.
+  bool Happens(uint64_t per_mille, uint64_t surely_by, uint64_t& count) const;
+  // How long a packet takes to leave its link's queue, or nothing if that is full.
+  std::optional<Duration> Enqueue(const IpPort& from, const IpPort& to, size_t size);
 
   Tally tally_;
   std::map<IpPort, Socket*> sockets_;
   std::map<std::pair<IpPort, IpPort>, Instant> cut_until_;
   std::map<std::pair<IpPort, IpPort>, Instant> busy_until_;
+  std::map<IpPort, uint64_t> chains_;
+  uint64_t origin_ = 0;
   uint64_t bursts_to_ambush_ = 0;
   std::function<void(const IpPort&)> strike_;
 };

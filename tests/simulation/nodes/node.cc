@@ -1,6 +1,5 @@
 #include "tests/simulation/nodes/node.h"
 
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,38 +7,15 @@
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
-#include "dataplane/gateway/shard/poller.h"
 #include "tests/simulation/nodes/audit.h"
-#include "tests/simulation/nodes/network.h"
+#include "tests/simulation/nodes/gateway_process.h"
 
 namespace weft::simulation {
 namespace {
 
 constexpr uint64_t kRegionBytes = 256 * kMiB;  // Sparse.
-constexpr Duration kDialTimeout = seconds(2);
-constexpr uint8_t kVersion = 1;
-
-using Phase = gateway::Shard::Phase;
 
 }  // namespace
-
-struct GatewayProcess {
-  // Runs `function` between two passes of the poller, unless the process ends first.
-  void Call(std::function<void()> function) {
-    calls.Call(functions.emplace_back(std::move(function)));
-    World::Get().Wake(*socket.reader);
-  }
-
-  Socket socket;
-  std::unique_ptr<UdpLink> link;
-  std::deque<std::function<void()>> functions;
-  gateway::CallQueue calls{UniqueFd()};
-  std::optional<gateway::Events> events;
-  JobGroup jobs;
-  std::optional<gateway::SharedState> shared;
-  std::optional<gateway::Shard> engine;
-  std::optional<gateway::Poller> poller;
-};
 
 Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
     : name(std::move(tenant_name)),
@@ -64,59 +40,69 @@ Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
       region->key;
 }
 
+std::shared_ptr<const RegionHandle> Tenant::UnmappedRegion() const {
+  auto unmapped = std::make_shared<RegionHandle>();
+  unmapped->name = region->name;
+  unmapped->gateway = region->gateway;
+  unmapped->fabric = region->fabric;
+  unmapped->key = region->key;
+  unmapped->size = region->size;
+  unmapped->access = region->access;
+  return unmapped;
+}
+
 Node::Node(const IpPort& address, NodeOptions options, std::deque<Node>& cluster)
-    : address_(address), options_(std::move(options)), cluster_(cluster) {}
+    : address_(address), options_(std::move(options)), cluster_(cluster) {
+  while (devices_.size() < options_.devices) devices_.emplace_back(address_, options_.device_depth);
+}
 
 void Node::Start() {
-  World& world = World::Get();
-  world.Note(Concat("gateway ", address_.ToString(), " starts"));
-  GatewayProcess& process = *(process_ = new GatewayProcess);
-  Network::Get().Bind(address_, &process.socket);
-  process.link = UdpLink::Open({.listen = address_, .max_mtu = options_.mtu}).OrThrow();
-  process.events.emplace(
-      [this, &process](FabricId fabric, const IpPort& peer) { Dial(process, fabric, peer); });
-  gateway::Shard& engine =
-      process.engine.emplace(*process.link, address_, UniqueFd(epoll_create1(EPOLL_CLOEXEC)),
-                             process.shared.emplace(process.calls, *process.events, process.jobs));
-  process.poller.emplace(engine, process.calls);
-  process.socket.reader = &world.Spawn([&process] { process.poller->Run({}); });
-
-  engine.peers().WantSeal(options_.seal);
-  engine.peers().SetFabric(options_.fabric);
-  options_.configure(engine);
+  World::Get().Note(Concat("gateway ", address_.ToString(), " starts"));
+  process_ = new GatewayProcess(address_, options_.mtu, devices_, options_.reading,
+                                [this](const IpPort& at) {
+                                  return std::ranges::find(cluster_, at, &Node::address)->process_;
+                                });
+  gateway::Shard& shard = process_->shard();
+  shard.peers().WantSeal(options_.seal);
+  process_->SetFabric(options_.fabric);
+  options_.configure(*process_);
   std::erase_if(tenants_, [](const Tenant* tenant) { return tenant->removed; });
   for (Tenant* tenant : tenants_) {
     const FabricId fabric = tenant->address.fabric;
-    engine.uplinks().Reserve(fabric, tenant->address.endpoint);
-    engine.shared()
+    shard.uplinks().Reserve(fabric, tenant->address.endpoint);
+    shard.shared()
         .regions
         .Add({.fabric = fabric, .read_key = tenant->read_key, .write_key = tenant->region->key})
         .OrThrow();
     Reconcile(*tenant);
   }
   if (!saved_sessions_.empty()) {
-    engine.bulk()
-        .incoming_atomics.Restore(std::exchange(saved_sessions_, {}), engine.peers())
+    shard.bulk()
+        .incoming_atomics.Restore(std::exchange(saved_sessions_, {}), shard.peers())
         .OrThrow();
   }
   if (!saved_records_.empty())
-    engine.deliveries().Restore(std::exchange(saved_records_, {})).OrThrow();
-  engine.Serve();
+    shard.deliveries().Restore(std::exchange(saved_records_, {})).OrThrow();
+  shard.Serve();
 }
 
 void Node::Terminate(Duration gap) {
   World::Get().Note(Concat("gateway ", address_.ToString(), " gets SIGTERM"));
   stopping_ = true;
   const auto exit = [this, gap] {
-    saved_sessions_ = process_->engine->bulk().incoming_atomics.sessions().Save();
-    saved_records_ = process_->engine->deliveries().Save();
+    saved_sessions_ = process_->shard().bulk().incoming_atomics.sessions().Save();
+    saved_records_ = process_->shard().deliveries().Save();
+    RequireNoPins("as it exits");
     Exit(options_.fabric.restart_grace, gap);
   };
   process_->Call([this, exit] {
     World& world = World::Get();
     const Duration flush_time = world.Between(microseconds(100), milliseconds(200));
-    process_->engine->Stop(Now(), Now() + flush_time, [this, exit] {
-      process_->Call([exit] { World::Get().After({}, exit); });
+    process_->shard().Stop(Now(), Now() + flush_time, [this, exit] {
+      process_->Call([this, exit] {
+        process_->shard().ReleaseDevices(
+            gateway::WhenReleased([exit] { World::Get().After({}, exit); }));
+      });
     });
   });
 }
@@ -133,9 +119,8 @@ void Node::Kill(Duration gap) {
 
 void Node::Exit(Duration patience, Duration gap) {
   World& world = World::Get();
-  std::exchange(process_, nullptr)->socket.reader->dead = true;
+  std::exchange(process_, nullptr)->End();
   stopping_ = false;
-  Network::Get().Bind(address_, nullptr);
   for (Tenant* tenant : tenants_) {
     if (!std::exchange(tenant->attached, false)) continue;
     tenant->mailbox->SetGatewayDeadline(world.now() + patience);
@@ -157,13 +142,13 @@ void Node::Dismiss(Tenant& tenant) {
 void Node::Reconcile(Tenant& tenant) {
   if (!serving()) return;
   const auto reconcile = [this, &tenant, &process = *process_] {
-    if (tenant.removed || process.engine->phase() != Phase::kServing) return;
+    if (tenant.removed || !process.serving()) return;
     if (!tenant.left) return Attach(process, tenant);
     const gateway::Pending pending = gateway::WhenReleased([&tenant] { tenant.removed = true; });
     tenant.attached = false;
-    process.engine->RemoveEndpoint(Now(), tenant.address.endpoint, pending);
+    process.shard().RemoveEndpoint(Now(), tenant.address.endpoint, pending);
     tenant.region->memory.Revoke();
-    process.engine->RemoveRegion(tenant.region->key, pending);
+    process.shard().RemoveRegion(tenant.region->key, pending);
   };
   World& world = World::Get();
   world.After(world.Between(microseconds(50), milliseconds(30)),
@@ -172,8 +157,8 @@ void Node::Reconcile(Tenant& tenant) {
 
 void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
   if (std::exchange(tenant.attached, true)) return;
-  gateway::Shard& engine = *process.engine;
-  engine.shared()
+  gateway::Shard& shard = process.shard();
+  shard.shared()
       .regions
       .Add({.fabric = tenant.address.fabric,
             .domain = tenant.domain,
@@ -183,12 +168,12 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
             .size = tenant.region->size})
       .OrThrow();
   tenant.mailbox->SetGatewayDeadline(kNever);
-  auto uplink = engine.uplinks().Prepare({.fabric = tenant.address.fabric,
-                                          .id = tenant.address.endpoint,
-                                          .uplink = tenant.uplink,
-                                          .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
-                                          .domain = tenant.domain});
-  engine.AddEndpoint(Now(), uplink).OrThrow();
+  auto uplink = shard.uplinks().Prepare({.fabric = tenant.address.fabric,
+                                         .id = tenant.address.endpoint,
+                                         .uplink = tenant.uplink,
+                                         .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
+                                         .domain = tenant.domain});
+  shard.AddEndpoint(Now(), uplink).OrThrow();
 }
 
 void Node::Introduce(Tenant& from, EndpointId to) {
@@ -216,38 +201,12 @@ void Node::Introduce(Tenant& from, EndpointId to) {
   post(from, other, sockets.first, 0);
 }
 
-void Node::Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer) {
-  const auto ended = std::make_shared<bool>(false);
-  const auto end = [=, &process](const HandshakeOffer& offer,
-                                 const std::optional<HandshakeAnswer>& answer) {
-    if (std::exchange(*ended, true)) return;
-    process.Call([=, &engine = *process.engine] {
-      if (engine.phase() != Phase::kServing) return;
-      if (answer)
-        return engine.FinishHandshake(Now(), fabric, peer, offer, *answer, kVersion, nullptr);
-      engine.FailDial(Now(), fabric, peer, {ErrorCode::kPeerUnreachable, "nobody answers"}, false);
-    });
-  };
-  const auto answer = [=, this](const HandshakeOffer& offer) {
-    if (*ended) return;
-    GatewayProcess* callee = std::ranges::find(cluster_, peer, &Node::address)->process_;
-    if (callee == nullptr) return end(offer, std::nullopt);
-    callee->Call([=, this, &engine = *callee->engine] {
-      std::optional<HandshakeAnswer> given;
-      if (engine.phase() == Phase::kServing) {
-        given = engine.AnswerHandshake(Now(), fabric, address_, offer, kVersion, nullptr).OrThrow();
-      }
-      Network::Get().SendReliably(peer, address_, [=] { end(offer, given); });
-    });
-  };
-  World::Get().After(kDialTimeout, [end] { end({}, std::nullopt); });
-  process.Call([=, this, &engine = *process.engine] {
-    if (engine.phase() != Phase::kServing) return;
-    const HandshakeOffer offer = engine.OfferHandshake(fabric, peer).OrThrow();
-    Network::Get().SendReliably(address_, peer, [=] { answer(offer); });
-  });
-}
+void Node::Audit() const { AuditPoller(process_->shard(), address_.ToString()); }
 
-void Node::Audit() const { AuditPoller(*process_->engine, address_.ToString()); }
+void Node::FillStats(NodeStats& stats) const { process_->poller().FillStats(stats); }
+
+void Node::RequireNoPins(std::string_view when) const {
+  for (const EfaDevice& device : devices_) device.RequireNoPins(when);
+}
 
 }  // namespace weft::simulation

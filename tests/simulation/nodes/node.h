@@ -1,5 +1,5 @@
 // A machine: one gateway process after another, each with the product's poller. What the service
-// does around a poller (handshakes, attaching, introductions, restarts) is played here.
+// does around a poller (attaching, introductions, restarts) is played here.
 #pragma once
 
 #include <deque>
@@ -12,17 +12,18 @@
 #include "dataplane/gateway/node/node_types.h"
 #include "dataplane/library/buffers/region_handle.h"
 #include "dataplane/library/channel/mailbox.h"
+#include "dataplane/link/rdma/rdma_reader.h"
+#include "tests/simulation/nodes/efa_device.h"
 #include "tests/simulation/nodes/world.h"
-
-namespace weft::gateway {
-class Shard;
-}  // namespace weft::gateway
 
 namespace weft::simulation {
 
 // What a gateway is given of one program: an endpoint and a region.
 struct Tenant {
   Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric);
+
+  // The region as it is known to those who may not map it.
+  std::shared_ptr<const RegionHandle> UnmappedRegion() const;
 
   const std::string name;
   const EndpointAddress address;
@@ -43,16 +44,19 @@ struct Tenant {
   bool removed = false;  // No gateway touches its memory any more.
 };
 
+class GatewayProcess;
+
 struct NodeOptions {
   FabricConfig fabric;
   uint32_t mtu = 0;
   bool seal = false;
   bool same_domain = false;
+  size_t devices = 0;  // Of EFA.
+  uint32_t device_depth = 4096;
+  RdmaReaderOptions reading;
   // Runs in each new gateway process, before it serves.
-  std::function<void(gateway::Shard&)> configure = [](gateway::Shard&) {};
+  std::function<void(GatewayProcess&)> configure = [](GatewayProcess&) {};
 };
-
-struct GatewayProcess;
 
 class Node {
  public:
@@ -77,18 +81,20 @@ class Node {
 
   // Fails the run if the idle poller still holds anything for an operation.
   void Audit() const;
+  void RequireNoPins(std::string_view when) const;
+  void FillStats(NodeStats& stats) const;
 
  private:
   void Exit(Duration patience, Duration gap);
   // Brings the gateway up to date with the tenant, a little later.
   void Reconcile(Tenant& tenant);
   void Attach(GatewayProcess& process, Tenant& tenant) const;
-  void Dial(GatewayProcess& process, FabricId fabric, const IpPort& peer);
 
   const IpPort address_;
   const NodeOptions options_;
   std::deque<Node>& cluster_;
-  GatewayProcess* process_ = nullptr;  // Never freed: one that is killed may be in mid-pass.
+  std::deque<EfaDevice> devices_;
+  GatewayProcess* process_ = nullptr;
   bool stopping_ = false;
   std::string saved_sessions_;
   std::string saved_records_;

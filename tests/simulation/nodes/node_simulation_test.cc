@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 #include <sstream>
 #include <string>
@@ -60,11 +61,23 @@ Outcome Simulate(uint64_t first, uint64_t count) {
   return outcome;
 }
 
-TEST(NodeSimulationTest, KeepsTheRules) {
-  constexpr uint64_t kSeeds = 1000;
-  const Outcome outcome = Simulate(Setting("WEFT_TEST_SEED", 1), kSeeds);
+// The parameter picks a run of seeds. CTest starts each run by itself, so that they share the
+// cores.
+class NodeSimulationSeedsTest : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Runs, NodeSimulationSeedsTest, testing::Range(0, 3));
+
+TEST_P(NodeSimulationSeedsTest, KeepTheRules) {
+  constexpr uint64_t kSeeds = 500;
+  const Outcome outcome = Simulate(Setting("WEFT_TEST_SEED", 1) + GetParam() * kSeeds, kSeeds);
   EXPECT_EQ(outcome.status, 0) << outcome.complaints;
   EXPECT_EQ(outcome.passed.size(), kSeeds);
+  // The seeds prove nothing about leases unless their RDMA reads ended in every way.
+  for (const std::string count : {" reads=", " failed_reads=", " hung_reads=", " refused_reads="}) {
+    const auto has_some = [&](const std::string& line) {
+      return line[line.find(count) + count.size()] != '0';
+    };
+    EXPECT_TRUE(std::ranges::any_of(outcome.passed, has_some)) << count << "0 in every seed";
+  }
 }
 
 TEST(NodeSimulationTest, ASeedDoesTheSameAloneAsAfterOthers) {

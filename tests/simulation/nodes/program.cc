@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "dataplane/library/core/engine.h"
+#include "dataplane/library/endpoint/endpoint_core.h"
 #include "tests/simulation/nodes/audit.h"
 #include "tests/simulation/nodes/sandbox.h"
 
@@ -31,20 +31,12 @@ Program::Program(const std::string& program_name, Node& node, FabricId fabric, C
       cast_(cast),
       receiver_(receiver),
       tenant_(program_name, node.address(), fabric),
+      unmapped_region_(tenant_.UnmappedRegion()),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       fiber_(World::Get().Spawn([this] { Run(); })),
       free_private_(TakeBlock(kLargestBlock)),
       free_in_region_(tenant_.region->memory.bytes()) {
   tenant_.on_lost_with_gateway = [this] { lost_with_gateway = true; };
-  const RegionHandle& region = *tenant_.region;
-  auto unmapped = std::make_shared<RegionHandle>();
-  unmapped->name = region.name;
-  unmapped->gateway = region.gateway;
-  unmapped->fabric = region.fabric;
-  unmapped->key = region.key;
-  unmapped->size = region.size;
-  unmapped->access = region.access;
-  unmapped_region_ = std::move(unmapped);
 }
 
 Program::~Program() = default;
@@ -66,7 +58,7 @@ Duration Program::CloseWindowSoon(const void* address) {
 
 void Program::Audit() const {
   cast_.ledger.RequireAllEnded(*this);
-  AuditEndpoint(*engine_);
+  AuditEndpoint(*endpoint_);
 }
 
 void Program::Run() {
@@ -76,7 +68,7 @@ void Program::Run() {
   World::Get().Note(name + (fate_ == Fate::kClose ? " closes" : " dies"));
   fate_ == Fate::kClose ? Close() : Leave();
   // Its sockets close with it, those that it has yet to take up too.
-  engine_ = nullptr;
+  endpoint_ = nullptr;
   tenant_.mailbox->Take();
 }
 
@@ -124,25 +116,26 @@ void Program::Open() {
   World& world = World::Get();
   regions_.Add(tenant_.region);
   const auto queue_size = static_cast<uint32_t>(world.Between(32, 1024));
-  engine_ = std::make_unique<weft::Engine>(EngineConfig{
-      .name = name,
-      .address = tenant_.address,
-      .send_queue_size = queue_size,
-      .receive_queue_size = 1024,
-      .max_unexpected_bytes = uint64_t{cast_.max_unexpected_messages} * kKiB,
-      .max_unexpected_messages = cast_.max_unexpected_messages,
-      .ordered = world.OneIn(8),
-      .direct_local = cast_.direct_local,
-      .uplink = tenant_.uplink.get(),
-      .uplink_fd = tenant_.uplink_fd.get(),
-      .doorbell = tenant_.doorbell.get(),
-      .epoll = epoll_.get(),
-      .mailbox = &*tenant_.mailbox,
-      .regions = &regions_,
-      .registrations = &registrations_,
-      .ask_for_introduction = [this](EndpointId to) {
-        World::Get().After(microseconds(200), [this, to] { node_.Introduce(tenant_, to); });
-      }});
+  endpoint_ = std::make_unique<EndpointCore>(
+      EndpointSettings{.name = name,
+                       .address = tenant_.address,
+                       .send_queue_size = queue_size,
+                       .receive_queue_size = 1024,
+                       .max_unexpected_bytes = uint64_t{cast_.max_unexpected_messages} * kKiB,
+                       .max_unexpected_messages = cast_.max_unexpected_messages,
+                       .ordered = world.OneIn(8),
+                       .direct_local = cast_.direct_local},
+      EndpointResources{.uplink = tenant_.uplink.get(),
+                        .uplink_fd = tenant_.uplink_fd.get(),
+                        .doorbell = tenant_.doorbell.get(),
+                        .epoll = epoll_.get(),
+                        .mailbox = &*tenant_.mailbox,
+                        .regions = &regions_,
+                        .registrations = &registrations_,
+                        .ask_for_introduction = [this](EndpointId to) {
+                          World::Get().After(microseconds(200),
+                                             [this, to] { node_.Introduce(tenant_, to); });
+                        }});
   node_.Admit(tenant_);
   while (!tenant_.attached) world.Sleep(milliseconds(5));
   cast_.programs.push_back(this);
@@ -152,27 +145,28 @@ void Program::Open() {
 void Program::Close() {
   World& world = World::Get();
   const Duration linger = world.OneIn(4) ? world.Between(milliseconds(1), seconds(2)) : Duration();
-  flushed = engine_->Shutdown(linger, true).ok() && linger != Duration();
+  flushed = endpoint_->Shutdown(linger, true).ok() && linger != Duration();
   // Without a linger, a close waits for a gateway for as long as the timeouts allow.
-  Require(node_.Keeps(tenant_) || engine_->CheckHandedOver().ok() || linger != Duration() ||
+  Require(node_.Keeps(tenant_) || endpoint_->CheckHandedOver().ok() || linger != Duration() ||
               cast_.ledger.a_node_stayed_away,
           name, " closed with its messages in no gateway's care");
   Leave();
   while (!tenant_.removed) world.Sleep(milliseconds(5));
-  engine_->Disconnect({ErrorCode::kClosed, name + " is closed"});
-  engine_->Progress();
+  endpoint_->loop().Disconnect({ErrorCode::kClosed, name + " is closed"});
+  endpoint_->loop().Progress();
   while (Collect({}) != 0) continue;
   cast_.ledger.RequireAllEnded(*this);
 }
 
 size_t Program::Collect(Duration timeout) {
   Completion completions[16];
-  const size_t count = timeout > Duration() ? engine_->own_queue().Wait(completions, timeout)
-                                            : engine_->PollAlone(engine_->own_queue(), completions);
+  const size_t count = timeout > Duration()
+                           ? endpoint_->own_queue().Wait(completions, timeout)
+                           : endpoint_->loop().PollAlone(endpoint_->own_queue(), completions);
   for (const Completion& completion : std::span(completions, count)) {
     const Party* from = nullptr;
     if (completion.operation == Operation::kReceive && completion.peer != kAnyPeer) {
-      const Address address = engine_->Describe(completion.peer).OrThrow().address;
+      const Address address = endpoint_->Describe(completion.peer).OrThrow().address;
       for (const Program* program : cast_.programs) {
         if (program->tenant_.address.ToPublic() == address) from = program;
       }
@@ -201,7 +195,7 @@ void Program::Act() {
   if (dice < 28) {
     Send(*other, world.Between(kWord, kSmallBytes + kKiB), false);  // The longest are truncated.
   } else if (dice < 36) {
-    Send(*other, world.Between(8 * kKiB, cast_.large_bytes), true);
+    Send(*other, cast_.LargeSize(8 * kKiB), true);
   } else if (dice < 37) {
     for (uint64_t left = world.Between(25, kLongestFlood); left != 0; --left) {
       Send(*other, world.Between(kWord, kKiB), false);
@@ -234,8 +228,8 @@ void Program::Send(Program& to, uint64_t size, bool large, bool inject) {
   const Peer peer = PeerOf(to);
   // An inject may wait for its channel, and other programs make entries meanwhile.
   if (entry.silent) cast_.ledger.Accept(entry);
-  const bool sent = engine_->TrySend(peer, entry.buffer, options);
-  Record(entry, sent ? Status() : engine_->Send(peer, entry.buffer, options, nullptr));
+  const bool sent = endpoint_->TrySend(peer, entry.buffer, options);
+  Record(entry, sent ? Status() : endpoint_->Send(peer, entry.buffer, options, nullptr));
   if (entry.silent) Wipe(entry.buffer);
 }
 
@@ -248,8 +242,8 @@ void Program::Receive(bool tagged, bool large, Program* from) {
     options.tag = large ? 1 : 0;
     options.ignore = ~uint64_t{1};
   }
-  const bool posted = engine_->TryReceive(entry.buffer, options);
-  Record(entry, posted ? Status() : engine_->Receive(entry.buffer, options, nullptr));
+  const bool posted = endpoint_->TryReceive(entry.buffer, options);
+  Record(entry, posted ? Status() : endpoint_->Receive(entry.buffer, options, nullptr));
 }
 
 void Program::KeepReceivesPosted() {
@@ -272,8 +266,9 @@ void Program::Reach(Program& owner) {
                                        Operation::kFetchAtomic};
   const Operation operation = kOperations[world.Below(std::size(kOperations))];
   const bool atomic = operation >= Operation::kAtomic;
+  const bool large = cast_.favours_reads ? !world.OneIn(4) : world.OneIn(4);
   const uint64_t size =
-      atomic ? 2 * kWord : world.Between(1, world.OneIn(4) ? cast_.large_bytes : kSmallBytes);
+      atomic ? 2 * kWord : (large ? cast_.LargeSize(1) : world.Between(1, kSmallBytes));
   Window* window = AnyOf(owner.windows_);
   for (int tries = 0; tries < 3 && window->withdrawn; ++tries) window = AnyOf(owner.windows_);
   if (window->used + size > window->bytes.size()) return;
@@ -303,15 +298,15 @@ Status Program::Post(const Entry& entry, Program& owner) {
     target.peer = PeerOf(owner);
   }
   const RmaOptions options{.context = entry.id, .fence = World::Get().OneIn(32)};
-  if (entry.operation == Operation::kRead) return engine_->Read(target, entry.buffer, options);
-  if (entry.operation == Operation::kWrite) return engine_->Write(target, entry.buffer, options);
+  if (entry.operation == Operation::kRead) return endpoint_->Read(target, entry.buffer, options);
+  if (entry.operation == Operation::kWrite) return endpoint_->Write(target, entry.buffer, options);
   AtomicRequest sum{.operand = entry.buffer.first(kWord)};
   if (entry.operation == Operation::kFetchAtomic) sum.result = entry.buffer.subspan(kWord);
-  return engine_->Atomic(target, sum, options);
+  return endpoint_->Atomic(target, sum, options);
 }
 
 void Program::Cancel(uint64_t id) {
-  if (engine_->Cancel(id).ok()) cast_.ledger.at(id).cancelled = true;
+  if (endpoint_->Cancel(id).ok()) cast_.ledger.at(id).cancelled = true;
 }
 
 void Program::OpenWindow() {
@@ -329,7 +324,7 @@ void Program::OpenWindow() {
     const GrantOptions options{.offset = tenant_.region->OffsetOf(window.bytes.data()),
                                .size = size,
                                .access = Access::kReadWrite};
-    window.key = engine_->Grant(*tenant_.region, options).OrThrow();
+    window.key = endpoint_->Grant(*tenant_.region, options).OrThrow();
     revocable_.push_back({&window, nullptr});
   } else {
     revocable_.push_back({&window, registrations_.Add(window.bytes, {.base = 0}).OrThrow()});
@@ -345,7 +340,7 @@ void Program::ReplaceWindow(Opened& opened) {
   if (registration != nullptr) {
     registrations_.Remove(*registration);
   } else {
-    const Status status = engine_->Revoke(window->key, seconds(60));
+    const Status status = endpoint_->Revoke(window->key, seconds(60));
     Require(status.ok(), name, " could not revoke a grant: ", status.ToString());
   }
   World::Get().Note(Concat(name, " has withdrawn key ", window->key));
@@ -384,7 +379,7 @@ MutableBytes Program::Allocate(uint64_t size, bool in_region) {
 }
 
 Peer Program::PeerOf(const Program& program) {
-  return engine_->AddPeer(program.tenant_.address, program.name).OrThrow();
+  return endpoint_->AddPeer(program.tenant_.address, program.name).OrThrow();
 }
 
 }  // namespace weft::simulation

@@ -1,4 +1,4 @@
-// A client process: the library's engine, and a workload that the seed picks.
+// A client process: the library's endpoint, and a workload that the seed picks.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 #include "tests/simulation/nodes/node.h"
 
 namespace weft {
-class Engine;
+class EndpointCore;
 }  // namespace weft
 
 namespace weft::simulation {
@@ -17,6 +17,7 @@ namespace weft::simulation {
 class Program;
 
 inline constexpr uint64_t kLargestBytes = 600 * kKiB;  // Past two staging slots.
+inline constexpr uint64_t kLeastBytesByRead = 64 * kKiB;
 
 // What the programs of a run share.
 struct Cast {
@@ -27,11 +28,18 @@ struct Cast {
     kResting,   // They cancel their receives.
   };
 
+  // The size of a message, a read or a write that may be large.
+  uint64_t LargeSize(uint64_t least) const {
+    World& world = World::Get();
+    return world.Between(favours_reads && !world.OneIn(4) ? kLeastBytesByRead : least, large_bytes);
+  }
+
   Phase phase = Phase::kWorking;
   Duration pause{};  // The longest between two things that a program does.
   uint64_t rounds = 0;
-  uint64_t acts_left = 0;    // In this round, for all programs together.
-  uint64_t large_bytes = 0;  // The longest message, read or write.
+  uint64_t acts_left = 0;      // In this round, for all programs together.
+  uint64_t large_bytes = 0;    // The longest message, read or write.
+  bool favours_reads = false;  // Most of the large ones are long enough to go by RDMA read.
   bool direct_local = true;
   bool same_domain = true;
   uint32_t max_unexpected_messages = 0;
@@ -55,6 +63,7 @@ class Program : public Party {
   Duration CloseWindowSoon(const void* address);
   bool doomed() const { return fate_ != Fate::kLive; }
   bool visits() const { return receiver_ != nullptr; }
+  const Tenant& tenant() const { return tenant_; }
   Node& node() const { return node_; }
   // Whether it has done what the phase asks of it.
   bool InStep() const { return doomed() ? tenant_.removed : !visits() && phase_ == cast_.phase; }
@@ -63,7 +72,7 @@ class Program : public Party {
  private:
   struct Opened {
     Window* window;
-    std::shared_ptr<PrivateMemory> registration;
+    std::shared_ptr<RegisteredMemory> registration;
   };
 
   void Run();
@@ -95,11 +104,11 @@ class Program : public Party {
   Program* const receiver_;
   Duration busy_for_{};
   Tenant tenant_;
-  std::shared_ptr<const RegionHandle> unmapped_region_;  // As those who may not map it know it.
+  std::shared_ptr<const RegionHandle> unmapped_region_;
   UniqueFd epoll_;
   RegionDirectory regions_;
   RegistrationTable registrations_;
-  std::unique_ptr<weft::Engine> engine_;
+  std::unique_ptr<EndpointCore> endpoint_;
   Fiber& fiber_;
   Fate fate_ = Fate::kLive;
   Cast::Phase phase_ = Cast::Phase::kWorking;

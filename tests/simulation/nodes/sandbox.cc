@@ -55,6 +55,7 @@ struct Shelf {
 
 constinit Shelf small_blocks{.slot_bytes = 4 * kMiB, .slots = 1024};
 constinit Shelf large_blocks{.slot_bytes = kLargestBlock, .slots = 384};
+constinit Shelf link_buffers{.slot_bytes = 4 * kMiB, .slots = 1024};
 constinit Shelf heap{.slot_bytes = 4096 * kMiB, .slots = 1};
 
 // Sizes are powers of two. Each allocation follows a byte that holds its order.
@@ -137,7 +138,7 @@ MutableBytes TakeBlock(size_t size) {
 }
 
 int RunInSandbox(const std::function<void()>& body) {
-  for (Shelf* shelf : {&small_blocks, &large_blocks, &heap}) {
+  for (Shelf* shelf : {&small_blocks, &large_blocks, &link_buffers, &heap}) {
     if (shelf->base == nullptr) shelf->Reserve();
   }
   const std::vector<std::byte> variables(__data_start, _end);
@@ -175,8 +176,13 @@ extern "C" {
 void* __real_mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset);
 
 void* __wrap_mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) {
-  if (fd < 0) return __real_mmap(address, size, protection, flags, fd, offset);
-  return static_cast<std::byte*>(weft::simulation::BlockOfFile(fd)) + offset;
+  using weft::simulation::link_buffers;
+  if (fd >= 0) return static_cast<std::byte*>(weft::simulation::BlockOfFile(fd)) + offset;
+  if ((flags & MAP_NORESERVE) != 0)
+    return __real_mmap(address, size, protection, flags, fd, offset);
+  // Only a link's buffers are mapped like this, and they are written before they are read.
+  WEFT_CHECK(size <= link_buffers.slot_bytes);
+  return link_buffers.Take();
 }
 
 void* __real_mremap(void* address, size_t size, size_t new_size, int flags, ...);

@@ -13,12 +13,16 @@ constexpr Duration kShortPatience = milliseconds(400);
 // Longer than any late datagram, probe interval or grant of credit.
 constexpr Duration kSettlingTime = milliseconds(1300);
 constexpr Duration kConvergenceTime = seconds(60);
+// Longer than an idle pin stays registered.
+constexpr Duration kLongestLinger = std::chrono::minutes(2);
 constexpr size_t kMostBeforeASwarm = 32;  // Programs, each of which keeps its memory to the end.
 
 enum class Blow : uint8_t { kTerminate, kKill, kIsolate, kReplace, kChangeWeather, kSwarm };
 
 class Scenario {
  public:
+  explicit Scenario(bool has_efa) : has_efa_(has_efa) {}
+
   std::string Run() {
     const std::vector<Blow> blows = ChooseBlows();
     Build(blows.size());
@@ -38,13 +42,18 @@ class Scenario {
       if (!program.gone) program.Audit();
     }
     for (const Node& node : nodes_) node.Audit();
+    if (has_efa_) AwaitUnpinning();
     const Network::Tally& tally = Network::Get().tally();
-    Require(tally.lost != 0 && tally.repeated != 0 && tally.late != 0 && partitions_ != 0 &&
-                restarts_ != 0,
+    const ReadCounts& reads = EfaDevice::read_counts;
+    // EFA never delivers a packet twice.
+    Require(tally.lost != 0 && (tally.repeated != 0 || has_efa_) && tally.late != 0 &&
+                partitions_ != 0 && restarts_ != 0,
             "the run was spared a kind of fault");
     return Concat("digest=", world_.digest(), " nodes=", nodes_.size(), " restarts=", restarts_,
                   " partitions=", partitions_, " datagrams=", tally.sent, " lost=", tally.lost,
-                  " repeated=", tally.repeated, " late=", tally.late, cast_.ledger.Summary());
+                  " repeated=", tally.repeated, " late=", tally.late, " reads=", reads.succeeded,
+                  " failed_reads=", reads.failed, " hung_reads=", reads.hung,
+                  " refused_reads=", reads.refused, cast_.ledger.Summary());
   }
 
  private:
@@ -76,6 +85,8 @@ class Scenario {
 
   void Build(uint64_t rounds) {
     cast_.large_bytes = world_.OneIn(16) ? kLargestBytes : world_.Between(16 * kKiB, 64 * kKiB);
+    cast_.favours_reads = has_efa_;
+    if (has_efa_) cast_.large_bytes += kLeastBytesByRead;
     cast_.rounds = rounds;
     cast_.pause = world_.Between(milliseconds(1), milliseconds(64));
     cast_.direct_local = !world_.OneIn(4);
@@ -91,7 +102,12 @@ class Scenario {
       options.fabric.peer_timeout = kShortPatience;
       options.fabric.restart_grace = 2 * kShortPatience;
     }
+    if (has_efa_) ChooseReading(options);
     for (uint64_t i = 1, count = 2 + world_.Below(3); i <= count; ++i) {
+      // Where udp is allowed too, some nodes have no device.
+      const bool has_devices =
+          has_efa_ && (i <= 2 || options.fabric.links.named || !world_.OneIn(4));
+      options.devices = has_devices ? world_.Between(1, 3) : 0;
       Node& node =
           nodes_.emplace_back(*IpPort::Parse(Concat("127.0.0.", i, ":1")), options, nodes_);
       node.Start();
@@ -102,10 +118,39 @@ class Scenario {
                                       .repeated = world_.Between(1, 32),
                                       .late = world_.Between(1, 32)};
     Network::Get().on_reading = [this](const void* bytes) { return Provoke(bytes); };
+    EfaDevice::on_touching = [this](ConstBytes bytes) { CheckTouch(bytes); };
     while (cast_.programs.size() < programs_.size()) world_.Sleep(milliseconds(5));
   }
 
-  // A gateway is about to send `bytes`. If they are a grant's, now is the worst time to revoke it.
+  // Pieces are small and times short, so that a run sees striping, rests and rebuilds.
+  void ChooseReading(NodeOptions& options) {
+    if (world_.OneIn(2)) options.fabric.links = {.allowed = {Transport::kEfa}, .named = true};
+    options.device_depth = kMaxBurstDatagrams;
+    options.reading = {.piece_size = static_cast<uint32_t>(world_.Between(32 * kKiB, 512 * kKiB)),
+                       .pieces_per_rail = static_cast<uint32_t>(world_.Between(1, 8)),
+                       .path_rest = world_.Between(milliseconds(1), milliseconds(50)),
+                       .stall_timeout = milliseconds(500)};
+  }
+
+  void CheckTouch(ConstBytes bytes) const {
+    cast_.ledger.CheckTouch(bytes);
+    for (const Program& program : programs_) {
+      const Tenant& tenant = program.tenant();
+      Require(!tenant.removed || !(Overlap(bytes, tenant.region->memory.bytes()) ||
+                                   Overlap(bytes, tenant.uplink->bytes())),
+              "a device touched memory of ", program.name, " after its close was reported");
+    }
+  }
+
+  // The audit has found the pins idle. Asking the devices shows that they also go in the end.
+  void AwaitUnpinning() {
+    world_.Skip(kLongestLinger);
+    world_.Sleep(milliseconds(50));
+    for (const Node& node : nodes_) node.RequireNoPins("long after its last read");
+  }
+
+  // `bytes` are about to be sent, or read into. If they are a grant's, now is the worst time to
+  // revoke it.
   Duration Provoke(const void* bytes) {
     if (cast_.phase != Cast::Phase::kWorking || !world_.OneIn(4)) return {};
     for (Program& program : programs_) {
@@ -123,11 +168,29 @@ class Scenario {
     const auto rate = [this](uint64_t most) {
       return world_.OneIn(3) ? 0 : world_.Between(2, most);
     };
-    Network::Get().weather = {.lost_per_mille = rate(200),
-                              .repeated_per_mille = rate(200),
-                              .late_per_mille = rate(50),
-                              .delay = world_.Between(microseconds(10), milliseconds(3)),
-                              .jitter = world_.Between(microseconds(1), milliseconds(1))};
+    const auto shape = [this] {
+      return LinkShape{
+          .delay = world_.Between(microseconds(10), milliseconds(3)),
+          .bytes_per_second = world_.OneIn(4) ? world_.Between(16 * kMiB, 4 * kGiB) : 0};
+    };
+    Weather& weather = Network::Get().weather;
+    weather = {.lost_per_mille = rate(200),
+               .repeated_per_mille = rate(200),
+               .late_per_mille = rate(50),
+               .link = shape(),
+               .jitter = world_.Between(microseconds(1), milliseconds(1))};
+    for (const Node& from : nodes_) {
+      for (const Node& to : nodes_) {
+        if (world_.OneIn(4)) weather.unusual_links[{from.address(), to.address()}] = shape();
+      }
+    }
+    const auto longest = [this] { return world_.Between(microseconds(50), milliseconds(100)); };
+    EfaDevice::trouble = {.longest_command = longest(),
+                          .longest_fetch = longest(),
+                          .refused_registrations_per_mille = rate(300),
+                          .refused_deregistrations_per_mille = rate(300),
+                          .failed_reads_per_mille = rate(300),
+                          .hung_reads_per_mille = rate(100)};
   }
 
   void Strike(Blow blow, const IpPort& sender) {
@@ -199,6 +262,7 @@ class Scenario {
   void Heal() {
     world_.Note("the faults end");
     Network::Get().weather = {};
+    EfaDevice::trouble = {};
     cast_.phase = Cast::Phase::kDraining;
     while (world_.now() < outage_ends_ || !std::ranges::all_of(nodes_, &Node::serving)) {
       world_.Sleep(milliseconds(20));
@@ -219,6 +283,7 @@ class Scenario {
   }
 
   World& world_ = World::Get();
+  const bool has_efa_;
   Cast cast_;
   std::deque<Node> nodes_;
   std::deque<Program> programs_;
@@ -230,6 +295,6 @@ class Scenario {
 }  // namespace
 
 // Never freed: the gateways and programs are still running when it ends.
-std::string RunScenario() { return (new Scenario)->Run(); }
+std::string RunScenario(bool has_efa) { return (new Scenario(has_efa))->Run(); }
 
 }  // namespace weft::simulation

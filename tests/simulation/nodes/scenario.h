@@ -6,6 +6,6 @@
 namespace weft::simulation {
 
 // On a fiber of the World. Returns a line that sums the run up, or else fails the run.
-std::string RunScenario();
+std::string RunScenario(bool has_efa);
 
 }  // namespace weft::simulation

@@ -1,14 +1,29 @@
-// The poller's two ways to and from other threads, and the way to wait for them, for a program
-// that has only one.
+// The product's threads and its ways of waiting for them, for a program that has only fibers.
+#include <pthread.h>
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "dataplane/base/executor.h"
 #include "dataplane/base/idler.h"
-#include "dataplane/gateway/node/call_queue.h"
-#include "dataplane/gateway/node/events.h"
+#include "dataplane/link/rdma/wake_set.h"
+#include "tests/simulation/nodes/efa_device.h"
 #include "tests/simulation/nodes/world.h"
 
+using weft::simulation::Fiber;
+using weft::simulation::World;
+
+namespace weft {
+
 // Nothing can happen while a fiber spins, so after its first spin it yields or sleeps at once.
-bool weft::Idler::Yield() {
+bool Idler::Yield() {
   using simulation::microseconds;
-  simulation::World& world = simulation::World::Get();
+  World& world = World::Get();
   spin_passes_ = 0;
   const bool yields = patience_ > Duration() && world.OneIn(4);
   if (yields) world.Sleep(world.Between(microseconds(10), microseconds(1000)));
@@ -17,53 +32,130 @@ bool weft::Idler::Yield() {
 }
 
 // Fibers share no core.
-bool weft::Idler::YieldUnasked(Instant /*now*/) {
+bool Idler::YieldUnasked(Instant /*now*/) {
   share_at_ = kNever;
   return false;
 }
 
-namespace weft::gateway {
+Status StartExecutor() { return {}; }
 
-using simulation::World;
-
-// Unlike the product's, this returns at once. The caller keeps `function` and wakes the poller.
-void CallQueue::Call(const std::function<void()>& function) {
-  queued_.push_back(new Waiting{.function = function});
-  has_calls_ = true;
-}
-
-void CallQueue::RunCalls() {
-  has_calls_ = false;
-  for (const Waiting* waiting : std::exchange(queued_, {})) {
-    waiting->function();
-    delete waiting;
+// No job waits for a thread here. Fibers are used again, because each has a stack to fault in.
+void PostJob(TenantId /*tenant*/, JobKind /*kind*/, std::function<void()> job) {
+  static std::deque<std::function<void()>> ready;
+  static std::vector<Fiber*> idle;
+  World& world = World::Get();
+  ready.push_back(std::move(job));
+  if (!idle.empty()) {
+    world.Wake(*idle.back());
+    return idle.pop_back();
   }
+  world.Spawn([&world] {
+    for (Fiber* const self = &world.running();;) {
+      while (!ready.empty()) {
+        const std::function<void()> next = std::move(ready.front());
+        ready.pop_front();
+        next();
+      }
+      idle.push_back(self);
+      while (std::ranges::count(idle, self) != 0) world.Poll({}, kNever);
+    }
+  });
 }
 
-void CallQueue::ClearWakeups() {}
+// Any fiber may wait as a job does.
+struct Job {
+  Fiber& fiber;
+};
 
-Events::Events(std::function<void(FabricId, const IpPort&)> no_dialler)
-    : no_dialler_(std::move(no_dialler)) {}
+Waiter::Waiter()
+    : job_([] {
+        static std::map<const Fiber*, Job> jobs;
+        Fiber& fiber = World::Get().running();
+        return &jobs.try_emplace(&fiber, Job{fiber}).first->second;
+      }()) {}
 
-void Events::Finish() {}
+void Waiter::Sleep(Instant deadline) { World::Get().Poll({}, deadline); }
 
-void Events::Post(std::function<void()> event) { World::Get().After({}, std::move(event)); }
+void Waiter::Wake() { World::Get().Wake(job_->fiber); }
 
-void Events::DialNeeded(FabricId fabric, const IpPort& peer) {
-  Post([this, fabric, peer] { no_dialler_(fabric, peer); });
+namespace {
+
+// Who last got ready to sleep on each set, and when its timer rings.
+struct WakeSetSleeper {
+  void Wake() const {
+    if (fiber != nullptr) World::Get().Wake(*fiber);
+  }
+
+  Fiber* fiber = nullptr;
+  Instant due = kNever;
+};
+
+WakeSetSleeper& SleeperOn(const WakeSet* set) {
+  static std::map<const WakeSet*, WakeSetSleeper> sleepers;
+  return sleepers[set];
 }
 
-void Events::EndpointBroken(EndpointId /*id*/, const std::string& reason) {
-  World::Get().Fail("a gateway gave up on an endpoint: " + reason);
+}  // namespace
+
+// A real set has a timerfd, which would keep real time. This one has no descriptors at all.
+Result<std::shared_ptr<WakeSet>> WakeSet::Create() {
+  auto set = std::make_shared<WakeSet>();
+  SleeperOn(set.get()) = {};
+  return set;
 }
 
-void Events::RegionFaulted(RegionKey /*write_key*/) { World::Get().Fail("a region faulted"); }
-
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the product's signature.
-void Events::PeerChanged(PeerEvent event) {
-  constexpr std::string_view kKinds[] = {"up", "down", "failed", "warning"};
-  World::Get().Note(Concat("route to ", event.peer.ToString(), " ",
-                           kKinds[static_cast<size_t>(event.kind)], " ", event.cause));
+bool WakeSet::Watch(int fd) {
+  simulation::EfaDevice::watchers[fd] = [&sleeper = SleeperOn(this)] { sleeper.Wake(); };
+  return true;
 }
 
-}  // namespace weft::gateway
+void WakeSet::SetTimer(Instant when) {
+  World& world = World::Get();
+  WakeSetSleeper& sleeper = SleeperOn(this);
+  if (std::exchange(sleeper.due, when) == when || when == kNever) return;
+  world.After(std::max(when, world.now()) - world.now(), [&sleeper, when] {
+    if (sleeper.due != when) return;
+    sleeper.due = kNever;
+    sleeper.Wake();
+  });
+}
+
+void WakeSet::Clear() { SleeperOn(this).fiber = &World::Get().running(); }
+
+void WakeSet::Ring() { SleeperOn(this).Wake(); }
+
+}  // namespace weft
+
+namespace {
+
+std::map<const pthread_cond_t*, Fiber*>& FibersByCondition() {
+  static std::map<const pthread_cond_t*, Fiber*> fibers;
+  return fibers;
+}
+
+}  // namespace
+
+// These take the place of the C library's, under std::condition_variable. The product's one use is
+// in the poller's queue of calls, where each caller waits on a condition of its own.
+// NOLINTBEGIN(readability-identifier-naming)
+#pragma GCC visibility push(default)
+extern "C" {
+
+int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  World& world = World::Get();
+  weft::simulation::Require(FibersByCondition().emplace(condition, &world.running()).second,
+                            "the simulation allows only one waiter on a condition variable");
+  pthread_mutex_unlock(mutex);
+  world.Poll({}, weft::kNever);
+  FibersByCondition().erase(condition);
+  return pthread_mutex_lock(mutex);
+}
+
+int pthread_cond_signal(pthread_cond_t* condition) noexcept {
+  const auto found = FibersByCondition().find(condition);
+  if (found != FibersByCondition().end()) World::Get().Wake(*found->second);
+  return 0;
+}
+}
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming)

@@ -1,7 +1,9 @@
 #include "tests/simulation/nodes/world.h"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,6 +21,8 @@ namespace {
 constexpr Instant kStart{std::chrono::hours(1)};
 constexpr Instant kEndOfTime = kStart + std::chrono::minutes(10);
 constexpr Duration kClockReading{40};
+// Nothing can change while one fiber runs, so one that reads the clock this often waits in vain.
+constexpr uint64_t kMostReadings = 100'000;
 constexpr size_t kStackBytes = 256 * kKiB;
 
 }  // namespace
@@ -27,7 +31,10 @@ World::World(uint64_t seed, bool trace) : random_(seed), trace_(trace), now_(kSt
   instance_ = this;
 }
 
-Instant World::ReadClock() { return now_ += kClockReading; }
+Instant World::ReadClock() {
+  Require(running_ == nullptr || ++readings_ < kMostReadings, "a process spins and never sleeps");
+  return now_ += kClockReading;
+}
 
 uint64_t World::Between(uint64_t least, uint64_t most) {
   const uint64_t floor = least << Below(std::bit_width(most / least));
@@ -71,6 +78,7 @@ void World::ResumeAt(Fiber& fiber, Instant time) {
     ++fiber.naps;
     fiber.polling = false;
     running_ = &fiber;
+    readings_ = 0;
     Enter(fiber);
     running_ = nullptr;
     WakeReadyFibers();
@@ -85,7 +93,7 @@ void World::Wake(Fiber& fiber) {
 
 void World::WakeReadyFibers() {
   const auto may_be_ready = [](const Fiber& fiber) {
-    return fiber.polling && !fiber.dead && fiber.quiet_at != stirs_;
+    return fiber.polling && !fiber.dead && !fiber.awaited.empty() && fiber.quiet_at != stirs_;
   };
   awaited_.clear();
   for (const Fiber& fiber : fibers_) {
@@ -129,6 +137,7 @@ int World::Poll(std::span<pollfd> descriptors, Instant deadline) {
     Leave();
   }
   fiber.woken = false;
+  if (descriptors.empty()) return 0;
   if (fiber.quiet_at != stirs_) return poll(descriptors.data(), descriptors.size(), 0);
   for (pollfd& descriptor : descriptors) descriptor.revents = 0;
   return 0;
@@ -192,7 +201,16 @@ decltype(send) __real_send;
 decltype(sendmsg) __real_sendmsg;
 decltype(close) __real_close;
 decltype(epoll_ctl) __real_epoll_ctl;
+decltype(eventfd_write) __real_eventfd_write;
+decltype(getrlimit) __real_getrlimit;
 decltype(syscall) __real_syscall;
+
+// The size of a link's buffers follows the memlock limit, which must not make runs differ.
+int __wrap_getrlimit(__rlimit_resource resource, rlimit* limit) {
+  if (resource != RLIMIT_MEMLOCK) return __real_getrlimit(resource, limit);
+  *limit = {RLIM_INFINITY, RLIM_INFINITY};
+  return 0;
+}
 
 // One thread needs no barrier, and a real one would interrupt the machine's other cores.
 long __wrap_syscall(long number, long first, long second, long third) {
@@ -207,6 +225,11 @@ ssize_t __wrap_send(int socket, const void* bytes, size_t size, int flags) {
 ssize_t __wrap_sendmsg(int socket, const msghdr* message, int flags) {
   World::Stir();
   return __real_sendmsg(socket, message, flags);
+}
+
+int __wrap_eventfd_write(int fd, eventfd_t value) {
+  World::Stir();
+  return __real_eventfd_write(fd, value);
 }
 
 int __wrap_close(int fd) {

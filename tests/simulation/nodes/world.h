@@ -50,6 +50,7 @@ class World {
   uint64_t Bits() { return random_(); }
   uint64_t Below(uint64_t bound) { return Bits() % bound; }
   bool OneIn(uint64_t count) { return Below(count) == 0; }
+  bool PerMille(uint64_t chance) { return Below(1000) < chance; }
   // Each order of magnitude is about as likely as another. `least` is not 0.
   uint64_t Between(uint64_t least, uint64_t most);
   Duration Between(Duration least, Duration most) {
@@ -63,7 +64,11 @@ class World {
   // Runs until `main` returns.
   void Run(std::function<void()> main);
 
-  // These two are for fibers. The descriptors are real.
+  // Time jumps, as if the whole cluster had been suspended.
+  void Skip(Duration span) { now_ += span; }
+
+  // These three are for fibers. The descriptors are real.
+  Fiber& running() const { return *running_; }
   void Sleep(Duration span);
   int Poll(std::span<pollfd> descriptors, Instant deadline);
 
@@ -92,6 +97,7 @@ class World {
   std::multimap<Instant, std::function<void()>> agenda_;
   std::deque<Fiber> fibers_;
   Fiber* running_ = nullptr;
+  uint64_t readings_ = 0;  // Of the clock, since that fiber last slept.
   std::jmp_buf scheduler_{};
   std::vector<pollfd> awaited_;
 };

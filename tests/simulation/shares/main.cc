@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "dataplane/gateway/shard/shard.h"
+#include "tests/simulation/nodes/gateway_process.h"
 #include "tests/simulation/nodes/network.h"
 #include "tests/simulation/shares/workloads.h"
 
@@ -34,7 +34,7 @@ class Testbed {
  public:
   Testbed(const Settings& of_source, const Settings& of_destination) {
     Network::Get().weather = {
-        .jitter = Duration(1), .bytes_per_second = kWireRate, .stalls = false};
+        .link = {.bytes_per_second = kWireRate}, .jitter = Duration(1), .stalls = false};
     Add("10.0.0.1:7470", of_source);
     Add("10.0.0.2:7470", of_destination);
   }
@@ -64,7 +64,7 @@ class Testbed {
 
   NodeStats SourceLoad() const {
     NodeStats stats;
-    engines_[0]->FillLoad(stats);
+    nodes_[0].FillStats(stats);
     return stats;
   }
 
@@ -72,20 +72,19 @@ class Testbed {
   void Add(const char* address, const Settings& settings) {
     // Short, so that a cap that starved a connection would be seen to end it.
     const FabricConfig fabric{.id = kFirst.fabric, .name = "f", .peer_timeout = milliseconds(500)};
-    const auto configure = [this, fabric, settings](gateway::Shard& engine) {
+    const auto configure = [fabric, settings](GatewayProcess& process) {
+      gateway::Shard& shard = process.shard();
       FabricConfig other = fabric;
       other.id = kStranger.fabric;
-      engine.peers().SetFabric(other);
-      engine.shares().SetLinkRate(settings.link_rate);
-      for (const ShareConfig& share : settings.shares) engine.SetShare(share);
-      engines_.push_back(&engine);
+      process.SetFabric(other);
+      shard.shared().shares.SetLinkRate(settings.link_rate);
+      for (const ShareConfig& share : settings.shares) shard.SetShare(share);
     };
     const NodeOptions options{.fabric = fabric, .mtu = 9000, .configure = configure};
     nodes_.emplace_back(IpPort::Parse(address).value_or(IpPort()), options, nodes_).Start();
   }
 
   std::deque<Node> nodes_;
-  std::vector<gateway::Shard*> engines_;
   std::deque<Flood> floods_;
   std::optional<Pinger> pinger_;
 };

@@ -1,61 +1,15 @@
 #include "tests/simulation/shares/workloads.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
+#include <vector>
 
 namespace weft::simulation {
 namespace {
 
-constexpr uint32_t kQueueSize = 1024;
 constexpr size_t kPingBytes = 8;
 constexpr size_t kRoundTrips = 300;
 
 }  // namespace
-
-Poster::Poster(Node& node, const DomainName& name, Duration pause)
-    : tenant_(name.domain, node.address(), name.fabric), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
-  tenant_.domain = name.domain;
-  regions_.Add(tenant_.region);
-  engine_ = std::make_unique<weft::Engine>(EngineConfig{.name = tenant_.name,
-                                                        .address = tenant_.address,
-                                                        .send_queue_size = kQueueSize,
-                                                        .receive_queue_size = kQueueSize,
-                                                        .max_unexpected_bytes = 64 * kMiB,
-                                                        .max_unexpected_messages = 1 << 20,
-                                                        .uplink = tenant_.uplink.get(),
-                                                        .uplink_fd = tenant_.uplink_fd.get(),
-                                                        .doorbell = tenant_.doorbell.get(),
-                                                        .epoll = epoll_.get(),
-                                                        .mailbox = &*tenant_.mailbox,
-                                                        .regions = &regions_,
-                                                        .registrations = &registrations_});
-  node.Admit(tenant_);
-  while (!tenant_.attached) World::Get().Sleep(milliseconds(1));
-  World::Get().Spawn([this, pause] { Run(pause); });
-}
-
-void Poster::Meet(const Poster& other) {
-  peer_ = engine_->AddPeer(other.tenant_.address, other.tenant_.name).OrThrow();
-}
-
-void Poster::Send(size_t size) {
-  engine_->Send(peer_, tenant_.region->memory.bytes().first(size), {}, nullptr).OrThrow();
-}
-
-void Poster::Receive(size_t size) {
-  engine_->Receive(tenant_.region->memory.bytes().last(size), {}, nullptr).OrThrow();
-}
-
-void Poster::Run(Duration pause) {
-  for (Completion completions[64];; World::Get().Sleep(pause)) {
-    const size_t count = engine_->PollAlone(engine_->own_queue(), completions);
-    for (const Completion& completion : std::span(completions, count)) {
-      Require(completion.status.ok(), tenant_.name, ": ", completion.status.ToString());
-      on_completion(completion);
-    }
-  }
-}
 
 Flood::Flood(Node& from, Node& to, const DomainName& source, const DomainName& destination,
              size_t size, int pairs) {

@@ -1,22 +1,17 @@
 #include "dataplane/gateway/bulk/atomic_sessions.h"
 
-#include <xxhash.h>
+#include <algorithm>
+#include <utility>
 
-#include "dataplane/base/text.h"
+#include "dataplane/base/check.h"
+#include "dataplane/gateway/node/saved_state.h"
 
 namespace weft::gateway {
 namespace {
 
-// The saved form: a SavedHeader, then for each session a SavedSession and its outcomes, each of
-// which is a SavedOutcome and its values.
-struct SavedHeader {
-  static constexpr uint32_t kMagic = 0x53414657;  // "WFAS"
-  static constexpr uint32_t kVersion = 1;
-
-  uint32_t magic = kMagic;
-  uint32_t version = kVersion;
-  uint64_t checksum = 0;  // XXH3 of all that follows.
-};
+// After this header, each session is saved as a SavedSession and its outcomes, each of which is a
+// SavedOutcome and its values.
+constexpr SavedStateHeader kSavedSessionsHeader{.magic = 0x53414657 /* "WFAS" */, .version = 1};
 
 struct SavedSession {
   FabricId fabric = 0;
@@ -31,11 +26,6 @@ struct SavedOutcome {
   uint8_t reserved = 0;
   uint16_t size = 0;
 };
-
-template <WireStruct T>
-void Append(std::string& out, const T& value) {
-  out.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
 
 }  // namespace
 
@@ -108,37 +98,27 @@ size_t AtomicSessions::size() const {
 
 std::string AtomicSessions::Save() const {
   if (size() == 0) return {};
-  std::string out(sizeof(SavedHeader), '\0');
+  std::string out;
   for (const auto& [id, fabric] : fabrics_) {
     for (const SenderSession& session : fabric.sessions) {
-      Append(out, SavedSession{id, session.sender, session.id, session.settled,
-                               session.outcomes.size()});
+      AppendBytes(out, AsBytes(SavedSession{id, session.sender, session.id, session.settled,
+                                            session.outcomes.size()}));
       for (const auto& [error, values] : session.outcomes) {
-        Append(out, SavedOutcome{.error = error, .size = static_cast<uint16_t>(values.size())});
+        AppendBytes(out, AsBytes(SavedOutcome{.error = error,
+                                              .size = static_cast<uint16_t>(values.size())}));
         out += values;
       }
     }
   }
-  const auto body = std::span(out).subspan(sizeof(SavedHeader));
-  const SavedHeader header{.checksum = XXH3_64bits(body.data(), body.size())};
-  std::memcpy(out.data(), &header, sizeof header);
-  return out;
+  return kSavedSessionsHeader.Frame(std::move(out));
 }
 
 Status AtomicSessions::Restore(std::string_view saved,
                                const std::function<bool(FabricId, const Sender&)>& keep) {
-  const auto damaged = [] { return Status(ErrorCode::kDataLoss, "it is damaged"); };
-  ConstBytes bytes = std::as_bytes(std::span(saved));
-  SavedHeader header;
-  if (!Take(bytes, header) || header.magic != SavedHeader::kMagic) return damaged();
-  if (header.version != SavedHeader::kVersion) {
-    return {ErrorCode::kNotSupported, Concat("it has version ", header.version,
-                                             ", and this gateway reads ", SavedHeader::kVersion)};
-  }
-  if (header.checksum != XXH3_64bits(bytes.data(), bytes.size())) return damaged();
+  WEFT_ASSIGN_OR_RETURN(ConstBytes bytes, kSavedSessionsHeader.Open(saved));
   AtomicSessions restored(limits_);
   while (!bytes.empty()) {
-    if (!restored.RestoreOne(bytes, keep)) return damaged();
+    if (!restored.RestoreOne(bytes, keep)) return SavedStateIsDamaged();
   }
   fabrics_ = std::move(restored.fabrics_);
   return {};

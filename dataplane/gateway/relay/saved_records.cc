@@ -1,22 +1,14 @@
 #include "dataplane/gateway/relay/saved_records.h"
 
-#include <xxhash.h>
+#include <utility>
 
-#include <cstring>
-
-#include "dataplane/base/text.h"
+#include "dataplane/base/check.h"
+#include "dataplane/gateway/node/saved_state.h"
 
 namespace weft::gateway {
 namespace {
 
-struct Header {
-  static constexpr uint32_t kMagic = 0x4f424657;  // "WFBO"
-  static constexpr uint32_t kVersion = 1;
-
-  uint32_t magic = kMagic;
-  uint32_t version = kVersion;
-  uint64_t checksum = 0;  // It is the XXH3 of all that follows.
-};
+constexpr SavedStateHeader kSavedRecordsHeader{.magic = 0x4f424657 /* "WFBO" */, .version = 1};
 
 // The domain's name and the records follow it.
 struct Entry {
@@ -30,17 +22,14 @@ struct Entry {
   uint32_t record_bytes = 0;
 };
 
-void Append(std::string& out, ConstBytes bytes) {
-  out.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-}
-
 }  // namespace
 
 std::string EncodeSavedRecords(std::span<const SavedRecords> channels) {
   if (channels.empty()) return {};
-  std::string out(sizeof(Header), '\0');
+  std::string out;
   for (const SavedRecords& each : channels) {
-    Append(out, AsBytes(Entry{.fabric = each.fabric,
+    AppendBytes(out,
+                AsBytes(Entry{.fabric = each.fabric,
                               .source = each.source,
                               .gateway = each.gateway,
                               .receiver = each.receiver,
@@ -49,28 +38,18 @@ std::string EncodeSavedRecords(std::span<const SavedRecords> channels) {
                               .domain_bytes = static_cast<uint32_t>(each.domain.size()),
                               .record_bytes = static_cast<uint32_t>(each.records.bytes.size())}));
     out += each.domain;
-    Append(out, each.records.bytes);
+    AppendBytes(out, each.records.bytes);
   }
-  const Header header{.checksum = XXH3_64bits(&out[sizeof(Header)], out.size() - sizeof(Header))};
-  std::memcpy(out.data(), &header, sizeof header);
-  return out;
+  return kSavedRecordsHeader.Frame(std::move(out));
 }
 
 Result<std::vector<SavedRecords>> DecodeSavedRecords(std::string_view saved) {
-  const Status damaged(ErrorCode::kDataLoss, "it is damaged");
-  ConstBytes bytes = std::as_bytes(std::span(saved));
-  Header header;
-  if (!Take(bytes, header) || header.magic != Header::kMagic) return damaged;
-  if (header.version != Header::kVersion) {
-    return Status(ErrorCode::kNotSupported, Concat("it has version ", header.version,
-                                                   ", and this gateway reads ", Header::kVersion));
-  }
-  if (header.checksum != XXH3_64bits(bytes.data(), bytes.size())) return damaged;
+  WEFT_ASSIGN_OR_RETURN(ConstBytes bytes, kSavedRecordsHeader.Open(saved));
   std::vector<SavedRecords> channels;
   while (!bytes.empty()) {
     Entry entry;
     if (!Take(bytes, entry) || !RangeFits(entry.domain_bytes, entry.record_bytes, bytes.size())) {
-      return damaged;
+      return SavedStateIsDamaged();
     }
     const ConstBytes records = bytes.subspan(entry.domain_bytes, entry.record_bytes);
     channels.push_back(
@@ -81,7 +60,7 @@ Result<std::vector<SavedRecords>> DecodeSavedRecords(std::string_view saved) {
          .receiver = entry.receiver,
          .whole = entry.whole != 0,
          .records = {.first = entry.first, .bytes = {records.begin(), records.end()}}});
-    if (!channels.back().records.Count()) return damaged;
+    if (!channels.back().records.Count()) return SavedStateIsDamaged();
     bytes = bytes.subspan(entry.domain_bytes).subspan(entry.record_bytes);
   }
   return channels;

@@ -6,7 +6,7 @@
 //
 // May use: dataplane/base, dataplane/formats, dataplane/memory, dataplane/link/rdma,
 // dataplane/transport, dataplane/gateway/peer, dataplane/gateway/fairness, dataplane/gateway/node,
-// dataplane/gateway/relay, api/include.
+// dataplane/gateway/relay.
 #pragma once
 
 #include <poll.h>

@@ -104,16 +104,16 @@ void PullsByRead::AddPiece(Instant now, RequestId id, ReadPull& pull, PeerWindow
 void PullsByRead::AskForLease(uint64_t number) {
   const auto found = pieces_.find(number);
   if (found == pieces_.end()) return;
-  Piece& piece = found->second;
+  ReadPiece& piece = found->second;
   if (piece.pin->registration == nullptr) return EndPiece(number, kUseSends);
   const Copy& copy = copies_.At(piece.pull);
-  piece.state = Piece::State::kAsking;
+  piece.state = ReadPiece::State::kAsking;
   copy.peer->SendSurely(AsBytes(LeaseWantedMessage{.lease = number}),
                         AsBytes(LeaseRequest{copy.remote, piece.range.begin, piece.range.size()}));
 }
 
-PullsByRead::Piece* PullsByRead::FindPiece(const PeerGateway& peer, uint64_t number,
-                                           Piece::State state) {
+PullsByRead::ReadPiece* PullsByRead::FindPiece(const PeerGateway& peer, uint64_t number,
+                                               ReadPiece::State state) {
   const auto found = pieces_.find(number);
   if (found == pieces_.end() || found->second.state != state) return nullptr;
   return pulls_.at(found->second.pull).peer == &peer ? &found->second : nullptr;
@@ -121,7 +121,7 @@ PullsByRead::Piece* PullsByRead::FindPiece(const PeerGateway& peer, uint64_t num
 
 void PullsByRead::OnLeaseAnswer(const PeerGateway& peer, const LeaseAnswerMessage& message,
                                 ConstBytes body) {
-  Piece* piece = FindPiece(peer, message.lease, Piece::State::kAsking);
+  ReadPiece* piece = FindPiece(peer, message.lease, ReadPiece::State::kAsking);
   if (piece == nullptr) return;
   const RequestId id = piece->pull;
   const ErrorCode error =
@@ -151,23 +151,23 @@ void PullsByRead::OnLeaseAnswer(const PeerGateway& peer, const LeaseAnswerMessag
                              .destination_offset = static_cast<uint64_t>(first - pin.memory.data()),
                              .cookie = message.lease});
   if (!read.ok()) return Stop(id, kUseSends);
-  piece->state = Piece::State::kReading;
+  piece->state = ReadPiece::State::kReading;
   piece->read = *read;
 }
 
 void PullsByRead::OnReadDone(uint64_t lease, ErrorCode error) {
-  Piece& piece = pieces_.at(lease);
+  ReadPiece& piece = pieces_.at(lease);
   const ReadPull& pull = pulls_.at(piece.pull);
   if (pull.error != ErrorCode::kOk) error = ErrorCode::kCancelled;
   ReturnLease(pull.peer, lease, error);
-  piece.state = Piece::State::kSettling;
+  piece.state = ReadPiece::State::kSettling;
   if (error == ErrorCode::kOk) return;
   // The source may have revoked the pin for another reader's sake. A new lease will tell.
   EndPiece(lease, error == ErrorCode::kInvalidKey ? ErrorCode::kTryAgain : kUseSends);
 }
 
 void PullsByRead::OnLeaseSettled(const PeerGateway& peer, const LeaseSettledMessage& message) {
-  if (FindPiece(peer, message.lease, Piece::State::kSettling) != nullptr) {
+  if (FindPiece(peer, message.lease, ReadPiece::State::kSettling) != nullptr) {
     EndPiece(message.lease, message.error);
   }
 }
@@ -185,7 +185,7 @@ void PullsByRead::EndPiece(uint64_t number, ErrorCode error) {
 }
 
 void PullsByRead::RemovePiece(uint64_t number, ReadPull& pull) {
-  const Piece& piece = pieces_.at(number);
+  const ReadPiece& piece = pieces_.at(number);
   if (pull.peer != nullptr) {
     PeerWindow& window = windows_[pull.peer];
     --window.pieces;
@@ -202,12 +202,13 @@ void PullsByRead::Stop(RequestId id, ErrorCode error) {
   if (pull.error == ErrorCode::kOk || pull.error == kUseSends) pull.error = error;
   pull.unasked.clear();
   for (const uint64_t number : std::vector(pull.pieces)) {
-    const Piece& piece = pieces_.at(number);
-    if (piece.state == Piece::State::kReading) {
+    const ReadPiece& piece = pieces_.at(number);
+    if (piece.state == ReadPiece::State::kReading) {
       rails_.reader().Cancel(piece.read);
       continue;
     }
-    if (piece.state == Piece::State::kAsking) ReturnLease(pull.peer, number, ErrorCode::kCancelled);
+    if (piece.state == ReadPiece::State::kAsking)
+      ReturnLease(pull.peer, number, ErrorCode::kCancelled);
     RemovePiece(number, pull);
   }
   EndIfIdle(id);

@@ -12,6 +12,7 @@
 #include "dataplane/gateway/bulk/pull_method.h"
 #include "dataplane/gateway/bulk/rails.h"
 #include "dataplane/gateway/bulk/range_resolver.h"
+#include "dataplane/memory/memory_object.h"
 #include "dataplane/transport/range_set.h"
 
 namespace weft::gateway {
@@ -70,7 +71,7 @@ class PullsByRead final : public PullMethod {
   };
 
   // A piece has the same number as its lease.
-  struct Piece {
+  struct ReadPiece {
     enum class State : uint8_t { kPinning, kAsking, kReading, kSettling };
     RequestId pull = 0;
     Range range;
@@ -90,7 +91,7 @@ class PullsByRead final : public PullMethod {
   void FillWindow(Instant now, PeerWindow& window);
   void AddPiece(Instant now, RequestId id, ReadPull& pull, PeerWindow& window);
   void AskForLease(uint64_t number);
-  Piece* FindPiece(const PeerGateway& peer, uint64_t number, Piece::State state);
+  ReadPiece* FindPiece(const PeerGateway& peer, uint64_t number, ReadPiece::State state);
   // With kTryAgain the piece's range is asked for again, and with kUseSends the pull falls back.
   void EndPiece(uint64_t number, ErrorCode error);
   void RemovePiece(uint64_t number, ReadPull& pull);
@@ -107,7 +108,7 @@ class PullsByRead final : public PullMethod {
   PullMethod& fallback_;
   Owner& owner_;
   absl::node_hash_map<RequestId, ReadPull> pulls_;
-  absl::node_hash_map<uint64_t, Piece> pieces_;
+  absl::node_hash_map<uint64_t, ReadPiece> pieces_;
   std::map<const PeerGateway*, PeerWindow> windows_;
   std::vector<const PeerGateway*> to_fill_;
   uint64_t last_piece_ = 0;

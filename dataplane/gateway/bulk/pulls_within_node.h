@@ -28,7 +28,7 @@ class PullsWithinNode final : public PullMethod {
   void Abort(const Copy& /*pull*/, const Pending& /*pending*/) override {}
 
  private:
-  struct Progress {
+  struct LocalPull {
     RequestId id = 0;
     uint64_t copied = 0;
   };
@@ -36,7 +36,7 @@ class PullsWithinNode final : public PullMethod {
     explicit DomainPulls(const SharePtr& domain) : queue_entry(domain) {}
 
     FairQueueEntry queue_entry;
-    std::deque<Progress> waiting;
+    std::deque<LocalPull> waiting;
   };
 
   uint64_t Serve(Instant now, DomainPulls& domain, uint64_t most);

@@ -44,7 +44,7 @@ uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, u
     domain.Count(Direction::kPulled, wanted);
     return wanted;
   }
-  Progress& progress = known == pulls_.end() ? Add(pull) : known->second;
+  PacedBytes& progress = known == pulls_.end() ? Add(pull) : known->second;
   // The source is charged for each turn that it gives, used or not. So a pull asks only a window
   // ahead, and less until it has shown that it moves.
   const uint64_t window = total_window_ * (pull.peer_serves_reads ? kReadWindowFactor : 1);
@@ -63,7 +63,7 @@ uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, u
   return bytes;
 }
 
-PullPacer::Progress& PullPacer::Add(const PacedPull& pull) {
+PullPacer::PacedBytes& PullPacer::Add(const PacedPull& pull) {
   WindowsOfDomain& windows = windows_[pull.domain->parent.get()][pull.domain.get()];
   Window& window = windows.try_emplace(pull.peer, pull).first->second;
   if (window.pulls++ == 0) {
@@ -93,13 +93,13 @@ void PullPacer::SetPeerPaces(PeerIdentity peer, bool paces) {
 void PullPacer::OnTurn(PeerIdentity peer, RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
   if (found == pulls_.end() || found->second.window->peer != peer) return;
-  Progress& pull = found->second;
+  PacedBytes& pull = found->second;
   bytes = std::min(bytes, pull.awaiting_source);
   pull.awaiting_source -= bytes;
   MakeReady(pull, bytes);
 }
 
-void PullPacer::MakeReady(Progress& pull, uint64_t bytes) {
+void PullPacer::MakeReady(PacedBytes& pull, uint64_t bytes) {
   if (bytes == 0) return;
   pull.awaiting_queue += bytes;
   pull.window->ready.Include(pull);
@@ -124,7 +124,7 @@ uint64_t PullPacer::SizeOf(Instant now, const Window& window) const {
 uint64_t PullPacer::Serve(Instant now, Window& window, uint64_t most) {
   if (window.ready.empty()) return 0;
   window.size = SizeOf(now, window);
-  Progress& pull = *window.ready.first();
+  PacedBytes& pull = *window.ready.first();
   const uint64_t bytes = std::min({most, window.size / kTurnsPerWindow, pull.awaiting_queue});
   pull.awaiting_queue -= bytes;
   pull.allowed += bytes;
@@ -144,7 +144,7 @@ uint64_t PullPacer::Serve(Instant now, Window& window, uint64_t most) {
 void PullPacer::Settle(RequestId id, uint64_t bytes) {
   const auto found = pulls_.find(id);
   if (found == pulls_.end()) return;
-  Progress& pull = found->second;
+  PacedBytes& pull = found->second;
   // Bytes may come twice, or have been asked for before the pull was paced.
   bytes = std::min(bytes, pull.unsettled - pull.allowed);
   pull.unsettled -= bytes;
@@ -155,7 +155,7 @@ void PullPacer::Settle(RequestId id, uint64_t bytes) {
 bool PullPacer::Forget(RequestId id) {
   const auto ended = pulls_.extract(id);
   if (ended.empty()) return false;
-  Progress& pull = ended.mapped();
+  PacedBytes& pull = ended.mapped();
   Window& window = *pull.window;
   window.ready.Exclude(pull);
   window.unsettled -= pull.unsettled;

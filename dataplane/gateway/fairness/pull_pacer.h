@@ -63,14 +63,14 @@ class PullPacer {
  private:
   struct Window;
   // A pull's bytes pass through the first three of these counts in order.
-  struct Progress {
+  struct PacedBytes {
     RequestId id = 0;
     Window* window = nullptr;
     uint64_t awaiting_source = 0;
     uint64_t awaiting_queue = 0;
     uint64_t allowed = 0;    // The pull has yet to take these.
     uint64_t unsettled = 0;  // These are allowed or under way.
-    ListLinks<Progress> links;
+    ListLinks<PacedBytes> links;
   };
   // One domain's pulls from one peer have a window of their own, so a silent peer holds up no
   // other.
@@ -81,7 +81,7 @@ class PullPacer {
     FairQueueEntry queue_entry;
     const PeerIdentity peer;
     const bool serves_reads;
-    List<Progress, &Progress::links> ready;  // The pulls that have bytes awaiting the queue.
+    List<PacedBytes, &PacedBytes::links> ready;  // The pulls that have bytes awaiting the queue.
     size_t pulls = 0;
     uint64_t unsettled = 0;
     uint64_t size = 1;            // It is worked out again at each turn.
@@ -90,8 +90,8 @@ class PullPacer {
   using WindowsOfDomain = std::map<PeerIdentity, Window>;
   using WindowsOfFabric = std::map<const Share*, WindowsOfDomain>;
 
-  Progress& Add(const PacedPull& pull);
-  void MakeReady(Progress& pull, uint64_t bytes);
+  PacedBytes& Add(const PacedPull& pull);
+  void MakeReady(PacedBytes& pull, uint64_t bytes);
   void EnqueueIfRoom(Window& window);
   uint64_t SizeOf(Instant now, const Window& window) const;
   uint64_t Serve(Instant now, Window& window, uint64_t most);
@@ -102,7 +102,7 @@ class PullPacer {
   FairQueue& queue_;
   const uint64_t total_window_;
   Owner& owner_;
-  absl::node_hash_map<RequestId, Progress> pulls_;
+  absl::node_hash_map<RequestId, PacedBytes> pulls_;
   std::map<const Share*, WindowsOfFabric> windows_;
   std::set<PeerIdentity> unpaced_peers_;
   std::vector<std::pair<RequestId, uint64_t>> unsent_requests_;

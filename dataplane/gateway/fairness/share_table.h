@@ -2,7 +2,7 @@
 // table holds their shares and a FairQueue for each direction, and the two pacers apply those to
 // pulls.
 //
-// May use: dataplane/base, dataplane/formats, api/include.
+// May use: dataplane/base, dataplane/formats.
 #pragma once
 
 #include <map>

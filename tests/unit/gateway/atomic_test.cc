@@ -8,7 +8,7 @@ namespace {
 using enum ErrorCode;
 using gateway::AtomicSessions;
 
-constexpr uint64_t kSize = 64 * kKiB;
+constexpr uint64_t kTargetBytes = 64 * kKiB;
 constexpr AtomicSpec kFetchAdd{.fetches = 1};
 
 template <typename T>
@@ -30,8 +30,8 @@ void PrintTo(const Reply& reply, std::ostream* out) {
 class AtomicTest : public PollerTest, public testing::WithParamInterface<Transport> {
  protected:
   AtomicTest() {
-    EXPECT_EQ(ftruncate(file_.get(), kSize), 0);
-    region_.mapping = MapFile(file_, kSize);
+    EXPECT_EQ(ftruncate(file_.get(), kTargetBytes), 0);
+    region_.mapping = MapFile(file_, kTargetBytes);
     far()->AddRegion(region_).OrThrow();
     library_.Attach(*a_);
     command_.route = library_.OpenRoute(far()->advertised_address());
@@ -96,7 +96,7 @@ class AtomicTest : public PollerTest, public testing::WithParamInterface<Transpo
   RegionConfig region_{.fabric = kFabric,
                        .read_key = RandomId(),
                        .write_key = RandomId(),
-                       .size = kSize,
+                       .size = kTargetBytes,
                        .guarded = true};
   FakeLibrary library_;
   AtomicCommand command_;
@@ -157,7 +157,7 @@ TEST_P(AtomicTest, OneBadRangeChangesNothingAndIsCounted) {
   const RemoteRange good{0, 8, key};
   const std::pair<RemoteRange, ErrorCode> cases[] = {{{8, 8, 42}, kInvalidKey},
                                                      {{8, 8, region_.read_key}, kPermissionDenied},
-                                                     {{kSize, 8, key}, kOutOfRange},
+                                                     {{kTargetBytes, 8, key}, kOutOfRange},
                                                      {{UINT64_MAX - 7, 8, key}, kOutOfRange},
                                                      {{4, 8, key}, kInvalidArgument},
                                                      {{8, 16, key}, kInvalidArgument},
@@ -192,7 +192,7 @@ TEST_P(AtomicTest, GrantsAllowWhatTheirRightsDo) {
   owner.Revoke(both[0].key);
   EXPECT_EQ(Apply(kFetchAdd, both, {5}), Reply{kInvalidKey});
   EXPECT_EQ(Apply({AtomicOp::kRead, DataType::kUint64, 1},
-                  {{0, 8, owner.MakeOffer(region_.write_key, 0, 8)}}, {}),
+                  {{0, 8, owner.MakeLoan(region_.write_key, 0, 8)}}, {}),
             Reply{kInvalidKey});
   far()->RemoveEndpoint(owner.id);
   EXPECT_EQ(Apply({}, grant(Access::kWrite), {5}), Reply{kPeerGone});
@@ -213,8 +213,9 @@ TEST_P(AtomicTest, ReservedRegionHoldsTheSerialBack) {
 
 TEST_P(AtomicTest, TruncatedRegionIsDataLoss) {
   ASSERT_EQ(ftruncate(file_.get(), 4 * kKiB), 0);
-  EXPECT_EQ(Apply({}, {{0, 8, region_.write_key}, {kSize - 8, 8, region_.write_key}}, {1, 1}),
-            Reply{kDataLoss});
+  EXPECT_EQ(
+      Apply({}, {{0, 8, region_.write_key}, {kTargetBytes - 8, 8, region_.write_key}}, {1, 1}),
+      Reply{kDataLoss});
   EXPECT_EQ(word(), 0);
 }
 

@@ -1,9 +1,12 @@
 // The parts of bulk/ that need no peer, each built by itself.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/epoll.h>
 
 #include "dataplane/gateway/bulk/copy.h"
+#include "dataplane/gateway/bulk/range_resolver.h"
 #include "dataplane/gateway/node/region_table.h"
+#include "tests/unit/gateway/fixture.h"
 
 namespace weft::gateway {
 namespace {
@@ -73,6 +76,36 @@ TEST_F(RegionTableTest, TheGenerationIsToldFromOutsideTheRegion) {
   ASSERT_TRUE(word.is_generation());
   EXPECT_EQ(*reinterpret_cast<const uint64_t*>(word.data), 9);
   EXPECT_FALSE(regions_.Resolve(kOwner, 2, 0, 8, Access::kRead).is_generation());
+}
+
+using RangeResolverTest = RegionTableTest;
+
+TEST_F(RangeResolverTest, ALoanOrAGrantOpensOnlyItsOwnRange) {
+  regions_.Add(region_).OrThrow();
+  UplinkTable uplinks(UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shares_);
+  FakeLibrary library(kOwner);
+  std::unique_ptr<Uplink> uplink = uplinks.Prepare(library.Config());
+  uplinks.Add(uplink).OrThrow();
+  RangeResolver ranges(uplinks, regions_);
+  const auto resolve = [&](uint64_t key, uint64_t offset, Access access) {
+    return ranges.Resolve(kOwner, {library.id, key, offset, 8}, access);
+  };
+
+  const uint64_t loan = library.MakeLoan(region_.write_key, 10, 20);
+  const CheckedRange lent = resolve(loan, 12, Access::kRead);
+  EXPECT_EQ(lent.data, region_.mapping->data() + 22);
+  EXPECT_EQ(lent.opened.data(), region_.mapping->data() + 10);
+  EXPECT_EQ(lent.opened.size(), 20);
+  EXPECT_EQ(resolve(loan, 13, Access::kRead).error, ErrorCode::kOutOfRange);
+  EXPECT_EQ(resolve(loan, 0, Access::kWrite).error, ErrorCode::kInvalidKey);
+
+  const CheckedRange staged = resolve(library.MakeLoan(kStagingKey, 0, 8), 0, Access::kRead);
+  ASSERT_TRUE(staged.ok());
+  EXPECT_EQ(staged.object->kind(), MemoryKind::kStaging);
+
+  const uint64_t grant = library.OpenWith(region_.write_key, 10, 20, Access::kWrite);
+  EXPECT_EQ(resolve(grant, 0, Access::kWrite).data, region_.mapping->data() + 10);
+  EXPECT_EQ(resolve(grant, 0, Access::kRead).error, ErrorCode::kPermissionDenied);
 }
 
 }  // namespace

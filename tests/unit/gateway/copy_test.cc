@@ -57,7 +57,7 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
     return library_.Run(UplinkKind::kPull, command);
   }
   ErrorCode Push(RegionKey key, uint64_t offset, uint64_t length) {
-    CopyCommand command = Whole(library_.MakeOffer(near_.key, 0, kSize), key, length);
+    CopyCommand command = Whole(library_.MakeLoan(near_.key, 0, kSize), key, length);
     command.remote_offset = offset;
     return library_.Run(UplinkKind::kPush, command);
   }
@@ -117,10 +117,10 @@ TEST_P(CopyTest, PushAndWriteAreDoneWhenTheBytesAreThere) {
   EXPECT_EQ(far_.bytes().substr(kSize - kMaxInlineWrite), std::string(kMaxInlineWrite, 'w'));
 }
 
-TEST_P(CopyTest, OfferIsReadableOnlyWithinItsRangeAndWhileItStands) {
+TEST_P(CopyTest, LoanIsReadableOnlyWithinItsRangeAndWhileItStands) {
   FakeLibrary owner;
   owner.Attach(far());
-  CopyCommand command = Whole(near_.key, owner.MakeOffer(far_.key, 100, 50), 40);
+  CopyCommand command = Whole(near_.key, owner.MakeLoan(far_.key, 100, 50), 40);
   command.remote_endpoint = owner.id;
   command.remote_offset = 10;
   EXPECT_EQ(library_.Run(UplinkKind::kPull, command), kOk);
@@ -192,9 +192,9 @@ TEST_P(CopyTest, GrantsAreCheckedEvenForNoBytesAndRefusalsCountOnce) {
   EXPECT_EQ(Refusals(far(), true, kInvalidKey), 31);
   EXPECT_EQ(Refusals(far(), true, kOutOfRange), 18);
   EXPECT_EQ(Refusals(far(), true, kPermissionDenied), 10);
-  const uint64_t offer = owner.MakeOffer(far_.key, 0, 8);
-  EXPECT_EQ(Push(offer, 0, 8), kInvalidKey);
-  EXPECT_EQ(Write(offer, 0, 8), kInvalidKey);
+  const uint64_t loan = owner.MakeLoan(far_.key, 0, 8);
+  EXPECT_EQ(Push(loan, 0, 8), kInvalidKey);
+  EXPECT_EQ(Write(loan, 0, 8), kInvalidKey);
   EXPECT_TRUE(far_.bytes() == before);
 }
 
@@ -291,9 +291,9 @@ TEST_P(CopyTest, ReservedUnreadableAndRemovedRegionsSaySo) {
 }
 
 TEST_P(CopyTest, NothingIsTouchedAfterACancelIsReported) {
-  const uint64_t offer = library_.MakeOffer(near_.key, 0, kSize);
+  const uint64_t loan = library_.MakeLoan(near_.key, 0, kSize);
   for (const UplinkKind kind : {UplinkKind::kPull, UplinkKind::kPush}) {
-    CopyCommand command = Whole(kind == UplinkKind::kPull ? near_.key : offer, far_.key);
+    CopyCommand command = Whole(kind == UplinkKind::kPull ? near_.key : loan, far_.key);
     command.id = 1;
     library_.WriteQuietly(kind, command);
     library_.Write(UplinkKind::kCancel, command.id);

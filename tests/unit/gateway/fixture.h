@@ -149,14 +149,14 @@ class FakeLibrary {
     EXPECT_EQ(Run(UplinkKind::kWrite, WriteCommand{.route = route}), ErrorCode::kInvalidKey);
   }
 
-  uint64_t MakeOffer(RegionKey region, uint64_t offset, uint64_t length) {
+  uint64_t MakeLoan(RegionKey region, uint64_t offset, uint64_t length) {
     const uint64_t key =
-        (RandomId() & ~kGrantKeyBits) / UplinkLayout::kLoans * UplinkLayout::kLoans + offers_++;
-    LoanSlot& offer = layout.loan(key);
-    offer.region = region;
-    offer.offset = offset;
-    offer.length = length;
-    offer.key = key;
+        (RandomId() & ~kGrantKeyBits) / UplinkLayout::kLoans * UplinkLayout::kLoans + loans_++;
+    LoanSlot& loan = layout.loan(key);
+    loan.region = region;
+    loan.offset = offset;
+    loan.length = length;
+    loan.key = key;
     return key;
   }
 
@@ -192,7 +192,7 @@ class FakeLibrary {
   RingWriter up_{layout.up_ring()};
   RingReader down_{layout.down_ring()};
   CommandId last_command_ = 1 << 20;
-  uint64_t offers_ = 0;
+  uint64_t loans_ = 0;
   uint64_t grants_ = 0;
 };
 

@@ -103,10 +103,10 @@ class LeaseTest : public PollerTest {
 TEST_F(LeaseTest, NothingIsReadAfterAFence) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
-    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
-    StartPull(owner_.id, offer);
+    const uint64_t loan = owner_.MakeLoan(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, loan);
     LetItRun();
-    owner_.layout.loan(offer).key = 0;
+    owner_.layout.loan(loan).key = 0;
     owner_.Write(UplinkKind::kFence, CommandId{1});
     ASSERT_EQ(Result(owner_), kOk);
     source_.Fill('b');
@@ -143,7 +143,7 @@ TEST_F(LeaseTest, ReadThatOutlivesItsGrantFails) {
 
 TEST_F(LeaseTest, NothingIsWrittenAfterAGrantIsRevokedOrItsEndpointRemoved) {
   const RouteId back = owner_.OpenRoute(address_a_);
-  const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
+  const uint64_t loan = owner_.MakeLoan(source_.config.write_key, 0, kSize);
   for (int round = 0; round < kRounds; ++round) {
     Reset();
     FakeLibrary grantor;
@@ -153,7 +153,7 @@ TEST_F(LeaseTest, NothingIsWrittenAfterAGrantIsRevokedOrItsEndpointRemoved) {
     owner_.Write(UplinkKind::kPush, CopyCommand{.id = 1,
                                                 .route = back,
                                                 .length = kSize,
-                                                .local_key = offer,
+                                                .local_key = loan,
                                                 .remote_endpoint = grantor.id,
                                                 .remote_key = grant});
     LetItRun();
@@ -176,7 +176,7 @@ TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
     Reset();
     FakeLibrary owner;
     owner.Attach(*b_);
-    StartPull(owner.id, owner.MakeOffer(source_.config.write_key, 0, kSize));
+    StartPull(owner.id, owner.MakeLoan(source_.config.write_key, 0, kSize));
     LetItRun();
     b_->RemoveEndpoint(owner.id);
     source_.Fill('b');
@@ -230,12 +230,12 @@ TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
   LinkPolicy links;
   for (int round = 0; round < kRounds; ++round) {
     Reset();
-    const uint64_t offer = owner_.MakeOffer(source_.config.write_key, 0, kSize);
-    StartPull(owner_.id, offer);
+    const uint64_t loan = owner_.MakeLoan(source_.config.write_key, 0, kSize);
+    StartPull(owner_.id, loan);
     LetItRun();
     links.named = !links.named;  // Any change replaces the connection.
     b_->SetFabric({.id = kFabric, .name = "f", .links = links});
-    owner_.layout.loan(offer).key = 0;
+    owner_.layout.loan(loan).key = 0;
     owner_.Write(UplinkKind::kFence, CommandId{1});
     ASSERT_EQ(Result(owner_), kOk);
     source_.Fill('b');

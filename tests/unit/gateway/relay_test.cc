@@ -379,15 +379,15 @@ TEST_F(RelayTest, RandomCommandsAndScribblesHurtNobodyElse) {
     for (int i = 0; i < 200; ++i) {
       // No kOpenRoute, which would dial a random address.
       constexpr UplinkKind kKinds[] = {kData, kSignal, kFlush, kPull, kPush, kWrite, kCancel};
-      const uint64_t offer = hostile.MakeOffer(random_() % 2, word(), word());
+      const uint64_t loan = hostile.MakeLoan(random_() % 2, word(), word());
       hostile.Write(kKinds[random_() % std::size(kKinds)],
                     CopyCommand{.id = random_() % 2 == 0 ? routes[i % 2] : word(),
                                 .route = routes[random_() % 2],
                                 .length = word(),
-                                .local_key = random_() % 2 == 0 ? offer : word(),
+                                .local_key = random_() % 2 == 0 ? loan : word(),
                                 .local_offset = word(),
                                 .remote_endpoint = random_() % 2 == 0 ? hostile.id : word(),
-                                .remote_key = offer,
+                                .remote_key = loan,
                                 .remote_offset = word()});
       if (round % 2 == 1) hostile.layout.header().down_cursor.position = word();
     }

@@ -97,7 +97,7 @@ class Connection {
   StreamReceiver receiver_;
   Puller puller_;
   PullServer server_;
-  Arrivals arrivals_;
+  ReceivedPackets arrivals_;
   Transmitter transmitter_;
 };
 

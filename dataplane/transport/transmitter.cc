@@ -31,7 +31,7 @@ size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.si
 }  // namespace
 
 Transmitter::Transmitter(const ConnectionOptions& options, ConnectionCounters& counters,
-                         StreamSender& sender, PullServer& server, Arrivals& arrivals,
+                         StreamSender& sender, PullServer& server, ReceivedPackets& arrivals,
                          StreamReceiver& receiver, Instant now)
     : options_(options),
       counters_(counters),

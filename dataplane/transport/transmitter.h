@@ -5,13 +5,13 @@
 #include <cstdint>
 
 #include "dataplane/link/link.h"
-#include "dataplane/transport/arrivals.h"
 #include "dataplane/transport/congestion_control.h"
 #include "dataplane/transport/loss_recovery.h"
 #include "dataplane/transport/message_stream.h"
 #include "dataplane/transport/path_mtu.h"
 #include "dataplane/transport/pull_server.h"
 #include "dataplane/transport/receipts.h"
+#include "dataplane/transport/received_packets.h"
 
 namespace weft {
 
@@ -27,7 +27,7 @@ class Transmitter final : private LossRecovery::Observer {
   // It sends the bytes of `sender` and `server`, and the acknowledgements and credit that
   // `arrivals` and `receiver` owe. All references must outlive it.
   Transmitter(const ConnectionOptions& options, ConnectionCounters& counters, StreamSender& sender,
-              PullServer& server, Arrivals& arrivals, StreamReceiver& receiver, Instant now);
+              PullServer& server, ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now);
 
   // Whether the packet numbers are about to run out.
   bool exhausted() const { return next_number_ >= wire::kPacketNumberLimit - kNumbersInReserve; }
@@ -80,7 +80,7 @@ class Transmitter final : private LossRecovery::Observer {
   ConnectionCounters& counters_;
   StreamSender& sender_;
   PullServer& server_;
-  Arrivals& arrivals_;
+  ReceivedPackets& arrivals_;
   StreamReceiver& receiver_;
 
   Instant now_;  // The time of the call in progress.

@@ -13,7 +13,7 @@
 namespace weft {
 
 // Wakes a thread only if it is asleep.
-struct Sleeper {
+struct SleepFlag {
   // The sleeper calls this, and then looks for work once more.
   void Announce() {
     asleep.store(true, std::memory_order_relaxed);
@@ -33,7 +33,7 @@ struct Sleeper {
 // poller runs it, or it has a thread of its own.
 class ReadPoller {
  public:
-  explicit ReadPoller(Sleeper& home) : home_(home) {}
+  explicit ReadPoller(SleepFlag& home) : home_(home) {}
   ReadPoller(const ReadPoller&) = delete;
   ReadPoller& operator=(const ReadPoller&) = delete;
   ~ReadPoller();
@@ -59,8 +59,8 @@ class ReadPoller {
   uint32_t Collect(ReadRail& rail);
   uint32_t Abandon(ReadRail& rail);
 
-  Sleeper& home_;
-  Sleeper self_;
+  SleepFlag& home_;
+  SleepFlag self_;
   List<ReadRail, &ReadRail::links> busy_;
   std::atomic<bool> stop_{false};
   std::thread thread_;

@@ -41,7 +41,7 @@ class ReadPollerPool {
   bool PrepareToSleep(Instant deadline);
 
  private:
-  Sleeper home_;
+  SleepFlag home_;
   std::vector<std::unique_ptr<ReadPoller>> pollers_;
   ReadPoller* own_ = nullptr;  // It is null unless the home poller runs the only one.
   std::unordered_map<const RdmaDevice*, ReadPoller*> poller_of_;

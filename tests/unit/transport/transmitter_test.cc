@@ -38,7 +38,7 @@ class TransmitterTest : public ::testing::Test, public ConnectionHandler {
   StreamSender sender_{resources_};
   StreamReceiver receiver_{resources_};
   PullServer server_{*this, sender_};
-  Arrivals arrivals_{/*reliable=*/false};
+  ReceivedPackets arrivals_{/*reliable=*/false};
   Transmitter transmitter_{options_, counters_, sender_, server_, arrivals_, receiver_, now_};
 };
 

@@ -11,9 +11,9 @@
 
 namespace weft {
 
-class Arrivals {
+class ReceivedPackets {
  public:
-  explicit Arrivals(bool reliable) : reliable_(reliable) {}
+  explicit ReceivedPackets(bool reliable) : reliable_(reliable) {}
 
   // One past the largest number seen.
   uint64_t next_number() const { return reliable_ ? next_number_ : acks_.next_number(); }

@@ -2,7 +2,8 @@
 #include "dataplane/library/channel/outbox.h"
 #include "tests/unit/gateway/fixture.h"
 
-namespace weft {
+// A namespace of its own keeps the enumerators below apart from ErrorCode's in the other sources.
+namespace weft::uplink_tests {
 namespace {
 
 using testing::HasSubstr;
@@ -98,4 +99,4 @@ TEST_F(OutboxDeliveriesTest, AnOutboxOfNonsenseHarmsNobody) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::uplink_tests

@@ -3,7 +3,8 @@
 
 #include "tests/unit/gateway/fixture.h"
 
-namespace weft {
+// A namespace of its own keeps the enumerators below apart from ErrorCode's in the other sources.
+namespace weft::uplink_tests {
 namespace {
 
 using std::chrono::milliseconds;
@@ -406,4 +407,4 @@ TEST_F(RelayTest, RandomCommandsAndScribblesHurtNobodyElse) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::uplink_tests

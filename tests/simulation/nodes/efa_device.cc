@@ -264,7 +264,11 @@ void EfaDevice::TakePacket(const EfaRequestPtr& read, size_t offset, size_t size
   const ConstBytes source(read->remote + offset, size);
   on_touching(source);
   const auto bytes = std::make_shared<std::vector<std::byte>>(source.begin(), source.end());
-  Carry(read, DeviceOf(*read), size, [=] { DeviceOf(*read).LandPacket(*read, offset, *bytes); });
+  World& world = World::Get();
+  const bool straggles = world.PerMille(trouble.straggling_packets_per_mille);
+  world.After(straggles ? world.Between(milliseconds(10), kLongestHold) : Duration(), [=, this] {
+    Carry(read, DeviceOf(*read), size, [=] { DeviceOf(*read).LandPacket(*read, offset, *bytes); });
+  });
 }
 
 void EfaDevice::LandPacket(EfaRequest& read, size_t offset, ConstBytes bytes) const {

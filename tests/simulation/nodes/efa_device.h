@@ -42,6 +42,7 @@ struct DeviceTrouble {
   Duration longest_fetch = microseconds(1);
   uint64_t refused_registrations_per_mille = 0;
   uint64_t refused_deregistrations_per_mille = 0;
+  uint64_t straggling_packets_per_mille = 0;  // Of reads. They land long after they were taken.
   uint64_t failed_reads_per_mille = 0;
   uint64_t hung_reads_per_mille = 0;  // Such a read lasts as long as its queue pair.
 };

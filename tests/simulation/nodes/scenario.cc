@@ -189,6 +189,7 @@ class Scenario {
                           .longest_fetch = longest(),
                           .refused_registrations_per_mille = rate(300),
                           .refused_deregistrations_per_mille = rate(300),
+                          .straggling_packets_per_mille = rate(300),
                           .failed_reads_per_mille = rate(300),
                           .hung_reads_per_mille = rate(100)};
   }

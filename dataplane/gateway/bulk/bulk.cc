@@ -14,7 +14,7 @@ Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& p
       within_node(copy_table, ranges, regions, sources, shares.local(), copies),
       by_sends(copy_table, ranges, regions, pull_pacer, copies),
       by_read(copy_table, ranges, pull_pacer, pins, rails, events, /*fallback=*/by_sends, copies),
-      copies(copy_table, ranges, regions, uplinks, peers, leases, pull_pacer, statistics,
+      copies(copy_table, ranges, regions, uplinks, peers, leases, pull_pacer, statistics, by_read,
              {&within_node, &by_read, &by_sends}),
       outgoing_atomics(uplinks),
       incoming_atomics(uplinks, regions, ranges, statistics, own_address),

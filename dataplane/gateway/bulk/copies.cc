@@ -187,7 +187,11 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   // The report promises that the copy's memory is left alone from then on. So it waits for a method
   // that is still at work, and for the leases through which the peer may be reading a push.
   const bool may_be_leased = copy.kind == Copy::Kind::kPush && !leases_.empty();
-  if (copy.method == nullptr && !may_be_leased) [[likely]] {
+  // A peer repeats a push whose connection broke, and a read of the first attempt may still be on
+  // its way. It brings the same bytes, so it is harmless only until the write is known to be done.
+  const bool may_be_overwritten =
+      copy.origin == Copy::Origin::kPeer && error == ErrorCode::kOk && by_read_.has_aborted();
+  if (copy.method == nullptr && !may_be_leased && !may_be_overwritten) [[likely]] {
     if (copy.uplink != nullptr) return copy.uplink->FinishCommand(copy.request, error);
     if (copy.origin == Copy::Origin::kPeer) return SendResult(peer, copy.request, error);
   }
@@ -195,6 +199,10 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   const Pending report = WhenReleased(DeferredReport(copy, error, cause));
   if (copy.method != nullptr) copy.method->Abort(copy, report);
   if (may_be_leased) leases_.RecallPush(id, report);
+  if (!may_be_overwritten) return;
+  if (const CheckedRange written = ranges_.LocalRange(copy); written.ok()) {
+    by_read_.AwaitAbortedWithin({written.data, copy.length()}, report);
+  }
 }
 
 std::function<void()> Copies::DeferredReport(const Copy& copy, ErrorCode error,

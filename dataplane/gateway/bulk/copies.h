@@ -15,6 +15,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/gateway/bulk/leases.h"
 #include "dataplane/gateway/bulk/pull_method.h"
+#include "dataplane/gateway/bulk/pulls_by_read.h"
 #include "dataplane/gateway/peer/peer_table.h"
 
 namespace weft::gateway {
@@ -28,7 +29,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
 
   Copies(CopyTable& table, RangeResolver& ranges, RegionTable& regions, UplinkTable& uplinks,
          PeerTable& peers, Leases& leases, PullPacer& pacer, BulkStatistics& statistics,
-         const Methods& methods)
+         PullsByRead& by_read, const Methods& methods)
       : table_(table),
         ranges_(ranges),
         regions_(regions),
@@ -37,6 +38,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
         leases_(leases),
         pacer_(pacer),
         statistics_(statistics),
+        by_read_(by_read),
         methods_(methods) {}
 
   // An endpoint's commands.
@@ -95,6 +97,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   Leases& leases_;
   PullPacer& pacer_;
   BulkStatistics& statistics_;
+  PullsByRead& by_read_;
   const Methods methods_;
   absl::flat_hash_map<RequestId, Done> callbacks_;
   std::deque<std::pair<Instant, RequestId>> cancel_deadlines_;

@@ -34,6 +34,7 @@ bool PullsByRead::Start(Copy& copy, const CheckedRange& destination) {
   pull = {.peer = copy.peer,
           .destination = *destination.object,
           .data = destination.data,
+          .length = copy.length(),
           .endpoint = copy.uplink != nullptr ? copy.uplink->id() : copy.grantor,
           .unasked = {{0, copy.length()}}};
   Enqueue(copy.id(), pull);
@@ -219,7 +220,10 @@ void PullsByRead::EndIfIdle(RequestId id) {
   // Whatever waits for the pull is released when this function returns.
   const auto ended = pulls_.extract(id);
   const ErrorCode error = ended.mapped().error;
-  if (ended.mapped().aborted) return;
+  if (ended.mapped().aborted) {
+    --aborted_;
+    return;
+  }
   Copy& copy = copies_.At(id);
   if (error == kUseSends) return FallBack(copy);
   owner_.OnPullEnded(
@@ -243,6 +247,7 @@ void PullsByRead::FallBack(Copy& pull) {
 void PullsByRead::Abort(const Copy& copy, const Pending& pending) {
   ReadPull& pull = pulls_.at(copy.id());
   pull.aborted = true;
+  ++aborted_;
   pull.until_ended.push_back(pending);
   Stop(copy.id(), ErrorCode::kCancelled);
 }
@@ -250,6 +255,14 @@ void PullsByRead::Abort(const Copy& copy, const Pending& pending) {
 void PullsByRead::AwaitAborted(EndpointId endpoint, const Pending& pending) {
   for (auto& [id, pull] : pulls_) {
     if (pull.aborted && pull.endpoint == endpoint) pull.until_ended.push_back(pending);
+  }
+}
+
+void PullsByRead::AwaitAbortedWithin(ConstBytes range, const Pending& pending) {
+  for (auto& [id, pull] : pulls_) {
+    const bool overlaps =
+        pull.data < range.data() + range.size() && range.data() < pull.data + pull.length;
+    if (pull.aborted && overlaps) pull.until_ended.push_back(pending);
   }
 }
 
@@ -265,6 +278,7 @@ void PullsByRead::Withdraw(const MemoryObject& destination, const Pending& pendi
 
 void PullsByRead::Clear() {
   pieces_.clear();
+  aborted_ = 0;
   std::exchange(pulls_, {}).clear();
 }
 

@@ -37,6 +37,9 @@ class PullsByRead final : public PullMethod {
 
   // Keeps `pending` until no device writes for the endpoint's aborted pulls any more.
   void AwaitAborted(EndpointId endpoint, const Pending& pending);
+  // Keeps `pending` until no device writes any of these bytes for an aborted pull any more.
+  void AwaitAbortedWithin(ConstBytes range, const Pending& pending);
+  bool has_aborted() const { return aborted_ != 0; }
   // Fails the pulls into a region that has gone, and keeps `pending` until no device writes there.
   void Withdraw(const MemoryObject& destination, const Pending& pending);
   // Forgets all pulls once the rails are closed, which releases whatever waited for them.
@@ -59,7 +62,8 @@ class PullsByRead final : public PullMethod {
   struct ReadPull {
     PeerGateway* peer = nullptr;  // Null once its route is down.
     MemoryObject destination;
-    std::byte* data = nullptr;   // Where the pull's first byte belongs.
+    std::byte* data = nullptr;  // Where the pull's first byte belongs.
+    uint64_t length = 0;
     EndpointId endpoint = 0;     // The endpoint whose command or grant it is, or 0.
     std::vector<Range> unasked;  // What no piece covers yet.
     std::vector<uint64_t> pieces;
@@ -111,6 +115,7 @@ class PullsByRead final : public PullMethod {
   absl::node_hash_map<uint64_t, ReadPiece> pieces_;
   std::map<const PeerGateway*, PeerWindow> windows_;
   std::vector<const PeerGateway*> to_fill_;
+  size_t aborted_ = 0;  // Counts the aborted pulls that still wait for a device.
   uint64_t last_piece_ = 0;
   uint64_t fallbacks_ = 0;
   LogLimiter fallback_lines_;

@@ -5,9 +5,8 @@
 // executor, so they may take locks and call the Node. Only the handlers of broken endpoints and
 // faulted regions may wait for anything, because the others run one at a time.
 //
-// May use: dataplane/base, dataplane/formats, dataplane/ring, dataplane/link, dataplane/link/rdma,
-// dataplane/gateway/peer, dataplane/gateway/node, dataplane/gateway/relay, dataplane/gateway/bulk,
-// dataplane/gateway/shard, api/include.
+// May use: dataplane/base, dataplane/formats, dataplane/link/rdma, dataplane/gateway/peer,
+// dataplane/gateway/node, dataplane/gateway/shard, api/include.
 #pragma once
 
 #include <chrono>

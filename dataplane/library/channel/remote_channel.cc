@@ -47,7 +47,7 @@ bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 }  // namespace
 
 RemoteChannel::RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route,
-                             RouteTable& routes, UplinkWriter& uplink, CreditPool& credits,
+                             LibraryRoutes& routes, UplinkWriter& uplink, CreditPool& credits,
                              Self self)
     : peer_(peer),
       peer_id_(peer_id),

@@ -6,7 +6,7 @@
 #include "dataplane/base/fifo.h"
 #include "dataplane/library/channel/channel.h"
 #include "dataplane/library/channel/credit_pool.h"
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/channel/uplink_writer.h"
 
 namespace weft {
@@ -27,7 +27,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
     EndpointCounters& counters;
   };
 
-  RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route, RouteTable& routes,
+  RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route, LibraryRoutes& routes,
                 UplinkWriter& uplink, CreditPool& credits, Self self);
   ~RemoteChannel() override;
 
@@ -89,7 +89,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   PeerState& peer_;
   const EndpointId peer_id_;
   LibraryRoute& route_;
-  RouteTable& routes_;
+  LibraryRoutes& routes_;
   UplinkWriter& uplink_;
   CreditPool& credits_;
   const Self self_;

@@ -5,7 +5,7 @@
 
 #include "dataplane/formats/atomics.h"
 #include "dataplane/library/channel/channel.h"
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/channel/uplink_writer.h"
 #include "dataplane/ring/ring.h"
 
@@ -34,7 +34,7 @@ class UplinkReader {
  public:
   static constexpr size_t kBatchRecords = 256;
 
-  UplinkReader(UplinkLayout layout, UplinkWriter& writer, RouteTable& routes)
+  UplinkReader(UplinkLayout layout, UplinkWriter& writer, LibraryRoutes& routes)
       : ring_(layout.down_ring()), writer_(writer), routes_(routes) {}
 
   bool HasRecord() const { return ring_.HasRecord(); }
@@ -59,7 +59,7 @@ class UplinkReader {
 
   RingReader ring_;
   UplinkWriter& writer_;
-  RouteTable& routes_;
+  LibraryRoutes& routes_;
   uint32_t gateways_seen_ = 0;
 };
 

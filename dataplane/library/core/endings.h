@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <string_view>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/ordering.h"
 #include "dataplane/library/core/peers.h"
 #include "dataplane/library/core/reports.h"
+#include "dataplane/library/core/send_backlog.h"
 #include "dataplane/library/core/stall_watch.h"
 #include "dataplane/library/mover/gateway_atomics.h"
 #include "dataplane/library/mover/gateway_copies.h"
@@ -43,7 +43,7 @@ class Endings {
     Operations& operations;
     Peers& peers;
     Ordering& ordering;
-    Backlog& backlog;
+    SendBacklog& backlog;
     PostedReceives& posted;
     GatewayCopies& copies;
     GatewayAtomics& atomics;

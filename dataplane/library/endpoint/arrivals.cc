@@ -127,7 +127,7 @@ void Arrivals::OnCommandResult(const CommandResult& result) { to_.copies.OnResul
 
 void Arrivals::OnAtomicResult(const AtomicResult& result, ConstBytes fetched) {
   if (const std::optional<uint64_t> op = to_.atomics.OnResult(result)) {
-    to_.region_access.OnAtomicDone(*operations_.Find(*op), result.error, fetched);
+    to_.region_operations.OnAtomicDone(*operations_.Find(*op), result.error, fetched);
   }
 }
 
@@ -140,7 +140,7 @@ void Arrivals::OnCopied(const CopyRequest& copy, ErrorCode error) {
   Op& op = *operations_.Find(copy.op);
   if (op.failed()) return;
   op.outcome.transport = copy.route->transport;
-  if (op.way() == OpRma::Way::kGateway) return to_.region_access.OnCopied(op, copy, error);
+  if (op.way() == OpRma::Way::kGateway) return to_.region_operations.OnCopied(op, copy, error);
   // Any other operation's copy is of a peer's loan.
   PeerState& peer = *peers_.Find(op.peer);
   if (error == ErrorCode::kOk) {

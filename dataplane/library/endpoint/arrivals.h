@@ -5,7 +5,7 @@
 #include "dataplane/library/endpoint/presence.h"
 #include "dataplane/library/messages/quick_paths.h"
 #include "dataplane/library/messages/rendezvous.h"
-#include "dataplane/library/rma/region_access.h"
+#include "dataplane/library/rma/region_operations.h"
 #include "dataplane/library/rma/request_server.h"
 #include "dataplane/library/rma/requests.h"
 
@@ -20,7 +20,7 @@ class Arrivals final : public UplinkListener, private CopyListener {
     Rendezvous& rendezvous;
     Requests& requests;
     RequestServer& request_server;
-    RegionAccess& region_access;
+    RegionOperations& region_operations;
     Connector& connector;
     Presence& presence;
     GatewayCopies& copies;

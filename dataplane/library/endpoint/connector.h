@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/peers.h"
 #include "dataplane/library/core/reports.h"
+#include "dataplane/library/core/send_backlog.h"
 #include "weft/event.h"
 
 namespace weft {
@@ -16,7 +16,7 @@ namespace weft {
 class Connector {
  public:
   Connector(const EndpointSettings& settings, const CloseState& close_state,
-            const Bindings& bindings, Peers& peers, Reports& reports, Backlog& backlog)
+            const Bindings& bindings, Peers& peers, Reports& reports, SendBacklog& backlog)
       : settings_(settings),
         close_state_(close_state),
         bindings_(bindings),
@@ -60,7 +60,7 @@ class Connector {
   const Bindings& bindings_;
   Peers& peers_;
   Reports& reports_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Connection connection_;
 };
 

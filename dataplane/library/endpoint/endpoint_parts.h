@@ -51,7 +51,7 @@ struct EndpointParts {
   PairedChannels paired{resources.epoll, resources.wake_hints};
   SleepState sleep{layout.header().library_sleep_flag, paired, chores};
   UplinkWriter uplink_writer{layout, resources.uplink_fd, resources.doorbell};
-  RouteTable routes{layout, resources.uplink_fd};
+  LibraryRoutes routes{layout, resources.uplink_fd};
   CreditPool credits;
   UplinkReader uplink_reader{layout, uplink_writer, routes};
 
@@ -67,7 +67,7 @@ struct EndpointParts {
   Peers peers{settings, close_state, chores, std::bind_front(&EndpointParts::Connect, this)};
   Reports reports{settings, close_state, bindings, peers, chores, statistics};
   Ordering ordering{peers, chores, settings.ordered};
-  Backlog backlog{peers, close_state, statistics.stalled_on_peer};
+  SendBacklog backlog{peers, close_state, statistics.stalled_on_peer};
   StallWatch stalls{layout.header().stall};
   Matchers matchers;
   Answers answers{close_state, bindings, peers, reports, backlog};
@@ -89,7 +89,7 @@ struct EndpointParts {
   Requests requests{operations, peers, reports, backlog, endings};
   RequestServer request_server{settings, bindings,   operations,
                                endings,  rendezvous, *resources.registrations};
-  RegionAccess region_access{peers, ordering, endings, requests, copies, atomics};
+  RegionOperations region_operations{peers, ordering, endings, requests, copies, atomics};
   RmaCalls rma_calls{settings, bindings, permits, operations, peers, ordering, reports, routes};
 
   // What routes work among the others.
@@ -97,14 +97,14 @@ struct EndpointParts {
   Presence presence{bindings, operations, peers, reports, backlog, endings, connector, paired};
   Starter starter{peers,   ordering,
                   backlog, endings,
-                  regions, {sends, receives, rendezvous, requests, region_access, answers}};
+                  regions, {sends, receives, rendezvous, requests, region_operations, answers}};
   Arrivals arrivals{settings,
                     close_state,
                     operations,
                     peers,
                     endings,
                     quick_paths(),
-                    {receives, rendezvous, requests, request_server, region_access, connector,
+                    {receives, rendezvous, requests, request_server, region_operations, connector,
                      presence, copies, atomics}};
   Pairings pairings{settings, close_state, bindings, peers, reports, presence, paired, arrivals};
 

@@ -11,7 +11,7 @@ namespace weft {
 class Presence {
  public:
   Presence(const Bindings& bindings, const Operations& operations, Peers& peers, Reports& reports,
-           Backlog& backlog, Endings& endings, Connector& connector, PairedChannels& paired)
+           SendBacklog& backlog, Endings& endings, Connector& connector, PairedChannels& paired)
       : bindings_(bindings),
         operations_(operations),
         peers_(peers),
@@ -38,7 +38,7 @@ class Presence {
   const Operations& operations_;
   Peers& peers_;
   Reports& reports_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Endings& endings_;
   Connector& connector_;
   PairedChannels& paired_;

@@ -36,9 +36,9 @@ void Starter::StartRma(Op& op) {
     case Way::kPeer:
       return workers_.requests.Start(*peers_.Find(op.peer), op);
     case Way::kMapping:
-      return workers_.region_access.ApplyToMapping(op);
+      return workers_.region_operations.ApplyToMapping(op);
     case Way::kGateway:
-      return workers_.region_access.StartAtGateway(op);
+      return workers_.region_operations.StartAtGateway(op);
   }
 }
 

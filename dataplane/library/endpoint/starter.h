@@ -6,7 +6,7 @@
 #include "dataplane/library/messages/rendezvous.h"
 #include "dataplane/library/messages/sends.h"
 #include "dataplane/library/rma/answers.h"
-#include "dataplane/library/rma/region_access.h"
+#include "dataplane/library/rma/region_operations.h"
 #include "dataplane/library/rma/requests.h"
 
 namespace weft {
@@ -20,11 +20,11 @@ class Starter {
     Receives& receives;
     Rendezvous& rendezvous;
     Requests& requests;
-    RegionAccess& region_access;
+    RegionOperations& region_operations;
     Answers& answers;
   };
 
-  Starter(const Peers& peers, Ordering& ordering, Backlog& backlog, Endings& endings,
+  Starter(const Peers& peers, Ordering& ordering, SendBacklog& backlog, Endings& endings,
           RegionFinder& regions, Workers workers)
       : peers_(peers),
         ordering_(ordering),
@@ -46,7 +46,7 @@ class Starter {
 
   const Peers& peers_;
   Ordering& ordering_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Endings& endings_;
   RegionFinder& regions_;
   const Workers workers_;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/peers.h"
+#include "dataplane/library/core/send_backlog.h"
 
 namespace weft {
 
@@ -12,7 +12,7 @@ namespace weft {
 class Rendezvous {
  public:
   Rendezvous(const CloseState& close_state, const Operations& operations, Peers& peers,
-             Backlog& backlog, Endings& endings)
+             SendBacklog& backlog, Endings& endings)
       : close_state_(close_state),
         operations_(operations),
         peers_(peers),
@@ -46,7 +46,7 @@ class Rendezvous {
   const CloseState& close_state_;
   const Operations& operations_;
   Peers& peers_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Endings& endings_;
 };
 

@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/peers.h"
+#include "dataplane/library/core/send_backlog.h"
 
 namespace weft {
 
@@ -21,7 +21,7 @@ Op& MakeSend(Operations& operations, PeerState& peer, const ConstBuffers& messag
 // Puts sends into their channels, in order. A short one goes whole, and a long one as an envelope.
 class Sends {
  public:
-  Sends(uint32_t inline_threshold, RegionFinder& regions, Backlog& backlog, Endings& endings)
+  Sends(uint32_t inline_threshold, RegionFinder& regions, SendBacklog& backlog, Endings& endings)
       : inline_threshold_(inline_threshold),
         regions_(regions),
         backlog_(backlog),
@@ -38,7 +38,7 @@ class Sends {
 
   const uint32_t inline_threshold_;
   RegionFinder& regions_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Endings& endings_;
   std::vector<std::byte> gathered_;  // A scattered message is put together here.
 };

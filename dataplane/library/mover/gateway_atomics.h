@@ -7,7 +7,7 @@
 
 #include "dataplane/base/pool.h"
 #include "dataplane/formats/atomics.h"
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/ring/ring.h"
 #include "weft/operations.h"
 
@@ -29,7 +29,7 @@ class GatewayAtomics {
     ConstBytes inputs;
   };
 
-  GatewayAtomics(RingWriter& ring, RouteTable& routes) : ring_(ring), routes_(routes) {}
+  GatewayAtomics(RingWriter& ring, LibraryRoutes& routes) : ring_(ring), routes_(routes) {}
 
   // Returns an id for Forget.
   uint64_t Start(LibraryRoute& route, const Description& description);
@@ -78,7 +78,7 @@ class GatewayAtomics {
 
   List<RouteAtomics, &RouteAtomics::links> ready_;  // Those that may have an atomic to send.
   RingWriter& ring_;
-  RouteTable& routes_;
+  LibraryRoutes& routes_;
   Pool<Atomic> atomics_;
   std::unordered_map<const LibraryRoute*, RouteAtomics> by_route_;
   size_t in_flight_ = 0;

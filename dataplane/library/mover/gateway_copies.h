@@ -7,7 +7,7 @@
 #include "dataplane/base/fifo.h"
 #include "dataplane/base/pool.h"
 #include "dataplane/library/buffers/payload.h"
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/ring.h"
 
@@ -46,7 +46,7 @@ class CopyListener {
 class GatewayCopies {
  public:
   // `fd` is the uplink's file.
-  GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, RouteTable& routes)
+  GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, LibraryRoutes& routes)
       : ring_(ring), routes_(routes), staging_(layout, fd), loans_(layout) {}
 
   Staging& staging() { return staging_; }
@@ -115,7 +115,7 @@ class GatewayCopies {
   List<RouteCopies, &RouteCopies::links> ready_;  // Those with copies waiting.
   Fifo<Urgent> urgent_;
   RingWriter& ring_;
-  RouteTable& routes_;
+  LibraryRoutes& routes_;
   Staging staging_;
   LoanSlots loans_;
   Pool<Copy> copies_;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/mover/gateway_copies.h"
 #include "dataplane/library/mover/mover.h"
 

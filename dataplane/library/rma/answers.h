@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/reports.h"
+#include "dataplane/library/core/send_backlog.h"
 
 namespace weft {
 
@@ -16,7 +16,7 @@ namespace weft {
 class Answers final : public ServedReports {
  public:
   Answers(const CloseState& close_state, const Bindings& bindings, Peers& peers, Reports& reports,
-          Backlog& backlog)
+          SendBacklog& backlog)
       : close_state_(close_state),
         bindings_(bindings),
         peers_(peers),
@@ -35,7 +35,7 @@ class Answers final : public ServedReports {
   const Bindings& bindings_;
   Peers& peers_;
   Reports& reports_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   std::vector<const Counter*> advanced_;  // A request advances each counter only once.
 };
 

@@ -2,11 +2,11 @@
 
 #include <vector>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/peers.h"
 #include "dataplane/library/core/reports.h"
+#include "dataplane/library/core/send_backlog.h"
 
 namespace weft {
 
@@ -16,7 +16,7 @@ Status FaultStatus(Fault fault);
 // registrations, or a notice of an access that has taken effect elsewhere.
 class Requests {
  public:
-  Requests(const Operations& operations, Peers& peers, Reports& reports, Backlog& backlog,
+  Requests(const Operations& operations, Peers& peers, Reports& reports, SendBacklog& backlog,
            Endings& endings)
       : operations_(operations),
         peers_(peers),
@@ -34,7 +34,7 @@ class Requests {
   const Operations& operations_;
   Peers& peers_;
   Reports& reports_;
-  Backlog& backlog_;
+  SendBacklog& backlog_;
   Endings& endings_;
   std::vector<std::byte> record_;  // What follows a Request is put together here.
 };

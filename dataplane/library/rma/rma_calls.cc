@@ -126,7 +126,7 @@ bool RmaCalls::TryCopyAtOnce(Operation operation, const RmaTarget& target, Mutab
   if (!access.was_whole() || !access.is_live()) return false;
   std::byte* there = region.memory.bytes().data() + offset;
   const bool write = operation == Operation::kWrite;
-  // RegionAccess::ApplyToMapping explains the fences.
+  // RegionOperations::ApplyToMapping explains the fences.
   std::atomic_thread_fence(std::memory_order_release);
   std::memmove(write ? there : buffer.data(), write ? buffer.data() : there, buffer.size());
   std::atomic_thread_fence(std::memory_order_acquire);

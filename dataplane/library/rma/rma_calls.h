@@ -10,7 +10,7 @@
 #include <memory>
 #include <span>
 
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/ordering.h"
 #include "dataplane/library/core/peers.h"
@@ -34,7 +34,7 @@ class RmaCalls {
  public:
   RmaCalls(const EndpointSettings& settings, const Bindings& bindings, const Permits& permits,
            Operations& operations, Peers& peers, Ordering& ordering, Reports& reports,
-           RouteTable& routes)
+           LibraryRoutes& routes)
       : fabric_(settings.address.fabric),
         endpoint_name_(settings.name),
         bindings_(bindings),
@@ -71,7 +71,7 @@ class RmaCalls {
   Peers& peers_;
   Ordering& ordering_;
   Reports& reports_;
-  RouteTable& routes_;
+  LibraryRoutes& routes_;
 };
 
 // Copies an atomic's operands and compare values into its operation, unless that has been done.

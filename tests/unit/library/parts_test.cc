@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/library/core/backlog.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/core/ordering.h"
 #include "dataplane/library/core/permits.h"
+#include "dataplane/library/core/send_backlog.h"
 #include "dataplane/library/messages/unexpected_messages.h"
 #include "dataplane/library/mover/gateway_atomics.h"
 #include "dataplane/library/mover/gateway_copies.h"
@@ -111,7 +111,7 @@ using BacklogTest = WithPeersTest;
 
 TEST_F(BacklogTest, RepliesKeepTheirOrderWhenTheChannelFills) {
   Statistic stalls;
-  Backlog backlog(peers_, close_state_, stalls);
+  SendBacklog backlog(peers_, close_state_, stalls);
   PeerState& peer = AddPeer(1);
   backlog.SendReply(peer, RecordKind::kAccept, {});
   ChannelOf(peer).room = 2;
@@ -203,7 +203,7 @@ class CommandsTest : public ::testing::Test, protected CopyListener {
   const UplinkLayout layout_{memory_};
   RingWriter ring_{layout_.up_ring()};
   RingReader gateway_{layout_.up_ring()};
-  RouteTable routes_{layout_, file_.get()};
+  LibraryRoutes routes_{layout_, file_.get()};
   LibraryRoute& route_ = *routes_.FindOrAdd({});
   std::vector<ErrorCode> ended_;
 };

@@ -29,10 +29,10 @@ struct LibraryRoute {
 Status TooManyRoutes();
 
 // The routes of one endpoint, and the requests for them that it has yet to make of its gateway.
-class RouteTable {
+class LibraryRoutes {
  public:
   // `fd` is the uplink's file.
-  RouteTable(UplinkLayout layout, int fd) : layout_(layout), fd_(fd) {}
+  LibraryRoutes(UplinkLayout layout, int fd) : layout_(layout), fd_(fd) {}
 
   // Null once there are kMaxRoutes. A route lasts as long as the table.
   LibraryRoute* FindOrAdd(const IpPort& gateway);

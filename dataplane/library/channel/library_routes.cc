@@ -1,4 +1,4 @@
-#include "dataplane/library/channel/route_table.h"
+#include "dataplane/library/channel/library_routes.h"
 
 #include <utility>
 
@@ -12,7 +12,7 @@ Status TooManyRoutes() {
           Concat("an endpoint talks to ", kMaxRoutes, " gateways at most")};
 }
 
-LibraryRoute* RouteTable::FindOrAdd(const IpPort& gateway) {
+LibraryRoute* LibraryRoutes::FindOrAdd(const IpPort& gateway) {
   if (const auto known = routes_.find(gateway); known != routes_.end()) return &known->second;
   if (routes_.size() >= kMaxRoutes) return nullptr;
   if (routes_.empty()) RingPages(layout_).AllocateRest(fd_);
@@ -21,12 +21,12 @@ LibraryRoute* RouteTable::FindOrAdd(const IpPort& gateway) {
   return &route;
 }
 
-LibraryRoute* RouteTable::FindUp(RouteId id) const {
+LibraryRoute* LibraryRoutes::FindUp(RouteId id) const {
   const auto found = up_.find(id);
   return found != up_.end() ? found->second : nullptr;
 }
 
-RemoteChannel* RouteTable::SearchChannel(RouteId route, EndpointId peer) {
+RemoteChannel* LibraryRoutes::SearchChannel(RouteId route, EndpointId peer) {
   const LibraryRoute* up = FindUp(route);
   if (up == nullptr) return nullptr;
   const auto found = up->channels.find(peer);
@@ -35,17 +35,17 @@ RemoteChannel* RouteTable::SearchChannel(RouteId route, EndpointId peer) {
   return found->second;
 }
 
-void RouteTable::RemoveChannel(LibraryRoute& route, EndpointId peer) {
+void LibraryRoutes::RemoveChannel(LibraryRoute& route, EndpointId peer) {
   route.channels.erase(peer);
   last_ = {};
 }
 
-void RouteTable::Open(LibraryRoute& route) {
+void LibraryRoutes::Open(LibraryRoute& route) {
   if (route.id != 0 || std::exchange(route.requested, true)) return;
   if (connected_) to_request_.Include(route);
 }
 
-size_t RouteTable::WriteRequests(RingWriter& ring) {
+size_t LibraryRoutes::WriteRequests(RingWriter& ring) {
   size_t written = 0;
   for (; !to_request_.empty(); to_request_.PopFront(), ++written) {
     if (!ring.Write(UplinkKind::kOpenRoute, RouteRequest{to_request_.first()->gateway})) break;
@@ -53,31 +53,31 @@ size_t RouteTable::WriteRequests(RingWriter& ring) {
   return written;
 }
 
-void RouteTable::ForgetId(LibraryRoute& route) {
+void LibraryRoutes::ForgetId(LibraryRoute& route) {
   up_.erase(std::exchange(route.id, 0));
   last_ = {};
 }
 
-void RouteTable::SetDown(LibraryRoute& route) {
+void LibraryRoutes::SetDown(LibraryRoute& route) {
   ForgetId(route);
   route.requested = true;
 }
 
-void RouteTable::SetUp(LibraryRoute& route, RouteId id, Transport transport) {
+void LibraryRoutes::SetUp(LibraryRoute& route, RouteId id, Transport transport) {
   SetDown(route);
   route.id = id;
   route.transport = transport;
   up_[id] = &route;
 }
 
-void RouteTable::SetFailed(LibraryRoute& route) {
+void LibraryRoutes::SetFailed(LibraryRoute& route) {
   ForgetId(route);
   route.requested = false;
   route.failed_at = RoughlyNow();
   to_request_.Exclude(route);
 }
 
-void RouteTable::OnGatewayChanged(bool connected) {
+void LibraryRoutes::OnGatewayChanged(bool connected) {
   connected_ = connected;
   for (auto& [gateway, route] : routes_) {
     ForgetId(route);

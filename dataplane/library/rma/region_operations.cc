@@ -1,4 +1,4 @@
-#include "dataplane/library/rma/region_access.h"
+#include "dataplane/library/rma/region_operations.h"
 
 #include <algorithm>
 #include <array>
@@ -48,7 +48,7 @@ Status GatewayFailure(ErrorCode code, bool grant) {
   }
 }
 
-void RegionAccess::ApplyToMapping(Op& op) {
+void RegionOperations::ApplyToMapping(Op& op) {
   const OpRma& rma = *op.rma;
   const MemoryObject& memory = rma.region->memory;
   op.outcome.transport = Transport::kShm;
@@ -81,11 +81,11 @@ void RegionAccess::ApplyToMapping(Op& op) {
   OnTookEffect(op);
 }
 
-EndpointId RegionAccess::GrantorOf(const Op& op) const {
+EndpointId RegionOperations::GrantorOf(const Op& op) const {
   return op.rma->region != nullptr ? 0 : peers_.Find(op.peer)->address.endpoint;
 }
 
-void RegionAccess::StartAtGateway(Op& op) {
+void RegionOperations::StartAtGateway(Op& op) {
   OpRma& rma = *op.rma;
   op.AwaitBytes();
   if (op.is_atomic()) {
@@ -101,7 +101,7 @@ void RegionAccess::StartAtGateway(Op& op) {
 
 // Only the gateway knows where a grant ends, and a range beyond that must change no memory. So an
 // empty copy at the far end of each grant goes first.
-void RegionAccess::StartProbes(Op& op) {
+void RegionOperations::StartProbes(Op& op) {
   op.rma->probing = true;
   std::map<uint64_t, uint64_t> ends;
   for (const RemoteRange& range : op.rma->ranges) {
@@ -112,7 +112,7 @@ void RegionAccess::StartProbes(Op& op) {
 }
 
 // Cuts the operation wherever a remote range ends, or a local piece that lies in a region.
-void RegionAccess::StartCopies(Op& op) {
+void RegionOperations::StartCopies(Op& op) {
   const Payload& payload = op.payload;
   auto segment = payload.segments().begin();
   uint64_t offset = 0;
@@ -142,8 +142,8 @@ void RegionAccess::StartCopies(Op& op) {
   }
 }
 
-void RegionAccess::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
-                             const Segment& local) {
+void RegionOperations::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
+                                 const Segment& local) {
   const bool push = op.operation == Operation::kWrite;
   uint64_t region_offset = 0;
   if (local.region != nullptr) {
@@ -166,7 +166,7 @@ void RegionAccess::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
 
 // A handle outlives a fill, but its next read must first learn the new generation. A region that
 // is not whole refuses to tell, which fails the read.
-void RegionAccess::AskForGeneration(Op& op) {
+void RegionOperations::AskForGeneration(Op& op) {
   OpRma& rma = *op.rma;
   rma.reread = true;
   ++rma.unfinished_copies;
@@ -179,7 +179,7 @@ void RegionAccess::AskForGeneration(Op& op) {
                  .remote_offset = RegionOffset::kOfGeneration});
 }
 
-void RegionAccess::OnCopied(Op& op, const CopyRequest& copy, ErrorCode error) {
+void RegionOperations::OnCopied(Op& op, const CopyRequest& copy, ErrorCode error) {
   OpRma& rma = *op.rma;
   if (error == ErrorCode::kDataLoss && ReadsRegion(op) && !rma.reread) {
     rma.outdated = true;
@@ -196,7 +196,7 @@ void RegionAccess::OnCopied(Op& op, const CopyRequest& copy, ErrorCode error) {
   op.payload.SourcesAreIntact() ? OnTookEffect(op) : endings_.Fail(op, RegionNotWhole());
 }
 
-void RegionAccess::OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) {
+void RegionOperations::OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) {
   op.outcome.transport = op.rma->route->transport;
   if (error == ErrorCode::kOk && fetched.size() != op.payload.size) {
     error = ErrorCode::kProtocolError;
@@ -208,7 +208,7 @@ void RegionAccess::OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched) {
   OnTookEffect(op);
 }
 
-void RegionAccess::OnTookEffect(Op& op) {
+void RegionOperations::OnTookEffect(Op& op) {
   OpRma& rma = *op.rma;
   const bool tell =
       rma.region != nullptr ? op.peer != kAnyPeer : op.options.has_data || OwnerCounts(op);

@@ -9,10 +9,10 @@ namespace weft {
 
 // The peers for which there is more to send than their channels have taken, and the replies that
 // are owed to them.
-class Backlog {
+class SendBacklog {
  public:
   // `stalls` counts the times that a send or a request had to wait.
-  Backlog(Peers& peers, const CloseState& close_state, Statistic& stalls)
+  SendBacklog(Peers& peers, const CloseState& close_state, Statistic& stalls)
       : peers_(peers), close_state_(close_state), stalls_(stalls) {}
 
   bool empty() const { return list_.empty(); }

@@ -1,4 +1,4 @@
-#include "dataplane/library/core/backlog.h"
+#include "dataplane/library/core/send_backlog.h"
 
 namespace weft {
 namespace {
@@ -8,7 +8,7 @@ constexpr size_t kMaxOwedReplies = 3 << 20;
 
 }  // namespace
 
-bool Backlog::TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
+bool SendBacklog::TryReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
   // An endpoint that is closing cannot wait for credit.
   const auto send = close_state_.closing() ? &Channel::TryKeep : &Channel::TrySend;
   if (!(*peer.channel.*send)(kind, Pressure::kStop, AsBytes(reply), tail)) return false;
@@ -16,7 +16,7 @@ bool Backlog::TryReply(PeerState& peer, RecordKind kind, const Reply& reply, Con
   return true;
 }
 
-void Backlog::SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
+void SendBacklog::SendReply(PeerState& peer, RecordKind kind, const Reply& reply, ConstBytes tail) {
   if (!peer.lost.ok() || (peer.replies.empty() && TryReply(peer, kind, reply, tail))) return;
   if (peer.replies.size() >= kMaxOwedReplies) {
     return peers_.MarkBroken(peer, "it asks for replies and reads none");
@@ -28,7 +28,7 @@ void Backlog::SendReply(PeerState& peer, RecordKind kind, const Reply& reply, Co
   Add(peer);
 }
 
-size_t Backlog::SendOwedReplies(PeerState& peer) {
+size_t SendBacklog::SendOwedReplies(PeerState& peer) {
   size_t sent = 0;
   for (; !peer.replies.empty(); peer.replies.PopFront(), ++sent) {
     const PeerState::OwedReply& owed = peer.replies.front();

@@ -17,10 +17,10 @@ Status GatewayFailure(ErrorCode code, bool grant);
 
 // Carries out reads, writes and atomics on regions and grants, which need nothing of their owner.
 // If a peer must hear of one, it then goes on as a notice.
-class RegionAccess {
+class RegionOperations {
  public:
-  RegionAccess(const Peers& peers, Ordering& ordering, Endings& endings, Requests& requests,
-               GatewayCopies& copies, GatewayAtomics& atomics)
+  RegionOperations(const Peers& peers, Ordering& ordering, Endings& endings, Requests& requests,
+                   GatewayCopies& copies, GatewayAtomics& atomics)
       : peers_(peers),
         ordering_(ordering),
         endings_(endings),

@@ -118,9 +118,7 @@ struct ConnectionCounters {
   Statistic bytes_sent;
   Statistic packets_received;
   Statistic bytes_received;
-  Statistic packets_lost;
   Statistic packets_retransmitted;
-  Statistic bytes_retransmitted;
   Statistic duplicate_packets;
   Statistic rejected_packets;  // Malformed, or beyond what was asked for.
   Statistic forged_packets;    // Their seal was missing or wrong.

@@ -233,7 +233,6 @@ void Transmitter::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
     if (options_.reliable) return OnSentReliably(burst);
     if (burst.is_resend) {
       counters_.packets_retransmitted.Add(burst.packets);
-      counters_.bytes_retransmitted.Add(burst.size);
     }
     if (burst.cargo == Cargo::kAckOnly) return;
     recovery_.OnSent(burst);
@@ -320,7 +319,6 @@ void Transmitter::OnLost(const SentBurst& burst, size_t first, size_t last) {
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeLost(burst.size);
   if (!burst.has_data()) return;
   Requeue(burst, first, last);
-  counters_.packets_lost.Add(last - first);
   const uint64_t number = burst.first_number + first;
   if (path_.OnDataLost(now_, burst.SizeOf(first), SizeAsBurst(burst), number, next_number_)) {
     counters_.black_holes.Add();

@@ -62,7 +62,7 @@ class Payload {
 
   std::byte* data = nullptr;  // Null if it is scattered.
   uint64_t size = 0;
-  uint64_t length = 0;   // The bytes to move, which a receive may have more room than.
+  uint64_t length = 0;   // How many bytes are to move, which is at most `size`.
   uint64_t covered = 0;  // How many of those the loans so far have covered.
   std::shared_ptr<const RegionHandle> region;  // The one that holds `data`, if any does.
   uint64_t generation = 0;                     // Of `region`, if the bytes are read from there.

@@ -93,8 +93,9 @@ struct OpRma {
   Fault fault = Fault::kNone;  // Why we refuse the peer's request.
 };
 
-// An operation that could not finish at once: the program's, or our half of a peer's. A plain
-// receive uses only the head and the first two fields of the payload.
+// An operation that could not finish at once: the program's, or our half of a peer's. It has a
+// *head*, which is the fields before the payload, and then its parts. A plain receive that takes a
+// short message whole touches only the head and its buffer, so nothing of it needs clearing.
 struct Op {
   enum class Stage : uint8_t {
     kNew,

@@ -57,7 +57,7 @@ struct PeerState {
   uint64_t vector_version = 0;
 
   StageList<Op::Stage::kWaiting> waiting;
-  StageList<Op::Stage::kRequesting> requests;  // These are apart so that no message holds them up.
+  StageList<Op::Stage::kRequesting> requests;  // A blocked send delays none of these.
   StageList<Op::Stage::kStreaming> streaming;
   StageList<Op::Stage::kTransmitting> transmitting;
   Fifo<OwedReply> replies;

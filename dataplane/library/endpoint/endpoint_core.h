@@ -18,8 +18,7 @@
 namespace weft {
 
 // What stands behind a weft::Endpoint, whose calls of the same names mean the same. It has one
-// thread at a time. Each call has a part check it, counts it if it is refused, and leaves by
-// ProgressLoop::EndCall.
+// thread at a time. Each call has a part check it, and counts it if it is refused.
 class EndpointCore {
  public:
   EndpointCore(EndpointSettings settings, EndpointResources resources);

@@ -29,8 +29,9 @@ struct EndpointResources {
 };
 
 // All the parts of one endpoint. Each is given the parts that it calls, and those always stand
-// above it here, so calls go one way. The exceptions are the listeners that Arrivals implements,
-// which are passed to the reading call. No part sees this struct.
+// above it here. No part sees this struct. Three narrow callbacks go the other way: readers tell
+// Arrivals what they read, Peers has Connect equip a new peer, and counters start what they
+// trigger.
 struct EndpointParts {
   EndpointParts(EndpointSettings given_settings, EndpointResources given_resources);
   EndpointParts(const EndpointParts&) = delete;

@@ -148,9 +148,10 @@ size_t ProgressLoop::ProgressBeyondRings() {
     work += parts_.uplink_reader.Drain(parts_.arrivals,
                                        BatchLimit(parts_, UplinkReader::kBatchRecords));
   }
+  // Acknowledgements and pulls should not wait while the backlog's pieces are copied.
+  if (HasUnflushed(parts_)) work += FlushUplink();
+  if (parts_.backlog.empty() && !parts_.chores.due()) return work;
   if (!parts_.backlog.empty()) {
-    // Acknowledgements and pulls should not wait while the backlog's pieces are copied.
-    if (HasUnflushed(parts_)) work += FlushUplink();
     work +=
         parts_.backlog.ServeEach([this](PeerState& peer) { return parts_.starter.TakeTurn(peer); });
   }

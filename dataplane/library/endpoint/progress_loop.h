@@ -44,8 +44,8 @@ class ProgressLoop final : public Pollable {
   Status ExplainSilence() const;
   const Mapping& uplink() const { return *parts_.resources.uplink; }
 
-  // The one exit of the program's calls. The gateway should not have to wait for the next poll to
-  // hear of what they have left for it.
+  // Each call that may have left something for the gateway ends here, so that the gateway need not
+  // wait for the program's next poll.
   void EndCall();
   // Does what had to wait until no record was being handled.
   void DoChores();

@@ -23,7 +23,7 @@ struct QuickPaths {
   static constexpr uint8_t kTagged = MessageFlags::kTagged;
   static constexpr uint8_t kTaggedWithData = MessageFlags::kTagged | MessageFlags::kData;
 
-  // Sends a message that fits one cache line to a local peer. It calls nothing.
+  // Sends a message that fits one cache line to a local peer.
   bool TrySendLine(PeerState& peer, const ConstBuffers& message, const SendOptions& options) const;
   // Sends any message that travels whole.
   bool TrySendRecord(PeerState& peer, const ConstBuffers& message,

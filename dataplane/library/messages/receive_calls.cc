@@ -47,9 +47,8 @@ Result<Op*> ReceiveCalls::Receive(const Buffers& into, const ReceiveOptions& opt
   WEFT_RETURN_IF_ERROR(CheckReceiveOptions(into, options));
   const Peer from = claimed != nullptr ? kAnyPeer : OwnHandle(options.from);
   // What a lost peer sent can still be received.
-  if (from != kAnyPeer) {
-    const Status alive = peers_.CheckAlive(options.from);
-    if (!alive.ok() && FindMessage(from, options.tag, options.ignore) == nullptr) return alive;
+  if (from != kAnyPeer && FindMessage(from, options.tag, options.ignore) == nullptr) {
+    WEFT_RETURN_IF_ERROR(peers_.CheckAlive(options.from));
   }
 
   Op& receive = operations_.New(Operation::kReceive, options.context);

@@ -14,7 +14,7 @@
 
 namespace weft {
 
-// Moves bulk to and from one peer. Each method works on a payload from `covered` on.
+// Moves bulk to and from one peer. Lending and fetching go on from what a payload has `covered`.
 class Mover {
  public:
   enum class Fetched : uint8_t {

@@ -113,7 +113,7 @@ bool Requests::SendFirst(PeerState& peer) {
 
   op.outcome.transport = channel.transport();
   if (op.operation == Operation::kRead || op.operation == Operation::kFetchAtomic) {
-    // Its bytes tell a read all that it needs to know.
+    // A read ends when its bytes arrive, so it waits for no separate kDone.
     op.AwaitBytes();
     return true;
   }

@@ -58,6 +58,9 @@ void Copies::OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes 
   const CheckedRange to =
       ranges_.Resolve(peer.fabric().id,
                       {message.grantor, message.key, message.offset, bytes.size()}, Access::kWrite);
+  if (to.ok() && by_read_.MayStillWrite({to.data, bytes.size()})) {
+    return SendResult(peer, message.request, ErrorCode::kTryAgain);
+  }
   // A program that watches its region must not see this write before an earlier one.
   std::atomic_thread_fence(std::memory_order_release);
   const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
@@ -133,6 +136,9 @@ void Copies::Start(Copy& copy) {
   copy.started = true;
   const CheckedRange local = ranges_.LocalRange(copy);
   if (!local.ok()) return End(copy.id(), local.error);
+  if (copy.kind == Copy::Kind::kPull && by_read_.MayStillWrite({local.data, copy.length()})) {
+    return End(copy.id(), ErrorCode::kTryAgain);
+  }
   copy.share = PayerOf(copy, local);
   const auto suits = [&](const PullMethod* method) { return method->Suits(copy); };
   const bool accepted = copy.kind == Copy::Kind::kPush
@@ -187,11 +193,7 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   // The report promises that the copy's memory is left alone from then on. So it waits for a method
   // that is still at work, and for the leases through which the peer may be reading a push.
   const bool may_be_leased = copy.kind == Copy::Kind::kPush && !leases_.empty();
-  // A peer repeats a push whose connection broke, and a read of the first attempt may still be on
-  // its way. It brings the same bytes, so it is harmless only until the write is known to be done.
-  const bool may_be_overwritten =
-      copy.origin == Copy::Origin::kPeer && error == ErrorCode::kOk && by_read_.has_aborted();
-  if (copy.method == nullptr && !may_be_leased && !may_be_overwritten) [[likely]] {
+  if (copy.method == nullptr && !may_be_leased) [[likely]] {
     if (copy.uplink != nullptr) return copy.uplink->FinishCommand(copy.request, error);
     if (copy.origin == Copy::Origin::kPeer) return SendResult(peer, copy.request, error);
   }
@@ -199,10 +201,6 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   const Pending report = WhenReleased(DeferredReport(copy, error, cause));
   if (copy.method != nullptr) copy.method->Abort(copy, report);
   if (may_be_leased) leases_.RecallPush(id, report);
-  if (!may_be_overwritten) return;
-  if (const CheckedRange written = ranges_.LocalRange(copy); written.ok()) {
-    by_read_.AwaitAbortedWithin({written.data, copy.length()}, report);
-  }
 }
 
 std::function<void()> Copies::DeferredReport(const Copy& copy, ErrorCode error,

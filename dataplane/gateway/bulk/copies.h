@@ -29,7 +29,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
 
   Copies(CopyTable& table, RangeResolver& ranges, RegionTable& regions, UplinkTable& uplinks,
          PeerTable& peers, Leases& leases, PullPacer& pacer, BulkStatistics& statistics,
-         PullsByRead& by_read, const Methods& methods)
+         const PullsByRead& by_read, const Methods& methods)
       : table_(table),
         ranges_(ranges),
         regions_(regions),
@@ -97,7 +97,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   Leases& leases_;
   PullPacer& pacer_;
   BulkStatistics& statistics_;
-  PullsByRead& by_read_;
+  const PullsByRead& by_read_;
   const Methods methods_;
   absl::flat_hash_map<RequestId, Done> callbacks_;
   std::deque<std::pair<Instant, RequestId>> cancel_deadlines_;

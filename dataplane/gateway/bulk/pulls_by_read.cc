@@ -258,12 +258,12 @@ void PullsByRead::AwaitAborted(EndpointId endpoint, const Pending& pending) {
   }
 }
 
-void PullsByRead::AwaitAbortedWithin(ConstBytes range, const Pending& pending) {
-  for (auto& [id, pull] : pulls_) {
-    const bool overlaps =
-        pull.data < range.data() + range.size() && range.data() < pull.data + pull.length;
-    if (pull.aborted && overlaps) pull.until_ended.push_back(pending);
-  }
+bool PullsByRead::AbortedOverlaps(ConstBytes range) const {
+  return std::any_of(pulls_.begin(), pulls_.end(), [range](const auto& entry) {
+    const ReadPull& pull = entry.second;
+    return pull.aborted && pull.data < range.data() + range.size() &&
+           range.data() < pull.data + pull.length;
+  });
 }
 
 void PullsByRead::Withdraw(const MemoryObject& destination, const Pending& pending) {

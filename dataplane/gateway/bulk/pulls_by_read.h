@@ -37,9 +37,10 @@ class PullsByRead final : public PullMethod {
 
   // Keeps `pending` until no device writes for the endpoint's aborted pulls any more.
   void AwaitAborted(EndpointId endpoint, const Pending& pending);
-  // Keeps `pending` until no device writes any of these bytes for an aborted pull any more.
-  void AwaitAbortedWithin(ConstBytes range, const Pending& pending);
-  bool has_aborted() const { return aborted_ != 0; }
+  // Whether a read of an aborted pull may yet land on these bytes, as one of a push whose
+  // connection broke may. No other write to them may start meanwhile, or it could succeed and be
+  // overwritten.
+  bool MayStillWrite(ConstBytes range) const { return aborted_ != 0 && AbortedOverlaps(range); }
   // Fails the pulls into a region that has gone, and keeps `pending` until no device writes there.
   void Withdraw(const MemoryObject& destination, const Pending& pending);
   // Forgets all pulls once the rails are closed, which releases whatever waited for them.
@@ -101,6 +102,7 @@ class PullsByRead final : public PullMethod {
   void RemovePiece(uint64_t number, ReadPull& pull);
   void Stop(RequestId id, ErrorCode error);
   void EndIfIdle(RequestId id);
+  bool AbortedOverlaps(ConstBytes range) const;
   void FallBack(Copy& pull);
 
   CopyTable& copies_;

@@ -13,7 +13,7 @@ from support import BUILD_DIR, LOCAL, WITHOUT_CMA, Testbed
 _CLOCK = BUILD_DIR / "tests/libweft-stepping-clock.so"
 # In full, since callgrind mixes up options whose patterns overlap.
 BATCH = "weft::bench::RunBatch(std::function<void ()> const&)"
-POLLERS = "weft::bench::PollBoth(weft::bench::Node&, weft::bench::Node&)"
+POLLERS = "weft::bench::PollBoth(weft::bench::BenchNode&, weft::bench::BenchNode&)"
 _ALLOCATOR = re.compile(r"(malloc|calloc|realloc|\w*memalign|aligned_alloc|operator new)\b")
 _LOCK = re.compile(r"(pthread_\w+lock|sem_\w*wait)\b")
 _CALL = re.compile(r"^cfn=_*(.*)\ncalls=(\d+)", re.MULTILINE)

@@ -53,7 +53,8 @@ constexpr Row kRows[] = {
     {"Message of 1 MiB, between regions", 7, 3, Kind::kMessage, kMiB},
     {"Read of 4 KiB from a region", 2, 2, Kind::kRead, 4 * kKiB},
     {"Read of 1 MiB from a region", 6, 2, Kind::kRead, kMiB},
-    {"Read of 1 MiB from a grant", 8, 4, Kind::kRead, kMiB, Memory::kRegion, Target::kGrant},
+    // By sends, the last two crossings confirm that the grant outlived the read.
+    {"Read of 1 MiB from a grant", 8, 6, Kind::kRead, kMiB, Memory::kRegion, Target::kGrant},
     {"Write of 8 B to a region", 2, 2, Kind::kWrite, 8},
     {"Write of 4 KiB to a region", 4, 4, Kind::kWrite, 4 * kKiB},
     {"Write of 1 MiB to a region", 8, 4, Kind::kWrite, kMiB},

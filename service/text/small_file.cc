@@ -45,7 +45,9 @@ absl::StatusOr<std::string> ReadStartOfFile(const std::string& path, size_t most
 }
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path, size_t most_bytes) {
-  WEFT_ASSIGN_OR_RETURN(std::string content, ReadStartOfFile(path, most_bytes + 1));
+  // Opened anew, a file on standard input can serve twice, as both certificate and key.
+  WEFT_ASSIGN_OR_RETURN(std::string content,
+                        ReadStartOfFile(path == "-" ? "/dev/stdin" : path, most_bytes + 1));
   if (content.empty() || content.size() > most_bytes) return WrongSize(path, most_bytes);
   return content;
 }

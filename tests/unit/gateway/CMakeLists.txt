@@ -1,3 +1,5 @@
+add_subdirectory(peer)
+
 weft_test(gateway_test
   SOURCES atomic_test.cc bulk_parts_test.cc copy_test.cc fairness_test.cc memory_object_test.cc
           outbox_deliveries_test.cc relay_test.cc

@@ -15,7 +15,7 @@ namespace weft {
 struct PairSide {
   RingCursor read_cursor;  // In the other side's ring.
   SleepFlag sleep_flag;
-  alignas(2 * kCacheLine) std::atomic<uint32_t> slots_freed;  // Of the other side's bounce buffer.
+  alignas(2 * kCacheLine) std::atomic<uint32_t> slots_freed;  // In the other side's bounce buffer.
   alignas(2 * kCacheLine) std::atomic<uint32_t> joined;       // This side holds its descriptors.
   std::atomic<uint32_t> closed;      // This side's buffers are no longer on offer.
   std::atomic<uint32_t> pressure;    // What this side asks of the other's messages.

@@ -36,7 +36,7 @@ enum class SendOutcome : uint8_t {
 // may be shorter. No piece lies across a cut.
 struct OutgoingBurst {
   std::span<const iovec> pieces;
-  uint32_t size = 0;  // Of all pieces.
+  uint32_t size = 0;  // The sum of all pieces.
   uint32_t datagram_size = 0;
   SendOutcome outcome = SendOutcome::kSent;  // Set by Link::Send().
 };

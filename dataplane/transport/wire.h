@@ -72,7 +72,7 @@ inline constexpr uint16_t kSawReordering = 1;
 
 struct AckHeader {
   uint64_t largest;
-  uint64_t oldest_pending;  // Of the acknowledger's own packets: it needs no news of earlier ones.
+  uint64_t oldest_pending;  // The acknowledger needs no news of its own packets before this one.
   uint32_t delay_us;        // Since `largest` arrived.
   uint16_t range_count;
   uint16_t flags;
@@ -116,7 +116,7 @@ struct BulkHeader {
 // A kTrial packet: this, then padding.
 struct TrialHeader {
   PacketHeader packet;
-  uint32_t size;  // Of the whole datagram.
+  uint32_t size;  // The length of the whole datagram.
   uint16_t path;
   uint8_t progress;
   uint8_t asks;  // 1 if it wants an answer even where it brings no news.

@@ -22,7 +22,7 @@ struct Segment {
   uint64_t start = 0;                              // Its offset within the payload.
   std::shared_ptr<RegisteredMemory> registration;  // Set if a peer's request names the memory.
   std::shared_ptr<const RegionHandle> region;      // Set if it lies in a region.
-  uint64_t generation = 0;                         // Of `region`, if the bytes are read from there.
+  uint64_t generation = 0;                         // `region`'s, if the bytes are read from there.
 
   uint64_t end() const { return start + bytes.size(); }
 };
@@ -65,7 +65,7 @@ class Payload {
   uint64_t length = 0;   // How many bytes are to move, which is at most `size`.
   uint64_t covered = 0;  // How many of those the loans so far have covered.
   std::shared_ptr<const RegionHandle> region;  // The one that holds `data`, if any does.
-  uint64_t generation = 0;                     // Of `region`, if the bytes are read from there.
+  uint64_t generation = 0;                     // `region`'s, if the bytes are read from there.
   uint32_t loans = 0;                          // Loans that the peer has yet to return.
   uint32_t commands = 0;  // Copies and fences during which the gateway may touch the memory.
   enum class Trouble : uint8_t { kNone, kRegistrationClosed, kRefilled };

@@ -138,7 +138,7 @@ class Attachment {
   bool restart_announced_ = false;
   GatewaySocket socket_;
   attach::Hello::Reply welcome_;
-  Duration clock_lead_{};  // Of the gateway's monotonic clock over ours.
+  Duration clock_lead_{};  // How far the gateway's monotonic clock is ahead of ours.
   LogLimiter warnings_{std::chrono::seconds(30), 1};
   PrivateFd lock_file_;
   std::map<EndpointId, OwnEndpoint> endpoints_;

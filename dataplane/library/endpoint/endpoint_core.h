@@ -1,5 +1,6 @@
 // One endpoint as a whole. EndpointParts puts it together, ProgressLoop drives it, and EndpointCore
-// takes the program's calls. The rest of this folder routes work and news among the parts.
+// takes the program's calls. The rest of this folder routes work and news among the parts: a new
+// operation is routed by Starter, and its records by Arrivals.
 //
 // May use: api/include, dataplane/base, dataplane/library/channel, dataplane/library/core,
 // dataplane/library/messages, dataplane/library/mover, dataplane/library/rma,

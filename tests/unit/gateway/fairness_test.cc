@@ -62,7 +62,7 @@ TEST_F(FairnessTest, ASourceGivesTurnsAtOnceUnlessARateLimitsIt) {
   EXPECT_FALSE(ask(4, kMiB));
   ASSERT_TRUE(ask(3, 0));
   RunFor(std::chrono::milliseconds(500), shares_.sent());
-  EXPECT_NEAR(given[2], kMiB / 2, 64 * kKiB);
+  EXPECT_NEAR(given[2], 512 * kKiB, 64 * kKiB);
   EXPECT_EQ(given[3], 0);
   pacer.OnRouteDown(peer_);
   EXPECT_EQ(pacer.waiting_requests(), 0);

@@ -69,7 +69,8 @@ def beside_flood(rig: Rig, samples: int, count: int) -> list[Finding]:
 
 def scrape_after_churn(rig: Rig, count: int) -> list[Finding]:
     gateway = rig.testbed.gateway()
-    most_open = max(1, count // 10)
+    # Each holds three descriptors, and 4,500 fit in a fabric's share of a limit of 20,000.
+    most_open = max(1, count * 9 // 100)
     try:
         with contextlib.closing(AttachClient(gateway.socket)) as client:
             client.hello().ok()

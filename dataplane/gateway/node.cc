@@ -451,7 +451,7 @@ void Node::AwaitPoll() {
 
 NodeStats Node::GetStats() {
   NodeStats stats;
-  LinkStats& link = stats.links.emplace_back(LinkStats::Of(impl_->link->counters()));
+  LinkStats& link = stats.links.emplace_back(gateway::StatsOf(impl_->link->counters()));
   link.name = TransportName(Transport::kUdp);
   link.transport = Transport::kUdp;
   link.address = listen_address().ToString();

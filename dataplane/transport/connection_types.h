@@ -9,16 +9,11 @@
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/base/statistic.h"
+#include "dataplane/formats/handshake.h"
 #include "dataplane/formats/pull_source.h"
 #include "weft/status.h"
 
 namespace weft {
-
-using ConnectionId = uint64_t;
-
-// The versions of the packet format that this build speaks. The handshake picks the highest shared.
-inline constexpr uint8_t kOldestWireVersion = 1;
-inline constexpr uint8_t kWireVersion = 1;
 
 inline constexpr size_t kMaxMessageSize = 9 * kKiB;
 // Messages that the peer has yet to acknowledge, with two bytes of framing each.
@@ -37,12 +32,6 @@ struct ConnectionOptions {
   // connection. So nothing is sent twice, and only the receiver's credit limits the sender. Both
   // ends must agree, and the owner transmits nothing before the peer can receive it.
   bool reliable = false;
-};
-
-// One end's part in the keys of a sealed connection.
-struct SealOffer {
-  bool wanted = false;               // The connection is sealed if either end wants that.
-  std::array<std::byte, 32> seed{};  // Random, and made anew with each connection id.
 };
 
 enum class ConnectionState : uint8_t {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,7 +18,6 @@
 #include "dataplane/gateway/fairness/share_types.h"
 #include "dataplane/gateway/peer/peer_types.h"
 #include "dataplane/link/rdma/read_poller_load.h"
-#include "dataplane/memory/staging_map.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
@@ -46,7 +46,8 @@ struct EndpointConfig {
   Capabilities capabilities = Capabilities::kAll;
   std::string domain;  // The domain's own id, which selects the share that it uses.
   UniqueFd uplink_fd;  // The rest of its staging area is mapped from this file.
-  StagingMap::Charge charge_staging;
+  // Counts more staging against the fabric's share. Returns it, or null if there is no room for it.
+  std::function<std::shared_ptr<const Mapping>(std::shared_ptr<const Mapping>)> charge_staging;
 };
 
 // What the poller and the service both know of a region's fills.

@@ -13,9 +13,8 @@
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
 #include "dataplane/formats/address.h"
+#include "dataplane/formats/handshake.h"
 #include "dataplane/gateway/peer/transport_offer.h"
-#include "dataplane/link/link.h"
-#include "dataplane/transport/connection_types.h"
 #include "weft/types.h"
 
 namespace weft {
@@ -105,16 +104,6 @@ struct TrafficStats {
 };
 
 struct LinkStats {
-  static LinkStats Of(const LinkCounters& counters) {
-    return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
-                        .packets_received = counters.datagrams_received.Get(),
-                        .bytes_sent = counters.bytes_sent.Get(),
-                        .bytes_received = counters.bytes_received.Get()},
-            .send_errors = counters.send_errors.Get(),
-            .sends_blocked = counters.sends_blocked.Get(),
-            .receive_overflows = counters.receive_overflows.Get()};
-  }
-
   std::string name;  // "udp", or "DEVICE/FABRIC".
   Transport transport = Transport::kNone;
   std::string address;  // The socket's address as bound, or the device's GID.

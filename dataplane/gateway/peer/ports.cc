@@ -234,13 +234,23 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
   return candidates;
 }
 
+LinkStats StatsOf(const LinkCounters& counters) {
+  return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
+                      .packets_received = counters.datagrams_received.Get(),
+                      .bytes_sent = counters.bytes_sent.Get(),
+                      .bytes_received = counters.bytes_received.Get()},
+          .send_errors = counters.send_errors.Get(),
+          .sends_blocked = counters.sends_blocked.Get(),
+          .receive_overflows = counters.receive_overflows.Get()};
+}
+
 void Ports::AddLinkStats(std::vector<LinkStats>& links) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, fabric] : fabrics_) {
     for (const auto& [transport, devices] : fabric.opened) {
       for (const std::shared_ptr<Port>& port : devices.ports) {
         const DeviceInfo& device = port->link->device().info();
-        LinkStats& stats = links.emplace_back(LinkStats::Of(port->link->counters()));
+        LinkStats& stats = links.emplace_back(StatsOf(port->link->counters()));
         stats.name = Concat(device.name, "/", fabric.config.name);
         stats.transport = transport;
         stats.address = GidToString(device.gid);

@@ -14,6 +14,8 @@
 
 namespace weft::gateway {
 
+LinkStats StatsOf(const LinkCounters& counters);
+
 class Ports {
  public:
   Ports(const Discovery& discovery, UdpLink& udp, const IpPort& own_address)

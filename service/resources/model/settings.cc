@@ -1,4 +1,5 @@
 #include "service/resources/model/settings.h"
+#include "dataplane/link/link.h"
 
 #include <algorithm>
 

@@ -100,6 +100,8 @@ struct Request {
   static constexpr uint8_t kData = 1;
   // The initiator has already done it, to a region or a grant. One range gives the size.
   static constexpr uint8_t kNotice = 2;
+  // A Stride follows the one range, and takes its place but for the key.
+  static constexpr uint8_t kStride = 4;
 
   uint64_t id = 0;
   uint64_t data = 0;

@@ -80,6 +80,49 @@ TEST_P(Conformance, AWriteWithDataIsReportedOnceItsBytesAreVisible) {
   EXPECT_TRUE(a().done.empty() && b().done.empty());
 }
 
+TEST_P(Conformance, AReadWithDataTellsTheOwnerOnceThatItMayReuseTheBytes) {
+  uint64_t seed = 0;
+  for (const Exposure exposure : kExposures) {
+    const Window window = Expose(exposure, 3 * kMiB);
+    for (const size_t size : {0, 1, 4096, 4097, 3 << 20}) {
+      SCOPED_TRACE(::testing::Message() << size << " bytes of " << exposure);
+      Fill(window.bytes.first(size), ++seed);
+      Bytes into(size);
+      ASSERT_OK(a()->Read(window.At(0), into, window.Noticed({.data = ~seed})));
+      const Completion notice = Next(b());
+      Fill(window.bytes.first(size), 0);
+      ASSERT_OK(notice.status);
+      EXPECT_EQ(notice.operation, Operation::kRemoteRead);
+      EXPECT_TRUE(notice.has_data);
+      EXPECT_EQ(notice.data, ~seed);
+      EXPECT_EQ(notice.size, size);
+      EXPECT_EQ(notice.peer, Resolve(b(), a()));
+      ASSERT_OK(Next(a()).status);
+      EXPECT_TRUE(HasPattern(into, seed));
+    }
+    Bytes into(8);
+    const Status beyond = a()->Read(window.At(3 * kMiB - 7), into, window.Noticed({.data = 1}));
+    EXPECT_TRUE(Fails(Outcome(beyond), ErrorCode::kOutOfRange));
+  }
+  Settle();
+  EXPECT_TRUE(a().done.empty() && b().done.empty());
+}
+
+TEST_P(Conformance, TheNotificationsOfReadsGoToTheirOwnQueueAndPushBackWhenItIsFull) {
+  Party& owner = Join(far_domain_, {.own_queue = false});
+  const Window window = Expose(owner, a(), Exposure::kOffsets, 8);
+  Bytes into(8);
+  const auto read = [&] { return Outcome(a()->Read(window.At(0), into, {.data = 7})); };
+  EXPECT_TRUE(Fails(read(), ErrorCode::kInvalidArgument, "remote_read"));
+  CompletionQueue reads = far_domain_.CreateQueue({.size = 2}).OrThrow();
+  ASSERT_OK(owner->Bind(reads, Classes::kRemoteRead));
+  ASSERT_OK(read());
+  ASSERT_OK(read());
+  EXPECT_TRUE(Fails(read(), ErrorCode::kTryAgain, "notifications"));
+  EXPECT_EQ(Next(reads).data, 7);
+  PollUntil([&] { return read().ok(); });
+}
+
 TEST_P(Conformance, NoBytesWithANullBufferCompleteCountAndCarryData) {
   CompletionCounter here = near_domain_.CreateCounter().OrThrow();
   CompletionCounter there = far_domain_.CreateCounter().OrThrow();
@@ -304,7 +347,6 @@ TEST_P(Conformance, MalformedAccessesAreRefusedAtTheCall) {
     for (const Status& call :
          {a()->Write(window.Over(shorter), bytes), a()->Read(window.Over(shorter), bytes),
           a()->Write(window.At(0), {nullptr, 1}), a()->Write(window.At(0), too_many),
-          a()->Read(window.At(0), bytes, window.Noticed({.data = 1})),
           a()->Read(window.At(0), bytes, {.inject = true}),
           a()->Write({kAnyPeer, window.key, 0}, bytes)}) {
       EXPECT_TRUE(Fails(call, ErrorCode::kInvalidArgument));
@@ -315,7 +357,9 @@ TEST_P(Conformance, MalformedAccessesAreRefusedAtTheCall) {
   const Window region = Expose(Exposure::kRegion, 64);
   EXPECT_TRUE(
       Fails(a()->Write(region.At(0), bytes, {.data = 1}), ErrorCode::kInvalidArgument, "notify"));
-  EXPECT_EQ(Errors(a(), ErrorCode::kInvalidArgument) + Errors(a(), ErrorCode::kOutOfRange), 33);
+  EXPECT_TRUE(
+      Fails(a()->Read(region.At(0), bytes, {.data = 1}), ErrorCode::kInvalidArgument, "notify"));
+  EXPECT_EQ(Errors(a(), ErrorCode::kInvalidArgument) + Errors(a(), ErrorCode::kOutOfRange), 30);
 }
 
 }  // namespace

@@ -23,8 +23,9 @@ enum class Classes : uint8_t {
   kReceive = 2,
   kRead = 4,
   kWrite = 8,
-  kRemoteRead = 16,   // A peer read through this endpoint.
-  kRemoteWrite = 32,  // A peer wrote. A queue gets an entry only for what carries data.
+  // A peer read or wrote through this endpoint. A queue gets an entry only for what carries data.
+  kRemoteRead = 16,
+  kRemoteWrite = 32,
   kAll = 63,
 };
 
@@ -44,7 +45,7 @@ struct Completion {
   size_t size = 0;          // This many bytes were moved.
   size_t message_size = 0;  // The whole message's length exceeds `size` if it was truncated.
   uint64_t tag = 0;         // This is the message's tag, or 0 if it had none.
-  uint64_t data = 0;        // If `has_data`, the sender or writer gave this.
+  uint64_t data = 0;        // If `has_data`, the sender, writer or reader gave this.
   void* buffer = nullptr;   // A received message starts here. It is null for a list of buffers.
   Peer peer;                // This is the other end, by its address vector's handle if it has one.
   uint64_t user_id = kNoUserId;  // This is the peer's id in the address vector.

@@ -94,35 +94,55 @@ struct MessageInfo {
 };
 
 // The memory that a read, a write or an atomic reaches: one range as long as the local buffers, or
-// a list of ranges whose sizes add up to that. It refers to its arguments, so make it in the call.
+// a list of ranges or a stride with as many bytes. It refers to its arguments, so make it in the
+// call.
 class Target {
  public:
   Target(const Region& region, uint64_t offset) : region_(&region), first_{.address = offset} {}
   Target(const Region& region, std::span<const RemoteRange> ranges)
-      : region_(&region), ranges_(ranges), is_list_(true) {}
+      : region_(&region), ranges_(ranges), shape_(Shape::kList) {}
+  Target(const Region& region, const Stride& stride) : Target(kAnyPeer, 0, stride) {
+    region_ = &region;
+  }
   // Names a registration of the peer's domain, or a grant of the peer's.
   Target(Peer peer, uint64_t key, uint64_t address)
       : peer_(peer), first_{.address = address, .key = key} {}
   // The ranges' keys must all be registrations, or all be grants.
   Target(Peer peer, std::span<const RemoteRange> ranges)
-      : peer_(peer), ranges_(ranges), is_list_(true) {}
+      : peer_(peer), ranges_(ranges), shape_(Shape::kList) {}
+  // The stride's `start` is an address, as in a RemoteRange.
+  Target(Peer peer, uint64_t key, const Stride& stride)
+      : peer_(peer),
+        first_{.address = stride.start, .size = stride.size, .key = key},
+        repeat_{stride.step, stride.count},
+        shape_(Shape::kStride) {}
 
  private:
   friend class Endpoint;
 
+  enum class Shape : uint8_t { kRange = 0, kList = 1, kStride = 2 };
+  struct Repeat {
+    uint64_t step;
+    uint64_t count;
+  };
+
   const Region* region_ = nullptr;
   Peer peer_;
   RemoteRange first_;
-  std::span<const RemoteRange> ranges_;
-  bool is_list_ = false;
+  union {
+    std::span<const RemoteRange> ranges_{};
+    Repeat repeat_;  // How a stride goes on from `first_`.
+  };
+  Shape shape_ = Shape::kRange;
 };
 
 // Reads, writes and atomics take these options. They complete once they have taken effect at the
 // target.
 struct RmaOptions {
   uint64_t context = 0;
-  // A write or an atomic with data makes one entry in the peer's queue, once every byte is visible
-  // there.
+  // An operation with data makes one entry in the peer's queue: a write or an atomic once every
+  // byte is visible there, and a read once every byte has been read, so that the peer may change
+  // them.
   std::optional<uint64_t> data;
   // A Region has no endpoint of its own, so this names the peer that counts the access and gets
   // `data`.

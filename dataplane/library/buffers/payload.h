@@ -16,15 +16,19 @@
 
 namespace weft {
 
-// One piece of a scattered payload.
+// Part of a scattered payload: one piece, or a stride of them. The payload keeps what it points to.
 struct Segment {
-  MutableBytes bytes;
-  uint64_t start = 0;                              // Its offset within the payload.
-  std::shared_ptr<RegisteredMemory> registration;  // Set if a peer's request names the memory.
-  std::shared_ptr<const RegionHandle> region;      // Set if it lies in a region.
-  uint64_t generation = 0;                         // `region`'s, if the bytes are read from there.
+  MutableBytes bytes;  // The first piece.
+  uint64_t step = 0;
+  uint64_t count = 1;
+  uint64_t start = 0;                        // Its offset within the payload.
+  RegisteredMemory* registration = nullptr;  // Set if a peer's request names the memory.
+  const RegionHandle* region = nullptr;      // Set if it lies in a region.
+  uint64_t generation = 0;                   // `region`'s, if the bytes are read from there.
 
-  uint64_t end() const { return start + bytes.size(); }
+  uint64_t end() const { return start + bytes.size() * count; }
+  // All from its first byte to its last.
+  MutableBytes extent() const { return {bytes.data(), (count - 1) * step + bytes.size()}; }
 };
 
 // The local memory of one operation, and who else can reach that memory at the moment.
@@ -32,7 +36,9 @@ class Payload {
  public:
   template <typename Void>
   void SetBuffers(const BasicBuffers<Void>& buffers);
-  void AddSegment(MutableBytes bytes, std::shared_ptr<RegisteredMemory> registration = nullptr);
+  // Adds a stride that has been checked, and whose `start` counts from the registration's first
+  // byte.
+  void AddRegistered(const std::shared_ptr<RegisteredMemory>& registration, const Stride& stride);
   // Replaces the buffers with a copy of their bytes, so that the program may reuse them.
   void KeepCopy();
   // Makes it as new, but keeps the room of its lists, so that a steady load allocates nothing.
@@ -41,6 +47,12 @@ class Payload {
   bool scattered() const { return scattered_; }
   std::span<const Segment> segments() const {
     return scattered_ ? std::span(lists_->segments) : std::span<Segment>();
+  }
+
+  // Those that its segments lie in. One may come more than once.
+  std::span<const std::shared_ptr<RegisteredMemory>> registrations() const {
+    if (!scattered_) return {};
+    return lists_->registrations;
   }
 
   // Finds the regions that hold the memory, so that others can read it in place, and notes their
@@ -74,10 +86,21 @@ class Payload {
  private:
   struct Lists {
     std::vector<Segment> segments;
+    std::vector<std::shared_ptr<RegisteredMemory>> registrations;
+    std::vector<std::shared_ptr<const RegionHandle>> regions;
     std::vector<std::byte> copy;
+    size_t last_used = 0;  // The segment in which the latest visit ended.
   };
 
   Lists& lists();
+  void AddSegment(std::byte* base, const Stride& stride, RegisteredMemory* registration = nullptr);
+  // The index of the segment that holds the byte at `offset`.
+  size_t SegmentAt(uint64_t offset) const;
+  // Visits the segment's bytes from `skip` on, until `done` reaches `bytes`. Returns the new
+  // `done`.
+  template <typename Visit>
+  static uint64_t VisitSegment(const Segment& segment, uint64_t skip, uint64_t done, uint64_t bytes,
+                               Visit& visit);
   // The last piece is held back if a source was refilled, since no peer can succeed without it.
   bool MayPassOn(uint64_t end);
 
@@ -94,6 +117,10 @@ void Recycle(std::vector<T>& list) {
   list.clear();
 }
 
+// Checks a stride that a program or a peer gave, and returns the bytes from its first to its last.
+// Their end, and the sum of its pieces' sizes, then fit 64 and 63 bits.
+Result<uint64_t> ExtentOf(const Stride& stride, bool is_written);
+
 // Checks a program's buffers, and returns the sum of their sizes.
 template <typename Void>
 Result<uint64_t> TotalSize(const BasicBuffers<Void>& buffers);
@@ -107,8 +134,32 @@ void Payload::SetBuffers(const BasicBuffers<Void>& buffers) {
     return;
   }
   for (const BasicBuffer<Void>& piece : pieces) {
-    AddSegment({const_cast<std::byte*>(piece.data()), piece.size()});
+    AddSegment(const_cast<std::byte*>(piece.data()), {.size = piece.size(), .count = 1});
   }
+  for (const BasicStridedBuffer<Void>& strided : buffers.strides()) {
+    AddSegment(const_cast<std::byte*>(strided.memory.data()), strided.stride);
+  }
+  // A stride with no gaps is one buffer, which moves in more ways.
+  if (lists_->segments.size() == 1 && lists_->segments[0].count == 1) {
+    data = lists_->segments[0].bytes.data();
+    lists_->segments.clear();
+    scattered_ = false;
+  }
+}
+
+template <typename Visit>
+uint64_t Payload::VisitSegment(const Segment& segment, uint64_t skip, uint64_t done, uint64_t bytes,
+                               Visit& visit) {
+  const uint64_t size = segment.bytes.size();
+  const uint64_t end = done + std::min(size * segment.count - skip, bytes - done);
+  if (done == end) return done;
+  uint64_t index = skip < size ? 0 : skip / size;
+  for (skip -= index * size; done != end; skip = 0, ++index) {
+    const uint64_t length = std::min(size - skip, end - done);
+    visit(MutableBytes(segment.bytes.data() + index * segment.step + skip, length), done);
+    done += length;
+  }
+  return done;
 }
 
 template <typename Visit>
@@ -118,21 +169,20 @@ bool Payload::ForEachPiece(uint64_t offset, uint64_t bytes, Visit visit) {
     visit(MutableBytes(data + offset, bytes), uint64_t{0});
     return !from_regions_ || MayPassOn(offset + bytes);
   }
-  auto segment = std::partition_point(lists_->segments.begin(), lists_->segments.end(),
-                                      [&](const Segment& s) { return s.start <= offset; });
-  --segment;
-  for (uint64_t done = 0; done < bytes; ++segment) {
-    const MutableBytes rest = segment->bytes.subspan(offset + done - segment->start);
-    const MutableBytes piece = rest.first(std::min<uint64_t>(rest.size(), bytes - done));
-    if (piece.empty()) continue;
-    const RegisteredMemory::Use use(segment->registration.get());
+  const Segment* segment = &lists_->segments[SegmentAt(offset)];
+  for (uint64_t done = 0; done < bytes;) {
+    // One use covers all the neighbouring segments of a registration.
+    RegisteredMemory* const registration = segment->registration;
+    const RegisteredMemory::Use use(registration);
     if (!use.valid()) {
       trouble = Trouble::kRegistrationClosed;
       return false;
     }
-    visit(piece, done);
-    done += piece.size();
+    for (; done < bytes && segment->registration == registration; ++segment) {
+      done = VisitSegment(*segment, offset + done - segment->start, done, bytes, visit);
+    }
   }
+  lists_->last_used = segment - lists_->segments.data() - 1;
   return !from_regions_ || MayPassOn(offset + bytes);
 }
 

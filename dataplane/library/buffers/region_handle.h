@@ -35,6 +35,11 @@ struct RegionHandle {
   }
   // Whether this handle allows such an access.
   Status Check(Access wanted, uint64_t offset, uint64_t length) const;
+  // Whether all of `bytes` lies in its mapping.
+  bool Holds(ConstBytes bytes) const {
+    const auto start = reinterpret_cast<uintptr_t>(memory.bytes().data());
+    return RangeFits(reinterpret_cast<uintptr_t>(bytes.data()) - start, bytes.size(), size);
+  }
   uint64_t OffsetOf(const std::byte* address) const { return address - memory.bytes().data(); }
 };
 

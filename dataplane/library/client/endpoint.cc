@@ -252,11 +252,19 @@ Status Endpoint::Reach(const Target& target, const RmaOptions& options, Call cal
     if (region != nullptr && !IsOpen(region->state_)) {
       return core.Refuse(internal::NotOpen("region"));
     }
-    return call(core, {.region = region != nullptr ? &region->state_->handle() : nullptr,
-                       .peer = target.peer_,
-                       .ranges = target.is_list_ ? target.ranges_ : std::span(&target.first_, 1),
-                       .is_list = target.is_list_,
-                       .trigger = trigger});
+    const bool is_list = target.shape_ == Target::Shape::kList;
+    const RemoteRange& first = target.first_;
+    RmaTarget opened{.region = region != nullptr ? &region->state_->handle() : nullptr,
+                     .peer = target.peer_,
+                     .ranges = is_list ? target.ranges_ : std::span(&first, 1),
+                     .is_list = is_list,
+                     .trigger = trigger};
+    Stride stride;
+    if (target.shape_ == Target::Shape::kStride) {
+      stride = {first.address, first.size, target.repeat_.step, target.repeat_.count};
+      opened.stride = &stride;
+    }
+    return call(core, opened);
   };
   return Post(options.trigger, As<Call::kKind>(reach));
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "dataplane/base/clock.h"
@@ -75,6 +76,9 @@ struct OpRma {
   bool notice = false;  // It has taken effect, and all that is left is to tell the peer.
   std::shared_ptr<const RegionHandle> region;  // The target, unless a key names that.
   std::vector<RemoteRange> ranges;
+  // If set, the target is this stride, which has gaps. `ranges` then holds one range with its
+  // start, its key and the sum of its pieces' sizes.
+  std::optional<Stride> stride;
   std::vector<ConstBytes> inputs;  // An atomic's operands and compare values, where they lie.
   std::vector<std::byte> bytes;    // A copy of those once it starts, or what a peer fetches.
 
@@ -91,6 +95,17 @@ struct OpRma {
   size_t ranges_sent = 0;      // How many have gone ahead of our request.
   uint64_t weight = 0;         // What the peer's request counts against its budget.
   Fault fault = Fault::kNone;  // Why we refuse the peer's request.
+
+  // Calls visit(range) for each piece of the target, until that returns false.
+  template <typename Visit>
+  void ForEachRange(Visit visit) const {
+    for (uint64_t i = 0; i < (stride ? stride->count : ranges.size()); ++i) {
+      const bool go_on =
+          visit(stride ? RemoteRange{stride->start + i * stride->step, stride->size, ranges[0].key}
+                       : ranges[i]);
+      if (!go_on) return;
+    }
+  }
 };
 
 // An operation that could not finish at once: the program's, or our half of a peer's. It has a

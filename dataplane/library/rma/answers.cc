@@ -32,10 +32,10 @@ void Answers::ReportEnd(Op& op, PeerState* peer) {
   if (op.operation == Operation::kRemoteWrite || op.operation == Operation::kRemoteAtomic) {
     AdvanceRegistrationsCounters(op);
   }
-  Queue* queue = bindings_.Of(Operation::kRemoteWrite).queue;
+  Queue* queue = bindings_.Of(NotifiedAs(op.operation)).queue;
   if (op.options.has_data && queue != nullptr) reports_.AddEntry(*queue, op, peer, false);
   if (peer == nullptr || !peer->lost.ok()) return;
-  if (op.options.has_data && IsCrowded()) {
+  if (op.options.has_data && IsCrowded(op.operation)) {
     PeerState::RequestAccount& account = peer->request_account;
     if (++account.notifications_despite_crowding > kMaxNotificationsDespiteCrowding) {
       return peers_.MarkBroken(*peer, "it ignores that the queue for notifications is full");
@@ -50,21 +50,23 @@ void Answers::ReportEnd(Op& op, PeerState* peer) {
 
 void Answers::AnnounceRoom(PeerState& peer) {
   PeerState::RequestAccount& account = peer.request_account;
-  if (!account.told_crowded || IsCrowded()) return;
+  if (!account.told_crowded || IsCrowded(Operation::kRemoteWrite) ||
+      IsCrowded(Operation::kRemoteRead))
+    return;
   account.told_crowded = false;
   account.notifications_despite_crowding = 0;
   backlog_.SendReply(peer, RecordKind::kDone, {});
 }
 
-bool Answers::IsCrowded() const {
-  const Queue* queue = bindings_.Of(Operation::kRemoteWrite).queue;
+bool Answers::IsCrowded(Operation served) const {
+  const Queue* queue = bindings_.Of(NotifiedAs(served)).queue;
   return queue != nullptr && queue->full() && !close_state_.closed();
 }
 
 void Answers::AdvanceRegistrationsCounters(const Op& op) {
   advanced_.clear();
-  for (const Segment& segment : op.payload.segments()) {
-    Counter* counter = segment.registration->counter.get();
+  for (const std::shared_ptr<RegisteredMemory>& registration : op.payload.registrations()) {
+    Counter* counter = registration->counter.get();
     if (counter == nullptr || std::ranges::count(advanced_, counter) != 0) continue;
     advanced_.push_back(counter);
     reports_.Advance(*counter);

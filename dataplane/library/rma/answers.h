@@ -8,6 +8,11 @@
 
 namespace weft {
 
+// The operation in whose queue a served one with data makes its entry.
+constexpr Operation NotifiedAs(Operation served) {
+  return served == Operation::kRemoteRead ? Operation::kRemoteRead : Operation::kRemoteWrite;
+}
+
 // Reports a served request to the program, and answers the peer that made it.
 //
 // No entry is ever dropped, so an endpoint whose queue for notifications is full is *crowded*, and
@@ -28,7 +33,7 @@ class Answers final : public ServedReports {
   void AnnounceRoom(PeerState& peer);
 
  private:
-  bool IsCrowded() const;
+  bool IsCrowded(Operation served) const;
   void AdvanceRegistrationsCounters(const Op& op);
 
   const CloseState& close_state_;

@@ -58,8 +58,8 @@ void RegionOperations::ApplyToMapping(Op& op) {
   // Programs write data and then a flag, and read them the other way round. The two fences keep
   // that order on arm64, and are no instruction on x86-64.
   std::atomic_thread_fence(std::memory_order_release);
-  for (const RemoteRange& range : rma.ranges) {
-    if (!access.was_whole() || !access.is_live()) break;
+  rma.ForEachRange([&](const RemoteRange& range) {
+    if (!access.was_whole() || !access.is_live()) return false;
     const MutableBytes there = memory.bytes().subspan(range.address, range.size);
     if (op.is_atomic()) {
       ApplyAtomicPart(rma.atomic, there, done, rma.bytes.data(), op.payload.length, fetched.data());
@@ -69,7 +69,8 @@ void RegionOperations::ApplyToMapping(Op& op) {
       op.payload.CopyOut(done, there);
     }
     done += range.size;
-  }
+    return true;
+  });
   std::atomic_thread_fence(std::memory_order_acquire);
   // A deleted region's pages are never reused while we map them, so a copy that raced with the
   // deletion has harmed nobody. It only must not pass for a success.
@@ -94,8 +95,8 @@ void RegionOperations::StartAtGateway(Op& op) {
     return;
   }
   if (ReadsRegion(op)) rma.generation = rma.region->generation();
-  const bool many_commands =
-      rma.ranges.size() > 1 || op.payload.scattered() || op.payload.length > Staging::kSlotBytes;
+  const bool many_commands = rma.ranges.size() > 1 || rma.stride || op.payload.scattered() ||
+                             op.payload.length > Staging::kSlotBytes;
   rma.region == nullptr&& many_commands ? StartProbes(op) : StartCopies(op);
 }
 
@@ -104,10 +105,11 @@ void RegionOperations::StartAtGateway(Op& op) {
 void RegionOperations::StartProbes(Op& op) {
   op.rma->probing = true;
   std::map<uint64_t, uint64_t> ends;
-  for (const RemoteRange& range : op.rma->ranges) {
+  op.rma->ForEachRange([&](const RemoteRange& range) {
     const uint64_t end = range.address + std::min(range.size, UINT64_MAX - range.address);
     ends[range.key] = std::max(ends[range.key], end);
-  }
+    return true;
+  });
   for (const auto& [key, end] : ends) StartCopy(op, {end, 0, key}, 0, {});
 }
 
@@ -116,12 +118,13 @@ void RegionOperations::StartCopies(Op& op) {
   const Payload& payload = op.payload;
   auto segment = payload.segments().begin();
   uint64_t offset = 0;
-  for (RemoteRange range : op.rma->ranges) {
+  const auto is_staged = [](const Segment& it) { return it.region == nullptr || it.count != 1; };
+  op.rma->ForEachRange([&](RemoteRange range) {
     if (ReadsRegion(op)) range.address = RegionOffset::In(op.rma->generation, range.address);
     if (!payload.scattered() || range.size == 0) {
       StartCopy(op, range, offset,
                 {.bytes = {payload.data, payload.size},
-                 .region = payload.region,
+                 .region = payload.region.get(),
                  .generation = payload.generation});
       offset += std::exchange(range.size, 0);
     }
@@ -129,17 +132,18 @@ void RegionOperations::StartCopies(Op& op) {
       while (segment->end() <= offset) ++segment;
       const Segment& first = *segment;
       // Pieces of ordinary memory share a trip through the staging area.
-      while (first.region == nullptr && segment->end() < offset + range.size &&
-             std::next(segment)->region == nullptr) {
+      while (is_staged(first) && segment->end() < offset + range.size &&
+             is_staged(*std::next(segment))) {
         ++segment;
       }
       const uint64_t size = std::min(range.size, segment->end() - offset);
-      StartCopy(op, {range.address, size, range.key}, offset, first);
+      StartCopy(op, {range.address, size, range.key}, offset, is_staged(first) ? Segment() : first);
       range.address += size;
       range.size -= size;
       offset += size;
     }
-  }
+    return true;
+  });
 }
 
 void RegionOperations::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
@@ -157,7 +161,7 @@ void RegionOperations::StartCopy(Op& op, const RemoteRange& range, uint64_t offs
                  .payload_offset = offset,
                  .length = range.size,
                  .push = push,
-                 .region = local.region.get(),
+                 .region = local.region,
                  .region_offset = region_offset,
                  .remote_endpoint = GrantorOf(op),
                  .remote_key = range.key,
@@ -216,6 +220,7 @@ void RegionOperations::OnTookEffect(Op& op) {
   ordering_.LeaveNode(op);
   rma.notice = true;
   rma.way = OpRma::Way::kPeer;
+  rma.stride.reset();
   rma.ranges.assign(1, {.size = op.payload.length});
   requests_.Start(*peers_.Find(op.peer), op);
 }

@@ -1,8 +1,11 @@
 #include "dataplane/library/rma/request_server.h"
 
 #include <atomic>
+#include <cstring>
+#include <optional>
 #include <utility>
 
+#include "dataplane/library/rma/answers.h"
 #include "dataplane/library/rma/atomic_part.h"
 #include "dataplane/library/rma/requests.h"
 
@@ -36,10 +39,12 @@ bool RequestServer::OnRanges(PeerState& peer, uint64_t id, size_t count, ConstBy
   PeerState::RequestAccount& account = peer.request_account;
   // The ranges at hand may be those of a request that was cancelled half way.
   if (std::exchange(account.ranges_for, id) != id) account.ranges.clear();
-  if (account.ranges.size() + count > kMaxPieces) return false;
-  for (size_t i = 0; i < count; ++i) {
-    if (!Take(record, account.ranges.emplace_back())) return false;
-  }
+  const size_t before = account.ranges.size();
+  const size_t bytes = count * sizeof(RemoteRange);
+  if (before + count > kMaxPieces || record.size() < bytes) return false;
+  account.ranges.resize(before + count);
+  std::memcpy(&account.ranges[before], record.data(), bytes);
+  record = record.subspan(bytes);
   return true;
 }
 
@@ -49,6 +54,14 @@ bool RequestServer::OnRequest(PeerState& peer, const Request& request, ConstByte
     return false;
   }
   PeerState::RequestAccount& account = peer.request_account;
+  std::optional<Stride> stride;
+  if ((request.flags & Request::kStride) != 0) {
+    const bool is_write = request.operation == Operation::kWrite;
+    if (account.ranges.size() != 1 || request.operation > Operation::kWrite ||
+        !Take(rest, stride.emplace()) || !ExtentOf(*stride, is_write).ok()) {
+      return false;
+    }
+  }
   const uint64_t weight = RequestWeight(account.ranges.size());
   if (account.weight_held + weight > kRequestBudget) return false;
   account.weight_held += weight;
@@ -62,11 +75,12 @@ bool RequestServer::OnRequest(PeerState& peer, const Request& request, ConstByte
   OpRma& rma = op.MakeRma();
   rma.weight = weight;
   rma.atomic = request.atomic;
+  rma.stride = stride;
   rma.notice = (request.flags & Request::kNotice) != 0;
   rma.fault = CheckAllowed(op);
   if (rma.fault == Fault::kNone && !rma.notice) rma.fault = OpenRanges(op, account.ranges);
-  const Binding& written = bindings_.Of(Operation::kRemoteWrite);
-  if (rma.fault == Fault::kNone && op.options.has_data && !written.queue && !written.counter) {
+  const Binding& notified = bindings_.Of(NotifiedAs(op.operation));
+  if (rma.fault == Fault::kNone && op.options.has_data && !notified.queue && !notified.counter) {
     rma.fault = Fault::kNothingBound;
   }
   op.payload.length = rma.notice ? account.ranges[0].size : op.payload.size;
@@ -96,19 +110,25 @@ Fault RequestServer::CheckAllowed(const Op& op) const {
 }
 
 Fault RequestServer::OpenRanges(Op& op, std::span<const RemoteRange> ranges) {
+  const std::shared_ptr<RegisteredMemory>* found = nullptr;
   for (const RemoteRange& range : ranges) {
-    const std::shared_ptr<RegisteredMemory>& memory = registrations_.Find(range.key);
-    if (memory == nullptr) return Fault::kKey;
-    if (!Includes(memory->access, AccessWanted(op))) return Fault::kRights;
-    const uint64_t offset = range.address - memory->base;
-    if (range.address < memory->base || !RangeFits(offset, range.size, memory->bytes.size()) ||
-        !RangeFits(op.payload.size, range.size, INT64_MAX)) {
+    if (found == nullptr || (*found)->key != range.key) {
+      found = &registrations_.Find(range.key);
+      if (*found == nullptr) return Fault::kKey;
+      if (!Includes((*found)->access, AccessWanted(op))) return Fault::kRights;
+    }
+    const RegisteredMemory& memory = **found;
+    Stride stride = op.rma->stride.value_or(Stride{range.address, range.size, 0, 1});
+    const uint64_t extent = (stride.count - 1) * stride.step + stride.size;
+    if (stride.start < memory.base ||
+        !RangeFits(stride.start - memory.base, extent, memory.bytes.size()) ||
+        !RangeFits(op.payload.size, stride.size * stride.count, INT64_MAX)) {
       return Fault::kRange;
     }
-    const MutableBytes bytes = memory->bytes.subspan(offset, range.size);
-    const auto address = reinterpret_cast<uintptr_t>(bytes.data());
+    stride.start -= memory.base;
+    const auto address = reinterpret_cast<uintptr_t>(memory.bytes.data() + stride.start);
     if (ServesAtomic(op) && !op.rma->atomic.Aligned(address, range.size)) return Fault::kAlignment;
-    op.payload.AddSegment(bytes, memory);
+    op.payload.AddRegistered(*found, stride);
   }
   return Fault::kNone;
 }

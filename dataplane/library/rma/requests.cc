@@ -23,6 +23,11 @@ size_t TailSize(const Op& op) {
   return IsBulk(op) ? sizeof(Loan) : op.payload.length;
 }
 
+uint8_t RequestFlagsOf(const Op& op) {
+  return (op.options.has_data ? Request::kData : 0) | (op.rma->notice ? Request::kNotice : 0) |
+         (op.rma->stride ? Request::kStride : 0);
+}
+
 // Sends the ranges that do not fit the request's own record. False if the channel fills up first.
 bool SendEarlyRanges(Channel& channel, Op& op) {
   OpRma& rma = *op.rma;
@@ -58,8 +63,8 @@ Status FaultStatus(Fault fault) {
       return {kDenied, "it was made without the class \"remote_write\""};
     case Fault::kNothingBound:
       return {ErrorCode::kInvalidArgument,
-              "it has neither a queue nor a counter bound for the class \"remote_write\", so the "
-              "data has nowhere to go"};
+              "it has neither a queue nor a counter bound for the class \"remote_write\", or for a "
+              "read \"remote_read\", so the data has nowhere to go"};
     default:
       return {ErrorCode::kCancelled, "it gave up on the request"};
   }
@@ -79,12 +84,14 @@ bool Requests::SendFirst(PeerState& peer) {
   if (peer.request_account.weight_sent + weight > kRequestBudget) return false;
   if (!SendEarlyRanges(channel, op)) return false;
   const auto ranges = std::span(rma.ranges).subspan(rma.ranges_sent);
-  const size_t size = ranges.size_bytes() + TailSize(op);
+  const ConstBytes stride = rma.stride ? AsBytes(*rma.stride) : ConstBytes();
+  const size_t size = ranges.size_bytes() + stride.size() + TailSize(op);
   if (!channel.HasRoom(sizeof(Request) + size)) return false;
 
   record_.resize(kMaxChannelPayload);
   std::memcpy(record_.data(), ranges.data(), ranges.size_bytes());
-  const MutableBytes tail(record_.data() + ranges.size_bytes(), TailSize(op));
+  CopyBytes(record_.data() + ranges.size_bytes(), stride.data(), stride.size());
+  const MutableBytes tail = std::span(record_).first(size).last(TailSize(op));
   const bool bulk_write = IsBulk(op) && op.operation == Operation::kWrite;
   Loan loan;
   if (bulk_write) {
@@ -98,8 +105,7 @@ bool Requests::SendFirst(PeerState& peer) {
   const Request request{.id = op.id,
                         .data = op.options.data,
                         .operation = op.operation,
-                        .flags = static_cast<uint8_t>((op.options.has_data ? Request::kData : 0) |
-                                                      (rma.notice ? Request::kNotice : 0)),
+                        .flags = RequestFlagsOf(op),
                         .atomic = rma.atomic,
                         .ranges = static_cast<uint16_t>(ranges.size())};
   // This fails only if the peer has just closed, and then its loss fails what awaits an answer.

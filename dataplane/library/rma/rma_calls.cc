@@ -18,9 +18,7 @@ Status Invalid(const Parts&... parts) {
 bool IsAtomic(Operation operation) { return operation >= Operation::kAtomic; }
 
 Status CheckRmaOptions(Operation operation, const RmaTarget& target, const RmaOptions& options) {
-  if (operation == Operation::kRead && (options.inject || options.data)) {
-    return Invalid("a read cannot be an inject or carry data");
-  }
+  if (operation == Operation::kRead && options.inject) return Invalid("a read cannot be an inject");
   if (target.region == nullptr && options.notify != kAnyPeer && options.notify != target.peer) {
     return Invalid("`notify` is for a Region; a key's target is the peer that it names");
   }
@@ -46,6 +44,19 @@ Status CheckList(Operation operation, const RmaTarget& target, uint64_t size) {
   return Invalid("the target's ranges have ", total, " bytes, and the local buffers ", size);
 }
 
+// Returns the bytes from the stride's first to its last.
+Result<uint64_t> CheckStride(Operation operation, const Stride& stride, uint64_t size) {
+  WEFT_ASSIGN_OR_RETURN(const uint64_t extent, ExtentOf(stride, operation != Operation::kRead));
+  if (IsAtomic(operation) && stride.count > kMaxAtomicRanges && stride.step != stride.size) {
+    return Invalid("an atomic's stride has ", kMaxAtomicRanges, " pieces at most, not ",
+                   stride.count);
+  }
+  if (stride.size * stride.count == size) return extent;
+  return Invalid("the target's stride has ", stride.size * stride.count,
+                 " bytes, and the local buffers ", size);
+}
+
+// `size` is that of a target that is no list, gaps included.
 Status CheckRegion(Operation operation, const RmaTarget& target, uint64_t size, AtomicSpec spec) {
   const RegionHandle& region = **target.region;
   Access wanted = operation == Operation::kRead ? Access::kRead : Access::kWrite;
@@ -53,7 +64,11 @@ Status CheckRegion(Operation operation, const RmaTarget& target, uint64_t size, 
   for (const RemoteRange& range : target.ranges) {
     const uint64_t length = target.is_list ? range.size : size;
     WEFT_RETURN_IF_ERROR(region.Check(wanted, range.address, length));
-    if (IsAtomic(operation) && !spec.Aligned(range.address, length)) {
+    if (!IsAtomic(operation)) continue;
+    const Stride* stride = target.stride;
+    if (!spec.Aligned(range.address, length) ||
+        (stride != nullptr && stride->count > 1 && stride->step != stride->size &&
+         !spec.Aligned(stride->step, stride->size))) {
       return Invalid(length, " bytes at offset ", range.address, " of ", region.name,
                      " are not aligned to elements of ", SizeOf(spec.type));
     }
@@ -97,6 +112,32 @@ OpRma::Way ChooseWay(const RmaTarget& target) {
   return IsGrantKey(target.ranges[0].key) ? OpRma::Way::kGateway : OpRma::Way::kPeer;
 }
 
+void SetTarget(OpRma& rma, const RmaTarget& target, uint64_t size, bool is_atomic) {
+  rma.ranges.assign(target.ranges.begin(), target.ranges.end());
+  if (!target.is_list) rma.ranges[0].size = size;
+  const Stride* stride = target.stride;
+  if (stride == nullptr || stride->count == 1 || stride->step == stride->size) return;
+  if (!is_atomic) {
+    rma.stride = *stride;
+    return;
+  }
+  // An atomic has so few pieces that all its ways take them as a list.
+  rma.ranges.clear();
+  for (uint64_t i = 0; i < stride->count; ++i) {
+    rma.ranges.push_back({stride->start + i * stride->step, stride->size, target.ranges[0].key});
+  }
+}
+
+void AddInputs(OpRma& rma, const ConstBuffers& array) {
+  for (const ConstBuffer& piece : array.pieces())
+    rma.inputs.emplace_back(piece.data(), piece.size());
+  for (const auto& [memory, stride] : array.strides()) {
+    for (uint64_t i = 0; i < stride.count; ++i) {
+      rma.inputs.emplace_back(memory.data() + stride.start + i * stride.step, stride.size);
+    }
+  }
+}
+
 }  // namespace
 
 void GatherInputs(OpRma& rma) {
@@ -108,9 +149,9 @@ void GatherInputs(OpRma& rma) {
 
 bool RmaCalls::TryCopyAtOnce(Operation operation, const RmaTarget& target, MutableBytes buffer,
                              const RmaOptions& options) {
-  if (target.region == nullptr || target.is_list || target.trigger != nullptr ||
-      ordering_.hazards() != 0 || options.fence || options.data || options.inject ||
-      options.notify != kAnyPeer || !permits_.allows_quick_copy(operation)) {
+  if (target.region == nullptr || target.is_list || target.stride != nullptr ||
+      target.trigger != nullptr || ordering_.hazards() != 0 || options.fence || options.data ||
+      options.inject || options.notify != kAnyPeer || !permits_.allows_quick_copy(operation)) {
     return false;
   }
   const RegionHandle& region = **target.region;
@@ -165,11 +206,8 @@ Result<Op*> RmaCalls::Atomic(const RmaTarget& target, const AtomicRequest& reque
   WEFT_ASSIGN_OR_RETURN(Op* const op, Make(operation, target, size, spec, options));
   op->payload.SetBuffers(request.result);
   if (spec.op == AtomicOp::kRead) return op;
-  for (const ConstBuffers* array : {&request.operand, &request.compare}) {
-    for (const ConstBuffer& piece : array->pieces()) {
-      op->rma->inputs.emplace_back(piece.data(), piece.size());
-    }
-  }
+  AddInputs(*op->rma, request.operand);
+  AddInputs(*op->rma, request.compare);
   if (options.inject) GatherInputs(*op->rma);
   return op;
 }
@@ -180,12 +218,16 @@ Status RmaCalls::Check(Operation operation, const RmaTarget& target, uint64_t si
   WEFT_RETURN_IF_ERROR(CheckRmaOptions(operation, target, options));
   WEFT_RETURN_IF_ERROR(CheckInject(options.inject, size));
   if (target.is_list) WEFT_RETURN_IF_ERROR(CheckList(operation, target, size));
+  uint64_t extent = size;
+  if (target.stride != nullptr) {
+    WEFT_ASSIGN_OR_RETURN(extent, CheckStride(operation, *target.stride, size));
+  }
   if (target.region != nullptr) {
     if (const RegionHandle& region = **target.region; region.fabric != fabric_) {
       return {ErrorCode::kPermissionDenied,
               Concat(region.name, " belongs to another fabric than ", endpoint_name_)};
     }
-    WEFT_RETURN_IF_ERROR(CheckRegion(operation, target, size, spec));
+    WEFT_RETURN_IF_ERROR(CheckRegion(operation, target, extent, spec));
     if (options.notify == kAnyPeer) return {};
   }
   return peers_.CheckAlive(NamedPeer(target, options));
@@ -229,8 +271,7 @@ Result<Op*> RmaCalls::Make(Operation operation, const RmaTarget& target, uint64_
   rma.way = way;
   rma.atomic = spec;
   rma.route = route;
-  rma.ranges.assign(target.ranges.begin(), target.ranges.end());
-  if (!target.is_list) rma.ranges[0].size = size;
+  SetTarget(rma, target, size, IsAtomic(operation));
   if (region != nullptr) {
     rma.region = *target.region;
     Ordering::JoinNode(op, *node);

@@ -24,7 +24,8 @@ struct RmaTarget {
   const std::shared_ptr<const RegionHandle>* region = nullptr;
   Peer peer;
   std::span<const RemoteRange> ranges;
-  bool is_list = false;  // If false, the one range is as long as the operation.
+  bool is_list = false;            // If false, the one range is as long as the operation.
+  const Stride* stride = nullptr;  // If set, it takes the place of the one range, but for the key.
   Counter* trigger = nullptr;
 };
 

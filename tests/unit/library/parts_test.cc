@@ -170,11 +170,13 @@ TEST_F(PermitsTest, ASampleClosesTheQuickPathOfItsKindForOneCall) {
 
 TEST(PayloadTest, ACopyStopsAtARegistrationThatHasClosed) {
   std::array<std::byte, 4> bytes{};
+  const auto open = std::make_shared<RegisteredMemory>();
   const auto closed = std::make_shared<RegisteredMemory>();
+  open->bytes = closed->bytes = bytes;
   closed->Close();
   Payload payload;
-  payload.AddSegment(std::span(bytes).first(2));
-  payload.AddSegment(std::span(bytes).last(2), closed);
+  payload.AddRegistered(open, {.start = 0, .size = 2, .count = 1});
+  payload.AddRegistered(closed, {.start = 2, .size = 2, .count = 1});
   EXPECT_FALSE(payload.CopyIn(0, AsBytes(uint32_t{0x01010101})));
   EXPECT_THAT(bytes, ElementsAre(std::byte{1}, std::byte{1}, std::byte{0}, std::byte{0}));
   EXPECT_EQ(payload.trouble, Payload::Trouble::kRegistrationClosed);
@@ -213,7 +215,7 @@ TEST_F(CommandsTest, ACancelledPushHoldsItsMemoryUntilAFenceIsAnswered) {
   copies.OnGatewayChanged(*this, true);
   std::vector<std::byte> bytes(2 * kMaxInlineWrite);
   Payload payload;
-  payload.AddSegment(bytes);
+  payload.SetBuffers(Buffers(bytes));
   copies.Start({.payload = &payload, .route = &route_, .length = bytes.size(), .push = true});
   copies.WriteCommands();
   const auto push = Expect<CopyCommand>(UplinkKind::kPush);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/base/split_bytes.h"
 
 namespace weft {
 
@@ -18,11 +19,15 @@ class RecordQueue {
   bool empty() const { return bytes_.empty(); }
   size_t size_bytes() const { return bytes_.size() - front_; }
 
-  void Push(uint64_t tag, ConstBytes head, ConstBytes body) {
-    const Prefix prefix{.tag = tag, .size = head.size() + body.size()};
-    for (const ConstBytes part : {AsBytes(prefix), head, body}) {
+  void Push(uint64_t tag, ConstBytes head, ConstBytes body) { PushParts(tag, head, {&body, 1}); }
+  void PushParts(uint64_t tag, ConstBytes head, ByteParts body) {
+    const Prefix prefix{.tag = tag, .size = head.size() + SizeOf(body)};
+    const auto append = [&](ConstBytes part) {
       bytes_.insert(bytes_.end(), part.begin(), part.end());
-    }
+    };
+    append(AsBytes(prefix));
+    append(head);
+    for (const ConstBytes part : body) append(part);
   }
 
   Record Front() const {

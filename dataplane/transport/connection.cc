@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "dataplane/base/check.h"
-
 namespace weft {
 namespace {
 
@@ -18,6 +16,28 @@ bool TakeWhole(ConstBytes bytes, T& out) {
 
 ConstBytes FirstDatagram(ConstBytes bytes, size_t datagram_size) {
   return bytes.first(std::min(datagram_size, bytes.size()));
+}
+
+// Extends `stream`, which ends the first packet of `bytes`, over the packets that continue it and
+// hold nothing else. Returns how many packets it then spans.
+size_t ExtendStream(const wire::PacketHeader& header, uint64_t offset, ConstBytes bytes,
+                    size_t datagram_size, SplitBytes& stream) {
+  size_t packets = 1;
+  for (; packets * datagram_size < bytes.size(); ++packets) {
+    const ConstBytes packet = FirstDatagram(bytes.subspan(packets * datagram_size), datagram_size);
+    std::byte expected[wire::kStreamHeaderSize];
+    wire::Put(wire::Put(wire::Put(expected, header.Later(packets)), wire::FrameType::kStream),
+              offset + stream.size());
+    if (packet.size() <= sizeof expected) break;
+    if (std::memcmp(packet.data(), expected, sizeof expected) != 0) break;
+    stream.rest += packet.size() - sizeof expected;
+  }
+  if (packets > 1) {
+    stream.next_piece = bytes.data() + datagram_size + wire::kStreamHeaderSize;
+    stream.piece_size = datagram_size - wire::kStreamHeaderSize;
+    stream.stride = datagram_size;
+  }
+  return packets;
 }
 
 }  // namespace
@@ -35,15 +55,6 @@ Connection::Connection(const ConnectionOptions& options, ConnectionHandler& hand
       server_(handler, sender_),
       arrivals_(options.reliable),
       transmitter_(options, counters, sender_, server_, arrivals_, receiver_, now) {}
-
-bool Connection::SendMessage(ConstBytes head, ConstBytes body) {
-  const size_t size = head.size() + body.size();
-  WEFT_CHECK(size <= kMaxMessageSize);
-  if (static_cast<int64_t>(size) > message_room()) return false;
-  sender_.Append(wire::RecordKind::kMessage, head, body);
-  WakeUp();
-  return true;
-}
 
 bool Connection::StartPull(PullId id, const PullSource& source) {
   WakeUp();
@@ -120,7 +131,7 @@ size_t Connection::ReceivePackets(const wire::PacketHeader& header, ConstBytes b
   const ConstBytes body = FirstDatagram(bytes, datagram_size).subspan(sizeof header);
   switch (header.kind()) {
     case wire::PacketKind::kFrames:
-      return ReceiveFrames(header, body);
+      return ReceiveFrames(header, bytes, datagram_size);
     case wire::PacketKind::kBulk:
       return ReceiveBulk(bytes, datagram_size);
     case wire::PacketKind::kProbe:
@@ -169,29 +180,35 @@ size_t Connection::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
   return packets;
 }
 
-size_t Connection::ReceiveFrames(const wire::PacketHeader& header, ConstBytes body) {
+size_t Connection::ReceiveFrames(const wire::PacketHeader& header, ConstBytes bytes,
+                                 size_t datagram_size) {
+  const ConstBytes body = FirstDatagram(bytes, datagram_size).subspan(sizeof header);
   wire::Frames frames;
   if (!wire::ParseFrames(body, frames) || !transmitter_.IsPlausible(header, frames)) return 0;
   const bool has_stream = !frames.stream.empty();
-  if (has_stream && !receiver_.Accepts(frames.stream_offset, frames.stream.size())) return 0;
+  SplitBytes stream = frames.stream;
+  size_t packets = 1;
+  if (has_stream && bytes.size() > datagram_size && arrivals_.AreNewFrom(header.number())) {
+    packets = ExtendStream(header, frames.stream_offset, bytes, datagram_size, stream);
+  }
+  if (has_stream && !receiver_.Accepts(frames.stream_offset, stream.size())) return 0;
 
-  Accept(header, 1, /*needs_ack=*/has_stream || frames.credit.has_value());
+  Accept(header, packets, /*needs_ack=*/has_stream || frames.credit.has_value());
   if (frames.has_ack) {
     arrivals_.OnOldestPending(frames.ack.header.oldest_pending);
     transmitter_.OnAck(now_, frames.ack);
   }
   if (frames.receipt) transmitter_.OnReceipt(now_, *frames.receipt);
   if (frames.credit) sender_.OnCredit(*frames.credit);
-  if (has_stream) {
-    receiver_.Store(frames.stream_offset, frames.stream);
-    const bool sound = receiver_.Drain([this](wire::RecordKind kind, ConstBytes record) {
-      if (kind != wire::RecordKind::kMessage) return ReceiveRecord(kind, record);
-      handler_.OnMessage(record);
-      return true;
-    });
-    if (!sound) state_ = ConnectionState::kBroken;
+  const auto deliver = [this](wire::RecordKind kind, const SplitBytes& record) {
+    if (kind != wire::RecordKind::kMessage) return ReceiveRecord(kind, record.front);
+    handler_.OnMessage(record);
+    return true;
+  };
+  if (has_stream && !receiver_.Receive(frames.stream_offset, stream, deliver)) {
+    state_ = ConnectionState::kBroken;
   }
-  return 1;
+  return packets;
 }
 
 bool Connection::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
@@ -204,7 +221,7 @@ bool Connection::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
     return TakeWhole(record, verdict) && puller_.OnVerdict(verdict);
   }
   uint64_t cancelled = 0;
-  if (!TakeWhole(record, cancelled)) return false;
+  if (kind != wire::RecordKind::kCancelSlice || !TakeWhole(record, cancelled)) return false;
   server_.OnCancel(cancelled);
   return true;
 }

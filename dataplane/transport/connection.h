@@ -1,4 +1,4 @@
-// Makes datagrams into a reliable connection to one peer, which carries an ordered stream of small
+// Makes datagrams into a reliable connection to one peer, which carries an ordered stream of
 // messages and pulls of bulk memory. Nothing in this folder owns a socket, a thread or a clock.
 // docs/wire-protocol.md describes what it sends.
 //
@@ -16,6 +16,7 @@
 #include <cstdint>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/base/check.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/link/link.h"
 #include "dataplane/transport/connection_types.h"
@@ -37,7 +38,17 @@ class Connection {
 
   // Queues `head` and `body` as one message of at most kMaxMessageSize bytes. False if the queue
   // is full or the connection has ended.
-  [[nodiscard]] bool SendMessage(ConstBytes head, ConstBytes body = {});
+  [[nodiscard]] bool SendMessage(ConstBytes head, ConstBytes body = {}) {
+    return SendParts(head, {&body, 1});
+  }
+  [[nodiscard]] bool SendParts(ConstBytes head, ByteParts body) {
+    const size_t size = head.size() + SizeOf(body);
+    WEFT_CHECK(size <= kMaxMessageSize);
+    if (static_cast<int64_t>(size) > message_room()) return false;
+    sender_.Append(wire::RecordKind::kMessage, head, body);
+    WakeUp();
+    return true;
+  }
   // A message of up to this size would be accepted now. Negative if none would.
   int64_t message_room() const { return is_open() ? sender_.message_room() : -1; }
   // Once acknowledged_position() reaches what queued_position() was, the peer's handler has had
@@ -81,7 +92,7 @@ class Connection {
   // Each returns how many packets from the front of `bytes` it accepted. 0 rejects the first.
   size_t ReceivePackets(const wire::PacketHeader& header, ConstBytes bytes, size_t datagram_size);
   size_t ReceiveBulk(ConstBytes bytes, size_t datagram_size);
-  size_t ReceiveFrames(const wire::PacketHeader& header, ConstBytes body);
+  size_t ReceiveFrames(const wire::PacketHeader& header, ConstBytes bytes, size_t datagram_size);
   void Accept(const wire::PacketHeader& header, size_t packets, bool needs_ack);
   bool ReceiveRecord(wire::RecordKind kind, ConstBytes record);
 

@@ -8,6 +8,7 @@
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
+#include "dataplane/base/split_bytes.h"
 #include "dataplane/base/statistic.h"
 #include "dataplane/formats/handshake.h"
 #include "dataplane/formats/pull_source.h"
@@ -15,8 +16,10 @@
 
 namespace weft {
 
-inline constexpr size_t kMaxMessageSize = 9 * kKiB;
-// Messages that the peer has yet to acknowledge, with two bytes of framing each.
+inline constexpr size_t kMaxMessageSize = 64 * kKiB;
+// A message that arrives split has at least this much in its front, so that its head is whole.
+inline constexpr size_t kMinMessageFront = 64;
+// Messages that the peer has yet to acknowledge, with four bytes of framing each.
 inline constexpr size_t kMaxQueuedMessageBytes = 2 * kMiB;
 // Pulls of one connection that have started and not ended.
 inline constexpr size_t kMaxPulls = 65536;
@@ -79,7 +82,7 @@ class ConnectionHandler {
   virtual ~ConnectionHandler() = default;
 
   // Each message once, in the order sent. The bytes last until the call returns.
-  virtual void OnMessage(ConstBytes message) = 0;
+  virtual void OnMessage(const SplitBytes& message) = 0;
 
   // Finds the destination and calls data.CopyTo(). Parts come in any order, and may repeat. An
   // error ends the pull with that error.

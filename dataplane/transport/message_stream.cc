@@ -2,21 +2,14 @@
 
 namespace weft {
 
-void StreamSender::Append(wire::RecordKind kind, ConstBytes head, ConstBytes body) {
-  const size_t size = head.size() + body.size();
-  const auto prefix =
-      static_cast<wire::RecordPrefix>(size | static_cast<size_t>(kind) << wire::kRecordKindShift);
-  const MutableBytes space = buffer_.Space(queued_);
-  if (space.size() >= sizeof prefix + size) [[likely]] {
-    std::byte* out = wire::Put(space.data(), prefix);
-    CopyBytes(out, head.data(), head.size());
-    CopyBytes(out + head.size(), body.data(), body.size());
-  } else {
-    buffer_.Write(queued_, AsBytes(prefix));
-    buffer_.Write(queued_ + sizeof prefix, head);
-    buffer_.Write(queued_ + sizeof prefix + head.size(), body);
-  }
-  queued_ += sizeof prefix + size;
+void StreamSender::AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head, ByteParts body) {
+  const auto write = [&](ConstBytes part) {
+    buffer_.Write(queued_, part);
+    queued_ += part.size();
+  };
+  write(AsBytes(prefix));
+  write(head);
+  for (const ConstBytes part : body) write(part);
 }
 
 void StreamSender::MarkSent(uint64_t end) {
@@ -44,12 +37,28 @@ bool StreamReceiver::Accepts(uint64_t offset, size_t size) const {
   return offset <= delivered_ || stored_.HasRoom({offset, offset + size}, kMaxHoles);
 }
 
-void StreamReceiver::Store(uint64_t offset, ConstBytes bytes) {
-  const uint64_t end = offset + bytes.size();
-  const uint64_t begin = std::max(offset, stored_.FirstGap(delivered_));
-  if (begin >= end) return;
-  buffer_.Write(begin, bytes.last(end - begin));
-  stored_.Add({begin, end});
+void StreamReceiver::Store(uint64_t offset, SplitBytes bytes) {
+  const Range range{std::max(offset, delivered_), offset + bytes.size()};
+  if (range.begin >= range.end) return;
+  bytes.TakeFirst(range.begin - offset);
+  // Bytes that came in order have passed the buffer by.
+  if (stored_.empty()) buffer_.Restart(delivered_);
+  for (uint64_t at = range.begin; !bytes.empty(); bytes.NextPiece()) {
+    buffer_.Write(at, bytes.front);
+    at += bytes.front.size();
+  }
+  stored_.Add(range);
+}
+
+ConstBytes StreamReceiver::TakeStored() {
+  if (stored_.empty()) return {};
+  stored_.RemoveBelow(delivered_);
+  buffer_.Keep(delivered_, stored_.empty() ? delivered_ : stored_.back().end);
+  const uint64_t end = stored_.FirstGap(delivered_);
+  if (end == delivered_) return {};
+  const ConstBytes bytes = buffer_.Peek(delivered_, end - delivered_);
+  delivered_ += bytes.size();
+  return bytes;
 }
 
 uint64_t StreamReceiver::IssueCredit() {

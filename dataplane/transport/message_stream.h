@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "dataplane/transport/range_set.h"
+#include "dataplane/transport/record_reader.h"
 #include "dataplane/transport/stream_buffer.h"
 #include "dataplane/transport/wire.h"
 
@@ -21,7 +22,23 @@ class StreamSender {
   // The records of pulls have room of their own, so messages cannot shut them out.
   bool has_control_room() const { return message_room() > -kControlReserve; }
   // The caller has checked for room.
-  void Append(wire::RecordKind kind, ConstBytes head, ConstBytes body = {});
+  [[gnu::always_inline]] void Append(wire::RecordKind kind, ConstBytes head, ByteParts body = {}) {
+    const size_t size = head.size() + SizeOf(body);
+    const auto prefix =
+        static_cast<wire::RecordPrefix>(size | static_cast<size_t>(kind) << wire::kRecordKindShift);
+    const MutableBytes space = buffer_.Space(queued_);
+    if (space.size() < sizeof prefix + size) [[unlikely]] {
+      return AppendAcrossBlocks(prefix, head, body);
+    }
+    queued_ += sizeof prefix + size;
+    std::byte* out = wire::Put(space.data(), prefix);
+    CopyBytes(out, head.data(), head.size());
+    out += head.size();
+    for (const ConstBytes part : body) {
+      CopyBytes(out, part.data(), part.size());
+      out += part.size();
+    }
+  }
 
   // What to send next, which may be nothing: lost bytes first, then new ones that have credit.
   Range Sendable() const {
@@ -45,6 +62,8 @@ class StreamSender {
   static constexpr int64_t kControlReserve = 64 * kKiB;
   static_assert(kMaxQueuedMessageBytes + 2 * kControlReserve <= StreamBuffer::kCapacity);
 
+  void AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head, ByteParts body);
+
   uint64_t queued_ = 0;
   uint64_t sent_ = 0;
   uint64_t acknowledged_ = 0;
@@ -56,18 +75,16 @@ class StreamSender {
 
 class StreamReceiver {
  public:
-  explicit StreamReceiver(TransportResources& resources) : buffer_(resources) {}
+  explicit StreamReceiver(TransportResources& resources) : buffer_(resources), reader_(resources) {}
 
   // False for bytes beyond the credit, and for those that would leave too many holes.
   bool Accepts(uint64_t offset, size_t size) const;
-  // Accepts() must have passed these bytes.
-  void Store(uint64_t offset, ConstBytes bytes);
-
-  // Calls `deliver(kind, bytes)` for each record that is complete and next in order. False if that
-  // returns false or a record is too long, after which the stream is useless.
+  // Takes bytes that Accepts() has passed. Those that are next in order go to a RecordReader, which
+  // says what `deliver` and the result mean, and the others wait for their turn.
   template <typename Deliver>
-  [[nodiscard]] bool Drain(Deliver deliver);
+  [[nodiscard]] bool Receive(uint64_t offset, const SplitBytes& bytes, Deliver deliver);
 
+  // Every record that ends here or before has been delivered.
   uint64_t delivered() const { return delivered_; }
 
   // Whether the peer should hear of more credit.
@@ -83,30 +100,30 @@ class StreamReceiver {
   static constexpr size_t kMaxHoles = 4096;
   static_assert(wire::kStreamWindow <= StreamBuffer::kCapacity);
 
+  void Store(uint64_t offset, SplitBytes bytes);
+  // Takes stored bytes that are next in order, which last until the next call. Perhaps none.
+  ConstBytes TakeStored();
+
   uint64_t delivered_ = 0;
   uint64_t credit_ = wire::kStreamWindow;
   bool credit_lost_ = false;
   RangeSet stored_;  // What has arrived from `delivered_` on.
   StreamBuffer buffer_;
+  RecordReader reader_;
 };
 
 template <typename Deliver>
-bool StreamReceiver::Drain(Deliver deliver) {
-  const uint64_t end = stored_.FirstGap(delivered_);
-  std::byte scratch[kMaxMessageSize];
-  wire::RecordPrefix prefix = 0;
-  while (end - delivered_ >= sizeof prefix) {
-    std::memcpy(&prefix, buffer_.Read(delivered_, sizeof prefix, scratch).data(), sizeof prefix);
-    const size_t size = prefix & ((1U << wire::kRecordKindShift) - 1);
-    if (size > kMaxMessageSize) return false;
-    const uint64_t start = delivered_ + sizeof prefix;
-    if (size > end - start) break;
-    delivered_ = start + size;
-    const auto kind = static_cast<wire::RecordKind>(prefix >> wire::kRecordKindShift);
-    if (!deliver(kind, buffer_.Read(start, size, scratch))) return false;
+bool StreamReceiver::Receive(uint64_t offset, const SplitBytes& bytes, Deliver deliver) {
+  SplitBytes next = bytes;
+  if (offset == delivered_) [[likely]] {
+    delivered_ += bytes.size();
+  } else {
+    Store(offset, bytes);
+    next = TakeStored();
   }
-  stored_.RemoveBelow(delivered_);
-  buffer_.Keep(delivered_, stored_.empty() ? delivered_ : stored_.back().end);
+  for (; !next.empty(); next = stored_.empty() ? ConstBytes() : TakeStored()) {
+    if (!reader_.Read(next, deliver)) return false;
+  }
   return true;
 }
 

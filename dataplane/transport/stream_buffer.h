@@ -14,7 +14,7 @@ namespace weft {
 class StreamBuffer {
  public:
   static constexpr size_t kBlockSize = TransportResources::kBlockSize;
-  static constexpr size_t kBlocks = 128;
+  static constexpr size_t kBlocks = 64;
   // The most that may lie between the first byte kept and the last.
   static constexpr size_t kCapacity = (kBlocks - 1) * kBlockSize;
 
@@ -51,15 +51,8 @@ class StreamBuffer {
             std::min(size, kBlockSize - within)};
   }
 
-  // Up to a block's worth of written bytes, joined in `scratch` if they lie in two.
-  ConstBytes Read(uint64_t offset, size_t size, std::byte* scratch) const {
-    if (size == 0) return {};
-    const ConstBytes first = Peek(offset, size);
-    if (first.size() == size) return first;
-    const ConstBytes second = Peek(offset + first.size(), size - first.size());
-    std::copy(second.begin(), second.end(), std::copy(first.begin(), first.end(), scratch));
-    return {scratch, size};
-  }
+  // Moves a window that holds nothing on to `begin`, however far that is.
+  void Restart(uint64_t begin) { first_block_ = begin / kBlockSize; }
 
   // Forgets all before `begin`. Nothing has been written at `end` or after.
   void Keep(uint64_t begin, uint64_t end) {

@@ -13,7 +13,7 @@ namespace weft {
 // link's room for arriving bulk. It must outlive them.
 class TransportResources {
  public:
-  static constexpr size_t kBlockSize = 32 * kKiB;
+  static constexpr size_t kBlockSize = 64 * kKiB;
   using Block = std::array<std::byte, kBlockSize>;
 
   // `receive_capacity` is that of the link.
@@ -39,7 +39,7 @@ class TransportResources {
   size_t share_of_capacity() const { return receive_capacity_ / (pullers_ == 0 ? 1 : pullers_); }
 
  private:
-  static constexpr size_t kMaxSpareBlocks = 256;
+  static constexpr size_t kMaxSpareBlocks = 128;
 
   std::vector<std::unique_ptr<Block>> spare_blocks_;
   size_t blocks_in_use_ = 0;

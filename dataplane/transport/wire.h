@@ -89,6 +89,8 @@ struct Ack {
   AckRange ranges[kMaxAckRanges];
 };
 
+// What precedes the stream's bytes in a packet that has no other frame.
+inline constexpr size_t kStreamHeaderSize = sizeof(PacketHeader) + 1 + sizeof(uint64_t);
 // The most that precedes the stream's bytes in a packet.
 inline constexpr size_t kMaxFramesOverhead =
     sizeof(PacketHeader) + 1 + sizeof(Ack) + 2 * (1 + sizeof(uint64_t));
@@ -122,15 +124,15 @@ struct TrialHeader {
   uint8_t asks;  // 1 if it wants an answer even where it brings no news.
 };
 
-// The stream is a series of records, each after 16 bits that hold its kind and size.
+// The stream is a series of records, each after 32 bits that hold its kind and size.
 enum class RecordKind : uint8_t {
   kMessage = 0,
   kSlice = 1,        // Slice.
   kCancelSlice = 2,  // A slice's id.
   kVerdict = 3,      // Verdict.
 };
-using RecordPrefix = uint16_t;
-inline constexpr int kRecordKindShift = 14;
+using RecordPrefix = uint32_t;
+inline constexpr int kRecordKindShift = 24;
 // How far past what it has delivered a receiver accepts the stream, and so the first credit.
 inline constexpr uint64_t kStreamWindow = 1 * kMiB;
 

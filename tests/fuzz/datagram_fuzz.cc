@@ -40,7 +40,9 @@ constexpr size_t kSourceSize = 20'000;
 
 class Owner final : public ConnectionHandler {
  public:
-  void OnMessage(ConstBytes message) override {
+  void OnMessage(const SplitBytes& split) override {
+    std::vector<std::byte> scratch;
+    const ConstBytes message = split.Join(scratch);
     last_message_.assign(message.begin(), message.end());
   }
   ErrorCode OnPullData(PullId id, const PullData& data) override {

@@ -61,7 +61,9 @@ void Node::SendBacklog() {
   while (!backlog_.empty()) {
     const ConstBytes message = backlog_.front();
     const size_t head = random_() % (message.size() + 1);
-    if (!connection->SendMessage(message.first(head), message.subspan(head))) return;
+    const ConstBytes body = message.subspan(head);
+    const ConstBytes parts[] = {body.first(body.size() / 3), body.subspan(body.size() / 3)};
+    if (!connection->SendParts(message.first(head), parts)) return;
     undelivered.push_back(message);
     backlog_.pop_front();
   }
@@ -110,7 +112,9 @@ bool Node::is_done() const {
   return backlog_.empty() && open_pulls_ == 0 && connection->all_acknowledged();
 }
 
-void Node::OnMessage(ConstBytes message) {
+void Node::OnMessage(const SplitBytes& split) {
+  std::vector<std::byte> scratch;
+  const ConstBytes message = split.Join(scratch);
   ++messages_received;
   if (peer->undelivered.empty() || !SameBytes(message, peer->undelivered.front())) {
     violations.push_back(Concat("message ", messages_received, " is not the one sent"));

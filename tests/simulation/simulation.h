@@ -45,7 +45,7 @@ class Node final : public ConnectionHandler {
   // Everything that it was asked to do has ended, and its messages are acknowledged.
   bool is_done() const;
 
-  void OnMessage(ConstBytes message) override;
+  void OnMessage(const SplitBytes& message) override;
   ErrorCode OnPullData(PullId id, const PullData& data) override;
   void OnPullDone(PullId id, ErrorCode error) override;
   ResolvedSource ResolveSource(const PullSource& source) override;

@@ -52,7 +52,7 @@ void DoSomething(Simulation& sim, std::mt19937_64& random,
     case 0:
       return node.QueueMessages(random() % 2000, 40);
     case 1:
-      return node.QueueMessages(random() % 100, kMaxMessageSize);
+      return node.QueueMessages(random() % 16, kMaxMessageSize);
     case 2:
       node.StartPull(random() % kMiB, random() % (2 * kMiB));
       return;
@@ -272,7 +272,7 @@ TEST(RecoveryTest, ALostLastMessageIsRepairedWithinAMillisecond) {
 
 TEST(RecoveryTest, TrafficResumesAfterALongPartition) {
   Simulation sim(1);
-  sim.left.QueueMessages(2000, kMaxMessageSize);
+  sim.left.QueueMessages(300, kMaxMessageSize);
   sim.right.StartPull(0, 16 * kMiB);
   sim.RunFor(1ms);
   sim.SetPaths({.cut = true});
@@ -405,7 +405,7 @@ TEST(PathMtuTest, FindsTheLargestSizeThatWorks) {
 TEST(PathMtuTest, FollowsThePathDownAndUpAgain) {
   Simulation sim(1, {}, 8972);
   sim.left.StartPull(0, 16 * kMiB);
-  sim.right.QueueMessages(1000, kMaxMessageSize);
+  sim.right.QueueMessages(150, kMaxMessageSize);
   sim.RunFor(1ms);
   ASSERT_EQ(sim.right.counters.datagram_size.Get(), 8972);
   sim.SetPaths({.largest_datagram = 1300});

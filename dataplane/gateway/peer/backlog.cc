@@ -4,11 +4,11 @@
 
 namespace weft::gateway {
 
-bool Backlog::PushWithin(size_t bound, EndpointId owner, ConstBytes head, ConstBytes body) {
+bool Backlog::PushWithin(size_t bound, EndpointId owner, ConstBytes head, ByteParts body) {
   size_t& owned = bytes_by_owner_[owner];
   if (owned >= bound) return false;
-  owned += head.size() + body.size();
-  messages_.Push(owner, head, body);
+  owned += head.size() + SizeOf(body);
+  messages_.PushParts(owner, head, body);
   return true;
 }
 

@@ -26,18 +26,18 @@ class Backlog {
   bool overflowed() const { return overflowed_; }
 
   // False if `owner` has reached its bound.
-  bool Push(EndpointId owner, ConstBytes head, ConstBytes body) {
+  bool Push(EndpointId owner, ConstBytes head, ByteParts body) {
     return PushWithin(kMaxBytesOfEndpoint, owner, head, body);
   }
   void PushSurely(ConstBytes head, ConstBytes body) {
-    if (!PushWithin(max_bytes_of_gateway_, kGateway, head, body)) overflowed_ = true;
+    if (!PushWithin(max_bytes_of_gateway_, kGateway, head, {&body, 1})) overflowed_ = true;
   }
   void Pop();
   // Exchanges all messages for the room of `empty`, and so lets every owner start afresh.
   void MoveAllTo(RecordQueue& empty);
 
  private:
-  bool PushWithin(size_t bound, EndpointId owner, ConstBytes head, ConstBytes body);
+  bool PushWithin(size_t bound, EndpointId owner, ConstBytes head, ByteParts body);
 
   RecordQueue messages_;
   bool overflowed_ = false;

@@ -9,7 +9,7 @@ const ReadAccess PeerGateway::kNoReads;
 void PeerGateway::SendSurely(ConstBytes head, ConstBytes body) {
   if (!up()) return;
   MarkDue();
-  if (session_ == nullptr || !session_->TrySend(head, body)) backlog_->PushSurely(head, body);
+  if (session_ == nullptr || !session_->TrySend(head, {&body, 1})) backlog_->PushSurely(head, body);
 }
 
 bool PeerGateway::flushed() const {

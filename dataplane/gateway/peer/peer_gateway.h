@@ -27,7 +27,7 @@ class PeerObserver {
   virtual void OnRouteFailed(Instant now, PeerGateway& peer, const Status& cause) = 0;
 
   // These mean what their namesakes in ConnectionHandler do.
-  virtual void OnMessage(PeerGateway& peer, ConstBytes message) = 0;
+  virtual void OnMessage(PeerGateway& peer, const SplitBytes& message) = 0;
   virtual ErrorCode OnPullData(PullId id, const PullData& data) = 0;
   virtual void OnPullDone(PullId id, ErrorCode error) = 0;
   virtual ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) = 0;
@@ -60,6 +60,9 @@ class PeerGateway : public PollSchedule::Member {
 
   // False if the route is down, or `owner` has filled its part of the backlog.
   bool Send(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
+    return SendParts(owner, head, {&body, 1});
+  }
+  bool SendParts(EndpointId owner, ConstBytes head, ByteParts body) {
     MarkDue();
     if (session_ != nullptr && session_->TrySend(head, body)) [[likely]] {
       return true;

@@ -50,7 +50,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
   std::optional<Instant> Poll(Instant now) override;
   void OnAlarm(Duration lateness) override { liveness_.Excuse(lateness); }
 
-  void OnMessage(ConstBytes message) override { observer().OnMessage(*this, message); }
+  void OnMessage(const SplitBytes& message) override { observer().OnMessage(*this, message); }
   ErrorCode OnPullData(PullId id, const PullData& data) override {
     return observer().OnPullData(id, data);
   }

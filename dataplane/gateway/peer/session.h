@@ -81,8 +81,8 @@ class Session {
   const ReadAccess& read_access() const { return read_access_; }
 
   // False if the message has to join the backlog.
-  bool TrySend(ConstBytes head, ConstBytes body) {
-    return backlog_.empty() && connection_->SendMessage(head, body);
+  bool TrySend(ConstBytes head, ByteParts body) {
+    return backlog_.empty() && connection_->SendParts(head, body);
   }
   void SendBacklog() {
     while (!backlog_.empty() && connection_->SendMessage(backlog_.front())) backlog_.Pop();

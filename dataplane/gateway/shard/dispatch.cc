@@ -162,8 +162,9 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
   return false;
 }
 
-void MessageDispatcher::OnMessage(PeerGateway& peer, ConstBytes bytes) {
+void MessageDispatcher::OnMessage(PeerGateway& peer, const SplitBytes& message) {
   saw_traffic_ = true;
+  const ConstBytes bytes = message.Join(joined_);
   if (!bytes.empty()) Dispatch(peer, static_cast<MessageType>(bytes[0]), bytes);
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "dataplane/gateway/bulk/bulk.h"
 #include "dataplane/gateway/fairness/share_table.h"
@@ -48,7 +49,7 @@ class MessageDispatcher final : public PeerObserver {
   bool saw_traffic() const { return saw_traffic_; }
   void ForgetTraffic() { saw_traffic_ = false; }
 
-  void OnMessage(PeerGateway& peer, ConstBytes bytes) override;
+  void OnMessage(PeerGateway& peer, const SplitBytes& message) override;
   void OnRouteUp(Instant now, PeerGateway& peer) override;
   void OnRouteDown(Instant now, PeerGateway& peer) override;
   void OnRouteFailed(Instant now, PeerGateway& peer, const Status& cause) override;
@@ -68,6 +69,7 @@ class MessageDispatcher final : public PeerObserver {
   Bulk& bulk_;
   Instant now_;
   bool saw_traffic_ = false;
+  std::vector<std::byte> joined_;  // The last message that came split.
 };
 
 }  // namespace weft::gateway

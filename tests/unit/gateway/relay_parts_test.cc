@@ -12,7 +12,9 @@ using testing::ElementsAre;
 
 class RelayPartsTest : public testing::Test, public PeerObserver {
  protected:
-  void OnMessage(PeerGateway& /*peer*/, ConstBytes message) override {
+  void OnMessage(PeerGateway& /*peer*/, const SplitBytes& split) override {
+    std::vector<std::byte> scratch;
+    const ConstBytes message = split.Join(scratch);
     sent_.push_back(static_cast<MessageType>(message[0]));
   }
   void OnRouteUp(Instant /*now*/, PeerGateway& /*peer*/) override {}

@@ -66,7 +66,7 @@ class PacketTest : public ::testing::Test {
     connection.Transmit(sim.now, node.link, {});
     return node.link.Intercept();
   }
-  // A record of 10 bytes, which the node expects after those made before it.
+  // A record of 12 bytes, which the node expects after those made before it.
   Datagram NextMessage() {
     sim.right.undelivered.push_back(SourceMemory().subspan(8 * messages_made++, 8));
     return Record(RecordKind::kMessage, sim.right.undelivered.back());
@@ -213,6 +213,7 @@ TEST(StreamTest, NonsenseInTheStreamBreaksTheConnection) {
       Record(RecordKind::kSlice, AsBytes(wire::Slice{256, source, 0, 2 * kMiB})),
       Join(slice, slice),
       Record(RecordKind::kCancelSlice, {}),
+      Record(RecordKind{9}, AsBytes(uint64_t{256})),
       Record(RecordKind::kVerdict, AsBytes(wire::Verdict{256, 0})),  // Success with no bytes.
   };
   for (const Datagram& records : cases) {
@@ -259,7 +260,7 @@ TEST(RangeSetTest, JoinsWhatTouches) {
 TEST(FootprintTest, AConnectionThatHasGoneIdleTakesUnder16KiB) {
   Simulation sim(1, {.loss = 0.05});
   for (simulation::Node* node : {&sim.left, &sim.right}) {
-    node->QueueMessages(2000, kMaxMessageSize);
+    node->QueueMessages(300, kMaxMessageSize);
     for (int i = 0; i < 1000; ++i) node->StartPull(0, 20 * kKiB);
   }
   ASSERT_THAT(sim.Finish(), IsEmpty());

@@ -12,7 +12,7 @@ namespace {
 
 class TransmitterTest : public ::testing::Test, public ConnectionHandler {
  protected:
-  void OnMessage(ConstBytes /*message*/) override {}
+  void OnMessage(const SplitBytes& /*message*/) override {}
   ErrorCode OnPullData(PullId /*id*/, const PullData& /*data*/) override { return ErrorCode::kOk; }
   void OnPullDone(PullId /*id*/, ErrorCode /*error*/) override {}
   ResolvedSource ResolveSource(const PullSource& /*source*/) override { return {}; }

@@ -16,7 +16,7 @@ struct SessionEnd final : ConnectionHandler {
     session.emplace(udp, fabric, peer, *this, counters);
   }
 
-  void OnMessage(ConstBytes message) override { sizes.push_back(message.size()); }
+  void OnMessage(const SplitBytes& message) override { sizes.push_back(message.size()); }
   ErrorCode OnPullData(PullId /*id*/, const PullData& /*data*/) override { return ErrorCode::kOk; }
   void OnPullDone(PullId /*id*/, ErrorCode /*error*/) override {}
   ResolvedSource ResolveSource(const PullSource& /*source*/) override { return {}; }

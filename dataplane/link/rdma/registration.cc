@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <utility>
 
@@ -12,6 +13,20 @@
 #include "dataplane/link/rdma/protection_domain.h"
 
 namespace weft {
+namespace {
+
+// A device may give an old key to a new registration. If that had the old address too, a peer that
+// missed a recall could read it and never know. So each gets addresses of its own, which come round
+// again only after 128 TiB. They keep their place within a huge page, so that those can be used.
+uint64_t FreshAddress(ConstBytes memory) {
+  constexpr uint64_t kHugePage = 2 * kMiB;
+  constexpr uint64_t kAddresses = uint64_t{1} << 47;
+  static std::atomic<uint64_t> next = 0;
+  const uint64_t in_page = reinterpret_cast<uintptr_t>(memory.data()) % kHugePage;
+  return next.fetch_add(RoundUp(in_page + memory.size(), kHugePage)) % kAddresses + in_page;
+}
+
+}  // namespace
 
 ConstBytes ReadableRange::Encode(std::span<std::byte, kMaxEncodedSize> out) const {
   size_t size = 0;
@@ -48,6 +63,9 @@ Result<std::shared_ptr<const RdmaRegistration>> RdmaRegistration::Create(
   made->domains_ = std::move(domains);
   made->memory_ = memory;
   made->access_ = access;
+  // Our own reads name their destination by its pointer.
+  made->address_ =
+      access.read_into ? reinterpret_cast<uintptr_t>(memory.data()) : FreshAddress(memory);
   made->parts_.resize(made->domains_.size());
 
   // All rails split at the same offsets, so that a piece can move from one to another.
@@ -97,7 +115,8 @@ int RdmaRegistration::RegisterOn(size_t rail) {
                     (access_.remote_read ? IBV_ACCESS_REMOTE_READ : 0);
   for (MutableBytes rest = memory_; !rest.empty();) {
     const size_t size = std::min<uint64_t>(rest.size(), part_size_);
-    ibv_mr* const part = ibv_reg_mr(domains_[rail]->get(), rest.data(), size, flags);
+    const uint64_t address = address_ + (rest.data() - memory_.data());
+    ibv_mr* const part = ibv_reg_mr_iova2(domains_[rail]->get(), rest.data(), size, address, flags);
     if (part == nullptr) return errno;
     parts_[rail].push_back(part);
     rest = rest.subspan(size);
@@ -113,7 +132,7 @@ void RdmaRegistration::DeregisterParts(std::vector<ibv_mr*> parts,
 
 std::optional<ReadableRange> RdmaRegistration::Describe(uint64_t offset, uint64_t length) const {
   if (!access_.remote_read || !RangeFits(offset, length, memory_.size())) return std::nullopt;
-  ReadableRange range{.address = reinterpret_cast<uintptr_t>(memory_.data()) + offset,
+  ReadableRange range{.address = address_ + offset,
                       .length = std::min(length, BytesToSplit(offset)),
                       .rails = rails_};
   if (length == 0) return range;

@@ -74,6 +74,7 @@ class RdmaRegistration {
   std::vector<std::shared_ptr<ProtectionDomain>> domains_;
   MutableBytes memory_;
   MemoryAccess access_;
+  uint64_t address_ = 0;  // What the devices call the first byte.
   uint64_t part_size_ = 0;
   uint32_t rails_ = 0;
   std::vector<std::vector<ibv_mr*>> parts_;  // By rail.

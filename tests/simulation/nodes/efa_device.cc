@@ -101,7 +101,8 @@ void EfaDevice::RequireNoPins(std::string_view when) const {
   }
 }
 
-EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, unsigned access) {
+EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uint64_t address,
+                                     unsigned access) {
   Require((access & ~(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ)) == 0,
           "a gateway opened memory to remote writes");
   AwaitFirmware();
@@ -110,9 +111,12 @@ EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uns
   if (!is_link_buffers && World::Get().PerMille(trouble.refused_registrations_per_mille)) {
     return nullptr;
   }
-  const uint32_t key = ++last_key_;
+  // Keys come back as soon as they can, which is the worst that a device may do.
+  uint32_t key = 1;
+  while (registrations_.contains(key)) ++key;
   auto* registration =
       new EfaRegistration{{domain.context, &domain, memory.data(), memory.size(), key, key, key},
+                          address,
                           access,
                           is_link_buffers};
   if (!domain.efa().closed) registrations_[key] = registration;
@@ -122,7 +126,8 @@ EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uns
 bool EfaDevice::Deregister(EfaRegistration& registration) {
   AwaitFirmware();
   if (World::Get().PerMille(trouble.refused_deregistrations_per_mille)) return false;
-  registrations_.erase(registration.lkey);
+  if (!static_cast<EfaDomain*>(registration.pd)->efa().closed)
+    registrations_.erase(registration.lkey);
   return true;
 }
 
@@ -139,15 +144,27 @@ void EfaDevice::Destroy(EfaQueuePair& queue_pair) {
   queue_pair.posted.clear();
 }
 
+const std::byte* EfaDevice::Find(const EfaDomain* domain, uint32_t key, uint64_t address,
+                                 uint64_t size, unsigned access) const {
+  const auto found = registrations_.find(key);
+  if (found == registrations_.end()) return nullptr;
+  const EfaRegistration& registration = *found->second;
+  const uint64_t offset = address - registration.address;
+  const bool opens = registration.pd == domain && (registration.access & access) == access &&
+                     RangeFits(offset, size, registration.length);
+  return opens ? static_cast<const std::byte*>(registration.addr) + offset : nullptr;
+}
+
 bool EfaDevice::Allows(const EfaDomain& domain, uint32_t key, ConstBytes range,
                        unsigned access) const {
-  const auto found = registrations_.find(key);
-  if (found == registrations_.end()) return false;
-  const EfaRegistration& registration = *found->second;
-  const auto offset =
-      reinterpret_cast<uintptr_t>(range.data()) - reinterpret_cast<uintptr_t>(registration.addr);
-  return registration.pd == &domain && (registration.access & access) == access &&
-         RangeFits(offset, range.size(), registration.length);
+  const auto address = reinterpret_cast<uintptr_t>(range.data());
+  return Find(&domain, key, address, range.size(), access) == range.data();
+}
+
+const std::byte* EfaDevice::SourceOf(const EfaRequest& read) const {
+  const EfaQueuePair* target = TargetOf(read);
+  return Find(target == nullptr ? nullptr : &target->domain(), read.remote_key, read.remote_address,
+              read.local.size(), IBV_ACCESS_REMOTE_READ);
 }
 
 EfaQueuePair* EfaDevice::TargetOf(const EfaRequest& request) const {
@@ -216,7 +233,7 @@ void EfaDevice::StartRead(const EfaRequestPtr& read) const {
   world.Note(Concat("device read ", read->serial, " of ", read->local.size(), " bytes, from ",
                     read->peer->node_.ToString(), " to ", node_.ToString()));
   const auto& provoke = Network::Get().on_reading;
-  Duration held = provoke(read->remote);
+  Duration held = provoke(read->peer->SourceOf(*read));
   held += provoke(read->local.data());
   if (held > Duration()) held += world.Between(milliseconds(1), kLongestHold);
   world.After(held, [this, read] {
@@ -249,10 +266,7 @@ EfaStatus EfaDevice::CheckRead(const EfaRequest& read) const {
   const EfaQueuePair* target = TargetOf(read);
   if (target == nullptr) return EfaStatus::kNoSuchQueuePair;
   if (!target->domain().known_peers.contains(&DeviceOf(read))) return EfaStatus::kUnknownPeer;
-  return Allows(target->domain(), read.remote_key, {read.remote, read.local.size()},
-                IBV_ACCESS_REMOTE_READ)
-             ? EfaStatus::kOk
-             : EfaStatus::kBadRemoteKey;
+  return SourceOf(read) != nullptr ? EfaStatus::kOk : EfaStatus::kBadRemoteKey;
 }
 
 // The key is checked for each packet, so a deregistration stops a read that is under way.
@@ -261,7 +275,7 @@ void EfaDevice::TakePacket(const EfaRequestPtr& read, size_t offset, size_t size
   if (const EfaStatus status = CheckRead(*read); status != EfaStatus::kOk) {
     return Answer(read, status);
   }
-  const ConstBytes source(read->remote + offset, size);
+  const ConstBytes source(SourceOf(*read) + offset, size);
   on_touching(source);
   const auto bytes = std::make_shared<std::vector<std::byte>>(source.begin(), source.end());
   World& world = World::Get();

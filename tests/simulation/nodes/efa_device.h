@@ -70,6 +70,7 @@ struct EfaDomain : ibv_pd {
 };
 
 struct EfaRegistration : ibv_mr {
+  uint64_t address = 0;  // What requests call its first byte.
   unsigned access = 0;
   bool is_link_buffers = false;
 };
@@ -102,7 +103,7 @@ struct EfaRequest {
   EfaDevice* peer = nullptr;
   uint32_t peer_queue_pair = 0;
   uint32_t peer_qkey = 0;
-  const std::byte* remote = nullptr;
+  uint64_t remote_address = 0;
   uint32_t remote_key = 0;
 
   uint64_t serial = 0;
@@ -139,7 +140,8 @@ class EfaDevice {
   void RequireNoPins(std::string_view when) const;
 
   // The rest is for verbs.cc. These four take time, and the first two may fail.
-  EfaRegistration* Register(EfaDomain& domain, MutableBytes memory, unsigned access);
+  EfaRegistration* Register(EfaDomain& domain, MutableBytes memory, uint64_t address,
+                            unsigned access);
   bool Deregister(EfaRegistration& registration);
   void Add(EfaQueuePair& queue_pair);
   void Destroy(EfaQueuePair& queue_pair);
@@ -155,7 +157,11 @@ class EfaDevice {
   static inline std::map<int, std::function<void()>> watchers;
 
  private:
+  // The memory that a key opens at an address, or null.
+  const std::byte* Find(const EfaDomain* domain, uint32_t key, uint64_t address, uint64_t size,
+                        unsigned access) const;
   bool Allows(const EfaDomain& domain, uint32_t key, ConstBytes range, unsigned access) const;
+  const std::byte* SourceOf(const EfaRequest& read) const;
   // Null unless the request names a queue pair here that works.
   EfaQueuePair* TargetOf(const EfaRequest& request) const;
   // Resends a packet of the request until it arrives. After a long silence, the request fails.
@@ -179,7 +185,6 @@ class EfaDevice {
   EfaContext* context_ = nullptr;
   std::map<uint32_t, EfaRegistration*> registrations_;  // By key.
   std::vector<EfaQueuePair*> queue_pairs_;              // By number.
-  uint32_t last_key_ = 0;
   uint64_t last_serial_ = 0;
 };
 

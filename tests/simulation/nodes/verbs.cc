@@ -34,7 +34,7 @@ void SetPostingCalls(ibv_qp_ex& calls) {
   calls.wr_rdma_read = [](ibv_qp_ex* poster, uint32_t key, uint64_t address) {
     EfaRequest& read = BeginRequest(poster);
     read.is_read = true;
-    read.remote = BytesAt(address);
+    read.remote_address = address;
     read.remote_key = key;
   };
   calls.wr_set_sge = [](ibv_qp_ex* poster, uint32_t key, uint64_t address, uint32_t size) {
@@ -93,11 +93,11 @@ int ibv_close_device(ibv_context* /*context*/) { return 0; }
 ibv_pd* ibv_alloc_pd(ibv_context* context) { return new EfaDomain{{.context = context}}; }
 int ibv_dealloc_pd(ibv_pd* /*domain*/) { return 0; }
 
-ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t size, uint64_t /*address*/,
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t size, uint64_t address,
                          unsigned access) {
   ibv_mr* made = DeviceOf(domain->context)
                      .Register(*static_cast<EfaDomain*>(domain),
-                               {static_cast<std::byte*>(memory), size}, access);
+                               {static_cast<std::byte*>(memory), size}, address, access);
   // The product takes the first for a lack of room, and the second for a device that has failed.
   if (made == nullptr) errno = World::Get().OneIn(2) ? ENOMEM : EIO;
   return made;

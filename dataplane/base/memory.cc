@@ -25,6 +25,18 @@ Status MappingError(uint64_t size, int error) {
           Concat(what, ": the process locks its memory, and has reached its limit (ulimit -l)")};
 }
 
+// A file's huge pages are mapped as such only at an address that is aligned as they are, and the
+// kernel picks one only where it makes huge pages by itself. The result is a hint, and may be null.
+void* FindAlignedRoom(uint64_t size) {
+  constexpr uint64_t kAlignment = 2 * kMiB;
+  if (size < kAlignment) return nullptr;
+  void* room = mmap(nullptr, size + kAlignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  munmap(room, size + kAlignment);
+  const auto start = reinterpret_cast<uintptr_t>(room);
+  return static_cast<std::byte*>(room) + (RoundUp(start, kAlignment) - start);
+}
+
 }  // namespace
 
 uint64_t FileSizeLimit() {
@@ -82,7 +94,7 @@ Status VerifySealedMemory(int fd, uint64_t size) {
 }
 
 Result<Mapping> Mapping::Map(int fd, uint64_t size) {
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  void* address = mmap(FindAlignedRoom(size), size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (address == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
     return MappingError(size, errno);
   }

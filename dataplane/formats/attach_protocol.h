@@ -24,8 +24,7 @@
 namespace weft::attach {
 
 // One number covers these messages, the uplink, the pair layout and the regions' trailer.
-inline constexpr uint16_t kOldestVersion = 2;
-inline constexpr uint16_t kNewestVersion = 2;
+inline constexpr uint16_t kVersion = 3;
 
 inline constexpr uint32_t kMaxQueueSize = 1 << 20;
 // The longest message that can travel whole.
@@ -65,15 +64,16 @@ struct Empty {
 // keeps its place. A ticket that the gateway cannot honour gets kNotFound.
 struct Hello {
   static constexpr Type kType = Type::kHello;
-  uint16_t oldest_version = kOldestVersion;
-  uint16_t newest_version = kNewestVersion;
+  // Every release begins with this range, so that any gateway can refuse any library in words.
+  uint16_t oldest_version = kVersion;
+  uint16_t newest_version = kVersion;
   std::string domain;  // "F/D".
   std::string ticket;  // What an earlier gateway process gave, or empty for a new attachment.
   std::string token;   // The domain's attach token, or empty.
   WEFT_FIELDS(oldest_version, newest_version, domain, ticket, token)
 
   struct Reply {
-    uint16_t version = 0;
+    uint16_t version = kVersion;
     std::string ticket;
     IpPort gateway;  // The address that it advertises.
     FabricId fabric = 0;

@@ -9,9 +9,8 @@ namespace weft {
 
 using ConnectionId = uint64_t;
 
-// The versions of the packet format that this build speaks. The handshake picks the highest shared.
-inline constexpr uint8_t kOldestWireVersion = 1;
-inline constexpr uint8_t kWireVersion = 1;
+// One number covers the packets, the messages between gateways and the calls of PeeringService.
+inline constexpr uint8_t kWireVersion = 2;
 
 // One end's part in the keys of a sealed connection.
 struct SealOffer {

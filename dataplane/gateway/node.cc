@@ -373,24 +373,21 @@ Result<HandshakeOffer> Node::OfferHandshake(FabricId fabric, const IpPort& peer)
 }
 
 Result<HandshakeAnswer> Node::AnswerHandshake(FabricId fabric, const IpPort& peer,
-                                              const HandshakeOffer& offer, uint8_t version,
+                                              const HandshakeOffer& offer,
                                               const PreparedPaths& paths) {
   if (peer == impl_->advertised) {
     return Status(ErrorCode::kInvalidArgument, Concat("both gateways advertise ", peer.ToString(),
                                                       "; give each its own with --advertise"));
   }
   if (offer.dialler == 0) return Status(ErrorCode::kInvalidArgument, "the connection id is 0");
-  return impl_->Call([&](Shard& shard) {
-    return shard.AnswerHandshake(Now(), fabric, peer, offer, version, paths);
-  });
+  return impl_->Call(
+      [&](Shard& shard) { return shard.AnswerHandshake(Now(), fabric, peer, offer, paths); });
 }
 
 void Node::FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
-                           const HandshakeAnswer& answer, uint8_t version,
-                           const PreparedPaths& paths) {
-  impl_->Call([&](Shard& shard) {
-    shard.FinishHandshake(Now(), fabric, peer, offer, answer, version, paths);
-  });
+                           const HandshakeAnswer& answer, const PreparedPaths& paths) {
+  impl_->Call(
+      [&](Shard& shard) { shard.FinishHandshake(Now(), fabric, peer, offer, answer, paths); });
 }
 
 void Node::FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused) {
@@ -445,6 +442,23 @@ Result<PingReply> Node::Ping(FabricId fabric, const IpPort& peer, Duration timeo
   }
 }
 
+std::vector<RoundTripSample> Node::SampleRoundTrips() {
+  gateway::RoundTripSampler* sampler = nullptr;
+  impl_->VisitInSteps(
+      [&](Shard & shard) -> auto& {
+        sampler = &shard.round_trips();
+        return shard.uplinks().all();
+      },
+      [&](gateway::Uplink& uplink) {
+        uplink.CountReceivedRecords();
+        sampler->Consider(uplink);
+      });
+  return impl_->Call([](Shard& shard) {
+    if (shard.phase() == Shard::Phase::kServing) shard.round_trips().Start(Now());
+    return shard.round_trips().TakeEnded();
+  });
+}
+
 void Node::AwaitPoll() {
   impl_->Call([](Shard& /*shard*/) {});
 }
@@ -466,7 +480,10 @@ NodeStats Node::GetStats() {
       });
   impl_->VisitInSteps(
       [](Shard & shard) -> auto& { return shard.uplinks().all(); },
-      [&](const gateway::Uplink& uplink) { stats.endpoints.push_back(uplink.stats); });
+      [&](gateway::Uplink& uplink) {
+        uplink.CountReceivedRecords();
+        stats.endpoints.push_back(uplink.stats);
+      });
   return stats;
 }
 

@@ -14,6 +14,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
@@ -114,11 +115,10 @@ class Node {
   Result<HandshakeOffer> OfferHandshake(FabricId fabric, const IpPort& peer);
   // kTryAgain before Serve and after Stop.
   Result<HandshakeAnswer> AnswerHandshake(FabricId fabric, const IpPort& peer,
-                                          const HandshakeOffer& offer, uint8_t version,
+                                          const HandshakeOffer& offer,
                                           const PreparedPaths& paths = nullptr);
   void FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
-                       const HandshakeAnswer& answer, uint8_t version,
-                       const PreparedPaths& paths = nullptr);
+                       const HandshakeAnswer& answer, const PreparedPaths& paths = nullptr);
   // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
   void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
 
@@ -130,6 +130,10 @@ class Node {
 
   // One round trip through the dataplane, dialling if need be. Blocks for up to `timeout`.
   Result<PingReply> Ping(FabricId fabric, const IpPort& peer, Duration timeout);
+
+  // Starts to measure a round trip for each domain that has sent something to another node since
+  // the last call. Returns the measurements that have ended since then.
+  std::vector<RoundTripSample> SampleRoundTrips();
 
   // Returns once the poller has finished a pass, which shows the health check that it is alive.
   void AwaitPoll();

@@ -8,8 +8,7 @@ namespace weft {
 namespace {
 
 bool PeekHeader(ConstBytes datagram, wire::PacketHeader& header) {
-  return Take(datagram, header) && header.version() >= kOldestWireVersion &&
-         header.version() <= kWireVersion;
+  return Take(datagram, header) && header.version() == kWireVersion;
 }
 
 }  // namespace

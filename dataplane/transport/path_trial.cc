@@ -44,8 +44,7 @@ Instant PathTrial::Poll(Instant now) {
 
 void PathTrial::Send(const SizedPath& path, bool asks) const {
   const wire::TrialHeader header{
-      .packet =
-          wire::PacketHeader::Make(kOldestWireVersion, wire::PacketKind::kTrial, 0, 0, remote_id_),
+      .packet = wire::PacketHeader::Make(kWireVersion, wire::PacketKind::kTrial, 0, 0, remote_id_),
       .size = path.datagram_size,
       .path = path.name,
       .progress = static_cast<uint8_t>(path.progress),

@@ -20,12 +20,12 @@ uint32_t Milliseconds(Duration span) {
 }
 
 Result<uint16_t> AgreeOnVersion(const Hello& hello) {
-  const uint16_t version = std::min(hello.newest_version, kNewestVersion);
-  if (version >= std::max(hello.oldest_version, kOldestVersion)) return version;
+  const uint16_t version = std::min(hello.newest_version, kVersion);
+  if (version >= std::max(hello.oldest_version, kVersion)) return version;
   return Status(ErrorCode::kProtocolError,
                 Concat("the library speaks versions ", hello.oldest_version, " to ",
                        hello.newest_version, " of the attach protocol and the gateway ",
-                       kOldestVersion, " to ", kNewestVersion, ": upgrade the older of the two"));
+                       kVersion, " to ", kVersion, ": upgrade the older of the two"));
 }
 
 }  // namespace

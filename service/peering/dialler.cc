@@ -49,7 +49,7 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   request.mutable_identity()->set_gateway_id(self_.id);
   request.mutable_identity()->set_address(self_.address.ToString());
   request.set_connection_id(offer->dialler);
-  request.set_oldest_version(kOldestWireVersion);
+  request.set_oldest_version(kWireVersion);
   request.set_newest_version(kWireVersion);
   request.set_callee_address(peer.ToString());
   request.set_callee_connection_id(offer->callee);
@@ -68,7 +68,7 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
 absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
                              TransportOffers& transports, const v1::HandshakeResponse& response) {
   const uint32_t version = response.version();
-  if (version < kOldestWireVersion || version > kWireVersion) {
+  if (version != kWireVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat("it chose wire version ", version, ", which was not offered"));
   }
@@ -77,7 +77,7 @@ absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const Handshak
       node_.PreparePaths(fabric, peer, transports, OfferIn(response));
   if (paths.ok()) {
     node_.FinishHandshake(fabric, peer, offer, {.callee = response.connection_id(), .seal = seal},
-                          static_cast<uint8_t>(version), *paths);
+                          *paths);
   } else {
     node_.FailDial(fabric, peer, paths.status(),
                    /*refused=*/paths.status().code() != ErrorCode::kTryAgain);

@@ -226,9 +226,9 @@ class PeeringService final : public calls::JobService {
   absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,
                                v1::HandshakeResponse& response) {
     const uint32_t version = std::min<uint32_t>(request.newest_version(), kWireVersion);
-    if (version < std::max<uint32_t>(request.oldest_version(), kOldestWireVersion)) {
+    if (version < std::max<uint32_t>(request.oldest_version(), kWireVersion)) {
       return absl::FailedPreconditionError(
-          absl::StrCat("it speaks wire versions ", int{kOldestWireVersion}, " to ",
+          absl::StrCat("it speaks wire versions ", int{kWireVersion}, " to ",
                        int{kWireVersion}, " and the caller ", request.oldest_version(), " to ",
                        request.newest_version(), "; upgrade the older gateway"));
     }
@@ -244,7 +244,7 @@ class PeeringService final : public calls::JobService {
                               {.dialler = request.connection_id(),
                                .callee = request.callee_connection_id(),
                                .seal = seal},
-                              static_cast<uint8_t>(version), caller.paths);
+                              caller.paths);
     if (!answer.ok()) return ForDialler(answer.status());
     response.set_connection_id(answer->callee);
     *response.mutable_seal() = peering::ToProto(answer->seal);

@@ -54,12 +54,10 @@ class BenchNode {
 
   // Does what the service does over gRPC.
   void Dial(BenchNode& callee) {
-    constexpr uint8_t kVersion = 1;
     const HandshakeOffer offer = shard_.OfferHandshake(kFabric, callee.address()).OrThrow();
     const HandshakeAnswer answer =
-        callee.shard_.AnswerHandshake(Now(), kFabric, address(), offer, kVersion, nullptr)
-            .OrThrow();
-    shard_.FinishHandshake(Now(), kFabric, callee.address(), offer, answer, kVersion, nullptr);
+        callee.shard_.AnswerHandshake(Now(), kFabric, address(), offer, nullptr).OrThrow();
+    shard_.FinishHandshake(Now(), kFabric, callee.address(), offer, answer, nullptr);
   }
 
   size_t Pass() { return shard_.Poll(Now()); }

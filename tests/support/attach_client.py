@@ -163,7 +163,7 @@ class AttachClient:
         self,
         domain: str = "default/default",
         ticket: bytes = b"",
-        versions: Sequence[int] = (2, 2),
+        versions: Sequence[int] = (3, 3),
         token: str = "",
     ) -> Message:
         fields = struct.pack("<HH", *versions) + string(domain) + string(ticket) + string(token)

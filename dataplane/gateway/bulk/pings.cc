@@ -6,9 +6,9 @@
 
 namespace weft::gateway {
 
-RequestId Pings::Start(Instant now, PeerGateway& peer, Done done) {
+RequestId Pings::Start(Instant now, PeerGateway& peer, Done done, EndpointId owner) {
   const RequestId id = ++last_request_;
-  Ping& ping = pings_[id] = {.peer = &peer, .done = std::move(done)};
+  Ping& ping = pings_[id] = {.peer = &peer, .owner = owner, .done = std::move(done)};
   peer.AwaitAnswer();
   peer.Hold();
   if (peer.up()) Send(now, id, ping);
@@ -17,7 +17,10 @@ RequestId Pings::Start(Instant now, PeerGateway& peer, Done done) {
 
 void Pings::Send(Instant now, RequestId id, Ping& ping) {
   ping.sent_at = now;
-  ping.peer->SendSurely(AsBytes(PingMessage{.request = id}));
+  const PingMessage message{.request = id};
+  if (ping.owner == PeerGateway::kGateway || !ping.peer->Send(ping.owner, AsBytes(message))) {
+    ping.peer->SendSurely(AsBytes(message));
+  }
 }
 
 void Pings::OnPing(PeerGateway& peer, const PingMessage& message) {

@@ -17,8 +17,9 @@ class Pings {
   // Called on the poller thread. kTryAgain means that the connection broke meanwhile.
   using Done = std::function<void(Result<PingReply>)>;
 
-  // The ping waits for the peer to be dialled.
-  RequestId Start(Instant now, PeerGateway& peer, Done done);
+  // The ping waits for the peer to be dialled, and then queues as a message of `owner` would.
+  RequestId Start(Instant now, PeerGateway& peer, Done done,
+                  EndpointId owner = PeerGateway::kGateway);
   void Cancel(RequestId id) { End(id, Status(ErrorCode::kCancelled, "it was cancelled")); }
   void FailAll(const Status& cause);
 
@@ -31,6 +32,7 @@ class Pings {
  private:
   struct Ping {
     PeerGateway* peer = nullptr;
+    EndpointId owner = PeerGateway::kGateway;
     Done done;
     Instant sent_at;
   };

@@ -78,17 +78,22 @@ struct Share {
     List<FairQueueEntry, &FairQueueEntry::links> entries;  // Only a domain has any.
   };
 
-  // Only a domain's share may be asked these two, as they include its fabric's.
+  // Only a domain's share may be asked these, as they include its fabric's.
   bool capped() const { return (rate | parent->rate) != 0; }
   void Count(Direction direction, uint64_t bytes) {
     traffic[static_cast<size_t>(direction)].bytes += bytes;
     parent->traffic[static_cast<size_t>(direction)].bytes += bytes;
+  }
+  void CountReceived(uint64_t bytes) {
+    received_bytes += bytes;
+    parent->received_bytes += bytes;
   }
 
   SharePtr parent;  // The share of a domain's fabric. A fabric has no parent.
   uint32_t weight = ShareConfig::kDefaultWeight;
   uint64_t rate = 0;  // The cap in bytes a second, or 0 for none.
   ShareTraffic traffic;
+  uint64_t received_bytes = 0;
   std::array<Account, kDirections> accounts;
 };
 

@@ -49,8 +49,10 @@ bool ShareTable::LimitsAnyOf(FabricId fabric) const {
 std::vector<ShareStats> ShareTable::stats() const {
   std::vector<ShareStats> all;
   for (const auto& [id, fabric] : fabrics_) {
-    all.push_back({id, "", fabric.share->traffic});
-    for (const auto& [name, domain] : fabric.domains) all.push_back({id, name, domain->traffic});
+    all.push_back({id, "", fabric.share->traffic, fabric.share->received_bytes});
+    for (const auto& [name, domain] : fabric.domains) {
+      all.push_back({id, name, domain->traffic, domain->received_bytes});
+    }
   }
   return all;
 }

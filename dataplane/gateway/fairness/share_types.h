@@ -39,6 +39,7 @@ struct ShareStats {
   FabricId fabric = 0;
   std::string domain;  // Empty for the fabric as a whole.
   ShareTraffic traffic;
+  uint64_t received_bytes = 0;  // Of records that arrived, which their senders' gateways schedule.
 };
 
 }  // namespace weft

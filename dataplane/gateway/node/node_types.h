@@ -56,6 +56,8 @@ struct FillSigns {
   std::atomic<uint64_t> generation = 0;
   // The poller sets it at each write of a fill, which shows that its sender lives.
   std::atomic<bool> written = false;
+  // The poller counts each write that is not a fill's, before its first byte.
+  std::atomic<uint64_t> other_writes = 0;
 };
 
 struct RegionConfig {
@@ -90,6 +92,14 @@ struct PingReply {
   Transport transport = Transport::kNone;
   uint32_t mtu = 0;      // It is 0 within the node.
   std::string fallback;  // Why a better transport that both policies allow is not in use.
+};
+
+// One round trip to a peer, with all the waits that a message of the domain would have had.
+struct RoundTripSample {
+  FabricId fabric = 0;
+  std::string domain;
+  IpPort peer;
+  Duration time{};
 };
 
 // What the gateway itself saw of an endpoint's traffic: records, and the bytes of its copies.

@@ -92,6 +92,9 @@ CheckedRange RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, 
     // The region is being filled. Only that fill knows the new generation, so only it may write.
     if (access != Access::kWrite || !names_generation) return {ErrorCode::kDataLoss};
     config.fills->written.store(true, std::memory_order_relaxed);
+  } else if (Includes(access, Access::kWrite)) {
+    std::atomic<uint64_t>& writes = config.fills->other_writes;
+    writes.store(writes.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   return {.data = bytes.data() + start, .object = &region.memory, .region = &region};
 }

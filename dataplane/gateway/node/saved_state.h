@@ -34,7 +34,8 @@ struct SavedStateHeader {
     if (!Take(state, found) || found.magic != magic) return SavedStateIsDamaged();
     if (found.version != version) {
       return Status(ErrorCode::kNotSupported,
-                    Concat("it has version ", found.version, ", and this gateway reads ", version));
+                    Concat("another release saved it, in version ", found.version,
+                           ", and this gateway reads version ", version));
     }
     if (found.checksum != XXH3_64bits(state.data(), state.size())) return SavedStateIsDamaged();
     return state;

@@ -70,7 +70,7 @@ void Relay::Deliver(Instant now, PeerGateway& peer, const RecordMessage& message
   Uplink* to = uplinks_.Find(peer.fabric().id, message.destination);
   if (to != nullptr && payload.size() <= kMaxChannelPayload && Place(*to, peer, message, payload))
       [[likely]] {
-    to->stats.bytes_received += payload.size();
+    to->uncounted_received_bytes += payload.size();
     return;
   }
   OnNotPlaced(now, to, peer, message, payload.size());

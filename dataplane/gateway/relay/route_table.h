@@ -87,6 +87,7 @@ class RouteTable {
     }
     return SwitchTo(peer);
   }
+  const Route* last_used() const { return last_; }
   Route* FindAny() { return by_peer_.empty() ? nullptr : &by_peer_.begin()->second; }
 
   // Returns null past kMaxRoutes.

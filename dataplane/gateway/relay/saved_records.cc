@@ -8,7 +8,7 @@
 namespace weft::gateway {
 namespace {
 
-constexpr SavedStateHeader kSavedRecordsHeader{.magic = 0x4f424657 /* "WFBO" */, .version = 1};
+constexpr SavedStateHeader kSavedRecordsHeader{.magic = 0x4f424657 /* "WFBO" */, .version = 2};
 
 // The domain's name and the records follow it.
 struct Entry {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dataplane/base/record_queue.h"
@@ -39,6 +40,13 @@ class Uplink {
 
   // Whether the up ring has records that may be read now.
   bool has_records() const { return up_.HasRecord() && !queue_entry.waiting() && !broken(); }
+  uint64_t read_position() const { return up_.position(); }
+  // The read position once all that is now in the up ring has been read. This walks the ring.
+  uint64_t FindEndOfRecords() const {
+    RingReader scout = up_;
+    scout.SkipAll();
+    return scout.position();
+  }
   // Passes the up ring's records to `handle`, until they have taken `budget` bytes of the ring.
   // Returns how many they took.
   template <typename Handle>
@@ -88,9 +96,17 @@ class Uplink {
   bool broken() const { return !broken_reason_.empty(); }
   const std::string& broken_reason() const { return broken_reason_; }
 
+  void CountReceivedRecords() {
+    stats.bytes_received += uncounted_received_bytes;
+    share()->CountReceived(std::exchange(uncounted_received_bytes, 0));
+  }
+
   // While this waits in the fair queue, so do the up ring's records, and the uplink may be parked.
   FairQueueEntry queue_entry;
   RelayStats stats;
+  // A delivered record adds only to this, and CountReceivedRecords passes it on now and then.
+  uint64_t uncounted_received_bytes = 0;
+  uint64_t considered_at = 0;  // The read position when the RoundTripSampler last looked.
   // Gateways to which the endpoint has no route may want to hear of its end.
   bool widely_known = false;
   // Its copies have ended, and its peers have been told that it is gone.

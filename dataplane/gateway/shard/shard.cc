@@ -17,7 +17,8 @@ Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, SharedSta
       relay_(uplinks_, peers_, deliveries_, waiting_senders_),
       bulk_(uplinks_, peers_, shared.regions, shared.pins, shared.shares, shared.events,
             own_address, link.receive_capacity()),
-      records_(shared.shares.sent(), relay_, bulk_) {}
+      records_(shared.shares.sent(), relay_, bulk_),
+      round_trips_(uplinks_, shared.shares.sent(), bulk_.pings) {}
 
 size_t Shard::Poll(Instant now) {
   if (!connected()) return PollReads(now);
@@ -136,6 +137,7 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
   if (const uint64_t bytes = connected() ? records_.DrainAll(now, *uplink) : 0; bytes != 0) {
     shared_.shares.sent().Charge(now, *uplink->share(), bytes);
   }
+  uplink->CountReceivedRecords();
   Retire(*uplink);
   bulk_.AwaitReadsOf(id, pending);
   shared_.pins.RevokeWhere(
@@ -204,19 +206,19 @@ Result<HandshakeOffer> Shard::OfferHandshake(FabricId fabric, const IpPort& addr
 }
 
 Result<HandshakeAnswer> Shard::AnswerHandshake(Instant now, FabricId fabric, const IpPort& address,
-                                               const HandshakeOffer& offer, uint8_t version,
+                                               const HandshakeOffer& offer,
                                                const PreparedPaths& paths) {
   if (phase_ != Phase::kServing) return Status(ErrorCode::kTryAgain, "it is starting or stopping");
   WEFT_ASSIGN_OR_RETURN(RemoteGateway * peer, ReachRemote(fabric, address));
-  return peer->AnswerHandshake(now, offer, version, paths);
+  return peer->AnswerHandshake(now, offer, kWireVersion, paths);
 }
 
 void Shard::FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
                             const HandshakeOffer& offer, const HandshakeAnswer& answer,
-                            uint8_t version, const PreparedPaths& paths) {
+                            const PreparedPaths& paths) {
   RemoteGateway* peer = peers_.FindRemote(fabric, address);
   if (peer != nullptr && phase_ == Phase::kServing) {
-    peer->FinishHandshake(now, offer, answer, version, paths);
+    peer->FinishHandshake(now, offer, answer, kWireVersion, paths);
   }
 }
 

@@ -21,6 +21,7 @@
 #include "dataplane/gateway/relay/relay.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 #include "dataplane/gateway/shard/dispatch.h"
+#include "dataplane/gateway/shard/round_trip_sampler.h"
 #include "dataplane/link/udp_link.h"
 
 namespace weft::gateway {
@@ -65,10 +66,9 @@ class Shard {
   // These are the steps of a handshake, which Node describes.
   Result<HandshakeOffer> OfferHandshake(FabricId fabric, const IpPort& address);
   Result<HandshakeAnswer> AnswerHandshake(Instant now, FabricId fabric, const IpPort& address,
-                                          const HandshakeOffer& offer, uint8_t version,
-                                          const PreparedPaths& paths);
+                                          const HandshakeOffer& offer, const PreparedPaths& paths);
   void FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
-                       const HandshakeOffer& offer, const HandshakeAnswer& answer, uint8_t version,
+                       const HandshakeOffer& offer, const HandshakeAnswer& answer,
                        const PreparedPaths& paths);
   void FailDial(Instant now, FabricId fabric, const IpPort& address, const Status& cause,
                 bool refused);
@@ -81,6 +81,7 @@ class Shard {
   PeerTable& peers() { return peers_; }
   OutboxDeliveries& deliveries() { return deliveries_; }
   Bulk& bulk() { return bulk_; }
+  RoundTripSampler& round_trips() { return round_trips_; }
 
  private:
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
@@ -101,6 +102,7 @@ class Shard {
   Relay relay_;
   Bulk bulk_;
   RecordDispatcher records_;
+  RoundTripSampler round_trips_;
 
   Phase phase_ = Phase::kStarting;
   bool saw_records_ = false;

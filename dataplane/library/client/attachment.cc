@@ -15,6 +15,7 @@
 #include "dataplane/base/text.h"
 #include "dataplane/base/warning.h"
 #include "dataplane/formats/pair_layout.h"
+#include "dataplane/formats/upgrade_step.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/library/channel/local_channel.h"
 #include "dataplane/ring/doorbell.h"
@@ -60,6 +61,15 @@ Result<std::string> ReadToken(const std::string& path) {
   if (!text.empty() && static_cast<size_t>(size) <= kMaxTokenBytes) return text;
   return Status(ErrorCode::kInvalidArgument,
                 Concat(path, " must hold a token of 1 to ", kMaxTokenBytes, " bytes"));
+}
+
+// Only its version makes a gateway call our greeting a protocol error. An older gateway says so
+// without naming the step.
+Status WithUpgradeStep(const Status& refusal) {
+  if (refusal.code() != ErrorCode::kProtocolError || refusal.message().ends_with(kUpgradeStep)) {
+    return refusal;
+  }
+  return {refusal.code(), Concat(refusal.message(), "; ", kUpgradeStep)};
 }
 
 }  // namespace
@@ -384,7 +394,9 @@ Status Attachment::Attach(Lock& lock) {
   const attach::Hello greeting{
       .domain = options_.domain, .ticket = welcome_.ticket, .token = token.ok() ? *token : ""};
   const ClockSample asked = ClockSample::Take();
-  WEFT_ASSIGN_OR_RETURN(auto hello, Exchange(lock, greeting));
+  Result<Answer<attach::Hello>> answer = Exchange(lock, greeting);
+  if (!answer.ok()) return WithUpgradeStep(answer.status());
+  Answer<attach::Hello>& hello = *answer;
   clock_lead_ = ClockLead(asked, hello.reply.clock, ClockSample::Take());
   if (connections_ != 0 && !(hello.reply.gateway == welcome_.gateway)) {
     return {ErrorCode::kProtocolError,

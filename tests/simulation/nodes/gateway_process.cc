@@ -14,7 +14,6 @@ namespace weft::simulation {
 namespace {
 
 constexpr Duration kDialTimeout = seconds(2);
-constexpr uint8_t kVersion = 1;
 
 void StartJob(std::function<void()> job) { PostJob(kNodeTenant, JobKind::kSlow, std::move(job)); }
 
@@ -126,8 +125,7 @@ void GatewayProcess::Dial(FabricId fabric, const IpPort& peer) {
       const Status cause(ErrorCode::kPeerUnreachable, "nobody answers");
       return shard_.FailDial(Now(), fabric, peer, cause, /*refused=*/false);
     }
-    shard_.FinishHandshake(Now(), fabric, peer, *handshake->offer, *handshake->answer, kVersion,
-                           paths);
+    shard_.FinishHandshake(Now(), fabric, peer, *handshake->offer, *handshake->answer, paths);
   });
 }
 
@@ -140,7 +138,7 @@ void GatewayProcess::Answer(FabricId fabric, const IpPort& dialler, Handshake& h
   calls_.Call([&] {
     if (!serving()) return;
     handshake.answer =
-        shard_.AnswerHandshake(Now(), fabric, dialler, *handshake.offer, kVersion, paths).OrThrow();
+        shard_.AnswerHandshake(Now(), fabric, dialler, *handshake.offer, paths).OrThrow();
   });
 }
 

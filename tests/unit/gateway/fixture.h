@@ -258,7 +258,7 @@ class PollerTest : public testing::Test {
       answer = Answer(*callee->second, dialler, fabric, *offer, paths);
     }
     if (!answer.ok()) return dialler.FailDial(fabric, peer, answer.status(), false);
-    dialler.FinishHandshake(fabric, peer, *offer, *answer, 1, paths);
+    dialler.FinishHandshake(fabric, peer, *offer, *answer, paths);
   }
 
   // Sets `paths` to the dialler's.
@@ -271,7 +271,7 @@ class PollerTest : public testing::Test {
                           callee.PreparePaths(fabric, from, answered, asked));
     WEFT_ASSIGN_OR_RETURN(
         paths, dialler.PreparePaths(fabric, callee.advertised_address(), asked, answered));
-    return callee.AnswerHandshake(fabric, from, offer, 1, back);
+    return callee.AnswerHandshake(fabric, from, offer, back);
   }
 
   std::shared_mutex mutex_;

@@ -224,7 +224,7 @@ TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
   std::unique_ptr<Node> deaf;
   const IpPort address = Start(deaf).advertised_address();  // Never serves.
   a_->OnDialNeeded([](FabricId, const IpPort&) {});
-  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address, {.dialler = 5}, 1).ok());
+  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address, {.dialler = 5}).ok());
   const RouteId nowhere = sender_.OpenRoute(address);
   const std::string payload(8 * kKiB, 'x');
   for (uint32_t i = 0; i < 1024; ++i) sender_.Send(nowhere, 5, i, payload);
@@ -272,7 +272,7 @@ TEST_F(RelayTest, DeathDuringARestartIsReportedUnasked) {
 
 TEST_F(RelayTest, ConnectionThatThePeerDoesNotKnowIsReplaced) {
   // As after the peer was killed and started again.
-  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}, 1).ok());
+  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}).ok());
   sender_.Expect(kRouteDown);
   sender_.Send(sender_.Expect(kRouteUp).As<RouteNotice>().route, receiver_.id, 0);
   sender_.Expect(kRouteDown);
@@ -287,7 +287,7 @@ TEST_F(RelayTest, StoppingFlushesAndReportsNoDeath) {
   a_->RemoveEndpoint(sender_.id);
   EXPECT_THAT(receiver_.Expect(kData).bytes, testing::EndsWith("last"));
   receiver_.Expect(kRouteDown);
-  EXPECT_EQ(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}, 1).status().code(),
+  EXPECT_EQ(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}).status().code(),
             ErrorCode::kTryAgain);
 }
 

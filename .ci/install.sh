@@ -106,6 +106,11 @@ install_peers() {
     from_conda_forge "$cache/peers" ucx libfabric
 }
 
+# Debian's MPICH cannot use libfabric.
+install_mpich() {
+  [[ -x $cache/mpich/bin/mpiexec ]] || from_conda_forge "$cache/mpich" mpich=5 mpi4py python=3.11
+}
+
 # Debian 12 has no Kubernetes or Helm, and its Prometheus cannot discover pods.
 install_kubernetes() {
   [[ -x $cache/kubernetes/bin/helm ]] ||

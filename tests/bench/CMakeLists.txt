@@ -4,8 +4,14 @@ add_library(weft_bench STATIC pair.cc)
 target_include_directories(weft_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(weft_bench PUBLIC absl::flags absl::flags_parse)
 
+add_library(weft_bench_sockets STATIC sockets.cc)
+target_link_libraries(weft_bench_sockets PUBLIC weft_bench)
+
 add_executable(weft-bench-bare bare.cc)
-target_link_libraries(weft-bench-bare PRIVATE weft_bench)
+target_link_libraries(weft-bench-bare PRIVATE weft_bench_sockets)
+
+add_executable(weft-bench-tcp tcp.cc)
+target_link_libraries(weft-bench-tcp PRIVATE weft_bench_sockets)
 
 add_executable(weft-bench-libweft libweft.cc)
 target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
@@ -13,8 +19,11 @@ target_link_libraries(weft-bench-libweft PRIVATE weft_bench weft)
 add_executable(weft-bench-scale scale.cc)
 target_link_libraries(weft-bench-scale PRIVATE weft_bench weft)
 
-add_executable(weft-bench-tail tail.cc)
-target_link_libraries(weft-bench-tail PRIVATE weft_bench weft)
+add_executable(weft-bench-lists lists.cc)
+target_link_libraries(weft-bench-lists PRIVATE weft_bench weft)
+
+add_executable(weft-bench-all-to-all all_to_all.cc)
+target_link_libraries(weft-bench-all-to-all PRIVATE weft_bench weft)
 
 add_executable(weft-bench-control control.cc)
 target_link_libraries(weft-bench-control PRIVATE weft_bench weft_grpc)
@@ -27,5 +36,6 @@ target_link_libraries(weft-bench-libfabric PRIVATE weft_bench PkgConfig::LIBFABR
 
 add_custom_target(bench-programs)
 add_dependencies(bench-programs
-  weft-bench-bare weft-bench-control weft-bench-libfabric weft-bench-libweft weft-bench-scale
-  weft-bench-tail weft-exercise weft-fi weft-without-cma weftctl weftd)
+  weft-bench-all-to-all weft-bench-bare weft-bench-control weft-bench-libfabric weft-bench-libweft
+  weft-bench-lists weft-bench-scale weft-bench-tcp weft-delay-line weft-exercise weft-fi guard-programs
+  weft-without-cma weftctl weftd)

@@ -1,6 +1,7 @@
 """Measures Weft beside UCX, libfabric and the machine's limits, in one run."""
 
 import argparse
+import dataclasses
 import fnmatch
 import os
 import platform
@@ -8,18 +9,21 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from support import Testbed, run_main
 
 from . import report
-from .contestants import Contestant, Peers, contestants_of, find_peers, sweepers_of, verify_weft
+from .checks import CHECKS
+from .contestants import Contestant, contestants_of, sweepers_of
+from .peers import Peers, find_peers
 from .record import Record
-from .results import RowResult
-from .rig import MTU, Rig
+from .results import RowResult, SweepResult
+from .rig import MTU, Effort, Rig, UnavailableError
 from .rows import ROWS, SWEEPS, Row, Sweep
 from .sampling import take_samples
-from .scale import CHECKS, Effort
+from .verification import verify_weft
 
 _ROWS = {row.id: row for row in ROWS}
 _SWEEPS = {sweep.id: sweep for sweep in SWEEPS}
@@ -45,12 +49,16 @@ def _parse_arguments() -> argparse.Namespace:
     add("--samples", type=int, default=5, help="samples for each contestant (default: 5)")
     add("--seconds", type=float, default=0.05, help="the length of a sample (default: 0.05)")
     add("--alone", action="store_true", help="run no peer and no bare loop")
+    add("--against", default="*", metavar="PATTERN", help="run only such peers, as in 'TCP*'")
+    add("--sizes", type=int, nargs="+", metavar="BYTES", help="for the sweeps, instead of theirs")
     add("--shrink", type=int, default=1, metavar="N", help="divide the scale rows' amounts by N")
     add("--cores", type=int, nargs=2, default=allowed[:2], help="(default: the first two)")
     add("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
     arguments = parser.parse_args()
     if min(arguments.samples, arguments.shrink) < 1 or not 0 < arguments.seconds <= 2:
         parser.error("--samples and --shrink must be above 0, and --seconds above 0 and at most 2")
+    if not all(0 < size <= 1 << 30 for size in arguments.sizes or ()):
+        parser.error("--sizes must be above 0, and at most 1 GiB")
     if len(set(arguments.cores) & set(allowed)) != 2:
         parser.error(f"two different cores are needed, out of {allowed}")
     if arguments.json and not os.access(arguments.json.parent, os.W_OK):
@@ -63,11 +71,13 @@ def _setting(rig: Rig, peers: Peers) -> dict[str, str]:
     active, passive = rig.cores
     network = f"loopback with an MTU of {MTU} for all"
     if rig.no_namespace_reason:
-        network = f"an MTU of {MTU} for Weft alone, and no loss ({rig.no_namespace_reason})"
+        network = (
+            f"an MTU of {MTU} for Weft alone, and no loss or delay ({rig.no_namespace_reason})"
+        )
     return {
         "processor": f"{(models or [platform.machine()])[0]}, cores {active} and {passive}",
         "kernel": platform.release(),
-        "peers": ", ".join([*peers.ucx, *peers.libfabric]) or "none installed",
+        "peers": ", ".join(peers.names()) or "none installed",
         "network": network,
     }
 
@@ -90,37 +100,42 @@ class _Run:
         return report.findings_table(self.record.scale[name])
 
     def _chosen(self, contestants: list[Contestant]) -> list[Contestant]:
-        left_out = ("best peer", "bare") if self._arguments.alone else ()
-        return [contestant for contestant in contestants if contestant.role not in left_out]
+        def is_chosen(contestant: Contestant) -> bool:
+            if contestant.role not in ("best peer", "bare"):
+                return True
+            pattern = self._arguments.against
+            return not self._arguments.alone and fnmatch.fnmatch(contestant.name, pattern)
 
-    def _seconds(self, row: Row) -> float:
-        # A connection needs time to reach its rate. On one core, the longer a sample, the likelier
-        # that one of its batches ran undisturbed.
-        return float(self._arguments.seconds * (5 if row.depth else 2 if row.remote else 1))
+        return list(filter(is_chosen, contestants))
+
+    def _probe(self, row: Row) -> Callable[[], float]:
+        return self._rig.probe if row.minds_distance else lambda: 0.0
 
     def _row(self, row: Row) -> str:
-        if row.loss_percent and self._rig.no_namespace_reason:
-            return f"left out: {self._rig.no_namespace_reason}"
-        if not row.program and not row.depth:
-            verify_weft(self._rig, row)
+        verify_weft(self._rig, row)
         contestants = self._chosen(contestants_of(self._rig, row, self._peers))
-        probe = (lambda: 0.0) if row.depth else self._rig.probe
-        series = take_samples(contestants, probe, self._arguments.samples, self._seconds(row))
+        seconds = self._arguments.seconds * row.length
+        series = take_samples(contestants, self._probe(row), self._arguments.samples, seconds)
         self.record.rows[row.id] = series
         return report.row_details(RowResult(row, series))
 
     def _sweep(self, sweep: Sweep) -> str:
-        contestants = self._chosen(sweepers_of(self._rig, sweep, self._peers))
+        sizes = tuple(sorted(set(self._arguments.sizes or sweep.sizes)))
+        chosen = dataclasses.replace(sweep, sizes=sizes)
+        contestants = self._chosen(sweepers_of(self._rig, chosen, self._peers))
         for contestant in contestants:
             if contestant.role == "weft":
                 verify_weft(self._rig, contestant.row)
-        samples = (self._arguments.samples + 1) // 2
+        row = sweep.row
+        # Where windows set the rates, and not the cores, samples differ little.
+        samples = max(1, (self._arguments.samples + row.minds_distance) // 2)
         # All sizes take turns, so that a line has one distance from end to end.
         series = take_samples(
-            contestants, self._rig.probe, samples, self._seconds(sweep.row), only_best_counts=False
+            *(contestants, self._probe(row), samples, self._arguments.seconds * row.length),
+            only_best_counts=bool(row.targets),
         )
         self.record.sweeps[sweep.id] = series
-        return report.sweep_details(sweep, series)
+        return report.sweep_details(SweepResult(sweep, series))
 
 
 def main() -> None:
@@ -132,6 +147,8 @@ def main() -> None:
             start = time.monotonic()
             try:
                 details = run.measure(name)
+            except UnavailableError as error:
+                details = f"left out: {error}"
             except (RuntimeError, TimeoutError, subprocess.TimeoutExpired) as error:
                 details = f"FAILED: {error}"
                 failed.append(name)

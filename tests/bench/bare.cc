@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "tests/bench/pair.h"
+#include "tests/bench/sockets.h"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
@@ -162,27 +163,6 @@ void Bounce(const Workload& workload) {
                   });
 }
 
-void SetOption(int socket, int level, int name, int value) {
-  CheckSystemCall(setsockopt(socket, level, name, &value, sizeof(value)), "setsockopt");
-}
-
-// Two UDP sockets on loopback that send to each other.
-std::array<int, 2> ConnectedSockets() {
-  std::array<int, 2> sockets{};
-  std::array<sockaddr_in, 2> addresses{};
-  const auto generic = [&](int side) { return reinterpret_cast<sockaddr*>(&addresses[side]); };
-  socklen_t size = sizeof(sockaddr_in);
-  for (const int side : {0, 1}) {
-    sockets[side] = CheckSystemCall(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-    addresses[side] = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    CheckSystemCall(bind(sockets[side], generic(side), size), "bind");
-    CheckSystemCall(getsockname(sockets[side], generic(side), &size), "getsockname");
-  }
-  for (const int side : {0, 1})
-    CheckSystemCall(connect(sockets[side], generic(1 - side), size), "connect");
-  return sockets;
-}
-
 // Sends each new value of `up` as a datagram, and stores each one that arrives in `down`.
 [[noreturn]] void Relay(int socket, const Counter& up, Counter& down) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -196,7 +176,7 @@ std::array<int, 2> ConnectedSockets() {
 
 // A number goes back and forth through a process on each core that stands for a gateway.
 void UdpRelay(const Workload& workload) {
-  const std::array<int, 2> sockets = ConnectedSockets();
+  const std::array<int, 2> sockets = ConnectedSockets(SOCK_DGRAM);
   const Side side;
   auto& up = MakeShared<Counter>();
   auto& down = MakeShared<Counter>();
@@ -221,7 +201,7 @@ void UdpRelay(const Workload& workload) {
 void Udp(const Workload& workload) {
   constexpr int kPayload = 1472;
   constexpr int kBatch = 44 * kPayload;
-  const std::array<int, 2> sockets = ConnectedSockets();
+  const std::array<int, 2> sockets = ConnectedSockets(SOCK_DGRAM);
   const int sender = sockets[0];
   const int receiver = sockets[1];
   SetOption(sender, SOL_UDP, UDP_SEGMENT, kPayload);

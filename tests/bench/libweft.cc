@@ -1,4 +1,4 @@
-// Weft's loops, on the public API: --loop=pingpong, stream or write on two cores; calls,
+// Weft's loops, on the public API: --loop=pingpong, tail, stream or write on two cores; calls,
 // write-calls, match-receives or match-messages on one.
 
 #include <stdexcept>
@@ -117,6 +117,8 @@ void Run(const Workload& workload) {
   if (workload.loop == "pingpong") {
     const auto loop = [&](uint64_t count) { PingPong(messenger, side.active(), size, count); };
     Measure(side, workload, loop, /*passes=*/2);
+  } else if (workload.loop == "tail") {
+    MeasureTail(side, workload, [&] { PingPong(messenger, side.active(), size, 1); });
   } else if (workload.loop == "stream") {
     Measure(side, workload, [&](uint64_t count) { Stream(messenger, side.active(), size, count); });
   } else if (workload.loop == "write") {

@@ -12,6 +12,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <new>
 #include <stdexcept>
 #include <system_error>
 
@@ -23,6 +24,7 @@ ABSL_FLAG(uint64_t, size, 8, "Bytes in one operation");
 ABSL_FLAG(uint64_t, count, 1000, "Operations to time");
 ABSL_FLAG(uint64_t, warm_up, 100, "Operations to run first, untimed");
 ABSL_FLAG(uint64_t, depth, 1, "Receives or messages that wait at once, in loops on one core");
+ABSL_FLAG(double, seconds, 0.1, "How long to time, in loops that end by the clock");
 ABSL_FLAG(uint32_t, active_core, 0, "The core of the side that sends first");
 ABSL_FLAG(uint32_t, passive_core, 1, "The core of the other side");
 
@@ -46,7 +48,9 @@ void AllowManyDescriptors() {
 
 }  // namespace
 
-Side::Side() {
+Side::Side()
+    : last_turn_(new (MapMemory(sizeof(uint64_t), /*shared=*/true).data())
+                     std::atomic<uint64_t>(UINT64_MAX)) {
   std::array<int, 2> sockets{};
   CheckSystemCall(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()), "socketpair");
   const pid_t child = CheckSystemCall(fork(), "fork");
@@ -93,6 +97,26 @@ std::span<std::byte> Touch(std::span<std::byte> memory) {
   return memory;
 }
 
+void MeasureTail(const Side& side, const Workload& workload,
+                 const std::function<void()>& round_trip) {
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
+  // The first pays for connecting, however long that takes.
+  round_trip();
+  const auto start = Clock::now() + Seconds(workload.seconds / 10);
+  std::vector<double> times;
+  for (uint64_t turn = 0; turn <= side.last_turn(); ++turn) {
+    const Clock::time_point before = Clock::now();
+    if (side.active() && before >= start + Seconds(workload.seconds)) side.last_turn() = turn;
+    round_trip();
+    if (before >= start) times.push_back(Seconds(Clock::now() - before).count());
+  }
+  side.Barrier();
+  if (!side.active()) return;
+  std::ranges::sort(times);
+  std::printf("%g %g\n", Median(times), times.at(times.size() * 99 / 100));
+}
+
 [[gnu::noinline]] void RunBatch(const std::function<void()>& batch) {
   batch();
   asm volatile("");  // A tail call would leave this function before the batch has run.
@@ -126,7 +150,8 @@ int Main(int argc, char** argv, const std::function<void(const Workload&)>& body
           .size = absl::GetFlag(FLAGS_size),
           .count = absl::GetFlag(FLAGS_count),
           .warm_up = absl::GetFlag(FLAGS_warm_up),
-          .depth = absl::GetFlag(FLAGS_depth)});
+          .depth = absl::GetFlag(FLAGS_depth),
+          .seconds = absl::GetFlag(FLAGS_seconds)});
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());

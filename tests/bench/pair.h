@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -22,6 +23,7 @@ struct Workload {
   uint64_t count = 0;
   uint64_t warm_up = 0;
   uint64_t depth = 0;
+  double seconds = 0;
 };
 
 // One of two processes, each pinned to a core of its own. The active one starts and times the work.
@@ -39,8 +41,11 @@ class Side {
   // Swaps a few bytes with the other side.
   std::string Exchange(std::string_view mine) const;
   void Barrier() const { Exchange({}); }
+  // In a loop that ends by the clock, the active side says here which turn is the last.
+  std::atomic<uint64_t>& last_turn() const { return *last_turn_; }
 
  private:
+  std::atomic<uint64_t>* last_turn_;
   bool active_ = false;
   pid_t other_pid_ = 0;
   int socket_ = -1;
@@ -70,6 +75,11 @@ void Measure(const Side& side, const Workload& workload, Loop loop, int passes =
   const double seconds = SecondsOf([&] { loop(workload.count); });
   if (side.active()) std::printf("%g\n", seconds / static_cast<double>(workload.count) / passes);
 }
+
+// Times each round trip for --seconds, after a tenth as long untimed. Prints the median and then
+// the 99th percentile.
+void MeasureTail(const Side& side, const Workload& workload,
+                 const std::function<void()>& round_trip);
 
 // Only calls `batch`. The budgets in tests/guards count what runs inside it, by its name.
 void RunBatch(const std::function<void()>& batch);

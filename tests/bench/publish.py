@@ -10,12 +10,12 @@ from support import ROOT, run_main
 from support.tables import markdown_table
 
 from . import pictures, record
+from .checks import CHECKS
 from .record import Record
 from .report import amount, number
-from .results import Comparison, Finding, RowResult
-from .rows import ROWS, SWEEPS, Row
+from .results import Comparison, Finding, RowResult, SweepResult
+from .rows import ROWS, SWEEPS, Row, size_name
 from .sampling import DISTANCES, Series
-from .scale import CHECKS
 
 _BEGIN = "<!-- ./dev figures writes from here -->"
 _END = "<!-- to here -->"
@@ -51,11 +51,24 @@ def _row_cells(row: Row, comparisons: Sequence[Comparison]) -> dict[str, str]:
         "Compared with": names and f"{_range(each.median for each in references)} ({names})",
         "Bare": _range(each.bare.median for each in comparisons if each.bare),
     }
-    for distance in DISTANCES[:1] if row.depth else DISTANCES:
+    for distance in DISTANCES if row.minds_distance else DISTANCES[:1]:
         ratios = [each.ratio for each in comparisons if each.distance == distance and each.ratio]
         alone = " (one run)" if len(ratios) == 1 else ""
-        cells["Ratio" if row.depth else f"Ratio, {distance}"] = _range(ratios, 2) + alone
+        cells[f"Ratio, {distance}" if row.minds_distance else "Ratio"] = _range(ratios, 2) + alone
     return cells
+
+
+def _ratios_by_size(runs: Sequence[Record]) -> list[dict[str, str]]:
+    """A line for each size, and a column for each sweep that has a target."""
+    ratios: dict[int, dict[str, list[float | None]]] = {}
+    for result in (each for run in runs for each in run.sweep_results() if each.sweep.row.targets):
+        column = f"Round trip of {result.sweep.row.path.round_trip_ms:g} ms"
+        for size, comparison in result.comparisons().items():
+            ratios.setdefault(size, {}).setdefault(column, []).append(comparison.ratio)
+    return [
+        {"Size": size_name(size)} | {column: _range(each, 2) for column, each in line.items()}
+        for size, line in sorted(ratios.items())
+    ]
 
 
 def _tables(runs: Sequence[Record]) -> list[str]:
@@ -63,17 +76,21 @@ def _tables(runs: Sequence[Record]) -> list[str]:
     for row in ROWS:
         if comparisons := _comparisons(runs, row):
             sections.setdefault(row.section, []).append(_row_cells(row, comparisons))
-    findings: dict[str, list[Finding]] = {}
-    for finding in (each for name in CHECKS for run in runs for each in run.scale.get(name, [])):
-        findings.setdefault(finding.title, []).append(finding)
-    for title, found in findings.items():
+    if by_size := _ratios_by_size(runs):
+        sections["Streams from ordinary memory, against the best peer over TCP"] = by_size
+    findings: dict[tuple[str, str], list[Finding]] = {}
+    for section, found in (item for run in runs for item in run.findings().items()):
+        for finding in found:
+            findings.setdefault((section, finding.title), []).append(finding)
+    for (section, title), found in findings.items():
         figure = amount(_range(each.value for each in found), found[0].unit)
-        sections.setdefault("Scale and restarts", []).append({"Case": title, "Weft": figure})
+        sections.setdefault(section, []).append({"Case": title, "Weft": figure})
 
     blocks = []
     for title, lines in sections.items():
-        columns = [column for column in lines[0] if any(line[column] for line in lines)]
-        cells = [[line[column] for column in columns] for line in lines]
+        columns = list(dict.fromkeys(name for line in lines for name in line))
+        columns = [column for column in columns if any(line.get(column) for line in lines)]
+        cells = [[line.get(column, "") for column in columns] for line in lines]
         blocks += [f"### {title}", markdown_table([columns, *cells])]
     return blocks
 
@@ -115,7 +132,8 @@ def publish(runs: Sequence[Record], root: Path) -> None:
         if everyone := _pooled(runs, sweep.id):
             blocks += [] if files else ["### By size"]
             blocks.append(f"![{sweep.row.title}, by message size](images/{sweep.id}.svg)")
-            files[page.parent / f"images/{sweep.id}.svg"] = pictures.draw(sweep, everyone)
+            picture = pictures.draw(SweepResult(sweep, everyone))
+            files[page.parent / f"images/{sweep.id}.svg"] = picture
     files[page] = _with_blocks(page, blocks)
     files[readme] = _with_blocks(readme, [_headlines(runs)])
     for path, text in files.items():

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .results import Finding, RowResult
-from .rows import ROWS
+from .checks import SECTIONS
+from .results import Finding, RowResult, SweepResult
+from .rows import ROWS, SWEEPS
 from .sampling import Sample, Series
 
 _FORMAT = 1
@@ -23,6 +24,17 @@ class Record:
 
     def results(self) -> list[RowResult]:
         return [RowResult(row, self.rows[row.id]) for row in ROWS if row.id in self.rows]
+
+    def sweep_results(self) -> list[SweepResult]:
+        return [SweepResult(s, self.sweeps[s.id]) for s in SWEEPS if s.id in self.sweeps]
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """By the title of their section."""
+        by_size = [finding for result in self.sweep_results() for finding in result.findings()]
+        sections = {"Sizes and delay": by_size}
+        for section, checks in SECTIONS.items():
+            sections[section] = [each for name in checks for each in self.scale.get(name, [])]
+        return {section: findings for section, findings in sections.items() if findings}
 
     def as_json(self) -> str:
         rows = {

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from support.tables import text_table
 
 from .record import Record
-from .results import Comparison, Figure, Finding, RowResult, Verdict, summarise
-from .rows import Row, Sweep, size_name
+from .results import Comparison, Figure, Finding, RowResult, SweepResult, Verdict, summarise
+from .rows import Row, size_name
 from .sampling import DISTANCES, Series
-from .scale import CHECKS
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -42,7 +41,7 @@ def _summary_line(row: Row, comparison: Comparison) -> list[str]:
     reference, bare = comparison.reference, comparison.bare
     return [
         f"{row.title}, {row.unit}",
-        "one" if row.depth else comparison.distance,
+        comparison.distance if row.minds_distance else "any",
         _spread(comparison.weft),
         f"{number(reference.median)} {reference.name}" if reference else "-",
         number(bare.median) if bare else "-",
@@ -58,8 +57,8 @@ def _failures(everyone: Sequence[Series]) -> list[str]:
 def row_details(result: RowResult) -> str:
     """Every contestant's median and range in one row."""
     row = result.row
-    distances = DISTANCES[:1] if row.depth else DISTANCES
-    lines = [[row.unit, *(["one core"] if row.depth else distances), "dropped"]]
+    distances = DISTANCES if row.minds_distance else DISTANCES[:1]
+    lines = [[row.unit, *(distances if row.minds_distance else ["any distance"]), "dropped"]]
     for series in result.series:
         dropped = sum(sample.distance is None for sample in series.samples)
         lines.append(
@@ -68,15 +67,29 @@ def row_details(result: RowResult) -> str:
     return "\n".join([f"{row.section}: {row.title}", text_table(lines), *_failures(result.series)])
 
 
-def sweep_details(sweep: Sweep, everyone: Sequence[Series]) -> str:
+def sweep_details(result: SweepResult) -> str:
+    """Every contestant's medians at each size, and Weft's ratios to the best of the others."""
+    row = result.sweep.row
+    distances = DISTANCES if row.minds_distance else DISTANCES[:1]
     cells: dict[str, list[str]] = {}
-    for series in everyone:
-        figures = (summarise(series, distance) for distance in DISTANCES)
+    for series in result.series:
+        figures = (summarise(series, distance) for distance in distances)
         medians = (number(figure.median) if figure else "-" for figure in figures)
         cells.setdefault(series.name, []).append(" / ".join(medians))
-    header = [f"{sweep.row.unit}, near / far", *map(size_name, sweep.sizes)]
+    ratios = {size: each.ratio for size, each in result.comparisons().items() if each.ratio}
+    if row.targets and ratios:
+        name = f"Ratio, {result.distance}" if row.minds_distance else "Ratio"
+        cells[name] = [f"{ratios[size]:.2f}x" if size in ratios else "-" for size in result.sizes]
+    corner = f"{row.unit}, near / far" if row.minds_distance else row.unit
+    header = [corner, *map(size_name, result.sizes)]
     table = text_table([header, *([name, *line] for name, line in cells.items())])
-    return "\n".join([sweep.row.title, table, *_failures(everyone)])
+    return "\n".join([row.title, table, *_failures(result.series)])
+
+
+def _target(finding: Finding) -> str:
+    bounds = [(">=", finding.least), ("<=", finding.limit)]
+    parts = [f"{sign} {amount(f'{at:g}', finding.unit)}" for sign, at in bounds if at is not None]
+    return f"{' and '.join(parts)} {finding.outcome}" if parts else "-"
 
 
 def findings_table(findings: Sequence[Finding]) -> str:
@@ -85,7 +98,7 @@ def findings_table(findings: Sequence[Finding]) -> str:
             finding.title,
             amount(number(finding.value), finding.unit),
             finding.detail or "-",
-            f"<= {amount(f'{finding.limit:g}', finding.unit)} {finding.outcome}",
+            _target(finding),
         ]
         for finding in findings
     ]
@@ -102,6 +115,4 @@ def summary(record: Record) -> dict[str, str]:
                 _summary_line(result.row, comparison)
             )
     tables = {title: text_table([header, *lines]) for title, lines in sections.items()}
-    if findings := [finding for name in CHECKS for finding in record.scale.get(name, [])]:
-        tables["Scale and restarts"] = findings_table(findings)
-    return tables
+    return tables | {title: findings_table(found) for title, found in record.findings().items()}

@@ -9,6 +9,7 @@ from support.traffic import name_from
 
 from .results import Finding
 from .rig import Rig
+from .rows import LOOPBACK
 
 _GOAL_MS = 250
 # How long the gateway stays away, in turn. Those who wait for it try less often as time passes.
@@ -26,8 +27,7 @@ def _milliseconds_to_progress(client: Exercise, start: float) -> float:
 
 def measure(rig: Rig, samples: int) -> list[Finding]:
     """From the start of each new process to the first round trip through it."""
-    hosts = [rig.network.within("taskset", "--cpu-list", core) for core in rig.cores]
-    near, far = (rig.testbed.gateway(host=host) for host in hosts)
+    near, far = rig.start_gateways(LOOPBACK)
     sizes: dict[str, Any] = {"min_size": _SIZE, "max_size": _SIZE}
     pong = rig.testbed.exercise(far, "pong", name="pong", **sizes)
     ping = rig.testbed.exercise(near, "ping", peer=name_from(near, far, "pong"), **sizes)

@@ -4,11 +4,18 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
+from support import Shape
+
 KIB = 1 << 10
 MIB = 1 << 20
 
-Program = Literal["fi_pingpong", "NetPIPE"]
-_PROGRAMS: tuple[Program, ...] = ("fi_pingpong", "NetPIPE")
+LOOPBACK = Shape()
+
+Loop = Literal[
+    "pingpong", "tail", "stream", "read", "write", "burst", "one-sided",
+    "calls", "match-receives", "match-messages",
+]  # fmt: skip
+Program = Literal["fi_pingpong", "NetPIPE", "MPICH"]
 
 
 @dataclass(frozen=True)
@@ -25,13 +32,19 @@ class Goal:
 class Row:
     id: str
     title: str
-    loop: Literal["pingpong", "stream", "write", "calls", "match-receives", "match-messages"]
+    loop: Loop
     size: int
     targets: tuple[Goal, ...] = ()
     bare: tuple[str, ...] = ()  # Loops of weft-bench-bare, of which the best is the limit.
     shared: bool = False
     cma: bool = True
     remote: bool = False
+    path: Shape = LOOPBACK  # Between the gateways, and between a peer's two sides.
+    congestion_control: str = ""  # Of a contestant that uses TCP.
+    busy: bool = False  # Another process spins on each core.
+    polls: bool = False  # Between gateways too, Weft's programs spin in Poll.
+    page_size: int = 0  # Not 0: a read or a write is a list of ranges this long.
+    grant: bool = False  # It reaches the memory by a grant, and not by a region's name.
     loss_percent: int = 0
     sealed: bool = False
     scattered: bool = False  # Tags that are far apart.
@@ -47,18 +60,33 @@ class Row:
 
     @property
     def is_time(self) -> bool:
-        return self.loop not in ("stream", "write")
+        return self.loop not in ("stream", "read", "write")
+
+    @property
+    def minds_distance(self) -> bool:
+        """Whether the time that a cache line takes between the cores can change the figure."""
+        return not self.depth and self.loop != "tail" and self.path.round_trip_ms < 10
+
+    @property
+    def length(self) -> float:
+        """Of a sample, in units of --seconds."""
+        if self.depth:
+            return 3  # The longer it is, the likelier that one of its batches runs undisturbed.
+        if self.loop == "tail":
+            return 6  # A percentile needs many round trips, and some take a time slice.
+        # A connection needs time to reach its rate: by default, at least 20 round trips.
+        return max(2, 0.4 * self.path.round_trip_ms) if self.remote else 1
 
     @property
     def unit(self) -> str:
         if self.is_time:
-            return "ns" if self.depth else "us"
+            return "ns" if self.depth else "ms" if self.program == "MPICH" else "us"
         return "GB/s" if self.size >= KIB else "M/s"
 
     def figure(self, seconds_per_operation: float) -> float:
         """A measurement in this row's unit."""
         if self.is_time:
-            return seconds_per_operation * (1e9 if self.depth else 1e6)
+            return seconds_per_operation * {"ns": 1e9, "us": 1e6, "ms": 1e3}[self.unit]
         return (self.size / 1e9 if self.unit == "GB/s" else 1e-6) / seconds_per_operation
 
     def cost(self, figure: float) -> float:
@@ -68,10 +96,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Sweep:
-    """One kind of traffic at several sizes, for a picture."""
+    """One kind of traffic at several sizes. The row's targets hold at each of them."""
 
     row: Row
     sizes: tuple[int, ...]
+    least_of_smaller: float = 0  # Weft's rate at any size, as a part of that at any smaller one.
 
     @property
     def id(self) -> str:
@@ -86,6 +115,13 @@ def size_name(size: int) -> str:
     return next((f"{size // unit} {name}" for name, unit in units if size % unit == 0), f"{size} B")
 
 
+_ACCESSES: tuple[Loop, ...] = ("read", "write")
+# The target of each program's 8 B time.
+_ON_ONE_NODE: dict[Program, float] = {"fi_pingpong": 0.7, "NetPIPE": 1}
+_PATHS = {0: "no delay", 2: "2 ms round trip", 20: "20 ms round trip"}
+# Both sides of 8 KiB and of 256 KiB, near which messages begin to travel in another way.
+_REMOTE_SIZES = (8192, 8200, 64 * KIB, 256 * KIB, 256 * KIB + 8, MIB, 8 * MIB, 64 * MIB)
+
 # fmt: off
 ROWS = (
     Row("latency-8", "8 B tagged, one-way time", "pingpong", 8,
@@ -94,6 +130,11 @@ ROWS = (
         (Goal(0.85),)),
     Row("rate-8", "8 B tagged, messages a second", "stream", 8,
         (Goal(2),), bare=("ring",)),
+    *(
+        Row(f"stream-{kibibytes}k", f"{kibibytes} KiB stream", "stream", kibibytes * KIB,
+            (Goal(1.2),))
+        for kibibytes in (1, 2, 4)
+    ),
     Row("stream-1m-no-cma", "1 MiB stream, ordinary memory, CMA denied", "stream", MIB,
         (Goal(1.5),), bare=("bounce",), cma=False),
     Row("stream-1m-cma", "1 MiB stream, ordinary memory, CMA allowed", "stream", MIB,
@@ -101,30 +142,47 @@ ROWS = (
     Row("stream-64m-cma", "64 MiB stream, ordinary memory, CMA allowed", "stream", 64 * MIB,
         (Goal(1.6),), bare=("cma-halves", "bounce-uncached")),
     Row("stream-1m-shared", "1 MiB stream between shared regions", "stream", MIB,
-        (Goal(3),), bare=("shared-halves",), shared=True),
+        (Goal(4),), bare=("shared-halves",), shared=True),
     Row("write-1m", "1 MiB write to a shared region", "write", MIB,
         (Goal(0.95, "bare"),), bare=("memcpy",)),
     Row("udp-stream-1m-shared", "1 MiB stream between shared regions", "stream", MIB,
         (Goal(1.2),), bare=("udp-gso",), shared=True, remote=True),
     Row("udp-stream-1m", "1 MiB tagged stream, ordinary memory", "stream", MIB,
-        (Goal(0.7),), remote=True),
+        (Goal(0.9),), remote=True),
     Row("udp-rate-8", "8 B tagged, messages a second", "stream", 8,
         (Goal(40),), remote=True),
     Row("udp-latency-8", "8 B tagged, one-way time", "pingpong", 8,
-        (Goal(2),), bare=("udp-relay",), remote=True),
+        (Goal(1.15, "bare"),), bare=("udp-relay",), remote=True),
+    Row("udp-busy-wait", "8 B in Wait beside a spinning process on each core, p99 round trip",
+        "tail", 8, (Goal(5),), remote=True, busy=True),
+    Row("udp-busy-poll", "8 B with both programs spinning in Poll, p99 round trip",
+        "tail", 8, (Goal(5),), remote=True, polls=True),
     Row("udp-stream-1m-loss", "1 MiB stream between shared regions, 1% loss", "stream", MIB,
-        (Goal(0.6, "baseline"),), shared=True, remote=True, loss_percent=1),
+        (Goal(0.8, "baseline"),), shared=True, remote=True, loss_percent=1),
     Row("udp-stream-1m-sealed", "1 MiB stream between shared regions, AES-GCM", "stream", MIB,
-        (Goal(0.4, "baseline"),), shared=True, remote=True, sealed=True),
+        (Goal(0.5, "baseline"),), shared=True, remote=True, sealed=True),
+    *(
+        Row(f"udp-list-{loop}-{memory}-{kibibytes}k",
+            f"4 MiB {loop} of a {memory}, as a list of {kibibytes} KiB pages", loop, 4 * MIB,
+            (Goal(0.8, "baseline"),), remote=True, page_size=kibibytes * KIB,
+            grant=memory == "grant")
+        for loop in _ACCESSES
+        for memory in ("region", "grant")
+        for kibibytes in (1, 4)
+    ),
     *(
         Row(f"{'udp-' if remote else ''}{program.lower()}-{suffix}",
             f"{program}, {size_name(size)}, one-way time", "pingpong", size,
-            (Goal(0.7),) if (program, size, remote) == ("fi_pingpong", 8, False) else (),
+            (Goal(_ON_ONE_NODE[program]),) if size == 8 and not remote else (),
             remote=remote, program=program)
         for remote in (False, True)
-        for program in _PROGRAMS
+        for program in _ON_ONE_NODE
         for suffix, size in (("8", 8), ("1m", MIB))
     ),
+    Row("udp-mpich-burst", "MPICH, 4,000 messages of 9 KiB", "burst", 9 * KIB,
+        (Goal(1),), remote=True, program="MPICH"),
+    Row("udp-mpich-one-sided", "MPICH, a round of mpi4py's one-sided operations", "one-sided", 8,
+        (Goal(2),), remote=True, program="MPICH"),
     Row("match-receives", "A message finds one of 100,000 receives", "match-receives", 8,
         (Goal(3, "baseline"),), depth=100_000),
     Row("match-messages", "A receive finds one of 100,000 messages", "match-messages", 8,
@@ -142,7 +200,11 @@ SWEEPS = (
           (8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB)),
     Sweep(Row("sweep-bandwidth", "A stream on one node", "stream", KIB),
           (KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 16 * MIB)),
-    Sweep(Row("sweep-udp-bandwidth", "A stream between two gateways", "stream", KIB, remote=True),
-          (KIB, 8 * KIB, 64 * KIB, 512 * KIB, 4 * MIB)),
+    *(
+        Sweep(Row(f"sweep-udp-{milliseconds}ms", f"A stream between two gateways, {path}",
+                  "stream", KIB, (Goal(0.9),), remote=True, path=Shape(milliseconds)),
+              _REMOTE_SIZES, least_of_smaller=0.8)
+        for milliseconds, path in _PATHS.items()
+    ),
 )
 # fmt: on

@@ -1,11 +1,9 @@
 // Programs with many endpoints, for the figures of scale: --loop=idle, crowd, timeline or
 // first-message.
 
-#include <atomic>
 #include <deque>
 #include <iostream>
 #include <map>
-#include <new>
 #include <stdexcept>
 #include <vector>
 
@@ -109,8 +107,6 @@ void Timeline(const Workload& workload) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
   const uint64_t burst = absl::GetFlag(FLAGS_burst);
-  auto& last_burst =
-      *new (MapMemory(sizeof(uint64_t), /*shared=*/true).data()) std::atomic<uint64_t>(UINT64_MAX);
   const Side side;
   WeftMessenger messenger(Options());
   messenger.Connect(side.Exchange(messenger.Name()));
@@ -119,8 +115,8 @@ void Timeline(const Workload& workload) {
 
   std::deque<Clock::time_point> times = {Clock::now()};
   const Clock::time_point end = times.front() + std::chrono::milliseconds(workload.count);
-  for (uint64_t number = 0; number <= last_burst; ++number) {
-    if (side.active() && times.back() >= end) last_burst = number;
+  for (uint64_t number = 0; number <= side.last_turn(); ++number) {
+    if (side.active() && times.back() >= end) side.last_turn() = number;
     PingPong(messenger, side.active(), workload.size, burst);
     times.push_back(Clock::now());
   }

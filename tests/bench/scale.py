@@ -1,45 +1,24 @@
-"""What Weft costs with many endpoints, peers or resources, or with very large transfers."""
+"""What Weft costs with many endpoints, peers or resources."""
 
 import contextlib
 import http.client
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
-from support import BUILD_DIR, LOCAL, TIMEOUT, Gateway, Host, Process, Testbed, wait_until
+from support import BUILD_DIR, TIMEOUT, Gateway, Process, Testbed
+from support.attach_client import AttachClient
+from support.churn import churn
 
-from . import restart, sharing, usage
+from . import usage
 from .results import Finding
-from .rig import MTU, Rig, RunError, output_of
-from .rows import KIB, MIB, size_name
+from .rig import SETUP_TIMEOUT, Effort, Rig, RunError, await_line, output_of
+from .rows import KIB
 
 _SCALE = BUILD_DIR / "tests/weft-bench-scale"
 _CONTROL = BUILD_DIR / "tests/weft-bench-control"
-_SETUP_TIMEOUT = 300.0
 # Enough small messages to go all the way round a pair's rings.
 _LAP = 4096
-
-
-@dataclass(frozen=True)
-class Effort:
-    samples: int
-    shrink: int = 1  # Divides the counts and the sizes.
-
-    def of(self, amount: int) -> int:
-        return max(2, amount // self.shrink)
-
-
-@contextlib.contextmanager
-def _gateway(rig: Rig, *flags: object, host: Host = LOCAL) -> Iterator[Gateway]:
-    """A new one, which has no history in its heap and costs later rows nothing."""
-    gateway = rig.testbed.gateway(*flags, host=host)
-    try:
-        yield gateway
-    finally:
-        gateway.kill()
 
 
 def _start(rig: Rig, gateway: Gateway, loop: str, **flags: object) -> Process:
@@ -48,7 +27,7 @@ def _start(rig: Rig, gateway: Gateway, loop: str, **flags: object) -> Process:
 
 
 def _numbers(process: Process) -> list[float]:
-    return [float(word) for word in output_of(process, _SETUP_TIMEOUT).split()]
+    return [float(word) for word in output_of(process, SETUP_TIMEOUT).split()]
 
 
 def _call(rig: Rig, gateway: Gateway, loop: str, **flags: object) -> list[float]:
@@ -56,29 +35,17 @@ def _call(rig: Rig, gateway: Gateway, loop: str, **flags: object) -> list[float]
     return _numbers(rig.testbed.spawn([_CONTROL, *(f"--{k}={v}" for k, v in flags.items())]))
 
 
-def _await_line(process: Process, line: str) -> None:
-    def printed() -> bool:
-        running = process.running
-        if line in process.log().splitlines():
-            return True
-        if not running:
-            raise RunError(f"it ended before {line!r}: {process.log().strip()}")
-        return False
-
-    wait_until(printed, f"{line!r} from a program", _SETUP_TIMEOUT)
-
-
 def _advance(program: Process, stage: str) -> None:
     program.tell("")
-    _await_line(program, stage)
+    await_line(program, stage)
 
 
 def idle_endpoints(rig: Rig, effort: Effort) -> list[Finding]:
     count = effort.of(100)
-    with _gateway(rig) as gateway:
+    with rig.fresh_gateway() as gateway:
         program = _start(rig, gateway, "idle", count=count, burst=_LAP)
-        both = (gateway.process, program)
-        _await_line(program, "warm")
+        both = (gateway.process.pid, program.pid)
+        await_line(program, "warm")
         warm = usage.held_bytes(both)
         _advance(program, "attached")
         attached = usage.held_bytes(both)
@@ -104,14 +71,14 @@ def idle_endpoints(rig: Rig, effort: Effort) -> list[Finding]:
 def idle_gateways(rig: Rig, effort: Effort) -> list[Finding]:
     """A gateway keeps a peer for each fabric and address, so fabrics stand in for addresses."""
     warm, count = effort.of(100), effort.of(400)
-    with _gateway(rig) as dialler, _gateway(rig) as callee:
+    with rig.fresh_gateway() as dialler, rig.fresh_gateway() as callee:
         ends = (dialler, callee)
         for gateway in ends:
             _call(rig, gateway, "fabrics", count=warm + count)
         _call(rig, dialler, "connect", other_gateway=callee.address, count=warm)
-        before = [usage.held_bytes([end.process]) for end in ends]
+        before = [usage.held_bytes([end.process.pid]) for end in ends]
         _call(rig, dialler, "connect", other_gateway=callee.address, first=warm, count=count)
-        after = [usage.held_bytes([end.process]) for end in ends]
+        after = [usage.held_bytes([end.process.pid]) for end in ends]
         states = [peer["state"] for peer in dialler.ctl_json("list", "peers")]
     if states != ["up"] * (warm + count):
         raise RunError(f"{states.count('up')} of {warm + count} connections are up")
@@ -122,7 +89,7 @@ def idle_gateways(rig: Rig, effort: Effort) -> list[Finding]:
 def crowd(rig: Rig, effort: Effort) -> list[Finding]:
     peers, burst = effort.of(1000), effort.of(20_000)
     flags = {"depth": peers, "count": 4 * effort.samples, "burst": burst, "warm_up": burst // 10}
-    with _gateway(rig) as gateway:
+    with rig.fresh_gateway() as gateway:
         alone, crowded, ratio = _numbers(_start(rig, gateway, "crowd", **flags))
     detail = f"{1e6 * crowded:.3g} us against {1e6 * alone:.3g} alone"
     return [Finding(f"A busy pair with {peers:,} idle peers at each end", ratio, "x", 1.1, detail)]
@@ -130,7 +97,7 @@ def crowd(rig: Rig, effort: Effort) -> list[Finding]:
 
 def first_message(rig: Rig, effort: Effort) -> list[Finding]:
     attaches, gets = [], []
-    with _gateway(rig) as gateway:
+    with rig.fresh_gateway() as gateway:
         for _ in range(effort.samples):
             attaches += _numbers(_start(rig, gateway, "first-message", count=effort.of(40)))
             gets += _call(rig, gateway, "get", count=effort.of(500))
@@ -153,44 +120,6 @@ def many_resources(rig: Rig, effort: Effort) -> list[Finding]:
             f"{1e6 * with_many:.0f} us against {1e6 * with_few:.0f}",
         )
         for call, (with_few, with_many) in (("Create", times[:2]), ("Get", times[2:]))
-    ]
-
-
-def _copy(source: Gateway, target: Gateway, size: int) -> float:
-    """The bytes a second of a transfer between two new regions, checksums included."""
-    name = "default/default/copied"
-    for gateway in (source, target):
-        gateway.ctl("create", "region", name, "--size", size)
-    transfer = source.ctl_json("copy", name, f"{target.address}/{name}")
-    for gateway in (source, target):
-        gateway.ctl("delete", "region", name)
-    start, end = (datetime.fromisoformat(transfer[key]) for key in ("create_time", "end_time"))
-    return size / (end - start).total_seconds()
-
-
-def long_transfer(rig: Rig, effort: Effort) -> list[Finding]:
-    small, large = (MIB * effort.of(mebibytes) for mebibytes in (512, 5120))
-    flags = ("--mtu", MTU, "--region-budget", 2 * large)
-    rates, beyond = {}, {}
-    with (
-        _gateway(rig, *flags, host=rig.network) as source,
-        _gateway(rig, *flags, host=rig.network) as target,
-    ):
-        for size, copies in ((small, min(3, effort.samples)), (large, 1)):
-            rates[size] = statistics.median(_copy(source, target, size) for _ in range(copies))
-            beyond[size] = sum(
-                usage.peak_resident_bytes(g.process) - size for g in (source, target)
-            )
-    title = f"A transfer of {size_name(large)} against {size_name(small)}"
-    return [
-        Finding(
-            *(f"{title}: rate", 100 * abs(rates[large] / rates[small] - 1), "% apart", 15),
-            f"{rates[large] / 1e9:.2f} GB/s against {rates[small] / 1e9:.2f}",
-        ),
-        Finding(
-            *(f"{title}: memory beyond the regions", beyond[large] / beyond[small], "x", 1.15),
-            f"{beyond[large] / 1e6:.0f} MB against {beyond[small] / 1e6:.0f}, in both gateways",
-        ),
     ]
 
 
@@ -219,14 +148,14 @@ def scrape_cost(bursts: list[tuple[float, float]], start: float, end: float) -> 
 def scrapes(rig: Rig, effort: Effort) -> list[Finding]:
     count = effort.of(1000)
     spans = []
-    with _gateway(rig) as gateway:
+    with rig.fresh_gateway() as gateway:
         idle = _start(rig, gateway, "idle", count=count, burst=1)
-        _await_line(idle, "warm")
+        await_line(idle, "warm")
         _advance(idle, "attached")
         _advance(idle, "paired")
         _scrape(gateway)
         pair = _start(rig, gateway, "timeline", count=1000 * effort.samples, burst=effort.of(500))
-        _await_line(pair, "started")
+        await_line(pair, "started")
         started, used = time.monotonic(), usage.cpu_seconds(gateway.process)
         for second in range(effort.samples):
             time.sleep(max(0, started + second + 0.4 - time.monotonic()))
@@ -245,15 +174,17 @@ def scrapes(rig: Rig, effort: Effort) -> list[Finding]:
     return [Finding(title, 100 * (statistics.median(ratios) - 1), "% more", 2, detail)]
 
 
-CHECKS: dict[str, Callable[[Rig, Effort], list[Finding]]] = {
-    "scale-idle-endpoints": idle_endpoints,
-    "scale-idle-gateways": idle_gateways,
-    "scale-crowd": crowd,
-    "scale-first-message": first_message,
-    "scale-resources": many_resources,
-    "scale-scrape": scrapes,
-    "scale-transfer": long_transfer,
-    "scale-churn": lambda rig, effort: sharing.scrape_after_churn(rig, effort.of(50_000)),
-    "udp-shared": lambda rig, effort: sharing.beside_flood(rig, effort.samples, effort.of(1000)),
-    "udp-restart": lambda rig, effort: restart.measure(rig, effort.samples),
-}
+def scrape_after_churn(rig: Rig, effort: Effort) -> list[Finding]:
+    count = effort.of(50_000)
+    # Each holds three descriptors, and 4,500 fit in a fabric's share of a limit of 20,000.
+    most_open = max(1, count * 9 // 100)
+    with rig.fresh_gateway() as gateway, contextlib.closing(AttachClient(gateway.socket)) as client:
+        client.hello().ok()
+        churn(client, count, most_open)
+        start = time.monotonic()
+        status, text = gateway.http_get("/metrics")
+        seconds = time.monotonic() - start
+    if status != 200:
+        raise RunError(f"/metrics answered {status}")
+    title = f"A scrape after {count:,} endpoints, with {most_open:,} still open"
+    return [Finding(title, seconds, "s", 1, f"{len(text) / 1e6:.1f} MB")]

@@ -23,27 +23,27 @@ def cpu_seconds(process: Process) -> float:
     return time.clock_gettime(clock.value)
 
 
-def _field(process: Process, file: str, name: str) -> int:
-    text = Path(f"/proc/{process.pid}/{file}").read_text()
+def _field(pid: int, file: str, name: str) -> int:
+    text = Path(f"/proc/{pid}/{file}").read_text()
     return KIB * int(re.findall(rf"^{name}:\s+(\d+) kB", text, re.MULTILINE)[0])
 
 
 def resident_bytes(process: Process) -> int:
-    return _field(process, "smaps_rollup", "Rss")
+    return _field(process.pid, "smaps_rollup", "Rss")
 
 
 def peak_resident_bytes(process: Process) -> int:
-    return _field(process, "status", "VmHWM")
+    return _field(process.pid, "status", "VmHWM")
 
 
-def held_bytes(processes: Iterable[Process]) -> int:
-    """Their heaps, stacks and page tables, and each page of their shared memory once."""
+def held_bytes(pids: Iterable[int]) -> int:
+    """The processes' heaps, stacks and page tables, and each page of their shared memory once."""
     private = 0
     mapped: collections.Counter[int] = collections.Counter()
     allocated: dict[int, int] = {}
-    for process in processes:
-        private += _field(process, "smaps_rollup", "Anonymous") + _field(process, "status", "VmPTE")
-        proc = Path(f"/proc/{process.pid}")
+    for pid in pids:
+        private += _field(pid, "smaps_rollup", "Anonymous") + _field(pid, "status", "VmPTE")
+        proc = Path(f"/proc/{pid}")
         for inode, kibibytes in _SHARED_MAPPING.findall((proc / "smaps").read_text()):
             mapped[int(inode)] += KIB * int(kibibytes)
         # A page that was allocated and never touched is in no mapping.

@@ -42,6 +42,8 @@ class WeftMessenger {
   }
 
   Domain& domain() { return domain_; }
+  Endpoint& endpoint() { return endpoint_; }
+  Peer peer() const { return peer_; }
 
   // Inlined, as the calls in the peers' loops are.
   [[gnu::always_inline]] void Send(size_t size, uint64_t tag = kTag) {
@@ -58,6 +60,13 @@ class WeftMessenger {
 
   void Write(const Region& to, size_t size) {
     Post([&] { return endpoint_.Write(to, 0, {outgoing_, size}); });
+    ++sends_in_flight;
+  }
+
+  // Posts any other read or write, which `call` makes on the endpoint.
+  template <typename Call>
+  void Start(Call call) {
+    Post([&] { return call(endpoint_); });
     ++sends_in_flight;
   }
 

@@ -58,7 +58,11 @@ def _timed(row: Row) -> Workload:
 
 
 _TIMED_ROWS = [
-    *(row for row in ROWS if row.remote and not (row.loss_percent or row.sealed or row.program)),
+    *(
+        row for row in ROWS
+        if row.remote and row.loop in ("pingpong", "stream")
+        and not (row.loss_percent or row.sealed or row.program)
+    ),
     Row("stream-64m-shared", "64 MiB stream between shared regions", "stream", 64 * MIB,
         shared=True),
 ]  # fmt: skip

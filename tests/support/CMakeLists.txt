@@ -1,6 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_executable(weft-without-cma without_cma.cc)
+add_executable(weft-delay-line delay_line.cc)
 add_subdirectory(exercise)
 add_subdirectory(efa_model)
 

@@ -4,7 +4,7 @@ from .exercise import Event, Exercise
 from .gateway import Gateway, free_port
 from .main import run_main
 from .metrics import Metrics, Sample
-from .network import Namespace, Network, namespaces_unavailable
+from .network import Namespace, Network, Shape, delay_line_unavailable, namespaces_unavailable
 from .pki import Pki
 from .process import (
     BIN_DIR,
@@ -39,8 +39,10 @@ __all__ = [
     "Pki",
     "Process",
     "Sample",
+    "Shape",
     "Testbed",
     "clean_environment",
+    "delay_line_unavailable",
     "find_tool",
     "free_port",
     "namespaces_unavailable",

@@ -25,6 +25,16 @@ def listens(server: Process, port: int) -> bool:
 
 
 @contextmanager
+def ending(launcher: Process) -> Iterator[Process]:
+    """Each rank of an MPI job has a process group of its own, so only its launcher can end them."""
+    try:
+        yield launcher
+    finally:
+        launcher.send_signal(signal.SIGTERM)
+        launcher.wait()
+
+
+@contextmanager
 def mpi_job(
     testbed: Testbed,
     host: Host,
@@ -40,10 +50,5 @@ def mpi_job(
     for rank in ranks:
         command += ["-n", 1, "--wdir", testbed.directory, *rank, ":"]
     env = WITH_PROVIDER | {"TMPDIR": str(testbed.directory), "OPENBLAS_NUM_THREADS": "1"}
-    job = testbed.spawn(command[:-1], env, host)
-    try:
+    with ending(testbed.spawn(command[:-1], env, host)) as job:
         yield job
-    finally:
-        # Each rank has a process group of its own, so only mpirun can end them.
-        job.send_signal(signal.SIGTERM)
-        job.wait()

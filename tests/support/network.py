@@ -1,4 +1,4 @@
-"""Private networks: namespaces joined by veth pairs and filtered by nftables.
+"""Private networks: namespaces joined by veth pairs or delay lines, and filtered by nftables.
 
 A namespace has no name and lasts as long as the processes in it, so none is ever left behind.
 Without root, all namespaces of one Network share a user namespace.
@@ -6,14 +6,26 @@ Without root, all namespaces of one Network share a user namespace.
 
 import json
 import os
+import platform
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .process import LOCAL, Host, Process, find_tool
+from .process import BUILD_DIR, LOCAL, Host, Process, find_tool
 from .waiting import wait_until
 
+_DELAY_LINE = BUILD_DIR / "tests/weft-delay-line"
 _AS_ROOT = () if os.geteuid() == 0 else ("--user", "--map-root-user")
 _ENTER_AS_ROOT = () if os.geteuid() == 0 else ("--user", "--preserve-credentials")
+
+
+def delay_line_unavailable() -> str | None:
+    """Why this machine cannot make a Network.path, or None if it can."""
+    if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+        return "cannot open /dev/net/tun"
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 2):
+        return "TUN devices carry batches of UDP only from Linux 6.2 on"
+    return namespaces_unavailable()
 
 
 def namespaces_unavailable() -> str | None:
@@ -29,6 +41,15 @@ def namespaces_unavailable() -> str | None:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """What a network path does to packets, in each direction."""
+
+    round_trip_ms: float = 0
+    megabits: float = 0  # A second, counting IP's headers. 0 is no limit.
+    queue_bytes: int = 0  # Needs a rate. A packet that does not fit is dropped.
+
+
+@dataclass(frozen=True)
 class Namespace(Host):
     """A Host with a network stack of its own. Its addresses work once Network.connect has run."""
 
@@ -38,6 +59,11 @@ class Namespace(Host):
 
     def set_mtu(self, mtu: int, device: str = "eth0") -> None:
         self.run("ip", "link", "set", device, "mtu", mtu)
+
+    def use_congestion_control(self, name: str, device: str = "eth0") -> None:
+        """For TCP connections that are made from now on over one device, or over loopback."""
+        route = "local 127.0.0.1 table local" if device == "lo" else "192.0.2.0/24"
+        self.run("ip", "route", "replace", *route.split(), "dev", device, "congctl", name)
 
     def drop(self, match: str) -> None:
         """Drops the arriving packets that an nftables expression matches."""
@@ -61,10 +87,16 @@ class Namespace(Host):
         self.run("nft", "flush", "ruleset")
 
 
+def _add_addresses(end: Namespace) -> None:
+    end.run("ip", "address", "add", f"{end.ipv4}/24", "dev", "eth0")
+    end.run("ip", "address", "add", f"{end.ipv6}/64", "dev", "eth0", "nodad")
+
+
 class Network:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._holders: list[Process] = []
+        self._delay_lines: list[Process] = []
 
     def namespace(self) -> Namespace:
         """A new namespace with only loopback up."""
@@ -91,8 +123,7 @@ class Network:
         for end in (left, right):
             # veth hands a GSO batch over whole, so a filter would see it as one packet.
             end.run("ip", "link", "set", "eth0", "mtu", mtu, "gso_max_segs", 1, "up")
-            end.run("ip", "address", "add", f"{end.ipv4}/24", "dev", "eth0")
-            end.run("ip", "address", "add", f"{end.ipv6}/64", "dev", "eth0", "nodad")
+            _add_addresses(end)
 
     def pair(self, mtu: int = 1500) -> tuple[Namespace, Namespace]:
         """Two new namespaces, connected."""
@@ -100,6 +131,22 @@ class Network:
         self.connect(left, right, mtu)
         return left, right
 
+    def path(self, shape: Shape, mtu: int = 1500) -> tuple[Namespace, Namespace]:
+        """Two new namespaces, joined by a delay line that is called eth0 at both ends."""
+        left, right = self.namespace(), self.namespace()
+        arguments = (round(500 * shape.round_trip_ms), 1e6 * shape.megabits, shape.queue_bytes)
+        log_path = self._directory / f"delay-line-{len(self._delay_lines) + 1}.log"
+        line = Process(left.command(_DELAY_LINE, *arguments), log_path)
+        self._delay_lines.append(line)
+        if not wait_until(line.log, "a delay line").startswith("up"):
+            raise RuntimeError(f"cannot start a delay line: {line.log()}")
+        left.run("ip", "link", "set", "eth1", "netns", right.pid, "name", "eth0")
+        for end in (left, right):
+            # The device holds a whole burst, so that only the line's own queue drops packets.
+            end.run("ip", "link", "set", "eth0", "mtu", mtu, "txqueuelen", 20_000, "up")
+            _add_addresses(end)
+        return left, right
+
     def close(self) -> None:
-        for holder in self._holders:
-            holder.kill()
+        for process in (*self._delay_lines, *self._holders):
+            process.kill()

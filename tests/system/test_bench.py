@@ -1,5 +1,6 @@
 """That the benchmark works and judges rightly. Its figures are not looked at here."""
 
+import dataclasses
 import itertools
 import os
 import signal
@@ -8,25 +9,27 @@ import sys
 import pytest
 
 from bench import record, scale
+from bench.checks import CHECKS
 from bench.contestants import Contestant
+from bench.peers import find_peers
 from bench.publish import publish
-from bench.results import Finding, RowResult
-from bench.rig import Rig, RunError
+from bench.results import Finding, RowResult, SweepResult
+from bench.rig import Effort, Rig, RunError
 from bench.rows import ROWS, SWEEPS
 from bench.sampling import Sample, Series, take_samples
-from support import BIN_DIR, BUILD_DIR, ROOT
+from support import BIN_DIR, BUILD_DIR, ROOT, delay_line_unavailable
 
 ROW = {row.id: row for row in ROWS}
 NEAR, FAR = 70, 320
 
 
-def series(role, near=(), far=()):
+def series(role, near=(), far=(), size=8):
     samples = [Sample(f, NEAR, NEAR) for f in near] + [Sample(f, FAR, FAR) for f in far]
-    return Series(role, role, 8, samples)
+    return Series(role, role, size, samples)
 
 
-def contestant(role, run):
-    return Contestant(role, role, ROW["rate-8"], run)
+def contestant(role, run, name=None, size=8):
+    return Contestant(name or role, role, dataclasses.replace(ROW["rate-8"], size=size), run)
 
 
 @pytest.fixture
@@ -43,6 +46,9 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
     tool("ucx_perftest")
     tool("fi_pingpong")
     tool("NPopenmpi")
+    tool("valgrind")
+    if reason := delay_line_unavailable():
+        pytest.skip(reason)
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("the benchmark needs two cores")
     report = testbed.directory / "report.json"
@@ -53,6 +59,7 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
         "WEFT_BIN_DIR": str(BIN_DIR),
     }
     options = ["--samples=1", "--seconds=0.001", "--shrink=50", f"--json={report}"]
+    options += ["--sizes", 8192, 300_000]
 
     bench = testbed.spawn([sys.executable, "-m", "bench", *options], env)
     try:
@@ -62,9 +69,10 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
         bench.wait()
 
     (figures,) = record.read([report])
-    assert list(figures.rows) == list(ROW)
+    has_mpich = find_peers().mpich
+    assert list(figures.rows) == [row.id for row in ROWS if has_mpich or row.program != "MPICH"]
     assert list(figures.sweeps) == [sweep.id for sweep in SWEEPS]
-    assert list(figures.scale) == list(scale.CHECKS)
+    assert list(figures.scale) == list(CHECKS)
     for everyone in [*figures.rows.values(), *figures.sweeps.values()]:
         assert len(everyone) >= 2 and everyone[0].samples
         assert [each.error for each in everyone if each.error] == []
@@ -72,15 +80,16 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
 
     publish([figures], page.parents[1])
 
-    titles = [finding.title for findings in figures.scale.values() for finding in findings]
+    titles = [finding.title for findings in figures.findings().values() for finding in findings]
     assert all(f"| {title} |" in page.read_text() for title in titles)
+    assert "| Round trip of 20 ms |" in page.read_text()
     for sweep in SWEEPS:
         assert f"(images/{sweep.id}.svg)" in page.read_text()
         assert ">Weft<" in (page.parent / f"images/{sweep.id}.svg").read_text()
 
 
 def test_idle_endpoints_pairs_and_gateways_stay_within_their_memory(testbed):
-    rig, effort = Rig(testbed, (0, 0)), scale.Effort(samples=1)
+    rig, effort = Rig(testbed, (0, 0)), Effort(samples=1)
 
     findings = scale.idle_endpoints(rig, effort) + scale.idle_gateways(rig, effort)
 
@@ -183,13 +192,65 @@ def test_samples_interleave_and_those_during_a_move_are_dropped():
     assert len(b.figures("far")) == 2
 
 
-def test_a_peer_that_is_far_behind_another_gets_only_two_turns():
-    times = [("weft", 9e-6), ("best peer", 1e-6), ("best peer", 1.2e-6), ("best peer", 2e-6)]
+def test_a_peer_that_is_behind_another_gets_fewer_turns():
+    times = [("weft", 9e-6), *(("best peer", took) for took in (1e-6, 1.05e-6, 1.2e-6, 2e-6))]
     contestants = [contestant(role, lambda _count, took=took: took) for role, took in times]
 
     everyone = take_samples(contestants, lambda: NEAR, samples=5, seconds=1)
 
-    assert [len(each.samples) for each in everyone] == [5, 5, 5, 2]
+    assert [len(each.samples) for each in everyone] == [5, 5, 5, 2, 1]
+
+
+def test_a_peer_is_behind_only_those_at_its_own_size():
+    contestants = [
+        contestant("best peer", lambda _count, took=took: took, size=size)
+        for size, took in ((8, 1e-6), (16, 9e-6))
+    ]
+
+    everyone = take_samples(contestants, lambda: NEAR, samples=3, seconds=1)
+
+    assert [len(each.samples) for each in everyone] == [3, 3]
+
+
+def test_one_trial_serves_every_way_of_running_a_program():
+    turns = []
+    contestants = [
+        contestant("best peer", lambda n, name=name: turns.append((name, n)) or 1e-6, name)
+        for name in ("TCP, cubic", "TCP, bbr")
+    ]
+
+    take_samples(contestants, lambda: NEAR, samples=1, seconds=1)
+
+    assert turns[1:] == [("TCP, cubic", 1_000_000), ("TCP, bbr", 1_000_000)]
+
+
+def sweep_verdicts(weft, peer):
+    """Of a sweep at the sizes 1, 2 and 3, from the rates at each. None is no sample."""
+    sweep = dataclasses.replace(SWEEPS[-1], sizes=(1, 2, 3))
+    everyone = [
+        series(role, near=[rate] if rate else [], size=size)
+        for role, rates in (("weft", weft), ("best peer", peer))
+        for size, rate in zip(sweep.sizes, rates, strict=True)
+    ]
+    return [(f.value, f.detail, f.outcome) for f in SweepResult(sweep, everyone).findings()]
+
+
+def test_a_sweep_is_judged_by_its_worst_size():
+    assert sweep_verdicts([4, 5, 6], [4, 10, 5])[0] == (0.5, "at 2 B", "missed")
+    assert sweep_verdicts([4, 5, 6], [4, 4, 4])[0] == (1, "at 1 B", "met")
+    assert sweep_verdicts([4, 5, 6], [4, None, 4])[0] == (1, "at 1 B", "open")
+
+
+def test_a_size_is_compared_with_every_smaller_one():
+    assert sweep_verdicts([100, 85, 75], [1, 1, 1])[1] == (0.75, "3 B against 1 B", "missed")
+    assert sweep_verdicts([100, 85, 90], [1, 1, 1])[1] == (0.85, "2 B against 1 B", "met")
+    assert sweep_verdicts([100, None, 90], [1, 1, 1])[1] == (0.9, "3 B against 1 B", "open")
+
+
+def test_a_finding_may_have_a_limit_on_each_side():
+    outcomes = [Finding("", value, "%", 67, least=33).outcome for value in (32, 33, 67, 68)]
+
+    assert outcomes == ["missed", "met", "met", "missed"]
 
 
 def test_a_run_that_a_slow_start_made_short_is_no_sample():

@@ -4,8 +4,7 @@
 // May use: dataplane/base, api/include.
 #pragma once
 
-#include <sys/uio.h>
-
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -18,7 +17,6 @@ namespace weft {
 // A burst holds no more than the kernel will cut up in one call (GSO).
 inline constexpr size_t kMaxBurstDatagrams = 64;
 inline constexpr size_t kMaxBurstBytes = 65000;
-inline constexpr size_t kMaxBurstPieces = 3 * kMaxBurstDatagrams;
 
 // Where datagrams go or came from. Only the link that made it can read it.
 struct LinkAddress {
@@ -26,17 +24,22 @@ struct LinkAddress {
 };
 
 enum class SendOutcome : uint8_t {
-  kSent,       // The device took the burst. The network may still lose it.
-  kBlocked,    // The device's queue is full.
-  kTooLarge,   // The device carries no datagram of this size.
-  kBadMemory,  // A piece could not be read: its file was truncated.
+  kSent,      // The device took the burst. The network may still lose it.
+  kBlocked,   // The device's queue is full.
+  kTooLarge,  // The device carries no datagram of this size.
 };
 
-// Datagrams for one address: the pieces joined, then cut every `datagram_size` bytes. Only the last
-// may be shorter. No piece lies across a cut.
+// Datagrams for one address, end to end. Only the last may be shorter than `datagram_size`.
 struct OutgoingBurst {
-  std::span<const iovec> pieces;
-  uint32_t size = 0;  // The sum of all pieces.
+  size_t datagrams() const {
+    return bytes.size() <= datagram_size ? 1 : (bytes.size() - 1) / datagram_size + 1;
+  }
+  ConstBytes datagram(size_t index) const {
+    const ConstBytes rest = bytes.subspan(index * datagram_size);
+    return rest.first(std::min<size_t>(datagram_size, rest.size()));
+  }
+
+  ConstBytes bytes;
   uint32_t datagram_size = 0;
   SendOutcome outcome = SendOutcome::kSent;  // Set by Link::Send().
 };
@@ -54,7 +57,7 @@ struct LinkCounters {
   Statistic datagrams_received;
   Statistic bytes_received;
   Statistic sends_blocked;      // Bursts that met a full queue.
-  Statistic send_errors;        // Bursts that the system refused: no route, a firewall, bad memory.
+  Statistic send_errors;        // Bursts that the system refused: no route, or a firewall.
   Statistic receive_overflows;  // Arrivals that the system dropped for lack of buffer space.
 };
 

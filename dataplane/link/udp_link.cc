@@ -141,12 +141,19 @@ class UdpLink::Envelope {
     }
   }
 
-  msghdr Wrap(std::span<const iovec> pieces, ControlBuffer& control) {
+  // What a message points to, besides its bytes and its destination.
+  struct Parts {
+    iovec piece;
+    ControlBuffer control;
+  };
+
+  msghdr Wrap(ConstBytes bytes, Parts& parts) {
+    parts.piece = {const_cast<std::byte*>(bytes.data()), bytes.size()};
     msghdr message{.msg_name = &name_,
                    .msg_namelen = socklen_t{v4_socket_ ? kV4NameSize : kV6NameSize},
-                   .msg_iov = const_cast<iovec*>(pieces.data()),
-                   .msg_iovlen = pieces.size(),
-                   .msg_control = control.bytes};
+                   .msg_iov = &parts.piece,
+                   .msg_iovlen = 1,
+                   .msg_control = parts.control.bytes};
     if (address_.local_ip == Ip{}) return message;
     if (v4_socket_) {
       in_pktinfo source{};
@@ -305,11 +312,11 @@ void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
 
 size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   mmsghdr messages[kSendBatch];
-  ControlBuffer controls[kSendBatch];
+  Envelope::Parts parts[kSendBatch];
   const size_t count = std::min(bursts.size(), kSendBatch);
   for (size_t i = 0; i < count; ++i) {
-    messages[i].msg_hdr = envelope.Wrap(bursts[i].pieces, controls[i]);
-    if (bursts[i].size > bursts[i].datagram_size) {
+    messages[i].msg_hdr = envelope.Wrap(bursts[i].bytes, parts[i]);
+    if (bursts[i].bytes.size() > bursts[i].datagram_size) {
       AppendControl(messages[i].msg_hdr, SOL_UDP, UDP_SEGMENT,
                     static_cast<uint16_t>(bursts[i].datagram_size));
     }
@@ -322,7 +329,7 @@ size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
 
   const int error = errno;
   OutgoingBurst& first = bursts.front();
-  if (first.size <= first.datagram_size || (error != EIO && error != EINVAL)) {
+  if (first.bytes.size() <= first.datagram_size || (error != EIO && error != EINVAL)) {
     Settle(first, error);
     return 1;
   }
@@ -336,16 +343,11 @@ size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
 size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   OutgoingBurst& burst = bursts.front();
   mmsghdr messages[kMaxBurstDatagrams];
-  ControlBuffer controls[kMaxBurstDatagrams];
-  size_t count = 0;
-  for (std::span<const iovec> rest = burst.pieces; !rest.empty(); ++count) {
-    WEFT_CHECK(count < kMaxBurstDatagrams);
-    size_t taken = 0;
-    for (size_t size = 0; taken < rest.size() && size < burst.datagram_size; ++taken) {
-      size += rest[taken].iov_len;
-    }
-    messages[count].msg_hdr = envelope.Wrap(rest.first(taken), controls[count]);
-    rest = rest.subspan(taken);
+  Envelope::Parts parts[kMaxBurstDatagrams];
+  const size_t count = burst.datagrams();
+  WEFT_CHECK(count <= kMaxBurstDatagrams);
+  for (size_t i = 0; i < count; ++i) {
+    messages[i].msg_hdr = envelope.Wrap(burst.datagram(i), parts[i]);
   }
   int error = 0;
   for (size_t done = 0; done < count && error == 0;) {
@@ -368,8 +370,8 @@ void UdpLink::Settle(OutgoingBurst& burst, int error) {
   burst.outcome = SendOutcome::kSent;
   switch (error) {
     case 0:
-      counters_.datagrams_sent.Add(DatagramCount(burst.size, burst.datagram_size));
-      counters_.bytes_sent.Add(burst.size);
+      counters_.datagrams_sent.Add(burst.datagrams());
+      counters_.bytes_sent.Add(burst.bytes.size());
       break;
     case EAGAIN:
     case EINTR:
@@ -380,10 +382,6 @@ void UdpLink::Settle(OutgoingBurst& burst, int error) {
       break;
     case EMSGSIZE:
       burst.outcome = SendOutcome::kTooLarge;
-      break;
-    case EFAULT:
-      burst.outcome = SendOutcome::kBadMemory;
-      counters_.send_errors.Add();
       break;
     default:  // No route, or a firewall: to the caller it is a loss like any other.
       counters_.send_errors.Add();

@@ -27,8 +27,8 @@ class AesGcm {
   AesGcm& operator=(const AesGcm&) = delete;
   virtual ~AesGcm() = default;
 
-  // Encrypts `text` in place, and writes kTagSize bytes to `tag`.
-  virtual void Seal(const Nonce& nonce, ConstBytes associated, MutableBytes text,
+  // Encrypts `text` into `sealed`, and writes kTagSize bytes to `tag`.
+  virtual void Seal(const Nonce& nonce, ConstBytes associated, ConstBytes text, std::byte* sealed,
                     std::byte* tag) = 0;
   // Decrypts `sealed` into `text`, which is to be discarded if this returns false.
   [[nodiscard]] virtual bool Open(const Nonce& nonce, ConstBytes associated, ConstBytes sealed,

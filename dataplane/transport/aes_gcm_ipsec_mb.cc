@@ -32,9 +32,10 @@ class IpsecMbAesGcm final : public AesGcm {
   }
   ~IpsecMbAesGcm() override { OPENSSL_cleanse(&key_, sizeof key_); }
 
-  void Seal(const Nonce& nonce, ConstBytes associated, MutableBytes text, std::byte* tag) override {
+  void Seal(const Nonce& nonce, ConstBytes associated, ConstBytes text, std::byte* sealed,
+            std::byte* tag) override {
     gcm_context_data context;
-    functions_.encrypt(&key_, &context, Unsigned(text.data()), Unsigned(text.data()), text.size(),
+    functions_.encrypt(&key_, &context, Unsigned(sealed), Unsigned(text.data()), text.size(),
                        Unsigned(nonce.data()), Unsigned(associated.data()), associated.size(),
                        Unsigned(tag), kTagSize);
   }

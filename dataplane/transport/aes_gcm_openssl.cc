@@ -15,14 +15,16 @@ class OpenSslAesGcm final : public AesGcm {
                                    nullptr) == 1);
   }
 
-  void Seal(const Nonce& nonce, ConstBytes associated, MutableBytes text, std::byte* tag) override {
+  void Seal(const Nonce& nonce, ConstBytes associated, ConstBytes text, std::byte* sealed,
+            std::byte* tag) override {
     Begin(nonce, associated, /*sealing=*/true);
-    unsigned char* const bytes = Unsigned(text.data());
+    unsigned char* const bytes = Unsigned(sealed);
     const int size = static_cast<int>(text.size());
     OSSL_PARAM parameters[] = {OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, kTagSize),
                                OSSL_PARAM_END};
     int written = 0;
-    WEFT_CHECK(EVP_EncryptUpdate(context_.get(), bytes, &written, bytes, size) == 1 &&
+    WEFT_CHECK(EVP_EncryptUpdate(context_.get(), bytes, &written, Unsigned(text.data()), size) ==
+                   1 &&
                EVP_EncryptFinal_ex(context_.get(), bytes + size, &written) == 1 &&
                EVP_CIPHER_CTX_get_params(context_.get(), parameters) == 1);
   }

@@ -54,7 +54,7 @@ Connection::Connection(const ConnectionOptions& options, ConnectionHandler& hand
       puller_(handler, resources, sender_),
       server_(handler, sender_),
       arrivals_(options.reliable),
-      transmitter_(options, counters, sender_, server_, arrivals_, receiver_, now) {}
+      transmitter_(options, resources, counters, sender_, server_, arrivals_, receiver_, now) {}
 
 bool Connection::StartPull(PullId id, const PullSource& source) {
   WakeUp();

@@ -12,6 +12,7 @@
 #include "dataplane/base/statistic.h"
 #include "dataplane/formats/handshake.h"
 #include "dataplane/formats/pull_source.h"
+#include "dataplane/transport/pull_room.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -51,11 +52,6 @@ enum class GoodbyeReason : uint8_t { kClosing = 0, kRestarting = 1 };
 // The caller's name for a pull. No two in progress on one connection have the same.
 using PullId = uint64_t;
 
-struct ResolvedSource {
-  ErrorCode error = ErrorCode::kOk;
-  const std::byte* data = nullptr;  // The byte at PullSource::offset.
-};
-
 // Consecutive bytes of a pull, still lying in the datagrams that brought them.
 struct PullData {
   uint64_t offset = 0;  // From the start of the pull. `offset + size` is within its length.
@@ -91,10 +87,10 @@ class ConnectionHandler {
   // Once for each pull, unless it is cancelled or the connection ends first.
   virtual void OnPullDone(PullId id, ErrorCode error) = 0;
 
-  // Checks the whole of a range that the peer pulls (all of `source` is untrusted), before every
-  // burst. The memory must stay mapped until Transmit() returns. Only the link reads it: if it
-  // cannot, the pull fails with kDataLoss.
-  virtual ResolvedSource ResolveSource(const PullSource& source) = 0;
+  // Checks the whole of a range that the peer pulls (all of `source` is untrusted), and fills all
+  // of `room` from it, which is empty for a pull of nothing. It is called for every burst. An error
+  // ends the pull with that error, and nothing in the room is sent.
+  virtual ErrorCode ReadSource(const PullSource& source, const PullRoom& room) = 0;
 
   // For accounting: `bytes` more of `source` have left. Retransmissions are not reported.
   virtual void OnSourceRead(const PullSource& source, uint64_t bytes) = 0;

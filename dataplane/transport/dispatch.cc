@@ -41,10 +41,9 @@ void SendReset(const PacketRun& run, Link& link, const LinkAddress& to) {
       cause.kind() == wire::PacketKind::kGoodbye || cause.kind() == wire::PacketKind::kTrial) {
     return;
   }
-  auto reset =
+  const auto reset =
       wire::PacketHeader::Make(cause.version(), wire::PacketKind::kReset, 0, 0, run.connection_id);
-  const iovec piece{&reset, sizeof reset};
-  OutgoingBurst burst{{&piece, 1}, sizeof reset, sizeof reset};
+  OutgoingBurst burst{AsBytes(reset), sizeof reset};
   link.Send(to, {&burst, 1});
 }
 

@@ -5,6 +5,7 @@
 #include <openssl/kdf.h>
 #include <openssl/rand.h>
 
+#include <cstring>
 #include <string>
 
 #include "dataplane/base/check.h"
@@ -81,15 +82,16 @@ AesGcm::Nonce PacketCipher::NonceOf(ConstBytes datagram) const {
   wire::PacketHeader header{};
   WEFT_CHECK(Take(datagram, header) && datagram.size() >= kSealSize);
   AesGcm::Nonce nonce = nonce_mask_;
-  for (size_t i = 0; i < sizeof(uint64_t); ++i) {
-    nonce[i] ^= static_cast<std::byte>(header.number() >> 8 * i);
-  }
+  uint64_t low = 0;
+  std::memcpy(&low, nonce.data(), sizeof low);
+  wire::Put(nonce.data(), low ^ header.number());
   return nonce;
 }
 
-void PacketCipher::Seal(MutableBytes datagram) {
+void PacketCipher::Seal(MutableBytes datagram, const std::byte* body) {
   const AesGcm::Nonce nonce = NonceOf(datagram);
-  cipher_->Seal(nonce, datagram.first(kHeaderSize), BodyOf(datagram),
+  const MutableBytes sealed = BodyOf(datagram);
+  cipher_->Seal(nonce, datagram.first(kHeaderSize), {body, sealed.size()}, sealed.data(),
                 datagram.last(kSealSize).data());
 }
 

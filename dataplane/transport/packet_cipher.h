@@ -44,9 +44,9 @@ class PacketCipher {
 
   uint64_t epoch() const { return epoch_; }
 
-  // In place. `datagram` is a header, a body, and kSealSize bytes of room. The caller must never
-  // seal two packets of one number.
-  void Seal(MutableBytes datagram);
+  // `datagram` is a header, and then room for `body` and kSealSize bytes more, which this fills.
+  // The caller must never seal two packets of one number.
+  void Seal(MutableBytes datagram, const std::byte* body);
   // Writes the body of such a datagram to `body`, which is to be discarded if this returns false.
   [[nodiscard]] bool Open(ConstBytes datagram, std::byte* body);
 

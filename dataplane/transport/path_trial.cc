@@ -51,8 +51,7 @@ void PathTrial::Send(const SizedPath& path, bool asks) const {
       .asks = static_cast<uint8_t>(asks)};
   std::vector<std::byte> datagram(path.datagram_size);
   wire::Put(datagram.data(), header);
-  const iovec piece{datagram.data(), datagram.size()};
-  OutgoingBurst burst{{&piece, 1}, path.datagram_size, path.datagram_size};
+  OutgoingBurst burst{datagram, path.datagram_size};
   path.link->Send(path.to, {&burst, 1});
 }
 

@@ -32,19 +32,24 @@ void PullServer::OnCancel(uint64_t slice_id) {
 std::optional<PullServer::Sendable> PullServer::Next() {
   while (!ready_.empty()) {
     Slot& slot = slots_[ready_.front()];
-    const ResolvedSource source = handler_.ResolveSource(slot.slice.source);
-    if (source.error != ErrorCode::kOk || slot.slice.size == 0) {
-      Judge(slot, source.error);
+    if (slot.slice.size == 0) {
+      Judge(slot, handler_.ReadSource(slot.slice.source, {}));
       continue;
     }
     const Range range = slot.lost.empty() ? slot.unsent : slot.lost.front();
-    return Sendable{slot.slice.id, range, source.data + range.begin, !slot.lost.empty()};
+    return Sendable{slot.slice.id, range, !slot.lost.empty()};
   }
   return std::nullopt;
 }
 
-void PullServer::MarkSent(uint64_t end) {
+bool PullServer::Read(const PullRoom& room) {
   Slot& slot = slots_[ready_.front()];
+  if (const ErrorCode error = handler_.ReadSource(slot.slice.source, room);
+      error != ErrorCode::kOk) {
+    Judge(slot, error);
+    return false;
+  }
+  const uint64_t end = room.offset + room.size;
   if (slot.lost.empty()) {
     handler_.OnSourceRead(slot.slice.source, end - slot.unsent.begin);
     slot.unsent.begin = end;
@@ -52,6 +57,7 @@ void PullServer::MarkSent(uint64_t end) {
     slot.lost.RemoveBelow(end);
   }
   if (slot.lost.empty() && slot.unsent.size() == 0) Leave(slot, State::kServing);
+  return true;
 }
 
 void PullServer::OnAcknowledged(uint64_t slice_id, Range range) {
@@ -68,10 +74,6 @@ void PullServer::OnLost(uint64_t slice_id, Range range) {
   // Repairs go first: the peer asks for no more in place of a slice that has a hole.
   if (!slot->is_ready) ready_.insert(ready_.begin(), slice_id % wire::kSliceSlots);
   slot->is_ready = true;
-}
-
-void PullServer::OnUnreadable(uint64_t slice_id) {
-  if (Slot* slot = FindServing(slice_id)) Judge(*slot, ErrorCode::kDataLoss);
 }
 
 bool PullServer::SendVerdicts() {

@@ -17,8 +17,7 @@ class PullServer {
  public:
   struct Sendable {
     uint64_t slice = 0;
-    Range range;                      // Within the pull.
-    const std::byte* data = nullptr;  // The first byte of `range`.
+    Range range;  // Within the pull.
     bool is_resend = false;
   };
 
@@ -30,15 +29,15 @@ class PullServer {
   void OnCancel(uint64_t slice_id);
 
   bool has_work() const { return !ready_.empty(); }
-  // What to send next, with its memory freshly resolved. Slices whose source is gone fail here.
+  // What to send next. Slices that ask for nothing get their verdict here.
   std::optional<Sendable> Next();
-  // All of Next() before `end` has gone.
-  void MarkSent(uint64_t end);
+  // Fills `room` with the front of Next(), which then counts as sent. False if the source is gone,
+  // which fails the slice.
+  [[nodiscard]] bool Read(const PullRoom& room);
 
   // One of these is called for each range that has been sent.
   void OnAcknowledged(uint64_t slice_id, Range range);
   void OnLost(uint64_t slice_id, Range range);
-  void OnUnreadable(uint64_t slice_id);
 
   // Queues the verdicts that the stream has room for, and says whether there were any.
   bool SendVerdicts();

@@ -1,7 +1,6 @@
 #include "dataplane/transport/sealed_link.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "dataplane/base/check.h"
 #include "dataplane/transport/wire.h"
@@ -9,9 +8,8 @@
 namespace weft {
 namespace {
 
-// These bound one call to the inner link.
+// This bounds one call to the inner link.
 constexpr size_t kMaxBursts = 16;
-constexpr size_t kMaxDatagrams = 4 * kMaxBurstDatagrams;
 
 PacketCipher& KeyFor(uint64_t epoch, const TrafficSecret& secret,
                      std::optional<PacketCipher>& slot) {
@@ -46,27 +44,16 @@ void SealedLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
 
 size_t SealedLink::SendSome(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
   OutgoingBurst sealed[kMaxBursts];
-  iovec pieces[kMaxDatagrams];
   MutableBytes room = workspace_.sending;
   size_t count = 0;
-  size_t pieces_used = 0;
-  for (OutgoingBurst& burst : bursts.first(std::min(bursts.size(), kMaxBursts))) {
-    const size_t datagrams = (burst.size + burst.datagram_size - 1) / burst.datagram_size;
-    const auto size = static_cast<uint32_t>(burst.size + datagrams * kSealSize);
+  for (const OutgoingBurst& burst : bursts.first(std::min(bursts.size(), kMaxBursts))) {
+    const size_t datagrams = burst.datagrams();
+    const size_t size = burst.bytes.size() + datagrams * kSealSize;
     WEFT_CHECK(size <= kMaxBurstBytes && datagrams <= kMaxBurstDatagrams);
-    if (size > room.size() || pieces_used + datagrams > kMaxDatagrams) break;
-    if (!Gather(burst, room.data())) {
-      if (count != 0) break;  // It comes first in the next call.
-      burst.outcome = SendOutcome::kBadMemory;
-      return 1;
-    }
-    const auto stride = static_cast<uint32_t>(burst.datagram_size + kSealSize);
-    sealed[count++] = {{pieces + pieces_used, datagrams}, size, stride};
-    for (size_t at = 0; at < size; at += stride) {
-      const MutableBytes datagram = room.subspan(at, std::min<size_t>(stride, size - at));
-      Seal(datagram);
-      pieces[pieces_used++] = {datagram.data(), datagram.size()};
-    }
+    if (size > room.size()) break;
+    std::byte* out = room.data();
+    for (size_t i = 0; i < datagrams; ++i) out = Seal(burst.datagram(i), out);
+    sealed[count++] = {room.first(size), static_cast<uint32_t>(burst.datagram_size + kSealSize)};
     room = room.subspan(size);
   }
   inner_.Send(to, {sealed, count});
@@ -74,23 +61,10 @@ size_t SealedLink::SendSome(const LinkAddress& to, std::span<OutgoingBurst> burs
   return count;
 }
 
-// Sealing a copy keeps the cipher out of memory that a client may truncate.
-bool SealedLink::Gather(const OutgoingBurst& burst, std::byte* out) const {
-  auto copy = [&] {
-    size_t filled = 0;
-    for (const iovec& piece : burst.pieces) {
-      CopyBytes(out + filled, static_cast<const std::byte*>(piece.iov_base), piece.iov_len);
-      filled += piece.iov_len;
-      if (filled == burst.datagram_size) out += std::exchange(filled, 0) + kSealSize;
-    }
-  };
-  return workspace_.guard([](void* function) { (*static_cast<decltype(copy)*>(function))(); },
-                          &copy);
-}
-
-void SealedLink::Seal(MutableBytes datagram) {
+std::byte* SealedLink::Seal(ConstBytes packet, std::byte* out) {
+  const MutableBytes datagram(out, packet.size() + kSealSize);
   wire::PacketHeader header{};
-  std::memcpy(&header, datagram.data(), sizeof header);
+  WEFT_CHECK(Take(packet, header));
   const bool is_trial = header.kind() == wire::PacketKind::kTrial;
   const uint64_t number = is_trial ? trials_sent_++ : header.number();
   if (!is_trial) {
@@ -102,7 +76,8 @@ void SealedLink::Seal(MutableBytes datagram) {
                                      header.flags() | wire::kSealed, number, header.connection_id));
   KeyFor(is_trial ? kTrialEpoch : number >> kEpochShift, outbound_,
          is_trial ? trial_sealer_ : sealer_)
-      .Seal(datagram);
+      .Seal(datagram, packet.data());
+  return out + datagram.size();
 }
 
 PacketRun SealedLink::Open(const PacketRun& run) {

@@ -14,17 +14,11 @@ namespace weft {
 
 // What the sealed links of one thread share, so that an idle one holds only its keys.
 struct SealWorkspace {
-  // Runs `function(argument)`. False if that met memory which cannot be read.
-  using Guard = bool (*)(void (*function)(void*), void* argument);
-
   // Two full bursts, which are still in the cache when the kernel copies them.
   static constexpr size_t kSendBytes = 2 * kMaxBurstBytes;
   // No UDP datagram is larger, and no burst that the kernel joins.
   static constexpr size_t kReceiveBytes = 64 * kKiB;
 
-  explicit SealWorkspace(Guard sigbus_guard) : guard(sigbus_guard) {}
-
-  Guard guard;
   alignas(kCacheLine) std::byte sending[kSendBytes];
   alignas(kCacheLine) std::byte opened[kReceiveBytes];
 };
@@ -68,8 +62,8 @@ class SealedLink final : public Link {
 
   // Returns how many from the front of `bursts` have their outcome.
   size_t SendSome(const LinkAddress& to, std::span<OutgoingBurst> bursts);
-  bool Gather(const OutgoingBurst& burst, std::byte* out) const;
-  void Seal(MutableBytes datagram);
+  // Returns the end of the sealed datagram at `out`.
+  std::byte* Seal(ConstBytes packet, std::byte* out);
   Arrival OpenOne(ConstBytes datagram, std::byte* out);
 
   Link& inner_;

@@ -51,6 +51,17 @@ class StreamBuffer {
             std::min(size, kBlockSize - within)};
   }
 
+  // Copies `size` written bytes at `offset` to `out`, and returns their end there.
+  std::byte* CopyOut(uint64_t offset, size_t size, std::byte* out) const {
+    for (const uint64_t end = offset + size; offset != end;) {
+      const ConstBytes piece = Peek(offset, end - offset);
+      std::memcpy(out, piece.data(), piece.size());
+      out += piece.size();
+      offset += piece.size();
+    }
+    return out;
+  }
+
   // Moves a window that holds nothing on to `begin`, however far that is.
   void Restart(uint64_t begin) { first_block_ = begin / kBlockSize; }
 

@@ -1,6 +1,7 @@
 #include "dataplane/transport/transmitter.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -21,19 +22,15 @@ constexpr size_t kPingSize = sizeof(wire::PacketHeader) + 1;
 // A goodbye is never acknowledged, so it is repeated against loss.
 constexpr size_t kGoodbyeCopies = 3;
 
-ConstBytes Padding(size_t size) {
-  static std::byte zeros[kMaxBurstBytes];  // Not const, so that it takes no room in the binary.
-  return {zeros, size};
-}
-
 size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.size : 0; }
 
 }  // namespace
 
-Transmitter::Transmitter(const ConnectionOptions& options, ConnectionCounters& counters,
-                         StreamSender& sender, PullServer& server, ReceivedPackets& arrivals,
-                         StreamReceiver& receiver, Instant now)
+Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& resources,
+                         ConnectionCounters& counters, StreamSender& sender, PullServer& server,
+                         ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now)
     : options_(options),
+      resources_(resources),
       counters_(counters),
       sender_(sender),
       server_(server),
@@ -49,7 +46,7 @@ Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAd
   if (recovery_.loss_deadline() <= now) recovery_.DetectLosses(now);
   server_.SendVerdicts();
 
-  TransmitBatch batch;
+  TransmitBatch batch(resources_);
   AddStream(batch);
   AddBulk(batch);
   bool more = !batch.has_room();
@@ -84,7 +81,7 @@ void Transmitter::AddStream(TransmitBatch& batch) {
 
 // Sends the front of `range`, which may be empty, with any acknowledgement and credit that is owed.
 void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
-  std::byte* const start = batch.header_space();
+  std::byte* const start = batch.space();
   std::byte* out = start + sizeof(wire::PacketHeader);
   if (arrivals_.deadline() != kNever) {
     // This is the batch's first burst, so recovery_ knows of every packet before it.
@@ -103,21 +100,15 @@ void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
   burst.is_resend = range.size() != 0 && sender_.is_resending();
   const wire::PacketHeader header = NumberPackets(wire::PacketKind::kFrames, burst);
 
-  for (size_t i = 0; i < burst.packets; ++i) {
-    std::byte* const after_header = wire::Put(batch.header_space(), header.Later(i));
-    if (i != 0) out = after_header;
-    Range payload = burst.Payload(i, i + 1);
-    if (payload.size() != 0)
-      out = wire::Put(wire::Put(out, wire::FrameType::kStream), payload.begin);
-    batch.AddHeader(out);
-    while (payload.size() != 0) {
-      const ConstBytes piece = sender_.buffer().Peek(payload.begin, payload.size());
-      batch.AddPayload(piece);
-      payload.begin += piece.size();
-    }
+  wire::Put(start, header);
+  for (size_t i = 0; range.size() != 0 && i < burst.packets; ++i) {
+    if (i != 0) out = wire::Put(out, header.Later(i));
+    const Range payload = burst.Payload(i, i + 1);
+    out = wire::Put(wire::Put(out, wire::FrameType::kStream), payload.begin);
+    out = sender_.buffer().CopyOut(payload.begin, payload.size(), out);
   }
   if (range.size() != 0) sender_.MarkSent(range.begin + burst.payload_size);
-  batch.EndBurst(burst, datagram_size);
+  batch.EndBurst(burst, out, datagram_size);
 }
 
 void Transmitter::AddBulk(TransmitBatch& batch) {
@@ -141,17 +132,17 @@ void Transmitter::AddBulkBurst(TransmitBatch& batch, const PullServer::Sendable&
   SentBurst burst = PlanBurst(Cargo::kBulk, sendable.range, room, room);
   burst.slice = sendable.slice;
   burst.is_resend = sendable.is_resend;
-  wire::BulkHeader header{NumberPackets(wire::PacketKind::kBulk, burst), burst.slice, burst.offset};
-  for (ConstBytes rest(sendable.data, burst.payload_size); !rest.empty();) {
-    const size_t size = std::min(room, rest.size());
-    batch.AddHeader(wire::Put(batch.header_space(), header));
-    batch.AddPayload(rest.first(size));
-    rest = rest.subspan(size);
-    header.packet = header.packet.Later(1);
-    header.offset += size;
+  std::byte* const start = batch.space();
+  if (!server_.Read({burst.offset, burst.payload_size, start + sizeof(wire::BulkHeader), room,
+                     datagram_size}))
+    return;
+  const wire::PacketHeader header = NumberPackets(wire::PacketKind::kBulk, burst);
+  for (size_t i = 0; i < burst.packets; ++i) {
+    wire::Put(start + i * datagram_size,
+              wire::BulkHeader{header.Later(i), burst.slice, burst.offset + i * room});
   }
-  server_.MarkSent(burst.offset + burst.payload_size);
-  batch.EndBurst(burst, datagram_size);
+  batch.EndBurst(burst, start + burst.packets * sizeof(wire::BulkHeader) + burst.payload_size,
+                 datagram_size);
 }
 
 bool Transmitter::AddProbes(TransmitBatch& batch) {
@@ -178,9 +169,8 @@ bool Transmitter::AddProbes(TransmitBatch& batch) {
 void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
   const SentBurst burst{.first_number = next_number_, .sent_at = now_, .cargo = cargo};
   const wire::PacketHeader header = NumberPackets(wire::PacketKind::kProbe, burst);
-  batch.AddHeader(wire::Put(batch.header_space(), header));
-  batch.AddPayload(Padding(size - sizeof header));
-  batch.EndBurst(burst, size);
+  std::memset(wire::Put(batch.space(), header), 0, size - sizeof header);
+  batch.EndBurst(burst, batch.space() + size, size);
 }
 
 uint64_t Transmitter::WindowLeft(const TransmitBatch& batch, uint64_t allowance) const {
@@ -244,10 +234,6 @@ void Transmitter::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
   }
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
   if (options_.reliable) arrivals_.OweReceipt(now_);
-  if (outcome == SendOutcome::kBadMemory && burst.cargo == Cargo::kBulk) {
-    server_.OnUnreadable(burst.slice);
-    return;
-  }
   Requeue(burst, 0, burst.packets);
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeUnsent();
   if (outcome == SendOutcome::kTooLarge && burst.datagram_size > wire::kMinDatagramSize) {
@@ -268,14 +254,14 @@ void Transmitter::OnSentReliably(const SentBurst& burst) {
 void Transmitter::SendGoodbye(Instant now, GoodbyeReason reason, Link& link,
                               const LinkAddress& to) {
   now_ = now;
-  TransmitBatch batch;
+  TransmitBatch batch(resources_);
   // The peer may be waiting to hear that its last messages arrived.
   if (arrivals_.deadline() != kNever) AddFramesBurst(batch, {});
   for (size_t copy = 0; copy < kGoodbyeCopies; ++copy) {
     const SentBurst burst{.first_number = next_number_};
     const wire::PacketHeader header = NumberPackets(wire::PacketKind::kGoodbye, burst);
-    batch.AddHeader(wire::Put(wire::Put(batch.header_space(), header), reason));
-    batch.EndBurst(burst, wire::kMinDatagramSize);
+    batch.EndBurst(burst, wire::Put(wire::Put(batch.space(), header), reason),
+                   wire::kMinDatagramSize);
   }
   link.Send(to, batch.bursts());
 }

@@ -26,8 +26,9 @@ class Transmitter final : private LossRecovery::Observer {
 
   // It sends the bytes of `sender` and `server`, and the acknowledgements and credit that
   // `arrivals` and `receiver` owe. All references must outlive it.
-  Transmitter(const ConnectionOptions& options, ConnectionCounters& counters, StreamSender& sender,
-              PullServer& server, ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now);
+  Transmitter(const ConnectionOptions& options, TransportResources& resources,
+              ConnectionCounters& counters, StreamSender& sender, PullServer& server,
+              ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now);
 
   // Whether the packet numbers are about to run out.
   bool exhausted() const { return next_number_ >= wire::kPacketNumberLimit - kNumbersInReserve; }
@@ -77,6 +78,7 @@ class Transmitter final : private LossRecovery::Observer {
   void Requeue(const SentBurst& burst, size_t first, size_t last);
 
   const ConnectionOptions options_;
+  TransportResources& resources_;
   ConnectionCounters& counters_;
   StreamSender& sender_;
   PullServer& server_;

@@ -15,6 +15,9 @@ class TransportResources {
  public:
   static constexpr size_t kBlockSize = 64 * kKiB;
   using Block = std::array<std::byte, kBlockSize>;
+  // A batch may take four full bursts of this, which spreads the cost of a pass and still stays in
+  // the core's own cache. The rest is for the lone datagrams that may follow them.
+  static constexpr size_t kSendBufferSize = 6 * 64 * kKiB;
 
   // `receive_capacity` is that of the link.
   explicit TransportResources(size_t receive_capacity) : receive_capacity_(receive_capacity) {}
@@ -32,6 +35,9 @@ class TransportResources {
   }
   size_t blocks_in_use() const { return blocks_in_use_; }
 
+  // Where a connection lays out its bursts, for the length of one call.
+  MutableBytes send_buffer() { return send_buffer_->bytes; }
+
   // Connections with pulls in progress get equal shares, so a silent peer holds up no other.
   void AddPuller() { ++pullers_; }
   void RemovePuller() { --pullers_; }
@@ -41,6 +47,11 @@ class TransportResources {
  private:
   static constexpr size_t kMaxSpareBlocks = 128;
 
+  struct alignas(kCacheLine) SendBuffer {
+    std::byte bytes[kSendBufferSize];
+  };
+
+  std::unique_ptr<SendBuffer> send_buffer_ = std::make_unique_for_overwrite<SendBuffer>();
   std::vector<std::unique_ptr<Block>> spare_blocks_;
   size_t blocks_in_use_ = 0;
   size_t receive_capacity_;

@@ -54,9 +54,11 @@ class Owner final : public ConnectionHandler {
   void OnPullDone(PullId id, ErrorCode error) override {
     WEFT_CHECK(!std::exchange(done_.at(id), true) && static_cast<size_t>(error) < kErrorCodeCount);
   }
-  ResolvedSource ResolveSource(const PullSource& source) override {
-    if (!RangeFits(source.offset, source.length, kSourceSize)) return {ErrorCode::kOutOfRange};
-    return {.data = source_.data() + source.offset};
+  ErrorCode ReadSource(const PullSource& source, const PullRoom& room) override {
+    if (!RangeFits(source.offset, source.length, kSourceSize)) return ErrorCode::kOutOfRange;
+    WEFT_CHECK(RangeFits(room.offset, room.size, source.length));
+    room.Fill(0, source_.data() + source.offset + room.offset, room.size);
+    return ErrorCode::kOk;
   }
   void OnSourceRead(const PullSource& source, uint64_t bytes) override {
     WEFT_CHECK(bytes <= source.length);
@@ -80,21 +82,18 @@ Datagram SealAsPeer(ConstBytes burst, size_t datagram_size) {
     burst = burst.subspan(body.size());
     header.word |= uint64_t{wire::kSealed} << 8;
     Datagram datagram(sizeof header + body.size() + kSealSize);
-    CopyBytes(wire::Put(datagram.data(), header), body.data(), body.size());
+    wire::Put(datagram.data(), header);
     const bool is_trial = header.kind() == PacketKind::kTrial;
     PacketCipher(kOutbound,
                  is_trial ? SealedLink::kTrialEpoch : header.number() >> SealedLink::kEpochShift)
-        .Seal(datagram);
+        .Seal(datagram, body.data());
     sealed.insert(sealed.end(), datagram.begin(), datagram.end());
   }
   return sealed;
 }
 
 SealWorkspace& Workspace() {
-  static SealWorkspace workspace([](void (*function)(void*), void* argument) {
-    function(argument);
-    return true;
-  });
+  static SealWorkspace workspace;
   return workspace;
 }
 

@@ -18,25 +18,15 @@ void SimulatedLink::Send(const LinkAddress&, std::span<OutgoingBurst> bursts) {
 }
 
 SendOutcome SimulatedLink::SendBurst(const OutgoingBurst& burst) {
-  WEFT_CHECK(burst.size <= kMaxBurstBytes && burst.pieces.size() <= kMaxBurstPieces);
+  const size_t size = burst.bytes.size();
+  WEFT_CHECK(size <= kMaxBurstBytes && burst.datagrams() <= kMaxBurstDatagrams);
   if (burst.datagram_size > path_.device_limit) return SendOutcome::kTooLarge;
   if (Chance(path_.blocking)) return SendOutcome::kBlocked;
 
-  std::vector<Datagram> datagrams(1);
-  size_t size = 0;
-  for (const iovec& piece : burst.pieces) {
-    const auto* begin = static_cast<const std::byte*>(piece.iov_base);
-    const std::byte* end = begin + piece.iov_len;
-    if (std::less()(unreadable_.data(), end) &&
-        std::less()(begin, unreadable_.data() + unreadable_.size())) {
-      return SendOutcome::kBadMemory;
-    }
-    if (datagrams.back().size() == burst.datagram_size) datagrams.emplace_back();
-    datagrams.back().insert(datagrams.back().end(), begin, end);
-    WEFT_CHECK(datagrams.back().size() <= burst.datagram_size);
-    size += piece.iov_len;
+  std::vector<Datagram> datagrams;
+  for (size_t i = 0; i < burst.datagrams(); ++i) {
+    datagrams.emplace_back(burst.datagram(i).begin(), burst.datagram(i).end());
   }
-  WEFT_CHECK(size == burst.size && datagrams.size() <= kMaxBurstDatagrams);
   counters_.datagrams_sent.Add(datagrams.size());
   counters_.bytes_sent.Add(size);
 

@@ -38,7 +38,6 @@ class SimulatedLink final : public Link {
   SimulatedLink(const Instant& now, uint64_t seed) : now_(now), random_(seed) {}
 
   Path& path() { return path_; }
-  void MakeUnreadable(ConstBytes memory) { unreadable_ = memory; }
   Instant next_arrival() const { return flying_.empty() ? kNever : flying_.begin()->first; }
   // Everything on its way, which then never arrives.
   std::vector<Datagram> Intercept();
@@ -60,7 +59,6 @@ class SimulatedLink final : public Link {
   const Instant& now_;
   std::mt19937_64 random_;
   Path path_;
-  ConstBytes unreadable_;
   Instant bottleneck_free_at_;
   std::multimap<Instant, Datagram> flying_;
   Datagram joined_;

@@ -38,10 +38,7 @@ Node::Node(const ConnectionOptions& options, const Instant& now, uint64_t seed)
 }
 
 void Node::Seal(std::string_view secret, const SealParty& local, const SealParty& remote) {
-  seal_workspace_ = std::make_unique<SealWorkspace>([](void (*function)(void*), void* argument) {
-    function(argument);
-    return true;
-  });
+  seal_workspace_ = std::make_unique<SealWorkspace>();
   seal.emplace(link, *seal_workspace_, counters, secret, local, remote);
   ConnectionOptions options = connection->options();
   options.max_datagram_size -= kSealSize;
@@ -150,13 +147,17 @@ void Node::OnPullDone(PullId id, ErrorCode error) {
   --open_pulls_;
 }
 
-ResolvedSource Node::ResolveSource(const PullSource& source) {
-  if (source_error != ErrorCode::kOk) return {source_error};
-  if (source.name[0] == kMissingSource) return {ErrorCode::kInvalidKey};
-  if (!RangeFits(source.offset, source.length, SourceMemory().size())) {
-    return {ErrorCode::kOutOfRange};
-  }
-  return {.data = SourceMemory().data() + source.offset};
+ErrorCode Node::ReadSource(const PullSource& source, const PullRoom& room) {
+  if (source_error != ErrorCode::kOk) return source_error;
+  if (source.name[0] == kMissingSource) return ErrorCode::kInvalidKey;
+  if (!RangeFits(source.offset, source.length, SourceMemory().size()))
+    return ErrorCode::kOutOfRange;
+  const uint64_t begin = source.offset + room.offset;
+  if (begin < unreadable.end && unreadable.begin < begin + room.size) return ErrorCode::kDataLoss;
+  const size_t first = room.size / 3;
+  room.Fill(0, SourceMemory().data() + begin, first);
+  room.Fill(first, SourceMemory().data() + begin + first, room.size - first);
+  return ErrorCode::kOk;
 }
 
 Simulation::Simulation(uint64_t seed, const Path& path, size_t max_datagram_size, bool reliable)

@@ -48,7 +48,7 @@ class Node final : public ConnectionHandler {
   void OnMessage(const SplitBytes& message) override;
   ErrorCode OnPullData(PullId id, const PullData& data) override;
   void OnPullDone(PullId id, ErrorCode error) override;
-  ResolvedSource ResolveSource(const PullSource& source) override;
+  ErrorCode ReadSource(const PullSource& source, const PullRoom& room) override;
   void OnSourceRead(const PullSource&, uint64_t bytes) override { bytes_served += bytes; }
 
   SimulatedLink link;  // Outbound.
@@ -62,6 +62,7 @@ class Node final : public ConnectionHandler {
   std::function<void()> after_message;
   std::function<ErrorCode(PullId)> before_pull_data;
   ErrorCode source_error = ErrorCode::kOk;
+  Range unreadable;  // Of SourceMemory().
 
   std::map<PullId, Pull> pulls;
   std::vector<PullId> completion_order;

@@ -351,7 +351,7 @@ TEST(PullTest, ASourceThatVanishesFailsThePull) {
 
 TEST(PullTest, BadMemoryAtEitherEndFailsOnlyItsPull) {
   Simulation sim(1);
-  sim.right.link.MakeUnreadable(SourceMemory().subspan(20 * kMiB, kMiB));
+  sim.right.unreadable = {20 * kMiB, 21 * kMiB};
   const PullId bad_source = sim.left.StartPull(18 * kMiB, 4 * kMiB);
   const PullId bad_destination = sim.left.StartPull(0, 4 * kMiB);
   const PullId good = sim.left.StartPull(0, 4 * kMiB);

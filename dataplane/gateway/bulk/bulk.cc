@@ -6,7 +6,7 @@ Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& p
            ShareTable& shares, Events& events, const IpPort& own_address, size_t receive_capacity)
     : ranges(uplinks, regions),
       statistics(uplinks),
-      sources(uplinks, copy_table, ranges, statistics, shares.sent()),
+      sources(uplinks, copy_table, ranges, regions, statistics, shares.sent()),
       leases(sources, pins),
       pull_pacer(shares.pulled(), receive_capacity, copies),
       rails(peers, events,

@@ -6,10 +6,11 @@ namespace weft::gateway {
 
 // An honest peer has at most kMaxPulls by sends, and as many by RDMA read.
 PullSources::PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
-                         BulkStatistics& statistics, FairQueue& sent_queue)
+                         RegionTable& regions, BulkStatistics& statistics, FairQueue& sent_queue)
     : uplinks_(uplinks),
       copies_(copies),
       ranges_(ranges),
+      regions_(regions),
       statistics_(statistics),
       pacer_(sent_queue, /*most_requests_of_peer=*/2 * kMaxPulls) {}
 
@@ -30,6 +31,13 @@ CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& sou
     statistics_.CountRefusal(peer, pull, owner, range.error);
   }
   return range;
+}
+
+ErrorCode PullSources::Read(const PeerGateway& peer, const PullSource& source,
+                            const PullRoom& room) {
+  const CheckedRange from = Resolve(peer, source);
+  if (!from.ok() || room.size == 0) return from.error;
+  return regions_.Touch(from, [&] { room.Fill(0, from.data + room.offset, room.size); });
 }
 
 Uplink* PullSources::OwnerOf(const PeerGateway& peer, const PullSource& source) {

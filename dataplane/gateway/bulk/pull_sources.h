@@ -11,11 +11,13 @@ namespace weft::gateway {
 
 class PullSources {
  public:
-  PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
+  PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges, RegionTable& regions,
               BulkStatistics& statistics, FairQueue& sent_queue);
 
   // All of `source` comes from the peer, and is untrusted.
   CheckedRange Resolve(const PeerGateway& peer, const PullSource& source);
+  // Resolves `source`, and copies a part of it for sending.
+  ErrorCode Read(const PeerGateway& peer, const PullSource& source, const PullRoom& room);
   // The endpoint whose loan, grant or push the source is, or null.
   Uplink* OwnerOf(const PeerGateway& peer, const PullSource& source);
   void CountSent(const PeerGateway& peer, const PullSource& source, uint64_t bytes);
@@ -32,6 +34,7 @@ class PullSources {
   UplinkTable& uplinks_;
   CopyTable& copies_;
   RangeResolver& ranges_;
+  RegionTable& regions_;
   BulkStatistics& statistics_;
   SourcePacer pacer_;
 };

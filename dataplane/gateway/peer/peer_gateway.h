@@ -30,7 +30,8 @@ class PeerObserver {
   virtual void OnMessage(PeerGateway& peer, const SplitBytes& message) = 0;
   virtual ErrorCode OnPullData(PullId id, const PullData& data) = 0;
   virtual void OnPullDone(PullId id, ErrorCode error) = 0;
-  virtual ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) = 0;
+  virtual ErrorCode ReadSource(PeerGateway& peer, const PullSource& source,
+                               const PullRoom& room) = 0;
   virtual void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) = 0;
   virtual uint64_t AllowPull(PullId id, uint64_t wanted, uint64_t rest) = 0;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
 
@@ -85,9 +84,7 @@ Result<Ports::OpenedDevices> Ports::OpenDevices(FabricId id, Transport transport
   if (devices.fabric != nullptr) return devices;
 
   const ReceiveQueueShape queue = ReceiveQueueOf(id);
-  const RdmaOptions options{.sigbus_guard = internal::RunGuarded,
-                            .receive_buffers = queue.buffers,
-                            .receive_groups = queue.groups};
+  const RdmaOptions options{.receive_buffers = queue.buffers, .receive_groups = queue.groups};
   WEFT_ASSIGN_OR_RETURN(devices.fabric, RdmaFabric::Open(DevicesFor(transport), options));
   Status failure;
   for (size_t rail = 0; rail < devices.fabric->rail_count(); ++rail) {

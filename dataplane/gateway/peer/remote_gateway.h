@@ -55,8 +55,8 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
     return observer().OnPullData(id, data);
   }
   void OnPullDone(PullId id, ErrorCode error) override { observer().OnPullDone(id, error); }
-  ResolvedSource ResolveSource(const PullSource& source) override {
-    return observer().ResolveSource(*this, source);
+  ErrorCode ReadSource(const PullSource& source, const PullRoom& room) override {
+    return observer().ReadSource(*this, source, room);
   }
   void OnSourceRead(const PullSource& source, uint64_t bytes) override {
     observer().OnSourceRead(*this, source, bytes);

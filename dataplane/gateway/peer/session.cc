@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/text.h"
 
@@ -35,7 +34,7 @@ void Session::Agree(Instant now, const SealParty& remote, uint8_t version, Candi
     version_ = version;
     if (udp_.wants_seal || remote.offer.wanted) {
       if (udp_.seal_workspace == nullptr) {
-        udp_.seal_workspace = std::make_unique<SealWorkspace>(internal::RunGuarded);
+        udp_.seal_workspace = std::make_unique<SealWorkspace>();
       }
       seal_ = std::make_unique<SealedLink>(udp_.link, *udp_.seal_workspace, counters_,
                                            fabric_.secret, local_, remote);

@@ -203,10 +203,10 @@ void MessageDispatcher::OnPullDone(PullId id, ErrorCode error) {
   bulk_.by_sends.OnPullDone(id, error);
 }
 
-ResolvedSource MessageDispatcher::ResolveSource(PeerGateway& peer, const PullSource& source) {
+ErrorCode MessageDispatcher::ReadSource(PeerGateway& peer, const PullSource& source,
+                                        const PullRoom& room) {
   saw_traffic_ = true;
-  const CheckedRange range = bulk_.sources.Resolve(peer, source);
-  return {.error = range.error, .data = range.data};
+  return bulk_.sources.Read(peer, source, room);
 }
 
 void MessageDispatcher::OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) {

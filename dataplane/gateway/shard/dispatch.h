@@ -55,7 +55,7 @@ class MessageDispatcher final : public PeerObserver {
   void OnRouteFailed(Instant now, PeerGateway& peer, const Status& cause) override;
   ErrorCode OnPullData(PullId id, const PullData& data) override;
   void OnPullDone(PullId id, ErrorCode error) override;
-  ResolvedSource ResolveSource(PeerGateway& peer, const PullSource& source) override;
+  ErrorCode ReadSource(PeerGateway& peer, const PullSource& source, const PullRoom& room) override;
   void OnSourceRead(PeerGateway& peer, const PullSource& source, uint64_t bytes) override;
   uint64_t AllowPull(PullId id, uint64_t wanted, uint64_t rest) override;
 

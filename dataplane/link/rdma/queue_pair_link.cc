@@ -49,7 +49,7 @@ struct QueuePairLink::Route final : LinkRoute, std::enable_shared_from_this<Rout
 
 Result<std::shared_ptr<RdmaLink>> QueuePairLink::Open(std::shared_ptr<ProtectionDomain> domain,
                                                       const RdmaOptions& options) {
-  std::unique_ptr<QueuePairLink> link(new QueuePairLink(std::move(domain), options));
+  std::unique_ptr<QueuePairLink> link(new QueuePairLink(std::move(domain)));
   WEFT_ASSIGN_OR_RETURN(link->wake_, WakeSet::Create());
   WEFT_ASSIGN_OR_RETURN(link->buffers_, LinkBuffers::Create(link->domain_, options));
   const LinkBuffers& buffers = *link->buffers_;
@@ -123,55 +123,31 @@ void QueuePairLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts)
 
 SendOutcome QueuePairLink::Accept(Route& route, const OutgoingBurst& burst) {
   // Neither EFA nor Soft-RoCE refuses an oversize send when it is posted.
-  if (std::min(burst.size, burst.datagram_size) > route.max_datagram_size) {
+  if (burst.datagram(0).size() > route.max_datagram_size) {
     return SendOutcome::kTooLarge;
   }
-  if (burst.size == 0) return SendOutcome::kSent;
-  const size_t count =
-      burst.size <= burst.datagram_size ? 1 : (burst.size - 1) / burst.datagram_size + 1;
+  if (burst.bytes.empty()) return SendOutcome::kSent;
+  const size_t count = burst.datagrams();
   // A route leaves as many slots as it takes, so that several stalled peers still leave some.
   if (count > free_slots_.size() ||
       (route.slots != 0 &&
        route.slots + count > std::min(kMaxSlotsPerRoute, free_slots_.size() - count))) {
     return SendOutcome::kBlocked;
   }
-  if (!CopyIn(burst)) return SendOutcome::kBadMemory;
 
   if (route.slots == 0) route.self = route.shared_from_this();
   route.slots += count;
-  for (uint32_t left = burst.size; left != 0;) {
+  for (size_t i = 0; i < count; ++i) {
+    const ConstBytes datagram = burst.datagram(i);
     const uint32_t slot = free_slots_.back();
     free_slots_.pop_back();
-    slots_[slot] = {&route, std::min(left, burst.datagram_size)};
-    left -= slots_[slot].size;
+    slots_[slot] = {&route, static_cast<uint32_t>(datagram.size())};
+    std::memcpy(buffers_->at(slot), datagram.data(), datagram.size());
     Post(slot);
   }
   counters_.datagrams_sent.Add(count);
-  counters_.bytes_sent.Add(burst.size);
+  counters_.bytes_sent.Add(burst.bytes.size());
   return SendOutcome::kSent;
-}
-
-// Fills the slots at the top of the free list, and takes none: a SIGBUS may cut it short.
-bool QueuePairLink::CopyIn(const OutgoingBurst& burst) {
-  auto copy = [&] {
-    auto slot = free_slots_.rbegin();
-    size_t filled = 0;
-    for (const iovec& piece : burst.pieces) {
-      if (filled == burst.datagram_size && piece.iov_len != 0) {
-        ++slot;
-        filled = 0;
-      }
-      WEFT_CHECK(filled + piece.iov_len <= burst.datagram_size);
-      CopyBytes(buffers_->at(*slot) + filled, static_cast<const std::byte*>(piece.iov_base),
-                piece.iov_len);
-      filled += piece.iov_len;
-    }
-  };
-  if (sigbus_guard_ == nullptr) {
-    copy();
-    return true;
-  }
-  return sigbus_guard_([](void* run) { (*static_cast<decltype(copy)*>(run))(); }, &copy);
 }
 
 void QueuePairLink::Post(uint32_t slot) {

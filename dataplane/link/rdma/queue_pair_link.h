@@ -42,12 +42,10 @@ class QueuePairLink final : public RdmaLink {
   };
   static constexpr size_t kCompletionsPerPoll = 64;
 
-  QueuePairLink(std::shared_ptr<ProtectionDomain> domain, const RdmaOptions& options)
-      : domain_(std::move(domain)), sigbus_guard_(options.sigbus_guard) {}
+  explicit QueuePairLink(std::shared_ptr<ProtectionDomain> domain) : domain_(std::move(domain)) {}
 
   static Route* RouteOf(const LinkAddress& address);
   SendOutcome Accept(Route& route, const OutgoingBurst& burst);
-  bool CopyIn(const OutgoingBurst& burst);
   void Post(uint32_t slot);
   void Flush();
   void Release(uint32_t slot);
@@ -71,7 +69,6 @@ class QueuePairLink final : public RdmaLink {
   std::unique_ptr<LinkBuffers> buffers_;
   std::shared_ptr<WakeSet> wake_;
   std::shared_ptr<QueuePairKeeper> keeper_;
-  decltype(RdmaOptions::sigbus_guard) sigbus_guard_;
   // Routes made for an earlier queue pair take no more datagrams.
   std::atomic<uint32_t> generation_{0};
 

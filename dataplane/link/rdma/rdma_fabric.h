@@ -28,9 +28,6 @@ class ReadPeer;
 struct ReadRail;
 
 struct RdmaOptions {
-  // Runs `touch(argument)`, and returns false if that raised SIGBUS. Link::Send() copies under it.
-  // Null if no memory that is sent can be truncated.
-  bool (*sigbus_guard)(void (*touch)(void*), void* argument) = nullptr;
   // Each buffer holds one datagram. A link takes fewer where the device or the memlock limit asks.
   uint32_t send_buffers = 512;
   uint32_t receive_buffers = 1024;

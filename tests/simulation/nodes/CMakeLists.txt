@@ -7,7 +7,8 @@ target_link_libraries(weft_simulated_nodes PUBLIC
   weft_library weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 target_link_options(weft_simulated_nodes INTERFACE
   LINKER:--wrap=send,--wrap=sendmsg,--wrap=close,--wrap=epoll_ctl,--wrap=syscall
-  LINKER:--wrap=eventfd_write,--wrap=getrlimit)
+  LINKER:--wrap=eventfd_write,--wrap=getrlimit
+  LINKER:--wrap=_ZNK4weft8PullRoom4FillEmPKSt4bytem)
 # The fortified longjmp refuses to change stacks.
 set_source_files_properties(world.cc PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 

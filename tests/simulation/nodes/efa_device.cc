@@ -176,7 +176,7 @@ EfaQueuePair* EfaDevice::TargetOf(const EfaRequest& request) const {
 
 void EfaDevice::PostBatch(EfaQueuePair& queue_pair) {
   if (!queue_pair.exists()) return;
-  Network::Get().Interrupt(node_, {});
+  Network::Get().Interrupt(node_);
   for (const EfaRequestPtr& request : std::exchange(queue_pair.batch, {})) {
     request->serial = ++last_serial_;
     queue_pair.posted[request->serial] = request;

@@ -4,6 +4,7 @@
 
 #include "dataplane/link/route_mtu.h"
 #include "dataplane/link/udp_link.h"
+#include "dataplane/transport/pull_room.h"
 #include "tests/simulation/nodes/ledger.h"
 
 namespace weft {
@@ -110,17 +111,39 @@ void Network::SpringAmbush(const IpPort& at) {
   if (strike_) World::Get().After({}, [at, strike = std::exchange(strike_, {})] { strike(at); });
 }
 
-void Network::Interrupt(const IpPort& from, Duration held) {
+void Network::Interrupt(const IpPort& from) {
   World& world = World::Get();
   const bool ambushed = bursts_to_ambush_ == 1;
   if (bursts_to_ambush_ > 1) --bursts_to_ambush_;
   if (ambushed) SpringAmbush(from);
-  if (ambushed || held > Duration() || (weather.stalls && world.OneIn(32))) {
+  if (ambushed || (weather.stalls && world.OneIn(32))) {
+    world.Sleep(world.Between(microseconds(5), milliseconds(3)));
+  }
+}
+
+void Network::BeforeReading(ConstBytes bytes) {
+  World& world = World::Get();
+  const Duration held = on_reading(&bytes.back());
+  if (held > Duration() || (weather.stalls && world.OneIn(32))) {
     world.Sleep(held + world.Between(microseconds(5), milliseconds(3)));
+  }
+  for (size_t at = 0; at < bytes.size(); at += kKiB) {
+    Require(!HasPoison(bytes.subspan(at, std::min(bytes.size() - at, kWord))),
+            "a gateway sent from memory whose key had been withdrawn");
   }
 }
 
 }  // namespace simulation
+
+// The linker puts this in the place of PullRoom::Fill.
+void RealFill(const PullRoom& room, size_t at, const std::byte* from,
+              size_t count) asm("__real__ZNK4weft8PullRoom4FillEmPKSt4bytem");
+void WrappedFill(const PullRoom& room, size_t at, const std::byte* from,
+                 size_t count) asm("__wrap__ZNK4weft8PullRoom4FillEmPKSt4bytem");
+void WrappedFill(const PullRoom& room, size_t at, const std::byte* from, size_t count) {
+  if (count != 0) simulation::Network::Get().BeforeReading({from, count});
+  RealFill(room, at, from, count);
+}
 
 namespace {
 
@@ -171,20 +194,11 @@ size_t UdpLink::MaxDatagramSize(const LinkAddress& /*to*/) const {
 void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
   simulation::Network& network = simulation::Network::Get();
   for (OutgoingBurst& burst : bursts) {
-    // The poller loses its core after it has chosen the bytes to send, and before they are read.
-    network.Interrupt(local_, network.on_reading(burst.pieces.back().iov_base));
-    simulation::Datagram datagram{.from = local_};
-    for (const iovec& piece : burst.pieces) {
-      const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
-      simulation::Require(
-          !simulation::HasPoison({bytes, std::min(piece.iov_len, simulation::kWord)}),
-          "a gateway sent from memory whose key had been withdrawn");
-      datagram.bytes.insert(datagram.bytes.end(), bytes, bytes + piece.iov_len);
-      if (datagram.bytes.size() < burst.datagram_size) continue;
-      network.Send(Unpack(to), datagram);
-      datagram.bytes.clear();
+    network.Interrupt(local_);
+    for (size_t i = 0; i < burst.datagrams(); ++i) {
+      const ConstBytes bytes = burst.datagram(i);
+      network.Send(Unpack(to), {.from = local_, .bytes = {bytes.begin(), bytes.end()}});
     }
-    if (!datagram.bytes.empty()) network.Send(Unpack(to), datagram);
     burst.outcome = SendOutcome::kSent;
   }
 }

@@ -72,7 +72,9 @@ class Network {
   // Calls it anyway, unless that has happened.
   void SpringAmbush(const IpPort& at);
   // For a poller that is about to send. It may lose its core, and surely does if `held` is not 0.
-  void Interrupt(const IpPort& from, Duration held);
+  void Interrupt(const IpPort& from);
+  // The poller may lose its core after it has checked the bytes to send, and before it reads them.
+  void BeforeReading(ConstBytes bytes);
 
   // Each packet carries the length of the longest chain of trips that led to its sending. This
   // starts all chains anew, so that packets which are already under way count for nothing.

@@ -22,7 +22,8 @@ class RelayPartsTest : public testing::Test, public PeerObserver {
   void OnRouteFailed(Instant /*now*/, PeerGateway& /*peer*/, const Status& /*cause*/) override {}
   ErrorCode OnPullData(PullId /*id*/, const PullData& /*data*/) override { return {}; }
   void OnPullDone(PullId /*id*/, ErrorCode /*error*/) override {}
-  ResolvedSource ResolveSource(PeerGateway& /*peer*/, const PullSource& /*source*/) override {
+  ErrorCode ReadSource(PeerGateway& /*peer*/, const PullSource& /*source*/,
+                       const PullRoom& /*room*/) override {
     return {};
   }
   void OnSourceRead(PeerGateway& /*peer*/, const PullSource& /*source*/,

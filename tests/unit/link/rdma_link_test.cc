@@ -4,7 +4,6 @@
 #include <list>
 #include <set>
 
-#include "dataplane/base/bus_guard.h"
 #include "dataplane/base/unique_fd.h"
 #include "tests/unit/link/efa_fixture.h"
 #include "tests/unit/link/station.h"
@@ -56,7 +55,6 @@ TEST_F(DiscoveryTest, AnUnusableDeviceCostsOnlyItself) {
 class RdmaLinkTest : public EfaTest {
  protected:
   Station& Add(const EfaProfile& profile = {}, RdmaOptions options = {}) {
-    options.sigbus_guard = internal::RunGuarded;
     Station& station = stations_.emplace_back();
     station.fabric = RdmaFabric::Open(Discover(profile).devices, options).OrThrow();
     station.link = station.fabric->OpenLink(0).OrThrow();
@@ -143,8 +141,7 @@ TEST_F(RdmaLinkTest, CutsABurstAndPostsItWithOneDoorbell) {
   Station& a = Add();
   Station& b = Add();
   uint32_t words[] = {1, 0x01010101, 2, 0x02020202, 3};
-  const iovec pieces[] = {{words, 4}, {words + 1, 4}, {words + 2, 8}, {words + 4, 4}};
-  OutgoingBurst burst{pieces, sizeof words, 8};
+  OutgoingBurst burst{AsBytes(words), 8};
   const auto route = a.RouteTo(b);
   const uint64_t doorbells = Count(0, 0, "doorbells");
   a.link->Send(route->address(), {&burst, 1});
@@ -158,14 +155,10 @@ TEST_F(RdmaLinkTest, RefusesWhatItCannotSend) {
   const auto route = a.RouteTo(b);
   EXPECT_EQ(a.Send(*route, 1, kEfaDatagramSize + 1), SendOutcome::kTooLarge);
 
-  const UniqueFd empty_file(memfd_create("truncated", 0));
-  const iovec piece{mmap(nullptr, 100, PROT_READ, MAP_SHARED, empty_file.get(), 0), 100};
-  OutgoingBurst burst{{&piece, 1}, 100, 100};
-  a.link->Send(route->address(), {&burst, 1});
-  EXPECT_EQ(burst.outcome, SendOutcome::kBadMemory);
+  const uint32_t word = 1;
+  OutgoingBurst burst{AsBytes(word), sizeof word};
   a.link->Send(LinkAddress(), {&burst, 1});
   EXPECT_EQ(burst.outcome, SendOutcome::kBlocked);
-  munmap(piece.iov_base, 100);
 
   ExpectDelivery(a, b);
   EXPECT_THAT(b.received, SizeIs(1));

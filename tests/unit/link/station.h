@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <vector>
 
@@ -14,9 +15,9 @@ namespace weft::testing {
 // A link, and what it has received. A datagram is its number, then that number's low byte repeated.
 struct Station {
   SendOutcome Send(const LinkRoute& route, uint32_t number, uint32_t size = 64) const {
-    std::vector<uint8_t> body(size - sizeof number, number);
-    const iovec pieces[] = {{&number, sizeof number}, {body.data(), body.size()}};
-    OutgoingBurst burst{pieces, size, size};
+    std::vector<std::byte> datagram(size, static_cast<std::byte>(number));
+    std::memcpy(datagram.data(), &number, sizeof number);
+    OutgoingBurst burst{datagram, size};
     link->Send(route.address(), {&burst, 1});
     return burst.outcome;
   }

@@ -3,12 +3,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <poll.h>
-#include <sys/mman.h>
 
 #include <string>
 #include <vector>
-
-#include "dataplane/base/memory.h"
 
 namespace weft {
 namespace {
@@ -32,16 +29,12 @@ LinkAddress Route(const UdpLink& from, const std::string& host, const UdpLink& t
 
 bool HasIpv6() { return UdpLink::Open({.listen = At("[::1]")}).ok(); }
 
-// Sends the datagrams as one burst, each gathered from two pieces.
-SendOutcome Send(Link& link, const LinkAddress& to, std::vector<std::string> datagrams) {
-  std::vector<iovec> pieces;
-  OutgoingBurst burst{.datagram_size = static_cast<uint32_t>(datagrams.front().size())};
-  for (std::string& datagram : datagrams) {
-    pieces.push_back({datagram.data(), 1});
-    pieces.push_back({datagram.data() + 1, datagram.size() - 1});
-    burst.size += datagram.size();
-  }
-  burst.pieces = pieces;
+// Sends the datagrams as one burst.
+SendOutcome Send(Link& link, const LinkAddress& to, const std::vector<std::string>& datagrams) {
+  std::string joined;
+  for (const std::string& datagram : datagrams) joined += datagram;
+  OutgoingBurst burst{std::as_bytes(std::span(joined)),
+                      static_cast<uint32_t>(datagrams.front().size())};
   link.Send(to, {&burst, 1});
   return burst.outcome;
 }
@@ -140,25 +133,6 @@ TEST(UdpLinkTest, CutsBurstsItselfWhenTheKernelRefuses) {
   EXPECT_EQ(Send(*link, Route(*link, "127.0.0.1", *link), FullBurst()), SendOutcome::kSent);
   EXPECT_EQ(Receive(*link, kMaxBurstDatagrams), FullBurst());
   EXPECT_FALSE(link->segmentation_offload());
-}
-
-TEST(UdpLinkTest, ATruncatedFileFailsOnlyItsBurst) {
-  const UniqueFd file(memfd_create("truncated", MFD_CLOEXEC));
-  ASSERT_EQ(ftruncate(file.get(), 4096), 0);
-  const Mapping mapping = Mapping::Map(file.get(), 4096).OrThrow();
-  ASSERT_EQ(ftruncate(file.get(), 0), 0);
-  std::string text = "fine";
-  const iovec good{text.data(), text.size()};
-  const iovec bad[] = {{mapping.data(), 1000}, {mapping.data() + 1000, 1000}};
-  for (const bool offload : {true, false}) {
-    const auto link = Open({.listen = At("127.0.0.1"), .offload = offload});
-    OutgoingBurst bursts[] = {{{&good, 1}, 4, 4}, {bad, 2000, 1000}, {{&good, 1}, 4, 4}};
-    link->Send(Route(*link, "127.0.0.1", *link), bursts);
-    EXPECT_EQ(bursts[0].outcome, SendOutcome::kSent);
-    EXPECT_EQ(bursts[1].outcome, SendOutcome::kBadMemory);
-    EXPECT_EQ(bursts[2].outcome, SendOutcome::kSent);
-    EXPECT_THAT(Receive(*link, 2), ElementsAre("fine", "fine"));
-  }
 }
 
 TEST(UdpLinkTest, RefusesToFragment) {

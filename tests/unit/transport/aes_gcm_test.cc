@@ -59,8 +59,7 @@ TEST(AesGcmTest, BothLibrariesAgreeAtEverySizeAndRefuseAChangedBit) {
       const MutableBytes sealed = sealing.Last(size);
       const MutableBytes opened = opening.Last(size);
       std::array<std::byte, AesGcm::kTagSize> tag{};
-      std::ranges::copy(text, sealed.begin());
-      ciphers[sender]->Seal(nonce, header, sealed, tag.data());
+      ciphers[sender]->Seal(nonce, header, text, sealed.data(), tag.data());
       ASSERT_TRUE(receiver.Open(nonce, header, sealed, tag.data(), opened.data()));
       ASSERT_TRUE(std::ranges::equal(opened, text));
 

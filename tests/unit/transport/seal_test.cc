@@ -43,19 +43,12 @@ std::string Hex(const Datagram& bytes) {
   return text;
 }
 
-bool Unguarded(void (*function)(void*), void* argument) {
-  function(argument);
-  return true;
-}
-
 struct End {
   End(const SealParty& local, const SealParty& remote, std::string_view secret = "secret")
       : link(wire, *workspace, counters, secret, local, remote) {}
 
-  SendOutcome Send(Datagram packet) {
-    const iovec piece{packet.data(), packet.size()};
-    const auto size = static_cast<uint32_t>(packet.size());
-    OutgoingBurst burst{{&piece, 1}, size, size};
+  SendOutcome Send(const Datagram& packet) {
+    OutgoingBurst burst{packet, static_cast<uint32_t>(packet.size())};
     link.Send({}, {&burst, 1});
     return burst.outcome;
   }
@@ -71,7 +64,7 @@ struct End {
 
   Instant now;
   simulation::SimulatedLink wire{now, 1};
-  std::unique_ptr<SealWorkspace> workspace = std::make_unique<SealWorkspace>(Unguarded);
+  std::unique_ptr<SealWorkspace> workspace = std::make_unique<SealWorkspace>();
   ConnectionCounters counters;
   SealedLink link;
 };
@@ -185,9 +178,6 @@ TEST_F(SealTest, ReportsWhyABurstDidNotLeave) {
   EXPECT_EQ(alice.Send(Packet(0)), SendOutcome::kBlocked);
   alice.wire.path() = {.device_limit = Packet(1).size()};
   EXPECT_EQ(alice.Send(Packet(1)), SendOutcome::kTooLarge);
-  alice.wire.path() = {};
-  alice.workspace->guard = [](void (*)(void*), void*) { return false; };
-  EXPECT_EQ(alice.Send(Packet(2)), SendOutcome::kBadMemory);
   EXPECT_THAT(alice.wire.Intercept(), IsEmpty());
 }
 

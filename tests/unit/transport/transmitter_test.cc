@@ -15,7 +15,9 @@ class TransmitterTest : public ::testing::Test, public ConnectionHandler {
   void OnMessage(const SplitBytes& /*message*/) override {}
   ErrorCode OnPullData(PullId /*id*/, const PullData& /*data*/) override { return ErrorCode::kOk; }
   void OnPullDone(PullId /*id*/, ErrorCode /*error*/) override {}
-  ResolvedSource ResolveSource(const PullSource& /*source*/) override { return {}; }
+  ErrorCode ReadSource(const PullSource& /*source*/, const PullRoom& /*room*/) override {
+    return {};
+  }
   void OnSourceRead(const PullSource& /*source*/, uint64_t /*bytes*/) override {}
 
   // Transmits, and returns the frames of the one packet that must have left.
@@ -39,7 +41,8 @@ class TransmitterTest : public ::testing::Test, public ConnectionHandler {
   StreamReceiver receiver_{resources_};
   PullServer server_{*this, sender_};
   ReceivedPackets arrivals_{/*reliable=*/false};
-  Transmitter transmitter_{options_, counters_, sender_, server_, arrivals_, receiver_, now_};
+  Transmitter transmitter_{options_, resources_, counters_, sender_,
+                           server_,  arrivals_,  receiver_, now_};
 };
 
 TEST_F(TransmitterTest, AnAcknowledgementTravelsWithTheStream) {

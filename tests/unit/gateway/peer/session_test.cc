@@ -19,7 +19,9 @@ struct SessionEnd final : ConnectionHandler {
   void OnMessage(const SplitBytes& message) override { sizes.push_back(message.size()); }
   ErrorCode OnPullData(PullId /*id*/, const PullData& /*data*/) override { return ErrorCode::kOk; }
   void OnPullDone(PullId /*id*/, ErrorCode /*error*/) override {}
-  ResolvedSource ResolveSource(const PullSource& /*source*/) override { return {}; }
+  ErrorCode ReadSource(const PullSource& /*source*/, const PullRoom& /*room*/) override {
+    return {};
+  }
   void OnSourceRead(const PullSource& /*source*/, uint64_t /*bytes*/) override {}
 
   simulation::SimulatedLink link;

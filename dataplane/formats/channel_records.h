@@ -1,9 +1,12 @@
 // What two endpoints say to each other over a channel, whatever carries it.
 //
-// A small message travels whole. A large one stays with its sender until a receive matches:
+// A message travels whole if its channel can take it, and between nodes may then come in parts. A
+// longer one stays with its sender until a receive matches:
 //
-//   from a region:  Envelope with a Loan ->                <- Returned
-//   otherwise:      Envelope ->   <- Accept   Piece ... -> <- Returned, for loans that need it
+//   all is lent:        Envelope with a Loan ->                              <- Returned
+//   the front is lent:  Envelope with a Loan ->  <- AcceptRest  Piece ... -> <- Returned for each
+//   nothing is lent:    Envelope ->              <- Accept      Piece ... -> <- Returned, if need
+//   be
 //
 // A Request reaches the peer's registrations. Few bytes travel in it or in its Done. Many move as a
 // large message does: a write's Request stands for the Envelope, and a read's for the Accept.
@@ -11,6 +14,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/formats/atomics.h"
@@ -23,8 +27,11 @@ namespace weft {
 // and keeps to version 1 until it has heard that the other has more.
 inline constexpr uint64_t kRecordsVersion = 1;
 
-// The longest message that can travel whole.
+// The longest message that travels whole on any channel.
 inline constexpr size_t kEagerLimit = 8 * kKiB;
+// The longest that can do so between nodes, and the most of it that one record brings.
+inline constexpr size_t kMaxWholeMessage = 256 * kKiB;
+inline constexpr size_t kPartBytes = 16 * kKiB;
 
 enum class RecordKind : uint8_t {
   kEnvelope = 1,
@@ -48,15 +55,58 @@ enum class RecordKind : uint8_t {
   kAccepted = 13,   // From the endpoint that took the request.
   kConfirmed = 14,  // To that one: `value` is 0 if the connection is no longer wanted.
 
-  // Plus MessageFlags: the tag or 0, the data and the send's id if flagged, then the bytes.
-  kMessage = 16,
+  kAcceptRest = 20,  // It is as kAccept, but the receiver is fetching the envelope's loan.
+  // The next bytes of the last message, which nothing else interrupts. None means that the rest
+  // will not come, because the region that held it was refilled.
+  kPart = 21,
+
+  kMessage = 32,  // Plus MessageFlags: a MessageHead, then the bytes.
 };
 
 struct MessageFlags {
   static constexpr uint8_t kTagged = 1;
   static constexpr uint8_t kData = 2;
   static constexpr uint8_t kReceipt = 4;  // Answer with kDone once a receive has it.
-  static constexpr uint8_t kAll = 7;
+  static constexpr uint8_t kInParts = 8;  // It goes on in kPart records.
+  static constexpr uint8_t kAll = 15;
+};
+
+// The words before a whole message's bytes. Only the tag, which is 0 if there is none, always
+// travels. The methods are inlined, so that constant flags leave nothing but moves.
+struct MessageHead {
+  static constexpr size_t kMaxBytes = 32;
+
+  static constexpr size_t BytesFor(uint8_t flags) {
+    return 8 + ((flags & MessageFlags::kData) != 0 ? 8 : 0) +
+           ((flags & MessageFlags::kReceipt) != 0 ? 8 : 0) +
+           ((flags & MessageFlags::kInParts) != 0 ? 8 : 0);
+  }
+  // Both need BytesFor(flags) bytes. A peer that changes them meanwhile garbles only its message.
+  [[gnu::always_inline]] static MessageHead Read(uint8_t flags, const std::byte* from) {
+    MessageHead head;
+    ForEachWord(head, flags,
+                [from](uint64_t& word, size_t at) { std::memcpy(&word, from + at, 8); });
+    return head;
+  }
+  [[gnu::always_inline]] ConstBytes Write(uint8_t flags, std::byte* to) const {
+    ForEachWord(*this, flags, [to](uint64_t word, size_t at) { std::memcpy(to + at, &word, 8); });
+    return {to, BytesFor(flags)};
+  }
+
+  uint64_t tag = 0;
+  uint64_t data = 0;     // With kData.
+  uint64_t send_id = 0;  // With kReceipt.
+  uint64_t size = 0;     // With kInParts: that of the whole message.
+
+ private:
+  template <typename Head, typename Visit>
+  [[gnu::always_inline]] static void ForEachWord(Head& head, uint8_t flags, Visit visit) {
+    size_t at = 0;
+    visit(head.tag, at);
+    if ((flags & MessageFlags::kData) != 0) visit(head.data, at += 8);
+    if ((flags & MessageFlags::kReceipt) != 0) visit(head.send_id, at += 8);
+    if ((flags & MessageFlags::kInParts) != 0) visit(head.size, at + 8);
+  }
 };
 
 constexpr RecordKind MessageKind(uint8_t flags) {
@@ -65,7 +115,7 @@ constexpr RecordKind MessageKind(uint8_t flags) {
 
 // Whether a send may have completed with such a record still on its way.
 constexpr bool CarriesMessage(RecordKind kind) {
-  return kind >= RecordKind::kMessage || kind == RecordKind::kPiece;
+  return kind >= RecordKind::kMessage || kind == RecordKind::kPiece || kind == RecordKind::kPart;
 }
 
 // Bytes that the sender has put within the receiver's reach. The channel gives `key` its meaning.
@@ -81,7 +131,7 @@ struct Envelope {
   uint64_t flags = 0;  // MessageFlags.
   uint64_t size = 0;
   uint64_t send_id = 0;
-  Loan loan;  // The whole message, or empty.
+  Loan loan;  // All of the message, its front, or empty.
 };
 
 struct Piece {

@@ -35,6 +35,9 @@ class StagingMap {
     return RangeFits(offset, length, first_.bytes().size()) ? first_ : parts_[IndexOf(offset)];
   }
 
+  // Whether one of the later parts begins here. No range may reach across that.
+  static bool StartsPart(uint64_t offset) { return offset >= kUnit && std::has_single_bit(offset); }
+
   // Whether one of the parts lies in `mapping`.
   bool Uses(const Mapping& mapping) const;
 

@@ -54,6 +54,12 @@ class Channel {
   // for more restraint than `tolerated`.
   virtual bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) = 0;
 
+  // Whether a message that is longer than kEagerLimit can travel whole. After kNow, SendPart takes
+  // all its records. After kAsEnvelope, the channel works towards more credit for the next.
+  enum class Fit : uint8_t { kNow, kLater, kAsEnvelope };
+  virtual Fit FitOf(uint64_t /*size*/) { return Fit::kAsEnvelope; }
+  virtual void SendPart(RecordKind /*kind*/, ConstBytes /*head*/, ConstBytes /*rest*/) {}
+
   // Whether the channel can keep records where they outlast this process, even with no route.
   virtual bool has_outbox() const { return false; }
   // Sends a record that has nowhere else to wait, or leaves it in the outbox if there is one.

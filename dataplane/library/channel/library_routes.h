@@ -20,6 +20,7 @@ struct LibraryRoute {
   IpPort gateway;
   RouteId id = 0;  // 0 while it is down.
   Transport transport = Transport::kNone;
+  Duration round_trip{};   // The shortest that the gateway has seen, or 0.
   bool requested = false;  // Our gateway is dialling, or is about to be asked to.
   Instant failed_at;
   std::unordered_map<EndpointId, RemoteChannel*> channels;

@@ -15,6 +15,8 @@
 
 namespace weft {
 
+struct Unexpected;
+
 // All that an endpoint knows of one other.
 struct PeerState {
   struct OwedReply {
@@ -31,6 +33,13 @@ struct PeerState {
     uint32_t notifications_despite_crowding = 0;
     uint64_t ranges_for = 0;  // The request that `ranges` came ahead of.
     std::vector<RemoteRange> ranges;
+  };
+  // A message that is coming in parts. With neither a receive nor a store, its parts are dropped.
+  struct Assembly {
+    uint64_t receive = 0;
+    Unexpected* store = nullptr;  // It enters the matcher once it is whole.
+    uint32_t size = 0;
+    uint32_t arrived = 0;
   };
   enum class Presence : uint8_t { kUnknown, kUp, kDown };
 
@@ -65,6 +74,7 @@ struct PeerState {
   std::unique_ptr<Mover> mover;
   OrderScope scope;
   RequestAccount request_account;
+  Assembly assembly;
   std::optional<Duration> stalled_for;  // See StallWatch.
   Pressure pressure_asked = Pressure::kNone;
   uint64_t bytes_despite_pressure = 0;

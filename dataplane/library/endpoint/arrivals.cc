@@ -28,6 +28,7 @@ bool Arrivals::OnUnusualRecord(PeerState& peer, Transport transport, RecordKind 
   }
   const auto flags = static_cast<uint8_t>(static_cast<uint8_t>(kind) & MessageFlags::kAll);
   if (kind == MessageKind(flags)) return to_.receives.OnMessage(peer, transport, flags, record);
+  if (kind == RecordKind::kPart) return to_.receives.OnPart(peer, record);
   const bool had_receives = quick_.matchers.has_receives();
   if (!OnControlRecord(peer, kind, record)) {
     peers_.MarkBroken(peer, Concat("a record of kind ", static_cast<int>(kind), " is malformed"));
@@ -46,7 +47,10 @@ bool Arrivals::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes reco
     case RecordKind::kEnvelope:
       return with(Envelope(), [&](const Envelope& head) { to_.receives.OnEnvelope(peer, head); });
     case RecordKind::kAccept:
-      return with(Reply(), [&](const Reply& head) { to_.rendezvous.OnAccepted(peer, head); });
+    case RecordKind::kAcceptRest:
+      return with(Reply(), [&](const Reply& head) {
+        to_.rendezvous.OnAccepted(peer, head, kind == RecordKind::kAcceptRest);
+      });
     case RecordKind::kPiece:
       return with(Piece(), [&](const Piece& head) { to_.rendezvous.OnPiece(peer, head); });
     case RecordKind::kReturned:
@@ -74,6 +78,7 @@ bool Arrivals::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes reco
       return record.size() <= sizeof(Reply) + kMaxConnectionData &&
              with(Reply(),
                   [&](const Reply& head) { to_.connector.OnRecord(peer, kind, head, record); });
+    case RecordKind::kPart:
     case RecordKind::kMessage:
       break;
   }

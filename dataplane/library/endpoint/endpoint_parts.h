@@ -95,7 +95,8 @@ struct EndpointParts {
 
   // What routes work among the others.
   Connector connector{settings, close_state, bindings, peers, reports, backlog};
-  Presence presence{bindings, operations, peers, reports, backlog, endings, connector, paired};
+  Presence presence{bindings, operations, peers,     reports, backlog,
+                    endings,  receives,   connector, paired};
   Starter starter{peers,   ordering,
                   backlog, endings,
                   regions, {sends, receives, rendezvous, requests, region_operations, answers}};

@@ -31,6 +31,7 @@ void Presence::BuryLostPeers() {
     // Its last acknowledgement may have come in the same pass as the news of its end.
     endings_.EndTransmitted(*peer);
     FailOperations(*peer, peer->lost);
+    receives_.DropParts(*peer);
     Set(*peer, peer->lost);
     backlog_.Remove(*peer);
     if (peer->local != nullptr) paired_.Remove(*peer->local);

@@ -3,6 +3,7 @@
 #include "dataplane/library/channel/paired_channels.h"
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/endpoint/connector.h"
+#include "dataplane/library/messages/receives.h"
 
 namespace weft {
 
@@ -11,13 +12,15 @@ namespace weft {
 class Presence {
  public:
   Presence(const Bindings& bindings, const Operations& operations, Peers& peers, Reports& reports,
-           SendBacklog& backlog, Endings& endings, Connector& connector, PairedChannels& paired)
+           SendBacklog& backlog, Endings& endings, Receives& receives, Connector& connector,
+           PairedChannels& paired)
       : bindings_(bindings),
         operations_(operations),
         peers_(peers),
         reports_(reports),
         backlog_(backlog),
         endings_(endings),
+        receives_(receives),
         connector_(connector),
         paired_(paired) {}
 
@@ -40,6 +43,7 @@ class Presence {
   Reports& reports_;
   SendBacklog& backlog_;
   Endings& endings_;
+  Receives& receives_;
   Connector& connector_;
   PairedChannels& paired_;
 };

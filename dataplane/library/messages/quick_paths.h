@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 #include <utility>
@@ -51,9 +49,6 @@ struct QuickPaths {
   Receives& receives;
 
  private:
-  static constexpr size_t HeadBytes(uint8_t flags) {
-    return (flags & MessageFlags::kData) != 0 ? 16 : 8;
-  }
   static uintptr_t Bits(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
   // A list has no single buffer, so the common case takes one test.
   template <typename Void>
@@ -98,7 +93,7 @@ template <uint8_t kFlags>
   const size_t size = message.single().size();
   constexpr bool kIsTagged = (kFlags & MessageFlags::kTagged) != 0;
   constexpr bool kHasData = (kFlags & MessageFlags::kData) != 0;
-  constexpr size_t kHeadBytes = HeadBytes(kFlags);
+  constexpr size_t kHeadBytes = MessageHead::BytesFor(kFlags);
   LocalChannel* channel = peer.local;
   if (channel == nullptr || size > RingWriter::kLineBytes - kHeadBytes) return false;
   const Binding& binding = bindings.Of(Operation::kSend);
@@ -109,17 +104,17 @@ template <uint8_t kFlags>
       (report && (binding.queue->must_grow() || !peers.IsIdentified(peer)))) [[unlikely]] {
     return false;
   }
-  const std::array<uint64_t, 2> head = {kIsTagged ? options.tag.value_or(0) : 0,
-                                        kHasData ? options.data.value_or(0) : 0};
+  const MessageHead head{.tag = kIsTagged ? options.tag.value_or(0) : 0,
+                         .data = kHasData ? options.data.value_or(0) : 0};
   const std::byte* const bytes = message.single().data();
-  std::memcpy(room, head.data(), kHeadBytes);
+  head.Write(kFlags, room);
   CopyFewBytes(room + kHeadBytes, bytes, size);
   channel->CommitLine(room, MessageKind(kFlags), kHeadBytes + size);
   if (report) {
     Completion& entry = binding.queue->AppendWithoutGrowing(Operation::kSend);
     reports.StartEntry(entry, Operation::kSend, options.context, &peer, kIsTagged, false);
     entry.size = entry.message_size = size;
-    entry.tag = head[0];
+    entry.tag = head.tag;
   }
   reports.Count(binding.counter, Transport::kShm, Operation::kSend, size);
   channel->OnSent();
@@ -137,19 +132,19 @@ template <uint8_t kFlags>
   // A record is transmitted as soon as it is in a local peer's ring.
   const auto highest =
       peer.local != nullptr ? CompletionLevel::kTransmit : CompletionLevel::kInject;
-  const uint64_t head[] = {options.tag.value_or(0), options.data.value_or(0)};
+  const MessageHead head{.tag = options.tag.value_or(0), .data = options.data.value_or(0)};
+  std::byte words[MessageHead::kMaxBytes];
   if (!IsOnePiece(message) || options.level > highest ||
       !MaySendAtOnce(peer, tagged, bytes.size(), options, report) ||
       !peer.channel->TrySend(MessageKind(flags), ToleratedByWholeMessage(bytes.size()),
-                             std::as_bytes(std::span(head, options.data ? 2 : 1)), bytes))
-      [[unlikely]] {
+                             head.Write(flags, words), bytes)) [[unlikely]] {
     return false;
   }
   if (report) {
     Completion& entry =
         reports.NewEntry(*binding.queue, Operation::kSend, options.context, &peer, tagged);
     entry.size = entry.message_size = bytes.size();
-    entry.tag = head[0];
+    entry.tag = head.tag;
   }
   reports.Count(binding.counter, peer.channel->transport(), Operation::kSend, bytes.size());
   return true;
@@ -221,14 +216,13 @@ template <uint8_t kFlags>
 template <uint8_t kFlags>
 [[gnu::always_inline]] inline std::optional<bool> QuickPaths::TryDeliverOf(
     PeerState& peer, Transport transport, ConstBytes record) const {
-  constexpr size_t kHeadBytes = HeadBytes(kFlags);
+  constexpr size_t kHeadBytes = MessageHead::BytesFor(kFlags);
   if (record.size() < kHeadBytes || !peer.lost.ok()) [[unlikely]] {
     return std::nullopt;
   }
-  // The peer may change these words under us, which garbles only its own message.
-  Arrival arrival{.flags = kFlags, .transport = transport};
-  std::memcpy(&arrival.tag, record.data(), 8);
-  std::memcpy(&arrival.data, record.data() + 8, kHeadBytes - 8);
+  const MessageHead head = MessageHead::Read(kFlags, record.data());
+  const Arrival arrival{
+      .tag = head.tag, .data = head.data, .flags = kFlags, .transport = transport};
   const ConstBytes message = record.subspan(kHeadBytes);
   // An untagged receive has the tag 0 and no mask, so it takes no malformed message.
   Matcher& matcher = matchers[(kFlags & kTagged) != 0];
@@ -247,7 +241,7 @@ template <uint8_t kFlags>
     LocalChannel& channel, std::span<Completion> completions) const {
   constexpr bool kIsTagged = (kFlags & MessageFlags::kTagged) != 0;
   constexpr bool kHasData = (kFlags & MessageFlags::kData) != 0;
-  constexpr size_t kHeadBytes = HeadBytes(kFlags);
+  constexpr size_t kHeadBytes = MessageHead::BytesFor(kFlags);
   OpList* posted = matchers[kIsTagged].unindexed_receives();
   if (posted == nullptr) return 0;
   PeerState& peer = channel.peer();
@@ -259,19 +253,17 @@ template <uint8_t kFlags>
   const size_t count = channel.DrainLines(MessageKind(kFlags), wanted, [&](ConstBytes record) {
     // A record that is too short for its head gets a size that no line has.
     const size_t size = record.size() - kHeadBytes;
-    // The peer may change the line under us, which garbles only its own message.
-    uint64_t tag = 0;
-    std::memcpy(&tag, record.data(), sizeof tag);
+    const MessageHead head = MessageHead::Read(kFlags, record.data());
     if (size > RingMemory::kLineBytes || size > receive->payload.size ||
-        !Matcher::Takes(*receive, peer.handle, tag) || !receive->plain || !receive->report ||
+        !Matcher::Takes(*receive, peer.handle, head.tag) || !receive->plain || !receive->report ||
         !entry->status.ok()) [[unlikely]] {
       return false;
     }
     reports.StartEntry(*entry, Operation::kReceive, receive->context, &peer, kIsTagged, kHasData);
     entry->size = entry->message_size = size;
-    entry->tag = tag;
+    entry->tag = head.tag;
     entry->buffer = receive->payload.data;
-    if (kHasData) std::memcpy(&entry->data, record.data() + sizeof tag, 8);
+    if (kHasData) entry->data = head.data;
     ++entry;
     bytes += size;
     CopyFewBytes(receive->payload.data, record.data() + kHeadBytes, size);

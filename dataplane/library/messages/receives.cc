@@ -1,6 +1,7 @@
 #include "dataplane/library/messages/receives.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft {
 namespace {
@@ -47,14 +48,21 @@ void Receives::Drop(Unexpected& message) {
 }
 
 bool Receives::OnMessage(PeerState& peer, Transport transport, uint8_t flags, ConstBytes record) {
-  Arrival arrival{.peer = peer.handle, .flags = flags, .transport = transport};
-  const bool tagged = arrival.Has(MessageFlags::kTagged);
-  const bool sound = Take(record, arrival.tag) && (tagged || arrival.tag == 0) &&
-                     (!arrival.Has(MessageFlags::kData) || Take(record, arrival.data)) &&
-                     (!arrival.Has(MessageFlags::kReceipt) || Take(record, arrival.send_id));
-  if (!sound || record.size() > kEagerLimit) [[unlikely]] {
+  const size_t head_bytes = MessageHead::BytesFor(flags);
+  const bool tagged = (flags & MessageFlags::kTagged) != 0;
+  const bool in_parts = (flags & MessageFlags::kInParts) != 0;
+  const bool fits = record.size() - head_bytes <= kPartBytes;
+  const MessageHead head = fits ? MessageHead::Read(flags, record.data()) : MessageHead();
+  if (!fits || (!tagged && head.tag != 0) || peer.assembly.size != 0 ||
+      (in_parts && (head.size <= kPartBytes || head.size > kMaxWholeMessage))) [[unlikely]] {
     peers_.MarkBroken(peer, "a message is malformed");
     return false;
+  }
+  record = record.subspan(head_bytes);
+  const Arrival arrival{head.tag, head.data, head.send_id, peer.handle, flags, transport};
+  if (in_parts) {
+    BeginParts(peer, arrival, head.size);
+    return OnPart(peer, record);
   }
   Matcher& matcher = matchers_[tagged];
   Op* receive = matcher.TakeReceive(peer.handle, arrival.tag);
@@ -70,6 +78,52 @@ bool Receives::OnMessage(PeerState& peer, Transport transport, uint8_t flags, Co
   return matcher.has_receives();
 }
 
+void Receives::BeginParts(PeerState& peer, Arrival arrival, uint64_t size) {
+  peer.assembly = {.size = static_cast<uint32_t>(size)};
+  Matcher& matcher = matchers_[arrival.Has(MessageFlags::kTagged)];
+  if (Op* matched = matcher.TakeReceive(peer.handle, arrival.tag)) {
+    peer.assembly.receive = Meet(*matched, arrival, size).id;
+  } else if (!close_state_.closed()) {
+    peer.assembly.store = unexpected_.Reserve(peer, arrival, false, size);
+  }
+}
+
+bool Receives::OnPart(PeerState& peer, ConstBytes part) {
+  PeerState::Assembly& assembly = peer.assembly;
+  if (assembly.size == 0 || part.size() > assembly.size - assembly.arrived) {
+    peers_.MarkBroken(peer, "a part does not fit its message");
+    return false;
+  }
+  Op* receive = operations_.Find(assembly.receive);
+  if (receive != nullptr && receive->stage != Op::Stage::kMoving) receive = nullptr;
+  if (part.empty()) {
+    DropParts(peer);
+    if (receive != nullptr) endings_.Fail(*receive, RegionNotWhole());
+    return true;
+  }
+  if (assembly.store != nullptr) {
+    CopyBytes(assembly.store->stored() + assembly.arrived, part.data(), part.size());
+  } else if (receive != nullptr && assembly.arrived < receive->payload.length) {
+    const uint64_t room = receive->payload.length - assembly.arrived;
+    receive->payload.CopyIn(assembly.arrived, part.first(std::min<uint64_t>(part.size(), room)));
+  }
+  if ((assembly.arrived += part.size()) != assembly.size) return true;
+
+  if (Unexpected* message = std::exchange(assembly, {}).store) {
+    // Its receive may have been posted meanwhile.
+    Matcher& matcher = matchers_[message->arrival.Has(MessageFlags::kTagged)];
+    Op* matched = matcher.TakeReceive(peer.handle, message->arrival.tag);
+    matched != nullptr ? Consume(*matched, *message) : matcher.AddMessage(*message);
+    return matched == nullptr || matcher.has_receives();
+  }
+  if (receive != nullptr) endings_.Succeed(*receive);
+  return matchers_.has_receives();
+}
+
+void Receives::DropParts(PeerState& peer) {
+  if (Unexpected* message = std::exchange(peer.assembly, {}).store) unexpected_.Free(*message);
+}
+
 void Receives::OnEnvelope(PeerState& peer, const Envelope& envelope) {
   const Arrival arrival{.tag = envelope.tag,
                         .data = envelope.data,
@@ -79,7 +133,7 @@ void Receives::OnEnvelope(PeerState& peer, const Envelope& envelope) {
                         .transport = peer.channel->transport()};
   const bool tagged = arrival.Has(MessageFlags::kTagged);
   if ((!tagged && envelope.tag != 0) ||
-      (envelope.loan.key != 0 && envelope.loan.length != envelope.size)) {
+      (envelope.loan.key != 0 && envelope.loan.length > envelope.size)) {
     peers_.MarkBroken(peer, "an envelope is malformed");
   } else if (Op* receive = matchers_[tagged].TakeReceive(peer.handle, envelope.tag)) {
     Accept(*receive, arrival, envelope);
@@ -90,7 +144,8 @@ void Receives::OnEnvelope(PeerState& peer, const Envelope& envelope) {
 
 void Receives::Hold(PeerState& peer, Arrival arrival, bool is_envelope, ConstBytes stored) {
   if (close_state_.closed()) return;
-  if (Unexpected* message = unexpected_.Store(peer, arrival, is_envelope, stored)) {
+  if (Unexpected* message = unexpected_.Reserve(peer, arrival, is_envelope, stored.size())) {
+    CopyBytes(message->stored(), stored.data(), stored.size());
     matchers_[arrival.Has(MessageFlags::kTagged)].AddMessage(*message);
   }
 }

@@ -37,12 +37,17 @@ class Receives {
 
   // A whole message has come. Returns whether to read on, as ChannelListener::OnRecord does.
   bool OnMessage(PeerState& peer, Transport transport, uint8_t flags, ConstBytes record);
+  bool OnPart(PeerState& peer, ConstBytes part);
+  // The rest of the peer's last message will not come.
+  void DropParts(PeerState& peer);
   void OnEnvelope(PeerState& peer, const Envelope& envelope);
 
  private:
   [[gnu::noinline]] void Hold(PeerState& peer, Arrival arrival, bool is_envelope,
                               ConstBytes stored);
   [[gnu::noinline]] void Deliver(Op& matched, Arrival arrival, ConstBytes message);
+  // Finds the receive or the store for a message that comes in parts.
+  [[gnu::noinline]] void BeginParts(PeerState& peer, Arrival arrival, uint64_t size);
   void Accept(Op& matched, const Arrival& arrival, const Envelope& envelope);
   // Returns the operation that takes a message of `size` bytes: `matched`, or a part of it.
   Op& Meet(Op& matched, const Arrival& arrival, uint64_t size);

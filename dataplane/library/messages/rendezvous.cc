@@ -1,5 +1,6 @@
 #include "dataplane/library/messages/rendezvous.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace weft {
@@ -11,6 +12,14 @@ constexpr size_t kPiecesPerTurn = 16;
 constexpr uint32_t kMaxPiecesInFlight = 1024;
 
 }  // namespace
+
+Loan LendForEnvelope(PeerState& peer, Payload& source) {
+  std::optional<Loan> loan = peer.mover->LendInPlace(source, true);
+  // A copy would take staging from earlier messages that are matched and wait for it.
+  if (!loan && peer.streaming.empty()) loan = peer.mover->LendFront(source);
+  source.covered = loan.value_or(Loan{}).length;
+  return loan.value_or(Loan{});
+}
 
 Op* Rendezvous::FindLive(const PeerState& peer, uint64_t id) const {
   Op* op = operations_.Find(id);
@@ -56,7 +65,7 @@ bool Rendezvous::LendNext(PeerState& peer, Op& source) {
   return true;
 }
 
-void Rendezvous::OnAccepted(PeerState& peer, const Reply& reply) {
+void Rendezvous::OnAccepted(PeerState& peer, const Reply& reply, bool rest_only) {
   Op* source = FindLive(peer, reply.your_id);
   if (source == nullptr) {
     // Our half failed while the peer was out of reach.
@@ -64,10 +73,12 @@ void Rendezvous::OnAccepted(PeerState& peer, const Reply& reply) {
     return backlog_.SendReply(peer, RecordKind::kAbort, {reply.my_id, reply.your_id});
   }
   Payload& payload = source->payload;
-  if (source->stage != Op::Stage::kAnnounced || reply.value > payload.length) {
+  if (source->stage != Op::Stage::kAnnounced || reply.value > payload.length ||
+      (rest_only && reply.value <= payload.covered)) {
     return peers_.MarkBroken(peer, "it accepted what was not announced");
   }
-  if (std::exchange(payload.loans, 0) != 0) {
+  if (!rest_only && std::exchange(payload.loans, 0) != 0) {
+    payload.covered = 0;
     peer.mover->Reclaim(payload, source->exchange.envelope_loan);
   }
   source->exchange.other_half = reply.my_id;
@@ -82,7 +93,7 @@ void Rendezvous::OnReturned(PeerState& peer, const Reply& reply) {
     return peers_.MarkBroken(peer, "it returned what it was not lent");
   }
   --source->payload.loans;
-  // The loan in an envelope covers the whole message.
+  // A receiver that wanted more than the loan in the envelope would have said so by now.
   if (source->stage == Op::Stage::kAnnounced) source->AwaitEnd();
   endings_.CompleteIfFree(*source);
 }
@@ -96,11 +107,14 @@ void Rendezvous::OnAborted(PeerState& peer, const Reply& reply) {
 }
 
 void Rendezvous::StartFetching(PeerState& peer, Op& destination, const Loan& announced) {
-  const Loan wanted{announced.key, announced.offset, destination.payload.length};
-  if (wanted.key != 0 && wanted.length != 0 && Fetch(peer, destination, wanted)) return;
-  backlog_.SendReply(peer, RecordKind::kAccept,
-                     {destination.exchange.other_half, destination.id, wanted.length});
-  if (wanted.length == 0) endings_.Succeed(destination);
+  const Reply accept{destination.exchange.other_half, destination.id, destination.payload.length};
+  const Loan wanted{announced.key, announced.offset, std::min(announced.length, accept.value)};
+  if (wanted.key != 0 && wanted.length != 0 && Fetch(peer, destination, wanted)) {
+    if (wanted.length != accept.value) backlog_.SendReply(peer, RecordKind::kAcceptRest, accept);
+    return;
+  }
+  backlog_.SendReply(peer, RecordKind::kAccept, accept);
+  if (accept.value == 0) endings_.Succeed(destination);
 }
 
 void Rendezvous::OnPiece(PeerState& peer, const Piece& piece) {

@@ -7,6 +7,9 @@
 
 namespace weft {
 
+// Returns the loan that goes with an envelope, or with a long write's request. It may be empty.
+Loan LendForEnvelope(PeerState& peer, Payload& source);
+
 // Moves the bytes of a long message once it has met its receive, by the exchange of loans that
 // dataplane/formats/channel_records.h describes. Long reads and writes of registrations use it too.
 class Rendezvous {
@@ -22,10 +25,11 @@ class Rendezvous {
   // The side that has the bytes lends them piece by piece, a few in each of its peer's turns.
   void StartLending(PeerState& peer, Op& source);
   size_t LendPieces(PeerState& peer);
-  void OnAccepted(PeerState& peer, const Reply& reply);
+  // `rest_only` says that the peer is fetching the envelope's loan.
+  void OnAccepted(PeerState& peer, const Reply& reply, bool rest_only);
   void OnReturned(PeerState& peer, const Reply& reply);
 
-  // The side that wants the bytes fetches the announced loan if it can, or else asks for pieces.
+  // The side that wants the bytes fetches the announced loan, and asks for the rest in pieces.
   void StartFetching(PeerState& peer, Op& destination, const Loan& announced);
   void OnPiece(PeerState& peer, const Piece& piece);
   // The loan's bytes have arrived, or the gateway has failed to bring them.

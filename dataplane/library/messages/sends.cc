@@ -1,5 +1,9 @@
 #include "dataplane/library/messages/sends.h"
 
+#include <algorithm>
+
+#include "dataplane/library/messages/rendezvous.h"
+
 namespace weft {
 namespace {
 
@@ -7,6 +11,10 @@ uint8_t FlagsOfSend(const Op& send) {
   return (send.tagged ? MessageFlags::kTagged : 0) |
          (send.options.has_data ? MessageFlags::kData : 0) |
          (send.options.level == CompletionLevel::kDelivery ? MessageFlags::kReceipt : 0);
+}
+
+MessageHead HeadOf(const Op& send) {
+  return {send.tag, send.options.data, send.id, send.payload.length};
 }
 
 }  // namespace
@@ -44,39 +52,74 @@ bool Sends::SendFirst(PeerState& peer) {
   const uint64_t length = send.payload.length;
   // Whoever injects expects the message to arrive without further polling.
   const size_t limit = send.options.inject ? kEagerLimit : inline_threshold_;
-  if (length <= limit && peer.channel->pressure() <= ToleratedByWholeMessage(length)) {
-    return SendWhole(peer, send);
+  if (peer.channel->pressure() <= ToleratedByWholeMessage(length)) {
+    if (length <= limit) return SendWhole(peer, send);
+    // A fabric that lowers its threshold wants no longer message to come unasked.
+    if (limit == kEagerLimit && length <= kMaxWholeMessage &&
+        !peer.mover->PrefersLoan(send.payload)) {
+      const Channel::Fit fit = peer.channel->FitOf(length);
+      if (fit == Channel::Fit::kNow) SendInParts(peer, send);
+      if (fit != Channel::Fit::kAsEnvelope) return fit == Channel::Fit::kNow;
+    }
   }
   // An envelope would leave the bytes in this process.
   return !send.options.leaves_now && SendEnvelope(peer, send);
 }
 
+std::optional<ConstBytes> Sends::BytesOf(Payload& payload, uint64_t offset, size_t size) {
+  // A region is checked after its last byte has been copied, and before that byte leaves.
+  const bool needs_check = payload.region != nullptr && offset + size == payload.length;
+  if (!payload.scattered() && !needs_check) return ConstBytes(payload.data + offset, size);
+  gathered_.resize(kPartBytes);
+  if (!payload.CopyOut(offset, {gathered_.data(), size})) return std::nullopt;
+  return ConstBytes(gathered_.data(), size);
+}
+
 bool Sends::SendWhole(PeerState& peer, Op& send) {
   Channel& channel = *peer.channel;
   const uint8_t flags = FlagsOfSend(send);
-  uint64_t words[3] = {send.tag};
-  size_t count = 1;
-  if ((flags & MessageFlags::kData) != 0) words[count++] = send.options.data;
-  if ((flags & MessageFlags::kReceipt) != 0) words[count++] = send.id;
-  const ConstBytes head = std::as_bytes(std::span(words, count));
+  const size_t size = send.payload.length;
   // Injects must not keep replies and pieces from their credit, nor pile up for a peer in trouble.
   const bool keep = send.options.leaves_now && peer.replies.empty() && peer.streaming.empty() &&
                     (channel.connected() || peer.presence != PeerState::Presence::kDown);
-  MutableBytes bytes(send.payload.data, send.payload.scattered() ? 0 : send.payload.length);
-  if (send.payload.scattered()) {
-    if (!keep && !channel.HasRoom(head.size() + send.payload.length)) return false;
-    gathered_.resize(kEagerLimit);
-    bytes = {gathered_.data(), send.payload.length};
-    send.payload.CopyOut(0, bytes);
-  }
-  const auto put = keep ? &Channel::TryKeep : &Channel::TrySend;
-  if (!(channel.*put)(MessageKind(flags), ToleratedByWholeMessage(bytes.size()), head, bytes)) {
+  if (send.payload.scattered() && !keep && !channel.HasRoom(MessageHead::BytesFor(flags) + size)) {
     return false;
   }
-  peer.waiting.Remove(send);
-  send.outcome.transport = channel.transport();
-  endings_.SucceedOnceSent(peer, send);
+  const std::optional<ConstBytes> bytes = BytesOf(send.payload, 0, size);
+  if (!bytes) {
+    endings_.Fail(send, RegionNotWhole());
+    return true;
+  }
+  std::byte head[MessageHead::kMaxBytes];
+  const auto put = keep ? &Channel::TryKeep : &Channel::TrySend;
+  if (!(channel.*put)(MessageKind(flags), ToleratedByWholeMessage(size),
+                      HeadOf(send).Write(flags, head), *bytes)) {
+    return false;
+  }
+  OnSentWhole(peer, send);
   return true;
+}
+
+void Sends::SendInParts(PeerState& peer, Op& send) {
+  const uint64_t length = send.payload.length;
+  const uint8_t flags = FlagsOfSend(send) | (length > kPartBytes ? MessageFlags::kInParts : 0);
+  for (uint64_t done = 0; done < length; done += kPartBytes) {
+    const std::optional<ConstBytes> part =
+        BytesOf(send.payload, done, std::min<uint64_t>(kPartBytes, length - done));
+    if (done != 0) {
+      peer.channel->SendPart(RecordKind::kPart, {}, part.value_or(ConstBytes()));
+    } else if (std::byte head[MessageHead::kMaxBytes]; part) {
+      peer.channel->SendPart(MessageKind(flags), HeadOf(send).Write(flags, head), *part);
+    }
+    if (!part) return endings_.Fail(send, RegionNotWhole());
+  }
+  OnSentWhole(peer, send);
+}
+
+void Sends::OnSentWhole(PeerState& peer, Op& send) {
+  peer.waiting.Remove(send);
+  send.outcome.transport = peer.channel->transport();
+  endings_.SucceedOnceSent(peer, send);
 }
 
 bool Sends::SendEnvelope(PeerState& peer, Op& send) {
@@ -87,7 +130,7 @@ bool Sends::SendEnvelope(PeerState& peer, Op& send) {
                           .flags = FlagsOfSend(send),
                           .size = send.payload.length,
                           .send_id = send.id,
-                          .loan = peer.mover->LendInPlace(send.payload, true).value_or(Loan{})};
+                          .loan = LendForEnvelope(peer, send.payload)};
   // This fails only if the peer has just closed, and then its loss fails the send.
   channel.TrySend(RecordKind::kEnvelope, Pressure::kStop, AsBytes(envelope), {});
   peer.waiting.Remove(send);

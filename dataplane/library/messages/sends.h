@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "dataplane/library/core/endings.h"
@@ -18,7 +19,7 @@ namespace weft {
 Op& MakeSend(Operations& operations, PeerState& peer, const ConstBuffers& message, uint64_t size,
              const SendOptions& options, bool report);
 
-// Puts sends into their channels, in order. A short one goes whole, and a long one as an envelope.
+// Puts sends into their channels, in order. Each goes whole if it can, and else as an envelope.
 class Sends {
  public:
   Sends(uint32_t inline_threshold, RegionFinder& regions, SendBacklog& backlog, Endings& endings)
@@ -34,6 +35,10 @@ class Sends {
 
  private:
   bool SendWhole(PeerState& peer, Op& send);
+  void SendInParts(PeerState& peer, Op& send);
+  void OnSentWhole(PeerState& peer, Op& send);
+  // Returns those bytes of the payload in one piece, or nothing if a region under it was refilled.
+  std::optional<ConstBytes> BytesOf(Payload& payload, uint64_t offset, size_t size);
   static bool SendEnvelope(PeerState& peer, Op& send);
 
   const uint32_t inline_threshold_;

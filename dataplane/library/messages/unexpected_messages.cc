@@ -12,7 +12,7 @@ namespace {
 // Pressure ends well below where it starts, so that it does not flap.
 constexpr uint64_t kReliefPercent = 75;
 // This is more than a peer's ring or window can hold when it first hears of pressure.
-constexpr uint64_t kMaxBytesDespitePressure = 4 * kMiB;
+constexpr uint64_t kMaxBytesDespitePressure = 16 * kMiB;
 // After a backlog of this size has been received, its memory goes back to the system.
 constexpr uint64_t kUnexpectedMemoryKept = 16 * kMiB;
 
@@ -32,10 +32,10 @@ UnexpectedMessages::UnexpectedMessages(const EndpointSettings& settings, Peers& 
       statistics_(statistics),
       memory_({.largest_required_pool_block = 2 * kEagerLimit}) {}
 
-Unexpected* UnexpectedMessages::Store(PeerState& peer, const Arrival& arrival, bool is_envelope,
-                                      ConstBytes stored) {
-  const size_t bytes = sizeof(Unexpected) + stored.size();
-  if (peer.pressure_asked > ToleratedByWholeMessage(stored.size())) {
+Unexpected* UnexpectedMessages::Reserve(PeerState& peer, const Arrival& arrival, bool is_envelope,
+                                        size_t size) {
+  const size_t bytes = sizeof(Unexpected) + size;
+  if (peer.pressure_asked > ToleratedByWholeMessage(size)) {
     peer.bytes_despite_pressure += bytes;
   }
   if (peer.bytes_despite_pressure > kMaxBytesDespitePressure) {
@@ -43,12 +43,9 @@ Unexpected* UnexpectedMessages::Store(PeerState& peer, const Arrival& arrival, b
     return nullptr;
   }
 
-  auto* message = new (memory_.allocate(bytes, alignof(Unexpected)))
-      Unexpected{.arrival = arrival,
-                 .stored_bytes = static_cast<uint32_t>(stored.size()),
-                 .is_envelope = is_envelope};
-  CopyBytes(message->stored(), stored.data(), stored.size());
-  bytes_ += is_envelope ? 0 : stored.size();
+  auto* message = new (memory_.allocate(bytes, alignof(Unexpected))) Unexpected{
+      .arrival = arrival, .stored_bytes = static_cast<uint32_t>(size), .is_envelope = is_envelope};
+  bytes_ += is_envelope ? 0 : size;
   ++count_;
   peak_memory_ = std::max(peak_memory_, bytes_ + count_ * sizeof(Unexpected));
   statistics_.unexpected_total.Add();

@@ -21,8 +21,8 @@ class UnexpectedMessages {
  public:
   UnexpectedMessages(const EndpointSettings& settings, Peers& peers, EndpointCounters& statistics);
 
-  // Returns the stored copy, or null if the peer has broken the protocol by sending it.
-  Unexpected* Store(PeerState& peer, const Arrival& arrival, bool is_envelope, ConstBytes stored);
+  // Returns room for `size` bytes, or null if the peer has broken the protocol by sending them.
+  Unexpected* Reserve(PeerState& peer, const Arrival& arrival, bool is_envelope, size_t size);
   void Free(Unexpected& message);
 
   // A claimed message has left the matcher, and waits here for the receive that names it.

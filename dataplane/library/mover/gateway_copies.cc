@@ -20,7 +20,8 @@ constexpr size_t kCommandsOfAKind = (kMaxCommands - GatewayAtomics::kCommands) /
 void GatewayCopies::Start(const CopyRequest& request) {
   routes_.Open(*request.route);
   Copy& copy = copies_.Acquire();
-  copy = {request, {}, copy.id, &by_route_[request.route]};
+  copy = {
+      request, {}, copy.id, &by_route_.try_emplace(request.route, *request.route).first->second};
   ++copy.payload->commands;
   copy.group->waiting.PushBack(copy);
   ready_.Include(*copy.group);
@@ -42,13 +43,13 @@ void GatewayCopies::Cancel(const Payload& payload) {
   });
 }
 
-void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<uint64_t> slot) {
+void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<StagedSpan> staged) {
   if (!connected_) {
-    if (slot) staging_.Release(*slot);
+    if (staged) staging_.Release(*staged);
     return;
   }
   Command& fence = commands_.Acquire();
-  fence = {.id = fence.id, .op = op, .payload = &payload, .slot = slot};
+  fence = {.id = fence.id, .op = op, .payload = &payload, .staged = staged};
   ++payload.commands;
   urgent_.Append() = {UplinkKind::kFence, fence.id};
 }
@@ -85,22 +86,20 @@ bool GatewayCopies::WriteNext(Copy& copy) {
   const bool is_inline = copy.push && copy.length <= kMaxInlineWrite;
   if (ring_.Reserve(sizeof(CopyCommand) + (is_inline ? copy.length : 0)) == nullptr) return false;
   if (copy.push && !is_inline && !loans_.HasRoom(group.commands)) return false;
-  std::optional<uint64_t> slot;
+  std::optional<StagedSpan> staged;
   if (!is_inline && copy.region == nullptr) {
-    slot = staging_.Acquire(group.staging_slots);
-    if (!slot) return false;
-    ++group.staging_slots;
+    staged = staging_.Acquire(group.staging, copy.length - copy.issued);
+    if (!staged) return false;
   }
 
   Command& command = commands_.Acquire();
-  command = {
-      .id = command.id,
-      .copy = &copy,
-      .op = copy.op,
-      .payload = copy.payload,
-      .offset = copy.issued,
-      .length = std::min(copy.length - copy.issued, slot ? Staging::kSlotBytes : kInPlaceBytes),
-      .slot = slot};
+  command = {.id = command.id,
+             .copy = &copy,
+             .op = copy.op,
+             .payload = copy.payload,
+             .offset = copy.issued,
+             .length = staged ? staged->length : std::min(copy.length - copy.issued, kInPlaceBytes),
+             .staged = staged};
   is_inline ? WriteInline(command) : WritePullOrPush(command);
   ++group.commands;
   ++copy.commands;
@@ -130,15 +129,15 @@ void GatewayCopies::WritePullOrPush(Command& command) {
       .id = command.id,
       .route = copy.route->id,
       .length = command.length,
-      .local_key = command.slot ? kStagingKey : copy.region->key,
-      .local_offset = command.slot ? *command.slot : copy.region_offset + command.offset,
+      .local_key = command.staged ? kStagingKey : copy.region->key,
+      .local_offset = command.staged ? command.staged->offset : copy.region_offset + command.offset,
       .remote_endpoint = copy.remote_endpoint,
       .remote_key = copy.remote_key,
       .remote_offset = copy.remote_offset + command.offset};
   if (copy.push) {
-    if (command.slot) {
+    if (command.staged) {
       copy.payload->CopyOut(copy.payload_offset + command.offset,
-                            {staging_.At(*command.slot), command.length});
+                            {staging_.At(command.staged->offset), command.length});
     }
     command.loan = loans_.Make(record.local_key, record.local_offset, record.length);
     record.local_key = command.loan;
@@ -180,17 +179,17 @@ void GatewayCopies::ReleaseMemory(const Command& command, bool succeeded) {
   if (command.loan != 0) {
     loans_.Withdraw(command.loan);
     // The other gateway may not know yet that the push is off.
-    if (!succeeded) return Fence(command.op, *command.payload, command.slot);
+    if (!succeeded) return Fence(command.op, *command.payload, command.staged);
   } else if (const Copy* copy = command.copy;
-             copy != nullptr && command.slot && succeeded && copy->error == ErrorCode::kOk) {
-    const ConstBytes arrived(staging_.At(*command.slot), command.length);
+             copy != nullptr && command.staged && succeeded && copy->error == ErrorCode::kOk) {
+    const ConstBytes arrived(staging_.At(command.staged->offset), command.length);
     if (copy->word != nullptr) {
       std::memcpy(copy->word, arrived.data(), sizeof *copy->word);
     } else {
       copy->payload->CopyIn(copy->payload_offset + command.offset, arrived);
     }
   }
-  if (command.slot) staging_.Release(*command.slot);
+  if (command.staged) staging_.Release(*command.staged);
 }
 
 void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode error) {
@@ -199,7 +198,7 @@ void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode 
   ReleaseMemory(command, error == ErrorCode::kOk);
   if (Copy* copy = command.copy) {
     RouteCopies& group = *copy->group;
-    group.staging_slots -= command.slot ? 1 : 0;
+    if (command.staged) group.staging.Remove(*command.staged);
     --group.commands;
     --copy->commands;
     if (error == ErrorCode::kTryAgain && copy->error == ErrorCode::kOk) {

@@ -8,6 +8,7 @@
 #include "dataplane/base/pool.h"
 #include "dataplane/library/buffers/payload.h"
 #include "dataplane/library/channel/library_routes.h"
+#include "dataplane/library/mover/loan_slots.h"
 #include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/ring.h"
 
@@ -56,9 +57,9 @@ class GatewayCopies {
   // Ends the payload's copies as soon as the gateway lets go. No listener hears of those that have
   // no command under way.
   void Cancel(const Payload& payload);
-  // Keeps a command on the payload, and keeps the staging slot, until the gateway no longer reads
+  // Keeps a command on the payload, and keeps the staged span, until the gateway no longer reads
   // or writes by any loan or grant that was withdrawn before this call.
-  void Fence(uint64_t op, Payload& payload, std::optional<uint64_t> slot = std::nullopt);
+  void Fence(uint64_t op, Payload& payload, std::optional<StagedSpan> staged = std::nullopt);
 
   bool has_work() const { return !ready_.empty() || !urgent_.empty(); }
   // Writes what commands it can, and returns their number.
@@ -82,10 +83,12 @@ class GatewayCopies {
     ErrorCode error = ErrorCode::kOk;
   };
   struct RouteCopies {
+    explicit RouteCopies(const LibraryRoute& route) : staging(route) {}
+
     ListLinks<RouteCopies> links;
     List<Copy, &Copy::links> waiting;  // Those that have a command to write.
     uint32_t commands = 0;
-    uint32_t staging_slots = 0;
+    StagingAccount staging;
     bool paused = false;  // The gateway said to try again, which waits for the next tick.
   };
   struct Command {
@@ -95,7 +98,7 @@ class GatewayCopies {
     Payload* payload = nullptr;
     uint64_t offset = 0;  // Within the copy.
     uint64_t length = 0;
-    std::optional<uint64_t> slot;
+    std::optional<StagedSpan> staged;
     uint64_t loan = 0;  // The key by which the other gateway pulls a push.
   };
   // A kCancel or a kFence that waits for room in the ring.
@@ -108,7 +111,7 @@ class GatewayCopies {
   void WriteInline(const Command& command);
   void WritePullOrPush(Command& command);
   void Finish(CopyListener& listener, Command& finished, ErrorCode error);
-  // Lets go of the command's loan and slot, and takes the bytes that arrived in the slot.
+  // Lets go of the command's loan and staged span, and takes the bytes that arrived there.
   void ReleaseMemory(const Command& command, bool succeeded);
   static bool IsIdle(const Copy& copy);
 

@@ -3,44 +3,68 @@
 #include <algorithm>
 
 namespace weft {
+namespace {
+
+// Unmatched envelopes must leave loans for the messages that are matched.
+constexpr size_t kMostAnnounced = 128;
+// Below this size or beyond this delay, a loan's crossings cost more than the copies that it saves.
+constexpr uint64_t kLeastWorthLending = 32 * kKiB;
+constexpr Duration kLongestWorthLending = std::chrono::microseconds(200);
+
+}  // namespace
+
+bool GatewayMover::MayLend(bool announcing) {
+  return (!announcing || lent_.size() < kMostAnnounced) && copies_.loans().HasRoom(lent_.size());
+}
+
+bool GatewayMover::PrefersLoan(const Payload& source) const {
+  return source.region != nullptr && source.length > kLeastWorthLending &&
+         route_.round_trip < kLongestWorthLending;
+}
 
 std::optional<Loan> GatewayMover::LendInPlace(Payload& source, bool announcing) {
-  // Unmatched envelopes must leave loans for the messages that are matched.
-  constexpr size_t kMostAnnounced = 128;
-  LoanSlots& loans = copies_.loans();
-  if (source.region == nullptr || (announcing && lent_.size() >= kMostAnnounced) ||
-      !loans.HasRoom(lent_.size())) {
-    return std::nullopt;
-  }
+  if (source.region == nullptr || !MayLend(announcing)) return std::nullopt;
   const uint64_t length = source.length - source.covered;
   const uint64_t offset = source.OffsetInRegion() + source.covered;
-  lent_.push_back({loans.Make(source.region->key, offset, length), &source, std::nullopt});
+  lent_.push_back(
+      {copies_.loans().Make(source.region->key, offset, length), &source, std::nullopt});
   return Loan{lent_.back().key, 0, length};
 }
 
+std::optional<Loan> GatewayMover::LendFront(Payload& source) {
+  if (source.region != nullptr || !MayLend(true)) return std::nullopt;
+  return LendStaged(source, copies_.staging().AcquireAnnounced(staging_, source.length));
+}
+
 std::optional<Loan> GatewayMover::LendCopy(Payload& source) {
-  Staging& staging = copies_.staging();
-  if (!copies_.loans().HasRoom(slots_lent_)) return std::nullopt;
-  const std::optional<uint64_t> slot = staging.Acquire(slots_lent_);
-  if (!slot) return std::nullopt;
-  const uint64_t length = std::min(Staging::kSlotBytes, source.length - source.covered);
-  if (!source.CopyOut(source.covered, {staging.At(*slot), length})) {
-    staging.Release(*slot);
+  // Envelopes may hold all the loans that this peer would otherwise get.
+  if (!copies_.loans().HasRoom(staging_.moving() == 0 ? 0 : lent_.size())) return std::nullopt;
+  return LendStaged(source, copies_.staging().Acquire(staging_, source.length - source.covered));
+}
+
+std::optional<Loan> GatewayMover::LendStaged(Payload& source,
+                                             const std::optional<StagedSpan>& span) {
+  if (!span) return std::nullopt;
+  // A short receive may take nothing but the front, so that must be intact by itself.
+  if (!source.CopyOut(source.covered, {copies_.staging().At(span->offset), span->length}) ||
+      (span->announced && !source.SourcesAreIntact())) {
+    Release(*span);
     return std::nullopt;
   }
-  ++slots_lent_;
-  lent_.push_back({copies_.loans().Make(kStagingKey, *slot, length), &source, slot});
-  return Loan{lent_.back().key, 0, length};
+  lent_.push_back({copies_.loans().Make(kStagingKey, span->offset, span->length), &source, span});
+  return Loan{lent_.back().key, 0, span->length};
+}
+
+void GatewayMover::Release(const StagedSpan& span) {
+  staging_.Remove(span);
+  copies_.staging().Release(span);
 }
 
 bool GatewayMover::Reclaim(const Payload& source, uint64_t key) {
   const auto lent = std::ranges::find(lent_, key, &Lent::key);
   if (lent == lent_.end() || lent->source != &source) return false;
   copies_.loans().Withdraw(key);
-  if (lent->slot) {
-    copies_.staging().Release(*lent->slot);
-    --slots_lent_;
-  }
+  if (lent->staged) Release(*lent->staged);
   lent_.erase(lent);
   return true;
 }
@@ -48,9 +72,9 @@ bool GatewayMover::Reclaim(const Payload& source, uint64_t key) {
 void GatewayMover::Abort(uint64_t op, Payload& source) {
   std::erase_if(lent_, [&](const Lent& lent) {
     if (lent.source != &source) return false;
-    slots_lent_ -= lent.slot ? 1 : 0;
+    if (lent.staged) staging_.Remove(*lent.staged);
     copies_.loans().Withdraw(lent.key);
-    copies_.Fence(op, source, lent.slot);
+    copies_.Fence(op, source, lent.staged);
     return true;
   });
 }

@@ -15,9 +15,11 @@ namespace weft {
 class GatewayMover final : public Mover {
  public:
   GatewayMover(EndpointId peer, LibraryRoute& route, GatewayCopies& copies, RegionFinder& regions)
-      : peer_(peer), route_(route), copies_(copies), regions_(regions) {}
+      : peer_(peer), route_(route), copies_(copies), regions_(regions), staging_(route) {}
 
   std::optional<Loan> LendInPlace(Payload& source, bool announcing) override;
+  std::optional<Loan> LendFront(Payload& source) override;
+  bool PrefersLoan(const Payload& source) const override;
   std::optional<Loan> LendCopy(Payload& source) override;
   bool Reclaim(const Payload& source, uint64_t key) override;
   void Abort(uint64_t op, Payload& source) override;
@@ -30,15 +32,20 @@ class GatewayMover final : public Mover {
   struct Lent {
     uint64_t key;
     const Payload* source;
-    std::optional<uint64_t> slot;  // In the staging area, if the loan is of a copy.
+    std::optional<StagedSpan> staged;  // Set if the loan is of a copy.
   };
+
+  bool MayLend(bool announcing);
+  // Copies the payload's next bytes to the span, and lends that.
+  std::optional<Loan> LendStaged(Payload& source, const std::optional<StagedSpan>& span);
+  void Release(const StagedSpan& span);
 
   const EndpointId peer_;
   LibraryRoute& route_;
   GatewayCopies& copies_;
   RegionFinder& regions_;
   std::vector<Lent> lent_;
-  size_t slots_lent_ = 0;
+  StagingAccount staging_;
 };
 
 }  // namespace weft

@@ -30,6 +30,11 @@ class Mover {
   // Lends the rest of a payload where it lies, if the peer may reach it there. `announcing` is true
   // for the loan in an envelope, which may wait long for its receive.
   virtual std::optional<Loan> LendInPlace(Payload& source, bool announcing) = 0;
+  // Copies the front of a payload, or all of it, for the loan in an envelope. That pays only where
+  // a round trip costs more than the copy.
+  virtual std::optional<Loan> LendFront(Payload& /*source*/) { return std::nullopt; }
+  // Whether a message that could travel whole is better lent where it lies.
+  virtual bool PrefersLoan(const Payload& /*source*/) const { return false; }
   // Copies the next piece to where the peer can reach it, if there is room and the piece is intact.
   virtual std::optional<Loan> LendCopy(Payload& source) = 0;
   // The peer has finished with a loan. False if it holds no such loan.

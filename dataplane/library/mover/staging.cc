@@ -1,62 +1,125 @@
 #include "dataplane/library/mover/staging.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace weft {
 namespace {
 
-// These are enough to keep a link busy, and few enough to stay in the cache.
-constexpr size_t kSlotsPerHolder = 8;
-constexpr size_t kSharedSlots = 64;
-constexpr size_t kLoansPerHolder = 256;
+constexpr uint64_t kChunkBytes = UplinkLayout::kStagingSlotBytes;
+constexpr uint64_t kUnitBytes = kChunkBytes / 64;
+// The least keeps a short path busy and stays in the cache. The most does so for 20 ms.
+constexpr uint64_t kLeastWindow = 2 * kMiB;
+constexpr uint64_t kLargestWindow = 16 * kMiB;
+// Beyond this, an endpoint gives only first pieces.
+constexpr uint64_t kMostSharedBytes = 32 * kMiB;
 constexpr Duration kGrowthRetryInterval = std::chrono::milliseconds(10);
+
+uint64_t UnitsOf(uint64_t bytes) { return RoundUp(bytes, kUnitBytes) / kUnitBytes; }
+
+// Returns a word with a bit wherever `count` bits in a row of `free` begin.
+uint64_t StartsOfRuns(uint64_t free, uint64_t count) {
+  for (uint64_t known = 1; known < count && free != 0;) {
+    const uint64_t step = std::min(known, count - known);
+    free &= free >> step;
+    known += step;
+  }
+  return free;
+}
 
 }  // namespace
 
-uint32_t SlotNumbers::Acquire() {
-  if (free_.empty()) return fresh_++;
-  const uint32_t number = free_.back();
-  free_.pop_back();
-  return number;
+uint64_t StagingAccount::RoomBeyond(uint64_t bytes) {
+  // A span is held for two round trips: one that tells of it, and one that moves it.
+  const uint64_t window =
+      std::clamp(2 * path_.Update(Now(), route_.round_trip), kLeastWindow, kLargestWindow);
+  return window - std::min(window, bytes);
 }
 
-std::optional<uint64_t> Staging::Acquire(size_t held) {
-  const size_t bound =
-      std::min(held == 0 ? UplinkLayout::kStagingSlots : kSharedSlots, map_.size() / kSlotBytes);
-  if (held >= kSlotsPerHolder || numbers_.in_use() >= bound) return std::nullopt;
-  if (numbers_.next_is_fresh() && !Grow()) return std::nullopt;
-  return numbers_.Acquire() * kSlotBytes;
+uint64_t Staging::shared_bytes() const { return std::min(kMostSharedBytes, map_.size() / 2); }
+
+std::optional<StagedSpan> Staging::Acquire(StagingAccount& account, uint64_t wanted) {
+  const uint64_t length = std::min(wanted, kPieceBytes);
+  const uint64_t moving = account.moving();
+  if (moving != 0 && in_use_ + length > shared_bytes()) return std::nullopt;
+  // The first test spares a light load the clock.
+  if (moving + length > kLeastWindow && account.RoomBeyond(moving) < length) return std::nullopt;
+  const std::optional<uint64_t> offset = FindUnits(0, length);
+  if (!offset) return std::nullopt;
+  return Give(account, {*offset, length});
 }
 
-bool Staging::Grow() {
-  if (RoughlyNow() < next_growth_) return false;
-  const uint64_t offset = numbers_.in_use() * kSlotBytes;
-  // Allocating charges the pages to us and not to the gateway, and no touch can then raise SIGBUS.
-  const bool grown = map_.Reach(offset, kSlotBytes).ok() &&
-                     AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kSlotBytes).ok();
-  if (!grown) next_growth_ = RoughlyNow() + kGrowthRetryInterval;
-  return grown;
+std::optional<StagedSpan> Staging::AcquireAnnounced(StagingAccount& account, uint64_t wanted) {
+  const uint64_t spare = shared_bytes() - std::min(shared_bytes(), in_use_ + shared_bytes() / 4);
+  // Half of the window at most, so that the next message is copied while this one moves.
+  const uint64_t most =
+      std::min({spare, account.RoomBeyond(account.held()), account.RoomBeyond(0) / 2});
+  uint64_t length = wanted <= most ? wanted : most - most % kChunkBytes;
+  // The first chunk is left to pieces, which must move even if no more memory is to be had.
+  for (; length != 0; length = length / 2 / kChunkBytes * kChunkBytes) {
+    const std::optional<uint64_t> offset =
+        length <= kChunkBytes ? FindUnits(1, length)
+                              : FindChunks(1, RoundUp(length, kChunkBytes) / kChunkBytes);
+    if (offset) return Give(account, {*offset, length, true});
+  }
+  return std::nullopt;
 }
 
-bool LoanSlots::HasRoom(size_t held) const {
-  const size_t bound = held == 0 ? UplinkLayout::kLoans : UplinkLayout::kLoans / 2;
-  return held < kLoansPerHolder && numbers_.in_use() < bound;
+std::optional<uint64_t> Staging::FindUnits(size_t first, uint64_t bytes) {
+  for (size_t chunk = first; Grow(chunk + 1); ++chunk) {
+    if (const uint64_t starts = StartsOfRuns(~chunks_[chunk], UnitsOf(bytes))) {
+      return chunk * kChunkBytes + std::countr_zero(starts) * kUnitBytes;
+    }
+  }
+  return std::nullopt;
 }
 
-uint64_t LoanSlots::Make(RegionKey region, uint64_t offset, uint64_t length) {
-  const uint32_t slot = numbers_.Acquire();
-  const uint64_t key = ((random_.Next() | 1) * UplinkLayout::kLoans + slot) & ~kGrantKeyBits;
-  LoanSlot& loan = layout_.loan(key);
-  loan.region.store(region, std::memory_order_release);
-  loan.offset.store(offset, std::memory_order_release);
-  loan.length.store(length, std::memory_order_release);
-  loan.key.store(key, std::memory_order_release);
-  return key;
+std::optional<uint64_t> Staging::FindChunks(size_t first, size_t count) {
+  for (size_t chunk = first; (chunk + 1) * kChunkBytes <= shared_bytes(); ++chunk) {
+    if (StagingMap::StartsPart(chunk * kChunkBytes)) first = chunk;
+    if (chunk < chunks_.size() && chunks_[chunk] != 0) {
+      first = chunk + 1;
+    } else if (chunk + 1 - first == count) {
+      return Grow(chunk + 1) ? std::optional(first * kChunkBytes) : std::nullopt;
+    }
+  }
+  return std::nullopt;
 }
 
-void LoanSlots::Withdraw(uint64_t key) {
-  layout_.loan(key).key.store(0, std::memory_order_release);
-  numbers_.Release(key % UplinkLayout::kLoans);
+bool Staging::Grow(size_t end) {
+  while (chunks_.size() < end) {
+    const uint64_t offset = chunks_.size() * kChunkBytes;
+    if (offset == map_.size() || RoughlyNow() < next_growth_) return false;
+    // Allocating charges the pages to us and not to the gateway, and no touch can then raise
+    // SIGBUS.
+    if (!map_.Reach(offset, kChunkBytes).ok() ||
+        !AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kChunkBytes).ok()) {
+      next_growth_ = RoughlyNow() + kGrowthRetryInterval;
+      return false;
+    }
+    chunks_.push_back(0);
+  }
+  return true;
+}
+
+StagedSpan Staging::Give(StagingAccount& account, const StagedSpan& span) {
+  Flip(span);
+  account.Add(span);
+  in_use_ += span.length;
+  return span;
+}
+
+void Staging::Release(const StagedSpan& span) {
+  Flip(span);
+  in_use_ -= span.length;
+}
+
+void Staging::Flip(const StagedSpan& span) {
+  const uint64_t end = span.offset / kUnitBytes + UnitsOf(span.length);
+  for (uint64_t unit = span.offset / kUnitBytes; unit < end; unit = RoundUp(unit + 1, 64)) {
+    const uint64_t count = std::min(end - unit, 64 - unit % 64);
+    chunks_[unit / 64] ^= ~uint64_t{0} >> (64 - count) << unit % 64;
+  }
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// The uplink's slots for staging and for loans, by which memory comes within a gateway's reach.
+// The uplink's staging area, through which ordinary memory reaches the gateway.
 #pragma once
 
 #include <cstdint>
@@ -6,64 +6,78 @@
 #include <vector>
 
 #include "dataplane/base/clock.h"
-#include "dataplane/base/random.h"
 #include "dataplane/formats/uplink_layout.h"
+#include "dataplane/library/channel/library_routes.h"
+#include "dataplane/library/channel/path_window.h"
 #include "dataplane/memory/staging_map.h"
 
 namespace weft {
 
-// Hands out the numbers below a bound, the most recently freed first.
-class SlotNumbers {
- public:
-  uint32_t in_use() const { return fresh_ - static_cast<uint32_t>(free_.size()); }
-  bool next_is_fresh() const { return free_.empty(); }
-  uint32_t Acquire();
-  void Release(uint32_t number) { free_.push_back(number); }
-
- private:
-  std::vector<uint32_t> free_;
-  uint32_t fresh_ = 0;
+struct StagedSpan {
+  uint64_t offset = 0;  // In the staging area.
+  uint64_t length = 0;
+  bool announced = false;  // It is for an envelope, which may wait for ever.
 };
 
-// Slots of the staging area, through which ordinary memory reaches the gateway.
+// What one user of a route holds of the staging area, and how much that route's path is worth.
+class StagingAccount {
+ public:
+  explicit StagingAccount(const LibraryRoute& route) : route_(route) {}
+
+  uint64_t moving() const { return moving_; }
+  uint64_t held() const { return moving_ + announced_; }
+  // The bytes that may be added to `bytes` that are held already.
+  uint64_t RoomBeyond(uint64_t bytes);
+
+  void Add(const StagedSpan& span) { (span.announced ? announced_ : moving_) += span.length; }
+  void Remove(const StagedSpan& span) {
+    (span.announced ? announced_ : moving_) -= span.length;
+    path_.Count(span.length);
+  }
+
+ private:
+  const LibraryRoute& route_;
+  PathWindow path_;
+  uint64_t moving_ = 0;
+  uint64_t announced_ = 0;
+};
+
+// Hands out the area by bytes to all of an endpoint's peers. It uses the lowest addresses, so that
+// few pages exist and those stay in the cache.
 class Staging {
  public:
-  static constexpr size_t kSlotBytes = UplinkLayout::kStagingSlotBytes;
+  // Longer transfers go in pieces of this size, so that copying one overlaps moving another.
+  static constexpr uint64_t kPieceBytes = UplinkLayout::kStagingSlotBytes;
 
   Staging(UplinkLayout layout, int fd) : map_(layout, fd), fd_(fd) {}
 
-  // A slot's offset in the staging area, for a channel or route that holds `held` already. The
-  // first is given whatever others hold, so a stalled peer cannot starve the rest. A
-  // program that is short of memory makes do with the slots that it has.
-  std::optional<uint64_t> Acquire(size_t held);
-  void Release(uint64_t offset) { numbers_.Release(static_cast<uint32_t>(offset / kSlotBytes)); }
+  // Gives `wanted` bytes, or kPieceBytes if that is less. An account's first piece is given
+  // whatever others hold, so a stalled peer cannot starve the rest. A program that is short of
+  // memory makes do with the pages that it has.
+  std::optional<StagedSpan> Acquire(StagingAccount& account, uint64_t wanted);
+  // Gives up to `wanted` bytes for an envelope, out of what the moving ones can spare.
+  std::optional<StagedSpan> AcquireAnnounced(StagingAccount& account, uint64_t wanted);
+  // The span must have left its account.
+  void Release(const StagedSpan& span);
   std::byte* At(uint64_t offset) const { return map_.At(offset); }
 
+  uint64_t bytes_in_use() const { return in_use_; }
+
  private:
-  // Makes the slot that follows those in use. False if there is no memory for it.
-  bool Grow();
+  uint64_t shared_bytes() const;
+  // Both look from the chunk `first` on, and return an offset.
+  std::optional<uint64_t> FindUnits(size_t first, uint64_t bytes);
+  std::optional<uint64_t> FindChunks(size_t first, size_t count);
+  // Makes pages for the chunks before `end`. False if there is no memory for them.
+  bool Grow(size_t end);
+  StagedSpan Give(StagingAccount& account, const StagedSpan& span);
+  void Flip(const StagedSpan& span);
 
   StagingMap map_;
   int fd_;
-  SlotNumbers numbers_;
+  std::vector<uint64_t> chunks_;  // For each chunk that has pages, a bit for each unit in use.
+  uint64_t in_use_ = 0;
   Instant next_growth_;  // After a failure to get memory.
-};
-
-// The slots in which an endpoint publishes its loans to other nodes.
-class LoanSlots {
- public:
-  explicit LoanSlots(UplinkLayout layout) : layout_(layout) {}
-
-  // A holder of `held` loans gets its first whatever others hold, so a stalled peer starves none.
-  bool HasRoom(size_t held) const;
-  // Returns the loan's key.
-  uint64_t Make(RegionKey region, uint64_t offset, uint64_t length);
-  void Withdraw(uint64_t key);
-
- private:
-  UplinkLayout layout_;
-  SlotNumbers numbers_;
-  RandomIds random_;
 };
 
 }  // namespace weft

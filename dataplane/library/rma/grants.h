@@ -9,7 +9,7 @@
 #include "dataplane/base/random.h"
 #include "dataplane/library/buffers/region_handle.h"
 #include "dataplane/library/core/permits.h"
-#include "dataplane/library/mover/staging.h"
+#include "dataplane/library/mover/loan_slots.h"
 #include "weft/operations.h"
 
 namespace weft {

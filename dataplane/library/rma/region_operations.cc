@@ -96,7 +96,7 @@ void RegionOperations::StartAtGateway(Op& op) {
   }
   if (ReadsRegion(op)) rma.generation = rma.region->generation();
   const bool many_commands = rma.ranges.size() > 1 || rma.stride || op.payload.scattered() ||
-                             op.payload.length > Staging::kSlotBytes;
+                             op.payload.length > Staging::kPieceBytes;
   rma.region == nullptr&& many_commands ? StartProbes(op) : StartCopies(op);
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dataplane/base/text.h"
+#include "dataplane/library/messages/rendezvous.h"
 
 namespace weft {
 namespace {
@@ -95,7 +96,7 @@ bool Requests::SendFirst(PeerState& peer) {
   const bool bulk_write = IsBulk(op) && op.operation == Operation::kWrite;
   Loan loan;
   if (bulk_write) {
-    loan = peer.mover->LendInPlace(op.payload, true).value_or(Loan{});
+    loan = LendForEnvelope(peer, op.payload);
     std::memcpy(tail.data(), &loan, sizeof loan);
   } else if (op.is_atomic()) {
     CopyBytes(tail.data(), rma.bytes.data(), tail.size());

@@ -2,7 +2,7 @@
 // errors, and the plain types below. Nothing in this folder has any state.
 //
 // May use: api/include, api/proto, dataplane/base, dataplane/formats, dataplane/gateway/node,
-// service/text.
+// dataplane/link, service/text.
 #pragma once
 
 #include <cstdint>

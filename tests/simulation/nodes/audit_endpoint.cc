@@ -15,7 +15,7 @@ void AuditEndpoint(EndpointCore& endpoint) {
   none("hazards", parts.ordering.hazards());
   none("unexpected messages", parts.unexpected.count_);
   none("unexpected bytes", parts.unexpected.bytes_);
-  none("staging slots", parts.copies.staging().numbers_.in_use());
+  none("staged bytes", parts.copies.staging().bytes_in_use());
   none("slots for loans", parts.copies.loans().numbers_.in_use());
   none("blocks of its outbox", outbox.links_.size() - outbox.free_blocks_.size());
   none("slots of its outbox", outbox.slots_ - outbox.free_slots_.size());
@@ -23,13 +23,13 @@ void AuditEndpoint(EndpointCore& endpoint) {
   none("copies", parts.copies.copies_.in_use() + parts.copies.commands_.in_use());
   none("atomics", parts.atomics.atomics_.in_use() + parts.atomics.in_flight_);
   for (const auto& [route, copies] : parts.copies.by_route_) {
-    none("a route's commands or slots", copies.commands + copies.staging_slots);
+    none("a route's commands or staging", copies.commands + copies.staging.held());
   }
   for (const std::unique_ptr<PeerState>& peer : parts.peers.all()) {
     if (const auto* channel = dynamic_cast<const RemoteChannel*>(peer->channel.get())) {
       const auto& mover = dynamic_cast<const GatewayMover&>(*peer->mover);
       none("unacknowledged bytes", channel->kept_bytes_ + channel->in_flight_bytes_);
-      none("loans", mover.lent_.size() + mover.slots_lent_);
+      none("loans", mover.lent_.size() + mover.staging_.held());
     }
     if (!peer->lost.ok()) continue;
     none("request weight", peer->request_account.weight_sent + peer->request_account.weight_held);

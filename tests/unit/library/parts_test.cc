@@ -131,7 +131,7 @@ TEST_F(UnexpectedMessagesTest, OnlyTheSenderAtTheLimitStopsUntilWellBelowIt) {
   PeerState& late = AddPeer(2);
   std::vector<Unexpected*> stored;
   for (PeerState* peer : {&early, &early, &early, &late}) {
-    stored.push_back(unexpected.Store(*peer, {}, false, {}));
+    stored.push_back(unexpected.Reserve(*peer, {}, false, 0));
   }
   EXPECT_EQ(ChannelOf(early).asked, Pressure::kNone);
   EXPECT_EQ(ChannelOf(late).asked, Pressure::kStop);

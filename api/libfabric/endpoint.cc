@@ -340,7 +340,9 @@ int FiEndpoint::Enable() {
 
 // An operation that has begun or ended reports as usual, which is no failure of this call.
 ssize_t FiEndpoint::Cancel(void* context) {
-  if (context != nullptr) library_.Cancel(ContextOf(context)).IgnoreError();
+  // MPI_Cancel must let a receive that has matched complete, and calls this only once for it.
+  if (context != nullptr)
+    library_.Cancel(ContextOf(context), {.spare_matched = true}).IgnoreError();
   return 0;
 }
 

@@ -1,8 +1,9 @@
 # The gateway comes from $WEFT_BIN_DIR, or else from this build.
 weft_test(conformance_test
-  SOURCES atomics_test.cc completion_test.cc delivery_test.cc failures_test.cc fixture.cc
-    huge_test.cc keys_test.cc lifecycle_test.cc matching_test.cc messages_test.cc ordering_test.cc
-    peers_test.cc progress_test.cc regions_test.cc rma_test.cc strides_test.cc test_gateway.cc
+  SOURCES atomics_test.cc cancel_test.cc completion_test.cc delivery_test.cc failures_test.cc
+    fixture.cc huge_test.cc keys_test.cc lifecycle_test.cc matching_test.cc messages_test.cc
+    ordering_test.cc peers_test.cc progress_test.cc regions_test.cc rma_test.cc strides_test.cc
+    test_gateway.cc
   LIBRARIES weft weft_base
   # Most tests run on six paths. With a count that shares no factor with six, no run gets only the
   # slowest path.

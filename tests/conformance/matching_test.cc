@@ -28,17 +28,6 @@ TEST_P(Conformance, ACancelledReceiveEndsOnceAndItsBufferIsLeftAlone) {
   EXPECT_TRUE(Fails(b()->Cancel(1), ErrorCode::kNotFound));
 }
 
-TEST_P(Conformance, AReceiveThatHasMatchedIsNotCancelled) {
-  const Bytes message = Pattern(4 * kMiB, 1);
-  Bytes into(message.size());
-  ASSERT_OK(a()->Send(to_b_, message));
-  Exchange(a(), b());
-  ASSERT_OK(b()->Receive(into, {.context = 1}));
-  EXPECT_TRUE(Fails(b()->Cancel(1), ErrorCode::kBusy));
-  EXPECT_OK(Next(b()).status);
-  EXPECT_TRUE(HasPattern(into, 1));
-}
-
 TEST_P(Conformance, SmallAndLargeMessagesArePeekedClaimedAndDiscarded) {
   constexpr uint64_t kTag = 0xfedcba9876543210;
   const Region region = near_domain_.CreateRegion(2 * kMiB).OrThrow();

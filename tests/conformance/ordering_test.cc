@@ -149,7 +149,6 @@ TEST_P(Conformance, AFenceHoldsBackOnlyWhatFollowsItToThatPeer) {
   Exchange(a(), c);
   Settle();
   EXPECT_TRUE(a().done.empty() && IsZero(window.bytes.subspan(8)) && !b()->Peek({.tag = 1}).ok());
-  EXPECT_TRUE(Fails(a()->Cancel(1), ErrorCode::kBusy));
   ASSERT_OK(a()->Cancel(3));
   EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kCancelled));
 

@@ -87,7 +87,7 @@ TEST_P(Conformance, AStridedMessageFillsAStridedReceiveWhicheverComesFirst) {
       const auto into = (in_regions ? far_region.bytes() : far_heap).first(EndOf(taken) + 8);
       Fill(from, ++seed);
       const Bytes expected = Scattered(into, taken, Gather(from, sent));
-      if (in_regions) ASSERT_OK(b()->Receive(StridedBuffer{into, taken}));
+      if (in_regions) b()->Receive(StridedBuffer{into, taken}).OrThrow();
       ASSERT_OK(a()->Send(to_b_, ConstStridedBuffer{from, sent}));
       if (!in_regions) {
         PollUntil([&] { return b()->Peek().ok(); });

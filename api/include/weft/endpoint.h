@@ -114,10 +114,13 @@ class WEFT_API Endpoint {
     return Write({to, offset}, from, options);
   }
 
-  // Ends with kCancelled the oldest operation with this context that has not begun: an unmatched
-  // receive, or one that waits for a trigger, a fence or room. It fails with kBusy if the operation
-  // has begun, and with kNotFound if there is none.
+  // Ends with kCancelled the oldest operation with this context that has not begun, or else the
+  // oldest that has. Its completion comes once its memory is safe, which waits for no peer. One
+  // that had begun may have taken effect, in part or whole, or may yet, and a matched receive's
+  // message is lost. It fails with kNotFound if there is no such operation, and with kBusy if that
+  // is ending already.
   Status Cancel(uint64_t context);
+  Status Cancel(uint64_t context, const CancelOptions& options);
 
   // Returns a key to part of a region of this node, for peers to use with this endpoint's address.
   // The gateway serves it, so this program need not poll. It takes no round trip.

@@ -165,6 +165,12 @@ struct AtomicRequest {
   Buffers result;        // This gets the values from before. Without it the atomic is a plain one.
 };
 
+struct CancelOptions {
+  // A receive that has matched a message is spared once, with kBusy, and so are the messages under
+  // way to a multi-receive. It suits callers that, like MPI_Cancel, must never lose a message.
+  bool spare_matched = false;
+};
+
 struct GrantOptions {
   // These give the range of the region. The grant's holder counts offsets from the range's start.
   uint64_t offset = 0;

@@ -321,8 +321,10 @@ Status Endpoint::Atomic(const Target& target, const AtomicRequest& request,
   return Reach(target, options, As<CallKind::kAtomic>(atomic));
 }
 
-Status Endpoint::Cancel(uint64_t context) {
-  const auto cancel = [&](EndpointCore& core) { return core.Cancel(context); };
+Status Endpoint::Cancel(uint64_t context) { return Cancel(context, {}); }
+
+Status Endpoint::Cancel(uint64_t context, const CancelOptions& options) {
+  const auto cancel = [&](EndpointCore& core) { return core.Cancel(context, options); };
   return UseAs<CallKind::kCancel>(state_, cancel);
 }
 

@@ -61,27 +61,6 @@ void Endings::Fail(Op& op, const Status& cause, Tell tell) {
   CompleteIfFree(op);
 }
 
-Status Endings::Cancel(uint64_t context) {
-  Op* oldest = nullptr;
-  bool any_begun = false;
-  holders_.operations.ForEach([&](Op& op) {
-    const bool unheard = op.served() || op.outcome.silent || (op.options.inject && !op.report);
-    if (op.context != context || unheard) return;
-    const bool begun = op.has_left() || op.is_notice();
-    any_begun |= begun;
-    if (!begun && (oldest == nullptr || op.serial < oldest->serial)) oldest = &op;
-  });
-  if (oldest != nullptr) {
-    Fail(*oldest, {ErrorCode::kCancelled, "the program cancelled it"});
-    return {};
-  }
-  if (any_begun) {
-    return {ErrorCode::kBusy,
-            Concat("the operation with context ", context, " has begun, and will complete")};
-  }
-  return {ErrorCode::kNotFound, Concat("no unfinished operation has the context ", context)};
-}
-
 void Endings::Withdraw(Op& op) {
   Unlist(op, holders_.peers.Find(op.peer));
   op.outcome.silent = true;

@@ -72,8 +72,6 @@ class Endings {
 
   // Works at any stage. Only the first failure counts.
   void Fail(Op& op, const Status& cause, Tell tell = Tell::kNobody);
-  // Fails the oldest operation with this context that has not begun.
-  Status Cancel(uint64_t context);
   // Ends an operation that has not begun, and reports nothing.
   void Withdraw(Op& op);
 

@@ -37,6 +37,7 @@ struct OpOutcome {
   Instant sampled_at;  // When it was posted, if its latency is to be counted.
   Transport transport = Transport::kNone;
   bool silent = false;  // It shows in no queue or counter.
+  bool spared = false;  // A cancel has let it go on, which happens only once.
 };
 
 // The operation's dealings with its other half, in the peer's library.

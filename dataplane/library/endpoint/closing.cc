@@ -11,10 +11,18 @@ namespace {
 // Whether it needs nothing more of us, not even its memory.
 bool IsSent(const Op& op) { return op.stage == Op::Stage::kEnding && op.payload.loans == 0; }
 
+// An abort is not worth waiting for, since the peer hears of our closing instead.
+bool OwesReplies(const PeerState& peer) {
+  for (size_t i = 0; peer.lost.ok() && i < peer.replies.size(); ++i) {
+    if (peer.replies[i].kind != RecordKind::kAbort) return true;
+  }
+  return false;
+}
+
 // Only this process has replies, and injects that are writes or atomics or wait for a fence.
 bool HasUnsent(const Peers& peers, const Operations& operations) {
-  bool found = std::ranges::any_of(
-      peers.all(), [](const auto& peer) { return peer->lost.ok() && !peer->replies.empty(); });
+  bool found =
+      std::ranges::any_of(peers.all(), [](const auto& peer) { return OwesReplies(*peer); });
   operations.ForEach([&](const Op& op) {
     found |= op.options.inject && op.stage != Op::Stage::kTriggered && !IsSent(op);
   });

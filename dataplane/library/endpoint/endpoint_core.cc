@@ -4,6 +4,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
+#include "dataplane/library/core/cancels.h"
 #include "dataplane/library/endpoint/closing.h"
 
 namespace weft {
@@ -269,9 +270,10 @@ uint64_t EndpointCore::WithdrawGrant(uint64_t grant) {
   return id;
 }
 
-Status EndpointCore::Cancel(uint64_t context) {
+Status EndpointCore::Cancel(uint64_t context, const CancelOptions& options) {
   // Finding nothing to cancel is no refusal, and is not counted as one.
-  WEFT_RETURN_IF_ERROR(parts_.endings.Cancel(context));
+  WEFT_RETURN_IF_ERROR(Cancels(parts_.operations, parts_.peers, parts_.backlog, parts_.endings)
+                           .Cancel(context, options));
   return EndCall({});
 }
 

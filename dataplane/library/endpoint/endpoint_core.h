@@ -59,7 +59,7 @@ class EndpointCore {
   Status Atomic(const RmaTarget& target, const AtomicRequest& request, const RmaOptions& options);
   Result<uint64_t> Grant(const RegionHandle& region, const GrantOptions& options);
   Status Revoke(uint64_t grant, Timeout timeout);
-  Status Cancel(uint64_t context);
+  Status Cancel(uint64_t context, const CancelOptions& options = {});
 
   Status Listen() { return EndCall(parts_.connector.Listen()); }
   Status Connect(const Address& listener, ConstBytes data) {

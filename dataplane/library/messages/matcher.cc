@@ -58,6 +58,15 @@ Op* Matcher::Search(Peer from, uint64_t tag) {
   return oldest;
 }
 
+Unexpected* Matcher::FindEnvelope(Peer from, uint64_t send_id, uint64_t tag) {
+  Unexpected* message = messages_.BucketOf(tag).first();
+  for (; message != nullptr; message = decltype(messages_)::Bucket::Next(*message)) {
+    const Arrival& arrival = message->arrival;
+    if (message->is_envelope && arrival.peer == from && arrival.send_id == send_id) break;
+  }
+  return message;
+}
+
 Unexpected* Matcher::Search(const Op& receive) {
   const auto first_in = [&]<typename Messages>(const Messages& messages) {
     Unexpected* message = messages.first();

@@ -34,6 +34,7 @@ struct Unexpected {
   Arrival arrival;
   uint32_t stored_bytes = 0;
   bool is_envelope = false;
+  bool peeked = false;
 
   std::byte* stored() { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -140,6 +141,8 @@ class Matcher {
   Unexpected* FindMessage(const Op& receive) {
     return arrivals_.empty() ? nullptr : Search(receive);
   }
+  // The envelope of that send, or null.
+  Unexpected* FindEnvelope(Peer from, uint64_t send_id, uint64_t tag);
 
  private:
   static constexpr size_t kMaskTables = 4;

@@ -90,6 +90,7 @@ std::optional<MessageInfo> ReceiveCalls::Peek(const PeekOptions& options) {
     info.peer = peer->shown;
     info.user_id = peer->user_id;
   }
+  message->peeked = true;
   if (options.then == PeekOptions::Then::kLeave) return info;
   matchers_[options.tag.has_value()].RemoveMessage(*message);
   if (options.then == PeekOptions::Then::kDiscard) {

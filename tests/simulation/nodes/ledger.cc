@@ -97,15 +97,16 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
   Check(completion.operation == entry.operation, entry, "ended as another operation");
   entry.error = completion.status.code();
   Check(!entry.cancelled || entry.error == ErrorCode::kCancelled, entry, "outlived its cancel");
+  entry.aborted = entry.cancelled && !completion.status.message().ends_with("cancelled it");
 
   const bool receives = entry.operation == Operation::kReceive;
   if (receives && (entry.error == ErrorCode::kOk || entry.error == ErrorCode::kTruncated)) {
     CheckMessage(entry, completion, from);
   } else if (entry.error != ErrorCode::kOk) {
-    if (receives && !entry.cancelled) {
+    if (receives && (!entry.cancelled || entry.aborted)) {
       Check(entry.peer != nullptr || from != nullptr || party.gone, entry, "failed unmatched");
       if (entry.peer == nullptr) entry.peer = from;
-      failed_receives_[{entry.peer, &party}] += outages_outlast_patience ? 1 : 0;
+      failed_receives_[{entry.peer, &party}] += outages_outlast_patience || entry.aborted ? 1 : 0;
     }
     CheckFailure(entry, completion.status);
     Check(entry.operation != Operation::kRead || !HasPoison(entry.buffer), entry,
@@ -144,9 +145,17 @@ bool Ledger::MustArrive(const Entry& send) const {
 
 bool Ledger::IsExcused(const Entry& entry) const {
   const bool peer_gone = entry.peer != nullptr && entry.peer->gone;
+  const auto may_be_other_half = [&](const Entry& other) {
+    const Operation opposite =
+        entry.operation == Operation::kSend ? Operation::kReceive : Operation::kSend;
+    return entry.window == nullptr && other.operation == opposite && other.party == entry.peer &&
+           other.cancelled && (other.aborted || !other.ended) &&
+           (other.peer == nullptr || other.peer == entry.party);
+  };
   switch (entry.error) {
     case ErrorCode::kCancelled:  // Also when the other end has given the operation up.
-      return entry.cancelled || entry.party->gone || peer_gone || outages_outlast_patience;
+      return entry.cancelled || entry.party->gone || peer_gone || outages_outlast_patience ||
+             std::ranges::any_of(entries_, may_be_other_half);
     case ErrorCode::kPeerGone:
       return peer_gone;
     case ErrorCode::kInvalidKey:
@@ -177,7 +186,6 @@ void Ledger::CheckMessage(const Entry& receive, const Completion& completion, co
             (receive.peer == nullptr || receive.peer == from),
         send, "met the wrong receive");
   Check(std::exchange(send.taken_by, receive.id) == 0, send, "arrived twice");
-  Check(!send.cancelled, send, "arrived though it was cancelled");
   Check(send.ended || send.error == ErrorCode::kOk, send, "arrived though it was refused");
   const size_t size = std::min(send.buffer.size(), receive.buffer.size());
   Check(completion.size == size && completion.message_size == send.buffer.size() &&
@@ -223,13 +231,14 @@ void Ledger::RequireAllEnded(const Party& party) const {
 void Ledger::CheckMemory() const {
   for (const Entry& entry : entries_) {
     Check(!entry.ended || IsWiped(entry.buffer), entry, "had its buffer written after its end");
+    const bool withdrawn = entry.cancelled && entry.ended && !entry.aborted;
+    Check(!withdrawn || entry.taken_by == 0, entry, "arrived though it was cancelled");
     if (entry.window == nullptr) continue;
     const bool succeeded = entry.ended && entry.error == ErrorCode::kOk;
     if (IsAtomic(entry)) {
       const uint64_t sum = WordAt(entry.window->View(entry.offset, kWord));
-      Check(sum == entry.id ? !entry.cancelled : sum == 0 && !succeeded, entry,
-            "was applied too often");
-    } else if (entry.operation == Operation::kWrite && (succeeded || entry.cancelled)) {
+      Check(sum == entry.id ? !withdrawn : sum == 0 && !succeeded, entry, "was applied too often");
+    } else if (entry.operation == Operation::kWrite && (succeeded || withdrawn)) {
       Check(IsWiped(entry.window->View(entry.offset, entry.buffer.size())), entry,
             "wrote after its end");
     }

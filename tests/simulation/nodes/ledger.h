@@ -63,6 +63,7 @@ struct Entry {
   bool too_late = false;  // Its window had been withdrawn.
 
   bool cancelled = false;
+  bool aborted = false;  // Its cancel said that it had begun, so it may have taken effect.
   bool ended = false;
   ErrorCode error = ErrorCode::kOk;
   uint64_t taken_by = 0;  // The receive.

@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "dataplane/base/bytes.h"
 #include "dataplane/base/ip_port.h"
 #include "tests/simulation/nodes/world.h"
 

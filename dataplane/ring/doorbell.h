@@ -59,6 +59,15 @@ class Doorbell {
     }
   }
 
+  // The other half of SleepBarrier, for a thread that publishes and then looks at a flag of its own
+  // process.
+  static void WakerBarrier() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (quiet_bits_.load(std::memory_order_relaxed) != SleepFlag::kNoFenceNeeded) {
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+    }
+  }
+
   // Wakes whoever sleeps on the other end of `socket`. Never blocks.
   static void Ring(int socket);
   // Discards the rings that have arrived on `socket`, up to a bound. False if it has hung up.

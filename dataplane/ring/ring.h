@@ -203,6 +203,14 @@ class RingWriter {
   [[nodiscard]] bool WriteAny(uint8_t kind, ConstBytes head, ConstBytes tail,
                               bool taking_turns = false);
 
+  // No byte from this position on is needed by a record of `size` bytes that is reserved next, or
+  // by the records that ReserveLine allows after it.
+  uint64_t Reach(size_t size) const {
+    const size_t footprint = RingMemory::Footprint(size);
+    const size_t to_end = memory_.capacity - memory_.Offset(position_);
+    return position_ + (footprint > to_end ? to_end : 0) + footprint + kClaimBytes + kCacheLine;
+  }
+
   // Bytes that the reader has not released. Reads the reader's cache line.
   size_t Unread() const;
 

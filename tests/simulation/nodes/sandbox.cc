@@ -178,7 +178,7 @@ void* __real_mmap(void* address, size_t size, int protection, int flags, int fd,
 void* __wrap_mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) {
   using weft::simulation::link_buffers;
   if (fd >= 0) return static_cast<std::byte*>(weft::simulation::BlockOfFile(fd)) + offset;
-  if ((flags & MAP_NORESERVE) != 0)
+  if ((flags & MAP_NORESERVE) != 0 || protection == PROT_NONE)
     return __real_mmap(address, size, protection, flags, fd, offset);
   // Only a link's buffers are mapped like this, and they are written before they are read.
   WEFT_CHECK(size <= link_buffers.slot_bytes);

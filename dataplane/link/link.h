@@ -17,10 +17,16 @@ namespace weft {
 // A burst holds no more than the kernel will cut up in one call (GSO).
 inline constexpr size_t kMaxBurstDatagrams = 64;
 inline constexpr size_t kMaxBurstBytes = 65000;
+// A *flow* is what a network tells apart when it picks a path or caps a rate: on udp, a source
+// port.
+inline constexpr size_t kMaxFlows = 8;
 
 // Where datagrams go or came from. Only the link that made it can read it.
 struct LinkAddress {
+  LinkAddress OnFlow(uint8_t number) const { return {opaque, number}; }
+
   std::array<std::byte, 40> opaque{};
+  uint8_t flow = 0;  // It is below Link::flows().
 };
 
 enum class SendOutcome : uint8_t {
@@ -81,6 +87,11 @@ class Link {
   // Whether every datagram of a kSent burst arrives, once and in any order, unless the link reports
   // a failure to its owner. Such a link also controls congestion.
   virtual bool reliable() const { return false; }
+
+  // How many flows it can send on. Only the first can be answered.
+  virtual size_t flows() const { return 1; }
+  // Replaces all flows but the first by ones that the network has not seen.
+  virtual void RenewFlows() {}
 
   // The largest datagram worth trying. The path may carry less.
   virtual size_t MaxDatagramSize(const LinkAddress& to) const = 0;

@@ -1,5 +1,6 @@
 #include "dataplane/link/udp_link.h"
 
+#include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/socket.h>
@@ -35,6 +36,10 @@ struct UdpAddress {
   uint32_t scope = 0;
   uint32_t port = 0;
 };
+
+LinkAddress AsLinkAddress(const UdpAddress& address) {
+  return {std::bit_cast<decltype(LinkAddress::opaque)>(address)};
+}
 
 // Room for the local address, the size of a burst's datagrams, and the count of overflows.
 struct alignas(cmsghdr) ControlBuffer {
@@ -106,6 +111,21 @@ Status Configure(int fd, const IpPort& local, const UdpLinkOptions& options) {
   return {};
 }
 
+// Opens a socket that sends as `model` does, from a port of its own, and takes nothing in.
+UniqueFd OpenSender(int model, const IpPort& local) {
+  int buffer = 0;
+  socklen_t length = sizeof buffer;
+  getsockopt(model, SOL_SOCKET, SO_SNDBUF, &buffer, &length);
+  const UdpLinkOptions options{.socket_buffer_bytes = static_cast<uint32_t>(buffer / 2)};
+  sock_filter drop{.code = BPF_RET | BPF_K, .k = 0};
+  const sock_fprog filter{.len = 1, .filter = &drop};
+  UniqueFd fd = OpenSocket(local);
+  const bool ok = fd.valid() && Configure(fd.get(), local, options).ok() &&
+                  setsockopt(fd.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0 &&
+                  Bind(fd.get(), IpPort{.ip = local.ip}) == 0;
+  return ok ? std::move(fd) : UniqueFd();
+}
+
 Status BindError(const IpPort& local, int error) {
   const std::string what = Concat("cannot listen for UDP on ", local.ToString());
   if (error == EADDRINUSE) {
@@ -128,8 +148,8 @@ size_t DatagramCount(size_t size, size_t datagram_size) {
 // A destination in the form that the socket takes.
 class UdpLink::Envelope {
  public:
-  Envelope(const LinkAddress& to, bool v4_socket)
-      : address_(std::bit_cast<UdpAddress>(to)), v4_socket_(v4_socket) {
+  Envelope(const LinkAddress& to, int socket, bool v4_socket)
+      : address_(std::bit_cast<UdpAddress>(to.opaque)), socket_(socket), v4_socket_(v4_socket) {
     if (v4_socket) {
       name_.v4 = {.sin_family = AF_INET, .sin_port = htons(address_.port)};
       std::memcpy(&name_.v4.sin_addr, &address_.remote_ip[kV4Offset], sizeof(in_addr));
@@ -140,6 +160,8 @@ class UdpLink::Envelope {
                   .sin6_scope_id = address_.scope};
     }
   }
+
+  int socket() const { return socket_; }
 
   // What a message points to, besides its bytes and its destination.
   struct Parts {
@@ -171,6 +193,7 @@ class UdpLink::Envelope {
   static constexpr socklen_t kV6NameSize = sizeof(sockaddr_in6);
 
   UdpAddress address_;
+  int socket_;
   bool v4_socket_;
   union {
     sockaddr_in v4;
@@ -219,7 +242,7 @@ struct UdpLink::Inbox {
         counters.receive_overflows.Add(total - std::exchange(overflows, total));
       }
     }
-    return {{buffers[i], messages[i].msg_len}, datagram_size, std::bit_cast<LinkAddress>(from)};
+    return {{buffers[i], messages[i].msg_len}, datagram_size, AsLinkAddress(from)};
   }
 
   alignas(kCacheLine) std::byte buffers[kReceiveBatch][kReceiveBufferSize];
@@ -287,16 +310,23 @@ Result<LinkAddress> UdpLink::AddressOf(const IpPort& peer) const {
   if (source_ && source_->is_v4() == peer.is_v4() && source_->is_loopback() == peer.is_loopback()) {
     address.local_ip = source_->ip;
   }
-  return std::bit_cast<LinkAddress>(address);
+  return AsLinkAddress(address);
 }
 
 size_t UdpLink::MaxDatagramSize(const LinkAddress& to) const {
-  const bool v4 = IpPort{.ip = std::bit_cast<UdpAddress>(to).remote_ip}.is_v4();
+  const bool v4 = IpPort{.ip = std::bit_cast<UdpAddress>(to.opaque).remote_ip}.is_v4();
   return std::min(kMaxBurstBytes, max_mtu_ - (v4 ? kV4HeadersSize : kV6HeadersSize));
 }
 
+int UdpLink::SocketOf(uint8_t flow) {
+  if (flow == 0) return socket_.get();
+  std::optional<UniqueFd>& sender = senders_[flow - 1];
+  if (!sender) sender = OpenSender(socket_.get(), local_);
+  return sender->valid() ? sender->get() : socket_.get();
+}
+
 void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
-  Envelope envelope(to, local_.is_v4());
+  Envelope envelope(to, SocketOf(to.flow), local_.is_v4());
   while (!bursts.empty()) {
     const size_t settled =
         segmentation_offload_ ? SendWhole(envelope, bursts) : SendCut(envelope, bursts);
@@ -321,7 +351,7 @@ size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
                     static_cast<uint16_t>(bursts[i].datagram_size));
     }
   }
-  const int sent = sendmmsg(socket_.get(), messages, count, 0);
+  const int sent = sendmmsg(envelope.socket(), messages, count, 0);
   if (sent > 0) {
     for (OutgoingBurst& burst : bursts.first(sent)) Settle(burst, 0);
     return sent;
@@ -351,7 +381,7 @@ size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   }
   int error = 0;
   for (size_t done = 0; done < count && error == 0;) {
-    const int sent = sendmmsg(socket_.get(), messages + done, count - done, 0);
+    const int sent = sendmmsg(envelope.socket(), messages + done, count - done, 0);
     if (sent > 0) {
       done += sent;
     } else if (errno == EPERM) {

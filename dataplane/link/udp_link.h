@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -29,6 +30,8 @@ struct UdpLinkOptions {
 };
 
 // One UDP socket. It never fragments, and sends from the caller's memory without a copy of its own.
+// Each further flow has a socket that only sends, from a port that the kernel picks at its first
+// use.
 class UdpLink final : public Link {
  public:
   static Result<std::unique_ptr<UdpLink>> Open(const UdpLinkOptions& options);
@@ -45,6 +48,8 @@ class UdpLink final : public Link {
   int wait_descriptor() const override { return socket_.get(); }
   size_t MaxDatagramSize(const LinkAddress& to) const override;
   size_t receive_capacity() const override { return receive_capacity_; }
+  size_t flows() const override { return kMaxFlows; }
+  void RenewFlows() override { senders_ = {}; }
   const LinkCounters& counters() const override { return counters_; }
 
  private:
@@ -53,12 +58,15 @@ class UdpLink final : public Link {
 
   UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options);
 
+  int SocketOf(uint8_t flow);
   // Each sends from the front of `bursts`, and returns how many of them have their outcome.
   size_t SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts);
   size_t SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts);
   void Settle(OutgoingBurst& burst, int error);
 
   UniqueFd socket_;
+  // For the flows after the first. One that could not be opened is there, but not valid.
+  std::array<std::optional<UniqueFd>, kMaxFlows - 1> senders_;
   IpPort local_;
   std::optional<IpPort> source_;
   uint32_t max_mtu_;

@@ -1,61 +1,119 @@
-// How much may be in flight. Light loss alone is taken for noise; the window shrinks when loss is
-// heavy, or comes with a standing queue. So at a shallow bottleneck it can take more than its share
-// from TCP. It neither paces packets nor reads ECN marks.
+// How much may be in flight, and how fast it may leave. The window follows the queueing delay,
+// which it holds at a target of a millisecond or two. The target falls as the rate over the weight
+// rises, so connections that share a queue agree only when their rates follow their weights.
+//
+// Twice a second, all senders *drain*: they take their own bytes out of the queues at the same
+// moment. That shows each the path's least round trip, and how much of the queue belongs to
+// traffic that does not keep it short, such as TCP. The target then rises to match that traffic.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
+#include "dataplane/transport/least_round_trip.h"
+#include "dataplane/transport/loss_limit.h"
+#include "dataplane/transport/pacer.h"
+#include "dataplane/transport/tenant.h"
 
 namespace weft {
 
 class CongestionControl {
  public:
-  static constexpr uint64_t kMinWindow = 16 * kKiB;
-  static constexpr uint64_t kFirstWindow = 128 * kKiB;
-  static constexpr uint64_t kMaxWindow = 8 * kMiB;
+  // `clock_offset` takes an Instant to the time of day. `tenant` must outlive it.
+  CongestionControl(const Tenant& tenant, Duration clock_offset);
 
-  uint64_t window() const { return window_; }
+  uint64_t window() const { return drain_ ? drain_->window : window_; }
+  // Waiting until this much may leave costs less than sending many short bursts.
+  uint64_t good_burst() const { return good_burst_; }
+  const Pacer& pacer() const { return pacer_; }
+  Duration least_round_trip() const { return least_.value(); }
+  // What the path has delivered lately.
+  double bytes_per_second() const { return rate_; }
 
-  // Each reports neighbouring packets of one burst, of which `number` is the first.
-  void OnAcknowledged(uint64_t number, uint64_t bytes, uint64_t in_flight);
-  void OnLost(uint64_t number, uint64_t bytes);
-  void OnRtt(Instant now, Duration sample);
+  // `in_flight` includes these bytes.
+  void OnSent(Instant now, uint64_t bytes, uint64_t in_flight) {
+    pacer_.Spend(now, bytes);
+    round_.most_in_flight = std::max(round_.most_in_flight, in_flight);
+  }
+  // Bytes have had to wait for the window or for the pacer.
+  void OnHeldBack() { round_.held_back = true; }
 
-  // Judges the epoch, if it has seen enough. `next_number` is that of the next packet to be sent.
-  void Review(Instant now, uint64_t next_number);
+  // An acknowledgement brings these calls in this order. The first and the third each report
+  // neighbouring packets of one burst.
+  void OnAcknowledged(Instant sent_at, uint64_t bytes) {
+    round_.delivered += bytes;
+    loss_limit_.OnAcknowledged(sent_at, bytes);
+    if (window_ < goal_) Grow(bytes);
+  }
+  void OnRoundTrip(Instant now, Instant sent_at, Duration sample);
+  void OnLost(Instant sent_at, uint64_t bytes);
+  void Review(Instant now) {
+    if (now >= review_at_) Decide(now);
+  }
 
  private:
-  // The evidence for one decision.
-  struct Epoch {
-    uint64_t counts_from = 0;  // Earlier packets were sent under a larger window.
-    uint64_t ends_after = 0;   // The fate of this packet marks a whole round trip.
+  // The evidence for one decision. It spans a round trip, and a least time.
+  struct Round {
+    Instant start;
     bool spans_round_trip = false;
-    uint64_t bytes = 0;
-    uint64_t lost_bytes = 0;
-    uint32_t reports = 0;
-    uint32_t losses = 0;
-    Duration least_rtt = Duration::max();
+    bool held_back = false;
+    Duration least_sample = Duration::max();
+    uint64_t delivered = 0;
+    uint64_t most_in_flight = 0;
+  };
+  struct Drain {
+    Instant start;
+    Duration round_trip{};  // As it was at the start.
+    uint64_t window = 0;
+    Duration least_sample = Duration::max();
   };
 
-  bool Count(uint64_t number, uint64_t bytes);
-  bool loss_is_heavy() const;
-  bool queue_is_standing() const;
+  void Grow(uint64_t bytes);
+  void Decide(Instant now);
+  void EndRound(Instant now);
+  void FollowDelay(uint64_t used);
+  void DrainIfDue(Instant now, uint64_t used);
+  void EndDrainIfDone(Instant now);
+  void SetForeignQueue(Duration queue);
+  void SetTarget();
+  void SetPace();
+  Duration QueueOf(Duration sample) const {
+    return std::max(sample - least_.value(), Duration::zero());
+  }
+  bool IsShort(Duration queue) const { return queue < own_target_ / 3; }
 
-  uint64_t window_ = kFirstWindow;
-  uint64_t bytes_toward_growth_ = 0;
-  bool slow_start_ = true;
-  Epoch epoch_;
-  Duration base_rtt_ = Duration::max();
-  Duration next_base_rtt_ = Duration::max();
-  Instant base_rtt_expires_;
-  Duration latest_rtt_{};
-  // A shallow queue overflows long before it counts as standing. Heavy loss that recurs shows at
-  // what round-trip time, and the window then stops growing short of that.
-  Duration overflow_rtt_ = Duration::max();
-  Instant overflow_rtt_expires_;
-  uint32_t epochs_of_suspicion_ = 0;
+  const Tenant& tenant_;
+  const Duration clock_offset_;
+
+  uint64_t window_;
+  uint64_t goal_;        // The window grows to this as acknowledgements come.
+  double growth_ = 1;    // By this much for each byte acknowledged.
+  double boldness_ = 1;  // The least growth while the queue is short. It doubles with each round.
+  uint64_t good_burst_ = 0;
+  Pacer pacer_;
+  LossLimit loss_limit_;
+
+  LeastRoundTrip least_;
+  Duration latest_queue_{};
+  Duration standing_queue_{};  // The least of the last round.
+  Duration longest_queue_{};   // The longest that has stood lately.
+  Instant above_target_since_ = kNever;
+  bool overshooting_ = false;
+  Duration own_target_{};
+  Duration target_{};
+  double rate_ = 0;
+  double best_rate_ = 0;
+
+  Round round_;
+  Instant review_at_;
+  Instant samples_count_from_;
+  std::optional<Drain> drain_;
+  Instant next_drain_;
+  Duration foreign_queue_{};
+  int contested_drains_ = 0;  // Foreign traffic is taken to be there for so many more drains.
 };
 
 }  // namespace weft

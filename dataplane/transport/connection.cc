@@ -43,18 +43,20 @@ size_t ExtendStream(const wire::PacketHeader& header, uint64_t offset, ConstByte
 }  // namespace
 
 Connection::Connection(const ConnectionOptions& options, ConnectionHandler& handler,
-                       TransportResources& resources, ConnectionCounters& counters, Instant now)
+                       TransportResources& resources, Tenant& tenant, ConnectionCounters& counters,
+                       Instant now)
     : options_(options),
       handler_(handler),
       counters_(counters),
       now_(now),
       last_heard_(now),
-      sender_(resources),
-      receiver_(resources),
+      sender_(resources, tenant, options.reliable),
+      receiver_(resources, tenant, options.reliable),
       puller_(handler, resources, sender_),
       server_(handler, sender_),
       arrivals_(options.reliable),
-      transmitter_(options, resources, counters, sender_, server_, arrivals_, receiver_, now) {}
+      transmitter_(options, resources, tenant, counters, sender_, server_, arrivals_, receiver_,
+                   now) {}
 
 bool Connection::StartPull(PullId id, const PullSource& source) {
   WakeUp();
@@ -75,7 +77,8 @@ void Connection::Transmit(Instant now, Link& link, const LinkAddress& to) {
   if (transmitter_.exhausted() && is_open()) state_ = ConnectionState::kBroken;
   if (!is_open() || now < transmitter_.blocked_until()) return;
   now_ = now;
-  puller_.RequestSlices();
+  // A reliable link has no congestion control to stop a wider window from overrunning its buffers.
+  puller_.RequestSlices(now, options_.reliable ? Duration::zero() : min_round_trip());
   const Transmitter::Outcome outcome = transmitter_.Transmit(now, link, to);
   deadline_ = outcome.next_due;
   if (!outcome.was_idle) return;

@@ -30,9 +30,10 @@ namespace weft {
 // Destroying it drops all messages and pulls, and calls no handler.
 class Connection {
  public:
-  // The three references must outlive the connection.
+  // The references must outlive the connection.
   Connection(const ConnectionOptions& options, ConnectionHandler& handler,
-             TransportResources& resources, ConnectionCounters& counters, Instant now);
+             TransportResources& resources, Tenant& tenant, ConnectionCounters& counters,
+             Instant now);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
@@ -51,6 +52,16 @@ class Connection {
   }
   // A message of up to this size would be accepted now. Negative if none would.
   int64_t message_room() const { return is_open() ? sender_.message_room() : -1; }
+  // Whether the path is ready for more messages. Beyond this they would only wait here, where none
+  // can pass another.
+  bool wants_messages() const {
+    return sender_.unsent() < transmitter_.stream_backlog_wanted() &&
+           message_room() >= static_cast<int64_t>(kMaxMessageSize);
+  }
+  // The round trip of the path without its queues. It is zero until it has been measured.
+  Duration min_round_trip() const { return transmitter_.least_round_trip(); }
+  // About how many bytes of this end's pulls the path holds.
+  uint64_t bulk_in_path() const { return puller_.bytes_in_path(); }
   // Once acknowledged_position() reaches what queued_position() was, the peer's handler has had
   // every message queued until then.
   uint64_t queued_position() const { return sender_.queued(); }

@@ -20,7 +20,8 @@ namespace weft {
 inline constexpr size_t kMaxMessageSize = 64 * kKiB;
 // A message that arrives split has at least this much in its front, so that its head is whole.
 inline constexpr size_t kMinMessageFront = 64;
-// Messages that the peer has yet to acknowledge, with four bytes of framing each.
+// Messages that the peer has yet to acknowledge, with four bytes of framing each. A long path that
+// has more than half of this in flight raises the bound.
 inline constexpr size_t kMaxQueuedMessageBytes = 2 * kMiB;
 // Pulls of one connection that have started and not ended.
 inline constexpr size_t kMaxPulls = 65536;
@@ -36,6 +37,8 @@ struct ConnectionOptions {
   // connection. So nothing is sent twice, and only the receiver's credit limits the sender. Both
   // ends must agree, and the owner transmits nothing before the peer can receive it.
   bool reliable = false;
+  size_t flows = 1;         // From Link::flows().
+  Duration clock_offset{};  // Added to an Instant, it gives the time of day.
 };
 
 enum class ConnectionState : uint8_t {
@@ -115,7 +118,9 @@ struct ConnectionCounters {
 
   // Gauges.
   Statistic smoothed_rtt_ns;
+  Statistic min_rtt_ns;
   Statistic congestion_window_bytes;
+  Statistic flows;          // How many it has spread over, or 0 if it has never been that fast.
   Statistic datagram_size;  // The path's MTU, less the link's own headers.
 };
 

@@ -13,6 +13,9 @@ using std::chrono::milliseconds;
 constexpr uint64_t kPacketThreshold = 3;
 // For this long after the peer has seen reordering, only time can declare a packet lost.
 constexpr Duration kReorderingMemory = std::chrono::seconds(2);
+// Flows take different paths, so a packet that only those of other flows have passed gets this long
+// on top.
+constexpr Duration kSkewOfFlows = milliseconds(2);
 constexpr Duration kTimerSlack = microseconds(100);
 // Unanswered pings back off to this, so a peer that was only descheduled costs a few of them.
 constexpr Duration kMaxProbeInterval = milliseconds(250);
@@ -28,7 +31,7 @@ uint64_t MaskBelow(const SentBurst& burst, uint64_t number) {
 
 }  // namespace
 
-void LossRecovery::OnSent(const SentBurst& burst) {
+void LossRecovery::OnSent(const SentBurst& burst, uint8_t flow) {
   last_sent_at_ = burst.sent_at;
   if (room() == 0) return;
   if (count_ == bursts_.size()) {
@@ -37,13 +40,14 @@ void LossRecovery::OnSent(const SentBurst& burst) {
     bursts_.resize(std::max(kFirstRingSize, 2 * count_));
   }
   SentBurst& kept = At(count_++) = burst;
+  kept.flow = flow;
   kept.pending = MaskBelow(burst, burst.first_number + burst.packets);
   const uint64_t weight = burst.Weight(0, burst.packets);
   in_flight_ += weight;
   if (burst.cargo == Cargo::kBulk) bulk_in_flight_ += weight;
 }
 
-Duration LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
+LossRecovery::Sample LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
   const uint64_t end = ack.header.largest + 1;
   const bool is_newest = end > acknowledged_end_;
   if (is_newest) {
@@ -65,13 +69,17 @@ Duration LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
       SentBurst& burst = At(index);
       const uint64_t mask =
           burst.pending & MaskBelow(burst, numbers.end) & ~MaskBelow(burst, numbers.begin);
-      if (mask != 0) newest_sent_at = burst.sent_at;
+      if (mask != 0) {
+        newest_sent_at = burst.sent_at;
+        uint64_t& end_of_flow = acknowledged_end_of_flow_[burst.flow];
+        end_of_flow = std::max(end_of_flow, burst.first_number + std::bit_width(mask));
+      }
       Settle(burst, mask, /*arrived=*/true);
       if (burst.first_number + burst.packets > numbers.end) break;  // The next range may have more.
     }
   }
-  if (!is_newest || newest_sent_at == kNever) return Duration::zero();
-  return SampleRtt(now - newest_sent_at, microseconds(ack.header.delay_us));
+  if (!is_newest || newest_sent_at == kNever) return {};
+  return {SampleRtt(now - newest_sent_at, microseconds(ack.header.delay_us)), newest_sent_at};
 }
 
 Duration LossRecovery::SampleRtt(Duration elapsed, Duration ack_delay) {
@@ -91,8 +99,6 @@ void LossRecovery::DetectLosses(Instant now) {
   const bool reorders = now < reordering_until_;
   const Duration rtt = std::max(smoothed_rtt_, latest_rtt_);
   const Duration patience = reorders ? rtt + rtt / 4 + 4 * rtt_variation_ : rtt + rtt / 8;
-  const uint64_t overtaken =
-      reorders ? 0 : acknowledged_end_ - std::min(acknowledged_end_, kPacketThreshold);
 
   // Only a packet that a later one has passed can be lost, so a peer that is merely descheduled
   // causes no retransmission.
@@ -100,7 +106,11 @@ void LossRecovery::DetectLosses(Instant now) {
   for (size_t index = 0; index < count_ && At(index).first_number < acknowledged_end_; ++index) {
     SentBurst& burst = At(index);
     const uint64_t passed = MaskBelow(burst, acknowledged_end_);
-    const Instant overdue_at = burst.sent_at + patience;
+    const uint64_t end_of_flow = acknowledged_end_of_flow_[burst.flow];
+    const uint64_t overtaken = reorders ? 0 : end_of_flow - std::min(end_of_flow, kPacketThreshold);
+    const bool passed_on_flow = (burst.pending & passed & ~MaskBelow(burst, end_of_flow)) == 0;
+    const Instant overdue_at =
+        burst.sent_at + patience + (passed_on_flow ? Duration::zero() : kSkewOfFlows);
     const uint64_t lost = overdue_at <= now ? passed : MaskBelow(burst, overtaken);
     Settle(burst, burst.pending & lost, /*arrived=*/false);
     if ((burst.pending & passed) != 0) {

@@ -1,11 +1,13 @@
 // Remembers packets in flight, a burst at a time, and decides which arrived and which were lost.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <vector>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/link/link.h"
 #include "dataplane/transport/range_set.h"
 #include "dataplane/transport/wire.h"
 
@@ -44,6 +46,7 @@ struct SentBurst {
   Cargo cargo = Cargo::kAckOnly;
   bool has_credit = false;  // Its first packet carries credit.
   bool is_resend = false;
+  uint8_t flow = 0;
 };
 
 class LossRecovery {
@@ -58,17 +61,23 @@ class LossRecovery {
     ~Observer() = default;
   };
 
-  static constexpr size_t kMaxBursts = 4096;
+  struct Sample {
+    Duration round_trip{};  // Zero if the acknowledgement timed nothing.
+    Instant sent_at;
+  };
+
+  // The record grows to this only as it is needed. It holds a lone packet from every pass of a
+  // poller, over a round trip of 50 ms.
+  static constexpr size_t kMaxBursts = 16384;
 
   explicit LossRecovery(Observer& observer) : observer_(observer) {}
 
   size_t room() const { return kMaxBursts - count_; }
   // A burst that finds no room is not remembered, which is harmless only for a ping.
-  void OnSent(const SentBurst& burst);
+  void OnSent(const SentBurst& burst, uint8_t flow = 0);
 
-  // `ack` is well formed and names only packets that were sent. Returns a sample of the round-trip
-  // time, or zero. DetectLosses() should follow.
-  Duration OnAck(Instant now, const wire::Ack& ack);
+  // `ack` is well formed and names only packets that were sent. DetectLosses() should follow.
+  Sample OnAck(Instant now, const wire::Ack& ack);
   void DetectLosses(Instant now);
 
   Instant loss_deadline() const { return loss_deadline_; }
@@ -79,6 +88,8 @@ class LossRecovery {
   uint64_t OldestPending(uint64_t next_number) const {
     return count_ == 0 ? next_number : bursts_[head_].first_number;
   }
+  // When the oldest packet whose fate is unknown was sent, or else kNever.
+  Instant waiting_since() const { return count_ == 0 ? kNever : bursts_[head_].sent_at; }
   // One past the largest number acknowledged.
   uint64_t acknowledged_end() const { return acknowledged_end_; }
   uint64_t in_flight() const { return in_flight_; }
@@ -99,6 +110,7 @@ class LossRecovery {
   uint64_t in_flight_ = 0;
   uint64_t bulk_in_flight_ = 0;
   uint64_t acknowledged_end_ = 0;
+  std::array<uint64_t, kMaxFlows> acknowledged_end_of_flow_{};
 
   bool has_rtt_ = false;
   Duration latest_rtt_ = std::chrono::milliseconds(1);

@@ -1,6 +1,18 @@
 #include "dataplane/transport/message_stream.h"
 
 namespace weft {
+namespace {
+
+uint64_t StreamWindow(bool reliable) {
+  return reliable ? wire::kSureStreamWindow : wire::kStreamWindow;
+}
+
+}  // namespace
+
+StreamSender::StreamSender(TransportResources& resources, Tenant& tenant, bool reliable)
+    : credit_(StreamWindow(reliable)),
+      memory_(tenant, kMaxQueuedMessageBytes, wire::kStreamWindow),
+      buffer_(resources) {}
 
 void StreamSender::AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head, ByteParts body) {
   const auto write = [&](ConstBytes part) {
@@ -15,6 +27,7 @@ void StreamSender::AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head
 void StreamSender::MarkSent(uint64_t end) {
   if (lost_.empty()) {
     sent_ = end;
+    memory_.Cover(sent_ - acknowledged_ + kMaxQueuedMessageBytes / 2);
   } else {
     lost_.RemoveBelow(end);
   }
@@ -30,11 +43,25 @@ void StreamSender::OnAcknowledged(Range range) {
 void StreamSender::Trim() {
   arrived_.ShrinkToFit();
   lost_.ShrinkToFit();
+  if (acknowledged_ == queued_) memory_.GiveBack();
 }
 
-bool StreamReceiver::Accepts(uint64_t offset, size_t size) const {
+StreamReceiver::StreamReceiver(TransportResources& resources, Tenant& tenant, bool reliable)
+    : window_(StreamWindow(reliable)),
+      credit_(window_),
+      memory_(tenant, wire::kSureStreamWindow, window_),
+      buffer_(resources),
+      reader_(resources) {}
+
+void StreamReceiver::Trim() {
+  stored_.ShrinkToFit();
+  if (stored_.empty()) memory_.GiveBack();
+}
+
+bool StreamReceiver::Accepts(uint64_t offset, size_t size) {
   if (!RangeFits(offset, size, credit_)) return false;
-  return offset <= delivered_ || stored_.HasRoom({offset, offset + size}, kMaxHoles);
+  return offset <= delivered_ || (stored_.HasRoom({offset, offset + size}, kMaxHoles) &&
+                                  memory_.Cover(offset + size - delivered_));
 }
 
 void StreamReceiver::Store(uint64_t offset, SplitBytes bytes) {
@@ -63,7 +90,7 @@ ConstBytes StreamReceiver::TakeStored() {
 
 uint64_t StreamReceiver::IssueCredit() {
   credit_lost_ = false;
-  credit_ = delivered_ + wire::kStreamWindow;
+  credit_ = delivered_ + window_;
   return credit_;
 }
 

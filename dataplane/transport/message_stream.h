@@ -7,16 +7,17 @@
 #include "dataplane/transport/range_set.h"
 #include "dataplane/transport/record_reader.h"
 #include "dataplane/transport/stream_buffer.h"
+#include "dataplane/transport/tenant.h"
 #include "dataplane/transport/wire.h"
 
 namespace weft {
 
 class StreamSender {
  public:
-  explicit StreamSender(TransportResources& resources) : buffer_(resources) {}
+  StreamSender(TransportResources& resources, Tenant& tenant, bool reliable);
 
   int64_t message_room() const {
-    return static_cast<int64_t>(kMaxQueuedMessageBytes - sizeof(wire::RecordPrefix)) -
+    return static_cast<int64_t>(memory_.size() - sizeof(wire::RecordPrefix)) -
            static_cast<int64_t>(queued_ - acknowledged_);
   }
   // The records of pulls have room of their own, so messages cannot shut them out.
@@ -55,19 +56,20 @@ class StreamSender {
   void OnCredit(uint64_t limit) { credit_ = std::max(credit_, limit); }
 
   uint64_t queued() const { return queued_; }
+  uint64_t unsent() const { return queued_ - sent_; }
   uint64_t acknowledged() const { return acknowledged_; }
   void Trim();
 
  private:
   static constexpr int64_t kControlReserve = 64 * kKiB;
-  static_assert(kMaxQueuedMessageBytes + 2 * kControlReserve <= StreamBuffer::kCapacity);
 
   void AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head, ByteParts body);
 
   uint64_t queued_ = 0;
   uint64_t sent_ = 0;
   uint64_t acknowledged_ = 0;
-  uint64_t credit_ = wire::kStreamWindow;
+  uint64_t credit_;
+  WindowMemory memory_;
   RangeSet arrived_;  // What the peer has had beyond `acknowledged_`.
   RangeSet lost_;
   StreamBuffer buffer_;
@@ -75,10 +77,11 @@ class StreamSender {
 
 class StreamReceiver {
  public:
-  explicit StreamReceiver(TransportResources& resources) : buffer_(resources), reader_(resources) {}
+  StreamReceiver(TransportResources& resources, Tenant& tenant, bool reliable);
 
-  // False for bytes beyond the credit, and for those that would leave too many holes.
-  bool Accepts(uint64_t offset, size_t size) const;
+  // False for bytes beyond the credit, and for those that would leave too many holes or take
+  // more memory than the tenant has.
+  bool Accepts(uint64_t offset, size_t size);
   // Takes bytes that Accepts() has passed. Those that are next in order go to a RecordReader, which
   // says what `deliver` and the result mean, and the others wait for their turn.
   template <typename Deliver>
@@ -88,24 +91,23 @@ class StreamReceiver {
   uint64_t delivered() const { return delivered_; }
 
   // Whether the peer should hear of more credit.
-  bool owes_credit() const {
-    return credit_lost_ || delivered_ + wire::kStreamWindow - credit_ >= wire::kStreamWindow / 4;
-  }
+  bool owes_credit() const { return credit_lost_ || delivered_ + window_ - credit_ >= window_ / 4; }
   uint64_t IssueCredit();
   void OnCreditLost() { credit_lost_ = true; }
 
-  void Trim() { stored_.ShrinkToFit(); }
+  void Trim();
 
  private:
   static constexpr size_t kMaxHoles = 4096;
-  static_assert(wire::kStreamWindow <= StreamBuffer::kCapacity);
 
   void Store(uint64_t offset, SplitBytes bytes);
   // Takes stored bytes that are next in order, which last until the next call. Perhaps none.
   ConstBytes TakeStored();
 
+  const uint64_t window_;
   uint64_t delivered_ = 0;
-  uint64_t credit_ = wire::kStreamWindow;
+  uint64_t credit_;
+  WindowMemory memory_;
   bool credit_lost_ = false;
   RangeSet stored_;  // What has arrived from `delivered_` on.
   StreamBuffer buffer_;

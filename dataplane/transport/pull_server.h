@@ -64,7 +64,7 @@ class PullServer {
   ConnectionHandler& handler_;
   StreamSender& stream_;
   std::vector<Slot> slots_;
-  std::vector<uint8_t> ready_;  // Slots with something to send, in the order to serve them.
+  std::vector<uint16_t> ready_;  // Slots with something to send, in the order to serve them.
   size_t verdicts_owed_ = 0;
   uint64_t last_slice_id_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "dataplane/transport/puller.h"
 
 #include <algorithm>
+#include <chrono>
 
 namespace weft {
 namespace {
@@ -9,6 +10,11 @@ namespace {
 // same time divide the link's receive buffer among them, down to the least, which limits incast.
 constexpr uint64_t kMinWindow = 32 * kKiB;
 constexpr uint64_t kMaxWindow = 4 * wire::kMaxSliceSize;
+// A long path holds bytes that take no room in that buffer. There the window is twice what it
+// holds, which lets the rate double in each round trip.
+constexpr uint64_t kMaxBytesInPath = 32 * kMiB;
+// Over less than this, arrivals show how the poller runs, and not what the path carries.
+constexpr Duration kShortestMeasurement = std::chrono::milliseconds(1);
 // This much of a pull is asked for before the next has its turn: long ones do not hold up short
 // ones, and a pipeline of medium ones completes in order.
 constexpr uint64_t kTurnSize = 1 * kMiB;
@@ -58,14 +64,26 @@ void Puller::Resume(PullId id) {
   }
 }
 
-void Puller::RequestSlices() {
-  if (waiting_.empty()) return;
+void Puller::MeasurePath(Instant now, Duration round_trip) {
+  const Duration elapsed = now - measured_at_;
+  if (elapsed < std::max(round_trip, kShortestMeasurement)) return;
+  const auto arrived = static_cast<uint64_t>(static_cast<double>(bytes_arrived_) *
+                                             Seconds(round_trip) / Seconds(elapsed));
+  // It falls slowly, as a short pause says nothing about the path.
+  bytes_in_path_ = std::clamp(arrived, bytes_in_path_ - bytes_in_path_ / 8, kMaxBytesInPath);
+  bytes_arrived_ = 0;
+  measured_at_ = now;
+}
+
+void Puller::FillWindow(Instant now, Duration round_trip) {
+  MeasurePath(now, round_trip);
   const uint64_t window =
-      std::clamp<uint64_t>(resources_.share_of_capacity(), kMinWindow, kMaxWindow);
+      std::max(std::clamp<uint64_t>(resources_.share_of_capacity(), kMinWindow, kMaxWindow),
+               2 * bytes_in_path_);
   while (!waiting_.empty() && stream_.has_control_room()) {
     Pull& pull = *waiting_.front();
     const uint64_t rest = pull.source.length - pull.requested;
-    uint64_t size = std::min(rest, window / 4);
+    uint64_t size = std::min({rest, window / 4, wire::kMaxSliceSize});
     if (bytes_requested_ + size > window) return;
     if (free_slots_.empty() && slots_.size() == wire::kSliceSlots) return;
     if (rest != 0) size = handler_.AllowPull(pull.id, size, rest);
@@ -119,6 +137,7 @@ bool Puller::OnData(uint64_t slice_id, const PullData& data) {
     Finish(slice->pull->id, error);
     return true;
   }
+  bytes_arrived_ += data.size;
   slice->received.Add(range);
   if (slice->received.front() == slice->range) Complete(*slice);
   return true;

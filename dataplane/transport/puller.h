@@ -27,8 +27,12 @@ class Puller {
   bool Remove(PullId id);
   void Resume(PullId id);
 
-  // Asks for as many slices as the window allows.
-  void RequestSlices();
+  // Asks for as many slices as the window allows. `round_trip` is the least of the path.
+  void RequestSlices(Instant now, Duration round_trip) {
+    if (!waiting_.empty()) FillWindow(now, round_trip);
+  }
+  // What has lately been arriving in one round trip.
+  uint64_t bytes_in_path() const { return bytes_in_path_; }
 
   // False if the bytes were never asked for. Those of a slice that has ended are dropped.
   [[nodiscard]] bool OnData(uint64_t slice_id, const PullData& data);
@@ -53,6 +57,8 @@ class Puller {
     RangeSet received;
   };
 
+  void FillWindow(Instant now, Duration round_trip);
+  void MeasurePath(Instant now, Duration round_trip);
   void RequestSlice(Pull& pull, uint64_t size);
   OpenSlice* Find(uint64_t slice_id);
   void Release(OpenSlice& slice);
@@ -65,10 +71,13 @@ class Puller {
   std::unordered_map<PullId, Pull> pulls_;
   std::list<Pull*> waiting_;
   std::vector<OpenSlice> slots_;
-  std::vector<uint8_t> free_slots_;
+  std::vector<uint16_t> free_slots_;
   uint64_t next_serial_ = 1;
   uint64_t bytes_requested_ = 0;
   uint64_t bytes_this_turn_ = 0;
+  uint64_t bytes_in_path_ = 0;
+  uint64_t bytes_arrived_ = 0;  // Since `measured_at_`.
+  Instant measured_at_;
 };
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/transport/least_round_trip.h"
 #include "dataplane/transport/wire.h"
 
 namespace weft {
@@ -23,16 +24,19 @@ class Receipts {
     const Duration rtt = now - timed_at_ - std::chrono::microseconds(receipt.delay_us);
     if (confirmed_end_ == timed_end_ && rtt > Duration::zero()) {
       smoothed_rtt_ += smoothed_rtt_ == Duration::zero() ? rtt : (rtt - smoothed_rtt_) / 8;
+      least_.OnSample(now, rtt);
     }
     return true;
   }
   Duration smoothed_rtt() const { return smoothed_rtt_; }
+  Duration least_round_trip() const { return least_.value(); }
 
  private:
   uint64_t confirmed_end_ = 0;
   uint64_t timed_end_ = 0;
   Instant timed_at_;
   Duration smoothed_rtt_{};
+  LeastRoundTrip least_;
 };
 
 }  // namespace weft

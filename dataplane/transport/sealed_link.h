@@ -52,6 +52,8 @@ class SealedLink final : public Link {
     return inner_.MaxDatagramSize(to) - kSealSize;
   }
   size_t receive_capacity() const override { return inner_.receive_capacity(); }
+  size_t flows() const override { return inner_.flows(); }
+  void RenewFlows() override { inner_.RenewFlows(); }
   const LinkCounters& counters() const override { return inner_.counters(); }
 
  private:

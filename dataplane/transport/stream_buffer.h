@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstdint>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/transport/transport_resources.h"
@@ -11,23 +13,24 @@
 namespace weft {
 
 // A sliding window of a byte stream, which borrows blocks only for the parts that hold something.
+// Its owner bounds how wide it gets.
 class StreamBuffer {
  public:
   static constexpr size_t kBlockSize = TransportResources::kBlockSize;
-  static constexpr size_t kBlocks = 64;
-  // The most that may lie between the first byte kept and the last.
-  static constexpr size_t kCapacity = (kBlocks - 1) * kBlockSize;
 
   explicit StreamBuffer(TransportResources& resources) : resources_(resources) {}
   StreamBuffer(const StreamBuffer&) = delete;
   StreamBuffer& operator=(const StreamBuffer&) = delete;
   ~StreamBuffer() {
-    for (uint64_t block = 0; block < kBlocks; ++block) Return(block);
+    for (uint64_t block = 0; block <= mask_; ++block) Return(block);
   }
 
   // From `offset` to the end of its block.
   MutableBytes Space(uint64_t offset) {
-    auto& block = blocks_[offset / kBlockSize % kBlocks];
+    if (offset / kBlockSize - first_block_ > mask_) [[unlikely]] {
+      Widen(offset / kBlockSize);
+    }
+    auto& block = blocks_[offset / kBlockSize & mask_];
     if (block == nullptr) [[unlikely]] {
       block = resources_.TakeBlock();
     }
@@ -47,7 +50,7 @@ class StreamBuffer {
   // As many of `size` written bytes at `offset` as lie in one block.
   ConstBytes Peek(uint64_t offset, size_t size) const {
     const size_t within = offset % kBlockSize;
-    return {blocks_[offset / kBlockSize % kBlocks]->data() + within,
+    return {blocks_[offset / kBlockSize & mask_]->data() + within,
             std::min(size, kBlockSize - within)};
   }
 
@@ -72,14 +75,26 @@ class StreamBuffer {
   }
 
  private:
+  using Blocks = std::vector<std::unique_ptr<TransportResources::Block>>;
+
+  [[gnu::cold, gnu::noinline]] void Widen(uint64_t last_block) {
+    Blocks wider(std::bit_ceil(last_block - first_block_ + 1));
+    for (uint64_t number = first_block_; number <= first_block_ + mask_; ++number) {
+      wider[number & (wider.size() - 1)] = std::move(blocks_[number & mask_]);
+    }
+    blocks_ = std::move(wider);
+    mask_ = blocks_.size() - 1;
+  }
+
   void Return(uint64_t number) {
-    auto& block = blocks_[number % kBlocks];
+    auto& block = blocks_[number & mask_];
     if (block != nullptr) resources_.ReturnBlock(std::move(block));
   }
 
   TransportResources& resources_;
   uint64_t first_block_ = 0;
-  std::array<std::unique_ptr<TransportResources::Block>, kBlocks> blocks_;
+  Blocks blocks_ = Blocks(64);  // A ring, whose size is a power of two.
+  uint64_t mask_ = blocks_.size() - 1;
 };
 
 }  // namespace weft

@@ -10,8 +10,12 @@
 namespace weft {
 namespace {
 
-// The stream may overdraw the window by this much, so that a message does not wait behind bulk.
-constexpr uint64_t kStreamAllowance = 16 * kKiB;
+// A stream with no more than this under way waits for nothing, so small messages pass bulk.
+constexpr uint64_t kSparseStream = 4 * kKiB;
+// From this many bytes a second on, batches take turns on the flows. EC2 caps one at 5 Gb/s.
+constexpr double kSpreadingRate = 2e9 / 8;
+// A peer that acknowledges nothing for this long, and a few round trips, may be deaf to one flow.
+constexpr Duration kSuspiciousSilence = std::chrono::milliseconds(200);
 // However large the window is, an acknowledgement is asked for this often, which frees buffers.
 constexpr uint64_t kMaxWeightPerAck = 256 * kKiB;
 // The link gives no sign when its queue has room again, so a refused burst is tried after this.
@@ -27,8 +31,9 @@ size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.si
 }  // namespace
 
 Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& resources,
-                         ConnectionCounters& counters, StreamSender& sender, PullServer& server,
-                         ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now)
+                         const Tenant& tenant, ConnectionCounters& counters, StreamSender& sender,
+                         PullServer& server, ReceivedPackets& arrivals, StreamReceiver& receiver,
+                         Instant now)
     : options_(options),
       resources_(resources),
       counters_(counters),
@@ -39,7 +44,9 @@ Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& r
       heartbeat_at_(After(now, options.heartbeat_interval)),
       last_acknowledged_(now),
       recovery_(*this),
-      path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size) {}
+      congestion_(tenant, options.clock_offset),
+      path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size),
+      flows_(options.flows, options.local_id) {}
 
 Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAddress& to) {
   now_ = now;
@@ -51,28 +58,47 @@ Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAd
   AddBulk(batch);
   bool more = !batch.has_room();
   const bool was_idle = AddProbes(batch);
-  if (batch.size() != 0) link.Send(to, batch.bursts());
-  for (size_t i = 0; i < batch.size(); ++i) {
-    const SendOutcome outcome = batch.bursts()[i].outcome;
-    OnSendOutcome(batch.record(i), outcome);
-    more |= outcome != SendOutcome::kSent;
-  }
+  if (batch.size() != 0) more |= !Send(batch, ChooseFlow(batch, link), link, to);
+  if (IsWorthSpreading(batch)) TryFlows(link, to);
   more |= server_.SendVerdicts();
 
   counters_.congestion_window_bytes.Set(options_.reliable ? 0 : congestion_.window());
   counters_.datagram_size.Set(path_.datagram_size());
   return {more ? Instant()
                : std::min({arrivals_.deadline(), recovery_.loss_deadline(),
-                           recovery_.probe_deadline(), heartbeat_at_}),
+                           recovery_.probe_deadline(), heartbeat_at_, NextRelease()}),
           was_idle};
+}
+
+bool Transmitter::Send(TransmitBatch& batch, uint8_t flow, Link& link, const LinkAddress& to) {
+  link.Send(flow == 0 ? to : to.OnFlow(flow), batch.bursts());
+  bool sent_all = true;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const SendOutcome outcome = batch.bursts()[i].outcome;
+    OnSendOutcome(batch.record(i), flow, outcome);
+    sent_all &= outcome == SendOutcome::kSent;
+  }
+  return sent_all;
 }
 
 void Transmitter::AddStream(TransmitBatch& batch) {
   while (batch.has_room() && CanTrack(batch)) {
-    const Range range = sender_.Sendable();
-    const uint64_t window = WindowLeft(batch, kStreamAllowance);
-    if (range.size() == 0 || window == 0) break;
-    AddFramesBurst(batch, {range.begin, range.begin + std::min(range.size(), window)});
+    Range range = sender_.Sendable();
+    if (range.size() == 0) break;
+    const uint64_t under_way = recovery_.in_flight() - recovery_.bulk_in_flight() + batch.weight();
+    if (under_way + range.size() > kSparseStream) {
+      // When both have more than may go, the stream and bulk get half each.
+      if (stream_lead_ > 0 && server_.has_work()) break;
+      range.end = range.begin + Admit(batch, range.size(), wire::kStreamHeaderSize);
+      if (range.size() == 0) break;
+    }
+    const uint64_t before = batch.weight();
+    AddFramesBurst(batch, range);
+    if (!server_.has_work()) {
+      stream_lead_ = 0;
+    } else if (stream_lead_ <= 0) {
+      stream_lead_ += static_cast<int64_t>(batch.weight() - before);
+    }
   }
   if (arrivals_.deadline() <= now_ || (receiver_.owes_credit() && CanTrack(batch))) {
     AddFramesBurst(batch, {});
@@ -112,17 +138,16 @@ void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
 }
 
 void Transmitter::AddBulk(TransmitBatch& batch) {
-  // Waiting for room for a good burst costs less than sending many short ones.
-  const uint64_t good_burst = std::min<uint64_t>(kMaxBurstBytes, congestion_.window() / 4);
-  // However busy the stream is, bulk keeps something in flight.
-  uint64_t guaranteed = recovery_.bulk_in_flight() == 0 ? good_burst : 0;
   while (server_.has_work() && batch.has_room() && CanTrack(batch)) {
-    const uint64_t window = std::max(WindowLeft(batch, 0), std::exchange(guaranteed, 0));
-    if (window < good_burst) return;
+    const uint64_t most = Admit(batch, kMaxBurstBytes, sizeof(wire::BulkHeader));
+    if (most == 0) return;
     std::optional<PullServer::Sendable> sendable = server_.Next();
     if (!sendable) return;
-    sendable->range.end = sendable->range.begin + std::min(sendable->range.size(), window);
+    sendable->range.end = sendable->range.begin + std::min(sendable->range.size(), most);
+    const uint64_t before = batch.weight();
     AddBulkBurst(batch, *sendable);
+    stream_lead_ -= static_cast<int64_t>(batch.weight() - before);
+    if (sender_.Sendable().size() == 0) stream_lead_ = std::max<int64_t>(stream_lead_, 0);
   }
 }
 
@@ -173,10 +198,54 @@ void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
   batch.EndBurst(burst, batch.space() + size, size);
 }
 
-uint64_t Transmitter::WindowLeft(const TransmitBatch& batch, uint64_t allowance) const {
-  if (options_.reliable) return kMaxBurstBytes;
-  const uint64_t limit = congestion_.window() + allowance;
-  return limit - std::min(limit, recovery_.in_flight() + batch.weight());
+uint64_t Transmitter::Admit(const TransmitBatch& batch, uint64_t wanted, size_t header_size) {
+  if (options_.reliable) return wanted;
+  const uint64_t window = congestion_.window();
+  const uint64_t allowed =
+      std::min(window - std::min(window, recovery_.in_flight()), congestion_.pacer().Budget(now_));
+  const uint64_t left = allowed - std::min(allowed, batch.weight());
+  if (left >= wanted) return wanted;
+  if (left < congestion_.good_burst()) {
+    congestion_.OnHeldBack();
+    return 0;
+  }
+  // A short packet costs the path nearly as much as a full one.
+  const size_t payload = path_.datagram_size() - header_size;
+  return left < payload ? left : left - left % payload;
+}
+
+Instant Transmitter::NextRelease() const {
+  if (!server_.has_work() && sender_.Sendable().size() == 0) return kNever;
+  if (options_.reliable) return {};
+  const uint64_t burst = congestion_.good_burst();
+  if (recovery_.in_flight() + burst > congestion_.window() || recovery_.room() == 0) return kNever;
+  return congestion_.pacer().ReadyAt(burst);
+}
+
+uint8_t Transmitter::ChooseFlow(const TransmitBatch& batch, Link& link) {
+  const Instant silent_since = std::max(recovery_.waiting_since(), last_acknowledged_);
+  if (now_ - silent_since > kSuspiciousSilence + 4 * recovery_.smoothed_rtt()) [[unlikely]] {
+    // The peer has just answered a handshake, so it may be a new process behind a NAT that still
+    // takes all our flows to the old one.
+    if (recovery_.acknowledged_end() == 0 && !std::exchange(renewed_flows_, true)) {
+      link.RenewFlows();
+    }
+    flows_.OnSilence(now_);
+  }
+  return IsWorthSpreading(batch) ? flows_.Next() : flows_.home();
+}
+
+bool Transmitter::IsWorthSpreading(const TransmitBatch& batch) const {
+  return batch.weight() >= kMaxBurstBytes / 2 && congestion_.bytes_per_second() >= kSpreadingRate;
+}
+
+void Transmitter::TryFlows(Link& link, const LinkAddress& to) {
+  counters_.flows.Set(flows_.working());
+  const std::optional<uint8_t> flow = flows_.TakeTrial(now_);
+  if (!flow) return;
+  TransmitBatch batch(resources_);
+  AddProbe(batch, Cargo::kPing, kPingSize);
+  Send(batch, *flow, link, to);
 }
 
 bool Transmitter::CanTrack(const TransmitBatch& batch) const {
@@ -216,7 +285,7 @@ wire::PacketHeader Transmitter::NumberPackets(wire::PacketKind kind, const SentB
                                   burst.first_number, options_.remote_id);
 }
 
-void Transmitter::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
+void Transmitter::OnSendOutcome(const SentBurst& burst, uint8_t flow, SendOutcome outcome) {
   if (outcome == SendOutcome::kSent) {
     counters_.packets_sent.Add(burst.packets);
     counters_.bytes_sent.Add(burst.size);
@@ -225,11 +294,11 @@ void Transmitter::OnSendOutcome(const SentBurst& burst, SendOutcome outcome) {
       counters_.packets_retransmitted.Add(burst.packets);
     }
     if (burst.cargo == Cargo::kAckOnly) return;
-    recovery_.OnSent(burst);
+    recovery_.OnSent(burst, flow);
     heartbeat_at_ = After(now_, options_.heartbeat_interval);
     if (!burst.has_data()) return;
     path_.OnDataSent(now_);
-    peak_in_flight_ = recovery_.in_flight();
+    congestion_.OnSent(now_, burst.Weight(0, burst.packets), recovery_.in_flight());
     return;
   }
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
@@ -263,13 +332,14 @@ void Transmitter::SendGoodbye(Instant now, GoodbyeReason reason, Link& link,
     batch.EndBurst(burst, wire::Put(wire::Put(batch.space(), header), reason),
                    wire::kMinDatagramSize);
   }
-  link.Send(to, batch.bursts());
+  link.Send(to.OnFlow(flows_.home()), batch.bursts());
 }
 
 void Transmitter::OnReceipt(Instant now, const wire::Receipt& receipt) {
   if (receipts_.OnReceipt(now, receipt)) {
     last_acknowledged_ = now;
     counters_.smoothed_rtt_ns.Set(receipts_.smoothed_rtt().count());
+    counters_.min_rtt_ns.Set(least_round_trip().count());
   }
   if (receipt.delivered > sender_.acknowledged()) {
     sender_.OnAcknowledged({sender_.acknowledged(), receipt.delivered});
@@ -279,16 +349,18 @@ void Transmitter::OnReceipt(Instant now, const wire::Receipt& receipt) {
 void Transmitter::OnAck(Instant now, const wire::Ack& ack) {
   now_ = now;
   if (ack.header.largest >= recovery_.acknowledged_end()) last_acknowledged_ = now_;
-  const Duration rtt = recovery_.OnAck(now_, ack);
-  if (rtt != Duration::zero()) {
-    congestion_.OnRtt(now_, rtt);
+  const LossRecovery::Sample sample = recovery_.OnAck(now_, ack);
+  if (sample.round_trip != Duration::zero()) {
+    congestion_.OnRoundTrip(now_, sample.sent_at, sample.round_trip);
+    counters_.min_rtt_ns.Set(congestion_.least_round_trip().count());
     counters_.smoothed_rtt_ns.Set(recovery_.smoothed_rtt().count());
   }
   recovery_.DetectLosses(now_);
-  congestion_.Review(now_, next_number_);
+  congestion_.Review(now_);
 }
 
 void Transmitter::OnAcknowledged(const SentBurst& burst, size_t first, size_t last) {
+  flows_.OnAcknowledged(burst.flow);
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeAcknowledged(burst.size);
   if (!burst.has_data()) return;
   if (burst.cargo == Cargo::kStream) {
@@ -297,19 +369,19 @@ void Transmitter::OnAcknowledged(const SentBurst& burst, size_t first, size_t la
     server_.OnAcknowledged(burst.slice, burst.Payload(first, last));
   }
   path_.OnDataAcknowledged(burst.SizeOf(first), SizeAsBurst(burst));
-  congestion_.OnAcknowledged(burst.first_number + first, burst.Weight(first, last),
-                             peak_in_flight_);
+  congestion_.OnAcknowledged(burst.sent_at, burst.Weight(first, last));
 }
 
 void Transmitter::OnLost(const SentBurst& burst, size_t first, size_t last) {
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeLost(burst.size);
   if (!burst.has_data()) return;
+  if (last - first == burst.packets) flows_.OnLost(burst.flow);
   Requeue(burst, first, last);
   const uint64_t number = burst.first_number + first;
   if (path_.OnDataLost(now_, burst.SizeOf(first), SizeAsBurst(burst), number, next_number_)) {
     counters_.black_holes.Add();
   }
-  congestion_.OnLost(number, burst.Weight(first, last));
+  congestion_.OnLost(burst.sent_at, burst.Weight(first, last));
 }
 
 // It is bytes that are sent again, not packets, so they are cut to whatever size is right by then.

@@ -6,6 +6,7 @@
 
 #include "dataplane/link/link.h"
 #include "dataplane/transport/congestion_control.h"
+#include "dataplane/transport/flows.h"
 #include "dataplane/transport/loss_recovery.h"
 #include "dataplane/transport/message_stream.h"
 #include "dataplane/transport/path_mtu.h"
@@ -26,7 +27,7 @@ class Transmitter final : private LossRecovery::Observer {
 
   // It sends the bytes of `sender` and `server`, and the acknowledgements and credit that
   // `arrivals` and `receiver` owe. All references must outlive it.
-  Transmitter(const ConnectionOptions& options, TransportResources& resources,
+  Transmitter(const ConnectionOptions& options, TransportResources& resources, const Tenant& tenant,
               ConnectionCounters& counters, StreamSender& sender, PullServer& server,
               ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now);
 
@@ -36,8 +37,17 @@ class Transmitter final : private LossRecovery::Observer {
   Instant blocked_until() const { return blocked_until_; }
   // When a packet last showed that the peer hears us.
   Instant last_acknowledged() const { return last_acknowledged_; }
+  // It is zero until it has been measured.
+  Duration least_round_trip() const {
+    return options_.reliable ? receipts_.least_round_trip() : congestion_.least_round_trip();
+  }
+  // So many unsent bytes in the stream keep the path busy until the next Transmit.
+  uint64_t stream_backlog_wanted() const {
+    const uint64_t burst = good_burst();
+    return burst < kMaxBurstBytes ? 2 * burst : kFullBurstsAhead * burst;
+  }
 
-  // Sends one bounded batch: acknowledgements and the stream first, then bulk, then probes.
+  // Sends one bounded batch: acknowledgements first, then the stream and bulk, then probes.
   Outcome Transmit(Instant now, Link& link, const LinkAddress& to);
   void SendGoodbye(Instant now, GoodbyeReason reason, Link& link, const LinkAddress& to);
 
@@ -58,6 +68,8 @@ class Transmitter final : private LossRecovery::Observer {
  private:
   // This is more than one Transmit and a goodbye can use.
   static constexpr uint64_t kNumbersInReserve = 4096;
+  // On a fast path, this many bursts make up a batch.
+  static constexpr uint64_t kFullBurstsAhead = 4;
 
   void AddStream(TransmitBatch& batch);
   void AddFramesBurst(TransmitBatch& batch, Range range);
@@ -66,11 +78,24 @@ class Transmitter final : private LossRecovery::Observer {
   // Returns whether it added a heartbeat.
   bool AddProbes(TransmitBatch& batch);
   void AddProbe(TransmitBatch& batch, Cargo cargo, size_t size);
-  uint64_t WindowLeft(const TransmitBatch& batch, uint64_t allowance) const;
+  uint64_t good_burst() const {
+    return options_.reliable ? kMaxBurstBytes : congestion_.good_burst();
+  }
+  // How many of `wanted` bytes the window and the pacer let into the batch. It is 0 if that would
+  // be less than a good burst, and less than is wanted.
+  uint64_t Admit(const TransmitBatch& batch, uint64_t wanted, size_t header_size);
+  // When the pacer releases what waits. It is kNever if only an acknowledgement can.
+  Instant NextRelease() const;
+  uint8_t ChooseFlow(const TransmitBatch& batch, Link& link);
+  bool IsWorthSpreading(const TransmitBatch& batch) const;
+  // Pings on a flow that is not known to work, if that is due.
+  void TryFlows(Link& link, const LinkAddress& to);
+  // False if the link refused any of it.
+  bool Send(TransmitBatch& batch, uint8_t flow, Link& link, const LinkAddress& to);
   bool CanTrack(const TransmitBatch& batch) const;
   SentBurst PlanBurst(Cargo cargo, Range range, size_t first_payload, size_t later_payload) const;
   wire::PacketHeader NumberPackets(wire::PacketKind kind, const SentBurst& burst);
-  void OnSendOutcome(const SentBurst& burst, SendOutcome outcome);
+  void OnSendOutcome(const SentBurst& burst, uint8_t flow, SendOutcome outcome);
   void OnSentReliably(const SentBurst& burst);
 
   void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) override;
@@ -90,7 +115,8 @@ class Transmitter final : private LossRecovery::Observer {
   Instant heartbeat_at_;
   Instant last_acknowledged_;
   uint64_t next_number_ = 0;
-  uint64_t peak_in_flight_ = 0;  // What was in flight just after data was last sent.
+  // While both have bytes waiting, the stream has sent this many more than bulk.
+  int64_t stream_lead_ = 0;
   uint64_t weight_since_ack_request_ = 0;
 
   Receipts receipts_;  // Only a reliable link uses it.
@@ -98,6 +124,8 @@ class Transmitter final : private LossRecovery::Observer {
   LossRecovery recovery_;
   CongestionControl congestion_;
   PathMtu path_;
+  Flows flows_;
+  bool renewed_flows_ = false;
 };
 
 }  // namespace weft

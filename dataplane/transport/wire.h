@@ -133,11 +133,14 @@ enum class RecordKind : uint8_t {
 };
 using RecordPrefix = uint32_t;
 inline constexpr int kRecordKindShift = 24;
-// How far past what it has delivered a receiver accepts the stream, and so the first credit.
-inline constexpr uint64_t kStreamWindow = 1 * kMiB;
+// How far past what it has delivered a receiver accepts the stream, and so the first credit. Only
+// bytes that wait behind a hole take memory, and past kSureStreamWindow they may be refused.
+inline constexpr uint64_t kStreamWindow = 32 * kMiB;
+// This is the whole window on a reliable link, which would not send refused bytes again.
+inline constexpr uint64_t kSureStreamWindow = 2 * kMiB;
 
 // A slice's id is a serial number times this, plus a slot. It replaces the last one in its slot.
-inline constexpr size_t kSliceSlots = 256;
+inline constexpr size_t kSliceSlots = 2048;
 inline constexpr uint64_t kMaxSliceSize = 1 * kMiB;
 
 // A part of a pull that its destination asks for. The source sends no bulk but in answer to one.

@@ -107,7 +107,7 @@ class Victim {
                                     .remote_id = kRemote.id,
                                     .trailer_size = seal_ ? kSealSize : 0,
                                     .reliable = mode == Mode::kReliable};
-    connection_.emplace(options, owner_, resources_, counters_, now_);
+    connection_.emplace(options, owner_, resources_, tenant_, counters_, now_);
     trial_.emplace(
         kRemote.id,
         std::vector<PathTrial::SizedPath>{{.link = link_, .datagram_size = PathTrial::kLeastSize}},
@@ -155,6 +155,7 @@ class Victim {
   simulation::SimulatedLink wire_{now_, 1};
   Link* link_ = &wire_;
   Owner owner_;
+  Tenant tenant_;
   TransportResources resources_{wire_.receive_capacity()};
   ConnectionCounters counters_;
   std::optional<SealedLink> seal_;

@@ -13,7 +13,17 @@ constexpr Duration kLongestReplayDelay = std::chrono::seconds(1);
 
 }  // namespace
 
-void SimulatedLink::Send(const LinkAddress&, std::span<OutgoingBurst> bursts) {
+std::optional<Instant> Bottleneck::Pass(Instant now, size_t size, double bytes_per_ns,
+                                        size_t queue_bytes) {
+  const auto time_for = [&](size_t bytes) {
+    return Duration(static_cast<int64_t>(static_cast<double>(bytes) / bytes_per_ns));
+  };
+  if (delay(now) > time_for(queue_bytes)) return std::nullopt;
+  return free_at_ = std::max(now, free_at_) + time_for(size);
+}
+
+void SimulatedLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
+  flow_ = to.flow;
   for (OutgoingBurst& burst : bursts) burst.outcome = SendBurst(burst);
 }
 
@@ -30,7 +40,8 @@ SendOutcome SimulatedLink::SendBurst(const OutgoingBurst& burst) {
   counters_.datagrams_sent.Add(datagrams.size());
   counters_.bytes_sent.Add(size);
 
-  if (path_.cut || size > path_.largest_burst || Chance(path_.burst_loss)) {
+  const bool is_dead = ((path_.blocked_flows | path_.stale_flows) >> flow_ & 1) != 0;
+  if (path_.cut || is_dead || size > path_.largest_burst || Chance(path_.burst_loss)) {
     return SendOutcome::kSent;
   }
   for (const Datagram& datagram : datagrams) {
@@ -57,17 +68,19 @@ void SimulatedLink::Attack(const Datagram& datagram) {
 }
 
 void SimulatedLink::Launch(const Datagram& datagram) {
-  const auto time_for = [&](size_t bytes) {
-    return Duration(static_cast<int64_t>(static_cast<double>(bytes) / path_.bytes_per_ns));
-  };
-  const Instant start = std::max(now_, bottleneck_free_at_);
-  if (start - now_ > time_for(path_.queue_bytes)) {
+  Bottleneck& bottleneck = path_.shared != nullptr ? *path_.shared : bottleneck_;
+  std::optional<Instant> passed =
+      bottleneck.Pass(now_, datagram.size(), path_.bytes_per_ns, path_.queue_bytes);
+  if (passed && path_.bytes_per_ns_of_flow != 0) {
+    passed = flow_caps_[flow_].Pass(*passed, datagram.size(), path_.bytes_per_ns_of_flow,
+                                    path_.queue_bytes);
+  }
+  if (!passed) {
     counters_.receive_overflows.Add();
     return;
   }
-  bottleneck_free_at_ = start + time_for(datagram.size());
   const Instant arrival =
-      bottleneck_free_at_ + path_.delay + Duration(random_() % (path_.jitter.count() + 1));
+      *passed + path_.delay + flow_ * path_.skew + Duration(random_() % (path_.jitter.count() + 1));
   flying_.emplace(arrival + kInterruptInterval - arrival.time_since_epoch() % kInterruptInterval,
                   datagram);
 }

@@ -9,16 +9,8 @@
 namespace weft::simulation {
 namespace {
 
-// What one pass of a poller takes. Without it, time would stand still while a node is busy.
-constexpr Duration kPollTime = std::chrono::microseconds(1);
-
 bool SameBytes(ConstBytes a, ConstBytes b) {
   return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
-}
-
-Instant NextEvent(const Node& node) {
-  const Instant deadline = node.connection ? node.connection->NextDeadline() : kNever;
-  return std::max(node.paused_until, std::min(deadline, node.peer->link.next_arrival()));
 }
 
 }  // namespace
@@ -34,7 +26,7 @@ ConstBytes SourceMemory() {
 
 Node::Node(const ConnectionOptions& options, const Instant& now, uint64_t seed)
     : link(now, seed), resources(link.receive_capacity()), now_(now), random_(~seed) {
-  connection.emplace(options, *this, resources, counters, now);
+  connection.emplace(options, *this, resources, tenant, counters, now);
 }
 
 void Node::Seal(std::string_view secret, const SealParty& local, const SealParty& remote) {
@@ -43,7 +35,7 @@ void Node::Seal(std::string_view secret, const SealParty& local, const SealParty
   ConnectionOptions options = connection->options();
   options.max_datagram_size -= kSealSize;
   options.trailer_size = kSealSize;
-  connection.emplace(options, *this, resources, counters, now_);
+  connection.emplace(options, *this, resources, tenant, counters, now_);
 }
 
 void Node::QueueMessages(size_t count, size_t max_size) {
@@ -105,6 +97,11 @@ void Node::Poll(SimulatedLink& inbound) {
     connection->Transmit(now_, seal ? static_cast<Link&>(*seal) : link, {});
 }
 
+Instant Node::NextEvent() const {
+  const Instant deadline = connection ? connection->NextDeadline() : kNever;
+  return std::max(paused_until, std::min(deadline, peer->link.next_arrival()));
+}
+
 bool Node::is_done() const {
   return backlog_.empty() && open_pulls_ == 0 && connection->all_acknowledged();
 }
@@ -164,12 +161,14 @@ Simulation::Simulation(uint64_t seed, const Path& path, size_t max_datagram_size
     : left({.local_id = kLeftId,
             .remote_id = kRightId,
             .max_datagram_size = max_datagram_size,
-            .reliable = reliable},
+            .reliable = reliable,
+            .flows = reliable ? 1 : kMaxFlows},
            now, 2 * seed),
       right({.local_id = kRightId,
              .remote_id = kLeftId,
              .max_datagram_size = max_datagram_size,
-             .reliable = reliable},
+             .reliable = reliable,
+             .flows = reliable ? 1 : kMaxFlows},
             now, 2 * seed + 1) {
   left.peer = &right;
   right.peer = &left;
@@ -187,7 +186,7 @@ bool Simulation::RunUntil(const std::function<bool()>& condition, Duration limit
   const Instant end = now + limit;
   while (!condition()) {
     if (now >= end) return false;
-    now = std::clamp(std::min(NextEvent(left), NextEvent(right)), std::min(now + kPollTime, end),
+    now = std::clamp(std::min(left.NextEvent(), right.NextEvent()), std::min(now + kPollTime, end),
                      end);
     left.Poll(right.link);
     right.Poll(left.link);

@@ -1,6 +1,7 @@
 // Two Connections on a simulated network, with owners that make traffic and check all of it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -20,6 +21,9 @@ namespace weft::simulation {
 // Every node serves the same bytes, under any name but kMissingSource.
 ConstBytes SourceMemory();
 inline constexpr uint64_t kMissingSource = 404;
+
+// What one pass of a poller takes. Without it, time would stand still while a node is busy.
+inline constexpr Duration kPollTime = std::chrono::microseconds(1);
 
 class Node final : public ConnectionHandler {
  public:
@@ -42,6 +46,7 @@ class Node final : public ConnectionHandler {
 
   // Receives all that has arrived on `inbound`, and transmits if that is due.
   void Poll(SimulatedLink& inbound);
+  Instant NextEvent() const;
   // Everything that it was asked to do has ended, and its messages are acknowledged.
   bool is_done() const;
 
@@ -53,6 +58,7 @@ class Node final : public ConnectionHandler {
 
   SimulatedLink link;  // Outbound.
   TransportResources resources;
+  Tenant tenant;
   ConnectionCounters counters;
   std::optional<SealedLink> seal;
   std::optional<Connection> connection;  // Without one, the node answers with resets.

@@ -21,6 +21,7 @@ class Backlog {
   explicit Backlog(size_t max_bytes_of_gateway) : max_bytes_of_gateway_(max_bytes_of_gateway) {}
 
   bool empty() const { return messages_.empty(); }
+  size_t size_bytes() const { return messages_.size_bytes(); }
   ConstBytes front() const { return messages_.Front().bytes; }
   // Whether PushSurely has had to drop a message, after which the connection must end.
   bool overflowed() const { return overflowed_; }

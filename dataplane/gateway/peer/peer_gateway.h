@@ -59,6 +59,21 @@ class PeerGateway : public PollSchedule::Member {
   const std::shared_ptr<ReadPeer>& reads() const { return read_access().reads; }
   const std::shared_ptr<RdmaFabric>& rdma_fabric() const { return read_access().fabric; }
 
+  // The round trip without queues. It is zero while unknown, and for the loopback.
+  Duration min_round_trip() const {
+    return session_ != nullptr ? session_->connection().min_round_trip() : Duration::zero();
+  }
+  // About how many bytes of our pulls the path holds.
+  uint64_t bulk_in_path() const {
+    return session_ != nullptr ? session_->connection().bulk_in_path() : 0;
+  }
+
+  // Whether a message that is sent now would soon leave. Those who have many should ask before
+  // each, since nothing can pass what has been sent. Only a poll of the peers makes room.
+  bool has_room() const {
+    if (session_ == nullptr) return up() && backlog_->size_bytes() < kRoomOfLoopback;
+    return backlog_->empty() && session_->connection().wants_messages();
+  }
   // False if the route is down, or `owner` has filled its part of the backlog.
   bool Send(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
     return SendParts(owner, head, {&body, 1});
@@ -105,6 +120,8 @@ class PeerGateway : public PollSchedule::Member {
   void ClearRoute();
 
  private:
+  // The loopback delivers this much in one pass.
+  static constexpr size_t kRoomOfLoopback = 256 * kKiB;
   static const ReadAccess kNoReads;
 
   const ReadAccess& read_access() const {

@@ -41,7 +41,18 @@ void PeerTable::RemoveFabric(Instant now, FabricId id) {
     Forget(peer);
   }
   fabrics_.erase(fabric);
+  ForgetTenantIfUnused(id);
   links_.RemoveFabric(id);
+}
+
+void PeerTable::SetWeight(FabricId id, double weight) {
+  tenants_[id].weight = weight;
+  ForgetTenantIfUnused(id);
+}
+
+// A fabric that is rekeyed is removed and set again, and keeps its weight meanwhile.
+void PeerTable::ForgetTenantIfUnused(FabricId id) {
+  if (!fabrics_.contains(id) && tenants_[id].weight == Tenant().weight) tenants_.erase(id);
 }
 
 PeerGateway* PeerTable::Find(FabricId fabric, const IpPort& address) {
@@ -73,7 +84,7 @@ Result<PeerGateway*> PeerTable::FindOrAdd(FabricId fabric, const IpPort& address
   } else {
     WEFT_ASSIGN_OR_RETURN(const LinkAddress udp_address, link_.AddressOf(address));
     peer = std::make_unique<RemoteGateway>(schedule_, observer_, events_, sessions_, udp_, config,
-                                           plain, udp_address);
+                                           tenants_[fabric], plain, udp_address);
   }
   const auto entry = peers_.emplace(++last_serial_, std::move(peer)).first;
   found->second.peers[plain] = entry;

@@ -28,6 +28,8 @@ class PeerTable {
   // It applies to the connections that are yet to be offered.
   void WantSeal(bool wanted) { udp_.wants_seal = wanted; }
   void SetFabric(const FabricConfig& config);
+  // `weight` is relative to the default. It may be set before the fabric is.
+  void SetWeight(FabricId id, double weight);
   void RemoveFabric(Instant now, FabricId id);
   bool HasFabric(FabricId id) const { return fabrics_.contains(id); }
 
@@ -65,6 +67,7 @@ class PeerTable {
 
   size_t ReceiveOn(Instant now, Link& link, Transport transport);
   void OnLinkEvents(Port& port);
+  void ForgetTenantIfUnused(FabricId id);
   void Forget(const PeerGateway& peer);
 
   UdpLink& link_;
@@ -76,6 +79,7 @@ class PeerTable {
   SessionIndex sessions_;
   PollSchedule schedule_;
   std::map<FabricId, Fabric> fabrics_;
+  std::map<FabricId, Tenant> tenants_;
   Peers peers_;  // They refer to all of the above, and so must be destroyed first.
   std::map<ConnectionId, std::unique_ptr<PathChoice>> probes_;
   Instant probes_due_ = kNever;

@@ -17,11 +17,12 @@ constexpr size_t kMaxPeersToKeepUnreachable = 1024;
 
 RemoteGateway::RemoteGateway(PollSchedule& schedule, PeerObserver& observer, PeerEventSink& events,
                              SessionIndex& index, UdpPort& udp, const FabricConfig& fabric,
-                             const IpPort& address, const LinkAddress& udp_address)
+                             Tenant& tenant, const IpPort& address, const LinkAddress& udp_address)
     : PeerGateway(schedule, observer, fabric, address),
       events_(events),
       index_(index),
       udp_(udp),
+      tenant_(tenant),
       udp_address_(udp_address),
       liveness_(fabric) {}
 
@@ -45,7 +46,7 @@ void RemoteGateway::Reconnect(const std::string& cause) {
 Session& RemoteGateway::EnsureSession() {
   if (session_ == nullptr) {
     ConnectionHandler& handler = *this;
-    session_ = std::make_unique<Session>(udp_, fabric(), address(), handler, counters_);
+    session_ = std::make_unique<Session>(udp_, fabric(), tenant_, address(), handler, counters_);
     index_.Add(*session_, *this);
   }
   return *session_;

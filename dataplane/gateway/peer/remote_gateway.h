@@ -17,7 +17,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
  public:
   // All references but the addresses must outlive it.
   RemoteGateway(PollSchedule& schedule, PeerObserver& observer, PeerEventSink& events,
-                SessionIndex& index, UdpPort& udp, const FabricConfig& fabric,
+                SessionIndex& index, UdpPort& udp, const FabricConfig& fabric, Tenant& tenant,
                 const IpPort& address, const LinkAddress& udp_address);
   ~RemoteGateway() override { EndSession({}); }
 
@@ -91,6 +91,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
   PeerEventSink& events_;
   SessionIndex& index_;
   UdpPort& udp_;
+  Tenant& tenant_;
   const LinkAddress udp_address_;
 
   Dialling dialling_;

@@ -1,5 +1,6 @@
 #include "dataplane/gateway/peer/session.h"
 
+#include <chrono>
 #include <utility>
 
 #include "dataplane/base/random.h"
@@ -18,10 +19,11 @@ constexpr Duration kFollowersGrace = std::chrono::seconds(1);
 
 }  // namespace
 
-Session::Session(UdpPort& udp, const FabricConfig& fabric, const IpPort& peer,
+Session::Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const IpPort& peer,
                  ConnectionHandler& handler, ConnectionCounters& counters)
     : udp_(udp),
       fabric_(fabric),
+      tenant_(tenant),
       peer_(peer),
       handler_(handler),
       counters_(counters),
@@ -96,10 +98,13 @@ void Session::Connect(Instant now, const PathChoice::Choice& choice) {
       .trailer_size = sealed() ? kSealSize : 0,
       .heartbeat_interval = std::min(kLongestHeartbeat, fabric_.peer_timeout / 8),
       .reliable = path_.link->reliable(),
+      .flows = path_.link->flows(),
+      .clock_offset =
+          std::chrono::system_clock::now().time_since_epoch() - Now().time_since_epoch(),
   };
   TransportResources& resources =
       transport_ == Transport::kUdp ? udp_.resources : path_.port->resources;
-  connection_.emplace(options, handler_, resources, counters_, now);
+  connection_.emplace(options, handler_, resources, tenant_, counters_, now);
 }
 
 void Session::OnLinkEvent(const Link& link, const LinkEvent& event) {

@@ -31,8 +31,8 @@ class Session {
   enum class Ending : uint8_t { kReplaced, kPeerRestarting, kLost };
 
   // All references must outlive it.
-  Session(UdpPort& udp, const FabricConfig& fabric, const IpPort& peer, ConnectionHandler& handler,
-          ConnectionCounters& counters);
+  Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const IpPort& peer,
+          ConnectionHandler& handler, ConnectionCounters& counters);
 
   const SealParty& local() const { return local_; }
   // It is 0 until Agree.
@@ -111,6 +111,7 @@ class Session {
 
   UdpPort& udp_;
   const FabricConfig& fabric_;
+  Tenant& tenant_;
   const IpPort& peer_;
   ConnectionHandler& handler_;
   ConnectionCounters& counters_;

@@ -171,12 +171,17 @@ void Shard::RemoveFabric(Instant now, FabricId fabric, const Pending& pending) {
 void Shard::SetShare(const ShareConfig& share) {
   const bool paced = shared_.shares.LimitsAnyOf(share.fabric);
   shared_.shares.Set(share);
+  if (share.domain.empty()) {
+    const double weight = std::clamp(share.weight, 1U, ShareConfig::kMaxWeight);
+    peers_.SetWeight(share.fabric, weight / ShareConfig::kDefaultWeight);
+  }
   AnnouncePacing(share.fabric, paced);
 }
 
 void Shard::RemoveShare(FabricId fabric, const std::string& domain) {
   const bool paced = shared_.shares.LimitsAnyOf(fabric);
   shared_.shares.Remove(fabric, domain);
+  if (domain.empty()) peers_.SetWeight(fabric, 1);
   AnnouncePacing(fabric, paced);
 }
 

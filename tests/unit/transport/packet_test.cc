@@ -214,7 +214,7 @@ TEST(StreamTest, NonsenseInTheStreamBreaksTheConnection) {
       Join(slice, slice),
       Record(RecordKind::kCancelSlice, {}),
       Record(RecordKind{9}, AsBytes(uint64_t{256})),
-      Record(RecordKind::kVerdict, AsBytes(wire::Verdict{256, 0})),  // Success with no bytes.
+      Record(RecordKind::kVerdict, AsBytes(wire::Verdict{wire::kSliceSlots, 0})),  // No bytes came.
   };
   for (const Datagram& records : cases) {
     Simulation sim(1);

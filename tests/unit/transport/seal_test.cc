@@ -79,7 +79,7 @@ class SealTest : public ::testing::Test {
 TEST_F(SealTest, FollowsTheDocumentedRecipe) {
   const Datagram sealed = alice.Seal(Packet(kEpoch + 5));
   EXPECT_EQ(Hex(sealed),
-            "018205008000000022220000000000001190bc419b789d8eeec73f5b061158c6484cae4d32458b4966");
+            "028205008000000022220000000000001190bc419b789d8eeed81163386773827f56cab94df6cf54fd");
   EXPECT_EQ(bob.Open(sealed), Packet(kEpoch + 5));
 }
 

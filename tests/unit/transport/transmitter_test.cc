@@ -37,11 +37,12 @@ class TransmitterTest : public ::testing::Test, public ConnectionHandler {
   std::vector<simulation::Datagram> sent_;
   TransportResources resources_{kMiB};
   ConnectionCounters counters_;
-  StreamSender sender_{resources_};
-  StreamReceiver receiver_{resources_};
+  Tenant tenant_;
+  StreamSender sender_{resources_, tenant_, /*reliable=*/false};
+  StreamReceiver receiver_{resources_, tenant_, /*reliable=*/false};
   PullServer server_{*this, sender_};
   ReceivedPackets arrivals_{/*reliable=*/false};
-  Transmitter transmitter_{options_, resources_, counters_, sender_,
+  Transmitter transmitter_{options_, resources_, tenant_,   counters_, sender_,
                            server_,  arrivals_,  receiver_, now_};
 };
 

@@ -35,6 +35,8 @@ enum class MessageType : uint8_t {
   kTurnWanted = 21,
   kTurn = 22,
   kResend = 23,
+  kList = 40,
+  kListDone = 41,
 };
 
 // Carries one record of a channel, whose payload follows. The last six fields are those of the
@@ -112,10 +114,11 @@ using RequestId = uint64_t;
 // Copies count up from 0 and atomics from here, so that no two requests share a number.
 inline constexpr RequestId kFirstAtomicRequest = RequestId{1} << 63;
 
-// Asks for the bytes that follow to be written. A ResultMessage answers it.
+// Asks for a write, and is followed by all that followed its WriteCommand. A ResultMessage answers.
 struct WriteMessage {
   MessageType type = MessageType::kWrite;
-  uint8_t reserved[7] = {};
+  uint8_t strides = 0;
+  uint8_t reserved[6] = {};
   RequestId request = 0;
   EndpointId grantor = 0;  // The endpoint whose grant `key` opens, or 0 if it opens a region.
   uint64_t key = 0;
@@ -126,14 +129,32 @@ struct WriteMessage {
 // Asks the receiver to pull from kPushSource into its range. A ResultMessage answers it.
 struct PushMessage {
   MessageType type = MessageType::kPush;
-  uint8_t unused = 0;
+  uint8_t has_lists = 0;  // It takes the lists that came under `request`.
   uint8_t is_transfer = 0;
-  uint8_t reserved[5] = {};
+  uint8_t continues = 0;  // This and `extent` mean what they do in a PullSource.
+  uint8_t reserved[4] = {};
   RequestId request = 0;
   EndpointId grantor = 0;  // The endpoint whose grant `key` opens, or 0 if it opens a region.
   uint64_t key = 0;
   uint64_t offset = 0;
   uint64_t length = 0;
+  uint64_t extent = 0;
+};
+
+// One record of a copy's lists follows, as list_records.h describes. A pull sends its source's
+// list, and a push sends both.
+struct ListMessage {
+  MessageType type = MessageType::kList;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
+  uint64_t domain = 0;  // Tells the sender's domains apart, so that each gets its share of memory.
+};
+
+// Says that the lists of a request will not be used any more.
+struct ListDoneMessage {
+  MessageType type = MessageType::kListDone;
+  uint8_t reserved[7] = {};
+  RequestId request = 0;
 };
 
 // Hastens the ResultMessage of a push.
@@ -269,10 +290,11 @@ template <size_t kBytes, typename... Messages>
 inline constexpr bool kAllHaveSize = ((sizeof(Messages) == kBytes) && ...);
 static_assert(kAllHaveSize<32, RecordMessage, FlushMessage, FlushedMessage, GoneMessage,
                            WatchMessage, ResendMessage>);
-static_assert(kAllHaveSize<48, WriteMessage, PushMessage, CancelMessage, PingMessage, ResultMessage,
+static_assert(kAllHaveSize<48, WriteMessage, CancelMessage, PingMessage, ResultMessage,
                            PulledMessage, PacingMessage, TurnWantedMessage, TurnMessage>);
 static_assert(kAllHaveSize<16, LeaseWantedMessage, LeaseAnswerMessage, LeaseReturnedMessage,
                            LeaseSettledMessage, RailsMessage>);
+static_assert(sizeof(PushMessage) == 56 && sizeof(ListMessage) == 24);
 static_assert(sizeof(AtomicMessage) == 56 && sizeof(AtomicAnswerMessage) == 24);
 
 // The most leases that one connection may hold at a time, and the longest range of one.

@@ -26,6 +26,7 @@ inline constexpr size_t kMaxRoutes = 16384;
 // The most bytes that may follow a ChannelHeader, and the most that may follow a WriteCommand.
 inline constexpr size_t kMaxChannelPayload = 8 * kKiB + 64;
 inline constexpr size_t kMaxInlineWrite = 1 * kKiB;
+inline constexpr size_t kMaxInlineStrides = 128;
 
 // Each kind's comment begins with the struct that such a record starts with.
 enum class UplinkKind : uint8_t {
@@ -42,10 +43,11 @@ enum class UplinkKind : uint8_t {
                     // this channel from `acknowledged` up to `sequence` into the peer's ring.
   kPull = 18,       // CopyCommand. It copies the remote range to the local one, and kDone follows.
   kPush = 19,       // CopyCommand. The other gateway pulls the local loan, and kDone follows.
-  kWrite = 20,      // WriteCommand, then its bytes. It is answered by kDone.
+  kWrite = 20,      // WriteCommand, then its strides and its bytes. It is answered by kDone.
   kCancel = 21,     // CancelCommand.
   kFence = 22,      // FenceCommand.
   kAtomic = 23,     // AtomicCommand, then its ranges, the operands and the compare values.
+  kList = 24,       // ListHeader, then strides, for the next kPull or kPush that has lists.
 
   // These go to the library. They are never dropped, but wait in the gateway while the ring is
   // full.
@@ -92,7 +94,9 @@ using CommandId = uint64_t;
 struct CopyCommand {
   CommandId id = 0;
   RouteId route = 0;
-  uint32_t reserved = 0;
+  uint8_t has_lists = 0;  // It takes the lists of the kList records before it.
+  uint8_t continues = 0;  // An earlier command was of the same operation.
+  uint8_t reserved[2] = {};
   uint64_t length = 0;
   // A pull gives a read-write key of this node, or kStagingKey. A push gives the key of a loan.
   uint64_t local_key = 0;
@@ -102,12 +106,15 @@ struct CopyCommand {
   EndpointId remote_endpoint = 0;
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
+  // No byte moves unless the remote key opens this many from `remote_offset` on, too.
+  uint64_t remote_extent = 0;
 };
 
 struct WriteCommand {
   CommandId id = 0;
   RouteId route = 0;
-  uint32_t reserved = 0;
+  uint8_t strides = 0;  // They count from `remote_offset`. With none, the bytes go to one range.
+  uint8_t reserved[3] = {};
   EndpointId remote_endpoint = 0;  // It means what it does in a CopyCommand.
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;

@@ -94,6 +94,19 @@ uint64_t RangeList::BytesInStrides(uint64_t position, size_t strides) const {
   return (beyond < entries_.size() ? entries_[beyond].position : size_) - position;
 }
 
+uint64_t RangeList::BytesInRanges(uint64_t position, uint64_t ranges, uint64_t most) const {
+  if (ranges_ <= ranges) return most;
+  uint64_t end = position;
+  for (const Entry* entry = EntryAt(position); end - position < most && ranges != 0; ++entry) {
+    const Stride& stride = entry->stride;
+    const uint64_t passed = end == entry->position ? 0 : (end - entry->position) / stride.size;
+    const uint64_t count = std::min(stride.count - passed, ranges);
+    end = entry->position + (passed + count) * stride.size;
+    ranges -= count;
+  }
+  return std::min(end - position, most);
+}
+
 const RangeList::Entry* RangeList::EntryAt(uint64_t position) const {
   const auto begins_by_then = [position](const Entry& entry) { return entry.position <= position; };
   return &*(std::partition_point(entries_.begin(), entries_.end(), begins_by_then) - 1);

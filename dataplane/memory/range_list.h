@@ -52,6 +52,8 @@ class RangeList {
   std::span<const Entry> entries() const { return entries_; }
   // How many bytes from `position` on lie in the next `strides` entries.
   uint64_t BytesInStrides(uint64_t position, size_t strides) const;
+  // How many of the `most` bytes from `position` on lie in about the next `ranges` ranges.
+  uint64_t BytesInRanges(uint64_t position, uint64_t ranges, uint64_t most) const;
 
   // `position` is at most size(). The cursor lasts until the list is changed.
   Cursor At(uint64_t position) const;

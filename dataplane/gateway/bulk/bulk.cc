@@ -6,7 +6,7 @@ Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& p
            ShareTable& shares, Events& events, const IpPort& own_address, size_t receive_capacity)
     : ranges(uplinks, regions),
       statistics(uplinks),
-      sources(uplinks, copy_table, ranges, regions, statistics, shares.sent()),
+      sources(uplinks, copy_table, ranges, regions, lists, statistics, shares.sent()),
       leases(sources, pins),
       pull_pacer(shares.pulled(), receive_capacity, copies),
       rails(peers, events,
@@ -14,8 +14,8 @@ Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& p
       within_node(copy_table, ranges, regions, sources, shares.local(), copies),
       by_sends(copy_table, ranges, regions, pull_pacer, copies),
       by_read(copy_table, ranges, pull_pacer, pins, rails, events, /*fallback=*/by_sends, copies),
-      copies(copy_table, ranges, regions, uplinks, peers, leases, pull_pacer, statistics, by_read,
-             {&within_node, &by_read, &by_sends}),
+      copies(copy_table, ranges, regions, uplinks, peers, lists, leases, pull_pacer, statistics,
+             by_read, {&within_node, &by_read, &by_sends}),
       outgoing_atomics(uplinks),
       incoming_atomics(uplinks, regions, ranges, statistics, own_address),
       uplinks_(uplinks) {}

@@ -64,6 +64,7 @@ class Bulk {
   }
   void FillStats(NodeStats& stats) const;
 
+  IncomingLists lists;  // It is first, since all lists count against its budget.
   CopyTable copy_table;
   RangeResolver ranges;
   BulkStatistics statistics;

@@ -39,6 +39,14 @@ void BulkStatistics::CountRefusal(const PeerGateway& peer, RequestId request, En
   ++stats.count;
 }
 
+void BulkStatistics::CountRefusedPart(const PeerGateway& peer, RequestId request,
+                                      EndpointId grantor, uint64_t key, bool continues,
+                                      ErrorCode error) {
+  if (!IsRefusal(error)) return;
+  const bool same_key = std::exchange(last_refused_key_, key) == key;
+  if (!continues || !same_key) CountRefusal(peer, request, grantor, error);
+}
+
 void BulkStatistics::CountReceived(const PeerGateway& peer, EndpointId grantor, uint64_t bytes) {
   if (grantor == 0) return;
   if (Uplink* owner = uplinks_.Find(peer.fabric().id, grantor)) {

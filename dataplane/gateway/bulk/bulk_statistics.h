@@ -25,6 +25,9 @@ class BulkStatistics {
   // Counts `error` if it is a refusal, and only once however many pieces of the request meet it.
   void CountRefusal(const PeerGateway& peer, RequestId request, EndpointId grantor,
                     ErrorCode error);
+  // Does the same for a request that may be one of several for an operation, which counts once.
+  void CountRefusedPart(const PeerGateway& peer, RequestId request, EndpointId grantor,
+                        uint64_t key, bool continues, ErrorCode error);
   // Adds to the statistics of a grant's endpoint. A `grantor` of 0 means a region, which has none.
   void CountReceived(const PeerGateway& peer, EndpointId grantor, uint64_t bytes);
   void ForgetFabric(FabricId fabric);
@@ -40,6 +43,7 @@ class BulkStatistics {
   std::map<std::tuple<FabricId, std::string, Operation, Transport>, TransferStats> transfers_;
   std::map<std::tuple<FabricId, bool, ErrorCode>, RefusalStats> refusals_;
   std::array<std::pair<RouteId, RequestId>, kRememberedRefusals> refused_{};
+  uint64_t last_refused_key_ = 0;
 };
 
 }  // namespace weft::gateway

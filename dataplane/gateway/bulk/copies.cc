@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
+
+#include "dataplane/memory/list_coding.h"
 
 namespace weft::gateway {
 namespace {
@@ -23,51 +26,93 @@ PeerGateway* AdmitCommand(Uplink& uplink, CommandId id, RouteId route) {
 }
 
 bool AskPeerToPull(const Copy& push) {
-  const PushMessage message{.is_transfer = static_cast<uint8_t>(push.is_transfer),
+  const PushMessage message{.has_lists = static_cast<uint8_t>(push.lists != nullptr),
+                            .is_transfer = static_cast<uint8_t>(push.is_transfer),
+                            .continues = push.remote.continues,
                             .request = push.id(),
                             .grantor = push.remote.name[0],
                             .key = push.remote.name[1],
                             .offset = push.remote.offset,
-                            .length = push.length()};
-  const EndpointId sender = push.uplink == nullptr ? PeerGateway::kGateway : push.uplink->id();
-  return push.peer->Send(sender, AsBytes(message));
+                            .length = push.length(),
+                            .extent = push.remote.extent};
+  if (push.uplink == nullptr) return push.peer->Send(PeerGateway::kGateway, AsBytes(message));
+  // Within the node, the pull shares the push's lists.
+  const bool sends_lists = push.lists != nullptr && !push.peer->is_local();
+  if ((!sends_lists || SendLists(*push.peer, *push.uplink, push.id(), push.lists->source,
+                                 push.lists->destination)) &&
+      push.peer->Send(push.uplink->id(), AsBytes(message))) {
+    return true;
+  }
+  if (sends_lists) push.peer->SendSurely(AsBytes(ListDoneMessage{.request = push.id()}));
+  return false;
+}
+
+// `lists` is null if there was no room for them.
+ErrorCode AttachLists(Copy& copy, CopyListsPtr lists) {
+  if (lists == nullptr) return ErrorCode::kTryAgain;
+  if (!lists->Cover(copy.length())) return ErrorCode::kOutOfRange;
+  copy.lists = std::move(lists);
+  // A push's own gateway has the list of its source, and is only asked for bytes by position.
+  if (copy.kind == Copy::Kind::kPull && copy.origin == Copy::Origin::kEndpoint &&
+      copy.source_list() != nullptr) {
+    copy.remote.is_listed = 1;
+    copy.remote.extent = std::max(copy.remote.extent, copy.source_list()->end());
+  }
+  return ErrorCode::kOk;
 }
 
 }  // namespace
 
-void Copies::Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes) {
+bool Copies::Write(Uplink& uplink, const WriteCommand& command, ConstBytes body) {
+  const size_t size = body.size() - command.strides * sizeof(Stride);
+  if (command.strides > kMaxInlineStrides || size > kMaxInlineWrite) return false;
   PeerGateway* peer = AdmitCommand(uplink, command.id, command.route);
-  if (peer == nullptr) return;
+  if (peer == nullptr) return true;
   const Copy& write = Add({.kind = Copy::Kind::kWrite,
                            .started = true,
                            .peer = peer,
                            .uplink = &uplink,
                            .request = command.id});
-  const WriteMessage message{.request = write.id(),
+  const WriteMessage message{.strides = command.strides,
+                             .request = write.id(),
                              .grantor = command.remote_endpoint,
                              .key = command.remote_key,
                              .offset = command.remote_offset,
-                             .length = bytes.size()};
-  if (!peer->Send(uplink.id(), AsBytes(message), bytes)) {
-    return End(write.id(), ErrorCode::kTryAgain);
+                             .length = size};
+  if (peer->Send(uplink.id(), AsBytes(message), body)) {
+    uplink.stats.bytes_sent += size;
+  } else {
+    End(write.id(), ErrorCode::kTryAgain);
   }
-  uplink.stats.bytes_sent += bytes.size();
+  return true;
 }
 
-void Copies::OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes bytes) {
-  const CheckedRange to =
-      ranges_.Resolve(peer.fabric().id,
-                      {message.grantor, message.key, message.offset, bytes.size()}, Access::kWrite);
-  if (to.ok() && by_read_.MayStillWrite({to.data, bytes.size()})) {
-    return SendResult(peer, message.request, ErrorCode::kTryAgain);
-  }
-  // A program that watches its region must not see this write before an earlier one.
-  std::atomic_thread_fence(std::memory_order_release);
-  const auto write = [&] { CopyBytes(to.data, bytes.data(), bytes.size()); };
-  const ErrorCode error = to.ok() ? regions_.Touch(to, write) : to.error;
-  if (error == ErrorCode::kOk) statistics_.CountReceived(peer, message.grantor, bytes.size());
+void Copies::OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes body) {
+  const ErrorCode error = Store(peer, message, body);
   statistics_.CountRefusal(peer, message.request, message.grantor, error);
   SendResult(peer, message.request, error);
+}
+
+ErrorCode Copies::Store(const PeerGateway& peer, const WriteMessage& message, ConstBytes body) {
+  RangeList::Cursor ranges(0, body.size());
+  uint64_t extent = body.size();
+  if (message.strides != 0) {
+    written_.Clear();
+    if (!DecodeStrides(body, message.strides, written_) || written_.size() != body.size()) {
+      return ErrorCode::kOutOfRange;
+    }
+    ranges = written_.At(0);
+    extent = written_.end();
+  }
+  const CheckedRange to = ranges_.Resolve(
+      peer.fabric().id, {message.grantor, message.key, message.offset, extent}, Access::kWrite);
+  if (!to.ok()) return to.error;
+  if (by_read_.MayStillWrite({to.data, extent})) return ErrorCode::kTryAgain;
+  // A program that watches its region must not see this write before an earlier one.
+  std::atomic_thread_fence(std::memory_order_release);
+  const ErrorCode error = regions_.Touch(to, [&] { ranges.Scatter(to.data, body); });
+  if (error == ErrorCode::kOk) statistics_.CountReceived(peer, message.grantor, body.size());
+  return error;
 }
 
 void Copies::Push(Uplink& uplink, const CopyCommand& command) {
@@ -79,6 +124,7 @@ void Copies::Pull(Uplink& uplink, const CopyCommand& command) {
 }
 
 void Copies::SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command) {
+  CopyListsPtr lists = command.has_lists != 0 ? lists_.Take(uplink) : nullptr;
   PeerGateway* peer = AdmitCommand(uplink, command.id, command.route);
   if (peer == nullptr) return;
   // Only gateways may name a push as their source, and a loan can only be read.
@@ -86,27 +132,40 @@ void Copies::SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& c
   if (command.remote_endpoint == kPushSource || (kind == Copy::Kind::kPush && names_loan)) {
     return uplink.FinishCommand(command.id, ErrorCode::kInvalidKey);
   }
-  Start(Add({.kind = kind,
-             .peer = peer,
-             .uplink = &uplink,
-             .request = command.id,
-             .local_key = command.local_key,
-             .local_offset = command.local_offset,
-             .remote = {.name = {command.remote_endpoint, command.remote_key},
-                        .offset = command.remote_offset,
-                        .length = command.length}}));
+  Copy& copy = Add({.kind = kind,
+                    .peer = peer,
+                    .uplink = &uplink,
+                    .request = command.id,
+                    .local_key = command.local_key,
+                    .local_offset = command.local_offset,
+                    .remote = {.name = {command.remote_endpoint, command.remote_key},
+                               .offset = command.remote_offset,
+                               .length = command.length,
+                               .extent = command.remote_extent,
+                               .continues = command.continues}});
+  const ErrorCode error =
+      command.has_lists != 0 ? AttachLists(copy, std::move(lists)) : ErrorCode::kOk;
+  error == ErrorCode::kOk ? Start(copy) : End(copy.id(), error);
 }
 
 void Copies::OnPush(PeerGateway& peer, const PushMessage& message) {
-  Start(Add({.kind = Copy::Kind::kPull,
-             .origin = Copy::Origin::kPeer,
-             .is_transfer = message.is_transfer != 0,
-             .peer = &peer,
-             .request = message.request,
-             .grantor = message.grantor,
-             .local_key = message.key,
-             .local_offset = message.offset,
-             .remote = {.name = {kPushSource, message.request}, .length = message.length}}));
+  Copy& copy = Add({.kind = Copy::Kind::kPull,
+                    .origin = Copy::Origin::kPeer,
+                    .is_transfer = message.is_transfer != 0,
+                    .peer = &peer,
+                    .request = message.request,
+                    .grantor = message.grantor,
+                    .local_key = message.key,
+                    .local_offset = message.offset,
+                    .local_extent = message.extent,
+                    .remote = {.name = {kPushSource, message.request},
+                               .length = message.length,
+                               .continues = message.continues}});
+  if (message.has_lists == 0) return Start(copy);
+  const Copy* own_push = peer.is_local() ? table_.Find(message.request) : nullptr;
+  const ErrorCode error =
+      AttachLists(copy, own_push != nullptr ? own_push->lists : lists_.Take(peer, message.request));
+  error == ErrorCode::kOk ? Start(copy) : End(copy.id(), error);
 }
 
 RequestId Copies::Transfer(PeerGateway& peer, const RegionCopy& transfer, Done done) {
@@ -136,7 +195,7 @@ void Copies::Start(Copy& copy) {
   copy.started = true;
   const CheckedRange local = ranges_.LocalRange(copy);
   if (!local.ok()) return End(copy.id(), local.error);
-  if (copy.kind == Copy::Kind::kPull && by_read_.MayStillWrite({local.data, copy.length()})) {
+  if (copy.kind == Copy::Kind::kPull && by_read_.MayStillWrite({local.data, copy.local_bytes()})) {
     return End(copy.id(), ErrorCode::kTryAgain);
   }
   copy.share = PayerOf(copy, local);
@@ -177,9 +236,10 @@ void Copies::OnPullEnded(RequestId id, ErrorCode error) {
 
 void Copies::OnResult(const PeerGateway& peer, const ResultMessage& message) {
   const Copy* copy = table_.Find(message.request);
-  if (copy != nullptr && copy->peer == &peer && copy->kind != Copy::Kind::kPull) {
-    End(message.request, VettedResult(message.error));
-  }
+  if (copy == nullptr || copy->peer != &peer) return;
+  if (copy->kind != Copy::Kind::kPull) return End(message.request, VettedResult(message.error));
+  // Only a pull that waits for its list to arrive asks for an answer.
+  if (copy->method != nullptr) copy->method->OnListArrived(*copy);
 }
 
 void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
@@ -230,7 +290,8 @@ void Copies::Count(const Copy& copy, ErrorCode error) {
     if (copy.origin != Copy::Origin::kPeer) return;
     // A push may have failed at its source, which is no refusal of ours.
     const ErrorCode ours = ranges_.LocalRange(copy).error;
-    return statistics_.CountRefusal(peer, copy.request, copy.grantor, ours);
+    return statistics_.CountRefusedPart(peer, copy.request, copy.grantor, copy.local_key,
+                                        copy.remote.continues != 0, ours);
   }
   const bool pulled = copy.kind == Copy::Kind::kPull;
   if (pulled && copy.uplink != nullptr) copy.uplink->stats.bytes_received += copy.length();
@@ -290,6 +351,7 @@ void Copies::EndPushesIntoWithdrawnGrants(EndpointId grantor) {
 }
 
 void Copies::Retire(const Uplink& uplink) {
+  lists_.DropAllOf(&uplink);
   if (table_.empty()) return;
   for (const RequestId id : table_.Where([&](auto& copy) { return copy.uplink == &uplink; })) {
     if (const Copy& copy = table_.At(id); copy.kind == Copy::Kind::kPush && !copy.cancelled) {
@@ -316,6 +378,7 @@ void Copies::OnRouteUp(const PeerGateway& peer) {
 }
 
 void Copies::OnRouteDown(const PeerGateway& peer, const Status& cause) {
+  lists_.DropAllOf(&peer);
   if (!peer.awaits_answers()) return;
   for (const RequestId id : table_.Where([&](auto& copy) { return copy.peer == &peer; })) {
     End(id, ErrorCode::kTryAgain, cause);

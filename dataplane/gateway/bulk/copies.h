@@ -28,13 +28,14 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   using Done = std::function<void(Status)>;
 
   Copies(CopyTable& table, RangeResolver& ranges, RegionTable& regions, UplinkTable& uplinks,
-         PeerTable& peers, Leases& leases, PullPacer& pacer, BulkStatistics& statistics,
-         const PullsByRead& by_read, const Methods& methods)
+         PeerTable& peers, IncomingLists& lists, Leases& leases, PullPacer& pacer,
+         BulkStatistics& statistics, const PullsByRead& by_read, const Methods& methods)
       : table_(table),
         ranges_(ranges),
         regions_(regions),
         uplinks_(uplinks),
         peers_(peers),
+        lists_(lists),
         leases_(leases),
         pacer_(pacer),
         statistics_(statistics),
@@ -42,7 +43,8 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
         methods_(methods) {}
 
   // An endpoint's commands.
-  void Write(Uplink& uplink, const WriteCommand& command, ConstBytes bytes);
+  // False if `body` does not have the command's strides, or has too many bytes.
+  bool Write(Uplink& uplink, const WriteCommand& command, ConstBytes body);
   void Push(Uplink& uplink, const CopyCommand& command);
   void Pull(Uplink& uplink, const CopyCommand& command);
   void Cancel(Instant now, Uplink& uplink, CommandId id);
@@ -57,7 +59,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   void FailAll(const Status& cause);
 
   // A peer's messages.
-  void OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes bytes);
+  void OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes body);
   void OnPush(PeerGateway& peer, const PushMessage& message);
   void OnCancel(const PeerGateway& peer, const CancelMessage& message);
   void OnResult(const PeerGateway& peer, const ResultMessage& message);
@@ -79,6 +81,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   void RequestTurn(RequestId pull, uint64_t bytes) override;
 
   void SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command);
+  ErrorCode Store(const PeerGateway& peer, const WriteMessage& message, ConstBytes body);
   Copy& Add(Copy copy);
   void Start(Copy& copy);
   const SharePtr& PayerOf(const Copy& copy, const CheckedRange& local);
@@ -94,11 +97,13 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   RegionTable& regions_;
   UplinkTable& uplinks_;
   PeerTable& peers_;
+  IncomingLists& lists_;
   Leases& leases_;
   PullPacer& pacer_;
   BulkStatistics& statistics_;
   const PullsByRead& by_read_;
   const Methods methods_;
+  RangeList written_;  // The ranges of the short write at hand. It is here to keep its room.
   absl::flat_hash_map<RequestId, Done> callbacks_;
   std::deque<std::pair<Instant, RequestId>> cancel_deadlines_;
 };

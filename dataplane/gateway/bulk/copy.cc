@@ -34,6 +34,13 @@ std::string_view MeaningOfResult(ErrorCode error) {
 
 }  // namespace
 
+PullSource Copy::RemoteHull() const {
+  PullSource hull = remote;
+  hull.is_listed = 0;
+  if (const RangeList* list = source_list()) hull.length = list->end();
+  return hull;
+}
+
 CopyTable::RequestKey CopyTable::KeyOf(const Copy& copy) {
   if (copy.origin == Copy::Origin::kPeer) return {copy.peer, copy.request};
   return {copy.uplink, copy.request};

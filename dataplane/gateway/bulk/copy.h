@@ -1,6 +1,7 @@
 // The record of one copy, and the table of those that are under way.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "dataplane/base/ip_port.h"
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/formats/uplink_layout.h"
+#include "dataplane/gateway/bulk/copy_lists.h"
 #include "dataplane/gateway/fairness/share.h"
 
 namespace weft::gateway {
@@ -32,6 +34,28 @@ struct Copy {
     return kind == Kind::kPull && remote.name[0] != kRegionSource &&
            remote.name[0] != kPushSource && IsGrantKey(remote.name[1]);
   }
+  // How many bytes from `local_offset` on the local key must open.
+  uint64_t local_bytes() const {
+    const RangeList* list = kind == Kind::kPull ? destination_list() : source_list();
+    return std::max(local_extent, list != nullptr ? list->end() : length());
+  }
+  // These two are null for a side that is one range.
+  const RangeList* source_list() const {
+    return lists != nullptr && lists->source.size() != 0 ? &lists->source : nullptr;
+  }
+  const RangeList* destination_list() const {
+    return lists != nullptr && lists->destination.size() != 0 ? &lists->destination : nullptr;
+  }
+  // These two walk a side from `position` on, and give offsets into its CheckedRange.
+  RangeList::Cursor SourceCursor(uint64_t position) const { return Walk(source_list(), position); }
+  RangeList::Cursor DestinationCursor(uint64_t position) const {
+    return Walk(destination_list(), position);
+  }
+  RangeList::Cursor Walk(const RangeList* list, uint64_t position) const {
+    return list != nullptr ? list->At(position) : RangeList::Cursor(position, length() - position);
+  }
+  // One range that holds all of a pull's source, gaps included. Its gateway needs no list for it.
+  PullSource RemoteHull() const;
 
   Kind kind = Kind::kPull;
   Origin origin = Origin::kEndpoint;
@@ -44,7 +68,9 @@ struct Copy {
   EndpointId grantor = 0;    // Not 0 if a peer pushes into a grant: `local_key` is that endpoint's.
   uint64_t local_key = 0;
   uint64_t local_offset = 0;
+  uint64_t local_extent = 0;  // How far a peer's write reaches, if this is only a part of it.
   PullSource remote;
+  CopyListsPtr lists;            // Null if both sides are one range.
   SharePtr share;                // The domain that a started pull or push counts against.
   PullMethod* method = nullptr;  // Set for as long as that method is at work on a pull.
 };

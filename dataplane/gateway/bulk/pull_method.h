@@ -27,6 +27,8 @@ class PullMethod {
   [[nodiscard]] virtual bool Start(Copy& pull, const CheckedRange& destination) = 0;
   // Goes on with a pull that the PullPacer had held back.
   virtual void Resume(const Copy& pull) = 0;
+  // The peer has answered a ping that followed the pull's list.
+  virtual void OnListArrived(const Copy& /*pull*/) {}
   // Stops a pull that has left the table, and keeps `pending` until nothing writes its destination.
   virtual void Abort(const Copy& pull, const Pending& pending) = 0;
 

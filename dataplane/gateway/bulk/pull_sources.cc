@@ -1,16 +1,21 @@
 #include "dataplane/gateway/bulk/pull_sources.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "dataplane/transport/connection_types.h"
 
 namespace weft::gateway {
 
 // An honest peer has at most kMaxPulls by sends, and as many by RDMA read.
 PullSources::PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
-                         RegionTable& regions, BulkStatistics& statistics, FairQueue& sent_queue)
+                         RegionTable& regions, IncomingLists& lists, BulkStatistics& statistics,
+                         FairQueue& sent_queue)
     : uplinks_(uplinks),
       copies_(copies),
       ranges_(ranges),
       regions_(regions),
+      lists_(lists),
       statistics_(statistics),
       pacer_(sent_queue, /*most_requests_of_peer=*/2 * kMaxPulls) {}
 
@@ -24,20 +29,58 @@ CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& sou
     }
     return ranges_.LocalRange(*push, source.offset, source.length);
   }
-  const CheckedRange range =
-      ranges_.Resolve(peer.fabric().id, {owner, key, source.offset, source.length}, Access::kRead);
+  const CheckedRange range = ranges_.Resolve(
+      peer.fabric().id, {owner, key, source.offset, source.checked_bytes()}, Access::kRead);
   // A loan that has gone is no refusal, since senders withdraw loans in the ordinary course.
   if (owner == kRegionSource || IsGrantKey(key)) {
-    statistics_.CountRefusal(peer, pull, owner, range.error);
+    statistics_.CountRefusedPart(peer, pull, owner, key, source.continues != 0, range.error);
   }
   return range;
 }
 
 ErrorCode PullSources::Read(const PeerGateway& peer, const PullSource& source,
                             const PullRoom& room) {
-  const CheckedRange from = Resolve(peer, source);
-  if (!from.ok() || room.size == 0) return from.error;
-  return regions_.Touch(from, [&] { room.Fill(0, from.data + room.offset, room.size); });
+  const auto [owner, key, pull] = source.name;
+  PullSource hull = source;
+  const RangeList* list = nullptr;
+  if (owner == kPushSource) {
+    const Copy* push = copies_.Find(key);
+    list = push != nullptr ? push->source_list() : nullptr;
+  } else if (source.is_listed != 0) {
+    const CopyLists* lists = lists_.Find(peer, pull);
+    if (lists == nullptr) return ErrorCode::kTryAgain;
+    list = &lists->source;
+  }
+  if (list != nullptr) {
+    hull.is_listed = 0;
+    hull.length = list->end();
+  }
+  const CheckedRange from = Resolve(peer, hull);
+  if (!from.ok()) return from.error;
+  if (list != nullptr && list->size() != source.length) return ErrorCode::kOutOfRange;
+  if (room.size == 0) return ErrorCode::kOk;
+  const ErrorCode error = Gather(from, list, room);
+  if (error != ErrorCode::kOk || owner == kRegionSource || owner == kPushSource ||
+      !IsGrantKey(key)) {
+    return error;
+  }
+  // The grant may have expired during the copy, and its owner have written what it does not grant.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return Resolve(peer, hull).error;
+}
+
+ErrorCode PullSources::Gather(const CheckedRange& from, const RangeList* list,
+                              const PullRoom& room) {
+  if (list == nullptr) {
+    return regions_.Touch(from, [&] { room.Fill(0, from.data + room.offset, room.size); });
+  }
+  RangeList::Cursor ranges = list->At(room.offset);
+  return regions_.Touch(from, [&] {
+    for (size_t done = 0, at = 0; done < room.size; done += room.piece_size, at += room.stride) {
+      ranges.Gather(from.data,
+                    {room.first_piece + at, std::min(room.piece_size, room.size - done)});
+    }
+  });
 }
 
 Uplink* PullSources::OwnerOf(const PeerGateway& peer, const PullSource& source) {
@@ -72,9 +115,9 @@ void PullSources::AnnouncePacing(PeerGateway& peer, bool paces) {
 }
 
 void PullSources::OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message) {
+  // Only the key matters here, and a list may have more bytes than lie between its ends.
   const PullSource source{.name = {message.endpoint, message.key, message.request},
-                          .offset = message.offset,
-                          .length = message.length};
+                          .offset = message.offset};
   const SharePtr share = message.length == 0 ? nullptr : ShareOf(peer, source);
   const auto give_turn = [&peer](RequestId pull, uint64_t bytes) {
     peer.SendSurely(AsBytes(TurnMessage{.request = pull, .length = bytes}));

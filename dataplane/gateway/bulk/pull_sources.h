@@ -12,9 +12,9 @@ namespace weft::gateway {
 class PullSources {
  public:
   PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges, RegionTable& regions,
-              BulkStatistics& statistics, FairQueue& sent_queue);
+              IncomingLists& lists, BulkStatistics& statistics, FairQueue& sent_queue);
 
-  // All of `source` comes from the peer, and is untrusted.
+  // All of `source` comes from the peer, and is untrusted. A list is resolved as one range.
   CheckedRange Resolve(const PeerGateway& peer, const PullSource& source);
   // Resolves `source`, and copies a part of it for sending.
   ErrorCode Read(const PeerGateway& peer, const PullSource& source, const PullRoom& room);
@@ -28,6 +28,8 @@ class PullSources {
   void OnRouteDown(const PeerGateway& peer) { pacer_.OnRouteDown(&peer); }
 
  private:
+  // Copies from `from`, by its list if it has one.
+  ErrorCode Gather(const CheckedRange& from, const RangeList* list, const PullRoom& room);
   // The share of the domain whose memory the source is, or null if there is no such source.
   SharePtr ShareOf(const PeerGateway& peer, const PullSource& source);
 
@@ -35,6 +37,7 @@ class PullSources {
   CopyTable& copies_;
   RangeResolver& ranges_;
   RegionTable& regions_;
+  IncomingLists& lists_;
   BulkStatistics& statistics_;
   SourcePacer pacer_;
 };

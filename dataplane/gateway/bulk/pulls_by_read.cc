@@ -25,7 +25,7 @@ void ReturnLease(PeerGateway* peer, uint64_t lease, ErrorCode error) {
 }  // namespace
 
 bool PullsByRead::Suits(const Copy& pull) const {
-  return pull.peer->reads() != nullptr && pull.length() >= kLeastReadBytes;
+  return pull.peer->reads() != nullptr && pull.length() >= kLeastReadBytes && pull.lists == nullptr;
 }
 
 bool PullsByRead::Start(Copy& copy, const CheckedRange& destination) {

@@ -18,6 +18,7 @@ class PullsBySends final : public PullMethod {
   bool Suits(const Copy& pull) const override { return !pull.peer->is_local(); }
   bool Start(Copy& pull, const CheckedRange& destination) override;
   void Resume(const Copy& pull) override { pull.peer->ResumePull(pull.id()); }
+  void OnListArrived(const Copy& pull) override;
   void Abort(const Copy& pull, const Pending& pending) override;
 
   // The connection calls these three, as ConnectionHandler describes.
@@ -26,13 +27,16 @@ class PullsBySends final : public PullMethod {
   void OnPullDone(RequestId id, ErrorCode error);
 
  private:
+  // Tells the source that it may drop the pull's list, if it has one.
+  static void ReleaseList(const Copy& pull);
+
   CopyTable& copies_;
   RangeResolver& ranges_;
   RegionTable& regions_;
   PullPacer& pacer_;
   Owner& owner_;
-  // Reads of grants that have all their bytes, and are asking whether the grant still holds.
-  absl::flat_hash_set<RequestId> confirming_;
+  // Pulls whose lists wait in the backlog, which their slices would overtake.
+  absl::flat_hash_set<RequestId> awaiting_list_;
 };
 
 }  // namespace weft::gateway

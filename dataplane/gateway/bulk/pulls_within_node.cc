@@ -1,6 +1,7 @@
 #include "dataplane/gateway/bulk/pulls_within_node.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::gateway {
 namespace {
@@ -10,6 +11,8 @@ constexpr uint64_t kLocalTurn = 256 * kKiB;
 constexpr uint64_t kContendedLocalTurn = 64 * kKiB;
 // A small copy costs more than its bytes do, so it is charged at least this much.
 constexpr size_t kLeastLocalCharge = 1 * kKiB;
+// So does a short range of a list, which misses the cache at both ends.
+constexpr size_t kLeastStretchCharge = 128;
 
 }  // namespace
 
@@ -31,14 +34,12 @@ uint64_t PullsWithinNode::Serve(Instant now, DomainPulls& domain, uint64_t most)
   most = std::min(most, queue_.IsContended(now) ? kContendedLocalTurn : kLocalTurn);
   uint64_t spent = 0;
   while (spent < most && !domain.waiting.empty()) {
-    const auto [id, copied] = domain.waiting.front();
+    LocalPull progress = domain.waiting.front();
     domain.waiting.pop_front();
-    const Copy* pull = copies_.Find(id);
+    const Copy* pull = copies_.Find(progress.id);
     if (pull == nullptr) continue;
-    const size_t size = CopyPiece(*pull, copied, most);
-    domain.queue_entry.domain()->Count(Direction::kLocal, size);
-    spent += std::max(size, kLeastLocalCharge);
-    if (copies_.Find(id) != nullptr) domain.waiting.push_back({id, copied + size});
+    spent += std::max<uint64_t>(Advance(*pull, progress, most), kLeastLocalCharge);
+    if (copies_.Find(progress.id) != nullptr) domain.waiting.push_back(progress);
   }
   if (domain.waiting.empty()) {
     by_domain_.erase(domain.queue_entry.domain().get());
@@ -48,26 +49,45 @@ uint64_t PullsWithinNode::Serve(Instant now, DomainPulls& domain, uint64_t most)
   return spent;
 }
 
-size_t PullsWithinNode::CopyPiece(const Copy& pull, uint64_t copied, size_t most) {
-  const uint64_t length = pull.length();
-  const CheckedRange from = sources_.Resolve(*pull.peer, pull.remote);
+uint64_t PullsWithinNode::Advance(const Copy& pull, LocalPull& progress, uint64_t most) {
+  const PullSource source = pull.RemoteHull();
+  const CheckedRange from = sources_.Resolve(*pull.peer, source);
   const CheckedRange to = ranges_.LocalRange(pull);
-  if (!from.ok() || !to.ok()) {
-    owner_.OnPullEnded(pull.id(), from.ok() ? to.error : from.error);
-    return 0;
+  ErrorCode error = from.ok() ? to.error : from.error;
+  RangeList::Cursor sources = pull.SourceCursor(progress.position);
+  RangeList::Cursor destinations = pull.DestinationCursor(progress.position);
+  CheckedRange stretch_from = from;
+  CheckedRange stretch_to = to;
+  uint64_t bytes = 0;
+  uint64_t cost = 0;
+  while (error == ErrorCode::kOk && cost < most && progress.position != pull.length()) {
+    const RangeList::Piece stretch = sources.Take(destinations.Peek().size);
+    stretch_from.data = from.data + stretch.offset;
+    stretch_to.data = to.data + destinations.Take(stretch.size).offset;
+    const uint64_t size = std::min(most - cost, stretch.size - progress.copied);
+    error = CopyStretch(stretch_to, stretch_from, stretch.size, progress.copied, size);
+    bytes += size;
+    cost += std::max<uint64_t>(size, kLeastStretchCharge);
+    progress.copied += size;
+    if (progress.copied == stretch.size) progress.position += std::exchange(progress.copied, 0);
   }
-  const size_t size = std::min<uint64_t>(most, length - copied);
+  if (error == ErrorCode::kOk && pull.reads_grant()) {
+    error = sources_.Resolve(*pull.peer, source).error;  // It may have expired meanwhile.
+  }
+  pull.share->Count(Direction::kLocal, bytes);
+  sources_.CountSent(*pull.peer, source, bytes);
+  if (error != ErrorCode::kOk || progress.position == pull.length()) {
+    owner_.OnPullEnded(pull.id(), error);
+  }
+  return cost;
+}
+
+ErrorCode PullsWithinNode::CopyStretch(const CheckedRange& to, const CheckedRange& from,
+                                       uint64_t length, uint64_t copied, uint64_t size) {
   // Pieces go from the end where they would otherwise overwrite what has yet to be read.
   const bool backwards = to.region == from.region && to.data > from.data &&
                          static_cast<uint64_t>(to.data - from.data) < length;
-  ErrorCode error =
-      regions_.CopyBetween(to, from, backwards ? length - copied - size : copied, size);
-  if (error == ErrorCode::kOk && pull.reads_grant()) {
-    error = sources_.Resolve(*pull.peer, pull.remote).error;  // It may have expired meanwhile.
-  }
-  sources_.CountSent(*pull.peer, pull.remote, size);
-  if (error != ErrorCode::kOk || copied + size == length) owner_.OnPullEnded(pull.id(), error);
-  return size;
+  return regions_.CopyBetween(to, from, backwards ? length - copied - size : copied, size);
 }
 
 }  // namespace weft::gateway

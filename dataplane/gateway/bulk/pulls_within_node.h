@@ -30,6 +30,9 @@ class PullsWithinNode final : public PullMethod {
  private:
   struct LocalPull {
     RequestId id = 0;
+    // A *stretch* is unbroken at both ends. All before the one at `position` have been copied, and
+    // `copied` bytes of that one.
+    uint64_t position = 0;
     uint64_t copied = 0;
   };
   struct DomainPulls {
@@ -40,8 +43,11 @@ class PullsWithinNode final : public PullMethod {
   };
 
   uint64_t Serve(Instant now, DomainPulls& domain, uint64_t most);
-  // Copies up to `most` bytes after the first `copied`, and says how many. It may end the pull.
-  size_t CopyPiece(const Copy& pull, uint64_t copied, size_t most);
+  // Copies for about as long as `most` bytes take, and returns what that cost. It may end the pull.
+  uint64_t Advance(const Copy& pull, LocalPull& progress, uint64_t most);
+  // Copies `size` more bytes of a stretch of `length`, of which `copied` are done.
+  ErrorCode CopyStretch(const CheckedRange& to, const CheckedRange& from, uint64_t length,
+                        uint64_t copied, uint64_t size);
 
   CopyTable& copies_;
   RangeResolver& ranges_;

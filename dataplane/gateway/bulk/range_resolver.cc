@@ -72,7 +72,7 @@ CheckedRange RangeResolver::Resolve(FabricId fabric, const NamedRange& range, Ac
 
 CheckedRange RangeResolver::LocalRange(const Copy& copy, uint64_t offset, uint64_t length) {
   // The whole range was checked when the copy started, so the sum below cannot overflow.
-  if (!RangeFits(offset, length, copy.length())) return {ErrorCode::kOutOfRange};
+  if (!RangeFits(offset, length, copy.local_bytes())) return {ErrorCode::kOutOfRange};
   offset += copy.local_offset;
   const bool is_source = copy.kind == Copy::Kind::kPush;
   if (copy.uplink != nullptr) {
@@ -85,7 +85,7 @@ CheckedRange RangeResolver::LocalRange(const Copy& copy, uint64_t offset, uint64
 
 ErrorCode RangeResolver::CheckDestination(const Copy& pull) {
   const CheckedRange to = LocalRange(pull);
-  return to.ok() ? regions_.CheckPresent(to, pull.length()) : to.error;
+  return to.ok() ? regions_.CheckPresent(to, pull.local_bytes()) : to.error;
 }
 
 // A slot's key is loaded before and after its other fields, to catch a slot that is being reused.

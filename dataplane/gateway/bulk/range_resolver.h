@@ -28,8 +28,9 @@ class RangeResolver {
   CheckedRange Resolve(FabricId fabric, const NamedRange& range, Access access,
                        Capabilities capability = Capabilities::kRma);
 
-  // Resolves this node's end of a pull or a push: all of it, or a part of a push's source.
-  CheckedRange LocalRange(const Copy& copy) { return LocalRange(copy, 0, copy.length()); }
+  // Resolves this node's end of a pull or a push: all of it, or a part of a push's source. A list
+  // is resolved as one range, with its gaps.
+  CheckedRange LocalRange(const Copy& copy) { return LocalRange(copy, 0, copy.local_bytes()); }
   CheckedRange LocalRange(const Copy& copy, uint64_t offset, uint64_t length);
   // Says whether a pull's destination may still be written, and still has its pages.
   ErrorCode CheckDestination(const Copy& pull);

@@ -87,6 +87,8 @@ class PeerGateway : public PollSchedule::Member {
   }
   // Sends what nobody would repeat: it arrives, or the connection ends.
   void SendSurely(ConstBytes head, ConstBytes body = {});
+  // Whether messages wait outside the connection, where a pull that starts now overtakes them.
+  bool has_backlog() const { return up() && !backlog_->empty(); }
   // Whether the peer has had all that was sent, or never will.
   bool flushed() const;
 

@@ -66,9 +66,12 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
       return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Pull(uplink, c); });
     case kPush:
       return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Push(uplink, c); });
-    case kWrite:
-      return bytes.size() <= sizeof(WriteCommand) + kMaxInlineWrite &&
-             With<WriteCommand>(bytes, [&](auto& c) { bulk_.copies.Write(uplink, c, bytes); });
+    case kWrite: {
+      WriteCommand command;
+      return Take(bytes, command) && bulk_.copies.Write(uplink, command, bytes);
+    }
+    case kList:
+      return bulk_.lists.OnRecord(uplink, bytes);
     case kAtomic:
       return bytes.size() <= sizeof(AtomicCommand) + OutgoingAtomics::kMaxBody &&
              With<AtomicCommand>(bytes,
@@ -122,6 +125,10 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
       return With<WriteMessage>(bytes, [&](auto& m) { bulk_.copies.OnWrite(peer, m, bytes); });
     case kPush:
       return With<PushMessage>(bytes, [&](auto& m) { bulk_.copies.OnPush(peer, m); });
+    case kList:
+      return With<ListMessage>(bytes, [&](auto& m) { bulk_.lists.OnMessage(peer, m, bytes); });
+    case kListDone:
+      return With<ListDoneMessage>(bytes, [&](auto& m) { bulk_.lists.Drop(peer, m.request); });
     case kCancel:
       return With<CancelMessage>(bytes, [&](auto& m) { bulk_.copies.OnCancel(peer, m); });
     case kPing:

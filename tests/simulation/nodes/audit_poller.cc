@@ -7,7 +7,7 @@ void AuditPoller(gateway::Shard& shard, const std::string& name) {
   const auto none = std::bind_front(RequireNone, "gateway " + name);
   const gateway::Bulk& bulk = shard.bulk();
   none("copies", bulk.copy_table.copies_.size() + bulk.copy_table.by_request_.size());
-  none("reads of grants", bulk.by_sends.confirming_.size());
+  none("lists", (bulk.lists.all_released() ? 0 : 1) + bulk.by_sends.awaiting_list_.size());
   none("leases", bulk.leases.leases_.size() + bulk.leases.counts_.size());
   none("recalls", bulk.leases.recalls_.size());
   none("pulls by read", bulk.by_read.pulls_.size() + bulk.by_read.pieces_.size());

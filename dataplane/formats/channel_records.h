@@ -38,8 +38,10 @@ enum class RecordKind : uint8_t {
   kAccept = 2,  // Reply: the receive, and how many bytes it takes. Voids the envelope's loan.
   kPiece = 3,
   kReturned = 4,  // Reply: `value` is the loan's key.
-  kAbort = 5,     // Reply: the sender's half of the operation has failed.
-  kName = 6,      // kRecordsVersion, then the sender's "F/D/E". First on a channel between nodes.
+  // Reply: the sender's half of the operation has failed. If it never heard of the other half,
+  // `your_id` is 0, and `value` is the tag in its envelope.
+  kAbort = 5,
+  kName = 6,  // kRecordsVersion, then the sender's "F/D/E". First on a channel between nodes.
 
   kRanges = 7,   // The id of the Request that follows, and its next kRangesPerRecord RemoteRanges.
   kRequest = 8,  // Request, its last RemoteRanges, then a Loan or the bytes that it brings.

@@ -49,6 +49,52 @@ class Cancelling : public Conformance {
   std::list<Region> regions_;
 };
 
+TEST_P(Cancelling, ACancelledSendThatNobodyHasSeenLeavesNothingToMatch) {
+  for (const std::optional<uint64_t> tag :
+       {std::optional<uint64_t>(), std::optional<uint64_t>(7)}) {
+    for (const bool in_region : {false, true}) {
+      const auto from = Memory(near_domain_, in_region, kAnnouncedBytes);
+      ASSERT_OK(a()->Send(to_b_, from, {.tag = tag, .context = 1}));
+      Exchange(a(), b());
+      CancelAndSeeItEnd(a(), 1);
+      Exchange(a(), b());
+      EXPECT_TRUE(Fails(b()->Peek({.tag = tag}).status(), ErrorCode::kNotFound));
+    }
+  }
+  ExpectNothingMore();
+}
+
+TEST_P(Cancelling, AMatchedReceiveFailsThoughItsSenderStopsOnceItHasCancelled) {
+  const Bytes from = Pattern(kLongBytes, 1);
+  Bytes into(kLongBytes);
+  ASSERT_OK(a()->Send(to_b_, from, {.context = 1}));
+  Exchange(a(), b());
+  a().polling = false;
+  ASSERT_OK(b()->Receive(into));
+  ASSERT_OK(a()->Cancel(1));
+  EXPECT_TRUE(Fails(Next(b()).status, ErrorCode::kCancelled, a()->name()));
+  a().polling = true;
+  EXPECT_TRUE(Fails(Next(a()).status, ErrorCode::kCancelled));
+  ExpectNothingMore();
+}
+
+TEST_P(Cancelling, WhatHasBegunIsSparedOnRequest) {
+  const Bytes from = Pattern(kLongBytes, 1);
+  Bytes into(kLongBytes);
+  ASSERT_OK(a()->Send(to_b_, from, {.context = 1}));
+  Exchange(a(), b());
+  ASSERT_OK(b()->Receive(into, {.context = 1}));
+  ASSERT_OK(b()->Receive({}, {.context = 2}));
+  for (Party* party : {&a(), &b(), &b()}) {
+    EXPECT_TRUE(Fails((*party)->Cancel(1, {.spare_begun = true}), ErrorCode::kBusy));
+  }
+  ASSERT_OK(b()->Cancel(2, {.spare_begun = true}));
+  EXPECT_TRUE(Fails(Next(b()).status, ErrorCode::kCancelled));
+  EXPECT_OK(Next(b()).status);
+  EXPECT_OK(Next(a()).status);
+  EXPECT_TRUE(HasPattern(into, 1));
+}
+
 TEST_P(Cancelling, AReceiveThatMeetsACancelledSendFailsAndNamesTheSender) {
   for (const bool in_region : {false, true}) {
     for (const bool peeked : {false, true}) {

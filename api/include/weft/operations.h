@@ -166,6 +166,9 @@ struct AtomicRequest {
 };
 
 struct CancelOptions {
+  // An operation that has begun goes on, and the call fails with kBusy. So a cancel that succeeds
+  // has had no effect on any peer.
+  bool spare_begun = false;
   // A receive that has matched a message is spared once, with kBusy, and so are the messages under
   // way to a multi-receive. It suits callers that, like MPI_Cancel, must never lose a message.
   bool spare_matched = false;

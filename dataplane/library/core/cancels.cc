@@ -32,11 +32,11 @@ Status Cancels::Cancel(uint64_t context, const CancelOptions& options) {
   const bool multi = op->multi;
   const bool has_messages = op->operation == Operation::kReceive &&
                             (HasBegun(*op) || op->multi_receive.unfinished_messages != 0);
-  const bool spare =
-      options.spare_matched && has_messages && !std::exchange(op->outcome.spared, true);
+  const bool spare = options.spare_begun || (options.spare_matched && has_messages &&
+                                             !std::exchange(op->outcome.spared, true));
   if (spare && HasBegun(*op)) {
     return {ErrorCode::kBusy,
-            Concat("the receive with context ", context, " has matched; cancel again to abort it")};
+            Concat("the operation with context ", context, " has begun, and was spared")};
   }
   // A multi-receive that has left the matcher ends with the last of its messages.
   if (!multi || !HasBegun(*op)) Abort(*op);

@@ -56,7 +56,9 @@ bool Arrivals::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes reco
     case RecordKind::kReturned:
       return with(Reply(), [&](const Reply& head) { to_.rendezvous.OnReturned(peer, head); });
     case RecordKind::kAbort:
-      return with(Reply(), [&](const Reply& head) { to_.rendezvous.OnAborted(peer, head); });
+      return with(Reply(), [&](const Reply& head) {
+        if (!to_.receives.DropEnvelope(peer, head)) to_.rendezvous.OnAborted(peer, head);
+      });
     case RecordKind::kName:
       return OnName(peer, record);
     case RecordKind::kRanges: {

@@ -1,6 +1,7 @@
 #include "dataplane/library/messages/receives.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace weft {
@@ -140,6 +141,18 @@ void Receives::OnEnvelope(PeerState& peer, const Envelope& envelope) {
   } else {
     Hold(peer, arrival, true, AsBytes(envelope));
   }
+}
+
+bool Receives::DropEnvelope(const PeerState& peer, const Reply& abort) {
+  if (abort.your_id != 0) return false;
+  return std::ranges::any_of(std::array{true, false}, [&](bool tagged) {
+    Unexpected* message = matchers_[tagged].FindEnvelope(peer.handle, abort.my_id, abort.value);
+    // A program that has peeked at it will post a receive, which must fail and not wait for ever.
+    if (message == nullptr || message->peeked) return false;
+    matchers_[tagged].RemoveMessage(*message);
+    unexpected_.Free(*message);
+    return true;
+  });
 }
 
 void Receives::Hold(PeerState& peer, Arrival arrival, bool is_envelope, ConstBytes stored) {

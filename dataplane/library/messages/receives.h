@@ -41,6 +41,8 @@ class Receives {
   // The rest of the peer's last message will not come.
   void DropParts(PeerState& peer);
   void OnEnvelope(PeerState& peer, const Envelope& envelope);
+  // Forgets the message of a send that was aborted. False if none waits for a receive.
+  bool DropEnvelope(const PeerState& peer, const Reply& abort);
 
  private:
   [[gnu::noinline]] void Hold(PeerState& peer, Arrival arrival, bool is_envelope,

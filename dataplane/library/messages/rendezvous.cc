@@ -26,6 +26,14 @@ Op* Rendezvous::FindLive(const PeerState& peer, uint64_t id) const {
   return op != nullptr && op->peer == peer.handle && !op->failed() ? op : nullptr;
 }
 
+Op* Rendezvous::FindOtherHalf(const PeerState& peer, uint64_t id) const {
+  Op* found = nullptr;
+  operations_.ForEach([&](Op& op) {
+    if (op.peer == peer.handle && op.exchange.other_half == id && !op.failed()) found = &op;
+  });
+  return id != 0 ? found : nullptr;
+}
+
 void Rendezvous::StartLending(PeerState& peer, Op& source) {
   peer.streaming.PushBack(source);
   backlog_.Add(peer);
@@ -99,7 +107,7 @@ void Rendezvous::OnReturned(PeerState& peer, const Reply& reply) {
 }
 
 void Rendezvous::OnAborted(PeerState& peer, const Reply& reply) {
-  Op* op = FindLive(peer, reply.your_id);
+  Op* op = reply.your_id != 0 ? FindLive(peer, reply.your_id) : FindOtherHalf(peer, reply.my_id);
   if (op == nullptr) return;
   endings_.Fail(*op, op->payload.SourcesAreIntact()
                          ? Status(ErrorCode::kCancelled, "it gave up on the message")

@@ -42,6 +42,8 @@ class Rendezvous {
  private:
   // Null if that operation has ended or failed, or is not with this peer.
   Op* FindLive(const PeerState& peer, uint64_t id) const;
+  // The same for our half of the peer's operation with that id.
+  Op* FindOtherHalf(const PeerState& peer, uint64_t id) const;
   // False if it must wait for room.
   bool LendNext(PeerState& peer, Op& source);
   // False if the loan is out of reach.

@@ -12,7 +12,6 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-constexpr uint64_t kLeastWindow = 4 * kKiB;
 constexpr uint64_t kFirstWindow = 128 * kKiB;
 constexpr uint64_t kLargestWindow = 64 * kMiB;
 
@@ -25,13 +24,15 @@ constexpr Duration kLongestOwnTarget = milliseconds(5);
 constexpr double kForeignQueueFactor = 1.7;
 // Where a queue overflows instead, light loss leaves us this part of the best rate that we have
 // had. A competitor that ignores loss, as BBR does, would otherwise take everything.
-constexpr double kContestedShare = 0.45;
+constexpr double kContestedShare = 0.4;
 constexpr int kContestedDrains = 6;
 // Without foreign traffic, the best rate and the longest queue fade by this much at each drain.
 constexpr double kFading = 0.9;
 
 // Only a delay that lasts this long counts, since a poller is often without a core for less.
 constexpr Duration kShortestRound = milliseconds(1);
+// A round that is longer than this has a pause in it.
+constexpr Duration kLongestRound = milliseconds(200);
 constexpr Duration kOvershootTime = milliseconds(2);
 constexpr double kLeastBoldness = 1.0 / 64;
 // A queue below this part of the target cannot be told from jitter, so no loss is put down to it.
@@ -42,12 +43,14 @@ constexpr Duration kDrainPeriod = milliseconds(500);
 constexpr int kRoundTripsPerDrain = 12;
 // A drain lasts a round trip and this, which covers the difference between nodes' clocks.
 constexpr Duration kDrainMargin = milliseconds(3);
-// It leaves this part of what the empty path holds, and at least one ordinary datagram.
+// It leaves at most this part of what the empty path holds, and at least one ordinary datagram.
 constexpr double kDrainedPart = 0.9;
 constexpr uint64_t kLeastDrainWindow = 1500;
 
 // The pacer runs ahead of the window, so that it only smooths what the window allows.
 constexpr double kPaceGain = 1.25;
+// A drain leaves a gap in the path, and filling that quickly would put its bytes into the queue.
+constexpr double kRefillGain = 1.08;
 // A burst holds this much time's worth, and at least two ordinary datagrams.
 constexpr Duration kBurstTime = microseconds(250);
 constexpr uint64_t kLeastBurst = 3000;
@@ -62,10 +65,10 @@ Duration Scaled(Duration span, double factor) {
 
 }  // namespace
 
-CongestionControl::CongestionControl(const Tenant& tenant, Duration clock_offset)
+CongestionControl::CongestionControl(Tenant& tenant, Duration clock_offset)
     : tenant_(tenant), clock_offset_(clock_offset), window_(kFirstWindow), goal_(kFirstWindow) {
   SetTarget();
-  SetPace();
+  SetPace({});
 }
 
 void CongestionControl::Grow(uint64_t bytes) {
@@ -104,7 +107,9 @@ void CongestionControl::Decide(Instant now) {
   if (now >= next_drain_) DrainIfDue(now, used);
   if (drain_ || !round_.spans_round_trip) return;
 
-  standing_queue_ = QueueOf(round_.least_sample);
+  const Duration queue = QueueOf(round_.least_sample);
+  if (round_.start < refilled_at_ && queue < standing_queue_) return EndRound(now);
+  standing_queue_ = queue;
   longest_queue_ = std::max(longest_queue_, std::min(standing_queue_, target_));
   // A round with a pause in it says little about the path, but it does not last.
   const double rate = static_cast<double>(round_.delivered) / Seconds(now - round_.start);
@@ -127,7 +132,8 @@ void CongestionControl::FollowDelay(uint64_t used) {
     boldness_ = std::clamp(2 * boldness_, kLeastBoldness, 1.0);
   }
   if (factor >= 1) {
-    growth_ = std::clamp(factor - 1, boldness_, 1.0);
+    // Foreign traffic that has just come has pushed the window far down, before a drain showed it.
+    growth_ = window_ < ContestedWindow() / 2 ? 1 : std::clamp(factor - 1, boldness_, 1.0);
     goal_ = std::min(kLargestWindow, Scaled(window_, 1 + growth_));
     return;
   }
@@ -140,20 +146,27 @@ void CongestionControl::FollowDelay(uint64_t used) {
 
 void CongestionControl::EndRound(Instant now) {
   const Duration round_trip = least_.value() + standing_queue_;
-  const double kept_rate = contested_drains_ > 0 ? best_rate_ * kContestedShare : 0;
   const bool heavy = loss_limit_.EndRound(
       {.now = now,
        .round_trip = round_trip,
        .window = window_,
        .window_in_use = round_.held_back || round_.most_in_flight >= window_ / 2,
-       .light_loss_floor = static_cast<uint64_t>(kept_rate * Seconds(round_trip)),
-       .weight = tenant_.weight});
+       .light_loss_floor = ContestedWindow(),
+       .weight = tenant_.weight_of_connection()});
+  const bool filling = round_.held_back && !IsShort(standing_queue_);
+  tenant_.crowd.OnRound(now, filling ? std::min(now - round_.start, kLongestRound) : Duration());
   if (heavy) best_rate_ = std::max(rate_, best_rate_ * kFading);
   window_ = std::min(window_, loss_limit_.bytes());
   goal_ = std::min(goal_, loss_limit_.bytes());
-  SetPace();
+  SetPace(now);
   round_ = {.start = now};
   review_at_ = now + kShortestRound;
+}
+
+uint64_t CongestionControl::ContestedWindow() const {
+  if (contested_drains_ == 0) return 0;
+  return static_cast<uint64_t>(best_rate_ * kContestedShare *
+                               Seconds(least_.value() + standing_queue_));
 }
 
 void CongestionControl::DrainIfDue(Instant now, uint64_t used) {
@@ -166,10 +179,14 @@ void CongestionControl::DrainIfDue(Instant now, uint64_t used) {
 
   if (IsShort(standing_queue_)) return SetForeignQueue({});
   if (!on_time || (used < window_ / 2 && used <= kFirstWindow / 2)) return;
-  const double part = kDrainedPart * Seconds(least_.value()) / Seconds(round_trip);
-  drain_ = {.start = now,
-            .round_trip = round_trip,
-            .window = std::max(kLeastDrainWindow, Scaled(used, part))};
+  // One that came late has taken the others' queue for a part of the path, so it goes below that.
+  const Duration kept = std::clamp(least_.value() - own_target_, Duration::zero(),
+                                   Scaled(least_.value(), kDrainedPart));
+  drain_ = {
+      .start = now,
+      .round_trip = round_trip,
+      .window = std::max(kLeastDrainWindow, Scaled(used, Seconds(kept) / Seconds(round_trip))),
+      .refill_time = Scaled(round_trip - kept, 1 / (kRefillGain - 1))};
   samples_count_from_ = now;
   review_at_ = now + round_trip + kDrainMargin;
   good_burst_ = std::min(good_burst_, std::max(kLeastDrainWindow, drain_->window / 4));
@@ -179,9 +196,10 @@ void CongestionControl::EndDrainIfDone(Instant now) {
   if (drain_->least_sample == Duration::max()) return;
   const Duration left = QueueOf(drain_->least_sample);
   if (!IsShort(left) && now < drain_->start + 2 * (drain_->round_trip + kDrainMargin)) return;
+  if (IsShort(left)) refilled_at_ = now + drain_->refill_time;
   drain_.reset();
   SetForeignQueue(left);
-  SetPace();
+  SetPace(now);
   samples_count_from_ = now;
   round_ = {.start = now};
   review_at_ = now + kShortestRound;
@@ -196,16 +214,17 @@ void CongestionControl::SetForeignQueue(Duration queue) {
 }
 
 void CongestionControl::SetTarget() {
-  const double slowness = kReferenceRate * tenant_.weight / std::max(rate_, 1.0);
+  const double slowness = kReferenceRate * tenant_.weight_of_connection() / std::max(rate_, 1.0);
   own_target_ =
       std::min(kLongestOwnTarget, Scaled(kReferenceTarget, std::sqrt(std::sqrt(slowness))));
   target_ = std::max(own_target_, Scaled(foreign_queue_, kForeignQueueFactor));
 }
 
-void CongestionControl::SetPace() {
+void CongestionControl::SetPace(Instant now) {
   // Until the round trip is known, the first window goes at once.
   const Duration round_trip = std::max<Duration>(least_.value() + standing_queue_, microseconds(1));
-  const double rate = kPaceGain * static_cast<double>(goal_) / Seconds(round_trip);
+  const double gain = now < refilled_at_ ? kRefillGain : kPaceGain;
+  const double rate = gain * static_cast<double>(goal_) / Seconds(round_trip);
   const auto burst = static_cast<uint64_t>(rate * Seconds(kBurstTime));
   good_burst_ = std::clamp<uint64_t>(std::min(burst, window_ / 4), kLeastBurst, kMaxBurstBytes);
   pacer_.SetRate(rate, good_burst_);

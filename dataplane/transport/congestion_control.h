@@ -23,7 +23,7 @@ namespace weft {
 class CongestionControl {
  public:
   // `clock_offset` takes an Instant to the time of day. `tenant` must outlive it.
-  CongestionControl(const Tenant& tenant, Duration clock_offset);
+  CongestionControl(Tenant& tenant, Duration clock_offset);
 
   uint64_t window() const { return drain_ ? drain_->window : window_; }
   // Waiting until this much may leave costs less than sending many short bursts.
@@ -68,6 +68,7 @@ class CongestionControl {
     Instant start;
     Duration round_trip{};  // As it was at the start.
     uint64_t window = 0;
+    Duration refill_time{};
     Duration least_sample = Duration::max();
   };
 
@@ -79,13 +80,15 @@ class CongestionControl {
   void EndDrainIfDone(Instant now);
   void SetForeignQueue(Duration queue);
   void SetTarget();
-  void SetPace();
+  void SetPace(Instant now);
+  // What keeps our part of the path against foreign traffic. It is 0 if there is none.
+  uint64_t ContestedWindow() const;
   Duration QueueOf(Duration sample) const {
     return std::max(sample - least_.value(), Duration::zero());
   }
   bool IsShort(Duration queue) const { return queue < own_target_ / 3; }
 
-  const Tenant& tenant_;
+  Tenant& tenant_;
   const Duration clock_offset_;
 
   uint64_t window_;
@@ -112,6 +115,7 @@ class CongestionControl {
   Instant samples_count_from_;
   std::optional<Drain> drain_;
   Instant next_drain_;
+  Instant refilled_at_;  // Until then, a short queue is only the trace of the last drain.
   Duration foreign_queue_{};
   int contested_drains_ = 0;  // Foreign traffic is taken to be there for so many more drains.
 };

@@ -5,9 +5,13 @@
 
 #include <cstdint>
 
+#include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
 
 namespace weft {
+
+// Neither delay nor loss takes a congestion window below this.
+inline constexpr uint64_t kLeastWindow = 4 * kKiB;
 
 class LossLimit {
  public:
@@ -18,7 +22,7 @@ class LossLimit {
     uint64_t window = 0;
     bool window_in_use = false;
     uint64_t light_loss_floor = 0;  // Only heavy loss takes the bound below this.
-    double weight = 1;              // The fabric's, over the default.
+    double weight = 1;              // The connection's, over the default.
   };
 
   uint64_t bytes() const { return limit_; }
@@ -45,7 +49,7 @@ class LossLimit {
     uint32_t losses = 0;
   };
 
-  bool CutIfHeavy(const Round& round);
+  bool CutIfHeavy(const Round& round, bool overflowed);
   void Cut(const Round& round, uint64_t limit);
   void Raise(const Round& round);
 

@@ -8,6 +8,8 @@ namespace weft {
 namespace {
 
 constexpr Duration kLongestPause = std::chrono::milliseconds(200);
+// After this many rounds, a NAT may be dropping the first flow, so the others are tried beside it.
+constexpr size_t kRoundsOnOneFlow = 6;
 static_assert(sizeof(wire::TrialHeader) <= PathTrial::kLeastSize);
 
 }  // namespace
@@ -33,8 +35,11 @@ Instant PathTrial::Poll(Instant now) {
   const auto is_open = [](const SizedPath& path) { return path.progress != Progress::kBothKnow; };
   if (now >= end_ || std::ranges::none_of(paths_, is_open)) return kNever;
   if (now >= next_round_) {
+    ++rounds_;
     for (const SizedPath& path : paths_) {
-      if (is_open(path)) Send(path, /*asks=*/true);
+      if (!is_open(path)) continue;
+      if (rounds_ == kRoundsOnOneFlow) path.link->RenewFlows();
+      Send(path, /*asks=*/true);
     }
     next_round_ = now + pause_;
     pause_ = std::min(2 * pause_, kLongestPause);
@@ -53,6 +58,9 @@ void PathTrial::Send(const SizedPath& path, bool asks) const {
   wire::Put(datagram.data(), header);
   OutgoingBurst burst{datagram, path.datagram_size};
   path.link->Send(path.to, {&burst, 1});
+  if (const size_t others = path.link->flows() - 1; others != 0 && rounds_ > kRoundsOnOneFlow) {
+    path.link->Send(path.to.OnFlow(1 + rounds_ % others), {&burst, 1});
+  }
 }
 
 }  // namespace weft

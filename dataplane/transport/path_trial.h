@@ -51,6 +51,7 @@ class PathTrial {
   std::vector<SizedPath> paths_;
   Instant end_;
   Instant next_round_;
+  size_t rounds_ = 0;
   Duration pause_ = std::chrono::milliseconds(2);
 };
 

@@ -1,17 +1,46 @@
 // What the connections of one fabric have in common: a weight, and memory for wide windows.
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/base/clock.h"
 
 namespace weft {
+
+// How many of a tenant's connections have lately been filling a queue, on average.
+class Crowd {
+ public:
+  double size() const { return size_; }
+
+  // One connection has ended a round, of which it spent `filling` so.
+  void OnRound(Instant now, Duration filling) {
+    filling_ += filling;
+    if (now - since_ < kPeriod) return;
+    size_ = std::max(1.0, Seconds(filling_) / Seconds(now - since_));
+    filling_ = {};
+    since_ = now;
+  }
+
+ private:
+  static constexpr Duration kPeriod = std::chrono::milliseconds(100);
+
+  double size_ = 1;
+  Duration filling_{};
+  Instant since_;
+};
 
 struct Tenant {
   // Enough to fill 100 Gb/s over round trips of 10 ms, in both directions.
   static constexpr uint64_t kWindowBytes = 256 * kMiB;
 
+  // The weight is divided, so that a fabric gains nothing by flooding many peers at once.
+  double weight_of_connection() const { return weight / crowd.size(); }
+
   double weight = 1;  // Over the default weight.
+  Crowd crowd;
   uint64_t spare_window_bytes = kWindowBytes;
 };
 

@@ -31,7 +31,7 @@ size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.si
 }  // namespace
 
 Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& resources,
-                         const Tenant& tenant, ConnectionCounters& counters, StreamSender& sender,
+                         Tenant& tenant, ConnectionCounters& counters, StreamSender& sender,
                          PullServer& server, ReceivedPackets& arrivals, StreamReceiver& receiver,
                          Instant now)
     : options_(options),

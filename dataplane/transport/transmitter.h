@@ -27,7 +27,7 @@ class Transmitter final : private LossRecovery::Observer {
 
   // It sends the bytes of `sender` and `server`, and the acknowledgements and credit that
   // `arrivals` and `receiver` owe. All references must outlive it.
-  Transmitter(const ConnectionOptions& options, TransportResources& resources, const Tenant& tenant,
+  Transmitter(const ConnectionOptions& options, TransportResources& resources, Tenant& tenant,
               ConnectionCounters& counters, StreamSender& sender, PullServer& server,
               ReceivedPackets& arrivals, StreamReceiver& receiver, Instant now);
 

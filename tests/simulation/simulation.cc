@@ -24,8 +24,12 @@ ConstBytes SourceMemory() {
   return std::as_bytes(std::span(words));
 }
 
-Node::Node(const ConnectionOptions& options, const Instant& now, uint64_t seed)
-    : link(now, seed), resources(link.receive_capacity()), now_(now), random_(~seed) {
+Node::Node(const ConnectionOptions& options, const Instant& now, uint64_t seed, Tenant* shared)
+    : link(now, seed),
+      resources(link.receive_capacity()),
+      tenant(shared != nullptr ? *shared : own_tenant),
+      now_(now),
+      random_(~seed) {
   connection.emplace(options, *this, resources, tenant, counters, now);
 }
 

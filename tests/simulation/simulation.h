@@ -34,7 +34,9 @@ class Node final : public ConnectionHandler {
     bool cancelled = false;
   };
 
-  Node(const ConnectionOptions& options, const Instant& now, uint64_t seed);
+  // Without a `shared` tenant, it has one of its own.
+  Node(const ConnectionOptions& options, const Instant& now, uint64_t seed,
+       Tenant* shared = nullptr);
 
   // Replaces the connection, which must be unused, by a sealed one.
   void Seal(std::string_view secret, const SealParty& local, const SealParty& remote);
@@ -58,7 +60,8 @@ class Node final : public ConnectionHandler {
 
   SimulatedLink link;  // Outbound.
   TransportResources resources;
-  Tenant tenant;
+  Tenant own_tenant;
+  Tenant& tenant;
   ConnectionCounters counters;
   std::optional<SealedLink> seal;
   std::optional<Connection> connection;  // Without one, the node answers with resets.

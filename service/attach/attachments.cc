@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
+#include "dataplane/formats/upgrade_step.h"
 
 namespace weft::attach {
 namespace {
@@ -17,15 +18,6 @@ uint32_t Milliseconds(Duration span) {
   return static_cast<uint32_t>(
       std::min<int64_t>(std::chrono::ceil<std::chrono::milliseconds>(span).count(),
                         std::numeric_limits<uint32_t>::max()));
-}
-
-Result<uint16_t> AgreeOnVersion(const Hello& hello) {
-  const uint16_t version = std::min(hello.newest_version, kVersion);
-  if (version >= std::max(hello.oldest_version, kVersion)) return version;
-  return Status(ErrorCode::kProtocolError,
-                Concat("the library speaks versions ", hello.oldest_version, " to ",
-                       hello.newest_version, " of the attach protocol and the gateway ",
-                       kVersion, " to ", kVersion, ": upgrade the older of the two"));
 }
 
 }  // namespace
@@ -50,9 +42,7 @@ Attachments::Attachments(resources::ProgramAttachments& programs, const resource
 
 Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
   Client& client = *request.client;
-  const Result<uint16_t> agreed = AgreeOnVersion(hello);
-  if (!agreed.ok()) return ReportRefusal("version", agreed.status());
-  const uint16_t version = *agreed;
+  WEFT_RETURN_IF_ERROR(CheckVersion(hello));
   const std::lock_guard lifecycle(client.lifecycle);
   const auto opening = endpoints_.HoldRevocations();
   if (client.ended) return {ErrorCode::kClosed, "the socket is closed"};
@@ -73,7 +63,6 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
   }
   client.socket.ChargeTo(shared_, client.attachment.fabric.id);
   client.admitted = true;
-  client.version = version;
   const AttachmentInfo& attachment = client.attachment;
   {
     const std::lock_guard lock(mutex_);
@@ -83,8 +72,7 @@ Status Attachments::Greet(const ClientRequest& request, const Hello& hello) {
   spdlog::debug("attachment {:016x} to {}/{} {}", attachment.id, attachment.fabric.name,
                 attachment.domain, hello.ticket.empty() ? "began" : "resumed");
 
-  const Hello::Reply reply{.version = version,
-                           .ticket = signer_.Sign(attachment.id, hello.domain),
+  const Hello::Reply reply{.ticket = signer_.Sign(attachment.id, hello.domain),
                            .gateway = lookup_.advertised_address(),
                            .fabric = attachment.fabric.id,
                            .peer_timeout_ms = Milliseconds(attachment.fabric.peer_timeout),
@@ -126,6 +114,14 @@ Result<AttachmentInfo> Attachments::Resume(const Hello& hello) {
   if (resumed.ok()) return *std::move(resumed);
   Free(*id);
   return Status(ErrorCode::kNotFound, absl::StrCat(resumed.status().message()));
+}
+
+Status Attachments::CheckVersion(const Hello& hello) {
+  if (hello.oldest_version <= kVersion && kVersion <= hello.newest_version) return {};
+  const std::string problem = Concat("its library speaks attach version ", hello.newest_version,
+                                     " and the gateway version ", kVersion);
+  shared_.refusals().other_releases().NoteLibrary(problem);
+  return ReportRefusal("version", {ErrorCode::kProtocolError, Concat(problem, "; ", kUpgradeStep)});
 }
 
 Status Attachments::ReportRefusal(const char* cause, Status why) {

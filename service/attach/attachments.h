@@ -50,6 +50,7 @@ class Attachments {
  private:
   Result<AttachmentInfo> Admit(const Client& client, const Hello& hello);
   Result<AttachmentInfo> Resume(const Hello& hello);
+  Status CheckVersion(const Hello& hello);
   // Reports a refusal that belongs to no fabric, and returns `why`.
   Status ReportRefusal(const char* cause, Status why);
   void RecordPod(const Client& client);

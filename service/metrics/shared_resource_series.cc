@@ -9,10 +9,10 @@ namespace weft::metrics {
 namespace {
 
 // Reference: Shared resources. `resource` names a `weft.v1.SharedResource`. The `check` of a
-// refusal is `share`, `quota` or `admission`, and its `cause` is the resource, the quota, or one of
-// `token`, `user`, `closed`, `unknown_domain`, `not_applied` (a fault in the manifests), `version`
-// (a library that is too old or too new) and `ticket` (one that this gateway did not give). Its
-// `fabric` is empty if the request named none of this gateway.
+// refusal is `share`, `quota`, `admission` or `peer`, and its `cause` is the resource, the quota,
+// or one of `token`, `user`, `closed`, `unknown_domain`, `not_applied` (a fault in the manifests),
+// `version` (a library or a peer of another release) and `ticket` (one that this gateway did not
+// give). Its `fabric` is empty if the request named none of this gateway.
 constexpr Metric kCapacity = {"weft_shared_capacity", "How much of the resource fabrics share.",
                               "resource"};
 constexpr Metric kUsed = {"weft_shared_used", "How much of the shared resource the fabric holds.",
@@ -20,9 +20,10 @@ constexpr Metric kUsed = {"weft_shared_used", "How much of the shared resource t
 constexpr Metric kLimit = {"weft_shared_limit",
                            "How much of the shared resource the fabric could hold now.",
                            "fabric resource"};
-constexpr Metric kRefusals = {"weft_refusals_total",
-                              "Attaches that were refused, and requests beyond a quota or share.",
-                              "fabric check cause"};
+constexpr Metric kRefusals = {
+    "weft_refusals_total",
+    "Programs and peers that were refused, and requests beyond a quota or share.",
+    "fabric check cause"};
 
 // rate() misses a series' first value, so each fabric's refusals are listed from 0.
 constexpr const char* kAttachCauses[] = {"token", "user", "unknown_domain", "closed"};
@@ -33,6 +34,8 @@ const char* NameOf(Refusals::Kind kind) {
   switch (kind) {
     case Refusals::Kind::kAttach:
       return "admission";
+    case Refusals::Kind::kPeer:
+      return "peer";
     case Refusals::Kind::kQuota:
       return "quota";
     case Refusals::Kind::kShare:

@@ -13,10 +13,11 @@ constexpr Duration kDialTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Dialler::Dialler(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
-                 const PeerPolicy& policy, calls::Completions& completions)
+Dialler::Dialler(Node& node, const resources::Lookup& lookup, Refusals& refusals,
+                 GatewayIdentity self, const PeerPolicy& policy, calls::Completions& completions)
     : node_(node),
       lookup_(lookup),
+      refusals_(refusals),
       self_(std::move(self)),
       policy_(policy),
       completions_(completions) {
@@ -60,18 +61,17 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   ProvenCall call(info.secret, request, kDialTimeout);
   const std::stop_callback on_stop(stopping_.get_token(), [&call] { call.context().TryCancel(); });
   v1::HandshakeResponse response;
-  WEFT_RETURN_IF_ERROR(call.AwaitVerdict(
-      *stub->AsyncHandshake(&call.context(), request, completions_.queue()), response));
+  const absl::Status verdict = call.AwaitVerdict(
+      *stub->AsyncHandshake(&call.context(), request, completions_.queue()), response);
+  if (call.met_other_release()) {
+    ReportOtherVersion(refusals_, info, peer.ToString(), std::string(verdict.message()));
+  }
+  WEFT_RETURN_IF_ERROR(verdict);
   return Finish(fabric, peer, *offer, *transports, response);
 }
 
 absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
                              TransportOffers& transports, const v1::HandshakeResponse& response) {
-  const uint32_t version = response.version();
-  if (version != kWireVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("it chose wire version ", version, ", which was not offered"));
-  }
   WEFT_ASSIGN_OR_RETURN(const SealOffer seal, FromProto(response.seal(), offer.seal.wanted));
   const Result<PreparedPaths> paths =
       node_.PreparePaths(fabric, peer, transports, OfferIn(response));

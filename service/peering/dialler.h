@@ -14,7 +14,7 @@ namespace weft::peering {
 
 class Dialler {
  public:
-  Dialler(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
+  Dialler(Node& node, const resources::Lookup& lookup, Refusals& refusals, GatewayIdentity self,
           const PeerPolicy& policy, calls::Completions& completions);
   ~Dialler();
 
@@ -29,6 +29,7 @@ class Dialler {
 
   Node& node_;
   const resources::Lookup& lookup_;
+  Refusals& refusals_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
   calls::Completions& completions_;

@@ -85,8 +85,7 @@ absl::StatusOr<SealOffer> FromProto(const v1::PeerSealOffer& offer, bool wanted_
   ConstBytes seed = std::as_bytes(std::span(offer.seed()));
   if (Take(seed, known.seed) || !(known.wanted || wanted_here)) return known;
   return absl::FailedPreconditionError(
-      "one gateway seals UDP, and the other brought no seed for the keys; upgrade that one, or "
-      "start both with --seal off");
+      "one gateway seals UDP, and the other brought no seed for the keys");
 }
 
 void AddArrivals(const std::vector<PathProbe>& findings, v1::ProbeResponse& response) {

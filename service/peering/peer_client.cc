@@ -48,12 +48,14 @@ class PeerClient::Impl {
   using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
       grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
-  Impl(Node& node, const resources::Lookup& lookup, GatewayIdentity self, const PeerPolicy& policy)
+  Impl(Node& node, const resources::Lookup& lookup, Refusals& refusals, GatewayIdentity self,
+       const PeerPolicy& policy)
       : node_(node),
         lookup_(lookup),
+        refusals_(refusals),
         self_(std::move(self)),
         policy_(policy),
-        dialler_(node, lookup, self_, policy, completions_) {}
+        dialler_(node, lookup, refusals, self_, policy, completions_) {}
 
   void Stop() {
     stopping_.request_stop();
@@ -81,6 +83,9 @@ class PeerClient::Impl {
       const std::stop_callback on_stop(stopping_.get_token(), cancel);
       absl::Status status = call.AwaitVerdict(
           *((*stub).*method)(&call.context(), request, completions_.queue()), response);
+      if (call.met_other_release()) {
+        peering::ReportOtherVersion(refusals_, fabric, target, std::string(status.message()));
+      }
       KeepChannel(target, absl::IsUnavailable(status) ? nullptr : stub);
       return status;
     };
@@ -154,6 +159,7 @@ class PeerClient::Impl {
 
   Node& node_;
   const resources::Lookup& lookup_;
+  Refusals& refusals_;
   const GatewayIdentity self_;
   const PeerPolicy& policy_;
   std::stop_source stopping_;
@@ -163,9 +169,9 @@ class PeerClient::Impl {
   peering::Dialler dialler_;
 };
 
-PeerClient::PeerClient(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
-                       const PeerPolicy& policy)
-    : impl_(std::make_unique<Impl>(node, lookup, std::move(self), policy)) {}
+PeerClient::PeerClient(Node& node, const resources::Lookup& lookup, Refusals& refusals,
+                       GatewayIdentity self, const PeerPolicy& policy)
+    : impl_(std::make_unique<Impl>(node, lookup, refusals, std::move(self), policy)) {}
 
 PeerClient::~PeerClient() = default;
 

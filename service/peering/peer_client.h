@@ -10,6 +10,7 @@
 #include "service/peering/region_work.h"
 #include "service/resources/catalog/lookup.h"
 #include "service/resources/model/resource_types.h"
+#include "service/resources/sharing/refusals.h"
 
 namespace weft {
 
@@ -27,7 +28,7 @@ struct CallLimits {
 class PeerClient {
  public:
   // The client also dials the gateways that the node asks for, each independently of the others.
-  PeerClient(Node& node, const resources::Lookup& lookup, GatewayIdentity self,
+  PeerClient(Node& node, const resources::Lookup& lookup, Refusals& refusals, GatewayIdentity self,
              const PeerPolicy& policy);
   ~PeerClient();
 

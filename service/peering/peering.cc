@@ -46,10 +46,16 @@ class Peering::Impl {
       : node(dataplane),
         lookup(fabrics),
         policy(std::move(rules)),
-        client(node, lookup, self, policy),
+        client(node, lookup, shared.refusals(), self, policy),
         service(
             peering::NewPeeringService(node, lookup, shared, access, region_work, self, policy)) {
-    node.OnPeerEvent(Log);
+    node.OnPeerEvent(
+        [&other_releases = shared.refusals().other_releases()](const PeerEvent& event) {
+          Log(event);
+          if (event.kind == PeerEvent::Kind::kUp) {
+            other_releases.ForgetGateway(event.fabric, event.peer.ToString());
+          }
+        });
   }
   ~Impl() { node.OnPeerEvent(nullptr); }
 

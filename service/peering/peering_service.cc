@@ -225,13 +225,6 @@ class PeeringService final : public calls::JobService {
 
   absl::Status AnswerHandshake(FabricId fabric, const v1::HandshakeRequest& request,
                                v1::HandshakeResponse& response) {
-    const uint32_t version = std::min<uint32_t>(request.newest_version(), kWireVersion);
-    if (version < std::max<uint32_t>(request.oldest_version(), kWireVersion)) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("it speaks wire versions ", int{kWireVersion}, " to ",
-                       int{kWireVersion}, " and the caller ", request.oldest_version(), " to ",
-                       request.newest_version(), "; upgrade the older gateway"));
-    }
     if (IpPort::Parse(request.callee_address()) != address_) {
       return absl::FailedPreconditionError(absl::StrCat("it advertises ", identity_.address(),
                                                         ", which is not the address dialled"));
@@ -248,7 +241,6 @@ class PeeringService final : public calls::JobService {
     if (!answer.ok()) return ForDialler(answer.status());
     response.set_connection_id(answer->callee);
     *response.mutable_seal() = peering::ToProto(answer->seal);
-    response.set_version(version);
     return absl::OkStatus();
   }
 

@@ -3,9 +3,13 @@
 
 #include <grpcpp/server_context.h>
 
+#include <string>
+
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/executor.h"
+#include "service/peering/caller_address.h"
 #include "service/peering/proof.h"
+#include "service/peering/wire_version.h"
 #include "service/resources/catalog/lookup.h"
 #include "service/resources/sharing/shared_resources.h"
 
@@ -18,6 +22,16 @@ ShortName SubjectOf(const Request& request) {
   if constexpr (requires { name.domain = request.domain(); }) name.domain = request.domain();
   if constexpr (requires { name.id = request.region(); }) name.id = request.region();
   return name;
+}
+
+// The address that the caller advertises, if its request gives one, or else its IP.
+template <typename Request>
+std::string AddressOfCaller(const grpc::ServerContext& context, const Request& request) {
+  if constexpr (requires { request.identity(); }) {
+    if (const auto given = IpPort::Parse(request.identity().address())) return given->ToString();
+  }
+  const std::string address = CallerAddress(context.peer());
+  return address.substr(0, address.rfind(':'));
 }
 
 // Runs handle(the fabric's id) only for a caller that proves the secret, and proves it in turn.
@@ -35,6 +49,12 @@ grpc::Status AnswerWithProof(const resources::Lookup& lookup, SharedResources& s
     return {grpc::PERMISSION_DENIED,
             "it lacks the fabric or has another secret for it; create the fabric on both "
             "gateways with the same secret"};
+  }
+  context.AddTrailingMetadata(kWireVersionKey, std::to_string(kWireVersion));
+  if (const uint32_t version = WireVersionIn(context.client_metadata()); version != kWireVersion) {
+    ReportOtherVersion(shared.refusals(), *fabric, AddressOfCaller(context, request),
+                       DescribeOtherVersion(version, kWireVersion));
+    return {grpc::FAILED_PRECONDITION, DescribeOtherVersion(kWireVersion, version)};
   }
   const absl::StatusOr<Holding> place = shared.Take(fabric->id, Shared::kCalls);
   absl::Status status = place.status();

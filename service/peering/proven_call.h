@@ -13,6 +13,7 @@
 #include "service/calls/completions.h"
 #include "service/peering/peer_policy.h"
 #include "service/peering/proof.h"
+#include "service/peering/wire_version.h"
 #include "service/security/credentials.h"
 #include "weft/v1/peering.grpc.pb.h"
 
@@ -58,21 +59,27 @@ class ProvenCall {
   ProvenCall(std::string secret, const Request& request, Duration timeout)
       : secret_(std::move(secret)) {
     context_.set_deadline(std::chrono::system_clock::now() + std::min(timeout, kLongestCall));
+    context_.AddMetadata(kWireVersionKey, std::to_string(kWireVersion));
     context_.AddMetadata(kNonceKey, nonce_);
     context_.AddMetadata(kProofKey, Prove(secret_, Prover::kCaller, nonce_, request));
   }
 
   grpc::ClientContext& context() { return context_; }
+  // Whether that is what the verdict said.
+  bool met_other_release() const { return met_other_release_; }
 
   // Says how the call went. A peer that was not heard from gives UNAVAILABLE.
   template <typename Response>
-  absl::Status Verdict(const grpc::Status& status, const Response& response) const {
-    if (!status.ok()) return Failure(status);
-    if (SameProof(MetadataValue(context_.GetServerTrailingMetadata(), kProofKey),
-                  Prove(secret_, Prover::kCallee, nonce_, response))) {
-      return absl::OkStatus();
+  absl::Status Verdict(const grpc::Status& status, const Response& response) {
+    if (status.ok() && !SameProof(MetadataValue(context_.GetServerTrailingMetadata(), kProofKey),
+                                  Prove(secret_, Prover::kCallee, nonce_, response))) {
+      return absl::PermissionDeniedError("its answer does not prove the fabric's secret");
     }
-    return absl::PermissionDeniedError("its answer does not prove the fabric's secret");
+    if (IsFromOtherRelease(status)) {
+      met_other_release_ = true;
+      return absl::FailedPreconditionError(DescribeOtherVersion(callee_version(), kWireVersion));
+    }
+    return status.ok() ? absl::OkStatus() : Failure(status);
   }
 
   // Waits for a call that has been started, and says how it went. The job holds no thread
@@ -87,6 +94,16 @@ class ProvenCall {
  private:
   static constexpr Duration kLongestCall = std::chrono::hours(24);
   static constexpr size_t kMaxErrorBytes = 600;
+
+  uint32_t callee_version() const { return WireVersionIn(context_.GetServerTrailingMetadata()); }
+
+  // Other codes may come from gRPC, or from a gateway that has not accepted the proof, and those
+  // give no version.
+  bool IsFromOtherRelease(const grpc::Status& status) const {
+    const bool was_handled = status.ok() || status.error_code() == grpc::NOT_FOUND ||
+                             status.error_code() == grpc::FAILED_PRECONDITION;
+    return was_handled && callee_version() != kWireVersion;
+  }
 
   static absl::Status Failure(const grpc::Status& status) {
     const std::string message = status.error_message().substr(0, kMaxErrorBytes);
@@ -111,6 +128,7 @@ class ProvenCall {
   const std::string secret_;
   const std::string nonce_ = NewNonce();
   grpc::ClientContext context_;
+  bool met_other_release_ = false;
 };
 
 }  // namespace weft::peering

@@ -1,5 +1,6 @@
 #include "service/rpc/node_report.h"
 
+#include <algorithm>
 #include <map>
 
 #include "dataplane/base/check.h"
@@ -76,6 +77,20 @@ void AddSharedResource(const SharedUsage& usage, v1::Node& node) {
   }
 }
 
+// The dataplane has no entry for a gateway that was refused before any dialling.
+void AddOtherRelease(const OtherReleases::Gateway& gateway, v1::Node& node) {
+  const std::string fabric = ChildName("", Kind::kFabric, gateway.fabric);
+  const auto is_it = [&](const v1::Peer& peer) {
+    return peer.fabric() == fabric && peer.address() == gateway.address;
+  };
+  const auto listed = std::ranges::find_if(*node.mutable_peers(), is_it);
+  v1::Peer& peer = listed != node.mutable_peers()->end() ? *listed : *node.add_peers();
+  peer.set_fabric(fabric);
+  peer.set_address(text::Printable(gateway.address));
+  peer.set_state(std::string(PeerStateName(PeerStats::State::kDown)));
+  peer.set_problem(gateway.problem);
+}
+
 }  // namespace
 
 NodeReport::NodeReport(const resources::Lookup& lookup, SharedResources& shared, Node& node,
@@ -136,6 +151,9 @@ v1::Node NodeReport::DescribeNode() const {
     peer.set_path_mtu_bytes(each.mtu);
     SetPackets(each.traffic, peer);
     peer.set_retransmitted_packets(each.retransmissions);
+  }
+  for (const OtherReleases::Gateway& each : shared_.refusals().other_releases().gateways()) {
+    AddOtherRelease(each, node);
   }
   return node;
 }

@@ -11,6 +11,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
+#include "dataplane/formats/upgrade_step.h"
 
 namespace weft::weftd {
 namespace {
@@ -63,6 +64,7 @@ Status TakeOver(const std::filesystem::path& state_dir, Node& node) {
     WEFT_RETURN_IF_ERROR(SyncDirectory(state_dir));
     if (const Status restored = (node.*part.restore)(saved.view()); !restored.ok()) {
       spdlog::warn("ignoring {}, as {}: {}", file.string(), restored.message(), part.consequence);
+      if (restored.code() == ErrorCode::kNotSupported) spdlog::warn(kUpgradeStep);
     }
   }
   return {};

@@ -1,4 +1,4 @@
-// Tells the operator what the gateway has refused its tenants.
+// Tells the operator what the gateway has refused its tenants and its peers.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 
 #include "dataplane/base/log_limiter.h"
 #include "dataplane/formats/address.h"
+#include "service/resources/sharing/other_releases.h"
 
 namespace weft {
 
@@ -18,7 +19,7 @@ namespace weft {
 // one tenant's do not hide another's. Thread-safe.
 class Refusals {
  public:
-  enum class Kind : uint8_t { kAttach, kQuota, kShare };
+  enum class Kind : uint8_t { kAttach, kPeer, kQuota, kShare };
 
   struct Count {
     std::string fabric;  // "F". Empty for all that named no fabric of this gateway.
@@ -35,6 +36,7 @@ class Refusals {
 
   // Causes that have never occurred are left out.
   std::vector<Count> List() const;
+  OtherReleases& other_releases() { return other_releases_; }
 
  private:
   struct Account {
@@ -45,6 +47,7 @@ class Refusals {
 
   mutable std::mutex mutex_;
   std::map<FabricId, Account> accounts_;  // Account 0 stands for every unknown fabric.
+  OtherReleases other_releases_;
 };
 
 }  // namespace weft

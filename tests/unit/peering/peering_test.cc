@@ -152,8 +152,6 @@ class PeeringTest : public testing::Test {
     request.set_fabric("default");
     request.mutable_identity()->set_address(here_.address.ToString());
     request.set_connection_id(7);
-    request.set_oldest_version(1);
-    request.set_newest_version(9);
     request.set_callee_address(there_.address.ToString());
     return request;
   }
@@ -214,15 +212,12 @@ TEST_F(PeeringTest, HandshakeNeedsTheSecretAndTheMessageThatWasProved) {
             StatusCode::kPermissionDenied);
 }
 
-TEST_F(PeeringTest, HandshakeAgreesOnAVersionAndAnAddress) {
-  v1::HandshakeRequest newer = Offer();
-  newer.set_oldest_version(kWireVersion + 1);
-  EXPECT_THAT(Shake(secret_, newer, newer).status().ToString(), HasSubstr("upgrade"));
+TEST_F(PeeringTest, HandshakeMustNameTheAdvertisedAddress) {
   v1::HandshakeRequest misdirected = Offer();
   misdirected.set_callee_address(here_.address.ToString());
   EXPECT_THAT(Shake(secret_, misdirected, misdirected).status().ToString(),
               HasSubstr("not the address dialled"));
-  EXPECT_EQ(Must(Shake(secret_, Offer(), Offer())).version(), kWireVersion);
+  EXPECT_NE(Must(Shake(secret_, Offer(), Offer())).connection_id(), 0U);
 }
 
 TEST_F(PeeringTest, NamesAreLookedUpOnTheOtherGateway) {

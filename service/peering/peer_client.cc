@@ -40,6 +40,13 @@ v1::EndFillRequest::Outcome ToProto(FillOutcome outcome) {
                                           : v1::EndFillRequest::OUTCOME_UNTOUCHED;
 }
 
+v1::ChecksumRegionRequest::Purpose ToProto(ChecksumRequest::Purpose purpose) {
+  using enum ChecksumRequest::Purpose;
+  if (purpose == kKeepUp) return v1::ChecksumRegionRequest::PURPOSE_KEEP_UP;
+  return purpose == kCompare ? v1::ChecksumRegionRequest::PURPOSE_COMPARE
+                             : v1::ChecksumRegionRequest::PURPOSE_VERIFY;
+}
+
 }  // namespace
 
 class PeerClient::Impl {
@@ -245,7 +252,6 @@ absl::StatusOr<RemoteRegion> PeerClient::OpenRegion(const RemoteName& region,
                         impl_->Call(region.gateway, &Stub::AsyncOpenRegion, request, limits));
   WEFT_ASSIGN_OR_RETURN(const GatewayIdentity identity,
                         impl_->CheckIdentity(region.gateway, response.identity()));
-  if (!response.has_traits()) return peering::TooOldForRegions("gateway " + region.gateway);
   return RemoteRegion{.gateway = identity.address,
                       .key = response.key(),
                       .size = response.size_bytes(),
@@ -263,11 +269,7 @@ absl::StatusOr<FillPermit> PeerClient::BeginFill(const RemoteName& region, const
   *request.mutable_required() = peering::MessageFor(fill.required);
   WEFT_ASSIGN_OR_RETURN(const auto response,
                         impl_->Call(region.gateway, &Stub::AsyncBeginFill, request, limits));
-  if (response.generation() == 0) {
-    EndFill(region, fill.fill_id, FillOutcome::kUntouched, limits).IgnoreError();
-    return peering::TooOldForRegions("gateway " + region.gateway);
-  }
-  return FillPermit{response.key(), response.generation()};
+  return FillPermit{response.key(), response.generation(), response.was_incomplete()};
 }
 
 absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
@@ -278,20 +280,15 @@ absl::Status PeerClient::EndFill(const RemoteName& region, uint64_t fill_id, Fil
   return impl_->Call(region.gateway, &Stub::AsyncEndFill, request, limits).status();
 }
 
-absl::Status PeerClient::Prefault(const RemoteName& region, const RegionSpan& span,
-                                  const CallLimits& limits) {
-  auto request = RequestFor<v1::PrefaultRegionRequest>(region);
-  request.set_key(span.key);
-  request.set_offset(span.offset);
-  request.set_length(span.length);
-  request.set_for_writing(span.for_writing);
-  return impl_->Call(region.gateway, &Stub::AsyncPrefaultRegion, request, limits).status();
-}
-
-absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region, RegionKey key,
+absl::StatusOr<uint64_t> PeerClient::Checksum(const RemoteName& region,
+                                              const ChecksumRequest& wanted,
                                               const CallLimits& limits) {
   auto request = RequestFor<v1::ChecksumRegionRequest>(region);
-  request.set_key(key);
+  request.set_key(wanted.key);
+  request.set_fill_id(wanted.fill_id);
+  request.set_length(wanted.length);
+  request.set_purpose(ToProto(wanted.purpose));
+  request.set_for_writing(wanted.for_writing);
   WEFT_ASSIGN_OR_RETURN(const auto response,
                         impl_->Call(region.gateway, &Stub::AsyncChecksumRegion, request, limits));
   return response.checksum();

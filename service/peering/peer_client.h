@@ -48,9 +48,8 @@ class PeerClient {
                                        const CallLimits& limits);
   absl::Status EndFill(const RemoteName& region, uint64_t fill_id, FillOutcome outcome,
                        const CallLimits& limits);
-  // These ask the other gateway for the work that region_work.h describes.
-  absl::Status Prefault(const RemoteName& region, const RegionSpan& span, const CallLimits& limits);
-  absl::StatusOr<uint64_t> Checksum(const RemoteName& region, RegionKey key,
+  // Asks the other gateway for the work that region_work.h describes.
+  absl::StatusOr<uint64_t> Checksum(const RemoteName& region, const ChecksumRequest& wanted,
                                     const CallLimits& limits);
 
  private:

@@ -56,6 +56,7 @@ struct RemoteRegion {
 struct FillPermit {
   RegionKey key = 0;
   uint64_t generation = 0;
+  bool was_incomplete = false;  // An earlier fill stopped part way.
 };
 
 struct PingResult {

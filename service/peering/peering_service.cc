@@ -46,12 +46,24 @@ absl::StatusOr<FillOutcome> FromProto(v1::EndFillRequest::Outcome outcome) {
   }
 }
 
+absl::StatusOr<ChecksumRequest::Purpose> FromProto(v1::ChecksumRegionRequest::Purpose purpose) {
+  switch (purpose) {
+    case v1::ChecksumRegionRequest::PURPOSE_KEEP_UP:
+      return ChecksumRequest::Purpose::kKeepUp;
+    case v1::ChecksumRegionRequest::PURPOSE_COMPARE:
+      return ChecksumRequest::Purpose::kCompare;
+    case v1::ChecksumRegionRequest::PURPOSE_VERIFY:
+      return ChecksumRequest::Purpose::kVerify;
+    default:
+      return absl::InvalidArgumentError("purpose: set one of the known values");
+  }
+}
+
 // The calls of transfers allocate, read or sync whole regions.
 template <typename Request>
 constexpr JobKind KindOfJob() {
   const bool is_slow = std::is_same_v<Request, v1::BeginFillRequest> ||
                        std::is_same_v<Request, v1::EndFillRequest> ||
-                       std::is_same_v<Request, v1::PrefaultRegionRequest> ||
                        std::is_same_v<Request, v1::ChecksumRegionRequest>;
   return is_slow ? JobKind::kSlow : JobKind::kQuick;
 }
@@ -71,8 +83,7 @@ class PeeringService final : public calls::JobService {
         address_(self.address) {
     using Self = PeeringService;
     Handle(&Self::Identify, &Self::Handshake, &Self::Probe, &Self::ResolveEndpoint,
-           &Self::OpenRegion, &Self::BeginFill, &Self::EndFill, &Self::PrefaultRegion,
-           &Self::ChecksumRegion);
+           &Self::OpenRegion, &Self::BeginFill, &Self::EndFill, &Self::ChecksumRegion);
     identity_.set_gateway_id(self.id);
     identity_.set_address(self.address.ToString());
   }
@@ -137,7 +148,6 @@ class PeeringService final : public calls::JobService {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
       if (request->fill_id() == 0) return absl::InvalidArgumentError("fill_id: must not be 0");
       const ShortName name = RegionOf(*request);
-      if (!request->has_inherited()) return TooOldForRegions("the sending gateway");
       const FillRequest fill{request->size_bytes(), request->fill_id(),
                              TraitsFrom(request->inherited()), TraitsFrom(request->required())};
       const absl::StatusOr<OpenedRegion> opened = access_.BeginFill(name, fill, Requester::kPeer);
@@ -150,6 +160,7 @@ class PeeringService final : public calls::JobService {
       }
       response->set_key(opened->key);
       response->set_generation(opened->generation);
+      response->set_was_incomplete(opened->was_incomplete);
       return absl::OkStatus();
     });
   }
@@ -163,21 +174,15 @@ class PeeringService final : public calls::JobService {
     });
   }
 
-  grpc::Status PrefaultRegion(grpc::ServerContext* context,
-                              const v1::PrefaultRegionRequest* request,
-                              v1::PrefaultRegionResponse* response) {
-    return Serve(*context, *request, *response, [&](FabricId /*fabric*/) {
-      return region_work_.Prefault(RegionOf(*request), {request->key(), request->offset(),
-                                                        request->length(), request->for_writing()});
-    });
-  }
-
   grpc::Status ChecksumRegion(grpc::ServerContext* context,
                               const v1::ChecksumRegionRequest* request,
                               v1::ChecksumRegionResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId /*fabric*/) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const auto purpose, FromProto(request->purpose()));
+      const ChecksumRequest wanted{request->key(), request->fill_id(), request->length(), purpose,
+                                   request->for_writing()};
       WEFT_ASSIGN_OR_RETURN(const uint64_t checksum,
-                            region_work_.Checksum(RegionOf(*request), request->key(),
+                            region_work_.Checksum(RegionOf(*request), wanted,
                                                   [&] { return context->IsCancelled(); }));
       response->set_checksum(checksum);
       return absl::OkStatus();

@@ -2,19 +2,11 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
-#include "absl/status/status.h"
 #include "service/resources/model/conversions.h"
 #include "weft/v1/peering.pb.h"
 
 namespace weft::peering {
-
-// A gateway that tells of no traits knows no generations either, so it could mix two fills.
-inline absl::Status TooOldForRegions(const std::string& who) {
-  return absl::FailedPreconditionError(
-      who + " runs a release whose regions have no generations: upgrade it");
-}
 
 inline RegionTraits TraitsFrom(const v1::PeerRegionTraits& message) {
   return {resources::IfGiven(message.domain_access()),

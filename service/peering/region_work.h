@@ -10,10 +10,16 @@
 
 namespace weft {
 
-struct RegionSpan {
+// Asks for the checksum of a region's first bytes. v1::ChecksumRegionRequest explains the fields.
+struct ChecksumRequest {
+  enum class Purpose : uint8_t { kKeepUp, kCompare, kVerify };
+  // Finer lengths would let a caller work out the bytes of a region that it may only fill.
+  static constexpr uint64_t kLengthUnit = kMiB;
+
   RegionKey key = 0;
-  uint64_t offset = 0;
+  uint64_t fill_id = 0;
   uint64_t length = 0;
+  Purpose purpose = Purpose::kVerify;
   bool for_writing = false;
 };
 
@@ -21,12 +27,10 @@ class RegionWork {
  public:
   virtual ~RegionWork() = default;
 
-  // Returns the 64-bit XXH3 of a region in any state. It asks `cancelled` every few milliseconds.
-  virtual absl::StatusOr<uint64_t> Checksum(const ShortName& name, RegionKey key,
+  // Returns the 64-bit XXH3 of those bytes, whatever the region's state. It asks `cancelled` every
+  // few milliseconds.
+  virtual absl::StatusOr<uint64_t> Checksum(const ShortName& name, const ChecksumRequest& request,
                                             const std::function<bool()>& cancelled) = 0;
-  // Maps the pages of a range ahead of the poller, which would otherwise fault on each. It changes
-  // no byte, and does nothing before Linux 5.14.
-  virtual absl::Status Prefault(const ShortName& name, const RegionSpan& span) = 0;
 };
 
 }  // namespace weft

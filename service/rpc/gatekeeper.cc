@@ -50,7 +50,9 @@ absl::Status Gatekeeper::Run(grpc::ServerContext& context, const Intent& intent,
                   .detail = intent.detail,
                   .code = status.code()});
   }
-  if (absl::IsUnavailable(status)) context.AddTrailingMetadata(calls::kAnswerMark, "1");
+  if (absl::IsUnavailable(status) || absl::IsCancelled(status)) {
+    context.AddTrailingMetadata(calls::kAnswerMark, "1");
+  }
   return status;
 }
 

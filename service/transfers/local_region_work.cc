@@ -1,50 +1,48 @@
 #include "service/transfers/local_region_work.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-#include <xxhash.h>
-
 #include <algorithm>
-#include <memory>
-
-#include "dataplane/base/bus_guard.h"
-#include "dataplane/base/check.h"
-#include "dataplane/base/executor.h"
 
 namespace weft::transfers {
+namespace {
 
-absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name, RegionKey key,
+// Nobody says when a transfer has failed, so old scans make way for new ones. Each takes 1.4 KiB.
+constexpr size_t kMaxScansOfFabric = 1024;
+
+}  // namespace
+
+absl::StatusOr<uint64_t> LocalRegionWork::Checksum(const ShortName& name,
+                                                   const ChecksumRequest& request,
                                                    const std::function<bool()>& cancelled) {
-  constexpr uint64_t kStep = 16 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, access_.ViewRegion(name, key));
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
-                                                                       XXH3_freeState);
-  WEFT_CHECK(state != nullptr);
-  XXH3_64bits_reset(state.get());
-  for (uint64_t offset = 0; offset < view.size; offset += kStep) {
-    this_job::Yield();
-    if (cancelled()) return absl::CancelledError("the checksum was cancelled");
-    const std::byte* piece = view.mapping->data() + offset;
-    const size_t size = std::min(kStep, view.size - offset);
-    if (!GuardAgainstSigbus([&] { XXH3_64bits_update(state.get(), piece, size); })) {
-      access_.ReportRegionFaulted(key);
-      return absl::DataLossError("region " + name.ToString() + " has lost its memory");
-    }
+  KeptScan kept = Take(name.fabric, request);
+  absl::StatusOr<uint64_t> checksum = kept.scan.Checksum(access_, name, request, cancelled);
+  if (checksum.ok() && request.purpose != ChecksumRequest::Purpose::kVerify) {
+    Keep(name.fabric, kept);
   }
-  return XXH3_64bits_digest(state.get());
+  return checksum;
 }
 
-absl::Status LocalRegionWork::Prefault(const ShortName& name, const RegionSpan& span) {
-  constexpr uint64_t kMostBytes = 64 * kMiB;
-  WEFT_ASSIGN_OR_RETURN(const RegionView view, access_.ViewRegion(name, span.key));
-  if (span.length > kMostBytes || !RangeFits(span.offset, span.length, view.size)) {
-    return absl::OutOfRangeError("length: name at most 64 MiB, within the region");
+// A call that is repeated while the first still runs finds nothing here, and starts a new scan.
+LocalRegionWork::KeptScan LocalRegionWork::Take(const std::string& fabric,
+                                                const ChecksumRequest& request) {
+  KeptScan taken{.key = request.key, .fill_id = request.fill_id};
+  const std::lock_guard lock(mutex_);
+  std::list<KeptScan>& scans = scans_[fabric];
+  const auto found = std::ranges::find_if(scans, [&](const KeptScan& kept) {
+    return kept.key == request.key && kept.fill_id == request.fill_id;
+  });
+  if (found != scans.end()) {
+    taken = *found;
+    scans.erase(found);
   }
-  const uint64_t into_page = span.offset % static_cast<uint64_t>(getpagesize());
-  // A page that cannot be had raises no signal here, and fails the copy that follows.
-  madvise(view.mapping->data() + span.offset - into_page, span.length + into_page,
-          span.for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-  return absl::OkStatus();
+  if (scans.empty()) scans_.erase(fabric);
+  return taken;
+}
+
+void LocalRegionWork::Keep(const std::string& fabric, const KeptScan& kept) {
+  const std::lock_guard lock(mutex_);
+  std::list<KeptScan>& scans = scans_[fabric];
+  scans.push_back(kept);
+  if (scans.size() > kMaxScansOfFabric) scans.pop_front();
 }
 
 }  // namespace weft::transfers

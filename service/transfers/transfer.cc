@@ -10,15 +10,26 @@
 namespace weft::transfers {
 namespace {
 
-// This keeps enough in flight to cover the job's wake-ups, and leaves little to repeat after a
-// broken connection.
-constexpr uint64_t kChunkBytes = 8 * kMiB;
+// A restart loses what is in flight, so chunks grow only while they arrive quickly. The largest
+// keep a path of 20 ms full at 3 GB/s.
 constexpr size_t kChunksInFlight = 4;
-constexpr uint64_t kPrefaultBytes = 2 * kChunkBytes;
+constexpr uint64_t kLeastChunkBytes = 256 * kKiB;
+constexpr uint64_t kFirstChunkBytes = kMiB;
+constexpr uint64_t kMostChunkBytes = 16 * kMiB;
+constexpr Duration kQuickChunk = std::chrono::milliseconds(200);
+constexpr Duration kSlowChunk = 4 * kQuickChunk;
+// Each step of the search for a resume point takes a call, and part of the last is copied again.
+constexpr uint64_t kResumeSteps = 64;
+constexpr uint64_t kMostResumeStepBytes = 64 * kMiB;
 constexpr Duration kReportInterval = std::chrono::milliseconds(100);
 constexpr Duration kRetryPause = std::chrono::milliseconds(20);
 
 absl::Status Cancelled() { return absl::CancelledError("the transfer was cancelled"); }
+
+uint64_t NextChunkBytes(uint64_t last_bytes, Duration last_took) {
+  if (last_took < kQuickChunk) return std::min(2 * last_bytes, kMostChunkBytes);
+  return last_took > kSlowChunk ? std::max(last_bytes / 2, kLeastChunkBytes) : last_bytes;
+}
 
 }  // namespace
 
@@ -50,6 +61,8 @@ void Transfer::Run(const std::stop_token& cancel) {
   absl::Status status = Complete(cancel);
   if (!status.ok()) {
     if (cancel.stop_requested()) status = Cancelled();
+    cancel_.request_stop();
+    checksums_.AwaitIdle();
     // If this does not arrive, the region stays marked as filling, which is not served either.
     plan_.destination->EndFill(plan_.fill_id, FillOutcome::kPartial).IgnoreError();
   }
@@ -61,25 +74,47 @@ void Transfer::Run(const std::stop_token& cancel) {
 }
 
 absl::Status Transfer::Complete(const std::stop_token& cancel) {
-  WEFT_RETURN_IF_ERROR(Copy(plan_.size, cancel));
+  WEFT_ASSIGN_OR_RETURN(const uint64_t begin, plan_.resumes ? FindResumePoint(cancel) : 0);
+  checksums_.KeepUp(begin);
+  WEFT_RETURN_IF_ERROR(Copy(begin, plan_.size, cancel));
   Update([](TransferProgress& progress) { progress.phase = TransferProgress::Phase::kVerifying; });
-  WEFT_ASSIGN_OR_RETURN(const uint64_t checksum, Verify(cancel));
-  Update([&](TransferProgress& progress) { progress.checksum = checksum; });
+  WEFT_ASSIGN_OR_RETURN(const auto checksums,
+                        ComputeChecksums(plan_.size, ChecksumRequest::Purpose::kVerify, cancel));
+  if (checksums.source != checksums.destination) {
+    return absl::DataLossError(
+        absl::StrFormat("the source's checksum is %016x and the destination's %016x; let nothing "
+                        "write to either during a transfer, and copy again",
+                        checksums.source, checksums.destination));
+  }
+  if (cancel.stop_requested()) return Cancelled();
+  Update([&](TransferProgress& progress) { progress.checksum = checksums.source; });
   return Persist([&] { return plan_.destination->EndFill(plan_.fill_id, FillOutcome::kWhole); },
                  cancel);
 }
 
-absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
+// No record of the earlier copy is trusted, or even kept. The regions themselves are compared, so
+// it does not matter what has become of either since.
+absl::StatusOr<uint64_t> Transfer::FindResumePoint(const std::stop_token& cancel) {
+  const uint64_t step = std::min(
+      RoundUp(plan_.size / kResumeSteps + 1, ChecksumRequest::kLengthUnit), kMostResumeStepBytes);
+  uint64_t same = 0;
+  while (same < plan_.size) {
+    const uint64_t length = std::min(same + step, plan_.size);
+    WEFT_ASSIGN_OR_RETURN(const auto checksums,
+                          ComputeChecksums(length, ChecksumRequest::Purpose::kCompare, cancel));
+    if (checksums.source != checksums.destination) break;
+    same = length;
+    Update([&](TransferProgress& progress) { progress.copied_bytes = same; });
+  }
+  return same;
+}
+
+absl::Status Transfer::Copy(uint64_t begin, uint64_t end, const std::stop_token& cancel) {
   std::map<uint64_t, CopyId> in_flight;  // The key is the chunk's offset.
-  uint64_t next = 0;
+  uint64_t next = begin;
+  uint64_t chunk_bytes = kFirstChunkBytes;
   const auto submit_next = [&] {
-    if (const uint64_t ahead = std::min(kPrefaultBytes, length - next);
-        next % kPrefaultBytes == 0 && ahead > 0) {
-      plan_.source->Prefault({plan_.source_key, next, ahead, /*for_writing=*/false}, cancel);
-      plan_.destination->Prefault({plan_.destination_key, next, ahead, /*for_writing=*/true},
-                                  cancel);
-    }
-    const Chunk chunk{next, std::min(kChunkBytes, length - next)};
+    const Chunk chunk{next, std::min(chunk_bytes, end - next)};
     in_flight[chunk.offset] = Submit(chunk);
     next += chunk.length;
   };
@@ -90,13 +125,17 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
   };
 
   submit_next();
-  while (!in_flight.empty() || (outcome.ok() && next < length)) {
-    while (outcome.ok() && next < length && in_flight.size() < kChunksInFlight) submit_next();
+  while (!in_flight.empty() || (outcome.ok() && next < end)) {
+    while (outcome.ok() && next < end && in_flight.size() < kChunksInFlight) submit_next();
+    if (outcome.ok() && begin != end) checksums_.KeepUp(in_flight.begin()->first);
     uint64_t copied = 0;
     for (const auto& [chunk, status] : AwaitChunks(outcome.ok() ? cancel : std::stop_token())) {
       in_flight.erase(chunk.offset);
       if (status.ok()) {
         copied += chunk.length;
+        if (chunk.length == chunk_bytes) {
+          chunk_bytes = NextChunkBytes(chunk_bytes, Now() - chunk.start);
+        }
       } else if (outcome.ok() && status.code() == ErrorCode::kTryAgain) {
         // The node holds the new copy until the peer is back, and fails it if the peer stays away.
         SleepFor(kRetryPause, cancel);
@@ -112,6 +151,7 @@ absl::Status Transfer::Copy(uint64_t length, const std::stop_token& cancel) {
 }
 
 CopyId Transfer::Submit(Chunk chunk) {
+  chunk.start = Now();
   const bool pulls = plan_.direction == RegionCopy::Direction::kPull;
   const uint64_t from = RegionOffset::In(plan_.source_generation, chunk.offset);
   const uint64_t to = RegionOffset::In(plan_.destination_generation, chunk.offset);
@@ -138,26 +178,16 @@ std::deque<Transfer::ChunkResult> Transfer::AwaitChunks(const std::stop_token& c
   return std::exchange(ended_, {});
 }
 
-absl::StatusOr<uint64_t> Transfer::Verify(const std::stop_token& cancel) {
-  absl::StatusOr<uint64_t> sent = absl::UnavailableError("");
-  absl::StatusOr<uint64_t> arrived = absl::UnavailableError("");
-  const auto compute_missing = [&] {
-    JobGroup source_side;
-    source_side.Post(plan_.fabric, JobKind::kSlow, [&] {
-      if (!sent.ok()) sent = plan_.source->Checksum(plan_.source_key, plan_.size, cancel);
-    });
-    if (!arrived.ok()) {
-      arrived = plan_.destination->Checksum(plan_.destination_key, plan_.size, cancel);
-    }
-    source_side.AwaitIdle();
-    return sent.ok() ? arrived.status() : sent.status();
+absl::StatusOr<TransferChecksums::Pair> Transfer::ComputeChecksums(uint64_t length,
+                                                                   ChecksumRequest::Purpose purpose,
+                                                                   const std::stop_token& cancel) {
+  absl::StatusOr<TransferChecksums::Pair> checksums;
+  const auto compute = [&] {
+    checksums = checksums_.Compute(length, purpose);
+    return checksums.status();
   };
-  WEFT_RETURN_IF_ERROR(Persist(compute_missing, cancel));
-  if (*sent == *arrived) return sent;
-  return absl::DataLossError(
-      absl::StrFormat("the source's checksum is %016x and the destination's %016x; let nothing "
-                      "write to either during a transfer, and copy again",
-                      *sent, *arrived));
+  WEFT_RETURN_IF_ERROR(Persist(compute, cancel));
+  return checksums;
 }
 
 absl::Status Transfer::Persist(const std::function<absl::Status()>& call,
@@ -171,7 +201,7 @@ absl::Status Transfer::Persist(const std::function<absl::Status()>& call,
     if (spent > plan_.peer_timeout) return status;
     // An empty copy waits for the peer as long as the fabric allows, which is longer if it said
     // that it is restarting. That time does not count against the call.
-    WEFT_RETURN_IF_ERROR(Copy(0, cancel));
+    WEFT_RETURN_IF_ERROR(Copy(0, 0, cancel));
   }
 }
 

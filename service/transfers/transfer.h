@@ -3,34 +3,17 @@
 
 #include <deque>
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <stop_token>
 
 #include "dataplane/base/job_group.h"
 #include "dataplane/base/waiting.h"
 #include "dataplane/gateway/node.h"
-#include "service/transfers/transfer_end.h"
+#include "service/transfers/transfer_checksums.h"
+#include "service/transfers/transfer_plan.h"
 #include "service/transfers/transfer_starter.h"
 
 namespace weft::transfers {
-
-struct TransferPlan {
-  std::unique_ptr<TransferEnd> source;
-  std::unique_ptr<TransferEnd> destination;
-  RegionKey source_key = 0;
-  RegionKey destination_key = 0;
-  // The copy is refused once either region has moved on from these.
-  uint64_t source_generation = 0;
-  uint64_t destination_generation = 0;
-  uint64_t size = 0;
-  uint64_t fill_id = 0;
-  FabricId fabric = 0;
-  IpPort peer;  // This is the gateway of the other end, or this one if both ends are here.
-  RegionCopy::Direction direction = RegionCopy::Direction::kPull;
-  Transport transport = Transport::kNone;
-  Duration peer_timeout{};
-};
 
 class Transfer final : public RunningTransfer {
  public:
@@ -44,6 +27,7 @@ class Transfer final : public RunningTransfer {
   struct Chunk {
     uint64_t offset = 0;
     uint64_t length = 0;
+    Instant start;
   };
   struct ChunkResult {
     Chunk chunk;
@@ -52,12 +36,16 @@ class Transfer final : public RunningTransfer {
 
   void Run(const std::stop_token& cancel);
   absl::Status Complete(const std::stop_token& cancel);
-  // Copies the first `length` bytes, and returns when no chunk is in flight any more.
-  absl::Status Copy(uint64_t length, const std::stop_token& cancel);
+  // How many of its first bytes the destination has already.
+  absl::StatusOr<uint64_t> FindResumePoint(const std::stop_token& cancel);
+  // Copies the bytes from `begin` up to `end`, and returns when no chunk is in flight any more.
+  absl::Status Copy(uint64_t begin, uint64_t end, const std::stop_token& cancel);
   CopyId Submit(Chunk chunk);
   // Waits a short while for chunks to end, or for `cancel`.
   std::deque<ChunkResult> AwaitChunks(const std::stop_token& cancel);
-  absl::StatusOr<uint64_t> Verify(const std::stop_token& cancel);
+  absl::StatusOr<TransferChecksums::Pair> ComputeChecksums(uint64_t length,
+                                                           ChecksumRequest::Purpose purpose,
+                                                           const std::stop_token& cancel);
   // Repeats `call` across a restart of the other gateway.
   absl::Status Persist(const std::function<absl::Status()>& call, const std::stop_token& cancel);
   void Update(const std::function<void(TransferProgress&)>& change);
@@ -73,6 +61,7 @@ class Transfer final : public RunningTransfer {
   TransferProgress progress_;
 
   std::stop_source cancel_;
+  TransferChecksums checksums_{plan_, cancel_.get_token()};
   JobGroup job_;  // This comes last, so that the job has ended before the rest is destroyed.
 };
 

@@ -1,7 +1,7 @@
 #include "service/transfers/transfer_end.h"
 
 #include "dataplane/base/check.h"
-#include "service/transfers/local_region_work.h"
+#include "service/transfers/region_scan.h"
 
 namespace weft::transfers {
 namespace {
@@ -38,26 +38,23 @@ class LocalEnd final : public TransferEnd {
   absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) override {
     WEFT_ASSIGN_OR_RETURN(const OpenedRegion opened,
                           access_.BeginFill(name_, request, Requester::kOperator));
-    return FillPermit{opened.key, opened.generation};
+    return FillPermit{opened.key, opened.generation, opened.was_incomplete};
   }
 
   absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) override {
     return access_.EndFill(name_, fill_id, outcome);
   }
 
-  void Prefault(const RegionSpan& span, const std::stop_token& /*cancel*/) override {
-    LocalRegionWork(access_).Prefault(name_, span).IgnoreError();
-  }
-
-  absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t /*size*/,
+  absl::StatusOr<uint64_t> Checksum(const ChecksumRequest& request,
                                     const std::stop_token& cancel) override {
-    return LocalRegionWork(access_).Checksum(name_, key, [&] { return cancel.stop_requested(); });
+    return scan_.Checksum(access_, name_, request, [&] { return cancel.stop_requested(); });
   }
 
  private:
   const resources::Lookup& lookup_;
   resources::RegionAccess& access_;
   const ShortName name_;
+  RegionScan scan_;
 };
 
 class RemoteEnd final : public TransferEnd {
@@ -87,13 +84,9 @@ class RemoteEnd final : public TransferEnd {
     return client_.EndFill(region_, fill_id, outcome, {timeout});
   }
 
-  void Prefault(const RegionSpan& span, const std::stop_token& cancel) override {
-    client_.Prefault(region_, span, {kBriefTimeout, cancel}).IgnoreError();
-  }
-
-  absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,
+  absl::StatusOr<uint64_t> Checksum(const ChecksumRequest& request,
                                     const std::stop_token& cancel) override {
-    return client_.Checksum(region_, key, {TimeoutFor(size), cancel});
+    return client_.Checksum(region_, request, {TimeoutFor(request.length), cancel});
   }
 
  private:

@@ -25,9 +25,8 @@ class TransferEnd {
   virtual absl::StatusOr<RemoteRegion> Open() = 0;
   virtual absl::StatusOr<FillPermit> BeginFill(const FillRequest& request) = 0;
   virtual absl::Status EndFill(uint64_t fill_id, FillOutcome outcome) = 0;
-  // This only makes the copy faster, so it leaves any failure for the copy to report.
-  virtual void Prefault(const RegionSpan& span, const std::stop_token& cancel) = 0;
-  virtual absl::StatusOr<uint64_t> Checksum(RegionKey key, uint64_t size,
+  // One call runs at a time.
+  virtual absl::StatusOr<uint64_t> Checksum(const ChecksumRequest& request,
                                             const std::stop_token& cancel) = 0;
 };
 

@@ -47,7 +47,7 @@ void Describe(const TransferProgress& progress, v1::Transfer& transfer) {
 TransferRunner::~TransferRunner() { Halt({}); }
 
 void TransferRunner::Restart(const v1::Transfer& transfer) {
-  spdlog::info("starting {} again", resources::Describe(transfer.name()));
+  spdlog::info("resuming {}", resources::Describe(transfer.name()));
   Launch(transfer, /*restarted=*/true);
 }
 
@@ -119,7 +119,7 @@ void TransferRunner::Run(ActiveTransfer& active) {
 }
 
 absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferRunner::StartCopy(ActiveTransfer& active) {
-  TransferSpec spec;
+  TransferSpec spec{.resumes = active.restarted};
   WEFT_ASSIGN_OR_RETURN(spec.source, ParseEnd("source", active.transfer.source()));
   WEFT_ASSIGN_OR_RETURN(spec.destination, ParseEnd("destination", active.transfer.destination()));
   const auto& labels = active.transfer.destination_labels();

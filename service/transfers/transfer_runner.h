@@ -3,7 +3,7 @@
 //
 // May use: api/include, dataplane/base, dataplane/gateway, service/peering,
 // service/resources/catalog, service/resources/model, service/resources/provisioning,
-// service/resources/regions, service/text.
+// service/resources/regions, service/resources/storage, service/text.
 #pragma once
 
 #include <list>
@@ -29,7 +29,7 @@ class TransferRunner {
   // Halts what is running, and waits for that.
   ~TransferRunner();
 
-  // Starts a transfer again that the last process left running.
+  // Resumes a transfer that the last process left running.
   void Restart(const v1::Transfer& transfer);
 
   // Returns once the transfer is copying. One that cannot start leaves no record.

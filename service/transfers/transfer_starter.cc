@@ -73,6 +73,7 @@ absl::StatusOr<std::unique_ptr<RunningTransfer>> TransferStarter::Start(const Tr
   WEFT_RETURN_IF_ERROR(permit.status());
   plan.destination_key = permit->key;
   plan.destination_generation = permit->generation;
+  plan.resumes = spec.resumes || permit->was_incomplete;
   return std::make_unique<transfers::Transfer>(node_, std::move(plan), std::move(report));
 }
 

@@ -19,6 +19,7 @@ struct TransferSpec {
   RemoteName source;
   RemoteName destination;
   RegionTraits destination_traits;  // Those that are left unset follow the source's.
+  bool resumes = false;             // An earlier process began it.
 };
 
 struct TransferProgress {

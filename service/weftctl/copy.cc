@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -20,6 +21,8 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kFirstPollPeriod{2};
 constexpr std::chrono::milliseconds kLongestPollPeriod{100};
+// A gateway that comes back resumes the transfer, so the command waits as long as its peers would.
+constexpr std::chrono::seconds kLongestRestart{30};
 
 std::string Rate(uint64_t bytes, std::chrono::nanoseconds elapsed) {
   const double seconds = std::chrono::duration<double>(elapsed).count();
@@ -68,10 +71,16 @@ absl::Status AwaitEnd(GatewayClient& gateway, v1::Transfer& transfer) {
   request.set_name(transfer.name());
   const ProgressBar bar;
   bar.Draw(transfer);
+  Clock::time_point last_answer = Clock::now();
   for (auto period = kFirstPollPeriod; transfer.state() == v1::Transfer::STATE_RUNNING;
        period = std::min(period * 3 / 2, kLongestPollPeriod)) {
     if (!SleepUnlessInterrupted(period)) return CancelTransfer(gateway, request.name(), transfer);
-    WEFT_RETURN_IF_ERROR(gateway.Call("GetTransfer", request, transfer));
+    v1::Transfer latest;
+    const absl::Status status = gateway.Call("GetTransfer", request, latest);
+    if (absl::IsUnavailable(status) && Clock::now() - last_answer < kLongestRestart) continue;
+    WEFT_RETURN_IF_ERROR(status);
+    last_answer = Clock::now();
+    transfer = std::move(latest);
     bar.Draw(transfer);
   }
   return absl::OkStatus();

@@ -73,7 +73,8 @@ class GatewayClient::GrpcStream : public ClientCall {
     finished_ = true;
     if (status.ok()) return absl::OkStatus();
     if (!given_up_.ok()) return given_up_;
-    if (status.error_code() == grpc::UNAVAILABLE &&
+    // gRPC cancels the calls that reach a gateway while it stops.
+    if ((status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) &&
         context_.GetServerTrailingMetadata().count(calls::kAnswerMark) == 0) {
       return Unreachable(status.error_message());
     }

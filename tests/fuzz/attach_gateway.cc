@@ -61,11 +61,8 @@ void Create(ResourceManager& resources, const std::string& parent, const std::st
 
 // No other gateway ever asks for any.
 struct NoRegionWork final : RegionWork {
-  absl::StatusOr<uint64_t> Checksum(const ShortName& /*name*/, RegionKey /*key*/,
+  absl::StatusOr<uint64_t> Checksum(const ShortName& /*name*/, const ChecksumRequest& /*request*/,
                                     const std::function<bool()>& /*cancelled*/) override {
-    std::abort();
-  }
-  absl::Status Prefault(const ShortName& /*name*/, const RegionSpan& /*span*/) override {
     std::abort();
   }
 };

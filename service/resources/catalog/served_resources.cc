@@ -92,7 +92,9 @@ absl::Status ServedResources::Serve(const EntryPtr& entry) {
   if (entry->kind() != Kind::kRegion) return absl::OkStatus();
   const FabricId fabric = entry->fabric().fabric_id;
   if (entry->memory != nullptr) {
+    const uint64_t other_writes = entry->signs == nullptr ? 0 : entry->signs->other_writes.load();
     entry->signs = std::make_shared<FillSigns>();
+    entry->signs->other_writes = other_writes + 1;  // A last one may not have been counted.
     ShowGeneration(*entry);
     WEFT_RETURN_IF_ERROR(ToCanonical(
         dataplane_->AddRegion({.fabric = fabric,

@@ -138,6 +138,7 @@ struct OpenedRegion {
   UniqueFd memory;  // Only for a program of its own domain that may write it.
   uint64_t generation = 0;
   RegionTraits traits;
+  bool was_incomplete = false;  // Only BeginFill sets it: an earlier fill stopped part way.
 };
 
 // Who asks on behalf of a transfer. A peer is bound by fabric_access; the operator is not.
@@ -154,6 +155,10 @@ struct RegionView {
   std::shared_ptr<const Mapping> mapping;
   uint64_t size = 0;
   bool guarded = false;  // Touch it only under GuardAgainstSigbus.
+  bool on_disk = false;
+  // This rises whenever anything but the current fill may write the bytes. It is missing while a
+  // program maps them, and so can write unseen.
+  std::optional<uint64_t> changes;
 };
 
 // An operator deleted something that a program was using, and the gateway has let go of it.

@@ -48,6 +48,14 @@ absl::Status CheckDestination(const Entry& entry, const FillRequest& request, Re
                " exists with other access or labels than those asked for: update it first");
 }
 
+// Each term only rises, so the sum stands still only if all of them do.
+std::optional<uint64_t> CountChanges(const Entry& region) {
+  if (region.ephemeral() || region.signs == nullptr || region.memory->IsShared()) {
+    return std::nullopt;
+  }
+  return region.region().generation() + region.memory->times_shared() + region.signs->other_writes;
+}
+
 }  // namespace
 
 absl::StatusOr<OpenedRegion> RegionAccess::OpenRegion(const ShortName& name,
@@ -90,7 +98,10 @@ absl::StatusOr<OpenedRegion> RegionAccess::BeginFill(const ShortName& name,
     return absl::FailedPreconditionError(Describe(region->name) +
                                          " was taken over by another writer");
   }
-  return OpenWith(*region, Access::kReadWrite);
+  OpenedRegion opened = OpenWith(*region, Access::kReadWrite);
+  opened.was_incomplete = region->fill && !region->fill->made_region &&
+                          region->fill->earlier_state == v1::Region::STATE_INCOMPLETE;
+  return opened;
 }
 
 absl::Status RegionAccess::EndFill(const ShortName& name, uint64_t fill_id, FillOutcome outcome) {
@@ -114,8 +125,12 @@ absl::StatusOr<RegionView> RegionAccess::ViewRegion(const ShortName& name, Regio
   const auto held =
       std::make_shared<std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>>(
           region->memory, region->fill ? region->fill->at_work : nullptr);
-  return RegionView{
-      {held, &region->memory->mapping()}, region->memory->size(), region->memory->retained()};
+  const RegionMemory& memory = *region->memory;
+  return RegionView{.mapping = {held, &memory.mapping()},
+                    .size = memory.size(),
+                    .guarded = memory.retained(),
+                    .on_disk = memory.retained() && allocator_.pool()->on_disk(),
+                    .changes = CountChanges(*region)};
 }
 
 void RegionAccess::ReportRegionFaulted(RegionKey key) {

@@ -2,6 +2,10 @@
 
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+// This makes the calls below use the widest vectors that the processor has, with the same results.
+#include <xxh_x86dispatch.h>
+#endif
 
 #include <cstdint>
 #include <span>

@@ -16,6 +16,7 @@
 #include "service/resources/model/errors.h"
 #include "service/resources/model/names.h"
 #include "service/resources/sharing/capacities.h"
+#include "service/resources/storage/transparent_huge_pages.h"
 #include "service/text/quantity.h"
 
 namespace weft::resources {
@@ -211,6 +212,9 @@ absl::Status RegionMemory::Grow(uint64_t size) {
 }
 
 absl::Status RegionMemory::Extend(uint64_t file_size) {
+  if (!retained() || (!pool_->on_disk_ && !on_huge_pages())) {
+    AllocateTransparentHugePages(fd_.get(), mapping_.size(), file_size);
+  }
   // A signal undoes a whole call, so each is kept short.
   const uint64_t step = RoundUp(16 * kMiB, on_huge_pages() ? pool_->huge_page_bytes_ : 1);
   for (uint64_t done = mapping_.size(); done < file_size;) {
@@ -295,6 +299,7 @@ absl::StatusOr<UniqueFd> RegionMemory::Share() const {
   if (pool_ != nullptr && fcntl(copy.get(), F_OFD_SETLK, &lock) != 0 && errno != EAGAIN) {
     return ToCanonical(SystemError("locking a region's memory"));
   }
+  ++times_shared_;
   return copy;
 }
 

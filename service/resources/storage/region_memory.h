@@ -90,6 +90,7 @@ class RegionMemory {
   absl::StatusOr<UniqueFd> Share() const;
   // Whether any such lock is held.
   bool IsShared() const;
+  uint64_t times_shared() const { return times_shared_; }
   bool IsSameFile(int other) const;
 
   int fd() const { return fd_.get(); }
@@ -117,6 +118,7 @@ class RegionMemory {
   Mapping mapping_;
   uint64_t size_ = 0;
   uint64_t memory_id_ = 0;
+  mutable std::atomic<uint64_t> times_shared_ = 0;
 };
 
 // The mapping, as a pointer that keeps all of `memory` alive.

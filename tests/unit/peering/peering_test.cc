@@ -273,6 +273,72 @@ TEST_F(PeeringTest, ChangedByteFailsTheChecksum) {
   EXPECT_EQ(there_.Opens("r"), StatusCode::kDataLoss);
 }
 
+class RegionScanTest : public testing::Test {
+ protected:
+  using enum ChecksumRequest::Purpose;
+  static constexpr uint64_t kScanned = 3 * kMiB + 5;
+
+  RegionScanTest() {
+    gateway_.Put("r", kScanned);
+    region_ =
+        Must(gateway_.resources->region_access().OpenRegion(Named("r"), Requester::kOperator));
+  }
+
+  absl::StatusOr<uint64_t> Scan(uint64_t length, ChecksumRequest::Purpose purpose) {
+    return scan_.Checksum(gateway_.resources->region_access(), Named("r"),
+                          {.key = region_.key, .length = length, .purpose = purpose},
+                          [] { return false; });
+  }
+  // The gateway does not count this as a change, as it does not count a fill's own writes.
+  void FlipUnseen(uint64_t offset) { gateway_.View("r").mapping->data()[offset] ^= std::byte{1}; }
+
+  TestGateway gateway_;
+  OpenedRegion region_;
+  transfers::RegionScan scan_;
+};
+
+TEST_F(RegionScanTest, ReadsEachByteOnce) {
+  const uint64_t checksum = gateway_.Checksum("r");
+  Must(Scan(kMiB, kKeepUp));
+  Must(Scan(2 * kMiB, kKeepUp));
+  FlipUnseen(0);
+  FlipUnseen(2 * kMiB - 1);
+  EXPECT_EQ(Must(Scan(kScanned, kVerify)), checksum);
+}
+
+TEST_F(RegionScanTest, ReadsAgainAfterAWriteThroughTheGateway) {
+  const uint64_t before = gateway_.Checksum("r");
+  Must(Scan(2 * kMiB, kKeepUp));
+  std::promise<Status> written;
+  gateway_.node->Copy({.fabric = region_.fabric,
+                       .peer = gateway_.address,
+                       .local_key = region_.key,
+                       .remote_key = region_.key,
+                       .remote_offset = 2 * kMiB,
+                       .length = 4096},
+                      [&](const Status& status) { written.set_value(status); });
+  ASSERT_TRUE(written.get_future().get().ok());
+  ASSERT_NE(gateway_.Checksum("r"), before);
+  EXPECT_EQ(Must(Scan(kScanned, kVerify)), gateway_.Checksum("r"));
+}
+
+TEST_F(RegionScanTest, ReadsAgainOnlyTheStepOfTheLastComparison) {
+  const RegionView view = gateway_.View("r");
+  EXPECT_EQ(Must(Scan(kMiB, kCompare)), XXH3_64bits(view.mapping->data(), kMiB));
+  EXPECT_EQ(Must(Scan(2 * kMiB, kCompare)), XXH3_64bits(view.mapping->data(), 2 * kMiB));
+  FlipUnseen(kMiB);
+  const uint64_t checksum = gateway_.Checksum("r");
+  FlipUnseen(0);
+  Must(Scan(2 * kMiB, kKeepUp));
+  EXPECT_EQ(Must(Scan(kScanned, kVerify)), checksum);
+}
+
+TEST_F(RegionScanTest, RefusesOtherLengths) {
+  for (const uint64_t length : {uint64_t{1}, kMiB + 1, 4 * kMiB, ~uint64_t{0}}) {
+    EXPECT_TRUE(absl::IsOutOfRange(Scan(length, kCompare).status())) << length;
+  }
+}
+
 TEST_F(PeeringTest, CancelledTransferIsNotServedAsWhole) {
   here_.Put("r", kSize);
   const TransferProgress end = Copy(Local("r"), there_.Remote("r"), &RunningTransfer::Cancel);

@@ -74,6 +74,23 @@ groups:
             packets again.
           runbook: docs/runbook.md#weftdeviceretransmissions
 
+      # A tenant that waits at a rate cap of its own is left out, since the cap is meant to do that.
+      - alert: WeftLongRoundTrips
+        expr: |
+          histogram_quantile(0.9,
+            sum by (le, namespace, node, fabric, domain) (rate(weft_domain_round_trip_seconds_bucket{job="weft"}[5m]))
+          ) > 0.05
+            unless on (node, fabric, domain) rate(weft_domain_throttled_seconds_total{job="weft"}[5m]) >= 0.05
+            unless on (node, fabric) rate(weft_fabric_throttled_seconds_total{job="weft"}[5m]) >= 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A tenth of the round trips of {{ $labels.fabric }}/{{ $labels.domain }} on {{ $labels.node }}
+            take over {{ $value | humanizeDuration }}.
+          runbook: docs/runbook.md#weftlongroundtrips
+
       - alert: WeftQuotaNearlyUsed
         expr: |
           max by (namespace, node, fabric, domain, resource) (

@@ -303,3 +303,44 @@ tests:
               summary: The store of the gateway on b lacks acknowledged changes.
               runbook: docs/runbook.md#weftstorelostchanges
       - {alertname: WeftStoreLostChanges, eval_time: 2m, exp_alerts: []}
+
+  - name: Long round trips, short ones, and long ones behind a domain's and a fabric's own cap
+    interval: 1m
+    input_series:
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="a", fabric="ml", domain="serve", le="0.001"}
+        values: 0x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="a", fabric="ml", domain="serve", le="0.101"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="a", fabric="ml", domain="serve", le="+Inf"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="b", fabric="ml", domain="serve", le="0.001"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="b", fabric="ml", domain="serve", le="0.101"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="b", fabric="ml", domain="serve", le="+Inf"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="c", fabric="ml", domain="serve", le="0.001"}
+        values: 0x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="c", fabric="ml", domain="serve", le="0.101"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="c", fabric="ml", domain="serve", le="+Inf"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="d", fabric="ml", domain="serve", le="0.001"}
+        values: 0x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="d", fabric="ml", domain="serve", le="0.101"}
+        values: 0+600x20
+      - series: weft_domain_round_trip_seconds_bucket{job="weft", node="d", fabric="ml", domain="serve", le="+Inf"}
+        values: 0+600x20
+      - series: weft_domain_throttled_seconds_total{job="weft", node="c", fabric="ml", domain="serve", direction="sent"}
+        values: 0+50x20
+      - series: weft_fabric_throttled_seconds_total{job="weft", node="d", fabric="ml", direction="sent"}
+        values: 0+50x20
+    alert_rule_test:
+      - {alertname: WeftLongRoundTrips, eval_time: 9m, exp_alerts: []}
+      - alertname: WeftLongRoundTrips
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, fabric: ml, domain: serve}
+            exp_annotations:
+              summary: A tenth of the round trips of ml/serve on a take over 91ms.
+              runbook: docs/runbook.md#weftlongroundtrips

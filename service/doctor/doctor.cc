@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "dataplane/formats/upgrade_step.h"
 #include "dataplane/gateway/node.h"
 #include "service/doctor/health.h"
 #include "service/doctor/host_checks.h"
 #include "service/doctor/peer_checks.h"
+#include "service/doctor/traffic_checks.h"
 #include "service/text/quote.h"
 #include "weft/v1/gateway.pb.h"
 
@@ -56,6 +58,19 @@ void CheckHealth(const std::vector<Health::Verdict>& faults, Findings& out) {
   }
 }
 
+void CheckReleases(const OtherReleases& others, const std::string& only_fabric, Findings& out) {
+  const std::string fix(kUpgradeStep);
+  if (const std::optional<std::string> problem = others.library()) {
+    out.push_back({"releases", "libweft", CheckOutcome::kWarning,
+                   "a program was lately refused: " + *problem, fix});
+  }
+  for (const OtherReleases::Gateway& gateway : others.gateways()) {
+    if (!only_fabric.empty() && gateway.fabric != only_fabric) continue;
+    out.push_back(doctor::FromProblem("releases", gateway.address, CheckOutcome::kWarning,
+                                      gateway.problem, fix));
+  }
+}
+
 void Report(const Findings& findings, v1::DiagnoseResponse& response) {
   CheckOutcome worst = CheckOutcome::kOk;
   for (const Finding& finding : findings) {
@@ -72,7 +87,8 @@ void Report(const Findings& findings, v1::DiagnoseResponse& response) {
 
 }  // namespace
 
-absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric, Duration timeout,
+absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric,
+                              const std::string& only_fabric, Duration timeout,
                               v1::DiagnoseResponse& response) const {
   const Instant deadline = After(Now(), timeout);
   const IpPort& self = node_.advertised_address();
@@ -101,9 +117,12 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
   findings.push_back(doctor::CheckHugePages(all, region_dir_));
   findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(node_)));
   if (info.ok()) CheckLinks(node_, *info, findings);
+  CheckReleases(shared_.refusals().other_releases(), only_fabric, findings);
+  doctor::TrafficChecks traffic(node_, lookup_, only_fabric);
+  traffic.CheckRoundTrips(round_trips_, findings);
   if (!peer.empty()) {
     doctor::CheckPeer(self, peer, info->name, peering_.Probe(peer, info->name, deadline - Now()),
-                      findings);
+                      traffic, findings);
   }
   Report(findings, response);
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "dataplane/formats/upgrade_step.h"
 #include "service/text/quantity.h"
 
 namespace weft::doctor {
@@ -103,7 +104,10 @@ std::string FixForRefusal(const absl::Status& status, const std::string& fabric)
 }  // namespace
 
 void CheckPeer(const IpPort& self, const std::string& peer, const std::string& fabric,
-               const absl::StatusOr<PingResult>& probe, Findings& out) {
+               const absl::StatusOr<PingResult>& probe, TrafficChecks& traffic, Findings& out) {
+  if (absl::EndsWith(probe.status().message(), std::string(kUpgradeStep))) {
+    return out.push_back(FromProblem("peer", peer, kFailed, StrCat(probe.status().message()), ""));
+  }
   if (!probe.ok()) {
     return out.push_back({"peer", peer, kFailed, StrCat(probe.status().message()),
                           FixForRefusal(probe.status(), fabric)});
@@ -115,6 +119,9 @@ void CheckPeer(const IpPort& self, const std::string& peer, const std::string& f
   out.push_back({"peer", peer, kOk, StrCat("it answers gRPC and shares the fabric ", fabric)});
   for (const PathProbe& path : probe->paths) CheckPath(self, probe->gateway, path, out);
   out.push_back(CheckConnection(*probe));
+  if (out.back().verdict == kOk && probe->reply.round_trip >= kLongRoundTrip) {
+    traffic.Explain(out.back());
+  }
 }
 
 }  // namespace weft::doctor

@@ -6,7 +6,7 @@ find_package(spdlog REQUIRED)
 add_library(weft_metrics STATIC
   collector.cc dataplane_series.cc desired_state_series.cc device_series.cc endpoint_ledger.cc
   exposition.cc http_server.cc latency_series.cc pages.cc share_series.cc
-  storage_series.cc
+  round_trip_series.cc storage_series.cc
   shared_resource_series.cc tenant_series.cc)
 target_link_libraries(weft_metrics
   PUBLIC weft_base absl::statusor PkgConfig::PROMETHEUS

@@ -7,6 +7,7 @@
 #include "service/metrics/desired_state_series.h"
 #include "service/metrics/device_series.h"
 #include "service/metrics/exposition.h"
+#include "service/metrics/round_trip_series.h"
 #include "service/metrics/share_series.h"
 #include "service/metrics/shared_resource_series.h"
 #include "service/metrics/storage_series.h"
@@ -57,13 +58,14 @@ void AddCredentialSeries(const security::CredentialState& state, Exposition& out
 
 Collector::Collector(std::string version, resources::Lookup& lookup, SharedResources& shared,
                      resources::SetAsideRegions& set_aside, Node& node, const Health& health,
-                     std::function<uint64_t()> dropped_log_lines)
+                     const RoundTrips& round_trips, std::function<uint64_t()> dropped_log_lines)
     : version_(std::move(version)),
       lookup_(lookup),
       shared_(shared),
       set_aside_(set_aside),
       node_(node),
       health_(health),
+      round_trips_(round_trips),
       dropped_log_lines_(std::move(dropped_log_lines)),
       tenant_series_(shared),
       rpc_durations_(kRpcDuration.name, kRpcDuration.help, {}) {
@@ -92,6 +94,7 @@ std::vector<prometheus::MetricFamily> Collector::Collect() const {
   const std::vector<DomainUsage> listed = tenant_series_.Add(
       ledger_.FinishScrape(open, provisioned, domains), fabrics, domains, stats, out);
   AddShareSeries(fabrics, listed, stats, out);
+  AddRoundTripSeries(fabrics, listed, round_trips_, out);
   AddSharedResourceSeries(shared_, out);
   AddDataplaneSeries(stats, out);
   AddRailSeries(node_.rdma_devices().devices, out);

@@ -31,6 +31,7 @@ class SetAsideRegions;
 namespace weft {
 class AttachServer;
 class Health;
+class RoundTrips;
 class Node;
 class Reconciler;
 namespace security {
@@ -44,10 +45,10 @@ namespace weft::metrics {
 // time; the other methods are thread-safe.
 class Collector : public prometheus::Collectable {
  public:
-  // Takes the manager's OnEndpointClosed. All three parts must outlive this.
+  // Takes the manager's OnEndpointClosed. The parts must outlive this.
   Collector(std::string version, resources::Lookup& lookup, SharedResources& shared,
             resources::SetAsideRegions& set_aside, Node& node, const Health& health,
-            std::function<uint64_t()> dropped_log_lines);
+            const RoundTrips& round_trips, std::function<uint64_t()> dropped_log_lines);
   ~Collector() override;
 
   // What these are given must outlive the last Collect.
@@ -67,6 +68,7 @@ class Collector : public prometheus::Collectable {
   resources::SetAsideRegions& set_aside_;
   Node& node_;
   const Health& health_;
+  const RoundTrips& round_trips_;
   const std::function<uint64_t()> dropped_log_lines_;
   std::atomic<const Reconciler*> reconciler_ = nullptr;
   std::atomic<const AttachServer*> attach_server_ = nullptr;

@@ -35,6 +35,13 @@ constexpr Metric kPeerRetransmissions = {"weft_peer_retransmissions_total",
 constexpr Metric kPeerConnections = {"weft_peer_connections_total",
                                      "Connections made with the peer."};
 constexpr Metric kPeerRtt = {"weft_peer_rtt_seconds", "The smoothed round-trip time to the peer."};
+constexpr Metric kPeerLeastRtt = {
+    "weft_peer_min_rtt_seconds",
+    "The least recent round-trip time to the peer. What the smoothed one has more is spent in "
+    "queues."};
+constexpr Metric kPeerWindow = {
+    "weft_peer_congestion_window_bytes",
+    "How much may be in flight to the peer, or 0 where the device controls congestion."};
 constexpr Metric kPeerMtu = {"weft_peer_mtu_bytes", "The MTU in use towards the peer."};
 constexpr Metric kPeerFallback = {
     "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
@@ -126,6 +133,8 @@ void AddDataplaneSeries(const NodeStats& stats, Exposition& out) {
     if (!up) continue;
     out.Add(kPeerSealed, peer.sealed ? 1 : 0, labels);
     out.Add(kPeerRtt, Seconds(peer.round_trip), labels);
+    out.Add(kPeerLeastRtt, Seconds(peer.least_round_trip), labels);
+    out.Add(kPeerWindow, peer.window_bytes, labels);
     out.Add(kPeerMtu, peer.mtu, labels);
     out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);
     out.Add(kPeerReads, peer.reads ? 1 : 0, labels);

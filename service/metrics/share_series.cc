@@ -31,8 +31,8 @@ struct ScopeMetrics {
 
 // Reference: Fabrics' shares. Every series here has the label `fabric`. A quota has series only if
 // it is set, and throttling only if there is a cap. `resource` is `endpoints`, `registered_bytes`,
-// `channel_bytes`, `unexpected_bytes` or `transfers`, and `direction` is `sent`, `pulled` or
-// `local`.
+// `channel_bytes`, `unexpected_bytes` or `transfers`, and `direction` is `sent`, `pulled`,
+// `local` or, for the carried bytes of messages that arrive unasked, `received`.
 constexpr ScopeMetrics kShareOfFabric = {
     .quotas =
         {{{"weft_fabric_endpoints", "Endpoints in the fabric."},
@@ -83,7 +83,7 @@ constexpr ScopeMetrics kShareOfDomain = {
     .throttled = {"weft_domain_throttled_seconds_total",
                   "Time for which the domain's own rate cap held its traffic back.", "direction"}};
 
-void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareTraffic& traffic,
+void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareStats& share,
               const Labels& labels, Exposition& out) {
   for (size_t i = 0; i < std::size(kResources); ++i) {
     const auto [resource, figure] = kResources[i];
@@ -98,6 +98,8 @@ void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareT
   out.Add(metrics.weight, usage.weight, labels);
   const bool capped = usage.max_bytes_per_second != 0;
   if (capped) out.Add(metrics.rate_quota, usage.max_bytes_per_second, labels);
+  const ShareTraffic& traffic = share.traffic;
+  out.Add(metrics.carried, share.received_bytes, labels, {{"direction", "received"}});
   for (size_t i = 0; i < kDirections; ++i) {
     const Label direction = {"direction", kDirectionNames[i]};
     out.Add(metrics.carried, traffic[i].bytes, labels, {direction});
@@ -112,9 +114,8 @@ void AddScope(const ScopeMetrics& metrics, const QuotaUsage& usage, const ShareT
 void AddShareSeries(const std::vector<FabricUsage>& fabrics,
                     const std::vector<DomainUsage>& domains, const NodeStats& stats,
                     Exposition& out) {
-  std::map<std::pair<FabricId, std::string>, ShareTraffic> traffic;
-  for (const ShareStats& share : stats.shares)
-    traffic[{share.fabric, share.domain}] = share.traffic;
+  std::map<std::pair<FabricId, std::string>, ShareStats> traffic;
+  for (const ShareStats& share : stats.shares) traffic[{share.fabric, share.domain}] = share;
   std::map<std::string, FabricId> ids;
   for (const FabricUsage& fabric : fabrics) {
     ids[fabric.fabric] = fabric.id;

@@ -298,7 +298,7 @@ class GatewayService final : public calls::JobService {
   grpc::Status Diagnose(Context* context, const v1::DiagnoseRequest* request,
                         v1::DiagnoseResponse* reply) {
     return Serve(*context, {Right::kUse, "Diagnose", FabricOrDefault(request->fabric())},
-                 [&](const User&) { return RunChecks(*context, *request, *reply); });
+                 [&](const User& user) { return RunChecks(*context, user, *request, *reply); });
   }
   grpc::Status ListEndpointStats(Context* context, const v1::ListEndpointStatsRequest* request,
                                  v1::ListEndpointStatsResponse* reply) {
@@ -480,7 +480,7 @@ class GatewayService final : public calls::JobService {
     return absl::OkStatus();
   }
 
-  absl::Status RunChecks(Context& context, const v1::DiagnoseRequest& request,
+  absl::Status RunChecks(Context& context, const User& user, const v1::DiagnoseRequest& request,
                          v1::DiagnoseResponse& reply) {
     const std::string& peer = request.peer_address();
     if (const auto address = text::ParseHostPort(peer); !peer.empty() && !address.ok()) {
@@ -491,7 +491,7 @@ class GatewayService final : public calls::JobService {
       WEFT_RETURN_IF_ERROR(CheckName("fabric", Kind::kFabric, request.fabric()));
       fabric = resources::Shorten(request.fabric()).fabric;
     }
-    return doctor_.Diagnose(peer, fabric, TimeFor(context, kDiagnoseTimeout), reply);
+    return doctor_.Diagnose(peer, fabric, user.fabric, TimeFor(context, kDiagnoseTimeout), reply);
   }
 
   Gatekeeper& gatekeeper_;

@@ -121,7 +121,7 @@ class RpcServer::Impl {
         node_report_(resources.lookup(), resources.shared(), node, *options_.health,
                      options_.reconciler, options_.version),
         doctor_(resources.lookup(), resources.shared(), node, peering, *options_.health,
-                options_.region_dir),
+                *options_.round_trips, options_.region_dir),
         service_(rpc::MakeGatewayService(gatekeeper_, provisioner_, resources.streams(), transfers_,
                                          node_report_, doctor_, peering)),
         storage_(rpc::MakeStorageService(gatekeeper_, resources.set_aside(), resources.backups())) {

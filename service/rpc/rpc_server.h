@@ -39,6 +39,7 @@ class Health;
 class Peering;
 class Node;
 class Reconciler;
+class RoundTrips;
 
 // Called on a gRPC thread as each call of a registered method ends. `method` is such as
 // "weft.v1.GatewayService/GetNode", and `code` such as "OK" or "NOT_FOUND".
@@ -53,6 +54,7 @@ struct RpcServerOptions {
   std::string region_dir;                      // Diagnose checks this directory.
   const Reconciler* reconciler = nullptr;      // GetNode reports its state. It may be null.
   Health* health = nullptr;                    // This is required, and must outlive the server.
+  const RoundTrips* round_trips = nullptr;     // This is required, and must outlive the server.
   size_t max_connections = 0;
   // These must outlive the server. With no credentials it serves plaintext, and trusts everybody.
   const security::Credentials* credentials = nullptr;

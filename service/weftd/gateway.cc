@@ -172,9 +172,10 @@ absl::Status Gateway::StartDataplane() {
                                 .dev = settings_.dev};
   WEFT_ASSIGN_OR_RETURN(resources_,
                         resources::ResourceManager::Open(options, resources::DataplaneOf(*node_)));
-  collector_ = std::make_unique<metrics::Collector>(WEFT_VERSION, resources_->lookup(),
-                                                    resources_->shared(), resources_->set_aside(),
-                                                    *node_, health_, DroppedLogLines);
+  round_trips_ = std::make_unique<RoundTrips>(*node_, resources_->lookup());
+  collector_ = std::make_unique<metrics::Collector>(
+      WEFT_VERSION, resources_->lookup(), resources_->shared(), resources_->set_aside(), *node_,
+      health_, *round_trips_, DroppedLogLines);
   collector_->SetCredentials(credentials_.get());
   pages_->SetSource(collector_.get());
   const PeerPolicy policy{settings_.allowed_peers, credentials_.get(), audit_.get()};
@@ -210,6 +211,7 @@ absl::Status Gateway::StartServices() {
                        .region_dir = settings_.region_dir,
                        .reconciler = reconciler_.get(),
                        .health = &health_,
+                       .round_trips = round_trips_.get(),
                        .max_connections = settings_.max_connections,
                        .credentials = credentials_.get(),
                        .audit = audit_.get(),

@@ -1,7 +1,7 @@
 // The gateway's program. It reads the settings, then builds, starts and stops all the other parts.
 //
-// May use: dataplane/base, dataplane/gateway, dataplane/gateway/node, service/attach,
-// service/bench, service/devices, service/doctor, service/kubelet, service/metrics,
+// May use: dataplane/base, dataplane/formats, dataplane/gateway, dataplane/gateway/node,
+// service/attach, service/bench, service/devices, service/doctor, service/kubelet, service/metrics,
 // service/peering, service/reconciler, service/resources, service/resources/catalog,
 // service/resources/model, service/resources/provisioning, service/rpc, service/security,
 // service/text, service/transfers.
@@ -15,6 +15,7 @@
 #include "service/attach/attach_server.h"
 #include "service/bench/benchmarks.h"
 #include "service/doctor/health.h"
+#include "service/doctor/round_trips.h"
 #include "service/metrics/collector.h"
 #include "service/metrics/http_server.h"
 #include "service/peering/peering.h"
@@ -59,6 +60,7 @@ class Gateway {
   std::unique_ptr<Node> node_;
   std::unique_ptr<resources::ResourceManager> resources_;
   std::unique_ptr<Reconciler> reconciler_;  // This is null without --manifest-dir.
+  std::unique_ptr<RoundTrips> round_trips_;
   std::unique_ptr<metrics::Collector> collector_;
   std::unique_ptr<RegionWork> region_work_;
   std::unique_ptr<Peering> peering_;

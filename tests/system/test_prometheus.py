@@ -25,8 +25,14 @@ CHOSEN = {"weft-fleet": {}, "weft-node": {"node": "main"}, "weft-tenant": {"fabr
 CHOSEN_FOR_PANEL = {("weft-node", "Gateway down"): {"node": "dead"}}
 # A test cannot fill these at will, so this panel's data may be all zeros.
 MAY_BE_ZERO = {"Full send queues"}
-# Reaching their limits takes minutes, or idle cores. What they compare with them must be there.
-BELOW_THEIR_LIMITS = {"WeftReceiverStuck", "WeftPollerSaturated", "WeftReadPollerSaturated"}
+# Reaching their limits takes minutes, idle cores or a slow link.
+# What they compare with them must be there.
+BELOW_THEIR_LIMITS = {
+    "WeftLongRoundTrips",
+    "WeftReceiverStuck",
+    "WeftPollerSaturated",
+    "WeftReadPollerSaturated",
+}
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,7 @@ export const fleet = page({
     {
       title: "Latency",
       lines: [
+        shared.neighbours(scope, ["node"]),
         [
           shared.latency(scope, "99th percentile by fabric", 0.99, ["fabric", "transport"]),
           shared.latency(scope, "99th percentile by node", 0.99, ["node"]),

@@ -202,11 +202,13 @@ export const node = page({
     {
       title: "Latency",
       lines: [
+        shared.neighbours(scope, []),
         [
           shared.latency(scope, "99th percentile", 0.99, ["fabric", "domain", "transport"]),
           shared.latencyDistribution(scope),
           shared.roundTrips(scope, ["peer", "transport"]),
         ],
+        shared.congestion(scope, ["fabric", "peer"]),
       ],
     },
     sections.errors(scope, ["fabric"]),

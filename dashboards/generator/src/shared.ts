@@ -9,6 +9,7 @@ import { lines, max, quantile, rate, select, share, sum, top, topSums } from "./
 // Where the alerts begin.
 export const QUOTA_LIMIT = 0.9;
 export const RETRANSMISSION_LIMIT = 0.02;
+export const LONG_ROUND_TRIP = 0.05;
 export const SATURATED = 0.9;
 export const STUCK_SECONDS = 300;
 
@@ -34,6 +35,10 @@ export function quotaUse(scope: Scope): string {
 
 export function latencyBuckets(scope: Scope): string {
   return rate("weft_domain_operation_duration_seconds_bucket", scope.domain);
+}
+
+export function roundTripBuckets(scope: Scope): string {
+  return rate("weft_domain_round_trip_seconds_bucket", scope.domain);
 }
 
 export function throughput(scope: Scope, title: string, by: string[]): Panel {
@@ -88,7 +93,8 @@ export function latency(scope: Scope, title: string, q: number, by: string[]): P
     title,
     description:
       "From the call to its completion, for a sample of operations in whole domains. It includes " +
-      "the wait for the receiver, and grows with size. Buckets are a factor of 4 apart.",
+      "the wait for the receiver, and grows with size. A short send completes before it leaves " +
+      "the node, so only the round trip shows its delay. Buckets are a factor of 4 apart.",
     series: [top(by, quantile(q, by, latencyBuckets(scope)))],
     unit: units.Seconds,
     logarithmic: true,
@@ -106,17 +112,72 @@ export function latencyDistribution(scope: Scope): Panel {
   });
 }
 
+/** The round trip that tenants see, beside those who may be its cause. */
+export function neighbours(scope: Scope, by: string[]): Panel[] {
+  const domains = [...by, "fabric", "domain"];
+  const carried = rate("weft_domain_carried_bytes_total", scope.node, 'direction!="local"');
+  return [
+    graph({
+      title: "Round trip that tenants see, 99th percentile",
+      description:
+        "To another node and back, with the waits in the gateway's queues and in the network. " +
+        "The gateway samples it while a domain sends. Buckets are a factor of 2 apart.",
+      series: [top(domains, quantile(0.99, domains, roundTripBuckets(scope)))],
+      unit: units.Seconds,
+      logarithmic: true,
+      alertAt: LONG_ROUND_TRIP,
+      drill: TO_TENANT,
+    }),
+    graph({
+      title: "Who fills the link",
+      description:
+        "Bytes to and from other nodes, as the gateway counts them. It shows every tenant of " +
+        "these nodes, whichever is chosen. Look for a line that rises with the round trip.",
+      series: [topSums(domains, carried)],
+      unit: PAYLOAD_RATE,
+      drill: TO_TENANT,
+    }),
+  ];
+}
+
 export function roundTrips(scope: Scope, by: string[]): Panel {
   return graph({
     title: "Round trip between gateways",
     description:
-      "The slowest connections. If latency rises and this does not, look at the programs and " +
-      "not at the network.",
+      "The slowest connections, without the waits in the gateway. If the round trip that " +
+      "tenants see rises and this does not, look at rate caps and not at the network.",
     series: [top(by, max(by, select("weft_peer_rtt_seconds", scope.fabric)))],
     unit: units.Seconds,
     logarithmic: true,
     drill: drillFor(by),
   });
+}
+
+/** What congestion control sees on each connection, and what it makes of that. */
+export function congestion(scope: Scope, by: string[]): Panel[] {
+  const of = (metric: string) => select(metric, scope.fabric);
+  const queued = `${of("weft_peer_rtt_seconds")} - ${of("weft_peer_min_rtt_seconds")}`;
+  return [
+    graph({
+      title: "Queueing delay in the network",
+      description:
+        "The round trip between gateways, less the least one. Weft keeps its own queue to a few " +
+        "milliseconds, so more comes from other traffic or from a lack of CPU.",
+      series: [top(by, max(by, `clamp_min(${queued}, 0)`))],
+      unit: units.Seconds,
+      drill: drillFor(by),
+    }),
+    graph({
+      title: "Congestion window",
+      description:
+        "How much may be in flight to a peer. A connection carries at most this in each round " +
+        "trip. EFA devices control congestion themselves, and are left out.",
+      series: [top(by, max(by, `${of("weft_peer_congestion_window_bytes")} > 0`))],
+      unit: units.BytesIEC,
+      logarithmic: true,
+      drill: drillFor(by),
+    }),
+  ];
 }
 
 export function errorsByCause(scope: Scope, by: string[]): Panel {

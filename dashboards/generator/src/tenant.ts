@@ -5,7 +5,7 @@ import * as health from "./health";
 import { TO_NODE, UID } from "./links";
 import { page } from "./page";
 import { type Panel, figure, graph } from "./panels";
-import { JOB, type Scope, quantile, rate, select, sum, topSums } from "./promql";
+import { JOB, type Scope, max, quantile, rate, select, sum, topSums } from "./promql";
 import * as sections from "./sections";
 import * as shared from "./shared";
 
@@ -43,10 +43,18 @@ const endpoints = figure({
   expr: sum([], select("weft_domain_endpoints", scope.domain)),
 });
 
+const tailOf = (name: string, buckets: string) =>
+  `label_replace(${quantile(0.99, [], buckets)} > 0, "of", "${name}", "", "")`;
+const tails = [
+  tailOf("operations", shared.latencyBuckets(scope)),
+  tailOf("round trips", shared.roundTripBuckets(scope)),
+];
 const tailLatency = figure({
   title: "Latency, p99",
-  description: "The 99th percentile of sampled operations of all kinds, in whole domains.",
-  expr: `${quantile(0.99, [], shared.latencyBuckets(scope))} > 0`,
+  description:
+    "The 99th percentile of sampled operations or of round trips to other nodes, whichever is " +
+    "longer, in whole domains.",
+  expr: max([], tails.join(" or ")),
   unit: units.Seconds,
   empty: "Idle",
 });
@@ -183,6 +191,7 @@ export const tenant = page({
     {
       title: "Latency",
       lines: [
+        shared.neighbours(scope, ["node"]),
         [
           shared.latency(scope, "Median", 0.5, ["domain", "op", "transport"]),
           shared.latency(scope, "99th percentile", 0.99, ["domain", "op", "transport"]),

@@ -128,6 +128,8 @@ struct PeerStats {
   uint64_t retransmissions = 0;
   uint64_t connections = 0;
   Duration round_trip{};  // This is a smoothed estimate.
+  Duration least_round_trip{};
+  uint64_t window_bytes = 0;  // It is 0 where the device controls congestion.
   uint32_t mtu = 0;
   std::string fallback;  // Why a better transport that both policies allow is not in use.
   bool reads = false;    // Bulk from it comes by RDMA read.

@@ -335,6 +335,8 @@ PeerStats RemoteGateway::stats(Instant now) const {
       .retransmissions = counters_.packets_retransmitted.Get(),
       .connections = connections_,
       .round_trip = Duration(counters_.smoothed_rtt_ns.Get()),
+      .least_round_trip = Duration(counters_.min_rtt_ns.Get()),
+      .window_bytes = counters_.congestion_window_bytes.Get(),
       .mtu = mtu(),
       .fallback = fallback(),
       .reads = reads() != nullptr,

@@ -9,7 +9,6 @@ namespace {
 static_assert(static_cast<int>(AtomicOp::kRead) == FI_ATOMIC_READ);
 static_assert(static_cast<int>(AtomicOp::kMaskedSwap) == FI_MSWAP);
 static_assert(static_cast<int>(DataType::kDouble) == FI_DOUBLE);
-static_assert(kMaxRemotePieces <= kMaxAtomicRanges);
 
 enum class Family { kPlain, kFetch, kCompare };
 

@@ -84,6 +84,17 @@ bool AllMet(std::initializer_list<std::pair<bool, const char*>> conditions) {
   return true;
 }
 
+uint64_t CapabilitiesFor(const fi_info& hints, fi_ep_type type) {
+  // The modifiers of one side must not take away what the endpoint's capabilities imply.
+  const uint64_t implied = hints.caps != 0 ? CompleteCapabilities(hints.caps, type) : 0;
+  return CompleteCapabilities(implied | AskedCapabilities(hints), type);
+}
+
+// libfabric has one limit for the remote ranges of RMA and of atomics.
+size_t MostRemoteRanges(uint64_t capabilities) {
+  return (capabilities & FI_ATOMIC) != 0 ? kMaxAtomicRanges : kMaxListLength;
+}
+
 bool MeetsEndpoint(const fi_info& hints, fi_ep_type type) {
   const fi_ep_attr& ep = OrEmpty(hints.ep_attr);
   const fi_tx_attr& tx = OrEmpty(hints.tx_attr);
@@ -103,8 +114,8 @@ bool MeetsEndpoint(const fi_info& hints, fi_ep_type type) {
       {(tx.comp_order | rx.comp_order) == FI_ORDER_NONE, "comp_order"},
       {tx.inject_size <= kMaxInjectBytes, "inject_size"},
       {std::max(tx.size, rx.size) <= kMaxQueueSize, "queue size"},
-      {std::max(tx.iov_limit, rx.iov_limit) <= kMaxLocalPieces, "iov_limit"},
-      {tx.rma_iov_limit <= kMaxRemotePieces, "rma_iov_limit"},
+      {std::max(tx.iov_limit, rx.iov_limit) <= kMaxListLength, "iov_limit"},
+      {tx.rma_iov_limit <= MostRemoteRanges(CapabilitiesFor(hints, type)), "rma_iov_limit"},
   });
 }
 
@@ -147,24 +158,22 @@ void FillEndpoint(fi_info& info, const fi_info& hints, fi_ep_type type,
     return info.caps & side & (asked == 0 ? side : CompleteCapabilities(asked, type));
   };
 
-  // The modifiers of one side must not take away what the endpoint's capabilities imply.
-  const uint64_t implied = hints.caps != 0 ? CompleteCapabilities(hints.caps, type) : 0;
-  info.caps = CompleteCapabilities(implied | AskedCapabilities(hints), type);
+  info.caps = CapabilitiesFor(hints, type);
   info.addr_format = kAddressFormat;
   *info.tx_attr = {.caps = narrowed(tx.caps, kTransmitCapabilities),
                    .op_flags = tx.op_flags,
                    .msg_order = order,
                    .inject_size = kMaxInjectBytes,
                    .size = Or(tx.size, settings.tx_size),
-                   .iov_limit = kMaxLocalPieces,
-                   .rma_iov_limit = kMaxRemotePieces,
+                   .iov_limit = kMaxListLength,
+                   .rma_iov_limit = MostRemoteRanges(info.caps),
                    .tclass = tx.tclass};
   *info.rx_attr = {.caps = narrowed(rx.caps, kReceiveCapabilities),
                    .op_flags = rx.op_flags,
                    .msg_order = order,
                    .total_buffered_recv = rx.total_buffered_recv,
                    .size = Or(rx.size, settings.rx_size),
-                   .iov_limit = kMaxLocalPieces};
+                   .iov_limit = kMaxListLength};
   *info.ep_attr = {.type = type,
                    .protocol = kProtocol,
                    .protocol_version = kProtocolVersion,

@@ -13,8 +13,8 @@ namespace weft::fi {
 
 inline constexpr size_t kMaxQueueSize = 1 << 20;
 inline constexpr size_t kMaxMessageSize = size_t{1} << 40;
-inline constexpr size_t kMaxLocalPieces = 16;
-inline constexpr size_t kMaxRemotePieces = 4;
+// Programs size arrays by this limit, so it is IOV_MAX and not the library's own.
+inline constexpr size_t kMaxListLength = 1024;
 
 // The flags that an endpoint may have as its defaults.
 inline constexpr uint64_t kTransmitDefaults = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |

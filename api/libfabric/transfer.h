@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "api/libfabric/counter.h"
@@ -76,70 +77,88 @@ template <typename Options>
   return (flags & FI_TRIGGER) == 0 ? 0 : ReadTrigger(endpoint, context, options.trigger);
 }
 
+// Room for one call's list. Only a long one takes an allocation.
+template <typename T, size_t kShortLength>
+class CallList {
+ public:
+  explicit CallList(size_t length)
+      : long_(length > kShortLength ? std::make_unique<T[]>(length) : nullptr),
+        items_(long_ != nullptr ? long_.get() : short_.data(), length) {}
+
+  std::span<T> items() const { return items_; }
+
+ private:
+  std::array<T, kShortLength> short_;
+  const std::unique_ptr<T[]> long_;
+  const std::span<T> items_;
+};
+
 // One of libfabric's lists of buffers, in the library's form. Throws if it is too long.
 template <typename Void>
 class Pieces {
  public:
-  Pieces(const iovec* list, size_t count) : count_(Checked(list, count)) {
-    for (size_t i = 0; i < count; ++i) pieces_[i] = {list[i].iov_base, list[i].iov_len};
+  Pieces(const iovec* list, size_t count) : pieces_(Checked(list, count)) {
+    for (size_t i = 0; i < count; ++i) pieces_.items()[i] = {list[i].iov_base, list[i].iov_len};
   }
-  Pieces(const fi_ioc* list, size_t count, size_t element_size) : count_(Checked(list, count)) {
+  Pieces(const fi_ioc* list, size_t count, size_t element_size) : pieces_(Checked(list, count)) {
     for (size_t i = 0; i < count; ++i) {
       // The count is clamped so that the size cannot wrap. The library refuses what is too long.
-      pieces_[i] = {list[i].addr, std::min(list[i].count, kMaxMessageSize) * element_size};
+      pieces_.items()[i] = {list[i].addr, std::min(list[i].count, kMaxMessageSize) * element_size};
     }
   }
 
   BasicBuffers<Void> get() const {
-    if (count_ <= 1) return {pieces_[0].data(), pieces_[0].size()};
-    return std::span(pieces_.data(), count_);
+    const auto pieces = pieces_.items();
+    if (pieces.size() == 1) return {pieces[0].data(), pieces[0].size()};
+    return pieces.empty() ? BasicBuffers<Void>() : pieces;
   }
 
  private:
   static size_t Checked(const void* list, size_t count) {
-    if (count > kMaxLocalPieces || (count > 0 && list == nullptr)) {
+    if (count > kMaxListLength || (count > 0 && list == nullptr)) {
       throw Error(ErrorCode::kInvalidArgument, "a list of buffers is null or exceeds iov_limit");
     }
     return count;
   }
 
-  size_t count_;
-  std::array<BasicBuffer<Void>, kMaxLocalPieces> pieces_;
+  CallList<BasicBuffer<Void>, 16> pieces_;
 };
 
 // The remote side of a read, a write or an atomic. Throws if its list is too long.
 class RemotePieces {
  public:
-  RemotePieces(uint64_t address, uint64_t key) : ranges_{{{address, 0, LibraryKey(key)}}} {}
-  RemotePieces(const fi_rma_iov* list, size_t count) : count_(Checked(list, count)) {
+  RemotePieces(uint64_t address, uint64_t key) : ranges_(1) {
+    ranges_.items()[0] = {address, 0, LibraryKey(key)};
+  }
+  RemotePieces(const fi_rma_iov* list, size_t count) : ranges_(Checked(list, count)) {
     for (size_t i = 0; i < count; ++i) {
-      ranges_[i] = {list[i].addr, list[i].len, LibraryKey(list[i].key)};
+      ranges_.items()[i] = {list[i].addr, list[i].len, LibraryKey(list[i].key)};
     }
   }
   RemotePieces(const fi_rma_ioc* list, size_t count, size_t element_size)
-      : count_(Checked(list, count)) {
+      : ranges_(Checked(list, count)) {
     for (size_t i = 0; i < count; ++i) {
-      ranges_[i] = {list[i].addr, std::min(list[i].count, kMaxMessageSize) * element_size,
-                    LibraryKey(list[i].key)};
+      ranges_.items()[i] = {list[i].addr, std::min(list[i].count, kMaxMessageSize) * element_size,
+                            LibraryKey(list[i].key)};
     }
   }
 
   // A single range may be longer than the local buffers, and programs rely on that.
   Target At(Peer peer) const {
-    if (count_ == 1) return {peer, ranges_[0].key, ranges_[0].address};
-    return {peer, std::span(ranges_.data(), count_)};
+    const auto ranges = ranges_.items();
+    if (ranges.size() == 1) return {peer, ranges[0].key, ranges[0].address};
+    return {peer, ranges};
   }
 
  private:
   static size_t Checked(const void* list, size_t count) {
-    if (count == 0 || count > kMaxRemotePieces || list == nullptr) {
+    if (count == 0 || count > kMaxListLength || list == nullptr) {
       throw Error(ErrorCode::kInvalidArgument, "give from 1 to rma_iov_limit remote ranges");
     }
     return count;
   }
 
-  size_t count_ = 1;
-  std::array<RemoteRange, kMaxRemotePieces> ranges_;
+  CallList<RemoteRange, kMaxAtomicRanges> ranges_;
 };
 
 // What RMA and atomics take besides memory.

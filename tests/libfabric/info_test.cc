@@ -101,6 +101,7 @@ TEST_F(GetInfo, RefusesWhatItCannotDo) {
       {"inject", [&](fi_info& h) { h.tx_attr->inject_size = most->tx_attr->inject_size + 1; }},
       {"send list", [&](fi_info& h) { h.tx_attr->iov_limit = most->tx_attr->iov_limit + 1; }},
       {"receive list", [&](fi_info& h) { h.rx_attr->iov_limit = most->rx_attr->iov_limit + 1; }},
+      {"list of atomics", [](fi_info& h) { h.tx_attr->rma_iov_limit = 5; }},
       {"send queue", [](fi_info& h) { h.tx_attr->size = size_t{1} << 40; }},
       {"receive queue", [](fi_info& h) { h.rx_attr->size = size_t{1} << 40; }},
   };

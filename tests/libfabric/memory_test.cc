@@ -58,6 +58,7 @@ const RmaVariant kVariants[] = {
 
 WEFT_ROUTED_SUITE(Rma, kReliableRoutes);
 WEFT_ROUTED_SUITE(Atomics, kReliableRoutes);
+WEFT_ROUTED_SUITE(Cancels, kRdmRoutes);
 
 TEST_P(Rma, EveryVariantWorksInEachModeOfRegistration) {
   constexpr size_t kMargin = 16;
@@ -96,6 +97,83 @@ TEST_P(Rma, EveryVariantWorksInEachModeOfRegistration) {
       access(variant, inject ? a().info->tx_attr->inject_size : 100'000);
     }
   }
+}
+
+TEST_P(Rma, TheLongestListOverTwoRegistrationsIsOneAccess) {
+  constexpr size_t kPage = 100;
+  fid_cntr* accesses = nullptr;
+  Pair({.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_RMA_EVENT},
+       [&](Party& party) { accesses = party.Count(kRemoteAccess); });
+  const size_t count = a().info->tx_attr->rma_iov_limit;
+  ASSERT_EQ(count, 1024);
+  ASSERT_EQ(a().info->tx_attr->iov_limit, count);
+  Bytes local = Pattern(count * kPage);
+  Bytes remote(local.size());
+  const size_t half = remote.size() / 2;
+  const Window windows[] = {b().Expose(remote.data(), half), b().Expose(&remote[half], half)};
+  // Both lists run backwards, so nothing merges, and each page keeps its place.
+  std::vector<iovec> pieces;
+  std::vector<fi_rma_iov> ranges;
+  for (size_t end = local.size(); end != 0; end -= kPage) {
+    const size_t at = end - kPage;
+    pieces.push_back({&local[at], kPage});
+    ranges.push_back({windows[at / half].address + at % half, kPage, windows[at / half].key});
+  }
+  fi_msg_rma message{pieces.data(), nullptr, count, a().peer, ranges.data(), count, Context()};
+  ASSERT_EQ(fi_writemsg(a().ep, &message, 0), 0);
+  Expect(a().tx, message.context, FI_RMA | FI_WRITE);
+  EXPECT_TRUE(remote == local);
+  std::ranges::fill(local, 0);
+  ASSERT_EQ(fi_readmsg(a().ep, &message, 0), 0);
+  Expect(a().tx, message.context, FI_RMA | FI_READ);
+  EXPECT_TRUE(local == remote);
+  Until([&] { return fi_cntr_read(accesses) >= 2; });
+  EXPECT_EQ(fi_cntr_read(accesses), 2);
+  ++message.rma_iov_count;
+  EXPECT_EQ(fi_readmsg(a().ep, &message, 0), -FI_EINVAL);
+}
+
+TEST_P(Cancels, WhatHasBegunEndsWhileThePeerIsStopped) {
+  // These capabilities start no thread, so a party that is not polled has stopped.
+  Pair({.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC, .wait = FI_WAIT_UNSPEC});
+  Bytes local(40 << 20);
+  Bytes remote(local.size());
+  const Window window = b().Expose(remote.data(), remote.size());
+  void* theirs = Context();
+  ASSERT_EQ(fi_tsend(b().ep, remote.data(), remote.size(), nullptr, b().peer, 1, theirs), 0);
+  const fi_msg_tagged peek{.addr = FI_ADDR_UNSPEC, .tag = 1, .context = Context()};
+  do {
+    ASSERT_EQ(fi_trecvmsg(a().ep, &peek, FI_PEEK), 0);
+    b().Progress();
+  } while (Next(a().rx).err == FI_ENOMSG);
+
+  const auto cancel = [&](fid_cq* queue, ssize_t posted, void* context) {
+    ASSERT_EQ(posted, 0);
+    ASSERT_EQ(fi_cancel(&a().ep->fid, context), 0);
+    fi_cq_tagged_entry entry{};
+    ASSERT_EQ(fi_cq_sread(queue, &entry, 1, nullptr, kPatienceMs), -FI_EAVAIL);
+    ExpectFailure(queue, context, FI_ECANCELED);
+  };
+  fid_ep* ep = a().ep;
+  void* mine = Context();
+  void* bytes = local.data();
+  const size_t size = local.size();
+  const fi_addr_t peer = a().peer;
+  const auto [mr, at, key] = window;
+  cancel(a().tx, fi_read(ep, bytes, size, nullptr, peer, at, key, mine), mine);
+  cancel(a().tx, fi_write(ep, bytes, size, nullptr, peer, at, key, mine), mine);
+  cancel(a().tx, fi_atomic(ep, bytes, 1, nullptr, peer, at, key, FI_UINT8, FI_SUM, mine), mine);
+  cancel(a().tx, fi_tsend(ep, bytes, size, nullptr, peer, 2, mine), mine);
+  // The first cancel of a receive that has matched is what MPI_Cancel makes, and must lose nothing.
+  ASSERT_EQ(fi_trecv(ep, bytes, size, nullptr, FI_ADDR_UNSPEC, 1, 0, mine), 0);
+  ASSERT_EQ(fi_cancel(&ep->fid, mine), 0);
+  EXPECT_TRUE(Empty(a().rx));
+  cancel(a().rx, 0, mine);
+
+  std::ranges::fill(local, 1);
+  ExpectFailure(b().tx, theirs, FI_ECANCELED);
+  Flush();
+  EXPECT_TRUE(local == Bytes(size, 1) && remote == Bytes(size));
 }
 
 TEST_P(Rma, FaultsAtTheTargetAreErrorEntriesAndChangeNothing) {

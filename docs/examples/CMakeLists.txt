@@ -1,4 +1,4 @@
-foreach(example connection ping_pong remote_memory)
+foreach(example connection ping_pong remote_memory strides)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE weft)
   set_target_properties(${example} PROPERTIES

@@ -10,7 +10,7 @@ PING_PONG = BUILD_DIR / "examples/ping_pong"
 LIBRARY = BUILD_DIR / "lib/libweft.so"
 
 
-@pytest.mark.parametrize("example", ["ping_pong", "remote_memory", "connection"])
+@pytest.mark.parametrize("example", ["ping_pong", "remote_memory", "strides", "connection"])
 def test_the_docs_show_the_compiled_example_and_it_is_short(example):
     source = (ROOT / f"docs/examples/{example}.cc").read_text()
     assert source in (ROOT / "docs/programming.md").read_text()
@@ -21,6 +21,7 @@ def test_the_docs_show_the_compiled_example_and_it_is_short(example):
     ("example", "output"),
     [
         ("remote_memory", "delivery 42 brought 8192 bytes\n"),
+        ("strides", "read 7 took 800000 bytes, and row 1 begins with 10\n"),
         ("connection", "connected, with 5 bytes of private data\n"),
     ],
 )

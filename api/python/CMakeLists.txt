@@ -48,7 +48,8 @@ add_custom_command(
   VERBATIM)
 add_custom_target(weft-python-stubs DEPENDS ${stubs})
 
-Python3_add_library(weft-python MODULE WITH_SOABI native/module.cc)
+Python3_add_library(weft-python MODULE WITH_SOABI
+  native/calls.cc native/module.cc native/posted.cc native/values.cc)
 add_dependencies(weft-python weft-python-stubs)
 target_include_directories(weft-python PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(weft-python SYSTEM PRIVATE ${PYBIND11_INCLUDE_DIR})

@@ -1,12 +1,11 @@
 """Publishes named arrays on one gateway, and pulls slices of them from another.
 
 weights.py publish NAME FILE.npz
-weights.py pull HOST:PORT/F/D/NAME FILE.npz ARRAY[:START:STOP]...
+weights.py pull HOST:PORT/F/D/NAME FILE.npz ARRAY[:START:STOP[,START:STOP]...]...
 """
 
 import contextlib
 import json
-import math
 import struct
 import sys
 import time
@@ -47,8 +46,8 @@ def publish(domain: weft.Domain, name: str, arrays: Arrays) -> weft.Region:
     return region
 
 
-def pull(domain: weft.Domain, name: str, wanted: Mapping[str, slice]) -> Arrays:
-    """Reads only the wanted rows. The publisher takes no part."""
+def pull(domain: weft.Domain, name: str, wanted: Mapping[str, tuple[slice, ...]]) -> Arrays:
+    """Reads only the wanted slices. The publisher takes no part."""
     with domain.open_region(name) as region, domain.create_endpoint() as endpoint:
         header = bytearray(HEADER.size)
         endpoint.read(region, header)
@@ -60,24 +59,22 @@ def pull(domain: weft.Domain, name: str, wanted: Mapping[str, slice]) -> Arrays:
         index, start = json.loads(encoded), aligned(HEADER.size + index_size)
 
         arrays, reads = {}, []
-        for key, rows in wanted.items():
+        for key, slices in wanted.items():
             if key not in index:
                 raise ValueError(f"{name} has no array {key}, only {', '.join(index)}")
             offset, dtype, shape = index[key]
-            if shape:
-                first, stop, _ = rows.indices(shape[0])
-                offset += first * math.prod(shape[1:]) * np.dtype(dtype).itemsize
-                shape[0] = max(stop - first, 0)
-            arrays[key] = np.empty(shape, dtype)
-            reads.append(endpoint.post_read(region, arrays[key], offset=start + offset))
+            part = weft.shaped(region, dtype, shape, offset=start + offset)[slices]
+            arrays[key] = np.empty(np.broadcast_to(0, shape)[slices].shape, dtype)
+            reads.append(endpoint.post_read(part, arrays[key]))
         for read in reads:
             read.wait()
         return arrays
 
 
-def parse_rows(word: str) -> tuple[str, slice]:
-    key, first, stop = (*word.split(":"), "", "")[:3]
-    return key, slice(int(first) if first else None, int(stop) if stop else None)
+def parse_slices(word: str) -> tuple[str, tuple[slice, ...]]:
+    key, _, axes = word.partition(":")
+    ends = [axis.partition(":")[::2] for axis in axes.split(",") if axes]
+    return key, tuple(slice(*(int(end) if end else None for end in pair)) for pair in ends)
 
 
 def main() -> None:
@@ -93,7 +90,7 @@ def main() -> None:
                     time.sleep(1)
         case ["pull", name, path, *words] if words:
             with weft.attach() as domain:
-                arrays = pull(domain, name, dict(map(parse_rows, words)))
+                arrays = pull(domain, name, dict(map(parse_slices, words)))
             np.savez(path, **arrays)
             print(f"Pulled {sum(array.nbytes for array in arrays.values())} bytes")
         case _:

@@ -9,24 +9,16 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "api/python/native/handle.h"
-#include "api/python/native/held_buffers.h"
+#include "api/python/native/posted.h"
+#include "api/python/native/values.h"
 #include "weft/weft.h"
 
 namespace weft::python {
-
-struct Posted {
-  uint64_t context = 0;
-  HeldBuffers held;
-  std::optional<Completion> completion;
-  // These are called once the operation has ended.
-  py::set listeners;
-};
 
 struct EndpointParts {
   CompletionQueue completions;
@@ -54,17 +46,20 @@ class Dispatcher {
   // These are called each time that the epoch changes.
   py::set listeners() const { return listeners_; }
 
-  // `start(endpoint, context)` runs without the GIL, since it may copy all of the bytes.
+  // `start(endpoint, context)` runs without the GIL, since it may copy all of the bytes. Returns
+  // `posted`, or a string that says why there is no room for it.
   template <typename Start>
-  std::shared_ptr<Posted> Post(std::shared_ptr<Posted> posted, Start start) {
-    const std::shared_ptr<EndpointParts> parts = parts_.Share();
-    const Visit visit(*this);
-    const uint64_t context = posted->context = ++last_context_;
-    unfinished_.emplace(context, posted);
-    const Status status = WithoutGil([&] { return start(parts->endpoint, context); });
-    if (!status.ok()) unfinished_.erase(context);
-    Check(status);
-    return posted;
+  py::object Post(const py::object& posted, Start start) {
+    for (bool polled = false;; polled = true) {
+      const Status status = TryPost(posted, start);
+      if (status.code() != ErrorCode::kTryAgain) {
+        Check(status);
+        return posted;
+      }
+      if (polled) return Text(status.message());
+      // Operations that have ended keep their places until this.
+      Poll();
+    }
   }
 
   void Poll() {
@@ -76,9 +71,9 @@ class Dispatcher {
       const Visit visit(*this);
       Drain(*parts, ended);
       // The waiting thread's own completion may have been among them.
-      if (!ended.empty() && waiting_) parts->completions.Interrupt();
+      if (ended.any && waiting_) parts->completions.Interrupt();
     }
-    if (!ended.empty()) Announce(ended);
+    if (ended.any) Announce(ended);
   }
 
   // Returns once epoch() differs from `seen`, after `timeout`, or sooner.
@@ -97,7 +92,7 @@ class Dispatcher {
       for (size_t i = 0; i < count; ++i) End(std::move(batch[i]), ended);
       Ring();
     }
-    if (!ended.empty()) Announce(ended);
+    if (ended.any) Announce(ended);
   }
 
   void Close(Timeout linger) {
@@ -116,10 +111,14 @@ class Dispatcher {
   }
 
  private:
-  static constexpr size_t kBatchSize = 32;
+  static constexpr size_t kBatchSize = 8;
   static constexpr Timeout kCloseInterval = std::chrono::milliseconds(100);
   using Batch = std::array<Completion, kBatchSize>;
-  using Ended = std::vector<std::shared_ptr<Posted>>;
+
+  struct Ended {
+    bool any = false;
+    std::vector<py::object> listeners;  // The set of each operation that had one.
+  };
 
   struct Bell {
     std::mutex mutex;
@@ -141,6 +140,17 @@ class Dispatcher {
     Dispatcher& host_;
   };
 
+  template <typename Start>
+  Status TryPost(const py::object& posted, Start& start) {
+    const std::shared_ptr<EndpointParts> parts = parts_.Share();
+    const Visit visit(*this);
+    const uint64_t context = Posted::Of(posted).context = ++last_context_;
+    unfinished_.emplace(context, posted);
+    Status status = WithoutGil([&] { return start(parts->endpoint, context); });
+    if (!status.ok()) unfinished_.erase(context);
+    return status;
+  }
+
   void Drain(EndpointParts& parts, Ended& ended) {
     Batch batch;
     for (size_t count = kBatchSize; count == kBatchSize;) {
@@ -149,23 +159,26 @@ class Dispatcher {
     }
   }
 
-  void End(Completion completion, Ended& ended) {
+  void End(Completion&& completion, Ended& ended) {
     auto entry = unfinished_.extract(completion.context);
     if (entry.empty()) return;
-    Posted& posted = *ended.emplace_back(std::move(entry.mapped()));
+    Posted& posted = Posted::Of(entry.mapped());
     // Releasing can run finalizers, and so other threads, which must not see an operation that has
     // ended but still holds its buffers.
     posted.held.Release();
     posted.completion = std::move(completion);
+    if (posted.listeners) ended.listeners.push_back(posted.listeners);
+    ended.any = true;
     ++epoch_;
   }
 
   // Listeners must bear being called twice: one that Ctrl-C cut short is called again.
   void Announce(const Ended& ended) {
     Ring();
+    if (ended.listeners.empty() && listeners_.empty()) return;
     py::list due(listeners_);
-    for (const std::shared_ptr<Posted>& posted : ended) {
-      for (const py::handle listener : posted->listeners) due.append(listener);
+    for (const py::object& listeners : ended.listeners) {
+      for (const py::handle listener : listeners) due.append(listener);
     }
     std::exception_ptr interruption;
     for (const py::handle listener : due) {
@@ -180,6 +193,7 @@ class Dispatcher {
   }
 
   void Ring() {
+    if (dozers_ == 0) return;
     const std::lock_guard lock(bell_->mutex);
     ++bell_->rings;
     bell_->rung.notify_all();
@@ -187,20 +201,23 @@ class Dispatcher {
 
   void Doze(Timeout timeout) {
     const uint64_t heard = bell_->rings;
+    ++dozers_;
     WithoutGil([&] {
       std::unique_lock lock(bell_->mutex);
       bell_->rung.wait_for(lock, timeout, [&] { return bell_->rings != heard; });
     });
+    --dozers_;
   }
 
   // This is declared ahead of `parts_`, so that the endpoint closes before the buffers go.
-  std::unordered_map<uint64_t, std::shared_ptr<Posted>> unfinished_;
+  std::unordered_map<uint64_t, py::object> unfinished_;
   Handle<EndpointParts> parts_;
   std::unique_ptr<Bell> bell_ = std::make_unique<Bell>();
   py::set listeners_;
   uint64_t last_context_ = 0;
   uint64_t epoch_ = 0;
   int visitors_ = 0;
+  int dozers_ = 0;
   bool waiting_ = false;
 };
 

@@ -2,15 +2,11 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
-#include <cstdint>
 #include <list>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "weft/buffer.h"
 #include "weft/status.h"
@@ -18,11 +14,6 @@
 namespace weft::python {
 
 namespace py = pybind11;
-
-// Offsets and sizes within some memory. Without a list, all of it.
-using Ranges = std::optional<std::vector<std::pair<uint64_t, uint64_t>>>;
-// Objects with the buffer protocol, and the part of each that is meant.
-using Pieces = std::vector<std::pair<py::object, Ranges>>;
 
 class HeldBuffers {
  public:
@@ -32,53 +23,40 @@ class HeldBuffers {
   ~HeldBuffers() { Release(); }
 
   void Release() {
-    for (Py_buffer& view : std::exchange(views_, {})) PyBuffer_Release(&view);
+    if (std::exchange(has_first_, false)) PyBuffer_Release(&first_);
+    if (others_.empty()) return;
+    for (Py_buffer& view : std::exchange(others_, {})) PyBuffer_Release(&view);
   }
 
-  Buffer Add(py::handle object, bool writable) {
-    Py_buffer& view = views_.emplace_back();
+  const Py_buffer& Add(py::handle object, bool writable) {
+    Py_buffer& view = has_first_ ? others_.emplace_back() : first_;
     if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_RECORDS_RO) != 0) {
       // NumPy has no format for some types, such as dates and bfloat16, but gives their bytes.
       PyErr_Clear();
       if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_STRIDES) != 0) {
-        views_.pop_back();
+        if (has_first_) others_.pop_back();
         throw py::error_already_set();
       }
     }
+    has_first_ = true;
     if (writable && view.readonly != 0) {
       Refuse(object, "is read-only, but Weft must write to it; use a writable array or bytearray");
-    }
-    if (PyBuffer_IsContiguous(&view, 'C') == 0) {
-      Refuse(object,
-             "is not C-contiguous; copy it with numpy.ascontiguousarray(), or name its parts "
-             "with weft.pages()");
     }
     if (view.format != nullptr ? HoldsObjects(view.format) : HasObjectType(object)) {
       Refuse(object, "holds Python objects, whose bytes are only pointers; use a plain type");
     }
-    return {view.buf, static_cast<size_t>(view.len)};
+    return view;
   }
 
-  template <typename Piece>
-  std::vector<Piece> AddAll(const Pieces& pieces) {
-    std::vector<Piece> all;
-    for (const auto& [object, ranges] : pieces) {
-      const Buffer whole = Add(object, std::is_same_v<Piece, Buffer>);
-      if (!ranges) {
-        all.emplace_back(whole.data(), whole.size());
-        continue;
-      }
-      for (const auto& [offset, size] : *ranges) {
-        if (offset > whole.size() || size > whole.size() - offset) {
-          throw Error(ErrorCode::kOutOfRange, std::to_string(size) + " bytes at offset " +
-                                                  std::to_string(offset) +
-                                                  " lie outside the local buffer of " +
-                                                  std::to_string(whole.size()) + " bytes");
-        }
-        all.emplace_back(whole.data() + offset, size);
-      }
+  // For uses that count offsets in the object's bytes.
+  Buffer AddContiguous(py::handle object, bool writable) {
+    const Py_buffer& view = Add(object, writable);
+    if (PyBuffer_IsContiguous(&view, 'C') == 0) {
+      Refuse(object,
+             "is not C-contiguous, so its bytes have no offsets; use the array that it is a view "
+             "of, or copy it with numpy.ascontiguousarray()");
     }
-    return all;
+    return {view.buf, static_cast<size_t>(view.len)};
   }
 
  private:
@@ -101,8 +79,10 @@ class HeldBuffers {
     return py::bool_(py::getattr(py::getattr(array, "dtype", py::none()), "hasobject", py::none()));
   }
 
-  // A Py_buffer can point into itself, so it must not move.
-  std::list<Py_buffer> views_;
+  // A Py_buffer can point into itself, so it must not move. The first takes no allocation.
+  Py_buffer first_{};
+  bool has_first_ = false;
+  std::list<Py_buffer> others_;
 };
 
 }  // namespace weft::python

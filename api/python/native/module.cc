@@ -10,30 +10,27 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
-#include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "api/python/native/calls.h"
 #include "api/python/native/dispatcher.h"
 #include "api/python/native/handle.h"
 #include "api/python/native/held_buffers.h"
+#include "api/python/native/parts.h"
+#include "api/python/native/posted.h"
+#include "api/python/native/region_object.h"
+#include "api/python/native/values.h"
 #include "weft/weft.h"
 
 namespace weft::python {
 namespace {
 
-using Number = std::optional<uint64_t>;
 using DomainHandle = Handle<Domain>;
 
-Peer ToPeer(uint64_t number) { return std::bit_cast<Peer>(number); }
 uint64_t FromPeer(Peer peer) { return std::bit_cast<uint64_t>(peer); }
-
-// Messages can quote what a peer sent, which need not be UTF-8.
-py::object Text(std::string_view text) {
-  return py::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
-}
 
 py::bytes FromAddress(const Address& address) {
   return {reinterpret_cast<const char*>(address.bytes.data()), Address::kSize};
@@ -48,44 +45,6 @@ Address ToAddress(const std::string& bytes) {
   bytes.copy(reinterpret_cast<char*>(address.bytes.data()), Address::kSize);
   return address;
 }
-
-py::object Outcome(const std::optional<Completion>& done) {
-  if (!done) return py::none();
-  const Status& status = done->status;
-  return py::make_tuple(static_cast<int>(status.code()),
-                        status.ok() ? py::str() : Text(status.message()), done->size,
-                        done->message_size, done->tagged ? Number(done->tag) : Number(),
-                        done->has_data ? Number(done->data) : Number(), FromPeer(done->peer));
-}
-
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
-void TranslateError(std::exception_ptr thrown) {
-  try {
-    if (thrown) std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    const py::object type =
-        py::module_::import("weft.errors").attr("class_of")(static_cast<int>(error.code()));
-    PyErr_SetObject(type.ptr(), Text(error.what()).ptr());
-  }
-}
-
-struct RegionObject {
-  explicit RegionObject(Region region)
-      : name(region.name()),
-        size(region.size()),
-        access(static_cast<int>(region.access())),
-        mapped(!region.bytes().empty()),
-        handle("region", std::move(region)) {}
-
-  std::string name;
-  size_t size;
-  int access;
-  bool mapped;
-  Handle<Region> handle;
-  // The first view sets this. numpy.ndarray(buffer=...) and others keep a reference to the exporter
-  // but give its buffer back at once, so the memory must last as long as this object.
-  std::shared_ptr<const void> mapping;
-};
 
 int ExportRegion(PyObject* self, Py_buffer* view, int flags) try {
   view->obj = nullptr;
@@ -112,7 +71,7 @@ struct RegistrationObject {
       : handle("registration", Register(domain, buffer, static_cast<Access>(access), key)) {}
 
   Registration Register(const DomainHandle& domain, py::handle buffer, Access access, Number key) {
-    const Buffer memory = held.Add(buffer, Includes(access, Access::kWrite));
+    const Buffer memory = held.AddContiguous(buffer, Includes(access, Access::kWrite));
     return Unwrap(domain.Use([&](Domain& owner) {
       return owner.Register(memory, {.access = access, .key = key, .base = 0});
     }));
@@ -130,103 +89,6 @@ struct RegistrationObject {
   Handle<Registration> handle;
 };
 
-// A place is a region or else a peer and a key, then an offset, and the ranges that count from it.
-using Place = std::tuple<const RegionObject*, uint64_t, uint64_t, uint64_t, Ranges>;
-// The extras are the data, the peer to notify, and whether to fence.
-using Extras = std::tuple<Number, uint64_t, bool>;
-
-// `start(endpoint, target, options)` posts a read, a write or an atomic.
-template <typename Start>
-std::shared_ptr<Posted> PostRma(Dispatcher& self, std::shared_ptr<Posted> posted,
-                                const Place& place, const Extras& extras, Start start) {
-  const RegionObject* object = std::get<0>(place);
-  const std::shared_ptr<Region> region = object != nullptr ? object->handle.Share() : nullptr;
-  const Peer peer = ToPeer(std::get<1>(place));
-  const uint64_t key = std::get<2>(place);
-  const uint64_t base = std::get<3>(place);
-  const Ranges& ranges = std::get<4>(place);
-  std::vector<RemoteRange> list;
-  if (ranges) {
-    for (const auto& [offset, size] : *ranges) {
-      if (base + offset < base) throw Error(ErrorCode::kOutOfRange, "an offset exceeds 64 bits");
-      list.push_back({base + offset, size, key});
-    }
-    // libweft takes no empty list.
-    if (list.empty()) list.push_back({base, 0, key});
-  }
-  const Target target = region != nullptr ? (ranges ? Target(*region, list) : Target(*region, base))
-                                          : (ranges ? Target(peer, list) : Target(peer, key, base));
-  return self.Post(std::move(posted), [&](Endpoint& endpoint, uint64_t context) {
-    return start(endpoint, target,
-                 RmaOptions{.context = context,
-                            .data = std::get<0>(extras),
-                            .notify = ToPeer(std::get<1>(extras)),
-                            .fence = std::get<2>(extras)});
-  });
-}
-
-// A lone buffer takes libweft's faster path.
-template <typename Void>
-BasicBuffers<Void> Joined(const std::vector<BasicBuffer<Void>>& pieces) {
-  if (pieces.size() == 1) return {pieces[0].data(), pieces[0].size()};
-  return pieces;
-}
-
-std::shared_ptr<Posted> Send(Dispatcher& self, uint64_t to, const Pieces& message, Number tag,
-                             Number data, bool fence) {
-  const auto posted = std::make_shared<Posted>();
-  const auto from = posted->held.AddAll<ConstBuffer>(message);
-  return self.Post(posted, [&](Endpoint& endpoint, uint64_t context) {
-    return endpoint.Send(ToPeer(to), Joined(from),
-                         {.tag = tag, .context = context, .data = data, .fence = fence});
-  });
-}
-
-std::shared_ptr<Posted> Receive(Dispatcher& self, const Pieces& buffers, Number tag,
-                                uint64_t ignore, uint64_t from) {
-  const auto posted = std::make_shared<Posted>();
-  const auto into = posted->held.AddAll<Buffer>(buffers);
-  return self.Post(posted, [&](Endpoint& endpoint, uint64_t context) {
-    return endpoint.Receive(
-        Joined(into), {.tag = tag, .ignore = ignore, .from = ToPeer(from), .context = context});
-  });
-}
-
-std::shared_ptr<Posted> Read(Dispatcher& self, const Place& place, const Pieces& buffers,
-                             const Extras& extras) {
-  const auto posted = std::make_shared<Posted>();
-  const auto into = posted->held.AddAll<Buffer>(buffers);
-  return PostRma(self, posted, place, extras,
-                 [&](Endpoint& endpoint, const Target& target, const RmaOptions& options) {
-                   return endpoint.Read(target, Joined(into), options);
-                 });
-}
-
-std::shared_ptr<Posted> Write(Dispatcher& self, const Place& place, const Pieces& buffers,
-                              const Extras& extras) {
-  const auto posted = std::make_shared<Posted>();
-  const auto from = posted->held.AddAll<ConstBuffer>(buffers);
-  return PostRma(self, posted, place, extras,
-                 [&](Endpoint& endpoint, const Target& target, const RmaOptions& options) {
-                   return endpoint.Write(target, Joined(from), options);
-                 });
-}
-
-std::shared_ptr<Posted> Atomic(Dispatcher& self, const Place& place, uint8_t op, uint8_t type,
-                               const Pieces& operand, const Pieces& compare, const Pieces& result,
-                               const Extras& extras) {
-  const auto posted = std::make_shared<Posted>();
-  const auto operands = posted->held.AddAll<ConstBuffer>(operand);
-  const auto compares = posted->held.AddAll<ConstBuffer>(compare);
-  const auto results = posted->held.AddAll<Buffer>(result);
-  const AtomicRequest request{static_cast<AtomicOp>(op), static_cast<DataType>(type),
-                              Joined(operands), Joined(compares), Joined(results)};
-  return PostRma(self, posted, place, extras,
-                 [&](Endpoint& endpoint, const Target& target, const RmaOptions& options) {
-                   return endpoint.Atomic(target, request, options);
-                 });
-}
-
 std::unique_ptr<Dispatcher> MakeEndpoint(const DomainHandle& domain, const std::string& name,
                                          bool provisioned, uint32_t send_queue_size,
                                          uint32_t receive_queue_size, bool ordered) {
@@ -241,7 +103,7 @@ std::unique_ptr<Dispatcher> MakeEndpoint(const DomainHandle& domain, const std::
         Unwrap(provisioned ? owner.OpenEndpoint(name, options) : owner.CreateEndpoint(options))};
     Check(parts.endpoint.Bind(
         parts.completions, Classes::kSend | Classes::kReceive | Classes::kRead | Classes::kWrite));
-    Check(parts.endpoint.Bind(parts.notifications, Classes::kRemoteWrite));
+    Check(parts.endpoint.Bind(parts.notifications, Classes::kRemoteRead | Classes::kRemoteWrite));
     return parts;
   }));
 }
@@ -317,6 +179,25 @@ void BindMemory(py::module_& module) {
       .def("close", &RegistrationObject::Close);
 }
 
+void BindParts(py::module_& module) {
+  py::class_<Parts>(module, "Parts")
+      .def_static("of_ranges", &Parts::OfRanges)
+      .def_static("of_array", &Parts::OfArray)
+      .def_static("of_stride",
+                  [](uint64_t start, uint64_t size, uint64_t step, uint64_t count) {
+                    return Parts::OfStride({start, size, step, count});
+                  })
+      .def_static("of_pages",
+                  [](py::handle packed, uint64_t start, uint64_t size, uint64_t step) {
+                    HeldBuffers held;
+                    const Buffer bytes = held.AddContiguous(packed, false);
+                    const std::span indices(reinterpret_cast<const uint64_t*>(bytes.data()),
+                                            bytes.size() / sizeof(uint64_t));
+                    return Parts::OfPages(indices, {start, size, step, 1});
+                  })
+      .def_property_readonly("size", &Parts::size);
+}
+
 void BindPeersAndGrants(py::class_<Dispatcher>& endpoint) {
   endpoint
       .def("resolve_name",
@@ -331,8 +212,8 @@ void BindPeersAndGrants(py::class_<Dispatcher>& endpoint) {
            })
       .def("describe",
            [](const Dispatcher& self, uint64_t peer) {
-             const PeerInfo info =
-                 Unwrap(UseEndpoint(self, [&](Endpoint& it) { return it.Describe(ToPeer(peer)); }));
+             const PeerInfo info = Unwrap(UseEndpoint(
+                 self, [&](Endpoint& it) { return it.Describe(std::bit_cast<Peer>(peer)); }));
              return py::make_tuple(Text(info.name), FromAddress(info.address),
                                    TransportName(info.transport));
            })
@@ -357,18 +238,20 @@ void BindWaiting(py::class_<Dispatcher>& endpoint) {
       .def("wait",
            [](Dispatcher& self, uint64_t seen, int64_t wait) { self.Wait(seen, Timeout(wait)); })
       .def("cancel",
-           [](const Dispatcher& self, const Posted& posted) {
+           [](const Dispatcher& self, py::handle posted, bool spare_begun) {
              self.parts().CheckNotInherited();
-             return !self.parts().closed() &&
-                    UseEndpoint(self, [&](Endpoint& it) { return it.Cancel(posted.context).ok(); });
+             const uint64_t context = Posted::Of(posted).context;
+             return !self.parts().closed() && UseEndpoint(self, [&](Endpoint& it) {
+               return it.Cancel(context, {.spare_begun = spare_begun}).ok();
+             });
            })
       .def("take_notification",
-           [](const Dispatcher& self, int64_t wait) {
-             return Outcome(UseQueue(self, true, [&](CompletionQueue& queue) {
-               Completion entry;
-               const size_t count = queue.Wait({&entry, 1}, Timeout(wait));
-               return count != 0 ? std::optional(entry) : std::nullopt;
-             }));
+           [](py::handle self, int64_t wait) {
+             Completion entry;
+             const size_t count = UseQueue(self.cast<Dispatcher&>(), true, [&](auto& it) {
+               return it.Wait({&entry, 1}, Timeout(wait));
+             });
+             return count != 0 ? Conclude(self, entry) : py::none();
            })
       .def("descriptor",
            [](const Dispatcher& self, bool notifications) {
@@ -380,11 +263,7 @@ void BindWaiting(py::class_<Dispatcher>& endpoint) {
 }
 
 void BindEndpoint(py::module_& module) {
-  py::class_<Posted, std::shared_ptr<Posted>>(module, "Posted")
-      .def("done", [](const Posted& self) { return self.completion.has_value(); })
-      .def("outcome", [](const Posted& self) { return Outcome(self.completion); })
-      .def("listeners", [](const Posted& self) { return self.listeners; });
-
+  Posted::Bind(module);
   py::class_<Dispatcher> endpoint(module, "Endpoint");
   endpoint.def(py::init(&MakeEndpoint))
       .def("name", [](const Dispatcher& self) { return self.parts().Share()->endpoint.name(); })
@@ -393,12 +272,8 @@ void BindEndpoint(py::module_& module) {
              return FromAddress(self.parts().Share()->endpoint.address());
            })
       .def("closed", [](const Dispatcher& self) { return self.parts().closed(); })
-      .def("close", [](Dispatcher& self, int64_t linger) { self.Close(Timeout(linger)); })
-      .def("send", &Send)
-      .def("receive", &Receive)
-      .def("read", &Read)
-      .def("write", &Write)
-      .def("atomic", &Atomic);
+      .def("close", [](Dispatcher& self, int64_t linger) { self.Close(Timeout(linger)); });
+  BindCalls(endpoint);
   BindPeersAndGrants(endpoint);
   BindWaiting(endpoint);
 }
@@ -414,8 +289,10 @@ PYBIND11_MODULE(_native, module) {
     codes.append(ErrorCodeName(static_cast<ErrorCode>(code)));
   }
   module.attr("ERROR_CODES") = codes;
+  module.def("use_classes", &UseClasses);
   BindDomain(module);
   BindMemory(module);
+  BindParts(module);
   BindEndpoint(module);
 }
 

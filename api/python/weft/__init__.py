@@ -12,12 +12,10 @@ from ._memory import (
     Region,
     Registration,
     RemoteMemory,
-    Selection,
     Target,
-    pages,
-    ranges,
 )
 from ._operation import Completion, Operation, Peer
+from ._selections import Selection, Shaped, pages, ranges, shaped
 from .errors import (
     AlreadyExistsError,
     BusyError,
@@ -81,6 +79,7 @@ __all__ = [
     "RemoteMemory",
     "ResourceExhaustedError",
     "Selection",
+    "Shaped",
     "Target",
     "TimedOutError",
     "TruncatedError",
@@ -88,4 +87,5 @@ __all__ = [
     "attach",
     "pages",
     "ranges",
+    "shaped",
 ]

@@ -1,10 +1,6 @@
-"""What an atomic does, and to which type of element."""
+"""What an atomic does."""
 
 import enum
-import sys
-
-from ._memory import Buffer
-from .errors import InvalidArgumentError
 
 
 class AtomicOp(enum.Enum):
@@ -29,38 +25,3 @@ class AtomicOp(enum.Enum):
     SWAP_IF_GREATER_OR_EQUAL = 16
     SWAP_IF_GREATER = 17
     MASKED_SWAP = 18
-
-
-# In the order of libweft's DataType.
-_TYPES = [
-    *(f"{kind}{bits}" for bits in (8, 16, 32, 64) for kind in ("int", "uint")),
-    *("float32", "float64"),
-]
-_KINDS = {
-    letter: kind
-    for kind, letters in {"int": "bhilqn", "uint": "BHILQN", "float": "fd"}.items()
-    for letter in letters
-}
-_NATIVE_ORDER = "@=<" if sys.byteorder == "little" else "@=>!"
-
-
-def _type_name(buffer: Buffer) -> str:
-    with memoryview(buffer) as view:  # type: ignore[arg-type]
-        kind = _KINDS.get(view.format.lstrip(_NATIVE_ORDER))
-        if kind is None:
-            raise InvalidArgumentError(
-                f"atomics take {', '.join(_TYPES)} in this machine's byte order, "
-                f"not the format {view.format!r}"
-            )
-        return f"{kind}{8 * view.itemsize}"
-
-
-def data_type_of(*buffers: Buffer | None) -> int:
-    names = {_type_name(buffer) for buffer in buffers if buffer is not None}
-    if not names:
-        raise InvalidArgumentError("an atomic needs an operand or a result")
-    if len(names) > 1:
-        raise InvalidArgumentError(
-            f"an atomic's arrays must have one type, not {' and '.join(sorted(names))}"
-        )
-    return _TYPES.index(names.pop())

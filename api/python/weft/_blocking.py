@@ -23,6 +23,10 @@ class Deadline:
         return max(0, min(self._end - time.monotonic_ns(), _SLICE_NANOSECONDS))
 
 
+# One serves all calls without a timeout, which spares them a look at the clock.
+NEVER = Deadline(None)
+
+
 def interruptibly(call: Callable[[], T]) -> T:
     """For calls that cannot be cut into slices, such as those to the gateway.
 

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Hashable
 from functools import partial
 from typing import SupportsIndex
 
 from . import _native
 from ._arguments import nanoseconds, optional_unsigned, text, unsigned
-from ._atomics import AtomicOp, data_type_of
+from ._atomics import AtomicOp
 from ._blocking import Closing, Deadline, interruptibly
+from ._calls import Calls
 from ._loop import driver_of
-from ._memory import Access, Buffer, Buffers, Grant, Region, Target, pieces_of, place_of
-from ._operation import Completion, Operation, Peer, Request, conclude, number_of
+from ._memory import Access, Buffer, Buffers, Grant, Region, Target
+from ._operation import Completion, Operation, Peer
 from .errors import TimedOutError
-
-_ANY_PEER = 0
 
 
 class Endpoint(Closing):
     """From Domain.create_endpoint() or open_endpoint(). Any threads and loops may share one.
 
     Each operation has three forms. `send` blocks; `post_send` returns an Operation at once, or
-    raises TryAgainError if the queue is full; `send_async` is a coroutine. After a timeout, Ctrl-C
-    or a cancelled task, the first and the last withdraw the operation if it has not begun.
+    raises TryAgainError if the queue is full; `send_async` is a coroutine. Ctrl-C or a cancelled
+    task cancels the operation of the first or the last, begun or not. So does a timeout, if it is a
+    read or has not begun. Otherwise the TimedOutError has it as its `operation`.
     """
 
     def __init__(self, native: _native.Endpoint) -> None:
         self._native = native
+        self._calls = Calls(native)
         self.name = native.name()
         """F/D/E."""
         self.address = native.address()
@@ -65,7 +65,7 @@ class Endpoint(Closing):
         `data` appears in the receiver's completion. With `fence`, this and later operations to the
         peer wait for earlier ones. A long send ends only once a receive has matched it.
         """
-        return self._send(to, message, tag, data, fence).run(timeout)
+        return self._calls.run(self._native.send, (to, message, tag, data, fence), timeout)
 
     def post_send(
         self,
@@ -76,7 +76,7 @@ class Endpoint(Closing):
         data: int | None = None,
         fence: bool = False,
     ) -> Operation:
-        return self._send(to, message, tag, data, fence).post()
+        return self._calls.post(self._native.send, (to, message, tag, data, fence))
 
     async def send_async(
         self,
@@ -87,7 +87,7 @@ class Endpoint(Closing):
         data: int | None = None,
         fence: bool = False,
     ) -> Completion:
-        return await self._send(to, message, tag, data, fence).run_async()
+        return await self._calls.run_async(self._native.send, (to, message, tag, data, fence))
 
     def receive(
         self,
@@ -99,17 +99,17 @@ class Endpoint(Closing):
         timeout: float | None = None,
     ) -> Completion:
         """Receives a message. `ignore` has the bits of the tag that need not match."""
-        return self._receive(into, tag, ignore, source).run(timeout)
+        return self._calls.run(self._native.receive, (into, tag, ignore, source), timeout)
 
     def post_receive(
         self, into: Buffers, *, tag: int | None = None, ignore: int = 0, source: Peer | None = None
     ) -> Operation:
-        return self._receive(into, tag, ignore, source).post()
+        return self._calls.post(self._native.receive, (into, tag, ignore, source))
 
     async def receive_async(
         self, into: Buffers, *, tag: int | None = None, ignore: int = 0, source: Peer | None = None
     ) -> Completion:
-        return await self._receive(into, tag, ignore, source).run_async()
+        return await self._calls.run_async(self._native.receive, (into, tag, ignore, source))
 
     def read(
         self,
@@ -117,21 +117,44 @@ class Endpoint(Closing):
         into: Buffers,
         *,
         offset: SupportsIndex = 0,
+        data: int | None = None,
+        notify: Peer | None = None,
         fence: bool = False,
         timeout: float | None = None,
     ) -> Completion:
-        """Fills `into` from a region or a peer's memory, starting `offset` bytes in."""
-        return self._read(source, into, offset, fence).run(timeout)
+        """Fills `into` from a region or a peer's memory, starting `offset` bytes in.
+
+        With `data`, the peer gets a notification once every byte has been read, and may then change
+        them. A region has no peer of its own, so name one in `notify`.
+        """
+        arguments = source, into, offset, data, notify, fence
+        return self._calls.run(self._native.read, arguments, timeout)
 
     def post_read(
-        self, source: Target, into: Buffers, *, offset: SupportsIndex = 0, fence: bool = False
+        self,
+        source: Target,
+        into: Buffers,
+        *,
+        offset: SupportsIndex = 0,
+        data: int | None = None,
+        notify: Peer | None = None,
+        fence: bool = False,
     ) -> Operation:
-        return self._read(source, into, offset, fence).post()
+        arguments = source, into, offset, data, notify, fence
+        return self._calls.post(self._native.read, arguments)
 
     async def read_async(
-        self, source: Target, into: Buffers, *, offset: SupportsIndex = 0, fence: bool = False
+        self,
+        source: Target,
+        into: Buffers,
+        *,
+        offset: SupportsIndex = 0,
+        data: int | None = None,
+        notify: Peer | None = None,
+        fence: bool = False,
     ) -> Completion:
-        return await self._read(source, into, offset, fence).run_async()
+        arguments = source, into, offset, data, notify, fence
+        return await self._calls.run_async(self._native.read, arguments, data is not None)
 
     def write(
         self,
@@ -149,7 +172,8 @@ class Endpoint(Closing):
         With `data`, the peer gets a notification once every byte is there. A region has no peer of
         its own, so name one in `notify`.
         """
-        return self._write(to, source, offset, data, notify, fence).run(timeout)
+        arguments = to, source, offset, data, notify, fence
+        return self._calls.run(self._native.write, arguments, timeout)
 
     def post_write(
         self,
@@ -161,7 +185,8 @@ class Endpoint(Closing):
         notify: Peer | None = None,
         fence: bool = False,
     ) -> Operation:
-        return self._write(to, source, offset, data, notify, fence).post()
+        arguments = to, source, offset, data, notify, fence
+        return self._calls.post(self._native.write, arguments)
 
     async def write_async(
         self,
@@ -173,7 +198,8 @@ class Endpoint(Closing):
         notify: Peer | None = None,
         fence: bool = False,
     ) -> Completion:
-        return await self._write(to, source, offset, data, notify, fence).run_async()
+        arguments = to, source, offset, data, notify, fence
+        return await self._calls.run_async(self._native.write, arguments, data is not None)
 
     def atomic(
         self,
@@ -190,7 +216,8 @@ class Endpoint(Closing):
 
         The arrays have one length and one type, which is also that of the target's elements.
         """
-        return self._atomic(target, op, operand, offset, compare, result).run(timeout)
+        arguments = target, AtomicOp(op).value, operand, offset, compare, result
+        return self._calls.run(self._native.atomic, arguments, timeout)
 
     def post_atomic(
         self,
@@ -202,7 +229,8 @@ class Endpoint(Closing):
         compare: Buffer | None = None,
         result: Buffer | None = None,
     ) -> Operation:
-        return self._atomic(target, op, operand, offset, compare, result).post()
+        arguments = target, AtomicOp(op).value, operand, offset, compare, result
+        return self._calls.post(self._native.atomic, arguments)
 
     async def atomic_async(
         self,
@@ -214,7 +242,8 @@ class Endpoint(Closing):
         compare: Buffer | None = None,
         result: Buffer | None = None,
     ) -> Completion:
-        return await self._atomic(target, op, operand, offset, compare, result).run_async()
+        arguments = target, AtomicOp(op).value, operand, offset, compare, result
+        return await self._calls.run_async(self._native.atomic, arguments)
 
     def fetch_add(
         self,
@@ -230,17 +259,17 @@ class Endpoint(Closing):
         return result[0]
 
     def notification(self, timeout: float | None = None) -> Completion:
-        """Waits for the next write with `data` that was addressed to this endpoint."""
+        """Waits for the next write or read with `data` that was addressed to this endpoint."""
         deadline = Deadline(timeout)
         while True:
             time_slice = deadline.next_slice()
-            if outcome := self._native.take_notification(time_slice):
-                return conclude(self._native, outcome)
+            if completion := self._native.take_notification(time_slice):
+                return completion
             if not time_slice:
                 raise TimedOutError(f"{self.name} got no notification in {timeout} s")
 
     async def notification_async(self) -> Completion:
-        return conclude(self._native, await driver_of(self._native).notification())
+        return await driver_of(self._native).notification()
 
     def grant(
         self,
@@ -277,58 +306,3 @@ class Endpoint(Closing):
 
     def __repr__(self) -> str:
         return f"<weft.Endpoint {self.name}>"
-
-    def _send(
-        self, to: Peer, message: Buffers, tag: int | None, data: int | None, fence: bool
-    ) -> Request:
-        peer = number_of(to, self._native)
-        options = optional_unsigned("tag", tag), optional_unsigned("data", data), bool(fence)
-        start = partial(self._native.send, peer, pieces_of(message), *options)
-        return Request(self._native, "send", peer, start)
-
-    def _receive(self, into: Buffers, tag: int | None, ignore: int, source: Peer | None) -> Request:
-        options = optional_unsigned("tag", tag), unsigned("ignore", ignore), self._or_any(source)
-        start = partial(self._native.receive, pieces_of(into), *options)
-        return Request(self._native, "receive", "receive", start)
-
-    def _read(self, source: Target, into: Buffers, offset: SupportsIndex, fence: bool) -> Request:
-        place = place_of(source, offset, self._native)
-        start = partial(self._native.read, place, pieces_of(into), (None, _ANY_PEER, bool(fence)))
-        return Request(self._native, "read", _line_to(place), start)
-
-    def _write(
-        self,
-        to: Target,
-        source: Buffers,
-        offset: SupportsIndex,
-        data: int | None,
-        notify: Peer | None,
-        fence: bool,
-    ) -> Request:
-        place = place_of(to, offset, self._native)
-        extras = optional_unsigned("data", data), self._or_any(notify), bool(fence)
-        start = partial(self._native.write, place, pieces_of(source), extras)
-        return Request(self._native, "write", _line_to(place), start, notifies=data is not None)
-
-    def _atomic(
-        self,
-        target: Target,
-        op: AtomicOp,
-        operand: Buffer | None,
-        offset: SupportsIndex,
-        compare: Buffer | None,
-        result: Buffer | None,
-    ) -> Request:
-        place = place_of(target, offset, self._native)
-        kind = AtomicOp(op).value, data_type_of(operand, compare, result)
-        arrays = [[] if it is None else pieces_of(it) for it in (operand, compare, result)]
-        start = partial(self._native.atomic, place, *kind, *arrays, (None, _ANY_PEER, False))
-        return Request(self._native, "atomic", _line_to(place), start)
-
-    def _or_any(self, peer: Peer | None) -> int:
-        return _ANY_PEER if peer is None else number_of(peer, self._native)
-
-
-def _line_to(place: _native.Place) -> Hashable:
-    region, peer, *_ = place
-    return peer if region is None else region

@@ -8,14 +8,44 @@ import fcntl
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING
 
 from . import _native
 from .errors import ClosedError
 
+if TYPE_CHECKING:
+    from ._operation import Completion
+
 # The numbers below are the standard streams', even while the program has closed them.
 _FIRST_FREE = 3
+# About what it costs a loop to go to sleep on a descriptor and be woken again.
+_SPIN_NANOSECONDS = 100_000
+_WAITS_WITHOUT_SPIN = 16
 
 Listeners = set[Callable[[], None]]
+
+
+class Spinner:
+    """Catches a completion that comes soon, which spares the loop its sleep.
+
+    That holds the loop up for a moment, so after a miss the next few waits do without it.
+    """
+
+    def __init__(self) -> None:
+        self._waits_to_skip = 0
+
+    async def result(self, endpoint: _native.Endpoint, posted: _native.Posted) -> Completion | None:
+        if self._waits_to_skip > 0:
+            self._waits_to_skip -= 1
+            return None
+        # Other tasks go first, since they may post more, or be what this one waits for.
+        await asyncio.sleep(0)
+        if self._waits_to_skip > 0:
+            return None
+        completion = endpoint.result(posted, _SPIN_NANOSECONDS)
+        if completion is None:
+            self._waits_to_skip = _WAITS_WITHOUT_SPIN
+        return completion
 
 
 class _Watch:
@@ -85,13 +115,13 @@ class LoopDriver:
                     self._watch.close()
                     self._watch = None
 
-    async def notification(self) -> _native.Outcome:
+    async def notification(self) -> Completion:
         async with self.turn("notification"):
             while True:
                 # The endpoint's listeners hear when it closes.
                 with _wakeup(self._endpoint.listeners()) as (future, complete):
-                    if outcome := self._endpoint.take_notification(0):
-                        return outcome
+                    if completion := self._endpoint.take_notification(0):
+                        return completion
                     with contextlib.closing(_Watch(self._endpoint.descriptor(True), complete)):
                         if not self._endpoint.ready_to_sleep(True):
                             self._loop.call_soon(complete)

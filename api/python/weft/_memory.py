@@ -1,4 +1,4 @@
-"""Regions, registrations and grants, and the ways to name local and remote memory."""
+"""Regions, registrations and grants, and what operations take as their two sides."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import ctypes
 import enum
 import math
 import mmap
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex, TypeAlias, TypeVar, Union
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias, Union
 
 from . import _native
 from ._arguments import nanoseconds, unsigned
 from ._blocking import Closing, interruptibly
-from ._operation import Peer, number_of
-from .errors import InvalidArgumentError, OutOfRangeError
+from ._operation import Peer
+from ._selections import Selection, element_type, lengths_of
+from .errors import OutOfRangeError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -61,14 +62,10 @@ class Region(_native.Region, Closing):
         import numpy
 
         start = unsigned("offset", offset)
-        element = numpy.dtype(dtype)
-        if element.hasobject or element.itemsize == 0:
-            raise InvalidArgumentError(f"a region cannot hold {element}; use a plain, sized type")
+        element = element_type(dtype)
         if shape is None:
             shape = max(self.size - start, 0) // element.itemsize
-        lengths = [
-            unsigned("shape", n) for n in (shape if isinstance(shape, Iterable) else [shape])
-        ]
+        lengths = lengths_of(shape)
         size = math.prod(lengths) * element.itemsize
         if start + size > self.size:
             raise OutOfRangeError(
@@ -134,59 +131,12 @@ class Grant(Closing):
         self._region = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class RemoteMemory:
     """A peer's registration or grant."""
 
     peer: Peer
     key: int
-
-
-M = TypeVar("M")
-M_co = TypeVar("M_co", covariant=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Selection(Generic[M_co]):
-    """Parts of some memory, which count as one in their order. From pages() or ranges()."""
-
-    memory: M_co
-    _ranges: list[tuple[int, int]] = field(repr=False)
-
-    @property
-    def size(self) -> int:
-        return sum(size for _, size in self._ranges)
-
-
-def pages(
-    memory: M,
-    indices: Iterable[SupportsIndex],
-    page_size: SupportsIndex,
-    *,
-    offset: SupportsIndex = 0,
-    stride: SupportsIndex | None = None,
-) -> Selection[M]:
-    """Selects pages of a buffer, a region or a peer's memory, such as the rows of a matrix.
-
-    Page i has `page_size` bytes and starts at `offset + i * stride`. The stride defaults to the
-    page size. `indices` may be a NumPy array.
-    """
-    size = unsigned("page_size", page_size)
-    if size == 0:
-        raise InvalidArgumentError("page_size must be at least 1 byte")
-    start = unsigned("offset", offset)
-    step = size if stride is None else unsigned("stride", stride)
-    listed = indices.tolist() if hasattr(indices, "tolist") else list(indices)
-    if any(isinstance(index, bool) for index in listed):
-        raise TypeError("indices must be integers; turn a mask into them with numpy.flatnonzero()")
-    starts = [start + unsigned("a page index", index) * step for index in listed]
-    unsigned("a page's offset", max(starts, default=0))
-    return Selection(memory, [(at, size) for at in starts])
-
-
-def ranges(memory: M, parts: Iterable[tuple[SupportsIndex, SupportsIndex]]) -> Selection[M]:
-    """Selects (offset, size) ranges of a buffer, a region or a peer's memory."""
-    return Selection(memory, [(unsigned("offset", at), unsigned("size", n)) for at, n in parts])
 
 
 class _NumPyArray(Protocol):
@@ -208,25 +158,24 @@ Buffer: TypeAlias = Union[
     _NumPyArray,
     _Exporter,
 ]
-"""Anything with the buffer protocol that is C-contiguous."""
+"""Anything with the buffer protocol. The elements of a view with gaps count in C order."""
 Buffers: TypeAlias = Buffer | Selection[Buffer] | Sequence[Buffer | Selection[Buffer]]
 """The local side of an operation."""
-Target: TypeAlias = Region | RemoteMemory | Selection[Region | RemoteMemory]
+Target: TypeAlias = (
+    Region
+    | RemoteMemory
+    | Selection[Region | RemoteMemory]
+    | Sequence[Selection[Region | RemoteMemory]]
+)
 """The far side of a read, a write or an atomic."""
 
 
-def pieces_of(buffers: Buffers) -> _native.Pieces:
-    parts = buffers if isinstance(buffers, list | tuple) else [buffers]
-    return [(it.memory, it._ranges) if isinstance(it, Selection) else (it, None) for it in parts]
-
-
-def place_of(target: Target, offset: SupportsIndex, endpoint: _native.Endpoint) -> _native.Place:
-    start = unsigned("offset", offset)
-    memory, parts = (
-        (target.memory, target._ranges) if isinstance(target, Selection) else (target, None)
-    )
-    if isinstance(memory, Region):
-        return memory, 0, 0, start, parts
-    if isinstance(memory, RemoteMemory):
-        return None, number_of(memory.peer, endpoint), unsigned("key", memory.key), start, parts
-    raise TypeError(f"the target must be a Region or a RemoteMemory, not {type(memory).__name__}")
+def owner_of(target: object) -> Peer | Region | None:
+    """The peer or the region that an operation goes to. None if the target is not valid."""
+    if isinstance(target, list | tuple) and target:
+        target = target[0]
+    if isinstance(target, Selection):
+        target = target.memory
+    if isinstance(target, RemoteMemory):
+        target = target.peer
+    return target if isinstance(target, Peer | Region) else None

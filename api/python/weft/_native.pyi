@@ -1,19 +1,32 @@
-"""Times are in nanoseconds. A peer is a number, and 0 stands for any."""
+"""Times are in nanoseconds."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import SupportsIndex, TypeAlias
+
+from ._memory import Buffer, Buffers, Target
+from ._operation import Completion, Peer
 
 VERSION: str
 ERROR_CODES: list[str]
 
-Ranges: TypeAlias = list[tuple[int, int]] | None
-Pieces: TypeAlias = list[tuple[object, Ranges]]
-# A region, or else a peer and a key; then an offset, and the ranges that count from it.
-Place: TypeAlias = tuple[Region | None, int, int, int, Ranges]
-# The data, the peer to notify, and whether to fence.
-Extras: TypeAlias = tuple[int | None, int, bool]
-# The error's code and message, the size, the message's size, its tag, its data and the peer.
-Outcome: TypeAlias = tuple[int, str, int, int, int | None, int | None, int]
+# The operation, or why there is no room for it.
+_Attempt: TypeAlias = Posted | str
+
+def use_classes(
+    peer: type, completion: type, selection: type, remote_memory: type, region: type, /
+) -> None: ...
+
+class Parts:
+    @staticmethod
+    def of_ranges(ranges: list[tuple[int, int]], /) -> Parts: ...
+    @staticmethod
+    def of_array(first: int, item_size: int, axes: list[tuple[int, int]], /) -> Parts: ...
+    @staticmethod
+    def of_stride(start: int, size: int, step: int, count: int, /) -> Parts: ...
+    @staticmethod
+    def of_pages(indices: Buffer, start: int, size: int, step: int, /) -> Parts: ...
+    @property
+    def size(self) -> int: ...
 
 class Domain:
     def __init__(
@@ -56,7 +69,6 @@ class Registration:
 
 class Posted:
     def done(self) -> bool: ...
-    def outcome(self) -> Outcome | None: ...
     def listeners(self) -> set[Callable[[], None]]: ...
 
 class Endpoint:
@@ -78,22 +90,42 @@ class Endpoint:
     def resolve_address(self, address: bytes, /) -> int: ...
     def describe(self, peer: int, /) -> tuple[str, bytes, str]: ...
     def send(
-        self, to: int, message: Pieces, tag: int | None, data: int | None, fence: bool, /
-    ) -> Posted: ...
-    def receive(self, into: Pieces, tag: int | None, ignore: int, source: int, /) -> Posted: ...
-    def read(self, place: Place, into: Pieces, extras: Extras, /) -> Posted: ...
-    def write(self, place: Place, source: Pieces, extras: Extras, /) -> Posted: ...
+        self, to: Peer, message: Buffers, tag: int | None, data: int | None, fence: bool, /
+    ) -> _Attempt: ...
+    def receive(
+        self, into: Buffers, tag: int | None, ignore: int, source: Peer | None, /
+    ) -> _Attempt: ...
+    def read(
+        self,
+        source: Target,
+        into: Buffers,
+        offset: SupportsIndex,
+        data: int | None,
+        notify: Peer | None,
+        fence: bool,
+        /,
+    ) -> _Attempt: ...
+    def write(
+        self,
+        to: Target,
+        source: Buffers,
+        offset: SupportsIndex,
+        data: int | None,
+        notify: Peer | None,
+        fence: bool,
+        /,
+    ) -> _Attempt: ...
     def atomic(
         self,
-        place: Place,
+        target: Target,
         op: int,
-        data_type: int,
-        operand: Pieces,
-        compare: Pieces,
-        result: Pieces,
-        extras: Extras,
+        operand: Buffer | None,
+        offset: SupportsIndex,
+        compare: Buffer | None,
+        result: Buffer | None,
         /,
-    ) -> Posted: ...
+    ) -> _Attempt: ...
+    def result(self, posted: Posted, wait: int, /) -> Completion | None: ...
     def grant(
         self, region: Region, offset: int, size: int | None, access: int, lifetime: int, /
     ) -> int: ...
@@ -102,7 +134,7 @@ class Endpoint:
     def listeners(self) -> set[Callable[[], None]]: ...
     def poll(self) -> None: ...
     def wait(self, seen: int, wait: int, /) -> None: ...
-    def cancel(self, posted: Posted, /) -> bool: ...
-    def take_notification(self, wait: int, /) -> Outcome | None: ...
+    def cancel(self, posted: Posted, spare_begun: bool, /) -> bool: ...
+    def take_notification(self, wait: int, /) -> Completion | None: ...
     def descriptor(self, notifications: bool, /) -> int: ...
     def ready_to_sleep(self, notifications: bool, /) -> bool: ...

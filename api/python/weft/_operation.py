@@ -1,23 +1,24 @@
-"""Operations in flight, the ways to wait for them, and how they end."""
+"""Operations in flight, and how they end."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Generator, Hashable
+import contextlib
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._blocking import Deadline
-from ._loop import driver_of
-from .errors import InvalidArgumentError, TimedOutError, TryAgainError, class_of
+from ._blocking import NEVER, Deadline
+from ._loop import Spinner, driver_of
+from .errors import TimedOutError
 
-# In libweft's refusal of a write whose peer has yet to read its notifications.
-_CROWDED = "a full queue of notifications"
-_CROWDED_PAUSE = 0.005
+# How long a call that was cut short waits for its cancel. No peer can delay one nearly this long,
+# but this node's gateway can, while it is stopped.
+_CANCEL_PATIENCE = 1.0
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, slots=True, weakref_slot=True)
 class Peer:
     """Another endpoint, as one endpoint knows it: from Endpoint.resolve() or a completion."""
 
@@ -42,14 +43,6 @@ class Peer:
         return f"<weft.Peer {self._number:#x}>"
 
 
-def number_of(peer: Peer, endpoint: _native.Endpoint) -> int:
-    if not isinstance(peer, Peer):
-        raise TypeError(f"expected a Peer from Endpoint.resolve(), not {type(peer).__name__}")
-    if peer._endpoint is not endpoint:
-        raise InvalidArgumentError("this peer is another endpoint's; resolve its address here")
-    return peer._number
-
-
 @dataclass(frozen=True, slots=True)
 class Completion:
     """The end of an operation, or a notification."""
@@ -60,8 +53,10 @@ class Completion:
     """The whole message's length: more than `size` if it was truncated."""
     tag: int | None
     data: int | None
-    """The number that the sender or writer added."""
+    """The number that the sender, writer or reader added."""
     _peer: Peer | None
+    kind: str = "none"
+    """Such as "send" or "read". A notification is a "remote_write" or a "remote_read"."""
 
     @property
     def peer(self) -> Peer:
@@ -71,28 +66,28 @@ class Completion:
         return self._peer
 
 
-def conclude(endpoint: _native.Endpoint, outcome: _native.Outcome) -> Completion:
-    """Returns the completion, or raises its error."""
-    code, message, size, message_size, tag, data, peer = outcome
-    completion = Completion(size, message_size, tag, data, Peer(endpoint, peer) if peer else None)
-    if code == 0:
-        return completion
-    error = class_of(code)(message)
-    error.completion = completion
-    try:
-        raise error
-    finally:
-        del error  # A cycle with its traceback would keep the callers' handles open.
+def result_by(
+    endpoint: _native.Endpoint, posted: _native.Posted, deadline: Deadline
+) -> Completion | None:
+    """Returns the completion or raises its error. None if it has not ended by the deadline."""
+    while True:
+        time_slice = deadline.next_slice()
+        if (completion := endpoint.result(posted, time_slice)) or not time_slice:
+            return completion
 
 
 class Operation:
     """An operation that was accepted. Weft holds its buffers until it ends, whoever else lets go.
 
-    Awaiting it gives what wait() does. Cancelling the task that awaits it calls cancel().
+    Awaiting it gives what wait() does. Cancelling the task that awaits it cancels it too, if it is
+    a read or has not begun. Any other goes on, to be awaited again or ended with cancel().
     """
 
-    def __init__(self, endpoint: _native.Endpoint, posted: _native.Posted, kind: str) -> None:
+    def __init__(
+        self, endpoint: _native.Endpoint, spinner: Spinner, posted: _native.Posted, kind: str
+    ) -> None:
         self._endpoint = endpoint
+        self._spinner = spinner
         self._posted = posted
         self._kind = kind
 
@@ -104,35 +99,70 @@ class Operation:
 
     def wait(self, timeout: float | None = None) -> Completion:
         """Returns its completion or raises its error. After a timeout it is still in flight."""
-        deadline = Deadline(timeout)
-        if not self._ends_by(deadline):
-            raise self._still_in_flight(deadline)
-        return self._result()
+        deadline = NEVER if timeout is None else Deadline(timeout)
+        endpoint, posted = self._endpoint, self._posted
+        if completion := endpoint.result(posted, 0) or result_by(endpoint, posted, deadline):
+            return completion
+        raise self._still_in_flight(deadline)
 
     def cancel(self) -> bool:
-        """Withdraws it if it has not begun, like an unmatched receive, and frees its buffers."""
-        if self._posted.done() or not self._endpoint.cancel(self._posted):
-            return False
-        return self._ends_by(Deadline(None))
+        """Ends it with CancelledError and frees its buffers. False if it was ending anyway.
+
+        It waits for no peer. One that had begun may have taken effect, in part or whole, and a
+        receive that had matched loses its message.
+        """
+        return self._start_cancel(in_hand=False) and self._ends_by(NEVER)
 
     def __await__(self) -> Generator[Any, None, Completion]:
-        return self._wait_async().__await__()
+        return self._wait_async(in_hand=True).__await__()
 
     def __repr__(self) -> str:
         return f"<weft.Operation {self._kind}, {'ended' if self._posted.done() else 'in flight'}>"
 
-    async def _wait_async(self) -> Completion:
-        if not self.done():
-            try:
-                await driver_of(self._endpoint).until(self._posted.done, self._posted.listeners())
-            except BaseException:
-                self._abandon()
-                raise
-        return self._result()
+    async def _wait_async(self, in_hand: bool) -> Completion:
+        endpoint, posted = self._endpoint, self._posted
+        try:
+            completion = endpoint.result(posted, 0) or await self._spinner.result(endpoint, posted)
+            while completion is None:
+                await self._end_async()
+                completion = endpoint.result(posted, 0)
+        except asyncio.CancelledError:
+            if not endpoint.closed() and self._start_cancel(in_hand) and not self.done():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._end_async(), _CANCEL_PATIENCE)
+            raise
+        except BaseException:
+            self._abandon(in_hand)
+            raise
+        return completion
 
-    def _abandon(self) -> None:
-        if not self._endpoint.closed():
-            self.cancel()
+    async def _end_async(self) -> None:
+        await driver_of(self._endpoint).until(self._posted.done, self._posted.listeners())
+
+    def _start_cancel(self, in_hand: bool) -> bool:
+        """`in_hand` says that only a wait was cut short, and that the program has this object.
+
+        Then what has begun goes on, unless it is a read. Aborting it could lose a message or leave
+        its outcome unknown, and that is for the program to choose.
+        """
+        spare_begun = in_hand and self._kind != "read"
+        return not self._posted.done() and self._endpoint.cancel(self._posted, spare_begun)
+
+    def _abandon(self, in_hand: bool) -> bool:
+        """Whether it was cancelled, and has ended."""
+        if self._endpoint.closed() or not self._start_cancel(in_hand):
+            return False
+        return self._ends_by(Deadline(_CANCEL_PATIENCE))
+
+    def _time_out(self, deadline: Deadline) -> Completion:
+        """Ends a blocking call whose time is up."""
+        if self._abandon(in_hand=True):
+            raise TimedOutError(
+                f"the {self._kind} did not end in {deadline.timeout} s, and was withdrawn"
+            )
+        if completion := self._endpoint.result(self._posted, 0):
+            return completion
+        raise self._still_in_flight(deadline)
 
     def _ends_by(self, deadline: Deadline) -> bool:
         while True:
@@ -143,93 +173,10 @@ class Operation:
                 return self.done()
             self._endpoint.wait(seen, time_slice)
 
-    def _result(self) -> Completion:
-        outcome = self._posted.outcome()
-        assert outcome is not None
-        return conclude(self._endpoint, outcome)
-
     def _still_in_flight(self, deadline: Deadline) -> TimedOutError:
         error = TimedOutError(
-            f"the {self._kind} did not end in {deadline.timeout} s, and Weft still has its buffers"
+            f"the {self._kind} did not end in {deadline.timeout} s, and Weft still has its "
+            "buffers; wait for this error's `operation`, or cancel that"
         )
         error.operation = self
         return error
-
-
-@dataclass(slots=True)
-class Request:
-    """An operation that has not been posted yet, and the three ways to carry it out."""
-
-    endpoint: _native.Endpoint
-    kind: str
-    line: Hashable
-    """Requests of one line wait for the same room, and must stay in order."""
-    start: Callable[[], _native.Posted]
-    notifies: bool = False
-
-    def post(self) -> Operation:
-        try:
-            posted = self.start()
-        except TryAgainError:
-            self.endpoint.poll()  # Operations that have ended keep their places until then.
-            posted = self.start()
-        return Operation(self.endpoint, posted, self.kind)
-
-    def run(self, timeout: float | None) -> Completion:
-        deadline = Deadline(timeout)
-        operation = self._post_by(deadline)
-        try:
-            if operation._ends_by(deadline):
-                return operation._result()
-        except BaseException:
-            operation._abandon()
-            raise
-        if operation.cancel():
-            raise TimedOutError(f"the {self.kind} did not begin in {timeout} s, and was withdrawn")
-        if operation.done():
-            return operation._result()
-        raise operation._still_in_flight(deadline)
-
-    async def run_async(self) -> Completion:
-        driver = driver_of(self.endpoint)
-        crowded = driver.turn((self.line, "crowded"))
-        operation = None
-        async with driver.turn(self.line):
-            while not (self.notifies and crowded.locked()):
-                seen = self.endpoint.epoch()
-                attempt = self._try_post()
-                if isinstance(attempt, Operation):
-                    operation = attempt
-                if operation or _CROWDED in str(attempt):
-                    break
-                await driver.until(self._changed_since(seen), self.endpoint.listeners())
-        if operation is None:
-            # It waits aside, so that reads go on. No completion tells when the peer has room again.
-            async with crowded:
-                while not isinstance(attempt := self._try_post(), Operation):
-                    await asyncio.sleep(_CROWDED_PAUSE)
-            operation = attempt
-        return await operation
-
-    def _changed_since(self, seen: int) -> Callable[[], bool]:
-        return lambda: self.endpoint.epoch() != seen
-
-    def _try_post(self) -> Operation | str:
-        """The operation, or why there is no room for it."""
-        try:
-            return self.post()
-        except TryAgainError as refusal:
-            return str(refusal)
-
-    def _post_by(self, deadline: Deadline) -> Operation:
-        while True:
-            seen = self.endpoint.epoch()
-            if isinstance(attempt := self._try_post(), Operation):
-                return attempt
-            if not (time_slice := deadline.next_slice()):
-                raise TimedOutError(
-                    f"there was no room for the {self.kind} in {deadline.timeout} s: {attempt}"
-                )
-            if _CROWDED in attempt:
-                time_slice = min(time_slice, int(_CROWDED_PAUSE * 1e9))
-            self.endpoint.wait(seen, time_slice)

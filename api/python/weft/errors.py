@@ -92,7 +92,7 @@ class OutOfRangeError(Error, IndexError):
 
 
 class CancelledError(Error):
-    """The operation was withdrawn, or its endpoint closed."""
+    """This program or its peer cancelled the operation, or its endpoint closed."""
 
     code = "cancelled"
 

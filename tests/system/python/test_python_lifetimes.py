@@ -248,7 +248,7 @@ WAITS = {
     "gateway": "os.kill(gateway, signal.SIGSTOP); domain.create_region(1)",
     "asyncio": "asyncio.run(a.receive_async(buffer))",
 }
-STILL_PINNED = {"wait", "behind a thread", "send", "room"}
+STILL_PINNED = {"wait", "behind a thread", "room"}
 
 
 def test_ctrl_c_ends_every_wait(script, gateway):

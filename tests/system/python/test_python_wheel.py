@@ -86,10 +86,10 @@ def test_the_example_pulls_slices_from_another_gateway(
     assert publisher.log().startswith("Serving default/default/model")
 
     pull = *example, "pull", f"{remote.address}/default/default/model", tmp_path / "part.npz"
-    rows = "embedding:1000:3000", "layer.weight:-10:", "layer.bias", "step"
+    rows = "embedding:1000:3000,64:128", "layer.weight:-10:", "layer.bias", "step"
     LOCAL.run(*pull, *rows, env=gateway.env)
     expected = {
-        "embedding": model["embedding"][1000:3000],
+        "embedding": model["embedding"][1000:3000, 64:128],
         "layer.weight": model["layer.weight"][-10:],
         "layer.bias": model["layer.bias"],
         "step": model["step"],

@@ -8,8 +8,8 @@
 
 namespace weft {
 
-// The most strides that one side of a copy may have, and that one record may carry.
-inline constexpr size_t kMaxListStrides = 65536;
+// The most strides that one side of a copy may have. A cut at either end may add one to a call's.
+inline constexpr size_t kMaxListStrides = kMaxPieces + 2;
 inline constexpr size_t kMaxStridesPerRecord = 256;
 
 // Strides follow it, which are the source's and then the destination's. Their starts count from the

@@ -215,6 +215,79 @@ TEST_P(Conformance, OneListMayNameSeveralKeys) {
   }
 }
 
+// Pieces of 1 to 13 bytes with gaps, in a random order. Few neighbours are alike enough to merge.
+std::vector<std::span<std::byte>> OddPieces(std::span<std::byte> memory, std::mt19937_64& random) {
+  std::vector<std::span<std::byte>> pieces;
+  for (size_t i = 0; i < memory.size() / 16; ++i) {
+    pieces.push_back(memory.subspan(16 * i, 1 + i % 13));
+  }
+  std::ranges::shuffle(pieces, random);
+  return pieces;
+}
+
+Bytes Joined(const std::vector<std::span<std::byte>>& pieces) {
+  Bytes bytes;
+  for (const auto piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
+  return bytes;
+}
+
+TEST_P(Conformance, TheLongestListsOfOddSizesMayBeOnBothSidesAndBeCancelled) {
+  std::mt19937_64 random(Seed());
+  const Region region = near_domain_.CreateRegion(16 * kMaxPieces).OrThrow();
+  const auto here = OddPieces(region.bytes(), random);
+  const std::vector<Buffer> into(here.begin(), here.end());
+  const std::vector<ConstBuffer> from(here.begin(), here.end());
+  for (const Exposure exposure : {Exposure::kRegion, Exposure::kGrant, Exposure::kOffsets}) {
+    SCOPED_TRACE(exposure);
+    const Window window = Expose(exposure, 16 * kMaxPieces);
+    const auto there = OddPieces(window.bytes, random);
+    std::vector<RemoteRange> ranges;
+    for (const auto piece : there) {
+      ranges.push_back(window.Range(piece.data() - window.bytes.data(), piece.size()));
+    }
+    ASSERT_OK(a()->Read(window.Over(ranges), into, {.context = 1}));
+    const bool cancelled = a()->Cancel(1).ok();
+    EXPECT_EQ(Next(a()).status.code(), cancelled ? ErrorCode::kCancelled : ErrorCode::kOk);
+
+    Fill(region.bytes(), random());
+    ASSERT_OK(Outcome(a()->Write(window.Over(ranges), from)));
+    EXPECT_TRUE(Joined(there) == Joined(here));
+    Fill(window.bytes, random());
+    ASSERT_OK(Outcome(a()->Read(window.Over(ranges), into)));
+    EXPECT_TRUE(Joined(here) == Joined(there));
+  }
+}
+
+TEST_P(Conformance, AListMayAlternateBetweenKeysAndBetweenKindsOfLocalMemory) {
+  constexpr size_t kPieces = 999;
+  constexpr size_t kSize = 700;
+  const Region regions[] = {near_domain_.CreateRegion(kMiB).OrThrow(),
+                            near_domain_.CreateRegion(kMiB).OrThrow()};
+  Bytes heap(kMiB);
+  const std::span<std::byte> memories[] = {regions[0].bytes(), heap, regions[1].bytes()};
+  for (const Exposure exposure : kKeyedExposures) {
+    SCOPED_TRACE(exposure);
+    const Window windows[] = {Expose(exposure, kMiB), Expose(exposure, kMiB)};
+    std::vector<std::span<std::byte>> here;
+    std::vector<std::span<std::byte>> there;
+    std::vector<RemoteRange> ranges;
+    for (size_t i = 0; i < kPieces; ++i) {
+      const size_t offset = i * 7 % kPieces * kKiB;
+      here.push_back(memories[i % 3].subspan(i * kKiB, kSize));
+      there.push_back(windows[i % 2].bytes.subspan(offset, kSize));
+      ranges.push_back(windows[i % 2].Range(offset, kSize));
+      Fill(here.back(), i);
+    }
+    const std::vector<ConstBuffer> from(here.begin(), here.end());
+    ASSERT_OK(Outcome(a()->Write({to_b_, ranges}, from)));
+    EXPECT_TRUE(Joined(there) == Joined(here));
+    for (const Window& window : windows) Fill(window.bytes, window.key);
+    const std::vector<Buffer> into(here.begin(), here.end());
+    ASSERT_OK(Outcome(a()->Read({to_b_, ranges}, into)));
+    EXPECT_TRUE(Joined(here) == Joined(there));
+  }
+}
+
 TEST_P(Conformance, ThousandsOfScatteredPagesGoInOneCallWithOneNotification) {
   constexpr size_t kPages = 3000;
   std::mt19937_64 random(Seed());

@@ -22,10 +22,15 @@ bool SendLists(PeerGateway& peer, const Uplink& sender, RequestId request, const
   const ListMessage message{.request = request,
                             .domain = std::hash<std::string>()(sender.domain())};
   std::array<std::byte, kMaxListRecordBytes> record;
-  for (ListEncoder encoder({source.entries()}, {destination.entries()}); !encoder.done();) {
-    const size_t size = encoder.next_size();
+  ListEncoder encoder({source.entries()}, {destination.entries()});
+  for (bool first = true; !encoder.done(); first = false) {
+    const ConstBytes body(record.data(), encoder.next_size());
     encoder.WriteNext(record.data());
-    if (!peer.Send(sender.id(), AsBytes(message), {record.data(), size})) return false;
+    if (!first) {
+      peer.SendRest(sender.id(), AsBytes(message), body);
+    } else if (!peer.Send(sender.id(), AsBytes(message), body)) {
+      return false;
+    }
   }
   return true;
 }

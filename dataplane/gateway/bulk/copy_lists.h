@@ -43,8 +43,8 @@ class CopyLists {
 
 using CopyListsPtr = std::shared_ptr<const CopyLists>;
 
-// Sends the lists of an endpoint's copy to the peer, where `request` names them. False if the
-// endpoint's backlog filled up first.
+// Sends the lists of an endpoint's copy to the peer, where `request` names them. False, with none
+// sent, if the endpoint's backlog is full.
 [[nodiscard]] bool SendLists(PeerGateway& peer, const Uplink& sender, RequestId request,
                              const RangeList& source, const RangeList& destination);
 

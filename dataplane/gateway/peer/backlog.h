@@ -30,6 +30,10 @@ class Backlog {
   bool Push(EndpointId owner, ConstBytes head, ByteParts body) {
     return PushWithin(kMaxBytesOfEndpoint, owner, head, body);
   }
+  // For the rest of what Push has let begin, which the caller bounds.
+  void PushRest(EndpointId owner, ConstBytes head, ConstBytes body) {
+    PushWithin(SIZE_MAX, owner, head, {&body, 1});
+  }
   void PushSurely(ConstBytes head, ConstBytes body) {
     if (!PushWithin(max_bytes_of_gateway_, kGateway, head, {&body, 1})) overflowed_ = true;
   }

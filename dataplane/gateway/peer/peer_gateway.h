@@ -85,6 +85,11 @@ class PeerGateway : public PollSchedule::Member {
     }
     return up() && backlog_->Push(owner, head, body);
   }
+  // Sends more of something whose first message Send has just taken, and which is of no use in
+  // part.
+  void SendRest(EndpointId owner, ConstBytes head, ConstBytes body = {}) {
+    if (!Send(owner, head, body)) backlog_->PushRest(owner, head, body);
+  }
   // Sends what nobody would repeat: it arrives, or the connection ends.
   void SendSurely(ConstBytes head, ConstBytes body = {});
   // Whether messages wait outside the connection, where a pull that starts now overtakes them.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "dataplane/base/check.h"
 #include "dataplane/library/mover/gateway_atomics.h"
@@ -12,16 +13,21 @@ namespace {
 // This is the most that has to be copied again when a connection breaks.
 constexpr uint64_t kInPlaceBytes = 16 * kMiB;
 constexpr size_t kCommandsPerRoute = 128;
+// No command joins those of a route whose lists have this many strides, which the gateways hold.
+constexpr size_t kStridesPerRoute = 32768;
 // Copies and fences each get half of what the gateway allows and atomics leave.
 constexpr size_t kCommandsOfAKind = (kMaxCommands - GatewayAtomics::kCommands) / 2;
 
 }  // namespace
 
-void GatewayCopies::Start(const CopyRequest& request) {
+void GatewayCopies::Start(const CopyRequest& request, CopyRanges* ranges) {
   routes_.Open(*request.route);
   Copy& copy = copies_.Acquire();
-  copy = {
-      request, {}, copy.id, &by_route_.try_emplace(request.route, *request.route).first->second};
+  static_cast<CopyRequest&>(copy) = request;
+  copy.group = &by_route_.try_emplace(request.route, *request.route).first->second;
+  copy.issued = 0;
+  copy.error = ErrorCode::kOk;
+  if (ranges != nullptr) std::swap(copy.ranges, *ranges);
   ++copy.payload->commands;
   copy.group->waiting.PushBack(copy);
   ready_.Include(*copy.group);
@@ -39,8 +45,13 @@ void GatewayCopies::Cancel(const Payload& payload) {
     copy.group->waiting.Exclude(copy);
     if (!IsIdle(copy)) return;
     --copy.payload->commands;
-    copies_.Release(copy);
+    Release(copy);
   });
+}
+
+void GatewayCopies::Release(Copy& copy) {
+  if (copy.ranges.remote.size() != 0) copy.ranges.Clear();
+  copies_.Release(copy);
 }
 
 void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<StagedSpan> staged) {
@@ -55,7 +66,9 @@ void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<StagedSpa
 }
 
 size_t GatewayCopies::WriteCommands() {
-  size_t written = 0;
+  size_t written = writer_.Continue();
+  // A cancel must not pass the command that it is for.
+  if (!writer_.idle()) return written;
   for (; !urgent_.empty(); urgent_.PopFront(), ++written) {
     const Urgent& next = urgent_.front();
     if (next.kind == UplinkKind::kCancel) {
@@ -67,7 +80,9 @@ size_t GatewayCopies::WriteCommands() {
   }
   for (RouteCopies *group = ready_.first(), *next = nullptr; group != nullptr; group = next) {
     next = decltype(ready_)::Next(*group);
-    while (!group->waiting.empty() && WriteNext(*group->waiting.first())) ++written;
+    while (!group->waiting.empty() && writer_.idle() && WriteNext(*group->waiting.first())) {
+      written += 1 + writer_.Continue();
+    }
     if (group->waiting.empty()) {
       ready_.Remove(*group);
       group->paused = false;
@@ -82,13 +97,17 @@ bool GatewayCopies::WriteNext(Copy& copy) {
   // Half of the commands are kept for routes that have none, so a stalled route starves no other.
   const size_t bound = group.commands == 0 ? kCommandsOfAKind : kCommandsOfAKind / 2;
   if (group.commands >= kCommandsPerRoute || commands_.in_use() >= bound) return false;
+  if (group.strides >= kStridesPerRoute && copy.ranges.remote.size() != 0) return false;
 
-  const bool is_inline = copy.push && copy.length <= kMaxInlineWrite;
-  if (ring_.Reserve(sizeof(CopyCommand) + (is_inline ? copy.length : 0)) == nullptr) return false;
+  const bool is_inline = TravelsInline(copy);
+  const size_t tail = copy.length + copy.ranges.remote.entries().size() * sizeof(Stride);
+  if (ring_.Reserve(sizeof(CopyCommand) + (is_inline ? tail : 0)) == nullptr) return false;
   if (copy.push && !is_inline && !loans_.HasRoom(group.commands)) return false;
+  const uint64_t length =
+      copy.ranges.BytesForCommand(copy.issued, std::min(copy.length - copy.issued, kInPlaceBytes));
   std::optional<StagedSpan> staged;
   if (!is_inline && copy.region == nullptr) {
-    staged = staging_.Acquire(group.staging, copy.length - copy.issued);
+    staged = staging_.Acquire(group.staging, length);
     if (!staged) return false;
   }
 
@@ -98,9 +117,10 @@ bool GatewayCopies::WriteNext(Copy& copy) {
              .op = copy.op,
              .payload = copy.payload,
              .offset = copy.issued,
-             .length = staged ? staged->length : std::min(copy.length - copy.issued, kInPlaceBytes),
+             .length = staged ? staged->length : length,
              .staged = staged};
-  is_inline ? WriteInline(command) : WritePullOrPush(command);
+  is_inline ? WriteInline(command) : BeginPullOrPush(command);
+  group.strides += command.strides;
   ++group.commands;
   ++copy.commands;
   copy.issued += command.length;
@@ -108,42 +128,68 @@ bool GatewayCopies::WriteNext(Copy& copy) {
   return true;
 }
 
-void GatewayCopies::WriteInline(const Command& command) {
-  const Copy& copy = *command.copy;
-  const WriteCommand write{.id = command.id,
-                           .route = copy.route->id,
-                           .remote_endpoint = copy.remote_endpoint,
-                           .remote_key = copy.remote_key,
-                           .remote_offset = copy.remote_offset};
-  std::byte* room = ring_.Reserve(sizeof write + command.length);
-  WEFT_CHECK(room != nullptr);
-  std::memcpy(room, &write, sizeof write);
-  copy.payload->CopyOut(copy.payload_offset + command.offset,
-                        {room + sizeof write, command.length});
-  ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), sizeof write + command.length);
+bool GatewayCopies::TravelsInline(const Copy& copy) {
+  const RangeList& list = copy.ranges.remote;
+  return copy.push && copy.length <= kMaxInlineWrite && copy.region == nullptr &&
+         list.entries().size() <= kMaxInlineStrides &&
+         copy.remote_extent <= (list.size() != 0 ? list.end() : copy.length);
 }
 
-void GatewayCopies::WritePullOrPush(Command& command) {
+void GatewayCopies::WriteInline(const Command& command) {
   const Copy& copy = *command.copy;
+  const CommandSide remote = writer_.CutRemote(copy.ranges, 0, copy.length);
+  const WriteCommand write{.id = command.id,
+                           .route = copy.route->id,
+                           .strides = static_cast<uint8_t>(remote.strides.entries.size()),
+                           .remote_endpoint = copy.remote_endpoint,
+                           .remote_key = copy.remote_key,
+                           .remote_offset = copy.remote_offset + remote.offset};
+  const size_t size = sizeof write + write.strides * sizeof(Stride) + command.length;
+  std::byte* room = ring_.Reserve(size);
+  WEFT_CHECK(room != nullptr);
+  std::memcpy(room, &write, sizeof write);
+  CopyStaged(command, EncodeStrides(remote.strides, room + sizeof write));
+  ring_.Commit(static_cast<uint8_t>(UplinkKind::kWrite), size);
+}
+
+void GatewayCopies::BeginPullOrPush(Command& command) {
+  const Copy& copy = *command.copy;
+  const CommandSide remote = writer_.CutRemote(copy.ranges, command.offset, command.length);
+  const CommandSide local = command.staged
+                                ? CommandSide{command.staged->offset, command.length, {}}
+                                : writer_.CutLocal(copy.ranges, command.offset, command.length);
   CopyCommand record{
       .id = command.id,
       .route = copy.route->id,
+      .continues = static_cast<uint8_t>(copy.continues || command.offset != 0),
       .length = command.length,
       .local_key = command.staged ? kStagingKey : copy.region->key,
-      .local_offset = command.staged ? command.staged->offset : copy.region_offset + command.offset,
+      .local_offset = (command.staged ? 0 : copy.region_offset) + local.offset,
       .remote_endpoint = copy.remote_endpoint,
       .remote_key = copy.remote_key,
-      .remote_offset = copy.remote_offset + command.offset};
-  if (copy.push) {
-    if (command.staged) {
-      copy.payload->CopyOut(copy.payload_offset + command.offset,
-                            {staging_.At(command.staged->offset), command.length});
-    }
-    command.loan = loans_.Make(record.local_key, record.local_offset, record.length);
-    record.local_key = command.loan;
-    record.local_offset = 0;
+      .remote_offset = copy.remote_offset + remote.offset,
+      .remote_extent = copy.remote_extent - std::min(copy.remote_extent, remote.offset)};
+  command.strides = local.strides.entries.size() + remote.strides.entries.size();
+  if (!copy.push) return writer_.Begin(UplinkKind::kPull, record, remote.strides, local.strides);
+
+  if (command.staged) CopyStaged(command, staging_.At(command.staged->offset));
+  command.loan = loans_.Make(record.local_key, record.local_offset, local.extent);
+  record.local_key = command.loan;
+  record.local_offset = 0;
+  writer_.Begin(UplinkKind::kPush, record, local.strides, remote.strides);
+}
+
+void GatewayCopies::CopyStaged(const Command& command, std::byte* staged) {
+  const Copy& copy = *command.copy;
+  RangeList::Cursor pieces = copy.ranges.local.size() != 0
+                                 ? copy.ranges.local.At(command.offset)
+                                 : RangeList::Cursor(command.offset, command.length);
+  for (MutableBytes rest(staged, command.length); !rest.empty();) {
+    const auto [offset, size] = pieces.Take(rest.size());
+    copy.push ? copy.payload->CopyOut(copy.payload_offset + offset, rest.first(size))
+              : copy.payload->CopyIn(copy.payload_offset + offset, rest.first(size));
+    rest = rest.subspan(size);
   }
-  WEFT_CHECK(ring_.Write(copy.push ? UplinkKind::kPush : UplinkKind::kPull, record));
 }
 
 void GatewayCopies::Resume() {
@@ -169,6 +215,7 @@ void GatewayCopies::OnResult(CopyListener& listener, const CommandResult& result
 void GatewayCopies::OnGatewayChanged(CopyListener& listener, bool connected) {
   // The gateway that is gone touches no memory, so what ends here needs no fence.
   connected_ = false;
+  writer_.Abandon();
   commands_.ForEach([&](Command& command) { Finish(listener, command, ErrorCode::kTryAgain); });
   urgent_ = {};
   fences_sent_ = 0;
@@ -182,11 +229,11 @@ void GatewayCopies::ReleaseMemory(const Command& command, bool succeeded) {
     if (!succeeded) return Fence(command.op, *command.payload, command.staged);
   } else if (const Copy* copy = command.copy;
              copy != nullptr && command.staged && succeeded && copy->error == ErrorCode::kOk) {
-    const ConstBytes arrived(staging_.At(command.staged->offset), command.length);
+    std::byte* const arrived = staging_.At(command.staged->offset);
     if (copy->word != nullptr) {
-      std::memcpy(copy->word, arrived.data(), sizeof *copy->word);
+      std::memcpy(copy->word, arrived, sizeof *copy->word);
     } else {
-      copy->payload->CopyIn(copy->payload_offset + command.offset, arrived);
+      CopyStaged(command, arrived);
     }
   }
   if (command.staged) staging_.Release(*command.staged);
@@ -200,6 +247,7 @@ void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode 
     RouteCopies& group = *copy->group;
     if (command.staged) group.staging.Remove(*command.staged);
     --group.commands;
+    group.strides -= command.strides;
     --copy->commands;
     if (error == ErrorCode::kTryAgain && copy->error == ErrorCode::kOk) {
       copy->issued = std::min(copy->issued, command.offset);
@@ -211,9 +259,10 @@ void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode 
       group.waiting.Exclude(*copy);
     }
     if (!IsIdle(*copy)) return;
-    const Copy ended = *copy;
-    copies_.Release(*copy);
-    listener.OnCopied(ended, ended.error);
+    const CopyRequest ended = *copy;
+    const ErrorCode outcome = copy->error;
+    Release(*copy);
+    listener.OnCopied(ended, outcome);
   }
   --command.payload->commands;
   listener.OnCommandEnded(command.op);

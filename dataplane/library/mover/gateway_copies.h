@@ -8,13 +8,15 @@
 #include "dataplane/base/pool.h"
 #include "dataplane/library/buffers/payload.h"
 #include "dataplane/library/channel/library_routes.h"
+#include "dataplane/library/mover/list_writer.h"
 #include "dataplane/library/mover/loan_slots.h"
 #include "dataplane/library/mover/staging.h"
 #include "dataplane/ring/ring.h"
 
 namespace weft {
 
-// One range that the gateway is to copy for an operation: part of a read or a write, or one loan.
+// What the gateway is to copy for an operation: all or part of a read or a write, or one loan. The
+// ranges of a list count from the offset that this gives for their side.
 struct CopyRequest {
   uint64_t op = 0;
   Payload* payload = nullptr;
@@ -28,6 +30,9 @@ struct CopyRequest {
   EndpointId remote_endpoint = 0;  // Whose loan or grant the key is, or 0 if it is a region's.
   uint64_t remote_key = 0;
   uint64_t remote_offset = 0;
+  // No byte moves unless the remote key opens this many from `remote_offset` on, too.
+  uint64_t remote_extent = 0;
+  bool continues = false;  // An earlier copy was of the same operation.
 };
 
 class CopyListener {
@@ -48,12 +53,13 @@ class GatewayCopies {
  public:
   // `fd` is the uplink's file.
   GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, LibraryRoutes& routes)
-      : ring_(ring), routes_(routes), staging_(layout, fd), loans_(layout) {}
+      : ring_(ring), routes_(routes), writer_(ring), staging_(layout, fd), loans_(layout) {}
 
   Staging& staging() { return staging_; }
   LoanSlots& loans() { return loans_; }
 
-  void Start(const CopyRequest& request);
+  // It takes the lists out of `ranges`, if there are any.
+  void Start(const CopyRequest& request, CopyRanges* ranges = nullptr);
   // Ends the payload's copies as soon as the gateway lets go. No listener hears of those that have
   // no command under way.
   void Cancel(const Payload& payload);
@@ -61,8 +67,8 @@ class GatewayCopies {
   // or writes by any loan or grant that was withdrawn before this call.
   void Fence(uint64_t op, Payload& payload, std::optional<StagedSpan> staged = std::nullopt);
 
-  bool has_work() const { return !ready_.empty() || !urgent_.empty(); }
-  // Writes what commands it can, and returns their number.
+  bool has_work() const { return !ready_.empty() || !urgent_.empty() || !writer_.idle(); }
+  // Writes what commands it can, and returns the work done.
   size_t WriteCommands();
   // Resumes all routes that were paused, or the one that has just come up.
   void Resume();
@@ -81,6 +87,7 @@ class GatewayCopies {
     uint64_t issued = 0;  // Commands cover the bytes before this.
     uint32_t commands = 0;
     ErrorCode error = ErrorCode::kOk;
+    CopyRanges ranges;
   };
   struct RouteCopies {
     explicit RouteCopies(const LibraryRoute& route) : staging(route) {}
@@ -88,6 +95,7 @@ class GatewayCopies {
     ListLinks<RouteCopies> links;
     List<Copy, &Copy::links> waiting;  // Those that have a command to write.
     uint32_t commands = 0;
+    size_t strides = 0;  // Those of its commands' lists.
     StagingAccount staging;
     bool paused = false;  // The gateway said to try again, which waits for the next tick.
   };
@@ -100,6 +108,7 @@ class GatewayCopies {
     uint64_t length = 0;
     std::optional<StagedSpan> staged;
     uint64_t loan = 0;  // The key by which the other gateway pulls a push.
+    size_t strides = 0;
   };
   // A kCancel or a kFence that waits for room in the ring.
   struct Urgent {
@@ -109,16 +118,21 @@ class GatewayCopies {
 
   bool WriteNext(Copy& copy);
   void WriteInline(const Command& command);
-  void WritePullOrPush(Command& command);
+  void BeginPullOrPush(Command& command);
   void Finish(CopyListener& listener, Command& finished, ErrorCode error);
   // Lets go of the command's loan and staged span, and takes the bytes that arrived there.
   void ReleaseMemory(const Command& command, bool succeeded);
+  void Release(Copy& copy);
+  // Moves a command's bytes between the payload and `staged`, which is staging or the ring.
+  static void CopyStaged(const Command& command, std::byte* staged);
+  static bool TravelsInline(const Copy& copy);
   static bool IsIdle(const Copy& copy);
 
   List<RouteCopies, &RouteCopies::links> ready_;  // Those with copies waiting.
   Fifo<Urgent> urgent_;
   RingWriter& ring_;
   LibraryRoutes& routes_;
+  ListWriter writer_;
   Staging staging_;
   LoanSlots loans_;
   Pool<Copy> copies_;

@@ -22,6 +22,17 @@ bool OwnerCounts(const Op& op) {
   return (op.rma->ranges[0].key & (reads ? Grants::kCountsReads : Grants::kCountsWrites)) != 0;
 }
 
+// Only the gateway knows a grant, and a list with one bad range must change no memory. Each command
+// has its grant checked as far as the whole list reaches, which misses other grants and empty
+// ranges.
+bool NeedsProbes(const OpRma& rma) {
+  const auto is_missed = [&](const RemoteRange& range) {
+    return range.key != rma.ranges[0].key || range.size == 0;
+  };
+  return rma.region == nullptr && rma.ranges.size() > 1 &&
+         std::ranges::any_of(rma.ranges, is_missed);
+}
+
 }  // namespace
 
 Status GatewayFailure(ErrorCode code, bool grant) {
@@ -95,77 +106,63 @@ void RegionOperations::StartAtGateway(Op& op) {
     return;
   }
   if (ReadsRegion(op)) rma.generation = rma.region->generation();
-  const bool many_commands = rma.ranges.size() > 1 || rma.stride || op.payload.scattered() ||
-                             op.payload.length > Staging::kPieceBytes;
-  rma.region == nullptr&& many_commands ? StartProbes(op) : StartCopies(op);
+  NeedsProbes(rma) ? StartProbes(op) : StartCopies(op);
 }
 
-// Only the gateway knows where a grant ends, and a range beyond that must change no memory. So an
-// empty copy at the far end of each grant goes first.
+CopyRequest RegionOperations::CopyFor(Op& op) const {
+  return {.op = op.id,
+          .payload = &op.payload,
+          .route = op.rma->route,
+          .push = op.operation == Operation::kWrite,
+          .remote_endpoint = GrantorOf(op)};
+}
+
+// A probe is an empty copy at the far end of what the list reaches of a grant.
 void RegionOperations::StartProbes(Op& op) {
   op.rma->probing = true;
   std::map<uint64_t, uint64_t> ends;
-  op.rma->ForEachRange([&](const RemoteRange& range) {
-    const uint64_t end = range.address + std::min(range.size, UINT64_MAX - range.address);
-    ends[range.key] = std::max(ends[range.key], end);
-    return true;
-  });
-  for (const auto& [key, end] : ends) StartCopy(op, {end, 0, key}, 0, {});
-}
-
-// Cuts the operation wherever a remote range ends, or a local piece that lies in a region.
-void RegionOperations::StartCopies(Op& op) {
-  const Payload& payload = op.payload;
-  auto segment = payload.segments().begin();
-  uint64_t offset = 0;
-  const auto is_staged = [](const Segment& it) { return it.region == nullptr || it.count != 1; };
-  op.rma->ForEachRange([&](RemoteRange range) {
-    if (ReadsRegion(op)) range.address = RegionOffset::In(op.rma->generation, range.address);
-    if (!payload.scattered() || range.size == 0) {
-      StartCopy(op, range, offset,
-                {.bytes = {payload.data, payload.size},
-                 .region = payload.region.get(),
-                 .generation = payload.generation});
-      offset += std::exchange(range.size, 0);
-    }
-    while (range.size != 0) {
-      while (segment->end() <= offset) ++segment;
-      const Segment& first = *segment;
-      // Pieces of ordinary memory share a trip through the staging area.
-      while (is_staged(first) && segment->end() < offset + range.size &&
-             is_staged(*std::next(segment))) {
-        ++segment;
-      }
-      const uint64_t size = std::min(range.size, segment->end() - offset);
-      StartCopy(op, {range.address, size, range.key}, offset, is_staged(first) ? Segment() : first);
-      range.address += size;
-      range.size -= size;
-      offset += size;
-    }
-    return true;
-  });
-}
-
-void RegionOperations::StartCopy(Op& op, const RemoteRange& range, uint64_t offset,
-                                 const Segment& local) {
-  const bool push = op.operation == Operation::kWrite;
-  uint64_t region_offset = 0;
-  if (local.region != nullptr) {
-    region_offset = local.region->OffsetOf(local.bytes.data()) + (offset - local.start);
-    if (push) region_offset = RegionOffset::In(local.generation, region_offset);
+  for (const RemoteRange& range : op.rma->ranges) {
+    uint64_t& end = ends[range.key];
+    end = std::max(end, range.address + std::min(range.size, UINT64_MAX - range.address));
   }
-  ++op.rma->unfinished_copies;
-  copies_.Start({.op = op.id,
-                 .payload = &op.payload,
-                 .route = op.rma->route,
-                 .payload_offset = offset,
-                 .length = range.size,
-                 .push = push,
-                 .region = local.region,
-                 .region_offset = region_offset,
-                 .remote_endpoint = GrantorOf(op),
-                 .remote_key = range.key,
-                 .remote_offset = range.address});
+  op.rma->unfinished_copies = ends.size();
+  CopyRequest probe = CopyFor(op);
+  for (const auto& [key, end] : ends) {
+    probe.remote_key = key;
+    probe.remote_offset = end;
+    copies_.Start(probe);
+  }
+}
+
+void RegionOperations::StartCopies(Op& op) {
+  OpRma& rma = *op.rma;
+  const Payload& payload = op.payload;
+  const bool of_grant = rma.region == nullptr;
+  CopyRequest copy = CopyFor(op);
+  if (ReadsRegion(op)) copy.remote_offset = RegionOffset::In(rma.generation, 0);
+  // A short write is quicker inside its command.
+  const bool in_place = !copy.push || payload.length > kMaxInlineWrite;
+  const bool has_lists =
+      payload.length != 0 && (rma.ranges.size() > 1 || rma.stride || payload.scattered());
+  const bool fits = has_lists ? plan_.Make(rma, payload, in_place)
+                              : RangeFits(rma.ranges[0].address, payload.length, UINT64_MAX);
+  if (!fits) return endings_.Fail(op, GatewayFailure(ErrorCode::kOutOfRange, of_grant));
+  if (has_lists) {
+    if (of_grant && plan_.has_one_key()) copy.remote_extent = plan_.remote_end();
+    rma.unfinished_copies = plan_.Start(copy, copies_);
+    return;
+  }
+
+  copy.length = payload.length;
+  copy.remote_key = rma.ranges[0].key;
+  copy.remote_offset += rma.ranges[0].address;
+  if (of_grant) copy.remote_extent = payload.length;
+  if (in_place && payload.region != nullptr) {
+    copy.region = payload.region.get();
+    copy.region_offset = copy.push ? payload.OffsetInRegion() : copy.region->OffsetOf(payload.data);
+  }
+  rma.unfinished_copies = 1;
+  copies_.Start(copy);
 }
 
 // A handle outlives a fill, but its next read must first learn the new generation. A region that

@@ -8,6 +8,7 @@
 #include "dataplane/library/core/peers.h"
 #include "dataplane/library/mover/gateway_atomics.h"
 #include "dataplane/library/mover/gateway_copies.h"
+#include "dataplane/library/rma/copy_plan.h"
 #include "dataplane/library/rma/requests.h"
 
 namespace weft {
@@ -40,8 +41,8 @@ class RegionOperations {
   EndpointId GrantorOf(const Op& op) const;
   void StartProbes(Op& op);
   void StartCopies(Op& op);
-  // Copies `range`, which goes with the payload's bytes from `offset` on. Those lie in `local`.
-  void StartCopy(Op& op, const RemoteRange& range, uint64_t offset, const Segment& local);
+  // All that the operation's copies have in common.
+  CopyRequest CopyFor(Op& op) const;
   void AskForGeneration(Op& op);
   void OnTookEffect(Op& op);
 
@@ -51,6 +52,7 @@ class RegionOperations {
   Requests& requests_;
   GatewayCopies& copies_;
   GatewayAtomics& atomics_;
+  CopyPlan plan_;
 };
 
 }  // namespace weft

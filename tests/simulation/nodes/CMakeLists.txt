@@ -1,8 +1,8 @@
 # network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, wake_set.cc, executor.cc
 # and idler.cc do, so the linker leaves those in their libraries.
 add_library(weft_simulated_nodes OBJECT
-  audit_poller.cc efa_device.cc gateway_process.cc ledger.cc network.cc node.cc poster.cc
-  threadless.cc verbs.cc world.cc)
+  audit_poller.cc efa_device.cc gateway_process.cc layout.cc ledger.cc network.cc node.cc
+  poster.cc threadless.cc verbs.cc world.cc)
 target_link_libraries(weft_simulated_nodes PUBLIC
   weft_library weft_gateway weft_transport absl::flat_hash_map absl::node_hash_map)
 target_link_options(weft_simulated_nodes INTERFACE

@@ -203,11 +203,13 @@ void Ledger::CheckAccess(const Entry& entry) {
     Check(entry.operation == Operation::kAtomic || WordAt(entry.buffer.subspan(kWord)) == 0, entry,
           "fetched a wrong value");
   } else if (entry.operation == Operation::kRead) {
-    Check(HasPattern(entry.buffer, entry.id), entry, "read wrong bytes");
+    Check(HasPattern(entry.local.Take(entry.buffer), entry.id), entry, "read wrong bytes");
+    Check(IsWiped(entry.buffer), entry, "read into the gaps of its buffer");
   } else {
     const MutableBytes written = entry.window->View(entry.offset, entry.buffer.size());
-    Check(HasPattern(written, entry.id), entry, "succeeded but its bytes are not there");
-    Wipe(written);
+    Check(HasPattern(entry.remote.Take(written), entry.id), entry,
+          "succeeded but its bytes are not there");
+    Check(IsWiped(written), entry, "wrote into the gaps of its target");
   }
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "dataplane/base/bytes.h"
+#include "tests/simulation/nodes/layout.h"
 #include "weft/operations.h"
 
 namespace weft::simulation {
@@ -39,6 +40,7 @@ struct Window {
   const Party* owner = nullptr;
   MutableBytes bytes;
   uint64_t key = 0;
+  uint64_t other_key = 0;  // It opens the same bytes, and is withdrawn just after `key`.
   uint64_t base = 0;
   uint64_t used = 0;
   bool withdrawn = false;  // Its revocation or deregistration has begun.
@@ -60,6 +62,8 @@ struct Entry {
   CompletionLevel level = CompletionLevel::kInject;
   Window* window = nullptr;
   uint64_t offset = 0;
+  Layout local;           // Of a read or a write, within `buffer`.
+  Layout remote;          // Within as many bytes of the window, from `offset` on.
   bool too_late = false;  // Its window had been withdrawn.
 
   bool cancelled = false;

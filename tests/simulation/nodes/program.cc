@@ -3,6 +3,8 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <optional>
+#include <tuple>
 
 #include "dataplane/library/endpoint/endpoint_core.h"
 #include "tests/simulation/nodes/audit.h"
@@ -20,6 +22,30 @@ constexpr Duration kIdleWait = milliseconds(200);
 template <typename Range>
 auto& AnyOf(Range& range) {
   return range[World::Get().Below(range.size())];
+}
+
+// The first range has the window's first key, so that the whole fails once that is withdrawn.
+std::vector<RemoteRange> RangesOf(const Entry& entry) {
+  const Window& window = *entry.window;
+  const bool two_keys = window.other_key != 0 && World::Get().OneIn(4);
+  std::vector<RemoteRange> ranges;
+  for (const auto& [offset, size] : entry.remote.pieces) {
+    const bool other = two_keys && !ranges.empty() && World::Get().OneIn(2);
+    ranges.push_back(
+        {window.base + entry.offset + offset, size, other ? window.other_key : window.key});
+  }
+  return ranges;
+}
+
+// Calls post(buffers) with the entry's local pieces.
+template <typename Void, typename Post>
+Status WithBuffers(const Entry& entry, Post post) {
+  if (entry.local.stride) return post(BasicStridedBuffer<Void>{entry.buffer, *entry.local.stride});
+  std::vector<BasicBuffer<Void>> buffers;
+  for (const auto& [offset, size] : entry.local.pieces) {
+    buffers.emplace_back(entry.buffer.data() + offset, size);
+  }
+  return post(buffers);
 }
 
 }  // namespace
@@ -47,7 +73,7 @@ void Program::Doom(Fate fate) {
 }
 
 Duration Program::CloseWindowSoon(const void* address) {
-  for (const auto& [window, registration] : revocable_) {
+  for (const auto& [window, registrations] : revocable_) {
     const std::byte* start = window->bytes.data();
     if (gone || address < start || address >= start + window->used) continue;
     window_to_close_ = window;
@@ -277,29 +303,44 @@ void Program::Reach(Program& owner) {
   entry.window = window;
   entry.offset = std::exchange(window->used, RoundUp(window->used + size, kWord));
   entry.too_late = window->withdrawn;
+  std::tie(entry.local, entry.remote) = !atomic && world.OneIn(2)
+                                            ? Layout::RandomPair(size)
+                                            : std::pair(Layout::Whole(size), Layout::Whole(size));
   if (operation != Operation::kRead) {
-    FillPattern(entry.buffer, entry.id);
+    entry.local.Fill(entry.buffer, entry.id);
   } else if (!window->closed) {
-    FillPattern(window->bytes.subspan(entry.offset, size), entry.id);
+    entry.remote.Fill(window->bytes.subspan(entry.offset, size), entry.id);
   }
   Record(entry, Post(entry, owner));
 }
 
 Status Program::Post(const Entry& entry, Program& owner) {
   const Window& window = *entry.window;
-  const RemoteRange range{.address = window.base + entry.offset, .key = window.key};
+  std::vector<RemoteRange> ranges = RangesOf(entry);
+  std::optional<Stride> stride = entry.remote.stride;
+  if (stride) {
+    stride->start = ranges[0].address;
+    ranges.resize(1);
+  }
   const bool maps = &owner == this || (&owner.node_ == &node_ && cast_.same_domain);
   const std::shared_ptr<const RegionHandle> region =
       maps ? owner.tenant_.region : owner.unmapped_region_;
-  RmaTarget target{.ranges = {&range, 1}};
+  RmaTarget target{
+      .ranges = ranges, .is_list = ranges.size() > 1, .stride = stride ? &*stride : nullptr};
   if (window.kind == Window::Kind::kRegion) {
     target.region = &region;
   } else {
     target.peer = PeerOf(owner);
   }
   const RmaOptions options{.context = entry.id, .fence = World::Get().OneIn(32)};
-  if (entry.operation == Operation::kRead) return endpoint_->Read(target, entry.buffer, options);
-  if (entry.operation == Operation::kWrite) return endpoint_->Write(target, entry.buffer, options);
+  if (entry.operation == Operation::kRead) {
+    return WithBuffers<void>(
+        entry, [&](const Buffers& into) { return endpoint_->Read(target, into, options); });
+  }
+  if (entry.operation == Operation::kWrite) {
+    return WithBuffers<const void>(
+        entry, [&](const ConstBuffers& from) { return endpoint_->Write(target, from, options); });
+  }
   AtomicRequest sum{.operand = entry.buffer.first(kWord)};
   if (entry.operation == Operation::kFetchAtomic) sum.result = entry.buffer.subspan(kWord);
   return endpoint_->Atomic(target, sum, options);
@@ -325,23 +366,27 @@ void Program::OpenWindow() {
                                .size = size,
                                .access = Access::kReadWrite};
     window.key = endpoint_->Grant(*tenant_.region, options).OrThrow();
-    revocable_.push_back({&window, nullptr});
+    window.other_key = endpoint_->Grant(*tenant_.region, options).OrThrow();
+    revocable_.push_back({&window, {}});
   } else {
-    revocable_.push_back({&window, registrations_.Add(window.bytes, {.base = 0}).OrThrow()});
-    window.key = revocable_.back().registration->key;
+    const auto add = [&] { return registrations_.Add(window.bytes, {.base = 0}).OrThrow(); };
+    const Opened& opened = revocable_.emplace_back(Opened{&window, {add(), add()}});
+    window.key = opened.registrations[0]->key;
+    window.other_key = opened.registrations[1]->key;
   }
 }
 
 void Program::ReplaceWindow(Opened& opened) {
   std::swap(opened, revocable_.back());
-  const auto [window, registration] = revocable_.back();
+  const auto [window, registrations] = revocable_.back();
   revocable_.pop_back();
   window->withdrawn = true;
-  if (registration != nullptr) {
-    registrations_.Remove(*registration);
-  } else {
-    const Status status = endpoint_->Revoke(window->key, seconds(60));
-    Require(status.ok(), name, " could not revoke a grant: ", status.ToString());
+  for (const auto& registration : registrations) registrations_.Remove(*registration);
+  if (window->kind == Window::Kind::kGrant) {
+    for (const uint64_t key : {window->key, window->other_key}) {
+      const Status status = endpoint_->Revoke(key, seconds(60));
+      Require(status.ok(), name, " could not revoke a grant: ", status.ToString());
+    }
   }
   World::Get().Note(Concat(name, " has withdrawn key ", window->key));
   window->Close();

@@ -72,7 +72,7 @@ class Program : public Party {
  private:
   struct Opened {
     Window* window;
-    std::shared_ptr<RegisteredMemory> registration;
+    std::vector<std::shared_ptr<RegisteredMemory>> registrations;
   };
 
   void Run();

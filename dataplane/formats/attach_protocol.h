@@ -4,14 +4,16 @@
 //
 // A reply repeats its request's type and number, and puts `u8 ErrorCode, string message` before
 // its fields, which follow only on success. Replies may come in any order. Events have number 0.
-// Numbers and plain structs go as their bytes, strings as a u16 length and text. Later versions
-// append fields, so a reader ignores bytes after the last that it knows.
+// Numbers and plain structs go as their bytes, strings and lists as a u16 count and their items.
+// Later versions append fields, so a reader ignores bytes after the last that it knows.
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/ip_port.h"
@@ -42,10 +44,12 @@ enum class Type : uint16_t {
   kResumed = 9,
   kDraftRegion = 10,
   kResumeMapping = 11,
+  kDecline = 12,
   kCreateMemory = 16,
   kIntroduction = 64,
   kRestarting = 65,
   kEndpointDeleted = 66,
+  kDeclined = 67,
 };
 
 // Lists a message's fields in their order on the wire.
@@ -92,7 +96,7 @@ struct Hello {
 };
 
 // Carries the uplink's memory, the gateway's end of its doorbell and, optionally, the sealed memory
-// of the endpoint's WakeHints.
+// of the endpoint's WakeHints and then that of its shared bounce buffer.
 struct OpenEndpoint {
   static constexpr Type kType = Type::kOpenEndpoint;
   enum class Mode : uint8_t { kCreate = 0, kProvisioned = 1, kResume = 2 };
@@ -138,15 +142,40 @@ struct Resolve {
   };
 };
 
-// Asks for an Introduction to be sent to two different endpoints, `to` first. The answer is
-// kPeerGone if `to` does not exist in this fabric, and kTryAgain if it has yet to re-attach or is
-// not reading its socket. `from` pays for the pair's memory, and gets kResourceExhausted if its
-// quota has no room for that.
+// Two endpoints of this node, as the program that has the first names them.
+struct PairIds {
+  EndpointId own = 0;
+  EndpointId peer = 0;
+  auto operator<=>(const PairIds&) const = default;
+};
+
+// Asks for Introductions to be sent to both ends of each pair, the peer first. The gateway goes
+// through the list until a pair fails, and refuses the request only if that is the first: with
+// kPeerGone if the peer does not exist in this fabric, and with kTryAgain if it has yet to
+// re-attach or is not reading its socket. The asker pays for a pair's memory, and gets
+// kResourceExhausted if its quota has no room for that.
 struct Introduce {
   static constexpr Type kType = Type::kIntroduce;
-  EndpointId from = 0;
-  EndpointId to = 0;
-  WEFT_FIELDS(from, to)
+  // This bounds the time for which one request holds a thread of the gateway.
+  static constexpr size_t kMaxPairs = 64;
+  // How many Introductions the client has read from this socket. A pair among the later ones is on
+  // its way already, and gets no second.
+  uint64_t heard = 0;
+  std::vector<PairIds> pairs;
+  WEFT_FIELDS(heard, pairs)
+
+  struct Reply {
+    uint32_t introduced = 0;  // From the front of the list.
+    WEFT_FIELDS(introduced)
+  };
+};
+
+// The client had no room for an Introduction. The gateway tells the peer by a Declined.
+struct Decline {
+  static constexpr Type kType = Type::kDecline;
+  PairIds pair;
+  uint8_t lacks_memory = 0;  // Otherwise it lacks descriptors.
+  WEFT_FIELDS(pair, lacks_memory)
   using Reply = Empty;
 };
 
@@ -236,18 +265,33 @@ struct Resumed {
   using Reply = Empty;
 };
 
-// An event, with the pair's sealed memory (PairLayout::kFileBytes), one end of a socket pair and
-// the peer's WakeHints, if it has one. Both ends see introductions in one order, and keep the
-// first.
+// An event. Both ends see introductions in one order, and use the first that both have joined.
 struct Introduction {
   static constexpr Type kType = Type::kIntroduction;
+  // The places of what it carries. The last two come only if the peer has them.
+  struct Descriptors {
+    static constexpr size_t kPair = 0;  // Sealed memory, of PairLayout::FileBytes.
+    // Within a domain, the peer's doorbell. Between two, one end of a socket pair for this pair.
+    static constexpr size_t kSocket = 1;
+    static constexpr size_t kWakeHints = 2;
+    static constexpr size_t kBounceBuffer = 3;  // Only within a domain.
+  };
   EndpointId endpoint = 0;
   EndpointId peer = 0;
   std::string peer_name;  // "F/D/E".
   uint8_t side = 0;       // 0 or 1.
   uint8_t same_domain = 0;
-  uint16_t version = 0;  // The lower of the two clients' versions.
-  WEFT_FIELDS(endpoint, peer, peer_name, side, same_domain, version)
+  uint8_t descriptors = 0;  // How many were sent.
+  WEFT_FIELDS(endpoint, peer, peer_name, side, same_domain, descriptors)
+};
+
+// An event: the peer will not join the pair that it was introduced to.
+struct Declined {
+  static constexpr Type kType = Type::kDeclined;
+  PairIds pair;
+  std::string peer_name;  // "F/D/E".
+  uint8_t lacks_memory = 0;
+  WEFT_FIELDS(pair, peer_name, lacks_memory)
 };
 
 // An event: the gateway is stopping on purpose, so `restart_grace` applies.
@@ -286,6 +330,11 @@ class Encoder {
     Put(size);
     bytes_.append(text, 0, size);
   }
+  template <WireStruct T>
+  void Put(const std::vector<T>& items) {
+    Put(static_cast<uint16_t>(items.size()));
+    for (const T& item : items) Put(item);
+  }
 
   std::string bytes_;
 };
@@ -317,6 +366,13 @@ class Decoder {
     text.assign(reinterpret_cast<const char*>(rest_.data()), size);
     rest_ = rest_.subspan(size);
     return true;
+  }
+  template <WireStruct T>
+  bool Get(std::vector<T>& items) {
+    uint16_t count = 0;
+    if (!Get(count) || rest_.size() / sizeof(T) < count) return false;
+    items.resize(count);
+    return std::ranges::all_of(items, [this](T& item) { return Get(item); });
   }
 
   ConstBytes rest_;

@@ -13,6 +13,7 @@
 #include "dataplane/formats/attach_protocol.h"
 #include "service/attach/client_socket.h"
 #include "service/attach/pod_origin.h"
+#include "service/attach/recent_introductions.h"
 #include "service/resources/model/resource_types.h"
 #include "service/resources/sharing/shared_resources.h"
 #include "weft/status.h"
@@ -37,6 +38,7 @@ struct Client {
 
   std::atomic<uint32_t> slow_requests = 0;  // These run beside the request that is being handled.
   std::atomic_flag logged_transport;
+  RecentIntroductions introductions;  // Endpoints guards it.
 };
 
 struct ClientRequest {

@@ -47,10 +47,15 @@ Status ClientSocket::Send(const std::string& bytes, std::span<const int> fds) {
 Status ClientSocket::SendIfReading(const std::string& bytes, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
   if (!outbox_.empty()) return {ErrorCode::kTryAgain, "the socket is full"};
-  if (shared_ != nullptr && !shared_->TryTake(fabric_, Shared::kUnreadPackets)) {
+  if (shared_ != nullptr && !fds.empty() && !shared_->TryTake(fabric_, Shared::kUnreadPackets)) {
     return {ErrorCode::kTryAgain, "the fabric's programs have left too much unread"};
   }
   return Transmit(bytes, fds);
+}
+
+bool ClientSocket::IsFull() const {
+  const std::lock_guard lock(mutex_);
+  return !outbox_.empty();
 }
 
 Status ClientSocket::Transmit(const std::string& bytes, std::span<const int> fds) {

@@ -35,6 +35,9 @@ class ClientSocket {
   // clients have left too many descriptors unread.
   Status SendIfReading(const std::string& bytes, std::span<const int> fds);
 
+  // Whether a packet waits for room in the socket.
+  bool IsFull() const;
+
   // Reads the next request. If that succeeds, no other is read until Proceed.
   Result<Packet> Receive();
   // Leaves the next request in the socket until Proceed.

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "dataplane/base/check.h"
@@ -67,6 +68,32 @@ Result<UplinkFiles> AcceptUplink(const UniqueFd& memory, const UniqueFd& doorbel
                      std::move(file)};
 }
 
+Result<std::shared_ptr<const std::vector<UniqueFd>>> KeepForPeers(std::span<const UniqueFd> fds) {
+  // The endpoint's peers will map this memory on our word, so it is checked here.
+  if (fds.size() > 2) WEFT_RETURN_IF_ERROR(VerifySealedMemory(fds[2].get(), WakeHints::kFileBytes));
+  if (fds.size() > 3) {
+    WEFT_RETURN_IF_ERROR(VerifySealedMemory(fds[3].get(), SharedBounceLayout::kFileBytes));
+  }
+  std::vector<UniqueFd> files;
+  for (const UniqueFd& fd : fds.subspan(1)) {
+    WEFT_ASSIGN_OR_RETURN(files.emplace_back(), Duplicate(fd));
+  }
+  return std::make_shared<const std::vector<UniqueFd>>(std::move(files));
+}
+
+// `socket` is the pair's own, which only endpoints of two domains have. They never get the peer's
+// doorbell or its bounce buffer, by which they could disturb or overhear its other peers.
+std::vector<int> DescriptorsFor(const UniqueFd& memory, const UniqueFd& socket,
+                                const std::vector<UniqueFd>& peers_files) {
+  std::vector fds{memory.get()};
+  for (const UniqueFd& file : peers_files) fds.push_back(file.get());
+  if (socket.valid()) {
+    fds[Introduction::Descriptors::kSocket] = socket.get();
+    fds.resize(std::min(fds.size(), Introduction::Descriptors::kBounceBuffer));
+  }
+  return fds;
+}
+
 Status Gone(const std::string& name) {
   return {ErrorCode::kPeerGone, name + " has been closed, or its program has ended"};
 }
@@ -76,13 +103,7 @@ Status Gone(const std::string& name) {
 Status Endpoints::Open(const ClientRequest& request, const OpenEndpoint& open) {
   WEFT_RETURN_IF_ERROR(CheckFields(open));
   WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
-  std::shared_ptr<const UniqueFd> wake_hints;
-  if (request.fds.size() > 2) {
-    // The endpoint's peers will map this memory on our word, so it is checked here.
-    WEFT_RETURN_IF_ERROR(VerifySealedMemory(request.fds[2].get(), WakeHints::kFileBytes));
-    WEFT_ASSIGN_OR_RETURN(UniqueFd copy, Duplicate(request.fds[2]));
-    wake_hints = std::make_shared<const UniqueFd>(std::move(copy));
-  }
+  WEFT_ASSIGN_OR_RETURN(auto files, KeepForPeers(request.fds));
   const auto opening = HoldRevocations();
   const absl::StatusOr<EndpointInfo> endpoint =
       Register(request.attachment(), open, std::move(uplink));
@@ -90,7 +111,7 @@ Status Endpoints::Open(const ClientRequest& request, const OpenEndpoint& open) {
 
   const std::lock_guard lock(mutex_);
   if (request.client->ended) return {};
-  entries_[endpoint->id] = {request.client, endpoint->name, std::move(wake_hints)};
+  entries_[endpoint->id] = {request.client, endpoint->name, std::move(files)};
   by_attachment_.emplace(endpoint->attachment, endpoint->id);
   const Status sent =
       request.Answer(OpenEndpoint::Reply{.name = endpoint->name.ToString(),
@@ -131,33 +152,61 @@ Status Endpoints::Close(const ClientRequest& request, const CloseEndpoint& close
   return request.Answer(Empty{});
 }
 
-Status Endpoints::IntroducePair(const ClientRequest& request, const Introduce& introduce) {
-  if (introduce.from == introduce.to) {
-    return {ErrorCode::kInvalidArgument, "an endpoint needs no introduction to itself"};
+Status Endpoints::IntroducePairs(const ClientRequest& request, const Introduce& introduce) {
+  if (introduce.pairs.empty() || introduce.pairs.size() > Introduce::kMaxPairs) {
+    return {ErrorCode::kInvalidArgument,
+            Concat("a request names 1 to ", Introduce::kMaxPairs, " pairs")};
   }
   if (!request.attachment().fabric.direct_local) {
     return {ErrorCode::kPermissionDenied, "the fabric's transport policy leaves out shm"};
   }
-  const FabricId fabric = request.attachment().fabric.id;
+  Introduce::Reply reply;
+  Status status;
+  for (const PairIds pair : introduce.pairs) {
+    status = IntroducePair(request, pair, introduce.heard);
+    if (!status.ok()) break;
+    ++reply.introduced;
+    // What waits for room holds descriptors of ours, so no more is added to it.
+    if (request.client->socket.IsFull()) break;
+  }
+  program_endpoints_.SavePairs();
+  return reply.introduced != 0 ? request.Answer(reply) : status;
+}
+
+Result<const Endpoints::Entry*> Endpoints::FindOwn(const ClientRequest& request,
+                                                   EndpointId id) const {
+  const auto found = entries_.find(id);
+  if (found != entries_.end() && found->second.client == request.client) return &found->second;
+  return Status(ErrorCode::kNotFound, "the endpoint that asks is not open in this attachment");
+}
+
+const Endpoints::Entry* Endpoints::FindPeer(const ClientRequest& request, EndpointId id) const {
+  const auto found = entries_.find(id);
+  const bool reachable = found != entries_.end() && found->second.client->attachment.fabric.id ==
+                                                        request.attachment().fabric.id;
+  return reachable ? &found->second : nullptr;
+}
+
+Status Endpoints::IntroducePair(const ClientRequest& request, PairIds pair, uint64_t heard) {
+  if (pair.own == pair.peer) {
+    return {ErrorCode::kInvalidArgument, "an endpoint needs no introduction to itself"};
+  }
   {
     const std::lock_guard lock(mutex_);
-    const auto from = entries_.find(introduce.from);
-    if (from == entries_.end() || from->second.client != request.client) {
-      return {ErrorCode::kNotFound, "the endpoint that asks is not open in this attachment"};
-    }
-    const auto to = entries_.find(introduce.to);
-    if (to != entries_.end() && to->second.client->attachment.fabric.id == fabric) {
+    WEFT_ASSIGN_OR_RETURN(const Entry* from, FindOwn(request, pair.own));
+    if (const Entry* to = FindPeer(request, pair.peer)) {
+      if (request.client->introductions.CameAfter(heard, pair)) return {};
       // The asker pays, so that nobody can use up another domain's quota by talking to it.
-      const absl::StatusOr<bool> charged =
-          program_endpoints_.ChargePair(introduce.from, introduce.to);
+      const absl::StatusOr<bool> charged = program_endpoints_.ChargePair(pair.own, pair.peer);
       if (!charged.ok()) return ForClient(charged.status());
-      const Status sent = SendIntroductions(introduce, from->second, to->second);
-      if (!sent.ok() && *charged) program_endpoints_.RefundPair(introduce.from, introduce.to);
-      return sent.ok() ? request.Answer(Empty{}) : sent;
+      Status sent = SendIntroductions(pair, *from, *to);
+      if (!sent.ok() && *charged) program_endpoints_.RefundPair(pair.own, pair.peer);
+      return sent;
     }
   }
-  const absl::StatusOr<EndpointInfo> away = program_endpoints_.FindEndpoint(fabric, introduce.to);
-  if (!away.ok() && !resources::WasMadeBy(lookup_.gateway_id(), introduce.to)) {
+  const FabricId fabric = request.attachment().fabric.id;
+  const absl::StatusOr<EndpointInfo> away = program_endpoints_.FindEndpoint(fabric, pair.peer);
+  if (!away.ok() && !resources::WasMadeBy(lookup_.gateway_id(), pair.peer)) {
     return {ErrorCode::kPeerUnreachable,
             Concat("its address was made by another gateway that advertises ",
                    lookup_.advertised_address().ToString(),
@@ -167,38 +216,54 @@ Status Endpoints::IntroducePair(const ClientRequest& request, const Introduce& i
   return {ErrorCode::kTryAgain, away->name.ToString() + " has yet to re-attach"};
 }
 
-Status Endpoints::SendIntroductions(const Introduce& introduce, const Entry& from,
-                                    const Entry& to) {
+Status Endpoints::SendIntroductions(PairIds pair, const Entry& from, const Entry& to) {
+  const bool same_domain = from.name.domain == to.name.domain;
   WEFT_ASSIGN_OR_RETURN(const UniqueFd memory,
-                        CreateSealedMemory("weft-pair", PairLayout::kFileBytes));
-  WEFT_ASSIGN_OR_RETURN(const auto ends, CreateSocketPair());
-  Introduction event{.endpoint = introduce.from,
-                     .peer = introduce.to,
-                     .peer_name = to.name.ToString(),
-                     .side = 0,
-                     .same_domain = from.name.domain == to.name.domain,
-                     .version = std::min(from.client->version, to.client->version)};
-  const std::string for_asker = EncodeEvent(event);
-  const auto descriptors = [&](const UniqueFd& socket, const Entry& peer) {
-    std::vector fds{memory.get(), socket.get()};
-    if (peer.wake_hints != nullptr) fds.push_back(peer.wake_hints->get());
-    return fds;
+                        CreateSealedMemory("weft-pair", PairLayout::FileBytes(same_domain)));
+  std::pair<UniqueFd, UniqueFd> ends;
+  if (!same_domain) {
+    WEFT_ASSIGN_OR_RETURN(ends, CreateSocketPair());
+  }
+  const std::vector<int> for_asker = DescriptorsFor(memory, ends.first, *to.files);
+  const std::vector<int> for_peer = DescriptorsFor(memory, ends.second, *from.files);
+  const auto event = [&](PairIds ids, const Entry& other, uint8_t side, size_t descriptors) {
+    return EncodeEvent(Introduction{.endpoint = ids.own,
+                                    .peer = ids.peer,
+                                    .peer_name = other.name.ToString(),
+                                    .side = side,
+                                    .same_domain = same_domain,
+                                    .descriptors = static_cast<uint8_t>(descriptors)});
   };
 
-  std::swap(event.endpoint, event.peer);
-  event.peer_name = from.name.ToString();
-  event.side = 1;
-  Status told = to.client->socket.SendIfReading(EncodeEvent(event), descriptors(ends.second, from));
+  const PairIds reversed{pair.peer, pair.own};
+  Status told =
+      to.client->socket.SendIfReading(event(reversed, from, 1, for_peer.size()), for_peer);
   if (told.code() == ErrorCode::kClosed) return Gone(to.name.ToString());
   if (told.code() == ErrorCode::kTryAgain) {
     return {ErrorCode::kTryAgain, to.name.ToString() + " is not reading its attach socket"};
   }
   if (!told.ok()) return told;
+  to.client->introductions.Add(reversed);
   // Pairs grow with the square of the programs, so only each program's first is logged by default.
   spdlog::log(
       from.client->logged_transport.test_and_set() ? spdlog::level::debug : spdlog::level::info,
       "{} reaches {} over shm", from.name.ToString(), to.name.ToString());
-  return from.client->socket.Send(for_asker, descriptors(ends.first, to));
+  WEFT_RETURN_IF_ERROR(from.client->socket.Send(event(pair, to, 0, for_asker.size()), for_asker));
+  from.client->introductions.Add(pair);
+  return {};
+}
+
+Status Endpoints::PassOn(const ClientRequest& request, const Decline& decline) {
+  const std::lock_guard lock(mutex_);
+  WEFT_ASSIGN_OR_RETURN(const Entry* from, FindOwn(request, decline.pair.own));
+  if (const Entry* to = FindPeer(request, decline.pair.peer)) {
+    const Declined event{.pair = {decline.pair.peer, decline.pair.own},
+                         .peer_name = from->name.ToString(),
+                         .lacks_memory = decline.lacks_memory};
+    // A peer that misses this asks again after a while.
+    to->client->socket.SendIfReading(EncodeEvent(event), {}).IgnoreError();
+  }
+  return request.Answer(Empty{});
 }
 
 void Endpoints::Forget(AttachmentId attachment) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <shared_mutex>
 #include <string>
+#include <vector>
 
 #include "service/attach/client.h"
 #include "service/resources/catalog/lookup.h"
@@ -28,7 +29,8 @@ class Endpoints {
 
   Status Open(const ClientRequest& request, const OpenEndpoint& open);
   Status Close(const ClientRequest& request, const CloseEndpoint& close);
-  Status IntroducePair(const ClientRequest& request, const Introduce& introduce);
+  Status IntroducePairs(const ClientRequest& request, const Introduce& introduce);
+  Status PassOn(const ClientRequest& request, const Decline& decline);
 
   // Forgets the endpoints of an attachment that has ended.
   void Forget(AttachmentId attachment);
@@ -48,13 +50,18 @@ class Endpoints {
   struct Entry {
     std::shared_ptr<Client> client;
     ShortName name;
-    std::shared_ptr<const UniqueFd> wake_hints;  // This may be null.
+    // Its doorbell and, if it has them, its wake hints and its bounce buffer, for its local peers.
+    std::shared_ptr<const std::vector<UniqueFd>> files;
   };
 
   absl::StatusOr<EndpointInfo> Register(const AttachmentInfo& attachment, const OpenEndpoint& open,
                                         UplinkFiles uplink);
+  Status IntroducePair(const ClientRequest& request, PairIds pair, uint64_t heard);
   // These require mutex_.
-  Status SendIntroductions(const Introduce& introduce, const Entry& from, const Entry& to);
+  Result<const Entry*> FindOwn(const ClientRequest& request, EndpointId id) const;
+  // Returns null unless it is connected, in the request's fabric.
+  const Entry* FindPeer(const ClientRequest& request, EndpointId id) const;
+  Status SendIntroductions(PairIds pair, const Entry& from, const Entry& to);
   void Erase(AttachmentId attachment, EndpointId id);
 
   resources::ProgramEndpoints& program_endpoints_;

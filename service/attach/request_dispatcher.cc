@@ -167,7 +167,7 @@ Result<RequestDispatcher::Turn> RequestDispatcher::Route(const SharedRequest& re
       return finished(attachments_.Greet(*request, hello));
     }
     case Type::kOpenEndpoint: {
-      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2, 1));
+      WEFT_ASSIGN_OR_RETURN(const auto open, Decode<OpenEndpoint>(*request, fields, 2, 2));
       const Action action = [=, this] { return endpoints_.Open(*request, open); };
       const Status opened = action();
       if (!IsConflict(opened)) return finished(opened);
@@ -185,7 +185,11 @@ Result<RequestDispatcher::Turn> RequestDispatcher::Route(const SharedRequest& re
     }
     case Type::kIntroduce: {
       WEFT_ASSIGN_OR_RETURN(const auto introduce, Decode<Introduce>(*request, fields));
-      return finished(endpoints_.IntroducePair(*request, introduce));
+      return finished(endpoints_.IntroducePairs(*request, introduce));
+    }
+    case Type::kDecline: {
+      WEFT_ASSIGN_OR_RETURN(const auto decline, Decode<Decline>(*request, fields));
+      return finished(endpoints_.PassOn(*request, decline));
     }
     case Type::kCreateRegion: {
       WEFT_ASSIGN_OR_RETURN(const auto create, Decode<CreateRegion>(*request, fields, 1));

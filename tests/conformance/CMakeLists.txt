@@ -1,7 +1,8 @@
 # The gateway comes from $WEFT_BIN_DIR, or else from this build.
 weft_test(conformance_test
   SOURCES atomics_test.cc cancel_test.cc completion_test.cc delivery_test.cc failures_test.cc
-    fixture.cc huge_test.cc keys_test.cc lifecycle_test.cc matching_test.cc messages_test.cc
+    fixture.cc huge_test.cc keys_test.cc lifecycle_test.cc local_memory_test.cc
+    matching_test.cc messages_test.cc
     ordering_test.cc peers_test.cc progress_test.cc regions_test.cc rma_test.cc strides_test.cc
     test_gateway.cc
   LIBRARIES weft weft_base

@@ -196,8 +196,8 @@ void Play(ConstBytes input) {
       for (Client& client : clients) client.Disconnect();
     } else if (step.action == Action::kDecode) {
       DecodeAsEach<ReplyStatus, Hello::Reply, OpenEndpoint::Reply, Resolve::Reply,
-                   CreateRegion::Reply, OpenRegion::Reply, Introduction, EndpointDeleted>(
-          AsText(chunk));
+                   CreateRegion::Reply, OpenRegion::Reply, Introduce::Reply, Introduction, Declined,
+                   EndpointDeleted>(AsText(chunk));
     }
   }
 }
@@ -231,8 +231,10 @@ std::vector<std::string> Seeds() {
       hello + region + Call(CloseRegion{kOwnKey}) + Call(CloseRegion{kNeighbourKey}),
       hello + endpoint + Call(Hello{.domain = kOpenDomain}, {.client = 1}) +
           Call(open, {.client = 1, .offers = kWithUplink.offers}) +
-          Call(Introduce{kOwnEndpoint, kOtherEndpoint}) +
-          Call(Introduce{kOwnEndpoint, kStrangerEndpoint}),
+          Call(Introduce{.pairs = {{kOwnEndpoint, kOtherEndpoint}}}) +
+          Call(Decline{{kOwnEndpoint, kOtherEndpoint}}) +
+          Call(Introduce{.pairs = {{kOwnEndpoint, kNeighbourEndpoint}, {0, 0}}}) +
+          Call(Introduce{.pairs = {{kOwnEndpoint, kStrangerEndpoint}}}),
       hello + Call(create, {.action = Action::kPost, .offers = kWithRegion.offers}) +
           Pack(Step{Action::kDie}) + Chunk("") + hello + region,
       hello + endpoint + region + Pack(Step{Action::kRestart}) + Chunk("") +

@@ -34,9 +34,11 @@ class Type(enum.IntEnum):
     CLOSE_REGION = 7
     OPEN_REGION = 8
     RESUMED = 9
+    DECLINE = 12
     INTRODUCTION = 64
     RESTARTING = 65
     ENDPOINT_DELETED = 66
+    DECLINED = 67
 
 
 class Mode(enum.IntEnum):
@@ -201,8 +203,12 @@ class AttachClient:
     def resolve(self, name: str | bytes) -> Message:
         return self.call(Type.RESOLVE, string(name))
 
-    def introduce(self, asker: int, peer: int) -> Message:
-        return self.call(Type.INTRODUCE, struct.pack("<QQ", asker, peer))
+    def introduce(self, asker: int, *peers: int, heard: int = 2**64 - 1) -> Message:
+        pairs = b"".join(struct.pack("<QQ", asker, peer) for peer in peers)
+        return self.call(Type.INTRODUCE, struct.pack("<QH", heard, len(peers)) + pairs)
+
+    def decline(self, own: int, peer: int) -> Message:
+        return self.call(Type.DECLINE, struct.pack("<QQB", own, peer, 0))
 
     def create_region(
         self,

@@ -127,6 +127,7 @@ def test_bad_descriptors_are_refused_and_closed(gateway, connect):
         *([bad, doorbell] for bad in bad_memory),
         *([memory, bad] for bad in bad_doorbells),
         *([memory, doorbell, wake_hints] for wake_hints in (pipe, doorbell)),
+        *([memory, doorbell, memory, bounce] for bounce in (pipe, client.memory(PAGE))),
         [],
         [memory],
         [memory, doorbell] * 20,
@@ -192,7 +193,7 @@ def test_an_introduction_gives_both_ends_one_memory_and_a_doorbell(gateway, conn
     for_a, for_b = left.event(Type.INTRODUCTION), right.event(Type.INTRODUCTION)
     assert (for_a.take("QQ"), for_a.take_string()) == ((a, b), b"default/other/b")
     assert (for_b.take("QQ"), for_b.take_string()) == ((b, a), b"default/default/a")
-    assert {for_a.take("BBH"), for_b.take("BBH")} == {(0, 0, 2), (1, 0, 2)}
+    assert {for_a.take("BBB"), for_b.take("BBB")} == {(0, 0, 2), (1, 0, 2)}
     assert os.path.sameopenfile(for_a.fds[0], for_b.fds[0])
     assert fcntl.fcntl(for_a.fds[0], fcntl.F_GET_SEALS) & SEALS == SEALS
     os.write(for_a.fds[1], b"ring")
@@ -203,6 +204,41 @@ def test_an_introduction_gives_both_ends_one_memory_and_a_doorbell(gateway, conn
     assert not left.events
     right.close_endpoint(b).ok()
     assert left.introduce(a, b).code == Code.PEER_GONE
+
+
+def test_only_its_own_domain_gets_an_endpoints_doorbell_and_bounce_buffer(gateway, connect):
+    provision(gateway, "default/other")
+    owner = connect(gateway)
+    uplink, doorbell, hints, bounce = (
+        owner.memory(),
+        owner.doorbell(),
+        owner.memory(),
+        owner.memory(),
+    )
+    reply = owner.try_open("e", [uplink, doorbell, hints, bounce]).ok()
+    reply.take_string()
+    (endpoint,) = reply.take("Q")
+    for domain, given in (("default", [doorbell, hints, bounce]), ("other", [hints])):
+        peer = connect(gateway, f"default/{domain}")
+        peer.introduce(peer.open(), endpoint).ok()
+        fds = peer.event(Type.INTRODUCTION).fds
+        own = (uplink, doorbell, hints, bounce)
+        assert [fd for fd in own if any(os.path.sameopenfile(fd, got) for got in fds)] == given
+
+
+def test_one_request_introduces_many_pairs_and_none_that_is_on_its_way(gateway, connect):
+    left, right = connect(gateway), connect(gateway)
+    a, peers = left.open(), [right.open() for _ in range(3)]
+    right.introduce(peers[0], a).ok()
+    assert left.introduce(a, *peers[:2], a, peers[2], heard=0).ok().take("I") == (2,)
+    assert [event.take("QQ")[1] for event in left.events] == peers[:2]
+    assert left.introduce(a).code == Code.INVALID_ARGUMENT
+    assert left.introduce(a, *peers * 30).code == Code.INVALID_ARGUMENT
+
+    left.events.clear()
+    assert right.decline(a, peers[0]).code == Code.NOT_FOUND
+    right.decline(peers[0], a).ok()
+    assert left.event(Type.DECLINED).take("QQ") == (a, peers[0])
 
 
 def test_nothing_crosses_fabrics_and_no_mapping_crosses_domains(gateway, remote, connect):

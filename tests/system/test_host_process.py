@@ -3,7 +3,6 @@
 import os
 import re
 import resource
-import select
 import time
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from support.attach_client import Type
 from support.waiting import TIMEOUT, wait_until
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-JOINED_OFFSET = 384  # Of the asker's PairSide::joined, in dataplane/formats/pair_layout.h.
+MEMBERS_OFFSET = 3968  # PairLayout::kMembersOffset, in dataplane/formats/pair_layout.h.
 PATIENCE_MS = int(TIMEOUT * 1000 / 2)
 
 
@@ -147,19 +146,17 @@ def test_a_peer_that_had_room_only_for_a_second_channel_finds_it_open(gateway, s
     peer = connect(gateway)
     asker = peer.open("peer")
     (asked,) = peer.resolve("me").ok().take("40xQ")
-    channels = []
+    pairs = []
     for _ in range(2):
         peer.introduce(asker, asked).ok()
-        channels.append(peer.event(Type.INTRODUCTION).fds)
-    (_, first, *_), (memory, second, *_) = channels
-    os.set_blocking(second, True)
-    assert os.read(second, 1) == b"\0"  # The program has joined both.
-    assert program.ask("wait 1 1")[0] == "timed_out"
+        pairs.append(peer.event(Type.INTRODUCTION).fds[0])
 
-    # Were it closed now, the peer would take the program for dead.
-    assert select.select([second], [], [], 0)[0] == []
-    os.dup2(memory, first)  # Closes the first, unjoined.
-    os.pwrite(memory, b"\1", JOINED_OFFSET)
+    def members():
+        program.ask("wait 1 1")
+        return [os.pread(pair, 1, MEMBERS_OFFSET)[0] for pair in pairs]
+
+    wait_until(lambda: members() == [6, 2], "the program to withdraw from the first pair")
+    os.pwrite(pairs[1], b"\3", MEMBERS_OFFSET)
     program.do("send peer 8")
     assert program.wait() == ("ok", "")
 
@@ -248,7 +245,7 @@ def test_reserved_space_is_not_locked_dumped_or_inherited(testbed, gateway, remo
     exchange(program, start(remote, "far"), at(remote, "far"), 2 * MIB)
 
     smaps = (program.proc / "smaps").read_text()
-    reserved = re.findall(r"memfd:weft-(?:uplink|pair).*?VmFlags:([^\n]*)", smaps, re.DOTALL)
+    reserved = re.findall(r"memfd:weft-(?:uplink|pair|bounce).*?VmFlags:([^\n]*)", smaps, re.DOTALL)
     assert len(reserved) >= 3
     for flags in reserved:
         assert set(flags.split()) & {"lo", "dd", "dc"} == {"dd", "dc"}

@@ -1,6 +1,6 @@
 #include "dataplane/library/channel/local_channel.h"
 
-#include <string_view>
+#include <algorithm>
 #include <utility>
 
 namespace weft {
@@ -8,36 +8,39 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr size_t kMaxPacketsRead = 1024;
 constexpr uint32_t kMaxFailedPairings = 20;
-constexpr size_t kMaxSpares = 16;
 constexpr Duration kAskInterval = milliseconds(100);
+// Each further introduction lies unread in the socket of a peer that is stopped, so this doubles.
+constexpr Duration kJoinPatience = milliseconds(1000);
+constexpr uint32_t kMostDoublings = 5;
 
-// A packet on the socket, from a peer that will not join.
-constexpr std::string_view kLacksMemory = "memory";
+Duration PatienceAfter(uint32_t missed_joins) {
+  return kJoinPatience * (1 << std::min(missed_joins, kMostDoublings));
+}
 
 }  // namespace
 
 LocalChannel::~LocalChannel() {
-  if (paired()) WithdrawLoans();
+  if (!paired()) return;
+  WithdrawLoans();
+  pairing_.HangUp();
 }
 
 void LocalChannel::Pair(Pairing pairing) {
   pairing_ = std::move(pairing);
-  const Mapping& memory = pairing_.memory;
-  const size_t side = pairing_.side;
-  const size_t other = peers_side();
-  mine_ = &memory.At<PairSide>(PairLayout::SideOffset(side));
-  theirs_ = &memory.At<PairSide>(PairLayout::SideOffset(other));
+  mine_ = &pairing_.mine();
+  theirs_ = &pairing_.theirs();
   writer_ = RingWriter(OutgoingRing());
-  reader_ = RingReader(RingMemory{memory.data() + PairLayout::RingOffset(other),
-                                  PairLayout::kRingBytes, &mine_->read_cursor});
-  doorbell_ = Doorbell(&theirs_->sleep_flag, socket());
-  if (pairing_.wake_hints.data() != nullptr) {
-    doorbell_.HintToo(pairing_.wake_hints.At<WakeHints>(0), theirs_->hint_bit);
+  trim_.emplace(trimmer_, OutgoingRing());
+  reader_ =
+      RingReader(RingMemory{pairing_.memory.data() + PairLayout::RingOffset(pairing_.peers_side),
+                            PairLayout::kRingBytes, &mine_->read_cursor});
+  doorbell_ = Doorbell(&theirs_->sleep_flag, pairing_.doorbell());
+  if (pairing_.neighbour != nullptr && pairing_.neighbour->wake_hints.data() != nullptr) {
+    doorbell_.HintToo(pairing_.neighbour->wake_hints.At<WakeHints>(0), theirs_->hint_bit);
   }
   mine_->sleep_flag.Adopt();
-  mine_->joined.store(1);
+  join_deadline_ = RoughlyNow() + PatienceAfter(missed_joins_);
 }
 
 void LocalChannel::SetHintBit(uint32_t bit) {
@@ -77,42 +80,19 @@ bool LocalChannel::HasUnread() const {
   return false;
 }
 
-Status LocalChannel::Unpair() {
+void LocalChannel::Unpair() {
+  trim_.reset();
   pairing_ = {};
   mine_ = nullptr;
   theirs_ = nullptr;
-  // A peer that is out of descriptors never gets the socket, so silence is all that it can send.
-  return {ErrorCode::kResourceExhausted,
-          std::exchange(peer_lacks_memory_, false)
-              ? "it cannot map another channel: its program is at its limit on memory (ulimit -v)"
-              : "it has no room for another channel: its program is at its limit on file "
-                "descriptors (ulimit -n)"};
-}
-
-void LocalChannel::DeclineForLackOfMemory(int socket) {
-  SendPacket(socket, kLacksMemory).IgnoreError();
 }
 
 bool LocalChannel::CountFailedPairing() { return ++failed_pairings_ % kMaxFailedPairings == 0; }
 
-void LocalChannel::KeepSpare(Pairing pairing) {
-  if (theirs_->joined.load() == 0 && spares_.size() < kMaxSpares) {
-    spares_.push_back(std::move(pairing));
-  }
-}
-
-std::optional<Pairing> LocalChannel::TakeSpare() {
-  if (spares_.empty()) return std::nullopt;
-  Pairing first = std::move(spares_.front());
-  spares_.erase(spares_.begin());
-  return first;
-}
-
-[[gnu::noinline]] bool LocalChannel::Open() {
+[[gnu::noinline]] bool LocalChannel::Connect() {
   Watch();
   // Until the peer holds its half, what we wrote would vanish if the gateway died with it.
-  open_ = paired() && theirs_->joined.load(std::memory_order_acquire) != 0;
-  return open_;
+  return IsOpen();
 }
 
 void LocalChannel::Watch() {
@@ -123,39 +103,34 @@ void LocalChannel::Watch() {
 
 bool LocalChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
   const bool answering = !pacer_.answered();
-  if (!MaySend(tolerated) || !writer_.WriteAny(static_cast<uint8_t>(kind), head, rest, answering)) {
-    return false;
-  }
+  if (!MaySend(tolerated)) return false;
+  trim_->Cover(writer_.Reach(head.size() + rest.size()));
+  if (!writer_.WriteAny(static_cast<uint8_t>(kind), head, rest, answering)) return false;
   OnSent();
   return true;
 }
 
 bool LocalChannel::HasRoom(size_t size) {
-  return MaySend(Pressure::kStop) && writer_.Reserve(size) != nullptr;
+  if (!MaySend(Pressure::kStop)) return false;
+  trim_->Cover(writer_.Reach(size));
+  return writer_.Reserve(size) != nullptr;
 }
 
 void LocalChannel::OnCorrupt(ChannelListener& listener) {
   listener.OnPeerLost(peer_, {ErrorCode::kProtocolError, "its ring is corrupt"});
 }
 
-LocalChannel::Health LocalChannel::CheckSocket(ChannelListener& listener) {
-  if (ReadSocket()) return Health::kAlive;
-  if (reader_.position() == 0 && !open_ && !Open()) return Health::kNeverJoined;
+LocalChannel::Health LocalChannel::CheckHealth(ChannelListener& listener) {
+  const bool has_socket = pairing_.socket.valid();
+  if ((!has_socket || Doorbell::Drain(pairing_.socket.get())) && !pairing_.hung_up()) {
+    return Health::kAlive;
+  }
+  // A program with no room for the pair's socket closes it too.
+  if (has_socket && reader_.position() == 0 && !IsOpen()) return Health::kNeverJoined;
   // This reads one lap at most, as a peer that only shut its socket could write for ever.
   const uint64_t start = reader_.position();
   while (reader_.position() - start < PairLayout::kRingBytes && Drain(listener) != 0) continue;
   return Health::kDead;
-}
-
-bool LocalChannel::ReadSocket() {
-  const DescriptorGuard guard;
-  for (size_t i = 0; i < kMaxPacketsRead; ++i) {
-    const Result<Packet> packet = ReceivePacket(socket());
-    if (!packet.ok()) return packet.status().code() != ErrorCode::kClosed;
-    peer_lacks_memory_ |= packet->bytes == kLacksMemory;
-    if (on_packet_) on_packet_(*packet);
-  }
-  return true;
 }
 
 void LocalChannel::SetPressure(Pressure pressure) {
@@ -164,15 +139,18 @@ void LocalChannel::SetPressure(Pressure pressure) {
 }
 
 Instant LocalChannel::Tick(Instant now, bool in_use) {
+  if (!in_use || IsOpen()) return kNever;
   if (!paired()) {
-    if (!in_use) return kNever;
     // The request may have died with a gateway, or found the peer between two.
     if (now >= next_ask_) asked_ = false;
     Watch();
     return next_ask_;
   }
-  if (!spares_.empty() && theirs_->joined.load() != 0) spares_.clear();
-  return kNever;
+  if (now >= join_deadline_) {
+    join_deadline_ = now + PatienceAfter(++missed_joins_);
+    ask_();
+  }
+  return join_deadline_;
 }
 
 }  // namespace weft

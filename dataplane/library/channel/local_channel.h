@@ -5,30 +5,31 @@
 #include <functional>
 #include <optional>
 #include <utility>
-#include <vector>
 
-#include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
 #include "dataplane/library/channel/channel.h"
-#include "dataplane/library/channel/mailbox.h"
+#include "dataplane/library/channel/pairing.h"
+#include "dataplane/library/channel/ring_trim.h"
 #include "dataplane/library/channel/stream_pacer.h"
 #include "dataplane/ring/doorbell.h"
 #include "dataplane/ring/ring.h"
 
 namespace weft {
 
-// A channel to an endpoint of this node: two rings, with no gateway on the path. The socket beside
-// them carries wake-ups and the mover's packets, and its hang-up tells of the peer's death.
+// A channel to an endpoint of this node: two rings, with no gateway on the path. A socket beside
+// them carries wake-ups, and its hang-up tells of the peer's death.
 class LocalChannel final : public Channel {
  public:
-  // `ask` requests an introduction from the gateway.
-  LocalChannel(PeerState& peer, std::function<void()> ask) : peer_(peer), ask_(std::move(ask)) {}
+  // `ask` requests an introduction from the gateway. `trimmer` may be null.
+  LocalChannel(PeerState& peer, Trimmer* trimmer, std::function<void()> ask)
+      : peer_(peer), trimmer_(trimmer), ask_(std::move(ask)) {}
   ~LocalChannel() override;
 
-  // Starts to use `pairing`. One without a socket joins an endpoint to itself.
+  // Starts to use a pairing that we have joined.
   void Pair(Pairing pairing);
   bool paired() const { return mine_ != nullptr; }
-  int socket() const { return pairing_.socket.get(); }
+  // Whether the peer has joined it too. From then on the pairing stays.
+  bool IsOpen() { return open_ || (open_ = paired() && pairing_.joined_by_both()); }
 
   bool HasRecord() { return !pacer_.Resting(reader_) && reader_.HasRecord(); }
   static constexpr size_t kBatchRecords = 64;
@@ -45,21 +46,13 @@ class LocalChannel final : public Channel {
   PeerState& peer() const { return peer_; }
 
   enum class Health : uint8_t { kAlive, kNeverJoined, kDead };
-  // Reads the socket. By kDead, all that the peer sent has been delivered.
-  Health CheckSocket(ChannelListener& listener);
-  // Forgets a pairing that the peer never joined, and so that nobody has written. Returns what the
-  // peer lacked, unless it has gone, which the gateway will say when it is asked again.
-  Status Unpair();
-  // Tells the other end of a pairing's socket why we are about to close it unjoined.
-  static void DeclineForLackOfMemory(int socket);
+  // Reads the pair's socket, if it has one. By kDead, all that the peer sent has been delivered.
+  Health CheckHealth(ChannelListener& listener);
+  // Forgets a pairing that the peer never joined, and so that nobody has written.
+  void Unpair();
   // Counts a pairing that one of the two had no room for. True each time that has gone on for long
   // enough to be reported.
   bool CountFailedPairing();
-
-  // Both ends may get several pairings, in one order, and use the first that both have joined. A
-  // later one is kept until it is clear which that is: closing it would look like our death.
-  void KeepSpare(Pairing pairing);
-  std::optional<Pairing> TakeSpare();
 
   // Tells the peer that we are closing: it sends no more, and distrusts what we lent in place.
   void WithdrawLoans() const {
@@ -74,15 +67,11 @@ class LocalChannel final : public Channel {
   }
   void Wake() const { mine_->sleep_flag.Lower(); }
 
-  // The mover shares the pair's memory and its socket with the channel.
+  // The mover shares the pair's memory with the channel.
   const Pairing& pairing() const { return pairing_; }
-  size_t peers_side() const { return pairing_.socket.valid() ? 1 - pairing_.side : pairing_.side; }
   PairSide& mine() const { return *mine_; }
   const PairSide& theirs() const { return *theirs_; }
   void WakePeer() const { doorbell_.RingIfAsleep(); }
-  void OnPacket(std::function<void(const Packet&)> handler) { on_packet_ = std::move(handler); }
-  // Passes the packets that wait to that handler. False if the socket has hung up.
-  bool ReadSocket();
 
   // PairedChannels parks quiet channels with these.
   void SetHintBit(uint32_t bit);
@@ -126,7 +115,7 @@ class LocalChannel final : public Channel {
 
  private:
   bool MaySend(Pressure tolerated) {
-    return (open_ || Open()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
+    return (open_ || Connect()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
            pressure() <= tolerated;
   }
   void OnRead(uint64_t start, size_t records, bool caught_up) {
@@ -135,7 +124,7 @@ class LocalChannel final : public Channel {
     doorbell_.RingIfAsleep();
   }
   [[gnu::noinline]] void OnCorrupt(ChannelListener& listener);
-  bool Open();
+  bool Connect();
   RingMemory OutgoingRing() const;
 
   RingReader reader_;
@@ -148,14 +137,16 @@ class LocalChannel final : public Channel {
 
   PeerState& peer_;
   Pairing pairing_;
-  std::function<void(const Packet&)> on_packet_;
+  Trimmer* const trimmer_;
+  std::optional<RingTrim> trim_;
 
   std::function<void()> ask_;
   bool asked_ = false;
   Instant next_ask_;
+  // A peer that has not joined by then may have missed its introduction.
+  Instant join_deadline_;
+  uint32_t missed_joins_ = 0;
   uint32_t failed_pairings_ = 0;
-  bool peer_lacks_memory_ = false;
-  std::vector<Pairing> spares_;
 
   bool parked_ = false;
   uint32_t hint_bit_ = 0;

@@ -2,18 +2,14 @@
 
 #include <utility>
 
-#include "dataplane/formats/pair_layout.h"
 #include "dataplane/ring/doorbell.h"
 
 namespace weft {
 
 void Mailbox::PostPairing(Pairing pairing) {
   const std::lock_guard lock(mutex_);
-  if (mail_.pairings.size() >= kMaxPairings) return;
-  auto& mine = pairing.memory.At<PairSide>(PairLayout::SideOffset(pairing.side));
-  mine.sets_hints.store(pairing.wake_hints.data() != nullptr ? 1 : 0);
-  mine.joined.store(1);
-  Doorbell::Ring(pairing.socket.get());
+  if (mail_.pairings.size() >= kMaxPairings || !pairing.Join()) return;
+  paired_.insert(pairing.peer);
   mail_.pairings.push_back(std::move(pairing));
   Announce();
 }
@@ -24,10 +20,16 @@ void Mailbox::PostRefusal(EndpointId peer, Status status) {
   Announce();
 }
 
-void Mailbox::PostShortage(EndpointId peer, std::string peer_name, Status status) {
+void Mailbox::PostShortage(EndpointId peer, Shortage shortage) {
   const std::lock_guard lock(mutex_);
   if (mail_.shortages.size() >= kMaxPairings) return;
-  mail_.shortages[peer] = {std::move(peer_name), std::move(status)};
+  mail_.shortages[peer] = std::move(shortage);
+  Announce();
+}
+
+void Mailbox::PostEnded(EndpointId peer) {
+  const std::lock_guard lock(mutex_);
+  mail_.ended.push_back(peer);
   Announce();
 }
 
@@ -43,9 +45,15 @@ void Mailbox::SetGatewayDeadline(Instant deadline) {
   Announce();
 }
 
+bool Mailbox::HasPairingWith(EndpointId peer) {
+  const std::lock_guard lock(mutex_);
+  return paired_.contains(peer);
+}
+
 Mailbox::Mail Mailbox::Take() {
   const std::lock_guard lock(mutex_);
   has_mail_.store(false);
+  paired_.clear();
   return std::exchange(mail_, {});
 }
 

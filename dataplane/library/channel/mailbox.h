@@ -3,27 +3,16 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "dataplane/base/clock.h"
-#include "dataplane/base/fork.h"
-#include "dataplane/base/memory.h"
 #include "dataplane/formats/address.h"
+#include "dataplane/library/channel/pairing.h"
 #include "weft/status.h"
 
 namespace weft {
-
-// What the gateway gave two endpoints of this node so that they can talk.
-struct Pairing {
-  EndpointId peer = 0;
-  std::string peer_name;
-  Mapping memory;
-  PrivateFd socket;
-  Mapping wake_hints;  // The peer's, if it has shared them.
-  size_t side = 0;
-  bool same_domain = false;
-};
 
 // Why operations fail once the mailbox's gateway deadline has passed.
 inline Status GatewayGone() {
@@ -37,31 +26,35 @@ class Mailbox {
     EndpointId peer;
     Status status;
   };
-  // This process had no descriptor or no memory for a channel to a peer.
+  // One of the two processes had no descriptor or no memory for their channel.
   struct Shortage {
     std::string peer_name;
     Status status;
+    bool ours = false;
   };
   struct Mail {
     std::vector<Pairing> pairings;
     std::vector<Refusal> refusals;
     std::map<EndpointId, Shortage> shortages;
+    std::vector<EndpointId> ended;  // Peers whose doorbells have hung up.
     Status deleted;
   };
 
   // `doorbell` wakes the endpoint.
   explicit Mailbox(int doorbell) : doorbell_(doorbell) {}
 
-  // Tells the peer that it may start to send. Dropped if too many wait; the peer then asks again.
+  // Joins it, so that the peer may start to send. Dropped if too many wait; the peer asks again.
   void PostPairing(Pairing pairing);
   void PostRefusal(EndpointId peer, Status status);
-  void PostShortage(EndpointId peer, std::string peer_name, Status status);
+  void PostShortage(EndpointId peer, Shortage shortage);
+  void PostEnded(EndpointId peer);
   void PostDeleted(Status reason);
   // When to give up on a gateway that has gone. Set to kNever before a new one gets the uplink.
   void SetGatewayDeadline(Instant deadline);
 
   bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
   Instant gateway_deadline() const { return gateway_deadline_.load(); }
+  bool HasPairingWith(EndpointId peer);
   Mail Take();
 
  private:
@@ -74,6 +67,7 @@ class Mailbox {
   const int doorbell_;
   std::mutex mutex_;
   Mail mail_;
+  std::set<EndpointId> paired_;  // The peers of its pairings.
 };
 
 }  // namespace weft

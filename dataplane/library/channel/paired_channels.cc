@@ -1,12 +1,16 @@
 #include "dataplane/library/channel/paired_channels.h"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
+#include "dataplane/base/fork.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/library/channel/local_channel.h"
+#include "weft/host_process.h"
 
 namespace weft {
 namespace {
@@ -15,13 +19,20 @@ namespace {
 constexpr size_t kAlwaysPolled = 4;
 // Unparking takes a system call on each side, which this keeps rare.
 constexpr Duration kQuietTime = std::chrono::milliseconds(100);
+// This is more than a socket holds, and keeps a peer that rings without end from holding us.
+constexpr size_t kMaxPacketsRead = 1024;
 
 }  // namespace
 
-Status PairedChannels::WatchSocket(int socket, uint32_t number) const {
-  epoll_event event{.events = EPOLLIN, .data = {.u32 = number}};
-  if (epoll_ctl(epoll_, EPOLL_CTL_ADD, socket, &event) == 0) return {};
-  return SystemError("watching its socket");
+Status PairedChannels::WatchSocket(const Pairing& pairing, uint32_t number) {
+  const bool own = pairing.socket.valid();
+  if (!own && watches_doorbell_) return {};
+  epoll_event event{.events = EPOLLIN, .data = {.u32 = own ? number : kDoorbell}};
+  if (epoll_ctl(epoll_, EPOLL_CTL_ADD, own ? pairing.socket.get() : doorbell_, &event) != 0) {
+    return SystemError("watching its socket");
+  }
+  watches_doorbell_ |= !own;
+  return {};
 }
 
 void PairedChannels::Add(LocalChannel& channel) {
@@ -31,7 +42,9 @@ void PairedChannels::Add(LocalChannel& channel) {
 
 void PairedChannels::Remove(LocalChannel& channel) {
   // Closing is not enough while a child between fork and exec shares the socket.
-  epoll_ctl(epoll_, EPOLL_CTL_DEL, channel.socket(), nullptr);
+  if (const PrivateFd& socket = channel.pairing().socket; socket.valid()) {
+    epoll_ctl(epoll_, EPOLL_CTL_DEL, socket.get(), nullptr);
+  }
   Unpark(channel);
   std::erase(polled_, &channel);
 }
@@ -71,6 +84,32 @@ void PairedChannels::ParkQuiet(Instant now) {
     ++parked_count_;
     return true;
   });
+}
+
+void PairedChannels::ReadDoorbell(const std::function<void(const Packet&)>& on_packet) {
+  const internal::CancellationHeld held;
+  for (size_t i = 0; i < kMaxPacketsRead; ++i) {
+    // A look first spares a plain ring the lock that receiving descriptors needs.
+    char start[2];
+    const ssize_t size = recv(doorbell_, start, sizeof start, MSG_DONTWAIT | MSG_PEEK);
+    if (size < 0) return;
+    rung_ = true;
+    if (size <= 1) {
+      if (recv(doorbell_, start, sizeof start, MSG_DONTWAIT) <= 0) return;
+      continue;
+    }
+    const DescriptorGuard guard;
+    if (const Result<Packet> packet = ReceivePacket(doorbell_); packet.ok()) on_packet(*packet);
+  }
+}
+
+void PairedChannels::AnswerDoorbell() {
+  if (!std::exchange(rung_, false) || parked_count_ == 0) return;
+  for (const std::vector<LocalChannel*>& parked : parked_) {
+    for (size_t i = parked.size(); i-- > 0;) {
+      if (parked[i]->WasRung() || parked[i]->pairing().hung_up()) Unpark(*parked[i]);
+    }
+  }
 }
 
 }  // namespace weft

@@ -32,9 +32,4 @@ void SleepState::AddSleeper(const Alarm& alarm) {
   if (std::ranges::find(sleepers_, &alarm) == sleepers_.end()) sleepers_.push_back(&alarm);
 }
 
-[[gnu::noinline]] void SleepState::Unpark(LocalChannel& channel) {
-  channels_.Unpark(channel);
-  Disarm();
-}
-
 }  // namespace weft

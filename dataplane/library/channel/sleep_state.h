@@ -23,10 +23,6 @@ class SleepState {
   void AddSleeper(const Alarm& alarm);
   void RemoveSleeper(const Alarm& alarm) { std::erase(sleepers_, &alarm); }
 
-  // Call this before reading a channel's socket for anything but a wake-up, because a parked
-  // channel counts on the ring that such a read would discard.
-  void Unpark(LocalChannel& channel);
-
  private:
   bool armed_ = false;
   SleepFlag& uplink_flag_;

@@ -14,10 +14,8 @@
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/base/warning.h"
-#include "dataplane/formats/pair_layout.h"
 #include "dataplane/formats/upgrade_step.h"
 #include "dataplane/formats/uplink_layout.h"
-#include "dataplane/library/channel/local_channel.h"
 #include "dataplane/ring/doorbell.h"
 #include "weft/host_process.h"
 
@@ -92,9 +90,10 @@ Result<std::shared_ptr<Attachment>> Attachment::Create(const AttachOptions& opti
   EnableCheapWakeups();
   auto attachment = std::make_shared<Attachment>(options);
   const auto make_event = [] { return eventfd(0, EFD_CLOEXEC); };
-  WEFT_ASSIGN_OR_RETURN(attachment->stop_event_,
+  WEFT_ASSIGN_OR_RETURN(attachment->wake_event_,
                         PrivateFd::Open("creating an eventfd", make_event));
   Attachment* self = attachment.get();
+  WEFT_RETURN_IF_ERROR(self->introductions_.Open());
   if (options.thread_safe || options.progress == Progress::kThread) {
     self->domain_lock_ = std::make_unique<DomainLock>();
     WEFT_RETURN_IF_ERROR(self->domain_lock_->Open());
@@ -124,8 +123,13 @@ Attachment::~Attachment() {
     stopping_ = true;
   }
   changed_.notify_all();
-  eventfd_write(stop_event_.get(), 1);
+  WakeThread();
   thread_.Join();
+}
+
+void Attachment::WakeThread() const {
+  const CancellationHeld held;
+  eventfd_write(wake_event_.get(), 1);
 }
 
 attach::Hello::Reply Attachment::welcome() const {
@@ -210,8 +214,6 @@ Result<PrivateFd> Attachment::CreateMemory(const char* name, uint64_t size) {
 
 Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
     const attach::OpenEndpoint& request, const std::shared_ptr<EndpointFiles>& files) {
-  const int fds[] = {files->uplink_fd.get(), files->gateway_doorbell.get(),
-                     files->wake_hints_fd.get()};
   const auto adopt = [this, files](const attach::OpenEndpoint::Reply& reply, bool wanted) {
     if (wanted) {
       endpoints_[reply.id] = {LastPart(reply.name), files};
@@ -220,7 +222,7 @@ Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
       socket_.Send(attach::CloseEndpoint{reply.id}, {}, [](const auto&) {}).IgnoreError();
     }
   };
-  WEFT_ASSIGN_OR_RETURN(auto answer, Call(request, fds, CallDeadline(), adopt));
+  WEFT_ASSIGN_OR_RETURN(auto answer, Call(request, files->descriptors(), CallDeadline(), adopt));
   return std::move(answer.reply);
 }
 
@@ -323,13 +325,7 @@ Result<attach::Resolve::Reply> Attachment::Resolve(const std::string& name, Inst
 
 void Attachment::AskForIntroduction(EndpointId from, EndpointId to) {
   const Lock lock(mutex_);
-  if (state_ != State::kUp) return;
-  const auto on_answer = [this, from, to](const Result<Answer<attach::Introduce>>& answer) {
-    const auto endpoint = endpoints_.find(from);
-    if (answer.ok() || IsTransient(answer.status()) || endpoint == endpoints_.end()) return;
-    endpoint->second.files->mailbox->PostRefusal(to, answer.status());
-  };
-  socket_.Send(attach::Introduce{from, to}, {}, on_answer).IgnoreError();
+  if (state_ == State::kUp) introductions_.Ask({from, to});
 }
 
 void Attachment::Run() {
@@ -354,13 +350,15 @@ void Attachment::Run() {
     const bool refused = !trouble_.ok() && !IsTransient(trouble_) && !shortage;
     state_ = refused ? State::kRefused : State::kDown;
     socket_.Disconnect();
+    introductions_.ForgetGateway();
     SetGatewayDeadline(refused ? Now() : give_up);
     changed_.notify_all();
     if (refused) {
       OnRefused();
       break;
     }
-    changed_.wait_for(lock, kReconnectInterval, [this] { return stopping_; });
+    const Instant next_attempt = Now() + kReconnectInterval;
+    while (!stopping_ && Now() < next_attempt) Sleep(lock, next_attempt);
   }
   // Frees our names, should a gateway be keeping them.
   lock_file_.Reset();
@@ -426,13 +424,11 @@ Status Attachment::Resume(Lock& lock) {
   WEFT_RETURN_IF_ERROR(ResumeMappings(lock));
   for (const auto& [id, endpoint] : std::map(endpoints_)) {
     const EndpointFiles& files = *endpoint.files;
-    const int fds[] = {files.uplink_fd.get(), files.gateway_doorbell.get(),
-                       files.wake_hints_fd.get()};
     endpoint.files->mailbox->SetGatewayDeadline(kNever);
     PublishClockLead(files);
     const attach::OpenEndpoint request{
         .mode = attach::OpenEndpoint::Mode::kResume, .name = endpoint.name, .id = id};
-    Status status = Present(lock, request, fds, deadline);
+    Status status = Present(lock, request, files.descriptors(), deadline);
     if (IsTransient(status)) return status;
     if (!status.ok()) OnDeleted(id, status.message());
   }
@@ -477,57 +473,42 @@ Status Attachment::Present(Lock& lock, const Request& request, std::span<const i
   }
 }
 
+void Attachment::Sleep(Lock& lock, Instant deadline) {
+  if (stopping_) return;
+  pollfd fds[] = {
+      {socket_.fd(), POLLIN, 0}, {wake_event_.get(), POLLIN, 0}, {introductions_.fd(), POLLIN, 0}};
+  lock.unlock();
+  const Instant until = std::min(deadline, trimmer_.Run(Now()));
+  const timespec timeout = ToTimespec(std::max(until - Now(), Duration(0)));
+  ppoll(fds, std::size(fds), until == kNever ? nullptr : &timeout, nullptr);
+  lock.lock();
+  if (eventfd_t wakes = 0; fds[1].revents != 0) eventfd_read(wake_event_.get(), &wakes);
+  if (fds[2].revents != 0) introductions_.TellOfEnds();
+}
+
 bool Attachment::Pump(Lock& lock) {
   if (socket_.fd() < 0) return false;
-  pollfd fds[] = {{socket_.fd(), POLLIN, 0}, {stop_event_.get(), POLLIN, 0}};
-  lock.unlock();
-  poll(fds, std::size(fds), -1);
-  lock.lock();
+  Sleep(lock, kNever);
   return !stopping_ && socket_.Receive(std::bind_front(&Attachment::OnEvent, this));
 }
 
 void Attachment::OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds) {
   if (type == attach::Type::kRestarting) restart_announced_ = true;
   if (attach::Introduction event; type == event.kType && decoder.Read(event)) {
-    OnIntroduction(event, std::move(fds));
+    introductions_.OnIntroduction(event, fds);
+  }
+  if (attach::Declined event; type == event.kType && decoder.Read(event)) {
+    introductions_.OnDeclined(event);
   }
   if (attach::EndpointDeleted event; type == event.kType && decoder.Read(event)) {
     OnDeleted(event.id, event.reason);
   }
 }
 
-void Attachment::OnIntroduction(const attach::Introduction& introduction,
-                                std::vector<PrivateFd> fds) {
-  const auto endpoint = endpoints_.find(introduction.endpoint);
-  if (endpoint == endpoints_.end()) return;
-  Mailbox& mailbox = *endpoint->second.files->mailbox;
-  Result<Mapping> memory = fds.size() >= 2
-                               ? Mapping::MapSparse(fds[0].get(), PairLayout::kFileBytes)
-                               : SystemError("receiving a channel", EMFILE);
-  if (!memory.ok()) {
-    // The peer sees its socket close before we have joined, and asks again.
-    if (fds.size() >= 2) LocalChannel::DeclineForLackOfMemory(fds[1].get());
-    if (const auto skipped = warnings_.Admit()) {
-      WarnProgram(Concat(options_.domain, "/", endpoint->second.name,
-                         " has no room for a channel to ", introduction.peer_name, ": ",
-                         memory.status().message(), *skipped));
-    }
-    mailbox.PostShortage(introduction.peer, introduction.peer_name, memory.status());
-    return;
-  }
-  // Without it, the peer goes on polling this channel.
-  Mapping wake_hints;
-  if (fds.size() > 2) {
-    Result<Mapping> mapped = Mapping::MapSparse(fds[2].get(), WakeHints::kFileBytes);
-    if (mapped.ok()) wake_hints = *std::move(mapped);
-  }
-  mailbox.PostPairing({.peer = introduction.peer,
-                       .peer_name = introduction.peer_name,
-                       .memory = *std::move(memory),
-                       .socket = std::move(fds[1]),
-                       .wake_hints = std::move(wake_hints),
-                       .side = introduction.side != 0 ? 1U : 0U,
-                       .same_domain = introduction.same_domain != 0});
+Introductions::Endpoint Attachment::FindEndpoint(EndpointId id) const {
+  const auto endpoint = endpoints_.find(id);
+  if (endpoint == endpoints_.end()) return {};
+  return {endpoint->second.name, &*endpoint->second.files->mailbox};
 }
 
 void Attachment::OnDeleted(EndpointId id, std::string_view reason) {

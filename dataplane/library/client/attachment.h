@@ -15,15 +15,18 @@
 #include "dataplane/library/buffers/region_handle.h"
 #include "dataplane/library/buffers/registered_memory.h"
 #include "dataplane/library/channel/mailbox.h"
+#include "dataplane/library/channel/trimmer.h"
 #include "dataplane/library/client/endpoint_files.h"
 #include "dataplane/library/client/gateway_socket.h"
+#include "dataplane/library/client/introductions.h"
 #include "dataplane/library/wait/domain_lock.h"
 #include "weft/domain.h"
 
 namespace weft::internal {
 
 // A program's standing with its gateway. One sleeping thread reads the attach socket and, when the
-// gateway goes, presents the endpoints and regions to the next. Any thread may call.
+// gateway goes, presents the endpoints and regions to the next. It also watches for the ends of
+// local peers, and runs the trimmer. Any thread may call.
 class Attachment {
  public:
   static Result<std::shared_ptr<Attachment>> Create(const AttachOptions& options);
@@ -34,6 +37,7 @@ class Attachment {
   const std::string& domain() const { return options_.domain; }
   RegionDirectory& regions() { return regions_; }
   RegistrationTable& registrations() { return registrations_; }
+  Trimmer& trimmer() { return trimmer_; }
   // Null unless the domain is thread-safe.
   DomainLock* domain_lock() const { return domain_lock_.get(); }
   attach::Hello::Reply welcome() const;
@@ -98,6 +102,7 @@ class Attachment {
   template <typename Done>
   bool Await(Lock& lock, Instant deadline, Done done);
   Status Unavailable() const;
+  void WakeThread() const;
 
   // The thread's side. It holds the lock except while it sleeps.
   void Run();
@@ -111,13 +116,15 @@ class Attachment {
   // Asks again while the gateway is short of something, as it keeps our place meanwhile.
   template <typename Request>
   Status Present(Lock& lock, const Request& request, std::span<const int> fds, Instant deadline);
+  // Returns at the deadline, or sooner if anything has happened.
+  void Sleep(Lock& lock, Instant deadline);
   // Sleeps until the socket has packets, and handles them. False if it ended or we are stopping.
   bool Pump(Lock& lock);
   void OnEvent(attach::Type type, attach::Decoder& decoder, std::vector<PrivateFd> fds);
-  void OnIntroduction(const attach::Introduction& introduction, std::vector<PrivateFd> fds);
   void OnDeleted(EndpointId id, std::string_view reason);
   // Ends every operation of every endpoint, as no gateway will serve them again.
   void OnRefused();
+  Introductions::Endpoint FindEndpoint(EndpointId id) const;
   void SetGatewayDeadline(Instant deadline);
   void PublishClockLead(const EndpointFiles& files) const;
 
@@ -126,7 +133,8 @@ class Attachment {
   RegionDirectory regions_;
   RegistrationTable registrations_;
   std::unique_ptr<DomainLock> domain_lock_;
-  PrivateFd stop_event_;
+  PrivateFd wake_event_;
+  Trimmer trimmer_{std::bind_front(&Attachment::WakeThread, this)};
   SmallThread thread_;
 
   mutable std::mutex mutex_;
@@ -137,6 +145,8 @@ class Attachment {
   bool stopping_ = false;
   bool restart_announced_ = false;
   GatewaySocket socket_;
+  Introductions introductions_{options_.domain, socket_,
+                               std::bind_front(&Attachment::FindEndpoint, this)};
   attach::Hello::Reply welcome_;
   Duration clock_lead_{};  // How far the gateway's monotonic clock is ahead of ours.
   LogLimiter warnings_{std::chrono::seconds(30), 1};

@@ -53,6 +53,8 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
                               .epoll = files->epoll.get(),
                               .mailbox = &*files->mailbox,
                               .wake_hints = &files->wake_hints.At<WakeHints>(0),
+                              .bounce_buffer_fd = files->bounce_buffer_fd.get(),
+                              .trimmer = &attachment->trimmer(),
                               .regions = &attachment->regions(),
                               .registrations = &attachment->registrations(),
                               .domain_lock = attachment->domain_lock(),

@@ -10,6 +10,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/unix_socket.h"
+#include "dataplane/formats/pair_layout.h"
 #include "dataplane/formats/ring_pages.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/ring/wake_hints.h"
@@ -58,6 +59,8 @@ Result<std::shared_ptr<EndpointFiles>> EndpointFiles::Create(const CreateMemory&
   WEFT_RETURN_IF_ERROR(AllocatePages(files->wake_hints_fd.get(), 0, WakeHints::kFileBytes));
   WEFT_ASSIGN_OR_RETURN(files->wake_hints,
                         Mapping::MapSparse(files->wake_hints_fd.get(), WakeHints::kFileBytes));
+  WEFT_ASSIGN_OR_RETURN(files->bounce_buffer_fd,
+                        create_memory("weft-bounce", SharedBounceLayout::kFileBytes));
 
   WEFT_RETURN_IF_ERROR(OpenDoorbell(*files));
   const auto make_set = [] { return epoll_create1(EPOLL_CLOEXEC); };

@@ -24,16 +24,19 @@ Status EndpointParts::Connect(PeerState& peer, bool direct) {
     return {};
   }
 
-  auto channel =
-      std::make_unique<LocalChannel>(peer, [this, id] { resources.ask_for_introduction(id); });
-  peer.mover = std::make_unique<LocalMover>(*channel, sleep);
+  auto channel = std::make_unique<LocalChannel>(peer, resources.trimmer,
+                                                [this, id] { resources.ask_for_introduction(id); });
   if (id == settings.address.endpoint) {
     // An endpoint needs no introduction to itself.
-    WEFT_ASSIGN_OR_RETURN(Mapping memory, Mapping::MapSparse(-1, PairLayout::kFileBytes));
-    channel->Pair({.memory = std::move(memory)});
+    Pairing pairing;
+    WEFT_ASSIGN_OR_RETURN(pairing.memory, Mapping::MapSparse(-1, PairLayout::FileBytes(false)));
+    pairing.Join();
+    channel->Pair(std::move(pairing));
     paired.Add(*channel);
     peer.name = settings.name;
   }
+  peer.mover =
+      std::make_unique<LocalMover>(*channel, bounce_buffer, peer_regions, resources.trimmer);
   peer.local = channel.get();
   peer.channel = std::move(channel);
   return {};

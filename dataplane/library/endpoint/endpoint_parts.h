@@ -8,6 +8,8 @@
 #include "dataplane/library/endpoint/pairings.h"
 #include "dataplane/library/endpoint/starter.h"
 #include "dataplane/library/messages/receive_calls.h"
+#include "dataplane/library/mover/bounce_buffer.h"
+#include "dataplane/library/mover/peer_regions.h"
 #include "dataplane/library/rma/grants.h"
 #include "dataplane/library/rma/rma_calls.h"
 
@@ -21,6 +23,8 @@ struct EndpointResources {
   int epoll = -1;  // An empty set, for the endpoint's own use.
   Mailbox* mailbox = nullptr;
   WakeHints* wake_hints = nullptr;  // It may be null.
+  int bounce_buffer_fd = -1;        // Without it, each pair makes do with its own.
+  Trimmer* trimmer = nullptr;       // It may be null.
   RegionDirectory* regions = nullptr;
   RegistrationTable* registrations = nullptr;
   DomainLock* domain_lock = nullptr;  // Null unless the domain is thread-safe.
@@ -49,7 +53,7 @@ struct EndpointParts {
   Chores chores;
 
   // Channels.
-  PairedChannels paired{resources.epoll, resources.wake_hints};
+  PairedChannels paired{resources.epoll, resources.doorbell, resources.wake_hints};
   SleepState sleep{layout.header().library_sleep_flag, paired, chores};
   UplinkWriter uplink_writer{layout, resources.uplink_fd, resources.doorbell};
   LibraryRoutes routes{layout, resources.uplink_fd};
@@ -57,6 +61,8 @@ struct EndpointParts {
   UplinkReader uplink_reader{layout, uplink_writer, routes};
 
   // What the movers share.
+  SharedBounceBuffer bounce_buffer{resources.trimmer, resources.bounce_buffer_fd};
+  PeerRegions peer_regions{settings.address.endpoint, paired, sleep};
   RegionFinder regions{*resources.regions};
   GatewayCopies copies{layout, resources.uplink_fd, uplink_writer.ring(), routes};
   GatewayAtomics atomics{uplink_writer.ring(), routes};

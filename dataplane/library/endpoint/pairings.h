@@ -31,15 +31,19 @@ class Pairings {
 
   void OnPairing(Pairing pairing);
   void OnRefusal(const Mailbox::Refusal& refusal);
-  void OnOwnShortage(EndpointId id, const Mailbox::Shortage& shortage);
-  void CheckSocket(PeerState& peer);
+  void OnShortage(EndpointId id, const Mailbox::Shortage& shortage);
+  void OnEnded(EndpointId id);
+  void CheckHealth(PeerState& peer);
+  // Looks at the channels that a ring of the endpoint's doorbell may have been about.
+  void Tick();
 
   // A clause for an error message, which is empty unless a channel has lately found no room here.
   std::string DescribeShortage() const;
 
  private:
   void Pair(PeerState& peer, Pairing pairing);
-  void OnFailedPairing(PeerState& peer, const Status& cause);
+  // Gives up the peer's pairing, if it has one. False if both have joined it, so that it stays.
+  bool Unpair(PeerState& peer);
 
   const EndpointSettings& settings_;
   const CloseState& close_state_;

@@ -194,7 +194,8 @@ void ProgressLoop::ReadMail() {
   Mailbox::Mail mail = parts_.resources.mailbox->Take();
   for (Pairing& pairing : mail.pairings) parts_.pairings.OnPairing(std::move(pairing));
   for (const Mailbox::Refusal& refusal : mail.refusals) parts_.pairings.OnRefusal(refusal);
-  for (const auto& [id, shortage] : mail.shortages) parts_.pairings.OnOwnShortage(id, shortage);
+  for (const auto& [id, shortage] : mail.shortages) parts_.pairings.OnShortage(id, shortage);
+  for (const EndpointId id : mail.ended) parts_.pairings.OnEnded(id);
   if (!mail.deleted.ok()) Disconnect(mail.deleted);
   Tick(Now());
 }
@@ -222,13 +223,16 @@ Instant ProgressLoop::Arm() {
 }
 
 void ProgressLoop::ReadSockets(bool doorbell, bool peer_sockets) {
-  if (doorbell) Doorbell::Drain(parts_.resources.doorbell);
+  if (doorbell) parts_.peer_regions.ReadDoorbell();
   if (!peer_sockets) return;
   epoll_event events[64];
   const internal::CancellationHeld held;
   const int count = epoll_wait(parts_.resources.epoll, events, std::size(events), 0);
-  for (int i = 0; i < count; ++i)
-    parts_.pairings.CheckSocket(*parts_.peers.all()[events[i].data.u32]);
+  for (int i = 0; i < count; ++i) {
+    const uint32_t number = events[i].data.u32;
+    number == PairedChannels::kDoorbell ? parts_.peer_regions.ReadDoorbell()
+                                        : parts_.pairings.CheckHealth(*parts_.peers.all()[number]);
+  }
   // These rings may have been meant for a thread that sleeps, which would now never hear them.
   if (count > 0) Disarm();
 }
@@ -267,6 +271,7 @@ void ProgressLoop::TickIfDue(Instant now) {
 Instant ProgressLoop::Tick(Instant now) {
   next_tick_ = now + kTickInterval;
   ReadSockets(false, !parts_.paired.empty());
+  parts_.pairings.Tick();
   parts_.paired.ParkQuiet(now);
   parts_.permits.WantSamples();
   const bool watch_all = parts_.bindings.wants_peer_events() && !parts_.close_state.closed();
@@ -277,7 +282,7 @@ Instant ProgressLoop::Tick(Instant now) {
       std::min({TickUplink(now, gateway_deadline), TickPeers(now, gateway_deadline, watch_all),
                 parts_.stalls.Tick(now, parts_.peers.all()),
                 jams_.Tick(now, parts_.settings.name, jam(), peer_timeout()),
-                parts_.connector.next_deadline()});
+                parts_.connector.next_deadline(), parts_.peer_regions.Tick(now)});
   parts_.statistics.parked_peers.Set(parts_.paired.parked());
   parts_.statistics.peers.Set(parts_.peers.count_unburied());
   PublishLevels(parts_);
@@ -302,7 +307,7 @@ Instant ProgressLoop::TickPeers(Instant now, Instant gateway_deadline, bool watc
     const bool in_use = peer->unfinished_sends + peer->unfinished_receives != 0 || watch_all ||
                         parts_.connector.Involves(*peer) || now < peer->wanted_until;
     // Only a gateway can introduce two endpoints.
-    const bool unpaired = peer->local != nullptr && !peer->local->paired();
+    const bool unpaired = peer->local != nullptr && !peer->local->IsOpen();
     if (in_use && unpaired && now >= gateway_deadline) {
       parts_.presence.OnUnreachable(*peer, GatewayGone());
     }

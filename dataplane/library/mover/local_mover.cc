@@ -1,28 +1,28 @@
 #include "dataplane/library/mover/local_mover.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <functional>
+#include <atomic>
 
 namespace weft {
 namespace {
 
 constexpr size_t kMaxSharedRegions = 1024;
-// How long the memory of a region that its owner closed may stay mapped in a sleeping peer.
-constexpr Duration kUnmapInterval = std::chrono::seconds(1);
-
-// A packet on the pair's socket, with the region's descriptor.
-struct SharedRegion {
-  RegionKey key;
-  uint64_t size;
-};
 
 }  // namespace
 
-LocalMover::LocalMover(LocalChannel& channel, SleepState& sleep)
-    : channel_(channel), sleep_(sleep) {
-  channel_.OnPacket(std::bind_front(&LocalMover::OnPacket, this));
+LocalMover::~LocalMover() {
+  if (!channel_.paired()) return;
+  peer_regions_.Forget(channel_.pairing().peer);
+  // A peer that lives on still reads the pieces of our completed sends, and frees their slots.
+  if (!channel_.pairing().hung_up()) return;
+  for (; !lent_.empty(); lent_.PopFront()) lent_.front().TakeBack();
+}
+
+BounceSlots LocalMover::PairSlots(size_t side) const {
+  const Pairing& pairing = channel_.pairing();
+  return {pairing.memory.At<PairSide>(PairLayout::SideOffset(side)).slot_holders,
+          pairing.memory.data() + PairLayout::BounceOffset(side, pairing.same_domain),
+          PairLayout::Slots(pairing.same_domain)};
 }
 
 bool LocalMover::Share(const std::shared_ptr<const RegionHandle>& region) {
@@ -31,28 +31,12 @@ bool LocalMover::Share(const std::shared_ptr<const RegionHandle>& region) {
     if (!shared->second.expired()) return true;
     shared_with_peer_.erase(shared);
   }
-  if (shared_with_peer_.size() >= kMaxSharedRegions) return false;
-  const SharedRegion shared{region->key, region->size};
-  const std::string_view packet(reinterpret_cast<const char*>(&shared), sizeof shared);
-  const int fd = region->fd.get();
-  if (!SendPacket(channel_.socket(), packet, {&fd, 1}).ok()) return false;
+  if (shared_with_peer_.size() >= kMaxSharedRegions ||
+      !peer_regions_.Share(channel_.pairing().neighbour->doorbell.get(), *region)) {
+    return false;
+  }
   shared_with_peer_.emplace(region->key, region);
   return true;
-}
-
-void LocalMover::OnPacket(const Packet& packet) {
-  ConstBytes bytes = std::as_bytes(std::span(packet.bytes));
-  SharedRegion region{};
-  // Another domain's file could be truncated under us, so we never map one.
-  if (!channel_.pairing().same_domain || packet.fds.size() != 1 || !Take(bytes, region)) return;
-  if (shared_by_peer_.size() >= kMaxSharedRegions) return;
-  Result<MemoryObject> memory = MemoryObject::MapRegion(packet.fds[0].get(), region.size);
-  if (!memory.ok()) return;
-  // The program never asked for this memory, so its core dumps and its children do without.
-  for (const int advice : {MADV_DONTDUMP, MADV_DONTFORK}) {
-    madvise(memory->mapping()->data(), memory->mapping()->size(), advice);
-  }
-  shared_by_peer_.insert_or_assign(region.key, *std::move(memory));
 }
 
 std::optional<Loan> LocalMover::LendInPlace(Payload& source, bool announcing) {
@@ -60,69 +44,100 @@ std::optional<Loan> LocalMover::LendInPlace(Payload& source, bool announcing) {
   const bool allowed =
       channel_.pairing().same_domain && source.region && source.region->domain_may_map;
   if (!announcing || !allowed || !Share(source.region)) return std::nullopt;
-  return Loan{source.region->key, source.OffsetInRegion(), source.length};
+  const uint64_t key = source.region->key + channel_.mine().recalls.load(std::memory_order_relaxed);
+  return key != 0 ? std::optional(Loan{key, source.OffsetInRegion(), source.length}) : std::nullopt;
+}
+
+// The peer may be stopped in the middle of its copy, so it finds out afterwards. It then asks for
+// the bytes by pieces, as it does for our other loans that this voids.
+void LocalMover::Abort(uint64_t /*op*/, Payload& /*source*/) {
+  channel_.mine().recalls.fetch_add(1);
+  // The program's next stores to the buffer must not overtake it, as on arm64 they could.
+  std::atomic_thread_fence(std::memory_order_release);
 }
 
 std::optional<Loan> LocalMover::LendCopy(Payload& source) {
-  const uint32_t freed = channel_.theirs().slots_freed.load(std::memory_order_acquire);
-  if (slots_filled_ - freed >= PairLayout::kSlots) return std::nullopt;
-  const Loan loan{.offset = slots_filled_ % PairLayout::kSlots * PairLayout::kSlotBytes,
-                  .length = std::min(PairLayout::kSlotBytes, source.length - source.covered)};
-  std::byte* const slot = BounceBuffer(channel_.pairing().side) + loan.offset;
+  while (!lent_.empty() && lent_.front().returned()) lent_.PopFront();
+  if (lent_.size() >= BounceSlots::kMostHeld) return std::nullopt;
+  if (BounceBuffer* shared = channel_.pairing().same_domain ? shared_buffer_.Get() : nullptr) {
+    if (std::optional<Loan> loan = LendFrom(*shared, source)) {
+      loan->offset += BounceSlots::kInSharedBuffer;
+      return loan;
+    }
+    if (source.trouble != Payload::Trouble::kNone) return std::nullopt;
+  }
+  // Only this peer can keep us waiting here, and it wakes us when it frees a slot.
+  if (!pair_buffer_) pair_buffer_.emplace(trimmer_, PairSlots(channel_.pairing().side));
+  return LendFrom(*pair_buffer_, source);
+}
+
+std::optional<Loan> LocalMover::LendFrom(BounceBuffer& buffer, Payload& source) {
+  const std::optional<BounceBuffer::Ticket> ticket = buffer.Lend();
+  if (!ticket) return std::nullopt;
+  const Loan loan{.offset = ticket->slot * BounceSlots::kSlotBytes,
+                  .length = std::min(BounceSlots::kSlotBytes, source.length - source.covered)};
+  std::byte* const slot = buffer.At(*ticket);
   const auto copy = [&](ConstBytes piece, uint64_t done) {
     copy_(slot + done, piece.data(), piece.size());
   };
-  if (!source.ForEachPiece(source.covered, loan.length, copy)) return std::nullopt;
-  ++slots_filled_;
+  if (!source.ForEachPiece(source.covered, loan.length, copy)) {
+    ticket->TakeBack();
+    return std::nullopt;
+  }
+  lent_.Append() = *ticket;
   return loan;
 }
 
-Mover::Fetched LocalMover::Fetch(const Loan& loan, uint64_t /*op*/, Payload& destination) {
-  if (channel_.parked()) sleep_.Unpark(channel_);
-  return loan.key == 0 ? FetchFromBounceBuffer(loan, destination)
-                       : FetchFromRegion(loan, destination);
-}
-
-void LocalMover::Skip(const Loan& loan) {
-  if (loan.key != 0) return;
-  channel_.mine().slots_freed.store(++slots_emptied_, std::memory_order_release);
-  channel_.WakePeer();
-}
-
-Mover::Fetched LocalMover::FetchFromBounceBuffer(const Loan& loan, Payload& destination) {
-  if (!RangeFits(loan.offset, loan.length, PairLayout::kSlots * PairLayout::kSlotBytes)) {
-    return Fetched::kOutOfReach;
+std::optional<LocalMover::Slot> LocalMover::FindSlot(const Loan& loan) const {
+  const Pairing& pairing = channel_.pairing();
+  BounceSlots slots = PairSlots(pairing.peers_side);
+  if ((loan.offset & BounceSlots::kInSharedBuffer) != 0) {
+    if (!pairing.same_domain || pairing.neighbour->bounce_buffer.data() == nullptr) return {};
+    slots = SharedBounceLayout::Slots(pairing.neighbour->bounce_buffer.data());
   }
-  destination.CopyIn(destination.covered,
-                     {BounceBuffer(channel_.peers_side()) + loan.offset, loan.length});
+  const uint64_t slot = (loan.offset & ~BounceSlots::kInSharedBuffer) / BounceSlots::kSlotBytes;
+  if (slot >= slots.count || loan.length > BounceSlots::kSlotBytes) return {};
+  return Slot{&slots.holders[slot], {slots.At(slot), loan.length}};
+}
+
+Mover::Fetched LocalMover::Fetch(const Loan& loan, uint64_t /*op*/, Payload& destination) {
+  if (loan.key != 0) return FetchFromRegion(loan, destination);
+  const std::optional<Slot> slot = FindSlot(loan);
+  if (!slot) return Fetched::kOutOfReach;
+  destination.CopyIn(destination.covered, slot->bytes);
   // Each slot is freed at once, so that the sender fills it while we empty the next.
-  Skip(loan);
+  slot->holder->store(0, std::memory_order_release);
+  channel_.WakePeer();
   return Fetched::kDone;
 }
 
-Mover::Fetched LocalMover::FetchFromRegion(const Loan& loan, Payload& destination) {
-  auto region = shared_by_peer_.find(loan.key);
-  if ((region == shared_by_peer_.end() || !region->second.IsLive(loan.key)) &&
-      channel_.pairing().same_domain) {
-    channel_.ReadSocket();
-    region = shared_by_peer_.find(loan.key);
-  }
-  if (region == shared_by_peer_.end()) return Fetched::kOutOfReach;
-  const ConstBytes bytes = region->second.bytes();
-  const uint64_t start = RegionOffset::Plain(loan.offset);
-  if (!RangeFits(start, loan.length, bytes.size())) return Fetched::kOutOfReach;
-  destination.CopyIn(destination.covered, bytes.subspan(start, loan.length));
-  std::atomic_thread_fence(std::memory_order_acquire);
-  // The sender found the region whole, and any fill since has begun another generation.
-  if (!RegionOffset::IsIn(region->second.generation(), loan.offset)) return Fetched::kRefilled;
-  return channel_.theirs().closed.load() == 0 ? Fetched::kDone : Fetched::kWithdrawn;
+void LocalMover::Skip(const Loan& loan) {
+  const std::optional<Slot> slot = loan.key == 0 ? FindSlot(loan) : std::nullopt;
+  if (!slot) return;
+  slot->holder->store(0, std::memory_order_release);
+  channel_.WakePeer();
 }
 
-Instant LocalMover::Tick(Instant now) {
+Mover::Fetched LocalMover::FetchFromRegion(const Loan& loan, Payload& destination) {
+  if (!channel_.pairing().same_domain) return Fetched::kOutOfReach;
+  const PairSide& theirs = channel_.theirs();
+  const uint32_t recalls = theirs.recalls.load();
+  const MemoryObject* region = peer_regions_.Find(channel_.pairing().peer, loan.key - recalls);
+  const uint64_t start = RegionOffset::Plain(loan.offset);
+  if (region == nullptr || !RangeFits(start, loan.length, region->bytes().size())) {
+    return Fetched::kOutOfReach;
+  }
+  destination.CopyIn(destination.covered, region->bytes().subspan(start, loan.length));
+  std::atomic_thread_fence(std::memory_order_acquire);
+  // The sender found the region whole, and any fill since has begun another generation.
+  if (!RegionOffset::IsIn(region->generation(), loan.offset)) return Fetched::kRefilled;
+  if (theirs.closed.load() != 0) return Fetched::kWithdrawn;
+  return theirs.recalls.load() == recalls ? Fetched::kDone : Fetched::kOutOfReach;
+}
+
+Instant LocalMover::Tick(Instant /*now*/) {
   std::erase_if(shared_with_peer_, [](const auto& entry) { return entry.second.expired(); });
-  std::erase_if(shared_by_peer_,
-                [](const auto& entry) { return !entry.second.IsLive(entry.first); });
-  return shared_by_peer_.empty() ? kNever : now + kUnmapInterval;
+  return kNever;
 }
 
 }  // namespace weft

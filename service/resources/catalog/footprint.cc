@@ -17,8 +17,9 @@ constexpr uint64_t kLabelBytes = 256;  // A label takes this besides its text.
 constexpr uint64_t kAttachmentBytes = 4 * kKiB;
 constexpr uint64_t kOpeningBytes = 24 * kKiB;
 
-// An open endpoint keeps its uplink's memory, its doorbell and its wake hints.
-constexpr uint64_t kOpeningDescriptors = 3;
+// An open endpoint keeps its uplink's memory and its doorbell for the poller, and its doorbell,
+// wake hints and bounce buffer for its local peers.
+constexpr uint64_t kOpeningDescriptors = 5;
 
 }  // namespace
 

@@ -7,7 +7,7 @@
 namespace weft::resources {
 namespace {
 
-constexpr Usage kPair{.channel_bytes = PairLayout::kFileBytes};
+constexpr Usage kPair{.channel_bytes = PairLayout::kMostBytes};
 // In order of name, both kinds of record come after the endpoints that they refer to.
 constexpr char kPairRecords[] = "pairs/";
 constexpr char kUnexpectedRecord[] = "/unexpected";
@@ -40,6 +40,7 @@ void Openings::Erase(EndpointId id) {
     if (pair == pair_payers_.end() || pair->first.first != id) break;
     RefundPair(id, pair->first.second);
   }
+  SavePairs();
   const EntryPtr endpoint = endpoints_.extract(id).mapped();
   Refund(*endpoint, {.channel_bytes = endpoint->usage.channel_bytes,
                      .unexpected_bytes = endpoint->usage.unexpected_bytes});
@@ -49,12 +50,7 @@ void Openings::Erase(EndpointId id) {
 absl::StatusOr<bool> Openings::ChargePair(EndpointId payer, EndpointId other) {
   if (!AreOpen(payer, other) || pair_payers_.contains({payer, other})) return false;
   WEFT_RETURN_IF_ERROR(CheckQuotas(refusals_, *endpoints_.at(payer), kPair));
-  // A full disk must not keep programs from talking. It only costs the charge after a restart.
-  reservations_
-      .Put({.name = PairRecordName(payer, other),
-            .body = absl::StrCat(other),
-            .handles = {.endpoint_id = payer}})
-      .IgnoreError();
+  unsaved_.emplace_back(payer, other);
   AddPair(payer, other);
   return true;
 }
@@ -65,8 +61,26 @@ void Openings::RefundPair(EndpointId one, EndpointId other) {
   pair_payers_.erase({other, one});
   const EndpointId payer = pair.mapped();
   Refund(*endpoints_.at(payer), kPair);
-  // The next process drops a record whose endpoints are gone.
-  reservations_.Erase(PairRecordName(payer, payer == one ? other : one)).IgnoreError();
+  unsaved_.emplace_back(payer, payer == one ? other : one);
+}
+
+void Openings::SavePairs() {
+  if (unsaved_.empty()) return;
+  const auto save = [this] {
+    for (const auto& [payer, other] : unsaved_) {
+      const std::string name = PairRecordName(payer, other);
+      const auto pair = pair_payers_.find({payer, other});
+      const bool charged = pair != pair_payers_.end() && pair->second == payer;
+      const Record record{
+          .name = name, .body = absl::StrCat(other), .handles = {.endpoint_id = payer}};
+      WEFT_RETURN_IF_ERROR(charged ? reservations_.Put(record) : reservations_.Erase(name));
+    }
+    return absl::OkStatus();
+  };
+  // A full disk must not keep programs from talking. It only costs the charge after a restart, and
+  // the next process drops a record whose endpoints are gone.
+  reservations_.Together(save).IgnoreError();
+  unsaved_.clear();
 }
 
 absl::Status Openings::RestoreCharge(const Record& record, const Catalog& catalog) {

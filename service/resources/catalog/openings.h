@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "service/resources/catalog/catalog.h"
@@ -29,6 +30,8 @@ class Openings {
   // False if either endpoint has closed, or has paid for the pair already.
   absl::StatusOr<bool> ChargePair(EndpointId payer, EndpointId other);
   void RefundPair(EndpointId one, EndpointId other);
+  // Stores the charges and refunds of pairs since the last call, for the next process.
+  void SavePairs();
 
   // Whether a reservation is a charge. Restore those after the endpoints that they refer to.
   static bool IsCharge(const Record& record) { return record.handles.attachment == 0; }
@@ -43,6 +46,7 @@ class Openings {
   std::map<EndpointId, EntryPtr> endpoints_;
   // Each pair is listed under both orders of its ids, so that either end can find it.
   std::map<std::pair<EndpointId, EndpointId>, EndpointId> pair_payers_;
+  std::vector<std::pair<EndpointId, EndpointId>> unsaved_;  // Each has its payer first.
 };
 
 }  // namespace weft::resources

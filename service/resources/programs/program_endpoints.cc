@@ -99,4 +99,9 @@ void ProgramEndpoints::RefundPair(EndpointId one, EndpointId other) {
   openings_.RefundPair(one, other);
 }
 
+void ProgramEndpoints::SavePairs() {
+  const auto lock = editor_.Lock();
+  openings_.SavePairs();
+}
+
 }  // namespace weft::resources

@@ -46,6 +46,8 @@ class ProgramEndpoints {
   // that pair is paid for already, or either has closed.
   absl::StatusOr<bool> ChargePair(EndpointId payer, EndpointId other);
   void RefundPair(EndpointId one, EndpointId other);
+  // Makes the charges and refunds so far outlast a restart.
+  void SavePairs();
 
  private:
   absl::StatusOr<std::shared_ptr<Entry>> FindHeldEndpoint(AttachmentId attachment,

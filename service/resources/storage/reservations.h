@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,6 +21,10 @@ class Reservations {
   absl::Status Erase(const std::string& name) { return store_->Erase(name); }
   // Erases them too, and only logs a failure: the next process frees what nobody resumes.
   void Release(const std::string& name);
+  // Writes all that `steps` changes at once, which costs little more than one change.
+  absl::Status Together(const std::function<absl::Status()>& steps) {
+    return store_->Transact(steps);
+  }
 
  private:
   std::unique_ptr<Store> store_;

@@ -60,6 +60,8 @@ class Store {
   absl::Status Put(const Record& record);
   // Erases `name` and every record under "`name`/".
   absl::Status Erase(const std::string& name);
+  // Makes one change of all that `steps` changes.
+  absl::Status Transact(const std::function<absl::Status()>& steps);
 
   // Gives the records in order of name.
   absl::Status Load(std::vector<Record>& records);
@@ -84,7 +86,6 @@ class Store {
   absl::Status Connect();
   absl::Status CheckOrCreate();
   const char* JournalMode() const;
-  absl::Status Transact(const std::function<absl::Status()>& steps);
   absl::Status Insert(const Record& record);
   absl::Status Execute(const std::string& sql);
   absl::StatusOr<Statement> Prepare(const char* sql);

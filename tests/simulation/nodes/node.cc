@@ -186,16 +186,21 @@ void Node::Introduce(Tenant& from, EndpointId to) {
   }
   Tenant& other = **found;
   if (!other.attached || other.left) return;
-  const UniqueFd memory = CreateSealedMemory("pair", PairLayout::kFileBytes).OrThrow();
+  const size_t bytes = PairLayout::FileBytes(options_.same_domain);
+  const UniqueFd memory = CreateSealedMemory("pair", bytes).OrThrow();
+  // With no attachment's thread to watch doorbells, a pair of any domains has a socket of its own.
   auto sockets = CreateSocketPair().OrThrow();
   const auto post = [&](Tenant& tenant, const Tenant& peer, UniqueFd& socket, size_t side) {
-    tenant.mailbox->PostPairing(
-        {.peer = peer.address.endpoint,
-         .peer_name = peer.name,
-         .memory = Mapping::Map(memory.get(), PairLayout::kFileBytes).OrThrow(),
-         .socket = PrivateFd(std::move(socket)),
-         .side = side,
-         .same_domain = options_.same_domain});
+    const auto neighbour = std::make_shared<Neighbour>();
+    neighbour->doorbell = PrivateFd(UniqueFd(dup(peer.gateway_doorbell.get())));
+    tenant.mailbox->PostPairing({.peer = peer.address.endpoint,
+                                 .peer_name = peer.name,
+                                 .memory = Mapping::Map(memory.get(), bytes).OrThrow(),
+                                 .socket = PrivateFd(std::move(socket)),
+                                 .neighbour = neighbour,
+                                 .side = side,
+                                 .peers_side = 1 - side,
+                                 .same_domain = options_.same_domain});
   };
   post(other, from, sockets.second, 1);
   post(from, other, sockets.first, 0);

@@ -6,7 +6,7 @@ namespace weft::resources {
 namespace {
 
 constexpr uint64_t kRings = 1280 * kKiB;
-constexpr uint64_t kPair = PairLayout::kFileBytes;
+constexpr uint64_t kPair = PairLayout::kMostBytes;
 const std::string kOtherDomain = "fabrics/f/domains/other";
 
 class QuotaTest : public ManagerTest {
@@ -67,6 +67,7 @@ TEST_F(QuotaTest, ChargesOutlastARestartAsTheyWereGranted) {
   const AttachmentId program = Attach();
   const EndpointId one = Open(program).value().id;
   EXPECT_TRUE(manager->endpoints().ChargePair(one, Open(program).value().id).value());
+  manager->endpoints().SavePairs();
   SetQuota("max_unexpected_bytes: 1 max_channel_bytes: 1");
   EXPECT_OK(Restart());
   EXPECT_EQ(UsageOf(kDomain).channel_bytes(), 2 * kRings + kPair);

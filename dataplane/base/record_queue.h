@@ -16,6 +16,9 @@ class RecordQueue {
     ConstBytes bytes;  // Valid until the queue changes.
   };
 
+  // What a record of `size` bytes adds to size_bytes.
+  static size_t Footprint(size_t size) { return sizeof(Prefix) + size; }
+
   bool empty() const { return bytes_.empty(); }
   size_t size_bytes() const { return bytes_.size() - front_; }
 

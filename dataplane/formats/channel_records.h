@@ -5,8 +5,7 @@
 //
 //   all is lent:        Envelope with a Loan ->                              <- Returned
 //   the front is lent:  Envelope with a Loan ->  <- AcceptRest  Piece ... -> <- Returned for each
-//   nothing is lent:    Envelope ->              <- Accept      Piece ... -> <- Returned, if need
-//   be
+//   nothing is lent:    Envelope ->              <- Accept      Piece ... -> <- Returned for loans
 //
 // A Request reaches the peer's registrations. Few bytes travel in it or in its Done. Many move as a
 // large message does: a write's Request stands for the Envelope, and a read's for the Accept.
@@ -23,9 +22,8 @@
 
 namespace weft {
 
-// The newest version of these records that we speak. Between nodes, each side announces its own,
-// and keeps to version 1 until it has heard that the other has more.
-inline constexpr uint64_t kRecordsVersion = 1;
+// The one version of these records that a release speaks. Between nodes, each side announces it.
+inline constexpr uint64_t kRecordsVersion = 2;
 
 // The longest message that travels whole on any channel.
 inline constexpr size_t kEagerLimit = 8 * kKiB;

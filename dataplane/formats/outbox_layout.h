@@ -7,6 +7,7 @@
 // whole wherever the program is killed.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -28,21 +29,24 @@ struct OutboxRecord {
   uint32_t acknowledged = 0;  // It goes into the record's ChannelHeader.
 };
 
-struct OutboxFront {
+// Where a record starts or would start, and its number.
+struct OutboxPlace {
   OutboxPosition position = 0;
   uint32_t sequence = 0;
-
-  bool operator==(const OutboxFront&) const = default;
 };
 
-// A reader that finds `peer` and `front` unchanged after its copy has a true copy.
+// Orders the numbers of records, which wrap around.
+constexpr bool SequenceBefore(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+
+// A reader has a true copy of a record if it then finds the slot still naming the same channel, and
+// `front` not past that record.
 struct alignas(kCacheLine) OutboxSlot {
   std::atomic<EndpointId> peer;  // It is 0 while the slot is free, and is stored last.
-  std::atomic<OutboxFront> front;
-  std::atomic<OutboxPosition> back;
+  std::atomic<OutboxPlace> front;
+  std::atomic<OutboxPlace> back;
   IpPort gateway;
 };
-static_assert(std::atomic<OutboxFront>::is_always_lock_free);
+static_assert(std::atomic<OutboxPlace>::is_always_lock_free);
 
 // This part of the outbox lies in the uplink's header.
 struct alignas(2 * kCacheLine) OutboxState {
@@ -58,10 +62,10 @@ struct alignas(2 * kCacheLine) OutboxState {
 class OutboxLayout {
  public:
   static constexpr size_t kSlots = 4096;
-  static constexpr size_t kBlocks = 8192;
+  static constexpr size_t kBlocks = 16384;
   static constexpr size_t kBlockBytes = 1 * kKiB;
   // The most that one channel holds: the largest window, and what may exceed that.
-  static constexpr size_t kMaxChannelBytes = 272 * kKiB;
+  static constexpr size_t kMaxChannelBytes = 6 * kMiB + 32 * kKiB;
 
   static constexpr size_t kSlotsOffset = kBlocks * sizeof(uint16_t);
   static constexpr size_t kBlocksOffset = kSlotsOffset + kSlots * sizeof(OutboxSlot);
@@ -81,6 +85,22 @@ class OutboxLayout {
   MutableBytes rest_of_block(OutboxPosition position) const {
     return {base_ + kBlocksOffset + position % (kBlocks * kBlockBytes),
             kBlockBytes - position % kBlockBytes};
+  }
+  // Passes `size` bytes of a chain to `visit`, in as few runs as their blocks allow, and returns
+  // the position after them. `link_of` gives a block's successor.
+  template <typename LinkOf, typename Visit>
+  OutboxPosition Walk(OutboxPosition at, size_t size, LinkOf link_of, Visit visit) const {
+    for (at %= kBlocks * kBlockBytes;;) {
+      size_t run = kBlockBytes - at % kBlockBytes;
+      size_t next = 0;
+      for (size_t last = at / kBlockBytes; run <= size; ++last, run += kBlockBytes) {
+        if (next = link_of(last) % kBlocks; next != last + 1) break;
+      }
+      visit(MutableBytes(base_ + kBlocksOffset + at, std::min(run, size)));
+      if (run > size) return at + size;
+      size -= run;
+      at = next * kBlockBytes;
+    }
   }
 
  private:

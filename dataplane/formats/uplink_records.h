@@ -23,8 +23,10 @@ using RouteId = uint32_t;  // It is never 0.
 // disconnects one that exceeds either.
 inline constexpr size_t kMaxCommands = 4096;
 inline constexpr size_t kMaxRoutes = 16384;
+// The most that a gateway holds of an endpoint's records while its down ring is full.
+inline constexpr size_t kMaxHeldBytes = 8 * kMiB;
 // The most bytes that may follow a ChannelHeader, and the most that may follow a WriteCommand.
-inline constexpr size_t kMaxChannelPayload = 8 * kKiB + 64;
+inline constexpr size_t kMaxChannelPayload = 16 * kKiB + 64;
 inline constexpr size_t kMaxInlineWrite = 1 * kKiB;
 inline constexpr size_t kMaxInlineStrides = 128;
 
@@ -32,12 +34,12 @@ inline constexpr size_t kMaxInlineStrides = 128;
 enum class UplinkKind : uint8_t {
   // These two go both ways, as a ChannelHeader and then bytes that only the two libraries read.
   // Gateways carry them in order. A kData that meets a stale route or a full queue is sent again
-  // from
-  // its sender's outbox. One for an endpoint that does not exist is answered by kPeerGone.
+  // from its sender's outbox. One for an endpoint that does not exist is answered by kPeerGone.
   kData = 1,    // It is numbered by `sequence`.
-  kSignal = 2,  // It is an acknowledgement or a probe, and is dropped when a down ring is 3/4 full.
+  kSignal = 2,  // It is an acknowledgement or a probe, and is dropped where a queue is full.
 
   // These go to the gateway.
+  kKept = 15,  // ChannelHeader, then a KeptRecord. It stands for a kData with that record's bytes.
   kOpenRoute = 16,  // RouteRequest. It is answered by kRouteUp or kRouteFailed.
   kFlush = 17,      // ChannelHeader. The peer's gateway answers kFlushed if it put every kData of
                     // this channel from `acknowledged` up to `sequence` into the peer's ring.
@@ -59,6 +61,7 @@ enum class UplinkKind : uint8_t {
   kFlushed = 37,      // ChannelHeader, as the kFlush had it.
   kDone = 38,         // CommandResult. The gateway is finished with that command's memory.
   kAtomicDone = 39,   // AtomicResult, then the earlier values if it fetched and succeeded.
+  kRoundTrip = 40,    // RoundTripNotice. It comes now and then, for a route that is in use.
 };
 
 // A gateway sets this flag on a kData that it has taken from the sender's outbox.
@@ -76,6 +79,12 @@ struct ChannelHeader {
   uint32_t acknowledged = 0;
 };
 
+// Where a record lies in the outbox, from which the gateway takes it with one copy.
+struct KeptRecord {
+  uint32_t slot = 0;
+  uint32_t position = 0;
+};
+
 struct RouteRequest {
   IpPort gateway;
 };
@@ -87,6 +96,11 @@ struct RouteNotice {
   Transport transport = Transport::kNone;
   ErrorCode error = ErrorCode::kOk;
   uint16_t reserved = 0;
+};
+
+struct RoundTripNotice {
+  RouteId route = 0;
+  uint32_t microseconds = 0;  // The shortest that the gateway has seen lately.
 };
 
 using CommandId = uint64_t;

@@ -4,7 +4,7 @@ weft_test(conformance_test
     fixture.cc huge_test.cc keys_test.cc lifecycle_test.cc local_memory_test.cc
     matching_test.cc messages_test.cc
     ordering_test.cc peers_test.cc progress_test.cc regions_test.cc rma_test.cc strides_test.cc
-    test_gateway.cc
+    parts_test.cc test_gateway.cc
   LIBRARIES weft weft_base
   # Most tests run on six paths. With a count that shares no factor with six, no run gets only the
   # slowest path.

@@ -108,6 +108,7 @@ class Client {
     grant.expiry = INT64_MAX;
     grant.access = Access::kReadWrite;
     Publish(grant, range, kGrantKey);
+    KeepRecord(poller.advertised_address());
     auto [ours, theirs] = CreateSocketPair().OrThrow();
     doorbell_ = std::move(ours);
     poller
@@ -136,6 +137,18 @@ class Client {
   void Ring() { Doorbell(&layout_.header().gateway_sleep_flag, doorbell_.get()).RingIfAsleep(); }
 
  private:
+  // Leaves a record for itself in the outbox, in blocks that are not neighbours.
+  void KeepRecord(const IpPort& gateway) {
+    constexpr uint32_t kBlockBytes = OutboxLayout::kBlockBytes;
+    const OutboxLayout outbox = layout_.outbox();
+    const OutboxRecord record{.size = kBlockBytes};
+    std::memcpy(outbox.rest_of_block(0).data(), &record, sizeof record);
+    outbox.link(0) = 2;
+    outbox.slot(0).gateway = gateway;
+    outbox.slot(0).back = OutboxPlace{2 * kBlockBytes + sizeof record, 1};
+    outbox.slot(0).peer = kEndpoint;
+  }
+
   template <typename Slot>
   static void Publish(Slot& slot, const OfferedRange& range, uint64_t key) {
     slot.region = range.region;
@@ -206,6 +219,7 @@ std::vector<std::string> Seeds() {
       pull(kEndpoint, kGrantKey, kStagingKey),
       Record(UplinkKind::kData, channel, "data") + Record(UplinkKind::kSignal, channel) +
           Record(UplinkKind::kFlush, channel),
+      Record(UplinkKind::kKept, channel, Pack(KeptRecord{})),
       Record(UplinkKind::kOpenRoute, RouteRequest{IpPort::Parse("127.0.0.1:1").value()}),
       pull(0, kReadKey, kStagingKey) + pull(kEndpoint, kOfferKey, kWriteKey),
       pull(0, kForeignReadKey, kWriteKey) + pull(0, kReadKey, kForeignWriteKey),

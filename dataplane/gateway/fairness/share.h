@@ -94,6 +94,7 @@ struct Share {
   uint64_t rate = 0;  // The cap in bytes a second, or 0 for none.
   ShareTraffic traffic;
   uint64_t received_bytes = 0;
+  uint64_t held_bytes = 0;  // What the gateway holds for endpoints whose rings are full.
   std::array<Account, kDirections> accounts;
 };
 

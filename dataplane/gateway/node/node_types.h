@@ -15,6 +15,7 @@
 #include "dataplane/base/unique_fd.h"
 #include "dataplane/formats/address.h"
 #include "dataplane/formats/region_layout.h"
+#include "dataplane/formats/uplink_records.h"
 #include "dataplane/gateway/fairness/share_types.h"
 #include "dataplane/gateway/peer/peer_types.h"
 #include "dataplane/link/rdma/read_poller_load.h"
@@ -48,6 +49,7 @@ struct EndpointConfig {
   UniqueFd uplink_fd;  // The rest of its staging area is mapped from this file.
   // Counts more staging against the fabric's share. Returns it, or null if there is no room for it.
   std::function<std::shared_ptr<const Mapping>(std::shared_ptr<const Mapping>)> charge_staging;
+  size_t max_held_bytes = kMaxHeldBytes;
 };
 
 // What the poller and the service both know of a region's fills.

@@ -17,7 +17,7 @@ using std::chrono::milliseconds;
 // The records of a fabric's ended endpoints are copied until they take this much. Later ones stay
 // in their programs' memory, which then remains mapped.
 constexpr size_t kMaxCopiedBytes = 64 * kMiB;
-// Such a mapping, and a delivery's own state, count as this much.
+// Such a mapping counts as this much at least, and a delivery's own state as that.
 constexpr size_t kMappingCharge = 2 * kMiB;
 constexpr size_t kDeliveryCharge = 512;
 // A fabric that is charged this much gets no new endpoints.
@@ -39,17 +39,16 @@ void TakeOutbox(const Uplink& uplink, Keep keep) {
   const OutboxLayout outbox = uplink.layout().outbox();
   outbox.state().taken.store(OutboxState::kCopying);
   const uint64_t appended = outbox.state().appended.load();
-  size_t bytes = 0;
+  size_t effort = 0;
   bool all = true;
   for (const OutboxChannel& channel : ListChannels(outbox)) {
     // A library that is still polling may free records under the copy.
-    std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, channel);
-    bytes += records ? records->bytes.size() : OutboxLayout::kMaxChannelBytes;
-    if (!records) records = CopyUnacknowledged(outbox, channel);
+    std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, channel, effort);
+    if (!records) records = CopyUnacknowledged(outbox, channel, effort);
     all &= records.has_value();
     if (records) keep(channel, *std::move(records));
     // Only forged chains, which share their blocks, come to so much.
-    if (bytes > 2 * OutboxLayout::kBytes) return;
+    if (effort > 2 * OutboxLayout::kBytes) return;
   }
   if (all) outbox.state().taken.store(appended);
 }
@@ -67,14 +66,10 @@ Status OutboxDeliveries::CheckRoomForEndpoint(FabricId fabric) const {
 
 OutboxDeliveries::Delivery& OutboxDeliveries::Add(const Key& key, PeerGateway& peer,
                                                   const std::string& domain) {
-  const auto [at, added] =
-      deliveries_.try_emplace(key, peer, domain, shares_.OfDomain(peer.fabric().id, domain));
-  if (added) {
-    peer.Hold();
-    at->second.queue_entry.serve = [this, key](Instant now, uint64_t /*most*/) {
-      return Serve(now, key);
-    };
-  }
+  const auto [at, added] = deliveries_.try_emplace(
+      key, room_, peer, domain, shares_.OfDomain(peer.fabric().id, domain),
+      [this, key](Instant now, uint64_t most) { return Serve(now, key, most); });
+  if (added) peer.Hold();
   return at->second;
 }
 
@@ -159,7 +154,7 @@ void OutboxDeliveries::Resend(const Uplink* uplink, PeerGateway& peer, EndpointI
   }
   delivery->wanted = true;
   if (uplink != nullptr) delivery->asked_until.reset();
-  Start(*delivery);
+  delivery->entry.Join();
 }
 
 void OutboxDeliveries::Inherit(const Uplink& uplink) {
@@ -175,10 +170,10 @@ void OutboxDeliveries::Inherit(const Uplink& uplink) {
       Charge(delivery, kDeliveryCharge + records.bytes.size());
       delivery.records = std::move(records);
     } else {
-      Charge(delivery, kMappingCharge);
+      Charge(delivery, std::max(kMappingCharge, records.bytes.size()));
       delivery.uplink = uplink.mapping();
     }
-    Start(delivery);
+    delivery.entry.Join();
   });
 }
 
@@ -231,6 +226,7 @@ void OutboxDeliveries::OnRouteUp(Instant now, const PeerGateway& peer) {
   for (auto& [key, delivery] : deliveries_) {
     if (&delivery.peer != &peer) continue;
     delivery.pause = {};
+    delivery.wanted |= std::exchange(delivery.round, std::nullopt).has_value();
     StartAt(delivery, delivery.ended ? now : now + kHeadStart);
   }
 }
@@ -272,68 +268,79 @@ void OutboxDeliveries::RunTimers(Instant now) {
     }
     delivery.due = kNever;
     delivery.wanted |= delivery.pause != Duration();
-    Start(delivery);
+    delivery.entry.Join();
   }
 }
 
-uint64_t OutboxDeliveries::Serve(Instant now, Key key) {
+uint64_t OutboxDeliveries::Serve(Instant now, const Key& key, uint64_t most) {
   const auto at = deliveries_.find(key);
   Delivery& delivery = at->second;
-  // OnRouteUp starts it again.
-  if (!delivery.peer.up()) return 0;
-  if (delivery.uplink == nullptr) return Send(now, key, delivery, delivery.records);
-
+  if (delivery.uplink == nullptr) return Send(now, key, delivery, delivery.records, most);
   const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
-  const auto channel = FindChannel(outbox, std::get<1>(key), std::get<2>(key));
-  if (!channel) {
-    Finish(at);
-    return 0;
+  if (const auto channel = FindChannel(outbox, std::get<1>(key), std::get<2>(key))) {
+    return Send(now, key, delivery, OutboxReader(outbox, *channel, buffer_), most);
   }
-  if (const std::optional<UnacknowledgedRecords> records = CopyUnacknowledged(outbox, *channel)) {
-    return Send(now, key, delivery, *records);
-  }
-  StartAt(delivery, now + kHeadStart);
-  // The attempt is charged, so that a forged chain costs its own domain the time.
-  return OutboxLayout::kMaxChannelBytes;
+  Finish(at);
+  return 0;
 }
 
+template <typename Records>
 uint64_t OutboxDeliveries::Send(Instant now, const Key& key, Delivery& delivery,
-                                const UnacknowledgedRecords& records) {
-  const EndpointId source = std::get<0>(key);
-  const EndpointId receiver = std::get<2>(key);
-  const uint32_t done = delivery.acknowledged.value_or(records.first) - records.first;
-  const uint32_t skipped = done <= records.end - records.first ? done : 0;
-  uint64_t bytes = 0;
-  const auto send = [&](uint32_t sequence, const OutboxRecord& record, ConstBytes payload) {
-    if (sequence - records.first < skipped) return true;
-    const RecordMessage message{.type = MessageType::kData,
-                                .kind = record.kind,
-                                .flags = kResent,
-                                .source = source,
-                                .destination = receiver,
-                                .sequence = sequence,
-                                .acknowledged = record.acknowledged};
-    bytes += sizeof message + payload.size();
-    return delivery.peer.Send(source, AsBytes(message), payload);
-  };
-  if (delivery.wanted && !records.ForEach(send)) {
-    // The source has filled its share of the connection's backlog, which needs time to drain.
-    StartAt(delivery, now + kHeadStart);
-  } else {
-    delivery.wanted = false;
-    delivery.asked_until = records.end;
-    const FlushMessage question{
-        .flags = delivery.ended ? FlushMessage::kSourceHasEnded : uint8_t{0},
-        .source = source,
-        .destination = receiver,
-        .end = records.end,
-        .begin = records.first + skipped};
-    delivery.peer.SendSurely(AsBytes(question));
-    delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
-    StartAt(delivery, now + delivery.pause);
+                                const Records& records, uint64_t most) {
+  const OutboxPlace front = records.front();
+  const uint32_t back = records.back().sequence;
+  uint32_t begin = delivery.acknowledged.value_or(front.sequence);
+  if (begin - front.sequence > back - front.sequence) begin = front.sequence;
+  if (std::exchange(delivery.wanted, false)) delivery.round = {front, back};
+  if (!delivery.round) {
+    Ask(now, key, delivery, begin, back);
+    return 0;
   }
-  delivery.queue_entry.domain()->Count(Direction::kSent, bytes);
+
+  delivery.due = kNever;
+  auto& [next, end] = *delivery.round;
+  if (SequenceBefore(next.sequence, front.sequence)) next = front;
+  uint64_t bytes = 0;
+  while (SequenceBefore(next.sequence, end) && bytes < most && delivery.peer.has_room()) {
+    const uint32_t sequence = next.sequence;
+    const std::optional<UnacknowledgedRecord> record = records.Read(next);
+    if (!record) {
+      // The library has just freed it, or has written nonsense.
+      StartAt(delivery, now + kHeadStart);
+      return bytes;
+    }
+    const RecordMessage message{.type = MessageType::kData,
+                                .kind = record->head.kind,
+                                .flags = kResent,
+                                .source = std::get<0>(key),
+                                .destination = std::get<2>(key),
+                                .sequence = sequence,
+                                .acknowledged = record->head.acknowledged};
+    bytes += sizeof message + record->bytes.size();
+    if (SequenceBefore(sequence, begin)) continue;
+    delivery.peer.Send(message.source, AsBytes(message), record->bytes);
+    delivery.entry.domain()->Count(Direction::kSent, sizeof message + record->bytes.size());
+  }
+  if (SequenceBefore(next.sequence, end)) {
+    delivery.entry.Join();
+  } else {
+    Ask(now, key, delivery, SequenceBefore(begin, end) ? begin : end, end);
+    delivery.round.reset();
+  }
   return bytes;
+}
+
+void OutboxDeliveries::Ask(Instant now, const Key& key, Delivery& delivery, uint32_t begin,
+                           uint32_t end) {
+  delivery.asked_until = end;
+  delivery.peer.SendSurely(
+      AsBytes(FlushMessage{.flags = delivery.ended ? FlushMessage::kSourceHasEnded : uint8_t{0},
+                           .source = std::get<0>(key),
+                           .destination = std::get<2>(key),
+                           .end = end,
+                           .begin = begin}));
+  delivery.pause = std::clamp(2 * delivery.pause, kFirstPause, kLongestPause);
+  StartAt(delivery, now + delivery.pause);
 }
 
 std::string OutboxDeliveries::Save() const {
@@ -344,7 +351,9 @@ std::string OutboxDeliveries::Save() const {
     if (delivery.uplink != nullptr) {
       const OutboxLayout outbox = UplinkLayout(*delivery.uplink).outbox();
       const auto channel = FindChannel(outbox, gateway, receiver);
-      records = delivery.ended && channel ? CopyUnacknowledged(outbox, *channel) : std::nullopt;
+      size_t effort = 0;
+      records =
+          delivery.ended && channel ? CopyUnacknowledged(outbox, *channel, effort) : std::nullopt;
     }
     if (!records) continue;
     saved.push_back({delivery.peer.fabric().id, delivery.domain, source, gateway, receiver,
@@ -372,7 +381,7 @@ Status OutboxDeliveries::Restore(std::string_view saved) {
     if (each.whole) Vouch(each.source);
     Charge(delivery, kDeliveryCharge + each.records.bytes.size());
     delivery.records = std::move(each.records);
-    Start(delivery);
+    delivery.entry.Join();
   }
   return {};
 }

@@ -7,7 +7,7 @@
 // once there is room (ResendMessage).
 //
 // While a program lives, a delivery starts only when records may have been dropped: on a new
-// connection, or at a full backlog or ring. Records that its library holds back for lack of credit,
+// connection, or at a full line or ring. Records that its library holds back for lack of credit,
 // as it may an inject, wait until the program polls or ends.
 #pragma once
 
@@ -22,6 +22,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/gateway/node/events.h"
 #include "dataplane/gateway/peer/peer_table.h"
+#include "dataplane/gateway/relay/room_queue.h"
 #include "dataplane/gateway/relay/unacknowledged_records.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 
@@ -29,8 +30,9 @@ namespace weft::gateway {
 
 class OutboxDeliveries {
  public:
-  OutboxDeliveries(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, Events& events)
-      : uplinks_(uplinks), peers_(peers), shares_(shares), events_(events) {}
+  OutboxDeliveries(UplinkTable& uplinks, PeerTable& peers, ShareTable& shares, RoomQueue& room,
+                   Events& events)
+      : uplinks_(uplinks), peers_(peers), shares_(shares), room_(room), events_(events) {}
 
   // Returns kResourceExhausted while the fabric's programs have left too much undelivered.
   Status CheckRoomForEndpoint(FabricId fabric) const;
@@ -76,19 +78,28 @@ class OutboxDeliveries {
  private:
   // A delivery is named by the source, the receiver's gateway and the receiver.
   using Key = std::tuple<EndpointId, IpPort, EndpointId>;
+  // One sending of the records, which takes as many turns as it needs.
+  struct Round {
+    OutboxPlace next;
+    uint32_t end = 0;
+  };
   struct Delivery {
-    Delivery(PeerGateway& to, std::string of_domain, SharePtr share)
-        : peer(to), domain(std::move(of_domain)), queue_entry(std::move(share)) {}
+    Delivery(RoomQueue& room, PeerGateway& to, std::string of_domain, SharePtr share,
+             FairQueueEntry::Serve serve)
+        : peer(to),
+          domain(std::move(of_domain)),
+          entry(room, to, std::move(share), std::move(serve)) {}
 
     PeerGateway& peer;  // The delivery holds it, so that it is dialled.
     const std::string domain;
-    FairQueueEntry queue_entry;
+    RoomQueue::Entry entry;
     // The records lie in the outbox of `uplink` or, if that is null, in `records`.
     std::shared_ptr<const Mapping> uplink;
     UnacknowledgedRecords records;
     size_t charge = 0;    // These bytes count against its fabric's bound.
     bool ended = false;   // The source has ended, and the receiver must hear so afterwards.
-    bool wanted = false;  // The next turn sends the records before it asks.
+    bool wanted = false;  // The next turn starts a round, and asks after it.
+    std::optional<Round> round;
     // The `end` of the last FlushMessage, whose answer finishes the delivery.
     std::optional<uint32_t> asked_until;
     // What the receiver has acknowledged since the source ended, and so need not be sent again.
@@ -109,18 +120,21 @@ class OutboxDeliveries {
   // Remembers that an endpoint which has ended lost no record.
   void Vouch(EndpointId source);
 
-  void Start(Delivery& delivery) { shares_.sent().Add(delivery.queue_entry); }
   void StartAt(Delivery& delivery, Instant due);
   void RunTimers(Instant now);
-  // Takes a delivery's turn in the fair queue, and returns the bytes sent.
-  uint64_t Serve(Instant now, Key key);
-  uint64_t Send(Instant now, const Key& key, Delivery& delivery,
-                const UnacknowledgedRecords& records);
+  // These take a delivery's turn, and return the bytes that they have read.
+  uint64_t Serve(Instant now, const Key& key, uint64_t most);
+  template <typename Records>
+  uint64_t Send(Instant now, const Key& key, Delivery& delivery, const Records& records,
+                uint64_t most);
+  void Ask(Instant now, const Key& key, Delivery& delivery, uint32_t begin, uint32_t end);
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
   ShareTable& shares_;
+  RoomQueue& room_;
   Events& events_;
+  OutboxReader::Buffer buffer_;
   Deliveries deliveries_;
   std::map<FabricId, size_t> charged_;
   Instant due_ = kNever;

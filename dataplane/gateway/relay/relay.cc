@@ -4,15 +4,15 @@
 #include <string_view>
 
 #include "dataplane/base/text.h"
-#include "dataplane/transport/connection_types.h"
 
 namespace weft::gateway {
 namespace {
 
-static_assert(sizeof(RecordMessage) + kMaxChannelPayload <= kMaxMessageSize);
-
 // A cause may quote a peer, so it is cut to a length that any ring can take.
 constexpr size_t kMaxCauseBytes = 1024;
+constexpr Duration kRoundTripInterval = std::chrono::milliseconds(1);
+// A smaller change makes no difference to a window.
+constexpr Duration kLeastRoundTripChange = std::chrono::microseconds(100);
 
 void AnnounceUp(Uplink& uplink, Route& route) {
   const PeerGateway& peer = route.peer;
@@ -42,29 +42,6 @@ void NoteInterest(Uplink* uplink, const PeerGateway& peer) {
 
 }  // namespace
 
-void Relay::Forward(Uplink& from, MessageType type, const ChannelHeader& header,
-                    ConstBytes payload) {
-  const RecordMessage message{.type = type,
-                              .kind = header.kind,
-                              .flags = header.flags,
-                              .source = from.id(),
-                              .destination = header.peer,
-                              .sequence = header.sequence,
-                              .acknowledged = header.acknowledged};
-  Route* route = from.routes().Find(header.route);
-  Flow* flow = route == nullptr ? nullptr : route->UseFlow(header.peer);
-  if (flow == nullptr || !route->peer.Send(from.id(), AsBytes(message), payload)) [[unlikely]] {
-    // A route that is stale or down has its records sent again when it comes up.
-    if (type != MessageType::kData) {
-      ++from.stats.records_dropped;
-    } else if (flow != nullptr) {
-      deliveries_.Resend(&from, route->peer, from.id(), header.peer);
-    }
-    return;
-  }
-  from.stats.bytes_sent += payload.size();
-}
-
 void Relay::Deliver(Instant now, PeerGateway& peer, const RecordMessage& message,
                     ConstBytes payload) {
   Uplink* to = uplinks_.Find(peer.fabric().id, message.destination);
@@ -78,9 +55,10 @@ void Relay::Deliver(Instant now, PeerGateway& peer, const RecordMessage& message
 
 [[gnu::always_inline]] inline bool Relay::Place(Uplink& to, PeerGateway& peer,
                                                 const RecordMessage& message, ConstBytes payload) {
-  // Adding no route or flow while notices wait keeps a peer from making ever more of them.
-  if (to.has_waiting_notices()) [[unlikely]] {
-    if (to.WriteWaitingNotices(); to.has_waiting_notices()) return false;
+  // Adding no route or flow for a record that is dropped keeps a peer from making ever more
+  // notices.
+  if (to.has_waiting()) [[unlikely]] {
+    if (to.WriteWaiting(); to.has_waiting() && !to.MayHold()) return false;
   }
   Route* route = to.routes().Find(peer);
   if (route == nullptr) [[unlikely]] {
@@ -97,11 +75,14 @@ void Relay::Deliver(Instant now, PeerGateway& peer, const RecordMessage& message
                          .sequence = message.sequence,
                          .acknowledged = message.acknowledged};
   };
-  if (flow == nullptr ||
-      !to.Deliver(is_data ? UplinkKind::kData : UplinkKind::kSignal, header, payload)) {
-    return false;
+  if (flow == nullptr) return false;
+  const UplinkKind kind = is_data ? UplinkKind::kData : UplinkKind::kSignal;
+  if (to.Deliver(kind, header, payload)) [[likely]] {
+    if (is_data) flow->OnPlaced(message.sequence);
+    return true;
   }
-  if (is_data) flow->OnPlaced(message.sequence);
+  if (!to.MayHold()) return false;
+  to.Hold(kind, header(), payload);
   return true;
 }
 
@@ -126,22 +107,6 @@ bool Relay::HasEnded(const Uplink* to, const PeerGateway& peer, EndpointId id) c
 void Relay::AnswerForEnded(PeerGateway& peer, EndpointId ended, EndpointId asker) {
   if (deliveries_.Owes(ended, peer, asker)) return;
   peer.SendSurely(AsBytes(deliveries_.Gone(ended, asker)));
-}
-
-void Relay::Flush(Uplink& from, const ChannelHeader& header) {
-  // The library's flags are left out, because one of them would pass for kSourceHasEnded.
-  const FlushMessage message{.kind = header.kind,
-                             .source = from.id(),
-                             .destination = header.peer,
-                             .end = header.sequence,
-                             .begin = header.acknowledged};
-  Route* route = from.routes().Find(header.route);
-  Flow* flow = route == nullptr ? nullptr : route->UseFlow(header.peer);
-  if (flow != nullptr && route->peer.Send(from.id(), AsBytes(message))) {
-    ++flow->flushes_awaited;
-  } else {
-    ++from.stats.records_dropped;
-  }
 }
 
 void Relay::OnFlush(Instant now, PeerGateway& peer, const FlushMessage& message) {
@@ -202,11 +167,13 @@ void Relay::OnGone(PeerGateway& peer, const GoneMessage& message) {
   }
 }
 
-void Relay::Retire(Uplink& uplink) {
+uint64_t Relay::Retire(Uplink& uplink) {
   const EndpointId id = uplink.id();
-  if (uplink.widely_known) AnnounceGone(uplink.fabric(), id);
+  uplink.DropWaiting();
+  uint64_t bytes = 0;
   while (Route* route = uplink.routes().FindAny()) {
     PeerGateway& peer = route->peer;
+    bytes += forwarder_.FinishLine(uplink, *route);
     if (deliveries_.Owes(id, peer)) {
       for (const auto& [other, flow] : route->flows()) {
         if (!deliveries_.Owes(id, peer, other))
@@ -217,6 +184,8 @@ void Relay::Retire(Uplink& uplink) {
     }
     DropRoute(uplink, *route);
   }
+  if (uplink.widely_known) AnnounceGone(uplink.fabric(), id);
+  return bytes;
 }
 
 void Relay::AnnounceGone(FabricId fabric, EndpointId id) {
@@ -238,6 +207,21 @@ void Relay::OpenRoute(Instant now, Uplink& uplink, const IpPort& gateway) {
   AnnounceUp(uplink, *route);
 }
 
+void Relay::TellChangedRoundTrips(Instant now) {
+  // A pass that finds all parked must not keep the next from looking.
+  if (!uplinks_.hot().empty()) round_trips_due_ = now + kRoundTripInterval;
+  for (Uplink* uplink : uplinks_.hot()) {
+    Route* route = uplink->routes().last_used();
+    if (route == nullptr || route->id == 0 || uplink->has_waiting()) continue;
+    const Duration round_trip = route->peer.min_round_trip();
+    const Duration change = std::chrono::abs(round_trip - route->told_round_trip);
+    if (change < std::max(route->told_round_trip / 4, kLeastRoundTripChange)) continue;
+    route->told_round_trip = round_trip;
+    const auto microseconds = static_cast<uint32_t>(round_trip / std::chrono::microseconds(1));
+    uplink->Notify(UplinkKind::kRoundTrip, AsBytes(RoundTripNotice{route->id, microseconds}));
+  }
+}
+
 Route* Relay::AddRoute(Uplink& uplink, PeerGateway& peer) {
   Route* route = uplink.routes().Add(peer);
   if (route == nullptr) return nullptr;
@@ -247,6 +231,7 @@ Route* Relay::AddRoute(Uplink& uplink, PeerGateway& peer) {
 }
 
 void Relay::DropRoute(Uplink& uplink, Route& route) {
+  forwarder_.DropLine(uplink, route);
   Uplinks& users = users_.at(&route.peer);
   users.erase(&uplink);
   if (users.empty()) users_.erase(&route.peer);
@@ -275,7 +260,9 @@ void Relay::OnRouteUp(Instant now, PeerGateway& peer) {
 
 void Relay::OnRouteDown(const PeerGateway& peer) {
   for (Uplink* user : UsersOf(peer)) {
-    user->routes().SetId(*user->routes().Find(peer), 0);
+    Route& route = *user->routes().Find(peer);
+    forwarder_.DropLine(*user, route);
+    user->routes().SetId(route, 0);
     user->Notify(UplinkKind::kRouteDown, AsBytes(RouteNotice{.gateway = peer.address()}));
   }
 }

@@ -9,31 +9,37 @@
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/gateway/peer/peer_table.h"
+#include "dataplane/gateway/relay/forwarder.h"
 #include "dataplane/gateway/relay/outbox_deliveries.h"
 #include "dataplane/gateway/relay/uplink_table.h"
 #include "dataplane/gateway/relay/waiting_senders.h"
 
 namespace weft::gateway {
 
-// Passes records on, and keeps endpoints told of their routes and of peers that have gone. It
-// queues no record: one that cannot go on at once is sent again from its sender's outbox.
+// Delivers the records that peers send, and keeps endpoints told of their routes and of peers that
+// have gone. A record that can be neither delivered nor held is sent again from its outbox.
 class Relay {
  public:
-  Relay(UplinkTable& uplinks, PeerTable& peers, OutboxDeliveries& deliveries,
+  Relay(UplinkTable& uplinks, PeerTable& peers, Forwarder& forwarder, OutboxDeliveries& deliveries,
         WaitingSenders& waiting_senders)
       : uplinks_(uplinks),
         peers_(peers),
+        forwarder_(forwarder),
         deliveries_(deliveries),
         waiting_senders_(waiting_senders) {}
 
-  // These take what a local endpoint has written. `type` is kData or kSignal.
-  void Forward(Uplink& from, MessageType type, const ChannelHeader& header, ConstBytes payload);
-  static void Flush(Uplink& from, const ChannelHeader& header);
   void OpenRoute(Instant now, Uplink& uplink, const IpPort& gateway);
+  // Tells busy endpoints how long their paths are, by which they size their windows.
+  void TellRoundTrips(Instant now) {
+    if (now >= round_trips_due_) [[unlikely]] {
+      TellChangedRoundTrips(now);
+    }
+  }
 
   // Tells all who may care that the endpoint is gone, and drops its routes. A receiver that still
-  // lacks records of the endpoint is told by its delivery, once it has them.
-  void Retire(Uplink& uplink);
+  // lacks records of the endpoint is told by its delivery, once it has them. Returns the bytes of
+  // its last records.
+  uint64_t Retire(Uplink& uplink);
   void AnnounceGone(FabricId fabric, EndpointId id);
 
   // These take what a peer has sent.
@@ -60,6 +66,8 @@ class Relay {
   // An `asker` of 0 is the peer itself, whose answer would reach all of its endpoints.
   void AnswerForEnded(PeerGateway& peer, EndpointId ended, EndpointId asker);
 
+  void TellChangedRoundTrips(Instant now);
+
   // Returns null past kMaxRoutes.
   Route* AddRoute(Uplink& uplink, PeerGateway& peer);
   void DropRoute(Uplink& uplink, Route& route);
@@ -67,11 +75,13 @@ class Relay {
 
   UplinkTable& uplinks_;
   PeerTable& peers_;
+  Forwarder& forwarder_;
   OutboxDeliveries& deliveries_;
   WaitingSenders& waiting_senders_;
   // The endpoints that have a route to each peer.
   absl::flat_hash_map<const PeerGateway*, Uplinks> users_;
   const Uplinks no_users_;
+  Instant round_trips_due_;
 };
 
 }  // namespace weft::gateway

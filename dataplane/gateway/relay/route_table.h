@@ -1,16 +1,19 @@
 // The routes of one endpoint, and what has passed on each.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "dataplane/base/record_queue.h"
 #include "dataplane/formats/uplink_records.h"
+#include "dataplane/gateway/relay/room_queue.h"
 
 namespace weft::gateway {
-
-class PeerGateway;
 
 // The records that pass between a local endpoint and one other.
 class Flow {
@@ -42,6 +45,26 @@ class Flow {
   uint32_t end_ = 0;
 };
 
+// The records of a route that wait for room on its connection. Each is a ChannelHeader and what
+// followed that in the up ring.
+struct Line {
+  Line(RoomQueue& room, PeerGateway& peer, SharePtr domain, FairQueueEntry::Serve serve)
+      : entry(room, peer, std::move(domain), std::move(serve)) {}
+
+  // A record's tag is the time at which it came, with its kind in place of the lowest byte.
+  static uint64_t TagOf(UplinkKind kind, Instant now) {
+    return (now.time_since_epoch().count() & ~uint64_t{UINT8_MAX}) | static_cast<uint8_t>(kind);
+  }
+  static UplinkKind KindOf(uint64_t tag) { return static_cast<UplinkKind>(tag); }
+  // How long the first record has waited.
+  Duration Delay(Instant now) const {
+    return std::max(now - Instant(Duration(records.Front().tag)), Duration::zero());
+  }
+
+  RoomQueue::Entry entry;
+  RecordQueue records;  // It is never empty.
+};
+
 // One endpoint's use of one peer gateway. It outlasts the connections to that gateway.
 class Route {
  public:
@@ -62,6 +85,8 @@ class Route {
 
   PeerGateway& peer;
   RouteId id = 0;  // It is what the last kRouteUp said, or 0 while the route is down.
+  std::unique_ptr<Line> line;  // It is null unless records wait.
+  Duration told_round_trip{};
 
  private:
   Flow* SwitchFlow(EndpointId other);
@@ -87,7 +112,7 @@ class RouteTable {
     }
     return SwitchTo(peer);
   }
-  const Route* last_used() const { return last_; }
+  Route* last_used() const { return last_; }
   Route* FindAny() { return by_peer_.empty() ? nullptr : &by_peer_.begin()->second; }
 
   // Returns null past kMaxRoutes.

@@ -1,6 +1,7 @@
 #include "dataplane/gateway/relay/uplink.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "dataplane/base/text.h"
 #include "dataplane/formats/ring_pages.h"
@@ -34,19 +35,19 @@ size_t Uplink::SpareRoom() const {
   const size_t half =
       (RingPages(layout_).is_short() ? RingPages::kShortRingBytes : UplinkLayout::kDownRingBytes) /
       2;
-  return notices_.empty() ? half - std::min(half, down_.Unread()) : 0;
+  return waiting_.empty() ? half - std::min(half, down_.Unread()) : 0;
 }
 
 void Uplink::Notify(UplinkKind kind, ConstBytes head, ConstBytes tail) {
-  if (broken() || (notices_.empty() && WriteNotice(kind, head, tail))) return;
-  if (notices_.size_bytes() > kMaxWaitingNoticeBytes) {
+  if (broken() || (waiting_.empty() && Write(kind, head, tail))) return;
+  if (waiting_notice_bytes() > kMaxWaitingNoticeBytes) {
     return Break("it keeps asking and does not read its down ring");
   }
-  notices_.Push(static_cast<uint64_t>(kind), head, tail);
+  waiting_.Push(static_cast<uint64_t>(kind), head, tail);
   activity_.Heat();
 }
 
-bool Uplink::WriteNotice(UplinkKind kind, ConstBytes head, ConstBytes tail) {
+bool Uplink::Write(UplinkKind kind, ConstBytes head, ConstBytes tail) {
   const size_t size = head.size() + tail.size();
   std::byte* room = down_.Reserve(size);
   if (room == nullptr) return false;
@@ -58,15 +59,52 @@ bool Uplink::WriteNotice(UplinkKind kind, ConstBytes head, ConstBytes tail) {
   return true;
 }
 
-bool Uplink::WriteWaitingNotices() {
+bool Uplink::MayHold() const {
+  return held_bytes_ < config_.max_held_bytes &&
+         waiting_notice_bytes() < kNoticeBytesThatStopHolding &&
+         share()->held_bytes < kMaxHeldOfDomain && share()->parent->held_bytes < kMaxHeldOfFabric;
+}
+
+void Uplink::Hold(UplinkKind kind, const ChannelHeader& header, ConstBytes payload) {
+  waiting_.Push(static_cast<uint64_t>(kind), AsBytes(header), payload);
+  CountHeld(RecordQueue::Footprint(sizeof header + payload.size()));
+  activity_.Heat();
+}
+
+void Uplink::CountHeld(int64_t bytes) {
+  held_bytes_ += bytes;
+  share()->held_bytes += bytes;
+  share()->parent->held_bytes += bytes;
+}
+
+bool Uplink::WriteHeld(UplinkKind kind, ConstBytes record) {
+  if ((ring_may_be_short_ && !FitsShortRing(record.size())) || !Write(kind, record, {})) {
+    return false;
+  }
+  CountHeld(-static_cast<int64_t>(RecordQueue::Footprint(record.size())));
+  ChannelHeader header;
+  std::ignore = Take(record, header);
+  Route* route = kind == UplinkKind::kData ? routes_.Find(header.route) : nullptr;
+  if (Flow* flow = route != nullptr ? route->FindFlow(header.peer) : nullptr) {
+    flow->OnPlaced(header.sequence);
+  }
+  return true;
+}
+
+bool Uplink::WriteWaiting() {
   bool wrote = false;
-  while (!notices_.empty()) {
-    const RecordQueue::Record notice = notices_.Front();
-    if (!WriteNotice(static_cast<UplinkKind>(notice.tag), notice.bytes, {})) break;
-    notices_.Pop();
-    wrote = true;
+  for (; !waiting_.empty(); waiting_.Pop(), wrote = true) {
+    const RecordQueue::Record first = waiting_.Front();
+    const auto kind = static_cast<UplinkKind>(first.tag);
+    const bool held = kind == UplinkKind::kData || kind == UplinkKind::kSignal;
+    if (!(held ? WriteHeld(kind, first.bytes) : Write(kind, first.bytes, {}))) break;
   }
   return wrote;
+}
+
+void Uplink::DropWaiting() {
+  CountHeld(-static_cast<int64_t>(held_bytes_));
+  waiting_.Clear();
 }
 
 bool Uplink::AcceptCommand() {
@@ -82,7 +120,7 @@ void Uplink::FinishCommand(CommandId id, ErrorCode error) {
 void Uplink::Break(std::string reason) {
   if (broken()) return;
   broken_reason_ = std::move(reason);
-  notices_.Clear();
+  DropWaiting();
   activity_.Heat();
 }
 

@@ -17,8 +17,8 @@
 
 namespace weft::gateway {
 
-// Records of channels go into the down ring only if there is room, since their senders keep them.
-// Everything else is a *notice*, which nobody would repeat, and so waits here for room.
+// What finds the down ring full waits here, in order. A *notice* always does, since nobody would
+// repeat it. Records of channels are *held* only within bounds, since their senders keep them.
 class Uplink {
  public:
   // Touches no shared memory before Start. Whenever it turns hot, it adds itself to `hot_list`.
@@ -47,13 +47,16 @@ class Uplink {
     scout.SkipAll();
     return scout.position();
   }
-  // Passes the up ring's records to `handle`, until they have taken `budget` bytes of the ring.
-  // Returns how many they took.
+  // Passes the up ring's records to `handle`, until they weigh `budget` or have gone round the
+  // ring. Returns their weight, which is the bytes that they took of the ring unless `handle`
+  // reweighs.
   template <typename Handle>
-  uint64_t Drain(size_t budget, Handle handle) {
+  uint64_t Drain(uint64_t budget, Handle handle) {
     const uint64_t start = up_.position();
+    weight_origin_ = start;
     RingRecord record;
-    while (!broken() && up_.position() - start < budget) {
+    while (!broken() && up_.position() - weight_origin_ < budget &&
+           up_.position() - start < UplinkLayout::kUpRingBytes) {
       const RingReader::Peeked peeked = up_.Peek(record);
       if (peeked == RingReader::Peeked::kCorrupt) Break("its up ring is corrupt");
       if (peeked != RingReader::Peeked::kRecord) break;
@@ -64,27 +67,33 @@ class Uplink {
       up_.Release();
       activity_.MarkNews();
     }
-    return up_.position() - start;
+    return up_.position() - weight_origin_;
   }
+  // Adds to the weight of the record that is being drained. It must not become negative.
+  void Reweigh(int64_t bytes) { weight_origin_ -= bytes; }
 
-  // Writes a kData or kSignal. Returns false if it would overtake a notice, or there is no room.
+  // Writes a kData or kSignal. Returns false if it would overtake what waits, or there is no room.
   template <typename MakeHeader>
   bool Deliver(UplinkKind kind, MakeHeader make_header, ConstBytes payload) {
-    if (!notices_.empty()) return false;
+    if (!waiting_.empty()) return false;
     if (ring_may_be_short_ && !FitsShortRing(payload.size())) return false;
     if (kind == UplinkKind::kSignal && down_.Unread() >= kRoomForSignals) return false;
     if (!down_.WriteMade(kind, make_header, payload)) return false;
     activity_.MarkNews();
     return true;
   }
+  // Whether a record that cannot be delivered may be held. Its flow hears once it is in the ring.
+  bool MayHold() const;
+  void Hold(UplinkKind kind, const ChannelHeader& header, ConstBytes payload);
   // How many bytes of records may be asked for again now. Half of the ring is left for new ones.
   size_t SpareRoom() const;
 
   // Writes a notice now, or when there is room.
   void Notify(UplinkKind kind, ConstBytes head = {}, ConstBytes tail = {});
   // Returns true if it wrote any.
-  bool WriteWaitingNotices();
-  bool has_waiting_notices() const { return !notices_.empty(); }
+  bool WriteWaiting();
+  bool has_waiting() const { return !waiting_.empty(); }
+  void DropWaiting();
 
   // Counts a command until its answer is in the ring. Past kMaxCommands it breaks the uplink, and
   // returns false.
@@ -106,6 +115,7 @@ class Uplink {
   RelayStats stats;
   // A delivered record adds only to this, and CountReceivedRecords passes it on now and then.
   uint64_t uncounted_received_bytes = 0;
+  size_t bytes_in_lines = 0;
   uint64_t considered_at = 0;  // The read position when the RoundTripSampler last looked.
   // Gateways to which the endpoint has no route may want to hear of its end.
   bool widely_known = false;
@@ -117,9 +127,17 @@ class Uplink {
   static constexpr size_t kRoomForSignals = UplinkLayout::kDownRingBytes / 4 * 3;
   // This is far more than all the commands, routes and flows of a library that has merely stopped.
   static constexpr size_t kMaxWaitingNoticeBytes = 16 * kMiB;
+  // Each record may bring a notice, so none is held behind more notices than this.
+  static constexpr size_t kNoticeBytesThatStopHolding = 256 * kKiB;
+  // What is held is the gateway's own memory, of which no tenant may take much.
+  static constexpr size_t kMaxHeldOfDomain = 32 * kMiB;
+  static constexpr size_t kMaxHeldOfFabric = 64 * kMiB;
 
   [[gnu::cold]] bool FitsShortRing(size_t payload_bytes);
-  bool WriteNotice(UplinkKind kind, ConstBytes head, ConstBytes tail);
+  bool Write(UplinkKind kind, ConstBytes head, ConstBytes tail);
+  bool WriteHeld(UplinkKind kind, ConstBytes record);
+  void CountHeld(int64_t bytes);
+  size_t waiting_notice_bytes() const { return waiting_.size_bytes() - held_bytes_; }
 
   EndpointConfig config_;
   UplinkLayout layout_;
@@ -128,7 +146,9 @@ class Uplink {
   RouteTable routes_;
   RingReader up_;
   RingWriter down_;
-  RecordQueue notices_;
+  uint64_t weight_origin_ = 0;
+  RecordQueue waiting_;
+  size_t held_bytes_ = 0;  // The part of that queue that is not notices.
   size_t commands_ = 0;
   bool ring_may_be_short_ = true;  // ring_pages.h says why a down ring starts short.
   std::string broken_reason_;

@@ -16,7 +16,7 @@ constexpr Duration kParkingInterval = std::chrono::milliseconds(10);
 
 bool FinishParking(Uplink* uplink) {
   return uplink->activity().FinishParking(
-      uplink->broken() ? !uplink->retired : uplink->has_records() || uplink->WriteWaitingNotices());
+      uplink->broken() ? !uplink->retired : uplink->has_records() || uplink->WriteWaiting());
 }
 
 }  // namespace

@@ -44,24 +44,26 @@ void RecordDispatcher::AwaitTurn(Uplink& uplink) {
 
 uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
   uplink.queue_entry.Withdraw();
-  return Drain(now, uplink, UplinkLayout::kUpRingBytes);
+  return Drain(now, uplink, UINT64_MAX);
 }
 
 [[gnu::always_inline]] inline bool RecordDispatcher::Dispatch(Instant now, Uplink& uplink,
                                                               UplinkKind kind, ConstBytes bytes) {
   using enum UplinkKind;
+  const auto forward = [&](const ChannelHeader& header) {
+    forwarder_.Forward(now, uplink, kind, header, bytes);
+  };
   switch (kind) {
     case kData:
     case kSignal:
+    case kFlush:
       return bytes.size() <= sizeof(ChannelHeader) + kMaxChannelPayload &&
-             With<ChannelHeader>(bytes, [&](auto& header) {
-               const MessageType type = kind == kData ? MessageType::kData : MessageType::kSignal;
-               relay_.Forward(uplink, type, header, bytes);
-             });
+             With<ChannelHeader>(bytes, forward);
+    case kKept:
+      return bytes.size() == sizeof(ChannelHeader) + sizeof(KeptRecord) &&
+             With<ChannelHeader>(bytes, forward);
     case kOpenRoute:
       return With<RouteRequest>(bytes, [&](auto& r) { relay_.OpenRoute(now, uplink, r.gateway); });
-    case kFlush:
-      return With<ChannelHeader>(bytes, [&](auto& header) { Relay::Flush(uplink, header); });
     case kPull:
       return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Pull(uplink, c); });
     case kPush:
@@ -88,12 +90,13 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
     case kFlushed:
     case kDone:
     case kAtomicDone:
+    case kRoundTrip:
       break;  // Only a gateway writes these.
   }
   return false;
 }
 
-uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, size_t budget) {
+uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, uint64_t budget) {
   const uint64_t bytes = uplink.Drain(budget, [&](const RingRecord& record) {
     if (Dispatch(now, uplink, static_cast<UplinkKind>(record.kind), record.payload)) return;
     uplink.Break(Concat("it wrote a record of kind ", int{record.kind}, " with ",

@@ -18,8 +18,8 @@ namespace weft::gateway {
 // protocol does not have breaks its uplink.
 class RecordDispatcher {
  public:
-  RecordDispatcher(FairQueue& sent, Relay& relay, Bulk& bulk)
-      : sent_(sent), relay_(relay), bulk_(bulk) {}
+  RecordDispatcher(FairQueue& sent, Forwarder& forwarder, Relay& relay, Bulk& bulk)
+      : sent_(sent), forwarder_(forwarder), relay_(relay), bulk_(bulk) {}
 
   // Reads some records now if nothing limits the domain, and otherwise when its turn comes.
   void Serve(Instant now, Uplink& uplink);
@@ -27,12 +27,13 @@ class RecordDispatcher {
   uint64_t DrainAll(Instant now, Uplink& uplink);
 
  private:
-  uint64_t Drain(Instant now, Uplink& uplink, size_t budget);
+  uint64_t Drain(Instant now, Uplink& uplink, uint64_t budget);
   void AwaitTurn(Uplink& uplink);
   // Returns false if the record is malformed.
   bool Dispatch(Instant now, Uplink& uplink, UplinkKind kind, ConstBytes bytes);
 
   FairQueue& sent_;
+  Forwarder& forwarder_;
   Relay& relay_;
   Bulk& bulk_;
 };

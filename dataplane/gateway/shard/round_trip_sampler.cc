@@ -55,8 +55,10 @@ void RoundTripSampler::OnTurn(Instant now, const Share* domain) {
   }
   const RoundTripSample named{
       .fabric = uplink->fabric(), .domain = uplink->domain(), .peer = peer->address()};
-  const auto on_answer = [this, domain, named,
-                          waited = now - sample.start](const Result<PingReply>& reply) {
+  // The ping passes the route's line, so it takes the wait of the record that is first there.
+  const Line* line = uplink->routes().last_used()->line.get();
+  const Duration waited = now - sample.start + (line != nullptr ? line->Delay(now) : Duration());
+  const auto on_answer = [this, domain, named, waited](const Result<PingReply>& reply) {
     samples_.erase(domain);
     if (!reply.ok()) return;
     ended_.push_back(named);

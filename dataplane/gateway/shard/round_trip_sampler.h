@@ -1,6 +1,7 @@
 // Measures the round trip that a domain's messages have at this moment. A sample is a ping that
 // waits wherever a record of one of the domain's endpoints would: behind that endpoint's up ring,
-// for the domain's turn, behind what is queued for the connection, and in the network.
+// for the domain's turn, in the route's line, behind what is queued for the connection, and in the
+// network.
 //
 // The service drives this by calls between passes, so neither a message nor a pass pays for it.
 #pragma once

@@ -9,15 +9,17 @@ namespace weft::gateway {
 
 Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, SharedState& shared)
     : shared_(shared),
+      room_(shared.shares.sent()),
       uplinks_(std::move(epoll), shared.shares),
       messages_(shared.shares, relay_, bulk_),
       peers_(link, own_address, messages_, shared.events),
-      deliveries_(uplinks_, peers_, shared.shares, shared.events),
+      deliveries_(uplinks_, peers_, shared.shares, room_, shared.events),
       waiting_senders_(uplinks_, peers_),
-      relay_(uplinks_, peers_, deliveries_, waiting_senders_),
+      forwarder_(room_, deliveries_),
+      relay_(uplinks_, peers_, forwarder_, deliveries_, waiting_senders_),
       bulk_(uplinks_, peers_, shared.regions, shared.pins, shared.shares, shared.events,
             own_address, link.receive_capacity()),
-      records_(shared.shares.sent(), relay_, bulk_),
+      records_(shared.shares.sent(), forwarder_, relay_, bulk_),
       round_trips_(uplinks_, shared.shares.sent(), bulk_.pings) {}
 
 size_t Shard::Poll(Instant now) {
@@ -28,6 +30,7 @@ size_t Shard::Poll(Instant now) {
   if (phase_ == Phase::kServing) work += PollUplinks(now);
   deliveries_.Poll(now);
   work += waiting_senders_.Poll(now);
+  room_.Poll();
   work += shares.sent().Poll(now) + shares.pulled().Poll(now);
   work += PollReads(now);
   work += peers_.Poll(now);
@@ -44,17 +47,18 @@ size_t Shard::PollUplinks(Instant now) {
   // NOLINTNEXTLINE(modernize-loop-convert): the list may grow.
   for (size_t i = 0; i < uplinks_.hot().size(); ++i) {
     Uplink& uplink = *uplinks_.hot()[i];
-    if (uplink.has_waiting_notices() && uplink.WriteWaitingNotices()) ++work;
+    if (uplink.has_waiting() && uplink.WriteWaiting()) ++work;
     if (uplink.has_records()) {
       ++work;
       records_.Serve(now, uplink);
     }
     if (uplink.broken() && !uplink.retired) [[unlikely]] {
-      Retire(uplink);
+      Retire(now, uplink);
       shared_.events.EndpointBroken(uplink.id(), uplink.broken_reason());
     }
   }
   if (work > 0) saw_records_ = true;
+  relay_.TellRoundTrips(now);
   uplinks_.ParkQuietIfDue(now);
   return work;
 }
@@ -70,7 +74,7 @@ Instant Shard::NextDeadline() {
   if (!connected()) return of_reads;
   return std::min({of_reads, peers_.NextDeadline(), bulk_.NextDeadline(),
                    shared_.shares.NextDeadline(), deliveries_.NextDeadline(),
-                   waiting_senders_.NextDeadline(), flush_deadline_});
+                   waiting_senders_.NextDeadline(), room_.NextDeadline(), flush_deadline_});
 }
 
 // The links stay out of the doorbells' epoll set, where every datagram would cost a callback.
@@ -103,7 +107,8 @@ void Shard::Stop(Instant now, Instant deadline, std::function<void()> stopped) {
 
 void Shard::FinishStopping(Instant now) {
   const auto flushed = [](const auto& entry) { return entry.second->flushed(); };
-  const bool busy = deliveries_.busy() || !std::ranges::all_of(peers_.all(), flushed);
+  const bool busy =
+      deliveries_.busy() || room_.busy() || !std::ranges::all_of(peers_.all(), flushed);
   if (busy && now < flush_deadline_) return;
   phase_ = Phase::kStopped;
   bulk_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
@@ -138,19 +143,21 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
     shared_.shares.sent().Charge(now, *uplink->share(), bytes);
   }
   uplink->CountReceivedRecords();
-  Retire(*uplink);
+  Retire(now, *uplink);
   bulk_.AwaitReadsOf(id, pending);
   shared_.pins.RevokeWhere(
       [&](const Pins::Pin& pin) { return uplink->staging().Uses(*pin.mapping); }, pending);
   return uplinks_.Remove(*uplink);
 }
 
-void Shard::Retire(Uplink& uplink) {
+void Shard::Retire(Instant now, Uplink& uplink) {
   if (std::exchange(uplink.retired, true)) return;
   bulk_.copies.Retire(uplink);
   // A gateway that has stopped has saved the outbox for the next one instead.
   if (phase_ != Phase::kStopped) deliveries_.Inherit(uplink);
-  relay_.Retire(uplink);
+  if (const uint64_t bytes = relay_.Retire(uplink); bytes != 0) {
+    shared_.shares.sent().Charge(now, *uplink.share(), bytes);
+  }
 }
 
 std::shared_ptr<ServedRegion> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {

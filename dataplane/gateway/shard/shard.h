@@ -89,16 +89,18 @@ class Shard {
   size_t PollUplinks(Instant now);
   size_t PollReads(Instant now);
   void FinishStopping(Instant now);
-  void Retire(Uplink& uplink);
+  void Retire(Instant now, Uplink& uplink);
   // Tells the fabric's peers if their pulls now need turns and did not before, or the reverse.
   void AnnouncePacing(FabricId fabric, bool paced_before);
 
   SharedState& shared_;
+  RoomQueue room_;
   UplinkTable uplinks_;
   MessageDispatcher messages_;
   PeerTable peers_;
   OutboxDeliveries deliveries_;
   WaitingSenders waiting_senders_;
+  Forwarder forwarder_;
   Relay relay_;
   Bulk bulk_;
   RecordDispatcher records_;

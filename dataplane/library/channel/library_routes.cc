@@ -70,6 +70,12 @@ void LibraryRoutes::SetUp(LibraryRoute& route, RouteId id, Transport transport) 
   up_[id] = &route;
 }
 
+void LibraryRoutes::SetRoundTrip(const RoundTripNotice& notice) const {
+  if (LibraryRoute* route = FindUp(notice.route)) {
+    route->round_trip = std::chrono::microseconds(notice.microseconds);
+  }
+}
+
 void LibraryRoutes::SetFailed(LibraryRoute& route) {
   ForgetId(route);
   route.requested = false;

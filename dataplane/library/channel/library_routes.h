@@ -57,6 +57,7 @@ class LibraryRoutes {
   // The gateway is redialling.
   void SetDown(LibraryRoute& route);
   void SetUp(LibraryRoute& route, RouteId id, Transport transport);
+  void SetRoundTrip(const RoundTripNotice& notice) const;
   // The gateway has given up, and does not dial again until it is asked to.
   void SetFailed(LibraryRoute& route);
   // All routes ended with the last gateway. `connected` says that a new one is there.

@@ -13,9 +13,10 @@ namespace weft {
 namespace {
 
 constexpr size_t kBlockBytes = OutboxLayout::kBlockBytes;
-// Enough for a first window and the longest record.
+// Enough for a first window, and the longest record that has no other way to travel.
 constexpr size_t kBlocksOfShortChain = 14;
-// Pages are allocated as they are needed, this many blocks or slots at a time.
+constexpr size_t kBlocksOfLongChains = OutboxLayout::kBlocks / 4 * 3;
+// Pages are allocated as they are needed, in multiples of this many blocks or slots.
 constexpr size_t kBlocksPerStep = 32;
 constexpr size_t kSlotsPerStep = 64;
 
@@ -37,25 +38,25 @@ bool Outbox::HasRoom(const Chain& chain, size_t size) {
   const size_t needed = (sizeof(OutboxRecord) + size) / kBlockBytes + 2;
   const size_t in_use = links_.size() - free_blocks_.size();
   if (frozen_ ||
-      (chain.blocks + needed > kBlocksOfShortChain && in_use >= OutboxLayout::kBlocks / 2)) {
+      (chain.blocks + needed > kBlocksOfShortChain && in_use + needed > kBlocksOfLongChains)) {
     return false;
   }
-  return (free_blocks_.size() >= needed || AddBlocks()) &&
+  return (free_blocks_.size() >= needed || AddBlocks(needed)) &&
          (chain.blocks != 0 || !free_slots_.empty() || AddSlots());
 }
 
-[[gnu::noinline]] bool Outbox::AddBlocks() {
+[[gnu::noinline]] bool Outbox::AddBlocks(size_t needed) {
   const size_t first = links_.size();
+  const size_t count = RoundUp(needed - free_blocks_.size(), kBlocksPerStep);
   const auto allocate = [&](size_t start, size_t each) {
-    return AllocatePages(fd_, offset_ + start + first * each, kBlocksPerStep * each).ok();
+    return AllocatePages(fd_, offset_ + start + first * each, count * each).ok();
   };
-  if (first == OutboxLayout::kBlocks || !allocate(0, sizeof(uint16_t)) ||
+  if (first + count > OutboxLayout::kBlocks || !allocate(0, sizeof(uint16_t)) ||
       !allocate(OutboxLayout::kBlocksOffset, kBlockBytes) ||
-      !MakeAccessible(layout_.rest_of_block(first * kBlockBytes).data(),
-                      kBlocksPerStep * kBlockBytes)) {
+      !MakeAccessible(layout_.rest_of_block(first * kBlockBytes).data(), count * kBlockBytes)) {
     return false;
   }
-  links_.resize(first + kBlocksPerStep);
+  links_.resize(first + count);
   free_blocks_.reserve(links_.capacity());
   for (size_t block = links_.size(); block-- > first;) free_blocks_.push_back(block);
   return true;
@@ -85,7 +86,7 @@ OutboxPosition Outbox::Append(Chain& chain, uint32_t sequence, const OutboxRecor
   const OutboxPosition start = chain.back;
   for (const ConstBytes part : {AsBytes(record), head, rest}) Write(chain, part);
   OutboxSlot& slot = layout_.slot(chain.slot);
-  slot.back.store(chain.back, std::memory_order_release);
+  slot.back.store({chain.back, sequence + 1}, std::memory_order_release);
   if (first) {
     slot.gateway = chain.gateway;
     slot.front.store({start, sequence}, std::memory_order_relaxed);
@@ -95,23 +96,27 @@ OutboxPosition Outbox::Append(Chain& chain, uint32_t sequence, const OutboxRecor
   return start;
 }
 
-// A block that fills gets its successor at once, so that `back` always lies in the chain.
 void Outbox::Write(Chain& chain, ConstBytes bytes) {
-  for (;;) {
-    const MutableBytes room = layout_.rest_of_block(chain.back);
-    if (bytes.size() < room.size()) [[likely]] {
-      CopyBytes(room.data(), bytes.data(), bytes.size());
-      chain.back += bytes.size();
-      return;
-    }
-    CopyBytes(room.data(), bytes.data(), room.size());
-    bytes = bytes.subspan(room.size());
-    const size_t full = chain.back / kBlockBytes;
-    links_[full] = TakeLast(free_blocks_);
-    layout_.link(full).store(links_[full], std::memory_order_relaxed);
-    chain.back = links_[full] * kBlockBytes;
-    ++chain.blocks;
+  const MutableBytes room = layout_.rest_of_block(chain.back);
+  if (bytes.size() >= room.size()) [[unlikely]] {
+    return WriteAcrossBlocks(chain, bytes);
   }
+  CopyBytes(room.data(), bytes.data(), bytes.size());
+  chain.back += bytes.size();
+}
+
+// A block that fills gets its successor at once, so that `back` always lies in the chain.
+[[gnu::noinline]] void Outbox::WriteAcrossBlocks(Chain& chain, ConstBytes bytes) {
+  const size_t filled = (chain.back % kBlockBytes + bytes.size()) / kBlockBytes;
+  for (size_t i = 0, block = chain.back / kBlockBytes; i < filled; ++i, block = links_[block]) {
+    links_[block] = TakeLast(free_blocks_);
+    layout_.link(block).store(links_[block], std::memory_order_relaxed);
+  }
+  chain.blocks += filled;
+  chain.back = Walk(chain.back, bytes.size(), [&](MutableBytes run) {
+    CopyBytes(run.data(), bytes.data(), run.size());
+    bytes = bytes.subspan(run.size());
+  });
 }
 
 OutboxPosition Outbox::Advance(OutboxPosition at, size_t bytes) const {
@@ -126,17 +131,12 @@ ConstBytes Outbox::Read(OutboxPosition at, size_t size) {
     return rest.first(size);
   }
   if (gathered_.size() < size) gathered_.resize(size);
-  for (size_t done = 0; done < size;) {
-    const ConstBytes rest = layout_.rest_of_block(at);
-    const size_t piece = std::min(rest.size(), size - done);
-    CopyBytes(&gathered_[done], rest.data(), piece);
-    done += piece;
-    at = Advance(at, piece);
-  }
+  std::byte* to = gathered_.data();
+  Walk(at, size, [&](ConstBytes run) { to = std::ranges::copy(run, to).out; });
   return {gathered_.data(), size};
 }
 
-void Outbox::Release(Chain& chain, OutboxFront front) {
+void Outbox::Release(Chain& chain, OutboxPlace front) {
   size_t block = std::exchange(chain.front, front.position) / kBlockBytes;
   if (frozen_ || chain.blocks == 0) return;
   OutboxSlot& slot = layout_.slot(chain.slot);
@@ -149,12 +149,16 @@ void Outbox::Release(Chain& chain, OutboxFront front) {
   }
   // A gateway that sees these blocks being used again must also see that they were freed.
   std::atomic_thread_fence(std::memory_order_release);
+  const auto known = static_cast<ptrdiff_t>(free_blocks_.size());
   for (; block != front.position / kBlockBytes; block = links_[block], --chain.blocks) {
     free_blocks_.push_back(block);
   }
-  if (!all) return;
-  free_blocks_.push_back(block);
-  chain.blocks = 0;
+  if (all) {
+    free_blocks_.push_back(block);
+    chain.blocks = 0;
+  }
+  // They are taken again in the same order, so that neighbours stay neighbours.
+  std::reverse(free_blocks_.begin() + known, free_blocks_.end());
 }
 
 bool Outbox::abandoned() const {

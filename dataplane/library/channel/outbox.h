@@ -24,8 +24,8 @@ class Outbox {
   Outbox(OutboxLayout layout, int fd, uint64_t offset)
       : layout_(layout), fd_(fd), offset_(offset) {}
 
-  // Whether a record of `size` bytes fits. Long chains share one half, so peers that have stopped
-  // reading leave the other half for everybody's first records.
+  // Whether a record of `size` bytes fits. Long chains share three quarters, so peers that have
+  // stopped reading leave the rest for everybody's first records.
   bool HasRoom(const Chain& chain, size_t size);
   // Needs HasRoom. Returns where the record starts.
   OutboxPosition Append(Chain& chain, uint32_t sequence, const OutboxRecord& record,
@@ -37,7 +37,7 @@ class Outbox {
     return Advance(at, sizeof(OutboxRecord) + size);
   }
   // Frees the records before `front`.
-  void Release(Chain& chain, OutboxFront front);
+  void Release(Chain& chain, OutboxPlace front);
   void Clear(Chain& chain) { Release(chain, {.position = chain.back}); }
 
   // The endpoint is ending. What the outbox holds now stays as it is, for the gateway.
@@ -48,9 +48,16 @@ class Outbox {
   bool abandoned() const;
 
  private:
-  bool AddBlocks();
+  // Adds blocks until `needed` are free.
+  bool AddBlocks(size_t needed);
   bool AddSlots();
   void Write(Chain& chain, ConstBytes bytes);
+  void WriteAcrossBlocks(Chain& chain, ConstBytes bytes);
+  template <typename Visit>
+  OutboxPosition Walk(OutboxPosition at, size_t size, Visit visit) const {
+    return layout_.Walk(
+        at, size, [this](size_t block) { return links_[block]; }, visit);
+  }
   OutboxPosition Advance(OutboxPosition at, size_t bytes) const;
 
   const OutboxLayout layout_;

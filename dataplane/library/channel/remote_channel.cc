@@ -14,6 +14,10 @@ using std::chrono::milliseconds;
 constexpr uint32_t kFirstSequence = 0xffffff00;
 // Replies and pieces may exceed the window by this, so that they never wait behind messages.
 constexpr size_t kReservedRoom = 2 * kKiB;
+// The gateway takes a longer record from the outbox, which saves a copy but costs it cache misses.
+constexpr size_t kLongestCopied = 1 * kKiB;
+// A sender of long messages asks for a window that holds this many, so that they overlap.
+constexpr size_t kMessagesInWindow = 4;
 constexpr Duration kFirstProbe = milliseconds(20);
 constexpr Duration kLongestProbe = milliseconds(1000);
 constexpr Duration kAcknowledgeDelay = milliseconds(10);
@@ -23,6 +27,7 @@ constexpr Duration kCreditLifetime = milliseconds(500);
 // ChannelHeader::flags.
 constexpr uint8_t kPressureBits = 3;
 constexpr uint8_t kAcknowledgeNow = 4;  // On data.
+constexpr uint8_t kWantsCredit = 4;     // On a signal: `wanted` counts.
 constexpr uint8_t kProbe = 8;           // On a signal: say whether you have all before `sequence`.
 constexpr uint8_t kAnswer = 16;         // On a signal: the reply to a probe.
 constexpr uint8_t kReplay = 32;         // On a signal: my route broke, so send again.
@@ -33,28 +38,28 @@ struct Signal {
   uint32_t replay_round;
   uint32_t probed_sequence;  // With kAnswer, this and the round repeat those of the probe.
   uint32_t probed_round;
+  uint32_t wanted;  // With kWantsCredit, the sender has messages that need such a window.
 };
 
 // What a record takes of the peer's ring, and so of the window.
-size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
+constexpr size_t Cost(size_t size) { return RingMemory::Footprint(sizeof(ChannelHeader) + size); }
 
-static_assert(CreditPool::kMostCredit + kReservedRoom +
-                  RingMemory::Footprint(sizeof(ChannelHeader) + kMaxChannelPayload) <=
-              OutboxLayout::kMaxChannelBytes);
+// What begins within the window may end this far beyond it.
+constexpr size_t kOvershoot = Cost(kMaxChannelPayload);
 
-bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+static_assert(MessageHead::kMaxBytes + kPartBytes <= kMaxChannelPayload);
+static_assert(Credit::kMost + kReservedRoom + kOvershoot <= OutboxLayout::kMaxChannelBytes);
 
 }  // namespace
 
 RemoteChannel::RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route,
-                             LibraryRoutes& routes, UplinkWriter& uplink, CreditPool& credits,
+                             LibraryRoutes& routes, UplinkWriter& uplink, CreditPools& credits,
                              Self self)
     : peer_(peer),
       peer_id_(peer_id),
       route_(route),
       routes_(routes),
       uplink_(uplink),
-      credits_(credits),
       self_(self),
       chain_{.gateway = route.gateway, .peer = peer_id},
       acknowledged_(kFirstSequence),
@@ -63,12 +68,12 @@ RemoteChannel::RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& 
       flushed_(kFirstSequence),
       probe_interval_(kFirstProbe),
       expected_(kFirstSequence),
-      expected_as_told_(kFirstSequence) {
+      expected_as_told_(kFirstSequence),
+      credit_(credits) {
   route_.channels.emplace(peer_id_, this);
 }
 
 RemoteChannel::~RemoteChannel() {
-  credits_.Surrender(credit_);
   uplink_.outbox().Clear(chain_);
   uplink_.Unschedule(*this);
   routes_.RemoveChannel(route_, peer_id_);
@@ -111,15 +116,38 @@ bool RemoteChannel::HasRoom(size_t size) { return MaySend(size, 0); }
   if (their_pressure_ > tolerated || !MaySend(head.size() + rest.size(), beyond_window)) {
     return false;
   }
+  RemoteChannel::SendPart(kind, head, rest);
+  return true;
+}
+
+Channel::Fit RemoteChannel::FitOf(uint64_t size) {
+  if (!MaySend(0, 0)) return Fit::kLater;
+  const size_t parts = RoundUp(size, kPartBytes) / kPartBytes;
+  const size_t cost = size + parts * Cost(kCacheLine);
+  if (2 * cost > window_ && kMessagesInWindow * cost > wanted_) {
+    wanted_ = kMessagesInWindow * cost;
+    Owe(kWantsCredit);
+  }
+  if (cost > window_ + kOvershoot) return Fit::kAsEnvelope;
+  if (in_flight_bytes_ + cost > window_ + kOvershoot || !uplink_.outbox().HasRoom(chain_, cost)) {
+    AskForCredit();
+    // Other peers may hold the outbox for ever.
+    return acknowledged_ == next_ ? Fit::kAsEnvelope : Fit::kLater;
+  }
+  // A part that stayed behind would arrive only once the program polls again.
+  const size_t in_ring = parts * Cost(sizeof(KeptRecord)) + Cost(kLongestCopied);
+  return uplink_.ring().Reserve(in_ring) != nullptr ? Fit::kNow : Fit::kLater;
+}
+
+void RemoteChannel::SendPart(RecordKind kind, ConstBytes head, ConstBytes rest) {
   Keep(kind, head, rest);
   TransmitNext();
   uplink_.WakeGateway();
-  return true;
 }
 
 bool RemoteChannel::TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) {
   if (TrySend(kind, tolerated, head, rest)) return true;
-  if (their_pressure_ > tolerated || kept_bytes_ >= CreditPool::kMostCredit ||
+  if (their_pressure_ > tolerated || kept_bytes_ >= std::max(window_, Credit::kLargestShare) ||
       (!introduced_ && !Introduce()) ||
       !uplink_.outbox().HasRoom(chain_, head.size() + rest.size())) {
     return false;
@@ -156,9 +184,13 @@ bool RemoteChannel::TransmitNext() {
   const size_t since_asking = bytes_since_asking_ + Cost(size);
   const bool ask = since_asking >= window_ / 4;
   const auto header = [&] { return Header(static_cast<uint8_t>(kind), ask ? kAcknowledgeNow : 0); };
-  if (!uplink_.ring().WriteMade(UplinkKind::kData, header, outbox.Read(transmitted_at_, size))) {
-    return false;
-  }
+  RingWriter& ring = uplink_.ring();
+  const bool written =
+      size <= kLongestCopied
+          ? ring.WriteMade(UplinkKind::kData, header, outbox.Read(transmitted_at_, size))
+          : ring.WriteMade(UplinkKind::kKept, header,
+                           AsBytes(KeptRecord{chain_.slot, transmitted_at_}));
+  if (!written) return false;
   bytes_since_asking_ = ask ? 0 : since_asking;
   expected_as_told_ = expected_;
   transmitted_at_ = outbox.Next(transmitted_at_, size);
@@ -182,8 +214,8 @@ void RemoteChannel::Owe(uint8_t flags) {
   if (transmitted_ != next_) AskForCredit();
   flushing_ = false;
   if (!signal_owed_) return true;
-  const Signal signal{std::max(credit_, kFirstWindow), replay_round_, probed_sequence_,
-                      probed_round_};
+  const Signal signal{std::max(credit_.bytes(), kFirstWindow), replay_round_, probed_sequence_,
+                      probed_round_, wanted_};
   if (!uplink_.ring().Write(UplinkKind::kSignal, Header(0, owed_flags_), AsBytes(signal))) {
     return false;
   }
@@ -217,22 +249,22 @@ void RemoteChannel::RestartProbes() {
     their_pressure_ =
         std::min(static_cast<Pressure>(header.flags & kPressureBits), Pressure::kStop);
   }
-  if (Before(acknowledged_, header.acknowledged)) OnAcknowledged(header.acknowledged);
+  if (SequenceBefore(acknowledged_, header.acknowledged)) OnAcknowledged(header.acknowledged);
 }
 
 [[gnu::noinline]] void RemoteChannel::OnAcknowledged(uint32_t until) {
-  if (Before(next_, until)) return;
+  if (SequenceBefore(next_, until)) return;
   OutboxPosition front = chain_.front;
   for (; acknowledged_ != until; ++acknowledged_, kept_.PopFront()) {
     const size_t size = kept_.front().size;
     front = uplink_.outbox().Next(front, size);
     kept_bytes_ -= Cost(size);
-    if (Before(acknowledged_, transmitted_)) in_flight_bytes_ -= Cost(size);
+    if (SequenceBefore(acknowledged_, transmitted_)) in_flight_bytes_ -= Cost(size);
   }
   uplink_.outbox().Release(chain_, {front, acknowledged_});
-  if (Before(flushed_, acknowledged_)) flushed_ = acknowledged_;
+  if (SequenceBefore(flushed_, acknowledged_)) flushed_ = acknowledged_;
   // The gateway may have sent records that we had not.
-  if (Before(transmitted_, acknowledged_)) {
+  if (SequenceBefore(transmitted_, acknowledged_)) {
     transmitted_ = acknowledged_;
     transmitted_at_ = front;
   }
@@ -240,13 +272,16 @@ void RemoteChannel::RestartProbes() {
   RestartProbes();
 }
 
+[[gnu::noinline]] void RemoteChannel::RenewCredit() {
+  credit_.Renew(Now(), route_.round_trip);
+  Owe(0);
+}
+
 bool RemoteChannel::OnData(ChannelListener& listener, const ChannelHeader& header,
                            ConstBytes record) {
   OnHeader(listener, header);
-  if ((header.flags & kAcknowledgeNow) != 0) {
-    credits_.Renew(credit_);
-    Owe(0);
-  }
+  credit_.CountArrived(Cost(record.size()));
+  if ((header.flags & kAcknowledgeNow) != 0) RenewCredit();
   // This one is a duplicate or follows a loss. The sender's probe sorts out both.
   if (header.sequence != expected_) return true;
   ++expected_;
@@ -274,7 +309,13 @@ void RemoteChannel::OnSignal(ChannelListener& listener, const ChannelHeader& hea
     return;
   }
   OnHeader(listener, header);
-  window_ = std::clamp(signal.window, kFirstWindow, CreditPool::kMostCredit);
+  window_ = std::clamp(signal.window, kFirstWindow, Credit::kMost);
+  if ((owed_flags_ & kWantsCredit) == 0) wanted_ = 0;
+  if ((header.flags & kWantsCredit) != 0) {
+    heard_ = true;
+    credit_.NoteWanted(signal.wanted);
+    RenewCredit();
+  }
   if (transmitted_ != next_) uplink_.Schedule(*this);
   if ((header.flags & kProbe) != 0) {
     probed_sequence_ = header.sequence;
@@ -283,7 +324,7 @@ void RemoteChannel::OnSignal(ChannelListener& listener, const ChannelHeader& hea
   }
   // A probe travels behind the records that it asks about, so what it finds missing is lost.
   const bool lost = (header.flags & kAnswer) != 0 && signal.probed_round == replay_round_ &&
-                    Before(acknowledged_, signal.probed_sequence);
+                    SequenceBefore(acknowledged_, signal.probed_sequence);
   if (lost || (header.flags & kReplay) != 0) Rewind();
 }
 
@@ -318,7 +359,7 @@ void RemoteChannel::SetPressure(Pressure pressure) {
 }
 
 void RemoteChannel::OnFlushed(const ChannelHeader& header) {
-  if (Before(flushed_, header.sequence) && !Before(next_, header.sequence)) {
+  if (SequenceBefore(flushed_, header.sequence) && !SequenceBefore(next_, header.sequence)) {
     flushed_ = header.sequence;
   }
   flush_sent_ = false;
@@ -338,7 +379,7 @@ bool RemoteChannel::Flush() {
 }
 
 bool RemoteChannel::HasPassed(uint32_t mark) {
-  if (!Before(flushed_, mark)) return true;
+  if (!SequenceBefore(flushed_, mark)) return true;
   Watch();
   if (transmitted_ != next_) {
     flushing_ = true;
@@ -357,10 +398,7 @@ bool RemoteChannel::HasPassed(uint32_t mark) {
 
 Instant RemoteChannel::Tick(Instant now, bool in_use) {
   if (std::exchange(heard_, false)) last_heard_ = now;
-  if (credit_ != 0 && now - last_heard_ > kCreditLifetime) {
-    credits_.Surrender(credit_);
-    Owe(0);
-  }
+  if (credit_.bytes() != 0 && now - last_heard_ > kCreditLifetime && credit_.Lapse()) Owe(0);
   Instant due = kNever;
   if (expected_as_told_ != expected_ && route_.id != 0) {
     Owe(0);

@@ -28,7 +28,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   };
 
   RemoteChannel(PeerState& peer, EndpointId peer_id, LibraryRoute& route, LibraryRoutes& routes,
-                UplinkWriter& uplink, CreditPool& credits, Self self);
+                UplinkWriter& uplink, CreditPools& credits, Self self);
   ~RemoteChannel() override;
 
   // Answers a signal from a peer that has no channel and will get none.
@@ -47,6 +47,8 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   void Watch() override;
   bool HasRoom(size_t size) override;
   bool TrySend(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
+  Fit FitOf(uint64_t size) override;
+  void SendPart(RecordKind kind, ConstBytes head, ConstBytes rest) override;
   bool has_outbox() const override { return true; }
   bool TryKeep(RecordKind kind, Pressure tolerated, ConstBytes head, ConstBytes rest) override;
   void CountSendLater(uint64_t bytes) override {
@@ -79,6 +81,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   ChannelHeader Header(uint8_t kind, uint8_t flags) const;
   void OnHeader(ChannelListener& listener, const ChannelHeader& header);
   void OnAcknowledged(uint32_t until);
+  void RenewCredit();
   // Schedules a signal with these flags.
   void Owe(uint8_t flags);
   // Starts to send again all that is unacknowledged.
@@ -91,7 +94,6 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   LibraryRoute& route_;
   LibraryRoutes& routes_;
   UplinkWriter& uplink_;
-  CreditPool& credits_;
   const Self self_;
 
   // The sending side. Of its sequence numbers, acknowledged <= transmitted <= next.
@@ -106,6 +108,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   size_t in_flight_bytes_ = 0;
   size_t bytes_since_asking_ = 0;  // Since we last asked for an acknowledgement.
   uint32_t window_ = kFirstWindow;
+  uint32_t wanted_ = 0;  // The window that we have asked for since the last signal came.
   uint32_t replay_round_ = 0;
   Pressure their_pressure_ = Pressure::kNone;
   bool introduced_ = false;  // Our name is among the records.
@@ -119,7 +122,7 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   // The receiving side.
   uint32_t expected_;
   uint32_t expected_as_told_;  // What we last acknowledged.
-  uint32_t credit_ = 0;        // What the peer may send, out of `credits_`.
+  Credit credit_;              // What the peer may send.
   bool heard_ = false;         // A record has come since the last tick.
   bool in_touch_ = false;
   Instant last_heard_;

@@ -60,6 +60,9 @@ bool UplinkReader::Dispatch(UplinkListener& listener, const RingRecord& record) 
     case UplinkKind::kAtomicDone:
       if (AtomicResult result; Take(payload, result)) listener.OnAtomicResult(result, payload);
       break;
+    case UplinkKind::kRoundTrip:
+      if (RoundTripNotice notice; Take(payload, notice)) routes_.SetRoundTrip(notice);
+      break;
     case UplinkKind::kHello:
       ++gateways_seen_;
       OnGatewayChanged(listener, true);

@@ -90,7 +90,7 @@ bool Arrivals::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes reco
 bool Arrivals::OnName(PeerState& peer, ConstBytes record) const {
   uint64_t version = 0;
   // The gateway names the peers that it pairs.
-  if (peer.local != nullptr || !Take(record, version) || version == 0) return false;
+  if (peer.local != nullptr || !Take(record, version) || version != kRecordsVersion) return false;
   // A name that the gateways resolved is worth more than the peer's own word.
   if (peer.resolved) return true;
   const IpPort& gateway = peer.address.gateway;

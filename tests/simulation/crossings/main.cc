@@ -47,8 +47,8 @@ struct Row {
 constexpr Row kRows[] = {
     {"Message of 8 B", 1, 1, Kind::kMessage, 8, Memory::kOrdinary},
     {"Message of 8,192 B", 1, 1, Kind::kMessage, 8192, Memory::kOrdinary},
-    {"Message of 8,193 B", 3, 3, Kind::kMessage, 8193, Memory::kOrdinary},
-    {"Message of 256 KiB", 7, 3, Kind::kMessage, 256 * kKiB, Memory::kOrdinary},
+    {"Message of 8,193 B", 1, 1, Kind::kMessage, 8193, Memory::kOrdinary},
+    {"Message of 256 KiB", 1, 1, Kind::kMessage, 256 * kKiB, Memory::kOrdinary},
     {"Message of 1 MiB", 7, 3, Kind::kMessage, kMiB, Memory::kOrdinary},
     {"Message of 1 MiB, between regions", 7, 3, Kind::kMessage, kMiB},
     {"Read of 4 KiB from a region", 2, 2, Kind::kRead, 4 * kKiB},

@@ -19,7 +19,13 @@ void AuditEndpoint(EndpointCore& endpoint) {
   none("slots for loans", parts.copies.loans().numbers_.in_use());
   none("blocks of its outbox", outbox.links_.size() - outbox.free_blocks_.size());
   none("slots of its outbox", outbox.slots_ - outbox.free_slots_.size());
-  none("credit", parts.credits.given_ + parts.credits.holders_);
+  none("extra credit", parts.credits.extra.given_ + parts.credits.extra.holders_);
+  size_t shares = 0;
+  for (const auto& [gateway, route] : parts.routes.routes_) {
+    for (const auto& [id, channel] : route.channels) shares += channel->credit_.share_ != 0 ? 1 : 0;
+  }
+  none("credit of no channel", parts.credits.shares.holders_ - shares);
+  none("shares that others need", shares - std::min<size_t>(shares, 2));
   none("copies", parts.copies.copies_.in_use() + parts.copies.commands_.in_use());
   none("atomics", parts.atomics.atomics_.in_use() + parts.atomics.in_flight_);
   for (const auto& [route, copies] : parts.copies.by_route_) {

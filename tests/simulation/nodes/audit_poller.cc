@@ -23,7 +23,11 @@ void AuditPoller(gateway::Shard& shard, const std::string& name) {
   none("deliveries", shard.deliveries().deliveries_.size() + shard.deliveries().charged_.size());
   none("waiting senders", shard.waiting_senders_.lines_.size());
   none("atomics", bulk.outgoing_atomics.awaited_.size());
-  for (const auto& [id, uplink] : shard.uplinks().all()) none("commands", uplink->commands_);
+  for (const auto& [id, uplink] : shard.uplinks().all()) {
+    none("commands", uplink->commands_);
+    none("records in lines", uplink->bytes_in_lines);
+    none("held records", uplink->held_bytes_ + uplink->share()->parent->held_bytes);
+  }
   for (const auto& [serial, peer] : shard.peers().all()) {
     if (!peer->up()) continue;
     for (const auto& [owner, bytes] : peer->backlog_->bytes_by_owner_) none("a backlog", bytes);

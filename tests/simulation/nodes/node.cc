@@ -168,11 +168,14 @@ void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
             .size = tenant.region->size})
       .OrThrow();
   tenant.mailbox->SetGatewayDeadline(kNever);
+  // The lower bounds have records turned away, and sent again.
+  constexpr size_t kHoldingBounds[] = {0, 64 * kKiB, kMaxHeldBytes};
   auto uplink = shard.uplinks().Prepare({.fabric = tenant.address.fabric,
                                          .id = tenant.address.endpoint,
                                          .uplink = tenant.uplink,
                                          .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
-                                         .domain = tenant.domain});
+                                         .domain = tenant.domain,
+                                         .max_held_bytes = kHoldingBounds[World::Get().Below(3)]});
   shard.AddEndpoint(Now(), uplink).OrThrow();
 }
 

@@ -75,7 +75,8 @@ class FakeLibrary {
             .id = id,
             .uplink = memory,
             .doorbell = std::move(theirs),
-            .capabilities = capabilities};
+            .capabilities = capabilities,
+            .max_held_bytes = max_held_bytes};
   }
 
   void Attach(Node& poller) {
@@ -116,7 +117,8 @@ class FakeLibrary {
     down_.Pop(record);
     down_.Release();
     RingGateway();
-    return received;
+    // On a busy machine one may come at any time.
+    return received.kind == UplinkKind::kRoundTrip ? Next() : received;
   }
 
   Received Expect(UplinkKind kind) {
@@ -181,6 +183,7 @@ class FakeLibrary {
   }
 
   Capabilities capabilities = Capabilities::kAll;
+  size_t max_held_bytes = 0;  // So that a test need only fill the ring.
   const EndpointId id = RandomId();
   const std::shared_ptr<const Mapping> memory = MapFile(
       CreateSealedMemory("uplink", UplinkLayout::kFileBytes).OrThrow(), UplinkLayout::kFileBytes);

@@ -1,6 +1,6 @@
 // What a gateway does with the outboxes of endpoints that are busy or have ended.
-#include "dataplane/library/channel/outbox.h"
 #include "tests/unit/gateway/fixture.h"
+#include "tests/unit/gateway/keeping_library.h"
 
 // A namespace of its own keeps the enumerators below apart from ErrorCode's in the other sources.
 namespace weft::uplink_tests {
@@ -9,23 +9,10 @@ namespace {
 using testing::HasSubstr;
 using enum UplinkKind;
 
-// An endpoint whose records get no further than its outbox.
-struct Sender : FakeLibrary {
-  bool Keep(Outbox::Chain& chain, uint32_t sequence, std::string_view text) {
-    if (!outbox.HasRoom(chain, text.size())) return false;
-    outbox.Append(chain, sequence, {.size = static_cast<uint16_t>(text.size())}, {},
-                  std::as_bytes(std::span(text)));
-    return true;
-  }
-
-  const UniqueFd pages = CreateSealedMemory("pages", OutboxLayout::kBytes).OrThrow();
-  Outbox outbox{layout.outbox(), pages.get(), 0};
-};
-
 class OutboxDeliveriesTest : public PollerTest {};
 
 TEST_F(OutboxDeliveriesTest, AnEndedEndpointsRecordsComeWholeAndBeforeTheNewsOfItsEnd) {
-  Sender sender;
+  KeepingLibrary sender;
   FakeLibrary receiver;
   sender.Attach(*a_);
   receiver.Attach(*b_);
@@ -60,7 +47,7 @@ TEST_F(OutboxDeliveriesTest, AFabricThatLeavesTooMuchGetsNoNewEndpointsUntilThat
   Status refusal;
   for (int senders = 0; refusal.ok(); ++senders) {
     ASSERT_LT(senders, 40);
-    Sender sender;
+    KeepingLibrary sender;
     if (refusal = a_->AddEndpoint(sender.Config()); !refusal.ok()) break;
     for (EndpointId id = 1; id <= kReceivers; ++id) {
       Outbox::Chain chain{.gateway = address_b_, .peer = id};
@@ -80,7 +67,7 @@ TEST_F(OutboxDeliveriesTest, AFabricThatLeavesTooMuchGetsNoNewEndpointsUntilThat
 
 TEST_F(OutboxDeliveriesTest, AnOutboxOfNonsenseHarmsNobody) {
   for (int round = 0; round < 20; ++round) {
-    Sender sender;
+    KeepingLibrary sender;
     sender.Attach(*a_);
     const OutboxLayout outbox = sender.layout.outbox();
     outbox.state().slots_used = UINT32_MAX;
@@ -88,8 +75,9 @@ TEST_F(OutboxDeliveriesTest, AnOutboxOfNonsenseHarmsNobody) {
       OutboxSlot& slot = outbox.slot(i);
       slot.peer = i + 1;
       slot.gateway = address_b_;
-      slot.front = OutboxFront{static_cast<uint32_t>(random_()), 0};
-      slot.back = i % 2 == 0 ? random_() : slot.front.load().position + random_() % 64;
+      slot.front = OutboxPlace{static_cast<uint32_t>(random_()), 0};
+      const uint64_t back = i % 2 == 0 ? random_() : slot.front.load().position + random_() % 64;
+      slot.back = OutboxPlace{static_cast<uint32_t>(back), static_cast<uint32_t>(random_())};
       outbox.link(random_()) = random_();
     }
     a_->RemoveEndpoint(sender.id);

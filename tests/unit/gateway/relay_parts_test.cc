@@ -45,6 +45,7 @@ class RelayPartsTest : public testing::Test, public PeerObserver {
       UdpLink::Open({.listen = *IpPort::Parse("127.0.0.1:0")}).OrThrow();
   Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
   ShareTable shares_;
+  RoomQueue room_{shares_.sent()};
   UplinkTable uplinks_{UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shares_};
   PeerTable peers_{*link_, link_->local_address(), *this, events_};
   std::vector<MessageType> sent_;
@@ -96,9 +97,10 @@ TEST_F(RelayPartsTest, AWaitingSenderIsCalledOnceItsReceiverIsBack) {
 TEST_F(RelayPartsTest, AGatewaysWatchDoesNotBringAnEndAheadOfItsRecords) {
   constexpr EndpointId kEnded = 1;
   constexpr EndpointId kReceiver = 2;
-  OutboxDeliveries deliveries(uplinks_, peers_, shares_, events_);
+  OutboxDeliveries deliveries(uplinks_, peers_, shares_, room_, events_);
   WaitingSenders waiting(uplinks_, peers_);
-  Relay relay(uplinks_, peers_, deliveries, waiting);
+  Forwarder forwarder(room_, deliveries);
+  Relay relay(uplinks_, peers_, forwarder, deliveries, waiting);
   const SavedRecords saved{.fabric = kFabric,
                            .source = kEnded,
                            .gateway = Loopback().address(),
@@ -107,6 +109,7 @@ TEST_F(RelayPartsTest, AGatewaysWatchDoesNotBringAnEndAheadOfItsRecords) {
   deliveries.Restore(EncodeSavedRecords({&saved, 1})).OrThrow();
 
   relay.OnWatch(Loopback(), {.destination = kEnded});
+  room_.Poll();
   shares_.sent().Poll(now_);
   EXPECT_THAT(TakeSent(), ElementsAre(MessageType::kFlush));
   relay.OnFlushed(Loopback(), {.source = kReceiver, .destination = kEnded, .end = 1});

@@ -39,12 +39,13 @@ class RelayTest : public PollerTest {
                                         .peer = receiver_.id,
                                         .sequence = sequence,
                                         .acknowledged = acknowledged});
-    sender_.Write(kWrite, WriteCommand{.route = route_});
-    const Received answer = sender_.Next();
-    if (answer.kind != kFlushed) return false;
+    // An empty range is always answered, and follows the first question.
+    sender_.Write(kFlush, ChannelHeader{.route = route_, .kind = 1, .peer = receiver_.id});
+    const Received answer = sender_.Expect(kFlushed);
+    if (answer.As<ChannelHeader>().kind == 1) return false;
     EXPECT_EQ(answer.As<ChannelHeader>().peer, receiver_.id);
     EXPECT_EQ(answer.As<ChannelHeader>().sequence, sequence);
-    sender_.Expect(kDone);
+    sender_.Expect(kFlushed);
     return true;
   }
 
@@ -230,8 +231,9 @@ TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
   for (uint32_t i = 0; i < 1024; ++i) sender_.Send(nowhere, 5, i, payload);
   sender_.Settle(route_);
   const RelayStats stats = StatsOf(*a_, sender_.id);
-  EXPECT_GE(stats.bytes_sent, 2 * kMiB);
-  EXPECT_LE(stats.bytes_sent, 5 * kMiB);
+  // The connection is given little, and the rest waits in the route's line.
+  EXPECT_GT(stats.bytes_sent, 0);
+  EXPECT_LE(stats.bytes_sent, kMiB);
   EXPECT_EQ(stats.records_dropped, 0U);
 
   a_->SetFabric({.id = kFabric, .name = "f", .peer_timeout = milliseconds(50)});
@@ -345,9 +347,12 @@ TEST_F(RelayTest, StatisticsListEveryEndpoint) {
 TEST_F(RelayTest, MalformedRecordsBreakOnlyTheirEndpoint) {
   EXPECT_THAT(Breaks([](FakeLibrary& it) { it.Write(kDone, CommandResult{}); }),
               HasSubstr("kind 38"));
+  EXPECT_THAT(Breaks([](FakeLibrary& it) { it.Write(kKept, ChannelHeader{}); }),
+              HasSubstr("kind 15"));
   EXPECT_THAT(Breaks([](FakeLibrary& it) { it.Write(kPull, uint64_t{0}); }), HasSubstr("8 bytes"));
-  EXPECT_THAT(Breaks([](FakeLibrary& it) { it.Send(1, 1, 0, std::string(9000, 'x')); }),
-              HasSubstr("kind 1 "));
+  EXPECT_THAT(
+      Breaks([](FakeLibrary& it) { it.Send(1, 1, 0, std::string(kMaxChannelPayload + 1, 'x')); }),
+      HasSubstr("kind 1 "));
   EXPECT_THAT(Breaks([](FakeLibrary& it) {
                 it.Write(kWrite, WriteCommand{}, std::string(kMaxInlineWrite + 1, 'x'));
               }),

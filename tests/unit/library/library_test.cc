@@ -82,21 +82,57 @@ TEST(FifoTest, KeepsOrderWhenItGrowsWhileWrapped) {
 }
 
 TEST(CreditPoolTest, LatecomersReachAFairShareAndThePoolIsNeverOverdrawn) {
-  CreditPool pool;
+  constexpr uint32_t kBytes = 512 * kKiB;
+  CreditPool pool(kBytes);
   std::vector<uint32_t> credits(32);
   for (int round = 0; round < 2; ++round) {
     for (uint32_t& credit : credits) {
-      pool.Renew(credit);
+      pool.Renew(credit, kBytes / 2);
       EXPECT_LE(std::accumulate(credits.begin(), credits.end(), size_t{0}),
-                CreditPool::kBytes + credits.size());
+                kBytes + credits.size());
     }
   }
   for (uint32_t& credit : credits) {
-    EXPECT_EQ(credit, CreditPool::kBytes / credits.size());
+    EXPECT_EQ(credit, kBytes / credits.size());
     pool.Surrender(credit);
   }
-  pool.Renew(credits[0]);
-  EXPECT_EQ(credits[0], CreditPool::kMostCredit);
+  pool.Renew(credits[0], kBytes / 2);
+  EXPECT_EQ(credits[0], kBytes / 2);
+}
+
+TEST(CreditTest, ItGrowsToWhatALongPathHoldsAndNoFurther) {
+  constexpr Duration kRoundTrip = std::chrono::milliseconds(10);
+  constexpr uint32_t kPathBytes = kMiB;
+  CreditPools pools;
+  Credit credit(pools);
+  Instant now;
+  credit.Renew(now, kRoundTrip);
+  EXPECT_EQ(credit.bytes(), Credit::kLargestShare);
+  for (int trip = 0; trip < 20; ++trip) {
+    credit.CountArrived(std::min(credit.bytes(), kPathBytes));
+    credit.Renew(now += kRoundTrip, kRoundTrip);
+    if (trip < 3) continue;
+    EXPECT_GE(credit.bytes(), 2 * kPathBytes);
+    EXPECT_LE(credit.bytes(), 4 * kPathBytes);
+  }
+}
+
+TEST(CreditTest, ASilentSenderKeepsOnlyAShareThatNobodyElseNeeds) {
+  CreditPools pools;
+  Credit first(pools);
+  first.NoteWanted(UINT32_MAX);
+  first.Renew({}, {});
+  EXPECT_EQ(first.bytes(), Credit::kMost);
+  EXPECT_TRUE(first.Lapse());
+  EXPECT_FALSE(first.Lapse());
+  EXPECT_EQ(first.bytes(), Credit::kLargestShare);
+
+  Credit second(pools);
+  Credit third(pools);
+  second.Renew({}, {});
+  third.Renew({}, {});
+  EXPECT_TRUE(first.Lapse());
+  EXPECT_EQ(first.bytes(), 0);
 }
 
 }  // namespace

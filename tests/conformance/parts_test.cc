@@ -65,7 +65,7 @@ TEST_P(BetweenNodes, EveryMidSizedSendThatCompletedArrivesThoughItsProgramExits)
     for (int i = 0; i < kMessages; ++i) {
       const Bytes message = Pattern(kSize, i);
       endpoint.Send(peer, message).OrThrow();
-      endpoint.Wait(kPatience).OrThrow().status.OrThrow();
+      endpoint.Wait(kPatience).status.OrThrow();
     }
     _exit(0);
   });

@@ -25,7 +25,7 @@ inline constexpr size_t kMaxFlows = 8;
 struct LinkAddress {
   LinkAddress OnFlow(uint8_t number) const { return {opaque, number}; }
 
-  std::array<std::byte, 40> opaque{};
+  alignas(4) std::array<std::byte, 44> opaque{};
   uint8_t flow = 0;  // It is below Link::flows().
 };
 

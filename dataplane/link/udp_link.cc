@@ -9,6 +9,7 @@
 #include <bit>
 #include <cerrno>
 #include <climits>
+#include <cstddef>
 #include <cstring>
 
 #include "dataplane/base/check.h"
@@ -29,17 +30,13 @@ constexpr size_t kV4Offset = 12;  // Where an IPv4 address lies within its IPv6 
 
 using Ip = decltype(IpPort::ip);
 
-// What a LinkAddress holds.
+// What a LinkAddress holds. The socket reads and writes the name in place, so that a lone datagram
+// pays for no conversion.
 struct UdpAddress {
-  Ip remote_ip{};
-  Ip local_ip{};  // All zeros lets the kernel choose.
-  uint32_t scope = 0;
-  uint32_t port = 0;
+  sockaddr_in6 name;  // For an IPv4 socket, a sockaddr_in lies at its front.
+  Ip local_ip;        // All zeros lets the kernel choose.
 };
-
-LinkAddress AsLinkAddress(const UdpAddress& address) {
-  return {std::bit_cast<decltype(LinkAddress::opaque)>(address)};
-}
+static_assert(sizeof(UdpAddress) == sizeof(LinkAddress::opaque) && offsetof(UdpAddress, name) == 0);
 
 // Room for the local address, the size of a burst's datagrams, and the count of overflows.
 struct alignas(cmsghdr) ControlBuffer {
@@ -145,113 +142,143 @@ size_t DatagramCount(size_t size, size_t datagram_size) {
 
 }  // namespace
 
-// A destination in the form that the socket takes.
+// A destination, and the socket that sends to it.
 class UdpLink::Envelope {
  public:
-  Envelope(const LinkAddress& to, int socket, bool v4_socket)
-      : address_(std::bit_cast<UdpAddress>(to.opaque)), socket_(socket), v4_socket_(v4_socket) {
-    if (v4_socket) {
-      name_.v4 = {.sin_family = AF_INET, .sin_port = htons(address_.port)};
-      std::memcpy(&name_.v4.sin_addr, &address_.remote_ip[kV4Offset], sizeof(in_addr));
-    } else {
-      name_.v6 = {.sin6_family = AF_INET6,
-                  .sin6_port = htons(address_.port),
-                  .sin6_addr = std::bit_cast<in6_addr>(address_.remote_ip),
-                  .sin6_scope_id = address_.scope};
-    }
-  }
-
-  int socket() const { return socket_; }
-
   // What a message points to, besides its bytes and its destination.
   struct Parts {
     iovec piece;
     ControlBuffer control;
   };
 
-  msghdr Wrap(ConstBytes bytes, Parts& parts) {
+  Envelope(const LinkAddress& to, int socket) : to_(to), socket_(socket) {}
+
+  msghdr Wrap(ConstBytes bytes, Parts& parts) const {
     parts.piece = {const_cast<std::byte*>(bytes.data()), bytes.size()};
-    msghdr message{.msg_name = &name_,
-                   .msg_namelen = socklen_t{v4_socket_ ? kV4NameSize : kV6NameSize},
+    msghdr message{.msg_name = const_cast<std::byte*>(to_.opaque.data()),
+                   .msg_namelen = name_size(),
                    .msg_iov = &parts.piece,
                    .msg_iovlen = 1,
                    .msg_control = parts.control.bytes};
-    if (address_.local_ip == Ip{}) return message;
-    if (v4_socket_) {
+    if (!names_source()) return message;
+    const Ip local_ip = std::bit_cast<UdpAddress>(to_.opaque).local_ip;
+    if (is_v4_socket()) {
       in_pktinfo source{};
-      std::memcpy(&source.ipi_spec_dst, &address_.local_ip[kV4Offset], sizeof(in_addr));
+      std::memcpy(&source.ipi_spec_dst, &local_ip[kV4Offset], sizeof(in_addr));
       AppendControl(message, IPPROTO_IP, IP_PKTINFO, source);
     } else {
       AppendControl(message, IPPROTO_IPV6, IPV6_PKTINFO,
-                    in6_pktinfo{.ipi6_addr = std::bit_cast<in6_addr>(address_.local_ip)});
+                    in6_pktinfo{.ipi6_addr = std::bit_cast<in6_addr>(local_ip)});
     }
     return message;
   }
 
- private:
-  static constexpr socklen_t kV4NameSize = sizeof(sockaddr_in);
-  static constexpr socklen_t kV6NameSize = sizeof(sockaddr_in6);
+  // Returns how many of the messages went, or else -1 with errno set.
+  int Send(mmsghdr* messages, size_t count) const { return sendmmsg(socket_, messages, count, 0); }
 
-  UdpAddress address_;
+  // Takes the simplest call that will do, as each that is more general costs the kernel more.
+  // Returns 0, or the error.
+  int SendLone(ConstBytes datagram) const {
+    ssize_t sent = 0;
+    if (names_source()) {
+      Parts parts;
+      const msghdr message = Wrap(datagram, parts);
+      sent = sendmsg(socket_, &message, 0);
+    } else {
+      sent = sendto(socket_, datagram.data(), datagram.size(), 0,
+                    reinterpret_cast<const sockaddr*>(to_.opaque.data()), name_size());
+    }
+    return sent < 0 ? errno : 0;
+  }
+
+ private:
+  template <typename T>
+  T FieldAt(size_t offset) const {
+    T value;
+    std::memcpy(&value, &to_.opaque[offset], sizeof value);
+    return value;
+  }
+  bool is_v4_socket() const {
+    return FieldAt<sa_family_t>(offsetof(sockaddr_in6, sin6_family)) == AF_INET;
+  }
+  socklen_t name_size() const {
+    return is_v4_socket() ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  }
+  bool names_source() const {
+    const auto halves = FieldAt<std::array<uint64_t, 2>>(offsetof(UdpAddress, local_ip));
+    return (halves[0] | halves[1]) != 0;
+  }
+
+  const LinkAddress& to_;
   int socket_;
-  bool v4_socket_;
-  union {
-    sockaddr_in v4;
-    sockaddr_in6 v6;
-  } name_;
 };
 
 struct UdpLink::Inbox {
   Inbox() {
-    for (size_t i = 0; i < kReceiveBatch; ++i) Arm(i);
+    for (size_t i = 0; i < kReceiveBatch; ++i) {
+      pieces[i] = {buffers[i], kReceiveBufferSize};
+      messages[i].msg_hdr = {.msg_name = bursts[i].from.opaque.data(),
+                             .msg_namelen = sizeof(UdpAddress::name),
+                             .msg_iov = &pieces[i],
+                             .msg_iovlen = 1,
+                             .msg_control = controls[i].bytes,
+                             .msg_controllen = sizeof controls[i].bytes};
+    }
   }
 
-  void Arm(size_t i) {
-    pieces[i] = {buffers[i], kReceiveBufferSize};
-    messages[i].msg_hdr = {.msg_name = &names[i],
-                           .msg_namelen = sizeof names[i],
-                           .msg_iov = &pieces[i],
-                           .msg_iovlen = 1,
-                           .msg_control = controls[i].bytes,
-                           .msg_controllen = sizeof controls[i].bytes};
+  // Returns how many messages it filled. What ends a silence usually comes alone, and asking for a
+  // batch would delay it by a second look at the socket.
+  size_t Fill(int socket) {
+    if (filled != 0) {
+      return filled = std::max(recvmmsg(socket, messages, kReceiveBatch, 0, nullptr), 0);
+    }
+    const ssize_t size = recvmsg(socket, &messages[0].msg_hdr, 0);
+    if (size < 0) return 0;
+    messages[0].msg_len = size;
+    return filled = 1;
   }
 
-  IncomingBurst Read(size_t i, LinkCounters& counters) {
+  // Completes the burst of a filled message, and makes the message ready for the next call. False
+  // if the burst is of no use.
+  bool Read(size_t i, LinkCounters& counters) {
     msghdr& message = messages[i].msg_hdr;
-    const IpPort sender =
-        IpPort::FromSockaddr(reinterpret_cast<sockaddr*>(&names[i])).value_or(IpPort{});
-    UdpAddress from{.remote_ip = sender.ip, .port = sender.port};
-    if (names[i].sin6_family == AF_INET6) from.scope = names[i].sin6_scope_id;
+    IncomingBurst& burst = bursts[i];
+    burst.bytes = {buffers[i], messages[i].msg_len};
+    burst.datagram_size = messages[i].msg_len;
+    if (message.msg_controllen != 0) ReadControls(message, burst, counters);
+    message.msg_controllen = sizeof controls[i].bytes;
+    return !burst.bytes.empty() && (message.msg_flags & MSG_TRUNC) == 0;
+  }
 
-    uint32_t datagram_size = messages[i].msg_len;
+  void ReadControls(msghdr& message, IncomingBurst& burst, LinkCounters& counters) {
+    std::byte* const local_ip = &burst.from.opaque[offsetof(UdpAddress, local_ip)];
     for (cmsghdr* control = CMSG_FIRSTHDR(&message); control != nullptr;
          control = CMSG_NXTHDR(&message, control)) {
       const auto is = [&](int level, int type) {
         return control->cmsg_level == level && control->cmsg_type == type;
       };
       if (is(SOL_UDP, UDP_GRO)) {
-        datagram_size = ReadControl<int>(control);
+        burst.datagram_size = ReadControl<int>(control);
       } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
-        from.local_ip = std::bit_cast<Ip>(ReadControl<in6_pktinfo>(control).ipi6_addr);
+        const in6_addr local = ReadControl<in6_pktinfo>(control).ipi6_addr;
+        std::memcpy(local_ip, &local, sizeof local);
       } else if (is(IPPROTO_IP, IP_PKTINFO)) {
         const in_addr local = ReadControl<in_pktinfo>(control).ipi_spec_dst;
-        from.local_ip = sender.ip;  // This brings the prefix that marks an IPv4 address.
-        std::memcpy(&from.local_ip[kV4Offset], &local, sizeof local);
+        std::memcpy(local_ip + kV4Offset, &local, sizeof local);
       } else if (is(SOL_SOCKET, SO_RXQ_OVFL)) {
         const auto total = ReadControl<uint32_t>(control);
         counters.receive_overflows.Add(total - std::exchange(overflows, total));
       }
     }
-    return {{buffers[i], messages[i].msg_len}, datagram_size, AsLinkAddress(from)};
   }
 
-  alignas(kCacheLine) std::byte buffers[kReceiveBatch][kReceiveBufferSize];
+  size_t filled = 0;       // By the last call.
+  uint32_t overflows = 0;  // The kernel's count, which wraps.
   mmsghdr messages[kReceiveBatch];
   iovec pieces[kReceiveBatch];
-  sockaddr_in6 names[kReceiveBatch];
   ControlBuffer controls[kReceiveBatch];
   IncomingBurst bursts[kReceiveBatch];
-  uint32_t overflows = 0;  // The kernel's count, which wraps.
+  alignas(kCacheLine) std::byte buffers[kReceiveBatch][kReceiveBufferSize];
 };
 
 Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
@@ -306,27 +333,44 @@ Result<LinkAddress> UdpLink::AddressOf(const IpPort& peer) const {
                   Concat("cannot reach ", peer.ToString(), " from ", local_.ToString(),
                          ": listen on [::] to use both IPv4 and IPv6"));
   }
-  UdpAddress address{.remote_ip = peer.ip, .port = peer.port};
+  UdpAddress address{};
+  if (local_.is_v4()) {
+    sockaddr_storage name;
+    const socklen_t size = peer.ToSockaddr(name);
+    std::memcpy(&address.name, &name, size);
+  } else {
+    address.name = {.sin6_family = AF_INET6,
+                    .sin6_port = htons(peer.port),
+                    .sin6_addr = std::bit_cast<in6_addr>(peer.ip)};
+  }
   if (source_ && source_->is_v4() == peer.is_v4() && source_->is_loopback() == peer.is_loopback()) {
     address.local_ip = source_->ip;
   }
-  return AsLinkAddress(address);
+  return LinkAddress{std::bit_cast<decltype(LinkAddress::opaque)>(address)};
 }
 
 size_t UdpLink::MaxDatagramSize(const LinkAddress& to) const {
-  const bool v4 = IpPort{.ip = std::bit_cast<UdpAddress>(to.opaque).remote_ip}.is_v4();
+  const sockaddr_in6 name = std::bit_cast<UdpAddress>(to.opaque).name;
+  const bool v4 =
+      name.sin6_family == AF_INET || IpPort{.ip = std::bit_cast<Ip>(name.sin6_addr)}.is_v4();
   return std::min(kMaxBurstBytes, max_mtu_ - (v4 ? kV4HeadersSize : kV6HeadersSize));
 }
 
-int UdpLink::SocketOf(uint8_t flow) {
-  if (flow == 0) return socket_.get();
+int UdpLink::SenderOf(uint8_t flow) {
   std::optional<UniqueFd>& sender = senders_[flow - 1];
   if (!sender) sender = OpenSender(socket_.get(), local_);
   return sender->valid() ? sender->get() : socket_.get();
 }
 
 void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
-  Envelope envelope(to, SocketOf(to.flow), local_.is_v4());
+  const Envelope envelope(to, to.flow == 0 ? socket_.get() : SenderOf(to.flow));
+  if (bursts.size() != 1 || bursts[0].bytes.size() > bursts[0].datagram_size)
+    return SendSeveral(envelope, bursts);
+  Settle(bursts[0], envelope.SendLone(bursts[0].bytes));
+}
+
+[[gnu::noinline]] void UdpLink::SendSeveral(const Envelope& envelope,
+                                            std::span<OutgoingBurst> bursts) {
   while (!bursts.empty()) {
     const size_t settled =
         segmentation_offload_ ? SendWhole(envelope, bursts) : SendCut(envelope, bursts);
@@ -340,7 +384,7 @@ void UdpLink::Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) {
   }
 }
 
-size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
+size_t UdpLink::SendWhole(const Envelope& envelope, std::span<OutgoingBurst> bursts) {
   mmsghdr messages[kSendBatch];
   Envelope::Parts parts[kSendBatch];
   const size_t count = std::min(bursts.size(), kSendBatch);
@@ -351,7 +395,7 @@ size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
                     static_cast<uint16_t>(bursts[i].datagram_size));
     }
   }
-  const int sent = sendmmsg(envelope.socket(), messages, count, 0);
+  const int sent = envelope.Send(messages, count);
   if (sent > 0) {
     for (OutgoingBurst& burst : bursts.first(sent)) Settle(burst, 0);
     return sent;
@@ -370,7 +414,7 @@ size_t UdpLink::SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   return 1;
 }
 
-size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
+size_t UdpLink::SendCut(const Envelope& envelope, std::span<OutgoingBurst> bursts) {
   OutgoingBurst& burst = bursts.front();
   mmsghdr messages[kMaxBurstDatagrams];
   Envelope::Parts parts[kMaxBurstDatagrams];
@@ -381,7 +425,7 @@ size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   }
   int error = 0;
   for (size_t done = 0; done < count && error == 0;) {
-    const int sent = sendmmsg(envelope.socket(), messages + done, count - done, 0);
+    const int sent = envelope.Send(messages + done, count - done);
     if (sent > 0) {
       done += sent;
     } else if (errno == EPERM) {
@@ -396,7 +440,7 @@ size_t UdpLink::SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts) {
   return 1;
 }
 
-void UdpLink::Settle(OutgoingBurst& burst, int error) {
+inline void UdpLink::Settle(OutgoingBurst& burst, int error) {
   burst.outcome = SendOutcome::kSent;
   switch (error) {
     case 0:
@@ -419,16 +463,15 @@ void UdpLink::Settle(OutgoingBurst& burst, int error) {
 }
 
 std::span<const IncomingBurst> UdpLink::Receive() {
-  const int received = recvmmsg(socket_.get(), inbox_->messages, kReceiveBatch, 0, nullptr);
+  const size_t filled = inbox_->Fill(socket_.get());
   size_t count = 0;
-  for (int i = 0; i < received; ++i) {
-    const IncomingBurst burst = inbox_->Read(i, counters_);
-    const bool truncated = (inbox_->messages[i].msg_hdr.msg_flags & MSG_TRUNC) != 0;
-    inbox_->Arm(i);
-    if (burst.bytes.empty() || truncated) continue;
+  for (size_t i = 0; i < filled; ++i) {
+    if (!inbox_->Read(i, counters_)) continue;
+    const IncomingBurst& burst = inbox_->bursts[i];
     counters_.datagrams_received.Add(DatagramCount(burst.bytes.size(), burst.datagram_size));
     counters_.bytes_received.Add(burst.bytes.size());
-    inbox_->bursts[count++] = burst;
+    if (count != i) inbox_->bursts[count] = burst;
+    ++count;
   }
   return {inbox_->bursts, count};
 }

@@ -58,10 +58,11 @@ class UdpLink final : public Link {
 
   UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options);
 
-  int SocketOf(uint8_t flow);
+  int SenderOf(uint8_t flow);
+  void SendSeveral(const Envelope& envelope, std::span<OutgoingBurst> bursts);
   // Each sends from the front of `bursts`, and returns how many of them have their outcome.
-  size_t SendWhole(Envelope& envelope, std::span<OutgoingBurst> bursts);
-  size_t SendCut(Envelope& envelope, std::span<OutgoingBurst> bursts);
+  size_t SendWhole(const Envelope& envelope, std::span<OutgoingBurst> bursts);
+  size_t SendCut(const Envelope& envelope, std::span<OutgoingBurst> bursts);
   void Settle(OutgoingBurst& burst, int error);
 
   UniqueFd socket_;

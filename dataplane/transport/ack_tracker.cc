@@ -5,9 +5,8 @@
 
 namespace weft {
 
-void AckTracker::Record(Instant now, Range numbers, Urgency urgency) {
-  const uint64_t expected = next_number();
-  if (numbers.begin < expected) {
+void AckTracker::RecordOutOfTurn(Instant now, Range numbers) {
+  if (numbers.begin < next_number()) {
     saw_reordering_ = true;
   } else {
     largest_arrived_at_ = now;
@@ -17,10 +16,6 @@ void AckTracker::Record(Instant now, Range numbers, Urgency urgency) {
     forgotten_ = arrived_.front().end;
     arrived_.RemoveBelow(forgotten_);
   }
-  if (urgency == Urgency::kNone) return;
-  // A hole that opens or closes is news that the sender can act on.
-  const bool at_once = urgency == Urgency::kNow || numbers.begin != expected;
-  deadline_ = std::min(deadline_, at_once ? now : now + wire::kMaxAckDelay);
 }
 
 std::byte* AckTracker::WriteFrame(Instant now, uint64_t oldest_pending, std::byte* out) {

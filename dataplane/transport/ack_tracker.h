@@ -1,6 +1,7 @@
 // Which of the peer's packets have arrived, and when to tell it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "dataplane/base/clock.h"
@@ -20,7 +21,19 @@ class AckTracker {
     return number < next_number() && (number < forgotten_ || arrived_.Contains(number));
   }
 
-  void Record(Instant now, Range numbers, Urgency urgency);
+  void Record(Instant now, Range numbers, Urgency urgency) {
+    const bool in_turn = numbers.begin == next_number();
+    if (in_turn) [[likely]] {
+      largest_arrived_at_ = now;
+      arrived_.Add(numbers);
+    } else {
+      RecordOutOfTurn(now, numbers);
+    }
+    if (urgency == Urgency::kNone) return;
+    // A hole that opens or closes is news that the sender can act on.
+    const bool at_once = urgency == Urgency::kNow || !in_turn;
+    deadline_ = std::min(deadline_, at_once ? now : now + wire::kMaxAckDelay);
+  }
   void OnOldestPending(uint64_t number) { wanted_from_ = std::max(wanted_from_, number); }
 
   // kNever if the peer awaits no acknowledgement.
@@ -30,6 +43,8 @@ class AckTracker {
 
  private:
   static constexpr size_t kMaxRanges = 127;
+
+  void RecordOutOfTurn(Instant now, Range numbers);
 
   RangeSet arrived_;
   uint64_t forgotten_ = 0;

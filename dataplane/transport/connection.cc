@@ -20,8 +20,8 @@ ConstBytes FirstDatagram(ConstBytes bytes, size_t datagram_size) {
 
 // Extends `stream`, which ends the first packet of `bytes`, over the packets that continue it and
 // hold nothing else. Returns how many packets it then spans.
-size_t ExtendStream(const wire::PacketHeader& header, uint64_t offset, ConstBytes bytes,
-                    size_t datagram_size, SplitBytes& stream) {
+[[gnu::noinline]] size_t ExtendStream(const wire::PacketHeader& header, uint64_t offset,
+                                      ConstBytes bytes, size_t datagram_size, SplitBytes& stream) {
   size_t packets = 1;
   for (; packets * datagram_size < bytes.size(); ++packets) {
     const ConstBytes packet = FirstDatagram(bytes.subspan(packets * datagram_size), datagram_size);
@@ -96,14 +96,13 @@ void Connection::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress&
 }
 
 // A packet that is rejected changes nothing and is not acknowledged.
-void Connection::Receive(Instant now, const PacketRun& run) {
+[[gnu::flatten]] void Connection::Receive(Instant now, const PacketRun& run) {
   if (!is_open() || run.datagram_size == 0) return;
   if (run.is_reset) {
     if (run.connection_id == options_.remote_id) state_ = ConnectionState::kReset;
     return;
   }
   now_ = now;
-  WakeUp();
   for (ConstBytes rest = run.bytes; !rest.empty() && is_open();) {
     ConstBytes first = FirstDatagram(rest, run.datagram_size);
     wire::PacketHeader header{};
@@ -127,6 +126,8 @@ void Connection::Receive(Instant now, const PacketRun& run) {
     }
     rest = rest.subspan(size);
   }
+  deadline_ =
+      puller_.has_more_to_ask() ? Instant() : std::min(deadline_, transmitter_.DueAfterArrivals());
 }
 
 size_t Connection::ReceivePackets(const wire::PacketHeader& header, ConstBytes bytes,
@@ -162,7 +163,7 @@ void Connection::Accept(const wire::PacketHeader& header, size_t packets, bool n
 }
 
 // Packets that continue one another are taken together, so a burst costs little more than its copy.
-size_t Connection::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
+[[gnu::noinline]] size_t Connection::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
   ConstBytes payload = FirstDatagram(bytes, datagram_size);
   wire::BulkHeader first{};
   if (!Take(payload, first) || payload.empty()) return 0;
@@ -214,7 +215,7 @@ size_t Connection::ReceiveFrames(const wire::PacketHeader& header, ConstBytes by
   return packets;
 }
 
-bool Connection::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
+[[gnu::noinline]] bool Connection::ReceiveRecord(wire::RecordKind kind, ConstBytes record) {
   if (kind == wire::RecordKind::kSlice) {
     wire::Slice slice{};
     return TakeWhole(record, slice) && server_.OnSlice(slice);

@@ -31,20 +31,11 @@ uint64_t MaskBelow(const SentBurst& burst, uint64_t number) {
 
 }  // namespace
 
-void LossRecovery::OnSent(const SentBurst& burst, uint8_t flow) {
-  last_sent_at_ = burst.sent_at;
-  if (room() == 0) return;
-  if (count_ == bursts_.size()) {
-    std::rotate(bursts_.begin(), bursts_.begin() + head_, bursts_.end());
-    head_ = 0;
-    bursts_.resize(std::max(kFirstRingSize, 2 * count_));
-  }
-  SentBurst& kept = At(count_++) = burst;
-  kept.flow = flow;
-  kept.pending = MaskBelow(burst, burst.first_number + burst.packets);
-  const uint64_t weight = burst.Weight(0, burst.packets);
-  in_flight_ += weight;
-  if (burst.cargo == Cargo::kBulk) bulk_in_flight_ += weight;
+void LossRecovery::Grow() {
+  std::rotate(bursts_.begin(), bursts_.begin() + static_cast<ptrdiff_t>(head_), bursts_.end());
+  head_ = 0;
+  bursts_.resize(std::max(kFirstRingSize, 2 * count_));
+  capacity_ = bursts_.size();
 }
 
 LossRecovery::Sample LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
@@ -78,8 +69,13 @@ LossRecovery::Sample LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
       if (burst.first_number + burst.packets > numbers.end) break;  // The next range may have more.
     }
   }
-  if (!is_newest || newest_sent_at == kNever) return {};
-  return {SampleRtt(now - newest_sent_at, microseconds(ack.header.delay_us)), newest_sent_at};
+  if (!is_newest) return {};
+  Sample sample;
+  if (newest_sent_at != kNever) {
+    sample = {SampleRtt(now - newest_sent_at, microseconds(ack.header.delay_us)), newest_sent_at};
+  }
+  probe_interval_ = ProbeInterval();
+  return sample;
 }
 
 Duration LossRecovery::SampleRtt(Duration elapsed, Duration ack_delay) {
@@ -118,10 +114,10 @@ void LossRecovery::DetectLosses(Instant now) {
       break;
     }
   }
-  for (; count_ > 0 && At(0).pending == 0; --count_) head_ = (head_ + 1) & (bursts_.size() - 1);
+  for (; count_ > 0 && At(0).pending == 0; --count_) head_ = (head_ + 1) & (capacity_ - 1);
 }
 
-void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
+inline void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
   burst.pending &= ~mask;
   while (mask != 0) {
     const size_t first = std::countr_zero(mask);
@@ -138,16 +134,21 @@ void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
   }
 }
 
-Instant LossRecovery::probe_deadline() const {
-  if (count_ == 0) return kNever;
+Duration LossRecovery::ProbeInterval() const {
   const Duration first = 2 * smoothed_rtt_ + wire::kMaxAckDelay + kTimerSlack;
   const Duration backed_off = first * (1 << std::min(probes_unanswered_, kMaxBackoffShift));
-  return last_sent_at_ + std::min(backed_off, kMaxProbeInterval);
+  return std::min(backed_off, kMaxProbeInterval);
+}
+
+void LossRecovery::OnProbeTimeout() {
+  ++probes_unanswered_;
+  probe_interval_ = ProbeInterval();
 }
 
 void LossRecovery::Trim() {
-  if (count_ != 0 || bursts_.size() <= kFirstRingSize) return;
+  if (count_ != 0 || capacity_ <= kFirstRingSize) return;
   bursts_ = decltype(bursts_)();
+  capacity_ = 0;
   head_ = 0;
 }
 

@@ -17,6 +17,8 @@ enum class Cargo : uint8_t { kAckOnly, kStream, kBulk, kPing, kMtuProbe };
 
 // Packets with consecutive numbers that carry consecutive bytes.
 struct SentBurst {
+  static constexpr uint64_t kWeightOfPacket = 64;
+
   bool has_data() const { return cargo == Cargo::kStream || cargo == Cargo::kBulk; }
   // The bytes in packets `first` up to `last`, counted from the start of the burst.
   Range Payload(size_t first, size_t last) const { return {OffsetOf(first), OffsetOf(last)}; }
@@ -29,8 +31,9 @@ struct SentBurst {
   }
   // What packets count for against the congestion window. Tiny ones are not free.
   uint64_t Weight(size_t first, size_t last) const {
-    return Payload(first, last).size() + (last - first) * 64;
+    return Payload(first, last).size() + (last - first) * kWeightOfPacket;
   }
+  uint64_t weight() const { return payload_size + packets * kWeightOfPacket; }
 
   uint64_t first_number = 0;
   uint64_t pending = 0;  // A bit for each packet whose fate is unknown.
@@ -48,6 +51,7 @@ struct SentBurst {
   bool is_resend = false;
   uint8_t flow = 0;
 };
+static_assert(kMaxBurstDatagrams == 8 * sizeof SentBurst::pending);
 
 class LossRecovery {
  public:
@@ -74,7 +78,18 @@ class LossRecovery {
 
   size_t room() const { return kMaxBursts - count_; }
   // A burst that finds no room is not remembered, which is harmless only for a ping.
-  void OnSent(const SentBurst& burst, uint8_t flow = 0);
+  void OnSent(const SentBurst& burst, uint8_t flow = 0) {
+    last_sent_at_ = burst.sent_at;
+    if (count_ == capacity_) [[unlikely]] {
+      if (room() == 0) return;
+      Grow();
+    }
+    SentBurst& kept = At(count_++) = burst;
+    kept.flow = flow;
+    kept.pending = ~uint64_t{0} >> (kMaxBurstDatagrams - burst.packets);
+    in_flight_ += burst.weight();
+    if (burst.cargo == Cargo::kBulk) bulk_in_flight_ += burst.weight();
+  }
 
   // `ack` is well formed and names only packets that were sent. DetectLosses() should follow.
   Sample OnAck(Instant now, const wire::Ack& ack);
@@ -82,8 +97,8 @@ class LossRecovery {
 
   Instant loss_deadline() const { return loss_deadline_; }
   // When silence calls for a ping, whose acknowledgement will show what was lost.
-  Instant probe_deadline() const;
-  void OnProbeTimeout() { ++probes_unanswered_; }
+  Instant probe_deadline() const { return count_ == 0 ? kNever : last_sent_at_ + probe_interval_; }
+  void OnProbeTimeout();
 
   uint64_t OldestPending(uint64_t next_number) const {
     return count_ == 0 ? next_number : bursts_[head_].first_number;
@@ -99,12 +114,15 @@ class LossRecovery {
   void Trim();
 
  private:
-  SentBurst& At(size_t index) { return bursts_[(head_ + index) & (bursts_.size() - 1)]; }
+  SentBurst& At(size_t index) { return bursts_[(head_ + index) & (capacity_ - 1)]; }
+  void Grow();
+  Duration ProbeInterval() const;
   void Settle(SentBurst& burst, uint64_t mask, bool arrived);
   Duration SampleRtt(Duration elapsed, Duration ack_delay);
 
   Observer& observer_;
   std::vector<SentBurst> bursts_;  // A ring, whose size is a power of two.
+  size_t capacity_ = 0;            // That size.
   size_t head_ = 0;
   size_t count_ = 0;
   uint64_t in_flight_ = 0;
@@ -121,6 +139,7 @@ class LossRecovery {
   Instant loss_deadline_ = kNever;
   Instant reordering_until_;
   unsigned probes_unanswered_ = 0;
+  Duration probe_interval_ = ProbeInterval();
 };
 
 }  // namespace weft

@@ -24,20 +24,10 @@ void StreamSender::AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head
   for (const ConstBytes part : body) write(part);
 }
 
-void StreamSender::MarkSent(uint64_t end) {
-  if (lost_.empty()) {
-    sent_ = end;
-    memory_.Cover(sent_ - acknowledged_ + kMaxQueuedMessageBytes / 2);
-  } else {
-    lost_.RemoveBelow(end);
-  }
-}
-
-void StreamSender::OnAcknowledged(Range range) {
+void StreamSender::AcknowledgeAroundHoles(Range range) {
   arrived_.Add(range);
   acknowledged_ = arrived_.FirstGap(acknowledged_);
   arrived_.RemoveBelow(acknowledged_);
-  buffer_.Keep(acknowledged_, queued_);
 }
 
 void StreamSender::Trim() {

@@ -47,11 +47,22 @@ class StreamSender {
   }
   bool is_resending() const { return !lost_.empty(); }
   // All of Sendable() before `end` has gone.
-  void MarkSent(uint64_t end);
+  void MarkSent(uint64_t end) {
+    if (is_resending()) return lost_.RemoveBelow(end);
+    sent_ = end;
+    memory_.Cover(sent_ - acknowledged_ + kMaxQueuedMessageBytes / 2);
+  }
   const StreamBuffer& buffer() const { return buffer_; }
 
   // Each range that has been sent is later reported as acknowledged or as lost.
-  void OnAcknowledged(Range range);
+  void OnAcknowledged(Range range) {
+    if (range.begin == acknowledged_ && arrived_.empty()) [[likely]] {
+      acknowledged_ = range.end;
+    } else {
+      AcknowledgeAroundHoles(range);
+    }
+    buffer_.Keep(acknowledged_, queued_);
+  }
   void OnLost(Range range) { lost_.Add(range); }
   void OnCredit(uint64_t limit) { credit_ = std::max(credit_, limit); }
 
@@ -64,6 +75,7 @@ class StreamSender {
   static constexpr int64_t kControlReserve = 64 * kKiB;
 
   void AppendAcrossBlocks(wire::RecordPrefix prefix, ConstBytes head, ByteParts body);
+  void AcknowledgeAroundHoles(Range range);
 
   uint64_t queued_ = 0;
   uint64_t sent_ = 0;

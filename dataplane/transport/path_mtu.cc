@@ -44,8 +44,7 @@ PathMtu::PathMtu(size_t max_datagram_size, bool is_known, size_t trailer_size)
       large_datagrams_(kDatagramRounds),
       bursts_(kBurstRounds) {}
 
-size_t PathMtu::ProbeSize() const {
-  if (probe_is_out_ || ceiling_ <= size_) return 0;
+size_t PathMtu::NextGuess() const {
   if (ceiling_ == max_size_) return ceiling_;
   for (const size_t on_wire : kLikelySizes) {
     const size_t likely = on_wire - trailer_size_;
@@ -74,20 +73,13 @@ void PathMtu::OnTooLarge(size_t size) {
   if (size <= size_) size_ = wire::kMinDatagramSize;
 }
 
-void PathMtu::OnDataSent(Instant now) {
-  if (ceiling_ > size_ || size_ == max_size_) {
-    search_again_at_ = kNever;
-  } else if (search_again_at_ == kNever) {
+void PathMtu::PlanSearch(Instant now) {
+  if (search_again_at_ == kNever) {
     search_again_at_ = now + kSearchInterval;
-  } else if (now >= search_again_at_) {
+  } else {
     ceiling_ = max_size_;
     search_again_at_ = kNever;
   }
-}
-
-void PathMtu::OnDataAcknowledged(size_t size, size_t burst_size) {
-  large_datagrams_.OnArrived(size);
-  bursts_.OnArrived(burst_size);
 }
 
 bool PathMtu::OnDataLost(Instant now, size_t size, size_t burst_size, uint64_t number,

@@ -40,7 +40,7 @@ class PathMtu {
   bool allows_bursts(Instant now) const { return now >= bursts_resume_at_; }
 
   // The size to try now, or 0. Only one probe is out at a time.
-  size_t ProbeSize() const;
+  size_t ProbeSize() const { return ceiling_ <= size_ || probe_is_out_ ? 0 : NextGuess(); }
   void OnProbeSent() { probe_is_out_ = true; }
   void OnProbeAcknowledged(size_t size);
   void OnProbeLost(size_t size);
@@ -49,13 +49,25 @@ class PathMtu {
   void OnTooLarge(size_t size);
 
   // Searches again now and then, while there is traffic to gain from it.
-  void OnDataSent(Instant now);
+  void OnDataSent(Instant now) {
+    if (size_ == max_size_ || ceiling_ > size_) {
+      search_again_at_ = kNever;
+    } else if (search_again_at_ == kNever || now >= search_again_at_) {
+      PlanSearch(now);
+    }
+  }
   // `burst_size` is 0 for a datagram sent alone. OnDataLost() is true if it found a black hole.
-  void OnDataAcknowledged(size_t size, size_t burst_size);
+  void OnDataAcknowledged(size_t size, size_t burst_size) {
+    large_datagrams_.OnArrived(size);
+    bursts_.OnArrived(burst_size);
+  }
   bool OnDataLost(Instant now, size_t size, size_t burst_size, uint64_t number,
                   uint64_t next_number);
 
  private:
+  size_t NextGuess() const;
+  void PlanSearch(Instant now);
+
   size_t trailer_size_;
   size_t max_size_;
   size_t size_;

@@ -76,7 +76,7 @@ void PullServer::OnLost(uint64_t slice_id, Range range) {
   slot->is_ready = true;
 }
 
-bool PullServer::SendVerdicts() {
+bool PullServer::QueueVerdicts() {
   const size_t owed = verdicts_owed_;
   for (size_t i = 0; verdicts_owed_ > 0 && stream_.has_control_room(); ++i) {
     Slot& slot = slots_[i];

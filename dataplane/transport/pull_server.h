@@ -39,8 +39,9 @@ class PullServer {
   void OnAcknowledged(uint64_t slice_id, Range range);
   void OnLost(uint64_t slice_id, Range range);
 
+  bool owes_verdicts() const { return verdicts_owed_ != 0; }
   // Queues the verdicts that the stream has room for, and says whether there were any.
-  bool SendVerdicts();
+  bool SendVerdicts() { return owes_verdicts() && QueueVerdicts(); }
 
   void Trim();
 
@@ -57,6 +58,7 @@ class PullServer {
     uint64_t unacknowledged = 0;
   };
 
+  bool QueueVerdicts();
   Slot* FindServing(uint64_t slice_id);
   void Leave(Slot& slot, State next);
   void Judge(Slot& slot, ErrorCode verdict);

@@ -27,9 +27,10 @@ class Puller {
   bool Remove(PullId id);
   void Resume(PullId id);
 
+  bool has_more_to_ask() const { return !waiting_.empty(); }
   // Asks for as many slices as the window allows. `round_trip` is the least of the path.
   void RequestSlices(Instant now, Duration round_trip) {
-    if (!waiting_.empty()) FillWindow(now, round_trip);
+    if (has_more_to_ask()) FillWindow(now, round_trip);
   }
   // What has lately been arriving in one round trip.
   uint64_t bytes_in_path() const { return bytes_in_path_; }

@@ -26,17 +26,11 @@ class RangeSet {
   std::span<const Range> ranges() const { return ranges_; }
 
   void Add(Range range) {
-    if (range.size() == 0) return;
-    if (!empty() && back().end == range.begin) {
+    if (!empty() && back().end == range.begin) [[likely]] {
       ranges_.back().end = range.end;
-      return;
+    } else if (range.size() != 0) {
+      Insert(range);
     }
-    const auto first = FirstReaching(range.begin);
-    auto last = first;
-    for (; last != ranges_.end() && last->begin <= range.end; ++last) {
-      range = {std::min(range.begin, last->begin), std::max(range.end, last->end)};
-    }
-    ranges_.insert(ranges_.erase(first, last), range);
   }
 
   bool Contains(uint64_t number) const {
@@ -56,7 +50,7 @@ class RangeSet {
     return !empty() && front().begin <= start ? front().end : start;
   }
 
-  void RemoveBelow(uint64_t number) {
+  [[gnu::noinline]] void RemoveBelow(uint64_t number) {
     ranges_.erase(ranges_.begin(), FirstReaching(number + 1));
     if (!empty()) ranges_.front().begin = std::max(front().begin, number);
   }
@@ -65,6 +59,15 @@ class RangeSet {
   void ShrinkToFit() { ranges_.shrink_to_fit(); }
 
  private:
+  [[gnu::noinline]] void Insert(Range range) {
+    const auto first = FirstReaching(range.begin);
+    auto last = first;
+    for (; last != ranges_.end() && last->begin <= range.end; ++last) {
+      range = {std::min(range.begin, last->begin), std::max(range.end, last->end)};
+    }
+    ranges_.insert(ranges_.erase(first, last), range);
+  }
+
   std::vector<Range>::const_iterator FirstReaching(uint64_t number) const {
     return std::partition_point(ranges_.begin(), ranges_.end(),
                                 [&](const Range& range) { return range.end < number; });

@@ -60,7 +60,7 @@ class RecordReader {
   }
 
   // Returns whether the prefix is now whole.
-  bool HoldPrefix(ConstBytes& bytes) {
+  [[gnu::noinline]] bool HoldPrefix(ConstBytes& bytes) {
     const size_t count = std::min(bytes.size(), sizeof prefix_ - prefix_held_);
     std::memcpy(reinterpret_cast<std::byte*>(&prefix_) + prefix_held_, bytes.data(), count);
     bytes = bytes.subspan(count);
@@ -69,7 +69,7 @@ class RecordReader {
   }
 
   // Holds what the front of `bytes` has of the record. Returns whether TakeHeld can follow.
-  bool HoldFront(SplitBytes& bytes) {
+  [[gnu::noinline]] bool HoldFront(SplitBytes& bytes) {
     prefix_held_ = sizeof prefix_;
     if (bytes.front.empty()) return false;
     if (block_ == nullptr) block_ = resources_.TakeBlock();
@@ -90,7 +90,7 @@ class RecordReader {
     return bytes.TakeFirst(size());
   }
 
-  void Release() {
+  [[gnu::noinline]] void Release() {
     if (block_ != nullptr) resources_.ReturnBlock(std::move(block_));
     prefix_held_ = 0;
     held_ = 0;

@@ -32,7 +32,7 @@ class StreamBuffer {
     }
     auto& block = blocks_[offset / kBlockSize & mask_];
     if (block == nullptr) [[unlikely]] {
-      block = resources_.TakeBlock();
+      Borrow(block);
     }
     return MutableBytes(*block).subspan(offset % kBlockSize);
   }
@@ -86,7 +86,9 @@ class StreamBuffer {
     mask_ = blocks_.size() - 1;
   }
 
-  void Return(uint64_t number) {
+  [[gnu::noinline]] void Borrow(Blocks::value_type& block) { block = resources_.TakeBlock(); }
+
+  [[gnu::noinline]] void Return(uint64_t number) {
     auto& block = blocks_[number & mask_];
     if (block != nullptr) resources_.ReturnBlock(std::move(block));
   }

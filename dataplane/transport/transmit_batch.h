@@ -39,7 +39,7 @@ class TransmitBatch {
     record.datagram_size = std::min(datagram_size, size);
     std::construct_at(&bursts_.values[count_++],
                       OutgoingBurst{{next_, size}, record.datagram_size});
-    weight_ += record.Weight(0, record.packets);
+    weight_ += record.weight();
     next_ += RoundUp(size, kCacheLine);
   }
 

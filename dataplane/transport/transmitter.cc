@@ -48,14 +48,17 @@ Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& r
       path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size),
       flows_(options.flows, options.local_id) {}
 
-Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAddress& to) {
+// All that a lone packet passes through is compiled into this one function, and the rest is kept
+// out.
+[[gnu::flatten]] Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link,
+                                                            const LinkAddress& to) {
   now_ = now;
   if (recovery_.loss_deadline() <= now) recovery_.DetectLosses(now);
   server_.SendVerdicts();
 
   TransmitBatch batch(resources_);
   AddStream(batch);
-  AddBulk(batch);
+  if (server_.has_work()) AddBulk(batch);
   bool more = !batch.has_room();
   const bool was_idle = AddProbes(batch);
   if (batch.size() != 0) more |= !Send(batch, ChooseFlow(batch, link), link, to);
@@ -64,10 +67,7 @@ Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link, const LinkAd
 
   counters_.congestion_window_bytes.Set(options_.reliable ? 0 : congestion_.window());
   counters_.datagram_size.Set(path_.datagram_size());
-  return {more ? Instant()
-               : std::min({arrivals_.deadline(), recovery_.loss_deadline(),
-                           recovery_.probe_deadline(), heartbeat_at_, NextRelease()}),
-          was_idle};
+  return {more ? Instant() : std::min(NextTimer(), NextRelease()), was_idle};
 }
 
 bool Transmitter::Send(TransmitBatch& batch, uint8_t flow, Link& link, const LinkAddress& to) {
@@ -75,8 +75,12 @@ bool Transmitter::Send(TransmitBatch& batch, uint8_t flow, Link& link, const Lin
   bool sent_all = true;
   for (size_t i = 0; i < batch.size(); ++i) {
     const SendOutcome outcome = batch.bursts()[i].outcome;
-    OnSendOutcome(batch.record(i), flow, outcome);
-    sent_all &= outcome == SendOutcome::kSent;
+    if (outcome == SendOutcome::kSent) [[likely]] {
+      OnSent(batch.record(i), flow);
+    } else {
+      OnRefused(batch.record(i), outcome);
+      sent_all = false;
+    }
   }
   return sent_all;
 }
@@ -137,7 +141,7 @@ void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
   batch.EndBurst(burst, out, datagram_size);
 }
 
-void Transmitter::AddBulk(TransmitBatch& batch) {
+[[gnu::noinline]] void Transmitter::AddBulk(TransmitBatch& batch) {
   while (server_.has_work() && batch.has_room() && CanTrack(batch)) {
     const uint64_t most = Admit(batch, kMaxBurstBytes, sizeof(wire::BulkHeader));
     if (most == 0) return;
@@ -191,14 +195,15 @@ bool Transmitter::AddProbes(TransmitBatch& batch) {
   return false;
 }
 
-void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
+[[gnu::noinline]] void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
   const SentBurst burst{.first_number = next_number_, .sent_at = now_, .cargo = cargo};
   const wire::PacketHeader header = NumberPackets(wire::PacketKind::kProbe, burst);
   std::memset(wire::Put(batch.space(), header), 0, size - sizeof header);
   batch.EndBurst(burst, batch.space() + size, size);
 }
 
-uint64_t Transmitter::Admit(const TransmitBatch& batch, uint64_t wanted, size_t header_size) {
+[[gnu::noinline]] uint64_t Transmitter::Admit(const TransmitBatch& batch, uint64_t wanted,
+                                              size_t header_size) {
   if (options_.reliable) return wanted;
   const uint64_t window = congestion_.window();
   const uint64_t allowed =
@@ -215,7 +220,7 @@ uint64_t Transmitter::Admit(const TransmitBatch& batch, uint64_t wanted, size_t 
 }
 
 Instant Transmitter::NextRelease() const {
-  if (!server_.has_work() && sender_.Sendable().size() == 0) return kNever;
+  if (!has_data()) return kNever;
   if (options_.reliable) return {};
   const uint64_t burst = congestion_.good_burst();
   if (recovery_.in_flight() + burst > congestion_.window() || recovery_.room() == 0) return kNever;
@@ -239,7 +244,7 @@ bool Transmitter::IsWorthSpreading(const TransmitBatch& batch) const {
   return batch.weight() >= kMaxBurstBytes / 2 && congestion_.bytes_per_second() >= kSpreadingRate;
 }
 
-void Transmitter::TryFlows(Link& link, const LinkAddress& to) {
+[[gnu::noinline]] void Transmitter::TryFlows(Link& link, const LinkAddress& to) {
   counters_.flows.Set(flows_.working());
   const std::optional<uint8_t> flow = flows_.TakeTrial(now_);
   if (!flow) return;
@@ -273,7 +278,7 @@ SentBurst Transmitter::PlanBurst(Cargo cargo, Range range, size_t first_payload,
 // Returns the first packet's header. The peer is asked to answer at once a few times in a window,
 // and otherwise waits for something to send its acknowledgement with.
 wire::PacketHeader Transmitter::NumberPackets(wire::PacketKind kind, const SentBurst& burst) {
-  if (burst.has_data()) weight_since_ack_request_ += burst.Weight(0, burst.packets);
+  if (burst.has_data()) weight_since_ack_request_ += burst.weight();
   const uint64_t weight_per_ack =
       options_.reliable ? kMaxWeightPerAck : std::min(congestion_.window() / 4, kMaxWeightPerAck);
   const bool ack_now =
@@ -285,22 +290,20 @@ wire::PacketHeader Transmitter::NumberPackets(wire::PacketKind kind, const SentB
                                   burst.first_number, options_.remote_id);
 }
 
-void Transmitter::OnSendOutcome(const SentBurst& burst, uint8_t flow, SendOutcome outcome) {
-  if (outcome == SendOutcome::kSent) {
-    counters_.packets_sent.Add(burst.packets);
-    counters_.bytes_sent.Add(burst.size);
-    if (options_.reliable) return OnSentReliably(burst);
-    if (burst.is_resend) {
-      counters_.packets_retransmitted.Add(burst.packets);
-    }
-    if (burst.cargo == Cargo::kAckOnly) return;
-    recovery_.OnSent(burst, flow);
-    heartbeat_at_ = After(now_, options_.heartbeat_interval);
-    if (!burst.has_data()) return;
-    path_.OnDataSent(now_);
-    congestion_.OnSent(now_, burst.Weight(0, burst.packets), recovery_.in_flight());
-    return;
-  }
+void Transmitter::OnSent(const SentBurst& burst, uint8_t flow) {
+  counters_.packets_sent.Add(burst.packets);
+  counters_.bytes_sent.Add(burst.size);
+  if (burst.cargo == Cargo::kAckOnly) return;
+  heartbeat_at_ = After(now_, options_.heartbeat_interval);
+  if (options_.reliable) return OnSentReliably(burst);
+  if (burst.is_resend) counters_.packets_retransmitted.Add(burst.packets);
+  recovery_.OnSent(burst, flow);
+  if (!burst.has_data()) return;
+  path_.OnDataSent(now_);
+  congestion_.OnSent(now_, burst.weight(), recovery_.in_flight());
+}
+
+[[gnu::noinline]] void Transmitter::OnRefused(const SentBurst& burst, SendOutcome outcome) {
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
   if (options_.reliable) arrivals_.OweReceipt(now_);
   Requeue(burst, 0, burst.packets);
@@ -313,9 +316,7 @@ void Transmitter::OnSendOutcome(const SentBurst& burst, uint8_t flow, SendOutcom
 }
 
 void Transmitter::OnSentReliably(const SentBurst& burst) {
-  if (burst.cargo == Cargo::kAckOnly) return;
   receipts_.OnSent(now_, burst.first_number + burst.packets);
-  heartbeat_at_ = After(now_, options_.heartbeat_interval);
   if (burst.cargo == Cargo::kBulk)
     server_.OnAcknowledged(burst.slice, burst.Payload(0, burst.packets));
 }

@@ -2,6 +2,7 @@
 // slices that the peer has asked for, and learns their fate from the peer's acknowledgements.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "dataplane/link/link.h"
@@ -47,6 +48,13 @@ class Transmitter final : private LossRecovery::Observer {
     return burst < kMaxBurstBytes ? 2 * burst : kFullBurstsAhead * burst;
   }
 
+  // When Transmit is next due, as far as the packets that have just arrived decide it.
+  Instant DueAfterArrivals() const {
+    const bool may_send =
+        has_data() || server_.owes_verdicts() || receiver_.owes_credit() || path_.ProbeSize() != 0;
+    return may_send ? Instant() : NextTimer();
+  }
+
   // Sends one bounded batch: acknowledgements first, then the stream and bulk, then probes.
   Outcome Transmit(Instant now, Link& link, const LinkAddress& to);
   void SendGoodbye(Instant now, GoodbyeReason reason, Link& link, const LinkAddress& to);
@@ -70,6 +78,12 @@ class Transmitter final : private LossRecovery::Observer {
   static constexpr uint64_t kNumbersInReserve = 4096;
   // On a fast path, this many bursts make up a batch.
   static constexpr uint64_t kFullBurstsAhead = 4;
+
+  bool has_data() const { return server_.has_work() || sender_.Sendable().size() != 0; }
+  Instant NextTimer() const {
+    return std::min(std::min(arrivals_.deadline(), heartbeat_at_),
+                    std::min(recovery_.loss_deadline(), recovery_.probe_deadline()));
+  }
 
   void AddStream(TransmitBatch& batch);
   void AddFramesBurst(TransmitBatch& batch, Range range);
@@ -95,7 +109,8 @@ class Transmitter final : private LossRecovery::Observer {
   bool CanTrack(const TransmitBatch& batch) const;
   SentBurst PlanBurst(Cargo cargo, Range range, size_t first_payload, size_t later_payload) const;
   wire::PacketHeader NumberPackets(wire::PacketKind kind, const SentBurst& burst);
-  void OnSendOutcome(const SentBurst& burst, uint8_t flow, SendOutcome outcome);
+  void OnSent(const SentBurst& burst, uint8_t flow);
+  void OnRefused(const SentBurst& burst, SendOutcome outcome);
   void OnSentReliably(const SentBurst& burst);
 
   void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) override;

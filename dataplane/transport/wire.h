@@ -105,8 +105,27 @@ struct Frames {
   ConstBytes stream;
 };
 
+[[nodiscard]] bool TakeAck(ConstBytes& body, Ack& ack);
+
 // Reads what follows the header of a kFrames packet. False if it is malformed.
-[[nodiscard]] bool ParseFrames(ConstBytes body, Frames& frames);
+[[nodiscard]] inline bool ParseFrames(ConstBytes body, Frames& frames) {
+  const auto take_type = [&body](FrameType type) {
+    if (body.empty() || static_cast<FrameType>(body.front()) != type) return false;
+    body = body.subspan(1);
+    return true;
+  };
+  if (body.empty()) return false;
+  frames.has_ack = take_type(FrameType::kAck);
+  if (frames.has_ack && !TakeAck(body, frames.ack)) return false;
+  if (!frames.has_ack && take_type(FrameType::kReceipt) && !Take(body, frames.receipt.emplace())) {
+    return false;
+  }
+  if (take_type(FrameType::kCredit) && !Take(body, frames.credit.emplace())) return false;
+  if (!take_type(FrameType::kStream)) return body.empty();
+  if (!Take(body, frames.stream_offset)) return false;
+  frames.stream = body;
+  return !body.empty();
+}
 
 // A kBulk packet: this, then bytes to its end.
 struct BulkHeader {

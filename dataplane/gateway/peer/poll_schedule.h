@@ -30,6 +30,10 @@ class PollSchedule {
     void MarkDue() {
       if (!std::exchange(due_, true)) schedule_.due_.push_back(this);
     }
+    // Has it polled at `time` or before.
+    void MarkDueBy(Instant time) {
+      if (time < alarm_) MarkDue();
+    }
     size_t schedule_size() const { return schedule_.members_.size(); }
 
    private:

@@ -127,8 +127,13 @@ void RemoteGateway::Receive(Instant now, const PacketRun& run, Transport transpo
 }
 
 inline void RemoteGateway::Deliver(Instant now, const PacketRun& run, Transport transport) {
+  if (up() && !run.is_trial) [[likely]] {
+    session_->Receive(now, run, transport);
+    // Most packets call for nothing but an acknowledgement, for which the alarm is set already.
+    return MarkDueBy(session_->must_end() ? Instant() : session_->NextDeadline());
+  }
   MarkDue();
-  if (!up() && !run.is_trial) [[unlikely]] {
+  if (!run.is_trial) {
     // Only on udp can the peer start before our handshake has ended, and it will send again.
     if (!is_choosing()) return;
     if (!session_->Follow(now, transport)) return OnTrialFailed(now);

@@ -11,7 +11,7 @@ constexpr uint64_t kMaxNumberJump = uint64_t{1} << 24;
 
 template <WireStruct T>
 bool TakeWhole(ConstBytes bytes, T& out) {
-  return Take(bytes, out) && bytes.empty();
+  return wire::Get(bytes, out) && bytes.empty();
 }
 
 ConstBytes FirstDatagram(ConstBytes bytes, size_t datagram_size) {
@@ -106,7 +106,7 @@ void Connection::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress&
   for (ConstBytes rest = run.bytes; !rest.empty() && is_open();) {
     ConstBytes first = FirstDatagram(rest, run.datagram_size);
     wire::PacketHeader header{};
-    const bool plausible = Take(first, header) && header.connection_id == options_.local_id &&
+    const bool plausible = wire::Get(first, header) && header.connection_id == options_.local_id &&
                            header.version() == options_.version &&
                            (header.flags() & wire::kReservedFlags) == 0 &&
                            header.number() < arrivals_.next_number() + kMaxNumberJump;
@@ -166,7 +166,7 @@ void Connection::Accept(const wire::PacketHeader& header, size_t packets, bool n
 [[gnu::noinline]] size_t Connection::ReceiveBulk(ConstBytes bytes, size_t datagram_size) {
   ConstBytes payload = FirstDatagram(bytes, datagram_size);
   wire::BulkHeader first{};
-  if (!Take(payload, first) || payload.empty()) return 0;
+  if (!wire::Get(payload, first) || payload.empty()) return 0;
   PullData data{first.offset, payload.size(), payload.data(), payload.size(), datagram_size};
 
   size_t packets = 1;

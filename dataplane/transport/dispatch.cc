@@ -5,7 +5,7 @@ namespace weft {
 void SendReset(const PacketRun& run, Link& link, const LinkAddress& to) {
   wire::PacketHeader cause{};
   ConstBytes body = run.bytes;
-  if (run.is_reset || !Take(body, cause) || body.empty() || cause.version() != kWireVersion ||
+  if (run.is_reset || !wire::Get(body, cause) || body.empty() || cause.version() != kWireVersion ||
       cause.kind() == wire::PacketKind::kGoodbye || cause.kind() == wire::PacketKind::kTrial) {
     return;
   }

@@ -29,7 +29,7 @@ inline std::optional<PacketRun> TakeRun(IncomingBurst& burst) {
   // What the datagram is sorted by, or nothing if it is not Weft's.
   const auto sort = [&burst](ConstBytes datagram) -> std::optional<PacketRun> {
     wire::PacketHeader header{};
-    if (ConstBytes rest = datagram; !Take(rest, header) || header.version() != kWireVersion) {
+    if (ConstBytes rest = datagram; !wire::Get(rest, header) || header.version() != kWireVersion) {
       return std::nullopt;
     }
     return PacketRun{header.connection_id, header.kind() == wire::PacketKind::kReset, datagram,

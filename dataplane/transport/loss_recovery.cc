@@ -58,15 +58,24 @@ LossRecovery::Sample LossRecovery::OnAck(Instant now, const wire::Ack& ack) {
     begin = numbers.end;
     for (; index < count_ && At(index).first_number < numbers.end; ++index) {
       SentBurst& burst = At(index);
+      const uint64_t burst_end = burst.first_number + burst.packets;
+      uint64_t& end_of_flow = acknowledged_end_of_flow_[burst.flow];
+      if (burst.first_number >= numbers.begin && burst_end <= numbers.end &&
+          burst.pending == burst.all_packets()) [[likely]] {
+        newest_sent_at = burst.sent_at;
+        end_of_flow = std::max(end_of_flow, burst_end);
+        burst.pending = 0;
+        Report(burst, burst.whole(), /*arrived=*/true);
+        continue;
+      }
       const uint64_t mask =
           burst.pending & MaskBelow(burst, numbers.end) & ~MaskBelow(burst, numbers.begin);
       if (mask != 0) {
         newest_sent_at = burst.sent_at;
-        uint64_t& end_of_flow = acknowledged_end_of_flow_[burst.flow];
         end_of_flow = std::max(end_of_flow, burst.first_number + std::bit_width(mask));
+        Settle(burst, mask, /*arrived=*/true);
       }
-      Settle(burst, mask, /*arrived=*/true);
-      if (burst.first_number + burst.packets > numbers.end) break;  // The next range may have more.
+      if (burst_end > numbers.end) break;  // The next range may have more.
     }
   }
   if (!is_newest) return {};
@@ -92,6 +101,7 @@ Duration LossRecovery::SampleRtt(Duration elapsed, Duration ack_delay) {
 }
 
 void LossRecovery::DetectLosses(Instant now) {
+  DropSettled();
   const bool reorders = now < reordering_until_;
   const Duration rtt = std::max(smoothed_rtt_, latest_rtt_);
   const Duration patience = reorders ? rtt + rtt / 4 + 4 * rtt_variation_ : rtt + rtt / 8;
@@ -114,24 +124,27 @@ void LossRecovery::DetectLosses(Instant now) {
       break;
     }
   }
-  for (; count_ > 0 && At(0).pending == 0; --count_) head_ = (head_ + 1) & (capacity_ - 1);
+  DropSettled();
 }
 
-inline void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
+inline void LossRecovery::DropSettled() {
+  for (; count_ > 0 && bursts_[head_].pending == 0; --count_) head_ = (head_ + 1) & (capacity_ - 1);
+}
+
+void LossRecovery::Settle(SentBurst& burst, uint64_t mask, bool arrived) {
   burst.pending &= ~mask;
   while (mask != 0) {
     const size_t first = std::countr_zero(mask);
     const size_t last = first + std::countr_one(mask >> first);
     mask &= ~MaskBelow(burst, burst.first_number + last);
-    if (arrived) {
-      observer_.OnAcknowledged(burst, first, last);
-    } else {
-      observer_.OnLost(burst, first, last);
-    }
-    const uint64_t weight = burst.Weight(first, last);
-    in_flight_ -= weight;
-    if (burst.cargo == Cargo::kBulk) bulk_in_flight_ -= weight;
+    Report(burst, burst.Part(first, last), arrived);
   }
+}
+
+inline void LossRecovery::Report(const SentBurst& burst, const SentPart& part, bool arrived) {
+  arrived ? observer_.OnAcknowledged(burst, part) : observer_.OnLost(burst, part);
+  in_flight_ -= part.weight;
+  if (burst.cargo == Cargo::kBulk) bulk_in_flight_ -= part.weight;
 }
 
 Duration LossRecovery::ProbeInterval() const {

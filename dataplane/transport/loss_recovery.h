@@ -15,8 +15,18 @@ namespace weft {
 
 enum class Cargo : uint8_t { kAckOnly, kStream, kBulk, kPing, kMtuProbe };
 
+// Neighbouring packets of a SentBurst.
+struct SentPart {
+  size_t first = 0;  // Counted from the start of the burst.
+  size_t packets = 0;
+  Range payload;
+  uint64_t weight = 0;
+  size_t first_size = 0;  // The size of the first datagram.
+};
+
 // Packets with consecutive numbers that carry consecutive bytes.
 struct SentBurst {
+  // Tiny packets are not free.
   static constexpr uint64_t kWeightOfPacket = 64;
 
   bool has_data() const { return cargo == Cargo::kStream || cargo == Cargo::kBulk; }
@@ -26,14 +36,19 @@ struct SentBurst {
     if (packet == 0) return offset;
     return offset + std::min<uint64_t>(payload_size, first_payload + (packet - 1) * later_payload);
   }
-  size_t SizeOf(size_t packet) const {
-    return packet + 1 < packets ? datagram_size : size - packet * datagram_size;
-  }
-  // What packets count for against the congestion window. Tiny ones are not free.
-  uint64_t Weight(size_t first, size_t last) const {
-    return Payload(first, last).size() + (last - first) * kWeightOfPacket;
-  }
+  // What its packets count for against the congestion window.
   uint64_t weight() const { return payload_size + packets * kWeightOfPacket; }
+  uint64_t all_packets() const { return ~uint64_t{0} >> (kMaxBurstDatagrams - packets); }
+  SentPart whole() const {
+    return {0, packets, {offset, offset + payload_size}, weight(), datagram_size};
+  }
+  // The packets from `first` up to `last`.
+  SentPart Part(size_t first, size_t last) const {
+    const Range payload = Payload(first, last);
+    const size_t first_size = first + 1 < packets ? datagram_size : size - first * datagram_size;
+    return {first, last - first, payload, payload.size() + (last - first) * kWeightOfPacket,
+            first_size};
+  }
 
   uint64_t first_number = 0;
   uint64_t pending = 0;  // A bit for each packet whose fate is unknown.
@@ -55,11 +70,11 @@ static_assert(kMaxBurstDatagrams == 8 * sizeof SentBurst::pending);
 
 class LossRecovery {
  public:
-  // It hears of each packet once. A call is about the packets from `first` up to `last` in `burst`.
+  // It hears of each packet once.
   class Observer {
    public:
-    virtual void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) = 0;
-    virtual void OnLost(const SentBurst& burst, size_t first, size_t last) = 0;
+    virtual void OnAcknowledged(const SentBurst& burst, const SentPart& part) = 0;
+    virtual void OnLost(const SentBurst& burst, const SentPart& part) = 0;
 
    protected:
     ~Observer() = default;
@@ -86,7 +101,7 @@ class LossRecovery {
     }
     SentBurst& kept = At(count_++) = burst;
     kept.flow = flow;
-    kept.pending = ~uint64_t{0} >> (kMaxBurstDatagrams - burst.packets);
+    kept.pending = burst.all_packets();
     in_flight_ += burst.weight();
     if (burst.cargo == Cargo::kBulk) bulk_in_flight_ += burst.weight();
   }
@@ -117,7 +132,10 @@ class LossRecovery {
   SentBurst& At(size_t index) { return bursts_[(head_ + index) & (capacity_ - 1)]; }
   void Grow();
   Duration ProbeInterval() const;
+  // Settles the packets whose bits are in `mask`.
   void Settle(SentBurst& burst, uint64_t mask, bool arrived);
+  void Report(const SentBurst& burst, const SentPart& part, bool arrived);
+  void DropSettled();
   Duration SampleRtt(Duration elapsed, Duration ack_delay);
 
   Observer& observer_;

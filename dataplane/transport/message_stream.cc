@@ -48,10 +48,8 @@ void StreamReceiver::Trim() {
   if (stored_.empty()) memory_.GiveBack();
 }
 
-bool StreamReceiver::Accepts(uint64_t offset, size_t size) {
-  if (!RangeFits(offset, size, credit_)) return false;
-  return offset <= delivered_ || (stored_.HasRoom({offset, offset + size}, kMaxHoles) &&
-                                  memory_.Cover(offset + size - delivered_));
+bool StreamReceiver::CanStore(Range range) {
+  return stored_.HasRoom(range, kMaxHoles) && memory_.Cover(range.end - delivered_);
 }
 
 void StreamReceiver::Store(uint64_t offset, SplitBytes bytes) {

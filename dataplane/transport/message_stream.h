@@ -93,7 +93,10 @@ class StreamReceiver {
 
   // False for bytes beyond the credit, and for those that would leave too many holes or take
   // more memory than the tenant has.
-  bool Accepts(uint64_t offset, size_t size);
+  bool Accepts(uint64_t offset, size_t size) {
+    return RangeFits(offset, size, credit_) &&
+           (offset <= delivered_ || CanStore({offset, offset + size}));
+  }
   // Takes bytes that Accepts() has passed. Those that are next in order go to a RecordReader, which
   // says what `deliver` and the result mean, and the others wait for their turn.
   template <typename Deliver>
@@ -112,6 +115,7 @@ class StreamReceiver {
  private:
   static constexpr size_t kMaxHoles = 4096;
 
+  bool CanStore(Range range);
   void Store(uint64_t offset, SplitBytes bytes);
   // Takes stored bytes that are next in order, which last until the next call. Perhaps none.
   ConstBytes TakeStored();

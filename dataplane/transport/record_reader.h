@@ -27,7 +27,7 @@ class RecordReader {
   [[nodiscard]] bool Read(SplitBytes bytes, Deliver deliver) {
     while (!bytes.empty()) {
       if (bytes.front.empty()) bytes.NextPiece();
-      if (prefix_held_ != 0 || !Take(bytes.front, prefix_)) [[unlikely]] {
+      if (prefix_held_ != 0 || !wire::Get(bytes.front, prefix_)) [[unlikely]] {
         if (prefix_held_ != sizeof prefix_ && !HoldPrefix(bytes.front)) continue;
       }
       if (size() > kMaxMessageSize) return false;

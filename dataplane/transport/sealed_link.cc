@@ -64,7 +64,7 @@ size_t SealedLink::SendSome(const LinkAddress& to, std::span<OutgoingBurst> burs
 std::byte* SealedLink::Seal(ConstBytes packet, std::byte* out) {
   const MutableBytes datagram(out, packet.size() + kSealSize);
   wire::PacketHeader header{};
-  WEFT_CHECK(Take(packet, header));
+  WEFT_CHECK(wire::Get(packet, header));
   const bool is_trial = header.kind() == wire::PacketKind::kTrial;
   const uint64_t number = is_trial ? trials_sent_++ : header.number();
   if (!is_trial) {
@@ -109,7 +109,8 @@ PacketRun SealedLink::Open(const PacketRun& run) {
 SealedLink::Arrival SealedLink::OpenOne(ConstBytes datagram, std::byte* out) {
   wire::PacketHeader header{};
   ConstBytes rest = datagram;
-  if (!Take(rest, header) || rest.size() < kSealSize || (header.flags() & wire::kSealed) == 0) {
+  if (!wire::Get(rest, header) || rest.size() < kSealSize ||
+      (header.flags() & wire::kSealed) == 0) {
     return Arrival::kForged;
   }
   const uint64_t number = header.number();

@@ -28,6 +28,8 @@ constexpr size_t kGoodbyeCopies = 3;
 
 size_t SizeAsBurst(const SentBurst& burst) { return burst.packets > 1 ? burst.size : 0; }
 
+bool IsLarge(const TransmitBatch& batch) { return batch.weight() >= kMaxBurstBytes / 2; }
+
 }  // namespace
 
 Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& resources,
@@ -46,28 +48,80 @@ Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& r
       recovery_(*this),
       congestion_(tenant, options.clock_offset),
       path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size),
-      flows_(options.flows, options.local_id) {}
+      flows_(options.flows, options.local_id) {
+  SetGauges();
+}
 
-// All that a lone packet passes through is compiled into this one function, and the rest is kept
-// out.
+// All that a lone packet passes through is compiled into this one function.
 [[gnu::flatten]] Transmitter::Outcome Transmitter::Transmit(Instant now, Link& link,
                                                             const LinkAddress& to) {
   now_ = now;
-  if (recovery_.loss_deadline() <= now) recovery_.DetectLosses(now);
+  const Range range = sender_.Sendable();
+  return IsLone(range) ? Outcome{SendLone(range, link, to)} : SendBatch(link, to);
+}
+
+bool Transmitter::IsLone(Range range) {
+  return range.size() != 0 && range.size() <= path_.datagram_size() - wire::kMaxFramesOverhead &&
+         !sender_.is_resending() && !has_more_than_stream() && now_ < recovery_.loss_deadline() &&
+         recovery_.room() != 0 &&
+         (IsSparse(range.size()) ||
+          Admit(0, range.size(), wire::kStreamHeaderSize) == range.size());
+}
+
+// A small message waits for this, and setting up a batch would take longer than all of it.
+Instant Transmitter::SendLone(Range range, Link& link, const LinkAddress& to) {
+  std::byte* const start = resources_.send_buffer().data();
+  const std::byte* end =
+      WriteStream(range, WriteAcknowledgement(start + sizeof(wire::PacketHeader)));
+  const auto size = static_cast<uint16_t>(end - start);
+  const auto payload = static_cast<uint16_t>(range.size());
+  const SentBurst burst{.first_number = next_number_,
+                        .sent_at = now_,
+                        .offset = range.begin,
+                        .payload_size = payload,
+                        .first_payload = payload,
+                        .size = size,
+                        .datagram_size = size,
+                        .cargo = Cargo::kStream};
+  wire::Put(start, NumberPackets(wire::PacketKind::kFrames, burst));
+  sender_.MarkSent(range.end);
+  stream_lead_ = 0;
+
+  WatchSilence(link);
+  const uint8_t flow = flows_.home();
+  OutgoingBurst outgoing{{start, size}, size};
+  flow == 0 ? link.Send(to, {&outgoing, 1}) : link.Send(to.OnFlow(flow), {&outgoing, 1});
+  if (outgoing.outcome != SendOutcome::kSent) [[unlikely]] {
+    OnRefused(SentBurst(burst), outgoing.outcome);
+    return {};
+  }
+  OnSent(burst, flow);
+  return NextTimer();
+}
+
+[[gnu::noinline]] Transmitter::Outcome Transmitter::SendBatch(Link& link, const LinkAddress& to) {
+  if (recovery_.loss_deadline() <= now_) recovery_.DetectLosses(now_);
   server_.SendVerdicts();
 
   TransmitBatch batch(resources_);
   AddStream(batch);
   if (server_.has_work()) AddBulk(batch);
-  bool more = !batch.has_room();
+  bool more = !batch.has_room() || (IsLarge(batch) && sender_.Sendable().size() != 0);
   const bool was_idle = AddProbes(batch);
-  if (batch.size() != 0) more |= !Send(batch, ChooseFlow(batch, link), link, to);
-  if (IsWorthSpreading(batch)) TryFlows(link, to);
+  if (batch.size() != 0) {
+    WatchSilence(link);
+    const bool spreads = IsWorthSpreading(batch);
+    more |= !Send(batch, spreads ? flows_.Next() : flows_.home(), link, to);
+    if (spreads) TryFlows(link, to);
+  }
   more |= server_.SendVerdicts();
+  SetGauges();
+  return {more ? Instant() : std::min(NextTimer(), NextRelease()), was_idle};
+}
 
+void Transmitter::SetGauges() {
   counters_.congestion_window_bytes.Set(options_.reliable ? 0 : congestion_.window());
   counters_.datagram_size.Set(path_.datagram_size());
-  return {more ? Instant() : std::min(NextTimer(), NextRelease()), was_idle};
 }
 
 bool Transmitter::Send(TransmitBatch& batch, uint8_t flow, Link& link, const LinkAddress& to) {
@@ -85,15 +139,21 @@ bool Transmitter::Send(TransmitBatch& batch, uint8_t flow, Link& link, const Lin
   return sent_all;
 }
 
+bool Transmitter::IsSparse(uint64_t bytes) const {
+  return recovery_.in_flight() - recovery_.bulk_in_flight() + bytes <= kSparseStream;
+}
+
 void Transmitter::AddStream(TransmitBatch& batch) {
   while (batch.has_room() && CanTrack(batch)) {
     Range range = sender_.Sendable();
     if (range.size() == 0) break;
-    const uint64_t under_way = recovery_.in_flight() - recovery_.bulk_in_flight() + batch.weight();
-    if (under_way + range.size() > kSparseStream) {
+    // The kernel takes half as long over a short burst as over a full one. So a long stream's tail
+    // waits for the next call, by which more may have joined it.
+    if (IsLarge(batch) && range.size() < batch.record(batch.size() - 1).payload_size) break;
+    if (!IsSparse(batch.weight() + range.size())) {
       // When both have more than may go, the stream and bulk get half each.
       if (stream_lead_ > 0 && server_.has_work()) break;
-      range.end = range.begin + Admit(batch, range.size(), wire::kStreamHeaderSize);
+      range.end = range.begin + Admit(batch.weight(), range.size(), wire::kStreamHeaderSize);
       if (range.size() == 0) break;
     }
     const uint64_t before = batch.weight();
@@ -109,15 +169,22 @@ void Transmitter::AddStream(TransmitBatch& batch) {
   }
 }
 
+// One is owed only before a call's first burst, so recovery_ knows of every packet before it.
+std::byte* Transmitter::WriteAcknowledgement(std::byte* out) {
+  if (arrivals_.deadline() == kNever) return out;
+  return arrivals_.WriteFrame(now_, receiver_.delivered(), recovery_.OldestPending(next_number_),
+                              out);
+}
+
+inline std::byte* Transmitter::WriteStream(Range range, std::byte* out) const {
+  out = wire::Put(wire::Put(out, wire::FrameType::kStream), range.begin);
+  return sender_.buffer().CopyOut(range.begin, range.size(), out);
+}
+
 // Sends the front of `range`, which may be empty, with any acknowledgement and credit that is owed.
 void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
   std::byte* const start = batch.space();
-  std::byte* out = start + sizeof(wire::PacketHeader);
-  if (arrivals_.deadline() != kNever) {
-    // This is the batch's first burst, so recovery_ knows of every packet before it.
-    out = arrivals_.WriteFrame(now_, receiver_.delivered(), recovery_.OldestPending(next_number_),
-                               out);
-  }
+  std::byte* out = WriteAcknowledgement(start + sizeof(wire::PacketHeader));
   const bool has_credit = receiver_.owes_credit() && CanTrack(batch);
   if (has_credit)
     out = wire::Put(wire::Put(out, wire::FrameType::kCredit), receiver_.IssueCredit());
@@ -133,17 +200,15 @@ void Transmitter::AddFramesBurst(TransmitBatch& batch, Range range) {
   wire::Put(start, header);
   for (size_t i = 0; range.size() != 0 && i < burst.packets; ++i) {
     if (i != 0) out = wire::Put(out, header.Later(i));
-    const Range payload = burst.Payload(i, i + 1);
-    out = wire::Put(wire::Put(out, wire::FrameType::kStream), payload.begin);
-    out = sender_.buffer().CopyOut(payload.begin, payload.size(), out);
+    out = WriteStream(burst.Payload(i, i + 1), out);
   }
   if (range.size() != 0) sender_.MarkSent(range.begin + burst.payload_size);
   batch.EndBurst(burst, out, datagram_size);
 }
 
-[[gnu::noinline]] void Transmitter::AddBulk(TransmitBatch& batch) {
+void Transmitter::AddBulk(TransmitBatch& batch) {
   while (server_.has_work() && batch.has_room() && CanTrack(batch)) {
-    const uint64_t most = Admit(batch, kMaxBurstBytes, sizeof(wire::BulkHeader));
+    const uint64_t most = Admit(batch.weight(), kMaxBurstBytes, sizeof(wire::BulkHeader));
     if (most == 0) return;
     std::optional<PullServer::Sendable> sendable = server_.Next();
     if (!sendable) return;
@@ -195,20 +260,19 @@ bool Transmitter::AddProbes(TransmitBatch& batch) {
   return false;
 }
 
-[[gnu::noinline]] void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
+void Transmitter::AddProbe(TransmitBatch& batch, Cargo cargo, size_t size) {
   const SentBurst burst{.first_number = next_number_, .sent_at = now_, .cargo = cargo};
   const wire::PacketHeader header = NumberPackets(wire::PacketKind::kProbe, burst);
   std::memset(wire::Put(batch.space(), header), 0, size - sizeof header);
   batch.EndBurst(burst, batch.space() + size, size);
 }
 
-[[gnu::noinline]] uint64_t Transmitter::Admit(const TransmitBatch& batch, uint64_t wanted,
-                                              size_t header_size) {
+uint64_t Transmitter::Admit(uint64_t taken, uint64_t wanted, size_t header_size) {
   if (options_.reliable) return wanted;
   const uint64_t window = congestion_.window();
   const uint64_t allowed =
       std::min(window - std::min(window, recovery_.in_flight()), congestion_.pacer().Budget(now_));
-  const uint64_t left = allowed - std::min(allowed, batch.weight());
+  const uint64_t left = allowed - std::min(allowed, taken);
   if (left >= wanted) return wanted;
   if (left < congestion_.good_burst()) {
     congestion_.OnHeldBack();
@@ -227,7 +291,7 @@ Instant Transmitter::NextRelease() const {
   return congestion_.pacer().ReadyAt(burst);
 }
 
-uint8_t Transmitter::ChooseFlow(const TransmitBatch& batch, Link& link) {
+void Transmitter::WatchSilence(Link& link) {
   const Instant silent_since = std::max(recovery_.waiting_since(), last_acknowledged_);
   if (now_ - silent_since > kSuspiciousSilence + 4 * recovery_.smoothed_rtt()) [[unlikely]] {
     // The peer has just answered a handshake, so it may be a new process behind a NAT that still
@@ -237,14 +301,13 @@ uint8_t Transmitter::ChooseFlow(const TransmitBatch& batch, Link& link) {
     }
     flows_.OnSilence(now_);
   }
-  return IsWorthSpreading(batch) ? flows_.Next() : flows_.home();
 }
 
 bool Transmitter::IsWorthSpreading(const TransmitBatch& batch) const {
-  return batch.weight() >= kMaxBurstBytes / 2 && congestion_.bytes_per_second() >= kSpreadingRate;
+  return IsLarge(batch) && congestion_.bytes_per_second() >= kSpreadingRate;
 }
 
-[[gnu::noinline]] void Transmitter::TryFlows(Link& link, const LinkAddress& to) {
+void Transmitter::TryFlows(Link& link, const LinkAddress& to) {
   counters_.flows.Set(flows_.working());
   const std::optional<uint8_t> flow = flows_.TakeTrial(now_);
   if (!flow) return;
@@ -306,7 +369,7 @@ void Transmitter::OnSent(const SentBurst& burst, uint8_t flow) {
 [[gnu::noinline]] void Transmitter::OnRefused(const SentBurst& burst, SendOutcome outcome) {
   // The burst may have had a receipt, and no later packet of the peer's need call for another.
   if (options_.reliable) arrivals_.OweReceipt(now_);
-  Requeue(burst, 0, burst.packets);
+  Requeue(burst, burst.whole());
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeUnsent();
   if (outcome == SendOutcome::kTooLarge && burst.datagram_size > wire::kMinDatagramSize) {
     path_.OnTooLarge(burst.datagram_size);
@@ -317,8 +380,7 @@ void Transmitter::OnSent(const SentBurst& burst, uint8_t flow) {
 
 void Transmitter::OnSentReliably(const SentBurst& burst) {
   receipts_.OnSent(now_, burst.first_number + burst.packets);
-  if (burst.cargo == Cargo::kBulk)
-    server_.OnAcknowledged(burst.slice, burst.Payload(0, burst.packets));
+  if (burst.cargo == Cargo::kBulk) server_.OnAcknowledged(burst.slice, burst.whole().payload);
 }
 
 void Transmitter::SendGoodbye(Instant now, GoodbyeReason reason, Link& link,
@@ -358,38 +420,39 @@ void Transmitter::OnAck(Instant now, const wire::Ack& ack) {
   }
   recovery_.DetectLosses(now_);
   congestion_.Review(now_);
+  SetGauges();
 }
 
-void Transmitter::OnAcknowledged(const SentBurst& burst, size_t first, size_t last) {
+void Transmitter::OnAcknowledged(const SentBurst& burst, const SentPart& part) {
   flows_.OnAcknowledged(burst.flow);
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeAcknowledged(burst.size);
   if (!burst.has_data()) return;
   if (burst.cargo == Cargo::kStream) {
-    sender_.OnAcknowledged(burst.Payload(first, last));
+    sender_.OnAcknowledged(part.payload);
   } else {
-    server_.OnAcknowledged(burst.slice, burst.Payload(first, last));
+    server_.OnAcknowledged(burst.slice, part.payload);
   }
-  path_.OnDataAcknowledged(burst.SizeOf(first), SizeAsBurst(burst));
-  congestion_.OnAcknowledged(burst.sent_at, burst.Weight(first, last));
+  path_.OnDataAcknowledged(part.first_size, SizeAsBurst(burst));
+  congestion_.OnAcknowledged(burst.sent_at, part.weight);
 }
 
-void Transmitter::OnLost(const SentBurst& burst, size_t first, size_t last) {
+void Transmitter::OnLost(const SentBurst& burst, const SentPart& part) {
   if (burst.cargo == Cargo::kMtuProbe) path_.OnProbeLost(burst.size);
   if (!burst.has_data()) return;
-  if (last - first == burst.packets) flows_.OnLost(burst.flow);
-  Requeue(burst, first, last);
-  const uint64_t number = burst.first_number + first;
-  if (path_.OnDataLost(now_, burst.SizeOf(first), SizeAsBurst(burst), number, next_number_)) {
+  if (part.packets == burst.packets) flows_.OnLost(burst.flow);
+  Requeue(burst, part);
+  const uint64_t number = burst.first_number + part.first;
+  if (path_.OnDataLost(now_, part.first_size, SizeAsBurst(burst), number, next_number_)) {
     counters_.black_holes.Add();
   }
-  congestion_.OnLost(burst.sent_at, burst.Weight(first, last));
+  congestion_.OnLost(burst.sent_at, part.weight);
 }
 
 // It is bytes that are sent again, not packets, so they are cut to whatever size is right by then.
-void Transmitter::Requeue(const SentBurst& burst, size_t first, size_t last) {
-  if (burst.has_credit && first == 0) receiver_.OnCreditLost();
-  if (burst.cargo == Cargo::kStream) sender_.OnLost(burst.Payload(first, last));
-  if (burst.cargo == Cargo::kBulk) server_.OnLost(burst.slice, burst.Payload(first, last));
+void Transmitter::Requeue(const SentBurst& burst, const SentPart& part) {
+  if (burst.has_credit && part.first == 0) receiver_.OnCreditLost();
+  if (burst.cargo == Cargo::kStream) sender_.OnLost(part.payload);
+  if (burst.cargo == Cargo::kBulk) server_.OnLost(burst.slice, part.payload);
 }
 
 }  // namespace weft

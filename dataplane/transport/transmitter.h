@@ -50,8 +50,7 @@ class Transmitter final : private LossRecovery::Observer {
 
   // When Transmit is next due, as far as the packets that have just arrived decide it.
   Instant DueAfterArrivals() const {
-    const bool may_send =
-        has_data() || server_.owes_verdicts() || receiver_.owes_credit() || path_.ProbeSize() != 0;
+    const bool may_send = sender_.Sendable().size() != 0 || has_more_than_stream();
     return may_send ? Instant() : NextTimer();
   }
 
@@ -80,12 +79,27 @@ class Transmitter final : private LossRecovery::Observer {
   static constexpr uint64_t kFullBurstsAhead = 4;
 
   bool has_data() const { return server_.has_work() || sender_.Sendable().size() != 0; }
+  // Whether anything but the stream and acknowledgements waits to be sent.
+  bool has_more_than_stream() const {
+    return server_.has_work() || server_.owes_verdicts() || receiver_.owes_credit() ||
+           path_.ProbeSize() != 0;
+  }
   Instant NextTimer() const {
     return std::min(std::min(arrivals_.deadline(), heartbeat_at_),
                     std::min(recovery_.loss_deadline(), recovery_.probe_deadline()));
   }
 
+  // Whether one packet with `range` of the stream is all that there is to do, and may go now.
+  bool IsLone(Range range);
+  Instant SendLone(Range range, Link& link, const LinkAddress& to);
+  Outcome SendBatch(Link& link, const LinkAddress& to);
+
+  // Whether the stream may add this much to what it has in flight, whatever the window says.
+  bool IsSparse(uint64_t bytes) const;
   void AddStream(TransmitBatch& batch);
+  // Each writes a frame at `out`, and returns its end. An acknowledgement is left out unless owed.
+  std::byte* WriteAcknowledgement(std::byte* out);
+  std::byte* WriteStream(Range range, std::byte* out) const;
   void AddFramesBurst(TransmitBatch& batch, Range range);
   void AddBulk(TransmitBatch& batch);
   void AddBulkBurst(TransmitBatch& batch, const PullServer::Sendable& sendable);
@@ -95,12 +109,13 @@ class Transmitter final : private LossRecovery::Observer {
   uint64_t good_burst() const {
     return options_.reliable ? kMaxBurstBytes : congestion_.good_burst();
   }
-  // How many of `wanted` bytes the window and the pacer let into the batch. It is 0 if that would
-  // be less than a good burst, and less than is wanted.
-  uint64_t Admit(const TransmitBatch& batch, uint64_t wanted, size_t header_size);
+  // How many of `wanted` bytes the window and the pacer let follow those `taken`. It is 0 if that
+  // would be less than a good burst, and less than is wanted.
+  uint64_t Admit(uint64_t taken, uint64_t wanted, size_t header_size);
   // When the pacer releases what waits. It is kNever if only an acknowledgement can.
   Instant NextRelease() const;
-  uint8_t ChooseFlow(const TransmitBatch& batch, Link& link);
+  // Moves to another flow if the peer has long been silent.
+  void WatchSilence(Link& link);
   bool IsWorthSpreading(const TransmitBatch& batch) const;
   // Pings on a flow that is not known to work, if that is due.
   void TryFlows(Link& link, const LinkAddress& to);
@@ -112,10 +127,11 @@ class Transmitter final : private LossRecovery::Observer {
   void OnSent(const SentBurst& burst, uint8_t flow);
   void OnRefused(const SentBurst& burst, SendOutcome outcome);
   void OnSentReliably(const SentBurst& burst);
+  void SetGauges();
 
-  void OnAcknowledged(const SentBurst& burst, size_t first, size_t last) override;
-  void OnLost(const SentBurst& burst, size_t first, size_t last) override;
-  void Requeue(const SentBurst& burst, size_t first, size_t last);
+  void OnAcknowledged(const SentBurst& burst, const SentPart& part) override;
+  void OnLost(const SentBurst& burst, const SentPart& part) override;
+  void Requeue(const SentBurst& burst, const SentPart& part);
 
   const ConnectionOptions options_;
   TransportResources& resources_;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 
 #include "dataplane/base/bytes.h"
@@ -15,6 +16,23 @@ namespace weft::wire {
 inline constexpr size_t kMinDatagramSize = 512;
 inline constexpr uint64_t kPacketNumberLimit = uint64_t{1} << 48;
 inline constexpr Duration kMaxAckDelay = std::chrono::microseconds(200);
+
+// Writes `value` at `out`, and returns what follows.
+template <WireStruct T>
+std::byte* Put(std::byte* out, const T& value) {
+  std::memcpy(out, &value, sizeof value);
+  return out + sizeof value;
+}
+
+// Copies a T off the front of `bytes`. False if they are too few. Nobody else can change a datagram
+// that has arrived, so this lacks the barrier by which Take() makes the compiler reload everything.
+template <WireStruct T>
+[[nodiscard]] bool Get(ConstBytes& bytes, T& out) {
+  if (bytes.size() < sizeof out) return false;
+  std::memcpy(&out, bytes.data(), sizeof out);
+  bytes = bytes.subspan(sizeof out);
+  return true;
+}
 
 enum class PacketKind : uint8_t {
   kFrames = 0,
@@ -105,7 +123,8 @@ struct Frames {
   ConstBytes stream;
 };
 
-[[nodiscard]] bool TakeAck(ConstBytes& body, Ack& ack);
+// Returns how many bytes the frame at the front of `body` has, or 0 if it is malformed.
+size_t ParseAck(ConstBytes body, Ack& ack);
 
 // Reads what follows the header of a kFrames packet. False if it is malformed.
 [[nodiscard]] inline bool ParseFrames(ConstBytes body, Frames& frames) {
@@ -116,13 +135,16 @@ struct Frames {
   };
   if (body.empty()) return false;
   frames.has_ack = take_type(FrameType::kAck);
-  if (frames.has_ack && !TakeAck(body, frames.ack)) return false;
-  if (!frames.has_ack && take_type(FrameType::kReceipt) && !Take(body, frames.receipt.emplace())) {
+  if (frames.has_ack) {
+    const size_t size = ParseAck(body, frames.ack);
+    if (size == 0) return false;
+    body = body.subspan(size);
+  } else if (take_type(FrameType::kReceipt) && !Get(body, frames.receipt.emplace())) {
     return false;
   }
-  if (take_type(FrameType::kCredit) && !Take(body, frames.credit.emplace())) return false;
+  if (take_type(FrameType::kCredit) && !Get(body, frames.credit.emplace())) return false;
   if (!take_type(FrameType::kStream)) return body.empty();
-  if (!Take(body, frames.stream_offset)) return false;
+  if (!Get(body, frames.stream_offset)) return false;
   frames.stream = body;
   return !body.empty();
 }
@@ -175,12 +197,5 @@ struct Verdict {
   uint64_t slice;
   uint64_t error;
 };
-
-// Writes `value` at `out`, and returns what follows.
-template <WireStruct T>
-std::byte* Put(std::byte* out, const T& value) {
-  std::memcpy(out, &value, sizeof value);
-  return out + sizeof value;
-}
 
 }  // namespace weft::wire

@@ -113,13 +113,23 @@ std::unique_ptr<PathChoice> PeerTable::TakeProbe(ConnectionId id) {
   return std::move(probes_.extract(id).mapped());
 }
 
-size_t PeerTable::Receive(Instant now) {
+size_t PeerTable::Receive(Instant now, bool records_wait) {
   size_t work = 0;
-  if (links_.UdpIsDue(now, sessions_.has_udp_connections())) {
-    work += ReceiveOn(now, link_, Transport::kUdp);
+  if (links_.UdpIsDue(now, sessions_.has_udp_connections(), records_wait)) {
+    const std::span<const IncomingBurst> bursts = link_.Receive();
+    links_.OnUdpPolled(now, bursts.empty());
+    work = bursts.size();
+    if (work != 0) Distribute(now, bursts, Transport::kUdp);
   }
+  return links_.ports().empty() ? work : work + ReceiveOnPorts(now);
+}
+
+[[gnu::noinline]] size_t PeerTable::ReceiveOnPorts(Instant now) {
+  size_t work = 0;
   for (const std::shared_ptr<Port>& port : links_.ports()) {
-    work += ReceiveOn(now, *port->link, port->transport);
+    const std::span<const IncomingBurst> bursts = port->link->Receive();
+    work += bursts.size();
+    if (!bursts.empty()) Distribute(now, bursts, port->transport);
     if (port->link->has_events()) OnLinkEvents(*port);
   }
   return work;
@@ -140,8 +150,8 @@ void PeerTable::OnLinkEvents(Port& port) {
   }
 }
 
-size_t PeerTable::ReceiveOn(Instant now, Link& link, Transport transport) {
-  const std::span<const IncomingBurst> bursts = link.Receive();
+void PeerTable::Distribute(Instant now, std::span<const IncomingBurst> bursts,
+                           Transport transport) {
   for (IncomingBurst burst : bursts) {
     bool recognised = false;
     while (const std::optional<PacketRun> run = TakeRun(burst)) {
@@ -158,10 +168,9 @@ size_t PeerTable::ReceiveOn(Instant now, Link& link, Transport transport) {
     }
     if (!recognised) ++packets_rejected_;
   }
-  return bursts.size();
 }
 
-size_t PeerTable::Poll(Instant now) {
+size_t PeerTable::PollDue(Instant now) {
   if (now >= probes_due_) {
     probes_due_ = kNever;
     for (const auto& [id, probe] : probes_) probes_due_ = std::min(probes_due_, probe->Poll(now));

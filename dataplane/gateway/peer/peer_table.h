@@ -50,9 +50,9 @@ class PeerTable {
   const PathChoice& probe(ConnectionId id) const { return *probes_.at(id); }
   std::unique_ptr<PathChoice> TakeProbe(ConnectionId id);
 
-  // Each returns the work done.
-  size_t Receive(Instant now);
-  size_t Poll(Instant now);
+  // Each returns the work done. `records_wait` says that this pass has something to send.
+  size_t Receive(Instant now, bool records_wait = false);
+  size_t Poll(Instant now) { return now >= probes_due_ || schedule_.IsDue(now) ? PollDue(now) : 0; }
   Instant NextDeadline() { return std::min(probes_due_, schedule_.NextDeadline()); }
   // Ends every connection, and tells the peers that this gateway will be back.
   void SayRestarting(Instant now);
@@ -65,7 +65,9 @@ class PeerTable {
     std::map<IpPort, Peers::iterator> peers;
   };
 
-  size_t ReceiveOn(Instant now, Link& link, Transport transport);
+  size_t ReceiveOnPorts(Instant now);
+  void Distribute(Instant now, std::span<const IncomingBurst> bursts, Transport transport);
+  size_t PollDue(Instant now);
   void OnLinkEvents(Port& port);
   void ForgetTenantIfUnused(FabricId id);
   void Forget(const PeerGateway& peer);

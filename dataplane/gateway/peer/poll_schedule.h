@@ -50,6 +50,9 @@ class PollSchedule {
     bool due_ = false;
   };
 
+  bool IsDue(Instant now) const {
+    return !due_.empty() || (!alarms_.empty() && alarms_.top().first <= now);
+  }
   // Polls those that are due, and returns how many are due again already. A member that has no
   // more reason to exist is passed to `forget`, which may destroy it.
   template <typename Forget>

@@ -14,11 +14,14 @@ class RemoteGateway;
 
 class SessionIndex {
  public:
-  RemoteGateway* Find(const PacketRun& run) const {
+  RemoteGateway* Find(const PacketRun& run) {
     // A reset can only echo the id that our own packet carried, which is the peer's.
-    const auto& index = run.is_reset ? by_remote_id_ : by_local_id_;
-    const auto found = index.find(run.connection_id);
-    return found != index.end() ? found->second : nullptr;
+    if (run.is_reset) return FindIn(by_remote_id_, run.connection_id);
+    if (last_found_ == nullptr || last_id_ != run.connection_id) [[unlikely]] {
+      last_id_ = run.connection_id;
+      last_found_ = FindIn(by_local_id_, last_id_);
+    }
+    return last_found_;
   }
   bool has_udp_connections() const { return udp_connections_ != 0; }
 
@@ -30,6 +33,7 @@ class SessionIndex {
     if (session.transport() == Transport::kUdp) ++udp_connections_;
   }
   void Remove(const Session& session, const RemoteGateway& peer) {
+    last_found_ = nullptr;
     by_local_id_.erase(session.local().id);
     if (!session.connected()) return;
     // Peers choose these ids, so another may have taken the same one since.
@@ -42,8 +46,17 @@ class SessionIndex {
   RouteId NextRouteId() { return ++last_route_id_ != 0 ? last_route_id_ : ++last_route_id_; }
 
  private:
-  absl::flat_hash_map<ConnectionId, RemoteGateway*> by_local_id_;
-  absl::flat_hash_map<ConnectionId, RemoteGateway*> by_remote_id_;
+  using Index = absl::flat_hash_map<ConnectionId, RemoteGateway*>;
+
+  [[gnu::noinline]] static RemoteGateway* FindIn(const Index& index, ConnectionId id) {
+    const auto found = index.find(id);
+    return found != index.end() ? found->second : nullptr;
+  }
+
+  Index by_local_id_;
+  Index by_remote_id_;
+  ConnectionId last_id_ = 0;  // Packets come in runs, so it remembers what it found last.
+  RemoteGateway* last_found_ = nullptr;
   size_t udp_connections_ = 0;
   RouteId last_route_id_ = static_cast<RouteId>(RandomId());
 };

@@ -44,9 +44,9 @@ def _routes(steady: Gateway, left: Gateway, right: Gateway) -> list[Route]:
 
 
 def _census(gateway: Gateway) -> dict[str, object]:
-    """What must return exactly. TCP connections to peers and callers come and go by themselves."""
+    """What must return exactly. TCP connections and the sockets of UDP's flows come unasked."""
     process = gateway.process
-    tables = (Path(f"/proc/{process.pid}/net/{name}") for name in ("tcp", "tcp6"))
+    tables = (Path(f"/proc/{process.pid}/net/{name}") for name in ("tcp", "tcp6", "udp", "udp6"))
     held = holdings(gateway)
     targets = descriptors(process).values()
     lines = [line for table in tables if table.exists() for line in table.read_text().splitlines()]

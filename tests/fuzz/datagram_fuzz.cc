@@ -37,6 +37,8 @@ constexpr SealParty kRemote{0x2222, {.seed = {std::byte{2}}}};
 constexpr std::string_view kSecret = "secret";
 constexpr std::array<size_t, 2> kPullSizes = {100, 40'000};
 constexpr size_t kSourceSize = 20'000;
+// The credit reaches further than this lets the stream store.
+constexpr uint64_t kSpareWindow = wire::kStreamWindow / 2;
 
 class Owner final : public ConnectionHandler {
  public:
@@ -106,7 +108,8 @@ class Victim {
     const ConnectionOptions options{.local_id = kLocal.id,
                                     .remote_id = kRemote.id,
                                     .trailer_size = seal_ ? kSealSize : 0,
-                                    .reliable = mode == Mode::kReliable};
+                                    .reliable = mode == Mode::kReliable,
+                                    .flows = mode == Mode::kReliable ? 1 : kMaxFlows};
     connection_.emplace(options, owner_, resources_, tenant_, counters_, now_);
     trial_.emplace(
         kRemote.id,
@@ -127,6 +130,7 @@ class Victim {
     connection_->SayGoodbye(GoodbyeReason::kClosing, *link_, {});
     connection_.reset();
     WEFT_CHECK(resources_.blocks_in_use() == 0 && resources_.pullers() == 0);
+    WEFT_CHECK(tenant_.spare_window_bytes == kSpareWindow);
   }
 
   void Receive(const Step& step, Datagram bytes) {
@@ -155,7 +159,7 @@ class Victim {
   simulation::SimulatedLink wire_{now_, 1};
   Link* link_ = &wire_;
   Owner owner_;
-  Tenant tenant_;
+  Tenant tenant_{.spare_window_bytes = kSpareWindow};
   TransportResources resources_{wire_.receive_capacity()};
   ConnectionCounters counters_;
   std::optional<SealedLink> seal_;
@@ -195,7 +199,10 @@ std::vector<std::string> Seeds() {
                                wire::AckRange{1, 1}, wire::AckRange{2, 0});
   const std::string scripts[] = {
       stream(1, message.size(), message) + stream(0, 0, message),
-      stream(0, 0, slice) + Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * kMiB)) +
+      stream(0, 2 * wire::kSureStreamWindow, message) +
+          stream(1, wire::kStreamWindow - message.size(), message) + stream(2, 0, message),
+      stream(0, 0, Record(RecordKind::kSlice, Pack(wire::Slice{2 * kSlice - 1, {.length = 9}, 0, 9}))),
+      stream(0, 0, slice) + Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * wire::kStreamWindow)) +
           stream(2, slice.size(), Record(RecordKind::kCancelSlice, Pack(kSlice))),
       stream(0, 0, Record(RecordKind::kVerdict, Pack(wire::Verdict{kSlice, 5}))),
       Burst(frames(0) + Pack(FrameType::kReceipt, wire::Receipt{100, 1, 10})),

@@ -38,7 +38,8 @@ class PullMethod {
 
 // Describes a pull from another node to the PullPacer.
 inline PacedPull AsPacedPull(const Copy& pull) {
-  return {pull.id(), pull.peer, pull.peer->reads() != nullptr, pull.share, pull.length()};
+  return {pull.id(),  pull.peer,     pull.peer->reads() != nullptr,
+          pull.share, pull.length(), pull.peer->bulk_in_path()};
 }
 
 }  // namespace weft::gateway

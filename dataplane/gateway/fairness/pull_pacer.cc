@@ -16,6 +16,8 @@ constexpr uint64_t kLeastWindow = 16 * kKiB;
 constexpr uint64_t kTurnsPerWindow = 4;
 // A new pull asks its source for only this fraction of a window, as it may never move.
 constexpr uint64_t kFirstRequestsPerWindow = 8;
+// Windows hold this many times what their path does, so that the rate can grow.
+constexpr uint64_t kPathsPerWindow = 2;
 // RDMA reads fill no socket buffer, and their links are that much faster.
 constexpr uint64_t kReadWindowFactor = 64;
 
@@ -45,9 +47,11 @@ uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, u
     return wanted;
   }
   PacedBytes& progress = known == pulls_.end() ? Add(pull) : known->second;
+  progress.window->bytes_in_path = pull.bytes_in_path;
   // The source is charged for each turn that it gives, used or not. So a pull asks only a window
   // ahead, and less until it has shown that it moves.
-  const uint64_t window = total_window_ * (pull.peer_serves_reads ? kReadWindowFactor : 1);
+  const uint64_t window = total_window_ * (pull.peer_serves_reads ? kReadWindowFactor : 1) +
+                          kPathsPerWindow * pull.bytes_in_path;
   const uint64_t most = std::clamp(pull.length - rest, window / kFirstRequestsPerWindow, window);
   const uint64_t ahead = progress.awaiting_source + progress.awaiting_queue + progress.allowed;
   const uint64_t more = ahead > most / 2 ? 0 : std::max(std::min(rest, most), ahead) - ahead;
@@ -118,7 +122,14 @@ uint64_t PullPacer::SizeOf(Instant now, const Window& window) const {
   const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(windows_);
   const uint64_t of_domain = of_fabric * domain.weight / TotalWeight(siblings);
   const uint64_t size = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
-  return window.serves_reads ? size * kReadWindowFactor : size;
+  if (window.serves_reads) return size * kReadWindowFactor;
+
+  // The fabric's domains share one connection to the peer.
+  uint64_t weight_on_path = 0;
+  for (const auto& [sibling, windows] : siblings) {
+    if (windows.contains(window.peer)) weight_on_path += sibling->weight;
+  }
+  return size + kPathsPerWindow * window.bytes_in_path * domain.weight / weight_on_path;
 }
 
 uint64_t PullPacer::Serve(Instant now, Window& window, uint64_t most) {

@@ -2,7 +2,8 @@
 //
 // With one busy domain and no limit, that is all of it at once. Otherwise bytes wait first for a
 // turn from a source that paces, then for room in their domain's window, then for the FairQueue.
-// Windows follow the weights, so those divide even a bottleneck whose rate nobody has stated.
+// Windows follow the weights, so those divide even a bottleneck whose rate nobody has stated. They
+// also follow the path, whose bytes take no room in any queue.
 #pragma once
 
 #include <map>
@@ -22,6 +23,7 @@ struct PacedPull {
   bool peer_serves_reads = false;  // Bulk from it can come by RDMA read.
   const SharePtr& domain;
   uint64_t length = 0;
+  uint64_t bytes_in_path = 0;  // What lately arrives from the peer in a round trip without queues.
 };
 
 class PullPacer {
@@ -84,6 +86,7 @@ class PullPacer {
     List<PacedBytes, &PacedBytes::links> ready;  // The pulls that have bytes awaiting the queue.
     size_t pulls = 0;
     uint64_t unsettled = 0;
+    uint64_t bytes_in_path = 0;   // As the latest of its pulls gave it.
     uint64_t size = 1;            // It is worked out again at each turn.
     uint64_t bytes_of_first = 0;  // What the first ready pull has had since it came to the front.
   };

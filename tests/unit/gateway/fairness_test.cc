@@ -97,6 +97,25 @@ TEST_F(PullPacerTest, APullWaitsForItsSourceAndThenForTheQueue) {
   EXPECT_EQ(Allow(1), kLength);
 }
 
+TEST_F(PullPacerTest, DomainsDivideALongPathByTheirWeights) {
+  constexpr uint64_t kInPath = 16 * kMiB;
+  shares_.Set({.fabric = kTenant, .domain = "heavy", .weight = 3 * ShareConfig::kDefaultWeight});
+  const PacedPull pulls[] = {{1, peer_, false, domain_, kGiB, kInPath},
+                             {2, peer_, false, shares_.OfDomain(kTenant, "heavy"), kGiB, kInPath}};
+  uint64_t under_way[2] = {};
+  for (int turn = 0; turn < 100; ++turn) {
+    for (size_t i = 0; i < 2; ++i) {
+      under_way[i] += pacer_.Allow(now_, pulls[i], kGiB, kGiB - under_way[i]);
+    }
+    pacer_.Poll();
+    for (const auto& [id, bytes] : std::exchange(requested_, {})) pacer_.OnTurn(peer_, id, bytes);
+    shares_.pulled().Poll(now_);
+  }
+  // A window may be overrun by its last turn.
+  EXPECT_THAT(under_way[0], testing::AllOf(testing::Ge(kInPath / 2), testing::Lt(kInPath * 3 / 4)));
+  EXPECT_THAT(under_way[1], testing::AllOf(testing::Ge(kInPath * 3 / 2), testing::Lt(2 * kInPath)));
+}
+
 TEST_F(PullPacerTest, APeerThatDoesNotPaceIsBelievedUntilItsRouteGoesDown) {
   pacer_.SetPeerPaces(peer_, false);
   EXPECT_EQ(Allow(1), kLength);

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <poll.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -95,6 +96,32 @@ TEST_P(ExchangeTest, CarriesABurstAndItsReply) {
 INSTANTIATE_TEST_SUITE_P(, ExchangeTest,
                          testing::Combine(testing::Values("127.0.0.1", "[::1]"), testing::Bool(),
                                           testing::Bool()));
+
+TEST(UdpLinkTest, EachFlowHasASourcePortOfItsOwnAndOnlyTheFirstListens) {
+  const auto sender = Open({.listen = At("127.0.0.1")});
+  const auto receiver = Open({.listen = At("127.0.0.1")});
+  const LinkAddress to = Route(*sender, "127.0.0.1", *receiver);
+  const auto source_of = [&](uint8_t flow) {
+    EXPECT_EQ(Send(*sender, to.OnFlow(flow), {"x"}), SendOutcome::kSent);
+    return SourceSeenBy(*receiver);
+  };
+  std::set<std::string> sources;
+  for (int round = 0; round < 2; ++round) {
+    for (size_t flow = 0; flow < sender->flows(); ++flow) sources.insert(source_of(flow));
+  }
+  EXPECT_EQ(sources.size(), kMaxFlows);
+
+  LinkAddress second_flow;
+  Send(*sender, to.OnFlow(1), FullBurst());
+  EXPECT_EQ(Receive(*receiver, kMaxBurstDatagrams, &second_flow), FullBurst());
+  Send(*receiver, second_flow, {"dropped"});
+  Send(*receiver, Route(*receiver, "127.0.0.1", *sender), {"heard"});
+  EXPECT_THAT(Receive(*sender, 1), ElementsAre("heard"));
+
+  sender->RenewFlows();
+  EXPECT_EQ(source_of(0), sender->local_address().ToString());
+  EXPECT_NE(source_of(1), sender->local_address().ToString());
+}
 
 TEST(UdpLinkTest, AnIpv6WildcardServesBothFamilies) {
   if (!HasIpv6()) GTEST_SKIP() << "no IPv6 loopback";

@@ -9,6 +9,7 @@
 #include "dataplane/base/check.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/atomics.h"
+#include "dataplane/formats/list_records.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/formats/uplink_records.h"
 #include "dataplane/gateway/node.h"
@@ -214,7 +215,31 @@ std::vector<std::string> Seeds() {
                                 .serial = serial};
     return Record(UplinkKind::kAtomic, command, AtomicTail(key));
   };
+  // The source's second stride runs downwards, and the lists come in two records.
+  const std::string lists =
+      Record(UplinkKind::kList, ListHeader{.source_strides = 2, .destination_strides = 1},
+             Pack(Stride{0, 8, 64, 4})) +
+      Record(UplinkKind::kList,
+             ListHeader{.source_strides = 2, .destination_strides = 1, .first = 1},
+             Pack(Stride{900, 16, ~uint64_t{99}, 2}, Stride{5, 2, 3, 32}));
+  const auto listed = [&](UplinkKind kind, uint64_t local, EndpointId endpoint, uint64_t remote) {
+    return lists + Record(kind, CopyCommand{.id = 9,
+                                            .route = kOwnRoute,
+                                            .has_lists = 1,
+                                            .length = 64,
+                                            .local_key = local,
+                                            .remote_endpoint = endpoint,
+                                            .remote_key = remote,
+                                            .remote_extent = kRegionSize});
+  };
   std::vector<std::string> seeds = {
+      listed(UplinkKind::kPull, kWriteKey, kEndpoint, kGrantKey) +
+          listed(UplinkKind::kPull, kStagingKey, 0, kForeignReadKey),
+      listed(UplinkKind::kPush, kOfferKey, 0, kWriteKey) +
+          listed(UplinkKind::kPush, kOfferKey, 0, kForeignWriteKey),
+      Record(UplinkKind::kWrite,
+             WriteCommand{.id = 2, .route = kOwnRoute, .strides = 1, .remote_key = kWriteKey},
+             Pack(Stride{1, 2, 7, 3}) + "spread"),
       atomic(0, 0, kWriteKey) + atomic(1, kEndpoint, kGrantKey) + atomic(2, 0, kForeignWriteKey),
       pull(kEndpoint, kGrantKey, kStagingKey),
       Record(UplinkKind::kData, channel, "data") + Record(UplinkKind::kSignal, channel) +

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include "dataplane/gateway/bulk/copy.h"
+#include "dataplane/gateway/bulk/list_budget.h"
 #include "dataplane/gateway/bulk/range_resolver.h"
 #include "dataplane/gateway/node/region_table.h"
 #include "tests/unit/gateway/fixture.h"
@@ -32,6 +33,26 @@ TEST(CopyResultTest, APeerCannotReportJustAnyError) {
   EXPECT_EQ(VettedResult(ErrorCode::kOk), ErrorCode::kOk);
   EXPECT_EQ(VettedResult(ErrorCode::kInvalidKey), ErrorCode::kInvalidKey);
   EXPECT_EQ(VettedResult(ErrorCode::kGatewayUnavailable), ErrorCode::kProtocolError);
+}
+
+TEST(ListBudgetTest, NoEndpointOrDomainCanTakeTheLast) {
+  ListBudget budget;
+  const int domains[2] = {};
+  std::vector<ListBudget::Holder> taken;
+  const auto take_all = [&](const ListBudget::Holder& holder) {
+    uint64_t bytes = 0;
+    for (; budget.TryTake(holder, kMiB); bytes += kMiB) taken.push_back(holder);
+    return bytes;
+  };
+  EXPECT_EQ(take_all({1, &domains[0], 0}), ListBudget::kBytesOfFabric / 4);
+  EXPECT_EQ(take_all({1, &domains[0], 1}), ListBudget::kBytesOfFabric / 8);
+  for (uint64_t endpoint = 2; endpoint < 100; ++endpoint) take_all({1, &domains[0], endpoint});
+  EXPECT_LE(taken.size() * kMiB, ListBudget::kBytesOfFabric / 2);
+  EXPECT_GE(take_all({1, &domains[1], 0}), ListBudget::kBytesOfFabric / 8);
+  EXPECT_EQ(take_all({2, &domains[0], 0}), ListBudget::kBytesOfFabric / 4);
+
+  for (const ListBudget::Holder& holder : taken) budget.GiveBack(holder, kMiB);
+  EXPECT_TRUE(budget.empty());
 }
 
 class RegionTableTest : public testing::Test {

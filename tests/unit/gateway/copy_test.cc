@@ -1,5 +1,6 @@
 // Commands and transfers, each between two gateways and within one.
 #include "dataplane/base/bus_guard.h"
+#include "dataplane/formats/list_records.h"
 #include "tests/unit/gateway/fixture.h"
 
 namespace weft {
@@ -8,6 +9,18 @@ namespace {
 using enum ErrorCode;
 
 constexpr uint64_t kSize = 3 * kMiB + 17;
+
+std::string Packed(const std::vector<Stride>& strides) {
+  return {reinterpret_cast<const char*>(strides.data()), strides.size() * sizeof(Stride)};
+}
+
+std::string Gathered(std::string_view bytes, const std::vector<Stride>& strides) {
+  std::string gathered;
+  for (const auto& [start, size, step, count] : strides) {
+    for (uint64_t i = 0; i < count; ++i) gathered += bytes.substr(start + i * step, size);
+  }
+  return gathered;
+}
 
 struct TestRegion {
   std::string_view bytes() const {
@@ -69,6 +82,16 @@ class CopyTest : public PollerTest, public testing::WithParamInterface<Transport
                                      .remote_offset = offset},
                         std::string(length, 'w'));
   }
+  // An empty side is one range.
+  ErrorCode Listed(UplinkKind kind, CopyCommand command, const std::vector<Stride>& source,
+                   const std::vector<Stride>& destination) {
+    library_.Write(UplinkKind::kList,
+                   ListHeader{.source_strides = static_cast<uint32_t>(source.size()),
+                              .destination_strides = static_cast<uint32_t>(destination.size())},
+                   Packed(source) + Packed(destination));
+    command.has_lists = 1;
+    return library_.Run(kind, command);
+  }
   RegionCopy TransferOf(RegionCopy::Direction direction) {
     return {.direction = direction,
             .fabric = kFabric,
@@ -115,6 +138,49 @@ TEST_P(CopyTest, PushAndWriteAreDoneWhenTheBytesAreThere) {
   EXPECT_TRUE(far_.bytes().substr(1) == near_.bytes().substr(0, kSize - 1));
   EXPECT_EQ(Write(far_.key, kSize - kMaxInlineWrite, kMaxInlineWrite), kOk);
   EXPECT_EQ(far_.bytes().substr(kSize - kMaxInlineWrite), std::string(kMaxInlineWrite, 'w'));
+}
+
+TEST_P(CopyTest, ListsOnBothSidesNeedNotBeCutAlike) {
+  const std::vector<Stride> here = {{7, 3, 5, 100000}, {2 * kMiB, 200000, 0, 1}};
+  const std::vector<Stride> there = {{kSize - 1000, 1000, -uint64_t{4099}, 499}, {0, 1, 2, 1000}};
+  const std::string before(near_.bytes());
+  EXPECT_EQ(Listed(UplinkKind::kPull, Whole(near_.key, far_.key, 500000), there, here), kOk);
+  EXPECT_TRUE(Gathered(near_.bytes(), here) == Gathered(far_.bytes(), there));
+  const std::vector<Stride> gaps = {{10, 2, 5, 100000}};
+  EXPECT_TRUE(Gathered(near_.bytes(), gaps) == Gathered(before, gaps));
+
+  const uint64_t loan = library_.MakeLoan(near_.key, 1, kSize - 1);
+  EXPECT_EQ(Listed(UplinkKind::kPush, Whole(loan, far_.key, 500000), here, there), kOk);
+  EXPECT_TRUE(Gathered(near_.bytes().substr(1), here) == Gathered(far_.bytes(), there));
+}
+
+TEST_P(CopyTest, AListThatIsWrongAnywhereChangesNothing) {
+  const std::string near_before(near_.bytes());
+  const std::string far_before(far_.bytes());
+  const std::vector<Stride> beyond = {{0, 8, 16, 7}, {kSize - 7, 8, 0, 1}};
+  const std::vector<Stride> too_many_bytes = {{0, 8, 16, 9}};
+  for (const UplinkKind kind : {UplinkKind::kPull, UplinkKind::kPush}) {
+    const bool pulls = kind == UplinkKind::kPull;
+    CopyCommand command =
+        Whole(pulls ? near_.key : library_.MakeLoan(near_.key, 0, kSize), far_.key, 64);
+    for (const std::vector<Stride>& list : {beyond, too_many_bytes}) {
+      EXPECT_EQ(Listed(kind, command, list, {}), kOutOfRange);
+      EXPECT_EQ(Listed(kind, command, {}, list), kOutOfRange);
+    }
+    // The lists served one command, and are gone.
+    command.has_lists = 1;
+    EXPECT_EQ(library_.Run(kind, command), kTryAgain);
+    command.has_lists = 0;
+    command.remote_extent = kSize + 1;
+    EXPECT_EQ(library_.Run(kind, command), kOutOfRange);
+  }
+  const WriteCommand write{.route = route_, .strides = 2, .remote_key = far_.key};
+  const std::vector<Stride> overflowing = {{0, 8, 0, 7}, {8, 4, uint64_t{1} << 63, 2}};
+  for (const std::vector<Stride>& list : {beyond, overflowing}) {
+    EXPECT_EQ(library_.Run(UplinkKind::kWrite, write, Packed(list) + std::string(64, 'w')),
+              kOutOfRange);
+  }
+  EXPECT_TRUE(near_.bytes() == near_before && far_.bytes() == far_before);
 }
 
 TEST_P(CopyTest, LoanIsReadableOnlyWithinItsRangeAndWhileItStands) {

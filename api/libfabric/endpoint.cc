@@ -209,7 +209,9 @@ FiEndpoint::FiEndpoint(FiDomain* domain, const fi_info& info)
                .classes = ClassesOf(capabilities_),
                .own_queue = false,
                .ordered = NeedsStrictOrder(info),
-               .id = domain->NextEndpointId()},
+               .id = domain->NextEndpointId(),
+               // The provider's Idleness sees all of a thread's queues and counters.
+               .polls_yield = false},
       request_(Listener::TakeRequest(info.handle)) {
   if (info.dest_addr != nullptr && info.dest_addrlen == Address::kSize) {
     default_destination_ = LoadAddress(info.dest_addr);

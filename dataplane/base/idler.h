@@ -3,17 +3,22 @@
 #include <cstdint>
 
 #include "dataplane/base/clock.h"
+#include "dataplane/base/core_contention.h"
 #include "weft/core_sharing.h"
 
 namespace weft {
 
 // What a polling loop does when it finds no work: spin, then yield, then ask to sleep.
 // Spinning stops by itself while other threads want this core, as one of them may be the very
-// thread that we wait for.
+// thread that we wait for. Yielding stops while one of them would keep the core for long.
 class Idler {
  public:
+  // An answer from another core comes within this many passes, and a yield would delay it.
+  static constexpr uint32_t kSpinPasses = 256;
+
   // `patience` is how long to stay awake without work.
-  explicit Idler(Duration patience) : patience_(patience) {}
+  explicit Idler(Duration patience, uint32_t spin_passes_alone = kSpinPasses)
+      : patience_(patience), spin_passes_alone_(spin_passes_alone) {}
 
   void OnWork() { idle_passes_ = 0; }
 
@@ -34,9 +39,6 @@ class Idler {
   Instant last_yield() const { return last_yield_; }
 
  private:
-  // An answer from another core comes within this many passes, and a yield would delay it.
-  static constexpr uint32_t kSpinPasses = 256;
-
   static void Relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -50,11 +52,11 @@ class Idler {
   void YieldAndLearn(Instant before);
 
   Duration patience_;
+  uint32_t spin_passes_alone_;
   uint32_t idle_passes_ = 0;
-  uint32_t spin_passes_ = kSpinPasses;
+  uint32_t spin_passes_ = spin_passes_alone_;
   internal::CoreSharing core_;
-  uint32_t costly_yields_ = 0;  // A bit for each recent yield to another thread, set if costly.
-  Instant sleep_at_once_until_;
+  CoreContention contention_;
   Instant share_at_;
   Instant idle_since_;
   Instant last_yield_;

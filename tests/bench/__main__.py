@@ -141,6 +141,7 @@ class _Run:
 def main() -> None:
     arguments = _parse_arguments()
     failed = []
+    began = time.monotonic()
     with Testbed("weft-bench-") as testbed:
         run = _Run(Rig(testbed, (arguments.cores[0], arguments.cores[1])), arguments)
         for name in arguments.rows:
@@ -159,6 +160,7 @@ def main() -> None:
     print("\n".join(f"{name}: {value}" for name, value in run.record.setting.items()))
     for title, table in report.summary(run.record).items():
         print(f"\n{title}\n\n{table}")
+    print(f"\nThe run took {time.monotonic() - began:.0f} s.")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 

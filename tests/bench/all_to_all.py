@@ -48,8 +48,9 @@ def idle_programs(rig: Rig, effort: Effort) -> list[Finding]:
         # If memory follows the number of pairs, each of these holds four times as much.
         each = 4 * findings[0].value if findings else 0
         if each * programs * MIB > _available_bytes() / 2:
-            detail = "estimated from the smaller case, since the machine has too little memory"
-            return [*findings, Finding(title, each, "MiB", 8, detail, complete=False)]
+            detail = "from the smaller case, since the machine has too little memory"
+            estimate = Finding(f"{title}, estimated", each, "MiB", 8, detail, complete=False)
+            return [*findings, estimate]
         cost = _exchange(rig, programs, 1, 64 * KIB, _REST_SECONDS / effort.shrink)
         held = cost.bytes_at_rest / MIB
         detail = f"{held:.0f} MiB in all; the exchange takes {cost.seconds:.2f} s"

@@ -2,7 +2,9 @@
 
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <poll.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -197,6 +199,41 @@ void UdpRelay(const Workload& workload) {
   waitpid(relay, nullptr, 0);
 }
 
+// As Relay, but it sleeps, and the numbers come and go through two eventfds.
+[[noreturn]] void SleepingRelay(int socket, int up, int down) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  setsid();
+  std::array<pollfd, 2> sources = {
+      {{.fd = socket, .events = POLLIN}, {.fd = up, .events = POLLIN}}};
+  for (eventfd_t value = 0;;) {
+    poll(sources.data(), sources.size(), -1);
+    if (sources[0].revents != 0 && recv(socket, &value, sizeof value, 0) > 0) {
+      eventfd_write(down, value);
+    }
+    if (sources[1].revents != 0 && eventfd_read(up, &value) == 0) {
+      send(socket, &value, sizeof value, 0);
+    }
+  }
+}
+
+// The round trips of UdpRelay on busy cores, where a yield would cost a time slice.
+void UdpSleepingRelay(const Workload& workload) {
+  const std::array<int, 2> sockets = ConnectedSockets(SOCK_DGRAM);
+  const Side side;
+  const int up = CheckSystemCall(eventfd(0, 0), "eventfd");
+  const int down = CheckSystemCall(eventfd(0, 0), "eventfd");
+  const pid_t relay = CheckSystemCall(fork(), "fork");
+  if (relay == 0) SleepingRelay(sockets[side.active() ? 0 : 1], up, down);
+  MeasureTail(side, workload, [&] {
+    eventfd_t value = 1;
+    if (side.active()) eventfd_write(up, value);
+    eventfd_read(down, &value);
+    if (!side.active()) eventfd_write(up, value);
+  });
+  kill(relay, SIGKILL);
+  waitpid(relay, nullptr, 0);
+}
+
 // Full 1500-byte datagrams, sent with GSO and received with GRO straight into place.
 void Udp(const Workload& workload) {
   constexpr int kPayload = 1472;
@@ -274,7 +311,7 @@ void Run(const Workload& workload) {
       {"bounce", Bounce<Copy>},        {"bounce-uncached", Bounce<CopyPastCache>},
       {"cma-halves", CmaHalves},       {"udp-gso", Udp},
       {"shared-halves", SharedHalves}, {"memcpy", Memcpy},
-      {"udp-relay", UdpRelay}};
+      {"udp-relay", UdpRelay},         {"udp-sleeping-relay", UdpSleepingRelay}};
   if (!loops.contains(workload.loop)) throw std::invalid_argument("no such --loop");
   loops.at(workload.loop)(workload);
 }

@@ -124,16 +124,16 @@ def contestants_of(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:
         return [*found, _baseline("Weft unsealed", rig, row, sealed=False)]
     if row.page_size:
         return [*found, _baseline("Weft, one range", rig, row, page_size=0)]
+    bare = [_entry(f"bare {loop}", "bare", runs.bare, rig, row, loop) for loop in row.bare]
     if row.loop == "tail":
         # TCP's programs block, so it takes other processes to keep their cores busy.
-        return found + _over_tcp("TCP", runs.tcp, rig, dataclasses.replace(row, busy=True))
+        return found + _over_tcp("TCP", runs.tcp, rig, dataclasses.replace(row, busy=True)) + bare
     # The peers' tools make no completion for a short send either.
     if not row.remote and row.size <= _MOST_INJECTED:
         injecting = functools.partial(runs.weft, inject=True)
         found.append(_entry("Weft, injecting", "weft", injecting, rig, row))
     providers = ["tcp", "udp;ofi_rxd"] if row.remote else [] if row.loop == "write" else ["shm"]
-    found += _peers_in(rig, row, peers, providers)
-    return found + [_entry(f"bare {loop}", "bare", runs.bare, rig, row, loop) for loop in row.bare]
+    return found + _peers_in(rig, row, peers, providers) + bare
 
 
 def _sweepers_at(rig: Rig, row: Row, peers: Peers) -> list[Contestant]:

@@ -12,7 +12,7 @@ from support.tables import markdown_table
 from . import pictures, record
 from .checks import CHECKS
 from .record import Record
-from .report import amount, number
+from .report import amount, goal_text, limits_text, number
 from .results import Comparison, Finding, RowResult, SweepResult
 from .rows import ROWS, SWEEPS, Row, size_name
 from .sampling import DISTANCES, Series
@@ -29,6 +29,15 @@ _HEADLINES = (
     ("NetPIPE over Open MPI, 8 B", "netpipe-8", "udp-netpipe-8"),
     ("NetPIPE over Open MPI, 1 MiB", "netpipe-1m", "udp-netpipe-1m"),
 )
+# Its harder cases between two gateways. Each is a row, or the first finding of a sweep or a check.
+_HARDER_HEADLINES = {
+    "sweep-udp-20ms": "The worst size from 8 KiB to 64 MiB with a 20 ms round trip, against TCP",
+    "udp-list-read-region-4k": "Reading a list of 4 KiB pages, against one range",
+    "scale-transfer": "`weftctl copy` of 5 GiB, against the stream between regions",
+    "udp-mpich-burst": "4,000 messages of 9 KiB under MPICH, against the `tcp` provider",
+    "udp-busy-wait": "The p99 round trip with a spinning process on every core, against TCP",
+    "udp-neighbour": "Another tenant's round trip beside a flood, with default settings",
+}
 
 
 def _range(values: Iterable[float | None], digits: int = 3) -> str:
@@ -37,9 +46,27 @@ def _range(values: Iterable[float | None], digits: int = 3) -> str:
     return " to ".join(dict.fromkeys(ends))
 
 
+def _by_run(runs: Sequence[Record], row: Row) -> list[list[Comparison]]:
+    return [RowResult(row, run.rows[row.id]).comparisons() for run in runs if row.id in run.rows]
+
+
 def _comparisons(runs: Sequence[Record], row: Row) -> list[Comparison]:
-    results = (RowResult(row, run.rows[row.id]) for run in runs if row.id in run.rows)
-    return [comparison for result in results for comparison in result.comparisons()]
+    return [comparison for comparisons in _by_run(runs, row) for comparison in comparisons]
+
+
+def _tally(target: str, outcomes_by_run: Sequence[set[str]]) -> str:
+    """A run meets a target if it does at one distance, and misses it at neither."""
+    met = sum("met" in outcomes and "missed" not in outcomes for outcomes in outcomes_by_run)
+    return f"{target}: met in {met} of {len(outcomes_by_run)}"
+
+
+def _target_cell(runs: Sequence[Record], row: Row) -> str:
+    return "; ".join(
+        _tally(
+            goal_text(row, goal), [{c.targets[i].outcome for c in r} for r in _by_run(runs, row)]
+        )
+        for i, goal in enumerate(row.targets)
+    )
 
 
 def _row_cells(row: Row, comparisons: Sequence[Comparison]) -> dict[str, str]:
@@ -71,11 +98,16 @@ def _ratios_by_size(runs: Sequence[Record]) -> list[dict[str, str]]:
     ]
 
 
+def _findings_range(findings: Sequence[Finding]) -> str:
+    return amount(_range(each.value for each in findings), findings[0].unit)
+
+
 def _tables(runs: Sequence[Record]) -> list[str]:
     sections: dict[str, list[dict[str, str]]] = {}
     for row in ROWS:
         if comparisons := _comparisons(runs, row):
-            sections.setdefault(row.section, []).append(_row_cells(row, comparisons))
+            line = _row_cells(row, comparisons) | {"Target": _target_cell(runs, row)}
+            sections.setdefault(row.section, []).append(line)
     if by_size := _ratios_by_size(runs):
         sections["Streams from ordinary memory, against the best peer over TCP"] = by_size
     findings: dict[tuple[str, str], list[Finding]] = {}
@@ -83,13 +115,16 @@ def _tables(runs: Sequence[Record]) -> list[str]:
         for finding in found:
             findings.setdefault((section, finding.title), []).append(finding)
     for (section, title), found in findings.items():
-        figure = amount(_range(each.value for each in found), found[0].unit)
-        sections.setdefault(section, []).append({"Case": title, "Weft": figure})
+        limits = limits_text(found[0])
+        target = limits and _tally(limits, [{each.outcome} for each in found])
+        line = {"Case": title, "Weft": _findings_range(found), "Target": target}
+        sections.setdefault(section, []).append(line)
 
     blocks = []
     for title, lines in sections.items():
         columns = list(dict.fromkeys(name for line in lines for name in line))
         columns = [column for column in columns if any(line.get(column) for line in lines)]
+        columns.sort(key="Target".__eq__)
         cells = [[line.get(column, "") for column in columns] for line in lines]
         blocks += [f"### {title}", markdown_table([columns, *cells])]
     return blocks
@@ -104,14 +139,25 @@ def _pooled(runs: Sequence[Record], sweep_id: str) -> list[Series]:
     return list(pooled.values())
 
 
-def _headlines(runs: Sequence[Record]) -> str:
-    def cell(row: Row) -> str:
+def _headline(runs: Sequence[Record], name: str) -> str:
+    if row := next((row for row in ROWS if row.id == name), None):
         ratio = _range((each.ratio for each in _comparisons(runs, row)), 2)
         return ratio and f"{ratio} times {'as long' if row.is_time else 'the rate'}"
+    by_run = [run.scale.get(name, []) for run in runs]
+    by_run += [r.findings() for run in runs for r in run.sweep_results() if r.sweep.id == name]
+    firsts = [findings[0] for findings in by_run if findings]
+    if firsts and firsts[0].unit == "x":
+        return f"{_range((each.value for each in firsts), 2)} times the rate"
+    return _findings_range(firsts) if firsts else ""
 
-    rows = {row.id: row for row in ROWS}
-    lines = [[title, *(cell(rows[name]) for name in names)] for title, *names in _HEADLINES]
-    return markdown_table([["Case", "One node", "Two gateways over UDP, against TCP"], *lines])
+
+def _headlines(runs: Sequence[Record]) -> list[str]:
+    lines = [[title, *(_headline(runs, name) for name in names)] for title, *names in _HEADLINES]
+    harder = [[title, _headline(runs, name)] for name, title in _HARDER_HEADLINES.items()]
+    return [
+        markdown_table([["Case", "One node", "Two gateways over UDP, against TCP"], *lines]),
+        markdown_table([["Two gateways over UDP", "Weft"], *harder]),
+    ]
 
 
 def _with_blocks(page: Path, blocks: Sequence[str]) -> str:
@@ -135,7 +181,9 @@ def publish(runs: Sequence[Record], root: Path) -> None:
             picture = pictures.draw(SweepResult(sweep, everyone))
             files[page.parent / f"images/{sweep.id}.svg"] = picture
     files[page] = _with_blocks(page, blocks)
-    files[readme] = _with_blocks(readme, [_headlines(runs)])
+    files[readme] = _with_blocks(readme, _headlines(runs))
+    for stale in set(page.parent.glob("images/sweep-*.svg")) - files.keys():
+        stale.unlink()
     for path, text in files.items():
         path.parent.mkdir(exist_ok=True)
         path.write_text(text)

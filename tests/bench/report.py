@@ -6,7 +6,7 @@ from support.tables import text_table
 
 from .record import Record
 from .results import Comparison, Figure, Finding, RowResult, SweepResult, Verdict, summarise
-from .rows import Row, size_name
+from .rows import Goal, Row, size_name
 from .sampling import DISTANCES, Series
 
 
@@ -29,12 +29,14 @@ def _spread(figure: Figure | None) -> str:
     return f"{number(figure.median)} ({low} to {high}, n={figure.samples})"
 
 
-def _verdict(row: Row, verdict: Verdict) -> str:
-    goal = verdict.goal
+def goal_text(row: Row, goal: Goal) -> str:
     limit = f"+{goal.limit:g} {row.unit}" if goal.added else f"{goal.limit:g}x"
-    against = " of bare" if goal.against == "bare" else ""
-    ratio = f" ({verdict.ratio:.2f}x)" if against and verdict.ratio else ""
-    return f"{'<=' if row.is_time else '>='} {limit}{against} {verdict.outcome}{ratio}"
+    return f"{'<=' if row.is_time else '>='} {limit}{' of bare' if goal.against == 'bare' else ''}"
+
+
+def _verdict(row: Row, verdict: Verdict) -> str:
+    ratio = f" ({verdict.ratio:.2f}x)" if verdict.goal.against == "bare" and verdict.ratio else ""
+    return f"{goal_text(row, verdict.goal)} {verdict.outcome}{ratio}"
 
 
 def _summary_line(row: Row, comparison: Comparison) -> list[str]:
@@ -86,10 +88,11 @@ def sweep_details(result: SweepResult) -> str:
     return "\n".join([row.title, table, *_failures(result.series)])
 
 
-def _target(finding: Finding) -> str:
+def limits_text(finding: Finding) -> str:
+    """Empty if it has none."""
     bounds = [(">=", finding.least), ("<=", finding.limit)]
     parts = [f"{sign} {amount(f'{at:g}', finding.unit)}" for sign, at in bounds if at is not None]
-    return f"{' and '.join(parts)} {finding.outcome}" if parts else "-"
+    return " and ".join(parts)
 
 
 def findings_table(findings: Sequence[Finding]) -> str:
@@ -98,7 +101,7 @@ def findings_table(findings: Sequence[Finding]) -> str:
             finding.title,
             amount(number(finding.value), finding.unit),
             finding.detail or "-",
-            _target(finding),
+            f"{limits} {finding.outcome}" if (limits := limits_text(finding)) else "-",
         ]
         for finding in findings
     ]

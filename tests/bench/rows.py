@@ -154,7 +154,7 @@ ROWS = (
     Row("udp-latency-8", "8 B tagged, one-way time", "pingpong", 8,
         (Goal(1.15, "bare"),), bare=("udp-relay",), remote=True),
     Row("udp-busy-wait", "8 B in Wait beside a spinning process on each core, p99 round trip",
-        "tail", 8, (Goal(5),), remote=True, busy=True),
+        "tail", 8, (Goal(5),), bare=("udp-sleeping-relay",), remote=True, busy=True),
     Row("udp-busy-poll", "8 B with both programs spinning in Poll, p99 round trip",
         "tail", 8, (Goal(5),), remote=True, polls=True),
     Row("udp-stream-1m-loss", "1 MiB stream between shared regions, 1% loss", "stream", MIB,

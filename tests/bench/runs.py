@@ -17,6 +17,8 @@ _LIBFABRIC = BUILD_DIR / "tests/weft-bench-libfabric"
 _LISTS = BUILD_DIR / "tests/weft-bench-lists"
 _MPI_LOOPS = Path(__file__).with_name("mpi_loops.py")
 _HEAD_START_SECONDS = 0.02
+# By default a recent UCX hooks mmap by patching its code, and takes 0.4 s of each start for that.
+_QUICK_UCX = {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
 
 
 def _warm_up(row: Row, count: int) -> int:
@@ -25,7 +27,7 @@ def _warm_up(row: Row, count: int) -> int:
 
 
 def _workload(loop: str, row: Row, count: int) -> list[str]:
-    if loop == "tail":  # It ends by the clock, and its count is of microseconds.
+    if row.loop == "tail":  # It ends by the clock, and its count is of microseconds.
         return flags_of(loop=loop, size=row.size, seconds=count / 1e6)
     warm_up = _warm_up(row, count)
     return flags_of(loop=loop, size=row.size, count=count, warm_up=warm_up, depth=row.depth)
@@ -93,7 +95,7 @@ def _run_tool(
         return output_of(client).splitlines()
 
     try:
-        # Some of the peers' libraries take half a second to load, so both sides load them at once.
+        # Some of the peers' libraries are slow to load, so both sides load them at once.
         time.sleep(_HEAD_START_SECONDS)
         try:
             lines = run_client()
@@ -117,7 +119,7 @@ def ucx(rig: Rig, row: Row, program: Path, count: int) -> float:
         env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     else:
         env = {"UCX_TLS": "sm,self" if row.cma else "posix,self"}
-    fields = _run_tool(rig, row, command, ("-p", "-p"), env, rig.host(row))
+    fields = _run_tool(rig, row, command, ("-p", "-p"), env | _QUICK_UCX, rig.host(row))
     # The overall time and the overall rate say the same. The larger has more digits.
     microseconds, per_second = float(fields[3]), float(fields[-1])
     return microseconds / 1e6 if microseconds * 1e3 > per_second else 1 / per_second
@@ -166,5 +168,5 @@ def mpich(rig: Rig, row: Row, provider: str, count: int) -> float:
     # Without NOLOCAL, ranks of one host would talk through MPICH's shared memory.
     env = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": provider}
     env |= WITH_PROVIDER | {"FI_TCP_IFACE": "lo", "TMPDIR": str(rig.testbed.directory)}
-    with ending(rig.testbed.spawn(command[:-1], env, rig.host(row))) as job:
+    with ending(rig.testbed.spawn(command[:-1], env | _QUICK_UCX, rig.host(row))) as job:
         return float(output_of(job).split()[-1])

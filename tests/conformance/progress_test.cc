@@ -1,5 +1,7 @@
 // Who makes progress, and the fabric's tunables.
 #include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -9,6 +11,8 @@
 
 namespace weft::testing {
 namespace {
+
+thread_local uint64_t yields = 0;
 
 bool TurnsReadable(int descriptor, std::chrono::milliseconds timeout) {
   pollfd wanted{.fd = descriptor, .events = POLLIN};
@@ -36,6 +40,21 @@ TEST_P(Conformance, ARegistrationIsServedOnlyWhileItsOwnerMakesProgress) {
   EXPECT_TRUE(a().done.empty() && IsZero(window.bytes));
   b().polling = true;
   EXPECT_OK(Next(a()).status);
+}
+
+TEST_P(Conformance, ALoopOfPollsYieldsToTheGatewayUnlessToldNotTo) {
+  if (direct()) GTEST_SKIP() << "the gateway takes no part";
+  Domain domain = AttachFar().OrThrow();
+  const auto yields_after_a_message = [&](Party& party) {
+    Exchange(a(), party);
+    const uint64_t before = yields;
+    for (int i = 0; i < 2000; ++i) party->Poll({});
+    return yields - before;
+  };
+  EXPECT_EQ(yields_after_a_message(Join(domain, {.polls_yield = false})), 0);
+  // On a busy machine it may have paused its yields, for a while.
+  Party& usual = Join(domain);
+  PollUntil([&] { return yields_after_a_message(usual) > 0; });
 }
 
 TEST_P(Conformance, AProgressThreadServesAnEndpointThatIsLeftAlone) {
@@ -329,3 +348,10 @@ TEST_P(OnOneNode, TunablesOutOfRangeAreRefused) {
 
 }  // namespace
 }  // namespace weft::testing
+
+// This takes the place of the C library's, for libweft too.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] int sched_yield() noexcept {
+  ++weft::testing::yields;
+  return static_cast<int>(syscall(SYS_sched_yield));
+}

@@ -83,6 +83,9 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
     titles = [finding.title for findings in figures.findings().values() for finding in findings]
     assert all(f"| {title} |" in page.read_text() for title in titles)
     assert "| Round trip of 20 ms |" in page.read_text()
+    measured = (row for row in ROWS if row.id in figures.rows)
+    shown = [row for row in measured if RowResult(row, figures.rows[row.id]).comparisons()]
+    assert all(f"| {row.title}, {row.unit} |" in page.read_text() for row in shown)
     for sweep in SWEEPS:
         assert f"(images/{sweep.id}.svg)" in page.read_text()
         assert ">Weft<" in (page.parent / f"images/{sweep.id}.svg").read_text()
@@ -112,10 +115,30 @@ def test_figures_are_ranges_over_the_runs_and_the_rest_of_the_page_stays(tmp_pat
 
     publish(record.read([first, second, run("third", rows=rows(20))]), tmp_path)
 
-    assert "| 11.0 to 25.0 | 10.0 (best peer) | 1.1 to 2.5 |" in page.read_text()
-    assert "| Crowd | 1.00 to 1.20x |" in page.read_text()
+    assert (
+        "| 11.0 to 25.0 | 10.0 (best peer) | 1.1 to 2.5 | >= 2x: met in 2 of 3 |"
+        in page.read_text()
+    )
+    assert "| Crowd | 1.00 to 1.20x | <= 1.1x: met in 1 of 2 |" in page.read_text()
     assert page.read_text().endswith(rest)
     assert "a second | 1.1 to 2.5 times the rate |" in (tmp_path / "README.md").read_text()
+
+
+def test_the_readme_has_the_harder_cases_and_a_picture_that_no_page_shows_goes(tmp_path, page):
+    def run(added, copy):
+        neighbour, transfer = Finding("", added, "ms more", 5), Finding("", copy, "x", None)
+        return record.Record(scale={"udp-neighbour": [neighbour], "scale-transfer": [transfer]})
+
+    (tmp_path / "docs/images").mkdir()
+    for name in ("sweep-gone.svg", "other.svg"):
+        (tmp_path / "docs/images" / name).touch()
+
+    publish([run(2, 0.9), run(3, 0.8)], tmp_path)
+
+    readme = (tmp_path / "README.md").read_text()
+    assert "default settings | 2.00 to 3.00 ms more |" in readme
+    assert "between regions | 0.80 to 0.90 times the rate |" in readme
+    assert [path.name for path in (tmp_path / "docs/images").iterdir()] == ["other.svg"]
 
 
 def test_runs_of_two_machines_are_not_mixed(tmp_path):

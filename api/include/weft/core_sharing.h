@@ -16,7 +16,6 @@ class CoreSharing {
   using Clock = std::chrono::steady_clock;
 
   bool is_shared() const { return lonely_yields_ < kLonelyYieldsToBeAlone; }
-  bool last_yield_ran_another() const { return lonely_yields_ == 0; }
 
   // `now` is the time before the yield, and the result is the time after it.
   Clock::time_point Yield(Clock::time_point now) {

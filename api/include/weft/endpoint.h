@@ -41,6 +41,9 @@ struct EndpointOptions {
   bool ordered = false;
   // Tells this endpoint's completions and events from others' in a shared queue.
   uint32_t id = 0;
+  // Whether polls that keep finding nothing yield the processor now and then, soon after traffic
+  // with the gateway, which may need this core. Clear it if the loop idles in a way of its own.
+  bool polls_yield = true;
 };
 
 struct BindOptions {

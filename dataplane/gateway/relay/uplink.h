@@ -9,6 +9,7 @@
 #include "dataplane/base/record_queue.h"
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/formats/uplink_records.h"
+#include "dataplane/formats/uplink_room.h"
 #include "dataplane/gateway/fairness/share.h"
 #include "dataplane/gateway/node/node_types.h"
 #include "dataplane/gateway/relay/route_table.h"
@@ -65,7 +66,7 @@ class Uplink {
     }
     if (up_.position() != start) {
       up_.Release();
-      activity_.MarkNews();
+      MayUnblockWriter(start, up_.position()) ? activity_.MarkNews() : activity_.MarkUse();
     }
     return up_.position() - weight_origin_;
   }

@@ -27,16 +27,19 @@ class UplinkActivity {
     flag_.Lower();
     hot_list_.push_back(uplink_);
   }
+  void MarkUse() {
+    used_recently_ = true;
+    if (!hot_) Heat();
+  }
   // Notes that the gateway has written a record or made room, which the library may be waiting for.
   void MarkNews() {
     has_news_ = true;
-    used_recently_ = true;
-    if (!hot_) Heat();
+    MarkUse();
   }
   void RingLibraryIfNews() {
     if (std::exchange(has_news_, false)) library_.RingIfAsleep();
   }
-  // Whether there was news since the last call.
+  // Whether it was used since the last call.
   bool TakeRecentUse() { return std::exchange(used_recently_, false); }
 
   // To park an uplink, call BeginParking and SleepBarrier, look for work that came meanwhile, and

@@ -1,11 +1,13 @@
 #include "dataplane/library/channel/uplink_reader.h"
 
+#include "dataplane/formats/uplink_room.h"
 #include "dataplane/library/channel/mailbox.h"
 #include "dataplane/library/channel/remote_channel.h"
 
 namespace weft {
 
 size_t UplinkReader::Drain(UplinkListener& listener, size_t most) {
+  const uint64_t start = ring_.position();
   size_t count = 0;
   RingRecord record;
   for (bool more = true; more && count < most; ++count) {
@@ -15,7 +17,7 @@ size_t UplinkReader::Drain(UplinkListener& listener, size_t most) {
   }
   if (count != 0) {
     ring_.Release();
-    writer_.WakeGateway();
+    if (MayUnblockWriter(start, ring_.position())) writer_.WakeGateway();
   }
   return count;
 }

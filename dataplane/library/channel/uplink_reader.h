@@ -38,6 +38,7 @@ class UplinkReader {
       : ring_(layout.down_ring()), writer_(writer), routes_(routes) {}
 
   bool HasRecord() const { return ring_.HasRecord(); }
+  uint64_t position() const { return ring_.position(); }
   // Reads up to `most` records, and returns their number.
   size_t Drain(UplinkListener& listener, size_t most = kBatchRecords);
   // Reads all that the gateway has said so far.

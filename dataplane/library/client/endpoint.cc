@@ -46,6 +46,7 @@ Result<std::unique_ptr<EndpointState>> EndpointState::Open(std::shared_ptr<Attac
       .id = options.id,
       .own_queue = options.own_queue,
       .ordered = options.ordered,
+      .polls_yield = options.polls_yield,
       .direct_local = welcome.direct_local != 0};
   EndpointResources resources{.uplink = &files->uplink,
                               .uplink_fd = files->uplink_fd.get(),

@@ -26,6 +26,7 @@ struct EndpointSettings {
   uint32_t id = 0;
   bool own_queue = true;
   bool ordered = false;
+  bool polls_yield = true;
   bool direct_local = true;  // If false, even peers of this node are reached through the gateway.
 };
 

@@ -36,6 +36,12 @@ size_t BatchLimit(const EndpointParts& parts, size_t most) {
   return unpolled == 0 ? most : std::clamp<size_t>(unpolled / 4, 1, most);
 }
 
+uint64_t LocalMessages(const EndpointCounters& statistics) {
+  const auto& traffic = statistics.traffic[static_cast<size_t>(Transport::kShm)];
+  return traffic[static_cast<size_t>(Operation::kSend)].operations.Get() +
+         traffic[static_cast<size_t>(Operation::kReceive)].operations.Get();
+}
+
 }  // namespace
 
 ProgressLoop::ProgressLoop(EndpointParts& parts) : parts_(parts) {
@@ -259,6 +265,10 @@ void ProgressLoop::ReadClock() {
   polls_per_clock_ = spinning ? std::min(2 * polls_per_clock_, kMostPollsPerClock) : 1;
   next_clock_poll_ = polls_ + polls_per_clock_;
   TickIfDue(now);
+  // A thread that yielded with its domain's lock would hold the domain's other threads up.
+  if (spinning && parts_.settings.polls_yield && parts_.resources.domain_lock == nullptr) {
+    idler_.OnPolls(parts_.uplink_reader.position(), LocalMessages(parts_.statistics));
+  }
 }
 
 void ProgressLoop::TickIfDue(Instant now) {

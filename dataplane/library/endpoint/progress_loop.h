@@ -5,6 +5,7 @@
 
 #include "dataplane/library/endpoint/endpoint_parts.h"
 #include "dataplane/library/messages/jam_watch.h"
+#include "dataplane/library/wait/poll_idler.h"
 #include "dataplane/library/wait/pollable.h"
 
 namespace weft {
@@ -80,6 +81,7 @@ class ProgressLoop final : public Pollable {
   Instant clock_read_at_;
   Instant next_tick_;
   JamWatch jams_;
+  PollIdler idler_;
 };
 
 }  // namespace weft

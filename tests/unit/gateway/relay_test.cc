@@ -121,6 +121,23 @@ TEST_F(RelayTest, NoWakeupIsLostAroundFallingAsleep) {
   EXPECT_TRUE(Eventually([&] { return a_->GetStats().sleeps > 0; }));
 }
 
+TEST_F(RelayTest, ASleepingSenderIsWokenForRoomAndNotForEachRecord) {
+  Introduce();
+  SleepFlag& asleep = sender_.layout.header().library_sleep_flag;
+  const auto send = [&](uint32_t sequence, size_t size) {
+    sender_.Send(route_, receiver_.id, sequence, std::string(size, 'x'));
+    receiver_.Expect(kData);
+    // This runs between two passes, so the one that took the record has rung if it ever will.
+    a_->GetStats();
+  };
+  a_->GetStats();
+  asleep.Raise();
+  send(1, 8);
+  EXPECT_TRUE(asleep.raised());
+  for (uint32_t i = 0; i < kUplinkBytesBetweenWakeups / kKiB; ++i) send(2 + i, kKiB);
+  EXPECT_FALSE(asleep.raised());
+}
+
 TEST_F(RelayTest, SimultaneousDialsMakeOneConnection) {
   FakeLibrary left(kOtherFabric);
   FakeLibrary right(kOtherFabric);

@@ -58,6 +58,9 @@ struct UplinkHeader {
   // Nanoseconds by which the gateway's monotonic clock is ahead of the library's. The library
   // stores it before it presents the uplink to a gateway, or makes its first grant.
   std::atomic<int64_t> gateway_clock_lead;
+  // A gateway sets this before it may register the staging area with a device, and nobody clears
+  // it. From then on the library must not give those pages back.
+  std::atomic<bool> staging_may_be_pinned;
   OutboxState outbox;
 };
 
@@ -68,8 +71,8 @@ class UplinkLayout {
   static constexpr size_t kGrants = 32768;
   static constexpr size_t kUpRingBytes = 256 * kKiB;
   static constexpr size_t kDownRingBytes = 1 * kMiB;
-  static constexpr size_t kStagingSlotBytes = 256 * kKiB;
-  static constexpr size_t kStagingSlots = 1024;  // Only the slots that get used have pages.
+  static constexpr size_t kStagingChunkBytes = 256 * kKiB;
+  static constexpr size_t kStagingChunks = 1024;  // Only the chunks in use have pages.
 
   // The header takes the first half of a page, and endpoint_profile.h the second.
   static constexpr size_t kCountersOffset = 4 * kKiB;
@@ -80,9 +83,9 @@ class UplinkLayout {
   static constexpr size_t kOutboxOffset = 3 * kMiB;
   static constexpr size_t kStagingOffset = 20 * kMiB;
   // Both sides map this much at once, and the rest through a StagingMap as it is needed.
-  static constexpr size_t kMappedBytes = kStagingOffset + 4 * kStagingSlotBytes;
-  // The file may end anywhere from kMappedBytes on, and then has fewer slots.
-  static constexpr size_t kFileBytes = kStagingOffset + kStagingSlots * kStagingSlotBytes;
+  static constexpr size_t kMappedBytes = kStagingOffset + 4 * kStagingChunkBytes;
+  // The file may end anywhere from kMappedBytes on, and then has fewer chunks.
+  static constexpr size_t kFileBytes = kStagingOffset + kStagingChunks * kStagingChunkBytes;
   static_assert(kGrantsOffset + kGrants * sizeof(GrantSlot) <= kOutboxOffset);
   static_assert(kOutboxOffset + OutboxLayout::kBytes <= kStagingOffset);
   static_assert(sizeof(EndpointCounters) <= kLoansOffset - kCountersOffset);

@@ -20,7 +20,7 @@ StagingMap::StagingMap(const UplinkLayout& layout, int fd, Charge charge,
   const uint64_t bytes = std::clamp<uint64_t>(file.st_size, UplinkLayout::kStagingOffset + size_,
                                               UplinkLayout::kFileBytes) -
                          UplinkLayout::kStagingOffset;
-  size_ = bytes - bytes % UplinkLayout::kStagingSlotBytes;
+  size_ = bytes - bytes % UplinkLayout::kStagingChunkBytes;
 }
 
 Result<std::byte*> StagingMap::Reach(uint64_t offset, uint64_t length) {

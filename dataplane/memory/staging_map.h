@@ -25,9 +25,9 @@ class StagingMap {
   StagingMap(const UplinkLayout& layout, int fd, Charge charge = {},
              std::shared_ptr<const Mapping> uplink = nullptr);
 
-  // The bytes of staging that the file holds, in whole slots.
+  // The bytes of staging that the file holds, in whole chunks.
   uint64_t size() const { return size_; }
-  // Maps the range if need be. kOutOfRange unless it lies within one part, as any slot does.
+  // Maps the range if need be. kOutOfRange unless it lies within one part, as any chunk does.
   Result<std::byte*> Reach(uint64_t offset, uint64_t length);
   // These two may only be asked about what has been reached.
   std::byte* At(uint64_t offset) const;

@@ -32,7 +32,7 @@ size_t PinBytesOf(MemoryKind kind) {
       break;
     case MemoryKind::kStaging:
       // Pinning makes pages, and only the slots that are in use should have any.
-      return UplinkLayout::kStagingSlotBytes;
+      return UplinkLayout::kStagingChunkBytes;
   }
   return kRegionPartBytes;
 }

@@ -245,6 +245,7 @@ const Relay::Uplinks& Relay::UsersOf(const PeerGateway& peer) const {
 }
 
 void Relay::OnRouteUp(Instant now, PeerGateway& peer) {
+  if (!peer.is_local() && peer.transport() != Transport::kUdp) uplinks_.ExpectPins();
   deliveries_.OnRouteUp(now, peer);
   for (Uplink* user : UsersOf(peer)) {
     Route& route = *user->routes().Find(peer);

@@ -29,6 +29,7 @@ Status UplinkTable::Add(std::unique_ptr<Uplink>& uplink) {
     return SystemError("watching the endpoint's doorbell");
   }
   uplink->widely_known = EndReservation(id) != 0;
+  if (expects_pins_) uplink->layout().header().staging_may_be_pinned = true;
   uplink->Start();
   index_[id] = uplink.get();
   uplinks_[id] = std::move(uplink);
@@ -61,6 +62,11 @@ bool UplinkTable::IsReserved(FabricId fabric, EndpointId id) const {
 Uplink* UplinkTable::FindAny(EndpointId id) const {
   const auto found = index_.find(id);
   return found == index_.end() ? nullptr : found->second;
+}
+
+void UplinkTable::ExpectPins() {
+  if (std::exchange(expects_pins_, true)) return;
+  for (const auto& [id, uplink] : uplinks_) uplink->layout().header().staging_may_be_pinned = true;
 }
 
 void UplinkTable::AnswerDoorbells(Instant now) {

@@ -45,6 +45,9 @@ class UplinkTable {
   Uplink* FindAny(EndpointId id) const;
   const std::map<EndpointId, std::unique_ptr<Uplink>>& all() const { return uplinks_; }
 
+  // Tells all libraries, and those to come, that their staging may be registered with a device.
+  void ExpectPins();
+
   // The list may grow while one of them is handled.
   const std::vector<Uplink*>& hot() const { return hot_; }
   // Heats the uplinks whose doorbells have rung.
@@ -78,6 +81,7 @@ class UplinkTable {
   absl::flat_hash_map<EndpointId, FabricId> reserved_;
   std::vector<Uplink*> hot_;
   Uplink* last_found_ = nullptr;
+  bool expects_pins_ = false;
   Instant next_doorbell_check_;
   Instant next_parking_;
 };

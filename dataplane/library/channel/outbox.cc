@@ -19,6 +19,8 @@ constexpr size_t kBlocksOfLongChains = OutboxLayout::kBlocks / 4 * 3;
 // Pages are allocated as they are needed, in multiples of this many blocks or slots.
 constexpr size_t kBlocksPerStep = 32;
 constexpr size_t kSlotsPerStep = 64;
+// An idle outbox keeps the pages of this many.
+constexpr size_t kLastingBlocks = 8 * kBlocksPerStep;
 
 uint16_t TakeLast(std::vector<uint16_t>& numbers) {
   const uint16_t number = numbers.back();
@@ -34,6 +36,12 @@ bool MakeAccessible(std::byte* start, size_t size) {
 
 }  // namespace
 
+Outbox::Outbox(OutboxLayout layout, int fd, uint64_t offset, Trimmer* trimmer)
+    : layout_(layout), fd_(fd), offset_(offset), spare_(trimmer, [layout](size_t bytes) {
+        DiscardPages({layout.rest_of_block(kLastingBlocks * kBlockBytes).data(), bytes});
+        return true;
+      }) {}
+
 bool Outbox::HasRoom(const Chain& chain, size_t size) {
   const size_t needed = (sizeof(OutboxRecord) + size) / kBlockBytes + 2;
   const size_t in_use = links_.size() - free_blocks_.size();
@@ -47,18 +55,28 @@ bool Outbox::HasRoom(const Chain& chain, size_t size) {
 
 [[gnu::noinline]] bool Outbox::AddBlocks(size_t needed) {
   const size_t first = links_.size();
-  const size_t count = RoundUp(needed - free_blocks_.size(), kBlocksPerStep);
+  const size_t end = first + RoundUp(needed - free_blocks_.size(), kBlocksPerStep);
+  size_t paged = lasting_blocks_;
+  if (end > kLastingBlocks) paged += spare_.Use() / kBlockBytes;
+  if (end > paged && !MakePages(paged, end)) return false;
+  links_.resize(end);
+  free_blocks_.reserve(links_.capacity());
+  for (size_t block = links_.size(); block-- > first;) free_blocks_.push_back(block);
+  return true;
+}
+
+bool Outbox::MakePages(size_t first, size_t end) {
+  const size_t count = end - first;
   const auto allocate = [&](size_t start, size_t each) {
     return AllocatePages(fd_, offset_ + start + first * each, count * each).ok();
   };
-  if (first + count > OutboxLayout::kBlocks || !allocate(0, sizeof(uint16_t)) ||
+  if (end > OutboxLayout::kBlocks || !allocate(0, sizeof(uint16_t)) ||
       !allocate(OutboxLayout::kBlocksOffset, kBlockBytes) ||
       !MakeAccessible(layout_.rest_of_block(first * kBlockBytes).data(), count * kBlockBytes)) {
     return false;
   }
-  links_.resize(first + count);
-  free_blocks_.reserve(links_.capacity());
-  for (size_t block = links_.size(); block-- > first;) free_blocks_.push_back(block);
+  lasting_blocks_ = std::min(end, kLastingBlocks);
+  if (end > kLastingBlocks) spare_.GrewTo((end - kLastingBlocks) * kBlockBytes);
   return true;
 }
 
@@ -156,6 +174,12 @@ void Outbox::Release(Chain& chain, OutboxPlace front) {
   if (all) {
     free_blocks_.push_back(block);
     chain.blocks = 0;
+  }
+  if (links_.size() > kLastingBlocks && free_blocks_.size() == links_.size()) {
+    // The next records start from the front again, so a light load leaves the spare pages alone.
+    links_.clear();
+    free_blocks_.clear();
+    return spare_.Rest();
   }
   // They are taken again in the same order, so that neighbours stay neighbours.
   std::reverse(free_blocks_.begin() + known, free_blocks_.end());

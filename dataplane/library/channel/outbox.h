@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dataplane/formats/outbox_layout.h"
+#include "dataplane/library/channel/spare_pages.h"
 
 namespace weft {
 
@@ -20,9 +21,8 @@ class Outbox {
     OutboxPosition back = 0;
   };
 
-  // The outbox lies at `offset` in the file `fd`.
-  Outbox(OutboxLayout layout, int fd, uint64_t offset)
-      : layout_(layout), fd_(fd), offset_(offset) {}
+  // The outbox lies at `offset` in the file `fd`. `trimmer` may be null.
+  Outbox(OutboxLayout layout, int fd, uint64_t offset, Trimmer* trimmer);
 
   // Whether a record of `size` bytes fits. Long chains share three quarters, so peers that have
   // stopped reading leave the rest for everybody's first records.
@@ -50,6 +50,7 @@ class Outbox {
  private:
   // Adds blocks until `needed` are free.
   bool AddBlocks(size_t needed);
+  bool MakePages(size_t first, size_t end);
   bool AddSlots();
   void Write(Chain& chain, ConstBytes bytes);
   void WriteAcrossBlocks(Chain& chain, ConstBytes bytes);
@@ -63,7 +64,7 @@ class Outbox {
   const OutboxLayout layout_;
   const int fd_;
   const uint64_t offset_;
-  // A private copy of the links of the blocks that have pages, which no stray write can spoil.
+  // A private copy of the links of the blocks in circulation, which no stray write can spoil.
   std::vector<uint16_t> links_;
   std::vector<uint16_t> free_blocks_;
   std::vector<uint16_t> free_slots_;
@@ -71,6 +72,8 @@ class Outbox {
   uint64_t appended_ = 0;
   bool frozen_ = false;
   std::vector<std::byte> gathered_;
+  size_t lasting_blocks_ = 0;  // Those at the front that have pages, which they keep.
+  SparePages spare_;           // The pages of the later ones.
 };
 
 }  // namespace weft

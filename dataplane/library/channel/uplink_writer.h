@@ -23,11 +23,11 @@ class UplinkWriter {
     ~Source() = default;
   };
 
-  // `fd` is the uplink's file, and `doorbell` our end of its socket pair.
-  UplinkWriter(UplinkLayout layout, int fd, int doorbell)
+  // `fd` is the uplink's file, and `doorbell` our end of its socket pair. `trimmer` may be null.
+  UplinkWriter(UplinkLayout layout, int fd, int doorbell, Trimmer* trimmer)
       : ring_(layout.up_ring()),
         doorbell_(&layout.header().gateway_sleep_flag, doorbell),
-        outbox_(layout.outbox(), fd, UplinkLayout::kOutboxOffset) {}
+        outbox_(layout.outbox(), fd, UplinkLayout::kOutboxOffset, trimmer) {}
 
   RingWriter& ring() { return ring_; }
   Outbox& outbox() { return outbox_; }

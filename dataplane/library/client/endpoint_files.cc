@@ -21,7 +21,7 @@ namespace {
 // A program's `ulimit -f` may cut the staging area down to this, which still keeps a link busy.
 // Below that the gateway makes the file, and may well be under the same limit.
 constexpr uint64_t kLeastUplinkBytes =
-    UplinkLayout::kStagingOffset + 64 * UplinkLayout::kStagingSlotBytes;
+    UplinkLayout::kStagingOffset + 64 * UplinkLayout::kStagingChunkBytes;
 
 // They are most of the mapping, and mlockall(MCL_CURRENT) fills whatever is accessible. The outbox
 // opens them as it needs them.

@@ -55,7 +55,7 @@ struct EndpointParts {
   // Channels.
   PairedChannels paired{resources.epoll, resources.doorbell, resources.wake_hints};
   SleepState sleep{layout.header().library_sleep_flag, paired, chores};
-  UplinkWriter uplink_writer{layout, resources.uplink_fd, resources.doorbell};
+  UplinkWriter uplink_writer{layout, resources.uplink_fd, resources.doorbell, resources.trimmer};
   LibraryRoutes routes{layout, resources.uplink_fd};
   CreditPools credits;
   UplinkReader uplink_reader{layout, uplink_writer, routes};
@@ -64,7 +64,8 @@ struct EndpointParts {
   SharedBounceBuffer bounce_buffer{resources.trimmer, resources.bounce_buffer_fd};
   PeerRegions peer_regions{settings.address.endpoint, paired, sleep};
   RegionFinder regions{*resources.regions};
-  GatewayCopies copies{layout, resources.uplink_fd, uplink_writer.ring(), routes};
+  GatewayCopies copies{layout, resources.uplink_fd, uplink_writer.ring(), routes,
+                       resources.trimmer};
   GatewayAtomics atomics{uplink_writer.ring(), routes};
 
   // What all operations have in common.

@@ -51,9 +51,14 @@ class CopyListener {
 // operation has not completed.
 class GatewayCopies {
  public:
-  // `fd` is the uplink's file.
-  GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, LibraryRoutes& routes)
-      : ring_(ring), routes_(routes), writer_(ring), staging_(layout, fd), loans_(layout) {}
+  // `fd` is the uplink's file. `trimmer` may be null.
+  GatewayCopies(UplinkLayout layout, int fd, RingWriter& ring, LibraryRoutes& routes,
+                Trimmer* trimmer)
+      : ring_(ring),
+        routes_(routes),
+        writer_(ring),
+        staging_(layout, fd, trimmer),
+        loans_(layout) {}
 
   Staging& staging() { return staging_; }
   LoanSlots& loans() { return loans_; }

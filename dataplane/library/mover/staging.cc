@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-constexpr uint64_t kChunkBytes = UplinkLayout::kStagingSlotBytes;
+constexpr uint64_t kChunkBytes = UplinkLayout::kStagingChunkBytes;
 constexpr uint64_t kUnitBytes = kChunkBytes / 64;
 // The least keeps a short path busy and stays in the cache. The most does so for 20 ms.
 constexpr uint64_t kLeastWindow = 2 * kMiB;
@@ -35,6 +35,16 @@ uint64_t StagingAccount::RoomBeyond(uint64_t bytes) {
       std::clamp(2 * path_.Update(Now(), route_.round_trip), kLeastWindow, kLargestWindow);
   return window - std::min(window, bytes);
 }
+
+Staging::Staging(UplinkLayout layout, int fd, Trimmer* trimmer)
+    : map_(layout, fd), fd_(fd), spare_(trimmer, [this, layout](size_t bytes) {
+        // A device would go on using the old pages.
+        if (layout.header().staging_may_be_pinned.load()) return false;
+        for (uint64_t at = kChunkBytes; at <= bytes; at += kChunkBytes) {
+          DiscardPages({map_.At(at), kChunkBytes});
+        }
+        return true;
+      }) {}
 
 uint64_t Staging::shared_bytes() const { return std::min(kMostSharedBytes, map_.size() / 2); }
 
@@ -89,16 +99,21 @@ std::optional<uint64_t> Staging::FindChunks(size_t first, size_t count) {
 bool Staging::Grow(size_t end) {
   while (chunks_.size() < end) {
     const uint64_t offset = chunks_.size() * kChunkBytes;
-    if (offset == map_.size() || RoughlyNow() < next_growth_) return false;
-    // Allocating charges the pages to us and not to the gateway, and no touch can then raise
-    // SIGBUS.
-    if (!map_.Reach(offset, kChunkBytes).ok() ||
-        !AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kChunkBytes).ok()) {
-      next_growth_ = RoughlyNow() + kGrowthRetryInterval;
-      return false;
-    }
+    if ((offset == 0 || offset > spare_.Use()) && !MakePages(offset)) return false;
     chunks_.push_back(0);
   }
+  return true;
+}
+
+bool Staging::MakePages(uint64_t offset) {
+  if (offset == map_.size() || RoughlyNow() < next_growth_) return false;
+  // Allocating charges the pages to us and not to the gateway, and no touch can then raise SIGBUS.
+  if (!map_.Reach(offset, kChunkBytes).ok() ||
+      !AllocatePages(fd_, UplinkLayout::kStagingOffset + offset, kChunkBytes).ok()) {
+    next_growth_ = RoughlyNow() + kGrowthRetryInterval;
+    return false;
+  }
+  if (offset != 0) spare_.GrewTo(offset);
   return true;
 }
 
@@ -112,6 +127,10 @@ StagedSpan Staging::Give(StagingAccount& account, const StagedSpan& span) {
 void Staging::Release(const StagedSpan& span) {
   Flip(span);
   in_use_ -= span.length;
+  if (in_use_ == 0 && chunks_.size() > 1) {
+    chunks_.resize(1);
+    spare_.Rest();
+  }
 }
 
 void Staging::Flip(const StagedSpan& span) {

@@ -9,6 +9,7 @@
 #include "dataplane/formats/uplink_layout.h"
 #include "dataplane/library/channel/library_routes.h"
 #include "dataplane/library/channel/path_window.h"
+#include "dataplane/library/channel/spare_pages.h"
 #include "dataplane/memory/staging_map.h"
 
 namespace weft {
@@ -43,13 +44,15 @@ class StagingAccount {
 };
 
 // Hands out the area by bytes to all of an endpoint's peers. It uses the lowest addresses, so that
-// few pages exist and those stay in the cache.
+// few pages exist and those stay in the cache. When it is idle, only the first chunk keeps its
+// pages.
 class Staging {
  public:
   // Longer transfers go in pieces of this size, so that copying one overlaps moving another.
-  static constexpr uint64_t kPieceBytes = UplinkLayout::kStagingSlotBytes;
+  static constexpr uint64_t kPieceBytes = UplinkLayout::kStagingChunkBytes;
 
-  Staging(UplinkLayout layout, int fd) : map_(layout, fd), fd_(fd) {}
+  // `trimmer` may be null.
+  Staging(UplinkLayout layout, int fd, Trimmer* trimmer);
 
   // Gives `wanted` bytes, or kPieceBytes if that is less. An account's first piece is given
   // whatever others hold, so a stalled peer cannot starve the rest. A program that is short of
@@ -68,16 +71,18 @@ class Staging {
   // Both look from the chunk `first` on, and return an offset.
   std::optional<uint64_t> FindUnits(size_t first, uint64_t bytes);
   std::optional<uint64_t> FindChunks(size_t first, size_t count);
-  // Makes pages for the chunks before `end`. False if there is no memory for them.
+  // Puts the chunks before `end` into circulation. False if there is no memory for them.
   bool Grow(size_t end);
+  bool MakePages(uint64_t offset);
   StagedSpan Give(StagingAccount& account, const StagedSpan& span);
   void Flip(const StagedSpan& span);
 
   StagingMap map_;
   int fd_;
-  std::vector<uint64_t> chunks_;  // For each chunk that has pages, a bit for each unit in use.
+  std::vector<uint64_t> chunks_;  // For each chunk in circulation, a bit for each unit in use.
   uint64_t in_use_ = 0;
   Instant next_growth_;  // After a failure to get memory.
+  SparePages spare_;     // Of the chunks after the first.
 };
 
 }  // namespace weft

@@ -15,7 +15,7 @@ struct KeepingLibrary : FakeLibrary {
   }
 
   const UniqueFd pages = CreateSealedMemory("pages", OutboxLayout::kBytes).OrThrow();
-  Outbox outbox{layout.outbox(), pages.get(), 0};
+  Outbox outbox{layout.outbox(), pages.get(), 0, nullptr};
 };
 
 }  // namespace weft

@@ -270,8 +270,8 @@ class RegistrationCapTest : public PollerTest {
       library.Write(UplinkKind::kPull,
                     CopyCommand{.id = slot + 1,
                                 .route = route,
-                                .length = UplinkLayout::kStagingSlotBytes,
-                                .local_offset = slot * UplinkLayout::kStagingSlotBytes,
+                                .length = UplinkLayout::kStagingChunkBytes,
+                                .local_offset = slot * UplinkLayout::kStagingChunkBytes,
                                 .remote_key = source});
     }
     for (size_t slot = 0; slot < kSlots; ++slot) {
@@ -295,7 +295,7 @@ class RegistrationCapTest : public PollerTest {
   }
 
   size_t registered_slots() const {
-    return a_->GetStats().registered_bytes / UplinkLayout::kStagingSlotBytes;
+    return a_->GetStats().registered_bytes / UplinkLayout::kStagingChunkBytes;
   }
 
   std::deque<FakeLibrary> idle_;

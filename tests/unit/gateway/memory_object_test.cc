@@ -48,7 +48,7 @@ TEST(MemoryObjectTest, TouchingATruncatedFileFails) {
 }
 
 TEST(StagingMapTest, EachPartIsAnObjectThatHoldsItsRanges) {
-  constexpr uint64_t kSlot = UplinkLayout::kStagingSlotBytes;
+  constexpr uint64_t kSlot = UplinkLayout::kStagingChunkBytes;
   const UniqueFd file = CreateSealedMemory("uplink", UplinkLayout::kFileBytes).OrThrow();
   const auto uplink = std::make_shared<const Mapping>(
       Mapping::Map(file.get(), UplinkLayout::kMappedBytes).OrThrow());

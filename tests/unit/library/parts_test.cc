@@ -211,7 +211,7 @@ class CommandsTest : public ::testing::Test, protected CopyListener {
 };
 
 TEST_F(CommandsTest, ACancelledPushHoldsItsMemoryUntilAFenceIsAnswered) {
-  GatewayCopies copies(layout_, file_.get(), ring_, routes_);
+  GatewayCopies copies(layout_, file_.get(), ring_, routes_, nullptr);
   copies.OnGatewayChanged(*this, true);
   std::vector<std::byte> bytes(2 * kMaxInlineWrite);
   Payload payload;

@@ -272,8 +272,10 @@ TEST_P(OnOneNode, AnotherThreadEndsAWait) {
 TEST_P(Conformance, TheInlineThresholdDecidesWhichSendsWaitForAReceive) {
   for (const size_t threshold : {8192, 100, 1}) {
     if (threshold != 8192) Reconfigure({"--inline-threshold", std::to_string(threshold)});
-    const Bytes message = Pattern(kMaxInjectBytes + 1, 1);
-    const size_t sizes[] = {threshold + 1, threshold, kMaxInjectBytes};
+    // At the default, longer messages go at once through a gateway too.
+    const size_t waiting = (threshold == 8192 && !direct() ? 256 * kKiB : threshold) + 1;
+    const Bytes message = Pattern(std::max(waiting, kMaxInjectBytes), 1);
+    const size_t sizes[] = {waiting, threshold, kMaxInjectBytes};
     for (size_t i = 0; i < 3; ++i) {
       ASSERT_OK(a()->Send(to_b_, {message.data(), sizes[i]}, {.inject = i == 2}));
     }
@@ -286,7 +288,7 @@ TEST_P(Conformance, TheInlineThresholdDecidesWhichSendsWaitForAReceive) {
       EXPECT_EQ(Next(b()).size, size);
       EXPECT_TRUE(HasPattern(into, 1));
     }
-    EXPECT_EQ(Next(a()).size, threshold + 1);
+    EXPECT_EQ(Next(a()).size, waiting);
   }
 }
 

@@ -16,7 +16,8 @@ using namespace std::chrono_literals;
 
 class SparePagesTest : public ::testing::Test {
  protected:
-  uint64_t Resident() const {
+  uint64_t Resident() const { return FileBytes() - of_rings_; }
+  uint64_t FileBytes() const {
     struct stat status {};
     EXPECT_EQ(fstat(file_.get(), &status), 0);
     return status.st_blocks * 512;
@@ -48,6 +49,7 @@ class SparePagesTest : public ::testing::Test {
   LibraryRoutes routes_{layout_, file_.get()};
   StagingAccount account_{*routes_.FindOrAdd({})};
   Staging staging_{layout_, file_.get(), &trimmer_};
+  const uint64_t of_rings_ = FileBytes();
 };
 
 TEST_F(SparePagesTest, StagingKeepsWhatIsInUseAndGivesBackTheRestWhenIdle) {

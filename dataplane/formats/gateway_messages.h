@@ -2,6 +2,7 @@
 // its comment says which bytes follow it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "dataplane/formats/atomics.h"
@@ -25,9 +26,9 @@ enum class MessageType : uint8_t {
   kResult = 11,
   kPulled = 12,
   kLeaseWanted = 13,
-  kLeaseAnswer = 14,
-  kLeaseReturned = 15,
-  kLeaseSettled = 16,
+  kLease = 14,
+  kLeaseUsed = 15,
+  kLeaseRecall = 16,
   kRails = 17,
   kAtomic = 18,
   kAtomicAnswer = 19,
@@ -126,7 +127,8 @@ struct WriteMessage {
   uint64_t length = 0;
 };
 
-// Asks the receiver to pull from kPushSource into its range. A ResultMessage answers it.
+// Asks the receiver to pull from kPushSource into its range. The push's EarlyNotice follows, if it
+// has one. A ResultMessage answers it.
 struct PushMessage {
   MessageType type = MessageType::kPush;
   uint8_t has_lists = 0;  // It takes the lists that came under `request`.
@@ -191,41 +193,45 @@ struct PulledMessage {
   uint64_t length = 0;
 };
 
-// Asks for a lease on what the LeaseRequest that follows names. The reader chooses the number, and
-// never uses one twice on a connection. A LeaseAnswerMessage answers it.
+// Asks for a lease that holds byte `at` of the source. One LeaseMessage answers it.
 struct LeaseWantedMessage {
   MessageType type = MessageType::kLeaseWanted;
   uint8_t reserved[7] = {};
-  uint64_t lease = 0;
-};
-
-struct LeaseRequest {
   PullSource source;
-  uint64_t offset = 0;  // It counts from the start of the pull.
-  uint64_t length = 0;
+  uint64_t at = 0;
 };
 
-// Unless there is an error, a ReadableRange follows, for all that was wanted or for its front.
-struct LeaseAnswerMessage {
-  MessageType type = MessageType::kLeaseAnswer;
+// The first two parts of its source's name, and then a number that the source never uses twice.
+using LeaseName = std::array<uint64_t, 3>;
+
+// Lets the receiver read the ReadableRange that follows, unless there is an error.
+struct LeaseMessage {
+  MessageType type = MessageType::kLease;
   ErrorCode error = ErrorCode::kOk;
-  uint8_t reserved[6] = {};
-  uint64_t lease = 0;
+  uint8_t standing = 0;  // It may be kept for later pulls.
+  uint8_t reserved[5] = {};
+  RequestId request = 0;  // The pull that wanted it, or 0 if it travels ahead of a loan or a push.
+  LeaseName name{};
+  // Where the range begins, and up to where the source is known to be valid. Both count as the
+  // offset in a PullSource does.
+  uint64_t offset = 0;
+  uint64_t source_end = 0;
+  int64_t term = 0;  // How many more nanoseconds the source lasts, or INT64_MAX.
 };
 
-// Gives a lease back. Without an error its range was read, and a LeaseSettledMessage answers it.
-struct LeaseReturnedMessage {
-  MessageType type = MessageType::kLeaseReturned;
-  ErrorCode error = ErrorCode::kOk;
+// Says that so many more bytes were read. Once it is returned, no read of the lease is under way.
+struct LeaseUsedMessage {
+  MessageType type = MessageType::kLeaseUsed;
+  uint8_t returned = 0;
   uint8_t reserved[6] = {};
-  uint64_t lease = 0;
+  LeaseName name{};
+  uint64_t bytes = 0;
 };
 
-// Says whether the source stayed valid until the lease came back.
-struct LeaseSettledMessage {
-  MessageType type = MessageType::kLeaseSettled;
-  ErrorCode error = ErrorCode::kOk;
-  uint8_t reserved[6] = {};
+// Asks for the lease with this number to be returned, once the reads under way have ended.
+struct LeaseRecallMessage {
+  MessageType type = MessageType::kLeaseRecall;
+  uint8_t reserved[7] = {};
   uint64_t lease = 0;
 };
 
@@ -292,15 +298,17 @@ static_assert(kAllHaveSize<32, RecordMessage, FlushMessage, FlushedMessage, Gone
                            WatchMessage, ResendMessage>);
 static_assert(kAllHaveSize<48, WriteMessage, CancelMessage, PingMessage, ResultMessage,
                            PulledMessage, PacingMessage, TurnWantedMessage, TurnMessage>);
-static_assert(kAllHaveSize<16, LeaseWantedMessage, LeaseAnswerMessage, LeaseReturnedMessage,
-                           LeaseSettledMessage, RailsMessage>);
+static_assert(kAllHaveSize<16, LeaseRecallMessage, RailsMessage>);
 static_assert(sizeof(PushMessage) == 56 && sizeof(ListMessage) == 24);
+static_assert(sizeof(LeaseWantedMessage) == 72 && sizeof(LeaseMessage) == 64);
+static_assert(sizeof(LeaseUsedMessage) == 40);
 static_assert(sizeof(AtomicMessage) == 56 && sizeof(AtomicAnswerMessage) == 24);
 
-// The most leases that one connection may hold at a time, and the longest range of one.
+// The most leases that one connection may hold at a time: those that it wanted, standing or not,
+// and those that were sent ahead.
 inline constexpr size_t kMaxLeases = 256;
-inline constexpr uint64_t kMaxLeaseBytes = 8 * kMiB;
-// This error in a LeaseAnswerMessage means that the source is valid, but only sends can bring it.
+inline constexpr size_t kMaxLeasesAhead = 2048;
+// This error in a LeaseMessage means that the source is valid, but only sends can bring it.
 inline constexpr ErrorCode kUseSends = ErrorCode::kResourceExhausted;
 
 // Paced pulls give way to the next after this much, so a pipeline of short ones ends in order.

@@ -30,6 +30,9 @@ struct LoanSlot {
   std::atomic<RegionKey> region;  // A key of the endpoint's fabric on this node, or kStagingKey.
   std::atomic<uint64_t> offset;
   std::atomic<uint64_t> length;
+  // The gateway keeps the key here while a peer has a lease on the loan. A library that finds it
+  // there after it has freed the slot must fence before it reuses the memory.
+  std::atomic<uint64_t> leased;
 };
 
 // Of the keys that peers use with an endpoint's address, grants have both top bits set.
@@ -45,6 +48,20 @@ struct GrantSlot {
   std::atomic<uint64_t> length;
   std::atomic<int64_t> expiry;  // In nanoseconds of the library's monotonic clock.
   std::atomic<Access> access;
+};
+
+// Says that the endpoint may have heard of a write by an EarlyNotice, and so may be using that
+// memory again. The writer repeats a push whose result was lost, and no gateway then writes it
+// twice.
+struct NoticeSlot {
+  bool Names(uint64_t writer_id, uint64_t notice_id) const {
+    return writer.load(std::memory_order_acquire) == writer_id &&
+           id.load(std::memory_order_relaxed) == notice_id;
+  }
+
+  // The gateway fills a slot only while this is 0, and stores it last. The library frees the slot.
+  std::atomic<uint64_t> writer;
+  std::atomic<uint64_t> id;
 };
 
 struct UplinkHeader {
@@ -69,6 +86,7 @@ class UplinkLayout {
  public:
   static constexpr size_t kLoans = 4096;
   static constexpr size_t kGrants = 32768;
+  static constexpr size_t kNotices = 256;
   static constexpr size_t kUpRingBytes = 256 * kKiB;
   static constexpr size_t kDownRingBytes = 1 * kMiB;
   static constexpr size_t kStagingChunkBytes = 256 * kKiB;
@@ -77,7 +95,8 @@ class UplinkLayout {
   // The header takes the first half of a page, and endpoint_profile.h the second.
   static constexpr size_t kCountersOffset = 4 * kKiB;
   static constexpr size_t kLoansOffset = 8 * kKiB;
-  static constexpr size_t kUpRingOffset = kLoansOffset + kLoans * sizeof(LoanSlot);
+  static constexpr size_t kNoticesOffset = kLoansOffset + kLoans * sizeof(LoanSlot);
+  static constexpr size_t kUpRingOffset = kNoticesOffset + kNotices * sizeof(NoticeSlot);
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
   static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
   static constexpr size_t kOutboxOffset = 3 * kMiB;
@@ -101,6 +120,9 @@ class UplinkLayout {
   }
   GrantSlot& grant(uint64_t key) const {
     return reinterpret_cast<GrantSlot*>(base_ + kGrantsOffset)[key % kGrants];
+  }
+  NoticeSlot& notice(uint64_t writer, uint64_t id) const {
+    return reinterpret_cast<NoticeSlot*>(base_ + kNoticesOffset)[(writer + id) % kNotices];
   }
   OutboxLayout outbox() const { return {header().outbox, base_ + kOutboxOffset}; }
   RingMemory up_ring() const { return {base_ + kUpRingOffset, kUpRingBytes, &header().up_cursor}; }

@@ -44,12 +44,14 @@ enum class UplinkKind : uint8_t {
   kFlush = 17,      // ChannelHeader. The peer's gateway answers kFlushed if it put every kData of
                     // this channel from `acknowledged` up to `sequence` into the peer's ring.
   kPull = 18,       // CopyCommand. It copies the remote range to the local one, and kDone follows.
-  kPush = 19,       // CopyCommand. The other gateway pulls the local loan, and kDone follows.
+  kPush = 19,       // CopyCommand, then an EarlyNotice or nothing. The other gateway pulls the
+                    // local loan, and kDone follows.
   kWrite = 20,      // WriteCommand, then its strides and its bytes. It is answered by kDone.
   kCancel = 21,     // CancelCommand.
   kFence = 22,      // FenceCommand.
   kAtomic = 23,     // AtomicCommand, then its ranges, the operands and the compare values.
   kList = 24,       // ListHeader, then strides, for the next kPull or kPush that has lists.
+  kLease = 25,      // LeaseAhead. Nothing answers it.
 
   // These go to the library. They are never dropped, but wait in the gateway while the ring is
   // full.
@@ -62,6 +64,9 @@ enum class UplinkKind : uint8_t {
   kDone = 38,         // CommandResult. The gateway is finished with that command's memory.
   kAtomicDone = 39,   // AtomicResult, then the earlier values if it fetched and succeeded.
   kRoundTrip = 40,    // RoundTripNotice. It comes now and then, for a route that is in use.
+
+  // This goes to the library only if there is room.
+  kLanded = 41,  // ChannelHeader, with the route and the writer, and then an EarlyNotice.
 };
 
 // A gateway sets this flag on a kData that it has taken from the sender's outbox.
@@ -124,6 +129,20 @@ struct CopyCommand {
   uint64_t remote_extent = 0;
 };
 
+// Travels with each push of a write that a peer must hear of, so that the peer's gateway can tell
+// it as soon as all have landed. That may fail to happen, so the usual notice follows in any case.
+struct EarlyNotice {
+  EndpointId writer = 0;  // The writer's gateway fills this in.
+  EndpointId target = 0;
+  uint64_t id = 0;  // That of the usual notice.
+  uint64_t data = 0;
+  uint64_t length = 0;  // That of the whole write.
+  uint32_t mark = 0;    // It must not overtake the channel's records before this one.
+  uint8_t has_data = 0;
+  uint8_t is_repeat = 0;  // An earlier push may have brought the same bytes.
+  uint8_t reserved[2] = {};
+};
+
 struct WriteCommand {
   CommandId id = 0;
   RouteId route = 0;
@@ -142,6 +161,17 @@ struct CancelCommand {
 // Its kDone comes once no loan or grant that was withdrawn before it is being read or written.
 struct FenceCommand {
   CommandId id = 0;
+};
+
+// A shorter pull goes by sends, as the pins and the lease cost more than the copies that they save.
+inline constexpr uint64_t kLeastReadBytes = 64 * kKiB;
+
+// Says that a record which announces this loan follows, so that its lease can travel ahead of that.
+struct LeaseAhead {
+  RouteId route = 0;
+  uint32_t reserved = 0;
+  uint64_t loan = 0;
+  uint64_t length = 0;
 };
 
 struct CommandResult {

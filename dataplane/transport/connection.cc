@@ -107,7 +107,7 @@ void Connection::SayGoodbye(GoodbyeReason reason, Link& link, const LinkAddress&
     ConstBytes first = FirstDatagram(rest, run.datagram_size);
     wire::PacketHeader header{};
     const bool plausible = wire::Get(first, header) && header.connection_id == options_.local_id &&
-                           header.version() == options_.version &&
+                           header.version() == kWireVersion &&
                            (header.flags() & wire::kReservedFlags) == 0 &&
                            header.number() < arrivals_.next_number() + kMaxNumberJump;
     size_t accepted = 0;

@@ -349,7 +349,7 @@ wire::PacketHeader Transmitter::NumberPackets(wire::PacketKind kind, const SentB
       (burst.has_data() && (burst.is_resend || weight_since_ack_request_ >= weight_per_ack));
   if (ack_now) weight_since_ack_request_ = 0;
   next_number_ += burst.packets;
-  return wire::PacketHeader::Make(options_.version, kind, ack_now ? wire::kAckNow : 0,
+  return wire::PacketHeader::Make(kWireVersion, kind, ack_now ? wire::kAckNow : 0,
                                   burst.first_number, options_.remote_id);
 }
 

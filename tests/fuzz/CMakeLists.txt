@@ -15,6 +15,7 @@ add_library(weft_fuzz_target OBJECT EXCLUDE_FROM_ALL target.cc)
 target_link_libraries(weft_fuzz_target PUBLIC weft_base)
 
 weft_fuzzer(datagram LIBRARIES weft_simulation)
+weft_fuzzer(peer LIBRARIES weft_gateway)
 weft_fuzzer(ring LIBRARIES weft_shared)
 weft_fuzzer(uplink LIBRARIES weft_gateway)
 

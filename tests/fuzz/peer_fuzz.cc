@@ -165,6 +165,12 @@ std::vector<std::string> Seeds() {
       slice(kKey, 0) + slice(kForeignKey, 0),
       lists + push + Message(Pack(CancelMessage{.request = kRequest})),
       write(kKey) + write(kForeignKey),
+      Message(Pack(PushMessage{.request = kRequest, .key = kKey, .length = 64},
+                   EarlyNotice{.writer = 1, .target = 2, .id = 3, .length = 64, .is_repeat = 1})),
+      Message(Pack(LeaseWantedMessage{.source = {.name = {kRegionSource, kKey, 1}, .length = 64}})) +
+          Message(Pack(LeaseMessage{.name = {kRegionSource, kKey, 1}, .source_end = 64})) +
+          Message(Pack(LeaseUsedMessage{.returned = 1, .name = {kRegionSource, kKey, 1}})) +
+          Message(Pack(LeaseRecallMessage{.lease = 1})),
       Message(Pack(PingMessage{.request = 2})) + Message(Pack(ResultMessage{.request = 1})) +
           Message(Pack(TurnWantedMessage{.request = 3, .key = kKey, .length = 64})) +
           Message(Pack(RecordMessage{.source = 1, .destination = 2}) + "data"),

@@ -11,9 +11,11 @@ from support.attach_client import AttachClient
 from support.efa_nodes import EfaNodes
 
 
-def pytest_configure():
+def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would the programs that tests send it to.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Workers inherit this, and may not be on the thread that can set it.
+    if not hasattr(config, "workerinput"):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

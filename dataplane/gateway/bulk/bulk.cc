@@ -7,10 +7,10 @@ Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& p
     : ranges(uplinks, regions),
       statistics(uplinks),
       sources(uplinks, copy_table, ranges, regions, lists, statistics, shares.sent()),
-      leases(sources, pins),
+      leases(uplinks, sources, pins),
       pull_pacer(shares.pulled(), receive_capacity, copies),
       rails(peers, events,
-            [this](uint64_t lease, ErrorCode error) { by_read.OnReadDone(lease, error); }),
+            [this](uint64_t piece, ErrorCode error) { by_read.OnReadDone(piece, error); }),
       within_node(copy_table, ranges, regions, sources, shares.local(), copies),
       by_sends(copy_table, ranges, regions, pull_pacer, copies),
       by_read(copy_table, ranges, pull_pacer, pins, rails, events, /*fallback=*/by_sends, copies),
@@ -30,6 +30,13 @@ void Bulk::Fence(Uplink& uplink, CommandId id) {
   leases.RecallWithdrawn(endpoint, answer);
   copies.EndPushesIntoWithdrawnGrants(endpoint);
   by_read.AwaitAborted(endpoint, answer);
+}
+
+void Bulk::SendLeaseAhead(Uplink& uplink, const LeaseAhead& record) {
+  const Route* route = uplink.routes().Find(record.route);
+  if (route == nullptr || IsGrantKey(record.loan)) return;
+  leases.SendAhead(route->peer, {.name = {uplink.id(), record.loan}, .length = record.length},
+                   {0, record.length}, record.length);
 }
 
 void Bulk::OnResult(Instant now, const PeerGateway& peer, const ResultMessage& message) {

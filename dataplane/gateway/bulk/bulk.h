@@ -32,6 +32,7 @@ class Bulk {
 
   // Answers the command once nothing touches the loans and grants that the endpoint has withdrawn.
   void Fence(Uplink& uplink, CommandId id);
+  void SendLeaseAhead(Uplink& uplink, const LeaseAhead& record);
   void OnResult(Instant now, const PeerGateway& peer, const ResultMessage& message);
   void OnRouteUp(Instant now, PeerGateway& peer);
   // `cause` is ok if the peer is being dialled again.

@@ -25,6 +25,11 @@ PeerGateway* AdmitCommand(Uplink& uplink, CommandId id, RouteId route) {
   return nullptr;
 }
 
+std::optional<EarlyNotice> NoticeIn(ConstBytes tail) {
+  EarlyNotice notice;
+  return Take(tail, notice) ? std::optional(notice) : std::nullopt;
+}
+
 bool AskPeerToPull(const Copy& push) {
   const PushMessage message{.has_lists = static_cast<uint8_t>(push.lists != nullptr),
                             .is_transfer = static_cast<uint8_t>(push.is_transfer),
@@ -40,7 +45,8 @@ bool AskPeerToPull(const Copy& push) {
   const bool sends_lists = push.lists != nullptr && !push.peer->is_local();
   if ((!sends_lists || SendLists(*push.peer, *push.uplink, push.id(), push.lists->source,
                                  push.lists->destination)) &&
-      push.peer->Send(push.uplink->id(), AsBytes(message))) {
+      push.peer->Send(push.uplink->id(), AsBytes(message),
+                      push.notice ? AsBytes(*push.notice) : ConstBytes())) {
     return true;
   }
   if (sends_lists) push.peer->SendSurely(AsBytes(ListDoneMessage{.request = push.id()}));
@@ -115,15 +121,18 @@ ErrorCode Copies::Store(const PeerGateway& peer, const WriteMessage& message, Co
   return error;
 }
 
-void Copies::Push(Uplink& uplink, const CopyCommand& command) {
-  SubmitCommand(Copy::Kind::kPush, uplink, command);
+void Copies::Push(Uplink& uplink, const CopyCommand& command, ConstBytes tail) {
+  std::optional<EarlyNotice> notice = NoticeIn(tail);
+  if (notice) notice->writer = uplink.id();
+  SubmitCommand(Copy::Kind::kPush, uplink, command, notice);
 }
 
 void Copies::Pull(Uplink& uplink, const CopyCommand& command) {
-  SubmitCommand(Copy::Kind::kPull, uplink, command);
+  SubmitCommand(Copy::Kind::kPull, uplink, command, std::nullopt);
 }
 
-void Copies::SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command) {
+void Copies::SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command,
+                           const std::optional<EarlyNotice>& notice) {
   CopyListsPtr lists = command.has_lists != 0 ? lists_.Take(uplink) : nullptr;
   PeerGateway* peer = AdmitCommand(uplink, command.id, command.route);
   if (peer == nullptr) return;
@@ -142,13 +151,19 @@ void Copies::SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& c
                                .offset = command.remote_offset,
                                .length = command.length,
                                .extent = command.remote_extent,
-                               .continues = command.continues}});
+                               .continues = command.continues},
+                    .notice = notice});
   const ErrorCode error =
       command.has_lists != 0 ? AttachLists(copy, std::move(lists)) : ErrorCode::kOk;
   error == ErrorCode::kOk ? Start(copy) : End(copy.id(), error);
 }
 
-void Copies::OnPush(PeerGateway& peer, const PushMessage& message) {
+void Copies::OnPush(PeerGateway& peer, const PushMessage& message, ConstBytes tail) {
+  const std::optional<EarlyNotice> notice = NoticeIn(tail);
+  if (const auto result = notice ? landed_writes_.ResultOfRepeat(peer, *notice) : std::nullopt) {
+    lists_.Drop(peer, message.request);
+    return SendResult(peer, message.request, *result);
+  }
   Copy& copy = Add({.kind = Copy::Kind::kPull,
                     .origin = Copy::Origin::kPeer,
                     .is_transfer = message.is_transfer != 0,
@@ -160,7 +175,8 @@ void Copies::OnPush(PeerGateway& peer, const PushMessage& message) {
                     .local_extent = message.extent,
                     .remote = {.name = {kPushSource, message.request},
                                .length = message.length,
-                               .continues = message.continues}});
+                               .continues = message.continues},
+                    .notice = notice});
   if (message.has_lists == 0) return Start(copy);
   const Copy* own_push = peer.is_local() ? table_.Find(message.request) : nullptr;
   const ErrorCode error =
@@ -199,6 +215,10 @@ void Copies::Start(Copy& copy) {
     return End(copy.id(), ErrorCode::kTryAgain);
   }
   copy.share = PayerOf(copy, local);
+  if (copy.kind == Copy::Kind::kPush && copy.IsWorthReading()) {
+    leases_.SendAhead(*copy.peer, {.name = {kPushSource, copy.id()}, .length = copy.local_bytes()},
+                      copy.SourceCursor(0), copy.length());
+  }
   const auto suits = [&](const PullMethod* method) { return method->Suits(copy); };
   const bool accepted = copy.kind == Copy::Kind::kPush
                             ? AskPeerToPull(copy)
@@ -249,6 +269,12 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   peer.StopAwaitingAnswer();
   if (copy.cancelled && error != ErrorCode::kOk) error = ErrorCode::kCancelled;
   Count(copy, error);
+  if (copy.kind == Copy::Kind::kPull) {
+    by_read_.ReturnSpentLeases(copy);
+    if (copy.notice && error == ErrorCode::kOk) {
+      landed_writes_.OnLanded(peer, *copy.notice, copy.length());
+    }
+  }
 
   // The report promises that the copy's memory is left alone from then on. So it waits for a method
   // that is still at work, and for the leases through which the peer may be reading a push.

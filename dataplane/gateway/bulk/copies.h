@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "dataplane/gateway/bulk/landed_writes.h"
 #include "dataplane/gateway/bulk/leases.h"
 #include "dataplane/gateway/bulk/pull_method.h"
 #include "dataplane/gateway/bulk/pulls_by_read.h"
@@ -29,7 +30,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
 
   Copies(CopyTable& table, RangeResolver& ranges, RegionTable& regions, UplinkTable& uplinks,
          PeerTable& peers, IncomingLists& lists, Leases& leases, PullPacer& pacer,
-         BulkStatistics& statistics, const PullsByRead& by_read, const Methods& methods)
+         BulkStatistics& statistics, PullsByRead& by_read, const Methods& methods)
       : table_(table),
         ranges_(ranges),
         regions_(regions),
@@ -40,12 +41,13 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
         pacer_(pacer),
         statistics_(statistics),
         by_read_(by_read),
-        methods_(methods) {}
+        methods_(methods),
+        landed_writes_(uplinks) {}
 
   // An endpoint's commands.
   // False if `body` does not have the command's strides, or has too many bytes.
   bool Write(Uplink& uplink, const WriteCommand& command, ConstBytes body);
-  void Push(Uplink& uplink, const CopyCommand& command);
+  void Push(Uplink& uplink, const CopyCommand& command, ConstBytes tail);
   void Pull(Uplink& uplink, const CopyCommand& command);
   void Cancel(Instant now, Uplink& uplink, CommandId id);
   // Ends the peers' pushes into those grants of the endpoint that no longer hold.
@@ -60,7 +62,7 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
 
   // A peer's messages.
   void OnWrite(PeerGateway& peer, const WriteMessage& message, ConstBytes body);
-  void OnPush(PeerGateway& peer, const PushMessage& message);
+  void OnPush(PeerGateway& peer, const PushMessage& message, ConstBytes tail);
   void OnCancel(const PeerGateway& peer, const CancelMessage& message);
   void OnResult(const PeerGateway& peer, const ResultMessage& message);
   void OnPulled(const PeerGateway& peer, const PulledMessage& message);
@@ -80,7 +82,8 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   void ResumePull(RequestId pull) override;
   void RequestTurn(RequestId pull, uint64_t bytes) override;
 
-  void SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command);
+  void SubmitCommand(Copy::Kind kind, Uplink& uplink, const CopyCommand& command,
+                     const std::optional<EarlyNotice>& notice);
   ErrorCode Store(const PeerGateway& peer, const WriteMessage& message, ConstBytes body);
   Copy& Add(Copy copy);
   void Start(Copy& copy);
@@ -101,8 +104,9 @@ class Copies final : public PullMethod::Owner, public PullPacer::Owner {
   Leases& leases_;
   PullPacer& pacer_;
   BulkStatistics& statistics_;
-  const PullsByRead& by_read_;
+  PullsByRead& by_read_;
   const Methods methods_;
+  LandedWrites landed_writes_;
   RangeList written_;  // The ranges of the short write at hand. It is here to keep its room.
   absl::flat_hash_map<RequestId, Done> callbacks_;
   std::deque<std::pair<Instant, RequestId>> cancel_deadlines_;

@@ -8,6 +8,10 @@
 namespace weft::gateway {
 namespace {
 
+// A read costs a device about as much as a datagram does. Shorter ranges share one, and the two
+// copies that it takes cost less than the reads that it saves.
+constexpr uint64_t kLeastBytesPerRead = 4 * kKiB;
+
 // Empty for an error that no peer may report.
 std::string_view MeaningOfResult(ErrorCode error) {
   switch (error) {
@@ -39,6 +43,12 @@ PullSource Copy::RemoteHull() const {
   hull.is_listed = 0;
   if (const RangeList* list = source_list()) hull.length = list->end();
   return hull;
+}
+
+bool Copy::IsWorthReading() const {
+  const uint64_t ranges =
+      lists == nullptr ? 1 : std::max(lists->source.ranges(), lists->destination.ranges());
+  return length() >= kLeastReadBytes && length() / kLeastBytesPerRead >= ranges;
 }
 
 CopyTable::RequestKey CopyTable::KeyOf(const Copy& copy) {

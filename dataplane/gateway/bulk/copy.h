@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "dataplane/base/ip_port.h"
 #include "dataplane/formats/gateway_messages.h"
 #include "dataplane/formats/uplink_layout.h"
+#include "dataplane/formats/uplink_records.h"
 #include "dataplane/gateway/bulk/copy_lists.h"
 #include "dataplane/gateway/fairness/share.h"
 
@@ -56,6 +58,8 @@ struct Copy {
   }
   // One range that holds all of a pull's source, gaps included. Its gateway needs no list for it.
   PullSource RemoteHull() const;
+  // Whether RDMA reads move it more cheaply than sends. Both of its gateways judge that alike.
+  bool IsWorthReading() const;
 
   Kind kind = Kind::kPull;
   Origin origin = Origin::kEndpoint;
@@ -70,6 +74,7 @@ struct Copy {
   uint64_t local_offset = 0;
   uint64_t local_extent = 0;  // How far a peer's write reaches, if this is only a part of it.
   PullSource remote;
+  std::optional<EarlyNotice> notice;  // Only a push can have one, at both of its gateways.
   CopyListsPtr lists;            // Null if both sides are one range.
   SharePtr share;                // The domain that a started pull or push counts against.
   PullMethod* method = nullptr;  // Set for as long as that method is at work on a pull.

@@ -19,7 +19,7 @@ PullSources::PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver&
       statistics_(statistics),
       pacer_(sent_queue, /*most_requests_of_peer=*/2 * kMaxPulls) {}
 
-CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& source) {
+CheckedRange PullSources::Find(const PeerGateway& peer, const PullSource& source) {
   const auto [owner, key, pull] = source.name;
   if (owner == kPushSource) {
     const Copy* push = copies_.Find(key);
@@ -29,10 +29,15 @@ CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& sou
     }
     return ranges_.LocalRange(*push, source.offset, source.length);
   }
-  const CheckedRange range = ranges_.Resolve(
-      peer.fabric().id, {owner, key, source.offset, source.checked_bytes()}, Access::kRead);
+  return ranges_.Resolve(peer.fabric().id, {owner, key, source.offset, source.checked_bytes()},
+                         Access::kRead);
+}
+
+CheckedRange PullSources::Resolve(const PeerGateway& peer, const PullSource& source) {
+  const auto [owner, key, pull] = source.name;
+  const CheckedRange range = Find(peer, source);
   // A loan that has gone is no refusal, since senders withdraw loans in the ordinary course.
-  if (owner == kRegionSource || IsGrantKey(key)) {
+  if (owner == kRegionSource || (owner != kPushSource && IsGrantKey(key))) {
     statistics_.CountRefusedPart(peer, pull, owner, key, source.continues != 0, range.error);
   }
   return range;

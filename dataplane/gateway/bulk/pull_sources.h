@@ -16,6 +16,8 @@ class PullSources {
 
   // All of `source` comes from the peer, and is untrusted. A list is resolved as one range.
   CheckedRange Resolve(const PeerGateway& peer, const PullSource& source);
+  // The same, but a failure does not count as a refusal.
+  CheckedRange Find(const PeerGateway& peer, const PullSource& source);
   // Resolves `source`, and copies a part of it for sending.
   ErrorCode Read(const PeerGateway& peer, const PullSource& source, const PullRoom& room);
   // The endpoint whose loan, grant or push the source is, or null.

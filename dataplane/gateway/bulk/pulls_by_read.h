@@ -1,6 +1,6 @@
-// Pulls whose bytes this gateway reads by RDMA. For each piece it pins the destination, asks the
-// source for a lease, reads, returns the lease, and hears whether the read counts. A pull that
-// cannot go on that way starts again by another method.
+// Pulls whose bytes this gateway reads by RDMA. For each piece it takes a turn, pins the
+// destination, finds a lease or asks the source for one, and reads. A pull that cannot go on that
+// way starts again by another method.
 #pragma once
 
 #include <deque>
@@ -8,7 +8,10 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "dataplane/base/list.h"
 #include "dataplane/base/log_limiter.h"
+#include "dataplane/base/pool.h"
+#include "dataplane/gateway/bulk/held_leases.h"
 #include "dataplane/gateway/bulk/pull_method.h"
 #include "dataplane/gateway/bulk/rails.h"
 #include "dataplane/gateway/bulk/range_resolver.h"
@@ -35,6 +38,9 @@ class PullsByRead final : public PullMethod {
   void Resume(const Copy& copy) override;
   void Abort(const Copy& copy, const Pending& pending) override;
 
+  // Call it when a pull ends, by whichever method, and before anyone hears of that. The news then
+  // finds the pull's source free.
+  void ReturnSpentLeases(const Copy& pull);
   // Keeps `pending` until no device writes for the endpoint's aborted pulls any more.
   void AwaitAborted(EndpointId endpoint, const Pending& pending);
   // Whether a read of an aborted pull may yet land on these bytes, as one of a push whose
@@ -46,60 +52,82 @@ class PullsByRead final : public PullMethod {
   // Forgets all pulls once the rails are closed, which releases whatever waited for them.
   void Clear();
 
-  void OnLeaseAnswer(const PeerGateway& peer, const LeaseAnswerMessage& message, ConstBytes body);
-  void OnReadDone(uint64_t lease, ErrorCode error);
-  void OnLeaseSettled(const PeerGateway& peer, const LeaseSettledMessage& message);
+  void OnLease(PeerGateway& peer, const LeaseMessage& message, ConstBytes body);
+  void OnLeaseRecall(const PeerGateway& peer, const LeaseRecallMessage& message);
+  void OnReadDone(uint64_t cookie, ErrorCode error);
   // The peer's pulls must be aborted next.
   void OnRouteDown(const PeerGateway& peer);
 
   // Starts the pieces that the peers' windows have room for. Returns the work done.
   size_t Poll(Instant now);
   bool has_work() const { return !to_fill_.empty(); }
-  bool empty() const { return pulls_.empty() && pieces_.empty(); }
+  bool empty() const { return pulls_.empty(); }
   uint64_t fallbacks() const { return fallbacks_; }
 
  private:
+  // One read of the rails.
+  struct ReadPiece {
+    uint64_t id = 0;
+    RequestId pull = 0;
+    Range range;  // Within the pull.
+    Pins::Handle pin;
+    HeldLeases::Handle lease;
+    ReadId read = 0;
+    ListLinks<ReadPiece> links;
+  };
+
   // What a pull needs for as long as a device may write for it, which can outlast its Copy.
   struct ReadPull {
+    enum class State : uint8_t {
+      kIdle,     // It has nothing to start, or the PullPacer holds it back.
+      kQueued,   // It is in one of its window's queues.
+      kPinning,  // It waits for `pin`.
+      kAsking,   // It waits for a lease.
+    };
+
     PeerGateway* peer = nullptr;  // Null once its route is down.
+    PullSource source;            // One range that holds all that it reads.
     MemoryObject destination;
-    std::byte* data = nullptr;  // Where the pull's first byte belongs.
-    uint64_t length = 0;
-    EndpointId endpoint = 0;     // The endpoint whose command or grant it is, or 0.
-    std::vector<Range> unasked;  // What no piece covers yet.
-    std::vector<uint64_t> pieces;
+    MutableBytes bytes;         // Likewise, what it writes.
+    EndpointId endpoint = 0;    // The endpoint whose command or grant it is, or 0.
+    std::vector<Range> unread;  // What no piece covers. The next comes from the last range.
+    List<ReadPiece, &ReadPiece::links> pieces;
+    uint64_t turn = 0;  // How many more bytes the PullPacer has allowed.
+    Pins::Handle pin;   // That of the next piece.
+    Instant asked_at;
+    uint64_t asked_for = UINT64_MAX;  // The byte of the source that it last wanted a lease on.
     unsigned retries = 0;
-    bool waiting = false;  // It is in its window's queue.
+    State state = State::kIdle;
+    bool lost_a_read = false;  // Since it last asked.
     bool aborted = false;
     ErrorCode error = ErrorCode::kOk;  // Once this is set, it only waits for its pieces to end.
     std::vector<Pending> until_ended;
   };
 
-  // A piece has the same number as its lease.
-  struct ReadPiece {
-    enum class State : uint8_t { kPinning, kAsking, kReading, kSettling };
-    RequestId pull = 0;
-    Range range;
-    Pins::Handle pin;
-    State state = State::kPinning;
-    ReadId read = 0;
-  };
-
   // What is under way from one peer, and the pulls that take turns to add to that.
   struct PeerWindow {
+    explicit PeerWindow(PeerGateway& peer) : leases(peer) {}
+
+    HeldLeases leases;
     std::deque<RequestId> waiting;
+    std::deque<RequestId> lacking_room;  // They need a lease, and too many are held.
     size_t pieces = 0;
     uint64_t bytes = 0;
+    bool due = false;  // It is in `to_fill_`.
   };
 
-  void Enqueue(RequestId id, ReadPull& pull);
+  PeerWindow& WindowOf(PeerGateway& peer) {
+    return windows_.try_emplace(&peer, peer).first->second;
+  }
+  void FillSoon(PeerWindow& window);
+  // Does nothing unless the pull is in the state `from`, and has more to read.
+  void Enqueue(RequestId id, ReadPull::State from);
   void FillWindow(Instant now, PeerWindow& window);
-  void AddPiece(Instant now, RequestId id, ReadPull& pull, PeerWindow& window);
-  void AskForLease(uint64_t number);
-  ReadPiece* FindPiece(const PeerGateway& peer, uint64_t number, ReadPiece::State state);
-  // With kTryAgain the piece's range is asked for again, and with kUseSends the pull falls back.
-  void EndPiece(uint64_t number, ErrorCode error);
-  void RemovePiece(uint64_t number, ReadPull& pull);
+  void TakeTurn(Instant now, const Copy& copy, ReadPull& pull, PeerWindow& window);
+  // These two say whether the pull can go on. If not, it waits or has been stopped.
+  bool Pin(Instant now, RequestId id, ReadPull& pull, std::byte* at);
+  bool AddPiece(Instant now, const Copy& copy, ReadPull& pull, PeerWindow& window);
+  void AskForLease(Instant now, RequestId id, ReadPull& pull, PeerWindow& window, uint64_t at);
   void Stop(RequestId id, ErrorCode error);
   void EndIfIdle(RequestId id);
   bool AbortedOverlaps(ConstBytes range) const;
@@ -114,11 +142,10 @@ class PullsByRead final : public PullMethod {
   PullMethod& fallback_;
   Owner& owner_;
   absl::node_hash_map<RequestId, ReadPull> pulls_;
-  absl::node_hash_map<uint64_t, ReadPiece> pieces_;
+  Pool<ReadPiece> pieces_;
   std::map<const PeerGateway*, PeerWindow> windows_;
-  std::vector<const PeerGateway*> to_fill_;
+  std::vector<PeerWindow*> to_fill_;
   size_t aborted_ = 0;  // Counts the aborted pulls that still wait for a device.
-  uint64_t last_piece_ = 0;
   uint64_t fallbacks_ = 0;
   LogLimiter fallback_lines_;
 };

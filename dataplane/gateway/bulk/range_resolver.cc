@@ -38,12 +38,13 @@ struct SlotRange {
 
 // This reads the clock itself. With the time at which the poller's pass began, bytes that the owner
 // wrote after the expiry could pass for granted ones.
-bool HasExpired(int64_t expiry, const UplinkLayout& uplink) {
-  if (Instant(Duration(expiry)) == kNever) return false;
+Duration TimeUntil(int64_t expiry, const UplinkLayout& uplink) {
+  if (Instant(Duration(expiry)) == kNever) return Duration::max();
   // The sum is unsigned so that it cannot overflow, whatever lead the library has stored.
   const uint64_t lead = uplink.header().gateway_clock_lead.load(std::memory_order_relaxed);
-  const uint64_t now = Now().time_since_epoch().count();
-  return static_cast<int64_t>(now - lead) >= expiry;
+  const auto now = static_cast<int64_t>(Now().time_since_epoch().count() - lead);
+  if (now >= expiry) return {};
+  return Duration(std::min<uint64_t>(static_cast<uint64_t>(expiry) - now, INT64_MAX));
 }
 
 CheckedRange InStaging(StagingMap& staging, uint64_t offset, uint64_t length) {
@@ -107,14 +108,17 @@ CheckedRange RangeResolver::InGrant(const Uplink& grantor, const NamedRange& ran
   const SlotRange granted(grant);
   const int64_t expiry = grant.expiry.load(std::memory_order_acquire);
   const Access rights = grant.access.load(std::memory_order_acquire);
-  if (grant.key.load(std::memory_order_relaxed) != range.key ||
-      HasExpired(expiry, grantor.layout())) {
+  const Duration lifetime = TimeUntil(expiry, grantor.layout());
+  if (grant.key.load(std::memory_order_relaxed) != range.key || lifetime == Duration::zero()) {
     return {ErrorCode::kInvalidKey};
   }
 
   if (!Includes(rights, access)) return {ErrorCode::kPermissionDenied};
   if (!granted.Holds(range.offset, range.length)) return {ErrorCode::kOutOfRange};
-  return granted.InRegion(regions_, grantor.fabric(), range.offset, range.length, access);
+  CheckedRange found =
+      granted.InRegion(regions_, grantor.fabric(), range.offset, range.length, access);
+  found.lifetime = lifetime;
+  return found;
 }
 
 }  // namespace weft::gateway

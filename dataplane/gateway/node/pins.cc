@@ -99,6 +99,12 @@ Pins::Handle Pins::Acquire(Instant now, const FabricConfig& config,
   return pin;
 }
 
+void Pins::Touch(Instant now, Pin& pin) {
+  if (pin.revoked) return;
+  pin.last_used = now;
+  by_use_.splice(by_use_.end(), by_use_, live_.at(KeyOf(pin)));
+}
+
 bool Pins::TakePlace(const FabricConfig& config) {
   Account& account = accounts_[config.id];
   account.fabric_name = config.name;
@@ -178,6 +184,7 @@ void Pins::Revoke(const Handle& pin, const Pending& pending) {
   if (pin->mapping == nullptr) return;
   pin->until_gone.push_back(pending);
   if (std::exchange(pin->revoked, true)) return;
+  ++revocations_;
   dying_.insert(pin);
   by_use_.erase(live_.extract(KeyOf(*pin)).mapped());
   // One that still waits for its turn at the device is given up. If its turn has come,

@@ -48,6 +48,9 @@ class Pins {
   };
 
   struct Pin {
+    bool Holds(const std::byte* at) const {
+      return at >= memory.data() && at < memory.data() + memory.size();
+    }
     // Counts the bytes from `at` to the pin's end.
     uint64_t BytesFrom(const std::byte* at) const { return memory.data() + memory.size() - at; }
 
@@ -78,6 +81,9 @@ class Pins {
   Handle Acquire(Instant now, const FabricConfig& config, const std::shared_ptr<RdmaFabric>& fabric,
                  const Wanted& wanted);
 
+  // Notes that the pin is in use, though nobody here holds it.
+  void Touch(Instant now, Pin& pin);
+
   // These two begin to deregister at once, and keep `pending` until that is done.
   void Revoke(const Handle& pin, const Pending& pending);
   void RevokeWhere(const std::function<bool(const Pin&)>& matches, const Pending& pending);
@@ -87,6 +93,8 @@ class Pins {
   }
   Instant NextDeadline() const { return next_sweep_; }
 
+  // It rises whenever a pin is revoked.
+  uint64_t revocations() const { return revocations_; }
   uint64_t registered_bytes() const { return registered_bytes_; }
   // Counts the failures both to register memory and to deregister it.
   uint64_t failures() const { return failures_; }
@@ -129,6 +137,7 @@ class Pins {
   std::set<Handle> dying_;  // Those that are revoked, until the devices have let go.
   Instant next_sweep_ = kNever;
   uint64_t registered_bytes_ = 0;
+  uint64_t revocations_ = 0;
   uint64_t failures_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "dataplane/base/clock.h"
 #include "dataplane/gateway/fairness/share_table.h"
 #include "dataplane/gateway/node/events.h"
 #include "dataplane/gateway/node/node_types.h"
@@ -37,6 +38,7 @@ struct CheckedRange {
   ServedRegion* region = nullptr;  // Null for staging.
   // All that the key opens, if it is that of a loan or a grant through which a region is read.
   MutableBytes opened;
+  Duration lifetime = Duration::max();  // How much longer the key lasts, if it is a grant's.
 };
 
 class RegionTable {

@@ -58,18 +58,18 @@ HandshakeOffer RemoteGateway::OfferHandshake() {
 }
 
 HandshakeAnswer RemoteGateway::AnswerHandshake(Instant now, const HandshakeOffer& offer,
-                                               uint8_t version, const PreparedPaths& paths) {
+                                               const PreparedPaths& paths) {
   if (offer.callee != 0 && offer.callee != local_id()) return {};
   if (remote_id() != 0 && remote_id() != offer.dialler) {
     if (offer.callee != 0) return {};
     Disconnect(now, "it made a new connection");
   }
-  if (!Agree(now, {offer.dialler, offer.seal}, version, paths) || session_ == nullptr) return {};
+  if (!Agree(now, {offer.dialler, offer.seal}, paths) || session_ == nullptr) return {};
   return {.callee = local_id(), .seal = session_->local().offer};
 }
 
 void RemoteGateway::FinishHandshake(Instant now, const HandshakeOffer& offer,
-                                    const HandshakeAnswer& answer, uint8_t version,
+                                    const HandshakeAnswer& answer,
                                     const PreparedPaths& paths) {
   dialling_.End(now, schedule_size(), "");
   MarkDue();
@@ -78,7 +78,7 @@ void RemoteGateway::FinishHandshake(Instant now, const HandshakeOffer& offer,
     return Disconnect(now, "it no longer has the connection");
   }
   const bool was_up = up();
-  if (!Agree(now, {answer.callee, answer.seal}, version, paths)) {
+  if (!Agree(now, {answer.callee, answer.seal}, paths)) {
     return Fail(now, ErrorCode::kPeerUnreachable, "is out of reach: " + trouble_);
   }
   // The answer proves the path both ways, to both ends, without waiting for a heartbeat.
@@ -93,7 +93,7 @@ void RemoteGateway::FailDial(Instant now, const Status& cause, bool refused) {
   if (is_final) Fail(now, cause.code(), Concat("refused: ", cause.message()));
 }
 
-bool RemoteGateway::Agree(Instant now, const SealParty& remote, uint8_t version,
+bool RemoteGateway::Agree(Instant now, const SealParty& remote,
                           const PreparedPaths& paths) {
   if (is_choosing()) return true;  // Both ends dialled, and the other handshake came first.
   Candidates candidates = paths != nullptr ? *paths : Candidates();
@@ -108,7 +108,7 @@ bool RemoteGateway::Agree(Instant now, const SealParty& remote, uint8_t version,
     return up();
   }
   if (remote.id == 0) return true;
-  EnsureSession().Agree(now, remote, version, std::move(candidates));
+  EnsureSession().Agree(now, remote, std::move(candidates));
   if (up()) return true;
   dialling_.OnAgreed();
   if (session_->connected()) OnConnected(now);

@@ -33,10 +33,10 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
 
   // The service carries these between the two gateways. Both may dial at once.
   HandshakeOffer OfferHandshake();
-  HandshakeAnswer AnswerHandshake(Instant now, const HandshakeOffer& offer, uint8_t version,
+  HandshakeAnswer AnswerHandshake(Instant now, const HandshakeOffer& offer,
                                   const PreparedPaths& paths);
   void FinishHandshake(Instant now, const HandshakeOffer& offer, const HandshakeAnswer& answer,
-                       uint8_t version, const PreparedPaths& paths);
+                       const PreparedPaths& paths);
   // With `refused`, dialling again would not help, so those who use the peer fail at once.
   void FailDial(Instant now, const Status& cause, bool refused);
 
@@ -72,7 +72,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
 
   Session& EnsureSession();
   // False, with `trouble_` set, if there is no path to try.
-  bool Agree(Instant now, const SealParty& remote, uint8_t version, const PreparedPaths& paths);
+  bool Agree(Instant now, const SealParty& remote, const PreparedPaths& paths);
   // Takes a run that is genuine, as far as can be told.
   void Deliver(Instant now, const PacketRun& run, Transport transport);
   // Returns when the trial is next due.

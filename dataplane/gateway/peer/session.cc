@@ -30,10 +30,9 @@ Session::Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const
       local_{RandomId(), NewSealOffer(udp.wants_seal)},
       backlog_(kMaxBacklogOfGateway) {}
 
-void Session::Agree(Instant now, const SealParty& remote, uint8_t version, Candidates candidates) {
+void Session::Agree(Instant now, const SealParty& remote, Candidates candidates) {
   if (!connected()) {
     remote_id_ = remote.id;
-    version_ = version;
     if (udp_.wants_seal || remote.offer.wanted) {
       if (udp_.seal_workspace == nullptr) {
         udp_.seal_workspace = std::make_unique<SealWorkspace>();
@@ -93,7 +92,6 @@ void Session::Connect(Instant now, const PathChoice::Choice& choice) {
   const ConnectionOptions options{
       .local_id = local_.id,
       .remote_id = remote_id_,
-      .version = version_,
       .max_datagram_size = path_.link->MaxDatagramSize(path_.address),
       .trailer_size = sealed() ? kSealSize : 0,
       .heartbeat_interval = std::min(kLongestHeartbeat, fabric_.peer_timeout / 8),

@@ -42,7 +42,7 @@ class Session {
 
   // Takes the result of a handshake, in which some candidate has a path, and starts a trial of the
   // paths. If it is connected already, it tries only for a better transport than it has.
-  void Agree(Instant now, const SealParty& remote, uint8_t version, Candidates candidates);
+  void Agree(Instant now, const SealParty& remote, Candidates candidates);
   bool has_trial() const { return choice_ != nullptr; }
   // Brings `due` forward to when the trial next needs a poll.
   Trial PollTrial(Instant now, Instant& due);
@@ -118,7 +118,6 @@ class Session {
 
   const SealParty local_;
   ConnectionId remote_id_ = 0;
-  uint8_t version_ = 0;
   std::unique_ptr<SealedLink> seal_;
   std::unique_ptr<PathChoice> choice_;
   std::string replace_cause_;

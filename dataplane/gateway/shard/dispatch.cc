@@ -67,7 +67,7 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
     case kPull:
       return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Pull(uplink, c); });
     case kPush:
-      return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Push(uplink, c); });
+      return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Push(uplink, c, bytes); });
     case kWrite: {
       WriteCommand command;
       return Take(bytes, command) && bulk_.copies.Write(uplink, command, bytes);
@@ -82,6 +82,8 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
       return With<CancelCommand>(bytes, [&](auto& c) { bulk_.copies.Cancel(now, uplink, c.id); });
     case kFence:
       return With<FenceCommand>(bytes, [&](auto& c) { bulk_.Fence(uplink, c.id); });
+    case kLease:
+      return With<LeaseAhead>(bytes, [&](auto& r) { bulk_.SendLeaseAhead(uplink, r); });
     case kHello:
     case kRouteUp:
     case kRouteDown:
@@ -91,6 +93,7 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
     case kDone:
     case kAtomicDone:
     case kRoundTrip:
+    case kLanded:
       break;  // Only a gateway writes these.
   }
   return false;
@@ -127,7 +130,7 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, uint64_t budget) {
     case kWrite:
       return With<WriteMessage>(bytes, [&](auto& m) { bulk_.copies.OnWrite(peer, m, bytes); });
     case kPush:
-      return With<PushMessage>(bytes, [&](auto& m) { bulk_.copies.OnPush(peer, m); });
+      return With<PushMessage>(bytes, [&](auto& m) { bulk_.copies.OnPush(peer, m, bytes); });
     case kList:
       return With<ListMessage>(bytes, [&](auto& m) { bulk_.lists.OnMessage(peer, m, bytes); });
     case kListDone:
@@ -141,17 +144,14 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, uint64_t budget) {
     case kPulled:
       return With<PulledMessage>(bytes, [&](auto& m) { bulk_.copies.OnPulled(peer, m); });
     case kLeaseWanted:
-      return With<LeaseWantedMessage>(
-          bytes, [&](auto& m) { bulk_.leases.OnLeaseWanted(now_, peer, m, bytes); });
-    case kLeaseAnswer:
-      return With<LeaseAnswerMessage>(
-          bytes, [&](auto& m) { bulk_.by_read.OnLeaseAnswer(peer, m, bytes); });
-    case kLeaseReturned:
-      return With<LeaseReturnedMessage>(bytes,
-                                        [&](auto& m) { bulk_.leases.OnLeaseReturned(peer, m); });
-    case kLeaseSettled:
-      return With<LeaseSettledMessage>(bytes,
-                                       [&](auto& m) { bulk_.by_read.OnLeaseSettled(peer, m); });
+      return With<LeaseWantedMessage>(bytes, [&](auto& m) { bulk_.leases.OnLeaseWanted(peer, m); });
+    case kLease:
+      return With<LeaseMessage>(bytes, [&](auto& m) { bulk_.by_read.OnLease(peer, m, bytes); });
+    case kLeaseUsed:
+      return With<LeaseUsedMessage>(bytes, [&](auto& m) { bulk_.leases.OnLeaseUsed(peer, m); });
+    case kLeaseRecall:
+      return With<LeaseRecallMessage>(bytes,
+                                      [&](auto& m) { bulk_.by_read.OnLeaseRecall(peer, m); });
     case kRails:
       return With<RailsMessage>(bytes, [&](auto& /*m*/) { bulk_.rails.OnRails(peer, bytes); });
     case kAtomic:

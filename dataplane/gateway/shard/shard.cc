@@ -113,7 +113,10 @@ void Shard::FinishStopping(Instant now) {
   phase_ = Phase::kStopped;
   bulk_.FailAll({ErrorCode::kGatewayUnavailable, "this gateway is stopping"});
   peers_.SayRestarting(now);
-  std::exchange(on_stopped_, nullptr)();
+  // Libraries take a gateway that has gone for one that touches no memory, so no lease may outlast
+  // it.
+  shared_.pins.RevokeWhere([](const Pins::Pin& pin) { return pin.for_peers; },
+                           WhenReleased(std::exchange(on_stopped_, nullptr)));
 }
 
 void Shard::ReleaseDevices(const Pending& pending) {
@@ -222,7 +225,7 @@ Result<HandshakeAnswer> Shard::AnswerHandshake(Instant now, FabricId fabric, con
                                                const PreparedPaths& paths) {
   if (phase_ != Phase::kServing) return Status(ErrorCode::kTryAgain, "it is starting or stopping");
   WEFT_ASSIGN_OR_RETURN(RemoteGateway * peer, ReachRemote(fabric, address));
-  return peer->AnswerHandshake(now, offer, kWireVersion, paths);
+  return peer->AnswerHandshake(now, offer, paths);
 }
 
 void Shard::FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
@@ -230,7 +233,7 @@ void Shard::FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
                             const PreparedPaths& paths) {
   RemoteGateway* peer = peers_.FindRemote(fabric, address);
   if (peer != nullptr && phase_ == Phase::kServing) {
-    peer->FinishHandshake(now, offer, answer, kWireVersion, paths);
+    peer->FinishHandshake(now, offer, answer, paths);
   }
 }
 

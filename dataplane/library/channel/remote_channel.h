@@ -41,6 +41,10 @@ class RemoteChannel final : public Channel, private UplinkWriter::Source {
   void OnRouteUp();
   void OnRouteFailed(ChannelListener& listener, const Status& cause);
   void OnPeerGone(ChannelListener& listener, const ChannelHeader& header);
+  // Null until all the peer's records before `mark` have come.
+  PeerState* PeerIfReceived(uint32_t mark) const {
+    return SequenceBefore(expected_, mark) ? nullptr : &peer_;
+  }
 
   Transport transport() const override { return route_.transport; }
   bool connected() const override { return route_.id != 0; }

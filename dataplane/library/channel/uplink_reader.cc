@@ -65,6 +65,14 @@ bool UplinkReader::Dispatch(UplinkListener& listener, const RingRecord& record) 
     case UplinkKind::kRoundTrip:
       if (RoundTripNotice notice; Take(payload, notice)) routes_.SetRoundTrip(notice);
       break;
+    case UplinkKind::kLanded: {
+      const RemoteChannel* channel = known_channel();
+      if (EarlyNotice notice; Take(payload, notice)) {
+        listener.OnEarlyNotice(channel != nullptr ? channel->PeerIfReceived(notice.mark) : nullptr,
+                               notice);
+      }
+      break;
+    }
     case UplinkKind::kHello:
       ++gateways_seen_;
       OnGatewayChanged(listener, true);

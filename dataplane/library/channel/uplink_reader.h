@@ -21,6 +21,8 @@ class UplinkListener : public ChannelListener {
   virtual void OnRouteFailed(const LibraryRoute& route, const Status& cause) = 0;
   virtual void OnCommandResult(const CommandResult& result) = 0;
   virtual void OnAtomicResult(const AtomicResult& result, ConstBytes fetched) = 0;
+  // `peer` is null if the notice has overtaken records of its writer.
+  virtual void OnEarlyNotice(PeerState* peer, const EarlyNotice& notice) = 0;
   // No gateway holds any of our commands now. `connected` says that a new one is there.
   virtual void OnGatewayChanged(bool connected) = 0;
 

@@ -47,6 +47,11 @@ size_t Endings::EndTransmitted(PeerState& peer) {
 void Endings::Fail(Op& op, const Status& cause, Tell tell) {
   if (op.failed()) return;
   PeerState* peer = holders_.peers.Find(op.peer);
+  // A peer may hear of a write by its early notice, and close before the usual one has left.
+  if (op.exchange.has_early_notice && op.is_notice() && cause.code() == ErrorCode::kPeerGone) {
+    Unlist(op, peer);
+    return Succeed(op);
+  }
   op.outcome.status = Describe(op, peer, cause);
   Unlist(op, peer);
   op.AwaitEnd();
@@ -112,6 +117,10 @@ void Endings::Complete(Op& op) {
   if (last) parent->outcome.silent = true;
   if (op.exchange.owes_receipt && peer != nullptr) {
     holders_.backlog.SendReply(*peer, RecordKind::kDone, {op.exchange.other_half});
+  }
+  // No push of it will be repeated now, so the peer may forget its early notice.
+  if (op.exchange.has_early_notice && op.failed() && peer != nullptr) {
+    holders_.backlog.SendReply(*peer, RecordKind::kAbort, {0, op.id});
   }
   if (op.served()) {
     served_reports_.ReportEnd(op, peer);

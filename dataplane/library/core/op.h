@@ -48,6 +48,7 @@ struct OpExchange {
   uint32_t mark = 0;           // It is transmitted once the channel has passed this.
   bool awaits_done = false;    // The peer has yet to send its kDone.
   bool owes_receipt = false;   // We send a kDone when it ends.
+  bool has_early_notice = false;  // Its pushes carry one.
 };
 
 // The operation's place behind triggers and fences.

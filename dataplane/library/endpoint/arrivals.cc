@@ -57,6 +57,7 @@ bool Arrivals::OnControlRecord(PeerState& peer, RecordKind kind, ConstBytes reco
       return with(Reply(), [&](const Reply& head) { to_.rendezvous.OnReturned(peer, head); });
     case RecordKind::kAbort:
       return with(Reply(), [&](const Reply& head) {
+        to_.request_server.OnAborted(peer, head.my_id);
         if (!to_.receives.DropEnvelope(peer, head)) to_.rendezvous.OnAborted(peer, head);
       });
     case RecordKind::kName:
@@ -136,6 +137,11 @@ void Arrivals::OnAtomicResult(const AtomicResult& result, ConstBytes fetched) {
   if (const std::optional<uint64_t> op = to_.atomics.OnResult(result)) {
     to_.region_operations.OnAtomicDone(*operations_.Find(*op), result.error, fetched);
   }
+}
+
+void Arrivals::OnEarlyNotice(PeerState* peer, const EarlyNotice& notice) {
+  const bool listens = peer != nullptr && peer->lost.ok() && !close_state_.closed();
+  to_.request_server.OnEarlyNotice(listens ? peer : nullptr, notice);
 }
 
 void Arrivals::OnGatewayChanged(bool connected) {

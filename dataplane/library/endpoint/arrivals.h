@@ -55,6 +55,7 @@ class Arrivals final : public UplinkListener, private CopyListener {
   void OnRouteFailed(const LibraryRoute& route, const Status& cause) override;
   void OnCommandResult(const CommandResult& result) override;
   void OnAtomicResult(const AtomicResult& result, ConstBytes fetched) override;
+  void OnEarlyNotice(PeerState* peer, const EarlyNotice& notice) override;
   void OnGatewayChanged(bool connected) override;
 
  private:

@@ -95,8 +95,9 @@ struct EndpointParts {
   // Reads, writes and atomics.
   Grants grants{settings, bindings, permits, layout};
   Requests requests{operations, peers, reports, backlog, endings};
-  RequestServer request_server{settings, bindings,   operations,
-                               endings,  rendezvous, *resources.registrations};
+  EarlyNotices early_notices{layout, peers};
+  RequestServer request_server{
+      settings, bindings, operations, endings, rendezvous, *resources.registrations, early_notices};
   RegionOperations region_operations{peers, ordering, endings, requests, copies, atomics};
   RmaCalls rma_calls{settings, bindings, permits, operations, peers, ordering, reports, routes};
 

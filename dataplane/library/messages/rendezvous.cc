@@ -87,7 +87,7 @@ void Rendezvous::OnAccepted(PeerState& peer, const Reply& reply, bool rest_only)
   }
   if (!rest_only && std::exchange(payload.loans, 0) != 0) {
     payload.covered = 0;
-    peer.mover->Reclaim(payload, source->exchange.envelope_loan);
+    peer.mover->Reclaim(source->id, payload, source->exchange.envelope_loan);
   }
   source->exchange.other_half = reply.my_id;
   payload.length = reply.value;
@@ -97,7 +97,8 @@ void Rendezvous::OnAccepted(PeerState& peer, const Reply& reply, bool rest_only)
 void Rendezvous::OnReturned(PeerState& peer, const Reply& reply) {
   Op* source = FindLive(peer, reply.your_id);
   if (source == nullptr) return;
-  if (source->payload.loans == 0 || !peer.mover->Reclaim(source->payload, reply.value)) {
+  if (source->payload.loans == 0 ||
+      !peer.mover->Reclaim(source->id, source->payload, reply.value)) {
     return peers_.MarkBroken(peer, "it returned what it was not lent");
   }
   --source->payload.loans;

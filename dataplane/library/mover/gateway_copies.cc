@@ -65,6 +65,16 @@ void GatewayCopies::Fence(uint64_t op, Payload& payload, std::optional<StagedSpa
   urgent_.Append() = {UplinkKind::kFence, fence.id};
 }
 
+void GatewayCopies::SendLeaseAhead(const LibraryRoute& route, uint64_t loan, uint64_t length) {
+  if (route.id == 0 || route.transport == Transport::kUdp || length < kLeastReadBytes) return;
+  // The caller has made sure of room for its own record, which this one must not take.
+  constexpr size_t kBoth =
+      RingMemory::Footprint(sizeof(LeaseAhead)) + sizeof(ChannelHeader) + kMaxChannelPayload;
+  if (ring_.Reserve(kBoth) == nullptr) return;
+  WEFT_CHECK(ring_.Write(UplinkKind::kLease,
+                         LeaseAhead{.route = route.id, .loan = loan, .length = length}));
+}
+
 size_t GatewayCopies::WriteCommands() {
   size_t written = writer_.Continue();
   // A cancel must not pass the command that it is for.
@@ -170,13 +180,14 @@ void GatewayCopies::BeginPullOrPush(Command& command) {
       .remote_offset = copy.remote_offset + remote.offset,
       .remote_extent = copy.remote_extent - std::min(copy.remote_extent, remote.offset)};
   command.strides = local.strides.entries.size() + remote.strides.entries.size();
-  if (!copy.push) return writer_.Begin(UplinkKind::kPull, record, remote.strides, local.strides);
+  if (!copy.push)
+    return writer_.Begin(UplinkKind::kPull, record, remote.strides, local.strides, {});
 
   if (command.staged) CopyStaged(command, staging_.At(command.staged->offset));
   command.loan = loans_.Make(record.local_key, record.local_offset, local.extent);
   record.local_key = command.loan;
   record.local_offset = 0;
-  writer_.Begin(UplinkKind::kPush, record, local.strides, remote.strides);
+  writer_.Begin(UplinkKind::kPush, record, local.strides, remote.strides, copy.notice);
 }
 
 void GatewayCopies::CopyStaged(const Command& command, std::byte* staged) {
@@ -251,6 +262,7 @@ void GatewayCopies::Finish(CopyListener& listener, Command& finished, ErrorCode 
     --copy->commands;
     if (error == ErrorCode::kTryAgain && copy->error == ErrorCode::kOk) {
       copy->issued = std::min(copy->issued, command.offset);
+      if (copy->notice) copy->notice->is_repeat = 1;
       group.waiting.Include(*copy);
       ready_.Include(group);
       group.paused = true;

@@ -33,6 +33,7 @@ struct CopyRequest {
   // No byte moves unless the remote key opens this many from `remote_offset` on, too.
   uint64_t remote_extent = 0;
   bool continues = false;  // An earlier copy was of the same operation.
+  std::optional<EarlyNotice> notice;  // It travels with each push.
 };
 
 class CopyListener {
@@ -71,6 +72,8 @@ class GatewayCopies {
   // Keeps a command on the payload, and keeps the staged span, until the gateway no longer reads
   // or writes by any loan or grant that was withdrawn before this call.
   void Fence(uint64_t op, Payload& payload, std::optional<StagedSpan> staged = std::nullopt);
+  // Lets the loan's lease travel ahead of the record that announces the loan, if that helps.
+  void SendLeaseAhead(const LibraryRoute& route, uint64_t loan, uint64_t length);
 
   bool has_work() const { return !ready_.empty() || !urgent_.empty() || !writer_.idle(); }
   // Writes what commands it can, and returns the work done.

@@ -26,9 +26,7 @@ std::optional<Loan> GatewayMover::LendInPlace(Payload& source, bool announcing) 
   if (source.region == nullptr || !MayLend(announcing)) return std::nullopt;
   const uint64_t length = source.length - source.covered;
   const uint64_t offset = source.OffsetInRegion() + source.covered;
-  lent_.push_back(
-      {copies_.loans().Make(source.region->key, offset, length), &source, std::nullopt});
-  return Loan{lent_.back().key, 0, length};
+  return Lend(source, source.region->key, offset, length, std::nullopt);
 }
 
 std::optional<Loan> GatewayMover::LendFront(Payload& source) {
@@ -51,8 +49,15 @@ std::optional<Loan> GatewayMover::LendStaged(Payload& source,
     Release(*span);
     return std::nullopt;
   }
-  lent_.push_back({copies_.loans().Make(kStagingKey, span->offset, span->length), &source, span});
-  return Loan{lent_.back().key, 0, span->length};
+  return Lend(source, kStagingKey, span->offset, span->length, span);
+}
+
+Loan GatewayMover::Lend(const Payload& source, RegionKey region, uint64_t offset, uint64_t length,
+                        const std::optional<StagedSpan>& staged) {
+  const uint64_t key = copies_.loans().Make(region, offset, length);
+  lent_.push_back({key, &source, staged});
+  copies_.SendLeaseAhead(route_, key, length);
+  return {key, 0, length};
 }
 
 void GatewayMover::Release(const StagedSpan& span) {
@@ -60,11 +65,21 @@ void GatewayMover::Release(const StagedSpan& span) {
   copies_.staging().Release(span);
 }
 
-bool GatewayMover::Reclaim(const Payload& source, uint64_t key) {
+void GatewayMover::Fence(uint64_t op, Payload& source, const Lent& lent) {
+  if (lent.staged) staging_.Remove(*lent.staged);
+  copies_.Fence(op, source, lent.staged);
+}
+
+bool GatewayMover::Reclaim(uint64_t op, Payload& source, uint64_t key) {
   const auto lent = std::ranges::find(lent_, key, &Lent::key);
   if (lent == lent_.end() || lent->source != &source) return false;
   copies_.loans().Withdraw(key);
-  if (lent->staged) Release(*lent->staged);
+  // A receiver that has not read all of a loan leaves its gateway with a lease on the rest.
+  if (copies_.loans().IsLeased(key)) {
+    Fence(op, source, *lent);
+  } else if (lent->staged) {
+    Release(*lent->staged);
+  }
   lent_.erase(lent);
   return true;
 }
@@ -72,9 +87,8 @@ bool GatewayMover::Reclaim(const Payload& source, uint64_t key) {
 void GatewayMover::Abort(uint64_t op, Payload& source) {
   std::erase_if(lent_, [&](const Lent& lent) {
     if (lent.source != &source) return false;
-    if (lent.staged) staging_.Remove(*lent.staged);
     copies_.loans().Withdraw(lent.key);
-    copies_.Fence(op, source, lent.staged);
+    Fence(op, source, lent);
     return true;
   });
 }

@@ -21,7 +21,7 @@ class GatewayMover final : public Mover {
   std::optional<Loan> LendFront(Payload& source) override;
   bool PrefersLoan(const Payload& source) const override;
   std::optional<Loan> LendCopy(Payload& source) override;
-  bool Reclaim(const Payload& source, uint64_t key) override;
+  bool Reclaim(uint64_t op, Payload& source, uint64_t key) override;
   void Abort(uint64_t op, Payload& source) override;
   void PrepareToFetch(Payload& destination) override;
   Fetched Fetch(const Loan& loan, uint64_t op, Payload& destination) override;
@@ -38,7 +38,11 @@ class GatewayMover final : public Mover {
   bool MayLend(bool announcing);
   // Copies the payload's next bytes to the span, and lends that.
   std::optional<Loan> LendStaged(Payload& source, const std::optional<StagedSpan>& span);
+  Loan Lend(const Payload& source, RegionKey region, uint64_t offset, uint64_t length,
+            const std::optional<StagedSpan>& staged);
   void Release(const StagedSpan& span);
+  // Keeps a withdrawn loan's memory until no gateway reads it any more.
+  void Fence(uint64_t op, Payload& source, const Lent& lent);
 
   const EndpointId peer_;
   LibraryRoute& route_;

@@ -25,10 +25,10 @@ CommandSide ListWriter::Cut(const RangeList& list, uint64_t position, uint64_t s
 }
 
 void ListWriter::Begin(UplinkKind kind, CopyCommand command, const StridesToSend& source,
-                       const StridesToSend& destination) {
+                       const StridesToSend& destination, const std::optional<EarlyNotice>& notice) {
   const ListEncoder lists(source, destination);
   command.has_lists = lists.done() ? 0 : 1;
-  waiting_ = {kind, command, lists};
+  waiting_ = {kind, command, lists, notice};
 }
 
 size_t ListWriter::Continue() {
@@ -41,7 +41,8 @@ size_t ListWriter::Continue() {
     lists.WriteNext(room);
     ring_.Commit(static_cast<uint8_t>(UplinkKind::kList), size);
   }
-  if (!ring_.Write(waiting_->kind, waiting_->command)) return written;
+  const ConstBytes notice = waiting_->notice ? AsBytes(*waiting_->notice) : ConstBytes();
+  if (!ring_.Write(waiting_->kind, waiting_->command, notice)) return written;
   waiting_.reset();
   return written + 1;
 }

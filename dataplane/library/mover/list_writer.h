@@ -48,7 +48,7 @@ class ListWriter {
   bool idle() const { return !waiting_; }
   // Takes a command, whose lists must last until the writer is idle again.
   void Begin(UplinkKind kind, CopyCommand command, const StridesToSend& source,
-             const StridesToSend& destination);
+             const StridesToSend& destination, const std::optional<EarlyNotice>& notice);
   // Writes what the ring has room for, and returns the number of records.
   size_t Continue();
   // Forgets the command that waits. A gateway drops lists that no command follows.
@@ -59,6 +59,7 @@ class ListWriter {
     UplinkKind kind;
     CopyCommand command;
     ListEncoder lists;
+    std::optional<EarlyNotice> notice;
   };
 
   static CommandSide Cut(const RangeList& list, uint64_t position, uint64_t size, RangeList& part);

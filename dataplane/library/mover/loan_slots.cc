@@ -35,4 +35,10 @@ void LoanSlots::Withdraw(uint64_t key) {
   numbers_.Release(key % UplinkLayout::kLoans);
 }
 
+bool LoanSlots::IsLeased(uint64_t key) const {
+  // Either we see the gateway's mark, or it sees the withdrawal before it issues the lease.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return layout_.loan(key).leased.load(std::memory_order_acquire) == key;
+}
+
 }  // namespace weft

@@ -30,6 +30,8 @@ class LoanSlots {
   // Returns the loan's key.
   uint64_t Make(RegionKey region, uint64_t offset, uint64_t length);
   void Withdraw(uint64_t key);
+  // Whether a peer can still read a loan that has just been withdrawn, until a fence has passed.
+  bool IsLeased(uint64_t key) const;
 
  private:
   UplinkLayout layout_;

@@ -30,7 +30,7 @@ class LocalMover final : public Mover {
 
   std::optional<Loan> LendInPlace(Payload& source, bool announcing) override;
   std::optional<Loan> LendCopy(Payload& source) override;
-  bool Reclaim(const Payload& /*source*/, uint64_t /*key*/) override { return true; }
+  bool Reclaim(uint64_t /*op*/, Payload& /*source*/, uint64_t /*key*/) override { return true; }
   void Abort(uint64_t op, Payload& source) override;
   Fetched Fetch(const Loan& loan, uint64_t op, Payload& destination) override;
   void Skip(const Loan& loan) override;

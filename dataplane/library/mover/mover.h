@@ -37,8 +37,9 @@ class Mover {
   virtual bool PrefersLoan(const Payload& /*source*/) const { return false; }
   // Copies the next piece to where the peer can reach it, if there is room and the piece is intact.
   virtual std::optional<Loan> LendCopy(Payload& source) = 0;
-  // The peer has finished with a loan. False if it holds no such loan.
-  virtual bool Reclaim(const Payload& source, uint64_t key) = 0;
+  // The peer has finished with a loan. False if it holds no such loan. The payload has a command
+  // for as long as the peer could still read it.
+  virtual bool Reclaim(uint64_t op, Payload& source, uint64_t key) = 0;
   // Takes back all loans of a failed operation. Its payload has commands until that is safe.
   virtual void Abort(uint64_t op, Payload& source) = 0;
 

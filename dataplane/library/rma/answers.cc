@@ -27,14 +27,9 @@ void Answers::ReportEnd(Op& op, PeerState* peer) {
     return;
   }
 
-  reports_.Count(bindings_.Of(op.operation).counter, op.outcome.transport, op.operation,
-                 op.payload.length);
-  if (op.operation == Operation::kRemoteWrite || op.operation == Operation::kRemoteAtomic) {
-    AdvanceRegistrationsCounters(op);
-  }
-  Queue* queue = bindings_.Of(NotifiedAs(op.operation)).queue;
-  if (op.options.has_data && queue != nullptr) reports_.AddEntry(*queue, op, peer, false);
-  if (peer == nullptr || !peer->lost.ok()) return;
+  if (!op.outcome.silent) TellProgram(op, peer);
+  // An early notice is no request.
+  if (peer == nullptr || !peer->lost.ok() || op.rma->weight == 0) return;
   if (op.options.has_data && IsCrowded(op.operation)) {
     PeerState::RequestAccount& account = peer->request_account;
     if (++account.notifications_despite_crowding > kMaxNotificationsDespiteCrowding) {
@@ -46,6 +41,16 @@ void Answers::ReportEnd(Op& op, PeerState* peer) {
     backlog_.Add(*peer);
   }
   backlog_.SendReply(*peer, RecordKind::kDone, answer, op.rma->bytes);
+}
+
+void Answers::TellProgram(const Op& op, PeerState* peer) {
+  reports_.Count(bindings_.Of(op.operation).counter, op.outcome.transport, op.operation,
+                 op.payload.length);
+  if (op.operation == Operation::kRemoteWrite || op.operation == Operation::kRemoteAtomic) {
+    AdvanceRegistrationsCounters(op);
+  }
+  Queue* queue = bindings_.Of(NotifiedAs(op.operation)).queue;
+  if (op.options.has_data && queue != nullptr) reports_.AddEntry(*queue, op, peer, false);
 }
 
 void Answers::AnnounceRoom(PeerState& peer) {

@@ -33,6 +33,7 @@ class Answers final : public ServedReports {
   void AnnounceRoom(PeerState& peer);
 
  private:
+  void TellProgram(const Op& op, PeerState* peer);
   bool IsCrowded(Operation served) const;
   void AdvanceRegistrationsCounters(const Op& op);
 

@@ -22,6 +22,10 @@ bool OwnerCounts(const Op& op) {
   return (op.rma->ranges[0].key & (reads ? Grants::kCountsReads : Grants::kCountsWrites)) != 0;
 }
 
+bool MustTellPeer(const Op& op) {
+  return op.rma->region != nullptr ? op.peer != kAnyPeer : op.options.has_data || OwnerCounts(op);
+}
+
 // Only the gateway knows a grant, and a list with one bad range must change no memory. Each command
 // has its grant checked as far as the whole list reaches, which misses other grants and empty
 // ranges.
@@ -117,6 +121,25 @@ CopyRequest RegionOperations::CopyFor(Op& op) const {
           .remote_endpoint = GrantorOf(op)};
 }
 
+// At a higher level the write waits for its usual notice to arrive, and would fail if the peer
+// closed as soon as it had heard.
+std::optional<EarlyNotice> RegionOperations::EarlyNoticeOf(const Op& op) const {
+  if (op.operation != Operation::kWrite || op.payload.length <= kMaxInlineWrite ||
+      op.options.level != CompletionLevel::kInject || !MustTellPeer(op)) {
+    return std::nullopt;
+  }
+  const PeerState& peer = *peers_.Find(op.peer);
+  if (peer.local != nullptr || !(peer.address.gateway == op.rma->route->gateway)) {
+    return std::nullopt;
+  }
+  return EarlyNotice{.target = peer.address.endpoint,
+                     .id = op.id,
+                     .data = op.options.data,
+                     .length = op.payload.length,
+                     .mark = peer.channel->Mark(),
+                     .has_data = static_cast<uint8_t>(op.options.has_data)};
+}
+
 // A probe is an empty copy at the far end of what the list reaches of a grant.
 void RegionOperations::StartProbes(Op& op) {
   op.rma->probing = true;
@@ -140,6 +163,8 @@ void RegionOperations::StartCopies(Op& op) {
   const bool of_grant = rma.region == nullptr;
   CopyRequest copy = CopyFor(op);
   if (ReadsRegion(op)) copy.remote_offset = RegionOffset::In(rma.generation, 0);
+  copy.notice = EarlyNoticeOf(op);
+  op.exchange.has_early_notice = copy.notice.has_value();
   // A short write is quicker inside its command.
   const bool in_place = !copy.push || payload.length > kMaxInlineWrite;
   const bool has_lists =
@@ -211,9 +236,7 @@ void RegionOperations::OnAtomicDone(Op& op, ErrorCode error, ConstBytes fetched)
 
 void RegionOperations::OnTookEffect(Op& op) {
   OpRma& rma = *op.rma;
-  const bool tell =
-      rma.region != nullptr ? op.peer != kAnyPeer : op.options.has_data || OwnerCounts(op);
-  if (!tell) return endings_.Succeed(op);
+  if (!MustTellPeer(op)) return endings_.Succeed(op);
   ordering_.LeaveNode(op);
   rma.notice = true;
   rma.way = OpRma::Way::kPeer;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "dataplane/library/core/endings.h"
@@ -43,6 +44,8 @@ class RegionOperations {
   void StartCopies(Op& op);
   // All that the operation's copies have in common.
   CopyRequest CopyFor(Op& op) const;
+  // What lets the target's gateway tell the peer of a write, if that may be done.
+  std::optional<EarlyNotice> EarlyNoticeOf(const Op& op) const;
   void AskForGeneration(Op& op);
   void OnTookEffect(Op& op);
 

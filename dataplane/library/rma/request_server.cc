@@ -66,23 +66,14 @@ bool RequestServer::OnRequest(PeerState& peer, const Request& request, ConstByte
   if (account.weight_held + weight > kRequestBudget) return false;
   account.weight_held += weight;
 
-  Op& op = operations_.New(AsServed(request.operation), 0);
-  Direct(op, peer);
-  op.exchange.other_half = request.id;
-  op.options.has_data = (request.flags & Request::kData) != 0;
-  op.options.data = request.data;
-  op.outcome.transport = peer.channel->transport();
-  OpRma& rma = op.MakeRma();
+  Op& op = NewServed(peer, request);
+  OpRma& rma = *op.rma;
   rma.weight = weight;
-  rma.atomic = request.atomic;
   rma.stride = stride;
-  rma.notice = (request.flags & Request::kNotice) != 0;
+  op.outcome.silent = rma.notice && early_notices_.Remove(peer.address.endpoint, request.id);
   rma.fault = CheckAllowed(op);
   if (rma.fault == Fault::kNone && !rma.notice) rma.fault = OpenRanges(op, account.ranges);
-  const Binding& notified = bindings_.Of(NotifiedAs(op.operation));
-  if (rma.fault == Fault::kNone && op.options.has_data && !notified.queue && !notified.counter) {
-    rma.fault = Fault::kNothingBound;
-  }
+  if (rma.fault == Fault::kNone) rma.fault = CheckBound(op);
   op.payload.length = rma.notice ? account.ranges[0].size : op.payload.size;
   op.outcome.message_size = op.payload.length;
   account.ranges.clear();
@@ -92,6 +83,44 @@ bool RequestServer::OnRequest(PeerState& peer, const Request& request, ConstByte
   if (rma.fault == Fault::kNone && !rma.notice) return Serve(peer, op, rest);
   rma.fault == Fault::kNone ? endings_.Succeed(op) : endings_.Fail(op, FaultStatus(rma.fault));
   return true;
+}
+
+void RequestServer::OnEarlyNotice(PeerState* peer, const EarlyNotice& notice) {
+  if (peer == nullptr || !early_notices_.HasRoom(*peer)) {
+    early_notices_.Remove(notice.writer, notice.id);
+    return;
+  }
+  // With no weight, it gets no answer. That is left to the usual notice, and so is any refusal.
+  const auto flags =
+      static_cast<uint8_t>(Request::kNotice | (notice.has_data != 0 ? Request::kData : 0));
+  Op& op = NewServed(*peer, {.data = notice.data, .operation = Operation::kWrite, .flags = flags});
+  op.outcome.message_size = op.payload.length = notice.length;
+  op.outcome.silent = CheckAllowed(op) != Fault::kNone || CheckBound(op) != Fault::kNone;
+  if (op.outcome.silent) {
+    early_notices_.Remove(notice.writer, notice.id);
+  } else {
+    early_notices_.Add(*peer, notice.id);
+  }
+  endings_.Succeed(op);
+}
+
+Op& RequestServer::NewServed(PeerState& peer, const Request& request) {
+  Op& op = operations_.New(AsServed(request.operation), 0);
+  Direct(op, peer);
+  op.exchange.other_half = request.id;
+  op.options.has_data = (request.flags & Request::kData) != 0;
+  op.options.data = request.data;
+  op.outcome.transport = peer.channel->transport();
+  OpRma& rma = op.MakeRma();
+  rma.atomic = request.atomic;
+  rma.notice = (request.flags & Request::kNotice) != 0;
+  return op;
+}
+
+Fault RequestServer::CheckBound(const Op& op) const {
+  const Binding& notified = bindings_.Of(NotifiedAs(op.operation));
+  const bool has_nowhere_to_go = op.options.has_data && !notified.queue && !notified.counter;
+  return has_nowhere_to_go ? Fault::kNothingBound : Fault::kNone;
 }
 
 Fault RequestServer::CheckAllowed(const Op& op) const {

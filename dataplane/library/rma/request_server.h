@@ -7,6 +7,7 @@
 #include "dataplane/library/core/endings.h"
 #include "dataplane/library/core/operations.h"
 #include "dataplane/library/messages/rendezvous.h"
+#include "dataplane/library/rma/early_notices.h"
 
 namespace weft {
 
@@ -14,20 +15,30 @@ namespace weft {
 class RequestServer {
  public:
   RequestServer(const EndpointSettings& settings, const Bindings& bindings, Operations& operations,
-                Endings& endings, Rendezvous& rendezvous, RegistrationTable& registrations)
+                Endings& endings, Rendezvous& rendezvous, RegistrationTable& registrations,
+                EarlyNotices& early_notices)
       : settings_(settings),
         bindings_(bindings),
         operations_(operations),
         endings_(endings),
         rendezvous_(rendezvous),
-        registrations_(registrations) {}
+        registrations_(registrations),
+        early_notices_(early_notices) {}
 
   // Takes `count` ranges of request `id` off the front of a record. False if that is malformed.
   static bool OnRanges(PeerState& peer, uint64_t id, size_t count, ConstBytes& record);
   // False if the request is malformed.
   bool OnRequest(PeerState& peer, const Request& request, ConstBytes rest);
+  // `peer` is null if the program must not hear of the write yet.
+  void OnEarlyNotice(PeerState* peer, const EarlyNotice& notice);
+  // The peer's operation has failed, so no notice of it will come.
+  void OnAborted(const PeerState& peer, uint64_t id) {
+    early_notices_.Remove(peer.address.endpoint, id);
+  }
 
  private:
+  Op& NewServed(PeerState& peer, const Request& request);
+  Fault CheckBound(const Op& op) const;
   Fault CheckAllowed(const Op& op) const;
   // Makes the ranges the operation's payload, if every one of them allows the access.
   Fault OpenRanges(Op& op, std::span<const RemoteRange> ranges);
@@ -39,6 +50,7 @@ class RequestServer {
   Endings& endings_;
   Rendezvous& rendezvous_;
   RegistrationFinder registrations_;
+  EarlyNotices& early_notices_;
 };
 
 }  // namespace weft

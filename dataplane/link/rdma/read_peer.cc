@@ -75,14 +75,18 @@ Result<std::shared_ptr<ReadPeer>> ReadPeer::Connect(
   return peer;
 }
 
-ReadPath* ReadPeer::NextPath(const Read& read, uint32_t pieces_per_rail, Instant now,
-                             Instant& next_chance) {
+ReadPath* ReadPeer::NextPath(const Read& read, uint32_t pieces_per_rail, uint32_t piece_size,
+                             Instant now, Instant& next_chance) {
   const uint32_t window = std::max(1U, pieces_per_rail / paths_per_rail_);
   for (size_t tried = 0; tried < paths.size(); ++tried) {
     ReadPath& path = paths[next_path_];
     if (++next_path_ == paths.size()) next_path_ = 0;
     const ReadRail& rail = *path.rail;
-    if (path.in_flight >= (path.rest == Duration::zero() ? window : 1) ||
+    // Short pieces may exceed the window's count, but leave half of the rail to other peers.
+    const bool has_room = path.in_flight < window ||
+                          (path.bytes_in_flight + piece_size <= uint64_t{window} * piece_size &&
+                           rail.in_poller < rail.depth / 2);
+    if (!(path.rest == Duration::zero() ? has_room : path.in_flight == 0) ||
         rail.state != ReadRail::State::kReady || rail.in_poller == rail.depth ||
         !HasKeys(read, path)) {
       continue;

@@ -16,6 +16,7 @@ struct ReadPath {
   AddressHandle handle;
 
   uint32_t in_flight = 0;
+  uint64_t bytes_in_flight = 0;
   // Rises with each setback, so that the pieces which were in flight together count as one.
   uint32_t epoch = 0;
   // After a setback the path rests, and then carries one piece at a time until one arrives.
@@ -35,7 +36,8 @@ class ReadPeer {
 
   // A path that can take a piece of `read` now, each in turn. If there is none, this brings
   // `next_chance` forward to when a rest ends.
-  ReadPath* NextPath(const Read& read, uint32_t pieces_per_rail, Instant now, Instant& next_chance);
+  ReadPath* NextPath(const Read& read, uint32_t pieces_per_rail, uint32_t piece_size, Instant now,
+                     Instant& next_chance);
   // Whether a path may yet carry `read`. Each gets one chance to fail during a read.
   bool HasHope(const Read& read, Instant now) const;
   bool Update(std::span<const RailAddress> theirs);

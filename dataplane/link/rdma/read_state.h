@@ -12,8 +12,9 @@
 
 namespace weft {
 
-inline constexpr uint32_t kMaxPiecesPerRail = 256;
-inline constexpr size_t kMaxPieces = kMaxPiecesPerRail * kMaxRails;
+// One rail can have a long list of small pages under way at once.
+inline constexpr uint32_t kMaxPiecesPerRail = 2048;
+inline constexpr size_t kMaxPieces = 256 * kMaxRails;
 
 class ReadPoller;
 struct ReadPath;

@@ -124,7 +124,8 @@ bool StripingReader::IssueNext(ReadPeer& peer) {
   ReadPiece* const repeated = peer.to_repeat.first();
   if (repeated == nullptr && pieces_.in_use() == kMaxPieces) return false;
   Read& read = repeated != nullptr ? *repeated->read : *peer.uncut.first();
-  ReadPath* const path = peer.NextPath(read, options_.pieces_per_rail, now_, next_timer_);
+  ReadPath* const path =
+      peer.NextPath(read, options_.pieces_per_rail, options_.piece_size, now_, next_timer_);
   if (path == nullptr) {
     if (peer.HasHope(read, now_)) return false;
     Fail(read, ErrorCode::kPeerUnreachable);
@@ -167,6 +168,7 @@ void StripingReader::Issue(ReadPiece& piece, ReadPath& path) {
   piece.local_key =
       request.destination->LocalKey(rail.index, request.destination_offset + piece.offset);
   ++path.in_flight;
+  path.bytes_in_flight += piece.into.size();
   if (rail.in_poller++ == 0) rail.last_progress = now_;
   rail.poller->Submit(piece);
 }
@@ -175,6 +177,7 @@ void StripingReader::OnFinished(ReadPiece& piece) {
   ReadRail& rail = *piece.rail;
   --rail.in_poller;
   --piece.path->in_flight;
+  piece.path->bytes_in_flight -= piece.into.size();
   rail.last_progress = now_;
   may_issue_ = true;
   switch (piece.outcome) {

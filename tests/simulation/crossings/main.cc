@@ -30,44 +30,64 @@ constexpr int kWarmingRounds = 8;
 enum class Kind : uint8_t { kMessage, kRead, kWrite, kWriteWithData };
 enum class Memory : uint8_t { kOrdinary, kRegion };
 enum class Target : uint8_t { kRegion, kGrant };
+// Ranges that ascend at even steps travel as one stride.
+enum class Order : uint8_t { kAscending, kShuffled };
 
 struct Row {
   const char* name;
-  uint64_t on_efa;
-  uint64_t on_udp;
+  uint64_t crossings;
   Kind kind;
   size_t size;  // Of each range.
   Memory local = Memory::kRegion;
   Target target = Target::kRegion;
   size_t ranges = 1;
+  Order order = Order::kAscending;
 };
 
 // A message counts until its receive completes. A read or a write counts until it completes, and
-// until its data has reached the target's queue.
+// until its data has reached the target's queue. No row has more bytes than efa's windows, which
+// suit round trips far shorter than these.
 constexpr Row kRows[] = {
-    {"Message of 8 B", 1, 1, Kind::kMessage, 8, Memory::kOrdinary},
-    {"Message of 8,192 B", 1, 1, Kind::kMessage, 8192, Memory::kOrdinary},
-    {"Message of 8,193 B", 1, 1, Kind::kMessage, 8193, Memory::kOrdinary},
-    {"Message of 256 KiB", 1, 1, Kind::kMessage, 256 * kKiB, Memory::kOrdinary},
-    {"Message of 1 MiB", 7, 3, Kind::kMessage, kMiB, Memory::kOrdinary},
-    {"Message of 1 MiB, between regions", 7, 3, Kind::kMessage, kMiB},
-    {"Read of 4 KiB from a region", 2, 2, Kind::kRead, 4 * kKiB},
-    {"Read of 1 MiB from a region", 6, 2, Kind::kRead, kMiB},
-    // By sends, the last two crossings confirm that the grant outlived the read.
-    {"Read of 1 MiB from a grant", 8, 6, Kind::kRead, kMiB, Memory::kRegion, Target::kGrant},
-    {"Write of 8 B to a region", 2, 2, Kind::kWrite, 8},
-    {"Write of 4 KiB to a region", 4, 4, Kind::kWrite, 4 * kKiB},
-    {"Write of 1 MiB to a region", 8, 4, Kind::kWrite, kMiB},
-    {"Write of 1 MiB to a region, with data", 9, 5, Kind::kWriteWithData, kMiB},
-    {"Write of 1 MiB to a grant", 10, 6, Kind::kWrite, kMiB, Memory::kRegion, Target::kGrant},
-    {"Write of 1 MiB to a grant, with data", 11, 7, Kind::kWriteWithData, kMiB, Memory::kRegion,
+    {"Message of 8 B", 1, Kind::kMessage, 8, Memory::kOrdinary},
+    {"Message of 8,192 B", 1, Kind::kMessage, 8192, Memory::kOrdinary},
+    {"Message of 8,193 B", 1, Kind::kMessage, 8193, Memory::kOrdinary},
+    {"Message of 256 KiB", 1, Kind::kMessage, 256 * kKiB, Memory::kOrdinary},
+    {"Message of 256 KiB and 1 B", 3, Kind::kMessage, 256 * kKiB + 1, Memory::kOrdinary},
+    {"Message of 1 MiB", 3, Kind::kMessage, kMiB, Memory::kOrdinary},
+    {"Message of 1 MiB, between regions", 3, Kind::kMessage, kMiB},
+    {"Read of 4 KiB from a region", 2, Kind::kRead, 4 * kKiB},
+    {"Read of 1 MiB from a region", 2, Kind::kRead, kMiB},
+    {"Read of 1 MiB from a region, into ordinary memory", 2, Kind::kRead, kMiB, Memory::kOrdinary},
+    {"Read of 1 MiB from a grant", 2, Kind::kRead, kMiB, Memory::kRegion, Target::kGrant},
+    {"Write of 8 B to a region", 2, Kind::kWrite, 8},
+    {"Write of 8 B to a region, with data", 3, Kind::kWriteWithData, 8},
+    {"Write of 4 KiB to a region", 4, Kind::kWrite, 4 * kKiB},
+    {"Write of 4 KiB to a region, with data", 4, Kind::kWriteWithData, 4 * kKiB},
+    {"Write of 1 MiB to a region", 4, Kind::kWrite, kMiB},
+    {"Write of 1 MiB to a region, with data", 4, Kind::kWriteWithData, kMiB},
+    {"Write of 1 MiB of ordinary memory to a region, with data", 4, Kind::kWriteWithData, kMiB,
+     Memory::kOrdinary},
+    {"Write of 1 MiB to a grant", 4, Kind::kWrite, kMiB, Memory::kRegion, Target::kGrant},
+    {"Write of 1 MiB to a grant, with data", 4, Kind::kWriteWithData, kMiB, Memory::kRegion,
      Target::kGrant},
-    {"Read of 1,024 ranges of 4 KiB from a region", 18, 16, Kind::kRead, 4 * kKiB, Memory::kRegion,
+    {"Read of 1,024 ranges of 4 KiB from a region", 2, Kind::kRead, 4 * kKiB, Memory::kRegion,
      Target::kRegion, 1024},
-    {"Write of 16 ranges of 64 KiB to a grant, with data", 13, 7, Kind::kWriteWithData, 64 * kKiB,
+    {"Write of 16 ranges of 64 KiB to a grant, with data", 4, Kind::kWriteWithData, 64 * kKiB,
      Memory::kRegion, Target::kGrant, 16},
-    {"Write of 65,536 ranges of 64 B to a region", 1024, 1024, Kind::kWrite, 64, Memory::kRegion,
+    {"Write of 65,536 ranges of 16 B to a region", 4, Kind::kWrite, 16, Memory::kRegion,
      Target::kRegion, kMaxPieces},
+    {"Read of 1,024 shuffled ranges of 1 KiB from a grant", 2, Kind::kRead, kKiB, Memory::kOrdinary,
+     Target::kGrant, 1024, Order::kShuffled},
+    {"Read of 65,536 shuffled ranges of 16 B from a region", 2, Kind::kRead, 16, Memory::kRegion,
+     Target::kRegion, kMaxPieces, Order::kShuffled},
+    {"Write of 1,024 shuffled ranges of 1 KiB to a grant", 4, Kind::kWrite, kKiB, Memory::kOrdinary,
+     Target::kGrant, 1024, Order::kShuffled},
+    {"Write of 1,024 shuffled ranges of 4 KiB to a grant, with data", 4, Kind::kWriteWithData,
+     4 * kKiB, Memory::kRegion, Target::kGrant, 1024, Order::kShuffled},
+    {"Write of 65,536 shuffled ranges of 16 B to a region", 4, Kind::kWrite, 16, Memory::kRegion,
+     Target::kRegion, kMaxPieces, Order::kShuffled},
+    {"Write of 16 shuffled ranges of 8 B to a grant", 2, Kind::kWrite, 8, Memory::kOrdinary,
+     Target::kGrant, 16, Order::kShuffled},
 };
 
 // Two nodes with an endpoint each. Bulk always flows the same way, so that one congestion window
@@ -120,6 +140,9 @@ class Pair {
       ranges.push_back({2 * i * row.size, row.size, row.target == Target::kGrant ? grant : 0});
     }
     World& world = World::Get();
+    for (size_t i = row.order == Order::kShuffled ? row.ranges : 0; i > 1; --i) {
+      std::swap(ranges[i - 1], ranges[world.Below(i)]);
+    }
     Network::Get().StartCountingCrossings();
     crossings_ = 0;
     awaited_ = row.kind == Kind::kMessage || row.kind == Kind::kWriteWithData ? 2 : 1;
@@ -160,14 +183,14 @@ bool PrintTable() {
   Pair& efa = *new Pair(Transport::kEfa);
   Pair& udp = *new Pair(Transport::kUdp);
   bool as_expected = true;
-  std::printf("%-52s %5s %5s\n", "Crossings", "efa", "udp");
+  std::printf("%-62s %5s %5s\n", "Crossings", "efa", "udp");
   for (const Row& row : kRows) {
     const uint64_t on_efa = efa.Count(row);
     const uint64_t on_udp = udp.Count(row);
-    std::printf("%-52s %5" PRIu64 " %5" PRIu64, row.name, on_efa, on_udp);
-    if (on_efa != row.on_efa || on_udp != row.on_udp) {
+    std::printf("%-62s %5" PRIu64 " %5" PRIu64, row.name, on_efa, on_udp);
+    if (on_efa != row.crossings || on_udp != row.crossings) {
       as_expected = false;
-      std::printf("   expected %" PRIu64 " and %" PRIu64, row.on_efa, row.on_udp);
+      std::printf("   expected %" PRIu64, row.crossings);
     }
     std::printf("\n");
     std::fflush(stdout);

@@ -12,11 +12,12 @@ target_link_options(weft_simulated_nodes INTERFACE
 # The fortified longjmp refuses to change stacks.
 set_source_files_properties(world.cc PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 
-add_executable(simulate_nodes audit_endpoint.cc main.cc program.cc sandbox.cc scenario.cc)
+add_executable(simulate_nodes
+  audit_endpoint.cc audit_leases.cc main.cc program.cc sandbox.cc scenario.cc)
 target_link_libraries(simulate_nodes PRIVATE weft_simulated_nodes)
 target_link_options(simulate_nodes PRIVATE
   LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap,--wrap=fallocate)
-set_source_files_properties(audit_endpoint.cc audit_poller.cc
+set_source_files_properties(audit_endpoint.cc audit_leases.cc audit_poller.cc
   PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_target_properties(simulate_nodes PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

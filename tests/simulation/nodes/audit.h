@@ -1,11 +1,12 @@
 // Whether everything that operations borrow has come back. Each fails the run if not.
 //
-// The two audits alone are compiled without access control: one lost slot of a thousand has no
+// The audits alone are compiled without access control: one lost slot of a thousand has no
 // effect that a short run could see.
 #pragma once
 
 #include <string>
 
+#include "dataplane/base/bytes.h"
 #include "tests/simulation/nodes/world.h"
 
 namespace weft {
@@ -22,6 +23,11 @@ inline void RequireNone(const std::string& holder, std::string_view what, uint64
 
 void AuditEndpoint(EndpointCore& endpoint);
 void AuditPoller(gateway::Shard& engine, const std::string& name);
+
+// These two hold at any moment. A device touches only staging that is in use, and no lease is out
+// on a loan whose memory the library has let go of.
+void AuditTouchOfStaging(EndpointCore& endpoint, ConstBytes bytes);
+void AuditLoans(EndpointCore& endpoint, gateway::Shard& shard);
 
 }  // namespace simulation
 }  // namespace weft

@@ -26,6 +26,7 @@ void AuditEndpoint(EndpointCore& endpoint) {
   }
   none("credit of no channel", parts.credits.shares.holders_ - shares);
   none("shares that others need", shares - std::min<size_t>(shares, 2));
+  none("early notices", parts.early_notices.heard_.size());
   none("copies", parts.copies.copies_.in_use() + parts.copies.commands_.in_use());
   none("atomics", parts.atomics.atomics_.in_use() + parts.atomics.in_flight_);
   for (const auto& [route, copies] : parts.copies.by_route_) {

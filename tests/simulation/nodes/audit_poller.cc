@@ -8,11 +8,18 @@ void AuditPoller(gateway::Shard& shard, const std::string& name) {
   const gateway::Bulk& bulk = shard.bulk();
   none("copies", bulk.copy_table.copies_.size() + bulk.copy_table.by_request_.size());
   none("lists", (bulk.lists.all_released() ? 0 : 1) + bulk.by_sends.awaiting_list_.size());
-  none("leases", bulk.leases.leases_.size() + bulk.leases.counts_.size());
-  none("recalls", bulk.leases.recalls_.size());
-  none("pulls by read", bulk.by_read.pulls_.size() + bulk.by_read.pieces_.size());
+  // Standing leases stay for a while, but nothing may wait for them or read by them.
+  for (const auto& [key, lease] : bulk.leases.leases_) {
+    none("a lease", !lease.standing || lease.recalled || !lease.until_ended.empty());
+  }
+  none("recalls", bulk.leases.deadlines_.size());
+  none("pulls by read", bulk.by_read.pulls_.size() + bulk.by_read.pieces_.in_use());
   for (const auto& [peer, window] : bulk.by_read.windows_) {
     none("part of a window for reads", window.pieces + window.bytes + window.waiting.size());
+    none("wishes for leases", window.leases.unanswered_ + window.lacking_room.size());
+    for (const auto& [number, lease] : window.leases.by_number_) {
+      none("a peer's lease", lease->terms.standing == 0 || lease->closed || lease->reads != 0);
+    }
   }
   // An idle pin lingers, and only the table holds it meanwhile.
   for (const gateway::Pins::Handle& pin : shard.shared().pins.by_use_) {

@@ -83,8 +83,17 @@ EfaDevice::EfaDevice(const IpPort& node, uint32_t depth)
 EfaDevice& EfaDevice::WithGid(const ibv_gid& gid) { return *all_.at(gid.raw[0]); }
 
 std::shared_ptr<RdmaDevice> EfaDevice::Open() {
+  if (context_ != nullptr) Close();
   context_ = new EfaContext{{.device = &listing_, .ops = EfaContextOperations()}, this};
   return std::make_shared<RdmaDevice>(context_, info_);
+}
+
+// The kernel may close a process's sockets first, so its programs learn of the end before this.
+void EfaDevice::CloseSoon() {
+  World& world = World::Get();
+  world.After(world.Between(microseconds(1), trouble.longest_teardown), [this, closing = context_] {
+    if (context_ == closing) Close();
+  });
 }
 
 // The next process gets the same numbers for its queue pairs, and only their qkeys differ.

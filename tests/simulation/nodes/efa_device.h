@@ -40,6 +40,8 @@ struct DeviceTrouble {
   Duration longest_command = microseconds(1);
   // The longest between a read's arrival at its source and the taking of one of its packets.
   Duration longest_fetch = microseconds(1);
+  // The longest that a device goes on working for a process that has ended.
+  Duration longest_teardown = microseconds(1);
   uint64_t refused_registrations_per_mille = 0;
   uint64_t refused_deregistrations_per_mille = 0;
   uint64_t straggling_packets_per_mille = 0;  // Of reads. They land long after they were taken.
@@ -135,7 +137,7 @@ class EfaDevice {
 
   // For a gateway process that starts, and for one that ends in any way.
   std::shared_ptr<RdmaDevice> Open();
-  void Close();
+  void CloseSoon();
   // Fails the run if the gateway still has memory registered, other than its links' buffers.
   void RequireNoPins(std::string_view when) const;
 
@@ -157,6 +159,7 @@ class EfaDevice {
   static inline std::map<int, std::function<void()>> watchers;
 
  private:
+  void Close();
   // The memory that a key opens at an address, or null.
   const std::byte* Find(const EfaDomain* domain, uint32_t key, uint64_t address, uint64_t size,
                         unsigned access) const;

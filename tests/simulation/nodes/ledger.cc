@@ -96,6 +96,7 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
   Check(!std::exchange(entry.ended, true), entry, "ended twice");
   Check(completion.operation == entry.operation, entry, "ended as another operation");
   entry.error = completion.status.code();
+  entry.next_id_at_end = next_id();
   Check(!entry.cancelled || entry.error == ErrorCode::kCancelled, entry, "outlived its cancel");
   entry.aborted = entry.cancelled && !completion.status.message().ends_with("cancelled it");
 
@@ -116,6 +117,39 @@ const Entry& Ledger::Complete(const Party& party, const Completion& completion, 
   }
   Wipe(entry.buffer);
   return entry;
+}
+
+void Ledger::Notify(const Party& party, const Completion& completion) {
+  World::Get().Note(Concat(party.name, " hears of #", completion.data));
+  Require(completion.data - 1 < entries_.size(), party.name, " got data that nobody sent");
+  Entry& entry = at(completion.data);
+  const bool reads = completion.operation == Operation::kRemoteRead;
+  Check(entry.has_data && entry.peer == &party && reads == (entry.operation == Operation::kRead),
+        entry, "notified the wrong program, or as another operation");
+  Check(!std::exchange(entry.notified, true), entry, "notified twice");
+  entry.notified_early = !entry.ended;
+  uint64_t size = 0;
+  for (const Layout::Piece& piece : entry.remote.pieces) size += piece.size;
+  Check(completion.size == size, entry, "notified with another size");
+  // The owner takes what has been read for its own again.
+  reads ? Wipe(entry.window->View(entry.offset, entry.buffer.size())) : CheckLanded(entry);
+  for (const Entry& earlier : entries_) {
+    const bool came_first = earlier.has_data && earlier.party == entry.party &&
+                            earlier.peer == &party && earlier.ended &&
+                            earlier.error == ErrorCode::kOk && earlier.next_id_at_end <= entry.id;
+    Check(!came_first || earlier.notified, entry, "notified ahead of one that had ended");
+  }
+}
+
+// From the first report on, whether to the writer or to its peer, the memory may be used again.
+void Ledger::CheckLanded(Entry& write) {
+  const MutableBytes written = write.window->View(write.offset, write.buffer.size());
+  if (std::exchange(write.landed, true)) {
+    return Check(IsWiped(written), write, "wrote again after it was reported");
+  }
+  Check(HasPattern(write.remote.Take(written), write.id), write,
+        "was reported but its bytes are not there");
+  Check(IsWiped(written), write, "wrote into the gaps of its target");
 }
 
 void Ledger::CheckTouch(ConstBytes bytes) const {
@@ -141,6 +175,14 @@ bool Ledger::MustArrive(const Entry& send) const {
   const bool direct =
       sender.shared_memory != nullptr && sender.shared_memory == send.peer->shared_memory;
   return direct || !(sender.lost_with_gateway || a_node_stayed_away);
+}
+
+bool Ledger::MustNotify(const Entry& access) const {
+  if (!access.has_data || access.error != ErrorCode::kOk) return false;
+  // A registration's owner gives a read up if the reader is out of reach before it has confirmed.
+  const bool given_up = a_node_stayed_away && access.operation == Operation::kRead &&
+                        access.window->kind == Window::Kind::kRegistration;
+  return !given_up && !access.party->gone && !access.peer->gone;
 }
 
 bool Ledger::IsExcused(const Entry& entry) const {
@@ -195,7 +237,7 @@ void Ledger::CheckMessage(const Entry& receive, const Completion& completion, co
   Check(IsWiped(receive.buffer.subspan(size)), receive, "was written past its message");
 }
 
-void Ledger::CheckAccess(const Entry& entry) {
+void Ledger::CheckAccess(Entry& entry) {
   Check(!entry.too_late, entry, "succeeded with a key that had been withdrawn");
   if (IsAtomic(entry)) {
     Check(WordAt(entry.window->View(entry.offset, kWord)) == entry.id, entry,
@@ -206,10 +248,7 @@ void Ledger::CheckAccess(const Entry& entry) {
     Check(HasPattern(entry.local.Take(entry.buffer), entry.id), entry, "read wrong bytes");
     Check(IsWiped(entry.buffer), entry, "read into the gaps of its buffer");
   } else {
-    const MutableBytes written = entry.window->View(entry.offset, entry.buffer.size());
-    Check(HasPattern(entry.remote.Take(written), entry.id), entry,
-          "succeeded but its bytes are not there");
-    Check(IsWiped(written), entry, "wrote into the gaps of its target");
+    CheckLanded(entry);
   }
 }
 
@@ -218,6 +257,7 @@ std::string Ledger::Outstanding() const {
   for (const Entry& entry : entries_) {
     if (entry.operation == Operation::kReceive) continue;
     if (!entry.ended && !entry.silent && !entry.party->gone) return Name(entry) + " has not ended";
+    if (MustNotify(entry) && !entry.notified) return Name(entry) + " has not notified";
     if (entry.operation != Operation::kSend || entry.taken_by != 0 || !MustArrive(entry)) continue;
     if (--excuses[{entry.party, entry.peer}] < 0) return Name(entry) + " has not arrived";
   }
@@ -240,7 +280,8 @@ void Ledger::CheckMemory() const {
     if (IsAtomic(entry)) {
       const uint64_t sum = WordAt(entry.window->View(entry.offset, kWord));
       Check(sum == entry.id ? !withdrawn : sum == 0 && !succeeded, entry, "was applied too often");
-    } else if (entry.operation == Operation::kWrite && (succeeded || withdrawn)) {
+    } else if (entry.operation == Operation::kWrite &&
+               (entry.landed || (withdrawn && !entry.rewrites))) {
       Check(IsWiped(entry.window->View(entry.offset, entry.buffer.size())), entry,
             "wrote after its end");
     }
@@ -268,8 +309,23 @@ void Ledger::CheckOrder() const {
 std::string Ledger::Summary() const {
   std::map<ErrorCode, size_t> counts;
   for (const Entry& entry : entries_) counts[entry.error] += entry.ended ? 1 : 0;
-  std::string text;
-  for (const auto& [code, count] : counts) text += Concat(" ", ErrorCodeName(code), "=", count);
+  const auto count = [this](auto is_such) { return std::ranges::count_if(entries_, is_such); };
+  const auto succeeded = [](const Entry& entry) {
+    return entry.ended && entry.error == ErrorCode::kOk;
+  };
+  std::string text =
+      Concat(" early_notices=", count([](const Entry& e) {
+               return e.notified_early && e.window->kind != Window::Kind::kRegistration;
+             }),
+             " read_notices=",
+             count([](const Entry& e) { return e.notified && e.operation == Operation::kRead; }),
+             " strides=", count([&](const Entry& e) { return succeeded(e) && e.remote.stride; }),
+             " lists=", count([&](const Entry& e) {
+               return succeeded(e) && !e.remote.stride && e.remote.pieces.size() > 1;
+             }),
+             " aborts=", count([](const Entry& e) { return e.aborted; }),
+             " rewrites=", count([&](const Entry& e) { return succeeded(e) && e.rewrites; }));
+  for (const auto& [code, ended] : counts) text += Concat(" ", ErrorCodeName(code), "=", ended);
   return text;
 }
 

@@ -45,6 +45,7 @@ struct Window {
   uint64_t used = 0;
   bool withdrawn = false;  // Its revocation or deregistration has begun.
   bool closed = false;
+  bool expires = false;  // It only reads. When it expires it is withdrawn, and wiped at once.
   std::vector<std::byte> at_closing;
 };
 
@@ -65,7 +66,13 @@ struct Entry {
   Layout local;           // Of a read or a write, within `buffer`.
   Layout remote;          // Within as many bytes of the window, from `offset` on.
   bool too_late = false;  // Its window had been withdrawn.
+  bool has_data = false;  // It is a read or a write whose data is its id.
+  bool rewrites = false;  // It is a write to the very bytes of one that has failed.
 
+  bool notified = false;        // Its peer has had the data.
+  bool notified_early = false;  // That was before the operation had ended.
+  bool landed = false;          // Its bytes were found in the window, and wiped there.
+  uint64_t next_id_at_end = 0;
   bool cancelled = false;
   bool aborted = false;  // Its cancel said that it had begun, so it may have taken effect.
   bool ended = false;
@@ -89,6 +96,8 @@ class Ledger {
   void Accept(const Entry& entry);
   // `from` is the party that the completion names, if any.
   const Entry& Complete(const Party& party, const Completion& completion, const Party* from);
+  // The party has had the data of a peer's read or write.
+  void Notify(const Party& party, const Completion& completion);
   // A device is reading or writing these bytes now.
   void CheckTouch(ConstBytes bytes) const;
 
@@ -108,9 +117,11 @@ class Ledger {
  private:
   bool IsExcused(const Entry& entry) const;
   bool MustArrive(const Entry& send) const;
+  bool MustNotify(const Entry& access) const;
   void CheckFailure(const Entry& entry, const Status& status) const;
   void CheckMessage(const Entry& receive, const Completion& completion, const Party* from);
-  static void CheckAccess(const Entry& entry);
+  static void CheckAccess(Entry& entry);
+  static void CheckLanded(Entry& write);
 
   std::deque<Entry> entries_;
   // By sender and receiver. Each may have taken a message with it, and has said so.

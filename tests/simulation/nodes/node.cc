@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "dataplane/base/executor.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
@@ -13,7 +14,7 @@
 namespace weft::simulation {
 namespace {
 
-constexpr uint64_t kRegionBytes = 256 * kMiB;  // Sparse.
+constexpr uint64_t kRegionBytes = 448 * kMiB;  // Sparse.
 
 }  // namespace
 
@@ -100,8 +101,13 @@ void Node::Terminate(Duration gap) {
     const Duration flush_time = world.Between(microseconds(100), milliseconds(200));
     process_->shard().Stop(Now(), Now() + flush_time, [this, exit] {
       process_->Call([this, exit] {
-        process_->shard().ReleaseDevices(
-            gateway::WhenReleased([exit] { World::Get().After({}, exit); }));
+        process_->shard().ReleaseDevices(gateway::WhenReleased([exit] {
+          // As closing a device does, this waits for what a failed registration had begun.
+          PostJob(kNodeTenant, JobKind::kSlow, [exit] {
+            AwaitRdmaCleanup();
+            World::Get().After({}, exit);
+          });
+        }));
       });
     });
   });

@@ -71,8 +71,11 @@ TEST_P(NodeSimulationSeedsTest, KeepTheRules) {
   const Outcome outcome = Simulate(Setting("WEFT_TEST_SEED", 1) + GetParam() * kSeeds, kSeeds);
   EXPECT_EQ(outcome.status, 0) << outcome.complaints;
   EXPECT_EQ(outcome.passed.size(), kSeeds);
-  // The seeds prove nothing about leases unless their RDMA reads ended in every way.
-  for (const std::string count : {" reads=", " failed_reads=", " hung_reads=", " refused_reads="}) {
+  // The seeds prove nothing about leases unless their RDMA reads ended in every way, nor about
+  // the rest unless it happened.
+  for (const std::string count :
+       {" reads=", " failed_reads=", " hung_reads=", " refused_reads=", " early_notices=",
+        " read_notices=", " strides=", " lists=", " aborts="}) {
     const auto has_some = [&](const std::string& line) {
       return line[line.find(count) + count.size()] != '0';
     };

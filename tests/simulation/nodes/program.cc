@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <tuple>
 
@@ -35,6 +36,14 @@ std::vector<RemoteRange> RangesOf(const Entry& entry) {
         {window.base + entry.offset + offset, size, other ? window.other_key : window.key});
   }
   return ranges;
+}
+
+// Its outcome is unknown, so a program would write the same range again. Nothing of the first write
+// may land over the second. One with data is left alone, since its peer may yet look for its bytes.
+bool IsToBeRewritten(const Entry& entry) {
+  return entry.operation == Operation::kWrite && !entry.has_data &&
+         (entry.aborted || entry.error == ErrorCode::kPeerUnreachable ||
+          entry.error == ErrorCode::kGatewayUnavailable);
 }
 
 // Calls post(buffers) with the entry's local pieces.
@@ -87,6 +96,13 @@ void Program::Audit() const {
   AuditEndpoint(*endpoint_);
 }
 
+void Program::CheckTouch(ConstBytes bytes) const {
+  Require(!tenant_.removed || !(Overlap(bytes, tenant_.region->memory.bytes()) ||
+                                Overlap(bytes, tenant_.uplink->bytes())),
+          "a device touched memory of ", name, " after its close was reported");
+  if (endpoint_ != nullptr) AuditTouchOfStaging(*endpoint_, bytes);
+}
+
 void Program::Run() {
   Open();
   receiver_ != nullptr ? Visit() : Work();
@@ -132,6 +148,9 @@ void Program::Work() {
       }
       next_act_ =
           world.now() + (acts ? world.Between(cast_.pause / 256, cast_.pause) : kWaitForARound);
+    }
+    for (const uint64_t id : std::exchange(failed_writes_, {})) {
+      if (working) Rewrite(cast_.ledger.at(id));
     }
     if (phase_ != Cast::Phase::kResting) KeepReceivesPosted();
     if (!doomed()) Collect(working ? next_act_ - world.now() : kIdleWait);
@@ -190,6 +209,10 @@ size_t Program::Collect(Duration timeout) {
                            ? endpoint_->own_queue().Wait(completions, timeout)
                            : endpoint_->loop().PollAlone(endpoint_->own_queue(), completions);
   for (const Completion& completion : std::span(completions, count)) {
+    if (completion.operation >= Operation::kRemoteRead) {
+      cast_.ledger.Notify(*this, completion);
+      continue;
+    }
     const Party* from = nullptr;
     if (completion.operation == Operation::kReceive && completion.peer != kAnyPeer) {
       const Address address = endpoint_->Describe(completion.peer).OrThrow().address;
@@ -197,8 +220,11 @@ size_t Program::Collect(Duration timeout) {
         if (program->tenant_.address.ToPublic() == address) from = program;
       }
     }
-    std::erase(unfinished_, cast_.ledger.Complete(*this, completion, from).id);
+    const Entry& entry = cast_.ledger.Complete(*this, completion, from);
+    std::erase(unfinished_, entry.id);
+    if (IsToBeRewritten(entry)) failed_writes_.push_back(entry.id);
   }
+  if (count != 0 && tenant_.attached) AuditLoans(*endpoint_, *cast_.shards.at(node_.address()));
   return count;
 }
 
@@ -260,7 +286,8 @@ void Program::Send(Program& to, uint64_t size, bool large, bool inject) {
 }
 
 void Program::Receive(bool tagged, bool large, Program* from) {
-  Entry entry = NewEntry(Operation::kReceive, from, large ? cast_.large_bytes : kSmallBytes);
+  const uint64_t room = large && World::Get().OneIn(4) ? cast_.LargeSize(kWord) : cast_.large_bytes;
+  Entry entry = NewEntry(Operation::kReceive, from, large ? room : kSmallBytes);
   entry.tagged = tagged;
   entry.large = large;
   ReceiveOptions options{.from = from != nullptr ? PeerOf(*from) : kAnyPeer, .context = entry.id};
@@ -288,21 +315,25 @@ void Program::KeepReceivesPosted() {
 
 void Program::Reach(Program& owner) {
   World& world = World::Get();
-  constexpr Operation kOperations[] = {Operation::kRead, Operation::kWrite, Operation::kAtomic,
-                                       Operation::kFetchAtomic};
-  const Operation operation = kOperations[world.Below(std::size(kOperations))];
+  constexpr std::array kOperations = {Operation::kRead,   Operation::kRead,
+                                      Operation::kWrite,  Operation::kWrite,
+                                      Operation::kAtomic, Operation::kFetchAtomic};
+  Window* window = world.OneIn(4) ? owner.windows_.back() : AnyOf(owner.windows_);
+  for (int tries = world.OneIn(8) ? 0 : 3; tries != 0 && window->withdrawn; --tries) {
+    window = AnyOf(owner.windows_);
+  }
+  const Operation operation = window->expires ? Operation::kRead : AnyOf(kOperations);
   const bool atomic = operation >= Operation::kAtomic;
   const bool large = cast_.favours_reads ? !world.OneIn(4) : world.OneIn(4);
   const uint64_t size =
       atomic ? 2 * kWord : (large ? cast_.LargeSize(1) : world.Between(1, kSmallBytes));
-  Window* window = AnyOf(owner.windows_);
-  for (int tries = 0; tries < 3 && window->withdrawn; ++tries) window = AnyOf(owner.windows_);
   if (window->used + size > window->bytes.size()) return;
 
   Entry entry = NewEntry(operation, &owner, size);
   entry.window = window;
   entry.offset = std::exchange(window->used, RoundUp(window->used + size, kWord));
   entry.too_late = window->withdrawn;
+  entry.has_data = !atomic && world.Below(3) < (operation == Operation::kWrite ? 2U : 1U);
   std::tie(entry.local, entry.remote) = !atomic && world.OneIn(2)
                                             ? Layout::RandomPair(size)
                                             : std::pair(Layout::Whole(size), Layout::Whole(size));
@@ -314,7 +345,20 @@ void Program::Reach(Program& owner) {
   Record(entry, Post(entry, owner));
 }
 
-Status Program::Post(const Entry& entry, Program& owner) {
+void Program::Rewrite(const Entry& failed) {
+  const auto& owner = static_cast<const Program&>(*failed.peer);
+  Entry entry = NewEntry(Operation::kWrite, &owner, failed.buffer.size());
+  entry.window = failed.window;
+  entry.offset = failed.offset;
+  entry.local = failed.local;
+  entry.remote = failed.remote;
+  entry.too_late = failed.window->closed;
+  entry.rewrites = true;
+  entry.local.Fill(entry.buffer, entry.id);
+  Record(entry, Post(entry, owner));
+}
+
+Status Program::Post(const Entry& entry, const Program& owner) {
   const Window& window = *entry.window;
   std::vector<RemoteRange> ranges = RangesOf(entry);
   std::optional<Stride> stride = entry.remote.stride;
@@ -332,7 +376,11 @@ Status Program::Post(const Entry& entry, Program& owner) {
   } else {
     target.peer = PeerOf(owner);
   }
-  const RmaOptions options{.context = entry.id, .fence = World::Get().OneIn(32)};
+  RmaOptions options{.context = entry.id, .fence = World::Get().OneIn(32)};
+  if (entry.has_data) {
+    options.data = entry.id;
+    options.notify = PeerOf(owner);
+  }
   if (entry.operation == Operation::kRead) {
     return WithBuffers<void>(
         entry, [&](const Buffers& into) { return endpoint_->Read(target, into, options); });
@@ -355,25 +403,38 @@ void Program::OpenWindow() {
   const auto kind =
       static_cast<Window::Kind>(windows_.size() < 3 ? windows_.size() : 1 + World::Get().Below(2));
   const uint64_t size =
-      RoundUp(cast_.large_bytes, kWord) * (kind == Window::Kind::kRegion ? cast_.rounds : 2);
+      RoundUp(cast_.large_bytes, kWord) * (kind == Window::Kind::kRegion ? cast_.rounds : 4);
   Window& window = cast_.ledger.windows.emplace_back(Window{
       .kind = kind, .owner = this, .bytes = Allocate(size, kind != Window::Kind::kRegistration)});
   windows_.push_back(&window);
   if (kind == Window::Kind::kRegion) {
     window.base = tenant_.region->OffsetOf(window.bytes.data());
   } else if (kind == Window::Kind::kGrant) {
-    const GrantOptions options{.offset = tenant_.region->OffsetOf(window.bytes.data()),
-                               .size = size,
-                               .access = Access::kReadWrite};
-    window.key = endpoint_->Grant(*tenant_.region, options).OrThrow();
-    window.other_key = endpoint_->Grant(*tenant_.region, options).OrThrow();
-    revocable_.push_back({&window, {}});
+    GrantWindow(window);
   } else {
     const auto add = [&] { return registrations_.Add(window.bytes, {.base = 0}).OrThrow(); };
     const Opened& opened = revocable_.emplace_back(Opened{&window, {add(), add()}});
     window.key = opened.registrations[0]->key;
     window.other_key = opened.registrations[1]->key;
   }
+}
+
+void Program::GrantWindow(Window& window) {
+  World& world = World::Get();
+  GrantOptions options{.offset = tenant_.region->OffsetOf(window.bytes.data()),
+                       .size = window.bytes.size(),
+                       .access = Access::kReadWrite};
+  window.expires = world.OneIn(3);
+  const Duration lifetime = world.Between(cast_.pause / 2, 8 * cast_.pause);
+  if (window.expires) options.lifetime = lifetime;
+  window.key = endpoint_->Grant(*tenant_.region, options).OrThrow();
+  window.other_key = endpoint_->Grant(*tenant_.region, options).OrThrow();
+  revocable_.push_back({&window, {}});
+  if (!window.expires) return;
+  world.After(lifetime, [&window] {
+    window.withdrawn = true;
+    if (!window.closed) Wipe(window.bytes);
+  });
 }
 
 void Program::ReplaceWindow(Opened& opened) {

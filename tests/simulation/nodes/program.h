@@ -1,6 +1,7 @@
 // A client process: the library's endpoint, and a workload that the seed picks.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -10,6 +11,9 @@
 
 namespace weft {
 class EndpointCore;
+namespace gateway {
+class Shard;
+}  // namespace gateway
 }  // namespace weft
 
 namespace weft::simulation {
@@ -43,6 +47,7 @@ struct Cast {
   bool direct_local = true;
   bool same_domain = true;
   uint32_t max_unexpected_messages = 0;
+  std::map<IpPort, gateway::Shard*> shards;  // That of each node's latest gateway process.
   Ledger ledger;
   std::vector<Program*> programs;  // All that ever attached.
 };
@@ -68,6 +73,8 @@ class Program : public Party {
   // Whether it has done what the phase asks of it.
   bool InStep() const { return doomed() ? tenant_.removed : !visits() && phase_ == cast_.phase; }
   void Audit() const;
+  // A device is reading or writing these bytes now.
+  void CheckTouch(ConstBytes bytes) const;
 
  private:
   struct Opened {
@@ -89,9 +96,11 @@ class Program : public Party {
   void Receive(bool tagged, bool large, Program* from);
   void KeepReceivesPosted();
   void Reach(Program& owner);
-  Status Post(const Entry& entry, Program& owner);
+  void Rewrite(const Entry& failed);
+  Status Post(const Entry& entry, const Program& owner);
   void Cancel(uint64_t id);
   void OpenWindow();
+  void GrantWindow(Window& window);
   void ReplaceWindow(Opened& opened);
 
   Entry NewEntry(Operation operation, const Program* peer, uint64_t size);
@@ -120,6 +129,7 @@ class Program : public Party {
   std::vector<Window*> windows_;  // Closed ones too: their keys are still about.
   std::vector<Opened> revocable_;
   std::vector<uint64_t> unfinished_;
+  std::vector<uint64_t> failed_writes_;  // Those that are to be made good.
 };
 
 }  // namespace weft::simulation

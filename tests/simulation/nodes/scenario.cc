@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tests/simulation/nodes/gateway_process.h"
 #include "tests/simulation/nodes/network.h"
 #include "tests/simulation/nodes/program.h"
 
@@ -108,8 +109,11 @@ class Scenario {
       const bool has_devices =
           has_efa_ && (i <= 2 || options.fabric.links.named || !world_.OneIn(4));
       options.devices = has_devices ? world_.Between(1, 3) : 0;
-      Node& node =
-          nodes_.emplace_back(*IpPort::Parse(Concat("127.0.0.", i, ":1")), options, nodes_);
+      const IpPort address = *IpPort::Parse(Concat("127.0.0.", i, ":1"));
+      options.configure = [this, address](GatewayProcess& process) {
+        cast_.shards[address] = &process.shard();
+      };
+      Node& node = nodes_.emplace_back(address, options, nodes_);
       node.Start();
       for (uint64_t left = 1 + world_.Below(2); left != 0; --left) Launch(node);
     }
@@ -134,12 +138,7 @@ class Scenario {
 
   void CheckTouch(ConstBytes bytes) const {
     cast_.ledger.CheckTouch(bytes);
-    for (const Program& program : programs_) {
-      const Tenant& tenant = program.tenant();
-      Require(!tenant.removed || !(Overlap(bytes, tenant.region->memory.bytes()) ||
-                                   Overlap(bytes, tenant.uplink->bytes())),
-              "a device touched memory of ", program.name, " after its close was reported");
-    }
+    for (const Program& program : programs_) program.CheckTouch(bytes);
   }
 
   // The audit has found the pins idle. Asking the devices shows that they also go in the end.
@@ -187,6 +186,7 @@ class Scenario {
     const auto longest = [this] { return world_.Between(microseconds(50), milliseconds(100)); };
     EfaDevice::trouble = {.longest_command = longest(),
                           .longest_fetch = longest(),
+                          .longest_teardown = longest(),
                           .refused_registrations_per_mille = rate(300),
                           .refused_deregistrations_per_mille = rate(300),
                           .straggling_packets_per_mille = rate(300),

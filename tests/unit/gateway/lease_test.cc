@@ -67,10 +67,22 @@ class LeaseTest : public PollerTest {
                                                  .remote_endpoint = endpoint,
                                                  .remote_key = key});
   }
+  void MakeLeaseStand(EndpointId endpoint, uint64_t key) {
+    for (int read = 0; read < 2; ++read) {
+      StartPull(endpoint, key);
+      ASSERT_EQ(Result(reader_), kOk);
+    }
+    destination_.Fill('x');
+  }
   // Returns at some point after the first byte of a read has landed, or at once in some rounds.
   void LetItRun() {
     if (random_() % 4 == 0) return;
     ASSERT_TRUE(Eventually([&] { return destination_.Has('a'); }));
+  }
+  // Reads that are under way when a lease is recalled may finish, so the result does not show them.
+  void LetItRunUntilRecalled() {
+    LetItRun();
+    interrupted_ += destination_.Has('a') && destination_.Has('x') ? 1 : 0;
   }
   static ErrorCode Result(FakeLibrary& library) {
     return library.Expect(UplinkKind::kDone).As<CommandResult>().error;
@@ -105,7 +117,7 @@ TEST_F(LeaseTest, NothingIsReadAfterAFence) {
     Reset();
     const uint64_t loan = owner_.MakeLoan(source_.config.write_key, 0, kSize);
     StartPull(owner_.id, loan);
-    LetItRun();
+    LetItRunUntilRecalled();
     owner_.layout.loan(loan).key = 0;
     owner_.Write(UplinkKind::kFence, CommandId{1});
     ASSERT_EQ(Result(owner_), kOk);
@@ -118,8 +130,9 @@ TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
     const uint64_t grant = owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead);
+    if (round % 2 == 0) MakeLeaseStand(owner_.id, grant);
     StartPull(owner_.id, grant);
-    LetItRun();
+    LetItRunUntilRecalled();
     owner_.Revoke(grant);
     source_.Fill('b');
     ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kInvalidKey));
@@ -127,17 +140,27 @@ TEST_F(LeaseTest, NothingIsReadAfterAGrantIsRevoked) {
 }
 
 TEST_F(LeaseTest, ReadThatOutlivesItsGrantFails) {
+  const uint64_t lasting = owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead);
   for (int round = 0; round < kRounds; ++round) {
     Reset();
-    const uint64_t grant = owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead);
-    StartPull(owner_.id, grant);
-    LetItRun();
-    owner_.layout.grant(grant).expiry = Now().time_since_epoch().count();
-    source_.Fill('b');
-    const ErrorCode result = Result(reader_);
-    ASSERT_THAT(result, testing::AnyOf(kOk, kInvalidKey));
-    ASSERT_FALSE(result == kOk && (destination_.Has('b') || destination_.Has('x')));
-    interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+    // The grant lasts for a random part of what a few reads take just now.
+    const Instant start = Now();
+    MakeLeaseStand(owner_.id, lasting);
+    const Instant expiry = Now() + (Now() - start) * static_cast<int>(1 + random_() % 8) / 4;
+    const uint64_t grant =
+        owner_.OpenWith(source_.config.write_key, 0, kSize, Access::kRead, expiry);
+    std::jthread reuser([&] {
+      std::this_thread::sleep_until(expiry);
+      source_.Fill('b');
+    });
+    for (ErrorCode result = kOk; result == kOk;) {
+      destination_.Fill('x');
+      StartPull(owner_.id, grant);
+      result = Result(reader_);
+      ASSERT_THAT(result, testing::AnyOf(kOk, kInvalidKey));
+      ASSERT_FALSE(result == kOk && (destination_.Has('b') || destination_.Has('x')));
+      interrupted_ += result != kOk && destination_.Has('a') ? 1 : 0;
+    }
   }
 }
 
@@ -177,7 +200,7 @@ TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
     FakeLibrary owner;
     owner.Attach(*b_);
     StartPull(owner.id, owner.MakeLoan(source_.config.write_key, 0, kSize));
-    LetItRun();
+    LetItRunUntilRecalled();
     b_->RemoveEndpoint(owner.id);
     source_.Fill('b');
     ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), kPeerGone));
@@ -187,6 +210,7 @@ TEST_F(LeaseTest, NothingIsReadAfterItsEndpointIsRemoved) {
 TEST_F(LeaseTest, NothingIsReadAfterItsRegionIsRemovedOrClosed) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
+    if (round % 4 < 2) MakeLeaseStand(0, source_.config.read_key);
     StartPull(0, source_.config.read_key);
     LetItRun();
     const bool removes = round % 2 == 0;
@@ -194,6 +218,8 @@ TEST_F(LeaseTest, NothingIsReadAfterItsRegionIsRemovedOrClosed) {
     if (removes) b_->RemoveRegion(source_.config.write_key);
     source_.Fill('b');
     ASSERT_NO_FATAL_FAILURE(ExpectNothingLate(Result(reader_), removes ? kInvalidKey : kDataLoss));
+    StartPull(0, source_.config.read_key);
+    ASSERT_EQ(Result(reader_), removes ? kInvalidKey : kDataLoss);
     b_->RemoveRegion(source_.config.write_key);
     b_->AddRegion(source_.config).OrThrow();
   }

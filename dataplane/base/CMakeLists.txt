@@ -5,5 +5,6 @@ target_include_directories(weft_base PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOUR
 target_link_libraries(weft_base PUBLIC Threads::Threads)
 
 # For the gateway alone.
-add_library(weft_executor STATIC bus_guard.cc executor.cc fiber.cc job_group.cc waiting.cc)
+add_library(weft_executor STATIC
+  bus_guard.cc executor.cc exit_order.cc fiber.cc job_group.cc waiting.cc)
 target_link_libraries(weft_executor PUBLIC weft_base)

@@ -4,11 +4,13 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <memory>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "dataplane/base/exit_order.h"
 #include "dataplane/base/unique_fd.h"
 #include "service/text/host_port.h"
 #include "service/text/quote.h"
@@ -90,7 +92,8 @@ void RaiseMemlockLimit() {
 uint64_t RaiseDescriptorLimit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  const rlimit raised{.rlim_cur = std::min(limit.rlim_max, kMostDescriptors),
+                      .rlim_max = limit.rlim_max};
   return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }
 

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/base/exit_order.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/link/rdma/address_cache.h"
@@ -127,11 +128,14 @@ Result<std::shared_ptr<RdmaDevice>> OpenDevice(ibv_device* device) {
                                        "; the gateway needs to read and write it (in Kubernetes, "
                                        "request the device for its pod)"));
   }
-  if (Status status = Describe(context, info); !status.ok()) {
+  // Programs take their memory back when a killed gateway's sockets close. By then the device must
+  // have stopped reading and writing it.
+  Result<UniqueFd> file = ReleaseFirstAtExit(context->cmd_fd);
+  if (Status status = file.ok() ? Describe(context, info) : file.status(); !status.ok()) {
     ibv_close_device(context);
     return status;
   }
-  return std::make_shared<RdmaDevice>(context, std::move(info));
+  return std::make_shared<RdmaDevice>(context, std::move(info), *std::move(file));
 }
 
 }  // namespace
@@ -153,8 +157,11 @@ std::string GidToString(const Gid& gid) {
   return inet_ntop(AF_INET6, gid.data(), text, sizeof text);
 }
 
-RdmaDevice::RdmaDevice(ibv_context* context, DeviceInfo info)
-    : context_(context), info_(std::move(info)), address_cache_(new AddressCache(info_)) {}
+RdmaDevice::RdmaDevice(ibv_context* context, DeviceInfo info, UniqueFd file)
+    : context_(context),
+      info_(std::move(info)),
+      file_(std::move(file)),
+      address_cache_(new AddressCache(info_)) {}
 
 RdmaDevice::~RdmaDevice() { ibv_close_device(context_); }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "dataplane/base/statistic.h"
+#include "dataplane/base/unique_fd.h"
 #include "weft/status.h"
 
 struct ibv_context;
@@ -77,8 +78,8 @@ struct RailCounters {
 // An open device. Any thread may use it.
 class RdmaDevice {
  public:
-  // Takes over `context`.
-  RdmaDevice(ibv_context* context, DeviceInfo info);
+  // Takes over `context`, and keeps `file` for as long.
+  RdmaDevice(ibv_context* context, DeviceInfo info, UniqueFd file = {});
   RdmaDevice(const RdmaDevice&) = delete;
   RdmaDevice& operator=(const RdmaDevice&) = delete;
   ~RdmaDevice();
@@ -92,6 +93,7 @@ class RdmaDevice {
  private:
   ibv_context* context_;
   DeviceInfo info_;
+  UniqueFd file_;
   RailCounters counters_;
   std::unique_ptr<AddressCache> address_cache_;
 };

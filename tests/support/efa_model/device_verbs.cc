@@ -55,7 +55,7 @@ Context::Context(Device& opened) : verbs_context{}, device(opened), node(*opened
   sz = sizeof(verbs_context);
   context.device = &opened;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
-  context.cmd_fd = -1;
+  context.cmd_fd = eventfd(0, EFD_CLOEXEC);
   context.async_fd = eventfd(0, EFD_CLOEXEC);  // Never readable: EFA raises no events.
   context.num_comp_vectors = 1;
   query_port = QueryPort;
@@ -64,7 +64,10 @@ Context::Context(Device& opened) : verbs_context{}, device(opened), node(*opened
   InstallPostOperations(*this);
 }
 
-Context::~Context() { close(context.async_fd); }
+Context::~Context() {
+  close(context.cmd_fd);
+  close(context.async_fd);
+}
 
 // C linkage makes these the headers' functions, whatever the namespace.
 #pragma GCC visibility push(default)

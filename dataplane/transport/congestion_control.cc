@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "dataplane/link/link.h"
 
@@ -65,8 +66,13 @@ Duration Scaled(Duration span, double factor) {
 
 }  // namespace
 
-CongestionControl::CongestionControl(Tenant& tenant, Duration clock_offset)
-    : tenant_(tenant), clock_offset_(clock_offset), window_(kFirstWindow), goal_(kFirstWindow) {
+CongestionControl::CongestionControl(Tenant& tenant, std::shared_ptr<Rivals> rivals,
+                                     Duration clock_offset)
+    : tenant_(tenant),
+      rivals_(std::move(rivals)),
+      clock_offset_(clock_offset),
+      window_(kFirstWindow),
+      goal_(kFirstWindow) {
   SetTarget();
   SetPace({});
 }
@@ -117,14 +123,15 @@ void CongestionControl::Decide(Instant now) {
   rate_ += (rate - rate_) * novelty;
   best_rate_ = std::max(best_rate_, rate_);
   SetTarget();
-  FollowDelay(used);
+  FollowDelay(used, rivals_->Correction(now, rate_, tenant_.weight_of_connection()));
   EndRound(now);
 }
 
-void CongestionControl::FollowDelay(uint64_t used) {
+void CongestionControl::FollowDelay(uint64_t used, double correction) {
   // A change shows only in the round after next, so each round makes half of the correction.
   const Duration least = least_.value();
-  const double factor = std::sqrt(Seconds(least + target_) / Seconds(least + standing_queue_));
+  const double factor =
+      std::sqrt(Seconds(least + Scaled(target_, correction)) / Seconds(least + standing_queue_));
   const bool in_use = used >= window_ / 2;
   if (standing_queue_ >= target_ / 3) {
     if (in_use) boldness_ = 0;
@@ -154,7 +161,9 @@ void CongestionControl::EndRound(Instant now) {
        .light_loss_floor = ContestedWindow(),
        .weight = tenant_.weight_of_connection()});
   const bool filling = round_.held_back && !IsShort(standing_queue_);
-  tenant_.crowd.OnRound(now, filling ? std::min(now - round_.start, kLongestRound) : Duration());
+  const Duration span = std::min(now - round_.start, kLongestRound);
+  tenant_.crowd.OnRound(now, filling ? span : Duration());
+  if (filling) rivals_->OnRound(now, span, round_.delivered, tenant_.weight_of_connection());
   if (heavy) best_rate_ = std::max(rate_, best_rate_ * kFading);
   window_ = std::min(window_, loss_limit_.bytes());
   goal_ = std::min(goal_, loss_limit_.bytes());

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "dataplane/base/bytes.h"
@@ -16,6 +17,7 @@
 #include "dataplane/transport/least_round_trip.h"
 #include "dataplane/transport/loss_limit.h"
 #include "dataplane/transport/pacer.h"
+#include "dataplane/transport/rivals.h"
 #include "dataplane/transport/tenant.h"
 
 namespace weft {
@@ -23,7 +25,7 @@ namespace weft {
 class CongestionControl {
  public:
   // `clock_offset` takes an Instant to the time of day. `tenant` must outlive it.
-  CongestionControl(Tenant& tenant, Duration clock_offset);
+  CongestionControl(Tenant& tenant, std::shared_ptr<Rivals> rivals, Duration clock_offset);
 
   uint64_t window() const { return drain_ ? drain_->window : window_; }
   // Waiting until this much may leave costs less than sending many short bursts.
@@ -75,7 +77,7 @@ class CongestionControl {
   void Grow(uint64_t bytes);
   void Decide(Instant now);
   void EndRound(Instant now);
-  void FollowDelay(uint64_t used);
+  void FollowDelay(uint64_t used, double correction);
   void DrainIfDue(Instant now, uint64_t used);
   void EndDrainIfDone(Instant now);
   void SetForeignQueue(Duration queue);
@@ -89,6 +91,7 @@ class CongestionControl {
   bool IsShort(Duration queue) const { return queue < own_target_ / 3; }
 
   Tenant& tenant_;
+  const std::shared_ptr<Rivals> rivals_;
   const Duration clock_offset_;
 
   uint64_t window_;

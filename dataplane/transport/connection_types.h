@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
@@ -13,6 +14,7 @@
 #include "dataplane/formats/handshake.h"
 #include "dataplane/formats/pull_source.h"
 #include "dataplane/transport/pull_room.h"
+#include "dataplane/transport/rivals.h"
 #include "weft/status.h"
 
 namespace weft {
@@ -38,6 +40,8 @@ struct ConnectionOptions {
   bool reliable = false;
   size_t flows = 1;         // From Link::flows().
   Duration clock_offset{};  // Added to an Instant, it gives the time of day.
+  // Connections to the same peer share this.
+  std::shared_ptr<Rivals> rivals = std::make_shared<Rivals>();
 };
 
 enum class ConnectionState : uint8_t {

@@ -46,7 +46,7 @@ Transmitter::Transmitter(const ConnectionOptions& options, TransportResources& r
       heartbeat_at_(After(now, options.heartbeat_interval)),
       last_acknowledged_(now),
       recovery_(*this),
-      congestion_(tenant, options.clock_offset),
+      congestion_(tenant, options.rivals, options.clock_offset),
       path_(options.max_datagram_size, /*is_known=*/options.reliable, options.trailer_size),
       flows_(options.flows, options.local_id) {
   SetGauges();

@@ -177,8 +177,8 @@ inline constexpr int kRecordKindShift = 24;
 // How far past what it has delivered a receiver accepts the stream, and so the first credit. Only
 // bytes that wait behind a hole take memory, and past kSureStreamWindow they may be refused.
 inline constexpr uint64_t kStreamWindow = 32 * kMiB;
-// This is the whole window on a reliable link, which would not send refused bytes again. The longest
-// list fits in it, and so crosses the network at once.
+// This is the whole window on a reliable link, which would not send refused bytes again. The
+// longest list fits in it, and so crosses the network at once.
 inline constexpr uint64_t kSureStreamWindow = 3 * kMiB;
 
 // A slice's id is a serial number times this, plus a slot. It replaces the last one in its slot.

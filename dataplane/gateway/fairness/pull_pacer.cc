@@ -13,7 +13,7 @@ constexpr uint64_t kContendedTotalWindow = 512 * kKiB;
 // Even the lightest domain keeps a few datagrams under way.
 constexpr uint64_t kLeastWindow = 16 * kKiB;
 // A window refills in parts, so that it never runs empty while it waits for a turn.
-constexpr uint64_t kTurnsPerWindow = 4;
+constexpr uint64_t kTurnsPerWindow = 8;
 // A new pull asks its source for only this fraction of a window, as it may never move.
 constexpr uint64_t kFirstRequestsPerWindow = 8;
 // Windows hold this many times what their path does, so that the rate can grow.

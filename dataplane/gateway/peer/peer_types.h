@@ -130,6 +130,7 @@ struct PeerStats {
   Duration round_trip{};  // This is a smoothed estimate.
   Duration least_round_trip{};
   uint64_t window_bytes = 0;  // It is 0 where the device controls congestion.
+  uint64_t flows = 1;
   uint32_t mtu = 0;
   std::string fallback;  // Why a better transport that both policies allow is not in use.
   bool reads = false;    // Bulk from it comes by RDMA read.

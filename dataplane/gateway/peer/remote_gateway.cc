@@ -69,8 +69,7 @@ HandshakeAnswer RemoteGateway::AnswerHandshake(Instant now, const HandshakeOffer
 }
 
 void RemoteGateway::FinishHandshake(Instant now, const HandshakeOffer& offer,
-                                    const HandshakeAnswer& answer,
-                                    const PreparedPaths& paths) {
+                                    const HandshakeAnswer& answer, const PreparedPaths& paths) {
   dialling_.End(now, schedule_size(), "");
   MarkDue();
   if (offer.dialler != local_id()) return;
@@ -93,8 +92,7 @@ void RemoteGateway::FailDial(Instant now, const Status& cause, bool refused) {
   if (is_final) Fail(now, cause.code(), Concat("refused: ", cause.message()));
 }
 
-bool RemoteGateway::Agree(Instant now, const SealParty& remote,
-                          const PreparedPaths& paths) {
+bool RemoteGateway::Agree(Instant now, const SealParty& remote, const PreparedPaths& paths) {
   if (is_choosing()) return true;  // Both ends dialled, and the other handshake came first.
   Candidates candidates = paths != nullptr ? *paths : Candidates();
   if (paths == nullptr) {
@@ -342,6 +340,7 @@ PeerStats RemoteGateway::stats(Instant now) const {
       .round_trip = Duration(counters_.smoothed_rtt_ns.Get()),
       .least_round_trip = Duration(counters_.min_rtt_ns.Get()),
       .window_bytes = counters_.congestion_window_bytes.Get(),
+      .flows = std::max<uint64_t>(counters_.flows.Get(), 1),
       .mtu = mtu(),
       .fallback = fallback(),
       .reads = reads() != nullptr,

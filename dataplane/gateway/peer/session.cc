@@ -19,6 +19,17 @@ constexpr Duration kFollowersGrace = std::chrono::seconds(1);
 
 }  // namespace
 
+std::shared_ptr<Rivals> UdpPort::RivalsAt(const IpPort& peer) {
+  std::shared_ptr<Rivals> shared = rivals[peer].lock();
+  if (shared != nullptr) return shared;
+  shared.reset(new Rivals, [this, peer](const Rivals* last) {
+    rivals.erase(peer);
+    delete last;
+  });
+  rivals[peer] = shared;
+  return shared;
+}
+
 Session::Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const IpPort& peer,
                  ConnectionHandler& handler, ConnectionCounters& counters)
     : udp_(udp),
@@ -89,7 +100,7 @@ void Session::Connect(Instant now, const PathChoice::Choice& choice) {
   read_access_ = choice.candidate->read_access;
   fallback_ = choice_->Explain(transport_);
   choice_.reset();
-  const ConnectionOptions options{
+  ConnectionOptions options{
       .local_id = local_.id,
       .remote_id = remote_id_,
       .max_datagram_size = path_.link->MaxDatagramSize(path_.address),
@@ -100,6 +111,7 @@ void Session::Connect(Instant now, const PathChoice::Choice& choice) {
       .clock_offset =
           std::chrono::system_clock::now().time_since_epoch() - Now().time_since_epoch(),
   };
+  if (transport_ == Transport::kUdp) options.rivals = udp_.RivalsAt(peer_);
   TransportResources& resources =
       transport_ == Transport::kUdp ? udp_.resources : path_.port->resources;
   connection_.emplace(options, handler_, resources, tenant_, counters_, now);

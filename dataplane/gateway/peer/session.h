@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,8 +20,11 @@ namespace weft::gateway {
 struct UdpPort {
   explicit UdpPort(Link& socket) : link(socket), resources(socket.receive_capacity()) {}
 
+  std::shared_ptr<Rivals> RivalsAt(const IpPort& peer);
+
   Link& link;
   TransportResources resources;
+  std::map<IpPort, std::weak_ptr<Rivals>> rivals;
   bool wants_seal = false;
   std::unique_ptr<SealWorkspace> seal_workspace;  // It is made for the first sealed session.
 };

@@ -4,8 +4,9 @@ set_target_properties(simulate_shares PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(scenario
-    latency-beside-bulk latency-beside-records latency-within-fabric latency-unshaped
-    weights-bulk weights-records weights-mixed weights-unshaped
+    latency-beside-bulk latency-beside-parts latency-beside-records latency-within-fabric
+    latency-unshaped weights-bulk weights-parts weights-records weights-mixed
+    weights-unshaped weights-unshaped-parts weights-unshaped-mixed
     cap-source cap-destination cap-far-end cap-asleep)
   add_test(NAME shares_${scenario} COMMAND simulate_shares ${scenario})
   set_tests_properties(shares_${scenario} PROPERTIES TIMEOUT 600)

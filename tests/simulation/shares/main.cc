@@ -17,8 +17,11 @@ constexpr uint64_t kWireRate = 125'000'000;
 constexpr uint64_t kLinkRate = kWireRate / 100 * 95;
 constexpr uint64_t kCap = 5'000'000;
 constexpr size_t kRecord = 4 * kKiB;
-constexpr size_t kBulk = 128 * kKiB;
+constexpr size_t kParts = 128 * kKiB;
+constexpr size_t kBulk = 320 * kKiB;
 constexpr double kLatencyBound = 5;
+constexpr double kLeastAddedMilliseconds = 0.5;
+constexpr double kMostAddedMilliseconds = 2.5;
 
 const DomainName kFirst{1, "first"};
 const DomainName kSibling{1, "sibling"};
@@ -99,7 +102,7 @@ void ExpectNear(const char* what, double value, double wanted, double tolerance)
   Expect(what, value, wanted * (1 - tolerance), wanted * (1 + tolerance));
 }
 
-// Without a link rate the flood must break the bound, which shows that the bound means something.
+// Without a link rate the flood keeps a queue, though a short one.
 void Latency(const DomainName& flooder, size_t size, uint64_t link_rate) {
   auto& testbed = *new Testbed({link_rate}, {link_rate});
   Pinger& pinger = testbed.StartPinger(kFirst);
@@ -112,8 +115,10 @@ void Latency(const DomainName& flooder, size_t size, uint64_t link_rate) {
   std::printf("p99: %.0f us idle, %.0f us in the flood\n", idle.count() / 1e3,
               loaded.count() / 1e3);
   const double ratio = static_cast<double>(loaded.count()) / idle.count();
-  const bool shaped = link_rate != 0;
-  Expect("their ratio", ratio, shaped ? 0 : kLatencyBound, shaped ? kLatencyBound : INFINITY);
+  if (link_rate != 0) return Expect("their ratio", ratio, 0, kLatencyBound);
+  // The lower bound shows that the pings do meet the flood's queue.
+  Expect("the milliseconds added", Seconds(loaded - idle) * 1e3, kLeastAddedMilliseconds,
+         kMostAddedMilliseconds);
 }
 
 // The lighter a share, the more endpoints it has.
@@ -177,12 +182,16 @@ void CapLetsThePollerSleep() {
 const std::map<std::string_view, void (*)()> kScenarios = {
     {"latency-beside-bulk", [] { Latency(kStranger, kBulk, kLinkRate); }},
     {"latency-beside-records", [] { Latency(kStranger, kRecord, kLinkRate); }},
+    {"latency-beside-parts", [] { Latency(kStranger, kParts, kLinkRate); }},
     {"latency-within-fabric", [] { Latency(kSibling, kRecord, kLinkRate); }},
     {"latency-unshaped", [] { Latency(kStranger, kBulk, 0); }},
     {"weights-bulk", [] { Weights(kBulk, kBulk, kLinkRate); }},
     {"weights-records", [] { Weights(kRecord, kRecord, kLinkRate); }},
     {"weights-mixed", [] { Weights(kBulk, kRecord, kLinkRate); }},
+    {"weights-parts", [] { Weights(kParts, kParts, kLinkRate); }},
     {"weights-unshaped", [] { Weights(kBulk, kBulk, 0); }},
+    {"weights-unshaped-parts", [] { Weights(kParts, kParts, 0); }},
+    {"weights-unshaped-mixed", [] { Weights(kBulk, kRecord, 0); }},
     {"cap-source", CapOfSource},
     {"cap-destination", CapOfDestination},
     {"cap-far-end", CappedDestinationLeavesTheSourcesLink},

@@ -62,10 +62,10 @@ struct alignas(2 * kCacheLine) OutboxState {
 class OutboxLayout {
  public:
   static constexpr size_t kSlots = 4096;
-  static constexpr size_t kBlocks = 16384;
+  static constexpr size_t kBlocks = 8192;
   static constexpr size_t kBlockBytes = 1 * kKiB;
   // The most that one channel holds: the largest window, and what may exceed that.
-  static constexpr size_t kMaxChannelBytes = 6 * kMiB + 32 * kKiB;
+  static constexpr size_t kMaxChannelBytes = 5 * kMiB + 32 * kKiB;
 
   static constexpr size_t kSlotsOffset = kBlocks * sizeof(uint16_t);
   static constexpr size_t kBlocksOffset = kSlotsOffset + kSlots * sizeof(OutboxSlot);

@@ -100,7 +100,7 @@ class UplinkLayout {
   static constexpr size_t kDownRingOffset = kUpRingOffset + kUpRingBytes;
   static constexpr size_t kGrantsOffset = kDownRingOffset + kDownRingBytes;
   static constexpr size_t kOutboxOffset = 3 * kMiB;
-  static constexpr size_t kStagingOffset = 20 * kMiB;
+  static constexpr size_t kStagingOffset = 12 * kMiB;
   // Both sides map this much at once, and the rest through a StagingMap as it is needed.
   static constexpr size_t kMappedBytes = kStagingOffset + 4 * kStagingChunkBytes;
   // The file may end anywhere from kMappedBytes on, and then has fewer chunks.

@@ -42,6 +42,8 @@ constexpr Metric kPeerLeastRtt = {
 constexpr Metric kPeerWindow = {
     "weft_peer_congestion_window_bytes",
     "How much may be in flight to the peer, or 0 where the device controls congestion."};
+constexpr Metric kPeerFlows = {"weft_peer_flows",
+                               "How many source ports a fast stream to the peer is spread over."};
 constexpr Metric kPeerMtu = {"weft_peer_mtu_bytes", "The MTU in use towards the peer."};
 constexpr Metric kPeerFallback = {
     "weft_peer_fallback", "1 while a better transport that both policies allow is not in use."};
@@ -135,6 +137,7 @@ void AddDataplaneSeries(const NodeStats& stats, Exposition& out) {
     out.Add(kPeerRtt, Seconds(peer.round_trip), labels);
     out.Add(kPeerLeastRtt, Seconds(peer.least_round_trip), labels);
     out.Add(kPeerWindow, peer.window_bytes, labels);
+    out.Add(kPeerFlows, peer.flows, labels);
     out.Add(kPeerMtu, peer.mtu, labels);
     out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);
     out.Add(kPeerReads, peer.reads ? 1 : 0, labels);

@@ -81,7 +81,8 @@ absl::Status RestoreReservation(Editor& editor, Tables& tables, const Record& re
   tables.served.dataplane().ReserveEndpoint(entry->fabric().fabric_id, opening.id);
   // Its bound on unexpected payload follows in a record of its own.
   Charge(*entry, {.channel_bytes = UsageOfOpening(*entry).channel_bytes});
-  tables.shared->Force(opening.reserved, entry->fabric().fabric_id, FootprintOfOpening());
+  tables.shared->Force(opening.reserved, entry->fabric().fabric_id,
+                       FootprintOfOpening(UplinkFiles::kMostForPeers));
   edit.AddOpening(entry, opening);
   return absl::OkStatus();
 }

@@ -167,7 +167,8 @@ std::vector<std::string> Seeds() {
       write(kKey) + write(kForeignKey),
       Message(Pack(PushMessage{.request = kRequest, .key = kKey, .length = 64},
                    EarlyNotice{.writer = 1, .target = 2, .id = 3, .length = 64, .is_repeat = 1})),
-      Message(Pack(LeaseWantedMessage{.source = {.name = {kRegionSource, kKey, 1}, .length = 64}})) +
+      Message(
+          Pack(LeaseWantedMessage{.source = {.name = {kRegionSource, kKey, 1}, .length = 64}})) +
           Message(Pack(LeaseMessage{.name = {kRegionSource, kKey, 1}, .source_end = 64})) +
           Message(Pack(LeaseUsedMessage{.returned = 1, .name = {kRegionSource, kKey, 1}})) +
           Message(Pack(LeaseRecallMessage{.lease = 1})),

@@ -240,6 +240,12 @@ std::vector<std::string> Seeds() {
       Record(UplinkKind::kWrite,
              WriteCommand{.id = 2, .route = kOwnRoute, .strides = 1, .remote_key = kWriteKey},
              Pack(Stride{1, 2, 7, 3}) + "spread"),
+      Record(UplinkKind::kLease, LeaseAhead{.route = kOwnRoute, .loan = kOfferKey, .length = 100}),
+      Record(
+          UplinkKind::kPush,
+          CopyCommand{
+              .route = kOwnRoute, .length = 100, .local_key = kOfferKey, .remote_key = kWriteKey},
+          Pack(EarlyNotice{.target = kEndpoint, .id = 1, .length = 100, .has_data = 1})),
       atomic(0, 0, kWriteKey) + atomic(1, kEndpoint, kGrantKey) + atomic(2, 0, kForeignWriteKey),
       pull(kEndpoint, kGrantKey, kStagingKey),
       Record(UplinkKind::kData, channel, "data") + Record(UplinkKind::kSignal, channel) +

@@ -75,7 +75,7 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
     assert list(figures.scale) == list(CHECKS)
     for everyone in [*figures.rows.values(), *figures.sweeps.values()]:
         assert len(everyone) >= 2 and everyone[0].samples
-        assert [each.error for each in everyone if each.error] == []
+        assert [each for each in everyone if each.error] == []
         assert all(sample.figure > 0 for each in everyone for sample in each.samples)
 
     publish([figures], page.parents[1])

@@ -185,6 +185,7 @@ def everything(testbed, gateway, remote, connect):
     gateway.ctl("delete", "region", "default/default/brief", "--force")
     refused.expect("error")
     stream(testbed, gateway, remote)
+    wait_until(lambda: gateway.metrics().select("weft_domain_round_trip_seconds_count"), "a sample")
     testbed.exercise(gateway, "hold", name="stuck").expect("ready")
     testbed.exercise(gateway, "pending", peer="stuck")
     wait_until(lambda: gateway.metrics().select("weft_endpoint_stalled_seconds"), "a stall")

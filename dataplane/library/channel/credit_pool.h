@@ -58,7 +58,7 @@ struct CreditPools {
 class Credit {
  public:
   static constexpr uint32_t kLargestShare = CreditPools::kShareBytes / 2;
-  static constexpr uint32_t kMost = 6 * kMiB;
+  static constexpr uint32_t kMost = 5 * kMiB;
 
   explicit Credit(CreditPools& pools) : pools_(pools) {}
   Credit(const Credit&) = delete;

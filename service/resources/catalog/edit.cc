@@ -250,7 +250,8 @@ absl::Status Edit::Open(const EntryPtr& endpoint, AttachmentId attachment, Endpo
   const Usage more = UsageOfOpening(*endpoint);
   WEFT_RETURN_IF_ERROR(CheckQuotas(tables_.shared->refusals(), *endpoint, more));
   WEFT_ASSIGN_OR_RETURN(Holding holding,
-                        tables_.shared->Take(endpoint->fabric().fabric_id, FootprintOfOpening()));
+                        tables_.shared->Take(endpoint->fabric().fabric_id,
+                                             FootprintOfOpening(uplink.files_for_peers)));
   uplink.memory = WithHolding(std::move(uplink.memory), std::move(holding));
   const Opening opening{attachment, id, LimitsOf(std::get<v1::Endpoint>(endpoint->resource)),
                         uplink.memory};

@@ -17,9 +17,8 @@ constexpr uint64_t kLabelBytes = 256;  // A label takes this besides its text.
 constexpr uint64_t kAttachmentBytes = 4 * kKiB;
 constexpr uint64_t kOpeningBytes = 24 * kKiB;
 
-// An open endpoint keeps its uplink's memory and its doorbell for the poller, and its doorbell,
-// wake hints and bounce buffer for its local peers.
-constexpr uint64_t kOpeningDescriptors = 5;
+// The poller keeps an open endpoint's memory and its doorbell.
+constexpr uint64_t kUplinkDescriptors = 2;
 
 }  // namespace
 
@@ -44,8 +43,8 @@ Amounts FootprintOfAttachment() {
   return {{kAttachments, 1}, {kDescriptors, 1}, {kGatewayMemory, kAttachmentBytes}};
 }
 
-Amounts FootprintOfOpening() {
-  return {{kDescriptors, kOpeningDescriptors},
+Amounts FootprintOfOpening(size_t files_for_peers) {
+  return {{kDescriptors, kUplinkDescriptors + files_for_peers},
           {kMappings, 1},
           {kAddressSpace, UplinkLayout::kMappedBytes},
           {kGatewayMemory, kOpeningBytes}};

@@ -12,7 +12,7 @@ namespace weft::resources {
 // What `entry` would take if it had the form `resource`.
 Amounts FootprintOf(const Entry& entry, const Resource& resource);
 Amounts FootprintOfAttachment();
-Amounts FootprintOfOpening();
+Amounts FootprintOfOpening(size_t files_for_peers);
 
 // Returns a pointer to the same mapping that keeps `holding` for as long as anything keeps it.
 std::shared_ptr<const Mapping> WithHolding(std::shared_ptr<const Mapping> mapping, Holding holding);

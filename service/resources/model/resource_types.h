@@ -78,9 +78,13 @@ struct EndpointLimits {
 
 // The files that the dataplane needs of an endpoint. The caller has verified them.
 struct UplinkFiles {
+  // Local peers get the endpoint's doorbell, wake hints and bounce buffer.
+  static constexpr size_t kMostForPeers = 3;
+
   std::shared_ptr<const Mapping> memory;  // It has UplinkLayout::kMappedBytes.
   UniqueFd doorbell;
   UniqueFd file;  // What `memory` maps the start of.
+  size_t files_for_peers = kMostForPeers;  // How many the gateway keeps besides these.
 };
 
 // An endpoint that a program has open.

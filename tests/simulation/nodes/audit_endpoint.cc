@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "dataplane/library/channel/remote_channel.h"
 #include "dataplane/library/endpoint/endpoint_core.h"
 #include "dataplane/library/mover/gateway_mover.h"
@@ -26,7 +28,11 @@ void AuditEndpoint(EndpointCore& endpoint) {
   }
   none("credit of no channel", parts.credits.shares.holders_ - shares);
   none("shares that others need", shares - std::min<size_t>(shares, 2));
-  none("early notices", parts.early_notices.heard_.size());
+  // Those of lost peers stay until the next notice comes.
+  none("early notices", std::ranges::count_if(parts.early_notices.heard_, [&](const auto& heard) {
+         const PeerState* peer = parts.peers.Find(heard.peer);
+         return peer != nullptr && peer->lost.ok();
+       }));
   none("copies", parts.copies.copies_.in_use() + parts.copies.commands_.in_use());
   none("atomics", parts.atomics.atomics_.in_use() + parts.atomics.in_flight_);
   for (const auto& [route, copies] : parts.copies.by_route_) {

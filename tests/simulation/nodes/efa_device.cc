@@ -83,17 +83,8 @@ EfaDevice::EfaDevice(const IpPort& node, uint32_t depth)
 EfaDevice& EfaDevice::WithGid(const ibv_gid& gid) { return *all_.at(gid.raw[0]); }
 
 std::shared_ptr<RdmaDevice> EfaDevice::Open() {
-  if (context_ != nullptr) Close();
   context_ = new EfaContext{{.device = &listing_, .ops = EfaContextOperations()}, this};
   return std::make_shared<RdmaDevice>(context_, info_);
-}
-
-// The kernel may close a process's sockets first, so its programs learn of the end before this.
-void EfaDevice::CloseSoon() {
-  World& world = World::Get();
-  world.After(world.Between(microseconds(1), trouble.longest_teardown), [this, closing = context_] {
-    if (context_ == closing) Close();
-  });
 }
 
 // The next process gets the same numbers for its queue pairs, and only their qkeys differ.
@@ -103,8 +94,9 @@ void EfaDevice::Close() {
   queue_pairs_.clear();
 }
 
-void EfaDevice::RequireNoPins(std::string_view when) const {
+void EfaDevice::RequireNoPins(std::string_view when, bool abandoned_too) const {
   for (const auto& [key, registration] : registrations_) {
+    if (registration->is_abandoned && !abandoned_too) continue;
     Require(registration->is_link_buffers, when, ", gateway ", node_.ToString(), " still has ",
             registration->length, " bytes registered with ", info_.name);
   }
@@ -118,6 +110,9 @@ EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uin
   // A link's buffers come first in a domain. Refusing them would fail dials, and not test pulls.
   const bool is_link_buffers = !std::exchange(domain.has_link_buffers, true);
   if (!is_link_buffers && World::Get().PerMille(trouble.refused_registrations_per_mille)) {
+    for (EfaDevice* device : all_) {
+      if (device->node_ == node_) device->Abandon(address);
+    }
     return nullptr;
   }
   // Keys come back as soon as they can, which is the worst that a device may do.
@@ -130,6 +125,12 @@ EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uin
                           is_link_buffers};
   if (!domain.efa().closed) registrations_[key] = registration;
   return registration;
+}
+
+void EfaDevice::Abandon(uint64_t address) {
+  for (const auto& [key, registration] : registrations_) {
+    registration->is_abandoned |= registration->address == address;
+  }
 }
 
 bool EfaDevice::Deregister(EfaRegistration& registration) {

@@ -40,8 +40,6 @@ struct DeviceTrouble {
   Duration longest_command = microseconds(1);
   // The longest between a read's arrival at its source and the taking of one of its packets.
   Duration longest_fetch = microseconds(1);
-  // The longest that a device goes on working for a process that has ended.
-  Duration longest_teardown = microseconds(1);
   uint64_t refused_registrations_per_mille = 0;
   uint64_t refused_deregistrations_per_mille = 0;
   uint64_t straggling_packets_per_mille = 0;  // Of reads. They land long after they were taken.
@@ -75,6 +73,8 @@ struct EfaRegistration : ibv_mr {
   uint64_t address = 0;  // What requests call its first byte.
   unsigned access = 0;
   bool is_link_buffers = false;
+  // Another device refused the same memory, so its key was never given to anyone.
+  bool is_abandoned = false;
 };
 
 struct EfaAddress : ibv_ah {
@@ -137,9 +137,9 @@ class EfaDevice {
 
   // For a gateway process that starts, and for one that ends in any way.
   std::shared_ptr<RdmaDevice> Open();
-  void CloseSoon();
+  void Close();
   // Fails the run if the gateway still has memory registered, other than its links' buffers.
-  void RequireNoPins(std::string_view when) const;
+  void RequireNoPins(std::string_view when, bool abandoned_too) const;
 
   // The rest is for verbs.cc. These four take time, and the first two may fail.
   EfaRegistration* Register(EfaDomain& domain, MutableBytes memory, uint64_t address,
@@ -159,7 +159,7 @@ class EfaDevice {
   static inline std::map<int, std::function<void()>> watchers;
 
  private:
-  void Close();
+  void Abandon(uint64_t address);
   // The memory that a key opens at an address, or null.
   const std::byte* Find(const EfaDomain* domain, uint32_t key, uint64_t address, uint64_t size,
                         unsigned access) const;

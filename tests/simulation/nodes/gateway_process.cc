@@ -77,7 +77,7 @@ void GatewayProcess::Call(std::function<void()> function) {
 void GatewayProcess::End() {
   socket_.reader->dead = true;
   Network::Get().Bind(address_, nullptr);
-  for (EfaDevice& device : devices_) device.CloseSoon();
+  for (EfaDevice& device : devices_) device.Close();
 }
 
 Result<TransportOffers> GatewayProcess::OfferTransports(FabricId fabric) {

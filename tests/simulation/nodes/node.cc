@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "dataplane/base/executor.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
@@ -14,7 +13,7 @@
 namespace weft::simulation {
 namespace {
 
-constexpr uint64_t kRegionBytes = 448 * kMiB;  // Sparse.
+constexpr uint64_t kRegionBytes = 256 * kMiB;  // Sparse.
 
 }  // namespace
 
@@ -93,7 +92,7 @@ void Node::Terminate(Duration gap) {
   const auto exit = [this, gap] {
     saved_sessions_ = process_->shard().bulk().incoming_atomics.sessions().Save();
     saved_records_ = process_->shard().deliveries().Save();
-    RequireNoPins("as it exits");
+    RequireNoPins("as it exits", /*abandoned_too=*/false);
     Exit(options_.fabric.restart_grace, gap);
   };
   process_->Call([this, exit] {
@@ -101,13 +100,8 @@ void Node::Terminate(Duration gap) {
     const Duration flush_time = world.Between(microseconds(100), milliseconds(200));
     process_->shard().Stop(Now(), Now() + flush_time, [this, exit] {
       process_->Call([this, exit] {
-        process_->shard().ReleaseDevices(gateway::WhenReleased([exit] {
-          // As closing a device does, this waits for what a failed registration had begun.
-          PostJob(kNodeTenant, JobKind::kSlow, [exit] {
-            AwaitRdmaCleanup();
-            World::Get().After({}, exit);
-          });
-        }));
+        process_->shard().ReleaseDevices(
+            gateway::WhenReleased([exit] { World::Get().After({}, exit); }));
       });
     });
   });
@@ -219,8 +213,8 @@ void Node::Audit() const { AuditPoller(process_->shard(), address_.ToString()); 
 
 void Node::FillStats(NodeStats& stats) const { process_->poller().FillStats(stats); }
 
-void Node::RequireNoPins(std::string_view when) const {
-  for (const EfaDevice& device : devices_) device.RequireNoPins(when);
+void Node::RequireNoPins(std::string_view when, bool abandoned_too) const {
+  for (const EfaDevice& device : devices_) device.RequireNoPins(when, abandoned_too);
 }
 
 }  // namespace weft::simulation

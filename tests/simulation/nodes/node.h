@@ -81,7 +81,7 @@ class Node {
 
   // Fails the run if the idle poller still holds anything for an operation.
   void Audit() const;
-  void RequireNoPins(std::string_view when) const;
+  void RequireNoPins(std::string_view when, bool abandoned_too) const;
   void FillStats(NodeStats& stats) const;
 
  private:

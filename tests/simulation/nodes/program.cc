@@ -41,7 +41,8 @@ std::vector<RemoteRange> RangesOf(const Entry& entry) {
 // Its outcome is unknown, so a program would write the same range again. Nothing of the first write
 // may land over the second. One with data is left alone, since its peer may yet look for its bytes.
 bool IsToBeRewritten(const Entry& entry) {
-  return entry.operation == Operation::kWrite && !entry.has_data &&
+  const bool gives_up = entry.rewrites && World::Get().OneIn(4);
+  return entry.operation == Operation::kWrite && !entry.has_data && !gives_up &&
          (entry.aborted || entry.error == ErrorCode::kPeerUnreachable ||
           entry.error == ErrorCode::kGatewayUnavailable);
 }
@@ -141,6 +142,7 @@ void Program::Work() {
     if (working && world.now() >= next_act_) {
       const auto wanted = std::ranges::find(revocable_, window_to_close_, &Opened::window);
       if (wanted != revocable_.end()) ReplaceWindow(*wanted);
+      for (const uint64_t id : std::exchange(failed_writes_, {})) Rewrite(cast_.ledger.at(id));
       const bool acts = cast_.acts_left != 0;
       if (acts) {
         --cast_.acts_left;
@@ -148,9 +150,6 @@ void Program::Work() {
       }
       next_act_ =
           world.now() + (acts ? world.Between(cast_.pause / 256, cast_.pause) : kWaitForARound);
-    }
-    for (const uint64_t id : std::exchange(failed_writes_, {})) {
-      if (working) Rewrite(cast_.ledger.at(id));
     }
     if (phase_ != Cast::Phase::kResting) KeepReceivesPosted();
     if (!doomed()) Collect(working ? next_act_ - world.now() : kIdleWait);

@@ -145,7 +145,9 @@ class Scenario {
   void AwaitUnpinning() {
     world_.Skip(kLongestLinger);
     world_.Sleep(milliseconds(50));
-    for (const Node& node : nodes_) node.RequireNoPins("long after its last read");
+    for (const Node& node : nodes_) {
+      node.RequireNoPins("long after its last read", /*abandoned_too=*/true);
+    }
   }
 
   // `bytes` are about to be sent, or read into. If they are a grant's, now is the worst time to
@@ -186,7 +188,6 @@ class Scenario {
     const auto longest = [this] { return world_.Between(microseconds(50), milliseconds(100)); };
     EfaDevice::trouble = {.longest_command = longest(),
                           .longest_fetch = longest(),
-                          .longest_teardown = longest(),
                           .refused_registrations_per_mille = rate(300),
                           .refused_deregistrations_per_mille = rate(300),
                           .straggling_packets_per_mille = rate(300),

@@ -38,7 +38,7 @@ class SessionTest : public ::testing::Test {
  protected:
   void SetUp() override {
     for (auto [end, other] : {std::pair(&left_, &right_), std::pair(&right_, &left_)}) {
-      end->session->Agree(now_, other->session->local(), kWireVersion,
+      end->session->Agree(now_, other->session->local(),
                           {.list = {{.paths = {{.link = &end->link}}}}});
       ASSERT_TRUE(end->session->connected());
     }

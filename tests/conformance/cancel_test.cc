@@ -265,8 +265,9 @@ TEST_P(CancellingBetweenNodes, AccessesEndWhileThePeersGatewayIsStopped) {
   // With this, nothing but a cancel can end an operation while the test waits.
   Reconfigure({"--peer-timeout", "10m"});
   for (const Exposure exposure : {Exposure::kRegion, Exposure::kGrant, Exposure::kOffsets}) {
-    const Window window = Expose(exposure, kAnnouncedBytes);
     for (const bool in_region : {false, true}) {
+      // A new one each time, since a read under a standing lease needs no gateway at its source.
+      const Window window = Expose(exposure, kAnnouncedBytes);
       CancelEveryAccess(
           window, in_region, [&] { far().Freeze(); }, [&] { far().Thaw(); });
     }

@@ -82,7 +82,7 @@ TEST_F(ForwardingTest, WhatAFullRingCannotTakeIsHeldAndCountsAsFlushedOnlyOnceIt
 }
 
 TEST_F(ForwardingTest, AnEndedEndpointsWholeWindowArrives) {
-  constexpr uint32_t kRecords = 380;
+  constexpr uint32_t kRecords = OutboxLayout::kMaxChannelBytes / (16 * kKiB);
   for (uint32_t i = 0; i < kRecords; ++i) Keep(i);
   a_->RemoveEndpoint(sender_.id);
   EXPECT_TRUE(sender_.outbox.taken());

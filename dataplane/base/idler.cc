@@ -19,6 +19,10 @@ bool Idler::Yield() {
     contention_.OnSleep();
     return false;
   }
+  if (company_.ShouldSleep(before)) {
+    company_.OnSleep();
+    return false;
+  }
   YieldAndLearn(before);
   idle_passes_ = spin_passes_ + 1;
   return true;
@@ -36,6 +40,7 @@ void Idler::YieldAndLearn(Instant before) {
   // threads later, which doubles the round trip.
   spin_passes_ = core_.is_shared() ? 0 : spin_passes_alone_;
   contention_.OnYield(before, last_yield_);
+  company_.OnYield(before, last_yield_);
   share_at_ = last_yield_ + (core_.is_shared() ? kYieldIntervalInCompany : kYieldIntervalAlone);
 }
 

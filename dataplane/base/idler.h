@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "dataplane/base/busy_company.h"
 #include "dataplane/base/clock.h"
 #include "dataplane/base/core_contention.h"
 #include "weft/core_sharing.h"
@@ -57,6 +58,7 @@ class Idler {
   uint32_t spin_passes_ = spin_passes_alone_;
   internal::CoreSharing core_;
   CoreContention contention_;
+  BusyCompany company_;
   Instant share_at_;
   Instant idle_since_;
   Instant last_yield_;

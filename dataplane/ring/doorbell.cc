@@ -27,12 +27,12 @@ void EnableCheapWakeups() {
   }
 }
 
-void SleepBarrier() {
+void SleepBarrier(bool all_cores) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (CanFenceOthers()) Membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+  if (all_cores && CanFenceOthers()) Membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
 }
 
-void SleepFlag::Adopt() { bits_.store(CanFenceOthers() ? kNoFenceNeeded : 0); }
+void SleepFlag::SpareWakers() { bits_.store(CanFenceOthers() ? kNoFenceNeeded : 0); }
 
 void Doorbell::FenceAndRing() const {
   std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -4,7 +4,8 @@
 //   waker:   publish work; Doorbell::RingIfAsleep
 //
 // The barrier is membarrier(2), which fences the wakers' cores on their behalf. A process that is
-// denied it fences for itself as a waker, and asks its wakers to do so as a sleeper.
+// denied it fences for itself as a waker, and asks its wakers to do so as a sleeper. So does one
+// that sleeps often, since the barrier interrupts every core that runs a waker.
 #pragma once
 
 #include <atomic>
@@ -19,13 +20,16 @@ namespace weft {
 // data path; until it returns, wakers here fence.
 void EnableCheapWakeups();
 
-// Orders the raising of flags before the last look for work, on every core.
-void SleepBarrier();
+// Orders the raising of flags before the last look for work. It must reach all cores unless the
+// wakers of all those flags fence.
+void SleepBarrier(bool all_cores = true);
 
 class alignas(2 * kCacheLine) SleepFlag {
  public:
-  // The sleeper calls this once, before it first sleeps.
-  void Adopt();
+  // Wakers fence until the sleeper calls this, which it does only while it is awake.
+  void SpareWakers();
+  // Raises the flag and has wakers fence again. Returns whether they had been spared.
+  bool RaiseAndAskForFences() { return (bits_.exchange(kAsleep) & kNoFenceNeeded) != 0; }
   void Raise() { bits_.fetch_or(kAsleep, std::memory_order_relaxed); }
   void Lower() { bits_.fetch_and(~kAsleep, std::memory_order_relaxed); }
   bool raised() const { return (bits_.load(std::memory_order_relaxed) & kAsleep) != 0; }

@@ -42,7 +42,7 @@ class BenchNode {
         .OrThrow();
     UniqueFd gateway_doorbell;
     std::tie(doorbell_, gateway_doorbell) = CreateSocketPair().OrThrow();
-    layout_.header().library_sleep_flag.Adopt();
+    layout_.header().library_sleep_flag.SpareWakers();
     auto uplink = shard_.uplinks().Prepare({.fabric = kFabric,
                                             .id = kEndpoint,
                                             .uplink = memory_,

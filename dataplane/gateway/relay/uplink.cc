@@ -17,7 +17,7 @@ Uplink::Uplink(EndpointConfig config, SharePtr share, std::vector<Uplink*>& hot_
       activity_(this, hot_list, layout_.header(), config_.doorbell.get()) {}
 
 void Uplink::Start() {
-  layout_.header().gateway_sleep_flag.Adopt();
+  layout_.header().gateway_sleep_flag.SpareWakers();
   up_ = RingReader(layout_.up_ring());
   up_.SkipAll();
   up_.Release();

@@ -41,10 +41,13 @@ class UplinkActivity {
   }
   // Whether it was used since the last call.
   bool TakeRecentUse() { return std::exchange(used_recently_, false); }
+  // The uplink is hot, and is likely to stay so.
+  void SpareLibrary() { flag_.SpareWakers(); }
 
   // To park an uplink, call BeginParking and SleepBarrier, look for work that came meanwhile, and
-  // call FinishParking. If that returns true, take the uplink off the hot list.
-  void BeginParking() { flag_.Raise(); }
+  // call FinishParking. If that returns true, take the uplink off the hot list. The first returns
+  // whether the barrier must reach all cores.
+  bool BeginParking() { return flag_.RaiseAndAskForFences(); }
   bool FinishParking(bool has_work) {
     hot_ = has_work || has_news_;
     if (hot_) flag_.Lower();

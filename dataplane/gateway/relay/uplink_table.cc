@@ -90,12 +90,15 @@ void UplinkTable::ParkQuiet(Instant now) {
   next_parking_ = now + kParkingInterval;
   ParkFrom(std::partition(hot_.begin(), hot_.end(),
                           [](Uplink* uplink) { return uplink->activity().TakeRecentUse(); }));
+  // The poller has not slept for a whole interval.
+  for (Uplink* uplink : hot_) uplink->activity().SpareLibrary();
 }
 
 void UplinkTable::ParkFrom(std::vector<Uplink*>::iterator first) {
   if (first == hot_.end()) return;
-  std::for_each(first, hot_.end(), [](Uplink* uplink) { uplink->activity().BeginParking(); });
-  SleepBarrier();
+  bool any_spared = false;
+  for (Uplink* uplink : std::span(first, hot_.end())) any_spared |= uplink->activity().BeginParking();
+  SleepBarrier(any_spared);
   hot_.erase(std::remove_if(first, hot_.end(), FinishParking), hot_.end());
 }
 

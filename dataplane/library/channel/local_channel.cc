@@ -39,7 +39,7 @@ void LocalChannel::Pair(Pairing pairing) {
   if (pairing_.neighbour != nullptr && pairing_.neighbour->wake_hints.data() != nullptr) {
     doorbell_.HintToo(pairing_.neighbour->wake_hints.At<WakeHints>(0), theirs_->hint_bit);
   }
-  mine_->sleep_flag.Adopt();
+  mine_->sleep_flag.SpareWakers();
   join_deadline_ = RoughlyNow() + PatienceAfter(missed_joins_);
 }
 

@@ -8,9 +8,7 @@
 namespace weft {
 
 SleepState::SleepState(SleepFlag& uplink_flag, PairedChannels& channels, Chores& chores)
-    : uplink_flag_(uplink_flag), channels_(channels), chores_(chores) {
-  uplink_flag_.Adopt();
-}
+    : uplink_flag_(uplink_flag), channels_(channels), chores_(chores) {}
 
 void SleepState::Arm() {
   // A sleeper must hear of an operation that a timer ends.

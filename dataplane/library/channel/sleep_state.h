@@ -13,11 +13,12 @@ namespace weft {
 // when they write, and which threads sleep on the strength of that.
 class SleepState {
  public:
-  // `uplink_flag` is the one that the gateway looks at.
+  // `uplink_flag` is the one that the gateway looks at. It fences for that, once in a pass.
   SleepState(SleepFlag& uplink_flag, PairedChannels& channels, Chores& chores);
 
   bool armed() const { return armed_; }
   void Arm();
+  bool has_spared_wakers() const { return !channels_.polled().empty(); }
   // Also rings the sleepers' alarms, since nobody else will wake them now.
   void Disarm();
   void AddSleeper(const Alarm& alarm);

@@ -28,6 +28,7 @@ class ProgressLoop final : public Pollable {
   void TickIfDue(Instant now) override;
 
   Instant Arm() override;
+  bool has_spared_wakers() const override { return parts_.sleep.has_spared_wakers(); }
   void Disarm() override { parts_.sleep.Disarm(); }
   void AddSleeper(const Alarm& alarm) override { parts_.sleep.AddSleeper(alarm); }
   void RemoveSleeper(const Alarm& alarm) override { parts_.sleep.RemoveSleeper(alarm); }

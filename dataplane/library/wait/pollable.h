@@ -33,6 +33,8 @@ class Pollable {
 
   // Asks all who could bring work to wake us. Returns when a sleeper must wake for the timers.
   virtual Instant Arm() = 0;
+  // Whether any of them does so without a fence.
+  virtual bool has_spared_wakers() const = 0;
   // Takes that request back, and rings the sleepers' alarms.
   virtual void Disarm() = 0;
   virtual void AddSleeper(const Alarm& alarm) = 0;

@@ -39,7 +39,7 @@ bool Sleeper::Prepare(std::span<Pollable* const> endpoints, const Alarm& alarm) 
     (watched++)->fd = endpoint->descriptors().doorbell;
     (watched++)->fd = endpoint->descriptors().peer_sockets;
   }
-  if (!endpoints.empty()) SleepBarrier();
+  SleepBarrier(std::ranges::any_of(endpoints, &Pollable::has_spared_wakers));
   size_t work = 0;
   for (Pollable* endpoint : endpoints) work += endpoint->Progress();
   if (work != 0) return false;

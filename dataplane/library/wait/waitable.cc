@@ -150,7 +150,7 @@ bool Waitable::ArmDescriptor() {
     endpoint->ReadSockets(true, false);
     due = std::min(due, endpoint->Arm());
   }
-  SleepBarrier();
+  SleepBarrier(std::ranges::any_of(endpoints_, &Pollable::has_spared_wakers));
   if (Progress() != 0) return false;
   for (Pollable* endpoint : endpoints_) endpoint->AddSleeper(alarm_);
   const itimerspec timer{.it_value = ToTimespec(due == kNever ? Duration(0) : due - Instant())};

@@ -65,7 +65,7 @@ struct Received {
 class FakeLibrary {
  public:
   explicit FakeLibrary(FabricId fabric = kFabric) : fabric_(fabric) {
-    layout.header().library_sleep_flag.Adopt();
+    layout.header().library_sleep_flag.SpareWakers();
   }
 
   EndpointConfig Config() {

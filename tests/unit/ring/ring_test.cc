@@ -83,7 +83,7 @@ void ExpectNoWakeUpIsLost() {
   constexpr uint64_t kRecords = 20'000;
   TestRing ring;
   SleepFlag flag;
-  flag.Adopt();
+  flag.SpareWakers();
   const auto sockets = CreateSocketPair().OrThrow();
   std::atomic<bool> gave_up = false;
   std::thread writing([&] {

@@ -27,7 +27,7 @@ OutboxPosition Gather(const OutboxLayout& outbox, OutboxPosition from, MutableBy
   return outbox.Walk(
       from, to.size(),
       [&](size_t block) { return outbox.link(block).load(std::memory_order_relaxed); },
-      [&](ConstBytes run) { end = std::ranges::copy(run, end).out; });
+      [&](ConstBytes run) { end = std::copy_n(run.data(), run.size(), end); });
 }
 
 }  // namespace

@@ -150,7 +150,7 @@ ConstBytes Outbox::Read(OutboxPosition at, size_t size) {
   }
   if (gathered_.size() < size) gathered_.resize(size);
   std::byte* to = gathered_.data();
-  Walk(at, size, [&](ConstBytes run) { to = std::ranges::copy(run, to).out; });
+  Walk(at, size, [&](ConstBytes run) { to = std::copy_n(run.data(), run.size(), to); });
   return {gathered_.data(), size};
 }
 

@@ -32,7 +32,7 @@ class PathWindow {
   // This covers late acknowledgements, and lets a flow that is held back speed up.
   static constexpr uint64_t kHeadroom = 3;
   // On a short path, the waits of four processes for their cores count for more than the network.
-  static constexpr Duration kShortestInterval = std::chrono::microseconds(100);
+  static constexpr Duration kShortestInterval = std::chrono::microseconds(500);
   // A reader that catches up seems faster than any link. A window to match would leave the cache.
   static constexpr double kFastestRate = 25e9;
 

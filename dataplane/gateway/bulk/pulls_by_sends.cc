@@ -63,6 +63,7 @@ ErrorCode PullsBySends::OnPullData(RequestId id, const PullData& data) {
   const CheckedRange to = ranges_.LocalRange(*pull);
   pacer_.OnSettled(id, data.size);
   if (!to.ok()) return to.error;
+  if (pull->destination_list() == nullptr) return regions_.Touch(to, [&] { data.CopyTo(to.data); });
   RangeList::Cursor ranges = pull->DestinationCursor(data.offset);
   return regions_.Touch(to, [&] {
     for (size_t done = 0, from = 0; done < data.size;

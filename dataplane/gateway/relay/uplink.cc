@@ -21,7 +21,10 @@ void Uplink::Start() {
   up_ = RingReader(layout_.up_ring());
   up_.SkipAll();
   up_.Release();
-  down_ = RingWriter::Resume(layout_.down_ring());
+  // Every gateway begins with kHello, so a ring that has no record holds no old payload either.
+  const RingReader scout(layout_.down_ring());
+  const bool is_new = scout.position() == 0 && !scout.HasRecord();
+  down_ = is_new ? RingWriter(layout_.down_ring()) : RingWriter::Resume(layout_.down_ring());
   activity_.MarkNews();
   Notify(UplinkKind::kHello);
 }

@@ -27,6 +27,7 @@ void Poller::Run(Duration spin_time) {
       Tick(busy_time_);
     }
     if (shard_.Poll(now_) > 0) {
+      idler.HandOverIfIdle();
       idler.OnWork();
       Tick(busy_time_);
       if (idler.YieldIfDue(now_)) Tick(spin_time_);

@@ -35,8 +35,8 @@ class Idler {
   // waits a whole time slice for what the loop has given it. True if time has passed.
   bool YieldIfDue(Instant now) { return now >= share_at_ && YieldUnasked(now); }
 
-  // For a loop that serves others. What ends a silence usually comes alone, and whoever waits for it
-  // on this core should not wait for another pass too. Call it before OnWork.
+  // For a loop that serves others. What ends a silence usually comes alone, and whoever waits for
+  // it on this core should not wait for another pass too. Call it before OnWork.
   void HandOverIfIdle() {
     if (yielding() && core_.is_shared()) share_at_ = {};
   }

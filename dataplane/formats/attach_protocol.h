@@ -270,7 +270,7 @@ struct Introduction {
   static constexpr Type kType = Type::kIntroduction;
   // The places of what it carries. The last two come only if the peer has them.
   struct Descriptors {
-    static constexpr size_t kPair = 0;  // Sealed memory, of PairLayout::FileBytes.
+    static constexpr size_t kPair = 0;  // Sealed memory, of PairLayout::kFileBytes.
     // Within a domain, the peer's doorbell. Between two, one end of a socket pair for this pair.
     static constexpr size_t kSocket = 1;
     static constexpr size_t kWakeHints = 2;

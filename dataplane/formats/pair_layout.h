@@ -56,29 +56,31 @@ struct PairSide {
   std::atomic<uint32_t> recalls;
 };
 
-// The file that the gateway makes for two endpoints.
+// The file that the gateway makes for two endpoints. Each side has a ring and bounce slots. Within
+// a domain the ring has most of the room, since the slots are only a reserve for when other peers
+// hold all of the shared buffer.
 struct PairLayout {
-  static constexpr size_t kRingBytes = 64 * kKiB;
+  static constexpr size_t kShortRingBytes = 64 * kKiB;
+  static constexpr size_t kSideBytes =
+      kShortRingBytes + BounceSlots::kMostHeld * BounceSlots::kSlotBytes;
+  static constexpr size_t kFileBytes = 4 * kKiB + 2 * kSideBytes;
   // A word with a bit for each side that has joined, and a third if one has withdrawn.
   static constexpr size_t kMembersOffset = 4 * kKiB - 2 * kCacheLine;
 
-  // Within a domain these slots are a reserve, for when other peers hold all of the shared buffer.
+  static constexpr size_t RingBytes(bool same_domain) {
+    return same_domain ? 1 * kMiB : kShortRingBytes;
+  }
   static constexpr size_t Slots(bool same_domain) {
-    return same_domain ? 2 : BounceSlots::kMostHeld;
+    return (kSideBytes - RingBytes(same_domain)) / BounceSlots::kSlotBytes;
   }
   static constexpr size_t SideOffset(size_t side) { return side * 2 * kKiB; }
   // The ring and the bounce buffer that `side` writes.
-  static constexpr size_t RingOffset(size_t side) { return 4 * kKiB + side * kRingBytes; }
+  static constexpr size_t RingOffset(size_t side) { return 4 * kKiB + side * kSideBytes; }
   static constexpr size_t BounceOffset(size_t side, bool same_domain) {
-    return RingOffset(2) + side * Slots(same_domain) * BounceSlots::kSlotBytes;
+    return RingOffset(side) + RingBytes(same_domain);
   }
-  static constexpr size_t FileBytes(bool same_domain) { return BounceOffset(2, same_domain); }
-  // The most memory that a pair can make the node hold, in its own file and in its two ends' shared
-  // bounce buffers together.
-  static constexpr size_t kMostBytes =
-      4 * kKiB + 2 * (kRingBytes + BounceSlots::kMostHeld * BounceSlots::kSlotBytes);
 };
-static_assert(PairLayout::FileBytes(false) == PairLayout::kMostBytes);
+static_assert(PairLayout::Slots(true) != 0);
 static_assert(PairLayout::SideOffset(1) + sizeof(PairSide) <= PairLayout::kMembersOffset);
 
 // A packet on the doorbell of an endpoint of the sender's domain, with the region's descriptor.

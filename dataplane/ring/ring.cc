@@ -21,6 +21,7 @@ RingWriter RingWriter::Resume(RingMemory memory) {
   // The reader may have forged its cursor, and the checks for room fail where a position overflows.
   writer.position_ = scout.position() & (UINT64_MAX >> 1);
   writer.limit_ = writer.position_;
+  writer.lap_end_ = RoundUp(writer.position_, memory.capacity);
   writer.payload_until_ = writer.position_ + memory.capacity;
   return writer;
 }
@@ -74,17 +75,27 @@ void RingWriter::Publish(uint8_t kind, size_t size, size_t footprint) {
 }
 
 bool RingWriter::MakeRoom(size_t needed) {
-  const size_t free = memory_.capacity - Unread();
-  const size_t to_end = memory_.capacity - memory_.Offset(position_);
-  if (needed - kCacheLine <= to_end) {
-    // The spare line may be the ring's first.
-    limit_ = position_ + std::min(free, to_end + kCacheLine);
-    return needed <= free;
+  size_t free = memory_.capacity - std::min(memory_.capacity, Unread() + lap_.gap());
+  if (position_ + needed - kCacheLine > lap_end_) {
+    if (const size_t padding = memory_.Offset(-position_); padding != 0) {
+      if (padding + needed > free) return false;
+      // What lies beyond a short lap is not read until BeginLap has dealt with it.
+      const bool skips_own_lines = position_ != lap_end_;
+      const uint64_t payload_until = payload_until_;
+      Publish(0, 0, padding);
+      if (!skips_own_lines) payload_until_ = payload_until;
+      free -= padding;
+    }
+    BeginLap();
   }
-  if (to_end + needed > free) return false;
-  Publish(0, 0, to_end);
-  limit_ = position_ + (free - to_end);
-  return true;
+  // The spare line may be the ring's first.
+  limit_ = std::min(position_ + free, lap_end_ + kCacheLine);
+  return needed <= free;
+}
+
+void RingWriter::BeginLap() {
+  if (lap_.OnLap()) payload_until_ = position_ + memory_.capacity;
+  lap_end_ = position_ + lap_.bytes();
 }
 
 }  // namespace weft

@@ -24,6 +24,7 @@
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/ring/handover_copy.h"
+#include "dataplane/ring/lap_length.h"
 
 namespace weft {
 
@@ -141,12 +142,15 @@ class RingWriter {
   static constexpr size_t kLineBytes = RingMemory::kLineBytes;
 
   RingWriter() = default;
-  // The ring must never have been written.
-  explicit RingWriter(RingMemory memory) : memory_(memory) {}
+  // The ring must never have been written. Unless the writer streams, it uses only the first
+  // `short_lap` bytes.
+  RingWriter(RingMemory memory, size_t short_lap)
+      : memory_(memory), lap_(short_lap, memory.capacity) {}
+  explicit RingWriter(RingMemory memory) : RingWriter(memory, memory.capacity) {}
   // Carries on after the last record of a writer that may have died at any point.
   static RingWriter Resume(RingMemory memory);
 
-  // Room for a payload of `size` bytes, at most a quarter of the ring. Null if the ring is full.
+  // Room for a payload of `size` bytes, at most a quarter of a lap. Null if the ring is full.
   std::byte* Reserve(size_t size) {
     // It takes one line more than the record, as Commit may clear the header after it.
     const size_t needed = RingMemory::Footprint(size) + kCacheLine;
@@ -207,8 +211,8 @@ class RingWriter {
   // by the records that ReserveLine allows after it.
   uint64_t Reach(size_t size) const {
     const size_t footprint = RingMemory::Footprint(size);
-    const size_t to_end = memory_.capacity - memory_.Offset(position_);
-    return position_ + (footprint > to_end ? to_end : 0) + footprint + kClaimBytes + kCacheLine;
+    const size_t padding = position_ + footprint > lap_end_ ? memory_.Offset(-position_) : 0;
+    return position_ + padding + footprint + kClaimBytes + kCacheLine;
   }
 
   // Bytes that the reader has not released. Reads the reader's cache line.
@@ -221,6 +225,7 @@ class RingWriter {
 
   void Publish(uint8_t kind, size_t size, size_t footprint);
   bool MakeRoom(size_t needed);
+  void BeginLap();
 
   RingMemory memory_;
   uint64_t position_ = 0;
@@ -229,7 +234,9 @@ class RingWriter {
   uint64_t payload_until_ = 0;  // Lines before this position may begin with old payload.
   // Until here a line fits, needs no clearing after it, and is not the place for a Claim.
   uint64_t lines_until_ = 0;
+  uint64_t lap_end_ = 0;
   HandoverCopy copy_;
+  LapLength lap_;
 };
 
 }  // namespace weft

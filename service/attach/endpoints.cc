@@ -220,7 +220,7 @@ Status Endpoints::IntroducePair(const ClientRequest& request, PairIds pair, uint
 Status Endpoints::SendIntroductions(PairIds pair, const Entry& from, const Entry& to) {
   const bool same_domain = from.name.domain == to.name.domain;
   WEFT_ASSIGN_OR_RETURN(const UniqueFd memory,
-                        CreateSealedMemory("weft-pair", PairLayout::FileBytes(same_domain)));
+                        CreateSealedMemory("weft-pair", PairLayout::kFileBytes));
   std::pair<UniqueFd, UniqueFd> ends;
   if (!same_domain) {
     WEFT_ASSIGN_OR_RETURN(ends, CreateSocketPair());

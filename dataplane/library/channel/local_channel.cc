@@ -30,11 +30,11 @@ void LocalChannel::Pair(Pairing pairing) {
   pairing_ = std::move(pairing);
   mine_ = &pairing_.mine();
   theirs_ = &pairing_.theirs();
-  writer_ = RingWriter(OutgoingRing());
+  writer_ = RingWriter(OutgoingRing(), PairLayout::kShortRingBytes);
   trim_.emplace(trimmer_, OutgoingRing());
   reader_ =
       RingReader(RingMemory{pairing_.memory.data() + PairLayout::RingOffset(pairing_.peers_side),
-                            PairLayout::kRingBytes, &mine_->read_cursor});
+                            PairLayout::RingBytes(pairing_.same_domain), &mine_->read_cursor});
   doorbell_ = Doorbell(&theirs_->sleep_flag, pairing_.doorbell());
   if (pairing_.neighbour != nullptr && pairing_.neighbour->wake_hints.data() != nullptr) {
     doorbell_.HintToo(pairing_.neighbour->wake_hints.At<WakeHints>(0), theirs_->hint_bit);
@@ -64,8 +64,8 @@ void LocalChannel::Unpark() {
 }
 
 RingMemory LocalChannel::OutgoingRing() const {
-  return {pairing_.memory.data() + PairLayout::RingOffset(pairing_.side), PairLayout::kRingBytes,
-          &theirs_->read_cursor};
+  return {pairing_.memory.data() + PairLayout::RingOffset(pairing_.side),
+          PairLayout::RingBytes(pairing_.same_domain), &theirs_->read_cursor};
 }
 
 bool LocalChannel::HasUnread() const {
@@ -129,7 +129,9 @@ LocalChannel::Health LocalChannel::CheckHealth(ChannelListener& listener) {
   if (has_socket && reader_.position() == 0 && !IsOpen()) return Health::kNeverJoined;
   // This reads one lap at most, as a peer that only shut its socket could write for ever.
   const uint64_t start = reader_.position();
-  while (reader_.position() - start < PairLayout::kRingBytes && Drain(listener) != 0) continue;
+  while (reader_.position() - start < PairLayout::RingBytes(pairing_.same_domain) &&
+         Drain(listener) != 0)
+    continue;
   return Health::kDead;
 }
 

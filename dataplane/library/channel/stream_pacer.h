@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// Keeps a ring's reader off the heels of a writer that streams small records.
+// Keeps a ring's reader off the heels of a writer that streams records.
 //
 // A reader that is close behind prefetches each line from the writer just before it is written, and
 // both then wait for every line to cross. Resting briefly lets the writer get away. Only a long,
@@ -30,12 +30,10 @@ class StreamPacer {
     unanswered_ += records;
     if (unanswered_ < records_to_earn_) return;
     const int64_t read = unanswered_ - read_at_last_look_;
-    if (!caught_up &&
-        (read < kLeadLines || bytes != records * kCacheLine || reader.HasRecordAt(kLeadLines))) {
-      return;
-    }
+    if (records != 0) lines_ = bytes / records / kCacheLine;
+    if (!caught_up && (read < kLeadLines || lines_ != 1 || reader.HasRecordAt(kLeadLines))) return;
     const Instant now = Now();
-    rests_ = now - looked_at_ < kDenseGap * read ? 1 : 0;
+    rests_ = now - looked_at_ < DenseGap() * read ? 1 : 0;
     looked_at_ = now;
     read_at_last_look_ = unanswered_;
   }
@@ -56,17 +54,21 @@ class StreamPacer {
   static constexpr int64_t kMostRecordsToEarn = 65536;
   // Farther than processors prefetch.
   static constexpr int64_t kLeadLines = 128;
-  static constexpr Duration kDenseGap = std::chrono::nanoseconds(400);
+  static constexpr int64_t kLeadRecords = 16;
+  static constexpr Duration kDenseGap = std::chrono::nanoseconds(380);
+  static constexpr Duration kDenseGapPerLine = std::chrono::nanoseconds(20);
   static constexpr Duration kRest = std::chrono::microseconds(4);
   static constexpr uint32_t kMostRests = 6;
+
+  Duration DenseGap() const { return kDenseGap + kDenseGapPerLine * lines_; }
 
   // A writer that we have slowed down gets another rest, and one that has got away or stopped none.
   [[gnu::noinline]] void Review(const RingReader& reader) {
     if (Now() < looked_at_ + rests_ * kRest) return;
-    if (reader.HasRecordAt(kLeadLines)) {
+    if (reader.HasRecordAt(std::max(kLeadLines / lines_, kLeadRecords) * lines_)) {
       rests_ = 0;
       records_to_earn_ = kStreamRecords;
-    } else if (rests_ < kMostRests && reader.HasRecordAt(rests_ * (kRest / kDenseGap))) {
+    } else if (rests_ < kMostRests && reader.HasRecordAt(rests_ * (kRest / DenseGap()) * lines_)) {
       ++rests_;
     } else {
       Reset();
@@ -76,6 +78,7 @@ class StreamPacer {
 
   uint32_t rests_ = 0;  // In a row, counting the one under way.
   int64_t records_to_earn_ = kStreamRecords;
+  int64_t lines_ = 1;  // Of each of the last records. The next are taken to be as long.
   int64_t unanswered_ = 0;
   int64_t read_at_last_look_ = 0;
   Instant looked_at_;

@@ -53,8 +53,7 @@ Result<Pairing> Neighbours::Pair(const attach::Introduction& introduction,
   }
   WEFT_ASSIGN_OR_RETURN(pairing.neighbour, FindOrAdd(introduction, fds));
   WEFT_ASSIGN_OR_RETURN(pairing.memory,
-                        Mapping::MapSparse(fds[Descriptors::kPair].get(),
-                                           PairLayout::FileBytes(pairing.same_domain)));
+                        Mapping::MapSparse(fds[Descriptors::kPair].get(), PairLayout::kFileBytes));
   if (!pairing.same_domain) {
     pairing.socket = std::move(fds[Descriptors::kSocket]);
   } else if (auto& paired = entries_[pairing.peer].paired;

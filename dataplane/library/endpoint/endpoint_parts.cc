@@ -29,7 +29,7 @@ Status EndpointParts::Connect(PeerState& peer, bool direct) {
   if (id == settings.address.endpoint) {
     // An endpoint needs no introduction to itself.
     Pairing pairing;
-    WEFT_ASSIGN_OR_RETURN(pairing.memory, Mapping::MapSparse(-1, PairLayout::FileBytes(false)));
+    WEFT_ASSIGN_OR_RETURN(pairing.memory, Mapping::MapSparse(-1, PairLayout::kFileBytes));
     pairing.Join();
     channel->Pair(std::move(pairing));
     paired.Add(*channel);

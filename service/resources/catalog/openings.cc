@@ -7,7 +7,7 @@
 namespace weft::resources {
 namespace {
 
-constexpr Usage kPair{.channel_bytes = PairLayout::kMostBytes};
+constexpr Usage kPair{.channel_bytes = PairLayout::kFileBytes};
 // In order of name, both kinds of record come after the endpoints that they refer to.
 constexpr char kPairRecords[] = "pairs/";
 constexpr char kUnexpectedRecord[] = "/unexpected";

@@ -189,8 +189,8 @@ void Node::Introduce(Tenant& from, EndpointId to) {
   }
   Tenant& other = **found;
   if (!other.attached || other.left) return;
-  const size_t bytes = PairLayout::FileBytes(options_.same_domain);
-  const UniqueFd memory = CreateSealedMemory("pair", bytes).OrThrow();
+  constexpr size_t kBytes = PairLayout::kFileBytes;
+  const UniqueFd memory = CreateSealedMemory("pair", kBytes).OrThrow();
   // With no attachment's thread to watch doorbells, a pair of any domains has a socket of its own.
   auto sockets = CreateSocketPair().OrThrow();
   const auto post = [&](Tenant& tenant, const Tenant& peer, UniqueFd& socket, size_t side) {
@@ -198,7 +198,7 @@ void Node::Introduce(Tenant& from, EndpointId to) {
     neighbour->doorbell = PrivateFd(UniqueFd(dup(peer.gateway_doorbell.get())));
     tenant.mailbox->PostPairing({.peer = peer.address.endpoint,
                                  .peer_name = peer.name,
-                                 .memory = Mapping::Map(memory.get(), bytes).OrThrow(),
+                                 .memory = Mapping::Map(memory.get(), kBytes).OrThrow(),
                                  .socket = PrivateFd(std::move(socket)),
                                  .neighbour = neighbour,
                                  .side = side,

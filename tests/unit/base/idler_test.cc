@@ -85,6 +85,28 @@ TEST_F(IdlerTest, APartnersTurnsDoNotHideAThreadThatComputes) {
   EXPECT_EQ(YieldsIn(100, microseconds(20)), 0);
 }
 
+TEST_F(IdlerTest, BesideAPartnerWithWorkItMostlySleepsAndLearnsWhenThatHasEnded) {
+  core.yield_takes = microseconds(60);
+  EXPECT_LT(YieldsIn(10'000, microseconds(100)), 2000);
+  // A loop with work of its own still lets that partner in.
+  EXPECT_TRUE(idler_.YieldIfDue(Now() + milliseconds(1)));
+  core.yield_takes = kPartnersTurn;
+  YieldsIn(2 * BusyCompany::kSleepsInPause, microseconds(20));
+  EXPECT_FALSE(Await(kPatience / 2));
+}
+
+TEST_F(IdlerTest, OnASharedCoreALoopHandsOverTheFirstWorkAfterASilence) {
+  for (const Duration turn : {kLonely, kPartnersTurn}) {
+    core.yield_takes = turn;
+    while (!idler_.yielding()) idler_.OnIdle();
+    idler_.HandOverIfIdle();
+    idler_.OnWork();
+    EXPECT_EQ(idler_.YieldIfDue(Now()), turn == kPartnersTurn);
+    idler_.HandOverIfIdle();
+    EXPECT_FALSE(idler_.YieldIfDue(Now()));
+  }
+}
+
 TEST_F(IdlerTest, RareLongYieldsChangeNothing) {
   for (int interruption = 0; interruption < 10; ++interruption) {
     core.yield_takes = kTimeSlice;

@@ -13,9 +13,9 @@ namespace weft {
 namespace {
 
 std::pair<Pairing, Pairing> BothEnds() {
-  const UniqueFd file = CreateSealedMemory("pair", PairLayout::FileBytes(true)).OrThrow();
+  const UniqueFd file = CreateSealedMemory("pair", PairLayout::kFileBytes).OrThrow();
   const auto end = [&](size_t side) {
-    return Pairing{.memory = Mapping::MapSparse(file.get(), PairLayout::FileBytes(true)).OrThrow(),
+    return Pairing{.memory = Mapping::MapSparse(file.get(), PairLayout::kFileBytes).OrThrow(),
                    .side = side,
                    .peers_side = 1 - side};
   };
@@ -67,8 +67,8 @@ TEST(TrimmerTest, ItTrimsAfterAWholeIdleIntervalAndThenSleeps) {
 TEST(TrimmerTest, NoRecordAndNoPieceLosesAByteToATrim) {
   EnableCheapWakeups();
   const auto [pairing, other] = BothEnds();
-  const RingMemory ring{pairing.memory.data() + PairLayout::RingOffset(0), PairLayout::kRingBytes,
-                        &other.mine().read_cursor};
+  const RingMemory ring{pairing.memory.data() + PairLayout::RingOffset(0),
+                        PairLayout::kShortRingBytes, &other.mine().read_cursor};
   Trimmer trimmer([] {});
   RingTrim trim(&trimmer, ring);
   BounceBuffer buffer(&trimmer, {pairing.mine().slot_holders,

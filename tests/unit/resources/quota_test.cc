@@ -6,7 +6,7 @@ namespace weft::resources {
 namespace {
 
 constexpr uint64_t kRings = 1280 * kKiB;
-constexpr uint64_t kPair = PairLayout::kMostBytes;
+constexpr uint64_t kPair = PairLayout::kFileBytes;
 const std::string kOtherDomain = "fabrics/f/domains/other";
 
 class QuotaTest : public ManagerTest {

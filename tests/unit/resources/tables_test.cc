@@ -81,7 +81,7 @@ TEST_F(TablesTest, PairIsRefundedWhenTheEndThatDidNotPayCloses) {
   openings.Add(1, Add<v1::Endpoint>(kEndpoint));
   openings.Add(2, Add<v1::Endpoint>(kEndpoint + "2"));
   EXPECT_TRUE(openings.ChargePair(1, 2).value());
-  EXPECT_EQ(fabric->usage.channel_bytes, PairLayout::kMostBytes);
+  EXPECT_EQ(fabric->usage.channel_bytes, PairLayout::kFileBytes);
   openings.SavePairs();
   openings.Erase(2);
   EXPECT_EQ(fabric->usage.channel_bytes, 0U);

@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 #include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <ctime>
 #include <deque>
 #include <thread>
 #include <vector>
@@ -15,6 +18,9 @@ namespace weft {
 namespace {
 
 using Peeked = RingReader::Peeked;
+
+// While this is not 0, the clock stands at so many seconds.
+time_t stopped_clock = 0;
 
 template <size_t Bytes>
 struct RingOf {
@@ -62,6 +68,41 @@ TEST(RingTest, DeliversExactlyWhatWasWrittenThroughWrapsAndWriterRestarts) {
     reader.Pop(record);
     reader.Release();
   }
+}
+
+TEST(RingTest, AStreamEarnsLongLapsAndLosesThemAndNoOldPayloadIsTakenForARecord) {
+  std::mt19937_64 random(testing::Seed());
+  constexpr size_t kShortLap = TestRing::kBytes / 4;
+  constexpr size_t kLongest = kShortLap / 4;
+  TestRing ring;
+  RingWriter writer(ring.memory(), kShortLap);
+  RingReader reader(ring.memory());
+  // Returns how far into the ring the record ended.
+  const auto pass = [&](size_t size) {
+    std::byte* room = writer.Reserve(size);
+    FillWithFutureHeaders(ring, room, size, reader.position() / TestRing::kBytes + random() % 4);
+    writer.Commit(7, size);
+    RingRecord record;
+    EXPECT_EQ(reader.Peek(record), Peeked::kRecord);
+    EXPECT_EQ(record.payload.data(), room);
+    reader.Pop(record);
+    reader.Release();
+    EXPECT_FALSE(reader.HasRecord());
+    return static_cast<size_t>(room + size - ring.bytes);
+  };
+  const auto farthest_of = [&](int records, size_t longest) {
+    size_t farthest = 0;
+    for (int i = 0; i < records; ++i) farthest = std::max(farthest, pass(random() % longest));
+    return farthest;
+  };
+  for (stopped_clock = 1; stopped_clock < 4 && !HasFailure();) {
+    EXPECT_LE(farthest_of(1000, RingWriter::kLineBytes), kShortLap);
+    while (farthest_of(100, kLongest) <= kShortLap && !HasFailure()) continue;
+    farthest_of(1000, kLongest);
+    ++stopped_clock;
+    farthest_of(200, kLongest);
+  }
+  stopped_clock = 0;
 }
 
 TEST(RingTest, ARecordThatOverrunsTheRingIsCorrupt) {
@@ -185,3 +226,12 @@ TEST(AttachCodecTest, IgnoresLaterFieldsAndRefusesEveryShortPacket) {
 
 }  // namespace
 }  // namespace weft
+
+// This takes the place of the C library's.
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int clock_gettime(clockid_t clock,
+                                                            timespec* time) noexcept {
+  *time = {.tv_sec = weft::stopped_clock};
+  return weft::stopped_clock != 0 ? 0 : static_cast<int>(syscall(SYS_clock_gettime, clock, time));
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

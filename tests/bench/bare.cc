@@ -235,6 +235,9 @@ void UdpSleepingRelay(const Workload& workload) {
 }
 
 // Full 1500-byte datagrams, sent with GSO and received with GRO straight into place.
+// With `kStaged`, each side also makes the two copies that ordinary memory needs on its way through
+// a gateway: one between it and staging, and one between staging and the datagrams.
+template <bool kStaged>
 void Udp(const Workload& workload) {
   constexpr int kPayload = 1472;
   constexpr int kBatch = 44 * kPayload;
@@ -248,16 +251,28 @@ void Udp(const Workload& workload) {
   socklen_t size = sizeof(room);
   CheckSystemCall(getsockopt(receiver, SOL_SOCKET, SO_RCVBUF, &room, &size), "getsockopt");
 
+  constexpr size_t kStagingSlots = 16;
+  const std::span<std::byte> staging = MapMemory(kStagingSlots * kBatch);
+  const std::span<std::byte> datagrams = MapMemory(kBatch);
+  const auto move = [&](const Side& side, std::span<std::byte> piece, uint64_t number) {
+    const auto staged = staging.subspan(number % kStagingSlots * kBatch, piece.size());
+    const auto carried = kStaged ? datagrams.first(piece.size()) : piece;
+    if (kStaged && side.active()) {
+      Copy(staged, piece.data());
+      Copy(carried, staged.data());
+    }
+    for (std::span<std::byte> rest = carried; !rest.empty();) {
+      const ssize_t moved = side.active() ? send(sender, rest.data(), rest.size(), 0)
+                                          : recv(receiver, rest.data(), rest.size(), 0);
+      rest = rest.subspan(CheckSystemCall(moved, "moving datagrams"));
+    }
+    if (kStaged && !side.active()) {
+      Copy(staged, carried.data());
+      Copy(piece, staged.data());
+    }
+  };
   // Nothing is sent again, so the window must be too small to overflow the socket.
-  MeasurePipeline(workload, kBatch, std::max(1, room / 2 / kBatch),
-                  [&](const Side& side, std::span<std::byte> piece, uint64_t /*number*/) {
-                    while (!piece.empty()) {
-                      const ssize_t moved = side.active()
-                                                ? send(sender, piece.data(), piece.size(), 0)
-                                                : recv(receiver, piece.data(), piece.size(), 0);
-                      piece = piece.subspan(CheckSystemCall(moved, "moving datagrams"));
-                    }
-                  });
+  MeasurePipeline(workload, kBatch, std::max(1, room / 2 / kBatch), move);
 }
 
 // Each side moves half of every message with `move(side, to, from)`.
@@ -307,11 +322,17 @@ void Memcpy(const Workload& workload) {
 
 void Run(const Workload& workload) {
   const std::map<std::string, void (*)(const Workload&)> loops = {
-      {"cache-line", CacheLine},       {"ring", Ring},
-      {"bounce", Bounce<Copy>},        {"bounce-uncached", Bounce<CopyPastCache>},
-      {"cma-halves", CmaHalves},       {"udp-gso", Udp},
-      {"shared-halves", SharedHalves}, {"memcpy", Memcpy},
-      {"udp-relay", UdpRelay},         {"udp-sleeping-relay", UdpSleepingRelay}};
+      {"cache-line", CacheLine},
+      {"ring", Ring},
+      {"bounce", Bounce<Copy>},
+      {"bounce-uncached", Bounce<CopyPastCache>},
+      {"cma-halves", CmaHalves},
+      {"udp-gso", Udp<false>},
+      {"udp-gso-staged", Udp<true>},
+      {"shared-halves", SharedHalves},
+      {"memcpy", Memcpy},
+      {"udp-relay", UdpRelay},
+      {"udp-sleeping-relay", UdpSleepingRelay}};
   if (!loops.contains(workload.loop)) throw std::invalid_argument("no such --loop");
   loops.at(workload.loop)(workload);
 }

@@ -148,7 +148,7 @@ ROWS = (
     Row("udp-stream-1m-shared", "1 MiB stream between shared regions", "stream", MIB,
         (Goal(1.2),), bare=("udp-gso",), shared=True, remote=True),
     Row("udp-stream-1m", "1 MiB tagged stream, ordinary memory", "stream", MIB,
-        (Goal(0.9),), remote=True),
+        (Goal(0.9),), bare=("udp-gso-staged",), remote=True),
     Row("udp-rate-8", "8 B tagged, messages a second", "stream", 8,
         (Goal(40),), remote=True),
     Row("udp-latency-8", "8 B tagged, one-way time", "pingpong", 8,

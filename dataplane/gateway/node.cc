@@ -323,7 +323,7 @@ Status Node::AddRegion(const RegionConfig& region) {
 
 Node::Withdrawal Node::SetRegionReadable(RegionKey write_key, bool readable) {
   return impl_->Withdraw([&](Shard& shard, const Pending& pending) {
-    shard.shared().SetRegionReadable(write_key, readable, pending);
+    shard.SetRegionReadable(write_key, readable, pending);
   });
 }
 

@@ -132,16 +132,4 @@ class RangeList::Cursor {
   uint64_t ranges_left_ = 0;  // The entry's ranges after the current one.
 };
 
-// Calls visit(offset in one, offset in the other, size) for each stretch of the next `size` bytes
-// that is unbroken in both lists.
-template <typename Visit>
-void ForEachCommonPiece(RangeList::Cursor& one, RangeList::Cursor& other, uint64_t size,
-                        Visit visit) {
-  while (size != 0) {
-    const RangeList::Piece piece = one.Take(std::min(size, other.Peek().size));
-    visit(piece.offset, other.Take(piece.size).offset, piece.size);
-    size -= piece.size;
-  }
-}
-
 }  // namespace weft

@@ -150,7 +150,7 @@ class RingWriter {
   // Carries on after the last record of a writer that may have died at any point.
   static RingWriter Resume(RingMemory memory);
 
-  // Room for a payload of `size` bytes, at most a quarter of a lap. Null if the ring is full.
+  // Room for a payload of `size` bytes, less than half a lap. Null if the ring is full.
   std::byte* Reserve(size_t size) {
     // It takes one line more than the record, as Commit may clear the header after it.
     const size_t needed = RingMemory::Footprint(size) + kCacheLine;

@@ -89,8 +89,8 @@ void TrafficChecks::Explain(Finding& finding) {
   }
   absl::StrAppend(&finding.detail, ", while the link is filled by ", *busiest_);
   finding.fix =
-      "cap whoever fills it with max_bytes_per_second, or give the gateways a --link-rate just "
-      "below the path's. A domain also waits for a cap of its own";
+      "cap whoever fills it with max_bytes_per_second, or see that the gateways' --link-rate is "
+      "just below the path's. A domain also waits for a cap of its own";
 }
 
 std::string TrafficChecks::NameBusiestDomains() {

@@ -274,7 +274,7 @@ constexpr SettingSpec kSpecs[] = {
      "transfers, so no more start than there are devices",
      SetPollers},
     {"link-rate", Kind::kValue, "RATE", "0",
-     "What to share among tenants, such as 24Gbit/s: a little under what the network carries, or 0",
+     "A cap on what the node sends and pulls, such as 24Gbit/s, or 0. Weights hold without one",
      SetLinkRate},
     {"devices", Kind::kValue, "LIST", "all",
      "The RDMA devices to use: all, none, NAME,NAME, or ^NAME,NAME for all but those. Naming one "

@@ -17,6 +17,8 @@ constexpr Duration kLeaseSweepInterval = std::chrono::milliseconds(250);
 // These cover more than can be read in the round trip that it takes to ask for the rest.
 constexpr size_t kMostAheadOfOneSource = 32;
 constexpr uint64_t kMostBytesAhead = 64 * kMiB;
+// A list may begin with any number of tiny ranges, which must not keep the poller for long.
+constexpr size_t kMostRangesAhead = 16384;
 // An envelope may never be matched. So one endpoint gets only so many leases ahead, and once half
 // of a connection's are out, only enough for one more source.
 constexpr size_t kMostAheadOfOneEndpoint = kMaxLeasesAhead / 8;
@@ -64,7 +66,8 @@ void Leases::SendAhead(PeerGateway& peer, const PullSource& source, RangeList::C
   if (!found.ok()) return;
   std::array<Range, kMostAheadOfOneSource> covered{};
   size_t count = 0;
-  for (uint64_t left = std::min(bytes, kMostBytesAhead); left != 0;) {
+  uint64_t left = std::min(bytes, kMostBytesAhead);
+  for (size_t steps = 0; left != 0 && steps < kMostRangesAhead; ++steps) {
     const uint64_t at = ranges.Peek().offset;
     size_t part = 0;
     while (part < count && (at < covered[part].begin || at >= covered[part].end)) ++part;

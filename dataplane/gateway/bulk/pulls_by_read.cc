@@ -299,14 +299,15 @@ bool PullsByRead::AbortedOverlaps(ConstBytes range) const {
   });
 }
 
-void PullsByRead::Withdraw(const MemoryObject& destination, const Pending& pending) {
+void PullsByRead::Withdraw(const MemoryObject& destination, ErrorCode error,
+                           const Pending& pending) {
   std::vector<RequestId> ids;
   for (auto& [id, pull] : pulls_) {
     if (pull.destination.mapping() != destination.mapping()) continue;
     pull.until_ended.push_back(pending);
     ids.push_back(id);
   }
-  for (const RequestId id : ids) Stop(id, ErrorCode::kInvalidKey);
+  for (const RequestId id : ids) Stop(id, error);
 }
 
 void PullsByRead::Clear() {

@@ -47,8 +47,8 @@ class PullsByRead final : public PullMethod {
   // connection broke may. No other write to them may start meanwhile, or it could succeed and be
   // overwritten.
   bool MayStillWrite(ConstBytes range) const { return aborted_ != 0 && AbortedOverlaps(range); }
-  // Fails the pulls into a region that has gone, and keeps `pending` until no device writes there.
-  void Withdraw(const MemoryObject& destination, const Pending& pending);
+  // Fails the pulls into a region, and keeps `pending` until no device writes there for them.
+  void Withdraw(const MemoryObject& destination, ErrorCode error, const Pending& pending);
   // Forgets all pulls once the rails are closed, which releases whatever waited for them.
   void Clear();
 

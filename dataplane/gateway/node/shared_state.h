@@ -19,17 +19,6 @@ struct SharedState {
   SharedState(CallQueue& calls, Events& node_events, JobGroup& jobs)
       : events(node_events), regions(events, shares), pins(jobs, calls, events) {}
 
-  // Keeps `pending` until no peer can read an unreadable region through a device.
-  void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
-    const ServedRegion* region = regions.SetReadable(write_key, readable);
-    if (region == nullptr || readable) return;
-    pins.RevokeWhere(
-        [&](const Pins::Pin& pin) {
-          return pin.for_peers && pin.mapping == region->config.mapping;
-        },
-        pending);
-  }
-
   Events& events;
   ShareTable shares;
   RegionTable regions;

@@ -166,10 +166,19 @@ void Shard::Retire(Instant now, Uplink& uplink) {
 std::shared_ptr<ServedRegion> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {
   std::shared_ptr<ServedRegion> region = shared_.regions.Remove(write_key);
   if (region == nullptr || !region->memory.mapped()) return region;
-  bulk_.by_read.Withdraw(region->memory, pending);
+  bulk_.by_read.Withdraw(region->memory, ErrorCode::kInvalidKey, pending);
   shared_.pins.RevokeWhere(
       [&](const Pins::Pin& pin) { return pin.mapping == region->memory.mapping(); }, pending);
   return region;
+}
+
+void Shard::SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
+  const ServedRegion* region = shared_.regions.SetReadable(write_key, readable);
+  if (region == nullptr || readable || !region->memory.mapped()) return;
+  bulk_.by_read.Withdraw(region->memory, ErrorCode::kDataLoss, pending);
+  shared_.pins.RevokeWhere(
+      [&](const Pins::Pin& pin) { return pin.for_peers && pin.mapping == region->config.mapping; },
+      pending);
 }
 
 void Shard::RemoveFabric(Instant now, FabricId fabric, const Pending& pending) {

@@ -58,6 +58,8 @@ class Shard {
   std::unique_ptr<Uplink> RemoveEndpoint(Instant now, EndpointId id, const Pending& pending);
   std::shared_ptr<ServedRegion> RemoveRegion(RegionKey write_key, const Pending& pending);
   void RemoveFabric(Instant now, FabricId fabric, const Pending& pending);
+  // Keeps `pending` until no device reads an unreadable region, or writes it for an earlier pull.
+  void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending);
   void SetShare(const ShareConfig& share);
   void RemoveShare(FabricId fabric, const std::string& domain);
 

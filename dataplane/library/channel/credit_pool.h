@@ -50,8 +50,12 @@ struct CreditPools {
   static constexpr uint32_t kExtraBytes = 7 * kMiB;
   static_assert(kExtraBytes < kMaxHeldBytes);
 
+  // What is under way still arrives once an endpoint holds `max_unexpected_bytes`.
+  explicit CreditPools(uint64_t max_unexpected_bytes = UINT64_MAX)
+      : extra(static_cast<uint32_t>(std::min<uint64_t>(kExtraBytes, max_unexpected_bytes / 2))) {}
+
   CreditPool shares{kShareBytes};
-  CreditPool extra{kExtraBytes};
+  CreditPool extra;
 };
 
 // What one sender has of them.

@@ -105,7 +105,7 @@ bool LocalChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head,
   const bool answering = !pacer_.answered();
   if (!MaySend(tolerated)) return false;
   trim_->Cover(writer_.Reach(head.size() + rest.size()));
-  if (!writer_.WriteAny(static_cast<uint8_t>(kind), head, rest, answering)) return false;
+  if (!writer_.WriteAny(static_cast<uint8_t>(kind), head, rest, answering)) return OnFull();
   OnSent();
   return true;
 }
@@ -113,7 +113,7 @@ bool LocalChannel::TrySend(RecordKind kind, Pressure tolerated, ConstBytes head,
 bool LocalChannel::HasRoom(size_t size) {
   if (!MaySend(Pressure::kStop)) return false;
   trim_->Cover(writer_.Reach(size));
-  return writer_.Reserve(size) != nullptr;
+  return writer_.Reserve(size) != nullptr || OnFull();
 }
 
 void LocalChannel::OnCorrupt(ChannelListener& listener) {

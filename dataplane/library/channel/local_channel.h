@@ -118,10 +118,15 @@ class LocalChannel final : public Channel {
     return (open_ || Connect()) && theirs_->closed.load(std::memory_order_relaxed) == 0 &&
            pressure() <= tolerated;
   }
-  void OnRead(uint64_t start, size_t records, bool caught_up) {
-    pacer_.OnRead(reader_, records, reader_.position() - start, caught_up);
+  void OnRead(size_t records, size_t lines_of_last, bool caught_up) {
+    pacer_.OnRead(reader_, records, lines_of_last, caught_up);
     reader_.Release();
     doorbell_.RingIfAsleep();
+  }
+  // The writer may have added padding, which the reader must pass to make room. Returns false.
+  bool OnFull() const {
+    doorbell_.RingIfAsleep();
+    return false;
   }
   [[gnu::noinline]] void OnCorrupt(ChannelListener& listener);
   bool Connect();
@@ -155,7 +160,6 @@ class LocalChannel final : public Channel {
 
 template <typename Listener>
 size_t LocalChannel::Drain(Listener& listener, size_t most) {
-  const uint64_t start = reader_.position();
   size_t count = 0;
   RingRecord record;
   bool more = true;
@@ -170,7 +174,7 @@ size_t LocalChannel::Drain(Listener& listener, size_t most) {
     more = listener.OnRecord(peer_, Transport::kShm, static_cast<RecordKind>(record.kind),
                              record.payload);
   }
-  OnRead(start, count, more && count < most);
+  OnRead(count, RingMemory::Footprint(record.payload.size()) / kCacheLine, more && count < most);
   return count;
 }
 
@@ -194,7 +198,7 @@ size_t LocalChannel::DrainLines(RecordKind kind, Wanted wanted, Take take) {
   }
   const uint64_t start = std::exchange(reader_, reader).position();
   const size_t count = (reader.position() - start) / kCacheLine;
-  if (count != 0) OnRead(start, count, caught_up);
+  if (count != 0) OnRead(count, 1, caught_up);
   return count;
 }
 

@@ -25,12 +25,12 @@ class StreamPacer {
     return rests_ != 0;
   }
 
-  // The reader has come to where it is by `records`, of `bytes` in all.
-  void OnRead(const RingReader& reader, size_t records, size_t bytes, bool caught_up) {
+  // The reader has come to where it is by `records`, of which the last took `lines`.
+  void OnRead(const RingReader& reader, size_t records, size_t lines, bool caught_up) {
     unanswered_ += records;
     if (unanswered_ < records_to_earn_) return;
     const int64_t read = unanswered_ - read_at_last_look_;
-    if (records != 0) lines_ = bytes / records / kCacheLine;
+    if (records != 0) lines_ = static_cast<int64_t>(lines);
     if (!caught_up && (read < kLeadLines || lines_ != 1 || reader.HasRecordAt(kLeadLines))) return;
     const Instant now = Now();
     rests_ = now - looked_at_ < DenseGap() * read ? 1 : 0;
@@ -78,7 +78,7 @@ class StreamPacer {
 
   uint32_t rests_ = 0;  // In a row, counting the one under way.
   int64_t records_to_earn_ = kStreamRecords;
-  int64_t lines_ = 1;  // Of each of the last records. The next are taken to be as long.
+  int64_t lines_ = 1;  // Of the last record. The next are taken to be as long.
   int64_t unanswered_ = 0;
   int64_t read_at_last_look_ = 0;
   Instant looked_at_;

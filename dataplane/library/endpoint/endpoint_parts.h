@@ -57,7 +57,7 @@ struct EndpointParts {
   SleepState sleep{layout.header().library_sleep_flag, paired, chores};
   UplinkWriter uplink_writer{layout, resources.uplink_fd, resources.doorbell, resources.trimmer};
   LibraryRoutes routes{layout, resources.uplink_fd};
-  CreditPools credits;
+  CreditPools credits{settings.max_unexpected_bytes};
   UplinkReader uplink_reader{layout, uplink_writer, routes};
 
   // What the movers share.

@@ -238,16 +238,19 @@ TEST_F(LeaseTest, NothingIsWrittenAfterACancel) {
   }
 }
 
-TEST_F(LeaseTest, NothingIsWrittenAfterTheDestinationIsRemoved) {
+TEST_F(LeaseTest, NothingIsWrittenAfterTheDestinationIsRemovedOrClosed) {
   for (int round = 0; round < kRounds; ++round) {
     Reset();
     StartPull(0, source_.config.read_key);
     LetItRun();
-    a_->RemoveRegion(destination_.config.write_key);
+    const bool removes = round % 2 == 0;
+    if (!removes) a_->SetRegionReadable(destination_.config.write_key, false);
+    if (removes) a_->RemoveRegion(destination_.config.write_key);
     destination_.Fill('x');
-    interrupted_ += Result(reader_) == kInvalidKey ? 1 : 0;
+    interrupted_ += Result(reader_) == (removes ? kInvalidKey : kDataLoss) ? 1 : 0;
     ReadElsewhere();
     ASSERT_FALSE(destination_.Has('a'));
+    a_->RemoveRegion(destination_.config.write_key);
     a_->AddRegion(destination_.config).OrThrow();
   }
 }

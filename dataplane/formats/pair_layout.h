@@ -70,6 +70,10 @@ struct PairLayout {
   static constexpr size_t RingBytes(bool same_domain) {
     return same_domain ? 1 * kMiB : kShortRingBytes;
   }
+  // In a long ring, a short lap's padding and the lines that its writer claims take a page more.
+  static constexpr size_t ShortLapBytes(bool same_domain) {
+    return same_domain ? kShortRingBytes - 4 * kKiB : kShortRingBytes;
+  }
   static constexpr size_t Slots(bool same_domain) {
     return (kSideBytes - RingBytes(same_domain)) / BounceSlots::kSlotBytes;
   }

@@ -30,7 +30,7 @@ void LocalChannel::Pair(Pairing pairing) {
   pairing_ = std::move(pairing);
   mine_ = &pairing_.mine();
   theirs_ = &pairing_.theirs();
-  writer_ = RingWriter(OutgoingRing(), PairLayout::kShortRingBytes);
+  writer_ = RingWriter(OutgoingRing(), PairLayout::ShortLapBytes(pairing_.same_domain));
   trim_.emplace(trimmer_, OutgoingRing());
   reader_ =
       RingReader(RingMemory{pairing_.memory.data() + PairLayout::RingOffset(pairing_.peers_side),

@@ -1,5 +1,6 @@
 """Fixtures of the system tests. Each test gets its own gateways, directory and ports."""
 
+import ctypes
 import os
 import random
 import signal
@@ -11,11 +12,11 @@ from support.attach_client import AttachClient
 from support.efa_nodes import EfaNodes
 
 
-def pytest_configure(config):
+def pytest_configure():
     # A shell's background job ignores SIGINT, and so would the programs that tests send it to.
-    # Workers inherit this, and may not be on the thread that can set it.
-    if not hasattr(config, "workerinput"):
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A worker may not be on the main thread, which is the only one that signal.signal serves.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        ctypes.CDLL(None).signal(int(signal.SIGINT), None)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 #include "dataplane/library/channel/pairing.h"
 #include "dataplane/library/channel/ring_trim.h"
 #include "dataplane/library/mover/bounce_buffer.h"
+#include "tests/unit/library/discarding.h"
 
 namespace weft {
 namespace {
@@ -65,6 +66,7 @@ TEST(TrimmerTest, ItTrimsAfterAWholeIdleIntervalAndThenSleeps) {
 }
 
 TEST(TrimmerTest, NoRecordAndNoPieceLosesAByteToATrim) {
+  if (!SystemDiscardsPages()) GTEST_SKIP() << kKeepsPages;
   EnableCheapWakeups();
   const auto [pairing, other] = BothEnds();
   const RingMemory ring{pairing.memory.data() + PairLayout::RingOffset(0),
@@ -72,7 +74,7 @@ TEST(TrimmerTest, NoRecordAndNoPieceLosesAByteToATrim) {
   Trimmer trimmer([] {});
   RingTrim trim(&trimmer, ring);
   BounceBuffer buffer(&trimmer, {pairing.mine().slot_holders,
-                                 pairing.memory.data() + PairLayout::BounceOffset(0, true), 2});
+                                 pairing.memory.data() + PairLayout::BounceOffset(0, true), 1});
   RingWriter writer(ring);
   RingReader reader(ring);
   std::atomic<uint64_t> rounds = 0;

@@ -8,6 +8,7 @@
 #include "dataplane/library/channel/outbox.h"
 #include "dataplane/library/channel/path_window.h"
 #include "dataplane/library/mover/staging.h"
+#include "tests/unit/library/discarding.h"
 
 namespace weft {
 namespace {
@@ -53,6 +54,7 @@ class SparePagesTest : public ::testing::Test {
 };
 
 TEST_F(SparePagesTest, StagingKeepsWhatIsInUseAndGivesBackTheRestWhenIdle) {
+  if (!SystemDiscardsPages()) GTEST_SKIP() << kKeepsPages;
   for (int round = 0; round < 2; ++round) {
     const std::vector<StagedSpan> spans = FillStaging();
     ASSERT_GE(staging_.bytes_in_use(), 2 * kMiB);
@@ -77,6 +79,7 @@ TEST_F(SparePagesTest, StagingThatADeviceMayHoldKeepsItsPages) {
 }
 
 TEST_F(SparePagesTest, AnOutboxShrinksUnderALightLoad) {
+  if (!SystemDiscardsPages()) GTEST_SKIP() << kKeepsPages;
   Outbox outbox(layout_.outbox(), file_.get(), UplinkLayout::kOutboxOffset, &trimmer_);
   Outbox::Chain chain{.peer = 1};
   const std::vector<std::byte> bytes(16 * kKiB, std::byte{9});

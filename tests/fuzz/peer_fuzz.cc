@@ -11,6 +11,8 @@
 namespace weft::fuzz {
 namespace {
 
+using namespace gateway;  // NOLINT(google-build-using-namespace)
+
 constexpr FabricId kFabric = 1;
 constexpr FabricId kOtherFabric = 2;
 constexpr RegionKey kKey = 0x11;
@@ -49,11 +51,11 @@ struct Gateway {
   const std::unique_ptr<UdpLink> link =
       UdpLink::Open({.listen = *IpPort::Parse("127.0.0.1:0")}).OrThrow();
   const IpPort address = link->local_address();
-  gateway::CallQueue calls{UniqueFd()};
-  gateway::Events events{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
+  CallQueue calls{UniqueFd()};
+  Events events{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
   JobGroup jobs;
-  gateway::SharedState shared{calls, events, jobs};
-  gateway::Shard shard{*link, address, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared};
+  SharedState shared{calls, events, jobs};
+  Shard shard{*link, address, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared};
 };
 
 class Pair {
@@ -92,8 +94,8 @@ class Pair {
   }
 
  private:
-  static gateway::PeerGateway& Hold(Gateway& from, const Gateway& to) {
-    gateway::PeerGateway& peer = *from.shard.Reach(kFabric, to.address).OrThrow();
+  static PeerGateway& Hold(Gateway& from, const Gateway& to) {
+    PeerGateway& peer = *from.shard.Reach(kFabric, to.address).OrThrow();
     peer.Hold();
     return peer;
   }
@@ -124,8 +126,8 @@ class Pair {
 
   Gateway tested_;
   Gateway player_;
-  gateway::PeerGateway& to_tested_ = Hold(player_, tested_);
-  gateway::PeerGateway& to_player_ = Hold(tested_, player_);
+  PeerGateway& to_tested_ = Hold(player_, tested_);
+  PeerGateway& to_player_ = Hold(tested_, player_);
   const std::shared_ptr<const Mapping> own_ = AddRegion(kFabric, kKey, std::byte{1});
   const std::shared_ptr<const Mapping> foreign_ = AddRegion(kOtherFabric, kForeignKey, kSecret);
   Instant now_ = Now();

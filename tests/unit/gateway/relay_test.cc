@@ -130,11 +130,14 @@ TEST_F(RelayTest, ASleepingSenderIsWokenForRoomAndNotForEachRecord) {
     // This runs between two passes, so the one that took the record has rung if it ever will.
     a_->GetStats();
   };
-  a_->GetStats();
-  asleep.Raise();
-  send(1, 8);
-  EXPECT_TRUE(asleep.raised());
-  for (uint32_t i = 0; i < kUplinkBytesBetweenWakeups / kKiB; ++i) send(2 + i, kKiB);
+  uint32_t sequence = 0;
+  // News of the route's round trip wakes it too, now and then.
+  EXPECT_TRUE(Eventually([&] {
+    asleep.Raise();
+    send(++sequence, 8);
+    return asleep.raised();
+  }));
+  for (uint32_t i = 0; i < kUplinkBytesBetweenWakeups / kKiB; ++i) send(++sequence, kKiB);
   EXPECT_FALSE(asleep.raised());
 }
 

@@ -146,7 +146,7 @@ struct Resolve {
 struct PairIds {
   EndpointId own = 0;
   EndpointId peer = 0;
-  auto operator<=>(const PairIds&) const = default;
+  auto operator<=>(const PairIds&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Asks for Introductions to be sent to both ends of each pair, the peer first. The gateway goes

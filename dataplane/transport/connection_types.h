@@ -29,8 +29,8 @@ inline constexpr size_t kMaxQueuedMessageBytes = 2 * kMiB;
 inline constexpr size_t kMaxPulls = 65536;
 
 struct ConnectionOptions {
-  ConnectionId local_id = 0;   // Arriving packets carry it.
-  ConnectionId remote_id = 0;  // Departing packets carry it, and so does the peer's reset.
+  ConnectionId local_id = 0;        // Arriving packets carry it.
+  ConnectionId remote_id = 0;       // Departing packets carry it, and so does the peer's reset.
   size_t max_datagram_size = 1452;  // From Link::MaxDatagramSize().
   size_t trailer_size = 0;          // What the link adds to each datagram, beyond that size.
   Duration heartbeat_interval = std::chrono::seconds(1);

@@ -1,5 +1,6 @@
 #include "service/peering/dialler.h"
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/gateway/node.h"
 #include "service/peering/offers.h"
@@ -64,7 +65,7 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   const absl::Status verdict = call.AwaitVerdict(
       *stub->AsyncHandshake(&call.context(), request, completions_.queue()), response);
   if (call.met_other_release()) {
-    ReportOtherVersion(refusals_, info, peer.ToString(), std::string(verdict.message()));
+    ReportOtherVersion(refusals_, info, peer.ToString(), absl::StrCat(verdict.message()));
   }
   WEFT_RETURN_IF_ERROR(verdict);
   return Finish(fabric, peer, *offer, *transports, response);

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/gateway/node.h"
@@ -91,7 +92,7 @@ class PeerClient::Impl {
       absl::Status status = call.AwaitVerdict(
           *((*stub).*method)(&call.context(), request, completions_.queue()), response);
       if (call.met_other_release()) {
-        peering::ReportOtherVersion(refusals_, fabric, target, std::string(status.message()));
+        peering::ReportOtherVersion(refusals_, fabric, target, absl::StrCat(status.message()));
       }
       KeepChannel(target, absl::IsUnavailable(status) ? nullptr : stub);
       return status;

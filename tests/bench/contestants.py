@@ -44,13 +44,12 @@ def _over_tcp(
     name: str, run: Callable[..., float], rig: Rig, row: Row, *more: object
 ) -> list[Contestant]:
     """A peer under each congestion control, of which the better then counts."""
-    return [
-        _entry(
-            *(f"{name}, {control}" if control else name, "best peer", run, rig),
-            *(dataclasses.replace(row, congestion_control=control), *more),
-        )
-        for control in rig.congestion_controls()
-    ]
+    contestants = []
+    for control in rig.congestion_controls():
+        title = f"{name}, {control}" if control else name
+        under_control = dataclasses.replace(row, congestion_control=control)
+        contestants.append(_entry(title, "best peer", run, rig, under_control, *more))
+    return contestants
 
 
 def _peer(

@@ -57,7 +57,7 @@ def _flood(rig: Rig, source: Gateway, target: Gateway) -> Iterator[Exercise]:
 def _bytes_a_second(sink: Exercise, since: float) -> float:
     """From the last report before that time until the first one from now on."""
     now = time.monotonic()
-    wait_until(lambda: sink.events("progress")[-1]["clock"] > now, "the flood to go on")
+    wait_until(lambda: float(sink.events("progress")[-1]["clock"]) > now, "the flood to go on")
     reports = sink.events("progress")
     reports = reports[max(i for i, each in enumerate(reports) if each["clock"] <= since) :]
     # Several messages may share the link and end together, so two reports alone would mislead.

@@ -242,6 +242,7 @@ TEST_P(Conformance, TheLongestListsOfOddSizesMayBeOnBothSidesAndBeCancelled) {
     const Window window = Expose(exposure, 16 * kMaxPieces);
     const auto there = OddPieces(window.bytes, random);
     std::vector<RemoteRange> ranges;
+    ranges.reserve(there.size());
     for (const auto piece : there) {
       ranges.push_back(window.Range(piece.data() - window.bytes.data(), piece.size()));
     }

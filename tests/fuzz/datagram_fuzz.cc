@@ -201,8 +201,10 @@ std::vector<std::string> Seeds() {
       stream(1, message.size(), message) + stream(0, 0, message),
       stream(0, 2 * wire::kSureStreamWindow, message) +
           stream(1, wire::kStreamWindow - message.size(), message) + stream(2, 0, message),
-      stream(0, 0, Record(RecordKind::kSlice, Pack(wire::Slice{2 * kSlice - 1, {.length = 9}, 0, 9}))),
-      stream(0, 0, slice) + Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * wire::kStreamWindow)) +
+      stream(0, 0,
+             Record(RecordKind::kSlice, Pack(wire::Slice{2 * kSlice - 1, {.length = 9}, 0, 9}))),
+      stream(0, 0, slice) +
+          Burst(frames(1) + ack + Pack(FrameType::kCredit, 2 * wire::kStreamWindow)) +
           stream(2, slice.size(), Record(RecordKind::kCancelSlice, Pack(kSlice))),
       stream(0, 0, Record(RecordKind::kVerdict, Pack(wire::Verdict{kSlice, 5}))),
       Burst(frames(0) + Pack(FrameType::kReceipt, wire::Receipt{100, 1, 10})),

@@ -102,7 +102,8 @@ class Pair {
 
   // The mapping goes on beyond the region.
   std::shared_ptr<const Mapping> AddRegion(FabricId fabric, RegionKey key, std::byte content) {
-    auto memory = std::make_shared<const Mapping>(Mapping::MapSparse(-1, 2 * kRegionSize).OrThrow());
+    auto memory =
+        std::make_shared<const Mapping>(Mapping::MapSparse(-1, 2 * kRegionSize).OrThrow());
     std::ranges::fill(memory->bytes(), kSecret);
     std::ranges::fill(memory->bytes().first(kRegionSize), content);
     tested_.shared.regions

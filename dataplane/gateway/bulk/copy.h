@@ -75,9 +75,9 @@ struct Copy {
   uint64_t local_extent = 0;  // How far a peer's write reaches, if this is only a part of it.
   PullSource remote;
   std::optional<EarlyNotice> notice;  // Only a push can have one, at both of its gateways.
-  CopyListsPtr lists;            // Null if both sides are one range.
-  SharePtr share;                // The domain that a started pull or push counts against.
-  PullMethod* method = nullptr;  // Set for as long as that method is at work on a pull.
+  CopyListsPtr lists;                 // Null if both sides are one range.
+  SharePtr share;                     // The domain that a started pull or push counts against.
+  PullMethod* method = nullptr;       // Set for as long as that method is at work on a pull.
 };
 
 // Copies move in memory whenever one is added, so a reference to one lasts only until then.

@@ -25,7 +25,7 @@ HeldLeases::Handle HeldLeases::Find(Instant now, const PullSource& source, uint6
   if (!RangeFits(source.offset, source.checked_bytes(), UINT64_MAX)) return nullptr;
   const uint64_t offset = source.offset + at;
   for (auto next = open_.upper_bound({owner, key, offset}); next != open_.end();) {
-    const Handle lease = (next++)->second;
+    Handle lease = (next++)->second;
     if (lease->terms.name[0] != owner || lease->terms.name[1] != key) break;
     if (now >= lease->expiry) {
       Close(*lease);

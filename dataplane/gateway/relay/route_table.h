@@ -84,7 +84,7 @@ class Route {
   const absl::flat_hash_map<EndpointId, Flow>& flows() const { return flows_; }
 
   PeerGateway& peer;
-  RouteId id = 0;  // It is what the last kRouteUp said, or 0 while the route is down.
+  RouteId id = 0;              // It is what the last kRouteUp said, or 0 while the route is down.
   std::unique_ptr<Line> line;  // It is null unless records wait.
   Duration told_round_trip{};
 

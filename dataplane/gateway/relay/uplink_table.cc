@@ -97,7 +97,8 @@ void UplinkTable::ParkQuiet(Instant now) {
 void UplinkTable::ParkFrom(std::vector<Uplink*>::iterator first) {
   if (first == hot_.end()) return;
   bool any_spared = false;
-  for (Uplink* uplink : std::span(first, hot_.end())) any_spared |= uplink->activity().BeginParking();
+  for (Uplink* uplink : std::span(first, hot_.end()))
+    any_spared |= uplink->activity().BeginParking();
   SleepBarrier(any_spared);
   hot_.erase(std::remove_if(first, hot_.end(), FinishParking), hot_.end());
 }

@@ -42,12 +42,12 @@ struct OpOutcome {
 
 // The operation's dealings with its other half, in the peer's library.
 struct OpExchange {
-  uint64_t other_half = 0;     // Its id there, or 0 while that is unknown.
-  uint64_t fetched = 0;        // The bytes of the peer's loans that have arrived.
-  uint64_t envelope_loan = 0;  // The key of the loan that went with the envelope or the request.
-  uint32_t mark = 0;           // It is transmitted once the channel has passed this.
-  bool awaits_done = false;    // The peer has yet to send its kDone.
-  bool owes_receipt = false;   // We send a kDone when it ends.
+  uint64_t other_half = 0;        // Its id there, or 0 while that is unknown.
+  uint64_t fetched = 0;           // The bytes of the peer's loans that have arrived.
+  uint64_t envelope_loan = 0;     // The key of the loan that went with the envelope or the request.
+  uint32_t mark = 0;              // It is transmitted once the channel has passed this.
+  bool awaits_done = false;       // The peer has yet to send its kDone.
+  bool owes_receipt = false;      // We send a kDone when it ends.
   bool has_early_notice = false;  // Its pushes carry one.
 };
 

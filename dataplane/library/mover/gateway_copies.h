@@ -32,7 +32,7 @@ struct CopyRequest {
   uint64_t remote_offset = 0;
   // No byte moves unless the remote key opens this many from `remote_offset` on, too.
   uint64_t remote_extent = 0;
-  bool continues = false;  // An earlier copy was of the same operation.
+  bool continues = false;             // An earlier copy was of the same operation.
   std::optional<EarlyNotice> notice;  // It travels with each push.
 };
 

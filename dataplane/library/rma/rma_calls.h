@@ -1,7 +1,7 @@
 // Reads, writes and atomics: checking the program's calls, the three ways to reach a target (by a
 // mapping, by the gateways, by a request to the peer's library), grants, and serving requests.
 //
-// May use: api/include, dataplane/base, dataplane/library/buffers,
+// May use: api/include, dataplane/base, dataplane/formats, dataplane/library/buffers,
 // dataplane/library/channel, dataplane/library/core, dataplane/library/messages,
 // dataplane/library/mover, dataplane/memory.
 #pragma once

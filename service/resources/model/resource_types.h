@@ -83,7 +83,7 @@ struct UplinkFiles {
 
   std::shared_ptr<const Mapping> memory;  // It has UplinkLayout::kMappedBytes.
   UniqueFd doorbell;
-  UniqueFd file;  // What `memory` maps the start of.
+  UniqueFd file;                           // What `memory` maps the start of.
   size_t files_for_peers = kMostForPeers;  // How many the gateway keeps besides these.
 };
 

@@ -24,8 +24,9 @@ def _burst(size: int) -> Round:
     pattern = bytes(range(251)) * (_MESSAGES * size // 251 + 1)
     memory = bytearray(pattern if _WORLD.rank == 0 else len(pattern))
     messages = [memoryview(memory)[i * size : (i + 1) * size] for i in range(_MESSAGES)]
-    start: Callable[[memoryview, int], MPI.Request]
-    start = _WORLD.Isend if _WORLD.rank == 0 else _WORLD.Irecv
+    start: Callable[[memoryview, int], MPI.Request] = _WORLD.Irecv
+    if _WORLD.rank == 0:
+        start = _WORLD.Isend
 
     def run() -> None:
         MPI.Request.Waitall([start(message, _OTHER) for message in messages])

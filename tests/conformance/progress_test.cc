@@ -42,8 +42,7 @@ TEST_P(Conformance, ARegistrationIsServedOnlyWhileItsOwnerMakesProgress) {
   EXPECT_OK(Next(a()).status);
 }
 
-TEST_P(Conformance, ALoopOfPollsYieldsToTheGatewayUnlessToldNotTo) {
-  if (direct()) GTEST_SKIP() << "the gateway takes no part";
+TEST_P(BetweenNodes, ALoopOfPollsYieldsToTheGatewayUnlessToldNotTo) {
   Domain domain = AttachFar().OrThrow();
   const auto yields_after_a_message = [&](Party& party) {
     Exchange(a(), party);

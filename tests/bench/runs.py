@@ -119,7 +119,10 @@ def ucx(rig: Rig, row: Row, program: Path, count: int) -> float:
         env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     else:
         env = {"UCX_TLS": "sm,self" if row.cma else "posix,self"}
-    fields = _run_tool(rig, row, command, ("-p", "-p"), env | _QUICK_UCX, rig.host(row))
+    # Debian's UCX hangs with that setting.
+    if not program.is_relative_to("/usr"):
+        env |= _QUICK_UCX
+    fields = _run_tool(rig, row, command, ("-p", "-p"), env, rig.host(row))
     # The overall time and the overall rate say the same. The larger has more digits.
     microseconds, per_second = float(fields[3]), float(fields[-1])
     return microseconds / 1e6 if microseconds * 1e3 > per_second else 1 / per_second

@@ -198,7 +198,8 @@ def test_an_introduction_gives_both_ends_one_memory_and_a_doorbell(gateway, conn
     assert fcntl.fcntl(for_a.fds[0], fcntl.F_GET_SEALS) & SEALS == SEALS
     os.write(for_a.fds[1], b"ring")
     assert os.read(for_b.fds[1], 8) == b"ring"
-    assert "default/default/a reaches default/other/b over shm" in gateway.log()
+    line = "default/default/a reaches default/other/b over shm"
+    wait_until(lambda: line in gateway.log(), "the pair to be logged")
 
     assert left.introduce(a, a).code == Code.INVALID_ARGUMENT
     assert not left.events

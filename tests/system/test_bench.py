@@ -58,8 +58,7 @@ def test_every_row_runs_with_every_contestant(testbed, network, tool, page):
         "WEFT_BUILD_DIR": str(BUILD_DIR),
         "WEFT_BIN_DIR": str(BIN_DIR),
     }
-    # On a busy machine each of a peer's operations may take a time slice, so there must be few.
-    options = ["--samples=1", "--seconds=0.0001", "--shrink=50", f"--json={report}"]
+    options = ["--samples=1", "--seconds=0.001", "--shrink=50", f"--json={report}"]
     options += ["--sizes", 8192, 300_000]
 
     bench = testbed.spawn([sys.executable, "-m", "bench", *options], env)

@@ -245,7 +245,7 @@ WAITS = {
     "notification": "a.notification()",
     "resolve": "a.resolve('nobody', timeout=None)",
     "attach": "weft.attach(socket=os.environ['WEFT_SOCKET'] + '.absent', timeout=None)",
-    "gateway": "os.kill(gateway, signal.SIGSTOP); domain.create_region(1)",
+    "gateway": "stop_gateway(); domain.create_region(1)",
     "asyncio": "asyncio.run(a.receive_async(buffer))",
 }
 STILL_PINNED = {"wait", "behind a thread", "room"}
@@ -263,6 +263,13 @@ def test_ctrl_c_ends_every_wait(script, gateway):
                 with contextlib.suppress(weft.CancelledError):
                     wait()
             threading.Thread(target=run).start()
+
+        def stop_gateway():
+            os.kill(gateway, signal.SIGSTOP)
+            # Its threads stop one by one, and any of them might still answer.
+            tasks = pathlib.Path(f"/proc/{gateway}/task")
+            while not all(") T " in stat.read_text() for stat in tasks.glob("*/stat")):
+                os.sched_yield()
 
         def announce(number):
             while ") S " not in pathlib.Path("/proc/self/stat").read_text():

@@ -134,7 +134,10 @@ void Ledger::Notify(const Party& party, const Completion& completion) {
   // The owner takes what has been read for its own again.
   reads ? Wipe(entry.window->View(entry.offset, entry.buffer.size())) : CheckLanded(entry);
   for (const Entry& earlier : entries_) {
-    const bool came_first = earlier.has_data && earlier.party == entry.party &&
+    // The owner of a registration hears of a read only once no device can be reading it.
+    const bool may_lag = earlier.operation == Operation::kRead &&
+                         earlier.window->kind == Window::Kind::kRegistration;
+    const bool came_first = earlier.has_data && !may_lag && earlier.party == entry.party &&
                             earlier.peer == &party && earlier.ended &&
                             earlier.error == ErrorCode::kOk && earlier.next_id_at_end <= entry.id;
     Check(!came_first || earlier.notified, entry, "notified ahead of one that had ended");

@@ -70,7 +70,8 @@ class Node {
   // The region's file lost pages, so every access answers kDataLoss. RemoveRegion is still due.
   void OnRegionFaulted(std::function<void(RegionKey write_key)> handler);
 
-  // Adds the fabric, or updates it. A new link policy replaces its connections.
+  // Adds the fabric, or updates it. A new link policy or a shorter timeout replaces its
+  // connections.
   void SetFabric(const FabricConfig& fabric);
   // Ends its connections. Its endpoints and regions are removed separately, before or after.
   Withdrawal RemoveFabric(FabricId fabric);

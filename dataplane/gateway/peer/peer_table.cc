@@ -23,10 +23,13 @@ PeerTable::PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& obs
 
 void PeerTable::SetFabric(const FabricConfig& config) {
   Fabric& fabric = fabrics_[config.id];
-  if (fabric.config.links != config.links) {
-    for (const auto& [address, entry] : fabric.peers) {
-      entry->second->Reconnect("the fabric's transport policy changed");
-    }
+  const auto reconnect = [&](const char* cause) {
+    for (const auto& [address, entry] : fabric.peers) entry->second->Reconnect(cause);
+  };
+  if (fabric.config.links != config.links) reconnect("the fabric's transport policy changed");
+  // A connection's heartbeats suit the timeout that it began with, and could outlast a shorter one.
+  if (config.peer_timeout < fabric.config.peer_timeout) {
+    reconnect("the fabric's peer_timeout was shortened");
   }
   fabric.config = config;
 }

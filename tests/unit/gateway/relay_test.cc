@@ -330,6 +330,16 @@ TEST_F(RelayTest, RouteFailsAfterTheGraceAndThenAfterTheTimeout) {
   expect_failure("peer_timeout");
 }
 
+TEST_F(RelayTest, AShorterTimeoutGetsAConnectionWithHeartbeatsToMatch) {
+  Introduce();
+  a_->SetFabric({.id = kFabric, .name = "f", .peer_timeout = kPatience});
+  sender_.Expect(kRouteDown);
+  const RouteId route = sender_.Expect(kRouteUp).As<RouteNotice>().route;
+  EXPECT_NE(route, route_);
+  a_->SetFabric({.id = kFabric, .name = "f", .peer_timeout = 2 * kPatience});
+  sender_.Settle(route);
+}
+
 TEST_F(RelayTest, RefusalAndBadAddressFailAtOnce) {
   FakeLibrary other(kOtherFabric);
   other.Attach(*a_);

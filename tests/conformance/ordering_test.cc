@@ -62,6 +62,8 @@ TEST_P(BetweenNodes, WhatCompletedAsTransmittedOutlivesItsNode) {
   ASSERT_OK(b()->Receive(into));
   EXPECT_OK(Next(b()).status);
   EXPECT_TRUE(HasPattern(into, 1));
+  // To close, `a` waits for a gateway that can take its other message.
+  near().Start();
 }
 
 // Posts writes, reads and additions on the same bytes without waiting, and then a message.

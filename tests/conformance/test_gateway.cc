@@ -85,8 +85,8 @@ std::string HttpGet(const std::string& host_port, const std::string& path) {
 
 }  // namespace
 
-ScratchDirectory::ScratchDirectory()
-    : path_(std::filesystem::temp_directory_path() / ("weft-" + std::to_string(RandomId()))) {
+// It is in memory, because a busy disk can hold a gateway up for longer than a test's timeouts.
+ScratchDirectory::ScratchDirectory() : path_("/dev/shm/weft-test-" + std::to_string(RandomId())) {
   std::filesystem::create_directory(path_);
 }
 

@@ -65,7 +65,8 @@ def _start(testbed: Testbed, reads: bool) -> list[Counted]:
             output, f"--dump-before={callgrind.find_pass_function(symbols)}"
         )
         # So short a spin leaves few idle passes, each of which costs a dump.
-        gateway = testbed.gateway("--spin", "1us", host=instance.host.within(*counting))
+        flags = ("--spin", "1us", *testbed.regions_in_memory())
+        gateway = testbed.gateway(*flags, host=instance.host.within(*counting))
         gateway.host = LOCAL  # For its clients.
         gateway.ctl("update", "fabric", "default", "--transport-policy", "shm,efa")
         ends.append(Counted(gateway, output))

@@ -53,7 +53,10 @@ class Demo:
             print("  Every time and rate between A and B is the model's, and not EFA's.")
             model = EfaModel(testbed.directory / "efa")
             hosts = [model.instance(devices=4).host for _ in hosts]
-        self.a, self.b = (testbed.gateway(host=host) for host in hosts)
+        self.a, self.b = (
+            testbed.gateway(*(testbed.regions_in_memory() if on_model else ()), host=host)
+            for host in hosts
+        )
         self.a.host = self.b.host = LOCAL  # Only gateways touch devices.
         self.gateways = {"A": self.a, "B": self.b}
         for name, gateway in self.gateways.items():

@@ -17,7 +17,8 @@ def start_gateway(
     testbed: Testbed, ip: str, port: int, transport: str, pollers: int, host: Host
 ) -> Gateway:
     """A gateway that never falls back, and whose default domain's labels describe the machine."""
-    gateway = testbed.gateway("--pollers", pollers, host=host, ip=ip, start=False)
+    flags = ("--pollers", pollers, *testbed.regions_in_memory())
+    gateway = testbed.gateway(*flags, host=host, ip=ip, start=False)
     gateway.port = port
     gateway.address = f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
     gateway.start()

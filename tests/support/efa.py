@@ -14,28 +14,57 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
-from .process import BUILD_DIR, LOCAL, Host
+from .process import BUILD_DIR, CACHE_DIR, LOCAL, Host
 
 LIBRARY = BUILD_DIR / "tests/libweft-efa-model.so"
 _CONTROL = BUILD_DIR / "tests/weft-efa-control"
+
+Instance = Literal["c5n", "p4d", "p5", "p5en"]
+INSTANCE_DEVICES: dict[Instance, int] = {"c5n": 1, "p4d": 4, "p5": 32, "p5en": 16}
 
 Disturbance = Literal[
     "none", "refuse-deregistration", "stall-deregistration", "stall-large-registration"
 ]
 
 
+@dataclass(frozen=True)
+class RdmaCore:
+    """An installation of libibverbs and libefa, with the programs and the libfabric beside it."""
+
+    prefix: Path
+    # Loaded first, these take the place of Debian's. None of the prefix's other libraries do.
+    preloads: tuple[str, ...] = ()
+
+    def program(self, name: str) -> Path:
+        return self.prefix / "bin" / name
+
+    def libraries(self) -> list[Path]:
+        return [self.prefix / "lib" / name for name in self.preloads]
+
+
+DEBIAN_RDMA_CORE = RdmaCore(Path("/usr"))
+NEWER_RDMA_CORE = RdmaCore(CACHE_DIR / "peers", ("libibverbs.so.1", "libefa.so.1"))
+
+
 class Profile(TypedDict, total=False):
     """What kind of instance to model. efa_model/profile.h has the meanings and defaults."""
 
+    rdma_core: RdmaCore
+    instance: Instance
     devices: int
     other_devices: int
+    numa_nodes: int
     zone: int
     part_id: int
     rdma: Literal["none", "read", "read-write"]
-    library: Literal["v44", "current"]
     rnr_retry: bool
     cq_events: bool
     source_gid: bool
+    low_latency: bool
+    inline_bytes: int
+    deregistering: Literal["stops", "spares"]
+    forgets_senders: bool
+    checks_cq_room: bool
     stale_qkey: Literal["error", "drop"]
     local_errors: Literal["keep", "kill"]
     max_qp: int
@@ -45,7 +74,9 @@ class Profile(TypedDict, total=False):
     max_mr: int
     max_mr_size: int
     max_rdma_size: int
+    max_pages: int
     memlock: int | Literal["rlimit"]
+    command_us: int
     reorder_us: int
     timeout_ms: int
     error_ppm: int
@@ -74,16 +105,22 @@ class Counters:
     doorbells: int
     rnrs: int
     errors: int
+    # Firmware commands that ran, and those of them that registered memory.
+    commands: int
+    registrations: int
     # Firmware commands that were refused, and 200 a second for each that is stalled.
     disturbed_commands: int
     # Held now, by processes that are alive.
     pds: int
     cqs: int
+    interrupt_cqs: int
     qps: int
+    low_latency_qps: int
     ahs: int
     mrs: int
     remote_read_mrs: int
     pinned_bytes: int
+    pages: int
 
 
 class EfaInstance:
@@ -95,9 +132,11 @@ class EfaInstance:
     def __init__(self, directory: Path, number: int, seed: int, profile: Profile, on: Host) -> None:
         self._directory = directory
         self._number = number
-        self.devices = profile.get("devices", 1)
+        self.devices = profile.get("devices", INSTANCE_DEVICES[profile.get("instance", "c5n")])
         settings = {"dir": directory, "host": number, "seed": seed, **profile}
-        self.env = {"LD_PRELOAD": str(LIBRARY)} | {
+        settings.pop("rdma_core", None)
+        preloads = [LIBRARY, *profile.get("rdma_core", DEBIAN_RDMA_CORE).libraries()]
+        self.env = {"LD_PRELOAD": ":".join(map(str, preloads))} | {
             f"WEFT_EFA_MODEL_{name.upper()}": str(int(value) if isinstance(value, bool) else value)
             for name, value in settings.items()
         }
@@ -109,8 +148,8 @@ class EfaInstance:
 
     def hw_counters(self, device: int = 0) -> Path:
         """The port's counter files, which lag by about 0.1 s. One that is removed stays so."""
-        root = self._directory / f"host-{self._number}" / self.device_name(device)
-        return root / "ports/1/hw_counters"
+        root = self._directory / f"host-{self._number}/class/infiniband"
+        return root / self.device_name(device) / "ports/1/hw_counters"
 
     def counters(self, device: int | None = None) -> Counters:
         totals = {field.name: 0 for field in dataclasses.fields(Counters)}
@@ -147,6 +186,10 @@ class EfaInstance:
     def disturb_commands(self, how: Disturbance, device: int | None = None) -> None:
         """Those commands fail, or wait, until this is called again. Large is 16 MiB or more."""
         self._control(device, "disturb", how)
+
+    def allow_commands(self, count: int | None) -> None:
+        """The devices run that many more firmware commands in all, and stall the rest."""
+        self._control(0, "allow", "all" if count is None else count)
 
     def kill_qps(self, device: int | None = None) -> int:
         """Moves queue pairs to the error state, and returns how many there were."""

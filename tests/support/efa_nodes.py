@@ -22,6 +22,8 @@ class EfaNodes:
     def start(self, *flags: object, policy: str = "", **profile: Unpack[Profile]) -> EfaNode:
         """A new instance with a gateway. `policy` is for its default fabric."""
         instance = self._model.instance(**profile)
+        if "--region-dir" not in flags:
+            flags += self._testbed.regions_in_memory()
         gateway = self._testbed.gateway(*flags, host=instance.host)
         if policy:
             set_policy(gateway, policy)

@@ -23,6 +23,7 @@ class Testbed:
         self.network = Network(self.directory)
         self._gateways: list[Gateway] = []
         self._processes: list[Process] = []
+        self._region_dirs: list[Path] = []
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +40,11 @@ class Testbed:
         if start:
             gateway.start()
         return gateway
+
+    def regions_in_memory(self) -> tuple[str, Path]:
+        """Flags for a gateway with EFA devices, which cannot read into a file on a disk."""
+        self._region_dirs.append(Path(tempfile.mkdtemp(prefix="weft-", dir="/dev/shm")))
+        return "--region-dir", self._region_dirs[-1] / "regions"
 
     @functools.cached_property
     def pki(self) -> Pki:
@@ -91,7 +97,8 @@ class Testbed:
         for gateway in self._gateways:
             gateway.kill()
         self.network.close()
-        shutil.rmtree(self.directory)
+        for directory in (self.directory, *self._region_dirs):
+            shutil.rmtree(directory)
 
     def _log_path(self, name: str) -> Path:
         return self.directory / f"{name}-{len(self._processes) + 1}.log"

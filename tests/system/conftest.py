@@ -9,6 +9,7 @@ import pytest
 
 from support import Testbed, find_tool, namespaces_unavailable
 from support.attach_client import AttachClient
+from support.efa import DEBIAN_RDMA_CORE, NEWER_RDMA_CORE
 from support.efa_nodes import EfaNodes
 
 
@@ -64,6 +65,14 @@ def network(testbed):
 def efa_nodes(testbed, seed):
     """efa_nodes.start(devices=4) is a gateway on an instance of the EFA model."""
     return EfaNodes(testbed, seed)
+
+
+@pytest.fixture(params=[DEBIAN_RDMA_CORE, NEWER_RDMA_CORE], ids=["debian", "newer"])
+def rdma_core(request):
+    """Runs the test on each installation of libibverbs and libefa."""
+    if not request.param.program("ibv_devinfo").exists():
+        pytest.skip(f"{request.param.prefix} has no rdma-core")
+    return request.param
 
 
 @pytest.fixture

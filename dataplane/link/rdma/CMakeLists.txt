@@ -1,4 +1,4 @@
-pkg_check_modules(RDMA_CORE REQUIRED IMPORTED_TARGET libefa libibverbs)
+pkg_check_modules(RDMA_CORE REQUIRED IMPORTED_TARGET GLOBAL libefa libibverbs)
 
 weft_sources(sources .)
 add_library(weft_rdma STATIC ${sources})

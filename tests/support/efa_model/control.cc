@@ -25,10 +25,15 @@ void Control::DisturbCommands(Rail rail, Disturbance disturbance) {
   StateOf(rail).disturbance = disturbance;
 }
 
+void Control::AllowCommands(uint32_t host, std::optional<uint64_t> count) {
+  network_.host(host).commands_left = count ? *count + 1 : 0;
+}
+
 int Control::KillQps(Rail rail) {
   int killed = 0;
-  for (const OwnerId id : StateOf(rail).qps) {
-    const auto mailbox = network_.Alive(id) ? network_.OpenMailbox(id) : nullptr;
+  for (const QpPlace& place : StateOf(rail).qps) {
+    const OwnerId id = place.owner;
+    const auto mailbox = network_.Alive(id) ? OpenMailbox(place, id) : nullptr;
     if (!mailbox) continue;
     mailbox->receiving = false;
     mailbox->killed = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -31,6 +32,8 @@ class Control {
                    Requests into = Requests::kAll);
 
   void DisturbCommands(Rail rail, Disturbance disturbance);
+  // The host's devices run this many more commands in all, and stall the rest. No count ends that.
+  void AllowCommands(uint32_t host, std::optional<uint64_t> count);
 
   // Moves the device's QPs to the error state, and returns how many it had.
   int KillQps(Rail rail);

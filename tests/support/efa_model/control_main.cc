@@ -21,6 +21,7 @@ namespace {
                                  Fail the next requests
   disturb none|refuse-deregistration|stall-deregistration|stall-large-registration
                                  Make those commands fail, or wait, until the next disturb
+  allow COUNT|all                Let the host run that many more commands, and stall the rest
   kill-qps                       Move QPs to the error state, and print how many
 )",
              stderr);
@@ -69,6 +70,9 @@ void Run(Control& control, Rail rail, const std::vector<std::string>& words) {
                         RequestsNamed(words[3]));
   } else if (is("disturb", 1)) {
     control.DisturbCommands(rail, DisturbanceNamed(words[1]));
+  } else if (is("allow", 1)) {
+    control.AllowCommands(
+        rail.host, words[1] == "all" ? std::nullopt : std::optional(Number(words[1], INT64_MAX)));
   } else if (is("kill-qps", 0)) {
     std::printf("%d\n", control.KillQps(rail));
   } else {

@@ -1,5 +1,6 @@
 #include "tests/support/efa_model/delivery.h"
 
+#include <infiniband/verbs.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -48,7 +49,7 @@ int64_t CopyPieces(Request& request, pid_t target, uint64_t local, uint64_t remo
 
 uint32_t Delivery::CheckLocally(const Request& request) const {
   if (request.qp == nullptr) return kOk;
-  if (!request.ah_was_valid) return kInvalidAh;
+  if (request.ah == nullptr) return kInvalidAh;
   if (request.ah->generation != request.ah_generation) return kFlushed;
   return CheckMemory(request);
 }
@@ -57,10 +58,9 @@ uint32_t Delivery::CheckMemory(const Request& request) const {
   const bool send = request.operation == Operation::kSend;
   if (request.length() > (send ? kMaxMessageBytes : node_.profile().max_rdma_size)) return kTooLong;
   if (request.inline_data) return kOk;
-  if (!send && request.sges.empty()) return kBadLocalKey;
-  for (const ibv_sge& sge : request.sges) {
-    if (send && sge.length == 0) continue;
-    if (!Resolve(node_.process(), request.pd, sge, LocalAccess(request))) return kBadLocalKey;
+  for (const MemorySpan& span : request.spans) {
+    if (send && span.length == 0) continue;
+    if (!node_.process().Resolve(request.pd, span, LocalAccess(request))) return kBadLocalKey;
   }
   return kOk;
 }
@@ -84,7 +84,7 @@ std::optional<uint32_t> Delivery::Attempt(Request& request) {
 }
 
 void Delivery::MaybeSend(Request& request) {
-  if (request.operation == Operation::kSend && request.ah_was_valid &&
+  if (request.operation == Operation::kSend && request.ah != nullptr &&
       CheckMemory(request) == kOk && node_.OneIn(2)) {
     Attempt(request);
   }
@@ -96,12 +96,12 @@ uint64_t Delivery::Gather(const Request& request, std::byte* out) const {
     return 0;
   }
   uint64_t from_regions = 0;
-  for (const ibv_sge& sge : request.sges) {
-    const auto range = Resolve(node_.process(), request.pd, sge, 0);
-    if (!range || sge.length == 0) continue;
-    std::memcpy(out, AsPointer(range->address), sge.length);
-    out += sge.length;
-    if (range->region) from_regions += sge.length;
+  for (const MemorySpan& span : request.spans) {
+    const auto range = node_.process().Resolve(request.pd, span, 0);
+    if (!range || span.length == 0) continue;
+    std::memcpy(out, AsPointer(range->address), span.length);
+    out += span.length;
+    if (range->region) from_regions += span.length;
   }
   return from_regions;
 }
@@ -109,12 +109,13 @@ uint64_t Delivery::Gather(const Request& request, std::byte* out) const {
 Mailbox* Delivery::FindDestination(const Request& request) {
   if (request.destination_qpn >= kMaxQps) return nullptr;
   Network& network = node_.network();
-  const OwnerId id = network.device(request.destination).qps[request.destination_qpn];
+  const QpPlace& place = network.device(request.destination).qps[request.destination_qpn];
+  const OwnerId id = place.owner;
   Peer& peer = peers_[{request.destination, request.destination_qpn}];
   if (!network.Alive(id)) {
     peer = {};
-  } else if (peer.id != id) {
-    peer = {id, network.OpenMailbox(id)};
+  } else if (peer.id != id || peer.mailbox == nullptr) {
+    peer = {id, OpenMailbox(place, id)};
   }
   const bool usable = peer.mailbox && peer.mailbox->receiving && peer.mailbox->srd == request.srd;
   return usable ? peer.mailbox.get() : nullptr;
@@ -123,24 +124,17 @@ Mailbox* Delivery::FindDestination(const Request& request) {
 uint32_t Delivery::Send(Request& request, Mailbox& mailbox) {
   const bool from_write = request.operation == Operation::kWrite;
   const uint64_t length = from_write ? 0 : request.length();
-  Mailbox::Receive receive{};
-  uint64_t taken = mailbox.taken;
-  for (;;) {
-    uint32_t refusal = kOk;
-    if (taken == mailbox.posted) {
-      refusal = kReceiverNotReady;
-    } else {
-      receive = mailbox.ring[taken % mailbox.depth];
-      if (length + (request.srd ? 0 : kGrhBytes) > receive.capacity) refusal = kReceiveTooSmall;
-    }
-    // A refusal, too, stands only if no other sender has moved the ring meanwhile.
-    if (!mailbox.taken.compare_exchange_strong(taken, taken + (refusal == kOk ? 1 : 0))) continue;
-    if (refusal == kOk) break;
+  const std::optional<uint32_t> index = mailbox.TakePacket();
+  const uint64_t room = length + (request.srd ? 0 : kGrhBytes);
+  const uint32_t refusal =
+      index ? mailbox.TakeReceive(room, mailbox.packets[*index].receive) : kReceiverNotReady;
+  if (!index || refusal != kOk) {
+    if (index) mailbox.states[*index] = PacketState::kFree;
     node_.Count(request.destination, kRxDrops);
     return refusal;
   }
 
-  Packet& packet = mailbox.packet(receive.packet);
+  Packet& packet = mailbox.packets[*index];
   packet.from_write = from_write;
   packet.has_immediate = request.immediate.has_value();
   packet.immediate = request.immediate.value_or(0);
@@ -153,8 +147,9 @@ uint32_t Delivery::Send(Request& request, Mailbox& mailbox) {
   CountTraffic(request.device->number, request.destination, length);
   node_.Count(request.destination, kReceives);
   node_.Count(request.destination, kReceiveBytes, length);
-  packet.arrived = true;
-  if (mailbox.armed) RingDoorbell(node_.network().process(mailbox.process));
+  mailbox.states[*index] = PacketState::kArrived;
+  ++mailbox.arrivals;
+  RingDoorbell(node_.network().process(mailbox.process));
   request.delivered = true;
   return kOk;
 }
@@ -167,19 +162,21 @@ std::optional<uint32_t> Delivery::MovePieces(Request& request, const Mailbox& ma
   if (!mailbox.has_ah_for[source]) return kUnknownToTarget;
 
   const ProcessState& target = node_.network().process(mailbox.process);
-  const ibv_sge& sge = request.sges.front();
+  const MemorySpan& span = request.spans.front();
   const auto resolve_remote = [&] {
-    return Resolve(target, mailbox.pd,
-                   {request.remote_address, sge.length, request.rkey ^ kRemoteKeyBit},
-                   read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+    if (request.remote_memory && node_.profile().reads_outlive_keys) return request.remote_memory;
+    const MemorySpan there{span.length, request.remote.key ^ kRemoteKeyBit, request.remote.address};
+    return request.remote_memory = target.Resolve(
+               mailbox.pd, there, read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
   };
-  const auto local = Resolve(node_.process(), request.pd, sge, LocalAccess(request));
+  const auto local = node_.process().Resolve(request.pd, span, LocalAccess(request));
   const auto remote = resolve_remote();
   if (!local) return kBadLocalKey;
   if (!remote) return kBadRemoteKey;
   request.between_regions = local->region && remote->region;
   if (request.pieces_left.empty()) {
-    request.pieces_left.resize((sge.length + PieceBytes(sge.length) - 1) / PieceBytes(sge.length));
+    const uint64_t piece = PieceBytes(span.length);
+    request.pieces_left.resize((span.length + piece - 1) / piece);
     std::iota(request.pieces_left.begin(), request.pieces_left.end(), 0);
     std::ranges::shuffle(request.pieces_left, node_.random());
   }

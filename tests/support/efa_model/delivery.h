@@ -5,7 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "tests/support/efa_model/objects.h"
+#include "tests/support/efa_model/mailbox.h"
+#include "tests/support/efa_model/request.h"
 
 namespace weft::efa_model {
 

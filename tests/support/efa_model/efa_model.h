@@ -1,26 +1,25 @@
-// A software model of EFA, in place of libibverbs and libefa as rdma-core 44 declares them:
+// A software model of EFA's kernel driver and device, on which the real libibverbs and libefa run:
 //
 //   LD_PRELOAD=build/tests/libweft-efa-model.so WEFT_EFA_MODEL_DIR=DIRECTORY ibv_devinfo
 //
 // Processes that name one directory are on one network. profile.h lists the other variables.
 // control.h injects faults and reads counters, as do weft-efa-control and support/efa.py.
 //
-// The model refuses what EFA refuses. Where the real library would crash, hang or corrupt data, it
-// aborts with a line that starts "efa model:". Its timings say nothing about EFA's.
+// The model refuses what the driver and the device refuse. Where a device would lose data without
+// a sign, it aborts with a line that starts "efa model:". Its timings say nothing about EFA's.
 //
-// Work is done by the process that posted it, while it polls or else on a thread of the model.
-// A send is left in a shared mailbox, and RDMA uses process_vm_readv and process_vm_writev.
-// Processes share no lock, so a stopped or killed one holds up nobody. Hence these limits:
+// system_calls.cc takes the libraries' calls of the kernel, and commands.h answers them. A thread
+// in each process then plays its devices: it polls the doorbells, and wire.h decides what becomes
+// of each request. A send is left in a shared mailbox, and RDMA uses process_vm_readv and
+// process_vm_writev. Processes share no lock, so a stopped or killed one holds up nobody.
+// Hence these limits:
 //  - All processes need one user and one pid namespace, and allow that user to trace them.
 //  - Pages are not pinned: memory must stay mapped while it is registered.
 //  - A stopped process's own work waits, and one that is killed in mid-copy uses up a receive.
-//  - Limits on PDs, CQs, MRs, AHs and locked memory apply to each process, not to their sum.
+//  - Limits other than that on QPs apply to each process, not to their sum.
+//  - A doorbell is only memory, so taking a completion disarms a queue that has just been armed.
 #pragma once
 
-#include <infiniband/efadv.h>
-#include <infiniband/verbs.h>
-
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -56,27 +55,21 @@ inline constexpr uint32_t kMinSendDepth = 32;
 inline constexpr uint32_t kMaxReceiveDepth = 32768;
 inline constexpr uint32_t kMaxSendSges = 2;
 inline constexpr uint32_t kMaxReceiveSges = 3;
-inline constexpr uint32_t kMaxInlineBytes = 32;
 inline constexpr uint32_t kMaxCqEntries = 1 << 20;
 inline constexpr uint32_t kGrhBytes = 40;
 inline constexpr uint8_t kRetryForEver = 7;
+inline constexpr uint8_t kLowLatencyServiceLevel = 8;
 inline constexpr uint16_t kNoAh = 0xffff;
 inline constexpr uint32_t kFirstPartId = 0xefa0;
-// Newer than the headers.
-inline constexpr uint32_t kCapRdmaWrite = 1 << 3;
+// What a program maps by itself is aligned to this, which suits any page size.
+inline constexpr size_t kMappingAlignment = 65536;
 
 [[noreturn]] inline void Abort(const std::string& why) {
   std::fprintf(stderr, "efa model: %s\n", why.c_str());
   std::abort();
 }
 
-// How a verb that returns an object fails.
-inline std::nullptr_t Refuse(int error) {
-  errno = error;
-  return nullptr;
-}
-
-// Verbs carry addresses as integers.
+// Commands and queues carry addresses as integers.
 inline void* AsPointer(uint64_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }

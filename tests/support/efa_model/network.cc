@@ -25,15 +25,13 @@ int CreateFile(const std::string& path, size_t size) {
 }
 
 template <typename T>
-std::shared_ptr<T> MapWhole(int fd, const std::string& path) {
-  struct stat file {};
-  if (fstat(fd, &file) != 0) AbortOnFile(path);
-  const auto size = static_cast<size_t>(file.st_size);
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+std::shared_ptr<T> Map(int fd, uint64_t offset, const std::string& path) {
+  void* address =
+      mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
   if (address == MAP_FAILED) AbortOnFile(path);  // NOLINT(performance-no-int-to-ptr)
   // The files are mostly holes, which read-ahead would fill.
-  madvise(address, size, MADV_RANDOM);
-  return {static_cast<T*>(address), [size](T* mapped) { munmap(mapped, size); }};
+  madvise(address, sizeof(T), MADV_RANDOM);
+  return {static_cast<T*>(address), [](T* mapped) { munmap(mapped, sizeof(T)); }};
 }
 
 struct flock LockOf(uint32_t token) {
@@ -47,7 +45,7 @@ Network::Network(std::string directory) : directory_(std::move(directory)) {
   const std::string path = directory_ + "/network-" + std::to_string(sizeof(NetworkState));
   mkdir(directory_.c_str(), 0700);
   fd_ = CreateFile(path, sizeof(NetworkState));
-  state_ = MapWhole<NetworkState>(fd_, path);
+  state_ = Map<NetworkState>(fd_, 0, path);
   token_ = ++state_->last_token;
   struct flock lock = LockOf(token_);
   if (fcntl(fd_, F_OFD_SETLK, &lock) != 0) AbortOnFile(path);
@@ -64,32 +62,20 @@ bool Network::Alive(OwnerId owner) const {
 
 bool Network::Claim(std::atomic<OwnerId>& place, OwnerId id) const {
   OwnerId previous = place;
-  if (Alive(previous) || !place.compare_exchange_strong(previous, id)) return false;
-  if (previous != 0) RemoveMailbox(previous);
-  return true;
+  return !Alive(previous) && place.compare_exchange_strong(previous, id);
 }
 
-std::shared_ptr<Mailbox> Network::CreateMailbox(OwnerId id, uint32_t depth) const {
-  close(CreateFile(MailboxPath(id), sizeof(Mailbox) + depth * sizeof(Packet)));
-  std::shared_ptr<Mailbox> mailbox = OpenMailbox(id);
-  mailbox->depth = depth;
-  return mailbox;
-}
-
-std::shared_ptr<Mailbox> Network::OpenMailbox(OwnerId id) const {
-  const std::string path = MailboxPath(id);
-  const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (fd < 0 && errno == ENOENT) return nullptr;
-  if (fd < 0) AbortOnFile(path);
-  std::shared_ptr<Mailbox> mailbox = MapWhole<Mailbox>(fd, path);
+std::shared_ptr<Mailbox> OpenMailbox(const QpPlace& place, OwnerId id) {
+  const std::string path = "/proc/" + std::to_string(place.pid) + "/fd/" + std::to_string(place.fd);
+  const uint64_t offset = place.offset;
+  const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return nullptr;
+  OwnerId found = 0;
+  const auto where = static_cast<off_t>(offset + offsetof(Mailbox, id));
+  const bool is_there = pread(fd, &found, sizeof found, where) > 0 && found == id;
+  std::shared_ptr<Mailbox> mailbox = is_there ? Map<Mailbox>(fd, offset, path) : nullptr;
   close(fd);
   return mailbox;
-}
-
-void Network::RemoveMailbox(OwnerId id) const { unlink(MailboxPath(id).c_str()); }
-
-std::string Network::MailboxPath(OwnerId id) const {
-  return directory_ + "/mailbox-" + std::to_string(id);
 }
 
 void RingDoorbell(ProcessState& process) {
@@ -104,18 +90,20 @@ void AwaitDoorbell(ProcessState& process, uint32_t seen,
   syscall(SYS_futex, &process.doorbell, FUTEX_WAIT, seen, timeout ? &wait : nullptr, nullptr, 0);
 }
 
-ibv_gid GidOf(uint32_t device) {
+Gid GidOf(uint32_t device) {
   const auto host = static_cast<uint8_t>(device / kDevicesPerHost);
   const auto index = static_cast<uint8_t>(device % kDevicesPerHost);
-  return {.raw = {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x0e, 0xfa, 0, 0xff, 0xfe, 0, host, index}};
+  return {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x0e, 0xfa, 0, 0xff, 0xfe, 0, host, index};
 }
 
-std::optional<uint32_t> DeviceOf(const ibv_gid& gid) {
-  const uint32_t device = gid.raw[14] * kDevicesPerHost + gid.raw[15];
-  if (device >= kMaxDevices || std::memcmp(GidOf(device).raw, gid.raw, sizeof gid.raw) != 0) {
-    return std::nullopt;
-  }
+std::optional<uint32_t> DeviceOf(const Gid& gid) {
+  const uint32_t device = gid[14] * kDevicesPerHost + gid[15];
+  if (device >= kMaxDevices || GidOf(device) != gid) return std::nullopt;
   return device;
+}
+
+std::string SysfsRoot(const std::string& directory, uint32_t host) {
+  return directory + "/host-" + std::to_string(host);
 }
 
 }  // namespace weft::efa_model

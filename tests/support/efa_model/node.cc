@@ -5,35 +5,20 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 #include <utility>
 
 namespace weft::efa_model {
 namespace {
 
-// The device thread leaves this long for a polling caller to do the work, and to get the lock.
-constexpr std::chrono::microseconds kShortestSleep{50};
+// Nothing tells the device thread that a doorbell was rung, so it looks: often while there is
+// traffic, and then after a part of the time for which all has been quiet.
+constexpr std::chrono::microseconds kShortestNap{25};
+constexpr std::chrono::microseconds kLongestNap{1000};
+constexpr int kNapsPerQuietTime = 8;
 constexpr std::chrono::milliseconds kCounterFileLag{100};
 
-template <size_t Size>
-void CopyName(const std::string& name, char (&field)[Size]) {
-  if (name.size() >= Size) Abort(name + " is too long: choose a shorter directory");
-  name.copy(field, Size);
-}
-
 }  // namespace
-
-std::optional<MemoryRange> Resolve(const ProcessState& process, uint32_t pd, const ibv_sge& range,
-                                   uint32_t access) {
-  const MrState& mr = process.mrs[range.lkey % kMaxMrs];
-  if (range.lkey == 0 || mr.lkey != range.lkey) return std::nullopt;
-  const uint64_t offset = range.addr - mr.iova;
-  const uint64_t length = mr.length;
-  const MemoryRange found{mr.address + offset, mr.region};
-  const bool allowed = mr.pd == pd && (mr.access & access) == access && offset <= length &&
-                       range.length <= length - offset;
-  if (!allowed || mr.lkey != range.lkey) return std::nullopt;
-  return found;
-}
 
 Node& Node::For(const Profile& profile) {
   static std::mutex mutex;
@@ -53,8 +38,15 @@ Node::Node(Profile profile)
   // Under Yama, peers could otherwise not read this process's memory. Fails without Yama.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   JoinNetwork();
-  for (uint32_t i = 0; i < profile_.other_devices; ++i) AddDevice(i, false);
-  for (uint32_t i = 0; i < profile_.devices; ++i) AddDevice(i, true);
+  CreateSysfs(profile_);
+  const uint32_t first = profile_.host * kDevicesPerHost;
+  for (uint32_t i = 0; i < profile_.other_devices; ++i) devices_.emplace_back(*this, first, false);
+  for (uint32_t i = 0; i < profile_.devices; ++i) {
+    DeviceState& state = devices_.emplace_back(*this, first + i, true).state();
+    state.zone = profile_.zone;
+    state.part_id = profile_.part_id;
+    state.present = true;
+  }
 }
 
 void Node::JoinNetwork() {
@@ -70,34 +62,17 @@ void Node::JoinNetwork() {
   state.mr_slots_used = 0;
 }
 
-void Node::AddDevice(uint32_t index, bool efa) {
-  const std::string uverbs = "uverbs" + std::to_string(devices_.size());
-  Device& device = devices_.emplace_back();
-  device.node = this;
-  device.efa = efa;
-  device.number = profile_.host * kDevicesPerHost + index;
-  device.node_type = efa ? IBV_NODE_UNSPECIFIED : IBV_NODE_CA;
-  device.transport_type = efa ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
-  const std::string name = efa ? DeviceName(device.number) : "mlx5_" + std::to_string(index);
-  CopyName(name, device.name);
-  CopyName(uverbs, device.dev_name);
-  CopyName(profile_.directory + "/" + uverbs, device.dev_path);
-  CopyName(efa ? SysfsPath(network_, device.number) : profile_.directory + "/" + name,
-           device.ibdev_path);
-  if (!efa) return;
-  DeviceState& state = network_.device(device.number);
-  if (!state.present) CreateSysfs(network_, device.number);
-  state.zone = profile_.zone;
-  state.part_id = profile_.part_id;
-  state.present = true;
+std::unique_lock<std::mutex> Node::LockForCommand() {
+  ++waiting_commands_;
+  std::unique_lock lock(mutex_);
+  --waiting_commands_;
+  if (ServiceQps()) RingDoorbell(process());
+  return lock;
 }
 
 void Node::Count(uint32_t device, Counter counter, uint64_t amount) {
   network_.device(device).counters[counter] += amount;
-  if (stale_counter_files_.empty()) {
-    write_counters_at_ = Clock::now() + kCounterFileLag;
-    WakeBy(write_counters_at_);
-  }
+  if (stale_counter_files_.empty()) write_counters_at_ = Clock::now() + kCounterFileLag;
   stale_counter_files_.insert(device);
 }
 
@@ -117,8 +92,9 @@ void Node::ReleaseLocalKey(uint32_t lkey) {
   free_mr_slots_.push_back(lkey % kMaxMrs);
 }
 
-void Node::Add(Qp& qp) {
-  qps_.insert(&qp);
+void Node::Add(QueuePair& qp) {
+  qps_.push_back(&qp);
+  RingDoorbell(process());
   if (std::exchange(thread_started_, true)) return;
   // The program does not know of this thread, so none of its signals may land there.
   sigset_t all;
@@ -129,21 +105,22 @@ void Node::Add(Qp& qp) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-void Node::WakeBy(Clock::time_point time) {
-  if (time + 2 * kShortestSleep >= wakes_at_) return;
-  wakes_at_ = Clock::time_point::min();
-  RingDoorbell(process());
+bool Node::ServiceQps() {
+  bool busy = false;
+  for (QueuePair* qp : qps_) busy |= qp->Service();
+  return busy;
 }
 
 void Node::RunDeviceThread() {
   pthread_setname_np(pthread_self(), "efa-model");
+  prctl(PR_SET_TIMERSLACK, 1000);
   CounterFiles files(network_);
-  for (;;) {
+  for (Clock::time_point last_busy = Clock::now();;) {
     const uint32_t doorbell = process().doorbell;
-    auto lock = Lock();
-    wakes_at_ = Clock::time_point::min();
+    while (waiting_commands_ != 0) std::this_thread::yield();
+    std::unique_lock lock(mutex_);
+    if (ServiceQps() || wire_.NextDue() <= Clock::now()) last_busy = Clock::now();
     wire_.Advance();
-    for (Qp* qp : qps_) qp->Service();
     if (Clock::now() >= write_counters_at_) {
       const std::set<uint32_t> stale = std::exchange(stale_counter_files_, {});
       lock.unlock();
@@ -154,11 +131,14 @@ void Node::RunDeviceThread() {
           stale_counter_files_.empty() ? Clock::time_point::max() : Clock::now() + kCounterFileLag;
     }
     const Clock::time_point now = Clock::now();
-    wakes_at_ = std::max(std::min(wire_.NextDue(), write_counters_at_), now + kShortestSleep);
-    std::optional<std::chrono::nanoseconds> timeout;
-    if (wakes_at_ != Clock::time_point::max()) timeout = wakes_at_ - now;
+    const Clock::time_point due = wire_.NextDue();
+    if (due <= now) continue;
+    const Clock::duration nap = std::clamp<Clock::duration>(
+        std::min((now - last_busy) / kNapsPerQuietTime, due - now), kShortestNap, kLongestNap);
+    const bool idle =
+        qps_.empty() && due == Clock::time_point::max() && stale_counter_files_.empty();
     lock.unlock();
-    AwaitDoorbell(process(), doorbell, timeout);
+    AwaitDoorbell(process(), doorbell, idle ? std::nullopt : std::optional(nap));
   }
 }
 

@@ -4,31 +4,23 @@
 #include <mutex>
 #include <random>
 #include <set>
+#include <vector>
 
 #include "tests/support/efa_model/network.h"
-#include "tests/support/efa_model/objects.h"
 #include "tests/support/efa_model/profile.h"
 #include "tests/support/efa_model/sysfs.h"
 #include "tests/support/efa_model/wire.h"
 
 namespace weft::efa_model {
 
-struct MemoryRange {
-  uint64_t address = 0;
-  bool region = false;
-};
-
-// Where a range of a process's MR is, if the key, the PD, the bounds and the rights allow it.
-std::optional<MemoryRange> Resolve(const ProcessState& process, uint32_t pd, const ibv_sge& range,
-                                   uint32_t access);
-
 class Node {
  public:
   // The node for the profile's directory and host. It lasts as long as the process.
   static Node& For(const Profile& profile);
 
-  // All that follows needs this lock, except for what never changes.
-  [[nodiscard]] std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
+  // All that follows needs this lock, except for what never changes. By the time that it returns,
+  // the devices have seen all that was posted, and delivered all that has arrived.
+  [[nodiscard]] std::unique_lock<std::mutex> LockForCommand();
 
   const Profile& profile() const { return profile_; }
   Network& network() { return network_; }
@@ -47,15 +39,14 @@ class Node {
   uint32_t NewLocalKey();
   void ReleaseLocalKey(uint32_t lkey);
 
-  void Add(Qp& qp);
-  void Remove(Qp& qp) { qps_.erase(&qp); }
-  // Has the device thread run at about that time, in case nobody polls.
-  void WakeBy(Clock::time_point time);
+  void Add(QueuePair& qp);
+  void Remove(QueuePair& qp) { std::erase(qps_, &qp); }
 
  private:
   explicit Node(Profile profile);
   void JoinNetwork();
-  void AddDevice(uint32_t index, bool efa);
+  // False if all was quiet.
+  bool ServiceQps();
   [[noreturn]] void RunDeviceThread();
 
   const Profile profile_;
@@ -64,14 +55,14 @@ class Node {
   std::mutex mutex_;
   std::mt19937_64 random_;
   std::deque<Device> devices_;
-  std::set<Qp*> qps_;
+  std::vector<QueuePair*> qps_;
   Wire wire_;
   uint32_t last_pd_ = 0;
   uint32_t key_generation_ = 0;
   std::vector<uint32_t> free_mr_slots_;
 
   bool thread_started_ = false;
-  Clock::time_point wakes_at_ = Clock::time_point::min();
+  std::atomic<int> waiting_commands_ = 0;
   std::set<uint32_t> stale_counter_files_;
   Clock::time_point write_counters_at_ = Clock::time_point::max();
 };

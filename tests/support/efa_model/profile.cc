@@ -52,6 +52,11 @@ class Variables {
     Reject(name, "must be one of:" + all);
   }
 
+  void Flag(const std::string& name, bool& value,
+            const std::vector<std::string>& words = {"0", "1"}) {
+    value = Choice(name, words, value ? 1 : 0) == 1;
+  }
+
   bool TakeIf(const std::string& name, const std::string& value) {
     return values_.contains(name) && values_[name] == value && values_.erase(name) == 1;
   }
@@ -68,6 +73,25 @@ class Variables {
   std::map<std::string, std::string> values_;
 };
 
+Profile DefaultsOf(Variables& variables) {
+  constexpr uint64_t kCommandMicroseconds = 200;
+  const Profile instances[] = {
+      {},
+      {.part_id = 0xefa0, .read = false, .cq_events = false, .source_gid = false},
+      {.devices = 4, .numa_nodes = 2, .part_id = 0xefa0, .source_gid = false},
+      {.devices = 32, .numa_nodes = 2, .part_id = 0xefa1, .write = true},
+      {.devices = 16,
+       .numa_nodes = 2,
+       .part_id = 0xefa2,
+       .write = true,
+       .low_latency = true,
+       .inline_bytes = WorkEntry::kWideInlineBytes}};
+  const size_t chosen = variables.Choice("INSTANCE", {"any", "c5n", "p4d", "p5", "p5en"}, 0);
+  Profile profile = instances[chosen];
+  if (chosen != 0) profile.command_us = kCommandMicroseconds;
+  return profile;
+}
+
 void ReadLimits(Variables& variables, Profile& profile) {
   variables.Number("MAX_QP", kMaxQps, profile.max_qp);
   variables.Number("MAX_CQ", INT32_MAX, profile.max_cq);
@@ -76,6 +100,8 @@ void ReadLimits(Variables& variables, Profile& profile) {
   variables.Number("MAX_MR", kMaxMrs, profile.max_mr);
   variables.Number("MAX_MR_SIZE", UINT64_MAX, profile.max_mr_size);
   variables.Number("MAX_RDMA_SIZE", UINT32_MAX, profile.max_rdma_size);
+  variables.Number("MAX_PAGES", UINT64_MAX, profile.max_pages);
+  variables.Number("INLINE_BYTES", WorkEntry::kWideInlineBytes, profile.inline_bytes);
   variables.Number("PART_ID", UINT16_MAX, profile.part_id);
   if (rlimit limit{};
       variables.TakeIf("MEMLOCK", "rlimit") && getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
@@ -88,25 +114,31 @@ void ReadLimits(Variables& variables, Profile& profile) {
 
 Profile Profile::FromEnvironment() {
   Variables variables;
-  Profile profile;
+  Profile profile = DefaultsOf(variables);
   profile.directory = variables.Text("DIR");
   variables.Number("HOST", kMaxHosts - 1, profile.host);
   variables.Number("ZONE", UINT32_MAX, profile.zone);
   variables.Number("SEED", UINT64_MAX, profile.seed);
   variables.Number("DEVICES", kDevicesPerHost, profile.devices);
   variables.Number("OTHER_DEVICES", kDevicesPerHost, profile.other_devices);
+  variables.Number("NUMA_NODES", kDevicesPerHost, profile.numa_nodes);
 
-  const size_t rdma = variables.Choice("RDMA", {"none", "read", "read-write"}, 1);
+  const size_t usual_rdma = profile.write ? 2 : static_cast<size_t>(profile.read);
+  const size_t rdma = variables.Choice("RDMA", {"none", "read", "read-write"}, usual_rdma);
   profile.read = rdma >= 1;
   profile.write = rdma == 2;
-  profile.current = variables.Choice("LIBRARY", {"v44", "current"}, 0) == 1;
-  profile.rnr_retry = variables.Choice("RNR_RETRY", {"0", "1"}, 1) == 1;
-  profile.cq_events = variables.Choice("CQ_EVENTS", {"0", "1"}, 1) == 1;
-  profile.source_gid = variables.Choice("SOURCE_GID", {"0", "1"}, 1) == 1;
-  profile.stale_qkey_drops = variables.Choice("STALE_QKEY", {"error", "drop"}, 0) == 1;
-  profile.local_errors_kill = variables.Choice("LOCAL_ERRORS", {"keep", "kill"}, 0) == 1;
+  variables.Flag("RNR_RETRY", profile.rnr_retry);
+  variables.Flag("CQ_EVENTS", profile.cq_events);
+  variables.Flag("SOURCE_GID", profile.source_gid);
+  variables.Flag("LOW_LATENCY", profile.low_latency);
+  variables.Flag("STALE_QKEY", profile.stale_qkey_drops, {"error", "drop"});
+  variables.Flag("LOCAL_ERRORS", profile.local_errors_kill, {"keep", "kill"});
+  variables.Flag("DEREGISTERING", profile.reads_outlive_keys, {"stops", "spares"});
+  variables.Flag("FORGETS_SENDERS", profile.forgets_senders);
+  variables.Flag("CHECKS_CQ_ROOM", profile.checks_cq_room);
   ReadLimits(variables, profile);
 
+  variables.Number("COMMAND_US", kMillion, profile.command_us);
   variables.Number("REORDER_US", kMillion, profile.reorder_us);
   variables.Number("TIMEOUT_MS", kMillion, profile.timeout_ms);
   variables.Number("ERROR_PPM", kMillion, profile.error_ppm);

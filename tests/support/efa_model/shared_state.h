@@ -3,9 +3,12 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <optional>
 
 #include "tests/support/efa_model/efa_model.h"
+#include "tests/support/efa_model/layouts.h"
 
 namespace weft::efa_model {
 
@@ -26,7 +29,7 @@ enum Counter {
   kRetransmitBytes, kRetransmitPackets, kRetransmitTimeouts, kUnresponsiveEvents, kImpairedEvents,
   // EFA has none of the rest.
   kRegionSendBytes, kRegionReads, kRegionReadBytes, kInlineSends, kDoorbells, kRnrs, kErrors,
-  kDisturbedCommands, kCounterCount,
+  kCommands, kRegistrations, kDisturbedCommands, kCounterCount,
 };
 inline constexpr int kHardwareCounterCount = kRegionSendBytes;
 inline constexpr std::array<const char*, kCounterCount> kCounterNames = {
@@ -37,14 +40,18 @@ inline constexpr std::array<const char*, kCounterCount> kCounterNames = {
     "retrans_bytes", "retrans_pkts", "retrans_timeout_events", "unresponsive_remote_events",
     "impaired_remote_conn_events",
     "region_send_bytes", "region_read_wrs", "region_read_bytes", "inline_sends", "doorbells",
-    "rnrs", "errors", "disturbed_commands",
+    "rnrs", "errors", "commands", "registrations", "disturbed_commands",
 };
-// clang-format on
 
 // What a process holds on a device.
-enum Gauge { kPds, kCqs, kQps, kAhs, kMrs, kRemoteReadMrs, kPinnedBytes, kGaugeCount };
+enum Gauge {
+  kPds, kCqs, kInterruptCqs, kQps, kLowLatencyQps, kAhs, kMrs, kRemoteReadMrs, kPinnedBytes, kPages,
+  kGaugeCount,
+};
 inline constexpr std::array<const char*, kGaugeCount> kGaugeNames = {
-    "pds", "cqs", "qps", "ahs", "mrs", "remote_read_mrs", "pinned_bytes"};
+    "pds", "cqs", "interrupt_cqs", "qps", "low_latency_qps", "ahs", "mrs", "remote_read_mrs",
+    "pinned_bytes", "pages"};
+// clang-format on
 
 // A process's token in the high half, and a serial number of its own in the low half. 0 is nobody.
 using OwnerId = uint64_t;
@@ -59,13 +66,36 @@ enum class Disturbance : uint32_t {
   kStallLargeRegistration,  // Of kLargeRegistrationBytes or more.
 };
 inline constexpr uint64_t kLargeRegistrationBytes = 16 << 20;
+// A stalled command looks this often whether it may go on.
+inline constexpr std::chrono::milliseconds kStallStep{5};
+
+struct HostState {
+  // False while the host's devices have run all the commands that they were allowed.
+  bool TakeCommand() {
+    for (uint64_t left = commands_left; left != 0;) {
+      if (left == 1) return false;
+      if (commands_left.compare_exchange_weak(left, left - 1)) break;
+    }
+    return true;
+  }
+
+  std::atomic<uint64_t> commands_left;  // One more than may still run. 0 is no limit.
+};
+
+// Where a QP's mailbox is. The other fields lag behind `owner`, so check the mailbox's id.
+struct QpPlace {
+  std::atomic<OwnerId> owner;
+  std::atomic<int32_t> pid;
+  std::atomic<int32_t> fd;
+  std::atomic<uint64_t> offset;
+};
 
 struct DeviceState {
   std::atomic<bool> present;
   std::atomic<uint32_t> zone;
   std::atomic<uint32_t> part_id;
   std::array<std::atomic<uint64_t>, kCounterCount> counters;
-  std::array<std::atomic<OwnerId>, kMaxQps> qps;
+  std::array<QpPlace, kMaxQps> qps;
 
   // The device is dead once it has sent and received this many bytes, less one. 0 is never.
   std::atomic<uint64_t> fails_at;
@@ -93,9 +123,27 @@ struct MrState {
   std::atomic<uint64_t> length;
 };
 // An rkey differs from its lkey in this bit, so that mixing them up shows.
-inline constexpr uint32_t kRemoteKeyBit = 1U << 31;
+inline constexpr uint32_t kRemoteKeyBit = (kKeyMask + 1) / 2;
+
+struct MemoryRange {
+  uint64_t address = 0;
+  bool region = false;
+};
 
 struct ProcessState {
+  // Where a span of one of its MRs is, if the key, the PD, the bounds and the rights allow it.
+  std::optional<MemoryRange> Resolve(uint32_t pd, const MemorySpan& span, uint32_t access) const {
+    const MrState& mr = mrs[span.key % kMaxMrs];
+    if (span.key == 0 || mr.lkey != span.key) return std::nullopt;
+    const uint64_t offset = span.address - mr.iova;
+    const uint64_t length = mr.length;
+    const MemoryRange found{mr.address + offset, mr.region};
+    const bool allowed = mr.pd == pd && (mr.access & access) == access && offset <= length &&
+                         span.length <= length - offset;
+    if (!allowed || mr.lkey != span.key) return std::nullopt;
+    return found;
+  }
+
   std::atomic<OwnerId> owner;
   std::atomic<int32_t> pid;
   std::atomic<uint32_t> host;
@@ -107,44 +155,9 @@ struct ProcessState {
 
 struct NetworkState {
   std::atomic<uint32_t> last_token;
+  std::array<HostState, kMaxHosts> hosts;
   std::array<DeviceState, kMaxDevices> devices;
   std::array<ProcessState, kMaxProcesses> processes;
-};
-
-// Stands for one posted receive. A sender fills it in, and the receiver copies it out.
-struct Packet {
-  std::atomic<bool> arrived;
-  bool from_write;
-  bool has_immediate;
-  uint32_t immediate;
-  uint32_t source_device;
-  uint32_t source_qpn;
-  uint32_t length;
-  std::array<std::byte, kMaxMessageBytes> payload;
-};
-
-// The side of a QP that others see. In its file, `depth` packets follow it.
-struct Mailbox {
-  uint32_t process;
-  uint32_t pd;
-  uint32_t depth;
-  bool srd;
-  std::atomic<bool> receiving;
-  std::atomic<bool> armed;   // The owner wants its doorbell rung for each packet.
-  std::atomic<bool> killed;  // An injected fault, which the owner has yet to act on.
-  std::atomic<uint32_t> qkey;
-  std::array<std::atomic<bool>, kMaxDevices> has_ah_for;
-
-  // A ring of posted receives. The owner adds to it, and senders race to take from it.
-  struct Receive {
-    uint32_t packet;
-    uint32_t capacity;
-  };
-  std::atomic<uint64_t> posted;
-  std::atomic<uint64_t> taken;
-  std::array<std::atomic<Receive>, kMaxReceiveDepth> ring;
-
-  Packet& packet(uint32_t index) { return reinterpret_cast<Packet*>(this + 1)[index]; }
 };
 
 }  // namespace weft::efa_model

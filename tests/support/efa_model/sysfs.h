@@ -1,26 +1,28 @@
-// Each device's directory of hw_counters, as the kernel would show it.
+// The files of sysfs through which programs find a host's devices, and read their counters.
 #pragma once
 
+#include <array>
 #include <map>
 #include <set>
 #include <string>
 
 #include "tests/support/efa_model/network.h"
+#include "tests/support/efa_model/profile.h"
 
 namespace weft::efa_model {
 
-// As after udev's renaming: nothing in it says "efa".
-std::string DeviceName(uint32_t device);
-std::string SysfsPath(const Network& network, uint32_t device);
-// Leaves existing files as they are.
-void CreateSysfs(const Network& network, uint32_t device);
+inline constexpr uint32_t kAmazonVendorId = 0x1d0f;
+inline constexpr uint32_t kDeviceFileMajor = 231;
+inline constexpr uint32_t kFirstDeviceFileMinor = 192;
 
-// Copies counters to their files. Whoever changes a counter does so, as its host may be asleep.
+// Leaves alone what an earlier process of the host has made. Other vendors' device files are first.
+void CreateSysfs(const Profile& profile);
+
 class CounterFiles {
  public:
   explicit CounterFiles(const Network& network) : network_(network) {}
 
-  // Returns the devices that changed meanwhile, and must be written again.
+  // Returns the devices whose counters changed meanwhile.
   std::set<uint32_t> Write(const std::set<uint32_t>& devices);
 
  private:

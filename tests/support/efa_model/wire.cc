@@ -26,20 +26,12 @@ bool MayHaveArrived(uint32_t error) {
 
 }  // namespace
 
-uint64_t Request::length() const {
-  if (inline_data) return inline_data->size();
-  uint64_t total = 0;
-  for (const ibv_sge& sge : sges) total += sge.length;
-  return total;
-}
-
-void Wire::Submit(Qp& qp, std::vector<Request> requests) {
+void Wire::Submit(QueuePair& qp, std::vector<Request> requests) {
   if (requests.empty()) return;
-  qp.sends_outstanding += std::ssize(requests);
-  node_.Count(qp.owner.device.number, kDoorbells);
+  node_.Count(qp.device().number, kDoorbells);
   const Clock::time_point now = Clock::now();
   for (Request& request : requests) {
-    if (qp.device_state == IBV_QPS_ERR) request.outcome = kFlushed;
+    if (qp.state() == IBV_QPS_ERR) request.outcome = kFlushed;
     request.left_before_silence = !Silent(request);
     Schedule(now + Jitter(), std::move(request));
   }
@@ -68,14 +60,14 @@ Clock::time_point Wire::NextDue() const {
   return due_.empty() ? Clock::time_point::max() : due_.begin()->first;
 }
 
-void Wire::Flush(Qp& qp, uint32_t first_error) {
+void Wire::Flush(QueuePair& qp, uint32_t first_error) {
   for (Request& request : Extract(qp)) {
     if (!request.outcome && !Silent(request)) delivery_.MaybeSend(request);
     Complete(request, std::exchange(first_error, kFlushed));
   }
 }
 
-void Wire::Abandon(Qp& qp) {
+void Wire::Abandon(QueuePair& qp) {
   for (Request& request : Extract(qp)) {
     const bool on_its_way = request.operation == Operation::kSend && !request.outcome &&
                             delivery_.CheckLocally(request) == kOk && node_.OneIn(2);
@@ -179,15 +171,15 @@ void Wire::Complete(const Request& request, uint32_t outcome) {
       node_.Count(device, kRegionReadBytes, request.length());
     }
   }
-  Of(request.qp->qp_base.send_cq)
-      .Push({.wr_id = request.wr_id,
-             .vendor_error = outcome,
-             .opcode = write ? IBV_WC_RDMA_WRITE : IBV_WC_SEND,
-             .qpn = request.source_qpn,
-             .length = static_cast<uint32_t>(node_.random()())});
+  request.qp->shape().send_completions->Push(
+      {.id = request.id,
+       .status = static_cast<uint8_t>(outcome),
+       .flags = static_cast<uint8_t>(CompletionEntry::kOfSendQueue |
+                                     CompletionEntry::FlagsOf(request.operation)),
+       .qpn = static_cast<uint16_t>(request.source_qpn)});
 }
 
-std::vector<Request> Wire::Extract(const Qp& qp) {
+std::vector<Request> Wire::Extract(const QueuePair& qp) {
   std::vector<Request> requests;
   for (auto entry = due_.begin(); entry != due_.end();) {
     const auto current = entry++;
@@ -198,7 +190,6 @@ std::vector<Request> Wire::Extract(const Qp& qp) {
 
 void Wire::Schedule(Clock::time_point time, Request request) {
   due_.emplace(time, std::move(request));
-  node_.WakeBy(time);
 }
 
 Clock::duration Wire::Jitter() {

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "tests/support/efa_model/delivery.h"
-#include "tests/support/efa_model/objects.h"
+#include "tests/support/efa_model/queue_pair.h"
 
 namespace weft::efa_model {
 
@@ -15,15 +15,15 @@ class Wire {
   explicit Wire(Node& node) : node_(node), delivery_(node) {}
 
   // One doorbell's worth of requests.
-  void Submit(Qp& qp, std::vector<Request> requests);
+  void Submit(QueuePair& qp, std::vector<Request> requests);
   // Takes a bounded number of the steps that are due.
   void Advance();
   Clock::time_point NextDue() const;
 
   // Completes the QP's requests: one with `first_error`, the rest as flushed.
-  void Flush(Qp& qp, uint32_t first_error);
+  void Flush(QueuePair& qp, uint32_t first_error);
   // Drops the QP's requests with no completions. Some of its sends still arrive, later.
-  void Abandon(Qp& qp);
+  void Abandon(QueuePair& qp);
 
  private:
   // Each returns the time until the request's next step.
@@ -34,7 +34,7 @@ class Wire {
   uint32_t InjectedError(const Request& request);
   bool Silent(const Request& request) const;
   void Complete(const Request& request, uint32_t outcome);
-  std::vector<Request> Extract(const Qp& qp);
+  std::vector<Request> Extract(const QueuePair& qp);
   void Schedule(Clock::time_point time, Request request);
   Clock::duration Jitter();
 

@@ -2,24 +2,24 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <infiniband/efadv.h>
+#include <infiniband/verbs.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "tests/support/efa_model/as_host.h"
 #include "tests/support/efa_model/control.h"
 #include "tests/support/seed.h"
 
 namespace weft::efa_model {
-
-using Settings = std::map<std::string, std::string>;
 
 inline constexpr uint32_t kQkey = 0x1234;
 inline constexpr uint32_t kDepth = 256;
@@ -215,9 +215,8 @@ class EfaModelTest : public ::testing::Test {
                      {"HOST", std::to_string(host)},
                      {"SEED", std::to_string(seed)},
                      {"TIMEOUT_MS", "30"}});
-    for (const auto& [name, value] : settings) setenv((kPrefix + name).c_str(), value.c_str(), 1);
+    const AsHost as_host(settings);
     action(host);
-    for (const auto& [name, value] : settings) unsetenv((kPrefix + name).c_str());
   }
 
   End& NewEnd(const Settings& settings = {}) {
@@ -243,7 +242,6 @@ class EfaModelTest : public ::testing::Test {
     return mkdtemp(path.data());
   }
 
-  static constexpr const char* kPrefix = "WEFT_EFA_MODEL_";
   static inline uint64_t seed = 0;
   const std::string directory = NewDirectory();
   Control control{directory};

@@ -27,13 +27,11 @@ TEST_F(Traffic, IsReorderedTwiceAndNeitherLostNorDuplicated) {
   b.ReceiveBytes(kDepth);
   a.SendBytes(kDepth);
   std::vector<int> completed;
-  std::set<uint32_t> junk;
   std::multiset<uint16_t> senders;
   for (uint32_t i = 0; i < kDepth; ++i) {
     const ibv_wc sent = a.Next();
     EXPECT_EQ(sent.status, IBV_WC_SUCCESS);
     completed.push_back(static_cast<int>(sent.wr_id));
-    junk.insert(sent.byte_len);
     senders.insert(b.Next().slid);
   }
   const auto* bytes = reinterpret_cast<uint8_t*>(b.memory);
@@ -43,7 +41,6 @@ TEST_F(Traffic, IsReorderedTwiceAndNeitherLostNorDuplicated) {
   EXPECT_NE(delivered, completed);
   EXPECT_EQ(std::set(delivered.begin(), delivered.end()).size(), kDepth);
   EXPECT_EQ(Count(b, "recv_wrs"), kDepth);
-  EXPECT_GT(junk.size(), 1U);
   EXPECT_GT(senders.count(0xffff), 0U);
   EXPECT_GT(senders.count(0), kDepth / 2);
 }
@@ -112,6 +109,18 @@ TEST_F(Traffic, ReadsLandInRandomOrderAndCompleteAsSends) {
   EXPECT_EQ(std::memcmp(a.memory, b.memory + 3, kMemoryBytes - 3), 0);
 }
 
+TEST_F(Traffic, AProfileChoosesWhetherDeregisteringStopsARead) {
+  for (const bool stops : {true, false}) {
+    auto [a, b] = NewPair({{"DEREGISTERING", stops ? "stops" : "spares"}, {"TIMEOUT_MS", "60000"}});
+    control.Fail(b.rail, kMemoryBytes / 2);
+    a.PostRead(a.Range(0, kMemoryBytes), *b.mr);
+    WaitUntil([&, &a = a] { return Count(a, "retrans_pkts") > 0; });
+    ibv_dereg_mr(b.mr);
+    control.Restore(b.rail);
+    EXPECT_EQ(a.Next().vendor_err, stops ? 7U : 0U);
+  }
+}
+
 TEST_F(Traffic, CountsReadsBetweenRegionsApart) {
   auto [a, b] = NewPair();
   std::vector<char> heap(100);
@@ -121,22 +130,6 @@ TEST_F(Traffic, CountsReadsBetweenRegionsApart) {
   EXPECT_EQ(Count(a, "region_read_bytes"), 1000U);
   EXPECT_EQ(Count(b, "rdma_read_resp_bytes"), 1100U);
   EXPECT_EQ(Count(b, "remote_read_mrs"), 2U);
-}
-
-TEST_F(Traffic, WritesWithTheCurrentLibrary) {
-  auto [a, b] = NewPair({{"RDMA", "read-write"}, {"LIBRARY", "current"}});
-  ibv_qp_init_attr_ex attributes = a.Attributes();
-  attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-  a.Use(attributes);
-  const ibv_mr* target = b.Register(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-  b.ReceiveBytes(1);
-  std::memset(a.memory, 1, 50000);
-  ibv_wr_start(a.builder);
-  ibv_wr_rdma_write_imm(a.builder, target->rkey, b.Range(0, 0).addr, 9);
-  a.Finish(a.Range(0, 50000));
-  EXPECT_EQ(a.Outcome(ibv_wr_complete(a.builder)), 0U);
-  EXPECT_EQ(b.Next().opcode, IBV_WC_RECV_RDMA_WITH_IMM);
-  EXPECT_EQ(std::memcmp(a.memory, b.memory, 50001), 0);
 }
 
 TEST_F(Traffic, OnlySomeErrorsLeaveDeliveryUnknown) {
@@ -175,22 +168,6 @@ TEST_F(Traffic, SilenceTimesOutInOneDirectionWithNoEvent) {
   ibv_query_port(a.context, 1, &port);
   EXPECT_EQ(std::tuple(port.state, port.active_mtu, port.max_msg_sz),
             std::tuple(IBV_PORT_ACTIVE, IBV_MTU_4096, 8928U));
-}
-
-TEST_F(Traffic, StatusDependsOnTheLibrary) {
-  const std::map<uint32_t, ibv_wc_status> changed = {{7, IBV_WC_REM_ACCESS_ERR},
-                                                     {14, IBV_WC_REM_OP_ERR},
-                                                     {15, IBV_WC_RESP_TIMEOUT_ERR},
-                                                     {18, IBV_WC_REM_INV_REQ_ERR},
-                                                     {99, IBV_WC_GENERAL_ERR}};
-  for (const bool current : {false, true}) {
-    End& a = NewPair({{"LIBRARY", current ? "current" : "v44"}}).first;
-    for (const auto& [error, status] : changed) {
-      control.InjectError(a.rail, error);
-      a.SendBytes(1);
-      EXPECT_EQ(a.Next().status, current ? status : IBV_WC_GENERAL_ERR);
-    }
-  }
 }
 
 TEST_F(Traffic, ProfilesChooseWhatStaleQkeysAndLocalErrorsDo) {
@@ -242,9 +219,12 @@ TEST_F(Traffic, PacketsAndCompletionsOutliveTheirQp) {
   auto [a, b] = NewPair({{"REORDER_US", "5000"}});
   a.PostSend(a.Range(0, 9000));
   WaitUntil([&, &a = a] { return Count(a, "errors") == 1; });
+  // libefa does not look into a queue that no QP uses.
+  ibv_qp* const other = a.Create(a.Attributes());
   ibv_destroy_qp(std::exchange(a.qp, nullptr));
   ibv_wc stale{};
   EXPECT_EQ(ibv_poll_cq(a.cq, 1, &stale), -EINVAL);
+  ibv_destroy_qp(other);
 
   a.Use(a.Attributes());
   control.Silence(a.rail, b.rail.host);
@@ -264,7 +244,7 @@ TEST_F(Traffic, AnUnknownSenderIsNamedByItsGid) {
   b.ReceiveBytes(1);
   EXPECT_EQ(a.Send(), 0U);
   ibv_poll_cq_attr none{};
-  ASSERT_EQ(ibv_start_poll(cq, &none), 0);
+  WaitUntil([&] { return ibv_start_poll(cq, &none) == 0; });
   ibv_gid source{};
   EXPECT_EQ(ibv_wc_read_slid(cq), 0xffffU);
   EXPECT_EQ(efadv_wc_read_sgid(efadv_cq_from_ibv_cq_ex(cq), &source), 0);
@@ -291,11 +271,12 @@ TEST_F(Traffic, UdHasAPrefixAndLosesSilently) {
 TEST_F(Traffic, AChannelSignalsOnceForWhatFollowsTheArming) {
   auto [a, b] = NewPair();
   ibv_comp_channel* channel = ibv_create_comp_channel(b.context);
-  b.UseExtendedCq({.cqe = 8, .cq_context = &b, .channel = channel});
+  b.cq = ibv_create_cq(b.context, 8, &b, channel, 0);
+  b.Use(b.Attributes());
   b.ReceiveBytes(3);
   a.Send();
-  ibv_req_notify_cq(b.cq, 0);
   b.Next();
+  ibv_req_notify_cq(b.cq, 0);
   EXPECT_FALSE(Readable(channel->fd));
   a.SendBytes(2);
   WaitUntil([&] { return Readable(channel->fd); });
@@ -307,6 +288,15 @@ TEST_F(Traffic, AChannelSignalsOnceForWhatFollowsTheArming) {
   b.Next();
   b.Next();
   EXPECT_FALSE(Readable(channel->fd));
+
+  // An event that nobody has read goes with its queue.
+  b.ReceiveBytes(1);
+  ibv_req_notify_cq(b.cq, 0);
+  a.SendBytes(1);
+  WaitUntil([&] { return Readable(channel->fd); });
+  ibv_destroy_qp(b.qp);
+  EXPECT_EQ(ibv_destroy_cq(b.cq), 0);
+  EXPECT_FALSE(Readable(channel->fd));
 }
 
 TEST_F(Traffic, AnotherVendorsDeviceIsNotEfa) {
@@ -317,7 +307,8 @@ TEST_F(Traffic, AnotherVendorsDeviceIsNotEfa) {
     for (int i = 0; i < count; ++i) {
       ibv_context* context = ibv_open_device(devices[i]);
       efadv_device_attr attributes{};
-      EXPECT_EQ(efadv_query_device(context, &attributes, sizeof attributes), i ? 0 : EOPNOTSUPP);
+      EXPECT_EQ(efadv_query_device(context, &attributes, sizeof attributes),
+                std::string_view(devices[i]->name) == "rxe0" ? EOPNOTSUPP : 0);
       ibv_close_device(context);
     }
     ibv_free_device_list(devices);

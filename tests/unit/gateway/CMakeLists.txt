@@ -8,9 +8,7 @@ weft_test(gateway_test
 weft_test(shard_test SOURCES relay_parts_test.cc shard_test.cc
   LIBRARIES weft_gateway absl::flat_hash_map absl::node_hash_map)
 
-# The model comes before libibverbs, and so takes its place.
-weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_gateway)
-target_link_options(lease_test PRIVATE LINKER:--no-as-needed)
+weft_test(lease_test SOURCES lease_test.cc LIBRARIES weft-efa-model weft_efa_hosts weft_gateway)
 
 # One test overwrites memory under a read on purpose. And ThreadSanitizer blocks signals during a
 # handler, so a thread that has jumped out of one SIGBUS dies of the next.

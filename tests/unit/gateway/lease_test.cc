@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "dataplane/link/rdma/rdma_fabric.h"
+#include "tests/support/efa_model/as_host.h"
 #include "tests/unit/gateway/fixture.h"
 
 namespace weft {
@@ -18,9 +19,8 @@ class ModelledDevices : public testing::Environment {
   void SetUp() override {
     directory_ = std::filesystem::temp_directory_path() / "weft-efa-XXXXXX";
     ASSERT_NE(mkdtemp(directory_.data()), nullptr);
-    setenv("WEFT_EFA_MODEL_DIR", directory_.c_str(), 1);
-    setenv("WEFT_EFA_MODEL_DEVICES", "2", 1);
-    setenv("WEFT_EFA_MODEL_REORDER_US", "2000", 1);
+    host_.emplace(efa_model::Settings{
+        {"DIR", directory_}, {"HOST", "0"}, {"DEVICES", "2"}, {"REORDER_US", "2000"}});
   }
   void TearDown() override {
     AwaitRdmaCleanup();
@@ -28,6 +28,7 @@ class ModelledDevices : public testing::Environment {
   }
 
   std::string directory_;
+  std::optional<efa_model::AsHost> host_;
 };
 [[maybe_unused]] const auto* const model = testing::AddGlobalTestEnvironment(new ModelledDevices);
 

@@ -1,9 +1,7 @@
 weft_test(link_test SOURCES udp_link_test.cc LIBRARIES weft_link)
 
-# The model comes first, so that its functions take the place of rdma-core's.
 weft_test(rdma_test SOURCES rdma_link_test.cc rdma_read_test.cc
-  LIBRARIES weft-efa-model weft_efa_control weft_rdma weft_gateway)
-target_link_options(rdma_test PRIVATE LINKER:--no-as-needed)
+  LIBRARIES weft-efa-model weft_efa_hosts weft_rdma weft_gateway)
 
 if(NOT WEFT_DATAPLANE_ONLY)
   add_executable(weft-verbs-link-test verbs_link_test.cc)

@@ -7,19 +7,18 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <string>
 #include <thread>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
+#include "tests/support/efa_model/as_host.h"
 #include "tests/support/efa_model/control.h"
 #include "tests/support/seed.h"
 
 namespace weft::testing {
 
-// The model's variables, without their prefix.
-using EfaProfile = std::map<std::string, std::string>;
+using EfaProfile = efa_model::Settings;
 
 inline constexpr Duration kPatience = std::chrono::seconds(30);
 
@@ -41,12 +40,8 @@ class EfaTest : public ::testing::Test {
                     {"HOST", std::to_string(hosts_++)},
                     {"SEED", std::to_string(seed_)},
                     {"TIMEOUT_MS", "20"}});
-    for (const auto& [name, value] : profile) {
-      setenv(("WEFT_EFA_MODEL_" + name).c_str(), value.c_str(), 1);
-    }
-    Discovery found = DiscoverRdmaDevices();
-    for (const auto& [name, value] : profile) unsetenv(("WEFT_EFA_MODEL_" + name).c_str());
-    return found;
+    const efa_model::AsHost as_host(profile);
+    return DiscoverRdmaDevices();
   }
 
   uint64_t Count(uint32_t host, uint32_t device, const std::string& name) const {

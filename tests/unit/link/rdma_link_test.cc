@@ -48,7 +48,7 @@ TEST_F(DiscoveryTest, AnUnusableDeviceCostsOnlyItself) {
   ASSERT_THAT(found.devices, SizeIs(8));
   EXPECT_FALSE(found.devices[0]->info().can_read());
   ASSERT_THAT(found.unusable, SizeIs(2));
-  EXPECT_EQ(found.unusable[1].name, "mlx5_1");
+  EXPECT_EQ(found.unusable[1].name, "rxe1");
   EXPECT_THAT(MessageOf(found.unusable[1].reason), HasSubstr("ports is active"));
 }
 
@@ -92,8 +92,7 @@ class LinkProfileTest : public RdmaLinkTest, public ::testing::WithParamInterfac
 
 INSTANTIATE_TEST_SUITE_P(Profiles, LinkProfileTest,
                          ::testing::Values(EfaProfile{}, EfaProfile{{"RDMA", "none"}},
-                                           EfaProfile{{"LIBRARY", "current"},
-                                                      {"RDMA", "read-write"}},
+                                           EfaProfile{{"INSTANCE", "p5en"}, {"DEVICES", "1"}},
                                            EfaProfile{{"RNR_RETRY", "0"}},
                                            EfaProfile{{"CQ_EVENTS", "0"}, {"SOURCE_GID", "0"}}));
 
@@ -145,8 +144,8 @@ TEST_F(RdmaLinkTest, CutsABurstAndPostsItWithOneDoorbell) {
   const auto route = a.RouteTo(b);
   const uint64_t doorbells = Count(0, 0, "doorbells");
   a.link->Send(route->address(), {&burst, 1});
-  EXPECT_EQ(Count(0, 0, "doorbells"), doorbells + 1);
   PollUntil([&] { return b.received == std::set<uint32_t>{1, 2, 3}; });
+  EXPECT_EQ(Count(0, 0, "doorbells"), doorbells + 1);
 }
 
 TEST_F(RdmaLinkTest, RefusesWhatItCannotSend) {
@@ -238,28 +237,25 @@ TEST_F(RdmaLinkTest, OtherErrorsFailOnlyTheirRoute) {
       {7, kInvalidKey},     {8, kPeerGone},         {9, kPeerGone},         {11, kProtocolError},
       {12, kProtocolError}, {13, kPeerUnreachable}, {15, kPeerUnreachable}, {18, kProtocolError},
       {77, kProtocolError}};
-  for (const char* library : {"v44", "current"}) {
-    const auto host = static_cast<uint32_t>(stations_.size());
-    Station& a = Add({{"LIBRARY", library}});
-    Station& b = Add();
-    for (const RouteError& error : kErrors) {
-      SCOPED_TRACE(error.vendor_code);
-      const auto route = a.RouteTo(b);
-      control_.InjectError({host, 0}, error.vendor_code);
-      ASSERT_EQ(a.Send(*route, error.vendor_code), SendOutcome::kSent);
-      PollUntil([&] { return !a.events.empty(); });
-      EXPECT_EQ(a.Send(*route, 0), SendOutcome::kBlocked);
-      ExpectDelivery(a, b);
-      const std::vector<LinkEvent> events = std::exchange(a.events, {});
-      ASSERT_THAT(events, SizeIs(1));
-      EXPECT_EQ(events[0].route, route);
-      EXPECT_EQ(events[0].cause.code(), error.code);
-      EXPECT_THAT(MessageOf(events[0].cause),
-                  HasSubstr("EFA error " + std::to_string(error.vendor_code)));
-      EXPECT_EQ(a.counters().errors[std::min<size_t>(error.vendor_code, 19)].Get(), 1);
+  Station& a = Add();
+  Station& b = Add();
+  for (const RouteError& error : kErrors) {
+    SCOPED_TRACE(error.vendor_code);
+    const auto route = a.RouteTo(b);
+    control_.InjectError({0, 0}, error.vendor_code);
+    ASSERT_EQ(a.Send(*route, error.vendor_code), SendOutcome::kSent);
+    PollUntil([&] { return !a.events.empty(); });
+    EXPECT_EQ(a.Send(*route, 0), SendOutcome::kBlocked);
+    ExpectDelivery(a, b);
+    const std::vector<LinkEvent> events = std::exchange(a.events, {});
+    ASSERT_THAT(events, SizeIs(1));
+    EXPECT_EQ(events[0].route, route);
+    EXPECT_EQ(events[0].cause.code(), error.code);
+    EXPECT_THAT(MessageOf(events[0].cause),
+                HasSubstr("EFA error " + std::to_string(error.vendor_code)));
+    EXPECT_EQ(a.counters().errors[std::min<size_t>(error.vendor_code, 19)].Get(), 1);
     }
     EXPECT_EQ(a.counters().rebuilds.Get(), 0);
-  }
 }
 
 TEST_F(RdmaLinkTest, APeerThatNeverAnswersPointsAtTheSecurityGroup) {

@@ -114,6 +114,7 @@ absl::Status Doctor::Diagnose(const std::string& peer, const std::string& fabric
   doctor::CheckDeviceFiles(all, findings);
   findings.push_back(
       doctor::CheckMemlock(all, MemlockLimit(), shared_.Describe(Shared::kRegionBudget).capacity));
+  findings.push_back(doctor::CheckRegionDirectory(all, region_dir_));
   findings.push_back(doctor::CheckHugePages(all, region_dir_));
   findings.push_back(doctor::CheckMtu(self, MaxUdpMtu(node_)));
   if (info.ok()) CheckLinks(node_, *info, findings);

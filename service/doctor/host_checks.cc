@@ -49,9 +49,11 @@ bool HasEfaOnBus() {
 
 Finding NoDevices(const std::string& absence) {
   if (HasEfaOnBus()) {
-    return {"devices", "", kFailed, StrCat("an EFA is on the PCI bus, but ", absence),
-            "load the efa and ib_uverbs kernel modules, install ibverbs-providers, and restart "
-            "weftd; in Kubernetes, request vpc.amazonaws.com/efa for its pod"};
+    return {
+        "devices", "", kFailed, StrCat("an EFA is on the PCI bus, but ", absence),
+        "load the efa and ib_uverbs modules, which the kernels of Amazon Linux, Ubuntu and RHEL "
+        "have and Debian's lack, install ibverbs-providers, and restart weftd; in Kubernetes, "
+        "request vpc.amazonaws.com/efa for its pod"};
   }
   return {"devices", "", kWarning, StrCat(absence, ", so udp is the only link between nodes"),
           "for EFA, attach an EFA interface to an instance type that supports one"};
@@ -164,6 +166,23 @@ Finding CheckMemlock(Devices all, std::optional<uint64_t> limit, uint64_t region
             kRaiseMemlock};
   }
   return {"memlock", "", kOk, is};
+}
+
+Finding CheckRegionDirectory(Devices all, const std::string& region_dir) {
+  const auto reads = [](const NodeDevice& each) {
+    return each.in_use() && each.open->info().can_read();
+  };
+  struct statfs file_system {};
+  if (std::ranges::none_of(all, reads) || statfs(region_dir.c_str(), &file_system) != 0) {
+    return {"region-dir", "", kSkipped, "no device reads into retained regions"};
+  }
+  if (file_system.f_type == TMPFS_MAGIC || file_system.f_type == HUGETLBFS_MAGIC) {
+    return {"region-dir", region_dir, kOk, "devices can read into retained regions"};
+  }
+  return {"region-dir", region_dir, kWarning,
+          "Linux lets no device write to a file on a disk, so bulk for retained regions comes by "
+          "sends, not by RDMA read",
+          "put --region-dir on tmpfs or hugetlbfs, unless the regions must outlast a reboot"};
 }
 
 Finding CheckHugePages(Devices all, const std::string& region_dir) {

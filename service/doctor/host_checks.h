@@ -18,6 +18,7 @@ using Devices = std::span<const devices::NodeDevice>;
 void CheckDevices(Devices all, const std::string& absence, Findings& out);
 void CheckDeviceFiles(Devices all, Findings& out);
 Finding CheckMemlock(Devices all, std::optional<uint64_t> limit, uint64_t region_budget);
+Finding CheckRegionDirectory(Devices all, const std::string& region_dir);
 Finding CheckHugePages(Devices all, const std::string& region_dir);
 Finding CheckAddress(const IpPort& own_address);
 // `max_mtu` is the largest IP packet that the udp link may send.

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import tempfile
 
 import pytest
 
@@ -60,6 +61,16 @@ def test_a_node_without_rdma_passes_until_its_policy_asks_for_efa(efa_nodes):
     set_policy(gateway, "shm,efa")
 
     assert "no usable EFA device" in only(doctor(gateway), "links", "failed")["detail"]
+
+
+def test_regions_on_a_disk_are_reported_where_devices_could_read(testbed, efa_nodes):
+    in_memory = efa_nodes.start().gateway
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as on_a_disk:
+        checks = doctor(efa_nodes.start("--region-dir", on_a_disk).gateway)
+
+    assert only(doctor(in_memory), "region-dir", "ok")
+    assert "tmpfs" in only(checks, "region-dir", "warning")["fix"]
+    assert only(doctor(testbed.gateway()), "region-dir", "skipped")
 
 
 def test_healthy_efa_nodes_pass_in_both_directions(efa_nodes):

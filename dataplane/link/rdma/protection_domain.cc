@@ -57,6 +57,12 @@ std::optional<uint64_t> MemlockLimit() {
 
 Status PinningError(std::string_view purpose, uint64_t bytes, int error) {
   const std::string what = Concat("cannot pin ", RoundUp(bytes, kKiB) / kKiB, " KiB for ", purpose);
+  if (error == EFAULT) {
+    return {ErrorCode::kNotSupported,
+            Concat(what,
+                   ": Linux lets no device write to a file on a disk, or to one that was cut "
+                   "short; put --region-dir on tmpfs or hugetlbfs")};
+  }
   const std::optional<uint64_t> limit = SoftMemlockLimit();
   if ((error != ENOMEM && error != EPERM) || !limit) return SystemError(what, error);
   const uint64_t pinned = PinnedKiB();

@@ -126,23 +126,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The poller on {{ $labels.node }} works {{ $value | humanizePercentage }} of the time.
+          summary: A poller on {{ $labels.node }} works {{ $value | humanizePercentage }} of the time.
           runbook: docs/runbook.md#weftpollersaturated
-
-      # The floor leaves out a poller that sleeps between short bursts.
-      - alert: WeftReadPollerSaturated
-        expr: |
-          sum by (namespace, node, poller) (rate(weft_read_poller_passes_total{job="weft", outcome="work"}[5m]))
-            / (sum by (namespace, node, poller) (rate(weft_read_poller_passes_total{job="weft"}[5m])) > 1000)
-            > 0.9
-        for: 15m
-        labels:
-          severity: warning
-        annotations:
-          summary: >-
-            Poller {{ $labels.poller }} on {{ $labels.node }} finds work in
-            {{ $value | humanizePercentage }} of its passes.
-          runbook: docs/runbook.md#weftreadpollersaturated
 
       # Short enough that a certificate of a month, renewed with a third of it left, never gets here.
       - alert: WeftCertificateExpiring

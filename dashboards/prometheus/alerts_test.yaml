@@ -180,8 +180,10 @@ tests:
   - name: Work counts, and spinning does not
     interval: 1m
     input_series:
-      - series: weft_poller_seconds_total{job="weft", node="a", state="busy"}
+      - series: weft_poller_seconds_total{job="weft", node="a", poller="0", state="busy"}
         values: 0+57x25
+      - series: weft_poller_seconds_total{job="weft", node="a", poller="1", state="busy"}
+        values: 0+3x25
       - series: weft_poller_seconds_total{job="weft", node="b", state="busy"}
         values: 0+3x25
       - series: weft_poller_seconds_total{job="weft", node="b", state="spinning"}
@@ -193,34 +195,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: The poller on a works 95% of the time.
+              summary: A poller on a works 95% of the time.
               runbook: docs/runbook.md#weftpollersaturated
-
-  - name: A read poller that never runs out of work
-    interval: 1m
-    input_series:
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="1", outcome="work"}
-        values: 0+950000x25
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="1", outcome="idle"}
-        values: 0+50000x25
-      # One that mostly spins, and one that mostly sleeps.
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="2", outcome="work"}
-        values: 0+950000x25
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="2", outcome="idle"}
-        values: 0+9000000x25
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="3", outcome="work"}
-        values: 0+950x25
-      - series: weft_read_poller_passes_total{job="weft", node="a", poller="3", outcome="idle"}
-        values: 0+50x25
-    alert_rule_test:
-      - {alertname: WeftReadPollerSaturated, eval_time: 15m, exp_alerts: []}
-      - alertname: WeftReadPollerSaturated
-        eval_time: 25m
-        exp_alerts:
-          - exp_labels: {severity: warning, node: a, poller: "1"}
-            exp_annotations:
-              summary: Poller 1 on a finds work in 95% of its passes.
-              runbook: docs/runbook.md#weftreadpollersaturated
 
   - name: Certificates that are about to expire, have expired and are renewed
     interval: 1m

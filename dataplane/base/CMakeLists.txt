@@ -1,5 +1,5 @@
 add_library(weft_base STATIC
-  fork.cc idler.cc ip_port.cc memory.cc random.cc shared_clock.cc small_thread.cc
+  cpus.cc fork.cc idler.cc ip_port.cc memory.cc random.cc shared_clock.cc small_thread.cc
   system_error.cc thread.cc unique_fd.cc unix_socket.cc warning.cc)
 target_include_directories(weft_base PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/api/include)
 target_link_libraries(weft_base PUBLIC Threads::Threads)

@@ -107,7 +107,9 @@ struct OpenEndpoint {
   Capabilities capabilities = Capabilities::kAll;
   uint32_t send_queue_size = 0;
   uint32_t receive_queue_size = 0;
-  WEFT_FIELDS(mode, name, id, capabilities, send_queue_size, receive_queue_size)
+  // One more than the NUMA node on which the program runs, or 0 if it may run anywhere.
+  uint32_t numa_hint = 0;
+  WEFT_FIELDS(mode, name, id, capabilities, send_queue_size, receive_queue_size, numa_hint)
 
   struct Reply {
     std::string name;  // "F/D/E".

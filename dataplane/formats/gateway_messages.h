@@ -238,7 +238,8 @@ struct LeaseRecallMessage {
 // A RailAddress follows for each of the sender's rails.
 struct RailsMessage {
   MessageType type = MessageType::kRails;
-  uint8_t reserved[15] = {};
+  uint8_t is_wide = 0;  // The sender has the address handles for reads on all pairs of rails.
+  uint8_t reserved[14] = {};
 };
 
 // Carries an AtomicCommand, which explains the fields, and is followed by all that followed that.
@@ -308,8 +309,10 @@ static_assert(sizeof(AtomicMessage) == 56 && sizeof(AtomicAnswerMessage) == 24);
 // and those that were sent ahead.
 inline constexpr size_t kMaxLeases = 256;
 inline constexpr size_t kMaxLeasesAhead = 2048;
-// This error in a LeaseMessage means that the source is valid, but only sends can bring it.
+// These errors in a LeaseMessage mean that the source is valid, but only sends can bring it:
+// because of a fault, or because it is still being registered.
 inline constexpr ErrorCode kUseSends = ErrorCode::kResourceExhausted;
+inline constexpr ErrorCode kNotYetRegistered = ErrorCode::kBusy;
 
 // Paced pulls give way to the next after this much, so a pipeline of short ones ends in order.
 inline constexpr uint64_t kBytesBeforeNextPull = 1 * kMiB;

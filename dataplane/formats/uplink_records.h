@@ -1,6 +1,6 @@
 // What an endpoint and its gateway say to each other over the uplink's rings.
 //
-// A *route* is one connection from this gateway to another, within the endpoint's fabric. Its
+// A *route* is one connection from the endpoint's shard to a shard of a gateway, in its fabric. Its
 // number is never reused, not by the next gateway process either, so whatever carries an old number
 // is stale. Routes are disposable: channels keep what is unacknowledged, and commands are repeated.
 // The route to the gateway's own address is always up, and copies within the node.
@@ -92,6 +92,8 @@ struct KeptRecord {
 
 struct RouteRequest {
   IpPort gateway;
+  ShardNumber shard = 0;
+  uint8_t reserved[7] = {};
 };
 
 struct RouteNotice {
@@ -100,7 +102,8 @@ struct RouteNotice {
   RouteId route = 0;
   Transport transport = Transport::kNone;
   ErrorCode error = ErrorCode::kOk;
-  uint16_t reserved = 0;
+  ShardNumber shard = 0;
+  uint8_t reserved = 0;
 };
 
 struct RoundTripNotice {

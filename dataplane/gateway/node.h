@@ -1,9 +1,9 @@
 // The gateway's dataplane, as the service sees it. The folders below this one do the work.
 //
-// Any thread may call any method of a Node. The call runs on the poller, between two of its passes,
-// and has taken effect when it returns, within microseconds. Handlers and callbacks run on the
-// executor, so they may take locks and call the Node. Only the handlers of broken endpoints and
-// faulted regions may wait for anything, because the others run one at a time.
+// Any thread may call any method of a Node. The call runs on the pollers that it concerns, between
+// two of their passes, and has taken effect when it returns, within microseconds. Handlers and
+// callbacks run on the executor, so they may take locks and call the Node. Only the handlers of
+// broken endpoints and faulted regions may wait for anything, because the others run one at a time.
 //
 // May use: dataplane/base, dataplane/formats, dataplane/link/rdma, dataplane/gateway/peer,
 // dataplane/gateway/node, dataplane/gateway/shard, api/include.
@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -58,12 +59,13 @@ class Node {
   bool wants_seal() const;
   // The devices in use, with their counters, and those that are not.
   const Discovery& rdma_devices() const;
+  size_t pollers() const;
   // The transports that this node has, each as its TransportBit.
   uint32_t transports() const;
 
   // Each On method replaces the earlier handler, and returns once that is not running. Clear yours
   // (with nullptr) before what it uses goes away, and not under a lock that it takes.
-  void OnDialNeeded(std::function<void(FabricId, const IpPort& peer)> handler);
+  void OnDialNeeded(std::function<void(FabricId, const RouteAddress& peer)> handler);
   void OnPeerEvent(std::function<void(const PeerEvent&)> handler);
   // The endpoint broke the uplink's protocol and is served no more. RemoveEndpoint is still due.
   void OnEndpointBroken(std::function<void(EndpointId, const std::string& reason)> handler);
@@ -79,6 +81,8 @@ class Node {
   void SetShare(const ShareConfig& share);
   void RemoveShare(FabricId fabric, const std::string& domain);
 
+  // The number for the id of a new endpoint, whose program is confined to `numa_node` if any.
+  ShardNumber ChooseShard(FabricId fabric, std::optional<unsigned> numa_node);
   // Keeps the place of an endpoint that has yet to re-attach: peers hear "try again", not "gone".
   void ReserveEndpoint(FabricId fabric, EndpointId id);
   // Takes over a reservation, if there is one. kAlreadyExists if the id is being served.
@@ -98,14 +102,15 @@ class Node {
 
   // Before a handshake or a probe, the gateways swap offers and each prepares the paths. Both calls
   // block on the devices. The callee prepares before it answers, which may add to `ours`.
-  Result<TransportOffers> OfferTransports(FabricId fabric);
-  Result<PreparedPaths> PreparePaths(FabricId fabric, const IpPort& peer, TransportOffers& ours,
-                                     const TransportOffers& theirs);
+  Result<TransportOffers> OfferTransports(FabricId fabric, ShardNumber here = 0);
+  Result<PreparedPaths> PreparePaths(FabricId fabric, const RouteAddress& peer,
+                                     TransportOffers& ours, const TransportOffers& theirs);
 
-  // Tries every path while `meanwhile` runs, or else until all work, for `limit` at most. The peer
-  // runs a probe with the same random id. What arrived here is in each finding's `inbound`.
+  // Tries every path of shard number 0 while `meanwhile` runs, or else until all work, for `limit`
+  // at most. The peer runs a probe with the same `random`. What arrived here is in each finding's
+  // `inbound`.
   Result<std::vector<PathProbe>> Probe(const IpPort& peer, const PreparedPaths& paths,
-                                       ConnectionId id, Duration limit,
+                                       ConnectionId random, Duration limit,
                                        const std::function<void()>& meanwhile = nullptr);
   // Fills in `outbound` and `problem` from the peer's findings.
   static void ConcludeProbe(const IpPort& peer, std::vector<PathProbe>& ours,
@@ -113,19 +118,23 @@ class Node {
 
   // The handshake: the dialler makes an offer, the other gateway answers it, and the dialler
   // finishes. Each OnDialNeeded ends in FinishHandshake or FailDial, and is not repeated till then.
-  Result<HandshakeOffer> OfferHandshake(FabricId fabric, const IpPort& peer);
+  Result<HandshakeOffer> OfferHandshake(FabricId fabric, const RouteAddress& peer);
+  // The route at the end that answers, which the dialler's connection id tells.
+  static RouteAddress RouteOfDialler(const IpPort& peer, ConnectionId dialler) {
+    return {peer, ShardOf(OwnShardOf(dialler)), ShardOf(OtherShardOf(dialler))};
+  }
   // kTryAgain before Serve and after Stop.
   Result<HandshakeAnswer> AnswerHandshake(FabricId fabric, const IpPort& peer,
                                           const HandshakeOffer& offer,
                                           const PreparedPaths& paths = nullptr);
-  void FinishHandshake(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+  void FinishHandshake(FabricId fabric, const RouteAddress& peer, const HandshakeOffer& offer,
                        const HandshakeAnswer& answer, const PreparedPaths& paths = nullptr);
   // With `refused`, the peer's routes fail at once. Otherwise it is dialled again shortly.
-  void FailDial(FabricId fabric, const IpPort& peer, const Status& cause, bool refused);
+  void FailDial(FabricId fabric, const RouteAddress& peer, const Status& cause, bool refused);
 
-  // Copies between two regions, dialling if need be. `done` is called once, when the local memory
-  // is no longer touched, with an error of CommandResult or that of the route. After kTryAgain the
-  // copy may be repeated.
+  // Copies between two regions on the next shard in turn, dialling if need be. `done` is called
+  // once, when the local memory is no longer touched, with an error of CommandResult or that of the
+  // route. After kTryAgain the copy may be repeated.
   CopyId Copy(const RegionCopy& copy, std::function<void(Status)> done);
   void CancelCopy(CopyId id);
 
@@ -136,7 +145,7 @@ class Node {
   // the last call. Returns the measurements that have ended since then.
   std::vector<RoundTripSample> SampleRoundTrips();
 
-  // Returns once the poller has finished a pass, which shows the health check that it is alive.
+  // Returns once each poller has finished a pass, which shows the health check that it is alive.
   void AwaitPoll();
 
   // Collects the statistics in short steps, so that a scrape does not hold up traffic.

@@ -281,7 +281,7 @@ struct UdpLink::Inbox {
   alignas(kCacheLine) std::byte buffers[kReceiveBatch][kReceiveBufferSize];
 };
 
-Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
+Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options, bool joins_group) {
   if (options.max_mtu < kMinUdpMtu || options.max_mtu > kMaxUdpMtu) {
     return Status(ErrorCode::kInvalidArgument,
                   Concat("an MTU of ", options.max_mtu, " is out of range: choose one from ",
@@ -296,6 +296,7 @@ Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
   }
   if (!fd.valid()) return BindError(local, errno);
   WEFT_RETURN_IF_ERROR(Configure(fd.get(), local, options));
+  if (joins_group) SetOption(fd.get(), SOL_SOCKET, SO_REUSEPORT, 1);
   if (Bind(fd.get(), local) != 0) return BindError(local, errno);
 
   sockaddr_storage bound;
@@ -305,6 +306,25 @@ Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
   }
   local = IpPort::FromSockaddr(reinterpret_cast<sockaddr*>(&bound)).value_or(local);
   return std::unique_ptr<UdpLink>(new UdpLink(std::move(fd), local, options));
+}
+
+Result<std::vector<std::unique_ptr<UdpLink>>> UdpLink::OpenGroup(UdpLinkOptions options,
+                                                                 size_t count,
+                                                                 std::span<sock_filter> steering) {
+  std::vector<std::unique_ptr<UdpLink>> links(count);
+  // The first shares its port only once it has it, so that another gateway's port is still refused.
+  WEFT_ASSIGN_OR_RETURN(links[0], Open(options));
+  if (count == 1) return links;
+  const int first = links[0]->socket_.get();
+  SetOption(first, SOL_SOCKET, SO_REUSEPORT, 1);
+  options.listen = links[0]->local_address();
+  for (size_t i = 1; i < count; ++i) {
+    WEFT_ASSIGN_OR_RETURN(links[i], Open(options, /*joins_group=*/true));
+  }
+  const sock_fprog program{.len = static_cast<uint16_t>(steering.size()),
+                           .filter = steering.data()};
+  setsockopt(first, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program);
+  return links;
 }
 
 UdpLink::UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options)

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <linux/filter.h>
+
 #include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "dataplane/base/ip_port.h"
 #include "dataplane/base/unique_fd.h"
@@ -34,7 +37,14 @@ struct UdpLinkOptions {
 // use.
 class UdpLink final : public Link {
  public:
-  static Result<std::unique_ptr<UdpLink>> Open(const UdpLinkOptions& options);
+  static Result<std::unique_ptr<UdpLink>> Open(const UdpLinkOptions& options) {
+    return Open(options, false);
+  }
+  // Opens `count` sockets on one port. `steering` is a classic BPF program that finds the index of
+  // the one for a datagram. Where the kernel lacks that, or joins datagrams, it may choose another.
+  static Result<std::vector<std::unique_ptr<UdpLink>>> OpenGroup(UdpLinkOptions options,
+                                                                 size_t count,
+                                                                 std::span<sock_filter> steering);
   ~UdpLink() override;
 
   // Fails if the socket cannot reach that family of addresses. Any thread may call it.
@@ -56,6 +66,7 @@ class UdpLink final : public Link {
   class Envelope;
   struct Inbox;
 
+  static Result<std::unique_ptr<UdpLink>> Open(const UdpLinkOptions& options, bool joins_group);
   UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options);
 
   int SenderOf(uint8_t flow);

@@ -162,7 +162,7 @@ void CongestionControl::EndRound(Instant now) {
        .weight = tenant_.weight_of_connection()});
   const bool filling = round_.held_back && !IsShort(standing_queue_);
   const Duration span = std::min(now - round_.start, kLongestRound);
-  tenant_.crowd.OnRound(now, filling ? span : Duration());
+  tenant_.crowd->OnRound(now, filling ? span : Duration());
   if (filling) rivals_->OnRound(now, span, round_.delivered, tenant_.weight_of_connection());
   if (heavy) best_rate_ = std::max(rate_, best_rate_ * kFading);
   window_ = std::min(window_, loss_limit_.bytes());

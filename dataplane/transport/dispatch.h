@@ -13,6 +13,11 @@ namespace weft {
 
 // Neighbouring datagrams of a burst that are for one connection.
 struct PacketRun {
+  // The shard number that it is for.
+  uint8_t shard() const {
+    return is_reset ? OtherShardOf(connection_id) : OwnShardOf(connection_id);
+  }
+
   // The connection's local_id; but if `is_reset`, its remote_id.
   ConnectionId connection_id = 0;
   bool is_reset = false;

@@ -1,35 +1,38 @@
-// What the connections of one fabric have in common: a weight, and memory for wide windows.
+// What the connections of one fabric on one shard have in common: a weight, and memory for wide
+// windows.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/clock.h"
 
 namespace weft {
 
-// How many of a tenant's connections have lately been filling a queue, on average.
+// How many of a tenant's connections have lately been filling a queue, on average. All shards
+// count in one.
 class Crowd {
  public:
-  double size() const { return size_; }
+  double size() const { return size_.load(std::memory_order_relaxed); }
 
   // One connection has ended a round, of which it spent `filling` so.
   void OnRound(Instant now, Duration filling) {
-    filling_ += filling;
-    if (now - since_ < kPeriod) return;
-    size_ = std::max(1.0, Seconds(filling_) / Seconds(now - since_));
-    filling_ = {};
-    since_ = now;
+    if (filling != Duration::zero()) filling_ += filling.count();
+    Instant since = since_.load(std::memory_order_relaxed);
+    if (now - since < kPeriod || !since_.compare_exchange_strong(since, now)) return;
+    size_ = std::max(1.0, Seconds(Duration(filling_.exchange(0))) / Seconds(now - since));
   }
 
  private:
   static constexpr Duration kPeriod = std::chrono::milliseconds(100);
 
-  double size_ = 1;
-  Duration filling_{};
-  Instant since_;
+  std::atomic<double> size_ = 1;
+  std::atomic<Duration::rep> filling_ = 0;
+  std::atomic<Instant> since_;
 };
 
 struct Tenant {
@@ -37,10 +40,10 @@ struct Tenant {
   static constexpr uint64_t kWindowBytes = 256 * kMiB;
 
   // The weight is divided, so that a fabric gains nothing by flooding many peers at once.
-  double weight_of_connection() const { return weight / crowd.size(); }
+  double weight_of_connection() const { return weight / crowd->size(); }
 
   double weight = 1;  // Over the default weight.
-  Crowd crowd;
+  std::shared_ptr<Crowd> crowd = std::make_shared<Crowd>();
   uint64_t spare_window_bytes = kWindowBytes;
 };
 

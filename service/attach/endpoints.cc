@@ -105,6 +105,7 @@ Status Endpoints::Open(const ClientRequest& request, const OpenEndpoint& open) {
   WEFT_ASSIGN_OR_RETURN(UplinkFiles uplink, AcceptUplink(request.fds[0], request.fds[1]));
   WEFT_ASSIGN_OR_RETURN(auto files, KeepForPeers(request.fds));
   uplink.files_for_peers = files->size();
+  if (open.numa_hint != 0) uplink.numa_node = open.numa_hint - 1;
   const auto opening = HoldRevocations();
   const absl::StatusOr<EndpointInfo> endpoint =
       Register(request.attachment(), open, std::move(uplink));

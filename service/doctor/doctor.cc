@@ -30,7 +30,7 @@ uint32_t MaxUdpMtu(Node& node) {
   return udp == links.end() ? 0 : udp->max_mtu;
 }
 
-// Opens the fabric's queue pairs and buffers, as its first peer would.
+// Opens the fabric's queue pairs and buffers.
 void CheckLinks(Node& node, const FabricInfo& fabric, Findings& out) {
   const Result<TransportOffers> offers = node.OfferTransports(fabric.id);
   if (!offers.ok()) {

@@ -77,13 +77,11 @@ constexpr Metric kRailRebuilds = {"weft_rail_rebuilds_total",
 // Reference: The gateway.
 constexpr Metric kPollerTime = {
     "weft_poller_seconds_total",
-    "The poller's time: busy, spinning or asleep. The rate of busy is its load.", "state"};
-constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep."};
-constexpr Metric kReadPollerPasses = {
-    "weft_read_poller_passes_total",
-    "Passes of a further poller's loop that found work or were idle. An idle pass is the "
-    "shorter, so the share with work nears 1 only at saturation.",
-    "poller outcome"};
+    "Each poller's time: busy, spinning or asleep. The rate of busy is its load.", "poller state"};
+constexpr Metric kPollerSleeps = {"weft_poller_sleeps_total", "Times that the poller fell asleep.",
+                                  "poller"};
+constexpr Metric kPollerEndpoints = {"weft_poller_endpoints", "Endpoints that the poller serves.",
+                                     "poller"};
 constexpr Metric kRegistered = {"weft_rdma_registered_bytes",
                                 "Memory registered for RDMA reads, counted once for all devices."};
 constexpr Metric kRegistrationFailures = {
@@ -92,6 +90,9 @@ constexpr Metric kRegistrationFailures = {
     "deregistrations that a device refused."};
 constexpr Metric kReadFallbacks = {"weft_rdma_read_fallbacks_total",
                                    "Pulls that began by RDMA read and went on by sends."};
+constexpr Metric kUnregisteredPulls = {
+    "weft_rdma_unregistered_pulls_total",
+    "Pulls that took to sends because their memory was still being registered."};
 constexpr Metric kAccessRefusals = {
     "weft_refused_accesses_total",
     "Reads, writes and atomics that the gateway refused as their target, a region or a "
@@ -142,19 +143,19 @@ void AddDataplaneSeries(const NodeStats& stats, Exposition& out) {
     out.Add(kPeerFallback, peer.fallback.empty() ? 0 : 1, labels);
     out.Add(kPeerReads, peer.reads ? 1 : 0, labels);
   }
-  out.Add(kPollerTime, Seconds(stats.busy_time), {{"state", "busy"}});
-  out.Add(kPollerTime, Seconds(stats.spin_time), {{"state", "spinning"}});
-  out.Add(kPollerTime, Seconds(stats.sleep_time), {{"state", "asleep"}});
-  out.Add(kPollerSleeps, stats.sleeps);
-  for (size_t index = 0; index < stats.read_pollers.size(); ++index) {
-    const ReadPollerLoad& load = stats.read_pollers[index];
-    const Labels labels = {{"poller", std::to_string(index + 1)}};
-    out.Add(kReadPollerPasses, load.working_passes, labels, {{"outcome", "work"}});
-    out.Add(kReadPollerPasses, load.idle_passes, labels, {{"outcome", "idle"}});
+  for (size_t index = 0; index < stats.pollers.size(); ++index) {
+    const PollerStats& poller = stats.pollers[index];
+    const Labels labels = {{"poller", std::to_string(index)}};
+    out.Add(kPollerTime, Seconds(poller.busy_time), labels, {{"state", "busy"}});
+    out.Add(kPollerTime, Seconds(poller.spin_time), labels, {{"state", "spinning"}});
+    out.Add(kPollerTime, Seconds(poller.sleep_time), labels, {{"state", "asleep"}});
+    out.Add(kPollerSleeps, poller.sleeps, labels);
+    out.Add(kPollerEndpoints, poller.endpoints, labels);
   }
   out.Add(kRegistered, stats.registered_bytes);
   out.Add(kRegistrationFailures, stats.registration_failures);
   out.Add(kReadFallbacks, stats.pulls_by_sends);
+  out.Add(kUnregisteredPulls, stats.pulls_before_registration);
   out.Add(kAtomicSessions, stats.atomic_sessions);
   for (const RefusalStats& refused : stats.refusals) {
     out.Add(kAccessRefusals, refused.count,

@@ -22,7 +22,7 @@ Dialler::Dialler(Node& node, const resources::Lookup& lookup, Refusals& refusals
       self_(std::move(self)),
       policy_(policy),
       completions_(completions) {
-  node_.OnDialNeeded([this](FabricId fabric, const IpPort& peer) {
+  node_.OnDialNeeded([this](FabricId fabric, const RouteAddress& peer) {
     dials_.Post(fabric, JobKind::kQuick, [this, fabric, peer] {
       if (const absl::Status status = Dial(fabric, peer); !status.ok()) Fail(fabric, peer, status);
     });
@@ -36,12 +36,12 @@ void Dialler::Stop() {
   dials_.Close();
 }
 
-absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
+absl::Status Dialler::Dial(FabricId fabric, const RouteAddress& peer) {
   // A program may have made the address up. The node sends nothing to it without a handshake.
-  WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer));
+  WEFT_RETURN_IF_ERROR(policy_.CheckAddress(peer.gateway));
   WEFT_ASSIGN_OR_RETURN(const FabricInfo info, lookup_.FindFabric(fabric));
   WEFT_RETURN_IF_ERROR(CheckHasSecret(info.name, info.secret));
-  Result<TransportOffers> transports = node_.OfferTransports(fabric);
+  Result<TransportOffers> transports = node_.OfferTransports(fabric, peer.here);
   if (!transports.ok()) return absl::UnavailableError(std::string(transports.status().message()));
   const Result<HandshakeOffer> offer = node_.OfferHandshake(fabric, peer);
   if (!offer.ok()) return absl::UnavailableError(std::string(offer.status().message()));
@@ -53,25 +53,25 @@ absl::Status Dialler::Dial(FabricId fabric, const IpPort& peer) {
   request.set_connection_id(offer->dialler);
   request.set_oldest_version(kWireVersion);
   request.set_newest_version(kWireVersion);
-  request.set_callee_address(peer.ToString());
+  request.set_callee_address(peer.gateway.ToString());
   request.set_callee_connection_id(offer->callee);
   *request.mutable_offer() = ToProto(*transports);
   *request.mutable_seal() = ToProto(offer->seal);
 
-  const std::shared_ptr<Stub> stub = NewStub(policy_, TargetOf(peer));
+  const std::shared_ptr<Stub> stub = NewStub(policy_, TargetOf(peer.gateway));
   ProvenCall call(info.secret, request, kDialTimeout);
   const std::stop_callback on_stop(stopping_.get_token(), [&call] { call.context().TryCancel(); });
   v1::HandshakeResponse response;
   const absl::Status verdict = call.AwaitVerdict(
       *stub->AsyncHandshake(&call.context(), request, completions_.queue()), response);
   if (call.met_other_release()) {
-    ReportOtherVersion(refusals_, info, peer.ToString(), absl::StrCat(verdict.message()));
+    ReportOtherVersion(refusals_, info, peer.gateway.ToString(), absl::StrCat(verdict.message()));
   }
   WEFT_RETURN_IF_ERROR(verdict);
   return Finish(fabric, peer, *offer, *transports, response);
 }
 
-absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+absl::Status Dialler::Finish(FabricId fabric, const RouteAddress& peer, const HandshakeOffer& offer,
                              TransportOffers& transports, const v1::HandshakeResponse& response) {
   WEFT_ASSIGN_OR_RETURN(const SealOffer seal, FromProto(response.seal(), offer.seal.wanted));
   const Result<PreparedPaths> paths =
@@ -86,7 +86,7 @@ absl::Status Dialler::Finish(FabricId fabric, const IpPort& peer, const Handshak
   return absl::OkStatus();
 }
 
-void Dialler::Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause) {
+void Dialler::Fail(FabricId fabric, const RouteAddress& peer, const absl::Status& cause) {
   ErrorCode code = ErrorCode::kPeerUnreachable;
   if (absl::IsPermissionDenied(cause)) code = ErrorCode::kPermissionDenied;
   if (absl::IsFailedPrecondition(cause)) code = ErrorCode::kProtocolError;

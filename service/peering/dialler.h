@@ -22,10 +22,10 @@ class Dialler {
 
  private:
   // An error means that the node has yet to be told how the dial ended.
-  absl::Status Dial(FabricId fabric, const IpPort& peer);
-  absl::Status Finish(FabricId fabric, const IpPort& peer, const HandshakeOffer& offer,
+  absl::Status Dial(FabricId fabric, const RouteAddress& peer);
+  absl::Status Finish(FabricId fabric, const RouteAddress& peer, const HandshakeOffer& offer,
                       TransportOffers& transports, const v1::HandshakeResponse& response);
-  void Fail(FabricId fabric, const IpPort& peer, const absl::Status& cause);
+  void Fail(FabricId fabric, const RouteAddress& peer, const absl::Status& cause);
 
   Node& node_;
   const resources::Lookup& lookup_;
@@ -34,7 +34,7 @@ class Dialler {
   const PeerPolicy& policy_;
   calls::Completions& completions_;
   std::stop_source stopping_;
-  JobGroup dials_;  // There is at most one job for each of the node's peers.
+  JobGroup dials_;  // There is at most one job for each of the node's routes.
 };
 
 }  // namespace weft::peering

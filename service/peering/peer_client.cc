@@ -216,7 +216,7 @@ absl::StatusOr<std::vector<PathProbe>> PeerClient::Probe(const IpPort& peer,
   absl::StatusOr<v1::ProbeResponse> response = call();
   WEFT_RETURN_IF_ERROR(response.status());
   const Result<PreparedPaths> paths =
-      node.PreparePaths(info.id, peer, *ours, peering::OfferIn(*response));
+      node.PreparePaths(info.id, {peer}, *ours, peering::OfferIn(*response));
   if (!paths.ok()) return peering::FromDataplane(paths.status());
 
   request.set_probe_id(RandomId());

@@ -15,7 +15,7 @@ namespace weft {
 namespace {
 
 void Log(const PeerEvent& event) {
-  const std::string peer = event.peer.ToString();
+  const std::string peer = event.peer.gateway.ToString();
   // The cause may quote the peer, whose text is untrusted.
   const std::string cause = text::Printable(event.cause);
   const char* sealing = event.sealed ? "sealed" : "not sealed";
@@ -53,7 +53,7 @@ class Peering::Impl {
         [&other_releases = shared.refusals().other_releases()](const PeerEvent& event) {
           Log(event);
           if (event.kind == PeerEvent::Kind::kUp) {
-            other_releases.ForgetGateway(event.fabric, event.peer.ToString());
+            other_releases.ForgetGateway(event.fabric, event.peer.gateway.ToString());
           }
         });
   }

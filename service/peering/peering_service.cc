@@ -105,7 +105,7 @@ class PeeringService final : public calls::JobService {
   grpc::Status Probe(grpc::ServerContext* context, const v1::ProbeRequest* request,
                      v1::ProbeResponse* response) {
     return Serve(*context, *request, *response, [&](FabricId fabric) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, *request, *response));
+      WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, 0, *request, *response));
       if (request->probe_id() == 0) return absl::OkStatus();
       const Duration limit = std::chrono::milliseconds(request->limit_milliseconds());
       const Result<std::vector<PathProbe>> findings = node_.Probe(
@@ -207,14 +207,16 @@ class PeeringService final : public calls::JobService {
   }
 
   template <typename Request, typename Response>
-  absl::StatusOr<Caller> SwapOffers(FabricId fabric, const Request& request, Response& response) {
+  absl::StatusOr<Caller> SwapOffers(FabricId fabric, ConnectionId dialler, const Request& request,
+                                    Response& response) {
     const std::optional<IpPort> peer = IpPort::Parse(request.identity().address());
     if (!peer.has_value())
       return absl::FailedPreconditionError("the caller's address is no IP:PORT");
     WEFT_RETURN_IF_ERROR(policy_.CheckAddress(*peer));  // We would send datagrams there.
-    Result<TransportOffers> ours = node_.OfferTransports(fabric);
+    const RouteAddress route = Node::RouteOfDialler(*peer, dialler);
+    Result<TransportOffers> ours = node_.OfferTransports(fabric, route.here);
     if (!ours.ok()) return ForDialler(ours.status());
-    const Result<PreparedPaths> paths = node_.PreparePaths(fabric, *peer, *ours, OfferIn(request));
+    const Result<PreparedPaths> paths = node_.PreparePaths(fabric, route, *ours, OfferIn(request));
     if (!paths.ok()) return ForDialler(paths.status());
     *response.mutable_identity() = identity_;
     *response.mutable_offer() = peering::ToProto(*ours);
@@ -236,7 +238,8 @@ class PeeringService final : public calls::JobService {
     }
     WEFT_ASSIGN_OR_RETURN(const SealOffer seal,
                           peering::FromProto(request.seal(), node_.wants_seal()));
-    WEFT_ASSIGN_OR_RETURN(const Caller caller, SwapOffers(fabric, request, response));
+    WEFT_ASSIGN_OR_RETURN(const Caller caller,
+                          SwapOffers(fabric, request.connection_id(), request, response));
     const Result<HandshakeAnswer> answer =
         node_.AnswerHandshake(fabric, caller.address,
                               {.dialler = request.connection_id(),

@@ -11,6 +11,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/check.h"
+#include "dataplane/base/cpus.h"
+#include "dataplane/gateway/node/placement.h"
 #include "service/weftd/command_line.h"
 #include "service/weftd/file_checks.h"
 #include "service/weftd/gateway.h"
@@ -66,7 +68,9 @@ template <typename Mode, typename ModeSettings>
 absl::StatusOr<std::unique_ptr<Mode>> Start(const ModeSettings& settings) {
   try {
     if constexpr (std::is_same_v<Mode, Gateway>) {
-      WEFT_RETURN_IF_ERROR(CheckRoomForThreads(settings.pollers));
+      WEFT_RETURN_IF_ERROR(CheckRoomForThreads(
+          settings.pollers != 0 ? settings.pollers
+                                : gateway::DefaultShards(kMaxRails, UsableCpus())));
     }
     return Mode::Start(settings);
   } catch (const std::system_error& error) {

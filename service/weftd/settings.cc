@@ -122,11 +122,13 @@ absl::Status SetSpin(const Given& given, Settings& settings) {
 }
 
 absl::Status SetPollers(const Given& given, Settings& settings) {
-  if (absl::SimpleAtoi(given.text, &settings.pollers) && settings.pollers >= 1 &&
-      settings.pollers <= kMaxRails) {
+  settings.pollers = 0;
+  if (given.text == "auto" || (absl::SimpleAtoi(given.text, &settings.pollers) &&
+                               settings.pollers >= 1 && settings.pollers <= kShardNumbers)) {
     return absl::OkStatus();
   }
-  return Refuse(given, absl::StrCat("is not a number of pollers: give 1 to ", kMaxRails));
+  return Refuse(given,
+                absl::StrCat("is not a number of pollers: give 1 to ", kShardNumbers, ", or auto"));
 }
 
 absl::Status SetLinkRate(const Given& given, Settings& settings) {
@@ -266,12 +268,12 @@ constexpr SettingSpec kSpecs[] = {
      "connection is sealed if either gateway has it on",
      SetSeal},
     {"spin", Kind::kValue, "DURATION", "200us",
-     "How long the poller stays awake after its last work, up to 1m. Longer spends CPU to save "
+     "How long a poller stays awake after its last work, up to 1m. Longer spends CPU to save "
      "wake-ups",
      SetSpin},
-    {"pollers", Kind::kValue, "COUNT", "1",
-     "Polling threads, up to 32. Those after the first share out the EFA devices for large "
-     "transfers, so no more start than there are devices",
+    {"pollers", Kind::kValue, "COUNT", "auto",
+     "Polling threads, up to 32, which divide the endpoints and the devices. auto takes one for "
+     "each RDMA device, up to 8 and half of the usable CPUs, and keeps udp on the first",
      SetPollers},
     {"link-rate", Kind::kValue, "RATE", "0",
      "A cap on what the node sends and pulls, such as 24Gbit/s, or 0. Weights hold without one",
@@ -463,7 +465,7 @@ std::string FormatSettings(const Settings& settings) {
   add("seal", FormatSeal(settings.seal));
   add("undeclared-grace", text::FormatDuration(settings.undeclared_grace));
   add("spin", text::FormatDuration(settings.spin));
-  add("pollers", settings.pollers);
+  add("pollers", settings.pollers != 0 ? absl::StrCat(settings.pollers) : "auto");
   add("link-rate", text::FormatSize(settings.link_rate));
   add_quoted("devices", FormatDevices(settings.devices));
   add("log-level", settings.log_level);

@@ -51,7 +51,7 @@ struct Settings {
   SealMode seal = SealMode::kAuto;
   Duration undeclared_grace{};
   Duration spin{};
-  uint32_t pollers = 1;
+  uint32_t pollers = 0;  // 0 leaves the number to the node.
   uint64_t link_rate = 0;
   DeviceFilter devices;
   std::string log_level;

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import BIN_DIR, LOCAL, Gateway, Testbed, run_main, wait_until
+from support import BIN_DIR, BUILD_DIR, LOCAL, Gateway, Testbed, run_main, wait_until
 from support.efa import EfaModel
 from support.tables import markdown_table
 
 from . import callgrind
+from .rig import flags_of
 from .rows import MIB
 
 _TIMEOUT = 600
@@ -27,6 +28,7 @@ class Case:
     window: int = 32
     shared: bool = False
     ping_pong: bool = False
+    page_size: int = 0  # If set, each operation reads `size` bytes as shuffled pages of a region.
 
 
 CASES = (
@@ -35,6 +37,7 @@ CASES = (
     Case("shared", "1 MiB stream, shared regions", MIB, 128, shared=True),
     Case("shared-16m", "16 MiB stream, shared regions", 16 * MIB, 16, window=4, shared=True),
     Case("ordinary", "1 MiB stream, ordinary memory", MIB, 64),
+    Case("pages", "Reads of lists of 16 KiB pages", 16 * MIB, 32, page_size=16 << 10),
 )
 
 
@@ -65,7 +68,7 @@ def _start(testbed: Testbed, reads: bool) -> list[Counted]:
             output, f"--dump-before={callgrind.find_pass_function(symbols)}"
         )
         # So short a spin leaves few idle passes, each of which costs a dump.
-        flags = ("--spin", "1us", *testbed.regions_in_memory())
+        flags = ("--spin", "1us", "--pollers", 1, *testbed.regions_in_memory())
         gateway = testbed.gateway(*flags, host=instance.host.within(*counting))
         gateway.host = LOCAL  # For its clients.
         gateway.ctl("update", "fabric", "default", "--transport-policy", "shm,efa")
@@ -74,8 +77,25 @@ def _start(testbed: Testbed, reads: bool) -> list[Counted]:
 
 
 def _run(testbed: Testbed, ends: list[Counted], case: Case, count: int) -> list[callgrind.Work]:
-    sender, receiver = (end.gateway for end in ends)
     offsets = [end.output.stat().st_size for end in ends]
+    (_read_pages if case.page_size else _send)(testbed, ends, case, count)
+    return [end.work_since(offset) for end, offset in zip(ends, offsets, strict=True)]
+
+
+def _read_pages(testbed: Testbed, ends: list[Counted], case: Case, count: int) -> None:
+    owner, reader = (end.gateway for end in ends)
+    workload = flags_of(
+        loop="read", size=case.size, page_size=case.page_size, count=count, warm_up=0
+    )
+    gateways = flags_of(
+        active_socket=reader.socket, passive_socket=owner.socket, passive_gateway=owner.address
+    )
+    if testbed.spawn([BUILD_DIR / "tests/weft-bench-lists", *workload, *gateways]).wait(_TIMEOUT):
+        raise RuntimeError("the reads of pages failed")
+
+
+def _send(testbed: Testbed, ends: list[Counted], case: Case, count: int) -> None:
+    sender, receiver = (end.gateway for end in ends)
     flags: dict[str, Any] = {"min_size": case.size, "max_size": case.size, "count": count}
     flags |= {"window": case.window, "shared": case.shared, "verify": False}
     modes = ("ping", "pong") if case.ping_pong else ("send", "receive")
@@ -87,7 +107,6 @@ def _run(testbed: Testbed, ends: list[Counted], case: Case, count: int) -> list[
     passive.result(_TIMEOUT)
     if done["transport"] != "efa":
         raise RuntimeError(f"the traffic went over {done['transport']}")
-    return [end.work_since(offset) for end, offset in zip(ends, offsets, strict=True)]
 
 
 def _measure(testbed: Testbed, ends: list[Counted], case: Case, scale: float) -> list[str]:
@@ -101,6 +120,8 @@ def _measure(testbed: Testbed, ends: list[Counted], case: Case, scale: float) ->
     unit, units = ("MiB", count * case.size / MIB) if case.size >= MIB else ("message", count)
     if case.ping_pong:
         unit = "round trip"
+    if case.page_size:
+        unit, units = "page", count * case.size / case.page_size
     busy = [f"{work.busy.instructions / units:,.0f}" for work in works]
     passes = " / ".join(f"{work.busy.count / units:.2g}" for work in works)
     idle = " / ".join(f"{work.idle.instructions / units:,.0f}" for work in works)

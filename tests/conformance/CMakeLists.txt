@@ -20,6 +20,19 @@ add_test(NAME conformance_huge_test
   COMMAND conformance_test --gtest_filter=*Huge*/SameDomain:*Huge*/OtherNode:*Huge*/EfaModel)
 set_tests_properties(conformance_huge_test PROPERTIES LABELS slow TIMEOUT 900)
 
+# The paths through a gateway, with four shards, and the EFA model as each kind of instance.
+function(weft_conformance_variant name filter)
+  add_test(NAME conformance_${name} COMMAND conformance_test --gtest_filter=${filter}-*Huge*)
+  set_tests_properties(conformance_${name} PROPERTIES LABELS slow TIMEOUT 900 ENVIRONMENT "${ARGN}")
+endfunction()
+weft_conformance_variant(4_shards */OtherDomain:*/ThroughGateway:*/OtherNode WEFT_TEST_POLLERS=4)
+foreach(instance c5n p4d p5 p5en)
+  foreach(pollers 1 4)
+    weft_conformance_variant(${instance}_${pollers}_shards */EfaModel
+      WEFT_TEST_EFA_INSTANCE=${instance} WEFT_TEST_POLLERS=${pollers})
+  endforeach()
+endforeach()
+
 # The tests with threads, so that ThreadSanitizer's build need not compile the rest.
 if(WEFT_SANITIZE STREQUAL "thread")
   weft_test(threads_test

@@ -287,12 +287,24 @@ TEST_P(CancellingBetweenNodes, BothHalvesOfAMessageEndWhileThePeersGatewayIsStop
     ASSERT_OK(b()->Receive(there.last(kAnnouncedBytes)));
     ASSERT_OK(a()->Receive(here.last(kAnnouncedBytes), {.context = 2}));
     Exchange(Join(near_domain_), Join(near_domain_));
+    a()->Cancel(2).IgnoreError();
+    const Status received = Next(a()).status;
+    // A lease that came with the envelope lets the message be read without its sender's gateway.
+    if (received.ok() && GetParam() == Path::kEfaModel) {
+      EXPECT_TRUE(HasPattern(here.last(kAnnouncedBytes), 1));
+    } else {
+      EXPECT_TRUE(Fails(received, ErrorCode::kCancelled, "the program cancelled it"));
+    }
     CancelAndSeeItEnd(a(), 1);
-    CancelAndSeeItEnd(a(), 2);
     Fill(here, 2);
     far().Thaw();
     for (int i = 0; i < 2; ++i) {
-      EXPECT_TRUE(Fails(Next(b()).status, ErrorCode::kCancelled, a()->name()));
+      const Completion done = Next(b());
+      if (received.ok() && done.operation == Operation::kSend) {
+        EXPECT_OK(done.status);
+      } else {
+        EXPECT_TRUE(Fails(done.status, ErrorCode::kCancelled, a()->name()));
+      }
     }
     ExpectNothingMore();
     EXPECT_TRUE(HasPattern(here, 2) && IsZero(there.last(kAnnouncedBytes)));

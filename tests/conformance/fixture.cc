@@ -120,6 +120,13 @@ bool Window::MarginsAreIntact() const {
                                            IsZero({bytes.data() + bytes.size(), kMargin}));
 }
 
+static std::string EfaProfile(bool reads) {
+  if (!reads) return "WEFT_EFA_MODEL_RDMA=none";
+  const char* const instance = std::getenv("WEFT_TEST_EFA_INSTANCE");
+  return instance != nullptr ? std::string("WEFT_EFA_MODEL_INSTANCE=") + instance
+                             : "WEFT_EFA_MODEL_DEVICES=4";
+}
+
 std::string Conformance::transport() const {
   if (GetParam() != Path::kOtherNode) return remote() ? "efa" : "shm";
   const char* given = std::getenv("WEFT_TEST_TRANSPORT");
@@ -154,8 +161,7 @@ void Conformance::StartGateways(const std::vector<std::string>& settings) {
           {"LD_PRELOAD=" + (TestGateway::BinDirectory() / "../tests/libweft-efa-model.so").string(),
            "WEFT_EFA_MODEL_DIR=" + (cluster_->model_directory / "efa").string(),
            "WEFT_EFA_MODEL_HOST=" + std::to_string(host),
-           "WEFT_EFA_MODEL_SEED=" + std::to_string(Seed()),
-           reads ? "WEFT_EFA_MODEL_DEVICES=4" : "WEFT_EFA_MODEL_RDMA=none"});
+           "WEFT_EFA_MODEL_SEED=" + std::to_string(Seed()), EfaProfile(reads)});
     }
     const TestGateway& gateway = cluster_->gateways.emplace_back(std::move(environment));
     // With no fallback, a test that passes has used the transport that it names.

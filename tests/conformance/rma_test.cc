@@ -366,10 +366,14 @@ TEST_P(Conformance, ANotificationAfter1To65WritesFiresOnceAfterEveryByte) {
     }
     Settle();
     EXPECT_TRUE(a().done.empty() && b().done.empty());
-    for (int rail = 0; GetParam() == Path::kEfaModel && rail < count; ++rail) {
+    if (GetParam() != Path::kEfaModel) continue;
+    // Ordinary memory is read on the two devices that may carry its endpoint's messages.
+    int rails_used = 0;
+    for (int rail = 0; rail < count; ++rail) {
       const std::string device = "rdmap" + std::to_string(79 + rail) + "s0";
-      EXPECT_GT(far().Metric("weft_rail_reads_total", {device}), 0) << device;
+      rails_used += far().Metric("weft_rail_reads_total", {device}) > 0 ? 1 : 0;
     }
+    EXPECT_GE(rails_used, std::min(count, 2));
   }
 }
 

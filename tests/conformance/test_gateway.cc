@@ -130,10 +130,12 @@ pid_t TestGateway::Spawn(const std::string& program, std::vector<std::string> ar
 }
 
 void TestGateway::Start() {
-  pid_ = Spawn("weftd",
-               {"--dev", "--state-dir", directory_ / "state", "--listen", address_,
-                "--metrics-listen", metrics_address_},
-               environment_);
+  const char* const pollers = std::getenv("WEFT_TEST_POLLERS");
+  pid_ =
+      Spawn("weftd",
+            {"--dev", "--state-dir", directory_ / "state", "--listen", address_, "--metrics-listen",
+             metrics_address_, "--pollers", pollers != nullptr ? pollers : "auto"},
+            environment_);
   const Result<Domain> ready =
       Domain::Attach({.socket = socket(), .timeout = std::chrono::seconds(30)});
   if (!ready.ok()) throw std::runtime_error(ready.status().ToString() + "\n" + Log());

@@ -52,19 +52,18 @@ struct Gateway {
       UdpLink::Open({.listen = *IpPort::Parse("127.0.0.1:0")}).OrThrow();
   const IpPort address = link->local_address();
   CallQueue calls{UniqueFd()};
-  Events events{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
-  JobGroup jobs;
-  SharedState shared{calls, events, jobs};
-  Shard shard{*link, address, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared};
+  Events events{address, [](FabricId /*fabric*/, const RouteAddress& /*peer*/) {}};
+  SharedState shared{events};
+  Shard shard{*link, {address}, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared, calls};
 };
 
 class Pair {
  public:
   Pair() {
-    const HandshakeOffer offer = player_.shard.OfferHandshake(kFabric, tested_.address).OrThrow();
+    const HandshakeOffer offer = player_.shard.OfferHandshake(kFabric, {tested_.address}).OrThrow();
     const HandshakeAnswer answer =
-        tested_.shard.AnswerHandshake(now_, kFabric, player_.address, offer, nullptr).OrThrow();
-    player_.shard.FinishHandshake(now_, kFabric, tested_.address, offer, answer, nullptr);
+        tested_.shard.AnswerHandshake(now_, kFabric, {player_.address}, offer, nullptr).OrThrow();
+    player_.shard.FinishHandshake(now_, kFabric, {tested_.address}, offer, answer, nullptr);
     Settle();
     WEFT_CHECK(to_tested_.up() && to_player_.up());
   }
@@ -106,7 +105,7 @@ class Pair {
         std::make_shared<const Mapping>(Mapping::MapSparse(-1, 2 * kRegionSize).OrThrow());
     std::ranges::fill(memory->bytes(), kSecret);
     std::ranges::fill(memory->bytes().first(kRegionSize), content);
-    tested_.shared.regions
+    tested_.shard.regions()
         .Add({.fabric = fabric,
               .domain = "d",
               .read_key = key - 1,

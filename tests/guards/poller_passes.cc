@@ -22,7 +22,7 @@
 namespace weft::bench {
 
 constexpr FabricId kFabric = 1;
-constexpr EndpointId kEndpoint = 2;
+constexpr EndpointId kEndpoint = kShardNumbers;
 constexpr RegionKey kReadKey = 3;
 constexpr RegionKey kWriteKey = 4;
 
@@ -32,7 +32,7 @@ class BenchNode {
   explicit BenchNode(uint64_t region_size) {
     shard_.peers().SetFabric({.id = kFabric, .name = "f"});
     shard_.Serve();
-    shared_.regions
+    shard_.regions()
         .Add({.fabric = kFabric,
               .domain = "d",
               .read_key = kReadKey,
@@ -54,10 +54,10 @@ class BenchNode {
 
   // Does what the service does over gRPC.
   void Dial(BenchNode& callee) {
-    const HandshakeOffer offer = shard_.OfferHandshake(kFabric, callee.address()).OrThrow();
+    const HandshakeOffer offer = shard_.OfferHandshake(kFabric, {callee.address()}).OrThrow();
     const HandshakeAnswer answer =
-        callee.shard_.AnswerHandshake(Now(), kFabric, address(), offer, nullptr).OrThrow();
-    shard_.FinishHandshake(Now(), kFabric, callee.address(), offer, answer, nullptr);
+        callee.shard_.AnswerHandshake(Now(), kFabric, {address()}, offer, nullptr).OrThrow();
+    shard_.FinishHandshake(Now(), kFabric, {callee.address()}, offer, answer, nullptr);
   }
 
   size_t Pass() { return shard_.Poll(Now()); }
@@ -93,10 +93,10 @@ class BenchNode {
                                                   .socket_buffer_bytes = 208 * kKiB})
                                        .OrThrow();
   gateway::CallQueue calls_{UniqueFd(eventfd(0, EFD_CLOEXEC))};
-  gateway::Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
-  JobGroup jobs_;
-  gateway::SharedState shared_{calls_, events_, jobs_};
-  gateway::Shard shard_{*link_, address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared_};
+  gateway::Events events_{{}, [](FabricId /*fabric*/, const RouteAddress& /*peer*/) {}};
+  gateway::SharedState shared_{events_};
+  gateway::Shard shard_{
+      *link_, {address()}, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared_, calls_};
   std::shared_ptr<const Mapping> memory_ = Map(UplinkLayout::kFileBytes);
   UplinkLayout layout_{*memory_};
   RingWriter up_{layout_.up_ring()};

@@ -16,6 +16,7 @@ from .workloads import Workload
 
 _CHECK_FAILED = 7  # weftctl doctor's exit code.
 _COPY_TIMEOUT = 600
+_MOST_COPIES = 10
 _COPY_REGION = f"{node.DOMAIN}/copied"
 
 
@@ -94,7 +95,19 @@ class Run:
                 if transfer["transport"] != self.report.transport:
                     raise RuntimeError(f"the copy went over {transfer['transport']}")
                 self._sweep("read", target, seed)
+            if self.report.transport == "efa":
+                self._require_reads_on_every_rail(there, here)
         return f"{size // MIB} MiB each way, verified; {' and '.join(rates)} GB/s with checksums"
+
+    def _require_reads_on_every_rail(self, source: str, target: str) -> None:
+        """The first copies may go by sends, while their memory is being registered."""
+        for _ in range(_MOST_COPIES):
+            rails = self._gateway.metrics().select("weft_rail_read_bytes_total")
+            idle = [rail.labels["device"] for rail in rails if rail.value == 0]
+            if not idle:
+                return
+            node.ask(self._here, "copy", source, target, timeout=_COPY_TIMEOUT)
+        raise RuntimeError(f"no bulk came by RDMA read on {', '.join(idle)}")
 
     def _sweep(self, mode: str, region: str, seed: int) -> None:
         self._testbed.exercise(

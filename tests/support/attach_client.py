@@ -183,7 +183,7 @@ class AttachClient:
         queue_size: int = 64,
         capabilities: int = 0xFFFFFFFF,
     ) -> Message:
-        limits = struct.pack("<QIII", resume_id, capabilities, queue_size, queue_size)
+        limits = struct.pack("<QIIII", resume_id, capabilities, queue_size, queue_size, 0)
         if fds is None:
             fds = [self.memory(), self.doorbell()]
         return self.call(Type.OPEN_ENDPOINT, bytes([mode]) + string(name) + limits, fds)

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from .efa import EfaInstance, EfaModel, Profile
 from .gateway import Gateway
 from .testbed import Testbed
+from .waiting import wait_until
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ def fill_region(
     """Makes default/default/NAME, with the seed's pattern in it."""
     gateway.ctl("create", "region", f"default/default/{name}", "--size", size, *flags)
     testbed.exercise(gateway, "write", region=name, seed=seed, max_size=4 << 20).result()
+
+
+def await_registered(gateway: Gateway, size: int) -> None:
+    wait_until(
+        lambda: gateway.metrics().value("weft_rdma_registered_bytes") >= size,
+        "regions to be registered ahead of use",
+    )
 
 
 def check_region(testbed: Testbed, gateway: Gateway, name: str, seed: int) -> None:

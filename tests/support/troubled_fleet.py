@@ -32,9 +32,9 @@ class TroubledFleet:
         pod_dir = testbed.directory / "pods"
         efa_nodes = EfaNodes(testbed, seed)
         flags = ("--pollers", 2, "--pod-dir", pod_dir, "--manifest-dir", self._manifests)
-        main = efa_nodes.start(*flags, devices=3, memlock=_MEMLOCK)
+        main = efa_nodes.start(*flags, devices=2, memlock=_MEMLOCK)
         self._main, self._efa = main.gateway, main.efa
-        self._other = efa_nodes.start(devices=3).gateway
+        self._other = efa_nodes.start(devices=2).gateway
 
         self._lossy = testbed.gateway("--mtu", 1500, "--devices", "none", start=False)
         self._relay = cleanup.enter_context(contextlib.closing(Relay(self._lossy)))
@@ -71,7 +71,7 @@ class TroubledFleet:
 
     def start_trouble(self) -> None:
         self._relay.lose_one_in = 10
-        self._efa.fail(device=2)
+        self._efa.fail(device=1)
         self._cap_a_domain()
         self._stall_a_sender()
         self._leave_messages_unmatched()

@@ -228,7 +228,7 @@ def test_programs_attach_while_the_lookup_is_down(node, kubelet, plugin, attach)
     attach(*kubelet.admit("ml/a"), "a")
     wait_until(lambda: plugin.metric("lookup_failing"), "the failure to show")
     assert "too fast" in plugin.process.log()
-    assert plugin.http_get("/readyz")[0] == 200
+    wait_until(lambda: plugin.http_get("/readyz")[0] == 200, "the plugin to be ready all the same")
     assert pods_of(gateway) == {"a": None}
     kubelet.on_list = lambda context: None
     await_pods(gateway, a="ml/a")

@@ -7,7 +7,14 @@ import pytest
 
 from support import ROOT, wait_until
 from support.efa import EfaModel, with_memlock
-from support.efa_nodes import check_region, copy_region, fill_region, peer_of, set_policy
+from support.efa_nodes import (
+    await_registered,
+    check_region,
+    copy_region,
+    fill_region,
+    peer_of,
+    set_policy,
+)
 from support.traffic import KINDS, MIB, name_from, start_traffic
 
 STRICT = "shm,efa"
@@ -17,8 +24,14 @@ def pair(nodes, **profile):
     return [nodes.start(policy=STRICT, **profile) for _ in range(2)]
 
 
-def copy_and_check(testbed, source, target, size, seed, name="r"):
+def copy_and_check(testbed, source, target, size, seed, name="r", registered=False):
+    """With `registered`, the copy begins once it need not take to sends."""
     fill_region(testbed, source.gateway, name, size, seed)
+    if registered:
+        target.gateway.ctl("create", "region", f"default/default/{name}", "--size", size)
+        target.gateway.ctl("ping", source.gateway.address)
+        for node in (source, target):
+            await_registered(node.gateway, 2 * size)
     transfer = copy_region(target.gateway, source.gateway, target.gateway, name)
     assert transfer["transport"] == "efa"
     check_region(testbed, target.gateway, name, seed)
@@ -29,7 +42,7 @@ def test_a_gigabyte_moves_by_rdma_read_while_a_rail_fails(testbed, efa_nodes, se
     size = 1024 * MIB
     source.efa.fail(device=2, after_bytes=size // 8)
 
-    copy_and_check(testbed, source, target, size, seed)
+    copy_and_check(testbed, source, target, size, seed, registered=True)
 
     moved = target.efa.counters()
     assert moved.region_read_bytes >= 0.99 * size
@@ -52,7 +65,7 @@ def test_a_gigabyte_moves_by_rdma_read_while_a_rail_fails(testbed, efa_nodes, se
 def test_every_kind_of_traffic_verifies(testbed, efa_nodes, seed, kind, rdma):
     a, b = pair(efa_nodes, rdma=rdma)
 
-    count = 2000 if kind == "small" else 60
+    count = 2000 if kind == "small" else 200
     start_traffic(testbed, kind, a.gateway, b.gateway, seed, count).result()
 
     metrics = a.gateway.metrics()
@@ -78,7 +91,7 @@ def test_a_copy_is_spread_over_the_rails_of_both_ends(
     target = efa_nodes.start("--pollers", pollers, devices=targets)
     size = 128 * MIB
 
-    copy_and_check(testbed, source, target, size, seed)
+    copy_and_check(testbed, source, target, size, seed, registered=True)
 
     served = [source.efa.counters(device).rdma_read_resp_bytes for device in range(sources)]
     read = [target.efa.counters(device).region_read_bytes for device in range(targets)]
@@ -105,7 +118,7 @@ def test_reads_span_registrations_that_the_device_splits(testbed, efa_nodes, see
     target = efa_nodes.start(max_mr_size=5 * MIB)
     size = 70 * MIB + 12345
 
-    copy_and_check(testbed, source, target, size, seed)
+    copy_and_check(testbed, source, target, size, seed, registered=True)
 
     assert target.efa.counters().region_read_bytes >= 0.99 * size
 
@@ -117,9 +130,13 @@ def test_a_copy_beyond_the_memlock_limit_uses_sends_and_says_so(testbed, efa_nod
 
     copy_and_check(testbed, source, target, 6 * MIB, seed)
 
-    assert re.search(r"bulk goes by sends.*memlock", limited.gateway.log())
+    def a_copy_meets_the_refusal():
+        copy_region(target.gateway, source.gateway, target.gateway, "r")
+        return target.gateway.metrics().value("weft_rdma_read_fallbacks_total") > 0
+
+    wait_until(a_copy_meets_the_refusal, "a copy after the registration has failed")
+    wait_until(lambda: re.search(r"bulk goes by sends.*memlock", limited.gateway.log()), "a line")
     assert limited.gateway.metrics().value("weft_rdma_registration_failures_total") > 0
-    assert target.gateway.metrics().value("weft_rdma_read_fallbacks_total") > 0
 
 
 def test_a_region_beyond_the_memlock_limit_is_refused_at_creation(testbed):
@@ -207,22 +224,19 @@ def test_traffic_survives_gateway_restarts(testbed, efa_nodes, seed, number, sta
         assert "it is restarting" in a.gateway.log()
 
 
-def test_each_fabric_has_its_own_protection_domain_from_first_use(efa_nodes, tmp_path):
-    a, b = pair(efa_nodes)
+def test_each_fabric_opens_its_own_protection_domain_when_it_is_made(efa_nodes, tmp_path):
+    node = efa_nodes.start()
     (secret := tmp_path / "secret").write_text("a secret")
-    for node in (a, b):
-        node.gateway.ctl("create", "fabric", "other", "--secret-file", secret)
-    assert a.efa.counters().pds == 0
 
-    a.gateway.ctl("ping", b.gateway.address)
-    one = a.efa.counters()
-    a.gateway.ctl("ping", b.gateway.address, "--fabric", "other")
-    two = a.efa.counters()
+    def holds(fabrics):
+        counters = node.efa.counters()
+        return (counters.pds, counters.qps) == (fabrics, 2 * fabrics)
 
-    assert (one.pds, two.pds, two.qps) == (1, 2, 2 * one.qps)
-    a.gateway.ctl("delete", "fabric", "other")
-    wait_until(lambda: a.efa.counters().pds == 1, "the fabric's protection domain to go")
-    assert a.efa.counters().qps == one.qps
+    wait_until(lambda: holds(1), "the default fabric's device to open")
+    node.gateway.ctl("create", "fabric", "other", "--secret-file", secret)
+    wait_until(lambda: holds(2), "the other fabric's device to open")
+    node.gateway.ctl("delete", "fabric", "other")
+    wait_until(lambda: holds(1), "the fabric's protection domain to go")
 
 
 def test_unreadable_memory_is_open_to_reads_only_while_it_is_sent(testbed, efa_nodes, seed):
@@ -235,9 +249,11 @@ def test_unreadable_memory_is_open_to_reads_only_while_it_is_sent(testbed, efa_n
     assert refused.expect("error")["code"] == "permission_denied"
     assert source.efa.counters().remote_read_mrs == 0
 
-    copy_region(source.gateway, source.gateway, target.gateway, "r")
+    def a_copy_comes_by_reads():
+        copy_region(source.gateway, source.gateway, target.gateway, "r")
+        return target.efa.counters().region_read_bytes > 0
 
-    assert target.efa.counters().region_read_bytes == 16 * MIB
+    wait_until(a_copy_comes_by_reads, "a copy to find the source registered")
     assert target.efa.counters().remote_read_mrs == 0
     wait_until(lambda: source.efa.counters().remote_read_mrs == 0, "the source to close", 20)
 
@@ -249,13 +265,15 @@ def test_a_revocation_is_reported_only_once_the_registration_is_gone(
     testbed, efa_nodes, seed, command
 ):
     source, target = pair(efa_nodes, devices=2)
-    copy_and_check(testbed, source, target, 16 * MIB, seed)
+    copy_and_check(testbed, source, target, 16 * MIB, seed, registered=True)
     assert source.efa.counters().remote_read_mrs == 2
 
     source.gateway.ctl(command[0], "region", "default/default/r", *command[1:])
 
     assert source.efa.counters().remote_read_mrs == 0
-    assert source.gateway.metrics().value("weft_rdma_registered_bytes") == 0
+    # A region that is left stays registered for the gateway's own reads into it.
+    left = 16 * MIB if command[0] == "update" else 0
+    assert source.gateway.metrics().value("weft_rdma_registered_bytes") <= left
 
 
 @pytest.mark.parametrize("end", ["source", "target"])
@@ -276,7 +294,7 @@ def test_deleting_a_region_under_reads_fails_them(testbed, efa_nodes, seed, end)
 def test_staging_is_pinned_on_demand_and_freed_with_its_endpoint(testbed, efa_nodes, seed):
     a, b = pair(efa_nodes)
     traffic = start_traffic(testbed, "large", a.gateway, b.gateway, seed)
-    traffic.passive.expect_progress()
+    wait_until(lambda: b.efa.counters().rdma_read_bytes > 0, "reads")
     for node in (a, b):
         assert 0 < node.gateway.metrics().value("weft_rdma_registered_bytes") <= 32 * MIB
 

@@ -3,8 +3,8 @@
 import pytest
 
 from support import BIN_DIR, wait_until
-from support.efa_nodes import check_region, copy_region, fill_region
-from support.traffic import MIB, name_from
+from support.efa_nodes import await_registered, check_region, copy_region, fill_region
+from support.traffic import MIB, name_from, start_traffic
 
 # More than there are threads for one kind of request.
 PROGRAMS = 13
@@ -41,9 +41,9 @@ def read_with_staging(testbed, reader, owner, region, seed, domain="default/defa
 
 
 def test_memory_that_a_device_keeps_is_not_reported_as_gone(testbed, nodes, seed):
-    source, target = nodes
+    source, _ = nodes
     fill_region(testbed, source.gateway, "r", MIB, seed)
-    copy_region(target.gateway, source.gateway, target.gateway, "r")
+    await_registered(source.gateway, 2 * MIB)
     assert source.efa.counters().remote_read_mrs == 1
     source.efa.disturb_commands("refuse-deregistration")
 
@@ -69,7 +69,7 @@ def test_endpoints_that_wait_for_a_device_delay_no_attaching(testbed, nodes, con
     ]
     for program in programs:
         program.expect("done")
-    assert node.efa.counters().mrs >= idle + PROGRAMS
+    wait_until(lambda: node.efa.counters().mrs >= idle + PROGRAMS, "the staging to be registered")
     node.efa.disturb_commands("stall-deregistration")
 
     for program in programs:
@@ -84,44 +84,46 @@ def test_endpoints_that_wait_for_a_device_delay_no_attaching(testbed, nodes, con
     wait_until(lambda: node.efa.counters().mrs == idle, "the staging to be deregistered")
 
 
-def test_a_slow_registration_delays_no_withdrawal_and_no_other_fabric(testbed, nodes, seed):
-    source, target = nodes
-    for name, size in (("small", MIB), ("large", 16 * MIB)):
-        fill_region(testbed, source.gateway, name, size, seed)
-    copy_region(target.gateway, source.gateway, target.gateway, "small")
+def read_in_other_fabric(source, target):
+    """Copies a region until it comes by RDMA read."""
     source.gateway.ctl("create", "region", "other/default/r", "--size", MIB)
+    before = target.efa.counters().region_read_bytes
+
+    def a_copy_comes_by_reads():
+        target.gateway.ctl("copy", f"{source.gateway.address}/other/default/r", "other/default/r")
+        return target.efa.counters().region_read_bytes > before
+
+    wait_until(a_copy_comes_by_reads, "the other fabric's memory to be registered")
+
+
+def test_a_slow_registration_delays_no_copy_no_withdrawal_and_no_other_fabric(testbed, nodes, seed):
+    source, target = nodes
+    fill_region(testbed, source.gateway, "small", MIB, seed)
+    await_registered(source.gateway, 2 * MIB)
     source.efa.disturb_commands("stall-large-registration")
-    large = "default/default/large"
-    copy = begin(testbed, target.gateway, "copy", f"{source.gateway.address}/{large}", large)
+    fill_region(testbed, source.gateway, "large", 16 * MIB, seed)
     wait_until(lambda: source.efa.counters().disturbed_commands > 0, "the registration to begin")
 
+    copy_region(target.gateway, source.gateway, target.gateway, "large")
+
+    assert target.efa.counters().region_read_bytes == 0
+    metrics = target.gateway.metrics()
+    assert metrics.value("weft_rdma_unregistered_pulls_total") > 0
+    assert metrics.value("weft_rdma_read_fallbacks_total") == 0
+    check_region(testbed, target.gateway, "large", seed)
     source.gateway.ctl("delete", "region", "default/default/small", "--force")
     assert source.efa.counters().remote_read_mrs == 0
-    read_before = target.efa.counters().region_read_bytes
-    target.gateway.ctl("copy", f"{source.gateway.address}/other/default/r", "other/default/r")
-    assert target.efa.counters().region_read_bytes == read_before + MIB
-
-    assert copy.running
-    source.efa.disturb_commands("none")
-    assert copy.wait() == 0
-    check_region(testbed, target.gateway, "large", seed)
+    read_in_other_fabric(source, target)
 
 
 # The buffers of each fabric's link take one registration, which leaves one for bulk.
 @pytest.mark.parametrize("second_profile", [{"max_mr": 3}], ids=["one to spare"])
 def test_a_fabric_cannot_keep_the_last_of_what_a_device_can_lock(testbed, nodes, seed):
     source, target = nodes
-    fill_region(testbed, source.gateway, "large", 16 * MIB, seed)
-    source.gateway.ctl("create", "region", "other/default/r", "--size", MIB)
-    source.efa.disturb_commands("stall-large-registration")
-    large = "default/default/large"
-    copy = begin(testbed, target.gateway, "copy", f"{source.gateway.address}/{large}", large)
-    wait_until(lambda: source.efa.counters().disturbed_commands > 0, "the target to ask")
+    traffic = start_traffic(testbed, "large", source.gateway, target.gateway, seed)
+    wait_until(lambda: target.efa.counters().rdma_read_bytes > 0, "the first fabric to read")
     assert target.efa.counters().mrs == 3
 
-    target.gateway.ctl("copy", f"{source.gateway.address}/other/default/r", "other/default/r")
+    read_in_other_fabric(source, target)
 
-    assert target.efa.counters().region_read_bytes == MIB
-    source.efa.disturb_commands("none")
-    assert copy.wait() == 0
-    check_region(testbed, target.gateway, "large", seed)
+    traffic.stop()

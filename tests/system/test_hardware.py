@@ -75,6 +75,17 @@ def test_a_silent_peer_gives_a_failed_report_with_the_fix(testbed, run_against_s
     assert "security group" in report and "None was run." in report
 
 
+def test_a_run_without_rdma_read_fails(testbed, run_against_server):
+    EfaInstance(testbed.directory / "efa", 0, 1, {"devices": 4}, LOCAL).inject_error(
+        3, count=1_000_000, into="rdma", device=2
+    )
+
+    status, report = run_against_server()
+
+    assert status == 1
+    assert "no bulk came by RDMA read on" in report
+
+
 def test_a_gateway_that_is_not_serving_is_left_alone(testbed, start, gateway):
     report = testbed.directory / "report.md"
     ends = ("127.0.0.1", gateway.address, "--port", free_port())
@@ -113,3 +124,13 @@ def test_instructions_are_counted(start, tool):
     sender, receiver = re.findall(r"\| MiB \| ([\d,]+) \| ([\d,]+) \|", counting.log())[0]
     # A copy of one MiB alone would take more: the model's are not counted.
     assert all(100 < int(figure.replace(",", "")) < 30_000 for figure in (sender, receiver))
+
+
+def test_a_page_of_a_list_costs_the_reader_no_more_than_the_manual_says(start, tool):
+    tool("valgrind")
+
+    counting = start("bench.instructions", "--case", "pages", "--scale", 0.5)
+
+    assert counting.wait(300) == 0
+    owner, reader = re.findall(r"\| page \| ([\d,]+) \| ([\d,]+) \|", counting.log())[0]
+    assert int(owner) < 50 < int(reader) <= 900

@@ -1,12 +1,12 @@
-"""The metrics that say why something is slow: latency, stalls, lost peers and further pollers."""
+"""The metrics that say why something is slow: latency, stalls and lost peers."""
 
 import signal
 
 import pytest
 
 from support import wait_until
-from support.efa_nodes import copy_region, fill_region, set_policy
-from support.traffic import MIB, name_from, start_traffic
+from support.efa_nodes import set_policy
+from support.traffic import name_from, start_traffic
 
 DURATION = "weft_domain_operation_duration_seconds"
 STALLED = "weft_endpoint_stalled_seconds"
@@ -93,15 +93,3 @@ def test_a_domain_has_every_cause_of_error_before_the_first(gateway):
     errors = gateway.metrics().select("weft_domain_errors_total")
     assert {"peer_gone", "truncated", "transfer_failed"} <= {s.labels["cause"] for s in errors}
     assert {sample.value for sample in errors} == {0}
-
-
-def test_each_further_poller_counts_its_passes(testbed, efa_nodes, seed):
-    source, target = (efa_nodes.start("--pollers", n, devices=2).gateway for n in (1, 3))
-    fill_region(testbed, source, "r", 16 * MIB, seed)
-
-    copy_region(target, source, target, "r")
-
-    passes = "weft_read_poller_passes_total"
-    assert not source.metrics().select(passes)
-    counted = {tuple(s.labels.values()) for s in target.metrics().select(passes) if s.value > 0}
-    assert counted == {(poller, outcome) for poller in "12" for outcome in ("work", "idle")}

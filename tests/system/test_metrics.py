@@ -229,7 +229,5 @@ def test_the_manual_lists_every_metric_and_label(everything):
             documented[name] = set(re.findall(r"`(\w+)`", more + (common[1] if common else "")))
     exported = re.findall(r"^# TYPE (\w+)", everything.text, re.MULTILINE)
     # Only a node with RDMA devices has these.
-    documented = {
-        name: labels for name, labels in documented.items() if not labels & {"device", "poller"}
-    }
+    documented = {name: labels for name, labels in documented.items() if "device" not in labels}
     assert documented == {name: labels_of(everything, name) for name in exported}

@@ -31,7 +31,6 @@ BELOW_THEIR_LIMITS = {
     "WeftLongRoundTrips",
     "WeftReceiverStuck",
     "WeftPollerSaturated",
-    "WeftReadPollerSaturated",
 }
 
 

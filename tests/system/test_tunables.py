@@ -70,12 +70,13 @@ def test_the_receive_queue_has_its_shape_from_when_the_devices_open(
         start_traffic(testbed, "large", a.gateway, b.gateway, seed, count=10).result()
         return b.gateway.metrics().value("weft_link_receive_buffers", transport="efa")
 
-    b.gateway.ctl(*shape, 64)
-    assert buffers_after_traffic() == 64
-    b.gateway.ctl(*shape, 100)
-    assert buffers_after_traffic() == 64
-    b.gateway.restart()
-    assert buffers_after_traffic() == 100
+    before = buffers_after_traffic()
+    for buffers in (64, 100):
+        b.gateway.ctl(*shape, buffers)
+        assert buffers_after_traffic() == before
+        b.gateway.restart()
+        assert buffers_after_traffic() == buffers
+        before = buffers
 
 
 def test_capabilities_include_atomics_and_unknown_ones_are_named(gateway, connect):

@@ -6,7 +6,7 @@ import * as health from "./health";
 import { UID } from "./links";
 import { page } from "./page";
 import { figure, graph, list } from "./panels";
-import { JOB, lines, max, quantile, rate, select, share, sum, top, topSums } from "./promql";
+import { JOB, lines, max, quantile, rate, select, sum, top, topSums } from "./promql";
 import * as sections from "./sections";
 import * as shared from "./shared";
 
@@ -34,25 +34,23 @@ const rails = figure({
 });
 
 const poller = graph({
-  title: "The poller's time",
+  title: "The pollers' time",
   description:
     "`busy` is work. `spinning` is waiting for work without sleeping, which looks like work in " +
-    "CPU graphs.",
+    "CPU graphs. Each poller adds 100%.",
   series: [lines(["state"], sum(["state"], rate("weft_poller_seconds_total", scope.node)))],
   unit: units.PercentUnit,
   stacked: true,
 });
 
-const passes = (...more: string[]) => rate("weft_read_poller_passes_total", scope.node, ...more);
-const readPollers = graph({
-  title: "Read pollers: passes with work",
+const pollerLoads = graph({
+  title: "Load by poller",
   description:
-    "For each further poller of `--pollers`, the share of its passes that found work. It nears " +
-    "100% only as the poller saturates.",
-  series: [lines(["poller"], share(["poller"], passes('outcome="work"'), passes()), "poller")],
+    "An endpoint stays with one poller, so a single busy endpoint can saturate its own while " +
+    "the others idle.",
+  series: [lines(["poller"], sum(["poller"], shared.pollerLoad(scope)), "poller")],
   unit: units.PercentUnit,
   alertAt: shared.SATURATED,
-  empty: "One poller, or no reads",
 });
 
 const fullLinks = graph({
@@ -220,7 +218,7 @@ export const node = page({
           shared.heldBack(scope, ["fabric", "domain"]),
           fullLinks,
         ],
-        [poller, readPollers],
+        [poller, pollerLoads],
         [shared.stalls(scope)],
       ],
     },

@@ -15,10 +15,12 @@ constexpr SavedStateHeader kSavedSessionsHeader{.magic = 0x53414657 /* "WFAS" */
 
 struct SavedSession {
   FabricId fabric = 0;
-  AtomicSessions::Sender sender;
+  IpPort gateway;
+  EndpointId endpoint = 0;
   uint64_t id = 0;
   uint64_t settled = 0;
-  uint64_t outcomes = 0;
+  uint32_t outcomes = 0;
+  uint32_t shard = 0;
 };
 
 struct SavedOutcome {
@@ -71,21 +73,28 @@ void AtomicSessions::Erase(Fabric& fabric, std::list<SenderSession>::iterator se
   fabric.sessions.erase(session);
 }
 
-void AtomicSessions::Forget(FabricId fabric_id, const Sender& sender) {
+void AtomicSessions::Forget(FabricId fabric_id, const IpPort& gateway, EndpointId endpoint) {
   const auto fabric = fabrics_.find(fabric_id);
   if (fabric == fabrics_.end()) return;
-  const auto entry = fabric->second.by_sender.find(sender);
-  if (entry != fabric->second.by_sender.end()) Erase(fabric->second, entry->second);
+  auto& by_sender = fabric->second.by_sender;
+  const auto end = by_sender.lower_bound({gateway, endpoint, kShardNumbers});
+  for (auto at = by_sender.lower_bound({gateway, endpoint, 0}); at != end;) {
+    Erase(fabric->second, (at++)->second);
+  }
 }
 
-std::vector<EndpointId> AtomicSessions::EndpointsOf(FabricId fabric, const IpPort& gateway) const {
+std::vector<EndpointId> AtomicSessions::EndpointsOf(FabricId fabric,
+                                                    const RouteAddress& route) const {
   std::vector<EndpointId> endpoints;
   const auto found = fabrics_.find(fabric);
   if (found == fabrics_.end()) return endpoints;
   const auto& by_sender = found->second.by_sender;
-  for (auto at = by_sender.lower_bound({gateway, 0});
-       at != by_sender.end() && at->first.gateway == gateway; ++at) {
-    endpoints.push_back(at->first.endpoint);
+  for (auto at = by_sender.lower_bound({route.gateway, 0});
+       at != by_sender.end() && at->first.gateway == route.gateway; ++at) {
+    const Sender& sender = at->first;
+    if (sender.shard == route.here && ShardOf(sender.endpoint) == route.there) {
+      endpoints.push_back(sender.endpoint);
+    }
   }
   return endpoints;
 }
@@ -101,8 +110,10 @@ std::string AtomicSessions::Save() const {
   std::string out;
   for (const auto& [id, fabric] : fabrics_) {
     for (const SenderSession& session : fabric.sessions) {
-      AppendBytes(out, AsBytes(SavedSession{id, session.sender, session.id, session.settled,
-                                            session.outcomes.size()}));
+      const auto& [gateway, endpoint, shard] = session.sender;
+      AppendBytes(out,
+                  AsBytes(SavedSession{id, gateway, endpoint, session.id, session.settled,
+                                       static_cast<uint32_t>(session.outcomes.size()), shard}));
       for (const auto& [error, values] : session.outcomes) {
         AppendBytes(out, AsBytes(SavedOutcome{.error = error,
                                               .size = static_cast<uint16_t>(values.size())}));
@@ -128,7 +139,8 @@ bool AtomicSessions::RestoreOne(ConstBytes& bytes,
                                 const std::function<bool(FabricId, const Sender&)>& keep) {
   SavedSession saved;
   if (!Take(bytes, saved) || saved.id == 0 || saved.outcomes > kAtomicWindow + 1) return false;
-  SenderSession& session = Use(saved.fabric, saved.sender);
+  const Sender sender{saved.gateway, saved.endpoint, ShardOf(saved.shard)};
+  SenderSession& session = Use(saved.fabric, sender);
   session.id = saved.id;
   session.settled = saved.settled;
   for (uint64_t i = 0; i < saved.outcomes; ++i) {
@@ -140,7 +152,10 @@ bool AtomicSessions::RestoreOne(ConstBytes& bytes,
            {outcome.error, std::string(reinterpret_cast<const char*>(bytes.data()), outcome.size)});
     bytes = bytes.subspan(outcome.size);
   }
-  if (!keep(saved.fabric, saved.sender)) Forget(saved.fabric, saved.sender);
+  if (!keep(saved.fabric, sender)) {
+    Fabric& fabric = fabrics_.at(saved.fabric);
+    Erase(fabric, fabric.by_sender.at(sender));
+  }
   return true;
 }
 

@@ -8,10 +8,12 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "dataplane/base/ip_port.h"
 #include "dataplane/base/random.h"
+#include "dataplane/formats/address.h"
 #include "dataplane/formats/atomics.h"
 
 namespace weft::gateway {
@@ -20,11 +22,13 @@ class AtomicSessions {
  public:
   struct Sender {
     bool operator<(const Sender& other) const {
-      return gateway == other.gateway ? endpoint < other.endpoint : gateway < other.gateway;
+      return std::tie(gateway, endpoint, shard) <
+             std::tie(other.gateway, other.endpoint, other.shard);
     }
 
     IpPort gateway;
     EndpointId endpoint = 0;
+    ShardNumber shard = 0;  // The number at this end of its route, which has serials of its own.
   };
   struct Outcome {
     ErrorCode error = ErrorCode::kOk;
@@ -54,9 +58,9 @@ class AtomicSessions {
   // Keeps the outcome of session.next().
   const Outcome& Record(FabricId fabric, SenderSession& session, Outcome outcome);
 
-  void Forget(FabricId fabric, const Sender& sender);
+  void Forget(FabricId fabric, const IpPort& gateway, EndpointId endpoint);
   void ForgetFabric(FabricId fabric) { fabrics_.erase(fabric); }
-  std::vector<EndpointId> EndpointsOf(FabricId fabric, const IpPort& gateway) const;
+  std::vector<EndpointId> EndpointsOf(FabricId fabric, const RouteAddress& route) const;
   size_t size() const;
 
   // Returns an empty string if there are no sessions.

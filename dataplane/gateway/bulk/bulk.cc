@@ -3,21 +3,23 @@
 namespace weft::gateway {
 
 Bulk::Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& pins,
-           ShareTable& shares, Events& events, const IpPort& own_address, size_t receive_capacity)
+           ShareTable& shares, SharedState& shared, CallQueue& calls, size_t receive_capacity)
     : ranges(uplinks, regions),
       statistics(uplinks),
-      sources(uplinks, copy_table, ranges, regions, lists, statistics, shares.sent()),
+      sources(uplinks, copy_table, ranges, regions, lists, statistics, shares.sent(),
+              shared.sibling_pulls),
       leases(uplinks, sources, pins),
-      pull_pacer(shares.pulled(), receive_capacity, copies),
-      rails(peers, events,
+      pull_pacer(shares.pulled(), shares.local(), receive_capacity, copies),
+      rails(shared, calls,
             [this](uint64_t piece, ErrorCode error) { by_read.OnReadDone(piece, error); }),
+      early_pins(regions, pins),
       within_node(copy_table, ranges, regions, sources, shares.local(), copies),
-      by_sends(copy_table, ranges, regions, pull_pacer, copies),
-      by_read(copy_table, ranges, pull_pacer, pins, rails, events, /*fallback=*/by_sends, copies),
+      by_sends(copy_table, ranges, regions, pull_pacer, shared.sibling_pulls, copies),
+      by_read(copy_table, ranges, pull_pacer, pins, rails, shared, /*fallback=*/by_sends, copies),
       copies(copy_table, ranges, regions, uplinks, peers, lists, leases, pull_pacer, statistics,
              by_read, {&within_node, &by_read, &by_sends}),
       outgoing_atomics(uplinks),
-      incoming_atomics(uplinks, regions, ranges, statistics, own_address),
+      incoming_atomics(uplinks, regions, ranges, statistics, peers.place().own_address),
       uplinks_(uplinks) {}
 
 void Bulk::Fence(Uplink& uplink, CommandId id) {
@@ -45,7 +47,8 @@ void Bulk::OnResult(Instant now, const PeerGateway& peer, const ResultMessage& m
 }
 
 void Bulk::OnRouteUp(Instant now, PeerGateway& peer) {
-  Rails::AnnounceTo(peer);
+  rails.OnRouteUp(peer);
+  early_pins.OnRouteUp(now, peer);
   copies.OnRouteUp(peer);
   pings.OnRouteUp(now, peer);
   incoming_atomics.OnRouteUp(peer);
@@ -56,6 +59,7 @@ void Bulk::OnRouteDown(PeerGateway& peer, const Status& cause) {
   sources.OnRouteDown(peer);
   leases.OnRouteDown(peer);
   pull_pacer.OnRouteDown(&peer);
+  rails.OnRouteDown(peer);
   by_read.OnRouteDown(peer);
   copies.OnRouteDown(peer, cause);
   pings.OnRouteDown(peer, cause);
@@ -69,6 +73,7 @@ void Bulk::AwaitReadsOf(EndpointId endpoint, const Pending& pending) {
 
 void Bulk::ForgetFabric(FabricId fabric) {
   statistics.ForgetFabric(fabric);
+  early_pins.ForgetFabric(fabric);
   incoming_atomics.sessions().ForgetFabric(fabric);
 }
 
@@ -86,8 +91,8 @@ void Bulk::FillStats(NodeStats& stats) const {
   stats.transfers = statistics.transfers();
   stats.refusals = statistics.refusals();
   stats.atomic_sessions = incoming_atomics.sessions().size();
-  stats.read_pollers = rails.poller_loads();
   stats.pulls_by_sends = by_read.fallbacks();
+  stats.pulls_before_registration = by_read.detours();
 }
 
 }  // namespace weft::gateway

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "dataplane/gateway/bulk/copies.h"
+#include "dataplane/gateway/bulk/early_pins.h"
 #include "dataplane/gateway/bulk/incoming_atomics.h"
 #include "dataplane/gateway/bulk/outgoing_atomics.h"
 #include "dataplane/gateway/bulk/pings.h"
@@ -28,7 +29,7 @@ class Bulk {
  public:
   // `receive_capacity` is that of the udp link.
   Bulk(UplinkTable& uplinks, PeerTable& peers, RegionTable& regions, Pins& pins, ShareTable& shares,
-       Events& events, const IpPort& own_address, size_t receive_capacity);
+       SharedState& shared, CallQueue& calls, size_t receive_capacity);
 
   // Answers the command once nothing touches the loans and grants that the endpoint has withdrawn.
   void Fence(Uplink& uplink, CommandId id);
@@ -55,7 +56,9 @@ class Bulk {
     return work + by_read.Poll(now);
   }
   size_t Poll(Instant now) { return pull_pacer.Poll() + copies.Poll(now); }
-  Instant NextReadDeadline() const { return std::min(leases.NextDeadline(), rails.NextDeadline()); }
+  Instant NextReadDeadline() const {
+    return std::min(leases.NextDeadline(), by_read.NextDeadline());
+  }
   Instant NextDeadline() const {
     return std::min(pull_pacer.NextDeadline(), copies.NextDeadline());
   }
@@ -73,6 +76,7 @@ class Bulk {
   Leases leases;
   PullPacer pull_pacer;
   Rails rails;
+  EarlyPins early_pins;
   PullsWithinNode within_node;
   PullsBySends by_sends;
   PullsByRead by_read;

@@ -41,8 +41,8 @@ bool AskPeerToPull(const Copy& push) {
                             .length = push.length(),
                             .extent = push.remote.extent};
   if (push.uplink == nullptr) return push.peer->Send(PeerGateway::kGateway, AsBytes(message));
-  // Within the node, the pull shares the push's lists.
-  const bool sends_lists = push.lists != nullptr && !push.peer->is_local();
+  // Within a shard, the pull shares the push's lists.
+  const bool sends_lists = push.lists != nullptr && !push.peer->is_loopback();
   if ((!sends_lists || SendLists(*push.peer, *push.uplink, push.id(), push.lists->source,
                                  push.lists->destination)) &&
       push.peer->Send(push.uplink->id(), AsBytes(message),
@@ -178,7 +178,7 @@ void Copies::OnPush(PeerGateway& peer, const PushMessage& message, ConstBytes ta
                                .continues = message.continues},
                     .notice = notice});
   if (message.has_lists == 0) return Start(copy);
-  const Copy* own_push = peer.is_local() ? table_.Find(message.request) : nullptr;
+  const Copy* own_push = peer.is_loopback() ? table_.Find(message.request) : nullptr;
   const ErrorCode error =
       AttachLists(copy, own_push != nullptr ? own_push->lists : lists_.Take(peer, message.request));
   error == ErrorCode::kOk ? Start(copy) : End(copy.id(), error);
@@ -228,8 +228,8 @@ void Copies::Start(Copy& copy) {
 
 const SharePtr& Copies::PayerOf(const Copy& copy, const CheckedRange& local) {
   if (copy.uplink != nullptr) return copy.uplink->share();
-  // Within the node, a write counts against the writer, not against the domain that it writes to.
-  if (copy.origin == Copy::Origin::kPeer && copy.peer->is_local()) {
+  // Within a shard, a write counts against the writer, not against the domain that it writes to.
+  if (copy.origin == Copy::Origin::kPeer && copy.peer->is_loopback()) {
     if (const Copy* push = table_.Find(copy.request)) return push->share;
   }
   return local.region->share;
@@ -270,7 +270,7 @@ void Copies::End(RequestId id, ErrorCode error, const Status& cause) {
   if (copy.cancelled && error != ErrorCode::kOk) error = ErrorCode::kCancelled;
   Count(copy, error);
   if (copy.kind == Copy::Kind::kPull) {
-    by_read_.ReturnSpentLeases(copy);
+    by_read_.OnCopyEnded(copy);
     if (copy.notice && error == ErrorCode::kOk) {
       landed_writes_.OnLanded(peer, *copy.notice, copy.length());
     }
@@ -298,7 +298,7 @@ std::function<void()> Copies::DeferredReport(const Copy& copy, ErrorCode error,
         if (Uplink* uplink = uplinks_.FindAny(endpoint)) uplink->FinishCommand(command, error);
       };
     case Copy::Origin::kPeer:
-      return [this, fabric = peer.fabric().id, address = peer.address(), route = peer.route_id(),
+      return [this, fabric = peer.fabric().id, address = peer.route(), route = peer.route_id(),
               request = copy.request, error] {
         PeerGateway* asker = peers_.Find(fabric, address);
         if (asker != nullptr && asker->route_id() == route) SendResult(*asker, request, error);

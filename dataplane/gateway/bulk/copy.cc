@@ -31,6 +31,8 @@ std::string_view MeaningOfResult(ErrorCode error) {
       return "the source's endpoint is gone";
     case ErrorCode::kResourceExhausted:
       return "a gateway has no address space left for an endpoint's staging area";
+    case ErrorCode::kNotSupported:
+      return "its source and its destination overlap";
     default:
       return {};
   }

@@ -9,14 +9,15 @@
 namespace weft::gateway {
 
 void IncomingAtomics::OnRouteUp(PeerGateway& peer) {
-  for (const EndpointId endpoint : sessions_.EndpointsOf(peer.fabric().id, peer.address())) {
+  for (const EndpointId endpoint : sessions_.EndpointsOf(peer.fabric().id, peer.route())) {
     peer.SendSurely(AsBytes(WatchMessage{.destination = endpoint}));
   }
 }
 
 void IncomingAtomics::OnRequest(PeerGateway& peer, const AtomicMessage& message, ConstBytes body) {
   const FabricId fabric = peer.fabric().id;
-  AtomicSessions::SenderSession& session = sessions_.Use(fabric, {peer.address(), message.source});
+  AtomicSessions::SenderSession& session =
+      sessions_.Use(fabric, {peer.address(), message.source, peer.route().here});
   const auto answer = [&](const AtomicSessions::Outcome& outcome) {
     peer.SendSurely(AsBytes(AtomicAnswerMessage{
                         .error = outcome.error, .request = message.request, .session = session.id}),
@@ -87,8 +88,10 @@ AtomicSessions::Outcome IncomingAtomics::Execute(const PeerGateway& peer,
 
 Status IncomingAtomics::Restore(std::string_view saved, const PeerTable& peers) {
   return sessions_.Restore(saved, [&](FabricId fabric, const AtomicSessions::Sender& sender) {
-    return peers.HasFabric(fabric) &&
-           (sender.gateway != own_address_ || uplinks_.IsReserved(fabric, sender.endpoint));
+    const ShardPlace& place = peers.place();
+    const bool is_ours = sender.gateway == own_address_ && place.Serves(ShardOf(sender.endpoint));
+    return peers.HasFabric(fabric) && place.Serves(sender.shard) &&
+           (!is_ours || uplinks_.IsReserved(fabric, sender.endpoint));
   });
 }
 

@@ -28,9 +28,9 @@ class IncomingAtomics {
 
   AtomicSessions& sessions() { return sessions_; }
   const AtomicSessions& sessions() const { return sessions_; }
-  void ForgetLocal(FabricId fabric, EndpointId id) { sessions_.Forget(fabric, {own_address_, id}); }
-  // Leaves out the sessions of fabrics that are gone, and of this node's endpoints that are not
-  // reserved.
+  void ForgetLocal(FabricId fabric, EndpointId id) { sessions_.Forget(fabric, own_address_, id); }
+  // Leaves out the sessions of other shards, of fabrics that are gone, and of this shard's
+  // endpoints that are not reserved.
   Status Restore(std::string_view saved, const PeerTable& peers);
 
  private:

@@ -44,13 +44,14 @@ Pins::Wanted PinForLease(const PullSource& named, const CheckedRange& source, ui
 
 // Describes the longest range within `bounds` that holds `at`, and that one key of each device
 // opens. `first` is set to where it begins.
-std::optional<ReadableRange> DescribeAround(const Pins::Pin& pin, ConstBytes bounds,
-                                            const std::byte* at, const std::byte*& first) {
-  if (pin.registration == nullptr) return std::nullopt;
-  const ConstBytes pinned = pin.memory;
+std::optional<ReadableRange> DescribeAround(const Pin& pin, ConstBytes bounds, const std::byte* at,
+                                            const std::byte*& first) {
+  const std::shared_ptr<const RdmaRegistration> registration = pin.registration();
+  if (registration == nullptr) return std::nullopt;
+  const ConstBytes pinned = pin.terms.memory;
   const std::byte* end = std::min(bounds.data() + bounds.size(), pinned.data() + pinned.size());
   for (first = std::max(bounds.data(), pinned.data()); first <= at && at < end;) {
-    const auto range = pin.registration->Describe(first - pinned.data(), end - first);
+    const auto range = registration->Describe(first - pinned.data(), end - first);
     if (!range.has_value() || at < first + range->length) return range;
     first += range->length;
   }
@@ -84,12 +85,12 @@ Range Leases::IssueAhead(PeerGateway& peer, const PullSource& source, const Chec
   const EndpointId endpoint = owner == nullptr ? 0 : owner->id();
   if (!HasRoomAhead(peer.route_id(), endpoint)) return {};
   const Instant now = Now();
-  const Pins::Handle pin =
-      pins_.Acquire(now, peer.fabric(), peer.rdma_fabric(), PinForLease(source, bytes, at));
+  const Pins::Handle pin = pins_.Acquire(now, peer, PinForLease(source, bytes, at));
   if (pin == nullptr) return {};
-  if (pin->registration == nullptr) {
-    const std::byte* first = std::max(pin->memory.data(), bytes.data);
-    return {static_cast<uint64_t>(first - bytes.data), at + pin->BytesFrom(bytes.data + at)};
+  if (pin->state() != Pin::State::kReady) {
+    const MutableBytes pinned = pin->terms.memory;
+    return {static_cast<uint64_t>(std::max(pinned.data(), bytes.data) - bytes.data),
+            static_cast<uint64_t>(pinned.data() + pinned.size() - bytes.data)};
   }
   return Issue(Add({.peer = &peer,
                     .source = source,
@@ -126,26 +127,19 @@ void Leases::OnLeaseWanted(PeerGateway& peer, const LeaseWantedMessage& message)
     return Refuse(peer, source, kUseSends);
   }
   const Instant now = Now();
-  const Pins::Handle pin =
-      pins_.Acquire(now, peer.fabric(), peer.rdma_fabric(), PinForLease(source, range, message.at));
+  const Pins::Handle pin = pins_.Acquire(now, peer, PinForLease(source, range, message.at));
   if (pin == nullptr) return Refuse(peer, source, kUseSends);
+  if (pin->state() == Pin::State::kRegistering) return Refuse(peer, source, kNotYetRegistered);
 
   const Uplink* owner = sources_.OwnerOf(peer, source);
-  const auto entry = Add({.peer = &peer,
-                          .source = source,
-                          .at = message.at,
-                          .endpoint = owner == nullptr ? 0 : owner->id(),
-                          .pin = pin,
-                          .busy_pin = pin,
-                          .last_used = now,
-                          .standing = ShouldStand(source)});
-  if (pin->settled) {
-    Issue(entry);
-    return;
-  }
-  pin->on_settled.emplace_back([this, key = entry->first] {
-    if (const auto waiting = leases_.find(key); waiting != leases_.end()) Issue(waiting);
-  });
+  Issue(Add({.peer = &peer,
+             .source = source,
+             .at = message.at,
+             .endpoint = owner == nullptr ? 0 : owner->id(),
+             .pin = pin,
+             .busy_pin = pin,
+             .last_used = now,
+             .standing = ShouldStand(source)}));
 }
 
 // Many grants are read once and then revoked, which a standing lease would delay by a round trip.
@@ -176,7 +170,6 @@ Range Leases::Issue(Entry entry) {
   const CheckedRange source = sources_.Resolve(*lease.peer, named);
   const Pins::Handle pin = lease.pin.lock();
   ErrorCode error = source.error;
-  if (error == ErrorCode::kOk && pin->revoked) error = ErrorCode::kTryAgain;
 
   ConstBytes bounds;
   const std::byte* first = nullptr;
@@ -187,12 +180,15 @@ Range Leases::Issue(Entry entry) {
     range = DescribeAround(*pin, bounds, source.data + lease.at, first);
   }
   if (!range.has_value()) {
-    if (!lease.ahead) Refuse(*lease.peer, named, error == ErrorCode::kOk ? kUseSends : error);
+    // Another shard may just have revoked the pin, and asking again begins a new one.
+    if (error == ErrorCode::kOk) {
+      error = pin->state() == Pin::State::kRevoked ? kNotYetRegistered : kUseSends;
+    }
+    if (!lease.ahead) Refuse(*lease.peer, named, error);
     End(Key(entry->first));
     return {};
   }
 
-  lease.issued = true;
   const auto offset_of = [&](const std::byte* byte) { return named.offset + (byte - source.data); };
   const LeaseMessage message{.standing = static_cast<uint8_t>(lease.standing),
                              .request = lease.ahead ? 0 : named.name[2],
@@ -213,14 +209,14 @@ bool Leases::IsValid(const Lease& lease) {
 void Leases::OnLeaseUsed(PeerGateway& peer, const LeaseUsedMessage& message) {
   const Key key(message.name[0], message.name[1], message.name[2]);
   const auto found = leases_.find(key);
-  if (found == leases_.end() || found->second.peer != &peer || !found->second.issued) return;
+  if (found == leases_.end() || found->second.peer != &peer) return;
   Lease& lease = found->second;
   if (message.bytes != 0) {
     // Counting finds a region's domain by its key, which must not pass for a refusal.
     if (lease.endpoint != 0 || IsValid(lease))
       sources_.CountSent(peer, lease.source, message.bytes);
     lease.last_used = Now();
-    if (const Pins::Handle pin = lease.pin.lock()) pins_.Touch(lease.last_used, *pin);
+    if (const Pins::Handle pin = lease.pin.lock()) pin->Touch(lease.last_used);
   }
   if (lease.standing) lease.busy_pin = nullptr;
   if (message.returned != 0) End(key);
@@ -264,10 +260,8 @@ void Leases::AskBack(Entry entry) {
   lease.peer->SendSurely(AsBytes(LeaseRecallMessage{.lease = std::get<2>(entry->first)}));
 }
 
-// A lease that has not been issued needs no recall, because Issue checks its source again.
 void Leases::Recall(Entry entry, const Pending& pending) {
   Lease& lease = entry->second;
-  if (!lease.issued) return;
   AskBack(entry);
   lease.until_ended.push_back(pending);
   if (std::exchange(lease.enforced, true)) return;
@@ -287,10 +281,11 @@ void Leases::Tend(Instant now) {
     Revoke(key);
   }
   // The holders of a pin that is going are told, so that they do not find out by failed reads.
-  if (std::exchange(revocations_seen_, pins_.revocations()) != pins_.revocations()) {
+  if (const uint64_t count = pins_.revocations();
+      std::exchange(revocations_seen_, count) != count) {
     RevokeWhere([](const Lease& lease) {
       const Pins::Handle pin = lease.pin.lock();
-      return lease.issued && !lease.enforced && (pin == nullptr || pin->revoked);
+      return !lease.enforced && (pin == nullptr || pin->state() == Pin::State::kRevoked);
     });
   }
   if (now >= next_sweep_) Sweep(now);
@@ -301,7 +296,7 @@ void Leases::Sweep(Instant now) {
   next_sweep_ = now + kLeaseSweepInterval;
   for (auto entry = leases_.begin(); entry != leases_.end(); ++entry) {
     const Lease& lease = entry->second;
-    if (!lease.issued || lease.enforced) continue;
+    if (lease.enforced) continue;
     const Duration idle = lease.source.name[0] == kRegionSource ? kIdleRegionLease : kIdleLease;
     if (!IsValid(lease)) {
       Recall(entry, nullptr);
@@ -322,7 +317,6 @@ void Leases::RevokeWhere(const std::function<bool(const Lease&)>& matches) {
 void Leases::Revoke(const Key& key) {
   const auto entry = leases_.find(key);
   if (entry == leases_.end()) return;
-  if (!entry->second.issued) return End(key);
   AskBack(entry);
   entry->second.enforced = true;
   const Pending end = WhenReleased([this, key] { End(key); });

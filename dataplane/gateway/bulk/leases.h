@@ -58,13 +58,12 @@ class Leases {
     PullSource source;
     uint64_t at = 0;          // It must hold this byte, counted from the start of the source.
     EndpointId endpoint = 0;  // The endpoint whose loan, grant or push it is, or 0.
-    std::weak_ptr<Pins::Pin> pin;
+    std::weak_ptr<Pin> pin;
     // Keeps the pin while a read is sure to come. A lease that may lie unused lets it be evicted.
     Pins::Handle busy_pin;
     Instant last_used;
     bool ahead = false;
     bool standing = false;
-    bool issued = false;    // The peer has been told how to read it.
     bool recalled = false;  // The peer has been asked for it.
     bool enforced = false;  // It has a deadline, or has lost its pin.
     std::vector<Pending> until_ended;

@@ -38,8 +38,13 @@ class PullMethod {
 
 // Describes a pull from another node to the PullPacer.
 inline PacedPull AsPacedPull(const Copy& pull) {
-  return {pull.id(),  pull.peer,     pull.peer->reads() != nullptr,
-          pull.share, pull.length(), pull.peer->bulk_in_path()};
+  return {pull.id(),
+          pull.peer,
+          pull.peer->reads() != nullptr,
+          pull.share,
+          pull.length(),
+          pull.peer->bulk_in_path(),
+          pull.peer->is_on_node()};
 }
 
 }  // namespace weft::gateway

@@ -10,21 +10,23 @@ namespace weft::gateway {
 // An honest peer has at most kMaxPulls by sends, and as many by RDMA read.
 PullSources::PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges,
                          RegionTable& regions, IncomingLists& lists, BulkStatistics& statistics,
-                         FairQueue& sent_queue)
+                         FairQueue& sent_queue, const SiblingPulls& sibling_pulls)
     : uplinks_(uplinks),
       copies_(copies),
       ranges_(ranges),
       regions_(regions),
       lists_(lists),
       statistics_(statistics),
+      sibling_pulls_(sibling_pulls),
       pacer_(sent_queue, /*most_requests_of_peer=*/2 * kMaxPulls) {}
 
 CheckedRange PullSources::Find(const PeerGateway& peer, const PullSource& source) {
   const auto [owner, key, pull] = source.name;
   if (owner == kPushSource) {
     const Copy* push = copies_.Find(key);
-    if (push == nullptr || push->peer != &peer || push->kind != Copy::Kind::kPush ||
-        push->cancelled) {
+    // A push within the shard leaves by one end of a loopback, and is pulled from the other.
+    if (push == nullptr || (push->peer != &peer && !peer.is_loopback()) ||
+        push->kind != Copy::Kind::kPush || push->cancelled) {
       return {ErrorCode::kCancelled};
     }
     return ranges_.LocalRange(*push, source.offset, source.length);
@@ -63,6 +65,10 @@ ErrorCode PullSources::Read(const PeerGateway& peer, const PullSource& source,
   const CheckedRange from = Resolve(peer, hull);
   if (!from.ok()) return from.error;
   if (list != nullptr && list->size() != source.length) return ErrorCode::kOutOfRange;
+  if (peer.is_on_node() && from.region != nullptr &&
+      sibling_pulls_.WritesOn({peer.route().there, pull}, {from.data, hull.length})) {
+    return ErrorCode::kNotSupported;
+  }
   if (room.size == 0) return ErrorCode::kOk;
   const ErrorCode error = Gather(from, list, room);
   if (error != ErrorCode::kOk || owner == kRegionSource || owner == kPushSource ||
@@ -99,7 +105,7 @@ Uplink* PullSources::OwnerOf(const PeerGateway& peer, const PullSource& source) 
 void PullSources::CountSent(const PeerGateway& peer, const PullSource& source, uint64_t bytes) {
   Uplink* owner = OwnerOf(peer, source);
   if (owner != nullptr) owner->stats.bytes_sent += bytes;
-  if (peer.is_local()) return;
+  if (peer.is_on_node()) return;
   if (owner != nullptr) {
     owner->share()->Count(Direction::kSent, bytes);
   } else if (const SharePtr share = ShareOf(peer, source)) {
@@ -116,7 +122,8 @@ SharePtr PullSources::ShareOf(const PeerGateway& peer, const PullSource& source)
 }
 
 void PullSources::AnnouncePacing(PeerGateway& peer, bool paces) {
-  if (!peer.is_local()) peer.SendSurely(AsBytes(PacingMessage{.paces = paces ? 1U : 0U}));
+  if (peer.is_loopback()) return;
+  peer.SendSurely(AsBytes(PacingMessage{.paces = paces && !peer.is_on_node() ? 1U : 0U}));
 }
 
 void PullSources::OnTurnWanted(PeerGateway& peer, const TurnWantedMessage& message) {

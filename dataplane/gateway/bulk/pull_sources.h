@@ -6,13 +6,15 @@
 #include "dataplane/gateway/bulk/copy.h"
 #include "dataplane/gateway/bulk/range_resolver.h"
 #include "dataplane/gateway/fairness/source_pacer.h"
+#include "dataplane/gateway/node/sibling_pulls.h"
 
 namespace weft::gateway {
 
 class PullSources {
  public:
   PullSources(UplinkTable& uplinks, CopyTable& copies, RangeResolver& ranges, RegionTable& regions,
-              IncomingLists& lists, BulkStatistics& statistics, FairQueue& sent_queue);
+              IncomingLists& lists, BulkStatistics& statistics, FairQueue& sent_queue,
+              const SiblingPulls& sibling_pulls);
 
   // All of `source` comes from the peer, and is untrusted. A list is resolved as one range.
   CheckedRange Resolve(const PeerGateway& peer, const PullSource& source);
@@ -41,6 +43,7 @@ class PullSources {
   RegionTable& regions_;
   IncomingLists& lists_;
   BulkStatistics& statistics_;
+  const SiblingPulls& sibling_pulls_;
   SourcePacer pacer_;
 };
 

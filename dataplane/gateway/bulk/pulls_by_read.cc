@@ -15,7 +15,13 @@ constexpr uint64_t kReadWindowBytes = 128 * kMiB;
 constexpr size_t kReadWindowPieces = 4096;
 // Then the next pull has its turn.
 constexpr uint64_t kReadTurnBytes = 8 * kMiB;
-constexpr size_t kReadTurnPieces = 256;
+constexpr size_t kReadTurnPieces = 8;
+constexpr size_t kMostSegmentsOfPiece = 256;
+// A piece looks through its leases and pins for each range, so it has few of each.
+constexpr size_t kMostKeysOfPiece = 8;
+// Sends finish a shorter pull in about the time that it takes to find its memory registered.
+constexpr uint64_t kLeastBytesToComeBack = 4 * kMiB;
+constexpr Duration kDetourReviewInterval = std::chrono::milliseconds(1);
 // A pull may lose this many leases, to the recalls of other readers, before it settles for sends.
 constexpr unsigned kMaxLeaseRetries = 32;
 
@@ -56,6 +62,9 @@ void PullsByRead::Enqueue(RequestId id, ReadPull::State from) {
 
 size_t PullsByRead::Poll(Instant now) {
   size_t work = 0;
+  for (; !reviews_.empty() && reviews_.front().first <= now; reviews_.pop_front()) {
+    ReviewDetour(now, reviews_.front().second);
+  }
   for (; !to_fill_.empty(); ++work) {
     PeerWindow& window = *to_fill_.back();
     to_fill_.pop_back();
@@ -95,65 +104,152 @@ void PullsByRead::TakeTurn(Instant now, const Copy& copy, ReadPull& pull, PeerWi
   Enqueue(copy.id(), ReadPull::State::kIdle);
 }
 
-bool PullsByRead::Pin(Instant now, RequestId id, ReadPull& pull, std::byte* at) {
-  if (pull.pin == nullptr || !pull.pin->Holds(at)) {
-    pull.pin = pins_.Acquire(now, pull.peer->fabric(), pull.peer->rdma_fabric(),
-                             {pull.destination, pull.destination.bytes(), at});
+const PullsByRead::ReadPiece::Destination* PullsByRead::DestinationFor(Instant now,
+                                                                       const ReadPull& pull,
+                                                                       ReadPiece& piece,
+                                                                       std::byte* at) {
+  for (const ReadPiece::Destination& known : piece.destinations) {
+    if (known.pin->Holds(at)) return &known;
   }
-  if (pull.pin != nullptr && pull.pin->registration != nullptr) return true;
-  if (pull.pin == nullptr || pull.pin->settled) {
-    Stop(id, kUseSends);
-  } else {
-    pull.state = ReadPull::State::kPinning;
-    pull.pin->on_settled.emplace_back([this, id] { Enqueue(id, ReadPull::State::kPinning); });
+  if (piece.destinations.size() == kMostKeysOfPiece) return nullptr;
+  Pins::Handle pin = PinDestination(now, pull, at);
+  auto registration = pin != nullptr ? pin->registration() : nullptr;
+  if (registration == nullptr) return nullptr;
+  piece.destinations.push_back({std::move(pin), std::move(registration)});
+  return &piece.destinations.back();
+}
+
+PullsByRead::ReadPiece::Source* PullsByRead::SourceFor(Instant now, const ReadPull& pull,
+                                                       PeerWindow& window, ReadPiece& piece,
+                                                       uint64_t at) {
+  for (ReadPiece::Source& known : piece.sources) {
+    if (pull.source.offset + at - known.lease->begin() < known.lease->range.length) return &known;
   }
-  return false;
+  if (piece.sources.size() == kMostKeysOfPiece) return nullptr;
+  HeldLeases::Handle lease = window.leases.Find(now, pull.source, at);
+  if (lease == nullptr) return nullptr;
+  window.leases.BeginRead(*lease);
+  piece.sources.push_back({std::move(lease)});
+  return &piece.sources.back();
+}
+
+void PullsByRead::FillPiece(Instant now, const Copy& copy, ReadPull& pull, PeerWindow& window,
+                            ReadPiece& piece) {
+  const Range unread = pull.unread.back();
+  RangeList::Cursor sources = copy.SourceCursor(unread.begin);
+  RangeList::Cursor destinations = copy.DestinationCursor(unread.begin);
+  const uint64_t most = std::min(unread.size(), pull.turn);
+  uint64_t left = most;
+  while (left != 0 && piece.segments.size() < kMostSegmentsOfPiece) {
+    const RangeList::Piece from = sources.Peek();
+    const RangeList::Piece to = destinations.Peek();
+    std::byte* const into = pull.bytes.data() + to.offset;
+    const ReadPiece::Destination* destination = DestinationFor(now, pull, piece, into);
+    if (destination == nullptr) break;
+    ReadPiece::Source* source = SourceFor(now, pull, window, piece, from.offset);
+    if (source == nullptr) break;
+    const ReadableRange& leased = source->lease->range;
+    const uint64_t skipped = pull.source.offset + from.offset - source->lease->begin();
+    const uint64_t size = std::min({left, from.size, to.size, leased.length - skipped,
+                                    destination->registration->BytesFrom(into)});
+    piece.segments.push_back(
+        {&leased, leased.address + skipped, size, destination->registration.get(), into});
+    source->bytes += size;
+    sources.Take(size);
+    destinations.Take(size);
+    left -= size;
+  }
+  piece.pull = copy.id();
+  piece.range = {unread.begin, unread.begin + most - left};
 }
 
 bool PullsByRead::AddPiece(Instant now, const Copy& copy, ReadPull& pull, PeerWindow& window) {
+  const RequestId id = copy.id();
   Range& unread = pull.unread.back();
-  const RangeList::Piece from = copy.SourceCursor(unread.begin).Peek();
-  const RangeList::Piece to = copy.DestinationCursor(unread.begin).Peek();
-  std::byte* const first = pull.bytes.data() + to.offset;
-  // The lease is asked for second, so that the source does not wait for our registration.
-  if (!Pin(now, copy.id(), pull, first)) return false;
-  HeldLeases::Handle lease = window.leases.Find(now, pull.source, from.offset);
-  if (lease == nullptr) {
-    AskForLease(now, copy.id(), pull, window, from.offset);
+  ReadPiece& piece = pieces_.Acquire();
+  FillPiece(now, copy, pull, window, piece);
+  if (piece.segments.empty()) {
+    const bool lacks_lease = !piece.destinations.empty();
+    Recycle(piece);
+    if (lacks_lease) {
+      AskForLease(now, id, pull, window, copy.SourceCursor(unread.begin).Peek().offset);
+      return false;
+    }
+    const Pins::Handle pin = PinDestination(
+        now, pull, pull.bytes.data() + copy.DestinationCursor(unread.begin).Peek().offset);
+    const bool failed = pin == nullptr || pin->state() == Pin::State::kFailed;
+    failed ? Stop(id, kUseSends) : OnNotRegistered(now, id, pull);
     return false;
   }
 
-  const uint64_t offset = pull.source.offset + from.offset;
-  ReadableRange source = lease->range;
-  source.address += offset - lease->begin();
-  source.length = std::min({unread.size(), from.size, to.size, pull.turn, lease->end() - offset,
-                            pull.pin->BytesFrom(first)});
-  ReadPiece& piece = pieces_.Acquire();
-  const Result<ReadId> read = rails_.reader().Start(
-      {.peer = pull.peer->reads(),
-       .source = source,
-       .destination = pull.pin->registration,
-       .destination_offset = static_cast<uint64_t>(first - pull.pin->memory.data()),
-       .cookie = piece.id});
+  const Result<ReadId> read = rails_.reader().Start({pull.peer->reads(), piece.segments, piece.id});
   if (!read.ok()) {
-    pieces_.Release(piece);
-    Stop(copy.id(), kUseSends);
+    for (const ReadPiece::Source& source : piece.sources) window.leases.EndRead(*source.lease, 0);
+    Recycle(piece);
+    Stop(id, kUseSends);
     return false;
   }
-  window.leases.BeginRead(*lease);
-  piece = {.id = piece.id,
-           .pull = copy.id(),
-           .range = {unread.begin, unread.begin + source.length},
-           .pin = pull.pin,
-           .lease = std::move(lease),
-           .read = *read};
+  piece.read = *read;
   pull.pieces.PushBack(piece);
   ++window.pieces;
-  window.bytes += source.length;
-  pull.turn -= source.length;
-  unread.begin += source.length;
+  window.bytes += piece.range.size();
+  pull.turn -= piece.range.size();
+  unread.begin = piece.range.end;
   if (unread.size() == 0) pull.unread.pop_back();
   return true;
+}
+
+void PullsByRead::Recycle(ReadPiece& piece) {
+  piece.segments.clear();
+  piece.sources.clear();
+  piece.destinations.clear();
+  pieces_.Release(piece);
+}
+
+void PullsByRead::OnNotRegistered(Instant now, RequestId id, ReadPull& pull) {
+  pacer_.OnSettled(id, std::exchange(pull.turn, 0));
+  pull.asked_for = UINT64_MAX;
+  if (!pull.pieces.empty()) {
+    pull.state = ReadPull::State::kStalled;
+    return;
+  }
+  ++detours_;
+  Copy& copy = copies_.At(id);
+  if (copy.length() >= kLeastBytesToComeBack) {
+    pull.state = ReadPull::State::kSending;
+    reviews_.emplace_back(now + kDetourReviewInterval, id);
+  } else {
+    pulls_.erase(id);
+  }
+  StartSends(copy);
+}
+
+// What was read before the detour stands. What the sends have brought is read again.
+void PullsByRead::ReviewDetour(Instant now, RequestId id) {
+  const auto found = pulls_.find(id);
+  if (found == pulls_.end() || found->second.state != ReadPull::State::kSending) return;
+  ReadPull& pull = found->second;
+  Copy& copy = copies_.At(id);
+  if (ranges_.CheckDestination(copy) != ErrorCode::kOk) return;
+  const uint64_t position = pull.unread.back().begin;
+  const uint64_t at = copy.SourceCursor(position).Peek().offset;
+  const Pins::Handle pin =
+      PinDestination(now, pull, pull.bytes.data() + copy.DestinationCursor(position).Peek().offset);
+  if (pin == nullptr || pin->state() == Pin::State::kFailed) return;
+  HeldLeases& leases = WindowOf(*pull.peer).leases;
+  const bool has_lease = leases.Find(now, pull.source, at) != nullptr;
+  if (has_lease && pin->state() == Pin::State::kReady && !pull.asks_on_detour) {
+    fallback_.Abort(copy, nullptr);
+    if (pacer_.OnEnded(id)) pull.peer->SendSurely(AsBytes(TurnWantedMessage{.request = id}));
+    copy.method = this;
+    return Enqueue(id, ReadPull::State::kSending);
+  }
+  if (!has_lease && !pull.asks_on_detour && leases.HasRoom()) {
+    pull.asks_on_detour = true;
+    pull.asked_at = now;
+    leases.Ask(pull.source, at);
+  }
+  reviews_.emplace_back(now + kDetourReviewInterval, id);
 }
 
 void PullsByRead::AskForLease(Instant now, RequestId id, ReadPull& pull, PeerWindow& window,
@@ -175,15 +271,20 @@ void PullsByRead::OnLease(PeerGateway& peer, const LeaseMessage& message, ConstB
   const RequestId id = message.request;
   const auto found = pulls_.find(id);
   const bool awaited = found != pulls_.end() && found->second.peer == &peer &&
-                       found->second.state == ReadPull::State::kAsking;
+                       (found->second.state == ReadPull::State::kAsking ||
+                        std::exchange(found->second.asks_on_detour, false));
   PeerWindow& window = WindowOf(peer);
   const HeldLeases::Handle lease =
       window.leases.OnLease(message, body, awaited ? found->second.asked_at : Instant());
   FillSoon(window);
   if (!awaited) {
     if (lease != nullptr && id != 0) window.leases.Close(*lease);
+  } else if (found->second.state == ReadPull::State::kSending) {
+    if (lease == nullptr && message.error != kNotYetRegistered) pulls_.erase(found);
   } else if (lease != nullptr) {
     Enqueue(id, ReadPull::State::kAsking);
+  } else if (message.error == kNotYetRegistered) {
+    OnNotRegistered(Now(), id, found->second);
   } else {
     Stop(id, message.error == ErrorCode::kOk ? ErrorCode::kProtocolError : message.error);
   }
@@ -197,35 +298,40 @@ void PullsByRead::OnLeaseRecall(const PeerGateway& peer, const LeaseRecallMessag
 }
 
 void PullsByRead::OnReadDone(uint64_t cookie, ErrorCode error) {
-  ReadPiece& ended = *pieces_.Find(cookie);
-  const RequestId id = ended.pull;
+  ReadPiece& piece = *pieces_.Find(cookie);
+  const RequestId id = piece.pull;
+  const Range range = piece.range;
   ReadPull& pull = pulls_.at(id);
-  pull.pieces.Remove(ended);
-  const ReadPiece piece = std::move(ended);
-  pieces_.Release(ended);
-  // Once a grant has expired, its owner may change the bytes without telling anyone.
-  const Instant expiry = piece.lease->expiry;
-  if (error == ErrorCode::kOk && expiry != kNever && Now() >= expiry) {
-    error = ErrorCode::kInvalidKey;
+  pull.pieces.Remove(piece);
+  bool was_answered = false;
+  for (const auto& [lease, bytes] : piece.sources) {
+    was_answered |= lease->terms.request == id;
+    // Once a grant has expired, its owner may change the bytes without telling anyone.
+    if (error == ErrorCode::kOk && lease->expiry != kNever && Now() >= lease->expiry) {
+      error = ErrorCode::kInvalidKey;
+    }
   }
   const bool failed = error != ErrorCode::kOk && pull.error == ErrorCode::kOk;
   if (pull.peer != nullptr) {
     PeerWindow& window = WindowOf(*pull.peer);
-    if (failed) window.leases.Close(*piece.lease);
-    window.leases.EndRead(*piece.lease, error == ErrorCode::kOk ? piece.range.size() : 0);
+    for (const auto& [lease, bytes] : piece.sources) {
+      if (failed) window.leases.Close(*lease);
+      window.leases.EndRead(*lease, error == ErrorCode::kOk ? bytes : 0);
+    }
     --window.pieces;
-    window.bytes -= piece.range.size();
+    window.bytes -= range.size();
     FillSoon(window);
   }
-  pacer_.OnSettled(id, piece.range.size());
+  Recycle(piece);
+  pacer_.OnSettled(id, range.size());
+  Enqueue(id, ReadPull::State::kStalled);
   if (!failed) return EndIfIdle(id);
 
   // The source may have revoked the pin, and asking again will tell why. So it will if the source
   // has died since it gave the lease. But if it has answered this pull, the rails are at fault.
-  const bool was_answered = piece.lease->terms.request == id;
   if (error != ErrorCode::kInvalidKey && was_answered) return Stop(id, kUseSends);
   pull.lost_a_read = true;
-  pull.unread.push_back(piece.range);
+  pull.unread.push_back(range);
   Enqueue(id, ReadPull::State::kIdle);
 }
 
@@ -246,17 +352,15 @@ void PullsByRead::EndIfIdle(RequestId id) {
   // Whatever waits for the pull is released when this function returns.
   const auto ended = pulls_.extract(id);
   const ReadPull& pull = ended.mapped();
-  if (pull.aborted) {
-    --aborted_;
-    return;
-  }
+  if (pull.aborted != nullptr) return;
   Copy& copy = copies_.At(id);
   if (pull.error == kUseSends) return FallBack(copy);
   owner_.OnPullEnded(
       id, pull.error == ErrorCode::kOk ? ranges_.CheckDestination(copy) : VettedResult(pull.error));
 }
 
-void PullsByRead::ReturnSpentLeases(const Copy& pull) {
+void PullsByRead::OnCopyEnded(const Copy& pull) {
+  if (pull.method != this && !pulls_.empty()) pulls_.erase(pull.id());  // It was on a detour.
   if (const auto window = windows_.find(pull.peer); window != windows_.end()) {
     window->second.leases.CloseSpent(pull.RemoteHull());
     FillSoon(window->second);
@@ -266,12 +370,16 @@ void PullsByRead::ReturnSpentLeases(const Copy& pull) {
 void PullsByRead::FallBack(Copy& pull) {
   ++fallbacks_;
   if (const auto skipped = fallback_lines_.Admit()) {
-    events_.Warn(pull.peer->fabric().name,
-                 Concat("a pull from gateway ", pull.peer->address().ToString(),
-                        " fell back to sends, as one end could not register its "
-                        "memory or an RDMA read failed",
-                        *skipped));
+    shared_.events.Warn(pull.peer->fabric().name,
+                        Concat("a pull from gateway ", pull.peer->address().ToString(),
+                               " fell back to sends, as one end could not register its "
+                               "memory or an RDMA read failed",
+                               *skipped));
   }
+  StartSends(pull);
+}
+
+void PullsByRead::StartSends(Copy& pull) {
   if (!fallback_.Start(pull, ranges_.LocalRange(pull))) {
     owner_.OnPullEnded(pull.id(), ErrorCode::kTryAgain);
   }
@@ -279,24 +387,15 @@ void PullsByRead::FallBack(Copy& pull) {
 
 void PullsByRead::Abort(const Copy& copy, const Pending& pending) {
   ReadPull& pull = pulls_.at(copy.id());
-  pull.aborted = true;
-  ++aborted_;
+  pull.aborted = shared_.late_reads.Add(pull.bytes);
   pull.until_ended.push_back(pending);
   Stop(copy.id(), ErrorCode::kCancelled);
 }
 
 void PullsByRead::AwaitAborted(EndpointId endpoint, const Pending& pending) {
   for (auto& [id, pull] : pulls_) {
-    if (pull.aborted && pull.endpoint == endpoint) pull.until_ended.push_back(pending);
+    if (pull.aborted != nullptr && pull.endpoint == endpoint) pull.until_ended.push_back(pending);
   }
-}
-
-bool PullsByRead::AbortedOverlaps(ConstBytes range) const {
-  return std::any_of(pulls_.begin(), pulls_.end(), [range](const auto& entry) {
-    const ReadPull& pull = entry.second;
-    return pull.aborted && pull.bytes.data() < range.data() + range.size() &&
-           range.data() < pull.bytes.data() + pull.bytes.size();
-  });
 }
 
 void PullsByRead::Withdraw(const MemoryObject& destination, ErrorCode error,
@@ -307,12 +406,18 @@ void PullsByRead::Withdraw(const MemoryObject& destination, ErrorCode error,
     pull.until_ended.push_back(pending);
     ids.push_back(id);
   }
-  for (const RequestId id : ids) Stop(id, error);
+  for (const RequestId id : ids) {
+    // Sends check their destination at each step.
+    if (pulls_.at(id).state == ReadPull::State::kSending) {
+      pulls_.erase(id);
+    } else {
+      Stop(id, error);
+    }
+  }
 }
 
 void PullsByRead::Clear() {
   pieces_ = {};
-  aborted_ = 0;
   std::exchange(pulls_, {}).clear();
 }
 

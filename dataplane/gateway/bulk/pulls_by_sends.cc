@@ -11,8 +11,11 @@ constexpr uint64_t kRangesPerSlice = 4096;
 
 }  // namespace
 
-bool PullsBySends::Start(Copy& pull, const CheckedRange& /*destination*/) {
+bool PullsBySends::Start(Copy& pull, const CheckedRange& destination) {
   PeerGateway& peer = *pull.peer;
+  if (peer.is_on_node() && pull.lists == nullptr) {
+    sibling_pulls_.Add({peer.route().here, pull.id()}, {destination.data, pull.length()});
+  }
   const bool listed = pull.remote.is_listed != 0;
   bool started = !listed || SendLists(peer, *pull.uplink, pull.id(), pull.lists->source, {});
   if (started && listed && peer.has_backlog()) {
@@ -24,7 +27,7 @@ bool PullsBySends::Start(Copy& pull, const CheckedRange& /*destination*/) {
   if (started) {
     pull.method = this;
   } else {
-    ReleaseList(pull);
+    Release(pull);
   }
   return started;
 }
@@ -34,7 +37,8 @@ void PullsBySends::OnListArrived(const Copy& pull) {
   OnPullDone(pull.id(), ErrorCode::kTryAgain);
 }
 
-void PullsBySends::ReleaseList(const Copy& pull) {
+void PullsBySends::Release(const Copy& pull) {
+  if (pull.peer->is_on_node()) sibling_pulls_.Remove({pull.peer->route().here, pull.id()});
   if (pull.remote.is_listed != 0) {
     pull.peer->SendSurely(AsBytes(ListDoneMessage{.request = pull.id()}));
   }
@@ -44,7 +48,7 @@ void PullsBySends::ReleaseList(const Copy& pull) {
 void PullsBySends::Abort(const Copy& pull, const Pending& /*pending*/) {
   awaiting_list_.erase(pull.id());
   if (pull.peer->up()) pull.peer->CancelPull(pull.id());
-  ReleaseList(pull);
+  Release(pull);
 }
 
 uint64_t PullsBySends::AllowPull(Instant now, RequestId id, uint64_t wanted, uint64_t rest) {
@@ -77,7 +81,7 @@ ErrorCode PullsBySends::OnPullData(RequestId id, const PullData& data) {
 void PullsBySends::OnPullDone(RequestId id, ErrorCode error) {
   const Copy* pull = copies_.Find(id);
   if (pull == nullptr) return;
-  ReleaseList(*pull);
+  Release(*pull);
   owner_.OnPullEnded(id, VettedResult(error));
 }
 

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "dataplane/gateway/bulk/pull_method.h"
 #include "dataplane/gateway/bulk/range_resolver.h"
+#include "dataplane/gateway/node/sibling_pulls.h"
 #include "dataplane/transport/connection_types.h"
 
 namespace weft::gateway {
@@ -12,10 +13,15 @@ namespace weft::gateway {
 class PullsBySends final : public PullMethod {
  public:
   PullsBySends(CopyTable& copies, RangeResolver& ranges, RegionTable& regions, PullPacer& pacer,
-               Owner& owner)
-      : copies_(copies), ranges_(ranges), regions_(regions), pacer_(pacer), owner_(owner) {}
+               SiblingPulls& sibling_pulls, Owner& owner)
+      : copies_(copies),
+        ranges_(ranges),
+        regions_(regions),
+        pacer_(pacer),
+        sibling_pulls_(sibling_pulls),
+        owner_(owner) {}
 
-  bool Suits(const Copy& pull) const override { return !pull.peer->is_local(); }
+  bool Suits(const Copy& pull) const override { return !pull.peer->is_loopback(); }
   bool Start(Copy& pull, const CheckedRange& destination) override;
   void Resume(const Copy& pull) override { pull.peer->ResumePull(pull.id()); }
   void OnListArrived(const Copy& pull) override;
@@ -27,13 +33,14 @@ class PullsBySends final : public PullMethod {
   void OnPullDone(RequestId id, ErrorCode error);
 
  private:
-  // Tells the source that it may drop the pull's list, if it has one.
-  static void ReleaseList(const Copy& pull);
+  // Takes back what the source was told of the pull: its list, or where it writes.
+  void Release(const Copy& pull);
 
   CopyTable& copies_;
   RangeResolver& ranges_;
   RegionTable& regions_;
   PullPacer& pacer_;
+  SiblingPulls& sibling_pulls_;
   Owner& owner_;
   // Pulls whose lists wait in the backlog, which their slices would overtake.
   absl::flat_hash_set<RequestId> awaiting_list_;

@@ -1,4 +1,4 @@
-// Pulls whose source is on this node too. The poller copies them a piece at a time, and domains
+// Pulls whose source is with this shard too. The poller copies them a piece at a time, and domains
 // take turns at that.
 #pragma once
 
@@ -21,7 +21,7 @@ class PullsWithinNode final : public PullMethod {
         queue_(queue),
         owner_(owner) {}
 
-  bool Suits(const Copy& pull) const override { return pull.peer->is_local(); }
+  bool Suits(const Copy& pull) const override { return pull.peer->is_loopback(); }
   bool Start(Copy& pull, const CheckedRange& destination) override;
   // The PullPacer never holds these pulls back, and a turn skips one that has left the table.
   void Resume(const Copy& /*pull*/) override {}

@@ -17,6 +17,9 @@ constexpr uint64_t kLargestTurn = 8 * kMiB;
 constexpr Duration kLinkTurn = microseconds(100);
 constexpr Duration kLinkBurst = microseconds(250);
 
+// A shard that has let another go first looks again after this long.
+constexpr Duration kYield = microseconds(20);
+
 constexpr Duration kCapTurn = milliseconds(1);
 // A share that reaches its cap rests this long, so that the poller can sleep between its turns.
 constexpr Duration kCapRest = milliseconds(5);
@@ -34,22 +37,34 @@ void FairQueueEntry::Withdraw() {
 }
 
 void FairQueue::SetLinkRate(uint64_t bytes_per_second) {
+  link_rate_ = bytes_per_second;
   link_.Reset(bytes_per_second);
   due_ = {};
 }
 
 void FairQueue::OnRateChanged(Share& share) {
-  AccountOf(share).cap.Reset(share.rate);
-  AccountOf(share).held_until = {};
+  share.budget(direction_).cap.Reset(share.rate);
+  share.budget(direction_).held_until = Instant();
   due_ = {};
+}
+
+void FairQueue::CompareWithSiblings(Instant now, const Share& domain) {
+  next_comparison_ = now + kContentionMemory / 16;
+  if (turns_.MeetsOtherDomain(now, domain, now - kContentionMemory)) {
+    contended_until_ = now + kContentionMemory;
+  }
 }
 
 void FairQueue::Debit(Instant now, Share& domain, uint64_t bytes) {
   link_.Spend(now, bytes, kLinkBurst);
   for (Share* share : {&domain, domain.parent.get()}) {
-    Share::Account& account = AccountOf(*share);
-    account.cap.Spend(now, bytes, kCapBurst);
-    account.lead += bytes * ShareConfig::kMaxWeight / share->weight;
+    share->budget(direction_).cap.Spend(now, bytes, kCapBurst);
+    const uint64_t cost = bytes * ShareConfig::kMaxWeight / share->weight;
+    if (turns_.Decides(*share)) {
+      turns_.Advance(*share, cost);
+    } else {
+      AccountOf(*share).lead += cost;
+    }
   }
 }
 
@@ -77,13 +92,16 @@ void FairQueue::Remove(FairQueueEntry& entry) {
 }
 
 Instant FairQueue::ReleaseOf(Instant now, Share& share) {
-  Share::Account& account = AccountOf(share);
-  if (account.cap.free_at() > std::max(now, account.held_until)) {
-    const Instant since = std::max(now, account.held_until);
-    account.held_until = account.cap.free_at() + kCapRest;
-    share.traffic[static_cast<size_t>(direction_)].throttled += account.held_until - since;
+  Budget& budget = share.budget(direction_);
+  Instant held_until = budget.held_until;
+  const Instant since = std::max(now, held_until);
+  const Instant free_at = budget.cap.free_at();
+  if (free_at <= since ||
+      !budget.held_until.compare_exchange_strong(held_until, free_at + kCapRest)) {
+    return held_until;
   }
-  return account.held_until;
+  share.traffic[static_cast<size_t>(direction_)].throttled += free_at + kCapRest - since;
+  return free_at + kCapRest;
 }
 
 Instant FairQueue::ReleaseOfAny(Instant now, Share& fabric) {
@@ -92,19 +110,24 @@ Instant FairQueue::ReleaseOfAny(Instant now, Share& fabric) {
   return std::max(first, ReleaseOf(now, fabric));
 }
 
-template <typename Release>
-Share& FairQueue::Pick(Instant now, const std::vector<Share*>& siblings, Release release) {
-  Share& picked = **std::ranges::min_element(siblings, {}, [&](Share* share) {
-    return std::pair(release(*share) > now, AccountOf(*share).lead);
-  });
-  // Leads stop at 0, so a share earns nothing while it is idle or held.
+Share& FairQueue::Pick(Instant now, Instant time) {
+  const auto first = [&](const std::vector<Share*>& siblings, auto release) -> Share& {
+    return **std::ranges::min_element(siblings, {}, [&](Share* share) {
+      return std::pair((this->*release)(now, *share) > time,
+                       turns_.Decides(*share) ? turns_.PlaceOf(*share) : AccountOf(*share).lead);
+    });
+  };
+  return first(AccountOf(first(waiting_, &FairQueue::ReleaseOfAny)).waiting, &FairQueue::ReleaseOf);
+}
+
+// Leads stop at 0, so a share earns nothing while it is idle or held.
+void FairQueue::Pass(Share& picked, const std::vector<Share*>& siblings) {
   const uint64_t passed = AccountOf(picked).lead;
   for (Share* share : siblings) AccountOf(*share).lead -= std::min(passed, AccountOf(*share).lead);
-  return picked;
 }
 
 uint64_t FairQueue::TurnOf(const Share& domain) const {
-  const uint64_t bytes = std::min({BytesIn(kLinkTurn, link_.rate()), BytesIn(kCapTurn, domain.rate),
+  const uint64_t bytes = std::min({BytesIn(kLinkTurn, link_rate_), BytesIn(kCapTurn, domain.rate),
                                    BytesIn(kCapTurn, domain.parent->rate)});
   return std::clamp(bytes, kLeastTurn, kLargestTurn);
 }
@@ -115,11 +138,19 @@ size_t FairQueue::ServeEntries(Instant now) {
     due_ = kNever;
     for (Share* fabric : waiting_) due_ = std::min(due_, ReleaseOfAny(now, *fabric));
     due_ = std::max(due_, link_.free_at());
-    if (due_ > now || spent >= kBytesPerPass) return work;
+    if (waiting_.empty()) {
+      turns_.Withdraw();
+      return work;
+    }
 
-    Share& fabric = Pick(now, waiting_, [&](Share& share) { return ReleaseOfAny(now, share); });
-    Share& picked =
-        Pick(now, AccountOf(fabric).waiting, [&](Share& share) { return ReleaseOf(now, share); });
+    Share& picked = Pick(now, std::max(now, due_));
+    if (turns_.Decides(picked)) {
+      turns_.Claim(picked, std::max(now, due_));
+      if (due_ <= now && turns_.MustYield(now, picked)) due_ = now + kYield;
+    }
+    if (due_ > now || spent >= kBytesPerPass) return work;
+    Pass(*picked.parent, waiting_);
+    Pass(picked, AccountOf(*picked.parent).waiting);
     FairQueueEntry& entry = *AccountOf(picked).entries.first();
     // These two are copied, since serving may destroy the entry.
     const SharePtr domain = entry.domain_;

@@ -5,19 +5,27 @@
 
 #include <vector>
 
-#include "dataplane/gateway/fairness/share.h"
+#include "dataplane/gateway/fairness/node_turns.h"
 
 namespace weft::gateway {
 
 class FairQueue {
  public:
-  explicit FairQueue(Direction direction) : direction_(direction) {}
+  // `budgets` must outlive it.
+  FairQueue(Direction direction, NodeBudgets& budgets, size_t shard)
+      : direction_(direction),
+        link_(budgets.link(direction).cap),
+        turns_(budgets, direction, shard),
+        next_comparison_(turns_.has_siblings() && direction == Direction::kPulled ? Instant()
+                                                                                  : kNever) {}
 
+  Direction direction() const { return direction_; }
+  const NodeTurns& turns() const { return turns_; }
   void SetLinkRate(uint64_t bytes_per_second);
   // Gives effect to the share's new `rate`.
   void OnRateChanged(Share& share);
 
-  bool Limits(const Share& domain) const { return link_.rate() != 0 || domain.capped(); }
+  bool Limits(const Share& domain) const { return link_rate_ != 0 || domain.capped(); }
   // Whether more than one domain has been busy lately.
   bool IsContended(Instant now) const { return now < contended_until_; }
   // Whether the domain may move bytes at once, without waiting in the queue. It must Charge them.
@@ -31,6 +39,9 @@ class FairQueue {
       if (now < last_charged_at_ + kContentionMemory) contended_until_ = now + kContentionMemory;
     }
     last_charged_at_ = now;
+    if (now >= next_comparison_) [[unlikely]] {
+      CompareWithSiblings(now, domain);
+    }
     if (!IsOpenTo(now, domain)) [[unlikely]] {
       Debit(now, domain, bytes);
     }
@@ -51,19 +62,25 @@ class FairQueue {
   Share::Account& AccountOf(Share& share) const {
     return share.accounts[static_cast<size_t>(direction_)];
   }
+  // All shards' pulls come over one link, so domains on different shards compete too.
+  void CompareWithSiblings(Instant now, const Share& domain);
   void Debit(Instant now, Share& domain, uint64_t bytes);
   size_t ServeEntries(Instant now);
   // When the share's own cap next lets it move.
   Instant ReleaseOf(Instant now, Share& share);
   // When the caps next let any of the fabric's waiting domains move.
   Instant ReleaseOfAny(Instant now, Share& fabric);
-  // The least advanced of those that are free to move, of which there must be one.
-  template <typename Release>
-  Share& Pick(Instant now, const std::vector<Share*>& siblings, Release release);
+  // The least advanced of the waiting domains that are free to move at `time`. There must be one.
+  Share& Pick(Instant now, Instant time);
+  // Gives the share's siblings the credit for its going next.
+  void Pass(Share& picked, const std::vector<Share*>& siblings);
   uint64_t TurnOf(const Share& domain) const;
 
   const Direction direction_;
-  RateLimit link_;
+  RateLimit& link_;
+  uint64_t link_rate_ = 0;  // It is read for every batch, and other shards write beside link_'s.
+  NodeTurns turns_;
+  Instant next_comparison_;
   std::vector<Share*> waiting_;  // The fabrics that have entries.
   Instant due_ = kNever;
   const Share* last_charged_ = nullptr;  // It is only compared, since it may be gone.

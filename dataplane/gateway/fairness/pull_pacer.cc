@@ -21,29 +21,24 @@ constexpr uint64_t kPathsPerWindow = 2;
 // RDMA reads fill no socket buffer, and their links are that much faster.
 constexpr uint64_t kReadWindowFactor = 64;
 
-template <typename Siblings>
-uint64_t TotalWeight(const Siblings& siblings) {
-  uint64_t total = 0;
-  for (const auto& [share, windows] : siblings) total += share->weight;
-  return total;
-}
-
 }  // namespace
 
 // The total stays below what the connections would ask for, since those divide the capacity evenly.
-PullPacer::PullPacer(FairQueue& queue, size_t receive_capacity, Owner& owner)
-    : queue_(queue),
+PullPacer::PullPacer(FairQueue& pulled, FairQueue& local, size_t receive_capacity, Owner& owner)
+    : pulled_(pulled),
+      local_(local),
       total_window_(
           std::clamp<uint64_t>(receive_capacity / 2, kLeastTotalWindow, kLargestTotalWindow)),
       owner_(owner) {}
 
 uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, uint64_t rest) {
   Share& domain = *pull.domain;
+  FairQueue& queue = QueueOf(pull);
   const bool source_paces = !unpaced_peers_.contains(pull.peer);
   const auto known = pulls_.empty() ? pulls_.end() : pulls_.find(pull.id);
-  if (known == pulls_.end() && !source_paces && queue_.IsOpenTo(now, domain)) [[likely]] {
-    queue_.Charge(now, domain, wanted);
-    domain.Count(Direction::kPulled, wanted);
+  if (known == pulls_.end() && !source_paces && queue.IsOpenTo(now, domain)) [[likely]] {
+    queue.Charge(now, domain, wanted);
+    domain.Count(queue.direction(), wanted);
     return wanted;
   }
   PacedBytes& progress = known == pulls_.end() ? Add(pull) : known->second;
@@ -63,14 +58,15 @@ uint64_t PullPacer::Allow(Instant now, const PacedPull& pull, uint64_t wanted, u
   }
   const uint64_t bytes = std::min(wanted, progress.allowed);
   progress.allowed -= bytes;
-  domain.Count(Direction::kPulled, bytes);
+  domain.Count(queue.direction(), bytes);
   return bytes;
 }
 
 PullPacer::PacedBytes& PullPacer::Add(const PacedPull& pull) {
   WindowsOfDomain& windows = windows_[pull.domain->parent.get()][pull.domain.get()];
-  Window& window = windows.try_emplace(pull.peer, pull).first->second;
+  Window& window = windows.try_emplace(pull.peer, pull, QueueOf(pull)).first->second;
   if (window.pulls++ == 0) {
+    window.queue.turns().OpenWindow(*pull.domain);
     window.queue_entry.serve = [this, &window](Instant now, uint64_t most) {
       return Serve(now, window, most);
     };
@@ -111,25 +107,29 @@ void PullPacer::MakeReady(PacedBytes& pull, uint64_t bytes) {
 }
 
 void PullPacer::EnqueueIfRoom(Window& window) {
-  if (!window.ready.empty() && window.unsettled < window.size) queue_.Add(window.queue_entry);
+  if (!window.ready.empty() && window.unsettled < window.size) window.queue.Add(window.queue_entry);
 }
 
 uint64_t PullPacer::SizeOf(Instant now, const Window& window) const {
   const Share& domain = *window.queue_entry.domain();
   const WindowsOfFabric& siblings = windows_.at(domain.parent.get());
-  const uint64_t total =
-      queue_.IsContended(now) ? std::min(total_window_, kContendedTotalWindow) : total_window_;
-  const uint64_t of_fabric = total * domain.parent->weight / TotalWeight(windows_);
-  const uint64_t of_domain = of_fabric * domain.weight / TotalWeight(siblings);
-  const uint64_t size = std::max(of_domain / siblings.at(&domain).size(), kLeastWindow);
+  const uint64_t total = window.queue.IsContended(now)
+                             ? std::min(total_window_, kContendedTotalWindow)
+                             : total_window_;
+  const NodeTurns& turns = window.queue.turns();
+  const uint64_t size = std::max(turns.PartOfWindow(domain, total), kLeastWindow);
   if (window.serves_reads) return size * kReadWindowFactor;
 
   // The fabric's domains share one connection to the peer.
-  uint64_t weight_on_path = 0;
+  const auto weight_of = [&](const Share& of) {
+    return static_cast<double>(of.weight) / turns.WindowsOf(of);
+  };
+  double weight_on_path = 0;
   for (const auto& [sibling, windows] : siblings) {
-    if (windows.contains(window.peer)) weight_on_path += sibling->weight;
+    if (windows.contains(window.peer)) weight_on_path += weight_of(*sibling);
   }
-  return size + kPathsPerWindow * window.bytes_in_path * domain.weight / weight_on_path;
+  return size + static_cast<uint64_t>(kPathsPerWindow * window.bytes_in_path * weight_of(domain) /
+                                      weight_on_path);
 }
 
 uint64_t PullPacer::Serve(Instant now, Window& window, uint64_t most) {
@@ -174,6 +174,7 @@ bool PullPacer::Forget(RequestId id) {
     EnqueueIfRoom(window);
   } else {
     const SharePtr domain = window.queue_entry.domain();
+    window.queue.turns().CloseWindow(*domain);
     WindowsOfFabric& siblings = windows_.at(domain->parent.get());
     WindowsOfDomain& windows = siblings.at(domain.get());
     windows.erase(PeerIdentity{window.peer});

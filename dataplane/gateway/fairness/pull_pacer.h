@@ -24,6 +24,7 @@ struct PacedPull {
   const SharePtr& domain;
   uint64_t length = 0;
   uint64_t bytes_in_path = 0;  // What lately arrives from the peer in a round trip without queues.
+  bool within_node = false;    // It comes from a sibling, and so takes nothing of the link.
 };
 
 class PullPacer {
@@ -40,7 +41,7 @@ class PullPacer {
   };
 
   // `receive_capacity` is that of the udp link.
-  PullPacer(FairQueue& queue, size_t receive_capacity, Owner& owner);
+  PullPacer(FairQueue& pulled, FairQueue& local, size_t receive_capacity, Owner& owner);
 
   // Says how many of `wanted` bytes the pull may ask for now, when it has `rest` to ask for in all.
   // This never calls the owner, so it may run within a connection's Transmit.
@@ -77,9 +78,13 @@ class PullPacer {
   // One domain's pulls from one peer have a window of their own, so a silent peer holds up no
   // other.
   struct Window {
-    explicit Window(const PacedPull& first)
-        : queue_entry(first.domain), peer(first.peer), serves_reads(first.peer_serves_reads) {}
+    Window(const PacedPull& first, FairQueue& its_queue)
+        : queue(its_queue),
+          queue_entry(first.domain),
+          peer(first.peer),
+          serves_reads(first.peer_serves_reads) {}
 
+    FairQueue& queue;
     FairQueueEntry queue_entry;
     const PeerIdentity peer;
     const bool serves_reads;
@@ -93,16 +98,18 @@ class PullPacer {
   using WindowsOfDomain = std::map<PeerIdentity, Window>;
   using WindowsOfFabric = std::map<const Share*, WindowsOfDomain>;
 
+  FairQueue& QueueOf(const PacedPull& pull) const { return pull.within_node ? local_ : pulled_; }
   PacedBytes& Add(const PacedPull& pull);
-  void MakeReady(PacedBytes& pull, uint64_t bytes);
-  void EnqueueIfRoom(Window& window);
+  static void MakeReady(PacedBytes& pull, uint64_t bytes);
+  static void EnqueueIfRoom(Window& window);
   uint64_t SizeOf(Instant now, const Window& window) const;
   uint64_t Serve(Instant now, Window& window, uint64_t most);
   void Settle(RequestId id, uint64_t bytes);
   bool Forget(RequestId id);
   size_t SendRequests();
 
-  FairQueue& queue_;
+  FairQueue& pulled_;
+  FairQueue& local_;
   const uint64_t total_window_;
   Owner& owner_;
   absl::node_hash_map<RequestId, PacedBytes> pulls_;

@@ -1,14 +1,14 @@
-// A fabric's or a domain's share of the gateway, and the work that waits for its turn under it.
+// A fabric's or a domain's share of the gateway, as one shard has it, and the work that waits for
+// its turn under it.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <functional>
 #include <memory>
 #include <vector>
 
 #include "dataplane/base/list.h"
-#include "dataplane/gateway/fairness/share_types.h"
+#include "dataplane/gateway/fairness/node_budgets.h"
 
 namespace weft::gateway {
 
@@ -46,37 +46,17 @@ class FairQueueEntry {
   FairQueue* queue_ = nullptr;
 };
 
-// A token bucket, kept as the time at which all that was spent will have been earned.
-class RateLimit {
- public:
-  uint64_t rate() const { return rate_; }  // Bytes a second, or 0 for no limit.
-  Instant free_at() const { return free_at_; }
-
-  // Up to `burst` of idle time counts as earned. Spending may run into debt.
-  void Spend(Instant now, uint64_t bytes, Duration burst) {
-    if (rate_ == 0) return;
-    const std::chrono::duration<double> cost(static_cast<double>(bytes) / rate_);
-    free_at_ = std::max(free_at_, now - burst) + std::chrono::ceil<Duration>(cost);
-  }
-  void Reset(uint64_t rate) {
-    rate_ = rate;
-    free_at_ = {};
-  }
-
- private:
-  uint64_t rate_ = 0;
-  Instant free_at_;
-};
-
 struct Share {
   // What the FairQueue of one direction keeps.
   struct Account {
-    RateLimit cap;
-    Instant held_until;           // Its own cap lets it move nothing before this time.
     uint64_t lead = 0;            // How far it is ahead of its siblings, in bytes over weight.
     std::vector<Share*> waiting;  // In a fabric's account, the domains that have entries.
     List<FairQueueEntry, &FairQueueEntry::links> entries;  // Only a domain has any.
   };
+
+  Budget& budget(Direction direction) const {
+    return node_budget->directions[static_cast<size_t>(direction)];
+  }
 
   // Only a domain's share may be asked these, as they include its fabric's.
   bool capped() const { return (rate | parent->rate) != 0; }
@@ -90,11 +70,12 @@ struct Share {
   }
 
   SharePtr parent;  // The share of a domain's fabric. A fabric has no parent.
+  // It is the same in every shard's copy of the share.
+  std::shared_ptr<ShareBudget> node_budget = std::make_shared<ShareBudget>();
   uint32_t weight = ShareConfig::kDefaultWeight;
   uint64_t rate = 0;  // The cap in bytes a second, or 0 for none.
   ShareTraffic traffic;
   uint64_t received_bytes = 0;
-  uint64_t held_bytes = 0;  // What the gateway holds for endpoints whose rings are full.
   std::array<Account, kDirections> accounts;
 };
 

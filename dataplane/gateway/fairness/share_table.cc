@@ -12,7 +12,7 @@ void ShareTable::SetLinkRate(uint64_t bytes_per_second) {
 }
 
 void ShareTable::Set(const ShareConfig& config) {
-  Share& share = config.domain.empty() ? *fabrics_[config.fabric].share
+  Share& share = config.domain.empty() ? *OfFabric(config.fabric).share
                                        : *OfDomain(config.fabric, config.domain);
   share.weight = std::clamp(config.weight, 1U, ShareConfig::kMaxWeight);
   // Only a new rate forgives debt, since a fabric's owner can cause other updates at will.
@@ -21,6 +21,7 @@ void ShareTable::Set(const ShareConfig& config) {
 }
 
 void ShareTable::Remove(FabricId fabric, const std::string& domain) {
+  budgets_->Remove(fabric, domain.empty() ? std::nullopt : std::optional(domain));
   if (domain.empty()) {
     fabrics_.erase(fabric);
   } else if (const auto found = fabrics_.find(fabric); found != fabrics_.end()) {
@@ -28,12 +29,21 @@ void ShareTable::Remove(FabricId fabric, const std::string& domain) {
   }
 }
 
+ShareTable::Fabric& ShareTable::OfFabric(FabricId id) {
+  Fabric& fabric = fabrics_[id];
+  if (fabric.share == nullptr) {
+    fabric.share = std::make_shared<Share>(Share{.node_budget = budgets_->Of(id, std::nullopt)});
+  }
+  return fabric;
+}
+
 const SharePtr& ShareTable::OfDomain(FabricId fabric, const std::string& domain) {
-  Fabric& holder = fabrics_[fabric];
+  Fabric& holder = OfFabric(fabric);
   SharePtr& share = holder.domains[domain];
   if (share == nullptr) {
     share = std::make_shared<Share>();
     share->parent = holder.share;
+    share->node_budget = budgets_->Of(fabric, domain);
   }
   return share;
 }

@@ -1,12 +1,14 @@
-// Divides what the gateway carries among fabrics and domains, by their weights and rate caps. The
-// table holds their shares and a FairQueue for each direction, and the two pacers apply those to
-// pulls.
+// Divides what the gateway carries among fabrics and domains, by their weights and rate caps. Each
+// shard's table holds their shares and a FairQueue for each direction, and the two pacers apply
+// those to pulls.
 //
 // May use: dataplane/base, dataplane/formats.
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dataplane/gateway/fairness/fair_queue.h"
@@ -15,6 +17,13 @@ namespace weft::gateway {
 
 class ShareTable {
  public:
+  explicit ShareTable(std::shared_ptr<NodeBudgets> budgets = std::make_shared<NodeBudgets>(),
+                      size_t shard = 0)
+      : budgets_(std::move(budgets)),
+        sent_(Direction::kSent, *budgets_, shard),
+        pulled_(Direction::kPulled, *budgets_, shard),
+        local_(Direction::kLocal, *budgets_, shard) {}
+
   void SetLinkRate(uint64_t bytes_per_second);
   void Set(const ShareConfig& config);
   // An empty `domain` means the fabric. What still holds the share goes on under its last settings.
@@ -34,13 +43,16 @@ class ShareTable {
 
  private:
   struct Fabric {
-    SharePtr share = std::make_shared<Share>();
+    SharePtr share;
     std::map<std::string, SharePtr> domains;
   };
 
-  FairQueue sent_{Direction::kSent};
-  FairQueue pulled_{Direction::kPulled};
-  FairQueue local_{Direction::kLocal};
+  Fabric& OfFabric(FabricId id);
+
+  const std::shared_ptr<NodeBudgets> budgets_;
+  FairQueue sent_;
+  FairQueue pulled_;
+  FairQueue local_;
   bool has_link_rate_ = false;
   std::map<FabricId, Fabric> fabrics_;
 };

@@ -16,12 +16,22 @@ void CallQueue::Call(const std::function<void()>& function) {
   waiting.finished.wait(lock, [&] { return waiting.done; });
 }
 
+void CallQueue::Release(std::shared_ptr<const void> held) {
+  const std::lock_guard lock(mutex_);
+  to_release_.push_back(std::move(held));
+  has_calls_.store(true);
+  eventfd_write(event_fd_.get(), 1);
+}
+
 void CallQueue::RunCalls() {
+  std::vector<std::shared_ptr<const void>> released;
   {
     const std::lock_guard lock(mutex_);
     std::swap(queued_, running_);
+    std::swap(to_release_, released);
     has_calls_.store(false);
   }
+  released.clear();
   for (const Waiting* waiting : running_) waiting->function();
   const std::lock_guard lock(mutex_);
   for (Waiting* waiting : running_) {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -18,6 +19,9 @@ class CallQueue {
 
   // Returns once `function` has run.
   void Call(const std::function<void()>& function);
+
+  // Lets go of `held` on the poller, and does not wait for that.
+  void Release(std::shared_ptr<const void> held);
 
   // Only the poller may call the remaining methods.
   bool has_calls() const { return has_calls_.load(std::memory_order_relaxed); }
@@ -38,6 +42,7 @@ class CallQueue {
   std::mutex mutex_;
   std::vector<Waiting*> queued_;
   std::vector<Waiting*> running_;
+  std::vector<std::shared_ptr<const void>> to_release_;
 };
 
 }  // namespace weft::gateway

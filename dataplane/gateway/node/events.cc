@@ -2,17 +2,16 @@
 
 namespace weft::gateway {
 
-Events::Events(std::function<void(FabricId, const IpPort&)> no_dialler)
-    : no_dialler_(std::move(no_dialler)) {}
-
 void Events::Finish() {
   jobs_.AwaitIdle();
   jobs_.Close();
 }
 
-void Events::DialNeeded(FabricId fabric, const IpPort& peer) {
+void Events::DialNeeded(FabricId fabric, const RouteAddress& peer) {
   Post([this, fabric, peer] {
-    if (!on_dial_needed.Call(fabric, peer)) no_dialler_(fabric, peer);
+    if (peer.gateway == own_address_ || !on_dial_needed.Call(fabric, peer)) {
+      own_dialler_(fabric, peer);
+    }
   });
 }
 
@@ -31,8 +30,22 @@ void Events::PeerChanged(PeerEvent event) {
   ++queued_peer_events_;
   Post([this, event = std::move(event)] {
     --queued_peer_events_;
-    on_peer_event.Call(event);
+    if (!IsEcho(event)) on_peer_event.Call(event);
   });
+}
+
+bool Events::IsEcho(const PeerEvent& event) {
+  if (event.kind == PeerEvent::Kind::kWarning) return false;
+  if (event.peer.gateway == own_address_) return true;
+  if (last_news_.size() >= kMaxRemembered) last_news_.clear();
+  const auto [entry, is_first] = last_news_.try_emplace({event.fabric, event.peer.gateway}, event);
+  PeerEvent& last = entry->second;
+  if (!is_first && last.peer != event.peer && last.kind == event.kind &&
+      last.transport == event.transport && last.cause == event.cause) {
+    return true;
+  }
+  last = event;
+  return false;
 }
 
 void Events::Post(std::function<void()> event) {

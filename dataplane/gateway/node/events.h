@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -49,31 +50,41 @@ class Handler {
 
 class Events final : public PeerEventSink {
  public:
-  // `no_dialler` stands in while no dial handler is set.
-  explicit Events(std::function<void(FabricId, const IpPort&)> no_dialler);
+  using Dial = std::function<void(FabricId, const RouteAddress&)>;
+
+  // `own_dialler` connects the node's own shards, and stands in while no dial handler is set.
+  Events(const IpPort& own_address, Dial own_dialler)
+      : own_address_(own_address), own_dialler_(std::move(own_dialler)) {}
   ~Events() override { Finish(); }
 
   // Delivers what is queued, and drops all later events.
   void Finish();
 
   // These need no bound, as each peer, endpoint, region and copy has at most one event queued.
-  void DialNeeded(FabricId fabric, const IpPort& peer) override;
+  void DialNeeded(FabricId fabric, const RouteAddress& peer) override;
   void EndpointBroken(EndpointId id, const std::string& reason);
   void RegionFaulted(RegionKey write_key);
   // Posted events run one at a time, in line with those of dials and peers, so none may wait.
   void Post(std::function<void()> event);
-  // Peers can cause any number of these, so those past kMaxQueued are dropped.
+  // Peers can cause any number of these, so those past kMaxQueued are dropped. So is the same news
+  // from a further route to one gateway, and all news of this node's own shards.
   void PeerChanged(PeerEvent event) override;
 
-  Handler<FabricId, const IpPort&> on_dial_needed;
+  Handler<FabricId, const RouteAddress&> on_dial_needed;
   Handler<const PeerEvent&> on_peer_event;
   Handler<EndpointId, const std::string&> on_endpoint_broken;
   Handler<RegionKey> on_region_faulted;
 
  private:
   static constexpr size_t kMaxQueued = 65536;
+  static constexpr size_t kMaxRemembered = 4096;
 
-  std::function<void(FabricId, const IpPort&)> no_dialler_;
+  bool IsEcho(const PeerEvent& event);
+
+  const IpPort own_address_;
+  const Dial own_dialler_;
+  // By fabric and gateway. Only posted events touch it.
+  std::map<std::pair<std::string, IpPort>, PeerEvent> last_news_;
   std::atomic<size_t> queued_peer_events_ = 0;
   JobGroup jobs_;
 };

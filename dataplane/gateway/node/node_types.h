@@ -18,7 +18,6 @@
 #include "dataplane/formats/uplink_records.h"
 #include "dataplane/gateway/fairness/share_types.h"
 #include "dataplane/gateway/peer/peer_types.h"
-#include "dataplane/link/rdma/read_poller_load.h"
 #include "weft/status.h"
 #include "weft/types.h"
 
@@ -29,7 +28,7 @@ struct NodeOptions {
   IpPort advertise;      // A wildcard IP or port 0 is taken from the address that was bound.
   uint32_t max_mtu = 0;  // The largest IP packet to send. 0 takes the link's default.
   Duration spin_time = std::chrono::microseconds(200);  // How long to poll before sleeping.
-  uint32_t pollers = 1;    // Pollers after the first take over the rails of RDMA reads.
+  uint32_t pollers = 0;    // One for each shard. 0 follows the devices and the usable CPUs.
   uint64_t link_rate = 0;  // Bytes a second that tenants share, each way. 0 means no limit.
   DeviceFilter devices;
   bool seal_udp = false;  // Without it, a connection is sealed only if the peer wants that.
@@ -58,7 +57,7 @@ struct FillSigns {
   std::atomic<uint64_t> generation = 0;
   // The poller sets it at each write of a fill, which shows that its sender lives.
   std::atomic<bool> written = false;
-  // The poller counts each write that is not a fill's, before its first byte.
+  // The pollers count each write that is not a fill's, before its first byte.
   std::atomic<uint64_t> other_writes = 0;
 };
 
@@ -131,6 +130,15 @@ struct RefusalStats {
   uint64_t count = 0;
 };
 
+// A poller's time is divided among passes that found work, passes that found none, and sleep.
+struct PollerStats {
+  Duration busy_time{};
+  Duration spin_time{};
+  Duration sleep_time{};
+  uint64_t sleeps = 0;
+  uint64_t endpoints = 0;
+};
+
 struct NodeStats {
   std::vector<LinkStats> links;
   std::vector<PeerStats> peers;
@@ -138,16 +146,12 @@ struct NodeStats {
   std::vector<TransferStats> transfers;
   std::vector<RefusalStats> refusals;
   std::vector<ShareStats> shares;
+  std::vector<PollerStats> pollers;
   uint64_t atomic_sessions = 0;
-  // The poller's time is divided among passes that found work, passes that found none, and sleep.
-  Duration busy_time{};
-  Duration spin_time{};
-  Duration sleep_time{};
-  uint64_t sleeps = 0;
-  std::vector<ReadPollerLoad> read_pollers;  // The pollers after the first.
-  uint64_t registered_bytes = 0;             // A byte counts once, however many devices pin it.
+  uint64_t registered_bytes = 0;  // A byte counts once, however many devices pin it.
   uint64_t registration_failures = 0;
   uint64_t pulls_by_sends = 0;  // Pulls that began by RDMA read, and could not go on that way.
+  uint64_t pulls_before_registration = 0;  // Those that took to sends while memory was registered.
 };
 
 }  // namespace weft

@@ -12,7 +12,7 @@ void ReadByte(const std::byte* at) {
 
 }  // namespace
 
-Status RegionTable::Add(const RegionConfig& config) {
+Status RegionTable::Add(const RegionConfig& config, FaultFlag faulted) {
   for (const RegionKey key : {config.read_key, config.write_key}) {
     const auto found = by_key_.find(key);
     if (found != by_key_.end() && found->second->memory.mapped()) {
@@ -20,7 +20,8 @@ Status RegionTable::Add(const RegionConfig& config) {
     }
   }
   Remove(config.write_key);
-  const auto region = std::make_shared<ServedRegion>(ServedRegion{.config = config});
+  const auto region =
+      std::make_shared<ServedRegion>(ServedRegion{.config = config, .faulted = std::move(faulted)});
   if (config.mapping != nullptr) {
     region->memory = MemoryObject(config.guarded ? MemoryKind::kFile : MemoryKind::kSealed,
                                   config.mapping->bytes().first(config.size), config.mapping);
@@ -45,7 +46,7 @@ std::shared_ptr<ServedRegion> RegionTable::Remove(RegionKey write_key) {
   for (const RegionKey key : {region->config.read_key, region->config.write_key}) {
     if (const auto at = by_key_.find(key); at != by_key_.end() && at->second == region) {
       by_key_.erase(at);
-      if (region->faulted) lost_keys_.emplace_back(region->config.fabric, key);
+      if (*region->faulted) lost_keys_.emplace_back(region->config.fabric, key);
     }
   }
   while (lost_keys_.size() > kMostLostKeys) lost_keys_.pop_front();
@@ -76,7 +77,7 @@ CheckedRange RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, 
   std::atomic<uint64_t>& generation = config.fills->generation;
   if (offset == RegionOffset::kOfGeneration && length == sizeof generation &&
       access == Access::kRead) {
-    if (region.faulted || !config.readable) return {ErrorCode::kDataLoss};
+    if (*region.faulted || !config.readable) return {ErrorCode::kDataLoss};
     region.told_generation = generation.load();
     auto* const word = reinterpret_cast<std::byte*>(&region.told_generation);
     return {.data = word, .object = &region.memory, .region = &region};
@@ -85,7 +86,7 @@ CheckedRange RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, 
   const MutableBytes bytes = region.memory.bytes();
   if (!RangeFits(start, length, bytes.size())) return {ErrorCode::kOutOfRange};
   const bool names_generation = RegionOffset::NamesGeneration(offset);
-  if (region.faulted || (names_generation && !RegionOffset::IsIn(generation.load(), offset))) {
+  if (*region.faulted || (names_generation && !RegionOffset::IsIn(generation.load(), offset))) {
     return {ErrorCode::kDataLoss};
   }
   if (!config.readable) {
@@ -93,8 +94,7 @@ CheckedRange RegionTable::Find(FabricId fabric, RegionKey key, uint64_t offset, 
     if (access != Access::kWrite || !names_generation) return {ErrorCode::kDataLoss};
     config.fills->written.store(true, std::memory_order_relaxed);
   } else if (Includes(access, Access::kWrite)) {
-    std::atomic<uint64_t>& writes = config.fills->other_writes;
-    writes.store(writes.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    config.fills->other_writes.fetch_add(1, std::memory_order_relaxed);
   }
   return {.data = bytes.data() + start, .object = &region.memory, .region = &region};
 }
@@ -122,7 +122,7 @@ ErrorCode RegionTable::CopyBetween(const CheckedRange& to, const CheckedRange& f
 }
 
 ErrorCode RegionTable::Fault(ServedRegion& region) {
-  if (!std::exchange(region.faulted, true)) events_.RegionFaulted(region.config.write_key);
+  if (!region.faulted->exchange(true)) events_.RegionFaulted(region.config.write_key);
   return ErrorCode::kDataLoss;
 }
 

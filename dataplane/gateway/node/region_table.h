@@ -1,4 +1,4 @@
-// The regions that this gateway serves: which key opens which bytes, and touching those safely.
+// One shard's view of the node's regions: which key opens which bytes, and touching those safely.
 #pragma once
 
 #include <deque>
@@ -14,12 +14,15 @@
 
 namespace weft::gateway {
 
+// Says that a region's file was found to be cut short. All shards have the same one.
+using FaultFlag = std::shared_ptr<std::atomic<bool>>;
+
 // While a region is only reserved for an owner who has yet to re-attach, it has no memory or share.
 struct ServedRegion {
   RegionConfig config;
   MemoryObject memory;
-  SharePtr share;                // That of its domain.
-  bool faulted = false;          // Its file was found to be cut short.
+  SharePtr share;  // That of its domain.
+  FaultFlag faulted;
   uint64_t told_generation = 0;  // A read at RegionOffset::kOfGeneration is served from here.
 };
 
@@ -46,7 +49,17 @@ class RegionTable {
   RegionTable(Events& events, ShareTable& shares) : events_(events), shares_(shares) {}
 
   // Takes over a reservation. A config without a mapping makes one.
-  Status Add(const RegionConfig& config);
+  Status Add(const RegionConfig& config, FaultFlag faulted = std::make_shared<std::atomic<bool>>());
+  const ServedRegion* Find(RegionKey key) const {
+    const auto found = by_key_.find(key);
+    return found != by_key_.end() ? found->second.get() : nullptr;
+  }
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const auto& [key, region] : by_key_) {
+      if (key == region->config.write_key) visit(*region);
+    }
+  }
   // These two return the region, or null if there is none.
   const ServedRegion* SetReadable(RegionKey write_key, bool readable);
   std::shared_ptr<ServedRegion> Remove(RegionKey write_key);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/text.h"
@@ -45,5 +46,16 @@ struct SavedStateHeader {
   uint32_t version = 0;
   uint64_t checksum = 0;  // It is the XXH3 of all that follows.
 };
+
+// Makes one of the states of one kind that the shards have saved. Each is a list, or is empty.
+inline std::string JoinSavedStates(const std::vector<std::string>& parts) {
+  SavedStateHeader header;
+  std::string lists;
+  for (const std::string& part : parts) {
+    ConstBytes list = std::as_bytes(std::span(part));
+    if (Take(list, header)) AppendBytes(lists, list);
+  }
+  return lists.empty() ? lists : header.Frame(std::move(lists));
+}
 
 }  // namespace weft::gateway

@@ -1,4 +1,4 @@
-// The links that the poller receives on: the UDP socket, and each fabric's ports.
+// The links that one shard receives on: its UDP socket, its ports, and the way from its siblings.
 #pragma once
 
 #include <poll.h>
@@ -9,14 +9,17 @@
 #include <vector>
 
 #include "dataplane/gateway/peer/paths.h"
+#include "dataplane/link/sibling_link.h"
 #include "dataplane/link/udp_link.h"
 
 namespace weft::gateway {
 
 class LinkSet {
  public:
-  explicit LinkSet(UdpLink& udp) : udp_(udp) {}
+  // `siblings` is null on a node with one shard.
+  LinkSet(UdpLink& udp, SiblingLink* siblings) : udp_(udp), siblings_(siblings) {}
 
+  SiblingLink* siblings() const { return siblings_; }
   void Add(const std::shared_ptr<Port>& port) {
     if (std::ranges::count(ports_, port) == 0) ports_.push_back(port);
   }
@@ -29,7 +32,7 @@ class LinkSet {
   // Nor should `records_wait` for it, if it has just been empty. The next pass then looks.
   bool UdpIsDue(Instant now, bool has_connections, bool records_wait) {
     if (records_wait && now < std::exchange(udp_quiet_until_, {})) return false;
-    if (has_connections || ports_.empty()) return true;
+    if (has_connections || (ports_.empty() && siblings_ == nullptr)) return true;
     if (now < next_udp_poll_) return false;
     next_udp_poll_ = now + kIdleUdpInterval;
     return true;
@@ -39,15 +42,30 @@ class LinkSet {
     udp_quiet_until_ = was_empty ? now + kQuietUdpInterval : Instant();
   }
 
-  // Adds the descriptors to sleep on to `sources`. False if there is work already.
-  bool PrepareToSleep(std::vector<pollfd>& sources) {
-    next_udp_poll_ = {};
-    sources.push_back({.fd = udp_.wait_descriptor(), .events = POLLIN});
+  // Calls receive(port), which says whether anything came, for the ports that are worth a look. A
+  // busy fabric should not pay in each pass for the ports of all the quiet ones.
+  template <typename Receive>
+  void PollPorts(Instant now, Receive receive) {
+    const bool all = now >= next_quiet_ports_poll_;
+    if (all) next_quiet_ports_poll_ = now + kQuietPortInterval;
     for (const std::shared_ptr<Port>& port : ports_) {
-      if (!port->link->PrepareToSleep()) return false;
-      sources.push_back({.fd = port->link->wait_descriptor(), .events = POLLIN});
+      if ((all || now < port->busy_until) && receive(*port)) port->busy_until = now + kBusyPortTime;
     }
-    return true;
+  }
+
+  // Adds the descriptors to sleep on to `sources`. False if there is work already. Without peers, a
+  // device that cannot wake the shard is not polled for meanwhile.
+  bool PrepareToSleep(std::vector<pollfd>& sources, bool has_peers) {
+    next_udp_poll_ = next_quiet_ports_poll_ = {};
+    const auto prepare = [&](Link& link) {
+      sources.push_back({.fd = link.wait_descriptor(), .events = POLLIN});
+      return link.PrepareToSleep();
+    };
+    for (const std::shared_ptr<Port>& port : ports_) {
+      port->link->expects_traffic = has_peers;
+      if (!prepare(*port->link)) return false;
+    }
+    return prepare(udp_) && (siblings_ == nullptr || prepare(*siblings_));
   }
 
  private:
@@ -55,11 +73,16 @@ class LinkSet {
   static constexpr Duration kIdleUdpInterval = std::chrono::microseconds(200);
   // This is more than the turn of a program on the same core, and too short for a timer to run out.
   static constexpr Duration kQuietUdpInterval = std::chrono::microseconds(30);
+  // This is well below a trip over the network.
+  static constexpr Duration kQuietPortInterval = std::chrono::microseconds(4);
+  static constexpr Duration kBusyPortTime = std::chrono::milliseconds(10);
 
   UdpLink& udp_;
+  SiblingLink* const siblings_;
   std::vector<std::shared_ptr<Port>> ports_;
   Instant next_udp_poll_;
   Instant udp_quiet_until_;
+  Instant next_quiet_ports_poll_;
 };
 
 }  // namespace weft::gateway

@@ -9,6 +9,9 @@
 namespace weft::gateway {
 namespace {
 
+// The first path has the shard numbers' own devices, and keeps the load on the devices even.
+constexpr Duration kPatienceWithFirstPath = std::chrono::milliseconds(50);
+
 using Progress = PathTrial::Progress;
 
 // Both ends must arrive at the same name for a path and a size.
@@ -69,14 +72,15 @@ Progress PathChoice::ProgressOf(const Candidate& candidate, const Path& path, bo
   return std::ranges::find(sized_paths, name, &PathTrial::SizedPath::name)->progress;
 }
 
-std::optional<PathChoice::Choice> PathChoice::Best(Instant now, Transport current) const {
+std::optional<PathChoice::Choice> PathChoice::Best(Instant now, Transport current) {
   for (const Candidate& candidate : candidates_.list) {
     if (candidate.transport == current) break;
     bool may_yet_work = false;
     for (const Path& path : candidate.paths) {
       if (!path.failure.empty()) continue;
       if (ProgressOf(candidate, path, NeedsFullSize(candidate.transport)) == Progress::kBothKnow) {
-        return Choice{&candidate, &path};
+        settle_at_ = std::min(settle_at_, now + kPatienceWithFirstPath);
+        if (!may_yet_work || now >= settle_at_) return Choice{&candidate, &path};
       }
       may_yet_work = now < end();
     }

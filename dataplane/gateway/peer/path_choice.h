@@ -31,7 +31,7 @@ class PathChoice {
 
   // The best path of a transport ahead of `current` that both ends know to work. There is none
   // while a still better transport may yet prove to work.
-  std::optional<Choice> Best(Instant now, Transport current) const;
+  std::optional<Choice> Best(Instant now, Transport current);
   // A path of the transport that the peer chose. Over udp, its packet is proof enough.
   std::optional<Choice> Follow(Transport transport) const;
   std::string Explain(Transport chosen) const { return candidates_.Explain(chosen, peer_); }
@@ -50,6 +50,7 @@ class PathChoice {
   Candidates candidates_;
   IpPort peer_;
   PathTrial trial_;
+  Instant settle_at_ = kNever;  // From then on, a path need not be the first of its candidate.
 };
 
 }  // namespace weft::gateway

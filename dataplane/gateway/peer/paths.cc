@@ -8,7 +8,8 @@ namespace weft::gateway {
 
 void Candidates::KeepAllowed(const LinkPolicy& policy) {
   const size_t outdated = std::erase_if(list, [&](const Candidate& candidate) {
-    return std::ranges::count(policy.allowed, candidate.transport) == 0;
+    return candidate.transport != Transport::kShm &&
+           std::ranges::count(policy.allowed, candidate.transport) == 0;
   });
   if (outdated != 0) mismatch = "the fabric's transport policy has just changed";
 }

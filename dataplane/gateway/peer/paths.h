@@ -10,15 +10,22 @@
 #include "dataplane/link/rdma/rdma_fabric.h"
 #include "dataplane/transport/transport_resources.h"
 
+namespace weft {
+class ReadPeer;
+}  // namespace weft
+
 namespace weft::gateway {
 
-// One fabric's queue pair for messages on one device.
+// One fabric's queue pair for messages on one device, in one shard.
 struct Port {
   FabricId fabric_id = 0;
   Transport transport = Transport::kNone;
   std::shared_ptr<RdmaFabric> fabric;
+  size_t rail = 0;
   std::shared_ptr<RdmaLink> link;
-  TransportResources resources;  // Only the poller uses it.
+  // Only its shard uses these.
+  TransportResources resources;
+  Instant busy_until;
 };
 
 // One of our links, and an address of the peer's on it.
@@ -31,7 +38,7 @@ struct Path {
 
   Link* link = nullptr;
   LinkAddress address;
-  std::shared_ptr<Port> port;  // A path over udp has neither a port nor a route.
+  std::shared_ptr<Port> port;  // Only a path over RDMA has a port and a route.
   std::shared_ptr<LinkRoute> route;
   uint8_t number = 0;   // Both ends give the path the same number.
   std::string failure;  // What the link reported, once the path takes no more datagrams.
@@ -40,8 +47,7 @@ struct Path {
 // What it takes to read a peer's memory by RDMA.
 struct ReadAccess {
   std::shared_ptr<ReadPeer> reads;
-  std::shared_ptr<RdmaFabric> fabric;  // It registers the memory at our end.
-  std::string problem;                 // Why both are null, though a device here can read.
+  std::string problem;  // Why that is null, though a device here can read.
 };
 
 // A transport that both gateways' policies allow.

@@ -20,7 +20,7 @@ bool PeerGateway::flushed() const {
 void PeerGateway::Fail(Instant now, ErrorCode code, const std::string& problem) {
   MarkDue();
   observer_.OnRouteFailed(now, *this,
-                          {code, Concat("gateway ", address_.ToString(), " ", problem)});
+                          {code, Concat("gateway ", address().ToString(), " ", problem)});
 }
 
 void PeerGateway::SetRoute(RouteId id, Transport transport, Backlog& backlog, Session* session) {

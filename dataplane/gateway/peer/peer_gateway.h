@@ -1,5 +1,5 @@
-// A gateway of one fabric, as those who send to it see it. It is either a RemoteGateway or the
-// Loopback that stands for this node.
+// A gateway of one fabric, as those who send to it on one route see it. It is either a
+// RemoteGateway or the Loopback that stands for this shard.
 #pragma once
 
 #include <memory>
@@ -42,8 +42,11 @@ class PeerGateway : public PollSchedule::Member {
   static constexpr EndpointId kGateway = Backlog::kGateway;
 
   const FabricConfig& fabric() const { return fabric_; }
-  const IpPort& address() const { return address_; }
-  bool is_local() const { return transport_ == Transport::kShm; }
+  const RouteAddress& route() const { return address_; }
+  const IpPort& address() const { return address_.gateway; }
+  bool is_loopback() const { return is_loopback_; }
+  // Whether it is this shard, or a sibling that has been connected.
+  bool is_on_node() const { return transport_ == Transport::kShm; }
   // Null for the loopback.
   virtual RemoteGateway* remote() { return nullptr; }
 
@@ -55,9 +58,8 @@ class PeerGateway : public PollSchedule::Member {
   uint32_t mtu() const { return session_ != nullptr ? session_->mtu() : 0; }
   // Why a better transport that both policies allow is not in use.
   std::string fallback() const { return session_ != nullptr ? session_->fallback() : ""; }
-  // Both are null unless the connection's bulk can go by RDMA read.
+  // Null unless the connection's bulk can go by RDMA read.
   const std::shared_ptr<ReadPeer>& reads() const { return read_access().reads; }
-  const std::shared_ptr<RdmaFabric>& rdma_fabric() const { return read_access().fabric; }
 
   // The round trip without queues. It is zero while unknown, and for the loopback.
   Duration min_round_trip() const {
@@ -118,8 +120,12 @@ class PeerGateway : public PollSchedule::Member {
  protected:
   // The references must outlive it.
   PeerGateway(PollSchedule& schedule, PeerObserver& observer, const FabricConfig& fabric,
-              const IpPort& address)
-      : Member(schedule), observer_(observer), fabric_(fabric), address_(address) {}
+              const RouteAddress& address, bool is_loopback = false)
+      : Member(schedule),
+        observer_(observer),
+        fabric_(fabric),
+        address_(address),
+        is_loopback_(is_loopback) {}
 
   PeerObserver& observer() const { return observer_; }
   // Messages now go to `session` if there is one and it has room, and else to `backlog`.
@@ -141,7 +147,8 @@ class PeerGateway : public PollSchedule::Member {
 
   PeerObserver& observer_;
   const FabricConfig& fabric_;
-  const IpPort address_;
+  const RouteAddress address_;
+  const bool is_loopback_;
   RouteId route_id_ = 0;
   Transport transport_ = Transport::kNone;
   Backlog* backlog_ = nullptr;

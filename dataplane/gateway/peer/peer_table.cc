@@ -12,16 +12,17 @@ constexpr size_t kMaxProbes = 64;
 
 }  // namespace
 
-PeerTable::PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
+PeerTable::PeerTable(UdpLink& link, const ShardPlace& place, PeerObserver& observer,
                      PeerEventSink& events)
     : link_(link),
-      links_(link),
-      own_address_(own_address),
+      links_(link, place.siblings),
+      place_(place),
       observer_(observer),
       events_(events),
       udp_(link) {}
 
-void PeerTable::SetFabric(const FabricConfig& config) {
+void PeerTable::SetFabric(const FabricConfig& config, std::shared_ptr<Crowd> crowd) {
+  if (crowd != nullptr) tenants_[config.id].crowd = std::move(crowd);
   Fabric& fabric = fabrics_[config.id];
   const auto reconnect = [&](const char* cause) {
     for (const auto& [address, entry] : fabric.peers) entry->second->Reconnect(cause);
@@ -58,50 +59,67 @@ void PeerTable::ForgetTenantIfUnused(FabricId id) {
   if (!fabrics_.contains(id) && tenants_[id].weight == Tenant().weight) tenants_.erase(id);
 }
 
-PeerGateway* PeerTable::Find(FabricId fabric, const IpPort& address) {
+PeerGateway* PeerTable::Find(FabricId fabric, const RouteAddress& address) {
   const auto found = fabrics_.find(fabric);
   if (found == fabrics_.end()) return nullptr;
   const auto peer = found->second.peers.find(address);
   return peer == found->second.peers.end() ? nullptr : peer->second->second.get();
 }
 
-RemoteGateway* PeerTable::FindRemote(FabricId fabric, const IpPort& address) {
+RemoteGateway* PeerTable::FindRemote(FabricId fabric, const RouteAddress& address) {
   PeerGateway* peer = Find(fabric, address);
   return peer != nullptr ? peer->remote() : nullptr;
 }
 
-Result<PeerGateway*> PeerTable::FindOrAdd(FabricId fabric, const IpPort& address) {
+Result<PeerGateway*> PeerTable::FindOrAdd(FabricId fabric, const RouteAddress& address) {
   if (PeerGateway* known = Find(fabric, address)) return known;
   const auto found = fabrics_.find(fabric);
   if (found == fabrics_.end()) {
     return Status(ErrorCode::kNotFound, "the fabric does not exist on this gateway");
   }
-  const FabricConfig& config = found->second.config;
-  const IpPort plain{.ip = address.ip, .port = address.port};
-  std::unique_ptr<PeerGateway> peer;
-  if (address == own_address_) {
-    peer = std::make_unique<Loopback>(schedule_, observer_, config, plain, sessions_.NextRouteId());
-  } else if (address.port == 0 || address.is_wildcard()) {
+  const IpPort& gateway = address.gateway;
+  const RouteAddress plain{{.ip = gateway.ip, .port = gateway.port}, address.there, address.here};
+  if (address.there >= kShardNumbers || gateway.port == 0 ||
+      (gateway.is_wildcard() && gateway != place_.own_address)) {
     return Status(ErrorCode::kInvalidArgument,
-                  Concat(address.ToString(), " is not the address of a gateway"));
-  } else {
-    WEFT_ASSIGN_OR_RETURN(const LinkAddress udp_address, link_.AddressOf(address));
-    peer = std::make_unique<RemoteGateway>(schedule_, observer_, events_, sessions_, udp_, config,
-                                           tenants_[fabric], plain, udp_address);
+                  Concat(gateway.ToString(), " is not the address of a gateway"));
   }
+  if (gateway == place_.own_address && place_.Serves(address.there)) {
+    return &AddLoopback(found->second, plain);
+  }
+  WEFT_ASSIGN_OR_RETURN(const LinkAddress udp_address, link_.AddressOf(gateway));
+  return &Add(found->second, std::make_unique<RemoteGateway>(schedule_, observer_, events_,
+                                                             sessions_, udp_, found->second.config,
+                                                             tenants_[fabric], plain, udp_address));
+}
+
+PeerGateway& PeerTable::Add(Fabric& fabric, std::unique_ptr<PeerGateway> peer) {
   const auto entry = peers_.emplace(++last_serial_, std::move(peer)).first;
-  found->second.peers[plain] = entry;
-  return entry->second.get();
+  fabric.peers[entry->second->route()] = entry;
+  return *entry->second;
+}
+
+// Both ends last as long as their fabric.
+PeerGateway& PeerTable::AddLoopback(Fabric& fabric, const RouteAddress& address) {
+  const auto add = [&](const RouteAddress& end) {
+    return static_cast<Loopback*>(
+        &Add(fabric, std::make_unique<Loopback>(schedule_, observer_, fabric.config, end,
+                                                sessions_.NextRouteId())));
+  };
+  Loopback* const near = add(address);
+  if (address.here != address.there) {
+    near->other_end = add({address.gateway, address.here, address.there});
+    near->other_end->other_end = near;
+  }
+  return *near;
 }
 
 void PeerTable::Forget(const PeerGateway& peer) {
-  peers_.erase(fabrics_.at(peer.fabric().id).peers.extract(peer.address()).mapped());
+  peers_.erase(fabrics_.at(peer.fabric().id).peers.extract(peer.route()).mapped());
 }
 
-void PeerTable::AddPorts(const std::vector<std::shared_ptr<Port>>& ports) {
-  for (const std::shared_ptr<Port>& port : ports) {
-    if (fabrics_.contains(port->fabric_id)) links_.Add(port);
-  }
+void PeerTable::AddPort(const std::shared_ptr<Port>& port) {
+  if (fabrics_.contains(port->fabric_id)) links_.Add(port);
 }
 
 Status PeerTable::AddProbe(ConnectionId id, std::unique_ptr<PathChoice> probe) {
@@ -124,16 +142,24 @@ size_t PeerTable::Receive(Instant now, bool records_wait) {
     work = bursts.size();
     if (work != 0) Distribute(now, bursts, Transport::kUdp);
   }
-  return links_.ports().empty() ? work : work + ReceiveOnPorts(now);
+  const bool has_others = !links_.ports().empty() || place_.siblings != nullptr;
+  return has_others ? work + ReceiveOnOtherLinks(now) : work;
 }
 
-[[gnu::noinline]] size_t PeerTable::ReceiveOnPorts(Instant now) {
+[[gnu::noinline]] size_t PeerTable::ReceiveOnOtherLinks(Instant now) {
   size_t work = 0;
-  for (const std::shared_ptr<Port>& port : links_.ports()) {
-    const std::span<const IncomingBurst> bursts = port->link->Receive();
+  links_.PollPorts(now, [&](Port& port) {
+    const std::span<const IncomingBurst> bursts = port.link->Receive();
     work += bursts.size();
-    if (!bursts.empty()) Distribute(now, bursts, port->transport);
-    if (port->link->has_events()) OnLinkEvents(*port);
+    if (!bursts.empty()) Distribute(now, bursts, port.transport);
+    if (port.link->has_events()) OnLinkEvents(port);
+    return !bursts.empty();
+  });
+  if (place_.siblings == nullptr || !place_.siblings->has_arrivals()) return work;
+  for (const IncomingBurst& burst : place_.siblings->Receive()) {
+    const bool passed_on = SiblingLink::WasPassedOn(burst);
+    Distribute(now, {&burst, 1}, passed_on ? Transport::kUdp : Transport::kShm, passed_on);
+    ++work;
   }
   return work;
 }
@@ -146,6 +172,7 @@ void PeerTable::OnLinkEvents(Port& port) {
                    Concat("rebuilding the queue pair for messages on ",
                           port.link->device().info().name, ": ", event.cause.message()));
     }
+    if (event.kind == LinkEvent::Kind::kQueuePairRebuilt) port.fabric->OnLinkRebuilt();
     for (const auto& [address, entry] : fabric.peers) {
       if (RemoteGateway* peer = entry->second->remote()) peer->OnLinkEvent(*port.link, event);
     }
@@ -153,19 +180,22 @@ void PeerTable::OnLinkEvents(Port& port) {
   }
 }
 
-void PeerTable::Distribute(Instant now, std::span<const IncomingBurst> bursts,
-                           Transport transport) {
+void PeerTable::Distribute(Instant now, std::span<const IncomingBurst> bursts, Transport transport,
+                           bool passed_on) {
   for (IncomingBurst burst : bursts) {
     bool recognised = false;
     while (const std::optional<PacketRun> run = TakeRun(burst)) {
       if (RemoteGateway* peer = sessions_.Find(*run)) {
         recognised = true;
         peer->Receive(now, *run, transport);
+      } else if (transport == Transport::kUdp && !place_.Serves(run->shard())) {
+        recognised = true;
+        place_.siblings->PassOn(place_.map.IndexOf(run->shard()), run->bytes, run->datagram_size);
       } else if (run->is_trial) {
         recognised = true;  // A trial goes on for a moment after one end has finished with it.
         const auto probe = probes_.find(run->connection_id);
         if (probe != probes_.end()) probe->second->Receive(*run);
-      } else if (transport == Transport::kUdp) {
+      } else if (transport == Transport::kUdp && !passed_on) {
         SendReset(*run, link_, burst.from);
       }
     }

@@ -13,37 +13,52 @@
 
 #include "dataplane/gateway/peer/link_set.h"
 #include "dataplane/gateway/peer/remote_gateway.h"
+#include "dataplane/gateway/peer/shard_map.h"
 #include "dataplane/link/udp_link.h"
 
 namespace weft::gateway {
+
+// Where one shard stands in its node.
+struct ShardPlace {
+  bool Serves(ShardNumber number) const { return map.IndexOf(number) == index; }
+
+  IpPort own_address;
+  ShardMap map = ShardMap();
+  size_t index = 0;
+  SiblingLink* siblings = nullptr;  // Null on a node with one shard.
+};
 
 class PeerTable {
  public:
   // The keys rise in the order in which the peers were added, so a walk can pause and go on.
   using Peers = std::map<uint64_t, std::unique_ptr<PeerGateway>>;
 
-  PeerTable(UdpLink& link, const IpPort& own_address, PeerObserver& observer,
-            PeerEventSink& events);
+  PeerTable(UdpLink& link, const ShardPlace& place, PeerObserver& observer, PeerEventSink& events);
 
   // It applies to the connections that are yet to be offered.
   void WantSeal(bool wanted) { udp_.wants_seal = wanted; }
-  void SetFabric(const FabricConfig& config);
+  // All shards are given the same `crowd`, unless there is only one.
+  void SetFabric(const FabricConfig& config, std::shared_ptr<Crowd> crowd = nullptr);
   // `weight` is relative to the default. It may be set before the fabric is.
   void SetWeight(FabricId id, double weight);
   void RemoveFabric(Instant now, FabricId id);
   bool HasFabric(FabricId id) const { return fabrics_.contains(id); }
 
-  PeerGateway* Find(FabricId fabric, const IpPort& address);
-  // Null for this node too.
-  RemoteGateway* FindRemote(FabricId fabric, const IpPort& address);
+  PeerGateway* Find(FabricId fabric, const RouteAddress& address);
+  // Null for a loopback too.
+  RemoteGateway* FindRemote(FabricId fabric, const RouteAddress& address);
   // A peer that nobody holds or connects to by the end of the pass is forgotten again.
-  Result<PeerGateway*> FindOrAdd(FabricId fabric, const IpPort& address);
+  Result<PeerGateway*> FindOrAdd(FabricId fabric, const RouteAddress& address);
   const Peers& all() const { return peers_; }
 
-  // Receives on these ports from now on, except those of a fabric that is gone.
-  void AddPorts(const std::vector<std::shared_ptr<Port>>& ports);
-  LinkSet& links() { return links_; }
-  const LinkSet& links() const { return links_; }
+  const ShardPlace& place() const { return place_; }
+
+  // Receives on the port from now on, unless its fabric is gone.
+  void AddPort(const std::shared_ptr<Port>& port);
+  // Adds the links' descriptors to `sources`. False if there is work already.
+  bool PrepareToSleep(std::vector<pollfd>& sources) {
+    return links_.PrepareToSleep(sources, !peers_.empty() || !probes_.empty());
+  }
 
   // A probe has one id at both ends, and lasts until TakeProbe.
   Status AddProbe(ConnectionId id, std::unique_ptr<PathChoice> probe);
@@ -62,11 +77,14 @@ class PeerTable {
  private:
   struct Fabric {
     FabricConfig config;
-    std::map<IpPort, Peers::iterator> peers;
+    std::map<RouteAddress, Peers::iterator> peers;
   };
 
-  size_t ReceiveOnPorts(Instant now);
-  void Distribute(Instant now, std::span<const IncomingBurst> bursts, Transport transport);
+  PeerGateway& Add(Fabric& fabric, std::unique_ptr<PeerGateway> peer);
+  PeerGateway& AddLoopback(Fabric& fabric, const RouteAddress& address);
+  size_t ReceiveOnOtherLinks(Instant now);
+  void Distribute(Instant now, std::span<const IncomingBurst> bursts, Transport transport,
+                  bool passed_on = false);
   size_t PollDue(Instant now);
   void OnLinkEvents(Port& port);
   void ForgetTenantIfUnused(FabricId id);
@@ -74,7 +92,7 @@ class PeerTable {
 
   UdpLink& link_;
   LinkSet links_;
-  const IpPort own_address_;
+  const ShardPlace place_;
   PeerObserver& observer_;
   PeerEventSink& events_;
   UdpPort udp_;

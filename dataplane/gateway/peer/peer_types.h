@@ -48,7 +48,7 @@ struct FabricConfig {
   Duration restart_grace = std::chrono::minutes(5);
   LinkPolicy links;
   std::string secret;               // It goes into the keys of sealed connections.
-  ReceiveQueueShape receive_queue;  // It is read only when the fabric first uses a device.
+  ReceiveQueueShape receive_queue;  // It is read only when the fabric's devices open.
 };
 
 // The first half of a handshake, which the gateway that dials sends.
@@ -76,7 +76,7 @@ struct PeerEvent {
   enum class Kind : uint8_t { kUp, kDown, kFailed, kWarning };
   Kind kind = Kind::kUp;
   std::string fabric;
-  IpPort peer;
+  RouteAddress peer;
   Transport transport = Transport::kNone;
   std::string cause;  // For kUp, it says why a better transport is not in use, if one is not.
   bool sealed = false;
@@ -88,7 +88,7 @@ class PeerEventSink {
   virtual ~PeerEventSink() = default;
 
   // Asks for a handshake with `peer`, which must end in FinishHandshake or FailDial.
-  virtual void DialNeeded(FabricId fabric, const IpPort& peer) = 0;
+  virtual void DialNeeded(FabricId fabric, const RouteAddress& peer) = 0;
   virtual void PeerChanged(PeerEvent event) = 0;
 
   void Warn(const std::string& fabric, std::string text) {
@@ -121,6 +121,7 @@ struct PeerStats {
   enum class State : uint8_t { kConnecting, kUp, kSilent, kRestarting, kDown };
   std::string fabric;
   IpPort address;
+  uint64_t serial = 0;  // Tells one route to that gateway from any other, also from an earlier one.
   State state = State::kDown;
   bool unreachable = false;  // We lately gave up on it while it was needed, and it is not back.
   Transport transport = Transport::kNone;

@@ -4,6 +4,7 @@
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/text.h"
+#include "dataplane/link/rdma/read_peer.h"
 
 namespace weft::gateway {
 namespace {
@@ -39,9 +40,28 @@ std::vector<std::pair<size_t, size_t>> Rank(const TransportOffers& ours,
 
 }  // namespace
 
+RdmaDevices DevicesFor(const Discovery& discovery, Transport transport) {
+  if (transport == Transport::kEfa) return discovery.OfKind(DeviceKind::kEfa);
+  if (transport != Transport::kVerbs) return {};
+  const RdmaDevices roce = discovery.OfKind(DeviceKind::kRoce);
+  return roce.empty() ? discovery.OfKind(DeviceKind::kInfiniBand) : roce;
+}
+
 void Ports::SetFabric(const FabricConfig& config) {
   const std::lock_guard lock(mutex_);
-  fabrics_[config.id].config = config;
+  std::shared_ptr<Fabric>& fabric = fabrics_[config.id];
+  if (fabric == nullptr) fabric = std::make_shared<Fabric>();
+  fabric->config = config;
+  // Without a secret it has no peers. What fails here is tried again, and reported, by a handshake.
+  if (config.secret.empty()) return;
+  for (const Transport transport : config.links.allowed) {
+    if (DevicesFor(discovery_, transport).empty() || fabric->opened.contains(transport)) continue;
+    openings_.PostInOrder(config.id, JobKind::kSlow,
+                          [this, weak = std::weak_ptr(fabric), transport] {
+                            if (const std::shared_ptr<Fabric> wanted = weak.lock())
+                              Open(*wanted, transport).status().IgnoreError();
+                          });
+  }
 }
 
 void Ports::RemoveFabric(FabricId id) {
@@ -49,10 +69,23 @@ void Ports::RemoveFabric(FabricId id) {
   fabrics_.erase(id);
 }
 
-RdmaDevices Ports::DevicesFor(Transport transport) const {
-  if (transport == Transport::kEfa) return discovery_.OfKind(DeviceKind::kEfa);
-  const RdmaDevices roce = discovery_.OfKind(DeviceKind::kRoce);
-  return roce.empty() ? discovery_.OfKind(DeviceKind::kInfiniBand) : roce;
+bool Ports::MayUseDevices(FabricId id) {
+  const std::shared_ptr<Fabric> fabric = Find(id);
+  if (fabric == nullptr) return false;
+  return std::ranges::any_of(ConfigOf(*fabric).links.allowed, [this](Transport transport) {
+    return !DevicesFor(discovery_, transport).empty();
+  });
+}
+
+std::shared_ptr<Ports::Fabric> Ports::Find(FabricId id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = fabrics_.find(id);
+  return found != fabrics_.end() ? found->second : nullptr;
+}
+
+FabricConfig Ports::ConfigOf(const Fabric& fabric) {
+  const std::lock_guard lock(mutex_);
+  return fabric.config;
 }
 
 std::string Ports::WhyNoDevice(Transport transport) const {
@@ -66,114 +99,114 @@ std::string Ports::WhyNoDevice(Transport transport) const {
                 "; give it one, or allow udp in the fabric's transport policy");
 }
 
-Ports::OpenedDevices Ports::FindOpened(FabricId id, Transport transport) {
-  const std::lock_guard lock(mutex_);
-  const auto found = fabrics_.find(id);
-  return found == fabrics_.end() ? OpenedDevices() : found->second.opened[transport];
-}
-
-ReceiveQueueShape Ports::ReceiveQueueOf(FabricId id) {
-  const std::lock_guard lock(mutex_);
-  const auto found = fabrics_.find(id);
-  return found == fabrics_.end() ? ReceiveQueueShape() : found->second.config.receive_queue;
-}
-
-Result<Ports::OpenedDevices> Ports::OpenDevices(FabricId id, Transport transport) {
-  const std::lock_guard opening(opening_);
-  OpenedDevices devices = FindOpened(id, transport);
-  if (devices.fabric != nullptr) return devices;
-
-  const ReceiveQueueShape queue = ReceiveQueueOf(id);
-  const RdmaOptions options{.receive_buffers = queue.buffers, .receive_groups = queue.groups};
-  WEFT_ASSIGN_OR_RETURN(devices.fabric, RdmaFabric::Open(DevicesFor(transport), options));
-  Status failure;
-  for (size_t rail = 0; rail < devices.fabric->rail_count(); ++rail) {
-    const Result<std::shared_ptr<RdmaLink>> link = devices.fabric->OpenLink(rail);
-    if (!link.ok()) {
-      failure = link.status();
-      continue;
-    }
-    devices.ports.push_back(std::make_shared<Port>(Port{
-        id, transport, devices.fabric, *link, TransportResources((*link)->receive_capacity())}));
-    if (devices.ports.size() == kMaxMessageRails) break;
+Result<std::shared_ptr<const FabricDevices>> Ports::Open(Fabric& fabric, Transport transport) {
+  const std::lock_guard opening(fabric.opening);
+  if (const auto found = fabric.opened.find(transport); found != fabric.opened.end()) {
+    return found->second;
   }
-  if (devices.ports.empty()) return failure;
-
+  WEFT_ASSIGN_OR_RETURN(
+      const auto devices,
+      FabricDevices::Open(ConfigOf(fabric), transport, DevicesFor(discovery_, transport), map_));
+  // The ports of a fabric that has gone meanwhile must not pass for those of its successor.
+  const auto is_current = [&] { return Find(ConfigOf(fabric).id).get() == &fabric; };
+  for (size_t index = 0; index < devices->shards.size(); ++index) {
+    for (const std::shared_ptr<Port>& port : devices->shards[index].ports) {
+      if (port != nullptr) serve_(index, port, is_current);
+    }
+  }
   const std::lock_guard lock(mutex_);
-  const auto found = fabrics_.find(id);
-  if (found == fabrics_.end()) return NoSuchFabric();
-  return found->second.opened[transport] = devices;
+  return fabric.opened[transport] = devices;
 }
 
-bool Ports::WaitsForRebuild(FabricId id, bool rebuilding) {
+// Where the number's own devices have refused, others of its shard take their place.
+std::vector<std::shared_ptr<Port>> Ports::PortsOf(const FabricDevices& devices,
+                                                  ShardNumber here) const {
+  const auto& by_rail = devices.shards[map_.IndexOf(here)].ports;
+  std::vector<std::shared_ptr<Port>> ports;
+  const auto add = [&](const std::shared_ptr<Port>& port) {
+    if (port != nullptr && ports.size() < kMaxMessageRails &&
+        std::ranges::count(ports, port) == 0) {
+      ports.push_back(port);
+    }
+  };
+  for (const size_t rail : map_.RailsOf(here, devices.fabric->rail_count())) add(by_rail[rail]);
+  std::ranges::for_each(by_rail, add);
+  return ports;
+}
+
+bool Ports::WaitsForRebuild(Fabric& fabric, ShardNumber here, bool rebuilding) {
   const std::lock_guard lock(mutex_);
-  const auto found = fabrics_.find(id);
-  if (found == fabrics_.end()) return false;
-  Instant& since = found->second.rebuilding_since;
   const Instant now = Now();
-  since = rebuilding ? std::min(since, now) : kNever;
-  return rebuilding && now - since < kRebuildPatience;
+  if (!rebuilding) fabric.rebuilding_since.erase(here);
+  return rebuilding &&
+         now - fabric.rebuilding_since.try_emplace(here, now).first->second < kRebuildPatience;
 }
 
-Result<TransportOffers> Ports::Offer(FabricId id, std::vector<std::shared_ptr<Port>>& ports) {
-  std::unique_lock lock(mutex_);
-  if (!fabrics_.contains(id)) return NoSuchFabric();
-  const LinkPolicy policy = fabrics_.at(id).config.links;
-  lock.unlock();
+Result<TransportOffers> Ports::Offer(FabricId id, ShardNumber here) {
+  const std::shared_ptr<Fabric> fabric = Find(id);
+  if (fabric == nullptr) return NoSuchFabric();
+  const LinkPolicy policy = ConfigOf(*fabric).links;
 
   TransportOffers offers;
   bool rebuilding = false;
   for (const Transport transport : policy.allowed) {
     TransportOffer& offer = offers.emplace_back(TransportOffer{.transport = transport});
     if (transport == Transport::kUdp) continue;
-    if (DevicesFor(transport).empty()) {
+    if (DevicesFor(discovery_, transport).empty()) {
       offer.expected = policy.named;
       offer.problem = WhyNoDevice(transport);
       continue;
     }
-    const Result<OpenedDevices> devices = OpenDevices(id, transport);
-    if (!devices.ok()) {
-      offer.problem = devices.status().message();
+    const auto opened = Open(*fabric, transport);
+    if (!opened.ok()) {
+      offer.problem = opened.status().message();
       continue;
     }
-    Status failure;
-    for (const std::shared_ptr<Port>& port : devices->ports) {
-      ports.push_back(port);
+    const FabricDevices& devices = **opened;
+    const std::vector<std::shared_ptr<Port>> ports = PortsOf(devices, here);
+    Status failure = devices.failure;
+    for (const std::shared_ptr<Port>& port : ports) {
       const Result<RailAddress> address = port->link->local_address();
       if (address.ok()) offer.links.push_back(*address);
       if (!address.ok()) failure = address.status();
     }
-    if (devices->fabric->can_read()) offer.rails = devices->fabric->DescribeRails();
+    if (devices.shards[map_.IndexOf(here)].reads != nullptr) {
+      offer.rails = devices.fabric->DescribeRails();
+    }
     if (offer.links.empty()) {
       offer.problem = failure.message();
-      rebuilding = true;
+      rebuilding |= !ports.empty();
     }
   }
   const bool has_other = std::ranges::count(offers, "", &TransportOffer::problem) != 0;
-  if (WaitsForRebuild(id, rebuilding) || (rebuilding && !has_other)) {
+  if (WaitsForRebuild(*fabric, here, rebuilding) || (rebuilding && !has_other)) {
     return Status(ErrorCode::kTryAgain, "a failed queue pair is being rebuilt");
   }
   return offers;
 }
 
-Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOffer& theirs,
-                      Candidate& candidate) {
-  const OpenedDevices devices = FindOpened(id, ours.transport);
+Status Ports::Connect(FabricId id, ShardNumber here, const TransportOffer& ours,
+                      const TransportOffer& theirs, Candidate& candidate) {
   if (ours.links.empty() || theirs.links.empty()) {
     return {ErrorCode::kPeerUnreachable, "no queue pair was offered"};
   }
   Status failure(ErrorCode::kTryAgain, "the queue pairs changed during the handshake");
-  if (devices.fabric == nullptr) return failure;
+  const std::shared_ptr<Fabric> fabric = Find(id);
+  if (fabric == nullptr) return failure;
+  WEFT_ASSIGN_OR_RETURN(const auto devices, Open(*fabric, ours.transport));
+  const std::vector<std::shared_ptr<Port>> ports = PortsOf(*devices, here);
 
+  std::vector<RailPair> near;
   const size_t count = std::min(std::max(ours.links.size(), theirs.links.size()), kMaxMessageRails);
   for (size_t number = 0; number < count; ++number) {
     const RailAddress& mine = ours.links[number % ours.links.size()];
-    const auto port = std::ranges::find_if(devices.ports, [&](const std::shared_ptr<Port>& each) {
+    const RailAddress& other = theirs.links[number % theirs.links.size()];
+    const auto port = std::ranges::find_if(ports, [&](const std::shared_ptr<Port>& each) {
       const Result<RailAddress> address = each->link->local_address();
       return address.ok() && *address == mine;
     });
-    if (port == devices.ports.end()) continue;
-    const auto route = (*port)->link->Connect(theirs.links[number % theirs.links.size()]);
+    if (port == ports.end()) continue;
+    const auto route = (*port)->link->Connect(other);
     if (!route.ok()) {
       failure = route.status();
       continue;
@@ -183,21 +216,25 @@ Status Ports::Connect(FabricId id, const TransportOffer& ours, const TransportOf
                                .port = *port,
                                .route = *route,
                                .number = static_cast<uint8_t>(number)});
+    const auto rail = std::ranges::find(theirs.rails, other.gid, &RailAddress::gid);
+    near.push_back(
+        {static_cast<uint8_t>((*port)->rail), static_cast<uint8_t>(rail - theirs.rails.begin())});
   }
   if (candidate.paths.empty()) return failure;
 
-  if (ours.rails.empty()) return {};
+  const std::shared_ptr<ReadRails>& rails = devices->shards[map_.IndexOf(here)].reads;
+  if (ours.rails.empty() || rails == nullptr) return {};
   if (theirs.rails.empty()) {
     candidate.read_access.problem = "the peer offers no RDMA read";
-  } else if (const auto reads = devices.fabric->ConnectRails(theirs.rails); reads.ok()) {
-    candidate.read_access = {.reads = *reads, .fabric = devices.fabric};
+  } else if (const auto reads = ReadPeer::Connect(rails, theirs.rails, near); reads.ok()) {
+    candidate.read_access.reads = *reads;
   } else {
     candidate.read_access.problem = reads.status().message();
   }
   return {};
 }
 
-Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers& ours,
+Result<Candidates> Ports::Match(FabricId id, const RouteAddress& peer, TransportOffers& ours,
                                 const TransportOffers& theirs) {
   Candidates candidates;
   for (const auto& [our_index, their_index] : Rank(ours, theirs)) {
@@ -206,12 +243,13 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
     Candidate& candidate = candidates.list.emplace_back(
         Candidate{.transport = mine.transport, .expected = mine.expected || other.expected});
     if (mine.transport == Transport::kUdp) {
-      WEFT_ASSIGN_OR_RETURN(const LinkAddress address, udp_.AddressOf(peer));
-      candidate.paths.push_back({.link = &udp_, .address = address});
+      UdpLink* const udp = udp_[map_.IndexOf(peer.here)];
+      WEFT_ASSIGN_OR_RETURN(const LinkAddress address, udp->AddressOf(peer.gateway));
+      candidate.paths.push_back({.link = udp, .address = address});
       continue;
     }
     if (mine.problem.empty() && other.problem.empty()) {
-      const Status connected = Connect(id, mine, other, candidate);
+      const Status connected = Connect(id, peer.here, mine, other, candidate);
       // The next handshake offers the new queue pairs, so this is no verdict on the transport.
       if (connected.code() == ErrorCode::kTryAgain) return connected;
       mine.problem = connected.message();
@@ -220,7 +258,7 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
     if (!mine.problem.empty()) {
       candidate.problem = Concat("on gateway ", own_address_.ToString(), ", ", mine.problem);
     } else if (!other.problem.empty()) {
-      candidate.problem = Concat("on gateway ", peer.ToString(), ", ", other.problem);
+      candidate.problem = Concat("on gateway ", peer.gateway.ToString(), ", ", other.problem);
     }
   }
   if (candidates.list.empty()) {
@@ -231,28 +269,32 @@ Result<Candidates> Ports::Match(FabricId id, const IpPort& peer, TransportOffers
   return candidates;
 }
 
-LinkStats StatsOf(const LinkCounters& counters) {
-  return {.traffic = {.packets_sent = counters.datagrams_sent.Get(),
-                      .packets_received = counters.datagrams_received.Get(),
-                      .bytes_sent = counters.bytes_sent.Get(),
-                      .bytes_received = counters.bytes_received.Get()},
-          .send_errors = counters.send_errors.Get(),
-          .sends_blocked = counters.sends_blocked.Get(),
-          .receive_overflows = counters.receive_overflows.Get()};
+void AddCounters(const LinkCounters& counters, LinkStats& stats) {
+  stats.traffic.packets_sent += counters.datagrams_sent.Get();
+  stats.traffic.packets_received += counters.datagrams_received.Get();
+  stats.traffic.bytes_sent += counters.bytes_sent.Get();
+  stats.traffic.bytes_received += counters.bytes_received.Get();
+  stats.send_errors += counters.send_errors.Get();
+  stats.sends_blocked += counters.sends_blocked.Get();
+  stats.receive_overflows += counters.receive_overflows.Get();
 }
 
 void Ports::AddLinkStats(std::vector<LinkStats>& links) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, fabric] : fabrics_) {
-    for (const auto& [transport, devices] : fabric.opened) {
-      for (const std::shared_ptr<Port>& port : devices.ports) {
-        const DeviceInfo& device = port->link->device().info();
-        LinkStats& stats = links.emplace_back(StatsOf(port->link->counters()));
-        stats.name = Concat(device.name, "/", fabric.config.name);
-        stats.transport = transport;
-        stats.address = GidToString(device.gid);
-        stats.max_mtu = device.max_datagram_size;
-        stats.receive_buffers = port->link->receive_buffers();
+    for (const auto& [transport, devices] : fabric->opened) {
+      for (size_t rail = 0; rail < devices->fabric->rail_count(); ++rail) {
+        const DeviceInfo& device = devices->fabric->device(rail).info();
+        LinkStats stats{.name = Concat(device.name, "/", fabric->config.name),
+                        .transport = transport,
+                        .address = GidToString(device.gid),
+                        .max_mtu = device.max_datagram_size};
+        for (const FabricDevices::OfShard& shard : devices->shards) {
+          if (shard.ports[rail] == nullptr) continue;
+          AddCounters(shard.ports[rail]->link->counters(), stats);
+          stats.receive_buffers += shard.ports[rail]->link->receive_buffers();
+        }
+        if (stats.receive_buffers != 0) links.push_back(std::move(stats));
       }
     }
   }

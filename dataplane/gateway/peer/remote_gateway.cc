@@ -17,7 +17,8 @@ constexpr size_t kMaxPeersToKeepUnreachable = 1024;
 
 RemoteGateway::RemoteGateway(PollSchedule& schedule, PeerObserver& observer, PeerEventSink& events,
                              SessionIndex& index, UdpPort& udp, const FabricConfig& fabric,
-                             Tenant& tenant, const IpPort& address, const LinkAddress& udp_address)
+                             Tenant& tenant, const RouteAddress& address,
+                             const LinkAddress& udp_address)
     : PeerGateway(schedule, observer, fabric, address),
       events_(events),
       index_(index),
@@ -46,7 +47,7 @@ void RemoteGateway::Reconnect(const std::string& cause) {
 Session& RemoteGateway::EnsureSession() {
   if (session_ == nullptr) {
     ConnectionHandler& handler = *this;
-    session_ = std::make_unique<Session>(udp_, fabric(), tenant_, address(), handler, counters_);
+    session_ = std::make_unique<Session>(udp_, fabric(), tenant_, route(), handler, counters_);
     index_.Add(*session_, *this);
   }
   return *session_;
@@ -149,19 +150,19 @@ void RemoteGateway::OnLinkEvent(const Link& link, const LinkEvent& event) {
 std::optional<Instant> RemoteGateway::Poll(Instant now) {
   const Instant trial_due = session_ != nullptr && session_->has_trial() ? PollTrial(now) : kNever;
   if (up()) PollConnection(now);
-  if ((up() || dialling_.held()) && now >= liveness_.give_up_at()) GiveUp(now);
+  if ((up() || dialling_.held()) && now >= GiveUpAt()) GiveUp(now);
   Instant next_dial = dialling_.NextDial();
   if (now >= next_dial) {
     dialling_.Begin(now);
-    events_.DialNeeded(fabric().id, address());
+    events_.DialNeeded(fabric().id, route());
     next_dial = kNever;
   }
 
   const Instant due = std::min(next_dial, trial_due);
   if (up()) {
-    return std::min({due, liveness_.give_up_at(), session_->NextDeadline(), SilenceDeadline()});
+    return std::min({due, GiveUpAt(), session_->NextDeadline(), SilenceDeadline()});
   }
-  if (dialling_.held()) return std::min(due, liveness_.give_up_at());
+  if (dialling_.held()) return std::min(due, GiveUpAt());
   if (!dialling_.idle()) return due;
   if (now < liveness_.forget_at()) return liveness_.forget_at();
   // One that never connected stays for a while too, so that a scrape sees its failure.
@@ -242,7 +243,8 @@ Duration RemoteGateway::longest_silence() const {
 }
 
 Instant RemoteGateway::SilenceDeadline() const {
-  return transport() == Transport::kUdp ? kNever : liveness_.last_proof() + longest_silence();
+  if (transport() == Transport::kUdp || is_on_node()) return kNever;
+  return liveness_.last_proof() + longest_silence();
 }
 
 void RemoteGateway::SayRestarting(Instant now) {
@@ -297,7 +299,7 @@ void RemoteGateway::Report(PeerEvent::Kind kind, const std::string& cause) {
   if (kind != PeerEvent::Kind::kUp) last_cause_ = cause;
   events_.PeerChanged({.kind = kind,
                        .fabric = fabric().name,
-                       .peer = address(),
+                       .peer = route(),
                        .transport = transport(),
                        .cause = cause,
                        .sealed = up() && session_->sealed()});
@@ -328,6 +330,7 @@ PeerStats RemoteGateway::stats(Instant now) const {
   return {
       .fabric = fabric().name,
       .address = address(),
+      .serial = serial_,
       .state = state,
       .unreachable = now < liveness_.unreachable_until(),
       .transport = transport(),

@@ -1,5 +1,6 @@
-// A gateway on another node. It turns handshakes into sessions, one after another, and tells the
-// observer and the service what becomes of them. Dialling and Liveness keep its timers.
+// A shard of another gateway, or a sibling. It turns handshakes into sessions, one after another,
+// and tells the observer and the service what becomes of them. Dialling and Liveness keep its
+// timers.
 #pragma once
 
 #include <memory>
@@ -18,7 +19,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
   // All references but the addresses must outlive it.
   RemoteGateway(PollSchedule& schedule, PeerObserver& observer, PeerEventSink& events,
                 SessionIndex& index, UdpPort& udp, const FabricConfig& fabric, Tenant& tenant,
-                const IpPort& address, const LinkAddress& udp_address);
+                const RouteAddress& address, const LinkAddress& udp_address);
   ~RemoteGateway() override { EndSession({}); }
 
   RemoteGateway* remote() override { return this; }
@@ -82,6 +83,8 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
   void PollConnection(Instant now);
   Duration longest_silence() const;
   Instant SilenceDeadline() const;
+  // A sibling is silent only while the whole process is stopped.
+  Instant GiveUpAt() const { return is_on_node() ? kNever : liveness_.give_up_at(); }
   // Ends the session, and reports `cause` if it was connected.
   void Disconnect(Instant now, const std::string& cause);
   void EndSession(Instant now);
@@ -97,6 +100,7 @@ class RemoteGateway final : public PeerGateway, private ConnectionHandler {
   Dialling dialling_;
   Liveness liveness_;
   ConnectionCounters counters_;  // They run on from one session to the next.
+  const uint64_t serial_ = RandomId();
   uint64_t connections_ = 0;
   std::string trouble_;     // Why the last handshake led to no connection.
   std::string last_cause_;  // Why the last connection ended, or why we gave up.

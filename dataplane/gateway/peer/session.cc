@@ -30,15 +30,16 @@ std::shared_ptr<Rivals> UdpPort::RivalsAt(const IpPort& peer) {
   return shared;
 }
 
-Session::Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const IpPort& peer,
-                 ConnectionHandler& handler, ConnectionCounters& counters)
+Session::Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant,
+                 const RouteAddress& route, ConnectionHandler& handler,
+                 ConnectionCounters& counters)
     : udp_(udp),
       fabric_(fabric),
       tenant_(tenant),
-      peer_(peer),
+      peer_(route.gateway),
       handler_(handler),
       counters_(counters),
-      local_{RandomId(), NewSealOffer(udp.wants_seal)},
+      local_{WithShards(RandomId(), route.here, route.there), NewSealOffer(udp.wants_seal)},
       backlog_(kMaxBacklogOfGateway) {}
 
 void Session::Agree(Instant now, const SealParty& remote, Candidates candidates) {
@@ -112,8 +113,7 @@ void Session::Connect(Instant now, const PathChoice::Choice& choice) {
           std::chrono::system_clock::now().time_since_epoch() - Now().time_since_epoch(),
   };
   if (transport_ == Transport::kUdp) options.rivals = udp_.RivalsAt(peer_);
-  TransportResources& resources =
-      transport_ == Transport::kUdp ? udp_.resources : path_.port->resources;
+  TransportResources& resources = path_.port != nullptr ? path_.port->resources : udp_.resources;
   connection_.emplace(options, handler_, resources, tenant_, counters_, now);
 }
 

@@ -35,7 +35,7 @@ class Session {
   enum class Ending : uint8_t { kReplaced, kPeerRestarting, kLost };
 
   // All references must outlive it.
-  Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const IpPort& peer,
+  Session(UdpPort& udp, const FabricConfig& fabric, Tenant& tenant, const RouteAddress& route,
           ConnectionHandler& handler, ConnectionCounters& counters);
 
   const SealParty& local() const { return local_; }

@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// Messages can take this many of a node's devices, so that they survive the loss of one.
+// A shard number's messages can take this many devices, so that they survive the loss of one.
 inline constexpr size_t kMaxMessageRails = 2;
 
 struct TransportOffer {
@@ -18,8 +18,8 @@ struct TransportOffer {
   // The policy names it or the node has a device for it, so doing without it is a fallback.
   bool expected = true;
   std::string problem;             // Why this gateway cannot use it, and the fix, if it cannot.
-  std::vector<RailAddress> links;  // The queue pairs for messages.
-  std::vector<RailAddress> rails;  // The queue pairs for reads.
+  std::vector<RailAddress> links;  // The queue pairs for the messages of one shard number.
+  std::vector<RailAddress> rails;  // The queue pair that serves reads on each device.
 };
 
 // There is one for each transport that the fabric's policy allows, and the best is first.

@@ -33,6 +33,10 @@ constexpr Duration kTimerStep = milliseconds(10);
 constexpr Duration kFirstPause = milliseconds(500);
 constexpr Duration kLongestPause = milliseconds(8000);
 
+RouteAddress RouteOf(const Uplink& uplink, const OutboxChannel& channel) {
+  return RouteAddress::Between(uplink.id(), channel.gateway, channel.peer);
+}
+
 // Copies every channel's records, and lets the library know that they are in the gateway's care.
 template <typename Keep>
 void TakeOutbox(const Uplink& uplink, Keep keep) {
@@ -130,14 +134,14 @@ void OutboxDeliveries::OnResumed(Instant now, const Uplink& uplink) {
   EraseAllOf(uplink.id());
   uplink.layout().outbox().state().taken.store(0);
   for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
-    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), RouteOf(uplink, channel));
     if (peer.ok()) StartAt(AddLive(uplink, **peer, channel.peer), now + kHeadStart);
   }
 }
 
 void OutboxDeliveries::OnRouteUp(Instant now, const Uplink& uplink, PeerGateway& peer) {
   for (const OutboxChannel& channel : ListChannels(uplink.layout().outbox())) {
-    if (channel.gateway != peer.address()) continue;
+    if (RouteOf(uplink, channel) != peer.route()) continue;
     StartAt(AddLive(uplink, peer, channel.peer), now + kHeadStart);
   }
 }
@@ -162,7 +166,7 @@ void OutboxDeliveries::Inherit(const Uplink& uplink) {
   if (uplink.broken()) return;
   Vouch(uplink.id());
   TakeOutbox(uplink, [&](const OutboxChannel& channel, UnacknowledgedRecords records) {
-    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), channel.gateway);
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(uplink.fabric(), RouteOf(uplink, channel));
     if (!peer.ok()) return;
     Delivery& delivery = Add({uplink.id(), channel.gateway, channel.peer}, **peer, uplink.domain());
     delivery.ended = true;
@@ -183,9 +187,10 @@ void OutboxDeliveries::OnNeverResumed(EndpointId source) {
 }
 
 bool OutboxDeliveries::Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver) const {
-  const auto at = deliveries_.lower_bound({source, peer.address(), receiver});
-  return at != deliveries_.end() && std::get<0>(at->first) == source && &at->second.peer == &peer &&
-         (receiver == 0 || std::get<2>(at->first) == receiver);
+  const auto end =
+      deliveries_.upper_bound({source, peer.address(), receiver != 0 ? receiver : UINT64_MAX});
+  return std::any_of(deliveries_.lower_bound({source, peer.address(), receiver}), end,
+                     [&](const auto& entry) { return &entry.second.peer == &peer; });
 }
 
 GoneMessage OutboxDeliveries::Gone(EndpointId source, EndpointId receiver) const {
@@ -374,7 +379,9 @@ std::string OutboxDeliveries::Save() const {
 Status OutboxDeliveries::Restore(std::string_view saved) {
   WEFT_ASSIGN_OR_RETURN(std::vector<SavedRecords> channels, DecodeSavedRecords(saved));
   for (SavedRecords& each : channels) {
-    const Result<PeerGateway*> peer = peers_.FindOrAdd(each.fabric, each.gateway);
+    if (!peers_.place().Serves(ShardOf(each.source))) continue;
+    const Result<PeerGateway*> peer = peers_.FindOrAdd(
+        each.fabric, RouteAddress::Between(each.source, each.gateway, each.receiver));
     if (!peer.ok()) continue;
     Delivery& delivery = Add({each.source, each.gateway, each.receiver}, **peer, each.domain);
     delivery.ended = !uplinks_.IsReserved(each.fabric, each.source);

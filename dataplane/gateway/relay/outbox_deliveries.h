@@ -49,7 +49,7 @@ class OutboxDeliveries {
   // The endpoint ended while no gateway served it.
   void OnNeverResumed(EndpointId source);
 
-  // Whether `source` has records for `receiver` at that gateway, or with 0 for anyone there.
+  // Whether `source` has records for `receiver` on that route, or with 0 for anyone there.
   bool Owes(EndpointId source, const PeerGateway& peer, EndpointId receiver = 0) const;
   // The news of an endpoint's end, which says whether all its records are known to have arrived.
   GoneMessage Gone(EndpointId source, EndpointId receiver) const;
@@ -73,6 +73,7 @@ class OutboxDeliveries {
 
   // Hands all undelivered records to the next gateway process, those of live endpoints too.
   std::string Save() const;
+  // Takes those of this shard's endpoints.
   Status Restore(std::string_view saved);
 
  private:

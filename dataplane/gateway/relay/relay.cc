@@ -17,13 +17,15 @@ constexpr Duration kLeastRoundTripChange = std::chrono::microseconds(100);
 void AnnounceUp(Uplink& uplink, Route& route) {
   const PeerGateway& peer = route.peer;
   uplink.routes().SetId(route, peer.route_id());
-  const RouteNotice notice{
-      .gateway = peer.address(), .route = route.id, .transport = peer.transport()};
+  const RouteNotice notice{.gateway = peer.address(),
+                           .route = route.id,
+                           .transport = peer.transport(),
+                           .shard = peer.route().there};
   uplink.Notify(UplinkKind::kRouteUp, AsBytes(notice));
 }
 
-void AnnounceFailed(Uplink& uplink, const IpPort& gateway, const Status& cause) {
-  const RouteNotice notice{.gateway = gateway, .error = cause.code()};
+void AnnounceFailed(Uplink& uplink, const RouteAddress& route, const Status& cause) {
+  const RouteNotice notice{.gateway = route.gateway, .error = cause.code(), .shard = route.there};
   const std::string_view text = cause.message().substr(0, kMaxCauseBytes);
   uplink.Notify(UplinkKind::kRouteFailed, AsBytes(notice), std::as_bytes(std::span(text)));
 }
@@ -190,14 +192,17 @@ uint64_t Relay::Retire(Uplink& uplink) {
 
 void Relay::AnnounceGone(FabricId fabric, EndpointId id) {
   for (const auto& [serial, peer] : peers_.all()) {
-    if (peer->fabric().id != fabric || deliveries_.Owes(id, *peer)) continue;
+    if (peer->fabric().id != fabric || peer->route().here != ShardOf(id) ||
+        deliveries_.Owes(id, *peer))
+      continue;
     peer->SendSurely(AsBytes(deliveries_.Gone(id, 0)));
   }
 }
 
-void Relay::OpenRoute(Instant now, Uplink& uplink, const IpPort& gateway) {
-  const Result<PeerGateway*> found = peers_.FindOrAdd(uplink.fabric(), gateway);
-  if (!found.ok()) return AnnounceFailed(uplink, gateway, found.status());
+void Relay::OpenRoute(Instant now, Uplink& uplink, const RouteRequest& request) {
+  const RouteAddress address{request.gateway, request.shard, ShardOf(uplink.id())};
+  const Result<PeerGateway*> found = peers_.FindOrAdd(uplink.fabric(), address);
+  if (!found.ok()) return AnnounceFailed(uplink, address, found.status());
   PeerGateway& peer = **found;
   Route* route = uplink.routes().Find(peer);
   if (route == nullptr) route = AddRoute(uplink, peer);
@@ -245,7 +250,7 @@ const Relay::Uplinks& Relay::UsersOf(const PeerGateway& peer) const {
 }
 
 void Relay::OnRouteUp(Instant now, PeerGateway& peer) {
-  if (!peer.is_local() && peer.transport() != Transport::kUdp) uplinks_.ExpectPins();
+  if (!peer.is_on_node() && peer.transport() != Transport::kUdp) uplinks_.ExpectPins();
   deliveries_.OnRouteUp(now, peer);
   for (Uplink* user : UsersOf(peer)) {
     Route& route = *user->routes().Find(peer);
@@ -264,7 +269,8 @@ void Relay::OnRouteDown(const PeerGateway& peer) {
     Route& route = *user->routes().Find(peer);
     forwarder_.DropLine(*user, route);
     user->routes().SetId(route, 0);
-    user->Notify(UplinkKind::kRouteDown, AsBytes(RouteNotice{.gateway = peer.address()}));
+    user->Notify(UplinkKind::kRouteDown,
+                 AsBytes(RouteNotice{.gateway = peer.address(), .shard = peer.route().there}));
   }
 }
 
@@ -273,7 +279,7 @@ void Relay::OnRouteFailed(const PeerGateway& peer, const Status& cause) {
   const Uplinks users = UsersOf(peer);  // Dropping the routes changes the original.
   for (Uplink* user : users) {
     DropRoute(*user, *user->routes().Find(peer));
-    AnnounceFailed(*user, peer.address(), cause);
+    AnnounceFailed(*user, peer.route(), cause);
   }
 }
 

@@ -28,7 +28,7 @@ class Relay {
         deliveries_(deliveries),
         waiting_senders_(waiting_senders) {}
 
-  void OpenRoute(Instant now, Uplink& uplink, const IpPort& gateway);
+  void OpenRoute(Instant now, Uplink& uplink, const RouteRequest& request);
   // Tells busy endpoints how long their paths are, by which they size their windows.
   void TellRoundTrips(Instant now) {
     if (now >= round_trips_due_) [[unlikely]] {

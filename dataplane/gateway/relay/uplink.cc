@@ -65,7 +65,8 @@ bool Uplink::Write(UplinkKind kind, ConstBytes head, ConstBytes tail) {
 bool Uplink::MayHold() const {
   return held_bytes_ < config_.max_held_bytes &&
          waiting_notice_bytes() < kNoticeBytesThatStopHolding &&
-         share()->held_bytes < kMaxHeldOfDomain && share()->parent->held_bytes < kMaxHeldOfFabric;
+         share()->node_budget->held_bytes < kMaxHeldOfDomain &&
+         share()->parent->node_budget->held_bytes < kMaxHeldOfFabric;
 }
 
 void Uplink::Hold(UplinkKind kind, const ChannelHeader& header, ConstBytes payload) {
@@ -76,8 +77,8 @@ void Uplink::Hold(UplinkKind kind, const ChannelHeader& header, ConstBytes paylo
 
 void Uplink::CountHeld(int64_t bytes) {
   held_bytes_ += bytes;
-  share()->held_bytes += bytes;
-  share()->parent->held_bytes += bytes;
+  share()->node_budget->held_bytes += bytes;
+  share()->parent->node_budget->held_bytes += bytes;
 }
 
 bool Uplink::WriteHeld(UplinkKind kind, ConstBytes record) {

@@ -59,7 +59,7 @@ size_t WaitingSenders::Call(FabricId fabric, EndpointId receiver, Line& line) {
     const auto& [gateway, source] = line.order.front();
     room -= std::min(room, line.bytes.extract(line.order.front()).mapped());
     // A gateway whose connection has ended asks again on the next.
-    if (PeerGateway* peer = peers_.Find(fabric, gateway)) {
+    if (PeerGateway* peer = peers_.Find(fabric, RouteAddress::Between(receiver, gateway, source))) {
       peer->SendSurely(AsBytes(ResendMessage{.source = receiver, .destination = source}));
     }
   }

@@ -63,7 +63,7 @@ uint64_t RecordDispatcher::DrainAll(Instant now, Uplink& uplink) {
       return bytes.size() == sizeof(ChannelHeader) + sizeof(KeptRecord) &&
              With<ChannelHeader>(bytes, forward);
     case kOpenRoute:
-      return With<RouteRequest>(bytes, [&](auto& r) { relay_.OpenRoute(now, uplink, r.gateway); });
+      return With<RouteRequest>(bytes, [&](auto& r) { relay_.OpenRoute(now, uplink, r); });
     case kPull:
       return With<CopyCommand>(bytes, [&](auto& c) { bulk_.copies.Pull(uplink, c); });
     case kPush:
@@ -153,7 +153,7 @@ uint64_t RecordDispatcher::Drain(Instant now, Uplink& uplink, uint64_t budget) {
       return With<LeaseRecallMessage>(bytes,
                                       [&](auto& m) { bulk_.by_read.OnLeaseRecall(peer, m); });
     case kRails:
-      return With<RailsMessage>(bytes, [&](auto& /*m*/) { bulk_.rails.OnRails(peer, bytes); });
+      return With<RailsMessage>(bytes, [&](auto& m) { bulk_.rails.OnRails(peer, m, bytes); });
     case kAtomic:
       return With<AtomicMessage>(
           bytes, [&](auto& m) { bulk_.incoming_atomics.OnRequest(peer, m, bytes); });
@@ -179,7 +179,7 @@ void MessageDispatcher::OnMessage(PeerGateway& peer, const SplitBytes& message) 
 }
 
 void MessageDispatcher::OnGone(PeerGateway& peer, const GoneMessage& message) {
-  bulk_.incoming_atomics.sessions().Forget(peer.fabric().id, {peer.address(), message.source});
+  bulk_.incoming_atomics.sessions().Forget(peer.fabric().id, peer.address(), message.source);
   relay_.OnGone(peer, message);
 }
 

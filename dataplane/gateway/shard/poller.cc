@@ -24,15 +24,15 @@ void Poller::Run(Duration spin_time) {
   while (!exiting_) {
     if (calls_.has_calls()) {
       calls_.RunCalls();
-      Tick(busy_time_);
+      Tick(stats_.busy_time);
     }
     if (shard_.Poll(now_) > 0) {
       idler.HandOverIfIdle();
       idler.OnWork();
-      Tick(busy_time_);
-      if (idler.YieldIfDue(now_)) Tick(spin_time_);
+      Tick(stats_.busy_time);
+      if (idler.YieldIfDue(now_)) Tick(stats_.spin_time);
     } else if (shard_.saw_traffic() && idler.OnIdle()) {
-      Tick(spin_time_);
+      Tick(stats_.spin_time);
     } else if (!exiting_) {
       Sleep();
       idler.OnWork();
@@ -44,14 +44,14 @@ void Poller::Sleep() {
   const Instant deadline = shard_.NextDeadline();
   sources_ = {{.fd = calls_.wait_descriptor(), .events = POLLIN}};
   const bool ready = deadline > now_ && shard_.PrepareToSleep(sources_);
-  Tick(spin_time_);
+  Tick(stats_.spin_time);
   if (!ready || deadline <= now_) return;
 
   const auto span = std::lldiv((deadline - now_).count(), std::nano::den);
   const timespec timeout{.tv_sec = span.quot, .tv_nsec = span.rem};
   ppoll(sources_.data(), sources_.size(), deadline == kNever ? nullptr : &timeout, nullptr);
-  Tick(sleep_time_);
-  ++sleeps_;
+  Tick(stats_.sleep_time);
+  ++stats_.sleeps;
   if (sources_.front().revents != 0) calls_.ClearWakeups();
   shard_.OnWoken(now_, sources_);
 }
@@ -59,13 +59,6 @@ void Poller::Sleep() {
 void Poller::Tick(Duration& account) {
   const Instant now = Now();
   account += now - std::exchange(now_, now);
-}
-
-void Poller::FillStats(NodeStats& stats) const {
-  stats.busy_time = busy_time_;
-  stats.spin_time = spin_time_;
-  stats.sleep_time = sleep_time_;
-  stats.sleeps = sleeps_;
 }
 
 }  // namespace weft::gateway

@@ -23,7 +23,7 @@ class Poller {
 
   // Only calls that run on the poller may use these two.
   void Exit() { exiting_ = true; }
-  void FillStats(NodeStats& stats) const;
+  const PollerStats& stats() const { return stats_; }
 
  private:
   void Sleep();
@@ -35,10 +35,7 @@ class Poller {
   std::vector<pollfd> sources_;
   bool exiting_ = false;
   Instant now_;
-  Duration busy_time_{};
-  Duration spin_time_{};
-  Duration sleep_time_{};
-  uint64_t sleeps_ = 0;
+  PollerStats stats_;
 };
 
 }  // namespace weft::gateway

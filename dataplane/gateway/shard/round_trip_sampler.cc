@@ -6,7 +6,7 @@ namespace {
 // The other node that the endpoint last dealt with, if that is connected.
 PeerGateway* CurrentPeerOf(Uplink& uplink) {
   const Route* route = uplink.routes().last_used();
-  return route != nullptr && route->peer.up() && !route->peer.is_local() ? &route->peer : nullptr;
+  return route != nullptr && route->peer.up() && !route->peer.is_on_node() ? &route->peer : nullptr;
 }
 
 }  // namespace

@@ -7,34 +7,36 @@
 
 namespace weft::gateway {
 
-Shard::Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, SharedState& shared)
+Shard::Shard(UdpLink& link, const ShardPlace& place, UniqueFd epoll, SharedState& shared,
+             CallQueue& calls)
     : shared_(shared),
-      room_(shared.shares.sent()),
-      uplinks_(std::move(epoll), shared.shares),
-      messages_(shared.shares, relay_, bulk_),
-      peers_(link, own_address, messages_, shared.events),
-      deliveries_(uplinks_, peers_, shared.shares, room_, shared.events),
+      shares_(shared.budgets, place.index),
+      regions_(shared.events, shares_),
+      pins_(shared.pins, calls),
+      room_(shares_.sent()),
+      uplinks_(std::move(epoll), shares_),
+      messages_(shares_, relay_, bulk_),
+      peers_(link, place, messages_, shared.events),
+      deliveries_(uplinks_, peers_, shares_, room_, shared.events),
       waiting_senders_(uplinks_, peers_),
       forwarder_(room_, deliveries_),
       relay_(uplinks_, peers_, forwarder_, deliveries_, waiting_senders_),
-      bulk_(uplinks_, peers_, shared.regions, shared.pins, shared.shares, shared.events,
-            own_address, link.receive_capacity()),
-      records_(shared.shares.sent(), forwarder_, relay_, bulk_),
-      round_trips_(uplinks_, shared.shares.sent(), bulk_.pings) {}
+      bulk_(uplinks_, peers_, regions_, pins_, shares_, shared, calls, link.receive_capacity()),
+      records_(shares_.sent(), forwarder_, relay_, bulk_),
+      round_trips_(uplinks_, shares_.sent(), bulk_.pings) {}
 
 size_t Shard::Poll(Instant now) {
   if (!connected()) return PollReads(now);
-  ShareTable& shares = shared_.shares;
   messages_.SetTime(now);
   size_t work = peers_.Receive(now);
   if (phase_ == Phase::kServing) work += PollUplinks(now);
   deliveries_.Poll(now);
   work += waiting_senders_.Poll(now);
   room_.Poll();
-  work += shares.sent().Poll(now) + shares.pulled().Poll(now);
+  work += shares_.sent().Poll(now) + shares_.pulled().Poll(now);
   work += PollReads(now);
   work += peers_.Poll(now);
-  work += shares.local().Poll(now);
+  work += shares_.local().Poll(now);
   work += bulk_.Poll(now);
   if (phase_ == Phase::kFlushing) FinishStopping(now);
   uplinks_.RingLibraries();
@@ -65,22 +67,21 @@ size_t Shard::PollUplinks(Instant now) {
 
 // This goes on in every phase, because removals wait for the devices.
 size_t Shard::PollReads(Instant now) {
-  shared_.pins.Poll(now);
+  pins_.Poll(now);
   return bulk_.PollReads(now);
 }
 
 Instant Shard::NextDeadline() {
-  const Instant of_reads = std::min(shared_.pins.NextDeadline(), bulk_.NextReadDeadline());
+  const Instant of_reads = std::min(pins_.NextDeadline(), bulk_.NextReadDeadline());
   if (!connected()) return of_reads;
-  return std::min({of_reads, peers_.NextDeadline(), bulk_.NextDeadline(),
-                   shared_.shares.NextDeadline(), deliveries_.NextDeadline(),
-                   waiting_senders_.NextDeadline(), room_.NextDeadline(), flush_deadline_});
+  return std::min({of_reads, peers_.NextDeadline(), bulk_.NextDeadline(), shares_.NextDeadline(),
+                   deliveries_.NextDeadline(), waiting_senders_.NextDeadline(),
+                   room_.NextDeadline(), flush_deadline_});
 }
 
 // The links stay out of the doorbells' epoll set, where every datagram would cost a callback.
 bool Shard::PrepareToSleep(std::vector<pollfd>& sources) {
-  return bulk_.PrepareToSleep(sources) &&
-         (!connected() || peers_.links().PrepareToSleep(sources)) &&
+  return bulk_.PrepareToSleep(sources) && (!connected() || peers_.PrepareToSleep(sources)) &&
          (phase_ != Phase::kServing || uplinks_.PrepareToSleep(sources));
 }
 
@@ -115,13 +116,13 @@ void Shard::FinishStopping(Instant now) {
   peers_.SayRestarting(now);
   // Libraries take a gateway that has gone for one that touches no memory, so no lease may outlast
   // it.
-  shared_.pins.RevokeWhere([](const Pins::Pin& pin) { return pin.for_peers; },
-                           WhenReleased(std::exchange(on_stopped_, nullptr)));
+  pins_.RevokeWhere([](const Pin::Terms& pin) { return pin.for_peers; },
+                    WhenReleased(std::exchange(on_stopped_, nullptr)));
 }
 
 void Shard::ReleaseDevices(const Pending& pending) {
   bulk_.StopReading();
-  shared_.pins.RevokeWhere([](const Pins::Pin& /*pin*/) { return true; }, pending);
+  pins_.RevokeWhere([](const Pin::Terms& /*pin*/) { return true; }, pending);
 }
 
 Status Shard::AddEndpoint(Instant now, std::unique_ptr<Uplink>& uplink) {
@@ -143,13 +144,13 @@ std::unique_ptr<Uplink> Shard::RemoveEndpoint(Instant now, EndpointId id, const 
   if (uplink == nullptr) return nullptr;
   // The last records are charged, so that closing endpoints is no way around a cap.
   if (const uint64_t bytes = connected() ? records_.DrainAll(now, *uplink) : 0; bytes != 0) {
-    shared_.shares.sent().Charge(now, *uplink->share(), bytes);
+    shares_.sent().Charge(now, *uplink->share(), bytes);
   }
   uplink->CountReceivedRecords();
   Retire(now, *uplink);
   bulk_.AwaitReadsOf(id, pending);
-  shared_.pins.RevokeWhere(
-      [&](const Pins::Pin& pin) { return uplink->staging().Uses(*pin.mapping); }, pending);
+  pins_.RevokeWhere([&](const Pin::Terms& pin) { return uplink->staging().Uses(*pin.mapping); },
+                    pending);
   return uplinks_.Remove(*uplink);
 }
 
@@ -159,37 +160,51 @@ void Shard::Retire(Instant now, Uplink& uplink) {
   // A gateway that has stopped has saved the outbox for the next one instead.
   if (phase_ != Phase::kStopped) deliveries_.Inherit(uplink);
   if (const uint64_t bytes = relay_.Retire(uplink); bytes != 0) {
-    shared_.shares.sent().Charge(now, *uplink.share(), bytes);
+    shares_.sent().Charge(now, *uplink.share(), bytes);
   }
 }
 
+Status Shard::AddRegion(Instant now, const RegionConfig& config, const FaultFlag& faulted) {
+  WEFT_RETURN_IF_ERROR(regions_.Add(config, faulted));
+  if (connected()) bulk_.early_pins.OnRegion(now, *regions_.Find(config.write_key));
+  return {};
+}
+
 std::shared_ptr<ServedRegion> Shard::RemoveRegion(RegionKey write_key, const Pending& pending) {
-  std::shared_ptr<ServedRegion> region = shared_.regions.Remove(write_key);
+  std::shared_ptr<ServedRegion> region = regions_.Remove(write_key);
   if (region == nullptr || !region->memory.mapped()) return region;
   bulk_.by_read.Withdraw(region->memory, ErrorCode::kInvalidKey, pending);
-  shared_.pins.RevokeWhere(
-      [&](const Pins::Pin& pin) { return pin.mapping == region->memory.mapping(); }, pending);
+  pins_.RevokeWhere(
+      [&](const Pin::Terms& pin) { return pin.mapping == region->memory.mapping().get(); },
+      pending);
   return region;
 }
 
-void Shard::SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending) {
-  const ServedRegion* region = shared_.regions.SetReadable(write_key, readable);
-  if (region == nullptr || readable || !region->memory.mapped()) return;
+void Shard::SetRegionReadable(Instant now, RegionKey write_key, bool readable,
+                              const Pending& pending) {
+  const ServedRegion* region = regions_.SetReadable(write_key, readable);
+  if (region == nullptr || !region->memory.mapped()) return;
+  if (readable) {
+    if (connected()) bulk_.early_pins.OnRegion(now, *region);
+    return;
+  }
   bulk_.by_read.Withdraw(region->memory, ErrorCode::kDataLoss, pending);
-  shared_.pins.RevokeWhere(
-      [&](const Pins::Pin& pin) { return pin.for_peers && pin.mapping == region->config.mapping; },
+  pins_.RevokeWhere(
+      [&](const Pin::Terms& pin) {
+        return pin.for_peers && pin.mapping == region->config.mapping.get();
+      },
       pending);
 }
 
 void Shard::RemoveFabric(Instant now, FabricId fabric, const Pending& pending) {
   peers_.RemoveFabric(now, fabric);
   bulk_.ForgetFabric(fabric);
-  shared_.pins.RevokeWhere([&](const Pins::Pin& pin) { return pin.fabric_id == fabric; }, pending);
+  pins_.RevokeWhere([&](const Pin::Terms& pin) { return pin.fabric_id == fabric; }, pending);
 }
 
 void Shard::SetShare(const ShareConfig& share) {
-  const bool paced = shared_.shares.LimitsAnyOf(share.fabric);
-  shared_.shares.Set(share);
+  const bool paced = shares_.LimitsAnyOf(share.fabric);
+  shares_.Set(share);
   if (share.domain.empty()) {
     const double weight = std::clamp(share.weight, 1U, ShareConfig::kMaxWeight);
     peers_.SetWeight(share.fabric, weight / ShareConfig::kDefaultWeight);
@@ -198,38 +213,39 @@ void Shard::SetShare(const ShareConfig& share) {
 }
 
 void Shard::RemoveShare(FabricId fabric, const std::string& domain) {
-  const bool paced = shared_.shares.LimitsAnyOf(fabric);
-  shared_.shares.Remove(fabric, domain);
+  const bool paced = shares_.LimitsAnyOf(fabric);
+  shares_.Remove(fabric, domain);
   if (domain.empty()) peers_.SetWeight(fabric, 1);
   AnnouncePacing(fabric, paced);
 }
 
 void Shard::AnnouncePacing(FabricId fabric, bool paced_before) {
-  if (shared_.shares.LimitsAnyOf(fabric) == paced_before) return;
+  if (shares_.LimitsAnyOf(fabric) == paced_before) return;
   for (const auto& [serial, peer] : peers_.all()) {
     if (peer->fabric().id == fabric) PullSources::AnnouncePacing(*peer, !paced_before);
   }
 }
 
-Result<PeerGateway*> Shard::Reach(FabricId fabric, const IpPort& address) {
+Result<PeerGateway*> Shard::Reach(FabricId fabric, const RouteAddress& address) {
   if (phase_ == Phase::kServing) return peers_.FindOrAdd(fabric, address);
   return phase_ == Phase::kStarting
              ? Status(ErrorCode::kTryAgain, "this gateway is starting")
              : Status(ErrorCode::kGatewayUnavailable, "this gateway is stopping");
 }
 
-Result<RemoteGateway*> Shard::ReachRemote(FabricId fabric, const IpPort& address) {
+Result<RemoteGateway*> Shard::ReachRemote(FabricId fabric, const RouteAddress& address) {
   WEFT_ASSIGN_OR_RETURN(PeerGateway * peer, Reach(fabric, address));
-  if (peer->is_local()) return Status(ErrorCode::kInvalidArgument, "it is this gateway");
+  if (peer->is_loopback()) return Status(ErrorCode::kInvalidArgument, "it is this gateway");
   return peer->remote();
 }
 
-Result<HandshakeOffer> Shard::OfferHandshake(FabricId fabric, const IpPort& address) {
+Result<HandshakeOffer> Shard::OfferHandshake(FabricId fabric, const RouteAddress& address) {
   WEFT_ASSIGN_OR_RETURN(RemoteGateway * peer, ReachRemote(fabric, address));
   return peer->OfferHandshake();
 }
 
-Result<HandshakeAnswer> Shard::AnswerHandshake(Instant now, FabricId fabric, const IpPort& address,
+Result<HandshakeAnswer> Shard::AnswerHandshake(Instant now, FabricId fabric,
+                                               const RouteAddress& address,
                                                const HandshakeOffer& offer,
                                                const PreparedPaths& paths) {
   if (phase_ != Phase::kServing) return Status(ErrorCode::kTryAgain, "it is starting or stopping");
@@ -237,7 +253,7 @@ Result<HandshakeAnswer> Shard::AnswerHandshake(Instant now, FabricId fabric, con
   return peer->AnswerHandshake(now, offer, paths);
 }
 
-void Shard::FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
+void Shard::FinishHandshake(Instant now, FabricId fabric, const RouteAddress& address,
                             const HandshakeOffer& offer, const HandshakeAnswer& answer,
                             const PreparedPaths& paths) {
   RemoteGateway* peer = peers_.FindRemote(fabric, address);
@@ -246,15 +262,13 @@ void Shard::FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
   }
 }
 
-void Shard::FailDial(Instant now, FabricId fabric, const IpPort& address, const Status& cause,
+void Shard::FailDial(Instant now, FabricId fabric, const RouteAddress& address, const Status& cause,
                      bool refused) {
   if (RemoteGateway* peer = peers_.FindRemote(fabric, address)) peer->FailDial(now, cause, refused);
 }
 
 void Shard::FillStats(NodeStats& stats) const {
-  stats.shares = shared_.shares.stats();
-  stats.registered_bytes = shared_.pins.registered_bytes();
-  stats.registration_failures = shared_.pins.failures();
+  stats.shares = shares_.stats();
   bulk_.FillStats(stats);
 }
 

@@ -32,7 +32,8 @@ class Shard {
   enum class Phase : uint8_t { kStarting, kServing, kFlushing, kStopped };
 
   // `epoll` is an empty epoll set, which comes to watch the endpoints' doorbells.
-  Shard(UdpLink& link, const IpPort& own_address, UniqueFd epoll, SharedState& shared);
+  Shard(UdpLink& link, const ShardPlace& place, UniqueFd epoll, SharedState& shared,
+        CallQueue& calls);
 
   // Makes one pass, and returns the work done, so that the caller alone decides when to idle.
   size_t Poll(Instant now);
@@ -54,31 +55,35 @@ class Shard {
 
   // Leaves `uplink` with the caller if it fails.
   Status AddEndpoint(Instant now, std::unique_ptr<Uplink>& uplink);
+  Status AddRegion(Instant now, const RegionConfig& config,
+                   const FaultFlag& faulted = std::make_shared<std::atomic<bool>>());
   // Each removal keeps `pending` until no device touches that memory any more.
   std::unique_ptr<Uplink> RemoveEndpoint(Instant now, EndpointId id, const Pending& pending);
   std::shared_ptr<ServedRegion> RemoveRegion(RegionKey write_key, const Pending& pending);
   void RemoveFabric(Instant now, FabricId fabric, const Pending& pending);
   // Keeps `pending` until no device reads an unreadable region, or writes it for an earlier pull.
-  void SetRegionReadable(RegionKey write_key, bool readable, const Pending& pending);
+  void SetRegionReadable(Instant now, RegionKey write_key, bool readable, const Pending& pending);
   void SetShare(const ShareConfig& share);
   void RemoveShare(FabricId fabric, const std::string& domain);
 
   // Finds or adds the peer, unless the shard is starting or stopping.
-  Result<PeerGateway*> Reach(FabricId fabric, const IpPort& address);
+  Result<PeerGateway*> Reach(FabricId fabric, const RouteAddress& address);
   // These are the steps of a handshake, which Node describes.
-  Result<HandshakeOffer> OfferHandshake(FabricId fabric, const IpPort& address);
-  Result<HandshakeAnswer> AnswerHandshake(Instant now, FabricId fabric, const IpPort& address,
+  Result<HandshakeOffer> OfferHandshake(FabricId fabric, const RouteAddress& address);
+  Result<HandshakeAnswer> AnswerHandshake(Instant now, FabricId fabric, const RouteAddress& address,
                                           const HandshakeOffer& offer, const PreparedPaths& paths);
-  void FinishHandshake(Instant now, FabricId fabric, const IpPort& address,
+  void FinishHandshake(Instant now, FabricId fabric, const RouteAddress& address,
                        const HandshakeOffer& offer, const HandshakeAnswer& answer,
                        const PreparedPaths& paths);
-  void FailDial(Instant now, FabricId fabric, const IpPort& address, const Status& cause,
+  void FailDial(Instant now, FabricId fabric, const RouteAddress& address, const Status& cause,
                 bool refused);
 
-  // Leaves out the lists of links, peers and endpoints, which may be too long for one call.
+  // Leaves out what the node counts, and the lists of peers and endpoints, which may be too long
+  // for one call.
   void FillStats(NodeStats& stats) const;
 
-  SharedState& shared() { return shared_; }
+  ShareTable& shares() { return shares_; }
+  RegionTable& regions() { return regions_; }
   UplinkTable& uplinks() { return uplinks_; }
   PeerTable& peers() { return peers_; }
   OutboxDeliveries& deliveries() { return deliveries_; }
@@ -87,7 +92,7 @@ class Shard {
 
  private:
   bool connected() const { return phase_ == Phase::kServing || phase_ == Phase::kFlushing; }
-  Result<RemoteGateway*> ReachRemote(FabricId fabric, const IpPort& address);
+  Result<RemoteGateway*> ReachRemote(FabricId fabric, const RouteAddress& address);
   size_t PollUplinks(Instant now);
   size_t PollReads(Instant now);
   void FinishStopping(Instant now);
@@ -96,6 +101,9 @@ class Shard {
   void AnnouncePacing(FabricId fabric, bool paced_before);
 
   SharedState& shared_;
+  ShareTable shares_;
+  RegionTable regions_;
+  Pins pins_;
   RoomQueue room_;
   UplinkTable uplinks_;
   MessageDispatcher messages_;

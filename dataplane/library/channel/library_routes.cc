@@ -9,16 +9,31 @@ namespace weft {
 
 Status TooManyRoutes() {
   return {ErrorCode::kResourceExhausted,
-          Concat("an endpoint talks to ", kMaxRoutes, " gateways at most")};
+          Concat("an endpoint talks to ", kMaxRoutes, " shards of gateways at most")};
 }
 
-LibraryRoute* LibraryRoutes::FindOrAdd(const IpPort& gateway) {
-  if (const auto known = routes_.find(gateway); known != routes_.end()) return &known->second;
+LibraryRoute* LibraryRoutes::FindOrAdd(const IpPort& gateway, ShardNumber shard) {
+  const std::pair key(gateway, shard);
+  if (const auto known = routes_.find(key); known != routes_.end()) return &known->second;
   if (routes_.size() >= kMaxRoutes) return nullptr;
   if (routes_.empty()) RingPages(layout_).AllocateRest(fd_);
-  LibraryRoute& route = routes_[gateway];
+  LibraryRoute& route = routes_[key];
   route.gateway = gateway;
+  route.shard = shard;
   return &route;
+}
+
+LibraryRoute* LibraryRoutes::ToRegionsOf(const IpPort& gateway, ShardNumber preferred) {
+  if (last_for_regions_ != nullptr && last_for_regions_->gateway == gateway) {
+    return last_for_regions_;
+  }
+  for (auto at = routes_.lower_bound({gateway, 0});
+       at != routes_.end() && at->first.first == gateway; ++at) {
+    if (at->second.for_regions) return last_for_regions_ = &at->second;
+  }
+  last_for_regions_ = FindOrAdd(gateway, preferred);
+  if (last_for_regions_ != nullptr) last_for_regions_->for_regions = true;
+  return last_for_regions_;
 }
 
 LibraryRoute* LibraryRoutes::FindUp(RouteId id) const {
@@ -48,7 +63,8 @@ void LibraryRoutes::Open(LibraryRoute& route) {
 size_t LibraryRoutes::WriteRequests(RingWriter& ring) {
   size_t written = 0;
   for (; !to_request_.empty(); to_request_.PopFront(), ++written) {
-    if (!ring.Write(UplinkKind::kOpenRoute, RouteRequest{to_request_.first()->gateway})) break;
+    const LibraryRoute& route = *to_request_.first();
+    if (!ring.Write(UplinkKind::kOpenRoute, RouteRequest{route.gateway, route.shard})) break;
   }
   return written;
 }
@@ -85,7 +101,7 @@ void LibraryRoutes::SetFailed(LibraryRoute& route) {
 
 void LibraryRoutes::OnGatewayChanged(bool connected) {
   connected_ = connected;
-  for (auto& [gateway, route] : routes_) {
+  for (auto& [key, route] : routes_) {
     ForgetId(route);
     to_request_.Exclude(route);
     if (connected && route.requested) to_request_.PushBack(route);

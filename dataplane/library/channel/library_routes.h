@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/ip_port.h"
@@ -15,10 +16,12 @@ namespace weft {
 
 class RemoteChannel;
 
-// An endpoint's use of one gateway, across any number of connections to it.
+// An endpoint's use of one shard of a gateway, across any number of connections to it.
 struct LibraryRoute {
   IpPort gateway;
-  RouteId id = 0;  // 0 while it is down.
+  ShardNumber shard = 0;
+  bool for_regions = false;  // It carries all that goes to the regions of its gateway.
+  RouteId id = 0;            // 0 while it is down.
   Transport transport = Transport::kNone;
   Duration round_trip{};   // The shortest that the gateway has seen, or 0.
   bool requested = false;  // Our gateway is dialling, or is about to be asked to.
@@ -36,10 +39,13 @@ class LibraryRoutes {
   LibraryRoutes(UplinkLayout layout, int fd) : layout_(layout), fd_(fd) {}
 
   // Null once there are kMaxRoutes. A route lasts as long as the table.
-  LibraryRoute* FindOrAdd(const IpPort& gateway);
+  LibraryRoute* FindOrAdd(const IpPort& gateway, ShardNumber shard);
+  // Any shard serves a region, but one route keeps the accesses in order. So only the first
+  // call for a gateway heeds `preferred`.
+  LibraryRoute* ToRegionsOf(const IpPort& gateway, ShardNumber preferred);
   // Null unless the route with this id is up.
   LibraryRoute* FindUp(RouteId id) const;
-  std::map<IpPort, LibraryRoute>& all() { return routes_; }
+  auto& all() { return routes_; }
 
   // Null if the route is not up, or has no channel to that endpoint.
   RemoteChannel* FindChannel(RouteId route, EndpointId peer) {
@@ -76,9 +82,10 @@ class LibraryRoutes {
 
   List<LibraryRoute, &LibraryRoute::request_links> to_request_;
   Found last_;  // Records come in runs from one peer.
+  LibraryRoute* last_for_regions_ = nullptr;
   const UplinkLayout layout_;
   const int fd_;
-  std::map<IpPort, LibraryRoute> routes_;
+  std::map<std::pair<IpPort, ShardNumber>, LibraryRoute> routes_;
   std::unordered_map<RouteId, LibraryRoute*> up_;
   bool connected_ = false;
 };

@@ -97,7 +97,8 @@ RemoteChannel* UplinkReader::FindOrOpenChannel(UplinkListener& listener,
 
 void UplinkReader::OnRouteNotice(UplinkListener& listener, UplinkKind kind, ConstBytes payload) {
   RouteNotice notice;
-  LibraryRoute* route = Take(payload, notice) ? routes_.FindOrAdd(notice.gateway) : nullptr;
+  if (!Take(payload, notice)) return;
+  LibraryRoute* route = routes_.FindOrAdd(notice.gateway, notice.shard);
   if (route == nullptr) return;
   if (kind == UplinkKind::kRouteDown) {
     routes_.SetDown(*route);
@@ -139,7 +140,7 @@ std::optional<Instant> UplinkReader::AwaitGateway(UplinkListener& listener, Inst
   if (seen != gateways_seen_) return now;
   if (routes_.connected()) OnGatewayChanged(listener, false);
   if (now < deadline) return deadline;
-  for (auto& [gateway, route] : routes_.all()) {
+  for (auto& [key, route] : routes_.all()) {
     if (route.requested) FailRoute(listener, route, GatewayGone());
   }
   return std::nullopt;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "dataplane/base/check.h"
+#include "dataplane/base/cpus.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/base/warning.h"
@@ -213,7 +214,8 @@ Result<PrivateFd> Attachment::CreateMemory(const char* name, uint64_t size) {
 }
 
 Result<attach::OpenEndpoint::Reply> Attachment::OpenEndpoint(
-    const attach::OpenEndpoint& request, const std::shared_ptr<EndpointFiles>& files) {
+    attach::OpenEndpoint request, const std::shared_ptr<EndpointFiles>& files) {
+  if (const std::optional<unsigned> node = ConfiningNumaNode()) request.numa_hint = *node + 1;
   const auto adopt = [this, files](const attach::OpenEndpoint::Reply& reply, bool wanted) {
     if (wanted) {
       endpoints_[reply.id] = {LastPart(reply.name), files};

@@ -45,7 +45,7 @@ class Attachment {
 
   // A sealed memfd without pages, of any size whatever the program's `ulimit -f`.
   Result<PrivateFd> CreateMemory(const char* name, uint64_t size);
-  Result<attach::OpenEndpoint::Reply> OpenEndpoint(const attach::OpenEndpoint& request,
+  Result<attach::OpenEndpoint::Reply> OpenEndpoint(attach::OpenEndpoint request,
                                                    const std::shared_ptr<EndpointFiles>& files);
   // By its return, no gateway touches the endpoint's memory, unless it says otherwise.
   Status CloseEndpoint(EndpointId id);

@@ -16,7 +16,7 @@ EndpointParts::EndpointParts(EndpointSettings given_settings, EndpointResources 
 Status EndpointParts::Connect(PeerState& peer, bool direct) {
   const EndpointId id = peer.address.endpoint;
   if (!direct) {
-    LibraryRoute* route = routes.FindOrAdd(peer.address.gateway);
+    LibraryRoute* route = routes.FindOrAdd(peer.address.gateway, ShardOf(peer.address.endpoint));
     if (route == nullptr) return TooManyRoutes();
     peer.channel = std::make_unique<RemoteChannel>(peer, id, *route, routes, uplink_writer, credits,
                                                    RemoteChannel::Self{settings.name, statistics});

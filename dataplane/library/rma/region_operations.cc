@@ -51,6 +51,8 @@ Status GatewayFailure(ErrorCode code, bool grant) {
               grant ? "the grant's rights forbid it" : "the region's access policy forbids it"};
     case ErrorCode::kInvalidArgument:
       return {code, "the range is not aligned to the atomic's elements"};
+    case ErrorCode::kNotSupported:
+      return {code, "its source and its destination overlap, and two pollers serve its endpoints"};
     case ErrorCode::kDataLoss:
       if (!grant) return RegionNotWhole();
       return {code, "the region was filled since the grant was made, or has lost its memory"};
@@ -129,7 +131,9 @@ std::optional<EarlyNotice> RegionOperations::EarlyNoticeOf(const Op& op) const {
     return std::nullopt;
   }
   const PeerState& peer = *peers_.Find(op.peer);
-  if (peer.local != nullptr || !(peer.address.gateway == op.rma->route->gateway)) {
+  const LibraryRoute& route = *op.rma->route;
+  if (peer.local != nullptr || peer.address.gateway != route.gateway ||
+      ShardOf(peer.address.endpoint) != route.shard) {
     return std::nullopt;
   }
   return EarlyNotice{.target = peer.address.endpoint,

@@ -158,7 +158,7 @@ bool RmaCalls::TryCopyAtOnce(Operation operation, const RmaTarget& target, Mutab
   const Binding& binding = bindings_.Of(operation);
   const bool report = binding.Reports(options.report, false);
   const uint64_t offset = target.ranges[0].address;
-  if (!region.memory.mapped() || region.fabric != fabric_ ||
+  if (!region.memory.mapped() || region.fabric != own_address_.fabric ||
       !RangeFits(offset, buffer.size(), region.size) ||
       !operations_.HasSendRoom(bindings_, binding, report, 0)) {
     return false;
@@ -223,7 +223,7 @@ Status RmaCalls::Check(Operation operation, const RmaTarget& target, uint64_t si
     WEFT_ASSIGN_OR_RETURN(extent, CheckStride(operation, *target.stride, size));
   }
   if (target.region != nullptr) {
-    if (const RegionHandle& region = **target.region; region.fabric != fabric_) {
+    if (const RegionHandle& region = **target.region; region.fabric != own_address_.fabric) {
       return {ErrorCode::kPermissionDenied,
               Concat(region.name, " belongs to another fabric than ", endpoint_name_)};
     }
@@ -231,6 +231,19 @@ Status RmaCalls::Check(Operation operation, const RmaTarget& target, uint64_t si
     if (options.notify == kAnyPeer) return {};
   }
   return peers_.CheckAlive(NamedPeer(target, options));
+}
+
+// Only the shard of the peer that a write notifies can tell it early. Within the node, our own
+// shard needs one copy fewer than any other.
+LibraryRoute* RmaCalls::RouteTo(const RegionHandle* region, const PeerState* peer) {
+  if (region == nullptr) {
+    return routes_.FindOrAdd(peer->address.gateway, ShardOf(peer->address.endpoint));
+  }
+  const EndpointAddress& own = own_address_;
+  const bool follows_peer =
+      peer != nullptr && peer->address.gateway == region->gateway && region->gateway != own.gateway;
+  return routes_.ToRegionsOf(region->gateway,
+                             ShardOf(follows_peer ? peer->address.endpoint : own.endpoint));
 }
 
 Result<Op*> RmaCalls::Make(Operation operation, const RmaTarget& target, uint64_t size,
@@ -245,11 +258,10 @@ Result<Op*> RmaCalls::Make(Operation operation, const RmaTarget& target, uint64_
                          "takes no more operations with data until it reads them"));
   }
   const RegionHandle* region = target.region != nullptr ? target.region->get() : nullptr;
-  const IpPort& gateway = region != nullptr ? region->gateway : peer->address.gateway;
   const OpRma::Way way = ChooseWay(target);
-  LibraryRoute* route = way == OpRma::Way::kGateway ? routes_.FindOrAdd(gateway) : nullptr;
+  LibraryRoute* route = way == OpRma::Way::kGateway ? RouteTo(region, peer) : nullptr;
   if (way == OpRma::Way::kGateway && route == nullptr) return TooManyRoutes();
-  OrderScope* node = region != nullptr ? &ordering_.OfNode(gateway) : nullptr;
+  OrderScope* node = region != nullptr ? &ordering_.OfNode(region->gateway) : nullptr;
   const Binding& binding = bindings_.Of(operation);
   const bool unheard = IsUnheard(operation, options);
   const bool report = binding.Reports(options.report, unheard);

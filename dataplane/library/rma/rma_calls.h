@@ -36,7 +36,7 @@ class RmaCalls {
   RmaCalls(const EndpointSettings& settings, const Bindings& bindings, const Permits& permits,
            Operations& operations, Peers& peers, Ordering& ordering, Reports& reports,
            LibraryRoutes& routes)
-      : fabric_(settings.address.fabric),
+      : own_address_(settings.address),
         endpoint_name_(settings.name),
         bindings_(bindings),
         permits_(permits),
@@ -60,11 +60,12 @@ class RmaCalls {
  private:
   Status Check(Operation operation, const RmaTarget& target, uint64_t size, AtomicSpec spec,
                const RmaOptions& options);
+  LibraryRoute* RouteTo(const RegionHandle* region, const PeerState* peer);
   // Makes all of the operation but its local buffers.
   Result<Op*> Make(Operation operation, const RmaTarget& target, uint64_t size, AtomicSpec spec,
                    const RmaOptions& options);
 
-  const FabricId fabric_;
+  const EndpointAddress own_address_;
   const std::string_view endpoint_name_;
   const Bindings& bindings_;
   const Permits& permits_;

@@ -1,5 +1,7 @@
 #include "dataplane/link/rdma/background.h"
 
+#include <array>
+#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -19,10 +21,19 @@ JobGroup& Jobs() {
   return *kJobs;
 }
 
+JobGroup& Preparations() {
+  static auto* const kJobs = [] {
+    std::atexit([] { Preparations().Close(); });
+    return new JobGroup;
+  }();
+  return *kJobs;
+}
+
 }  // namespace
 
 Status StartBackground() {
   Jobs();
+  Preparations();
   return StartExecutor();
 }
 
@@ -36,6 +47,29 @@ void RunInBackground(std::function<void()> job, Duration delay, TenantId tenant)
     SleepFor(delay);
     RunInBackground(std::move(job), Duration::zero(), tenant);
   });
+}
+
+void PrepareInBackground(TenantId tenant, std::function<void()> job) {
+  Preparations().PostInOrder(tenant, JobKind::kSlow, std::move(job));
+}
+
+void AwaitRdmaPreparations() { Preparations().AwaitIdle(); }
+
+RailOutcome OnRails(TenantId tenant, RailMask rails, const std::function<Status(size_t)>& command) {
+  std::array<Status, kMaxRails> results;
+  JobGroup jobs;
+  for (RailMask left = rails; left != 0; left &= left - 1) {
+    const size_t rail = std::countr_zero(left);
+    const auto run = [&, rail] { results[rail] = command(rail); };
+    std::has_single_bit(left) ? run() : static_cast<void>(jobs.Post(tenant, JobKind::kSlow, run));
+  }
+  jobs.AwaitIdle();
+  RailOutcome outcome;
+  for (size_t rail = 0; rail < kMaxRails; ++rail) {
+    if (HasRail(rails, rail) && results[rail].ok()) outcome.succeeded |= BitOf(rail);
+    if (outcome.failure.ok()) outcome.failure = std::move(results[rail]);
+  }
+  return outcome;
 }
 
 void AwaitRdmaCleanup() { Jobs().AwaitIdle(); }

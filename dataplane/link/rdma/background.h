@@ -6,6 +6,7 @@
 
 #include "dataplane/base/clock.h"
 #include "dataplane/base/executor.h"
+#include "dataplane/link/rdma/rail_address.h"
 
 namespace weft {
 
@@ -16,6 +17,16 @@ Status StartBackground();
 // most a few for each live object, which bounds their number.
 void RunInBackground(std::function<void()> job, Duration delay = Duration::zero(),
                      TenantId tenant = kNodeTenant);
+
+// Runs what nobody waits for, and what must not hold up a withdrawal.
+void PrepareInBackground(TenantId tenant, std::function<void()> job);
+
+struct RailOutcome {
+  RailMask succeeded = 0;
+  Status failure;  // That of the first rail that failed.
+};
+// Runs `command` for each of the rails, side by side as each has its own firmware, and waits.
+RailOutcome OnRails(TenantId tenant, RailMask rails, const std::function<Status(size_t)>& command);
 
 // Whoever drops the last reference leaves the destructor to the background.
 template <typename T>

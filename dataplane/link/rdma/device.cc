@@ -1,7 +1,6 @@
 #include "dataplane/link/rdma/device.h"
 
 #include <arpa/inet.h>
-#include <infiniband/efadv.h>
 #include <infiniband/verbs.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
 #include "dataplane/link/rdma/address_cache.h"
+#include "dataplane/link/rdma/efa_attributes.h"
 
 namespace weft {
 namespace {
@@ -53,18 +53,18 @@ Status ReadFirstGid(ibv_context* context, DeviceInfo& info) {
   return {};
 }
 
-Status DescribeEfa(ibv_context* context, const efadv_device_attr& efa, DeviceInfo& info) {
+Status DescribeEfa(ibv_context* context, const EfaDeviceAttributes& efa, DeviceInfo& info) {
   ibv_port_attr port{};
   if (const int error = ibv_query_port(context, info.port, &port); error != 0) {
     return SystemError("cannot query its port", error);
   }
   info.kind = DeviceKind::kEfa;
   info.max_datagram_size = std::min(port.max_msg_sz, kMaxEfaDatagramSize);
-  info.max_inline_size = efa.inline_buf_size;
-  info.max_send_depth = efa.max_sq_wr;
-  info.max_receive_depth = efa.max_rq_wr;
-  info.can_limit_rnr_retries = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0;
-  if ((efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0) {
+  info.max_inline_size = std::max(efa.inline_size, efa.wide_inline_size);
+  info.max_send_depth = efa.max_send_depth;
+  info.max_receive_depth = efa.max_receive_depth;
+  info.can_limit_rnr_retries = (efa.capabilities & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0;
+  if ((efa.capabilities & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0) {
     info.max_read_size = efa.max_rdma_size;
   }
   return ReadFirstGid(context, info);
@@ -108,8 +108,8 @@ Status Describe(ibv_context* context, DeviceInfo& info) {
     info.numa_node = node;
   }
 
-  efadv_device_attr efa{};
-  const int error = efadv_query_device(context, &efa, sizeof efa);
+  EfaDeviceAttributes efa;
+  const int error = efa.Query(context);
   if (error == 0) return DescribeEfa(context, efa, info);
   if (error == EOPNOTSUPP) return DescribeOther(context, device, info);
   return SystemError("cannot query its EFA attributes", error);
@@ -196,6 +196,8 @@ Discovery DiscoverRdmaDevices() {
     }
   }
   ibv_free_device_list(list);
+  std::ranges::stable_sort(found.devices, {},
+                           [](const auto& device) { return device->info().numa_node; });
   return found;
 }
 

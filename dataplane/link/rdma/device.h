@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "dataplane/base/statistic.h"
+#include "dataplane/base/clock.h"
 #include "dataplane/base/unique_fd.h"
 #include "weft/status.h"
 
@@ -63,16 +64,27 @@ struct DeviceInfo {
 // EFA's codes end at 18. The last counts all beyond.
 inline constexpr size_t kCountedVendorErrors = 20;
 
-// One device's work for all fabrics. The home poller writes them, and any thread may read them.
+// A count that several shards add to.
+class SharedStatistic {
+ public:
+  void Add(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  void Set(uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  uint64_t Get() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+};
+
+// One device's work for all fabrics.
 struct RailCounters {
-  Statistic reads;  // Pieces that arrived.
-  Statistic read_bytes;
-  Statistic reads_moved;  // Pieces that failed here and were posted again.
+  SharedStatistic reads;  // Pieces that arrived.
+  SharedStatistic read_bytes;
+  SharedStatistic reads_moved;  // Pieces that failed here and were posted again.
   // Failed work requests by EFA's vendor code. Other devices count at 0.
-  std::array<Statistic, kCountedVendorErrors> errors;
-  Statistic rnr_pauses;
-  Statistic rebuilds;
-  Statistic down;  // 1 from a failure of a queue pair or of a path until the rail next works.
+  std::array<SharedStatistic, kCountedVendorErrors> errors;
+  SharedStatistic rnr_pauses;
+  SharedStatistic rebuilds;
+  SharedStatistic down;  // 1 from a failure of a queue pair or a path until the rail next works.
 };
 
 // An open device. Any thread may use it.
@@ -90,7 +102,21 @@ class RdmaDevice {
   ibv_context* context() const { return context_; }
   AddressCache& address_cache() { return *address_cache_; }
 
+  // A shard calls this while it reads with one of its own devices, so that no other borrows it.
+  void NoteBusy(Instant now) {
+    if (IsLeftIdle(now + kBusyMemory / 2)) {
+      busy_until_.store(now + kBusyMemory, std::memory_order_relaxed);
+    }
+  }
+  bool IsLeftIdle(Instant now) const { return now >= busy_until_.load(std::memory_order_relaxed); }
+
+  std::atomic<uint32_t> borrowers = 0;  // The queue pairs that other shards have on it.
+  std::atomic<bool> refuses_low_latency = false;
+
  private:
+  static constexpr Duration kBusyMemory = std::chrono::milliseconds(10);
+
+  std::atomic<Instant> busy_until_;
   ibv_context* context_;
   DeviceInfo info_;
   UniqueFd file_;
@@ -106,7 +132,7 @@ struct UnusableDevice {
 };
 
 struct Discovery {
-  RdmaDevices devices;  // In the natural order of their names.
+  RdmaDevices devices;  // By NUMA node, and then in the natural order of their names.
   std::vector<UnusableDevice> unusable;
   std::string absence;  // Why the system lists no device at all, or empty.
 

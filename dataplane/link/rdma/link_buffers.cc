@@ -16,6 +16,8 @@ namespace {
 constexpr uint32_t kMinBuffers = kMaxBurstDatagrams;
 // The rest of the memlock limit is left to regions and other fabrics.
 constexpr uint64_t kShareOfMemlock = 4;
+// A device holds only so many pages in all, and counts a huge one once.
+constexpr uint64_t kHugePageBytes = 2 * kMiB;
 
 }  // namespace
 
@@ -37,7 +39,8 @@ Result<std::unique_ptr<LinkBuffers>> LinkBuffers::Create(std::shared_ptr<Protect
   buffers->buffer_size_ = RoundUp(buffers->receive_prefix_ + device.max_datagram_size, kCacheLine);
 
   const uint64_t budget =
-      std::min(MemlockLimit().value_or(UINT64_MAX) / kShareOfMemlock, device.max_registration_size);
+      std::min(MemlockLimit().value_or(UINT64_MAX) / kShareOfMemlock / options.links,
+               device.max_registration_size);
   while (buffers->size() > budget && buffers->Halve()) {
   }
   int error = buffers->MapAndRegister();
@@ -54,7 +57,8 @@ LinkBuffers::~LinkBuffers() {
 }
 
 uint64_t LinkBuffers::size() const {
-  return RoundUp(uint64_t{send_count_ + receive_count_} * buffer_size_, getpagesize());
+  const uint64_t bytes = uint64_t{send_count_ + receive_count_} * buffer_size_;
+  return RoundUp(bytes, bytes < kHugePageBytes ? getpagesize() : kHugePageBytes);
 }
 
 bool LinkBuffers::Halve() {
@@ -66,9 +70,14 @@ bool LinkBuffers::Halve() {
 
 // Returns 0 or an errno.
 int LinkBuffers::MapAndRegister() {
-  void* const memory =
-      mmap(nullptr, size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return errno;
+  auto* const spacious =
+      static_cast<std::byte*>(mmap(nullptr, size() + kHugePageBytes, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (spacious == MAP_FAILED) return errno;
+  const uint64_t before = -reinterpret_cast<uintptr_t>(spacious) % kHugePageBytes;
+  std::byte* const memory = spacious + before;
+  munmap(spacious, before);
+  munmap(memory + size(), kHugePageBytes - before);
   // On older kernels a fork would copy these pages on write, away from under the device.
   madvise(memory, size(), MADV_DONTFORK);
   madvise(memory, size(), MADV_HUGEPAGE);
@@ -78,7 +87,7 @@ int LinkBuffers::MapAndRegister() {
     munmap(memory, size());
     return error;
   }
-  memory_ = static_cast<std::byte*>(memory);
+  memory_ = memory;
   key_ = registered_->lkey;
   return 0;
 }

@@ -64,6 +64,16 @@ Status PinningError(std::string_view purpose, uint64_t bytes, int error) {
                    "short; put --region-dir on tmpfs or hugetlbfs")};
   }
   const std::optional<uint64_t> limit = SoftMemlockLimit();
+  if (error == EFAULT) {
+    return {ErrorCode::kNotSupported,
+            what +
+                ": Linux lets no device write to a file on a disk; keep regions in memory, by "
+                "giving --region-dir a tmpfs or a hugetlbfs"};
+  }
+  if (error == ENOMEM && !limit) {
+    return {ErrorCode::kResourceExhausted,
+            what + ": the device is out of registrations or pages; huge pages need fewer"};
+  }
   if ((error != ENOMEM && error != EPERM) || !limit) return SystemError(what, error);
   const uint64_t pinned = PinnedKiB();
   const uint64_t need = pinned + RoundUp(bytes, kKiB) / kKiB;
@@ -72,7 +82,8 @@ Status PinningError(std::string_view purpose, uint64_t bytes, int error) {
                  " KiB, and this needs at least ", need, " KiB with the ", pinned,
                  " KiB already pinned; raise it with `ulimit -l unlimited`, or with "
                  "LimitMEMLOCK=infinity on the gateway's or the container runtime's systemd unit",
-                 need * kKiB < *limit ? " (the device may instead be out of registrations)" : "")};
+                 need * kKiB < *limit ? " (the device may instead be out of registrations or pages)"
+                                      : "")};
 }
 
 Status CheckRailAddress(const DeviceInfo& ours, const RailAddress& peer) {

@@ -1,12 +1,12 @@
 #include "dataplane/link/rdma/queue_pair.h"
 
 #include <fcntl.h>
-#include <infiniband/efadv.h>
 
 #include "dataplane/base/check.h"
 #include "dataplane/base/random.h"
 #include "dataplane/base/system_error.h"
 #include "dataplane/base/text.h"
+#include "dataplane/link/rdma/efa_attributes.h"
 
 namespace weft {
 namespace {
@@ -55,7 +55,7 @@ Status QueuePair::Failure(std::string_view what, int error) const {
   const std::optional<uint64_t> limit = MemlockLimit();
   return {cause.code(),
           Concat(cause.message(), "; the device allows ", domain_->info().max_queue_pairs,
-                 " queue pairs, and each fabric takes up to two",
+                 " queue pairs, and each fabric takes two or more",
                  limit ? Concat("; or raise the memlock limit of ", *limit / kKiB, " KiB") : "")};
 }
 
@@ -63,17 +63,21 @@ Status QueuePair::CreateCompletionQueue(const QueuePairShape& shape) {
   ibv_context* const context = domain_->device().context();
   // Room for all that can be posted, because an overflow drops completions without a sign.
   const int size = shape.send_depth + shape.receive_depth;
-  channel_ = ibv_create_comp_channel(context);
-  if (channel_ != nullptr) {
-    if (fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0) {
-      return Failure("set up a completion channel", errno);
+  // libfabric leaves interrupts off. But a message may come at any time, and without them an idle
+  // shard would have to spin.
+  if (shape.use == QueuePairShape::Use::kMessages) {
+    channel_ = ibv_create_comp_channel(context);
+    if (channel_ != nullptr) {
+      if (fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0) {
+        return Failure("set up a completion channel", errno);
+      }
+      completions_ = ibv_create_cq(context, size, nullptr, channel_, 0);
+      if (completions_ != nullptr) return {};
     }
-    completions_ = ibv_create_cq(context, size, nullptr, channel_, 0);
-    if (completions_ != nullptr) return {};
+    // Older EFA devices and drivers have no event queues.
+    if (errno != EOPNOTSUPP && errno != EINVAL) return Failure("make a completion queue", errno);
+    if (channel_ != nullptr) ibv_destroy_comp_channel(std::exchange(channel_, nullptr));
   }
-  // Older EFA devices and drivers have no event queues.
-  if (errno != EOPNOTSUPP && errno != EINVAL) return Failure("make a completion queue", errno);
-  if (channel_ != nullptr) ibv_destroy_comp_channel(std::exchange(channel_, nullptr));
   completions_ = ibv_create_cq(context, size, nullptr, nullptr, 0);
   return completions_ != nullptr ? Status() : Failure("make a completion queue", errno);
 }
@@ -98,9 +102,14 @@ Status QueuePair::CreateQueues(const QueuePairShape& shape) {
 
   if (device.kind == DeviceKind::kEfa) {
     wanted.qp_type = IBV_QPT_DRIVER;
-    efadv_qp_init_attr efa{};
-    efa.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
-    queue_pair_ = efadv_create_qp_ex(context, &wanted, &efa, sizeof efa);
+    std::atomic<bool>& refuses_low_latency = domain_->device().refuses_low_latency;
+    if (!reads && !refuses_low_latency) {
+      queue_pair_ =
+          EfaQueuePairAttributes{.service_level = EfaQueuePairAttributes::kLowLatency}.Create(
+              context, wanted);
+      if (queue_pair_ == nullptr && errno != ENOMEM) refuses_low_latency = true;
+    }
+    if (queue_pair_ == nullptr) queue_pair_ = EfaQueuePairAttributes().Create(context, wanted);
   } else {
     wanted.qp_type = IBV_QPT_UD;
     ibv_qp_init_attr_ex without_inline = wanted;

@@ -31,7 +31,7 @@ struct Destination {
   uint32_t qkey = 0;
 };
 
-// An SRD or UD queue pair that is ready to send, with a completion queue and channel of its own:
+// An SRD or UD queue pair that is ready to send, with a completion queue of its own:
 // completions outlive their queue pair, and would confuse a successor that shared the queue.
 // One thread at a time posts and polls, and it never posts more than the shape's depths.
 class QueuePair {

@@ -227,7 +227,7 @@ bool QueuePairLink::PrepareToSleep() {
   if (fetched_ != 0 || spent_count_ >= group_size_ || keeper_->has_news()) return false;
   Instant deadline = kNever;
   for (const auto& route : paused_) deadline = std::min(deadline, route->resume_at);
-  if (keeper_->get() != nullptr && !keeper_->get()->Arm(*wake_)) {
+  if (keeper_->get() != nullptr && !keeper_->get()->Arm(*wake_) && expects_traffic) {
     deadline = std::min(deadline, Now() + kUnarmedPollInterval);
   }
   wake_->SetTimer(deadline);

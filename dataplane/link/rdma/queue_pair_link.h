@@ -22,6 +22,7 @@ class QueuePairLink final : public RdmaLink {
   const RdmaDevice& device() const override { return domain_->device(); }
   uint32_t receive_buffers() const override { return buffers_->receive_count(); }
   Result<RailAddress> local_address() const override { return keeper_->address(); }
+  RailAddress last_address() const override { return keeper_->last_address(); }
   Result<std::shared_ptr<LinkRoute>> Connect(const RailAddress& peer) override;
 
   void Send(const LinkAddress& to, std::span<OutgoingBurst> bursts) override;

@@ -11,6 +11,12 @@ namespace weft {
 // A rail is one device as one fabric uses it. A fabric uses no more than this many.
 inline constexpr size_t kMaxRails = 32;
 
+// A bit for each of some rails.
+using RailMask = uint32_t;
+inline constexpr RailMask kAllRails = UINT32_MAX;
+constexpr RailMask BitOf(size_t rail) { return RailMask{1} << rail; }
+constexpr bool HasRail(RailMask rails, size_t rail) { return (rails >> rail & 1) != 0; }
+
 // A queue pair and what its device can do, as gateways tell each other. Whatever takes a peer's
 // checks it.
 struct RailAddress {

@@ -14,46 +14,38 @@ constexpr int kLongestRestFactor = 64;
 
 }  // namespace
 
-void RailHealth::Adopt(const std::shared_ptr<RdmaFabric>& fabric) {
-  for (size_t i = 0; i < fabric->rail_count(); ++i) {
-    ReadRail* const rail = fabric->read_rail(i);
-    if (rail == nullptr) continue;
-    if (rail->poller != nullptr) return;
-    rail->poller = &pollers_.PollerOf(*rail->device);
-  }
-  std::erase_if(fabrics_, [](const auto& known) { return known.expired(); });
-  fabrics_.push_back(fabric);
+void RailHealth::Adopt(const std::shared_ptr<ReadRails>& rails) {
+  if (std::exchange(rails->adopted, true)) return;
+  std::erase_if(adopted_, [](const auto& known) { return known.expired(); });
+  adopted_.push_back(rails);
 }
 
 void RailHealth::StopBusyRails() {
   ForEachRail([this](ReadRail& rail) {
-    if (rail.in_poller != 0) rail.keeper->Rebuild(pollers_.wake());
+    if (rail.in_flight != 0) rail.keeper->Rebuild(wake_);
   });
 }
 
-void RailHealth::OnArrived(const ReadPiece& piece) {
+void RailHealth::OnArrivedAfterSetback(const ReadPiece& piece) {
   ReadPath& path = *piece.path;
-  RailCounters& counters = piece.rail->device->counters();
-  counters.reads.Add();
-  counters.read_bytes.Add(piece.into.size());
-  if (piece.path_epoch == path.epoch && piece.rail->state == ReadRail::State::kReady) {
-    counters.down.Set(0);
-    path.rest = Duration::zero();
-    if (std::exchange(path.down_since, 0) != 0) Report(RailEvent::Kind::kPathUp, piece, {});
-  }
+  if (piece.path_epoch != path.epoch) return;
+  path.rest = Duration::zero();
+  if (std::exchange(path.down_since, 0) == 0) return;
+  piece.read->request.peer->Review();
+  if (!path.spare) Report(RailEvent::Kind::kPathUp, piece, {});
 }
 
-RailHealth::Remedy RailHealth::OnFailed(Instant now, const ReadPiece& piece) {
+RailHealth::Remedy RailHealth::OnFailed(Instant now, const ReadPiece& piece, WorkError error) {
   ReadRail& rail = *piece.rail;
   const DeviceInfo& device = rail.device->info();
   ReadPeer& peer = *piece.read->request.peer;
   const auto cause = [&] {
-    return Explain(device, piece.error, &peer.rails[piece.path->remote_rail].gid);
+    return Explain(device, error, &peer.rails[piece.path->rails.theirs].gid);
   };
   const bool is_news = piece.path_epoch == piece.path->epoch;
-  CountError(*rail.device, piece.error);
+  CountError(*rail.device, error);
 
-  switch (Classify(device.kind, piece.error)) {
+  switch (Classify(device.kind, error)) {
     case WorkFault::kQueuePairFailed:
       if (rail.state == ReadRail::State::kReady) FailRail(rail, cause());
       return Remedy::kRepeatAfterRebuild;
@@ -70,7 +62,7 @@ RailHealth::Remedy RailHealth::OnFailed(Instant now, const ReadPiece& piece) {
     case WorkFault::kBadRemoteKey:
       return Remedy::kFailOnKey;
     case WorkFault::kLocalBug:
-      if (rail.state == ReadRail::State::kReady) rail.keeper->Check(pollers_.wake());
+      if (rail.state == ReadRail::State::kReady) rail.keeper->Check(wake_);
       if (piece.read->error == ErrorCode::kOk) {
         Report(RailEvent::Kind::kReadRefused, piece, cause());
       }
@@ -83,20 +75,6 @@ RailHealth::Remedy RailHealth::OnFailed(Instant now, const ReadPiece& piece) {
   return Remedy::kFailPeer;
 }
 
-void RailHealth::OnAbandoned(Instant now, ReadPiece& piece) {
-  ReadRail& rail = *piece.rail;
-  const std::string& name = rail.device->info().name;
-  if (rail.state == ReadRail::State::kReady) {
-    FailRail(rail, {ErrorCode::kInternal, Concat(name, " refused to post or to poll for reads")});
-  }
-  if (rail.stalled && piece.path_epoch == piece.path->epoch) {
-    TakePathDown(now, piece,
-                 {ErrorCode::kPeerUnreachable,
-                  Concat(name, ": a read from the peer neither arrived nor failed")});
-  }
-  rail.abandoned.PushBack(piece);
-}
-
 void RailHealth::Rest(Instant now, ReadPath& path, Duration at_least) const {
   ++path.epoch;
   path.rest = std::max(at_least, std::min(2 * path.rest, kLongestRestFactor * options_.path_rest));
@@ -106,43 +84,34 @@ void RailHealth::Rest(Instant now, ReadPath& path, Duration at_least) const {
 void RailHealth::TakePathDown(Instant now, const ReadPiece& piece, Status cause) {
   ReadPath& path = *piece.path;
   Rest(now, path, options_.path_rest);
+  ReadPeer& peer = *piece.read->request.peer;
+  if (std::exchange(path.down_since, ++peer.path_failures) != 0) return;
+  peer.Review();
+  // One of the two spares of a path that is down goes through its dead end too, which is no news.
+  if (path.spare) return;
   piece.rail->device->counters().down.Set(1);
-  if (std::exchange(path.down_since, ++piece.read->request.peer->path_failures) == 0) {
-    Report(RailEvent::Kind::kPathDown, piece, std::move(cause));
-  }
+  Report(RailEvent::Kind::kPathDown, piece, std::move(cause));
 }
 
 void RailHealth::FailRail(ReadRail& rail, Status cause) {
-  rail.state = ReadRail::State::kDraining;
-  rail.poller->GiveUp(rail);
+  while (ReadPiece* piece = rail.posted.first()) {
+    rail.posted.PopFront();
+    --piece->path->in_flight;
+    piece->path->bytes_in_flight -= piece->size;
+    rail.abandoned.PushBack(*piece);
+  }
+  rail.in_flight = 0;
+  rail.state = ReadRail::State::kRebuilding;
+  rail.keeper->Rebuild(wake_);
   rail.device->counters().down.Set(1);
   Report(RailEvent::Kind::kRailFailed, rail, std::move(cause));
-}
-
-void RailHealth::RebuildIfDrained(ReadRail& rail) {
-  if (rail.state != ReadRail::State::kDraining || rail.in_poller != 0) return;
-  rail.state = ReadRail::State::kRebuilding;
-  rail.keeper->Rebuild(pollers_.wake());
-}
-
-void RailHealth::Check(const std::shared_ptr<RdmaFabric>& fabric) {
-  if (!fabric->can_read()) return;
-  Adopt(fabric);
-  for (size_t i = 0; i < fabric->rail_count(); ++i) {
-    ReadRail* const rail = fabric->read_rail(i);
-    if (rail != nullptr && rail->state == ReadRail::State::kReady)
-      rail->keeper->Check(pollers_.wake());
-  }
 }
 
 Instant RailHealth::Tend(Instant now, ReadPieceList& released) {
   Instant due = kNever;
   ForEachRail([&](ReadRail& rail) {
     if (rail.keeper->has_news()) HearFromKeeper(rail, released);
-    if (rail.state == ReadRail::State::kReady && rail.in_poller != 0) {
-      due = std::min(due, WatchForStall(now, rail));
-    }
-    RebuildIfDrained(rail);
+    if (rail.in_flight != 0) due = std::min(due, WatchForStall(now, rail));
   });
   return due;
 }
@@ -150,9 +119,14 @@ Instant RailHealth::Tend(Instant now, ReadPieceList& released) {
 Instant RailHealth::WatchForStall(Instant now, ReadRail& rail) {
   const Instant limit = After(rail.last_progress, options_.stall_timeout);
   if (limit > now) return limit;
-  rail.stalled = true;
-  FailRail(rail, {ErrorCode::kTimedOut,
-                  Concat(rail.device->info().name, " has stopped completing reads")});
+  const std::string& name = rail.device->info().name;
+  for (ReadPiece* piece = rail.posted.first(); piece != nullptr; piece = rail.posted.Next(*piece)) {
+    if (piece->path_epoch != piece->path->epoch) continue;
+    TakePathDown(now, *piece,
+                 {ErrorCode::kPeerUnreachable,
+                  Concat(name, ": a read from the peer neither arrived nor failed")});
+  }
+  FailRail(rail, {ErrorCode::kTimedOut, Concat(name, " has stopped completing reads")});
   return kNever;
 }
 
@@ -170,11 +144,8 @@ void RailHealth::HearFromKeeper(ReadRail& rail, ReadPieceList& released) {
   if (news.rebuild_failed) rail.state = ReadRail::State::kLost;
   if (news.rebuilt) {
     rail.state = ReadRail::State::kReady;
-    rail.stalled = false;
-    rail.give_up.store(false, std::memory_order_relaxed);
     rail.device->counters().rebuilds.Add();
     rail.device->counters().down.Set(0);
-    Report(RailEvent::Kind::kRailRebuilt, rail, {});
   }
 }
 

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "dataplane/link/rdma/read_peer.h"
-#include "dataplane/link/rdma/read_poller_pool.h"
 
 namespace weft {
 
@@ -29,23 +28,24 @@ class RailHealth {
     std::shared_ptr<const void> subject;  // It keeps alive what the event points to.
   };
 
-  // Both must outlive it.
-  RailHealth(const RdmaReaderOptions& options, const ReadPollerPool& pollers)
-      : options_(options), pollers_(pollers) {}
+  // `options` must outlive it. Background jobs notify `wake` when Tend has news to take.
+  RailHealth(const RdmaReaderOptions& options, std::shared_ptr<WakeSet> wake)
+      : options_(options), wake_(std::move(wake)) {}
 
-  // Gives each of the fabric's rails a poller, unless they have one, and looks after them.
-  void Adopt(const std::shared_ptr<RdmaFabric>& fabric);
-  // Asks the devices whether the fabric's queue pairs still work.
-  void Check(const std::shared_ptr<RdmaFabric>& fabric);
-  // Stops the queue pairs that still have pieces, once the pollers have gone.
+  // Looks after these rails from now on.
+  void Adopt(const std::shared_ptr<ReadRails>& rails);
+  // Stops the queue pairs that still have pieces.
   void StopBusyRails();
 
-  // Each piece that a poller returns goes to one of these three, and its rail to RebuildIfDrained.
-  void OnArrived(const ReadPiece& piece);
-  Remedy OnFailed(Instant now, const ReadPiece& piece);
-  // It keeps the piece until no device can write it any more, and Tend gives it back.
-  void OnAbandoned(Instant now, ReadPiece& piece);
-  void RebuildIfDrained(ReadRail& rail);
+  // Each piece that completes goes to one of these two, once it has left its rail's list.
+  void OnArrived(const ReadPiece& piece) {
+    if (piece.path->rest != Duration::zero()) [[unlikely]] {
+      OnArrivedAfterSetback(piece);
+    }
+  }
+  Remedy OnFailed(Instant now, const ReadPiece& piece, WorkError error);
+  // Has the queue pair rebuilt, and keeps its pieces until no device can write them any more.
+  void FailRail(ReadRail& rail, Status cause);
 
   // Takes the news of rebuilds and looks for stalls. It adds the abandoned pieces that are now safe
   // to `released`, and returns when it is next due.
@@ -55,9 +55,9 @@ class RailHealth {
   std::vector<PendingEvent> TakeEvents() { return std::exchange(events_, {}); }
 
  private:
+  void OnArrivedAfterSetback(const ReadPiece& piece);
   void Rest(Instant now, ReadPath& path, Duration at_least) const;
   void TakePathDown(Instant now, const ReadPiece& piece, Status cause);
-  void FailRail(ReadRail& rail, Status cause);
   // Returns when to look again.
   Instant WatchForStall(Instant now, ReadRail& rail);
   void HearFromKeeper(ReadRail& rail, ReadPieceList& released);
@@ -66,17 +66,17 @@ class RailHealth {
 
   template <typename Visit>
   void ForEachRail(Visit visit) {
-    for (const auto& known : fabrics_) {
-      const std::shared_ptr<RdmaFabric> fabric = known.lock();
-      for (size_t i = 0; fabric != nullptr && i < fabric->rail_count(); ++i) {
-        if (ReadRail* rail = fabric->read_rail(i)) visit(*rail);
+    for (const auto& known : adopted_) {
+      const std::shared_ptr<ReadRails> rails = known.lock();
+      for (size_t i = 0; rails != nullptr && i < rails->fabric()->rail_count(); ++i) {
+        if (ReadRail* rail = rails->at(i)) visit(*rail);
       }
     }
   }
 
   const RdmaReaderOptions& options_;
-  const ReadPollerPool& pollers_;
-  std::vector<std::weak_ptr<RdmaFabric>> fabrics_;
+  const std::shared_ptr<WakeSet> wake_;
+  std::vector<std::weak_ptr<ReadRails>> adopted_;
   std::vector<PendingEvent> events_;  // The reader takes them in each poll, which bounds them.
 };
 

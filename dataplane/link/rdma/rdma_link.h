@@ -46,12 +46,17 @@ class RdmaLink : public Link {
   virtual uint32_t receive_buffers() const = 0;
   // What a peer passes to Connect(). Fails during a rebuild.
   virtual Result<RailAddress> local_address() const = 0;
+  // During a rebuild, this is still the old one.
+  virtual RailAddress last_address() const = 0;
   // It blocks, so the poller must not call it.
   virtual Result<std::shared_ptr<LinkRoute>> Connect(const RailAddress& peer) = 0;
 
   // The owner looks for events after each Receive().
   bool has_events() const { return !events_.empty(); }
   std::vector<LinkEvent> TakeEvents() { return std::exchange(events_, {}); }
+
+  // Without it, a device that has no completion events lets the owner sleep on.
+  bool expects_traffic = true;
 
  protected:
   std::vector<LinkEvent> events_;  // At most one for each route, and two for the queue pair.

@@ -5,23 +5,19 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "dataplane/base/clock.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
-#include "dataplane/link/rdma/read_poller_load.h"
 #include "weft/status.h"
 
 namespace weft {
+
+class ReadPeer;
 
 // This bounds the reads, from all peers together, that have started and not ended.
 inline constexpr size_t kMaxReads = 65536;
 
 struct RdmaReaderOptions {
-  // The caller's thread, the home poller, counts as one. The others share out the devices.
-  uint32_t pollers = 1;
-  // How long the other pollers stay awake without work.
-  Duration spin = std::chrono::microseconds(200);
   // Reads take turns by the piece, so a short read waits for no more than this of a long one.
   uint32_t piece_size = 512 * kKiB;
   // This many pieces from one peer may be in flight on one of our rails.
@@ -32,11 +28,19 @@ struct RdmaReaderOptions {
   Duration stall_timeout = std::chrono::seconds(30);
 };
 
+// One range of a read. It is not empty, and one key of each device opens it at each end.
+struct ReadSegment {
+  const ReadableRange* source = nullptr;  // It holds the range, and has its keys.
+  uint64_t address = 0;
+  uint64_t length = 0;
+  const RdmaRegistration* destination = nullptr;  // It is for reads in the peer's fabric.
+  std::byte* into = nullptr;
+};
+
 struct ReadRequest {
   std::shared_ptr<ReadPeer> peer;
-  ReadableRange source;  // All of it is read.
-  std::shared_ptr<const RdmaRegistration> destination;
-  uint64_t destination_offset = 0;
+  // These, and what they point to, stay as they are until the read ends or the reader has gone.
+  std::span<const ReadSegment> segments;
   uint64_t cookie = 0;  // The handler is given it back.
 };
 
@@ -47,13 +51,12 @@ struct RailEvent {
     kPeerFailed,   // All reads from `peer` fail from now on. Handshake again.
     kReadRefused,  // Our own device refused a piece, and its read fails.
     kRailFailed,   // Our queue pair failed, and a rebuild has begun.
-    kRailRebuilt,  // Send fabric->DescribeRails() to the fabric's peers, for their UpdatePeer().
   };
 
   Kind kind = Kind::kPathDown;
   const RdmaFabric* fabric = nullptr;
   size_t rail = 0;
-  const ReadPeer* peer = nullptr;  // It is null for kRailFailed and kRailRebuilt.
+  const ReadPeer* peer = nullptr;  // It is null for kRailFailed.
   Status cause;
 };
 
@@ -61,9 +64,6 @@ struct RailEvent {
 class ReadHandler {
  public:
   virtual ~ReadHandler() = default;
-
-  // So many more bytes are in place, anywhere in the range.
-  virtual void OnReadProgress(uint64_t cookie, uint64_t bytes) = 0;
 
   // It is called once for each read, and only when no device can write its destination any more.
   // kInvalidKey: the source refused the key or the range. kPeerUnreachable: no path works.
@@ -75,41 +75,29 @@ class ReadHandler {
 
 using ReadId = uint64_t;
 
-// A node has one. All calls but Create() belong to one thread, the home poller, and none blocks.
+// Each shard has one. All calls belong to that shard's thread, and none blocks.
 class RdmaReader {
  public:
-  // `devices` are all that fabrics will read with. `handler` must outlive the reader.
-  static Result<std::unique_ptr<RdmaReader>> Create(const RdmaDevices& devices,
-                                                    const RdmaReaderOptions& options,
+  // `handler` must outlive the reader.
+  static Result<std::unique_ptr<RdmaReader>> Create(const RdmaReaderOptions& options,
                                                     ReadHandler& handler);
-  // Blocks until no device can write for it any more, and calls no handler. The fabrics that it
+  // Blocks until no device can write for it any more, and calls no handler. The ReadRails that it
   // has read with can serve no other reader.
   virtual ~RdmaReader() = default;
 
-  // Fails with kTryAgain at kMaxReads, and with kInvalidArgument or kOutOfRange if the destination
-  // does not suit.
+  // Fails with kTryAgain at kMaxReads.
   virtual Result<ReadId> Start(ReadRequest request) = 0;
   // The read ends with kCancelled once its pieces in flight have. Ignores one that has ended.
   virtual void Cancel(ReadId id) = 0;
 
-  // Takes the peer's new queue pairs after it rebuilt one. False if its devices have changed.
-  virtual bool UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) = 0;
-  // Has the fabric's queue pairs looked at, and rebuilt if they failed. One that only serves reads
-  // fails without a sign, so call this every few seconds while the fabric has peers.
-  virtual void CheckRails(const std::shared_ptr<RdmaFabric>& fabric) = 0;
+  // Call it after giving a peer new paths or addresses, as reads may be waiting for those.
+  virtual void OnPathsChanged() = 0;
 
   // Returns the work done. It costs next to nothing while there is no read.
   virtual uint32_t Poll(Instant now) = 0;
   // These work as Link's do. The descriptor covers the reader's timers too.
   virtual bool PrepareToSleep() = 0;
   virtual int wait_descriptor() const = 0;
-
-  // There is one for each poller but the home poller.
-  virtual std::vector<ReadPollerLoad> poller_loads() const = 0;
 };
-
-// Keeps the calling thread on those of its CPUs that belong to a NUMA node. False, and no change,
-// if there are none or the node is unknown.
-bool PinThreadToNumaNode(int node);
 
 }  // namespace weft

@@ -1,7 +1,6 @@
 // What the reader keeps for each read, piece and rail.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -14,15 +13,18 @@ namespace weft {
 
 // One rail can have a long list of small pages under way at once.
 inline constexpr uint32_t kMaxPiecesPerRail = 2048;
-inline constexpr size_t kMaxPieces = 256 * kMaxRails;
+inline constexpr size_t kMaxPiecesInFlight = 256 * kMaxRails;
 
-class ReadPoller;
 struct ReadPath;
+struct ReadRail;
 
 struct Read {
+  bool is_cut() const { return next == request.segments.data() + request.segments.size(); }
+
   uint64_t id = 0;
   ReadRequest request;
-  uint64_t cut = 0;         // How many bytes have become pieces.
+  const ReadSegment* next = nullptr;  // All before it have become pieces, and `cut` bytes of it.
+  uint64_t cut = 0;
   uint32_t pieces = 0;      // How many of its pieces exist now.
   uint64_t started_at = 0;  // Its peer's count of path failures when it started.
   ErrorCode error = ErrorCode::kOk;
@@ -31,62 +33,42 @@ struct Read {
 };
 using ReadList = List<Read, &Read::links>;
 
-// One work request. It belongs to a poller from Submit() until TakeFinished() returns it.
+// One work request.
 struct ReadPiece {
-  enum class Outcome : uint8_t {
-    kArrived,
-    kFailed,     // See `error`.
-    kAbandoned,  // The device may still write it, until its queue pair is stopped.
-  };
-
   uint64_t id = 0;
   Read* read = nullptr;
-  uint64_t offset = 0;  // Within the read.
-  ReadPath* path = nullptr;
-  uint32_t path_epoch = 0;
+  const ReadSegment* segment = nullptr;
+  uint64_t offset = 0;  // Within the segment.
+  uint32_t size = 0;
   uint32_t rebuilds_met = 0;
-
+  ReadPath* path = nullptr;
   ReadRail* rail = nullptr;
-  Destination from;
-  uint64_t remote_address = 0;
-  MutableBytes into;
-  uint32_t remote_key = 0;
-  uint32_t local_key = 0;
-
-  Outcome outcome = Outcome::kArrived;
-  WorkError error;
+  uint32_t path_epoch = 0;
   ListLinks<ReadPiece> links;
 };
 using ReadPieceList = List<ReadPiece, &ReadPiece::links>;
 
-// A fabric's queue pair for reads on one device.
+// A queue pair for reads on one device. Once it is made, only its shard touches it.
 struct ReadRail {
   enum class State : uint8_t {
     kReady,
-    kDraining,    // It has failed, and its poller is returning its pieces.
     kRebuilding,  // A background job is replacing its queue pair.
     kLost,        // An attempt at that has failed, so reads no longer wait for the rail.
   };
 
-  RdmaFabric* fabric = nullptr;
+  const RdmaFabric* fabric = nullptr;
   size_t index = 0;
   RdmaDevice* device = nullptr;
   uint32_t depth = 0;
+  bool borrowed = false;
   std::shared_ptr<QueuePairKeeper> keeper;
 
-  // Only the home poller touches these.
-  ReadPoller* poller = nullptr;
   State state = State::kReady;
-  uint32_t in_poller = 0;
-  Instant last_progress;
-  bool stalled = false;
-  ReadPieceList abandoned;
-
-  // Asks the rail's poller to return the rail's pieces and let go of its queue pair.
-  alignas(kCacheLine) std::atomic<bool> give_up{false};
-
-  // Only the rail's poller touches these.
+  uint32_t in_flight = 0;
   ReadPieceList posted;
+  // The device may still write these, until the queue pair that they were posted on has stopped.
+  ReadPieceList abandoned;
+  Instant last_progress;
   ListLinks<ReadRail> links;
 };
 

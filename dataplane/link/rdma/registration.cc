@@ -70,35 +70,39 @@ Result<std::shared_ptr<const RdmaRegistration>> RdmaRegistration::Create(
 
   // All rails split at the same offsets, so that a piece can move from one to another.
   uint64_t limit = UINT64_MAX;
-  size_t rail_count = 0;
-  for (const auto& domain : made->domains_) {
-    if (domain == nullptr) continue;
-    limit = std::min(limit, domain->info().max_registration_size);
-    ++rail_count;
+  RailMask rails = 0;
+  for (size_t rail = 0; rail < made->domains_.size(); ++rail) {
+    if (made->domains_[rail] == nullptr) continue;
+    limit = std::min(limit, made->domains_[rail]->info().max_registration_size);
+    rails |= BitOf(rail);
+  }
+  if (rails == 0) {
+    return Status(ErrorCode::kInvalidArgument, "none of the fabric's devices has RDMA read");
   }
   // The device counts pages, and a part that starts within one touches one more.
   const uint64_t page = getpagesize();
   const bool aligned = reinterpret_cast<uintptr_t>(memory.data()) % page == 0;
   made->part_size_ = std::max<uint64_t>(limit / page, 2) * page - (aligned ? 0 : page);
 
-  Status failure(ErrorCode::kInvalidArgument, "none of the fabric's devices has RDMA read");
-  for (size_t rail = 0; rail < made->domains_.size(); ++rail) {
-    if (made->domains_[rail] == nullptr) continue;
+  made->local_keys_.resize((memory.size() - 1) / made->part_size_ + 1);
+
+  std::atomic<int> lack_of_room = 0;
+  const RailOutcome outcome = OnRails(owner.tenant, rails, [&](size_t rail) {
     const int error = made->RegisterOn(rail);
-    if (error == 0) {
-      made->rails_ |= 1U << rail;
-    } else if (error == ENOMEM || error == EPERM) {
-      made.reset();  // So that the message counts only what others have pinned.
-      return PinningError(Concat("a region on ", rail_count, " device(s)"),
-                          RoundUp(memory.size(), page) * rail_count, error);
-    } else {
-      // A device that has failed must not take the others with it.
-      made->DeregisterParts(std::exchange(made->parts_[rail], {}), made->keep_alive_);
-      failure = PinningError(Concat("a region on ", made->domains_[rail]->info().name),
-                             memory.size(), error);
-    }
+    if (error == 0) return Status();
+    if (error == ENOMEM || error == EPERM) lack_of_room = error;
+    // A device that has failed must not take the others with it.
+    made->DeregisterParts(std::exchange(made->parts_[rail], {}), made->keep_alive_);
+    return PinningError(Concat("a region on ", made->domains_[rail]->info().name), memory.size(),
+                        error);
+  });
+  if (lack_of_room != 0) {
+    made.reset();  // So that the message counts only what others have pinned.
+    return PinningError(Concat("a region on ", std::popcount(rails), " device(s)"),
+                        RoundUp(memory.size(), page) * std::popcount(rails), lack_of_room);
   }
-  if (made->rails_ == 0) return failure;
+  if (outcome.succeeded == 0) return outcome.failure;
+  made->rails_ = outcome.succeeded;
   made->owner_ = owner;
   return std::shared_ptr<const RdmaRegistration>(
       ShareForBackgroundDeletion(std::move(made), owner.tenant));
@@ -118,6 +122,7 @@ int RdmaRegistration::RegisterOn(size_t rail) {
     const uint64_t address = address_ + (rest.data() - memory_.data());
     ibv_mr* const part = ibv_reg_mr_iova2(domains_[rail]->get(), rest.data(), size, address, flags);
     if (part == nullptr) return errno;
+    local_keys_[parts_[rail].size()][rail] = part->lkey;
     parts_[rail].push_back(part);
     rest = rest.subspan(size);
   }
@@ -133,7 +138,7 @@ void RdmaRegistration::DeregisterParts(std::vector<ibv_mr*> parts,
 std::optional<ReadableRange> RdmaRegistration::Describe(uint64_t offset, uint64_t length) const {
   if (!access_.remote_read || !RangeFits(offset, length, memory_.size())) return std::nullopt;
   ReadableRange range{.address = address_ + offset,
-                      .length = std::min(length, BytesToSplit(offset)),
+                      .length = std::min(length, BytesFrom(memory_.data() + offset)),
                       .rails = rails_};
   if (length == 0) return range;
   for (uint32_t left = rails_; left != 0; left &= left - 1) {
@@ -141,10 +146,6 @@ std::optional<ReadableRange> RdmaRegistration::Describe(uint64_t offset, uint64_
     range.keys[rail] = parts_[rail][offset / part_size_]->rkey;
   }
   return range;
-}
-
-uint32_t RdmaRegistration::LocalKey(size_t rail, uint64_t offset) const {
-  return parts_[rail][offset / part_size_]->lkey;
 }
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 // Memory that a fabric's devices may read into or serve. RdmaFabric::Register() makes it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -34,7 +35,7 @@ struct ReadableRange {
 
   uint64_t address = 0;
   uint64_t length = 0;
-  uint32_t rails = 0;  // A bit for each of the owner's rails that has a key.
+  RailMask rails = 0;  // A bit for each of the owner's rails that has a key.
   std::array<uint32_t, kMaxRails> keys{};
 };
 
@@ -58,15 +59,20 @@ class RdmaRegistration {
   // the next. Returns nothing without remote_read, or if the range is out of bounds.
   std::optional<ReadableRange> Describe(uint64_t offset, uint64_t length) const;
 
-  // The reader uses these.
-  uint32_t rails() const { return rails_; }
-  const ProtectionDomain* domain(size_t rail) const { return domains_[rail].get(); }
-  uint64_t BytesToSplit(uint64_t offset) const { return part_size_ - offset % part_size_; }
-  uint32_t LocalKey(size_t rail, uint64_t offset) const;
+  RailMask rails() const { return rails_; }
+  // How many bytes from `at` on one key opens.
+  uint64_t BytesFrom(const std::byte* at) const {
+    const uint64_t offset = at - memory_.data();
+    return std::min(part_size_ - offset % part_size_, memory_.size() - offset);
+  }
+  uint32_t LocalKey(size_t rail, const std::byte* at) const {
+    return local_keys_[(at - memory_.data()) / part_size_][rail];
+  }
 
  private:
   RdmaRegistration() = default;
-  int RegisterOn(size_t rail);  // Returns 0 or an errno.
+  // Returns 0 or an errno.
+  int RegisterOn(size_t rail);
   void DeregisterParts(std::vector<ibv_mr*> parts, std::shared_ptr<const void> keep_alive);
 
   RegistrationOwner owner_;
@@ -76,8 +82,9 @@ class RdmaRegistration {
   MemoryAccess access_;
   uint64_t address_ = 0;  // What the devices call the first byte.
   uint64_t part_size_ = 0;
-  uint32_t rails_ = 0;
-  std::vector<std::vector<ibv_mr*>> parts_;  // By rail.
+  RailMask rails_ = 0;
+  std::vector<std::vector<ibv_mr*>> parts_;                  // By rail.
+  std::vector<std::array<uint32_t, kMaxRails>> local_keys_;  // By part.
 };
 
 }  // namespace weft

@@ -11,48 +11,51 @@ namespace {
 
 // A piece that has seen this many queue pairs fail may be what makes them fail.
 constexpr uint32_t kMaxRebuildsPerPiece = 8;
+// Then the next read of that peer has its turn, and the next peer.
+constexpr uint32_t kPiecesPerTurn = 64;
+// A read of this many pieces is worth the devices of other shards.
+constexpr uint64_t kPiecesWorthBorrowing = 8;
+constexpr size_t kCompletionsPerPoll = 64;
+// A read's completion queue has no interrupts, as libfabric's have none. A shard that waits for one
+// looks this often.
+constexpr Duration kReadPollInterval = std::chrono::microseconds(50);
 
 }  // namespace
 
-Result<std::unique_ptr<RdmaReader>> RdmaReader::Create(const RdmaDevices& devices,
-                                                       const RdmaReaderOptions& options,
+Result<std::unique_ptr<RdmaReader>> RdmaReader::Create(const RdmaReaderOptions& options,
                                                        ReadHandler& handler) {
-  if (options.pollers == 0 || options.piece_size == 0 || options.pieces_per_rail == 0 ||
+  if (options.piece_size == 0 || options.pieces_per_rail == 0 ||
       options.path_rest <= Duration::zero() || options.stall_timeout <= Duration::zero()) {
     return Status(ErrorCode::kInvalidArgument,
-                  "the RDMA reader's numbers of pollers and pieces, its piece size and its times "
-                  "must all be above 0");
+                  "the RDMA reader's number of pieces, its piece size and its times must all be "
+                  "above 0");
   }
-  auto reader = std::make_unique<StripingReader>(options, handler);
-  WEFT_RETURN_IF_ERROR(reader->StartPollers(devices));
-  return std::unique_ptr<RdmaReader>(std::move(reader));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<WakeSet> wake, WakeSet::Create());
+  return std::unique_ptr<RdmaReader>(new StripingReader(options, std::move(wake), handler));
 }
 
 StripingReader::~StripingReader() {
-  pollers_.Stop();
   if (reads_.in_use() == 0) return;
   health_.StopBusyRails();
   AwaitRdmaCleanup();
 }
 
 Result<ReadId> StripingReader::Start(ReadRequest request) {
-  if (request.peer == nullptr || request.destination == nullptr ||
-      !request.destination->access().read_into ||
-      !request.peer->fabric->Owns(*request.destination)) {
-    return Status(ErrorCode::kInvalidArgument,
-                  "a read needs a peer, and a destination registered for reads in its fabric");
-  }
-  if (!RangeFits(request.destination_offset, request.source.length,
-                 request.destination->memory().size())) {
-    return Status(ErrorCode::kOutOfRange, "the read does not fit its destination");
-  }
   if (reads_.in_use() == kMaxReads) {
     return Status(ErrorCode::kTryAgain, Concat(kMaxReads, " reads are in progress"));
   }
   ReadPeer& peer = *request.peer;
-  health_.Adopt(peer.fabric);
+  health_.Adopt(peer.ours);
+  const ReadSegment* const first = request.segments.data();
+  if (!request.segments.empty() &&
+      request.segments.size() * first->length >= kPiecesWorthBorrowing * options_.piece_size) {
+    peer.ours->Widen();
+  }
   Read& read = reads_.Acquire();
-  read = {.id = read.id, .request = std::move(request), .started_at = peer.path_failures};
+  read = {.id = read.id,
+          .request = std::move(request),
+          .next = first,
+          .started_at = peer.path_failures};
   if (peer.failed) read.error = ErrorCode::kProtocolError;
   EndIfSettled(read);
   if (!read.ended) {
@@ -67,28 +70,21 @@ void StripingReader::Cancel(ReadId id) {
   if (Read* read = reads_.Find(id)) Fail(*read, ErrorCode::kCancelled);
 }
 
-bool StripingReader::UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) {
-  may_issue_ = true;
-  return peer.Update(peer_rails);
-}
-
 uint32_t StripingReader::Poll(Instant now) {
-  if (reads_.in_use() == 0 && !pollers_.wake()->has_notice()) return 0;
+  if (reads_.in_use() == 0 && !wake_->has_notice()) return 0;
   now_ = now;
-  uint32_t work = pollers_.Collect([this](ReadPiece& piece) { OnFinished(piece); });
-  if (pollers_.wake()->TakeNotice() || next_timer_ <= now) TendRails();
+  uint32_t work = Collect();
+  if (wake_->TakeNotice() || next_timer_ <= now) TendRails();
   if (std::exchange(may_issue_, false)) work += Schedule();
   return work + Deliver();
 }
 
 bool StripingReader::PrepareToSleep() {
-  pollers_.wake()->Clear();
-  if (reads_.in_use() == 0) {
-    pollers_.wake()->SetTimer(kNever);
-    return !pollers_.wake()->has_notice();
-  }
-  return pollers_.PrepareToSleep(next_timer_) && !may_issue_ && ended_.empty() &&
-         !pollers_.wake()->has_notice();
+  wake_->Clear();
+  const bool idle = reads_.in_use() == 0;
+  const Instant next_look = busy_rails_.empty() ? kNever : Now() + kReadPollInterval;
+  wake_->SetTimer(idle ? kNever : std::min(next_timer_, next_look));
+  return (idle || (!may_issue_ && ended_.empty())) && !wake_->has_notice();
 }
 
 void StripingReader::TendRails() {
@@ -101,13 +97,14 @@ void StripingReader::TendRails() {
   }
 }
 
-// Issues one piece for each peer in turn. A peer that is served goes to the back.
+// Gives each peer a turn, and one that has used it another at the back.
 uint32_t StripingReader::Schedule() {
   uint32_t work = 0;
   for (ReadPeer* next = waiting_peers_.first(); next != nullptr;) {
     ReadPeer& peer = *std::exchange(next, waiting_peers_.Next(*next));
-    if (!IssueNext(peer)) continue;
-    ++work;
+    const uint32_t done = Serve(peer);
+    if (done == 0) continue;
+    work += done;
     waiting_peers_.Exclude(peer);
     if (peer.uncut.empty() && peer.to_repeat.empty()) continue;
     waiting_peers_.PushBack(peer);
@@ -115,96 +112,134 @@ uint32_t StripingReader::Schedule() {
   }
   if (work == 0) return 0;
   next_timer_ = std::min(next_timer_, After(now_, options_.stall_timeout));
-  pollers_.Publish();
+  for (ReadRail* rail = busy_rails_.first(); rail != nullptr; rail = busy_rails_.Next(*rail)) {
+    if (rail->in_flight == 0 || rail->keeper->get()->Flush() == 0) continue;
+    health_.FailRail(
+        *rail, {ErrorCode::kInternal, Concat(rail->device->info().name, " refused to post reads")});
+  }
   return work;
 }
 
-// Issues a piece, or fails a read that no path will carry. False if the peer has to wait.
-bool StripingReader::IssueNext(ReadPeer& peer) {
+uint32_t StripingReader::Serve(ReadPeer& peer) {
   ReadPiece* const repeated = peer.to_repeat.first();
-  if (repeated == nullptr && pieces_.in_use() == kMaxPieces) return false;
   Read& read = repeated != nullptr ? *repeated->read : *peer.uncut.first();
-  ReadPath* const path =
-      peer.NextPath(read, options_.pieces_per_rail, options_.piece_size, now_, next_timer_);
-  if (path == nullptr) {
-    if (peer.HasHope(read, now_)) return false;
-    Fail(read, ErrorCode::kPeerUnreachable);
-    return true;
+  uint32_t issued = 0;
+  for (uint64_t bytes = 0; issued < kPiecesPerTurn && bytes < options_.piece_size; ++issued) {
+    if (repeated == nullptr && (read.is_cut() || pieces_.in_use() == kMaxPiecesInFlight)) break;
+    const ReadSegment& segment = repeated != nullptr ? *repeated->segment : *read.next;
+    ReadPath* const path = peer.NextPath(segment, options_, now_, next_timer_);
+    if (path == nullptr) {
+      if (peer.HasHope(read, segment, now_)) break;
+      Fail(read, ErrorCode::kPeerUnreachable);
+      return issued + 1;
+    }
+    if (repeated != nullptr) {
+      peer.to_repeat.Remove(*repeated);
+      Issue(*repeated, *path);
+      return 1;
+    }
+    ReadPiece& piece = Cut(read);
+    Issue(piece, *path);
+    bytes += piece.size;
   }
-  if (repeated != nullptr) peer.to_repeat.Remove(*repeated);
-  Issue(repeated != nullptr ? *repeated : Cut(read), *path);
-  return true;
+  if (issued == 0) return 0;
+  // A peer's reads take turns, so that a small one does not wait for all of a large one.
+  peer.uncut.Remove(read);
+  if (!read.is_cut()) peer.uncut.PushBack(read);
+  return issued;
 }
 
-// A peer's reads take turns, so that a small one does not wait for all of a large one.
-ReadPiece& StripingReader::Cut(Read& read) {
-  const ReadRequest& request = read.request;
-  ReadPeer& peer = *request.peer;
-  const uint64_t at = request.destination_offset + read.cut;
-  const auto size = std::min<uint64_t>({request.source.length - read.cut, options_.piece_size,
-                                        peer.max_read_size, request.destination->BytesToSplit(at)});
+inline ReadPiece& StripingReader::Cut(Read& read) {
+  const ReadSegment& segment = *read.next;
   ReadPiece& piece = pieces_.Acquire();
-  piece = {.id = piece.id,
-           .read = &read,
-           .offset = read.cut,
-           .remote_address = request.source.address + read.cut,
-           .into = request.destination->memory().subspan(at, size)};
+  piece.read = &read;
+  piece.segment = &segment;
+  piece.offset = read.cut;
+  piece.size = std::min<uint64_t>(segment.length - read.cut,
+                                  std::min(options_.piece_size, read.request.peer->max_read_size));
+  piece.rebuilds_met = 0;
   ++read.pieces;
-  read.cut += size;
-  peer.uncut.Remove(read);
-  if (read.cut != request.source.length) peer.uncut.PushBack(read);
+  read.cut += piece.size;
+  if (read.cut == segment.length) {
+    ++read.next;
+    read.cut = 0;
+  }
   return piece;
 }
 
-void StripingReader::Issue(ReadPiece& piece, ReadPath& path) {
-  const ReadRequest& request = piece.read->request;
-  const RailAddress& remote = request.peer->rails[path.remote_rail];
-  ReadRail& rail = *path.rail;
+inline void StripingReader::Issue(ReadPiece& piece, ReadPath& path) {
+  const ReadPeer& peer = *piece.read->request.peer;
+  const ReadSegment& segment = *piece.segment;
+  const RailAddress& remote = peer.rails[path.rails.theirs];
+  ReadRail& rail = *peer.ours->at(path.rails.ours);
   piece.path = &path;
   piece.path_epoch = path.epoch;
   piece.rail = &rail;
-  piece.from = {path.handle.get(), remote.queue_pair, remote.qkey};
-  piece.remote_key = request.source.keys[path.remote_rail];
-  piece.local_key =
-      request.destination->LocalKey(rail.index, request.destination_offset + piece.offset);
   ++path.in_flight;
-  path.bytes_in_flight += piece.into.size();
-  if (rail.in_poller++ == 0) rail.last_progress = now_;
-  rail.poller->Submit(piece);
-}
-
-void StripingReader::OnFinished(ReadPiece& piece) {
-  ReadRail& rail = *piece.rail;
-  --rail.in_poller;
-  --piece.path->in_flight;
-  piece.path->bytes_in_flight -= piece.into.size();
-  rail.last_progress = now_;
-  may_issue_ = true;
-  switch (piece.outcome) {
-    case ReadPiece::Outcome::kArrived:
-      OnArrived(piece);
-      break;
-    case ReadPiece::Outcome::kFailed:
-      OnFailed(piece);
-      break;
-    case ReadPiece::Outcome::kAbandoned:
-      health_.OnAbandoned(now_, piece);
-      break;
+  path.bytes_in_flight += piece.size;
+  if (rail.in_flight++ == 0) {
+    rail.last_progress = now_;
+    busy_rails_.Include(rail);
   }
-  health_.RebuildIfDrained(rail);
+  rail.posted.PushBack(piece);
+  rail.keeper->get()->AddRead(
+      reinterpret_cast<uintptr_t>(&piece), {path.handle.get(), remote.queue_pair, remote.qkey},
+      segment.address + piece.offset, segment.source->keys[path.rails.theirs],
+      {segment.into + piece.offset, piece.size},
+      segment.destination->LocalKey(rail.index, segment.into));
 }
 
-void StripingReader::OnArrived(ReadPiece& piece) {
-  health_.OnArrived(piece);
-  const Read& read = *piece.read;
-  const uint64_t size = piece.into.size();
-  Discard(piece);
-  if (read.error == ErrorCode::kOk) handler_.OnReadProgress(read.request.cookie, size);
+uint32_t StripingReader::Collect() {
+  uint32_t work = 0;
+  for (ReadRail* next = busy_rails_.first(); next != nullptr;) {
+    ReadRail& rail = *std::exchange(next, busy_rails_.Next(*next));
+    if (rail.in_flight != 0) work += Collect(rail);
+    if (rail.in_flight == 0) busy_rails_.Remove(rail);
+  }
+  may_issue_ |= work != 0;
+  return work;
 }
 
-void StripingReader::OnFailed(ReadPiece& piece) {
+uint32_t StripingReader::Collect(ReadRail& rail) {
+  if (!rail.borrowed) rail.device->NoteBusy(now_);
+  ibv_wc completions[kCompletionsPerPoll];
+  const int count = rail.keeper->get()->Poll(completions);
+  if (count == 0) return 0;
+  if (count < 0) {
+    health_.FailRail(rail, {ErrorCode::kInternal,
+                            Concat(rail.device->info().name, " refused to poll for reads")});
+    return 1;
+  }
+  rail.last_progress = now_;
+  uint64_t arrived = 0;
+  uint64_t bytes = 0;
+  for (const ibv_wc& done : std::span(completions, count)) {
+    ReadPiece& piece = *reinterpret_cast<ReadPiece*>(done.wr_id);  // NOLINT(*-no-int-to-ptr)
+    rail.posted.Remove(piece);
+    --rail.in_flight;
+    --piece.path->in_flight;
+    piece.path->bytes_in_flight -= piece.size;
+    if (done.status == IBV_WC_SUCCESS) [[likely]] {
+      ++arrived;
+      bytes += piece.size;
+      health_.OnArrived(piece);
+      Discard(piece);
+      continue;
+    }
+    OnFailed(piece, {done.status, done.vendor_err});
+    // A rail that has failed has taken the remaining pieces.
+    if (rail.state != ReadRail::State::kReady) break;
+  }
+  RailCounters& counters = rail.device->counters();
+  counters.reads.Add(arrived);
+  counters.read_bytes.Add(bytes);
+  if (arrived == static_cast<uint64_t>(count)) counters.down.Set(0);
+  return count;
+}
+
+void StripingReader::OnFailed(ReadPiece& piece, WorkError error) {
   Read& read = *piece.read;
-  switch (health_.OnFailed(now_, piece)) {
+  switch (health_.OnFailed(now_, piece, error)) {
     case RailHealth::Remedy::kRepeat:
       return Repeat(piece);
     case RailHealth::Remedy::kRepeatAfterRebuild:
@@ -240,11 +275,10 @@ void StripingReader::Repeat(ReadPiece& piece) {
   may_issue_ = true;
 }
 
-void StripingReader::Discard(ReadPiece& piece) {
+inline void StripingReader::Discard(ReadPiece& piece) {
   Read& read = *piece.read;
   pieces_.Release(piece);
-  --read.pieces;
-  EndIfSettled(read);
+  if (--read.pieces == 0) EndIfSettled(read);
 }
 
 // The first error stands. Pieces that a device may be writing have to come back by themselves.
@@ -266,7 +300,7 @@ void StripingReader::Fail(Read& read, ErrorCode error) {
 
 void StripingReader::EndIfSettled(Read& read) {
   if (read.ended || read.pieces != 0) return;
-  if (read.error == ErrorCode::kOk && read.cut != read.request.source.length) return;
+  if (read.error == ErrorCode::kOk && !read.is_cut()) return;
   read.ended = true;
   ended_.PushBack(read);
 }
@@ -274,6 +308,11 @@ void StripingReader::EndIfSettled(Read& read) {
 // Reads that the handler ends meanwhile wait for the next call, so that this one is bounded.
 uint32_t StripingReader::Deliver() {
   uint32_t count = 0;
+  // The rails of a read's peer may go with that read.
+  for (ReadRail* next = ended_.empty() ? nullptr : busy_rails_.first(); next != nullptr;) {
+    ReadRail& rail = *std::exchange(next, busy_rails_.Next(*next));
+    if (rail.in_flight == 0) busy_rails_.Remove(rail);
+  }
   if (health_.has_events()) {
     for (const RailHealth::PendingEvent& pending : health_.TakeEvents()) {
       handler_.OnRailEvent(pending.event);
@@ -286,7 +325,6 @@ uint32_t StripingReader::Deliver() {
     const uint64_t cookie = read.request.cookie;
     const ErrorCode error = read.error;
     read.request.peer.reset();
-    read.request.destination.reset();
     reads_.Release(read);
     handler_.OnReadDone(cookie, error);
   }

@@ -1,9 +1,9 @@
-// The home poller's part in RDMA reads. It cuts them into pieces, gives each piece a path, and ends
-// a read once no device can write its destination any more.
+// Cuts reads into pieces, posts each on a path, and ends a read once no device can write its
+// destination any more.
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "dataplane/base/pool.h"
 #include "dataplane/link/rdma/rail_health.h"
@@ -13,30 +13,28 @@ namespace weft {
 
 class StripingReader final : public RdmaReader {
  public:
-  StripingReader(const RdmaReaderOptions& options, ReadHandler& handler)
-      : options_(options), handler_(handler), health_(options_, pollers_) {}
+  StripingReader(const RdmaReaderOptions& options, std::shared_ptr<WakeSet> wake,
+                 ReadHandler& handler)
+      : options_(options), handler_(handler), wake_(std::move(wake)), health_(options_, wake_) {}
   ~StripingReader() override;
-
-  Status StartPollers(const RdmaDevices& devices) { return pollers_.Start(devices, options_); }
 
   Result<ReadId> Start(ReadRequest request) override;
   void Cancel(ReadId id) override;
-  bool UpdatePeer(ReadPeer& peer, std::span<const RailAddress> peer_rails) override;
-  void CheckRails(const std::shared_ptr<RdmaFabric>& fabric) override { health_.Check(fabric); }
+  void OnPathsChanged() override { may_issue_ = true; }
   uint32_t Poll(Instant now) override;
   bool PrepareToSleep() override;
-  int wait_descriptor() const override { return pollers_.wake()->descriptor(); }
-  std::vector<ReadPollerLoad> poller_loads() const override { return pollers_.loads(); }
+  int wait_descriptor() const override { return wake_->descriptor(); }
 
  private:
   void TendRails();
   uint32_t Schedule();
-  bool IssueNext(ReadPeer& peer);
+  // Returns how many pieces it issued and reads it failed. That is 0 if the peer has to wait.
+  uint32_t Serve(ReadPeer& peer);
   ReadPiece& Cut(Read& read);
   void Issue(ReadPiece& piece, ReadPath& path);
-  void OnFinished(ReadPiece& piece);
-  void OnArrived(ReadPiece& piece);
-  void OnFailed(ReadPiece& piece);
+  uint32_t Collect();
+  uint32_t Collect(ReadRail& rail);
+  void OnFailed(ReadPiece& piece, WorkError error);
   void RepeatAfterRebuild(ReadPiece& piece);
   void Repeat(ReadPiece& piece);
   void Discard(ReadPiece& piece);
@@ -46,6 +44,7 @@ class StripingReader final : public RdmaReader {
 
   const RdmaReaderOptions options_;
   ReadHandler& handler_;
+  const std::shared_ptr<WakeSet> wake_;
   Instant now_;
   Instant next_timer_ = kNever;  // When a path's rest ends, or a rail may have stalled.
   bool may_issue_ = false;
@@ -53,9 +52,8 @@ class StripingReader final : public RdmaReader {
   Pool<Read> reads_;
   Pool<ReadPiece> pieces_;
   List<ReadPeer, &ReadPeer::links> waiting_peers_;
+  List<ReadRail, &ReadRail::links> busy_rails_;
   ReadList ended_;
-
-  ReadPollerPool pollers_;
   RailHealth health_;
 };
 

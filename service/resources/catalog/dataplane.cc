@@ -24,6 +24,9 @@ class NodeDataplane final : public Dataplane {
     node_.RemoveShare(fabric, domain);
   }
 
+  ShardNumber ChooseShard(FabricId fabric, std::optional<unsigned> numa_node) override {
+    return node_.ChooseShard(fabric, numa_node);
+  }
   void ReserveEndpoint(FabricId fabric, EndpointId id) override {
     node_.ReserveEndpoint(fabric, id);
   }

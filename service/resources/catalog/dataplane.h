@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "dataplane/gateway/node/node_types.h"
 
@@ -28,6 +29,7 @@ class Dataplane {
   virtual void SetShare(const ShareConfig& share) = 0;
   virtual void RemoveShare(FabricId fabric, const std::string& domain) = 0;
 
+  virtual ShardNumber ChooseShard(FabricId fabric, std::optional<unsigned> numa_node) = 0;
   virtual void ReserveEndpoint(FabricId fabric, EndpointId id) = 0;
   virtual Status AddEndpoint(EndpointConfig endpoint) = 0;
   virtual Withdrawal RemoveEndpoint(EndpointId id) = 0;

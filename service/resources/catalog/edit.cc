@@ -5,6 +5,7 @@
 #include "service/resources/catalog/footprint.h"
 #include "service/resources/catalog/quotas.h"
 #include "service/resources/model/conversions.h"
+#include "service/resources/model/endpoint_ids.h"
 #include "service/resources/model/errors.h"
 
 namespace weft::resources {
@@ -245,14 +246,15 @@ void Edit::Remove(const EntryPtr& entry) {
   tables_.catalog.Erase(*entry);
 }
 
-absl::Status Edit::Open(const EntryPtr& endpoint, AttachmentId attachment, EndpointId id,
-                        UplinkFiles& uplink) {
+absl::Status Edit::Open(const EntryPtr& endpoint, AttachmentId attachment,
+                        std::string_view gateway_id, UplinkFiles& uplink) {
   const Usage more = UsageOfOpening(*endpoint);
   WEFT_RETURN_IF_ERROR(CheckQuotas(tables_.shared->refusals(), *endpoint, more));
   WEFT_ASSIGN_OR_RETURN(Holding holding,
                         tables_.shared->Take(endpoint->fabric().fabric_id,
                                              FootprintOfOpening(uplink.files_for_peers)));
   uplink.memory = WithHolding(std::move(uplink.memory), std::move(holding));
+  const EndpointId id = NewEndpointId(gateway_id, tables_.served.ChooseShard(*endpoint, uplink));
   const Opening opening{attachment, id, LimitsOf(std::get<v1::Endpoint>(endpoint->resource)),
                         uplink.memory};
   absl::Status status = tables_.openings.Reserve(*endpoint, opening, more.unexpected_bytes);

@@ -112,8 +112,8 @@ class Edit {
   // Takes a region's memory away, and its keys out of service.
   void DropMemory(Entry& region);
 
-  // Gives a program its hold on a claimed or provisioned endpoint, under a new `id`.
-  absl::Status Open(const EntryPtr& endpoint, AttachmentId attachment, EndpointId id,
+  // Gives a program its hold on a claimed or provisioned endpoint, under a new id.
+  absl::Status Open(const EntryPtr& endpoint, AttachmentId attachment, std::string_view gateway_id,
                     UplinkFiles& uplink);
   // Gives a program back the hold that was reserved for it.
   absl::Status Reopen(const EntryPtr& endpoint, UplinkFiles& uplink);

@@ -146,6 +146,10 @@ void ServedResources::Forget(const Entry& entry) {
   }
 }
 
+ShardNumber ServedResources::ChooseShard(const Entry& endpoint, const UplinkFiles& uplink) {
+  return dataplane_->ChooseShard(endpoint.fabric().fabric_id, uplink.numa_node);
+}
+
 absl::Status ServedResources::AddEndpoint(const Entry& endpoint, const Opening& opening,
                                           UplinkFiles& uplink) {
   const FabricId fabric = endpoint.fabric().fabric_id;

@@ -44,6 +44,7 @@ class ServedResources {
   // Drops the shares and the profile of an entry that is gone for good.
   void Forget(const Entry& entry);
 
+  ShardNumber ChooseShard(const Entry& endpoint, const UplinkFiles& uplink);
   absl::Status AddEndpoint(const Entry& endpoint, const Opening& opening, UplinkFiles& uplink);
   Withdrawal RemoveEndpoint(FabricId fabric, EndpointId id);
 

@@ -19,8 +19,8 @@ inline uint64_t MarkOf(std::string_view gateway_id) {
   return 1 + std::accumulate(gateway_id.begin(), gateway_id.end(), uint64_t{0}, mix);
 }
 
-inline EndpointId NewEndpointId(std::string_view gateway_id) {
-  return MarkOf(gateway_id) << kMarkShift | RandomId() >> (64 - kMarkShift);
+inline EndpointId NewEndpointId(std::string_view gateway_id, ShardNumber shard) {
+  return OnShard(MarkOf(gateway_id) << kMarkShift | RandomId() >> (64 - kMarkShift), shard);
 }
 
 inline bool WasMadeBy(std::string_view gateway_id, EndpointId id) {

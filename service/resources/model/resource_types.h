@@ -85,6 +85,7 @@ struct UplinkFiles {
   UniqueFd doorbell;
   UniqueFd file;                           // What `memory` maps the start of.
   size_t files_for_peers = kMostForPeers;  // How many the gateway keeps besides these.
+  std::optional<unsigned> numa_node;       // The one that its program is confined to, if any.
 };
 
 // An endpoint that a program has open.

@@ -4,7 +4,6 @@
 #include "service/resources/catalog/edit.h"
 #include "service/resources/catalog/lookup.h"
 #include "service/resources/model/conversions.h"
-#include "service/resources/model/endpoint_ids.h"
 #include "service/resources/model/errors.h"
 
 namespace weft::resources {
@@ -28,8 +27,7 @@ absl::StatusOr<EndpointInfo> ProgramEndpoints::CreateEndpoint(AttachmentId attac
   }
   Edit edit(editor_);
   WEFT_ASSIGN_OR_RETURN(const EntryPtr endpoint, edit.ClaimEphemeral(attachment, id, wanted));
-  absl::Status opened =
-      edit.Open(endpoint, attachment, NewEndpointId(lookup_.gateway_id()), uplink);
+  absl::Status opened = edit.Open(endpoint, attachment, lookup_.gateway_id(), uplink);
   if (opened.ok()) return DescribeOpening(*endpoint);
   edit.Remove(endpoint);
   return opened;
@@ -47,8 +45,7 @@ absl::StatusOr<EndpointInfo> ProgramEndpoints::OpenProvisionedEndpoint(Attachmen
     return absl::FailedPreconditionError(Describe(name) +
                                          " is already open, and takes one program at a time");
   }
-  WEFT_RETURN_IF_ERROR(
-      edit.Open(endpoint, attachment, NewEndpointId(lookup_.gateway_id()), uplink));
+  WEFT_RETURN_IF_ERROR(edit.Open(endpoint, attachment, lookup_.gateway_id(), uplink));
   return DescribeOpening(*endpoint);
 }
 

@@ -1,5 +1,5 @@
-# network.cc and threadless.cc define all that udp_link.cc, route_mtu.cc, wake_set.cc, executor.cc
-# and idler.cc do, so the linker leaves those in their libraries.
+# network.cc, threadless.cc and gateway_process.cc define what is used of udp_link.cc, route_mtu.cc,
+# wake_set.cc, executor.cc, idler.cc and shard_thread.cc, so the linker leaves those out.
 add_library(weft_simulated_nodes OBJECT
   audit_poller.cc efa_device.cc gateway_process.cc layout.cc ledger.cc network.cc node.cc
   poster.cc threadless.cc verbs.cc world.cc)
@@ -17,7 +17,7 @@ add_executable(simulate_nodes
 target_link_libraries(simulate_nodes PRIVATE weft_simulated_nodes)
 target_link_options(simulate_nodes PRIVATE
   LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap,--wrap=fallocate)
-set_source_files_properties(audit_endpoint.cc audit_leases.cc audit_poller.cc
+set_source_files_properties(audit_endpoint.cc audit_leases.cc audit_poller.cc gateway_process.cc
   PROPERTIES COMPILE_OPTIONS -fno-access-control)
 set_target_properties(simulate_nodes PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

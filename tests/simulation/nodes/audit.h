@@ -12,6 +12,7 @@
 namespace weft {
 class EndpointCore;
 namespace gateway {
+class PinTable;
 class Shard;
 }  // namespace gateway
 
@@ -22,7 +23,9 @@ inline void RequireNone(const std::string& holder, std::string_view what, uint64
 }
 
 void AuditEndpoint(EndpointCore& endpoint);
-void AuditPoller(gateway::Shard& engine, const std::string& name);
+void AuditPoller(gateway::Shard& shard, const std::string& name);
+void AuditPins(const gateway::PinTable& pins, const std::string& name);
+bool HasLastingPin(const gateway::PinTable& pins, const void* address);
 
 // These two hold at any moment. A device touches only staging that is in use, and no lease is out
 // on a loan whose memory the library has let go of.

@@ -27,7 +27,7 @@ void AuditLoans(EndpointCore& endpoint, gateway::Shard& shard) {
   if (fences) return;
   for (const auto& [name, lease] : shard.bulk().leases.leases_) {
     const auto [owner, key, number] = name;
-    if (owner != parts.settings.address.endpoint || IsGrantKey(key) || !lease.issued) continue;
+    if (owner != parts.settings.address.endpoint || IsGrantKey(key)) continue;
     Require(parts.layout.loan(key).key.load() == key, parts.settings.name,
             " has let go of a loan that is still leased");
   }

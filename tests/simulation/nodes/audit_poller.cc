@@ -21,10 +21,6 @@ void AuditPoller(gateway::Shard& shard, const std::string& name) {
       none("a peer's lease", lease->terms.standing == 0 || lease->closed || lease->reads != 0);
     }
   }
-  // An idle pin lingers, and only the table holds it meanwhile.
-  for (const gateway::Pins::Handle& pin : shard.shared().pins.by_use_) {
-    none("users of a pin", pin.use_count() - 1 + pin->on_settled.size() + pin->until_gone.size());
-  }
   none("paced pulls", bulk.pull_pacer.pulls_.size() + bulk.pull_pacer.windows_.size());
   none("turns", bulk.sources.pacer_.waiting_requests());
   none("deliveries", shard.deliveries().deliveries_.size() + shard.deliveries().charged_.size());
@@ -33,12 +29,27 @@ void AuditPoller(gateway::Shard& shard, const std::string& name) {
   for (const auto& [id, uplink] : shard.uplinks().all()) {
     none("commands", uplink->commands_);
     none("records in lines", uplink->bytes_in_lines);
-    none("held records", uplink->held_bytes_ + uplink->share()->parent->held_bytes);
+    none("held records", uplink->held_bytes_ + uplink->share()->parent->node_budget->held_bytes);
   }
   for (const auto& [serial, peer] : shard.peers().all()) {
     if (!peer->up()) continue;
     for (const auto& [owner, bytes] : peer->backlog_->bytes_by_owner_) none("a backlog", bytes);
   }
+}
+
+// An idle pin lingers, and only the table holds it meanwhile.
+void AuditPins(const gateway::PinTable& pins, const std::string& name) {
+  for (const auto& [key, pin] : pins.live_) {
+    RequireNone("gateway " + name, "users of a pin", pin.use_count() - 1 + pin->until_gone_.size());
+  }
+}
+
+bool HasLastingPin(const gateway::PinTable& pins, const void* address) {
+  return std::ranges::any_of(pins.live_, [address](const auto& entry) {
+    const gateway::Pin& pin = *entry.second;
+    return !pin.terms.brief && pin.state() == gateway::Pin::State::kReady &&
+           pin.terms.memory.data() == address;
+  });
 }
 
 }  // namespace weft::simulation

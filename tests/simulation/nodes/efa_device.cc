@@ -94,21 +94,21 @@ void EfaDevice::Close() {
   queue_pairs_.clear();
 }
 
-void EfaDevice::RequireNoPins(std::string_view when, bool abandoned_too) const {
+void EfaDevice::RequireNoPins(std::string_view when,
+                              const std::function<bool(const EfaRegistration&)>& may_stay) const {
   for (const auto& [key, registration] : registrations_) {
-    if (registration->is_abandoned && !abandoned_too) continue;
+    if (may_stay(*registration)) continue;
     Require(registration->is_link_buffers, when, ", gateway ", node_.ToString(), " still has ",
             registration->length, " bytes registered with ", info_.name);
   }
 }
 
 EfaRegistration* EfaDevice::Register(EfaDomain& domain, MutableBytes memory, uint64_t address,
-                                     unsigned access) {
+                                     unsigned access, bool is_link_buffers) {
   Require((access & ~(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ)) == 0,
           "a gateway opened memory to remote writes");
   AwaitFirmware();
-  // A link's buffers come first in a domain. Refusing them would fail dials, and not test pulls.
-  const bool is_link_buffers = !std::exchange(domain.has_link_buffers, true);
+  // Refusing a link's buffers would fail dials, and not test pulls.
   if (!is_link_buffers && World::Get().PerMille(trouble.refused_registrations_per_mille)) {
     for (EfaDevice* device : all_) {
       if (device->node_ == node_) device->Abandon(address);

@@ -66,7 +66,6 @@ struct EfaDomain : ibv_pd {
   EfaContext& efa() const { return *static_cast<EfaContext*>(context); }
 
   std::set<const EfaDevice*> known_peers;  // Those for which it has made an address handle.
-  bool has_link_buffers = false;
 };
 
 struct EfaRegistration : ibv_mr {
@@ -138,12 +137,14 @@ class EfaDevice {
   // For a gateway process that starts, and for one that ends in any way.
   std::shared_ptr<RdmaDevice> Open();
   void Close();
-  // Fails the run if the gateway still has memory registered, other than its links' buffers.
-  void RequireNoPins(std::string_view when, bool abandoned_too) const;
+  // Fails the run if the gateway still has memory registered, other than its links' buffers and
+  // what `may_stay` accepts.
+  void RequireNoPins(std::string_view when,
+                     const std::function<bool(const EfaRegistration&)>& may_stay) const;
 
   // The rest is for verbs.cc. These four take time, and the first two may fail.
   EfaRegistration* Register(EfaDomain& domain, MutableBytes memory, uint64_t address,
-                            unsigned access);
+                            unsigned access, bool is_link_buffers);
   bool Deregister(EfaRegistration& registration);
   void Add(EfaQueuePair& queue_pair);
   void Destroy(EfaQueuePair& queue_pair);

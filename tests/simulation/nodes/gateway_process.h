@@ -1,4 +1,4 @@
-// One run of weftd: the product's shard on a fiber, with its links and devices, and the service's
+// One run of weftd: the product's shards on fibers, with their links and devices, and the service's
 // part in handshakes.
 #pragma once
 
@@ -8,8 +8,7 @@
 #include <optional>
 
 #include "dataplane/gateway/peer/ports.h"
-#include "dataplane/gateway/shard/poller.h"
-#include "dataplane/gateway/shard/shard.h"
+#include "dataplane/gateway/shard/shard_set.h"
 #include "tests/simulation/nodes/efa_device.h"
 #include "tests/simulation/nodes/network.h"
 
@@ -21,45 +20,43 @@ class GatewayProcess {
   // Returns the process that runs at an address now, or null.
   using Directory = std::function<GatewayProcess*(const IpPort&)>;
 
-  GatewayProcess(const IpPort& address, uint32_t mtu, std::deque<EfaDevice>& devices,
+  GatewayProcess(const IpPort& address, uint32_t mtu, size_t shards, std::deque<EfaDevice>& devices,
                  const RdmaReaderOptions& reading, Directory directory);
 
-  // For use within a Call, and before the poller first runs.
-  gateway::Shard& shard() { return shard_; }
-  const gateway::Poller& poller() const { return poller_; }
-  bool serving() const { return shard_.phase() == gateway::Shard::Phase::kServing; }
+  // These calls block, so they are for jobs.
+  const gateway::ShardSet& shards() const { return shards_; }
+  // These four are for audits, and for the time before the pollers first run.
+  gateway::Shard& shard(ShardNumber number) const;
+  void ForEachShard(const std::function<void(gateway::Shard&)>& visit) const;
+  const gateway::PinTable& pins() const { return shared_.pins; }
   void SetFabric(const FabricConfig& fabric);
+  const PollerStats& load() const;
 
-  // Runs `function` between two passes of the poller, unless the process ends first. It does not
-  // wait for that.
-  void Call(std::function<void()> function);
-  // Stops the poller wherever it is. The kernel closes the socket and the devices.
+  // Runs `job` after those before it, and does not wait for that.
+  void Post(std::function<void()> job);
+  // Stops the pollers wherever they are. The kernel closes the sockets and the devices.
   void End();
 
  private:
   struct Handshake;
 
-  // These three block, so they run as jobs.
-  Result<TransportOffers> OfferTransports(FabricId fabric);
-  void Dial(FabricId fabric, const IpPort& peer);
-  void Answer(FabricId fabric, const IpPort& dialler, Handshake& handshake);
+  // These two block, so they run as jobs.
+  void Dial(FabricId fabric, const RouteAddress& peer);
+  void Answer(FabricId fabric, const RouteAddress& dialler, Handshake& handshake);
   // Null if the handshake must be tried again.
-  PreparedPaths PreparePaths(FabricId fabric, const IpPort& peer, TransportOffers& ours,
+  PreparedPaths PreparePaths(FabricId fabric, const RouteAddress& peer, TransportOffers& ours,
                              const TransportOffers& theirs);
 
   const IpPort address_;
   const Directory directory_;
   std::deque<EfaDevice>& devices_;
-  Socket socket_;
-  const std::unique_ptr<UdpLink> link_;
+  SocketGroup sockets_;
   Discovery discovery_;
-  gateway::Ports ports_;
-  gateway::CallQueue calls_;
   gateway::Events events_;
-  JobGroup jobs_;
   gateway::SharedState shared_;
-  gateway::Shard shard_;
-  gateway::Poller poller_;
+  gateway::ShardSet shards_;
+  gateway::Ports ports_;
+  JobGroup jobs_;
 };
 
 }  // namespace weft::simulation

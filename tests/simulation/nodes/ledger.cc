@@ -68,10 +68,6 @@ void Wipe(MutableBytes bytes) {
   if (!IsWiped(bytes)) std::memset(bytes.data(), 0, bytes.size());
 }
 
-bool Overlap(ConstBytes some, ConstBytes others) {
-  return some.data() < others.data() + others.size() && others.data() < some.data() + some.size();
-}
-
 bool HasPoison(ConstBytes bytes) {
   return std::search_n(bytes.begin(), bytes.end(), kWord, kPoison) != bytes.end();
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "dataplane/base/bytes.h"
+#include "dataplane/base/overlap.h"
 #include "tests/simulation/nodes/layout.h"
 #include "weft/operations.h"
 
@@ -85,7 +86,6 @@ inline constexpr size_t kWord = sizeof(uint64_t);
 // The first word is the id.
 void FillPattern(MutableBytes bytes, uint64_t id);
 void Wipe(MutableBytes bytes);
-bool Overlap(ConstBytes some, ConstBytes others);
 // Whether a word's worth of what fills closed windows is among them.
 bool HasPoison(ConstBytes bytes);
 

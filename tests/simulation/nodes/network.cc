@@ -5,6 +5,7 @@
 #include "dataplane/link/route_mtu.h"
 #include "dataplane/link/udp_link.h"
 #include "dataplane/transport/pull_room.h"
+#include "dataplane/transport/wire.h"
 #include "tests/simulation/nodes/ledger.h"
 
 namespace weft {
@@ -74,13 +75,21 @@ void Network::StartCountingCrossings() {
   ++origin_;
 }
 
+Socket& SocketGroup::For(const Datagram& datagram) {
+  if (sockets.size() == 1) return sockets.front();
+  World& world = World::Get();
+  const std::byte number = datagram.bytes.at(offsetof(wire::PacketHeader, connection_id));
+  return sockets[world.OneIn(32) ? world.Below(sockets.size())
+                                 : map.IndexOf(static_cast<ShardNumber>(number))];
+}
+
 void Network::Send(const IpPort& to, const Datagram& datagram) {
   const auto carry = [&] {
     std::function<void()> arrive = [this, to, copy = datagram]() mutable {
-      Socket* socket = sockets_[to];
-      if (socket == nullptr) return;
-      socket->arrived.push_back(std::move(copy));
-      World::Get().Wake(*socket->reader);
+      if (sockets_[to] == nullptr) return;
+      Socket& socket = sockets_[to]->For(copy);
+      socket.arrived.push_back(std::move(copy));
+      World::Get().Wake(*socket.reader);
     };
     return Carry(datagram.from, to, datagram.bytes.size(), arrive);
   };
@@ -172,8 +181,11 @@ struct UdpLink::Inbox {
   std::vector<IncomingBurst> bursts;
 };
 
-Result<std::unique_ptr<UdpLink>> UdpLink::Open(const UdpLinkOptions& options) {
-  return std::unique_ptr<UdpLink>(new UdpLink(UniqueFd(), options.listen, options));
+Result<std::vector<std::unique_ptr<UdpLink>>> UdpLink::OpenGroup(
+    UdpLinkOptions options, size_t count, std::span<sock_filter> /*steering*/) {
+  std::vector<std::unique_ptr<UdpLink>> links;
+  while (links.size() < count) links.emplace_back(new UdpLink(UniqueFd(), options.listen, options));
+  return links;
 }
 
 UdpLink::UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& options)
@@ -181,7 +193,7 @@ UdpLink::UdpLink(UniqueFd socket, const IpPort& local, const UdpLinkOptions& opt
       local_(local),
       max_mtu_(options.max_mtu),
       receive_capacity_(options.socket_buffer_bytes),
-      inbox_(new Inbox{simulation::Network::Get().SocketAt(local)}) {}
+      inbox_(new Inbox{simulation::Network::Get().AddSocket(local)}) {}
 
 UdpLink::~UdpLink() = default;
 

@@ -13,6 +13,7 @@
 
 #include "dataplane/base/bytes.h"
 #include "dataplane/base/ip_port.h"
+#include "dataplane/gateway/peer/shard_map.h"
 #include "tests/simulation/nodes/world.h"
 
 namespace weft::simulation {
@@ -43,6 +44,15 @@ struct Socket {
   Fiber* reader = nullptr;
 };
 
+// The sockets that share one port.
+struct SocketGroup {
+  // As the kernel's steering, which now and then chooses the wrong one.
+  Socket& For(const Datagram& datagram);
+
+  const gateway::ShardMap map;
+  std::deque<Socket> sockets;
+};
+
 class Network {
  public:
   struct Tally {
@@ -55,8 +65,8 @@ class Network {
   static Network& Get();
 
   // Null closes the address.
-  void Bind(const IpPort& address, Socket* socket) { sockets_[address] = socket; }
-  Socket& SocketAt(const IpPort& address) { return *sockets_.at(address); }
+  void Bind(const IpPort& address, SocketGroup* group) { sockets_[address] = group; }
+  Socket& AddSocket(const IpPort& address) { return sockets_.at(address)->sockets.emplace_back(); }
   // Takes a packet of `size` bytes over a link, and calls `arrive` at the far end. If the packet is
   // lost it returns false, and leaves `arrive` with the caller.
   bool Carry(const IpPort& from, const IpPort& to, size_t size, std::function<void()>& arrive);
@@ -101,7 +111,7 @@ class Network {
   std::optional<Duration> Enqueue(const IpPort& from, const IpPort& to, size_t size);
 
   Tally tally_;
-  std::map<IpPort, Socket*> sockets_;
+  std::map<IpPort, SocketGroup*> sockets_;
   std::map<std::pair<IpPort, IpPort>, Instant> cut_until_;
   std::map<std::pair<IpPort, IpPort>, Instant> busy_until_;
   std::map<IpPort, uint64_t> chains_;

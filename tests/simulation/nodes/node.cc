@@ -7,19 +7,22 @@
 #include "dataplane/base/random.h"
 #include "dataplane/base/unix_socket.h"
 #include "dataplane/formats/pair_layout.h"
+#include "dataplane/gateway/node/saved_state.h"
 #include "tests/simulation/nodes/audit.h"
 #include "tests/simulation/nodes/gateway_process.h"
 
 namespace weft::simulation {
 namespace {
 
+using gateway::Shard;
+
 constexpr uint64_t kRegionBytes = 256 * kMiB;  // Sparse.
 
 }  // namespace
 
-Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric)
+Tenant::Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric, ShardNumber shard)
     : name(std::move(tenant_name)),
-      address{.gateway = gateway, .fabric = fabric, .endpoint = RandomId()},
+      address{.gateway = gateway, .fabric = fabric, .endpoint = OnShard(RandomId(), shard)},
       uplink_fd(CreateSealedMemory("uplink", UplinkLayout::kFileBytes).OrThrow()),
       uplink(std::make_shared<const Mapping>(
           Mapping::Map(uplink_fd.get(), UplinkLayout::kFileBytes).OrThrow())),
@@ -58,52 +61,59 @@ Node::Node(const IpPort& address, NodeOptions options, std::deque<Node>& cluster
 
 void Node::Start() {
   World::Get().Note(Concat("gateway ", address_.ToString(), " starts"));
-  process_ = new GatewayProcess(address_, options_.mtu, devices_, options_.reading,
-                                [this](const IpPort& at) {
+  process_ = new GatewayProcess(address_, options_.mtu, options_.shards(), devices_,
+                                options_.reading, [this](const IpPort& at) {
                                   return std::ranges::find(cluster_, at, &Node::address)->process_;
                                 });
-  gateway::Shard& shard = process_->shard();
-  shard.peers().WantSeal(options_.seal);
   process_->SetFabric(options_.fabric);
   options_.configure(*process_);
   std::erase_if(tenants_, [](const Tenant* tenant) { return tenant->removed; });
   for (Tenant* tenant : tenants_) {
-    const FabricId fabric = tenant->address.fabric;
-    shard.uplinks().Reserve(fabric, tenant->address.endpoint);
-    shard.shared()
-        .regions
-        .Add({.fabric = fabric, .read_key = tenant->read_key, .write_key = tenant->region->key})
-        .OrThrow();
+    const auto [fabric, id] = std::pair(tenant->address.fabric, tenant->address.endpoint);
+    process_->shard(ShardOf(id)).uplinks().Reserve(fabric, id);
+    const RegionConfig reserved{
+        .fabric = fabric, .read_key = tenant->read_key, .write_key = tenant->region->key};
+    process_->ForEachShard([&](Shard& shard) { shard.regions().Add(reserved).OrThrow(); });
     Reconcile(*tenant);
   }
-  if (!saved_sessions_.empty()) {
-    shard.bulk()
-        .incoming_atomics.Restore(std::exchange(saved_sessions_, {}), shard.peers())
-        .OrThrow();
-  }
-  if (!saved_records_.empty())
-    shard.deliveries().Restore(std::exchange(saved_records_, {})).OrThrow();
-  shard.Serve();
+  const std::string sessions = std::exchange(saved_sessions_, {});
+  const std::string records = std::exchange(saved_records_, {});
+  process_->ForEachShard([&](Shard& shard) {
+    shard.peers().WantSeal(options_.seal);
+    if (!sessions.empty()) shard.bulk().incoming_atomics.Restore(sessions, shard.peers()).OrThrow();
+    if (!records.empty()) shard.deliveries().Restore(records).OrThrow();
+    shard.Serve();
+  });
 }
 
 void Node::Terminate(Duration gap) {
   World::Get().Note(Concat("gateway ", address_.ToString(), " gets SIGTERM"));
   stopping_ = true;
   const auto exit = [this, gap] {
-    saved_sessions_ = process_->shard().bulk().incoming_atomics.sessions().Save();
-    saved_records_ = process_->shard().deliveries().Save();
-    RequireNoPins("as it exits", /*abandoned_too=*/false);
+    std::vector<std::string> sessions;
+    std::vector<std::string> records;
+    process_->ForEachShard([&](Shard& shard) {
+      sessions.push_back(shard.bulk().incoming_atomics.sessions().Save());
+      records.push_back(shard.deliveries().Save());
+    });
+    saved_sessions_ = gateway::JoinSavedStates(sessions);
+    saved_records_ = gateway::JoinSavedStates(records);
+    for (const EfaDevice& device : devices_) {
+      device.RequireNoPins("as it exits",
+                           [](const EfaRegistration& each) { return each.is_abandoned; });
+    }
     Exit(options_.fabric.restart_grace, gap);
   };
-  process_->Call([this, exit] {
-    World& world = World::Get();
-    const Duration flush_time = world.Between(microseconds(100), milliseconds(200));
-    process_->shard().Stop(Now(), Now() + flush_time, [this, exit] {
-      process_->Call([this, exit] {
-        process_->shard().ReleaseDevices(
-            gateway::WhenReleased([exit] { World::Get().After({}, exit); }));
-      });
-    });
+  const auto release_devices = [this, exit] {
+    const gateway::Pending released =
+        gateway::WhenReleased([exit] { World::Get().After({}, exit); });
+    process_->shards().CallAll([&](Shard& shard) { shard.ReleaseDevices(released); });
+  };
+  process_->Post([this, release_devices] {
+    const Instant deadline = Now() + World::Get().Between(microseconds(100), milliseconds(200));
+    const gateway::Pending stopped =
+        gateway::WhenReleased([=, this] { process_->Post(release_devices); });
+    process_->shards().CallAll([&](Shard& shard) { shard.Stop(Now(), deadline, [stopped] {}); });
   });
 }
 
@@ -128,6 +138,8 @@ void Node::Exit(Duration patience, Duration gap) {
   world.After(gap, [this] { Start(); });
 }
 
+ShardNumber Node::NextShard() { return placed_++ % process_->shards().all().size(); }
+
 void Node::Admit(Tenant& tenant) {
   tenants_.push_back(&tenant);
   Reconcile(tenant);
@@ -142,41 +154,48 @@ void Node::Dismiss(Tenant& tenant) {
 void Node::Reconcile(Tenant& tenant) {
   if (!serving()) return;
   const auto reconcile = [this, &tenant, &process = *process_] {
-    if (tenant.removed || !process.serving()) return;
-    if (!tenant.left) return Attach(process, tenant);
-    const gateway::Pending pending = gateway::WhenReleased([&tenant] { tenant.removed = true; });
-    tenant.attached = false;
-    process.shard().RemoveEndpoint(Now(), tenant.address.endpoint, pending);
-    tenant.region->memory.Revoke();
-    process.shard().RemoveRegion(tenant.region->key, pending);
+    if (tenant.removed || process.shard(0).phase() != Shard::Phase::kServing) return;
+    tenant.left ? Remove(process, tenant) : Attach(process, tenant);
   };
   World& world = World::Get();
   world.After(world.Between(microseconds(50), milliseconds(30)),
-              [reconcile, &process = *process_] { process.Call(reconcile); });
+              [reconcile, &process = *process_] { process.Post(reconcile); });
+}
+
+void Node::Remove(GatewayProcess& process, Tenant& tenant) const {
+  const EndpointId id = tenant.address.endpoint;
+  const gateway::Pending pending = gateway::WhenReleased([&tenant] { tenant.removed = true; });
+  process.shards().Of(ShardOf(id)).Call([&](Shard& shard) {
+    tenant.attached = false;
+    shard.RemoveEndpoint(Now(), id, pending);
+    tenant.region->memory.Revoke();
+  });
+  process.shards().CallAll([&](Shard& shard) { shard.RemoveRegion(tenant.region->key, pending); });
 }
 
 void Node::Attach(GatewayProcess& process, Tenant& tenant) const {
-  if (std::exchange(tenant.attached, true)) return;
-  gateway::Shard& shard = process.shard();
-  shard.shared()
-      .regions
-      .Add({.fabric = tenant.address.fabric,
-            .domain = tenant.domain,
-            .read_key = tenant.read_key,
-            .write_key = tenant.region->key,
-            .mapping = tenant.region->memory.mapping(),
-            .size = tenant.region->size})
-      .OrThrow();
-  tenant.mailbox->SetGatewayDeadline(kNever);
-  // The lower bounds have records turned away, and sent again.
-  constexpr size_t kHoldingBounds[] = {0, 64 * kKiB, kMaxHeldBytes};
-  auto uplink = shard.uplinks().Prepare({.fabric = tenant.address.fabric,
-                                         .id = tenant.address.endpoint,
-                                         .uplink = tenant.uplink,
-                                         .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
-                                         .domain = tenant.domain,
-                                         .max_held_bytes = kHoldingBounds[World::Get().Below(3)]});
-  shard.AddEndpoint(Now(), uplink).OrThrow();
+  if (tenant.attached || process_ != &process) return;
+  const RegionConfig region{.fabric = tenant.address.fabric,
+                            .domain = tenant.domain,
+                            .read_key = tenant.read_key,
+                            .write_key = tenant.region->key,
+                            .mapping = tenant.region->memory.mapping(),
+                            .size = tenant.region->size};
+  process.shards().CallAll([&](Shard& shard) { shard.AddRegion(Now(), region).OrThrow(); });
+  process.shards().Of(ShardOf(tenant.address.endpoint)).Call([&](Shard& shard) {
+    tenant.attached = true;
+    tenant.mailbox->SetGatewayDeadline(kNever);
+    // The lower bounds have records turned away, and sent again.
+    constexpr size_t kHoldingBounds[] = {0, 64 * kKiB, kMaxHeldBytes};
+    auto uplink =
+        shard.uplinks().Prepare({.fabric = tenant.address.fabric,
+                                 .id = tenant.address.endpoint,
+                                 .uplink = tenant.uplink,
+                                 .doorbell = UniqueFd(dup(tenant.gateway_doorbell.get())),
+                                 .domain = tenant.domain,
+                                 .max_held_bytes = kHoldingBounds[World::Get().Below(3)]});
+    shard.AddEndpoint(Now(), uplink).OrThrow();
+  });
 }
 
 void Node::Introduce(Tenant& from, EndpointId to) {
@@ -209,12 +228,19 @@ void Node::Introduce(Tenant& from, EndpointId to) {
   post(from, other, sockets.first, 0);
 }
 
-void Node::Audit() const { AuditPoller(process_->shard(), address_.ToString()); }
+void Node::Audit() const {
+  process_->ForEachShard([this](Shard& shard) { AuditPoller(shard, address_.ToString()); });
+  AuditPins(process_->pins(), address_.ToString());
+}
 
-void Node::FillStats(NodeStats& stats) const { process_->poller().FillStats(stats); }
+const PollerStats& Node::load() const { return process_->load(); }
 
-void Node::RequireNoPins(std::string_view when, bool abandoned_too) const {
-  for (const EfaDevice& device : devices_) device.RequireNoPins(when, abandoned_too);
+void Node::RequireOnlyLastingPins() const {
+  for (const EfaDevice& device : devices_) {
+    device.RequireNoPins("long after its last read", [this](const EfaRegistration& each) {
+      return HasLastingPin(process_->pins(), each.addr);
+    });
+  }
 }
 
 }  // namespace weft::simulation

@@ -1,4 +1,4 @@
-// A machine: one gateway process after another, each with the product's poller. What the service
+// A machine: one gateway process after another, each with the product's pollers. What the service
 // does around a poller (attaching, introductions, restarts) is played here.
 #pragma once
 
@@ -20,7 +20,7 @@ namespace weft::simulation {
 
 // What a gateway is given of one program: an endpoint and a region.
 struct Tenant {
-  Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric);
+  Tenant(std::string tenant_name, const IpPort& gateway, FabricId fabric, ShardNumber shard = 0);
 
   // The region as it is known to those who may not map it.
   std::shared_ptr<const RegionHandle> UnmappedRegion() const;
@@ -54,6 +54,8 @@ struct NodeOptions {
   size_t devices = 0;  // Of EFA.
   uint32_t device_depth = 4096;
   RdmaReaderOptions reading;
+  // Gives the number of each new gateway process's shards.
+  std::function<size_t()> shards = [] { return 1; };
   // Runs in each new gateway process, before it serves.
   std::function<void(GatewayProcess&)> configure = [](GatewayProcess&) {};
 };
@@ -74,6 +76,8 @@ class Node {
   // Whether a program that ends now leaves its outbox with a gateway.
   bool Keeps(const Tenant& tenant) const { return process_ != nullptr && tenant.attached; }
 
+  // Goes round the shards of the process that runs now.
+  ShardNumber NextShard();
   void Admit(Tenant& tenant);
   // Its program has closed its endpoint or died.
   void Dismiss(Tenant& tenant);
@@ -81,13 +85,16 @@ class Node {
 
   // Fails the run if the idle poller still holds anything for an operation.
   void Audit() const;
-  void RequireNoPins(std::string_view when, bool abandoned_too) const;
-  void FillStats(NodeStats& stats) const;
+  // Only memory that may stay registered while it is idle still is.
+  void RequireOnlyLastingPins() const;
+  const PollerStats& load() const;
 
  private:
   void Exit(Duration patience, Duration gap);
   // Brings the gateway up to date with the tenant, a little later.
   void Reconcile(Tenant& tenant);
+  // These two block, so they run as jobs.
+  void Remove(GatewayProcess& process, Tenant& tenant) const;
   void Attach(GatewayProcess& process, Tenant& tenant) const;
 
   const IpPort address_;
@@ -96,6 +103,7 @@ class Node {
   std::deque<EfaDevice> devices_;
   GatewayProcess* process_ = nullptr;
   bool stopping_ = false;
+  size_t placed_ = 0;
   std::string saved_sessions_;
   std::string saved_records_;
   std::vector<Tenant*> departed_;

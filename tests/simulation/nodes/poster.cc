@@ -10,7 +10,8 @@ constexpr uint32_t kQueueSize = 1024;
 }  // namespace
 
 Poster::Poster(Node& node, const DomainName& name, Duration pause)
-    : tenant_(name.domain, node.address(), name.fabric), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+    : tenant_(name.domain, node.address(), name.fabric, node.NextShard()),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   tenant_.domain = name.domain;
   regions_.Add(tenant_.region);
   endpoint_ = std::make_unique<EndpointCore>(EndpointSettings{.name = tenant_.name,

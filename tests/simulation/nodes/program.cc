@@ -9,6 +9,7 @@
 
 #include "dataplane/library/endpoint/endpoint_core.h"
 #include "tests/simulation/nodes/audit.h"
+#include "tests/simulation/nodes/gateway_process.h"
 #include "tests/simulation/nodes/sandbox.h"
 
 namespace weft::simulation {
@@ -66,7 +67,7 @@ Program::Program(const std::string& program_name, Node& node, FabricId fabric, C
       node_(node),
       cast_(cast),
       receiver_(receiver),
-      tenant_(program_name, node.address(), fabric),
+      tenant_(program_name, node.address(), fabric, World::Get().Below(cast.shard_numbers)),
       unmapped_region_(tenant_.UnmappedRegion()),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       fiber_(World::Get().Spawn([this] { Run(); })),
@@ -223,7 +224,10 @@ size_t Program::Collect(Duration timeout) {
     std::erase(unfinished_, entry.id);
     if (IsToBeRewritten(entry)) failed_writes_.push_back(entry.id);
   }
-  if (count != 0 && tenant_.attached) AuditLoans(*endpoint_, *cast_.shards.at(node_.address()));
+  if (count != 0 && tenant_.attached) {
+    AuditLoans(*endpoint_,
+               cast_.gateways.at(node_.address())->shard(ShardOf(tenant_.address.endpoint)));
+  }
   return count;
 }
 

@@ -47,7 +47,8 @@ struct Cast {
   bool direct_local = true;
   bool same_domain = true;
   uint32_t max_unexpected_messages = 0;
-  std::map<IpPort, gateway::Shard*> shards;  // That of each node's latest gateway process.
+  std::map<IpPort, GatewayProcess*> gateways;  // Each node's latest.
+  size_t shard_numbers = 1;                    // Endpoints get one below this.
   Ledger ledger;
   std::vector<Program*> programs;  // All that ever attached.
 };

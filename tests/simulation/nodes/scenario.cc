@@ -103,6 +103,11 @@ class Scenario {
       options.fabric.peer_timeout = kShortPatience;
       options.fabric.restart_grace = 2 * kShortPatience;
     }
+    // Each restart changes the number of shards.
+    if (world_.OneIn(2)) {
+      cast_.shard_numbers = world_.Between(2, 6);
+      options.shards = [this] { return world_.Between(1, 4); };
+    }
     if (has_efa_) ChooseReading(options);
     for (uint64_t i = 1, count = 2 + world_.Below(3); i <= count; ++i) {
       // Where udp is allowed too, some nodes have no device.
@@ -111,7 +116,7 @@ class Scenario {
       options.devices = has_devices ? world_.Between(1, 3) : 0;
       const IpPort address = *IpPort::Parse(Concat("127.0.0.", i, ":1"));
       options.configure = [this, address](GatewayProcess& process) {
-        cast_.shards[address] = &process.shard();
+        cast_.gateways[address] = &process;
       };
       Node& node = nodes_.emplace_back(address, options, nodes_);
       node.Start();
@@ -141,13 +146,11 @@ class Scenario {
     for (const Program& program : programs_) program.CheckTouch(bytes);
   }
 
-  // The audit has found the pins idle. Asking the devices shows that they also go in the end.
+  // The audit has found the pins idle. Asking the devices shows that the brief ones go in the end.
   void AwaitUnpinning() {
     world_.Skip(kLongestLinger);
     world_.Sleep(milliseconds(50));
-    for (const Node& node : nodes_) {
-      node.RequireNoPins("long after its last read", /*abandoned_too=*/true);
-    }
+    for (const Node& node : nodes_) node.RequireOnlyLastingPins();
   }
 
   // `bytes` are about to be sent, or read into. If they are a grant's, now is the worst time to

@@ -95,9 +95,10 @@ int ibv_dealloc_pd(ibv_pd* /*domain*/) { return 0; }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t size, uint64_t address,
                          unsigned access) {
-  ibv_mr* made = DeviceOf(domain->context)
-                     .Register(*static_cast<EfaDomain*>(domain),
-                               {static_cast<std::byte*>(memory), size}, address, access);
+  ibv_mr* made =
+      DeviceOf(domain->context)
+          .Register(*static_cast<EfaDomain*>(domain), {static_cast<std::byte*>(memory), size},
+                    address, access, /*is_link_buffers=*/false);
   // The product takes the first for a lack of room, and the second for a device that has failed.
   if (made == nullptr) errno = World::Get().OneIn(2) ? ENOMEM : EIO;
   return made;
@@ -105,7 +106,9 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t size, uint64_t add
 
 #undef ibv_reg_mr
 ibv_mr* ibv_reg_mr(ibv_pd* domain, void* memory, size_t size, int access) {
-  return ibv_reg_mr_iova2(domain, memory, size, reinterpret_cast<uintptr_t>(memory), access);
+  return DeviceOf(domain->context)
+      .Register(*static_cast<EfaDomain*>(domain), {static_cast<std::byte*>(memory), size},
+                reinterpret_cast<uintptr_t>(memory), access, /*is_link_buffers=*/true);
 }
 
 int ibv_dereg_mr(ibv_mr* registration) {
@@ -158,12 +161,6 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* queue_pair) { return reinterpret_cast<ibv_qp_
 
 int ibv_modify_qp(ibv_qp* queue_pair, ibv_qp_attr* settings, int mask) {
   if ((mask & IBV_QP_QKEY) != 0) QueuePairOf(queue_pair).qkey = settings->qkey;
-  return 0;
-}
-
-int ibv_query_qp(ibv_qp* queue_pair, ibv_qp_attr* settings, int /*mask*/,
-                 ibv_qp_init_attr* /*shape*/) {
-  settings->qp_state = QueuePairOf(queue_pair).failed ? IBV_QPS_ERR : IBV_QPS_RTS;
   return 0;
 }
 

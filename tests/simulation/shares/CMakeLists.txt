@@ -11,3 +11,7 @@ foreach(scenario
   add_test(NAME shares_${scenario} COMMAND simulate_shares ${scenario})
   set_tests_properties(shares_${scenario} PROPERTIES TIMEOUT 600)
 endforeach()
+foreach(scenario latency-beside-bulk weights-bulk weights-records weights-mixed cap-source cap-destination)
+  add_test(NAME shares_${scenario}-3-shards COMMAND simulate_shares ${scenario} 3)
+  set_tests_properties(shares_${scenario}-3-shards PROPERTIES TIMEOUT 600)
+endforeach()

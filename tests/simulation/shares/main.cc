@@ -1,4 +1,5 @@
-// simulate_shares SCENARIO: tenants of two gateways compete for a link of 1 Gb/s, in virtual time.
+// simulate_shares SCENARIO [SHARDS]: tenants of two gateways compete for a link of 1 Gb/s, in
+// virtual time.
 #include <unistd.h>
 
 #include <cmath>
@@ -26,6 +27,8 @@ constexpr double kMostAddedMilliseconds = 2.5;
 const DomainName kFirst{1, "first"};
 const DomainName kSibling{1, "sibling"};
 const DomainName kStranger{2, "stranger"};
+
+size_t shards = 1;
 
 struct Settings {
   uint64_t link_rate = 0;
@@ -65,25 +68,23 @@ class Testbed {
     return rates;
   }
 
-  NodeStats SourceLoad() const {
-    NodeStats stats;
-    nodes_[0].FillStats(stats);
-    return stats;
-  }
+  const PollerStats& SourceLoad() const { return nodes_[0].load(); }
 
  private:
   void Add(const char* address, const Settings& settings) {
     // Short, so that a cap that starved a connection would be seen to end it.
     const FabricConfig fabric{.id = kFirst.fabric, .name = "f", .peer_timeout = milliseconds(500)};
     const auto configure = [fabric, settings](GatewayProcess& process) {
-      gateway::Shard& shard = process.shard();
       FabricConfig other = fabric;
       other.id = kStranger.fabric;
       process.SetFabric(other);
-      shard.shared().shares.SetLinkRate(settings.link_rate);
-      for (const ShareConfig& share : settings.shares) shard.SetShare(share);
+      process.ForEachShard([&](gateway::Shard& shard) {
+        shard.shares().SetLinkRate(settings.link_rate);
+        for (const ShareConfig& share : settings.shares) shard.SetShare(share);
+      });
     };
-    const NodeOptions options{.fabric = fabric, .mtu = 9000, .configure = configure};
+    const NodeOptions options{
+        .fabric = fabric, .mtu = 9000, .shards = [] { return shards; }, .configure = configure};
     nodes_.emplace_back(IpPort::Parse(address).value_or(IpPort()), options, nodes_).Start();
   }
 
@@ -172,7 +173,7 @@ void CapLetsThePollerSleep() {
   auto& testbed = *new Testbed({0, {{kFirst.fabric, "", 100, kRate}}}, {});
   testbed.StartFlood(kFirst, kRecord, 2);
   Expect("the use of the cap", testbed.MeasureRates(seconds(6))[0] / kRate, 0.9, 1.02);
-  const NodeStats load = testbed.SourceLoad();
+  const PollerStats load = testbed.SourceLoad();
   const std::chrono::duration<double> awake = load.busy_time + load.spin_time;
   const std::chrono::duration<double> asleep = load.sleep_time;
   Expect("the poller's time awake", awake / asleep, 0, 0.01);
@@ -197,10 +198,11 @@ const std::map<std::string_view, void (*)()> kScenarios = {
     {"cap-far-end", CappedDestinationLeavesTheSourcesLink},
     {"cap-asleep", CapLetsThePollerSleep}};
 
-int Main(std::string_view name) {
+int Main(std::string_view name, size_t count) {
+  shards = count;
   const auto scenario = kScenarios.find(name);
-  if (scenario == kScenarios.end()) {
-    std::string usage = "usage: simulate_shares SCENARIO, one of:";
+  if (scenario == kScenarios.end() || shards == 0 || shards > kShardNumbers) {
+    std::string usage = "usage: simulate_shares SCENARIO [SHARDS], with one of:";
     for (const auto& [known, run] : kScenarios) usage.append(" ").append(known);
     std::fprintf(stderr, "%s\n", usage.c_str());
     return 2;
@@ -217,5 +219,6 @@ int Main(std::string_view name) {
 }  // namespace weft::simulation
 
 int main(int count, char** arguments) {
-  return weft::simulation::Main(count == 2 ? arguments[1] : "");
+  return weft::simulation::Main(count > 1 ? arguments[1] : "",
+                                count > 2 ? std::strtoul(arguments[2], nullptr, 10) : 1);
 }

@@ -63,8 +63,9 @@ struct Mailbox {
   }
 
   // The program maps these two, so senders see a receive as soon as it is posted.
-  alignas(kMappingAlignment) std::atomic<uint32_t> doorbell;  // It counts entries in 16 bits.
-  alignas(kMappingAlignment) std::array<ReceiveEntry, kMaxReceiveDepth> ring;
+  std::atomic<uint32_t> doorbell;  // It counts entries in 16 bits.
+  std::array<std::byte, kMappingAlignment - sizeof doorbell> rest_of_its_page;
+  std::array<ReceiveEntry, kMaxReceiveDepth> ring;
 
   OwnerId id;
   uint32_t process;

@@ -36,10 +36,12 @@ struct Given {
 };
 
 // Any thread may call write or close at any time, even in a signal handler, so this has no lock.
-constinit std::array<std::atomic<Given*>, kMaxDescriptors> given_descriptors{};
+std::array<Given*, kMaxDescriptors> given_descriptors;
+
+std::atomic_ref<Given*> PlaceOf(int fd) { return std::atomic_ref(given_descriptors.at(fd)); }
 
 Given* FindGiven(int fd) {
-  Given* const given = fd >= 0 && fd < kMaxDescriptors ? given_descriptors[fd].load() : nullptr;
+  Given* const given = fd >= 0 && fd < kMaxDescriptors ? PlaceOf(fd).load() : nullptr;
   return given != nullptr && given->pid == getpid() ? given : nullptr;
 }
 
@@ -102,7 +104,7 @@ int DescribeDeviceFile(uint32_t file_number, struct stat* out) {
 
 int GiveDescriptor(int original, std::shared_ptr<void> held) {
   const int fd = fcntl(original, F_DUPFD_CLOEXEC, 0);
-  if (fd >= 0) given_descriptors.at(fd) = new Given{std::move(held)};
+  if (fd >= 0) PlaceOf(fd) = new Given{std::move(held)};
   return fd;
 }
 
@@ -161,7 +163,7 @@ ssize_t write(int fd, const void* bytes, size_t size) {
 
 int close(int fd) {
   static auto* const next = Next<decltype(close)>("close");
-  if (FindGiven(fd) != nullptr) delete given_descriptors[fd].exchange(nullptr);
+  if (FindGiven(fd) != nullptr) delete PlaceOf(fd).exchange(nullptr);
   return next(fd);
 }
 

@@ -264,18 +264,28 @@ TEST_P(AtomicTest, StaleRouteAsksForARepeat) {
 
 TEST(AtomicSessionsTest, BoundsEvictTheLongestIdleOfTheSameFabric) {
   AtomicSessions sessions({.sessions = 3, .value_bytes = 100});
-  const auto use = [&](EndpointId endpoint, size_t bytes) {
-    sessions.Record(kFabric, sessions.Use(kFabric, {{}, endpoint}), {kOk, std::string(bytes, 'v')});
+  // All are on shard number 0.
+  const auto sender = [](EndpointId number) {
+    return AtomicSessions::Sender{{}, number * kShardNumbers};
   };
-  sessions.Use(kOtherFabric, {{}, 9});
+  const auto senders = [&](FabricId fabric) {
+    std::vector<EndpointId> numbers = sessions.EndpointsOf(fabric, {});
+    for (EndpointId& number : numbers) number /= kShardNumbers;
+    return numbers;
+  };
+  const auto use = [&](EndpointId endpoint, size_t bytes) {
+    sessions.Record(kFabric, sessions.Use(kFabric, sender(endpoint)),
+                    {kOk, std::string(bytes, 'v')});
+  };
+  sessions.Use(kOtherFabric, sender(9));
   for (const EndpointId endpoint : {1, 2, 3, 1, 4}) use(endpoint, 10);
-  EXPECT_THAT(sessions.EndpointsOf(kFabric, {}), testing::ElementsAre(1, 3, 4));
+  EXPECT_THAT(senders(kFabric), testing::ElementsAre(1, 3, 4));
   use(4, 70);
-  EXPECT_THAT(sessions.EndpointsOf(kFabric, {}), testing::ElementsAre(1, 4));
-  sessions.Settle(kFabric, sessions.Use(kFabric, {{}, 4}), 2);
+  EXPECT_THAT(senders(kFabric), testing::ElementsAre(1, 4));
+  sessions.Settle(kFabric, sessions.Use(kFabric, sender(4)), 2);
   use(5, 80);
-  EXPECT_THAT(sessions.EndpointsOf(kFabric, {}), testing::ElementsAre(1, 4, 5));
-  EXPECT_THAT(sessions.EndpointsOf(kOtherFabric, {}), testing::ElementsAre(9));
+  EXPECT_THAT(senders(kFabric), testing::ElementsAre(1, 4, 5));
+  EXPECT_THAT(senders(kOtherFabric), testing::ElementsAre(9));
 }
 
 TEST(AtomicSessionsTest, AnyDamageToTheSavedFormRestoresNothing) {

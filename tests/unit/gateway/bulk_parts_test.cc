@@ -70,7 +70,7 @@ class RegionTableTest : public testing::Test {
       .write_key = 3,
       .mapping = std::make_shared<const Mapping>(Mapping::MapSparse(-1, 4 * kKiB).OrThrow()),
       .size = kBytes};
-  Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
+  Events events_{{}, [](FabricId /*fabric*/, const RouteAddress& /*peer*/) {}};
   ShareTable shares_;
   RegionTable regions_{events_, shares_};
 };

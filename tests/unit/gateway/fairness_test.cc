@@ -78,7 +78,7 @@ class PullPacerTest : public FairnessTest, public PullPacer::Owner {
     return pacer_.Allow(now_, {id, peer_, false, domain_, kLength}, kLength, kLength);
   }
 
-  PullPacer pacer_{shares_.pulled(), 1 * kMiB, *this};
+  PullPacer pacer_{shares_.pulled(), shares_.local(), 1 * kMiB, *this};
   std::vector<RequestId> resumed_;
   std::map<RequestId, uint64_t> requested_;
 };

@@ -64,7 +64,8 @@ struct Received {
 // One endpoint's end of an uplink. It sleeps on its doorbell, so a lost wake-up fails the test.
 class FakeLibrary {
  public:
-  explicit FakeLibrary(FabricId fabric = kFabric) : fabric_(fabric) {
+  explicit FakeLibrary(FabricId fabric = kFabric, ShardNumber shard = 0)
+      : id(OnShard(RandomId(), shard)), fabric_(fabric) {
     layout.header().library_sleep_flag.SpareWakers();
   }
 
@@ -128,8 +129,8 @@ class FakeLibrary {
                              ", got " + std::to_string(static_cast<int>(received.kind)));
   }
 
-  RouteId OpenRoute(const IpPort& gateway) {
-    Write(UplinkKind::kOpenRoute, RouteRequest{gateway});
+  RouteId OpenRoute(const IpPort& gateway, ShardNumber shard = 0) {
+    Write(UplinkKind::kOpenRoute, RouteRequest{gateway, shard});
     return Expect(UplinkKind::kRouteUp).As<RouteNotice>().route;
   }
 
@@ -184,7 +185,7 @@ class FakeLibrary {
 
   Capabilities capabilities = Capabilities::kAll;
   size_t max_held_bytes = 0;  // So that a test need only fill the ring.
-  const EndpointId id = RandomId();
+  const EndpointId id;
   const std::shared_ptr<const Mapping> memory = MapFile(
       CreateSealedMemory("uplink", UplinkLayout::kFileBytes).OrThrow(), UplinkLayout::kFileBytes);
   const UplinkLayout layout{*memory};
@@ -208,7 +209,7 @@ inline uint64_t Refusals(Node& poller, bool of_grant, ErrorCode cause) {
 
 class PollerTest : public testing::Test {
  protected:
-  PollerTest() {
+  explicit PollerTest(uint32_t pollers = 1) : pollers_(pollers) {
     std::printf("seed %llu\n", static_cast<unsigned long long>(seed_));
     Start(a_).Serve();
     Start(b_).Serve();
@@ -221,11 +222,12 @@ class PollerTest : public testing::Test {
   }
 
   Node& Start(std::unique_ptr<Node>& slot, IpPort address = *IpPort::Parse("127.0.0.1:0")) {
-    slot = Node::Create({.listen = address, .max_mtu = 1500}).OrThrow();
+    slot = Node::Create({.listen = address, .max_mtu = 1500, .pollers = pollers_}).OrThrow();
     Node& poller = *slot;
     poller.SetFabric({.id = kFabric, .name = "f", .peer_timeout = 2 * kPatience});
     poller.SetFabric({.id = kOtherFabric, .name = "other", .peer_timeout = 2 * kPatience});
-    poller.OnDialNeeded([&](FabricId fabric, const IpPort& peer) { Dial(poller, fabric, peer); });
+    poller.OnDialNeeded(
+        [&](FabricId fabric, const RouteAddress& peer) { Dial(poller, fabric, peer); });
     const std::unique_lock lock(mutex_);
     listening_[poller.advertised_address()] = &poller;
     return poller;
@@ -249,7 +251,7 @@ class PollerTest : public testing::Test {
   std::mt19937_64 random_{seed_};
 
  private:
-  void Dial(Node& dialler, FabricId fabric, const IpPort& peer) {
+  void Dial(Node& dialler, FabricId fabric, const RouteAddress& peer) {
     if (refuse_dials_) {
       return dialler.FailDial(fabric, peer, {ErrorCode::kPermissionDenied, "wrong secret"}, true);
     }
@@ -257,7 +259,8 @@ class PollerTest : public testing::Test {
     const Result<HandshakeOffer> offer = dialler.OfferHandshake(fabric, peer);
     Result<HandshakeAnswer> answer = Status(ErrorCode::kPeerUnreachable, "nobody listens");
     PreparedPaths paths;
-    if (const auto callee = listening_.find(peer); callee != listening_.end() && offer.ok()) {
+    if (const auto callee = listening_.find(peer.gateway);
+        callee != listening_.end() && offer.ok()) {
       answer = Answer(*callee->second, dialler, fabric, *offer, paths);
     }
     if (!answer.ok()) return dialler.FailDial(fabric, peer, answer.status(), false);
@@ -268,15 +271,18 @@ class PollerTest : public testing::Test {
   static Result<HandshakeAnswer> Answer(Node& callee, Node& dialler, FabricId fabric,
                                         const HandshakeOffer& offer, PreparedPaths& paths) {
     const IpPort& from = dialler.advertised_address();
-    WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric));
-    WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric));
+    const RouteAddress route = Node::RouteOfDialler(from, offer.dialler);
+    WEFT_ASSIGN_OR_RETURN(TransportOffers asked, dialler.OfferTransports(fabric, route.there));
+    WEFT_ASSIGN_OR_RETURN(TransportOffers answered, callee.OfferTransports(fabric, route.here));
     WEFT_ASSIGN_OR_RETURN(const PreparedPaths back,
-                          callee.PreparePaths(fabric, from, answered, asked));
+                          callee.PreparePaths(fabric, route, answered, asked));
     WEFT_ASSIGN_OR_RETURN(
-        paths, dialler.PreparePaths(fabric, callee.advertised_address(), asked, answered));
+        paths, dialler.PreparePaths(fabric, {callee.advertised_address(), route.here, route.there},
+                                    asked, answered));
     return callee.AnswerHandshake(fabric, from, offer, back);
   }
 
+  const uint32_t pollers_;
   std::shared_mutex mutex_;
   std::map<IpPort, Node*> listening_;
 };

@@ -1,8 +1,9 @@
 // Withdrawing memory while RDMA reads are in flight, on the model of EFA. It delays each step by up
 // to milliseconds, and each test acts at random moments, so reports race with the device.
-#include <deque>
 #include <filesystem>
+#include <numeric>
 
+#include "dataplane/formats/gateway_messages.h"
 #include "dataplane/link/rdma/rdma_fabric.h"
 #include "tests/support/efa_model/as_host.h"
 #include "tests/unit/gateway/fixture.h"
@@ -56,7 +57,15 @@ class LeaseTest : public PollerTest {
     b_->AddRegion(source_.config).OrThrow();
   }
 
-  void Reset() const {
+  uint64_t BytesRead() const {
+    uint64_t bytes = 0;
+    for (const auto& device : a_->rdma_devices().devices)
+      bytes += device->counters().read_bytes.Get();
+    return bytes;
+  }
+  void Reset() {
+    detours_before_ = a_->GetStats().pulls_before_registration;
+    read_before_ = BytesRead();
     source_.Fill('a');
     destination_.Fill('x');
   }
@@ -79,6 +88,9 @@ class LeaseTest : public PollerTest {
   void LetItRun() {
     if (random_() % 4 == 0) return;
     ASSERT_TRUE(Eventually([&] { return destination_.Has('a'); }));
+    if (a_->GetStats().pulls_before_registration == detours_before_) return;
+    // Those bytes came by sends, while the memory was being registered.
+    ASSERT_TRUE(Eventually([&] { return BytesRead() != read_before_ || !destination_.Has('x'); }));
   }
   // Reads that are under way when a lease is recalled may finish, so the result does not show them.
   void LetItRunUntilRecalled() {
@@ -102,7 +114,7 @@ class LeaseTest : public PollerTest {
   }
   void TearDown() override {
     EXPECT_GT(interrupted_, 0) << "no round caught a read in flight";
-    EXPECT_TRUE(a_->GetStats().peers.at(0).reads);
+    EXPECT_GT(BytesRead(), kSize);
   }
 
   FakeLibrary reader_;
@@ -111,6 +123,8 @@ class LeaseTest : public PollerTest {
   TestRegion destination_;
   RouteId route_ = 0;
   int interrupted_ = 0;
+  uint64_t detours_before_ = 0;
+  uint64_t read_before_ = 0;
 };
 
 TEST_F(LeaseTest, NothingIsReadAfterAFence) {
@@ -289,54 +303,52 @@ TEST_F(LeaseTest, NothingIsReadOrWrittenAfterALostConnectionIsReported) {
 class RegistrationCapTest : public PollerTest {
  protected:
   static constexpr size_t kCap = 8192;
-  static constexpr size_t kSlots = 64;
+  static constexpr size_t kBatch = 64;
 
-  // A new endpoint pulls into each of its slots, and then stays idle.
-  void PullIntoEverySlot(FabricId fabric, RegionKey source, ErrorCode expected) {
-    FakeLibrary& library = idle_.emplace_back(fabric);
+  // Has that many new regions registered. Their pulls move no bytes, as the source refuses them.
+  void RegisterBatch(FabricId fabric) {
+    FakeLibrary library(fabric);
     library.Attach(*a_);
     const RouteId route = library.OpenRoute(address_b_);
-    for (size_t slot = 0; slot < kSlots; ++slot) {
-      library.Write(UplinkKind::kPull,
-                    CopyCommand{.id = slot + 1,
-                                .route = route,
-                                .length = UplinkLayout::kStagingChunkBytes,
-                                .local_offset = slot * UplinkLayout::kStagingChunkBytes,
-                                .remote_key = source});
+    for (size_t i = 0; i < kBatch; ++i) {
+      const RegionConfig region{.fabric = fabric,
+                                .read_key = RandomId(),
+                                .write_key = RandomId(),
+                                .mapping = memory_,
+                                .size = kLeastReadBytes + ++regions_};
+      a_->AddRegion(region).OrThrow();
+      expected_bytes_.push_back(region.size);
+      library.Write(UplinkKind::kPull, CopyCommand{.id = i + 1,
+                                                   .route = route,
+                                                   .length = kLeastReadBytes,
+                                                   .local_key = region.write_key,
+                                                   .remote_key = 1});
     }
-    for (size_t slot = 0; slot < kSlots; ++slot) {
-      ASSERT_EQ(library.Expect(UplinkKind::kDone).As<CommandResult>().error, expected);
+    for (size_t i = 0; i < kBatch; ++i) {
+      ASSERT_EQ(library.Expect(UplinkKind::kDone).As<CommandResult>().error, kInvalidKey);
     }
+    a_->RemoveEndpoint(library.id);
   }
 
-  // A pull registers its slot first, so one that the source refuses does so and moves no bytes.
-  void RegisterUpToTheCap() {
-    while (idle_.size() < kCap / kSlots) {
-      ASSERT_NO_FATAL_FAILURE(PullIntoEverySlot(kFabric, /*source=*/1, kInvalidKey));
-    }
-    ASSERT_EQ(registered_slots(), kCap);
+  // Waits until all regions but the first `evicted` are registered.
+  bool AreRegisteredAfter(size_t evicted) {
+    const uint64_t bytes =
+        std::accumulate(expected_bytes_.begin() + evicted, expected_bytes_.end(), uint64_t{0});
+    return Eventually([&] { return a_->GetStats().registered_bytes == bytes; });
   }
 
-  void ReadIntoEverySlot(FabricId fabric) {
-    TestRegion source;
-    source.config.fabric = fabric;
-    b_->AddRegion(source.config).OrThrow();
-    PullIntoEverySlot(fabric, source.config.read_key, kOk);
-  }
-
-  size_t registered_slots() const {
-    return a_->GetStats().registered_bytes / UplinkLayout::kStagingChunkBytes;
-  }
-
-  std::deque<FakeLibrary> idle_;
+  const std::shared_ptr<const Mapping> memory_ = TestRegion().config.mapping;
+  size_t regions_ = 0;  // Each has another size, and so a pin of its own.
+  std::vector<uint64_t> expected_bytes_;
 };
 
 TEST_F(RegistrationCapTest, IdleRegistrationsMakeWayAndAnotherFabricHasItsOwn) {
-  ASSERT_NO_FATAL_FAILURE(RegisterUpToTheCap());
-  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kFabric));
-  EXPECT_EQ(registered_slots(), kCap);
-  ASSERT_NO_FATAL_FAILURE(ReadIntoEverySlot(kOtherFabric));
-  EXPECT_EQ(registered_slots(), kCap + kSlots);
+  while (regions_ < kCap) ASSERT_NO_FATAL_FAILURE(RegisterBatch(kFabric));
+  ASSERT_TRUE(AreRegisteredAfter(0));
+  ASSERT_NO_FATAL_FAILURE(RegisterBatch(kFabric));
+  ASSERT_TRUE(AreRegisteredAfter(kBatch));
+  ASSERT_NO_FATAL_FAILURE(RegisterBatch(kOtherFabric));
+  EXPECT_TRUE(AreRegisteredAfter(kBatch));
   EXPECT_EQ(a_->GetStats().pulls_by_sends, 0);
 }
 

@@ -32,7 +32,7 @@ class RelayPartsTest : public testing::Test, public PeerObserver {
 
   PeerGateway& Loopback() {
     peers_.SetFabric({.id = kFabric, .name = "f"});
-    return *peers_.FindOrAdd(kFabric, link_->local_address()).OrThrow();
+    return *peers_.FindOrAdd(kFabric, {link_->local_address()}).OrThrow();
   }
 
   std::vector<MessageType> TakeSent() {
@@ -43,11 +43,11 @@ class RelayPartsTest : public testing::Test, public PeerObserver {
   const Instant now_ = Now();
   const std::unique_ptr<UdpLink> link_ =
       UdpLink::Open({.listen = *IpPort::Parse("127.0.0.1:0")}).OrThrow();
-  Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
+  Events events_{{}, [](FabricId /*fabric*/, const RouteAddress& /*peer*/) {}};
   ShareTable shares_;
   RoomQueue room_{shares_.sent()};
   UplinkTable uplinks_{UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shares_};
-  PeerTable peers_{*link_, link_->local_address(), *this, events_};
+  PeerTable peers_{*link_, {link_->local_address()}, *this, events_};
   std::vector<MessageType> sent_;
 };
 
@@ -82,7 +82,7 @@ TEST_F(RelayPartsTest, AWaitingSenderIsCalledOnceItsReceiverIsBack) {
   FakeLibrary receiver;
   uplinks_.Reserve(kFabric, receiver.id);
   WaitingSenders waiting(uplinks_, peers_);
-  waiting.Add(now_, Loopback(), 1, receiver.id, 100);
+  waiting.Add(now_, Loopback(), kShardNumbers, receiver.id, 100);
   EXPECT_EQ(waiting.Poll(waiting.NextDeadline()), 0);
 
   std::unique_ptr<Uplink> uplink = uplinks_.Prepare(receiver.Config());
@@ -95,8 +95,8 @@ TEST_F(RelayPartsTest, AWaitingSenderIsCalledOnceItsReceiverIsBack) {
 // A gateway that holds a session of atomics watches in no endpoint's name, so the answer would
 // reach all of its endpoints.
 TEST_F(RelayPartsTest, AGatewaysWatchDoesNotBringAnEndAheadOfItsRecords) {
-  constexpr EndpointId kEnded = 1;
-  constexpr EndpointId kReceiver = 2;
+  constexpr EndpointId kEnded = kShardNumbers;
+  constexpr EndpointId kReceiver = 2 * kShardNumbers;
   OutboxDeliveries deliveries(uplinks_, peers_, shares_, room_, events_);
   WaitingSenders waiting(uplinks_, peers_);
   Forwarder forwarder(room_, deliveries);

@@ -118,7 +118,7 @@ TEST_F(RelayTest, NoWakeupIsLostAroundFallingAsleep) {
     receiver_.Send(back, sender_.id, i);
     sender_.Expect(kData);
   }
-  EXPECT_TRUE(Eventually([&] { return a_->GetStats().sleeps > 0; }));
+  EXPECT_TRUE(Eventually([&] { return a_->GetStats().pollers[0].sleeps > 0; }));
 }
 
 TEST_F(RelayTest, ASleepingSenderIsWokenForRoomAndNotForEachRecord) {
@@ -193,13 +193,14 @@ TEST_F(RelayTest, SenderHearsOfItsReceiversDeath) {
 }
 
 TEST_F(RelayTest, ReservedEndpointIsSilentUntilItsReservationEnds) {
-  b_->ReserveEndpoint(kFabric, 77);
-  sender_.Send(route_, 77, 0);
+  constexpr EndpointId kReserved = OnShard(77, 0);
+  b_->ReserveEndpoint(kFabric, kReserved);
+  sender_.Send(route_, kReserved, 0);
   sender_.Settle(route_);
-  EXPECT_EQ(sender_.Run(kPull, CopyCommand{.route = route_, .remote_endpoint = 77}),
+  EXPECT_EQ(sender_.Run(kPull, CopyCommand{.route = route_, .remote_endpoint = kReserved}),
             ErrorCode::kTryAgain);
-  b_->RemoveEndpoint(77);
-  EXPECT_EQ(sender_.Expect(kPeerGone).As<ChannelHeader>().peer, 77U);
+  b_->RemoveEndpoint(kReserved);
+  EXPECT_EQ(sender_.Expect(kPeerGone).As<ChannelHeader>().peer, kReserved);
 }
 
 TEST_F(RelayTest, FlushIsAnsweredOnlyForAnUnbrokenRun) {
@@ -244,8 +245,8 @@ TEST_F(RelayTest, FullDownRingDropsSignalsTurnsDataAwayAndKeepsNotices) {
 TEST_F(RelayTest, CutOffPeerStallsNeitherTheUpRingNorAnotherPeer) {
   std::unique_ptr<Node> deaf;
   const IpPort address = Start(deaf).advertised_address();  // Never serves.
-  a_->OnDialNeeded([](FabricId, const IpPort&) {});
-  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address, {.dialler = 5}).ok());
+  a_->OnDialNeeded([](FabricId, const RouteAddress&) {});
+  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address, {.dialler = WithShards(5, 0, 0)}).ok());
   const RouteId nowhere = sender_.OpenRoute(address);
   const std::string payload(8 * kKiB, 'x');
   for (uint32_t i = 0; i < 1024; ++i) sender_.Send(nowhere, 5, i, payload);
@@ -294,7 +295,7 @@ TEST_F(RelayTest, DeathDuringARestartIsReportedUnasked) {
 
 TEST_F(RelayTest, ConnectionThatThePeerDoesNotKnowIsReplaced) {
   // As after the peer was killed and started again.
-  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}).ok());
+  ASSERT_TRUE(a_->AnswerHandshake(kFabric, address_b_, {.dialler = WithShards(5, 0, 0)}).ok());
   sender_.Expect(kRouteDown);
   sender_.Send(sender_.Expect(kRouteUp).As<RouteNotice>().route, receiver_.id, 0);
   sender_.Expect(kRouteDown);
@@ -309,8 +310,9 @@ TEST_F(RelayTest, StoppingFlushesAndReportsNoDeath) {
   a_->RemoveEndpoint(sender_.id);
   EXPECT_THAT(receiver_.Expect(kData).bytes, testing::EndsWith("last"));
   receiver_.Expect(kRouteDown);
-  EXPECT_EQ(a_->AnswerHandshake(kFabric, address_b_, {.dialler = 5}).status().code(),
-            ErrorCode::kTryAgain);
+  EXPECT_EQ(
+      a_->AnswerHandshake(kFabric, address_b_, {.dialler = WithShards(5, 0, 0)}).status().code(),
+      ErrorCode::kTryAgain);
 }
 
 TEST_F(RelayTest, RouteFailsAfterTheGraceAndThenAfterTheTimeout) {

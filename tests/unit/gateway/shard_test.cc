@@ -40,10 +40,10 @@ class ShardTest : public testing::Test {
   const std::unique_ptr<UdpLink> link_ =
       UdpLink::Open({.listen = *IpPort::Parse("127.0.0.1:0")}).OrThrow();
   CallQueue calls_{UniqueFd()};
-  Events events_{[](FabricId /*fabric*/, const IpPort& /*peer*/) {}};
-  JobGroup jobs_;
-  SharedState shared_{calls_, events_, jobs_};
-  Shard shard_{*link_, link_->local_address(), UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared_};
+  Events events_{{}, [](FabricId /*fabric*/, const RouteAddress& /*peer*/) {}};
+  SharedState shared_{events_};
+  Shard shard_{
+      *link_, {link_->local_address()}, UniqueFd(epoll_create1(EPOLL_CLOEXEC)), shared_, calls_};
   Instant now_ = Now();
 };
 
@@ -86,7 +86,7 @@ TEST_F(ShardTest, IgnoresMessagesThatAreUnknownOrTooShort) {
   FakeLibrary receiver;
   Attach(receiver);
   OpenLoopback(receiver);
-  PeerGateway& loopback = *shard_.Reach(kFabric, link_->local_address()).OrThrow();
+  PeerGateway& loopback = *shard_.Reach(kFabric, {link_->local_address()}).OrThrow();
   RecordMessage message{.type = MessageType{200}, .source = 1, .destination = receiver.id};
   loopback.SendSurely(AsBytes(message));
   message.type = MessageType::kData;

@@ -206,7 +206,7 @@ class CommandsTest : public ::testing::Test, protected CopyListener {
   RingWriter ring_{layout_.up_ring()};
   RingReader gateway_{layout_.up_ring()};
   LibraryRoutes routes_{layout_, file_.get()};
-  LibraryRoute& route_ = *routes_.FindOrAdd({});
+  LibraryRoute& route_ = *routes_.FindOrAdd({}, 0);
   std::vector<ErrorCode> ended_;
 };
 

@@ -48,7 +48,7 @@ class SparePagesTest : public ::testing::Test {
   Instant now_ = Now();
   Trimmer trimmer_{[] {}};
   LibraryRoutes routes_{layout_, file_.get()};
-  StagingAccount account_{*routes_.FindOrAdd({})};
+  StagingAccount account_{*routes_.FindOrAdd({}, 0)};
   Staging staging_{layout_, file_.get(), &trimmer_};
   const uint64_t of_rings_ = FileBytes();
 };

@@ -57,7 +57,7 @@ class RdmaLinkTest : public EfaTest {
   Station& Add(const EfaProfile& profile = {}, RdmaOptions options = {}) {
     Station& station = stations_.emplace_back();
     station.fabric = RdmaFabric::Open(Discover(profile).devices, options).OrThrow();
-    station.link = station.fabric->OpenLink(0).OrThrow();
+    station.link = station.fabric->OpenLink(0, true).OrThrow();
     return station;
   }
 
@@ -254,8 +254,8 @@ TEST_F(RdmaLinkTest, OtherErrorsFailOnlyTheirRoute) {
     EXPECT_THAT(MessageOf(events[0].cause),
                 HasSubstr("EFA error " + std::to_string(error.vendor_code)));
     EXPECT_EQ(a.counters().errors[std::min<size_t>(error.vendor_code, 19)].Get(), 1);
-    }
-    EXPECT_EQ(a.counters().rebuilds.Get(), 0);
+  }
+  EXPECT_EQ(a.counters().rebuilds.Get(), 0);
 }
 
 TEST_F(RdmaLinkTest, APeerThatNeverAnswersPointsAtTheSecurityGroup) {
@@ -291,7 +291,7 @@ TEST_F(RdmaLinkTest, RebuildsAFailedQueuePairWithANewQkey) {
     ExpectDelivery(b, a);
   }
   EXPECT_EQ(a.counters().rebuilds.Get(), 4);
-  EXPECT_EQ(Count(0, 0, "qps"), 2);
+  EXPECT_EQ(Count(0, 0, "qps"), 1);
 }
 
 TEST_F(RdmaLinkTest, EvictsOnlyUnusedAddressHandles) {
@@ -319,7 +319,7 @@ TEST_F(RdmaLinkTest, FitsItsBuffersToTheMemlockLimitOrNamesIt) {
   const auto fabric = RdmaFabric::Open(Discover({{"MEMLOCK", "rlimit"}}).devices, {}).OrThrow();
   // The model shows the limit only while this is set, and Discover unsets it.
   setenv("WEFT_EFA_MODEL_MEMLOCK", "rlimit", 1);
-  const Status refusal = fabric->OpenLink(0).status();
+  const Status refusal = fabric->OpenLink(0, true).status();
   unsetenv("WEFT_EFA_MODEL_MEMLOCK");
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &before), 0);
   EXPECT_EQ(refusal.code(), ErrorCode::kResourceExhausted);

@@ -1,7 +1,10 @@
 #include <poll.h>
 
+#include <deque>
 #include <numeric>
 
+#include "dataplane/base/check.h"
+#include "dataplane/base/cpus.h"
 #include "dataplane/link/rdma/rail_health.h"
 #include "dataplane/link/rdma/rdma_reader.h"
 #include "tests/unit/link/efa_fixture.h"
@@ -23,8 +26,26 @@ constexpr uint32_t kSource = 1;
 struct Host {
   MutableBytes bytes() const { return std::as_writable_bytes(std::span(*words)); }
 
+  void Open(RdmaDevices found) {
+    devices = std::move(found);
+    fabric = RdmaFabric::Open(devices, {.send_buffers = 64, .receive_buffers = 64}).OrThrow();
+    for (size_t rail = 0; rail < devices.size(); ++rail)
+      links.push_back(fabric->OpenLink(rail, true).OrThrow());
+    if (auto opened = ReadRails::Open(fabric, own_rails & fabric->reading_rails()); opened.ok())
+      rails = *opened;
+  }
+  Status Connect(const Host& other) {
+    const std::vector<RailAddress> theirs = other.fabric->DescribeRails();
+    WEFT_ASSIGN_OR_RETURN(peer, ReadPeer::Connect(rails, theirs, std::array{RailPair()}));
+    peer->AddWidePaths(ReadPeer::MakeWidePaths(*fabric, theirs));
+    return {};
+  }
+
+  RailMask own_rails = kAllRails;
   RdmaDevices devices;
   std::shared_ptr<RdmaFabric> fabric;
+  std::vector<std::shared_ptr<RdmaLink>> links;  // Their queue pairs serve the reads.
+  std::shared_ptr<ReadRails> rails;
   std::shared_ptr<ReadPeer> peer;
   std::shared_ptr<std::vector<uint64_t>> words =
       std::make_shared<std::vector<uint64_t>>(kSize / sizeof(uint64_t));
@@ -37,18 +58,15 @@ EfaProfile Rails(int count) { return {{"DEVICES", std::to_string(count)}}; }
 class ReadTest : public EfaTest, public ReadHandler {
  protected:
   void Open(const EfaProfile& reader, const EfaProfile& source) {
-    reader_.devices = Discover(reader).devices;
-    source_.devices = Discover(source).devices;
-    for (Host* host : {&reader_, &source_}) {
-      host->fabric = RdmaFabric::Open(host->devices, {}).OrThrow();
-    }
-    rdma_reader_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
+    reader_.Open(Discover(reader).devices);
+    source_.Open(Discover(source).devices);
+    rdma_reader_ = RdmaReader::Create(options_, *this).OrThrow();
   }
 
   void Connect(const EfaProfile& reader, const EfaProfile& source) {
     Open(reader, source);
-    reader_.peer = reader_.fabric->ConnectRails(source_.fabric->DescribeRails()).OrThrow();
-    source_.peer = source_.fabric->ConnectRails(reader_.fabric->DescribeRails()).OrThrow();
+    reader_.Connect(source_).OrThrow();
+    source_.Connect(reader_).OrThrow();
     std::iota(source_.words->begin(), source_.words->end(), seed_ << 24 | 1);
     reader_.memory =
         reader_.fabric->Register(reader_.bytes(), {.read_into = true}, reader_.words).OrThrow();
@@ -58,7 +76,18 @@ class ReadTest : public EfaTest, public ReadHandler {
 
   // The cookie is the number of reads started before.
   ReadId Start(const ReadableRange& range, uint64_t offset = 0) {
-    return rdma_reader_->Start({reader_.peer, range, reader_.memory, offset, started_++}).OrThrow();
+    auto& [source, segments] = requests_.emplace_back(range, std::vector<ReadSegment>());
+    for (uint64_t done = 0; done < range.length; done += segments.back().length) {
+      std::byte* const into = &reader_.bytes()[offset + done];
+      const uint64_t length = std::min(range.length - done, reader_.memory->BytesFrom(into));
+      segments.push_back({&source, range.address + done, length, reader_.memory.get(), into});
+    }
+    return rdma_reader_->Start({reader_.peer, segments, started_++}).OrThrow();
+  }
+  uint64_t Arrived() const {
+    uint64_t bytes = 0;
+    for (const auto& device : reader_.devices) bytes += device->counters().read_bytes.Get();
+    return bytes;
   }
   ReadableRange Whole() const { return source_.memory->Describe(0, kSize).value(); }
 
@@ -79,17 +108,16 @@ class ReadTest : public EfaTest, public ReadHandler {
 
   ErrorCode Copy() {
     std::ranges::fill(*reader_.words, 0);
-    progress_ = 0;
+    const uint64_t before = Arrived();
     Start(Whole());
     const ErrorCode error = Finish();
     if (error == ErrorCode::kOk) {
       EXPECT_TRUE(*reader_.words == *source_.words);
-      EXPECT_EQ(progress_, kSize);
+      EXPECT_EQ(Arrived() - before, kSize);
     }
     return error;
   }
 
-  void OnReadProgress(uint64_t /*cookie*/, uint64_t bytes) override { progress_ += bytes; }
   void OnReadDone(uint64_t cookie, ErrorCode error) override {
     EXPECT_TRUE(ends_.emplace(cookie, error).second) << "read " << cookie << " ended twice";
   }
@@ -101,9 +129,9 @@ class ReadTest : public EfaTest, public ReadHandler {
   RdmaReaderOptions options_{.piece_size = kPieceSize, .path_rest = milliseconds(50)};
   Host reader_;
   Host source_;
+  std::deque<std::pair<ReadableRange, std::vector<ReadSegment>>> requests_;
   std::unique_ptr<RdmaReader> rdma_reader_;
   uint64_t started_ = 0;
-  uint64_t progress_ = 0;
   std::map<uint64_t, ErrorCode> ends_;
   std::vector<Kind> events_;
   std::string causes_;
@@ -113,14 +141,14 @@ class ReadTest : public EfaTest, public ReadHandler {
 TEST_F(ReadTest, RailHealthCountsPiecesThatFailedTogetherAsOneSetback) {
   constexpr uint32_t kPeerStoppedAnswering = 13;
   Connect(Rails(1), Rails(1));
-  const ReadPollerPool pollers;
-  RailHealth health(options_, pollers);
-  ReadPath& path = reader_.peer->paths.front();
+  RailHealth health(options_, WakeSet::Create().OrThrow());
+  ReadPath& path = *reader_.peer->paths.front();
   Read read{.request = {.peer = reader_.peer}};
-  ReadPiece piece{.read = &read, .path = &path, .rail = path.rail};
-  piece.error = {IBV_WC_GENERAL_ERR, kPeerStoppedAnswering};
+  ReadPiece piece{.read = &read, .path = &path, .rail = reader_.rails->at(0)};
+  const WorkError error{IBV_WC_GENERAL_ERR, kPeerStoppedAnswering};
   const Instant now = Now();
-  for (int i = 0; i < 2; ++i) EXPECT_EQ(health.OnFailed(now, piece), RailHealth::Remedy::kRepeat);
+  for (int i = 0; i < 2; ++i)
+    EXPECT_EQ(health.OnFailed(now, piece, error), RailHealth::Remedy::kRepeat);
   EXPECT_EQ(path.rests_until, now + options_.path_rest);
   piece.path_epoch = path.epoch;
   health.OnArrived(piece);
@@ -129,18 +157,15 @@ TEST_F(ReadTest, RailHealthCountsPiecesThatFailedTogetherAsOneSetback) {
   EXPECT_THAT(kinds, ::testing::ElementsAre(Kind::kPathDown, Kind::kPathUp));
 }
 
-// The reader's rails, the source's rails, and pollers.
-class StripingTest : public ReadTest,
-                     public ::testing::WithParamInterface<std::tuple<int, int, int>> {};
+// The reader's rails, and the source's.
+class StripingTest : public ReadTest, public ::testing::WithParamInterface<std::pair<int, int>> {};
 
 INSTANTIATE_TEST_SUITE_P(Shapes, StripingTest,
-                         ::testing::Values(std::tuple(1, 1, 1), std::tuple(1, 4, 2),
-                                           std::tuple(4, 1, 1), std::tuple(4, 3, 3),
-                                           std::tuple(32, 4, 1), std::tuple(32, 32, 5)));
+                         ::testing::Values(std::pair(1, 1), std::pair(1, 4), std::pair(4, 1),
+                                           std::pair(4, 3), std::pair(32, 4), std::pair(32, 32)));
 
 TEST_P(StripingTest, SpreadsEvenlyAtBothEnds) {
-  const auto [ours, theirs, pollers] = GetParam();
-  options_.pollers = pollers;
+  const auto [ours, theirs] = GetParam();
   options_.pieces_per_rail = 256;  // All is posted at once, so timing cannot skew the shares.
   Connect(Rails(ours), Rails(theirs));
   ASSERT_EQ(Copy(), ErrorCode::kOk);
@@ -154,22 +179,32 @@ TEST_P(StripingTest, SpreadsEvenlyAtBothEnds) {
   EXPECT_THAT(events_, IsEmpty());
 }
 
-// With the home poller alone, and with two more.
-class PollersTest : public ReadTest, public ::testing::WithParamInterface<int> {
- protected:
-  PollersTest() {
-    options_.pollers = GetParam();
-    options_.spin = Duration::zero();
-  }
-};
-INSTANTIATE_TEST_SUITE_P(Pollers, PollersTest, ::testing::Values(1, 3));
+TEST_F(ReadTest, ALongReadBorrowsTheDevicesOfOtherShards) {
+  reader_.own_rails = BitOf(0);
+  Connect(Rails(4), Rails(4));
+  Start(*source_.memory->Describe(0, kPieceSize));
+  ASSERT_EQ(Finish(), ErrorCode::kOk);
+  EXPECT_EQ(reader_.rails->at(3), nullptr);
+  RunUntil([&] { ASSERT_EQ(Copy(), ErrorCode::kOk); },
+           [&] { return Count(kReader, 3, "rdma_read_bytes") != 0; });
+}
 
-TEST_P(PollersTest, ReadsWithoutCompletionEvents) {
+TEST_F(ReadTest, LosingARailDoesNotIdleItsPartner) {
+  options_.path_rest = std::chrono::hours(1);
+  Connect(Rails(4), Rails(4));
+  control_.Fail({kReader, 1});
+  ASSERT_EQ(Copy(), ErrorCode::kOk);
+  const uint64_t before = Count(kSource, 1, "rdma_read_resp_bytes");
+  ASSERT_EQ(Copy(), ErrorCode::kOk);
+  EXPECT_GT(Count(kSource, 1, "rdma_read_resp_bytes"), before);
+}
+
+TEST_F(ReadTest, ReadsWithoutCompletionEvents) {
   Connect({{"CQ_EVENTS", "0"}, {"DEVICES", "2"}}, Rails(2));
   EXPECT_EQ(Copy(), ErrorCode::kOk);
 }
 
-TEST_P(PollersTest, GoesOnWhenRailsFailAndUsesThemAgain) {
+TEST_F(ReadTest, GoesOnWhenRailsFailAndUsesThemAgain) {
   Connect(Rails(4), Rails(4));
   control_.Fail({kReader, 1}, 200 * kKiB);
   control_.Fail({kSource, 2}, 200 * kKiB);
@@ -186,7 +221,7 @@ TEST_P(PollersTest, GoesOnWhenRailsFailAndUsesThemAgain) {
   EXPECT_EQ(failed.down.Get(), 0);
 }
 
-TEST_P(PollersTest, FailsWhenNoRailWorks) {
+TEST_F(ReadTest, FailsWhenNoRailWorks) {
   options_.path_rest = milliseconds(1);  // Less than a failure takes, so some path is always due.
   Connect(Rails(2), Rails(3));
   for (uint32_t i = 0; i < 3; ++i) control_.Fail({kSource, i}, kMiB);
@@ -196,19 +231,17 @@ TEST_P(PollersTest, FailsWhenNoRailWorks) {
   RunUntil([] {}, [&] { return Copy() == ErrorCode::kOk; });
 }
 
-TEST_P(PollersTest, RebuildsItsOnlyQueuePairInMidRead) {
+TEST_F(ReadTest, RebuildsItsOnlyQueuePairInMidRead) {
   Connect(Rails(1), Rails(1));
-  const uint32_t qkey = reader_.fabric->DescribeRails()[0].qkey;
   Start(Whole());
-  Await(*rdma_reader_, [&] { return progress_ != 0; });
+  Await(*rdma_reader_, [&] { return Arrived() != 0; });
   control_.KillQps({kReader, 0});
   ASSERT_EQ(Finish(), ErrorCode::kOk);
   EXPECT_TRUE(*reader_.words == *source_.words);
-  EXPECT_EQ(events_, (std::vector{Kind::kRailFailed, Kind::kRailRebuilt}));
-  EXPECT_NE(reader_.fabric->DescribeRails()[0].qkey, qkey);
+  EXPECT_EQ(events_, std::vector{Kind::kRailFailed});
 }
 
-TEST_P(PollersTest, RebuildsARailThatCompletesNothing) {
+TEST_F(ReadTest, RebuildsARailThatCompletesNothing) {
   options_.stall_timeout = milliseconds(300);
   options_.path_rest = std::chrono::hours(1);
   Connect({{"DEVICES", "2"}, {"TIMEOUT_MS", "1000000"}}, Rails(2));
@@ -217,12 +250,12 @@ TEST_P(PollersTest, RebuildsARailThatCompletesNothing) {
   EXPECT_THAT(causes_, HasSubstr("stopped completing"));
 }
 
-TEST_P(PollersTest, NothingIsWrittenAfterACancelIsReported) {
+TEST_F(ReadTest, NothingIsWrittenAfterACancelIsReported) {
   Connect({{"DEVICES", "4"}, {"REORDER_US", "2000"}}, Rails(4));
   options_.pieces_per_rail = 2;
-  rdma_reader_ = RdmaReader::Create(reader_.devices, options_, *this).OrThrow();
+  rdma_reader_ = RdmaReader::Create(options_, *this).OrThrow();
   const ReadId id = Start(*source_.memory->Describe(0, kSize - 8));
-  Await(*rdma_reader_, [&] { return progress_ != 0; });
+  Await(*rdma_reader_, [&] { return Arrived() != 0; });
   rdma_reader_->Cancel(id);
   ASSERT_EQ(Finish(), ErrorCode::kCancelled);
   rdma_reader_->Cancel(id);
@@ -235,7 +268,7 @@ TEST_P(PollersTest, NothingIsWrittenAfterACancelIsReported) {
   EXPECT_EQ(std::ranges::count(*reader_.words, 0), reader_.words->size() - 1);
 }
 
-TEST_P(PollersTest, EveryReadEndsOnceUnderRandomFaults) {
+TEST_F(ReadTest, EveryReadEndsOnceUnderRandomFaults) {
   options_.path_rest = milliseconds(1);
   Connect({{"DEVICES", "4"}, {"ERROR_PPM", "20000"}}, Rails(4));
   std::mt19937_64 random(seed_);
@@ -258,22 +291,25 @@ TEST_P(PollersTest, EveryReadEndsOnceUnderRandomFaults) {
       EXPECT_EQ(std::memcmp(&reader_.bytes()[i * kEach], &source_.bytes()[i * kEach], kEach), 0);
     }
   }
-  EXPECT_GT(progress_, kSize);
+  EXPECT_GT(Arrived(), kSize);
 }
 
-TEST_P(PollersTest, HoldsItsDestinationUntilTheDeviceHasLetGo) {
+TEST_F(ReadTest, StopsTheDeviceBeforeItGoes) {
   Connect({{"TIMEOUT_MS", "1000000"}}, Rails(1));
   control_.Fail({kSource, 0});
   Start(Whole());
   rdma_reader_->Poll(Now());
-  const std::weak_ptr<const void> destination = std::exchange(reader_.words, nullptr);
-  reader_.memory.reset();
-  AwaitRdmaCleanup();
-  EXPECT_FALSE(destination.expired());
   rdma_reader_.reset();
-  AwaitRdmaCleanup();
-  EXPECT_TRUE(destination.expired());
-  EXPECT_THAT(ends_, IsEmpty());
+  control_.Restore({kSource, 0});
+
+  // By the end of another read, anything that was left of the first would have landed.
+  reader_.rails = ReadRails::Open(reader_.fabric, BitOf(0)).OrThrow();
+  reader_.Connect(source_).OrThrow();
+  rdma_reader_ = RdmaReader::Create(options_, *this).OrThrow();
+  Start(*source_.memory->Describe(0, kSize / 2), kSize / 2);
+  Await(*rdma_reader_, [&] { return !ends_.empty(); });
+  EXPECT_EQ(std::ranges::count(*reader_.words, 0), reader_.words->size() / 2);
+  EXPECT_FALSE(ends_.contains(0));
 }
 
 struct ReadError {
@@ -328,13 +364,13 @@ TEST_F(ReadTest, GivesUpOnAReadThatKeepsBreakingTheQueuePair) {
 TEST_F(ReadTest, WaitsForTheSourceToFinishItsHandshake) {
   options_.path_rest = std::chrono::hours(1);
   Open(Rails(1), Rails(1));
-  reader_.peer = reader_.fabric->ConnectRails(source_.fabric->DescribeRails()).OrThrow();
+  reader_.Connect(source_).OrThrow();
   reader_.memory = reader_.fabric->Register(reader_.bytes(), {true}, reader_.words).OrThrow();
   source_.memory =
       source_.fabric->Register(source_.bytes(), {false, true}, source_.words).OrThrow();
   Start(Whole());
   Await(*rdma_reader_, [&] { return reader_.devices[0]->counters().errors[14].Get() > 10; });
-  source_.peer = source_.fabric->ConnectRails(reader_.fabric->DescribeRails()).OrThrow();
+  source_.Connect(reader_).OrThrow();
   EXPECT_EQ(Finish(), ErrorCode::kOk);
 }
 
@@ -344,16 +380,19 @@ TEST_F(ReadTest, FollowsASourceThatRebuildsAnIdleQueuePair) {
   control_.KillQps({kSource, 0});
   EXPECT_EQ(Copy(), ErrorCode::kPeerUnreachable);
 
-  const auto theirs = RdmaReader::Create(source_.devices, options_, *this).OrThrow();
-  theirs->CheckRails(source_.fabric);
-  Await(*theirs, [&] { return events_.back() == Kind::kRailRebuilt; });
-  EXPECT_FALSE(rdma_reader_->UpdatePeer(*reader_.peer, reader_.fabric->DescribeRails()));
-  ASSERT_TRUE(rdma_reader_->UpdatePeer(*reader_.peer, source_.fabric->DescribeRails()));
+  RdmaLink& link = *source_.links[0];
+  const auto is_rebuilt = [&] {
+    return std::ranges::count(link.TakeEvents(), LinkEvent::Kind::kQueuePairRebuilt,
+                              &LinkEvent::kind) != 0;
+  };
+  RunUntil([&] { link.Receive(); }, is_rebuilt);
+  EXPECT_FALSE(reader_.peer->Update(reader_.fabric->DescribeRails()));
+  ASSERT_TRUE(reader_.peer->Update(source_.fabric->DescribeRails()));
   EXPECT_EQ(Copy(), ErrorCode::kOk);
 }
 
 TEST_F(ReadTest, StaysWithinTheDevicesLimits) {
-  Connect({{"DEVICES", "2"}, {"MAX_MR_SIZE", "1000000"}},
+  Connect({{"DEVICES", "2"}, {"MAX_MR_SIZE", "1200000"}},
           {{"MAX_MR_SIZE", "2500000"}, {"MAX_RDMA_SIZE", "20000"}});
   for (uint64_t offset = 0; offset < kSize;) {
     std::array<std::byte, ReadableRange::kMaxEncodedSize> space;
@@ -392,10 +431,6 @@ TEST_F(ReadTest, MemoryIsReadableOnlyAsAskedAndOnlyInItsFabric) {
       other_fabric->Register(source_.bytes(), {true, true}, source_.words).OrThrow();
   Start(*theirs->Describe(0, kSize));
   EXPECT_EQ(Finish(), ErrorCode::kInvalidKey);
-  EXPECT_EQ(rdma_reader_->Start({reader_.peer, Whole(), theirs}).status().code(),
-            ErrorCode::kInvalidArgument);
-  EXPECT_EQ(rdma_reader_->Start({reader_.peer, Whole(), reader_.memory, 1}).status().code(),
-            ErrorCode::kOutOfRange);
 
   const ReadableRange stale = Whole();
   Start(*source_.memory->Describe(kSize, 0));
@@ -404,33 +439,36 @@ TEST_F(ReadTest, MemoryIsReadableOnlyAsAskedAndOnlyInItsFabric) {
   AwaitRdmaCleanup();
   Start(stale);
   EXPECT_EQ(Finish(), ErrorCode::kInvalidKey);
-  EXPECT_EQ(progress_, 0);
+  EXPECT_EQ(Arrived(), 0);
 }
 
 TEST_F(ReadTest, ARegistrationOverTheLimitLeavesNothingPinned) {
   Open({{"DEVICES", "4"}, {"MEMLOCK", std::to_string(3 * kSize)}}, Rails(1));
+  const uint64_t of_links = Count(kReader, 0, "pinned_bytes");
   const Status refusal = reader_.fabric->Register(reader_.bytes(), {true}, nullptr).status();
   EXPECT_EQ(refusal.code(), ErrorCode::kResourceExhausted);
   EXPECT_THAT(MessageOf(refusal), HasSubstr("24576 KiB for a region on 4"));
-  EXPECT_EQ(Count(kReader, 0, "pinned_bytes"), 0);
+  EXPECT_EQ(Count(kReader, 0, "pinned_bytes"), of_links);
 }
 
 TEST_F(ReadTest, KnowsWhichPairsCannotRead) {
-  const auto open = [&](const EfaProfile& profile) {
-    return RdmaFabric::Open(Discover(profile).devices, {}).OrThrow();
+  const auto why = [&](const EfaProfile& reader, const EfaProfile& source) {
+    Host ours;
+    Host theirs;
+    ours.Open(Discover(reader).devices);
+    theirs.Open(Discover(source).devices);
+    return ours.rails == nullptr ? "no rails" : MessageOf(ours.Connect(theirs));
   };
-  const auto why = [](RdmaFabric& a, const RdmaFabric& b) {
-    return MessageOf(a.ConnectRails(b.DescribeRails()).status());
-  };
-  const auto later = open({});
-  const auto first = open({{"PART_ID", "0xefa0"}});
-  const auto none = open({{"RDMA", "none"}});
-  EXPECT_THAT(why(*later, *first), HasSubstr("0xefa0"));
-  EXPECT_THAT(why(*first, *later), HasSubstr("0xefa0"));
-  EXPECT_THAT(why(*later, *none), HasSubstr("the peer's devices"));
-  EXPECT_THAT(why(*none, *later), HasSubstr("this node's devices"));
-  EXPECT_EQ(why(*first, *open({{"PART_ID", "0xefa0"}})), "");
-  EXPECT_FALSE(later->ConnectRails(std::vector(33, later->DescribeRails()[0])).ok());
+  const EfaProfile first = {{"PART_ID", "0xefa0"}};
+  const EfaProfile none = {{"RDMA", "none"}};
+  EXPECT_THAT(why({}, first), HasSubstr("0xefa0"));
+  EXPECT_THAT(why(first, {}), HasSubstr("0xefa0"));
+  EXPECT_THAT(why({}, none), HasSubstr("the peer's devices"));
+  EXPECT_EQ(why(none, {}), "no rails");
+  EXPECT_EQ(why(first, first), "");
+  Open({}, {});
+  const std::vector too_many(33, reader_.fabric->DescribeRails()[0]);
+  EXPECT_FALSE(ReadPeer::Connect(reader_.rails, too_many, std::array{RailPair()}).ok());
 }
 
 TEST(PinningTest, LeavesAThreadAloneForAnUnknownNode) {

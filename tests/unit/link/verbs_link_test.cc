@@ -11,7 +11,7 @@ class VerbsLinkTest : public ::testing::Test {
     ASSERT_FALSE(devices.empty());
     for (Station* station : {&a_, &b_}) {
       station->fabric = RdmaFabric::Open(devices, {}).OrThrow();
-      station->link = station->fabric->OpenLink(0).OrThrow();
+      station->link = station->fabric->OpenLink(0, true).OrThrow();
     }
   }
 
@@ -22,7 +22,7 @@ class VerbsLinkTest : public ::testing::Test {
 TEST_F(VerbsLinkTest, ChoosesTheRoutableGidAndOffersNoReads) {
   EXPECT_TRUE(GidToString(a_.link->device().info().gid).starts_with("::ffff:"));
   EXPECT_FALSE(a_.link->reliable());
-  EXPECT_FALSE(a_.fabric->can_read());
+  EXPECT_FALSE(a_.fabric->reading_rails());
 }
 
 // Often enough to go round every queue several times, and never so many at once that UD drops one.

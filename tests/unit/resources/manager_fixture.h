@@ -99,6 +99,9 @@ class FakeDataplane final : public Dataplane {
   void RemoveShare(FabricId fabric, const std::string& domain) override {
     notes_.shares.erase({fabric, domain});
   }
+  ShardNumber ChooseShard(FabricId /*fabric*/, std::optional<unsigned> /*numa_node*/) override {
+    return 0;
+  }
   void ReserveEndpoint(FabricId, EndpointId id) override { notes_.reserved.insert(id); }
   Status AddEndpoint(EndpointConfig endpoint) override {
     if (notes_.refuse) return {ErrorCode::kInternal, "refused"};

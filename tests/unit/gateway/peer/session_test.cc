@@ -13,7 +13,7 @@ namespace {
 struct SessionEnd final : ConnectionHandler {
   SessionEnd(const Instant& now, bool wants_seal) : link(now, /*seed=*/1) {
     udp.wants_seal = wants_seal;
-    session.emplace(udp, fabric, tenant, peer, *this, counters);
+    session.emplace(udp, fabric, tenant, route, *this, counters);
   }
 
   void OnMessage(const SplitBytes& message) override { sizes.push_back(message.size()); }
@@ -28,7 +28,7 @@ struct SessionEnd final : ConnectionHandler {
   UdpPort udp{link};
   FabricConfig fabric{.secret = "secret"};
   Tenant tenant;
-  IpPort peer;
+  RouteAddress route;
   ConnectionCounters counters;
   std::optional<Session> session;
   std::vector<size_t> sizes;

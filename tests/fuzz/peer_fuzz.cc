@@ -94,7 +94,7 @@ class Pair {
 
  private:
   static PeerGateway& Hold(Gateway& from, const Gateway& to) {
-    PeerGateway& peer = *from.shard.Reach(kFabric, to.address).OrThrow();
+    PeerGateway& peer = *from.shard.Reach(kFabric, {to.address}).OrThrow();
     peer.Hold();
     return peer;
   }

@@ -1,7 +1,7 @@
 // What a node's shards have in common, and the types in which the service speaks to the node.
 //
 // May use: dataplane/base, dataplane/formats, dataplane/memory, dataplane/link/rdma,
-// dataplane/transport, dataplane/gateway/peer, dataplane/gateway/fairness, api/include.
+// dataplane/gateway/peer, dataplane/gateway/fairness, api/include.
 #pragma once
 
 #include <memory>

@@ -3,8 +3,9 @@
 // A Shard has no thread or timer of its own. Whoever drives it passes the time in, and must be
 // the only thread to use it. In the gateway that is the Poller, and others go through a CallQueue.
 //
-// May use: dataplane/base, dataplane/link, dataplane/gateway/peer, dataplane/gateway/fairness,
-// dataplane/gateway/node, dataplane/gateway/relay, dataplane/gateway/bulk.
+// May use: dataplane/base, dataplane/link, dataplane/transport, dataplane/gateway/peer,
+// dataplane/gateway/fairness, dataplane/gateway/node, dataplane/gateway/relay,
+// dataplane/gateway/bulk.
 #pragma once
 
 #include <poll.h>

@@ -120,11 +120,15 @@ bool Window::MarginsAreIntact() const {
                                            IsZero({bytes.data() + bytes.size(), kMargin}));
 }
 
-static std::string EfaProfile(bool reads) {
+std::string Conformance::EfaInstance() {
+  const char* const given = std::getenv("WEFT_TEST_EFA_INSTANCE");
+  return given != nullptr ? given : "";
+}
+
+std::string Conformance::EfaProfile(bool reads) {
   if (!reads) return "WEFT_EFA_MODEL_RDMA=none";
-  const char* const instance = std::getenv("WEFT_TEST_EFA_INSTANCE");
-  return instance != nullptr ? std::string("WEFT_EFA_MODEL_INSTANCE=") + instance
-                             : "WEFT_EFA_MODEL_DEVICES=4";
+  return EfaInstance().empty() ? "WEFT_EFA_MODEL_DEVICES=4"
+                               : "WEFT_EFA_MODEL_INSTANCE=" + EfaInstance();
 }
 
 std::string Conformance::transport() const {

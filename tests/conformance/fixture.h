@@ -122,6 +122,9 @@ class Conformance : public ::testing::TestWithParam<Path> {
   // Whether the gateway steps aside.
   bool direct() const { return GetParam() <= Path::kOtherDomain; }
   std::string transport() const;
+  // The kind of instance that the model is asked to be, if any, and the variable that tells it.
+  static std::string EfaInstance();
+  static std::string EfaProfile(bool reads);
   std::list<TestGateway>& gateways();
   TestGateway& near() { return gateways().front(); }
   TestGateway& far() { return gateways().back(); }

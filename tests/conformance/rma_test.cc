@@ -366,7 +366,7 @@ TEST_P(Conformance, ANotificationAfter1To65WritesFiresOnceAfterEveryByte) {
     }
     Settle();
     EXPECT_TRUE(a().done.empty() && b().done.empty());
-    if (GetParam() != Path::kEfaModel) continue;
+    if (GetParam() != Path::kEfaModel || EfaInstance() == "c5n") continue;  // It cannot read.
     // Ordinary memory is read on the two devices that may carry its endpoint's messages.
     int rails_used = 0;
     for (int rail = 0; rail < count; ++rail) {

@@ -295,7 +295,9 @@ void Leases::Tend(Instant now) {
 void Leases::Sweep(Instant now) {
   next_sweep_ = now + kLeaseSweepInterval;
   for (auto entry = leases_.begin(); entry != leases_.end(); ++entry) {
-    const Lease& lease = entry->second;
+    Lease& lease = entry->second;
+    // The pull that asked for it may have ended by sends, and so never read.
+    if (lease.standing && now >= lease.last_used + kLeaseSweepInterval) lease.busy_pin = nullptr;
     if (lease.enforced) continue;
     const Duration idle = lease.source.name[0] == kRegionSource ? kIdleRegionLease : kIdleLease;
     if (!IsValid(lease)) {
